@@ -1,0 +1,129 @@
+"""Builds C kernels with `$CC`, or else `cc`."""
+
+import hashlib
+import os
+import platform
+import re
+import resource
+import shlex
+import shutil
+import subprocess
+import sys
+from functools import cached_property
+from pathlib import Path
+
+from tuner.backends.base import Binary, Refused, Source, Toolchain
+from tuner.backends.c import driver
+from tuner.backends.c.diagnostics import build_error
+from tuner.backends.c.statistics import statistics_of
+from tuner.config import Config, digest_of, macro_of
+from tuner.errors import DeviceError, InputError
+
+_NATIVE = "-march=native" if platform.machine() in ("x86_64", "AMD64") else "-mcpu=native"
+_SHARED = ["-shared", *(["-Wl,-z,defs"] if sys.platform == "linux" else [])]
+_LINKER_INPUT = re.compile(r"-l.*|-L.+|-Wl,.*|[^-].*\.(c|o|a|so|dylib|s|S)")
+
+
+def find_compiler() -> list[str]:
+    try:
+        command = shlex.split(os.environ.get("CC", "")) or ["cc"]
+    except ValueError as error:
+        raise InputError(f"CC: {error}. Set it to a compiler's command, or unset it.") from None
+    if (program := shutil.which(command[0])) is None:
+        raise InputError(
+            f"the C compiler {command[0]!r} is not on PATH. Install one (apt-get install gcc, or "
+            "xcode-select --install), or name it in CC."
+        )
+    return [str(Path(program).absolute()) if "/" in command[0] else command[0], *command[1:]]
+
+
+class CCompiler:
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self._cc = find_compiler()
+
+    @cached_property
+    def _flags(self) -> list[str]:
+        """The task's flags, less those that are for the linker."""
+        if self._source.flags is not None:
+            return [flag for flag in self._source.flags if not _LINKER_INPUT.fullmatch(flag)]
+        native = self._run([_NATIVE, "-E", "-x", "c", os.devnull]).returncode == 0
+        return ["-O3", *([_NATIVE] if native else [])]
+
+    @property
+    def _libraries(self) -> list[str]:
+        return [*filter(_LINKER_INPUT.fullmatch, self._source.flags or []), "-lm"]
+
+    def set_up(self, scratch: Path) -> Toolchain:
+        library = str(scratch / driver.LIBRARY)
+        code = driver.driver_source(self._source.argument_types)
+        built = self._run(["-O2", "-fPIC", *_SHARED, "-x", "c", "-", "-o", library, "-lm"], code)
+        if built.returncode:
+            raise DeviceError(
+                f"{shlex.join(self._cc)} cannot build a plain C file: "
+                f"{build_error(built.stderr).detail}. Repair the toolchain, or name another in CC."
+            )
+        # Every macro and declaration that this box would add: the target's and the headers'.
+        includes = "".join(
+            f'#if __has_include("{name}")\n#include "{name}"\n#endif\n'
+            for name in self._source.system_headers
+        )
+        context = self._run([*self._flags, "-E", "-P", "-dD", "-x", "c", "-"], includes).stdout
+        version = self._run(["--version"]).stdout.partition("\n")[0]
+        stack_bytes = resource.getrlimit(resource.RLIMIT_STACK)[0]
+        return Toolchain(
+            description=version,
+            digest=digest_of(version, self._cc[1:], self._flags, context),
+            limits={"local_bytes": stack_bytes} if 0 < stack_bytes < 2**62 else {},
+        )
+
+    def identify(self, config: Config) -> str:
+        text = self._must([*self._compile_flags(config), "-E", "-P", self._source.path])
+        # A knob that survives preprocessing, in a pragma say, may yet be expanded by the compiler;
+        # and files that the flags add are not seen here at all.
+        opaque = any(flag.endswith((".c", ".S")) for flag in self._libraries)
+        unexpanded = {k: v for k, v in config.items() if opaque or k in text}
+        return digest_of(text, unexpanded)
+
+    def build(self, config: Config, folder: Path) -> Binary:
+        assembly, usage, library = (folder / f"kernel.{suffix}" for suffix in ("s", "su", "so"))
+        flags = self._compile_flags(config)
+        self._must([*flags, "-fno-lto", "-fstack-usage", "-S", self._source.path, "-o", assembly])
+        quiet = "-Wno-unused-command-line-argument"
+        self._must([*flags, quiet, *_SHARED, assembly, "-o", library, *self._libraries])
+        statistics = statistics_of(
+            assembly.read_text(errors="replace"),
+            usage.read_text(errors="replace") if usage.exists() else "",
+        )
+        assembly.unlink()
+        return Binary(str(library), hashlib.sha256(library.read_bytes()).hexdigest(), statistics)
+
+    def command(self, config: Config) -> list[str]:
+        source, flags = self._source, self._compile_flags(config)
+        return [*self._cc, *flags, *_SHARED, source.path, "-o", "kernel.so", *self._libraries]
+
+    def _compile_flags(self, config: Config) -> list[str]:
+        return [*self._flags, "-fPIC", *(f"-D{k}={macro_of(v)}" for k, v in config.items())]
+
+    def _must(self, arguments: list[str | Path]) -> str:
+        done = self._run(arguments)
+        if done.returncode:
+            raise Refused(build_error(done.stderr or f"the compiler's status is {done.returncode}"))
+        return done.stdout
+
+    def _run(
+        self, arguments: "list[str] | list[str | Path]", text: str = ""
+    ) -> subprocess.CompletedProcess[str]:
+        try:
+            return subprocess.run(
+                [*self._cc, *arguments],
+                input=text,
+                capture_output=True,
+                errors="replace",
+                cwd=self._source.folder,
+                env=os.environ | {"LC_ALL": "C"},
+            )
+        except OSError as error:
+            raise DeviceError(
+                f"cannot run {self._cc[0]}: {error.strerror}. Repair the toolchain."
+            ) from None

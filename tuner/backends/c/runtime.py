@@ -1,0 +1,104 @@
+"""Loads C kernels into the worker, and launches them on host memory."""
+
+import ctypes
+import mmap
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tuner.backends.base import Buffer, Kernel, Refused, Sample, Source
+from tuner.backends.c import driver
+from tuner.measure.problem import Argument
+from tuner.trial import Rejection, Status
+
+FENCE_BYTES = 1 << 20
+
+_libc = ctypes.CDLL(None)
+
+
+class HostMemory:
+    """Memory between two fences that fault, so a wild access cannot reach the worker's own."""
+
+    def __init__(self, size_bytes: int) -> None:
+        pages = -(-size_bytes // mmap.PAGESIZE) * mmap.PAGESIZE
+        mapping = mmap.mmap(-1, pages + 2 * FENCE_BYTES, flags=mmap.MAP_PRIVATE)
+        self._bytes = np.frombuffer(mapping, np.uint8, pages, FENCE_BYTES)
+        self.address: int = self._bytes.ctypes.data
+        for fence in self.address - FENCE_BYTES, self.address + pages:
+            _libc.mprotect(ctypes.c_void_p(fence), ctypes.c_size_t(FENCE_BYTES), 0)
+
+    def write(self, offset: int, data: NDArray[np.uint8]) -> None:
+        self._bytes[offset : offset + data.size] = data
+
+    def read(self, offset: int, size: int) -> NDArray[np.uint8]:
+        return self._bytes[offset : offset + size]
+
+
+class CRuntime:
+    """Never unloads a library, since its threads may live on; the worker is replaced instead."""
+
+    def __init__(self, source: Source, scratch: Path) -> None:
+        self._source = source
+        self._driver = ctypes.CDLL(str(scratch / driver.LIBRARY))
+        pointer, integer = ctypes.c_void_p, ctypes.c_int64
+        self._driver.fleet_launch.argtypes = [*[pointer] * 3, *[integer] * 3, pointer]
+        self._entries: dict[str, object] = {}
+
+    def allocate(self, size_bytes: int) -> HostMemory:
+        return HostMemory(size_bytes)
+
+    def bind(
+        self, binary: str, arguments: Sequence[Argument], buffers: Mapping[str, Buffer]
+    ) -> Kernel:
+        if binary not in self._entries:
+            self._entries[binary] = self._load(binary)
+        entry = self._entries[binary]
+        scalars = {a.name: np.array(a.value, a.type) for a in arguments if a.name not in buffers}
+
+        def address(name: str) -> int:
+            if name in scalars:
+                return int(scalars[name].ctypes.data)
+            return cast(HostMemory, buffers[name].memory).address + buffers[name].offset
+
+        names = [argument.name for argument in arguments]
+        addresses = (ctypes.c_void_p * len(names))(*map(address, names))
+        strides = (ctypes.c_int64 * len(names))(
+            *(buffers[name].stride if name in buffers else 0 for name in names)
+        )
+        clocks = (ctypes.c_double * 2)()
+
+        # `owned` keeps alive the memory that `addresses` points into.
+        def launch(
+            first: int, launches: int, copies: int, owned: object = (scalars, buffers)
+        ) -> Sample:
+            self._driver.fleet_launch(entry, addresses, strides, first, launches, copies, clocks)
+            return Sample(clocks[0], launches, cpu_s=clocks[1])
+
+        return launch
+
+    def _load(self, binary: str) -> object:
+        try:
+            library = ctypes.CDLL(binary)
+        except OSError as error:
+            reason = str(error).replace(f"{binary}: ", "")
+            raise Refused(Rejection(Status.BUILD_ERROR, "does not load", reason)) from None
+        finally:
+            # Loading a library built with -ffast-math flushes denormals for the whole process.
+            self._driver.fleet_reset()
+        name = self._source.entry
+        entry = getattr(library, name, None)
+        # A lookup also finds what the library links to, such as libm's `exp`.
+        if entry is None or _address(entry) == _address(getattr(_libc, name, None)):
+            detail = (
+                f"{self._source.path} exports no function {name!r}. Set 'entry' to the kernel's "
+                "name, and do not make it static."
+            )
+            raise Refused(Rejection(Status.BUILD_ERROR, "no entry point", detail))
+        return entry
+
+
+def _address(function: "ctypes._CFuncPtr | None") -> int | None:  # type: ignore[name-defined]
+    return None if function is None else ctypes.cast(function, ctypes.c_void_p).value

@@ -1,0 +1,20 @@
+"""What the compiler's own output says about a build, for x86-64 and Arm."""
+
+import re
+
+_FUNCTION = re.compile(r"^(?!\.L|L)[\w.$]+:", re.M)
+_REGISTER = re.compile(r"%[xyz]mm(\d+)|\b[vqz](\d+)[.,]")
+_SPILL = re.compile(
+    r"^\s*(?:v?mov\w+\s+%[xyz]mm\d+,\s*-?\d*\(%r[sb]p\)|st[rp]\s+[qz]\d+,.*\[(?:sp|x29))", re.M
+)
+
+
+def statistics_of(assembly: str, stack_usage: str) -> dict[str, int]:
+    """The worst function's stack frame, vector registers, and vector stores to its stack."""
+    functions = _FUNCTION.split(assembly)
+    frames = re.findall(r"\t(\d+)\t", stack_usage)
+    return {
+        "local_bytes": max(map(int, frames), default=0),
+        "registers": max(len(set(_REGISTER.findall(function))) for function in functions),
+        "spills": max(len(_SPILL.findall(function)) for function in functions),
+    }

@@ -1,0 +1,31 @@
+"""Configs and shapes, and the canonical text by which they are compared."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+
+Value = bool | int | float | str
+Config = dict[str, Value]
+Shape = dict[str, int]
+
+
+def key_of(values: object) -> str:
+    """Text that is equal for equal values in any key order, and tells 1 from 1.0 from true."""
+    return json.dumps(values, sort_keys=True, separators=(",", ":"))
+
+
+def digest_of(*parts: object) -> str:
+    return hashlib.sha256(key_of(parts).encode()).hexdigest()[:24]
+
+
+def label_of(values: Mapping[str, Value]) -> str:
+    """A config, basin or shape as a person reads it: `MR=6 NV=2`."""
+    return " ".join(
+        f"{name}={str(value).lower() if isinstance(value, bool) else value}"
+        for name, value in values.items()
+    )
+
+
+def macro_of(value: Value) -> str:
+    """A knob's value as source code and commands see it."""
+    return str(int(value) if isinstance(value, bool) else value)

@@ -1,0 +1,24 @@
+"""The ways in which work stops without refuting any config."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class InputError(Exception):
+    """Something a person gave is wrong. The message has the place, the cause and the remedy."""
+
+
+class DeviceError(Exception):
+    """The toolchain or the device fails on a config that is known to be good."""
+
+
+class Halted(Exception):
+    """The caller asked for the work in hand to be dropped."""
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """A sentence that names the nearest known name, or else all of them."""
+    by_lower = {option.lower(): option for option in known}
+    if close := get_close_matches(name.lower(), by_lower, n=1):
+        return f"Did you mean {by_lower[close[0]]!r}?"
+    return f"Choose from: {', '.join(by_lower.values())}." if by_lower else "None is defined."

@@ -1,0 +1,1 @@
+"""The instrument: builds configs, checks them, times them, and gates the best."""

@@ -1,0 +1,148 @@
+"""Builds configs side by side, each distinct program once, and keeps a bounded number."""
+
+import shutil
+import tempfile
+import threading
+import time
+from collections import OrderedDict
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from queue import LifoQueue
+from typing import Any
+
+from tuner.backends.base import Binary, Refused, Source, Toolchain
+from tuner.config import Config, key_of
+from tuner.errors import DeviceError
+from tuner.measure.child import Child, Died, Halt, Overran
+from tuner.trial import Rejection, Status
+
+MAX_BUILDERS = 16
+KEPT_BINARIES = 128
+
+
+@dataclass(frozen=True)
+class Build:
+    result: Binary | Rejection
+    seconds: float
+
+
+class Builds:
+    """Every method returns with nothing compiling, so a build never overlaps a timing."""
+
+    def __init__(
+        self, compiler: str, source: Source, limit_s: float, cores: list[int], scratch: Path
+    ) -> None:
+        self.width = min(len(cores), MAX_BUILDERS)
+        self._limit_s = limit_s
+        self._scratch = scratch
+        options = {"compiler": compiler, "source": source, "limit_s": limit_s}
+        self._children = [
+            Child("tuner.measure.builder:Builder", options, cores, scratch)
+            for _ in range(self.width)
+        ]
+        self._idle: LifoQueue[Child] = LifoQueue()
+        for child in self._children:
+            self._idle.put(child)
+        self._lock = threading.Lock()
+        self._programs: dict[str, Future[Binary | Rejection]] = {}
+        self._builds: OrderedDict[str, Build] = OrderedDict()
+
+    def set_up(self, halt: Halt) -> Toolchain:
+        try:
+            return Toolchain(**self._call("set_up", halt, scratch=str(self._scratch)))
+        except (Died, Overran):
+            raise DeviceError("the compiler hangs or dies on a plain file. Repair it.") from None
+
+    def command(self, config: Config, halt: Halt) -> list[str]:
+        return list(self._call("command", halt, config=config))
+
+    def get(self, config: Config, halt: Halt) -> Build:
+        self.prepare([config], halt)
+        return self._builds[key_of(config)]
+
+    def prepare(self, configs: Sequence[Config], halt: Halt) -> None:
+        wanted = {key_of(config): config for config in configs}
+        missing = {key: config for key, config in wanted.items() if key not in self._builds}
+        try:
+            with ThreadPoolExecutor(self.width) as pool:
+                built = pool.map(lambda config: self._build(config, halt), missing.values())
+                self._builds.update(zip(missing, built, strict=True))
+            for key in wanted:
+                self._builds.move_to_end(key)
+        finally:
+            self._trim()
+
+    def rebuild(self, config: Config, halt: Halt) -> Rejection | None:
+        """Runs the compiler whatever is kept, to learn whether it still works."""
+        result = self._compile(config, halt)
+        if isinstance(result, Rejection):
+            return result
+        shutil.rmtree(Path(result.path).parent)
+        return None
+
+    def close(self) -> None:
+        for child in self._children:
+            child.close()
+
+    def _build(self, config: Config, halt: Halt) -> Build:
+        started = time.monotonic()
+        try:
+            with self._faults():
+                identity = self._call("identify", halt, config=config)
+        except Refused as refusal:
+            return Build(refusal.rejection, time.monotonic() - started)
+        mine: Future[Binary | Rejection] = Future()
+        with self._lock:
+            program = self._programs.setdefault(identity, mine)
+        if program is mine:
+            try:
+                mine.set_result(self._compile(config, halt))
+            except BaseException as error:
+                mine.set_exception(error)
+        seconds = time.monotonic() - started
+        return Build(program.result(), seconds)
+
+    def _compile(self, config: Config, halt: Halt) -> Binary | Rejection:
+        folder = tempfile.mkdtemp(prefix="build-", dir=self._scratch)
+        try:
+            with self._faults():
+                return Binary(**self._call("build", halt, config=config, folder=folder))
+        except BaseException as error:
+            shutil.rmtree(folder, ignore_errors=True)
+            if isinstance(error, Refused):
+                return error.rejection
+            raise
+
+    @contextmanager
+    def _faults(self) -> Iterator[None]:
+        try:
+            yield
+        except Overran:
+            cause, bound = "over the build limit", self._limit_s
+            detail = f"the build took over {bound:g} s. Raise limits.build to try it again."
+            rejection = Rejection(Status.BUILD_TIMEOUT, cause, detail, limit="build", bound=bound)
+            raise Refused(rejection) from None
+        except Died as death:
+            detail = f"the builder ended with {death.how}"
+            raise Refused(Rejection(Status.BUILD_ERROR, detail, detail, death.stderr)) from None
+
+    def _call(self, method: str, halt: Halt, **arguments: Any) -> Any:
+        child = self._idle.get()
+        try:
+            return child.call(method, halt, **arguments)
+        finally:
+            self._idle.put(child)
+
+    def _trim(self) -> None:
+        while len(self._builds) > KEPT_BINARIES:
+            self._builds.popitem(last=False)
+        used = {id(build.result) for build in self._builds.values()}
+        for identity, program in list(self._programs.items()):
+            result = None if program.exception() else program.result()
+            if id(result) not in used:
+                del self._programs[identity]
+                if isinstance(result, Binary):
+                    shutil.rmtree(Path(result.path).parent, ignore_errors=True)

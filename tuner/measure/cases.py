@@ -1,0 +1,34 @@
+"""Inputs with their right outputs, kept on disk so that a new worker need not ask again."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from tuner.measure.problem import Problem
+from tuner.measure.values import Array
+
+CASES = 2
+
+
+@dataclass(frozen=True)
+class Case:
+    inputs: dict[str, Array]
+    expected: dict[str, Array]
+
+
+def save_cases(cases: list[Case], scratch: Path, problem_index: int) -> None:
+    for number, case in enumerate(cases):
+        with (scratch / f"case-{problem_index}-{number}").open("wb") as file:
+            for array in [*case.inputs.values(), *case.expected.values()]:
+                np.save(file, array.reshape(-1), allow_pickle=False)
+
+
+def load_cases(problem: Problem, scratch: Path, problem_index: int) -> list[Case]:
+    cases = []
+    for number in range(CASES):
+        with (scratch / f"case-{problem_index}-{number}").open("rb") as file:
+            inputs = {a.name: np.load(file) for a in problem.arrays if a.role != "out"}
+            expected = {a.name: np.load(file) for a in problem.arrays if a.role != "in"}
+        cases.append(Case(inputs, expected))
+    return cases

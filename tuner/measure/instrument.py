@@ -1,0 +1,57 @@
+"""The seam between a search and whatever measures for it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from tuner.config import Config
+from tuner.measure.child import Halt
+from tuner.trial import Trial, Winner
+
+
+@dataclass(frozen=True)
+class Standing:
+    """The search so far: a config that is known to work, with its cost, and the best cost."""
+
+    sentinel: Config
+    sentinel_cost: float
+    best_cost: float
+
+
+@dataclass(frozen=True)
+class Lineup:
+    """Who goes to the gate. The incumbent, if there is one, is among the finalists."""
+
+    baseline: Config
+    finalists: list[Config]
+    incumbent: Config | None = None
+
+
+class Instrument(Protocol):
+    @property
+    def ahead(self) -> int:
+        """How many configs `prepare` should be given at once."""
+
+    @property
+    def terms(self) -> str:
+        """What `Winner.terms` must be for a winner to stand."""
+
+    def upholds(self, trial: Trial) -> bool:
+        """Whether an earlier trial would end the same way today."""
+
+    def prepare(self, configs: Sequence[Config], halt: Halt) -> None: ...
+
+    def climb(self, config: Config, standing: Standing | None, halt: Halt) -> Trial: ...
+
+    def gate(self, lineup: Lineup, deadline: float, halt: Halt) -> Winner | Trial:
+        """The winner, or else the failure of a contender that had passed before."""
+
+
+class LoadMeter(Protocol):
+    def start(self) -> None: ...
+
+    def foreign_share(self, busy_s: float) -> float | None:
+        """Of what our kernel wanted of the device since `start`, the part that others took.
+
+        `busy_s` is how long we kept the device busy. None means unknown.
+        """

@@ -1,0 +1,113 @@
+"""Decides whether a kernel is right, one call at a time."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+
+import numpy as np
+
+from tuner.backends.base import Buffer, Refused, Runtime, Sample
+from tuner.config import label_of
+from tuner.measure.cases import Case
+from tuner.measure.problem import Argument, Problem
+from tuner.measure.values import Array, as_bytes, mismatches, numeric, poison, scale_of
+from tuner.trial import Rejection, Status
+
+CANARY_BYTES = 16384
+
+
+class Oracle:
+    """Holds one shape's buffers, each between canaries, and rewrites all of them for each call.
+
+    Calls take the cases in turn on the same addresses, so a kernel that remembers an answer, or
+    that counts on what an earlier call left behind, is wrong on its second.
+    """
+
+    def __init__(self, runtime: Runtime, problem: Problem, cases: list[Case]) -> None:
+        self._runtime = runtime
+        self._problem = problem
+        self._cases = cases
+        self._rng = np.random.default_rng()
+        self._buffers = {
+            a.name: Buffer(runtime.allocate(a.size_bytes + 2 * CANARY_BYTES), CANARY_BYTES, 0)
+            for a in problem.arrays
+        }
+        self._before = [
+            {
+                a.name: poison(case.expected[a.name], a.type)
+                if a.role == "out"
+                else case.inputs[a.name]
+                for a in problem.arrays
+            }
+            for case in cases
+        ]
+
+    def check(
+        self, binary: str, call: int, limited: Callable[[], AbstractContextManager[None]]
+    ) -> Sample:
+        """Makes the kernel's call number `call`, from 0. Raises `Refused` if it is wrong."""
+        number = call % len(self._cases)
+        before, expected = self._before[number], self._cases[number].expected
+        # Random, since `y[n] = 2 * x[n]` would copy a fixed NaN from one canary to the next.
+        canaries = {name: self._noise() for name in self._buffers}
+        for name, buffer in self._buffers.items():
+            data = as_bytes(before[name])
+            buffer.memory.write(0, canaries[name])
+            buffer.memory.write(CANARY_BYTES, data)
+            buffer.memory.write(CANARY_BYTES + data.size, canaries[name])
+        with limited():  # Binding runs a library's constructors, which may hang as well.
+            sample = self._runtime.bind(binary, self._problem.arguments, self._buffers)(0, 1, 1)
+        for argument in self._problem.arrays:
+            self._check_canaries(argument, canaries[argument.name])
+        # Inputs first: damage to them explains a wrong output, and not the reverse.
+        for argument in sorted(self._problem.arrays, key=lambda a: a.role != "in"):
+            name = argument.name
+            raw = self._buffers[name].memory.read(CANARY_BYTES, argument.size_bytes)
+            if argument.role != "in":
+                self._check_output(argument, raw.view(before[name].dtype), expected[name], call)
+            elif not np.array_equal(raw, as_bytes(before[name])):
+                detail = f'{name} was changed; declare it role = "inout" if that is meant'
+                raise self._wrong("damages an input", detail)
+        return sample
+
+    def _noise(self) -> Array:
+        return np.frombuffer(self._rng.bytes(CANARY_BYTES), np.uint8)
+
+    def _check_canaries(self, argument: Argument, canary: Array) -> None:
+        memory, name = self._buffers[argument.name].memory, argument.name
+        ahead = np.flatnonzero(memory.read(0, CANARY_BYTES) != canary)
+        behind = np.flatnonzero(
+            memory.read(CANARY_BYTES + argument.size_bytes, CANARY_BYTES) != canary
+        )
+        if behind.size:
+            detail = f"wrote up to {behind[-1] + 1} bytes past the end of {name}"
+            raise self._wrong("writes outside a buffer", detail)
+        if ahead.size:
+            detail = f"wrote up to {CANARY_BYTES - ahead[0]} bytes before the start of {name}"
+            raise self._wrong("writes outside a buffer", detail)
+
+    def _check_output(self, argument: Argument, actual: Array, expected: Array, call: int) -> None:
+        kind = argument.type
+        bad = np.flatnonzero(mismatches(actual, expected, kind, self._problem.tolerance))
+        if not bad.size:
+            return
+        got, want = numeric(actual, kind), numeric(expected, kind)
+        index = [int(i) for i in np.unravel_index(bad[0], argument.extents or [1])]
+        count = f"{bad.size} of {actual.size} values of {argument.name}"
+        first = f"{argument.name}{index} is {got[bad[0]]!s}, not {want[bad[0]]!s}"
+        if (
+            argument.role == "out"
+            and actual[bad].tobytes() == poison(expected[bad], kind).tobytes()
+        ):
+            cause, detail = "leaves output unwritten", f"{count} were not written: {first}"
+        else:
+            with np.errstate(all="ignore"):
+                error = np.abs(got[bad].astype(float) - want[bad]).max() / scale_of(want)
+            cause, detail = "wrong values", f"{count} are wrong (error {error:.2g}): {first}"
+        if call:
+            cause, detail = "right only at first", f"right on its first call, but later {detail}"
+        raise self._wrong(cause, detail)
+
+    def _wrong(self, cause: str, detail: str) -> Refused:
+        return Refused(
+            Rejection(Status.WRONG, cause, f"at {label_of(self._problem.shape)}: {detail}")
+        )

@@ -1,0 +1,43 @@
+"""A kernel's arguments at one shape, in a form that a child process can be sent."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from tuner.config import Shape
+
+
+@dataclass(frozen=True)
+class Argument:
+    """An array if it has `extents`, else a scalar. `bounds` hold an input's random values."""
+
+    name: str
+    type: str
+    role: str
+    extents: list[int] | None = None
+    value: int | float | None = None
+    bounds: list[int | float] | None = None
+
+    @property
+    def size_bytes(self) -> int:
+        bits = int(self.type.rpartition("t")[2])
+        return 0 if self.extents is None else math.prod(self.extents) * bits // 8
+
+
+@dataclass(frozen=True)
+class Problem:
+    shape: Shape
+    arguments: list[Argument]
+    tolerance: float | None
+
+    @property
+    def arrays(self) -> list[Argument]:
+        return [argument for argument in self.arguments if argument.extents is not None]
+
+    @property
+    def size_bytes(self) -> int:
+        return sum(argument.size_bytes for argument in self.arguments)
+
+    @classmethod
+    def from_plain(cls, plain: dict[str, Any]) -> "Problem":
+        return cls(plain["shape"], [Argument(**a) for a in plain["arguments"]], plain["tolerance"])

@@ -1,0 +1,123 @@
+"""The folder and processes that measuring one task at one shape on one device needs."""
+
+import shutil
+import tempfile
+from contextlib import ExitStack, closing
+from functools import cached_property
+from pathlib import Path
+
+from tuner.backends import BACKENDS
+from tuner.backends.base import Device, Source
+from tuner.config import Config, Shape, digest_of, label_of
+from tuner.errors import InputError
+from tuner.measure.builds import Builds
+from tuner.measure.child import Child, Died, Halt, Overran, never
+from tuner.measure.limits import Limits
+from tuner.measure.rotation import copies_to_outgrow
+from tuner.measure.runner import Runner
+from tuner.task.files import unpack
+from tuner.task.task import Task
+
+# Two cases, their poisons, the buffers for checking and timing, and the reference's temporaries.
+COPIES_IN_MEMORY = 8
+
+
+class Rig:
+    """`key` stands for everything that could change a result measured here."""
+
+    def __init__(
+        self, task: Task, shape: Shape, device: Device, parent: Path | None, halt: Halt = never
+    ) -> None:
+        self.task, self.shape, self.device = task, shape, device
+        backend, spec = device.backend, task.spec
+        self._problems = [task.problem(each) for each in [shape, *spec.check_shapes]]
+        self._check_spaces = [task.space(backend, each) for each in spec.check_shapes]
+        self._refuse_if_too_large()
+        self._solved = False
+        self._scratch = Path(tempfile.mkdtemp(prefix="fleet-", dir=parent)).absolute()
+        self.folder = self._scratch / "task"
+        with ExitStack() as stack:
+            stack.callback(shutil.rmtree, self._scratch, ignore_errors=True)
+            unpack(task.files, self.folder)
+            compiler, limit_s = BACKENDS[backend].compiler, spec.limits.build
+            self.builds = Builds(compiler, self._source, limit_s, device.cores, self._scratch)
+            stack.callback(self.builds.close)
+            self.toolchain = self.builds.set_up(halt)
+            self._runner = stack.enter_context(closing(self._new_runner()))
+            self._stack = stack.pop_all()
+        self.limits = Limits(
+            spec.limits.model_dump(), spec.kernel[backend].limits, self.toolchain.limits
+        )
+        self.key = digest_of(
+            task.kernel_digest(backend),
+            shape,
+            device.name,
+            len(device.cores),
+            self.toolchain.digest,
+        )
+
+    def close(self) -> None:
+        self._stack.close()
+
+    def runner(self, halt: Halt) -> Runner:
+        """The reference runs at the first call, so a search that is all cached never pays it."""
+        if not self._solved:
+            self._solve(halt)
+            self._solved = True
+        return self._runner
+
+    def check_problems(self, config: Config) -> list[int]:
+        """The worker's index of each check shape at which the rules allow this config."""
+        return [
+            i + 1 for i, space in enumerate(self._check_spaces) if not space.broken_rule(config)
+        ]
+
+    @cached_property
+    def _source(self) -> Source:
+        task, backend = self.task, self.device.backend
+        kernel = task.spec.kernel[backend]
+        return Source(
+            folder=str(self.folder),
+            path=kernel.source,
+            entry=task.entry(backend),
+            flags=kernel.flags,
+            system_headers=task.sources(backend).system_headers,
+            argument_types=[arg.type if arg.shape is None else None for arg in task.spec.args],
+        )
+
+    def _new_runner(self) -> Runner:
+        sustained = self.task.spec.timing.cache == "sustained"
+        options = {
+            "runtime": BACKENDS[self.device.backend].runtime,
+            "source": self._source,
+            "problems": self._problems,
+            "copies": copies_to_outgrow(self.device.cache_bytes * sustained, self._problems[0]),
+            "run_limit_s": self.task.spec.limits.run,
+            "scratch": str(self._scratch),
+        }
+        return Runner(options, self.device.cores, self._scratch)
+
+    def _solve(self, halt: Halt) -> None:
+        path, function = self.task.reference
+        place = self.task.place
+        options = {"folder": str(self.folder), "path": path, "function": function, "place": place}
+        hosted = "tuner.measure.reference:Reference"
+        with closing(Child(hosted, options, self.device.cores, self._scratch)) as child:
+            try:
+                child.call("solve", halt, problems=self._problems, scratch=str(self._scratch))
+            except Died as death:
+                raise InputError(
+                    f"{place}: reference: it ended with {death.how}. Mend it."
+                ) from None
+            except Overran:
+                raise InputError(f"{place}: reference: it does not return. Mend it.") from None
+
+    def _refuse_if_too_large(self) -> None:
+        needed = COPIES_IN_MEMORY * sum(problem.size_bytes for problem in self._problems)
+        if needed > self.device.memory_bytes:
+            largest = max(self._problems, key=lambda problem: problem.size_bytes)
+            raise InputError(
+                f"{self.task.place}: at {label_of(largest.shape)}, checking and timing need "
+                f"{needed / 2**30:,.1f} GiB, and {self.device.name} has "
+                f"{self.device.memory_bytes / 2**30:.1f}. Use a smaller shape."
+            )

@@ -1,0 +1,124 @@
+"""The sampling policy. It only sees samples, so it runs as well on a scripted clock."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from tuner.backends.base import Sample
+
+BATCH_S = 0.010
+MAX_DEPTH = 200
+WARM_UP_S = 0.020
+MAX_WARM_UP_BATCHES = 24
+MIN_SAMPLES = 16
+MAX_SAMPLES = 64
+ENOUGH_S = 0.025
+HOPELESS_RATIO = 10
+LOSING_RATIO = 1.3
+LOSING_SAMPLES = 4
+STALLED_RATIO = 2
+MIN_CPU_SHARE = 0.75
+
+Sampler = Callable[[int], Sample]
+
+
+@dataclass(frozen=True)
+class Pace:
+    """What a config is held against: the drift-free times of the sentinel and of the best."""
+
+    sentinel_s: float
+    best_s: float
+
+
+@dataclass(frozen=True)
+class Window:
+    """`refusal` is the cause and the detail, if the window should not be believed."""
+
+    time_s: float
+    drift: float
+    samples: int
+    launches: int
+    refusal: Sequence[str] | None = None
+
+
+def batch_depth(launch_s: float, queued: bool, batch_s: float = BATCH_S) -> int:
+    """A clock that resolved nothing calls for the deepest batch, not for a division by zero."""
+    if not queued:
+        return 1
+    return max(1, round(min(batch_s / launch_s, MAX_DEPTH))) if launch_s > 0 else MAX_DEPTH
+
+
+def cpu_share(samples: Sequence[Sample]) -> float | None:
+    """The part of the wall time in which a host kernel had a core."""
+    timed = [(s.seconds, s.cpu_s) for s in samples if s.cpu_s is not None and s.seconds > 0]
+    wall_s = sum(wall for wall, _ in timed)
+    return sum(min(wall, cpu) for wall, cpu in timed) / wall_s if timed else None
+
+
+def is_hopeless(call: Sample, pace: Pace) -> bool:
+    """Whether one undisturbed call is so slow that it may stand as the config's only sample."""
+    slow = call.seconds > max(HOPELESS_RATIO * pace.best_s, WARM_UP_S)
+    return slow and _refusal([call], [call]) is None
+
+
+def warm_up(sample: Sampler) -> list[Sample]:
+    """Long enough that the scheduler must show any rival for the core, however quick the kernel."""
+    batches = [sample(1)]
+    while (spent_s := sum(batch.seconds for batch in batches)) < WARM_UP_S:
+        last = batches[-1]
+        if len(batches) == MAX_WARM_UP_BATCHES or (len(batches) > 10 and spent_s <= 0):
+            break
+        wanted = (WARM_UP_S - spent_s) / last.per_launch_s if last.seconds > 0 else math.inf
+        batches.append(sample(math.ceil(min(wanted, 2 * last.launches))))
+    return batches
+
+
+def take_window(
+    sample: Sampler, queued: bool, sentinel: Sampler | None = None, pace: Pace | None = None
+) -> Window:
+    """Times a kernel by the minimum of its samples.
+
+    The sentinel is timed right after each new minimum, when the device is in the state that gave
+    it. Timed at fixed steps, it would miss the short fast spells that a minimum is made of.
+    """
+    others = warm_up(sample)
+    depth = batch_depth(min(batch.per_launch_s for batch in others), queued)
+    samples: list[Sample] = []
+    time_s = sentinel_s = math.inf
+    drift = 1.0
+    while len(samples) < MIN_SAMPLES or (
+        len(samples) < MAX_SAMPLES and sum(s.per_launch_s for s in samples) < ENOUGH_S
+    ):
+        samples.append(sample(depth))
+        if samples[-1].per_launch_s < time_s:
+            time_s = samples[-1].per_launch_s
+            if sentinel and pace:
+                others.append(sentinel(batch_depth(pace.sentinel_s, queued)))
+                if 0 < others[-1].per_launch_s < sentinel_s:
+                    sentinel_s = others[-1].per_launch_s
+                    drift = sentinel_s / pace.sentinel_s
+        if pace and _has_lost(time_s / drift / pace.best_s, samples):
+            break
+    launches = sum(s.launches for s in samples)
+    return Window(time_s, drift, len(samples), launches, _refusal(samples, others + samples))
+
+
+def _has_lost(ratio: float, samples: Sequence[Sample]) -> bool:
+    # One short sample can be slow for many reasons that are not the kernel's.
+    if sum(s.seconds for s in samples) < BATCH_S / 2:
+        return False
+    return ratio > (LOSING_RATIO if len(samples) >= LOSING_SAMPLES else HOPELESS_RATIO)
+
+
+def _refusal(samples: Sequence[Sample], batches: Sequence[Sample]) -> tuple[str, str] | None:
+    times = [sample.per_launch_s for sample in samples]
+    if unusable := [time for time in times if not 0 < time < math.inf]:
+        return "unusable clock", f"the clock gave {unusable[0]} s for a launch"
+    share = cpu_share(batches)
+    if share is not None and share < MIN_CPU_SHARE:
+        detail = f"the kernel had a core {share:.0%} of the time: it shares one, or it sleeps"
+        return "shared core", detail
+    stalled = sum(time > STALLED_RATIO * min(times) for time in times)
+    if 2 * stalled >= len(times):
+        return "stalled samples", f"{stalled} of {len(times)} samples took over twice the minimum"
+    return None

@@ -1,0 +1,88 @@
+"""The object that the worker process hosts. It alone runs candidates."""
+
+import os
+import pkgutil
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from tuner.backends.base import Kernel, Runtime, Sample, Source
+from tuner.measure.cases import load_cases
+from tuner.measure.oracle import Oracle
+from tuner.measure.problem import Problem
+from tuner.measure.rotation import Rotation
+from tuner.measure.serve import Limit
+from tuner.measure.timing import Pace, Sampler, take_window
+
+# Each renewal of the run limit wakes the parent, which may share the kernel's core.
+RENEWAL_S = 0.1
+
+
+class Worker:
+    """`problems[0]` is the tuned shape, and the rest are the check shapes."""
+
+    def __init__(
+        self,
+        limit: Limit,
+        runtime: str,
+        source: dict[str, Any],
+        problems: list[dict[str, Any]],
+        copies: int,
+        run_limit_s: float,
+        scratch: str,
+    ) -> None:
+        os.chdir(source["folder"])
+        self._limit = limit
+        self._run_limit_s = run_limit_s
+        self._copies = copies
+        self._runtime: Runtime = pkgutil.resolve_name(runtime)(Source(**source), Path(scratch))
+        self._problems = [Problem.from_plain(problem) for problem in problems]
+        self._cases = [load_cases(p, Path(scratch), i) for i, p in enumerate(self._problems)]
+        self._oracles = [
+            Oracle(self._runtime, problem, cases)
+            for problem, cases in zip(self._problems, self._cases, strict=True)
+        ]
+        self._parents_stderr = os.dup(2)
+        self._renewed_at = 0.0
+
+    def check(self, binary: str, problem: int, call: int) -> Sample:
+        os.dup2(self._parents_stderr, 2)
+        return self._oracles[problem].check(binary, call, self._limited)
+
+    def window(
+        self, binary: str, queued: bool, sentinel: str | None, pace: dict[str, float] | None
+    ) -> dict[str, Any]:
+        candidate, reference = self._sampler(binary), sentinel and self._sampler(sentinel)
+        busy_s = time.process_time()
+        window = take_window(candidate, queued, reference or None, Pace(**pace) if pace else None)
+        return {"window": window, "busy_s": time.process_time() - busy_s}
+
+    def sample(self, binary: str, launches: int) -> Sample:
+        return self._sampler(binary)(launches)
+
+    @cached_property
+    def _rotation(self) -> Rotation:
+        return Rotation(self._runtime, self._problems[0], self._cases[0][0], self._copies)
+
+    def _sampler(self, binary: str) -> Sampler:
+        os.dup2(1, 2)  # Output goes nowhere while timing: reading it would take the parent's time.
+        self._renewed_at = 0.0
+        return self._rotation.sampler(binary, self._renewing)
+
+    @contextmanager
+    def _limited(self) -> Iterator[None]:
+        self._limit(self._run_limit_s)
+        yield
+        self._limit(None)
+
+    def _renewing(self, kernel: Kernel) -> Kernel:
+        def launch(first: int, launches: int, copies: int) -> Sample:
+            if (now := time.monotonic()) > self._renewed_at + RENEWAL_S:
+                self._renewed_at = now
+                self._limit(self._run_limit_s + 2 * RENEWAL_S)
+            return kernel(first, launches, copies)
+
+        return launch

@@ -1,0 +1,1 @@
+"""One task, shape and device: a strategy, the ladder and a budget."""

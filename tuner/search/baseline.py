@@ -1,0 +1,70 @@
+"""The config that a winner has to beat: the declared one, or else the first that works."""
+
+from itertools import islice
+from random import Random
+
+from tuner.census import census_of
+from tuner.config import Config, key_of, label_of
+from tuner.search.memo import Memo
+from tuner.space.region import Region
+from tuner.space.space import Space
+from tuner.trial import Status
+
+IN_ORDER = 16
+AT_RANDOM = 16
+
+
+class NoBaseline(Exception):
+    """Nothing works that a winner could be compared with, so the search does not start."""
+
+
+class Baseline:
+    def __init__(self, space: Space, declared: Config | None, memo: Memo) -> None:
+        self._memo = memo
+        self._declared = declared is not None
+        self._candidates = _candidates(space) if declared is None else [declared]
+
+    @property
+    def config(self) -> Config | None:
+        first = self._first_not_refuted()
+        return first if first is not None and self._memo.status(first) else None
+
+    def next_to_try(self, budget_spent: bool) -> Config:
+        first = self._first_not_refuted()
+        if first is None or (budget_spent and not self._declared and not self._memo.best()):
+            raise NoBaseline(self._why())
+        return first
+
+    def forgive_build_errors(self) -> None:
+        """Where nothing works, a library may have been missing that is there now."""
+        if self.config is None:
+            for config in self._candidates:
+                if self._memo.status(config) is Status.BUILD_ERROR:
+                    self._memo.reopen(config)
+
+    def _first_not_refuted(self) -> Config | None:
+        alive = (None, Status.OK, Status.CONTENDED)
+        return next((c for c in self._candidates if self._memo.status(c) in alive), None)
+
+    def _why(self) -> str:
+        settled = self._memo.settled
+        failed = [settled[key] for key in map(key_of, self._candidates) if key in settled]
+        cause = census_of(failed)[0]
+        what = f"{cause.status}: {cause.samples[0].detail.rstrip('.')}"
+        if self._declared:
+            config = label_of(self._candidates[0])
+            return f"the baseline {config} fails ({what}). Mend it, or declare another."
+        return (
+            f"none of the {len(failed)} configs tried works ({what}). Mend the kernel, or declare "
+            "a baseline that works."
+        )
+
+
+def _candidates(space: Space) -> list[Config]:
+    """The first configs in order; then a spread, as one bad value of a knob may doom all those."""
+    found = {key_of(config): config for config in islice(space.walk(), IN_ORDER)}
+    rest = Region(space, lambda config: key_of(config) not in found)
+    rng = Random(0)  # Not the search's seed: every box must come to the same baseline.
+    while len(found) < IN_ORDER + AT_RANDOM and (config := rest.sample(rng)) is not None:
+        found[key_of(config)] = config
+    return list(found.values())

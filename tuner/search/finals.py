@@ -1,0 +1,87 @@
+"""When the gate runs, on whom, and what is kept of its answer."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from tuner.config import Config, key_of
+from tuner.measure.child import Halt
+from tuner.measure.gate import GATE_BATCH_S, LOOKS
+from tuner.measure.instrument import Instrument, Lineup
+from tuner.search.journal import Journal
+from tuner.search.memo import Memo
+from tuner.trial import Status, Trial, Verdict, Winner
+
+FINALISTS = 4
+WORTHWHILE_RATIO = 0.97
+FIRST_GATE_S = 5.0
+MIN_SPACING_S = 10.0
+SEARCH_TO_GATE_RATIO = 10
+START_UP_S = 0.7
+
+
+class Finals:
+    def __init__(
+        self, memo: Memo, instrument: Instrument, journal: Journal, clock: Callable[[], float]
+    ) -> None:
+        self._memo = memo
+        self._instrument = instrument
+        self._journal = journal
+        self._clock = clock
+        self._not_before = clock() + FIRST_GATE_S
+        self._last_considered: set[str] = set()
+        self.gates = 0
+
+    def winner(self, baseline: Config) -> Winner | None:
+        """The stored winner, if nothing has changed that it depends on."""
+        winner = self._journal.winner()
+        stands = (
+            winner is not None
+            and key_of(winner.baseline) == key_of(baseline)
+            and winner.terms == self._instrument.terms
+            and self._memo.status(winner.config) in (Status.OK, Status.CONTENDED)
+        )
+        return winner if stands else None
+
+    def is_settled(self, baseline: Config) -> bool:
+        """Whether the gate has seen every finalist, undisturbed or at least in this run."""
+        if (winner := self.winner(baseline)) is None:
+            return not self._memo.best()
+        seen = self._last_considered | set(
+            () if winner.contended else map(key_of, winner.considered)
+        )
+        return all(key_of(trial.config) in seen for trial in self._memo.best(FINALISTS))
+
+    def is_due(self, baseline: Config) -> bool:
+        """Whether to break off the search, so that there is a good winner to ship meanwhile."""
+        if self._clock() < self._not_before or not (best := self._memo.best()):
+            return False
+        if (winner := self.winner(baseline)) is None:
+            return True
+        known = self._last_considered | set(map(key_of, winner.considered))
+        to_beat = WORTHWHILE_RATIO * (self._memo.cost(winner.config) or float("inf"))
+        return key_of(best[0].config) not in known and (best[0].cost or 0) < to_beat
+
+    def reserve_s(self, baseline: Config) -> float:
+        """The time that the gate needs to warm up, check and take its first two looks."""
+        costs = [self._memo.cost(baseline), *(t.cost for t in self._memo.best(FINALISTS + 1))]
+        round_s = sum(max((cost or 0) / 1e3, GATE_BATCH_S) for cost in costs)
+        return START_UP_S + 1.3 * LOOKS[1] * round_s
+
+    def run(self, baseline: Config, deadline: float, halt: Halt) -> None:
+        started, before = self._clock(), self.winner(baseline)
+        incumbent = before.config if before and before.verdict is Verdict.FASTER else None
+        configs = [trial.config for trial in self._memo.best(FINALISTS)]
+        finalists = {key_of(c): c for c in [*configs, *([incumbent] if incumbent else [])]}
+        finalists.pop(key_of(baseline), None)
+        lineup = Lineup(baseline, list(finalists.values()), incumbent)
+        result = self._instrument.gate(lineup, deadline, halt)
+        if isinstance(result, Trial):
+            self._journal.record(replace(result, strategy="gate"))
+            return
+        self.gates += 1
+        self._last_considered = set(map(key_of, result.considered))
+        spacing_s = max(MIN_SPACING_S, SEARCH_TO_GATE_RATIO * (self._clock() - started))
+        self._not_before = self._clock() + spacing_s
+        # Noise can hide a gain but not make one, so a disturbed tie unseats nobody.
+        if not (result.contended and result.verdict is Verdict.TIED and before):
+            self._journal.crown(result)

@@ -1,0 +1,50 @@
+"""What a search knows: the latest word on each config of its space."""
+
+import heapq
+from collections.abc import Callable
+
+from tuner.config import Config, key_of
+from tuner.space.space import Space
+from tuner.trial import Status, Trial
+
+
+class Memo:
+    """A `settled` trial stands, and uses the budget. An `unsettled` one is to be tried again."""
+
+    def __init__(self, space: Space, upholds: Callable[[Trial], bool]) -> None:
+        self._space = space
+        self._upholds = upholds
+        self.settled: dict[str, Trial] = {}
+        self.unsettled: dict[str, Trial] = {}
+
+    def add(self, trial: Trial) -> bool:
+        """Whether the trial is news: false if it is outside the space or says nothing."""
+        key = key_of(trial.config)
+        refused_twin = trial.status is Status.CONTENDED and key in self.settled
+        if refused_twin or trial.config not in self._space:
+            return False
+        self.settled.pop(key, None)
+        self.unsettled.pop(key, None)
+        (self.settled if self._upholds(trial) else self.unsettled)[key] = trial
+        return True
+
+    def reopen(self, config: Config) -> None:
+        self.unsettled[key_of(config)] = self.settled.pop(key_of(config))
+
+    def status(self, config: Config) -> Status | None:
+        """None if the config is yet to be tried."""
+        if trial := self.settled.get(key := key_of(config)):
+            return trial.status
+        contended = key in self.unsettled and self.unsettled[key].status is Status.CONTENDED
+        return Status.CONTENDED if contended else None
+
+    def cost(self, config: Config) -> float | None:
+        trial = self.settled.get(key_of(config))
+        return trial.cost if trial else None
+
+    def best(self, count: int = 1) -> list[Trial]:
+        viable = (trial for trial in self.settled.values() if trial.rejection is None)
+        return heapq.nsmallest(count, viable, key=lambda trial: trial.cost or 0)
+
+    def contended(self) -> list[Trial]:
+        return [trial for trial in self.unsettled.values() if trial.status is Status.CONTENDED]

@@ -1,0 +1,97 @@
+"""The order in which configs are tried, and the claims that keep twins from repeating them."""
+
+from collections import Counter, deque
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tuner.config import Config, key_of
+from tuner.search.journal import Claim, Journal
+from tuner.search.memo import Memo
+from tuner.space.region import Region
+from tuner.space.space import Space
+from tuner.strategies.base import Strategy
+
+
+@dataclass(frozen=True)
+class Proposal:
+    """`owed` marks a config that an earlier run could not time: it is tried whatever the budget."""
+
+    config: Config
+    origin: str
+    owed: bool = False
+
+
+class Proposals:
+    """First what earlier runs left open, then earlier winners, then the strategy's own.
+
+    A config that is refused as contended gets a second chance before the budget's last places go.
+    """
+
+    def __init__(
+        self,
+        space: Space,
+        memo: Memo,
+        journal: Journal,
+        strategy: Strategy,
+        name: str,
+        seeds: Sequence[Config],
+    ) -> None:
+        self._memo = memo
+        self._journal = journal
+        self._strategy = strategy
+        self._name = name
+        self._region = Region(space, self._is_open)
+        owed = {key_of(trial.config) for trial in memo.contended()}
+        self._first = [
+            *(Proposal(t.config, t.strategy, key in owed) for key, t in memo.unsettled.items()),
+            *(Proposal(config, "earlier winner") for config in seeds),
+        ]
+        self._refusals: Counter[str] = Counter()
+        self._claimed: set[str] = set()
+        self._taken: set[str] = set()
+        self.queue: deque[Proposal] = deque()
+
+    def note_refusal(self, config: Config) -> None:
+        self._refusals[key_of(config)] += 1
+
+    def claim(self, proposal: Proposal, room: int | None) -> Claim:
+        key = key_of(proposal.config)
+        claim = self._journal.claim(key, room)
+        if claim is Claim.GRANTED:
+            self.queue.append(proposal)
+            self._claimed.add(key)
+        elif claim is Claim.TAKEN:
+            self._taken.add(key)
+        return claim
+
+    def fill(self, most: int, budget: int) -> bool:
+        """Claims up to `most` configs. False if twins stood in the way, so more may come later."""
+        self._claimed.clear()
+        self._taken.clear()
+        while len(self.queue) < most:
+            room = budget - len(self._memo.settled) - len(self.queue)
+            if (proposal := self._next(room)) is None:
+                break
+            if self.claim(proposal, None if proposal.owed else room) is Claim.FULL:
+                return False
+        return not self._taken
+
+    def _next(self, room: int) -> Proposal | None:
+        for proposal in self._first:
+            if (proposal.owed or room > 0) and proposal.config in self._region:
+                return proposal
+        if room <= 0:
+            return None
+        again = [
+            Proposal(trial.config, trial.strategy)
+            for trial in self._memo.contended()
+            if self._is_open(trial.config, refusals=1)
+        ]
+        if len(again) < room and (config := self._strategy.ask(self._region)) is not None:
+            return Proposal(config, self._name)
+        return again[0] if again else None
+
+    def _is_open(self, config: Config, refusals: int = 0) -> bool:
+        key = key_of(config)
+        held = key in self._memo.settled or key in self._claimed or key in self._taken
+        return not held and self._refusals[key] == refusals

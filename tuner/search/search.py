@@ -1,0 +1,220 @@
+"""The search, one step at a time, so that its caller can look up between trials."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from enum import StrEnum
+from random import Random
+
+from tuner.config import Config
+from tuner.errors import Halted
+from tuner.measure.child import Halt
+from tuner.measure.instrument import Instrument, Standing
+from tuner.search.baseline import Baseline
+from tuner.search.finals import Finals
+from tuner.search.journal import Claim, Journal
+from tuner.search.memo import Memo
+from tuner.search.proposals import Proposal, Proposals
+from tuner.space.space import Space
+from tuner.strategies import strategy_named
+from tuner.trial import Rejection, Status, Trial
+
+DEATHS_ALLOWED = 2
+REFUSALS_IN_A_ROW = 8
+# Each change of sentinel passes its own error on to later trials, so it changes seldom.
+SENTINEL_RATIO = 1.5
+GATE_SHARE_OF_TIME = 0.2
+MAX_SHARED_RESERVE_S = 5.0
+GATE_KEY = "gate"
+
+
+class Step(StrEnum):
+    WORKED = "worked"
+    WAITING = "waiting"
+    DONE = "done"
+
+
+class Ending(StrEnum):
+    BUDGET = "budget spent"
+    SPACE = "space exhausted"
+    TIME = "out of time"
+    CONTENTION = "device too busy"
+
+
+@dataclass(frozen=True)
+class Plan:
+    """`seeds` are configs to try before the strategy's; those outside the space are passed over."""
+
+    budget: int
+    strategy: str
+    seed: str
+    time_s: float = math.inf
+    baseline: Config | None = None
+    seeds: Sequence[Config] = ()
+
+
+Announce = Callable[[Config | None], None]
+"""Hears of each config as its trial begins, and None as a gate does."""
+
+
+class Search:
+    def __init__(
+        self,
+        space: Space,
+        plan: Plan,
+        instrument: Instrument,
+        journal: Journal,
+        clock: Callable[[], float],
+        announce: Announce = lambda config: None,
+    ) -> None:
+        self._plan = plan
+        self._instrument = instrument
+        self._journal = journal
+        self._clock = clock
+        self._announce = announce
+        self._deadline = clock() + plan.time_s
+        self._strategy = strategy_named(plan.strategy)(Random(plan.seed))
+        self._sentinel: Config | None = None
+        self._refusals_in_a_row = 0
+        self._holds_claims = False
+        self.ending: Ending | None = None
+        self.memo = Memo(space, instrument.upholds)
+        self.baseline = Baseline(space, plan.baseline, self.memo)
+        self.finals = Finals(self.memo, instrument, journal, clock)
+        self._learn()
+        self.baseline.forgive_build_errors()
+        self._proposals = Proposals(
+            space, self.memo, journal, self._strategy, plan.strategy, plan.seeds
+        )
+
+    def step(self, halt: Halt) -> Step:
+        """Makes one trial or runs one gate. After any exception it may be called again.
+
+        Raises `NoBaseline`, `DeviceError`, `InputError` for a broken reference, and `Halted`.
+        """
+        try:
+            if self._holds_claims and not self._proposals.queue:
+                self._release()
+            self._learn(in_this_run=True)
+            step = self._step(halt)
+            self._learn(in_this_run=True)
+        except BaseException:
+            self._proposals.queue.clear()
+            self._holds_claims = True
+            raise
+        return step
+
+    def _step(self, halt: Halt) -> Step:
+        proposals, budget = self._proposals, self._plan.budget
+        spent = len(self.memo.settled) >= budget
+        if (baseline := self.baseline.config) is None:
+            if proposals.queue:
+                self._release()
+            proposal = Proposal(self.baseline.next_to_try(spent), "baseline")
+            if proposals.claim(proposal, None) is not Claim.GRANTED:
+                return Step.WAITING
+            self._prepare(halt)
+            return self._try_next(halt)
+
+        share_s = min(GATE_SHARE_OF_TIME * self._plan.time_s, MAX_SHARED_RESERVE_S)
+        last_call = self._deadline - max(share_s, self.finals.reserve_s(baseline))
+        if self._refusals_in_a_row >= REFUSALS_IN_A_ROW:
+            return self._finish(baseline, Ending.CONTENTION, halt)
+        if self._clock() >= last_call:
+            return self._finish(baseline, Ending.BUDGET if spent else Ending.TIME, halt)
+
+        def halt_for_gate() -> bool:
+            return halt() or self._clock() >= last_call
+
+        if not proposals.queue and not spent and self.finals.is_due(baseline):
+            self._gate(baseline, None, self.finals.is_due, halt)
+            self._learn(in_this_run=True)
+            if self.baseline.config != baseline:
+                return Step.WORKED
+        try:
+            if not proposals.queue:
+                unhindered = proposals.fill(self._instrument.ahead, budget)
+                if not proposals.queue and not unhindered:
+                    return Step.WAITING
+                self._prepare(halt_for_gate)
+            if proposals.queue:
+                return self._try_next(halt_for_gate)
+        except Halted:
+            if halt():
+                raise
+            self._release()
+            return Step.WORKED
+        return self._finish(baseline, Ending.BUDGET if spent else Ending.SPACE, halt)
+
+    def _prepare(self, halt: Halt) -> None:
+        if configs := [proposal.config for proposal in self._proposals.queue]:
+            self._announce(configs[0])
+            self._instrument.prepare(configs, halt)
+
+    def _try_next(self, halt: Halt) -> Step:
+        proposal = self._proposals.queue.popleft()
+        self._announce(proposal.config)
+        with self._journal.attempt(proposal.config) as deaths:
+            if deaths >= DEATHS_ALLOWED:
+                detail = f"the agent or its machine died {deaths} times while this config ran"
+                rejection = Rejection(Status.CRASH, "ends the agent", detail)
+                trial = Trial(proposal.config, rejection=rejection)
+            else:
+                trial = self._instrument.climb(proposal.config, self._standing(), halt)
+            self._journal.record(replace(trial, strategy=proposal.origin))
+        if trial.status is Status.CONTENDED:
+            self._refusals_in_a_row += 1
+        elif trial.status is Status.OK:
+            self._refusals_in_a_row = 0
+        return Step.WORKED
+
+    def _finish(self, baseline: Config, ending: Ending, halt: Halt) -> Step:
+        if self._proposals.queue:
+            self._release()
+        gates = self.finals.gates
+        # With room for one, the claim is granted only when no twin has a trial under way.
+        room = 1 if ending in (Ending.BUDGET, Ending.SPACE) else None
+        ran = self._gate(baseline, room, lambda base: not self.finals.is_settled(base), halt)
+        if ran is None:
+            return Step.WAITING
+        if ran and self.finals.gates == gates:
+            return Step.WORKED  # A contender failed, which changes the finalists and the budget.
+        self.ending = ending
+        return Step.DONE
+
+    def _gate(
+        self, baseline: Config, room: int | None, wanted: Callable[[Config], bool], halt: Halt
+    ) -> bool | None:
+        """Whether the gate ran; None if a twin is in the way."""
+        if self._journal.claim(GATE_KEY, room) is not Claim.GRANTED:
+            return None
+        # Asked under the claim, since a twin may just have run the same gate.
+        if run := wanted(baseline):
+            self._announce(None)
+            self.finals.run(baseline, self._deadline, halt)
+        self._release()
+        return run
+
+    def _release(self) -> None:
+        self._proposals.queue.clear()
+        self._journal.release()
+        self._holds_claims = False
+
+    def _learn(self, in_this_run: bool = False) -> None:
+        for trial in self._journal.unread():
+            if not self.memo.add(trial):
+                continue
+            if trial.status is Status.CONTENDED:
+                if in_this_run:
+                    self._proposals.note_refusal(trial.config)
+            elif self.memo.status(trial.config):
+                self._strategy.tell(trial.config, trial.cost)
+
+    def _standing(self) -> Standing | None:
+        best = next(iter(self.memo.best()), None)
+        if best is None or best.cost is None:
+            return None
+        cost = self.memo.cost(self._sentinel) if self._sentinel else None
+        if self._sentinel is None or cost is None or cost > SENTINEL_RATIO * best.cost:
+            self._sentinel, cost = best.config, best.cost
+        return Standing(self._sentinel, cost, best.cost)

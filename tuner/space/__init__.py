@@ -1,0 +1,1 @@
+"""Knobs, the rules over them, and the regions that strategies propose from."""

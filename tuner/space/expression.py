@@ -1,0 +1,209 @@
+"""The one evaluator for rules and sizes: a small part of Python's syntax, turned into closures."""
+
+import ast
+import math
+import operator
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
+
+from tuner.config import Value, label_of
+from tuner.errors import InputError, suggestion
+
+MAX_CHARACTERS = 2000
+MAX_DEPTH = 100
+MAX_INTEGER_BITS = 256
+
+Scope = Mapping[str, Value]
+_Node = Callable[[Scope], Any]
+
+
+class Undefined(InputError):
+    """An expression has no value here, as when it divides by zero."""
+
+
+class _TooLarge(Exception):
+    pass
+
+
+def _power(base: Any, exponent: Any) -> Any:
+    if abs(base) > 1 and exponent > MAX_INTEGER_BITS:
+        raise _TooLarge
+    result = base**exponent
+    if isinstance(result, complex):
+        raise ValueError("a fractional power of a negative number")
+    return result
+
+
+def _shift_left(number: Any, bits: Any) -> Any:
+    if bits > MAX_INTEGER_BITS:
+        raise _TooLarge
+    return number << bits
+
+
+_ARITHMETIC: dict[type[ast.AST], Callable[[Any, Any], Any]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: operator.truediv,
+    ast.FloorDiv: operator.floordiv,
+    ast.Mod: operator.mod,
+    ast.Pow: _power,
+    ast.LShift: _shift_left,
+    ast.RShift: operator.rshift,
+    ast.BitAnd: operator.and_,
+    ast.BitOr: operator.or_,
+    ast.BitXor: operator.xor,
+}
+_COMPARISONS: dict[type[ast.AST], Callable[[Any, Any], Any]] = {
+    ast.Eq: operator.eq,
+    ast.NotEq: operator.ne,
+    ast.Lt: operator.lt,
+    ast.LtE: operator.le,
+    ast.Gt: operator.gt,
+    ast.GtE: operator.ge,
+    ast.In: lambda item, items: item in items,
+    ast.NotIn: lambda item, items: item not in items,
+}
+_UNARY: dict[type[ast.AST], Callable[[Any], Any]] = {
+    ast.Not: operator.not_,
+    ast.USub: operator.neg,
+    ast.UAdd: operator.pos,
+}
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "abs": abs,
+    "min": min,
+    "max": max,
+    "ceil": math.ceil,
+    "floor": math.floor,
+    "log2": math.log2,
+}
+_TRUTHS = {"true": True, "false": False}
+_RESPELLINGS = (
+    (("&&",), "Write 'and' for '&&'."),
+    (("||",), "Write 'or' for '||'."),
+    (("\u2018", "\u2019", "\u201c", "\u201d"), "Write straight quotes."),
+    (("!",), "Write 'not' for '!'."),
+    (("=",), "Write '==' to compare."),
+)
+
+
+class Expression:
+    """A checked expression over the given names. `place` opens each of its error messages."""
+
+    def __init__(self, text: str, known: Collection[str], place: str) -> None:
+        self.text = text
+        self.place = place
+        self.names: set[str] = set()
+        self._known = known
+        self._root = self._compile(self._parse(), depth=0)
+
+    def __call__(self, scope: Scope) -> Any:
+        try:
+            return self._root(scope)
+        except (_TooLarge, OverflowError):
+            limit = f"gives a number of over {MAX_INTEGER_BITS} bits"
+            raise InputError(self._failure(scope, limit)) from None
+        except (ZeroDivisionError, ValueError) as error:
+            raise Undefined(self._failure(scope, f"has no value ({error})")) from None
+        except TypeError as error:
+            raise InputError(self._failure(scope, f"mixes types ({error})")) from None
+
+    def _failure(self, scope: Scope, what: str) -> str:
+        values = label_of({name: scope[name] for name in sorted(self.names)})
+        return f"{self.place}: {self.text!r} {what}{f' at {values}' if values else ''}."
+
+    def _parse(self) -> ast.expr:
+        if len(self.text) > MAX_CHARACTERS:
+            raise InputError(f"{self.place}: longer than {MAX_CHARACTERS} characters. Split it.")
+        try:
+            return ast.parse(" ".join(self.text.splitlines()).strip(), mode="eval").body
+        except (SyntaxError, ValueError, RecursionError, MemoryError):
+            raise InputError(f"{self.place}: cannot read {self.text!r}. {self._remedy()}") from None
+
+    def _remedy(self) -> str:
+        rest = self.text
+        for comparison in ("==", "!=", "<=", ">="):
+            rest = rest.replace(comparison, " ")
+        found = [remedy for marks, remedy in _RESPELLINGS if any(mark in rest for mark in marks)]
+        return " ".join(found) or "Write it as in Python, such as 'BLOCK % UNROLL == 0'."
+
+    def _compile(self, node: ast.expr, depth: int) -> _Node:
+        if depth > MAX_DEPTH:
+            raise InputError(f"{self.place}: nested over {MAX_DEPTH} deep. Split it.")
+
+        def each(*nodes: ast.expr) -> list[_Node]:
+            return [self._compile(child, depth + 1) for child in nodes]
+
+        match node:
+            case ast.Constant(value=bool() | int() | float() | str() as constant):
+                return lambda scope: constant
+            case ast.Name(id=name) if name in self._known:
+                self.names.add(name)
+                return operator.itemgetter(name)
+            case ast.Name(id=name) if name in _TRUTHS:
+                return lambda scope: _TRUTHS[name]
+            case ast.Name(id=name):
+                remedy = suggestion(name, self._known)
+                raise InputError(f"{self.place}: unknown name {name!r}. {remedy}")
+            case ast.Tuple(elts=items) | ast.List(elts=items) | ast.Set(elts=items):
+                parts = each(*items)
+                return lambda scope: [part(scope) for part in parts]
+            case ast.UnaryOp(op=sign, operand=operand) if type(sign) in _UNARY:
+                apply, (inner,) = _UNARY[type(sign)], each(operand)
+                return lambda scope: apply(inner(scope))
+            case ast.BinOp(left=left, op=op, right=right) if type(op) in _ARITHMETIC:
+                return _arithmetic(_ARITHMETIC[type(op)], *each(left, right))
+            case ast.BoolOp(op=joint, values=values):
+                return _logic(isinstance(joint, ast.Or), each(*values))
+            case ast.Compare(left=left, ops=ops, comparators=others) if all(
+                type(link) in _COMPARISONS for link in ops
+            ):
+                return _chain([_COMPARISONS[type(link)] for link in ops], each(left, *others))
+            case ast.IfExp(test=test, body=body, orelse=orelse):
+                condition, then, otherwise = each(test, body, orelse)
+                return lambda scope: then(scope) if condition(scope) else otherwise(scope)
+            case ast.Call(func=ast.Name(id=name), args=args, keywords=[]) if name in _FUNCTIONS:
+                function, parts = _FUNCTIONS[name], each(*args)
+                return lambda scope: function(*(part(scope) for part in parts))
+        raise InputError(
+            f"{self.place}: {ast.unparse(node)!r} is not allowed. Use names, numbers, arithmetic, "
+            f"comparisons, and, or, not, in, and the functions {', '.join(_FUNCTIONS)}."
+        )
+
+
+def _arithmetic(apply: Callable[[Any, Any], Any], left: _Node, right: _Node) -> _Node:
+    def evaluate(scope: Scope) -> Any:
+        a, b = left(scope), right(scope)
+        # Text and lists would repeat, join and format, without bound.
+        if isinstance(a, str | list) or isinstance(b, str | list):
+            raise TypeError("arithmetic needs numbers")
+        result = apply(a, b)
+        if isinstance(result, int) and result.bit_length() > MAX_INTEGER_BITS:
+            raise _TooLarge
+        return result
+
+    return evaluate
+
+
+def _logic(stop_at: bool, parts: list[_Node]) -> _Node:
+    def evaluate(scope: Scope) -> Any:
+        for part in parts:
+            if bool(value := part(scope)) is stop_at:
+                break
+        return value
+
+    return evaluate
+
+
+def _chain(links: list[Callable[[Any, Any], Any]], parts: list[_Node]) -> _Node:
+    first, rest = parts[0], list(zip(links, parts[1:], strict=True))
+
+    def evaluate(scope: Scope) -> bool:
+        left = first(scope)
+        for link, part in rest:
+            if not link(left, right := part(scope)):
+                return False
+            left = right
+        return True
+
+    return evaluate

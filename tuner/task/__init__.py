@@ -1,0 +1,1 @@
+"""A task: what its file may say (`spec`), how it is read (`file`), and what follows (`task`)."""

@@ -1,0 +1,157 @@
+"""What makes a task whole, beyond the types of its keys. None of the task's code is run."""
+
+import ast
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+
+from tuner.backends import BACKENDS, PLANNED
+from tuner.config import Shape, Value, key_of, label_of
+from tuner.errors import InputError, suggestion
+from tuner.measure.problem import Argument
+from tuner.task.files import parse_module
+from tuner.task.task import Task
+
+
+class _Flaw(Exception):
+    """An `InputError` that still lacks the name of the file."""
+
+
+def check_task(task: Task) -> None:
+    try:
+        if not task.name.isprintable():
+            raise _Flaw(f"name: {task.name!r} should be printable text on one line.")
+        _check_shapes(task)
+        _check_args(task)
+        _check_reference(task)
+        _check_knobs("knobs", task.spec.knobs, task.spec.shapes[0])
+        _check_names("basin", task.basin_knobs, task.spec.knobs)
+        for backend in task.spec.kernel:
+            _check_kernel(task, backend)
+        _check_benchmark(task)
+    except _Flaw as flaw:
+        raise InputError(f"{task.place}: {flaw}") from None
+
+
+def _check_names(key: str, names: Iterable[str], known: Iterable[str], kind: str = "knob") -> None:
+    for name in names:
+        if name not in known:
+            raise _Flaw(f"{key}: unknown {kind} {name!r}. {suggestion(name, known)}")
+
+
+def _repeated(items: Iterable[str]) -> str | None:
+    return next((item for item, count in Counter(items).items() if count > 1), None)
+
+
+def _check_shapes(task: Task) -> None:
+    first = task.spec.shapes[0]
+    for key, shapes in ("shapes", task.spec.shapes), ("check_shapes", task.spec.check_shapes):
+        for index, shape in enumerate(shapes):
+            _check_names(f"{key}[{index}]", shape, first, "shape variable")
+            if missing := [name for name in first if name not in shape]:
+                raise _Flaw(f"{key}[{index}]: {missing[0]!r} is missing. Give it in every shape.")
+    if twice := _repeated(map(key_of, task.spec.shapes)):
+        raise _Flaw(f"shapes: {twice} is listed twice. Remove one.")
+
+
+def _check_args(task: Task) -> None:
+    args = task.spec.args
+    if twice := _repeated(arg.name for arg in args):
+        raise _Flaw(f"args: two are named {twice!r}. Rename one.")
+    for index, arg in enumerate(args):
+        if (arg.shape is None) == (arg.value is None):
+            raise _Flaw(f"args[{index}]: give either 'shape', for an array, or 'value'.")
+        if arg.shape is None and (arg.role != "in" or arg.range or arg.type == "bfloat16"):
+            raise _Flaw(
+                f"args[{index}]: a 'value' cannot be an output, have a range or be a bfloat16. "
+                "Make it an array: shape = [1]."
+            )
+    if all(arg.role == "in" for arg in args):
+        raise _Flaw('args: none is an output, so nothing can be checked. Give one role = "out".')
+    for shape in task.spec.shapes + task.spec.check_shapes:
+        task.flops(shape)
+        for index, argument in enumerate(task.problem(shape).arguments):
+            _check_numbers(f"args[{index}]", argument, shape)
+
+
+def _check_numbers(key: str, argument: Argument, shape: Shape) -> None:
+    at = f"at {label_of(shape)}"
+    if min(argument.extents or [0]) < 0:
+        raise _Flaw(f"{key}.shape: {argument.extents} {at} has a negative size.")
+    if argument.bounds and argument.bounds[0] > argument.bounds[1]:
+        raise _Flaw(f"{key}.range: {argument.bounds} {at} is empty. Put the lower bound first.")
+    if "int" in argument.type:
+        limits = np.iinfo(argument.type)
+        for number in argument.bounds or [argument.value or 0]:
+            if not limits.min <= number <= limits.max:
+                raise _Flaw(f"{key}: {number} {at} does not fit {argument.type}. Widen the type.")
+
+
+def _check_reference(task: Task) -> None:
+    path, function = task.reference
+    module = parse_module(task.files[path].content, f"{task.place}: reference: {path}")
+    bound = set()
+    for node in ast.walk(module):
+        if isinstance(node, ast.FunctionDef | ast.ClassDef):
+            bound.add(node.name)
+        elif isinstance(node, ast.alias):
+            bound.add(node.asname or node.name)
+        elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+            bound.add(node.id)
+    if function not in bound and "*" not in bound:
+        defined = [node.name for node in module.body if isinstance(node, ast.FunctionDef)]
+        raise _Flaw(f"reference: {path} has no {function!r}. {suggestion(function, defined)}")
+
+
+def _check_knobs(key: str, knobs: Mapping[str, list[Value]], shape: Shape) -> None:
+    for name, values in knobs.items():
+        if name in shape:
+            raise _Flaw(f"{key}.{name}: a shape variable has this name too. Rename one.")
+        if twice := _repeated(map(key_of, values)):
+            raise _Flaw(f"{key}.{name}: {twice} is listed twice. Remove one.")
+
+
+def _check_kernel(task: Task, backend: str) -> None:
+    key, kernel, knobs = f"kernel.{backend}", task.spec.kernel[backend], task.knobs(backend)
+    _check_names("kernel", [backend], [*BACKENDS, *PLANNED], "backend")
+    _check_knobs(f"{key}.knobs", kernel.knobs, task.spec.shapes[0])
+    if not knobs:
+        raise _Flaw("knobs: is empty, so there is nothing to tune. Add one: BLOCK = [64, 256].")
+    if not re.fullmatch(r"[A-Za-z_]\w*", task.entry(backend)):
+        raise _Flaw(f"{key}: {task.entry(backend)!r} cannot name a function. Set 'entry'.")
+    if backend in BACKENDS:
+        _check_names(f"{key}.limits", kernel.limits, BACKENDS[backend].statistics, "limit")
+        if kernel.grid or kernel.block:
+            raise _Flaw(f"{key}: 'grid' and 'block' are for GPU kernels. Remove them.")
+    for where, declared in ("baseline", task.spec.baseline), (f"{key}.baseline", kernel.baseline):
+        _check_names(where, declared or {}, knobs)
+    baseline = task.baseline(backend)
+    for shape in task.spec.shapes:
+        space = task.space(backend, shape)
+        if not space.count_up_to(1):
+            raise _Flaw(f"rules: no config meets them all at {label_of(shape)}. Loosen one.")
+        for name, value in (baseline or {}).items():
+            if not space.offers(name, value):
+                raise _Flaw(f"baseline: {name} = {value!r} is not among {knobs[name]}. Pick one.")
+        if baseline and (rule := space.broken_rule(baseline)):
+            raise _Flaw(
+                f"baseline: {label_of(baseline)} breaks the rule {rule.text!r} at "
+                f"{label_of(shape)}. Pick a baseline that meets it, or declare none."
+            )
+
+
+def _check_benchmark(task: Task) -> None:
+    if (benchmark := task.spec.benchmark) is None:
+        return
+    if benchmark.pattern is None:
+        if benchmark.better == "higher":
+            raise _Flaw("benchmark: a higher wall time is never better. Give a 'pattern'.")
+        return
+    try:
+        groups = re.compile(benchmark.pattern).groups
+    except re.error as error:
+        raise _Flaw(f"benchmark.pattern: {error}. Write a Python regular expression.") from None
+    if groups != 1:
+        raise _Flaw("benchmark.pattern: needs exactly one group in parentheses, for the figure.")

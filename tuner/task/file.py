@@ -1,0 +1,107 @@
+"""Reads a task from its folder."""
+
+import posixpath
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from tuner.config import Shape, label_of
+from tuner.errors import InputError, suggestion
+from tuner.families import families
+from tuner.task.check import check_task
+from tuner.task.files import gather, is_inside, module_closure, source_closure
+from tuner.task.parse import parse_spec, parse_toml
+from tuner.task.spec import TaskSpec
+from tuner.task.task import Task
+
+
+def load_task(
+    argument: str | Path, shapes: Sequence[Shape] = (), timing: Mapping[str, str] | None = None
+) -> Task:
+    """The task in a file, in a folder or built in, with its shapes and timing keys replaced."""
+    try:
+        file = _locate(str(argument))
+        place = str(argument) if file in families().values() else str(file)
+        spec = parse_spec(parse_toml(file.read_bytes(), place), place)
+        changes = {
+            "shapes": [_complete(shape, spec) for shape in shapes] or spec.shapes,
+            "timing": spec.timing.model_dump() | dict(timing or {}),
+            "files": _expand(spec.files, file, place),
+        }
+        spec = parse_spec(spec.model_dump() | changes, place)
+        task = Task(spec, gather(file.parent, _needed(spec, file.parent, place), place), place)
+    except OSError as error:
+        raise InputError(f"{error.filename}: cannot be read: {error.strerror}.") from None
+    check_task(task)
+    return task
+
+
+def _locate(argument: str) -> Path:
+    path, built_in = Path(argument), families()
+    if (path / "task.toml").is_file():
+        return path / "task.toml"
+    if argument in built_in:
+        return built_in[argument]
+    if path.is_file():
+        return path
+    what = "this folder has no task.toml" if path.is_dir() else "no such file, folder or family"
+    raise InputError(
+        f"{argument}: {what}. Name a task.toml, its folder, or a built-in family. "
+        + suggestion(argument, built_in)
+    )
+
+
+def _complete(shape: Shape, spec: TaskSpec) -> Shape:
+    variables = spec.shapes[0]
+    for name in shape:
+        if name not in variables:
+            raise InputError(f"--shape: unknown variable {name!r}. {suggestion(name, variables)}")
+    if missing := [name for name in variables if name not in shape]:
+        example = label_of(variables | shape).replace(" ", ",")
+        raise InputError(f"--shape: {missing[0]!r} is missing. Give them all: --shape {example}")
+    return {name: shape[name] for name in variables}
+
+
+def _expand(patterns: Sequence[str], file: Path, place: str) -> list[str]:
+    paths: set[Path] = set()
+    for index, pattern in enumerate(patterns):
+        if not pattern.strip("./") or not is_inside(pattern):
+            raise InputError(f"{place}: files[{index}]: {pattern!r} should lie inside the folder.")
+        try:
+            matches = list(file.parent.glob(pattern))
+        except ValueError as error:
+            raise InputError(f"{place}: files[{index}]: {error}.") from None
+        if not matches:
+            raise InputError(f"{place}: files[{index}]: nothing matches {pattern!r}. Remove it.")
+        paths.update(matches, *(match.rglob("*") for match in matches if match.is_dir()))
+    return sorted(
+        posixpath.normpath(path.relative_to(file.parent).as_posix())
+        for path in paths - {file}
+        if path.is_file() and "__pycache__" not in path.parts
+    )
+
+
+def _needed(spec: TaskSpec, folder: Path, place: str) -> list[str]:
+    def read(path: str) -> bytes | None:
+        return (folder / path).read_bytes() if (folder / path).is_file() else None
+
+    def existing(key: str, path: str) -> str:
+        if not (folder / path).is_file():
+            beside = [p.name for p in folder.iterdir() if p.suffix == Path(path).suffix]
+            remedy = suggestion(path, beside) if beside else "Give its path from the task's folder."
+            raise InputError(f"{place}: {key}: there is no file {path!r}. {remedy}")
+        return posixpath.normpath(path)
+
+    module, _, function = spec.reference.rpartition(":")
+    if not module or not function.isidentifier():
+        raise InputError(
+            f"{place}: reference: {spec.reference!r} should name a file and a function, "
+            'such as "reference.py:scale".'
+        )
+    paths = [*spec.files, *module_closure(existing("reference", module), read)]
+    for backend, kernel in spec.kernel.items():
+        source = existing(f"kernel.{backend}.source", kernel.source)
+        paths += source_closure(source, kernel.flags or [], read).paths
+    for word in spec.benchmark.command if spec.benchmark else []:
+        if len(word) < 255 and is_inside(word) and (folder / word).is_file():
+            paths.append(posixpath.normpath(word))
+    return paths

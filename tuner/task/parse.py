@@ -1,0 +1,100 @@
+"""From the text of a task file to a `TaskSpec`, or to one message that says what to mend."""
+
+import codecs
+import tomllib
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from tuner.errors import InputError, suggestion
+from tuner.task import spec
+from tuner.task.spec import TaskSpec
+
+_TABLES: dict[str, type[spec.Table]] = {
+    "args": spec.ArgSpec,
+    "kernel": spec.KernelSpec,
+    "limits": spec.LimitsSpec,
+    "timing": spec.TimingSpec,
+    "benchmark": spec.BenchmarkSpec,
+}
+_EXAMPLES = {
+    "name": 'name = "scale"',
+    "reference": 'reference = "reference.py:scale"',
+    "shapes": "shapes = [{ N = 100000 }]",
+    "args": 'args = [{ name = "y", role = "out", type = "float32", shape = ["N"] }]',
+    "knobs": "[knobs] with BLOCK = [64, 256]",
+    "kernel": '[kernel.c] with source = "scale.c"',
+    "source": 'source = "scale.c"',
+    "type": 'type = "float32"',
+    "command": 'command = ["./bench.sh"]',
+}
+_EXPECTED = {
+    "dict_type": "should be a table",
+    "model_type": "should be a table",
+    "list_type": "should be a list in square brackets",
+    "string_type": "should be text in quotes",
+    "int_type": "should be a whole number",
+    "float_type": "should be a number",
+    "string_pattern_mismatch": "should be a name of letters, digits and underscores",
+}
+
+
+def decode(data: bytes, place: str) -> str:
+    """Text as editors save it: UTF-8 with or without a byte-order mark, or UTF-16."""
+    try:
+        if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+            return data.decode("utf-16")
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{place}: line {line} is not UTF-8 text. Save it as UTF-8.") from None
+
+
+def parse_toml(data: bytes, place: str) -> dict[str, Any]:
+    text = decode(data, place).replace("\r\n", "\n").replace("\r", "\n")
+    try:
+        return tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        remedy = "Mend the TOML there."
+        if any(mark in text for mark in "\u2018\u2019\u201c\u201d"):
+            remedy += " The file has curly quotes; TOML needs straight ones."
+        if "\u00a0" in text:
+            remedy += " The file has no-break spaces; TOML needs plain ones."
+        raise InputError(f"{place}: {error}. {remedy}") from None
+
+
+def parse_spec(document: Mapping[str, Any], place: str) -> TaskSpec:
+    try:
+        return TaskSpec.model_validate(document)
+    except ValidationError as error:
+        # A misspelt key also leaves the right one missing; the misspelling is the cause.
+        first = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
+        raise InputError(f"{place}: {_explain(first)}") from None
+
+
+def _explain(error: ErrorDetails) -> str:
+    path = [part for part in error["loc"] if part != "[key]"]
+    key, within = str(path[-1]), f"{_dotted(path[:-1])}: " if path[:-1] else ""
+    if error["type"] == "extra_forbidden":
+        known = (_TABLES[str(path[0])] if path[:-1] else TaskSpec).model_fields
+        if key not in known and path[:-1] and key in TaskSpec.model_fields and path[0] != "args":
+            return f"{within}unknown key {key!r}. Move it above the first [table]."
+        return f"{within}unknown key {key!r}. {suggestion(key, known)}"
+    if error["type"] == "missing":
+        example = _EXAMPLES[key].replace("scale", "x" if path[0] == "args" else "scale")
+        return f"{within}{key!r} is missing. Add it, such as: {example}"
+    if error["type"] == "too_short" and not error["input"]:
+        return f"{_dotted(path)}: is empty. Give it at least one entry."
+    expected = _EXPECTED.get(error["type"]) or error["msg"].removeprefix("Value error, ")
+    expected = expected.removeprefix("Input ").removeprefix("List ").removeprefix("String ")
+    found = repr(error["input"])
+    remedy = ""
+    if len(path) > 1 and path[0] == "knobs" and path[1] in TaskSpec.model_fields:
+        remedy = f" If you meant the task's {path[1]!r}, move it above the first [table]."
+    return f"{_dotted(path)}: {expected}, not {found[:80]}.{remedy}"
+
+
+def _dotted(path: Sequence[str | int]) -> str:
+    return "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in path)[1:]

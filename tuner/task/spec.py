@@ -1,0 +1,102 @@
+"""The keys of a `task.toml`, with their types and defaults."""
+
+import math
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, PlainValidator, StringConstraints
+
+from tuner.config import Value
+
+
+def _knob_value(value: Any) -> Value:
+    if not isinstance(value, Value) or (isinstance(value, float) and not math.isfinite(value)):
+        raise ValueError("should be a finite number, a string, true or false")
+    if isinstance(value, int) and not -(2**63) <= value < 2**64:
+        raise ValueError("should fit in 64 bits")
+    if isinstance(value, str) and not value.isprintable():
+        raise ValueError("should be printable text on one line")
+    return value
+
+
+def _formula(value: Any) -> str:
+    if isinstance(value, bool) or not isinstance(value, int | float | str):
+        raise ValueError('should be a number or an expression in quotes, such as "2 * N"')
+    return str(value)
+
+
+Identifier = Annotated[str, StringConstraints(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
+KnobValue = Annotated[Any, PlainValidator(_knob_value)]
+Knobs = dict[Identifier, Annotated[list[KnobValue], Field(min_length=1)]]
+Formula = Annotated[Any, PlainValidator(_formula)]
+Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+Count = Annotated[int, Field(ge=0, lt=2**63)]
+ShapeSpec = dict[Identifier, Count]
+TypeName = Literal[
+    "float16", "bfloat16", "float32", "float64",
+    "int8", "int16", "int32", "int64",
+    "uint8", "uint16", "uint32", "uint64",
+]  # fmt: skip
+
+
+class Table(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, frozen=True)
+
+
+class ArgSpec(Table):
+    name: Identifier
+    type: TypeName
+    role: Literal["in", "out", "inout"] = "in"
+    shape: list[Formula] | None = None
+    value: Formula | None = None
+    range: Annotated[list[Formula], Field(min_length=2, max_length=2)] | None = None
+
+
+class KernelSpec(Table):
+    source: str
+    entry: Identifier | None = None
+    flags: list[str] | None = None
+    grid: list[Formula] | None = None
+    block: list[Formula] | None = None
+    knobs: Knobs = {}
+    rules: list[str] = []
+    baseline: dict[str, KnobValue] | None = None
+    limits: dict[str, Count] = {}
+
+
+class LimitsSpec(Table):
+    build: Seconds = 60
+    run: Seconds = 10
+
+
+class TimingSpec(Table):
+    mode: Literal["queued", "isolated"] = "queued"
+    cache: Literal["sustained", "warm"] = "sustained"
+    contended: Literal["refuse", "admit"] = "refuse"
+
+
+class BenchmarkSpec(Table):
+    command: Annotated[list[str], Field(min_length=1)]
+    pattern: str | None = None
+    better: Literal["lower", "higher"] = "lower"
+    pairs: Annotated[int, Field(ge=1)] = 5
+    margin: Annotated[float, Field(ge=0, lt=1)] = 0.02
+    limit: Seconds = 600
+
+
+class TaskSpec(Table):
+    name: Annotated[str, StringConstraints(min_length=1, max_length=100)]
+    reference: str
+    shapes: Annotated[list[ShapeSpec], Field(min_length=1)]
+    args: Annotated[list[ArgSpec], Field(min_length=1)]
+    knobs: Knobs
+    kernel: Annotated[dict[str, KernelSpec], Field(min_length=1)]
+    tolerance: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = None
+    rules: list[str] = []
+    basin: list[str] | None = None
+    baseline: dict[str, KnobValue] | None = None
+    check_shapes: list[ShapeSpec] = []
+    flops: Formula | None = None
+    files: list[str] = []
+    limits: LimitsSpec = LimitsSpec()
+    timing: TimingSpec = TimingSpec()
+    benchmark: BenchmarkSpec | None = None

@@ -1,0 +1,148 @@
+"""A task with its files: everything a box needs, and nothing that points to a disk."""
+
+import hashlib
+import math
+import posixpath
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+from pathlib import PurePosixPath
+from typing import Any
+
+from tuner.config import Config, Shape, Value, digest_of, label_of
+from tuner.errors import InputError
+from tuner.measure.problem import Argument, Problem
+from tuner.space.expression import Expression
+from tuner.space.space import Space
+from tuner.task.files import Closure, File, module_closure, source_closure
+from tuner.task.spec import ArgSpec, TaskSpec
+
+BASIN_KNOBS = 2
+MAX_BASINS = 64
+
+
+class Task:
+    """`place` names the task's file in error messages; it is no part of the task's identity."""
+
+    def __init__(self, spec: TaskSpec, files: Mapping[str, File], place: str) -> None:
+        self.spec = spec
+        self.files = files
+        self.place = place
+        self.name = spec.name
+
+    @cached_property
+    def version(self) -> str:
+        """Changes with anything the task says or carries, but not with its comments."""
+        return digest_of(self.spec.model_dump(), self._contents(self.files))
+
+    @property
+    def reference(self) -> tuple[str, str]:
+        """The reference's file and function."""
+        path, _, function = self.spec.reference.rpartition(":")
+        return posixpath.normpath(path), function
+
+    @cached_property
+    def basin_knobs(self) -> list[str]:
+        """As declared; else the first knobs that vary, while the basins stay few."""
+        if self.spec.basin is not None:
+            return self.spec.basin
+        chosen: dict[str, int] = {}
+        for name, values in self.spec.knobs.items():
+            basins = math.prod(chosen.values()) * len(values)
+            if len(values) > 1 and len(chosen) < BASIN_KNOBS and basins <= MAX_BASINS:
+                chosen[name] = len(values)
+        return list(chosen)
+
+    def basin_of(self, config: Config) -> Config:
+        return {name: config[name] for name in self.basin_knobs if name in config}
+
+    def knobs(self, backend: str) -> dict[str, list[Value]]:
+        return self.spec.knobs | self.spec.kernel[backend].knobs
+
+    def space(self, backend: str, shape: Shape) -> Space:
+        knobs = self.knobs(backend)
+        tables = {
+            "rules": self.spec.rules,
+            f"kernel.{backend}.rules": self.spec.kernel[backend].rules,
+        }
+        rules = [
+            Expression(text, [*knobs, *shape], f"{self.place}: {key}[{index}]")
+            for key, texts in tables.items()
+            for index, text in enumerate(texts)
+        ]
+        return Space(knobs, rules, shape)
+
+    def baseline(self, backend: str) -> Config | None:
+        """The declared baseline. A knob that it leaves out takes its first value."""
+        shared, own = self.spec.baseline, self.spec.kernel[backend].baseline
+        if shared is None and own is None:
+            return None
+        declared = (shared or {}) | (own or {})
+        return {name: declared.get(name, values[0]) for name, values in self.knobs(backend).items()}
+
+    def entry(self, backend: str) -> str:
+        kernel = self.spec.kernel[backend]
+        return kernel.entry or PurePosixPath(kernel.source).stem
+
+    def sources(self, backend: str) -> Closure:
+        kernel = self.spec.kernel[backend]
+        return source_closure(kernel.source, kernel.flags or [], self.read)
+
+    def read(self, path: str) -> bytes | None:
+        return self.files[path].content if path in self.files else None
+
+    def kernel_digest(self, backend: str) -> str:
+        """The task's share of a result's key: all that could change what this backend measures."""
+        spec, kernel = self.spec, self.spec.kernel[backend]
+        return digest_of(
+            spec.name,
+            backend,
+            [self.entry(backend), kernel.source, kernel.flags, kernel.grid, kernel.block],
+            self._contents(self.sources(backend).paths),
+            self._contents(module_closure(self.reference[0], self.read)),
+            self._contents(spec.files),
+            [arg.model_dump(exclude_defaults=True) for arg in spec.args],
+            [self.reference[1], spec.tolerance, spec.check_shapes],
+            spec.timing.model_dump(exclude_defaults=True),
+        )
+
+    @property
+    def benchmark_digest(self) -> str:
+        if (benchmark := self.spec.benchmark) is None:
+            return ""
+        words = map(posixpath.normpath, benchmark.command)
+        return digest_of(
+            benchmark.model_dump(), self._contents(w for w in words if w in self.files)
+        )
+
+    def flops(self, shape: Shape) -> float | None:
+        if self.spec.flops is None:
+            return None
+        return float(self._number(self.spec.flops, shape, "flops"))
+
+    def problem(self, shape: Shape) -> Problem:
+        """The arguments with their sizes and values worked out for a shape."""
+        arguments = [
+            self._argument(arg, f"args[{i}]", shape) for i, arg in enumerate(self.spec.args)
+        ]
+        return Problem(shape, arguments, self.spec.tolerance)
+
+    def _argument(self, arg: ArgSpec, key: str, shape: Shape) -> Argument:
+        whole = "int" in arg.type
+        if arg.shape is None:
+            value = self._number(str(arg.value), shape, f"{key}.value", whole)
+            return Argument(arg.name, arg.type, arg.role, value=value)
+        extents = [int(self._number(text, shape, f"{key}.shape", whole=True)) for text in arg.shape]
+        bounds = arg.range and [self._number(t, shape, f"{key}.range", whole) for t in arg.range]
+        return Argument(arg.name, arg.type, arg.role, extents, bounds=bounds)
+
+    def _number(self, text: str, shape: Shape, key: str, whole: bool = False) -> int | float:
+        value = Expression(text, shape, f"{self.place}: {key}")(shape)
+        if not isinstance(value, int | float) or not math.isfinite(value) or (whole and value % 1):
+            raise InputError(
+                f"{self.place}: {key}: {text!r} is {value!r} at {label_of(shape)}, but should be a "
+                + ("whole number. Divide with //." if whole else "finite number.")
+            )
+        return int(value) if whole else value
+
+    def _contents(self, paths: Iterable[str]) -> dict[str, Any]:
+        return {path: hashlib.sha256(self.files[path].content).hexdigest() for path in paths}

@@ -1,0 +1,101 @@
+"""What became of one config, and of the gate."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from tuner.config import Config
+
+TIME = "time_ms"
+
+
+class Status(StrEnum):
+    OK = "ok"
+    STATIC_REJECT = "static-reject"
+    BUILD_ERROR = "build-error"
+    BUILD_TIMEOUT = "build-timeout"
+    CRASH = "crash"
+    TIMEOUT = "timeout"
+    WRONG = "wrong"
+    CONTENDED = "contended"
+
+
+@dataclass(frozen=True)
+class Rejection:
+    """Why a config has no figures.
+
+    `cause` is the same for configs that fail alike, `detail` is one line on this config, and
+    `diagnostic` is the tool's own output. `limit` names the limit that was passed, if one was,
+    and `bound` is its value then, so that loosening it reopens the config.
+    """
+
+    status: Status
+    cause: str
+    detail: str
+    diagnostic: str = ""
+    limit: str | None = None
+    bound: float | None = None
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One config taken up the ladder. It has figures or a rejection, never both.
+
+    `drift` is how slow the device was while this config was timed, by the sentinel: 1.3 means 30%
+    slower than when the search began.
+    """
+
+    config: Config
+    strategy: str = ""
+    figures: dict[str, float] = field(default_factory=dict)
+    rejection: Rejection | None = None
+    drift: float = 1.0
+    samples: int = 0
+    launches: int = 0
+    statistics: dict[str, int] = field(default_factory=dict)
+    rung_costs_s: dict[str, float] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if self.rejection is None and not 0 < self.figures.get(TIME, 0) < float("inf"):
+            raise ValueError("a trial needs a rejection or a positive, finite time")
+        if not 0 < self.drift < float("inf"):
+            raise ValueError("drift must be positive and finite")
+
+    @property
+    def status(self) -> Status:
+        return self.rejection.status if self.rejection else Status.OK
+
+    @property
+    def time_ms(self) -> float | None:
+        return self.figures.get(TIME)
+
+    @property
+    def cost(self) -> float | None:
+        """What strategies and the choice of finalists minimise: the time, less drift."""
+        return None if self.rejection else self.figures[TIME] / self.drift
+
+
+class Verdict(StrEnum):
+    FASTER = "faster"
+    TIED = "tied"
+
+
+@dataclass(frozen=True)
+class Winner:
+    """The gate's answer. With the verdict `tied`, the config is the baseline.
+
+    `considered` lists the configs that took part and `terms` stands for the task's full benchmark:
+    while they and the baseline are unchanged, the gate need not run again.
+    """
+
+    config: Config
+    verdict: Verdict
+    time_ms: float
+    speedup: float
+    interval: tuple[float, float] | None
+    baseline: Config
+    baseline_ms: float
+    considered: list[Config]
+    rounds: int
+    contended: bool = False
+    terms: str = ""
+    note: str = ""
