@@ -1,0 +1,3 @@
+"""Many boxes: the field, the agents and the command line. Nothing here is public yet."""
+
+__all__: list[str] = []

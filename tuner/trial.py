@@ -96,6 +96,7 @@ class Winner:
     baseline_ms: float
     considered: list[Config]
     rounds: int
+    statistics: dict[str, int] = field(default_factory=dict)
     contended: bool = False
     terms: str = ""
     note: str = ""

@@ -119,6 +119,7 @@ class Ladder:
             baseline_ms=1e3 * found.times_s[BASELINE],
             considered=considered,
             rounds=found.rounds,
+            statistics=contenders[chosen][1].statistics,
             contended=found.contended and self._timing.contended == "refuse",
             terms=self.terms,
             note="; ".join(objections),

@@ -1,0 +1,1 @@
+"""The one process that holds a box and searches on it."""

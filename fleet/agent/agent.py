@@ -1,0 +1,160 @@
+"""The agent's loop: read the field, pick a job, take one step of it."""
+
+import logging
+import math
+import os
+import socket
+import threading
+import time
+import uuid
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+
+from fleet.agent.device_lock import DeviceLock
+from fleet.agent.heartbeat import Heartbeat
+from fleet.agent.job import Job, Station
+from fleet.errors import FieldError
+from fleet.field.base import Field, Holder
+from fleet.field.codec import fetch_all
+from fleet.field.records import Fault, Presence, Progress, Submission
+from fleet.field.spool import Spool
+from fleet.probes.cpu import CpuProbe
+from tuner.backends.base import Device
+from tuner.config import Shape, key_of
+from tuner.errors import Halted
+from tuner.search.search import Ending, Step
+
+WAIT_S = 0.2
+STAND_DOWN_S = 60.0
+MAX_BACK_OFF_S = 5.0
+
+log = logging.getLogger(__name__)
+
+
+class Agent:
+    """Holds a box from its making until `close`. Raises `BoxTaken` if it cannot.
+
+    Given `only`, it works on that submission alone; else on every task, the newest first.
+    `results` has the last word on each job that it has taken up.
+    """
+
+    def __init__(
+        self,
+        field: Field,
+        box: str,
+        device: Device,
+        stop: threading.Event,
+        only: Submission | None = None,
+    ) -> None:
+        self._stop = stop
+        self._only = only
+        self._submissions = [only] if only else []
+        self._revision_read: int | None = None
+        self._job: Job | None = None
+        self._not_before: dict[str, float] = {}
+        self.results: dict[str, Progress] = {}
+        with ExitStack() as stack:
+            lock = stack.enter_context(closing(DeviceLock(device, box, "" if only else field.name)))
+            spool = stack.enter_context(closing(Spool(field)))
+            holder = Holder(box, uuid.uuid4().hex, lock.seat)
+            idle = Presence(box, socket.gethostname(), os.getpid(), device.name, device.selector)
+            self._heartbeat = Heartbeat(field, holder, idle, CpuProbe(device.cores))
+            stack.callback(self._heartbeat.close)
+            stack.callback(self._drop_job)
+            salt, publish = "" if only else box, self._heartbeat.publish
+            self._station = Station(field, spool, holder, device, lock.scratch, salt, publish)
+            self._stack = stack.pop_all()
+
+    def close(self) -> None:
+        self._stack.close()
+
+    def run(self, until_idle: bool, on_progress: Callable[[Progress], None]) -> None:
+        """Works until it is stopped, or with `until_idle`, until nothing is left to do."""
+        back_off_s = 0.0
+        while not self._halted():
+            try:
+                step = self._step(on_progress, retry=not until_idle)
+            except Halted:
+                break
+            except FieldError as error:
+                if not back_off_s:
+                    log.warning("%s Waiting for it; nothing measured is lost.", _sentence(error))
+                back_off_s = min(2 * back_off_s or WAIT_S, MAX_BACK_OFF_S)
+                self._stop.wait(back_off_s)
+                continue
+            if back_off_s:
+                log.warning("The field is back.")
+                back_off_s = 0.0
+            if step is None and until_idle:
+                break
+            if step in (None, Step.WAITING):
+                self._stop.wait(WAIT_S)
+        if self._heartbeat.usurped:
+            raise self._heartbeat.usurped
+
+    def _halted(self) -> bool:
+        return self._stop.is_set() or self._heartbeat.usurped is not None
+
+    def _step(self, on_progress: Callable[[Progress], None], retry: bool) -> Step | None:
+        """None if there is no work."""
+        if (work := self._choose()) is None:
+            self._drop_job()
+            self._station.spool.deliver()
+            self._publish_rest()
+            return None
+        if self._job is None or (self._job.submission, self._job.shape) != work:
+            self._drop_job()
+            self._job = Job(self._station, *work)
+        step = self._job.step(self._halted)
+        key, progress = _key(*work), self._job.progress
+        self.results[key] = progress
+        on_progress(progress)
+        if step is Step.DONE:
+            passing = retry and _may_pass(progress)
+            self._not_before[key] = time.monotonic() + STAND_DOWN_S if passing else math.inf
+            self._drop_job()
+        return step
+
+    def _choose(self) -> tuple[Submission, Shape] | None:
+        if self._only is None and self._revision_read != (now := self._heartbeat.tasks_revision):
+            self._submissions = fetch_all(self._station.field, Submission)
+            self._revision_read = now
+            current = {_key(each, shape) for each in self._submissions for shape in each.shapes}
+            for key in self.results.keys() - current:
+                del self.results[key]
+                self._not_before.pop(key, None)
+        due = (
+            (submission, shape)
+            for submission in reversed(self._submissions)
+            if self._station.device.backend in submission.kernels
+            for shape in submission.shapes
+            if self._not_before.get(_key(submission, shape), 0) <= time.monotonic()
+        )
+        return next(due, None)
+
+    def _publish_rest(self) -> None:
+        if troubled := next(filter(_may_pass, self.results.values()), None):
+            why = troubled.failure.detail if troubled.failure else troubled.ending
+            self._heartbeat.publish(state="standing down", detail=why)
+        else:
+            self._heartbeat.publish()
+
+    def _drop_job(self) -> None:
+        job, self._job = self._job, None
+        if job:
+            job.close()
+
+
+def _key(submission: Submission, shape: Shape) -> str:
+    return key_of([submission.run, shape])
+
+
+def _may_pass(progress: Progress) -> bool:
+    """Whether the job stopped for the box's sake, so that it is worth taking up again."""
+    broken = progress.failure is not None and progress.failure.fault is Fault.DEVICE
+    return broken or progress.ending == Ending.CONTENTION
+
+
+def _sentence(error: Exception) -> str:
+    text = str(error)
+    return text[:1].upper() + text[1:]

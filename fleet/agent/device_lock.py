@@ -1,0 +1,102 @@
+"""One process per physical device, under any box name, field or user.
+
+A lease cannot promise that: it lapses while its agent is paused, and means nothing to another
+field. A file lock lasts exactly as long as its process.
+"""
+
+import fcntl
+import json
+import os
+import shutil
+import socket
+import uuid
+from contextlib import ExitStack, suppress
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from fleet.errors import BoxTaken
+from fleet.home import home_folder
+from tuner.backends.base import Device
+from tuner.config import digest_of
+from tuner.errors import InputError
+
+SHARED_FOLDER = "/tmp/fleet-locks"
+
+
+@dataclass(frozen=True)
+class Occupant:
+    """`serves` is the name of the field whose every task it takes, or empty if it soon leaves."""
+
+    box: str
+    selector: str
+    serves: str = ""
+    pid: int = 0
+
+
+class DeviceTaken(BoxTaken):
+    def __init__(self, device: Device, occupant: Occupant) -> None:
+        super().__init__(
+            f"{device.selector} is taken: box {occupant.box!r} holds {occupant.selector} on "
+            f"{socket.gethostname()} (pid {occupant.pid}). Stop it, or name another --device."
+        )
+        self.occupant = occupant
+
+
+class DeviceLock:
+    """`seat` is the same for each successive holder of a device, and `scratch` is the holder's."""
+
+    def __init__(self, device: Device, box: str, serves: str = "") -> None:
+        folder = Path(os.environ.get("FLEET_LOCK_DIR") or SHARED_FOLDER)
+        occupant = Occupant(box, device.selector, serves, os.getpid())
+        with ExitStack() as stack:
+            try:
+                with suppress(FileExistsError):
+                    folder.mkdir(parents=True)
+                    folder.chmod(0o1777)
+                files = [_open(folder / f"cpu-{core}", stack) for core in device.cores]
+                seats = [_take(file, device, occupant) for file in files]
+            except OSError as error:
+                raise InputError(
+                    f"{error.filename or folder}: cannot lock the device: {error.strerror}. Set "
+                    "FLEET_LOCK_DIR to a folder that every agent of this machine can write to."
+                ) from None
+            self.seat = digest_of(socket.gethostname(), seats)
+            self.scratch = home_folder("scratch") / self.seat
+            # Whatever is there was left by a holder that was killed.
+            shutil.rmtree(self.scratch, ignore_errors=True)
+            self.scratch.mkdir(exist_ok=True)
+            stack.callback(shutil.rmtree, self.scratch, ignore_errors=True)
+            self._stack = stack.pop_all()
+
+    def close(self) -> None:
+        self._stack.close()
+
+
+def _open(path: Path, stack: ExitStack) -> int:
+    # In a sticky folder Linux refuses O_CREAT on another user's file, even a writable one.
+    with suppress(FileExistsError):
+        created = os.open(path, os.O_CREAT | os.O_EXCL)
+        os.fchmod(created, 0o666)
+        os.close(created)
+    file = os.open(path, os.O_RDWR | os.O_NOFOLLOW)
+    stack.callback(os.close, file)
+    return file
+
+
+def _take(file: int, device: Device, occupant: Occupant) -> str:
+    """Locks the file, signs it, and gives the random name that it has had since it was made."""
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        raise DeviceTaken(device, _read(file)[1]) from None
+    name = _read(file)[0]
+    os.ftruncate(file, os.pwrite(file, json.dumps([name, asdict(occupant)]).encode(), 0))
+    return name
+
+
+def _read(file: int) -> tuple[str, Occupant]:
+    try:
+        name, fields = json.loads(os.pread(file, 1 << 16, 0))
+        return name, Occupant(**{key: fields[key] for key in Occupant.__dataclass_fields__})
+    except (ValueError, TypeError, KeyError):
+        return uuid.uuid4().hex, Occupant("unknown", "it")

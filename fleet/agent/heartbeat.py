@@ -1,0 +1,67 @@
+"""Holds the lease and publishes the box's presence, on a thread that no build or kernel delays."""
+
+import threading
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from fleet.errors import BoxTaken, FieldError
+from fleet.field.base import LEASE_TTL_S, Field, Holder
+from fleet.field.codec import decode, encode
+from fleet.field.records import Presence
+from fleet.probes.cpu import CpuProbe
+from tuner.config import key_of
+
+TICK_S = 1.0
+
+
+class Heartbeat:
+    """Raises `BoxTaken` at once if the box is held. If it is lost later, `usurped` says to whom."""
+
+    def __init__(self, field: Field, holder: Holder, idle: Presence, probe: CpuProbe) -> None:
+        self._field = field
+        self._holder = holder
+        self._idle = idle
+        self._probe = probe
+        self._closing = threading.Event()
+        self.presence = idle
+        self.tasks_revision = 0
+        self.usurped: BoxTaken | None = None
+        self._tick()
+        self._thread = threading.Thread(target=self._beat, name="heartbeat", daemon=True)
+        self._thread.start()
+
+    def publish(self, **activity: Any) -> None:
+        """Sets what the next ticks say. Whatever is left out is as for an idle box."""
+        self.presence = replace(self._idle, **activity)
+
+    def close(self) -> None:
+        self._closing.set()
+        self._thread.join()
+        with suppress(FieldError):
+            self._field.leave(self._holder)
+
+    def _beat(self) -> None:
+        while not self._closing.wait(TICK_S):
+            try:
+                self._tick()
+            except FieldError:
+                continue  # The search meets the same failure, and reports it.
+            except BoxTaken as taken:
+                self.usurped = taken
+                return
+
+    def _tick(self) -> None:
+        presence = replace(self.presence, occupancy=self._probe.occupancy())
+        basin = (
+            "" if presence.basin is None else key_of([presence.task, list(presence.basin.items())])
+        )
+        tick = self._field.tick(self._holder, encode(presence), basin)
+        self.tasks_revision = tick.tasks_revision
+        if tick.rival is not None:
+            rival = decode(Presence, tick.rival)
+            who = f" on {rival.host} (pid {rival.pid}, {rival.selector})" if rival else ""
+            raise BoxTaken(
+                f"box {self._holder.box!r} is held by an agent{who}. Stop it, or name another "
+                f"--box. A dead agent's box comes free in {LEASE_TTL_S:g} s."
+            )

@@ -1,0 +1,60 @@
+"""A search's `Journal`, kept in the field."""
+
+import time
+import uuid
+from contextlib import AbstractContextManager
+
+from fleet.agent.attempts import attempt
+from fleet.field.base import Entry, Field, Holder
+from fleet.field.codec import decode_all, encode, fetch, store
+from fleet.field.records import Subject, TrialRecord, WinnerRecord
+from fleet.field.spool import Spool
+from fleet.home import home_folder
+from tuner.config import Config, digest_of, key_of
+from tuner.search.journal import Claim
+from tuner.trial import Trial, Winner
+
+PAGE = 1000
+
+
+class FieldJournal:
+    def __init__(
+        self, field: Field, spool: Spool, holder: Holder, subject: Subject, run: str
+    ) -> None:
+        self._field = field
+        self._spool = spool
+        self._holder = holder
+        self._subject = subject
+        self._run = run
+        self._cursor = 0
+
+    def unread(self) -> list[Trial]:
+        self._spool.deliver()
+        bodies: list[bytes] = []
+        while page := self._field.read(self._subject.key, self._cursor + len(bodies), PAGE):
+            bodies += page
+        self._cursor += len(bodies)
+        return [record.trial for record in decode_all(TrialRecord, bodies)]
+
+    def record(self, trial: Trial) -> None:
+        search, box = self._subject.key, self._holder.box
+        record = TrialRecord(uuid.uuid4().hex, search, self._run, box, time.time(), trial)
+        self._spool.write(Entry(record.id, search, key_of(trial.config), encode(record)))
+
+    def claim(self, key: str, room: int | None) -> Claim:
+        return self._field.claim(self._subject.key, key, self._holder, self._cursor, room)
+
+    def release(self) -> None:
+        self._spool.deliver()  # First, or a twin could take a config that has been tried.
+        self._field.release(self._subject.key, self._holder)
+
+    def attempt(self, config: Config) -> AbstractContextManager[int]:
+        return attempt(home_folder("attempts") / digest_of(self._subject.key, config))
+
+    def winner(self) -> Winner | None:
+        record = fetch(self._field, WinnerRecord, self._subject.key)
+        return record.winner if record else None
+
+    def crown(self, winner: Winner) -> None:
+        record = WinnerRecord(self._subject, self._run, self._holder.box, time.time(), winner)
+        store(self._field, self._subject.key, record)

@@ -1,0 +1,57 @@
+"""`fleet agent`."""
+
+import logging
+import re
+from contextlib import closing
+
+from fleet.agent.agent import Agent
+from fleet.cli.progress import ProgressLines
+from fleet.cli.terminal import stop_on_signals
+from fleet.field import open_field
+from fleet.field.codec import fetch
+from fleet.field.records import Progress, WinnerRecord
+from fleet.text import time_text
+from tuner.backends.c.compiler import find_compiler
+from tuner.backends.devices import find_device
+from tuner.config import label_of
+from tuner.errors import InputError
+
+MAX_NAME = 200
+
+_GPU_NAME = re.compile(
+    r"gfx\d|sm_\d|gpu|cuda|rocm|nvidia|radeon|[rg]tx|(?<![a-z])(mi|g[bh]|[ahbvlw])\d{2}", re.I
+)
+
+log = logging.getLogger(__name__)
+
+
+def run_agent(box: str, selector: str | None, until_idle: bool, url: str | None) -> int:
+    if not box.strip() or not box.isprintable() or len(box) > MAX_NAME:
+        raise InputError(f"--box: {box!r} should be 1 to {MAX_NAME} characters of printable text.")
+    device = find_device(selector)
+    find_compiler()
+    lines = ProgressLines()
+
+    def on_progress(progress: Progress) -> None:
+        lines(progress)
+        subject = progress.subject
+        where = f"{subject.task} {label_of(subject.shape)}"
+        if progress.failure:
+            log.error("%s: %s", where, progress.failure.detail)
+        elif progress.ending and (record := fetch(field, WinnerRecord, subject.key)):
+            won = record.winner
+            figures = f"{time_text(won.time_ms)}, {won.speedup:.2f}x, {won.verdict}"
+            log.info("%s: winner %s: %s", where, label_of(won.config), figures)
+
+    with (
+        stop_on_signals() as stop,
+        closing(open_field(url)) as field,
+        closing(Agent(field, box, device, stop)) as agent,
+    ):
+        where = field.name if url else "the embedded field"
+        log.info("Box %r took %s (%s) on %s.", box, device.selector, device.name, where)
+        if _GPU_NAME.search(box) and box.lower() not in device.name.lower():
+            log.warning("%r sounds like a GPU, but results will be %s's.", box, device.name)
+        agent.run(until_idle, on_progress)
+    failed = any(result.failure or not result.best for result in agent.results.values())
+    return int(until_idle and not stop.is_set() and failed)

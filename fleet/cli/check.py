@@ -1,0 +1,82 @@
+"""`fleet check`: one config up the ladder, with nothing recorded."""
+
+import shlex
+from collections.abc import Sequence
+from contextlib import closing
+
+from fleet.agent.device_lock import DeviceLock
+from fleet.cli.documents import diagnostic_of, measurement_document
+from fleet.cli.options import parse_config
+from fleet.cli.terminal import INTERRUPTED, print_json, show, stop_on_signals
+from fleet.cli.trials import find_trial, trial_in_full
+from fleet.field import open_field
+from fleet.probes.cpu import CpuProbe
+from fleet.survey import Survey
+from fleet.tuning import box_name, require_kernel
+from tuner.backends.base import Device
+from tuner.backends.devices import find_device
+from tuner.config import Config, Shape, label_of
+from tuner.errors import Halted, InputError, suggestion
+from tuner.measure.ladder import Ladder
+from tuner.measure.rig import Rig
+from tuner.task.task import Task
+from tuner.trial import Status
+
+
+def run_check(task: Task, changes: str | None, selector: str | None, as_json: bool) -> int:
+    device = find_device(selector)
+    require_kernel(task, device)
+    wanted = {} if changes is None else parse_config(changes)
+    cases = [(shape, _config(task, device, shape, wanted)) for shape in task.spec.shapes]
+    return _climb(task, device, cases, as_json)
+
+
+def run_trial_again(
+    name: str, id: str, selector: str | None, url: str | None, as_json: bool
+) -> int:
+    with closing(open_field(url)) as field:
+        survey = Survey(field)
+        view = find_trial(survey, name, id)
+        task = survey.task(survey.submissions(name)[name])
+    device = find_device(selector)
+    require_kernel(task, device)
+    return _climb(task, device, [(view.subject.shape, view.record.trial.config)], as_json)
+
+
+def _config(task: Task, device: Device, shape: Shape, wanted: Config) -> Config:
+    space = task.space(device.backend, shape)
+    for name, value in wanted.items():
+        if name not in space.knobs:
+            raise InputError(f"--config: unknown knob {name!r}. {suggestion(name, space.knobs)}")
+        if not space.offers(name, value):
+            raise InputError(f"--config: {name} = {value!r} is not among {space.knobs[name]}.")
+    config = (task.baseline(device.backend) or next(space.walk())) | wanted
+    if rule := space.broken_rule(config):
+        raise InputError(f"--config: {label_of(config)} breaks the rule {rule.text!r}.")
+    return config
+
+
+def _climb(task: Task, device: Device, cases: Sequence[tuple[Shape, Config]], as_json: bool) -> int:
+    documents, works = [], True
+    with stop_on_signals() as stop, closing(DeviceLock(device, box_name(device))) as lock:
+        for shape, config in cases:
+            try:
+                with closing(Rig(task, shape, device, lock.scratch, stop.is_set)) as rig:
+                    trial = Ladder(rig, CpuProbe(device.cores)).climb(config, None, stop.is_set)
+                    build = shlex.join(rig.builds.command(config, stop.is_set))
+            except Halted:
+                return INTERRUPTED
+            works &= trial.status in (Status.OK, Status.CONTENDED)
+            about = {"task": task.name, "shape": shape, "device": device.name}
+            more = {"diagnostic": diagnostic_of(trial), "build": build}
+            documents.append(about | measurement_document(trial) | more)
+            if not as_json:
+                context = [
+                    ("Task", f"{task.name} {label_of(shape)}"),
+                    ("Device", f"{device.name}, {rig.toolchain.description}"),
+                    ("Build", build),
+                ]
+                show(*[""] * (len(documents) > 1), trial_in_full(trial, context))
+    if as_json:
+        print_json(documents)
+    return int(not works)

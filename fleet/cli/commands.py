@@ -1,0 +1,212 @@
+"""The commands and their options. Each imports its work when run, so that `--help` is quick."""
+
+import os
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from fleet.cli import options as o
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"fleet {version('fleet-autotuner')}")
+        raise typer.Exit
+
+
+@app.callback()
+def fleet(
+    field: o.FieldUrl = None,
+    version: Annotated[
+        bool, Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Finds the fastest correct build of a kernel on each of your devices.
+
+    Start with: fleet tune gemm
+    """
+    if field is not None:
+        os.environ["FLEET_URL"] = field
+
+
+@app.command()
+def tune(
+    task: o.TaskArg,
+    budget: o.Budget = o.DEFAULT_BUDGET,
+    time: o.Time = None,
+    strategy: o.Strategy = o.DEFAULT_STRATEGY,
+    seed: o.Seed = 0,
+    device: o.Device = None,
+    shape: o.Shapes = None,
+    timing: o.Timing = None,
+    no_search: Annotated[
+        bool, Option("--no-search", help="Measure nothing: give the cached winner or the baseline.")
+    ] = False,
+    field: o.FieldUrl = None,
+    json: o.Json = False,
+) -> None:
+    """Submit a task and work on it here until it is done."""
+    from fleet.cli.tune import load, run_tune
+    from fleet.tasks import Terms
+
+    terms = Terms(budget, strategy, seed, o.parse_duration(time))
+    raise typer.Exit(run_tune(load(task, shape, timing), terms, device, no_search, field, json))
+
+
+@app.command()
+def submit(
+    task: o.TaskArg,
+    budget: o.Budget = o.DEFAULT_BUDGET,
+    time: o.Time = None,
+    strategy: o.Strategy = o.DEFAULT_STRATEGY,
+    seed: o.Seed = 0,
+    shape: o.Shapes = None,
+    timing: o.Timing = None,
+    field: o.FieldUrl = None,
+    json: o.Json = False,
+) -> None:
+    """Put a task, with its files, in the field for the agents."""
+    from fleet.cli.tune import load, run_submit
+    from fleet.tasks import Terms
+
+    terms = Terms(budget, strategy, seed, o.parse_duration(time))
+    run_submit(load(task, shape, timing), terms, field, json)
+
+
+@app.command()
+def agent(
+    box: Annotated[str, Option(metavar="NAME", help="Your name for this box.")],
+    device: o.Device = None,
+    until_idle: Annotated[
+        bool, Option("--until-idle", help="Exit when no work is left, instead of waiting.")
+    ] = False,
+    field: o.FieldUrl = None,
+) -> None:
+    """Hold a box, and search on it for every task in the field."""
+    from fleet.cli.agent import run_agent
+
+    raise typer.Exit(run_agent(box, device, until_idle, field))
+
+
+@app.command()
+def tui(field: o.FieldUrl = None) -> None:
+    """Open the dashboard."""
+    from fleet.cli.dashboard import run_dashboard
+
+    run_dashboard(field)
+
+
+@app.command()
+def status(field: o.FieldUrl = None, json: o.Json = False) -> None:
+    """List the boxes, the explorers of each basin, and the tasks."""
+    from fleet.cli.listings import show_status
+
+    show_status(field, json)
+
+
+@app.command()
+def tasks(field: o.FieldUrl = None, json: o.Json = False) -> None:
+    """List the tasks, with each device's progress."""
+    from fleet.cli.listings import show_tasks
+
+    show_tasks(field, json)
+
+
+@app.command()
+def trials(
+    name: o.NameArg = None,
+    status: Annotated[
+        list[str] | None, Option(metavar="S", help="Only this status. May be repeated.")
+    ] = None,
+    device: Annotated[str | None, Option(metavar="MODEL", help="Only this detected model.")] = None,
+    box: Annotated[str | None, Option(metavar="NAME", help="Only this box.")] = None,
+    where: Annotated[
+        str | None, Option(metavar="RULE", help="Only configs and shapes that meet this rule.")
+    ] = None,
+    show: Annotated[
+        str | None, Option(metavar="ID", help="One trial in full, and how to reproduce it.")
+    ] = None,
+    field: o.FieldUrl = None,
+    json: o.Json = False,
+) -> None:
+    """List the trials, oldest first."""
+    from fleet.cli.trials import Filter, show_trial, show_trials
+
+    if show is None:
+        show_trials(name, Filter(status or [], device, box, where), field, json)
+    else:
+        show_trial(name, show, field, json)
+
+
+@app.command()
+def winners(name: o.NameArg = None, field: o.FieldUrl = None, json: o.Json = False) -> None:
+    """List the winner of each task, shape and device."""
+    from fleet.cli.listings import show_winners
+
+    show_winners(name, field, json)
+
+
+@app.command()
+def check(
+    task: o.TaskArg,
+    config: Annotated[
+        str | None, Option(metavar="BLOCK=64", help="Knobs that differ from the baseline.")
+    ] = None,
+    trial: Annotated[
+        str | None,
+        Option(metavar="ID", help="Repeat this trial. TASK is then a name in the field."),
+    ] = None,
+    device: o.Device = None,
+    shape: o.Shapes = None,
+    timing: o.Timing = None,
+    field: o.FieldUrl = None,
+    json: o.Json = False,
+) -> None:
+    """Validate a task, and try one config without tuning."""
+    from fleet.cli.check import run_check, run_trial_again
+    from fleet.cli.tune import load
+
+    if trial is None:
+        raise typer.Exit(run_check(load(task, shape, timing), config, device, json))
+    if config or shape or timing:
+        raise typer.BadParameter("a trial has its own --config, --shape and --timing.")
+    raise typer.Exit(run_trial_again(task, trial, device, field, json))
+
+
+@app.command()
+def serve(
+    port: Annotated[
+        int | None, Option(min=1, max=65535, metavar="P", help="By default that of redis.conf.")
+    ] = None,
+    listen: Annotated[
+        str | None, Option(metavar="ADDRESS", help="Beyond loopback, a password is required.")
+    ] = None,
+) -> None:
+    """Run the field's Redis server in the foreground."""
+    from fleet.cli.serve import run_serve
+
+    run_serve(port, listen)
+
+
+@app.command()
+def demo(
+    budget: o.Budget = o.DEFAULT_BUDGET, time: o.Time = "45s", timing: o.Timing = None
+) -> None:
+    """Tune gemm with a server, an agent per core and the dashboard."""
+    from fleet.cli.demo import run_demo
+    from fleet.cli.tune import load
+    from fleet.tasks import Terms
+
+    terms = Terms(budget, o.DEFAULT_STRATEGY, time_s=o.parse_duration(time))
+    raise typer.Exit(run_demo(load("gemm", None, timing), terms))

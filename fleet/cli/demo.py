@@ -1,0 +1,45 @@
+"""`fleet demo`."""
+
+import logging
+
+from fleet.cli.dashboard import open_dashboard
+from fleet.cli.progress import ProgressLines
+from fleet.cli.terminal import INTERRUPTED, is_interactive, show, stop_on_signals
+from fleet.cli.tune import explain, show_report
+from fleet.demo import running_demo
+from fleet.report import report_of
+from fleet.survey import Survey
+from fleet.tasks import Terms
+from tuner.backends.c.compiler import find_compiler
+from tuner.task.task import Task
+
+POLL_S = 0.5
+
+log = logging.getLogger(__name__)
+
+
+def run_demo(task: Task, terms: Terms) -> int:
+    find_compiler()
+    with stop_on_signals() as stop, running_demo(task, terms) as demo:
+        survey, lines = Survey(demo.field), ProgressLines()
+        if is_interactive():
+            open_dashboard(demo.field, lambda: stop.is_set() or demo.is_over())
+            if not demo.is_over():
+                stop.set()
+        while not demo.is_over() and not stop.wait(POLL_S):
+            for search in survey.tasks()[0].searches:
+                lines(search)
+        report = report_of(demo.field, task, survey.tasks()[0].searches)
+        failures = demo.last_words()
+    if failures and not report.searches:
+        log.error("%s", failures[0][1].removeprefix("error: "))
+        return failures[0][0]
+    show_report(report)
+    for view in report.winners:
+        winner = view.record.winner
+        gain = f"{winner.speedup:.2f} times as fast as" if winner.interval else "tied with"
+        show(f"The winner runs at {view.gflops:.1f} GFLOP/s, {gain} the baseline.")
+    explain(report, interrupted=False)
+    if stop.is_set() and not is_interactive():
+        return INTERRUPTED
+    return 0 if stop.is_set() else report.exit_status

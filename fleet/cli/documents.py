@@ -1,0 +1,125 @@
+"""The JSON that commands print. Scripts rely on it: fields may be added, never changed."""
+
+from dataclasses import asdict
+from typing import Any
+
+from fleet.field.records import Progress
+from fleet.report import Report, Unmeasured
+from fleet.survey import Snapshot, TaskView, TrialView, WinnerView
+from tuner.trial import Trial, Verdict
+
+Document = dict[str, Any]
+
+
+def winner_document(view: WinnerView) -> Document:
+    subject, winner = view.record.subject, view.record.winner
+    low, high = winner.interval or (None, None)
+    return {
+        "task": subject.task,
+        "shape": subject.shape,
+        "device": subject.device,
+        "config": winner.config,
+        "time_ms": winner.time_ms,
+        "speedup": winner.speedup,
+        "verdict": winner.verdict,
+        "interval": winner.interval and [low, high],
+        "gflops": view.gflops,
+        "baseline": winner.baseline,
+        "baseline_ms": winner.baseline_ms,
+        "contended": winner.contended,
+        "note": winner.note,
+        "cores": subject.cores,
+        "box": view.record.box,
+    }
+
+
+def _unmeasured_document(baseline: Unmeasured) -> Document:
+    return asdict(baseline) | {"time_ms": None, "speedup": 1.0, "verdict": Verdict.TIED}
+
+
+def measurement_document(trial: Trial) -> Document:
+    return {
+        "config": trial.config,
+        "status": trial.status,
+        "time_ms": trial.time_ms,
+        "detail": trial.rejection.detail if trial.rejection else "",
+        "cause": trial.rejection.cause if trial.rejection else None,
+        "drift": trial.drift,
+        "samples": trial.samples,
+        "launches": trial.launches,
+        "statistics": trial.statistics,
+        "rung_costs_s": trial.rung_costs_s,
+    }
+
+
+def diagnostic_of(trial: Trial) -> str:
+    return (trial.rejection.diagnostic or trial.rejection.detail) if trial.rejection else ""
+
+
+def trial_document(view: TrialView) -> Document:
+    subject, record = view.subject, view.record
+    return {
+        "id": record.id,
+        "task": subject.task,
+        "shape": subject.shape,
+        "device": subject.device,
+        "box": record.box,
+        "basin": view.basin,
+        "strategy": record.trial.strategy,
+        "at": record.at,
+    } | measurement_document(record.trial)
+
+
+def _search_document(progress: Progress) -> Document:
+    best = progress.best
+    return {
+        "shape": progress.subject.shape,
+        "device": progress.subject.device,
+        "state": progress.state,
+        "detail": progress.failure.detail if progress.failure else progress.ending or "",
+        "tried": progress.tried,
+        "total": progress.total,
+        "failed": progress.failed,
+        "contended": progress.contended,
+        "elapsed_s": progress.elapsed_s,
+        "best": best and {"config": best.config, "time_ms": best.time_ms},
+        "toolchain": progress.toolchain,
+    }
+
+
+def task_document(view: TaskView) -> Document:
+    submission = view.submission
+    return {
+        "task": submission.name,
+        "name": submission.name,
+        "version": submission.version,
+        "state": view.state,
+        "shapes": submission.shapes,
+        "backends": list(submission.kernels),
+        "budget": submission.budget,
+        "time_s": submission.time_s,
+        "strategy": submission.strategy,
+        "searches": [_search_document(search) for search in view.searches],
+    }
+
+
+def status_document(snapshot: Snapshot) -> Document:
+    return {
+        "boxes": [asdict(box) for box in snapshot.boxes],
+        "basins": [asdict(basin) for basin in snapshot.basins],
+        "tasks": [task_document(task) for task in snapshot.tasks],
+    }
+
+
+def report_document(report: Report) -> Document:
+    return {
+        "outcome": report.outcome,
+        "new_trials": report.new_trials,
+        "winners": [
+            *map(winner_document, report.winners),
+            *map(_unmeasured_document, report.unmeasured),
+        ],
+        "complete": report.complete,
+        "searches": [_search_document(search) for search in report.searches],
+        "census": [asdict(cause) for cause in report.census],
+    }

@@ -1,0 +1,49 @@
+"""`fleet status`, `tasks` and `winners`."""
+
+import logging
+from contextlib import closing
+
+from fleet.cli.documents import status_document, task_document, winner_document
+from fleet.cli.terminal import columns, print_json, show
+from fleet.field import open_field
+from fleet.survey import Survey
+from fleet.tables import boxes_table, explorers_table, tasks_table, winners_table
+
+NO_BOXES = "No boxes. Add one: fleet agent --box NAME"
+NO_TASKS = "No tasks. Add one: fleet submit gemm"
+
+log = logging.getLogger(__name__)
+
+
+def show_status(url: str | None, as_json: bool) -> None:
+    with closing(open_field(url)) as field:
+        snapshot = Survey(field).snapshot()
+    if as_json:
+        print_json(status_document(snapshot))
+        return
+    show(f"Field: {field.name}", "", boxes_table(snapshot.boxes) if snapshot.boxes else NO_BOXES)
+    if snapshot.basins:
+        show("", explorers_table(snapshot.basins))
+    show("", tasks_table(snapshot.tasks) if snapshot.tasks else NO_TASKS)
+
+
+def show_tasks(url: str | None, as_json: bool) -> None:
+    with closing(open_field(url)) as field:
+        tasks = Survey(field).tasks()
+    if as_json:
+        print_json([task_document(task) for task in tasks])
+    elif tasks:
+        show(tasks_table(tasks))
+    else:
+        log.info(NO_TASKS)
+
+
+def show_winners(name: str | None, url: str | None, as_json: bool) -> None:
+    with closing(open_field(url)) as field:
+        winners = Survey(field).winners(name)
+    if as_json:
+        print_json([winner_document(winner) for winner in winners])
+    elif winners:
+        show(winners_table(winners, columns()))
+    else:
+        log.info("No winners yet. `fleet status` shows how far the searches are.")

@@ -1,0 +1,98 @@
+"""The options that commands share, and the small languages in them."""
+
+import re
+import tomllib
+from typing import Annotated
+
+from typer import Argument, Option
+
+from tuner.config import Config, Shape
+from tuner.errors import InputError
+
+DEFAULT_BUDGET = 100
+DEFAULT_STRATEGY = "evolve"
+_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
+
+TaskArg = Annotated[
+    str, Argument(metavar="TASK", help="A task.toml, its folder, or a built-in family: gemm.")
+]
+NameArg = Annotated[str | None, Argument(metavar="[NAME]", help="Only the task of this name.")]
+FieldUrl = Annotated[
+    str | None,
+    Option(
+        "--field",
+        metavar="URL",
+        envvar="FLEET_URL",
+        help="The Redis field: redis://, rediss:// or unix://. With none, the embedded field.",
+    ),
+]
+Json = Annotated[bool, Option("--json", help="Print one JSON document.")]
+Budget = Annotated[
+    int,
+    Option(
+        min=1,
+        max=10**9,
+        metavar="N",
+        help="Configs to try for each shape and device, earlier runs included.",
+    ),
+]
+Time = Annotated[
+    str | None, Option(metavar="10m", help="Stop each device after this long, gate included.")
+]
+Strategy = Annotated[str, Option(metavar="NAME", help="evolve, random or exhaustive.")]
+Seed = Annotated[int, Option(min=0, max=2**63 - 1, metavar="S", help="Seeds the strategy.")]
+Device = Annotated[
+    str | None, Option(metavar="D", help="cpu for all cores, or cpu:K for core K alone.")
+]
+Shapes = Annotated[
+    list[str] | None,
+    Option(metavar="M=512,N=512", help="Replaces the task's shapes. May be repeated."),
+]
+Timing = Annotated[
+    list[str] | None,
+    Option(
+        metavar="WORD",
+        help="Replaces a [timing] key: queued or isolated, sustained or warm, refuse or admit "
+        "(contended windows). May be repeated.",
+    ),
+]
+
+
+def parse_duration(text: str | None) -> float | None:
+    if text is None:
+        return None
+    part = r"(\d+(?:\.\d+)?) ?([smhd]|$) ?"
+    if re.fullmatch(f"(?:{part})+", text) and (
+        seconds := sum(float(number) * _SECONDS[unit] for number, unit in re.findall(part, text))
+    ):
+        return seconds
+    raise InputError(f"--time: {text!r} is not a length of time. Write 90s, 10m or 1h30m.")
+
+
+def parse_shape(text: str) -> Shape:
+    shape = {}
+    for name, size in _pairs(text, "--shape", "M=512,N=512").items():
+        if not re.fullmatch(r"[0-9]{1,18}", size):
+            raise InputError(f"--shape: {name} should be a whole number, not {size!r}.")
+        shape[name] = int(size)
+    return shape
+
+
+def parse_config(text: str) -> Config:
+    """A value that TOML would not read as a number or a truth is taken as a string."""
+    config: Config = {}
+    for name, word in _pairs(text, "--config", "BLOCK=64,UNROLL=2").items():
+        try:
+            value = tomllib.loads(f"value = {word}")["value"]
+        except tomllib.TOMLDecodeError:
+            value = word
+        config[name] = value if isinstance(value, int | float | str) else word
+    return config
+
+
+def _pairs(text: str, option: str, example: str) -> dict[str, str]:
+    items = [item.partition("=") for item in re.split(r"[,\s]+(?=\w+\s*=)", text.strip())]
+    pairs = {name.strip(): value.strip() for name, _, value in items}
+    if len(pairs) < len(items) or not all(name and value for name, value in pairs.items()):
+        raise InputError(f"{option}: cannot read {text!r}. Give each name once, as in {example}.")
+    return pairs

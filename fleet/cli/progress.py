@@ -1,0 +1,72 @@
+"""Progress on standard error: a bar on a terminal, and else a line now and then."""
+
+import logging
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from rich import progress as bars
+from rich.console import Console
+
+from fleet.field.records import Progress
+from fleet.text import printable, time_text
+from tuner.config import key_of, label_of
+
+LINES_PER_SEARCH = 10
+
+log = logging.getLogger(__name__)
+
+
+def _name(progress: Progress) -> str:
+    return printable(f"{progress.subject.task} {label_of(progress.subject.shape)}")
+
+
+def _summary(progress: Progress) -> str:
+    parts = [f"best {time_text(progress.best.time_ms)}"] if progress.best else []
+    parts += [f"{progress.failed} failed"] * bool(progress.failed)
+    parts += [f"{progress.contended} contended"] * bool(progress.contended)
+    return ", ".join(parts)
+
+
+class ProgressLines:
+    def __init__(self) -> None:
+        self._said: dict[str, tuple[str, int, bool]] = {}
+
+    def __call__(self, progress: Progress) -> None:
+        mark = (
+            progress.run,
+            LINES_PER_SEARCH * progress.tried // max(1, progress.total),
+            progress.stopped,
+        )
+        if self._said.get(progress.subject.key) != mark and not progress.failure:
+            self._said[progress.subject.key] = mark
+            parts = f"{progress.tried}/{progress.total} tried", _summary(progress), progress.ending
+            log.info("%s: %s", _name(progress), ", ".join(filter(None, parts)))
+
+
+@contextmanager
+def progress_display() -> Iterator[Callable[[Progress], None]]:
+    if not sys.stderr.isatty():
+        yield ProgressLines()
+        return
+    display = bars.Progress(
+        bars.TextColumn("{task.description}", markup=False),
+        bars.BarColumn(),
+        bars.MofNCompleteColumn(),
+        bars.TimeElapsedColumn(),
+        bars.TextColumn("{task.fields[summary]}", markup=False),
+        console=Console(stderr=True),
+        refresh_per_second=2,  # Drawing takes the CPU that is being measured.
+        redirect_stdout=False,
+        transient=True,
+    )
+    rows: dict[str, bars.TaskID] = {}
+
+    def update(progress: Progress) -> None:
+        if (shape := key_of(progress.subject.shape)) not in rows:
+            rows[shape] = display.add_task(_name(progress), summary="")
+        summary = _summary(progress)
+        display.update(rows[shape], completed=progress.tried, total=progress.total, summary=summary)
+
+    with display:
+        yield update

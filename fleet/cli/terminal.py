@@ -1,0 +1,63 @@
+"""Standard output, and the signals by which a person stops a command."""
+
+import json
+import signal
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from rich.console import Console, RenderableType
+from rich.text import Text
+
+from fleet.text import printable
+
+INTERRUPTED = 130
+PIPE_COLUMNS = 1000
+
+
+def print_json(document: object) -> None:
+    print(json.dumps(document, indent=2))
+
+
+def show(*parts: RenderableType) -> None:
+    """A string is plain text, never markup. Nothing is wrapped or cut on its way into a pipe."""
+    console = Console(highlight=False, width=columns())
+    with console.capture() as captured:
+        for part in parts:
+            if isinstance(part, str):
+                console.print(Text(printable(part, keep="\n")), soft_wrap=True)
+            else:
+                console.print(part)
+    text = "\n".join(line.rstrip() for line in captured.get().splitlines())
+    print(text.encode(console.encoding, "replace").decode(console.encoding))
+
+
+def is_interactive() -> bool:
+    return sys.stdin is not None and sys.stdin.isatty() and sys.stdout.isatty()
+
+
+@contextmanager
+def stop_on_signals() -> Iterator[threading.Event]:
+    """The first signal only sets the event, so that no write is cut short. A second one kills."""
+    stop = threading.Event()
+    # Under nohup a hang-up is meant to be ignored.
+    numbers = [signal.SIGINT, signal.SIGTERM]
+    if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:
+        numbers.append(signal.SIGHUP)
+
+    def on_signal(number: int, frame: object) -> None:
+        # From another thread: this one may have been interrupted while it held the event's lock.
+        threading.Thread(target=stop.set).start()
+        signal.signal(number, signal.SIG_DFL)
+
+    before = {number: signal.signal(number, on_signal) for number in numbers}
+    try:
+        yield stop
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+def columns() -> int:
+    return Console().width if sys.stdout.isatty() else PIPE_COLUMNS

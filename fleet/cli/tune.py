@@ -1,0 +1,120 @@
+"""`fleet tune` and `fleet submit`."""
+
+import logging
+from collections.abc import Sequence
+from contextlib import closing
+from typing import get_args
+
+from rich.console import RenderableType
+
+from fleet.cli.documents import report_document, task_document
+from fleet.cli.options import parse_shape
+from fleet.cli.progress import progress_display
+from fleet.cli.terminal import INTERRUPTED, columns, print_json, show, stop_on_signals
+from fleet.field import open_field
+from fleet.field.records import Fault
+from fleet.report import Outcome, Report, look_up
+from fleet.survey import TaskView
+from fleet.tables import census_table, winners_table
+from fleet.tasks import Terms, submit
+from fleet.text import counted, time_text
+from fleet.tuning import require_kernel, tune
+from tuner.backends.devices import find_device
+from tuner.config import label_of
+from tuner.errors import InputError, suggestion
+from tuner.task.file import load_task
+from tuner.task.spec import TimingSpec
+from tuner.task.task import Task
+
+log = logging.getLogger(__name__)
+
+
+def load(argument: str, shapes: Sequence[str] | None, timing: Sequence[str] | None) -> Task:
+    keys = {
+        word: key
+        for key, field in TimingSpec.model_fields.items()
+        for word in get_args(field.annotation)
+    }
+    for word in timing or []:
+        if word not in keys:
+            raise InputError(f"--timing: unknown word {word!r}. {suggestion(word, keys)}")
+    changes = {keys[word]: word for word in timing or []}
+    return load_task(argument, [parse_shape(shape) for shape in shapes or []], changes)
+
+
+def run_submit(task: Task, terms: Terms, url: str | None, as_json: bool) -> None:
+    with closing(open_field(url)) as field:
+        submission = submit(field, task, terms)
+        unmanned = all(box.lost for box in field.roll().boxes)
+    if as_json:
+        print_json(task_document(TaskView(submission, [])))
+    else:
+        where = field.name if url else "the embedded field"
+        show(
+            f"Submitted {task.name} (version {task.version[:8]}) to {where}: up to "
+            f"{counted(terms.budget, 'config')} for each shape and device."
+        )
+    if unmanned:
+        log.info("No agent is on this field yet. Start one: fleet agent --box NAME")
+
+
+def run_tune(
+    task: Task, terms: Terms, selector: str | None, no_search: bool, url: str | None, as_json: bool
+) -> int:
+    device = find_device(selector)
+    require_kernel(task, device)
+    interrupted = False
+    with closing(open_field(url)) as field:
+        if no_search:
+            report = look_up(field, task, device)
+        else:
+            with stop_on_signals() as stop, progress_display() as on_progress:
+                report = tune(field, task, terms, device, stop, on_progress)
+            interrupted = stop.is_set() and report.outcome is Outcome.SEARCH_DIED
+    if as_json:
+        print_json(report_document(report))
+    else:
+        show_report(report)
+    explain(report, interrupted)
+    return INTERRUPTED if interrupted else report.exit_status
+
+
+def show_report(report: Report) -> None:
+    if any(failure.fault is Fault.INPUT for failure in report.failures) and not report.winners:
+        return
+    parts: list[RenderableType] = []
+    if report.census:
+        parts += [census_table(report.census), ""]
+    if report.winners:
+        parts += [winners_table(report.winners, columns()), ""]
+    for search in report.searches:
+        if search.best and not search.ending:
+            parts.append(
+                f"Best so far at {label_of(search.subject.shape)}, not yet through the gate: "
+                f"{label_of(search.best.config)}, {time_text(search.best.time_ms)}."
+            )
+    for baseline in report.unmeasured:
+        parts.append(
+            f"No winner is cached at {label_of(baseline.shape)} on {baseline.device}. "
+            f"The baseline, unmeasured: {label_of(baseline.config)}."
+        )
+    endings = dict.fromkeys(search.ending for search in report.searches if search.ending)
+    summary = [
+        counted(report.new_trials, "new trial"),
+        *endings,
+        *["not complete"] * (not report.complete),
+    ]
+    show(*parts, f"Outcome: {report.outcome} ({', '.join(summary)}).")
+
+
+def explain(report: Report, interrupted: bool) -> None:
+    for failure in report.failures:
+        log.error("%s", failure.detail)
+    if contended := sum(search.contended for search in report.searches):
+        log.warning(
+            "%s could not be timed while the device was busy. Run this again when it is quiet, "
+            "or add --timing admit.",
+            counted(contended, "config"),
+        )
+    if interrupted:
+        log.info("Stopped. Every finished trial is kept.")

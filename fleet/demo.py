@@ -1,0 +1,114 @@
+"""A small fleet on this machine, in a folder of its own that is gone afterwards."""
+
+import ctypes
+import logging
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from fleet.errors import FieldError
+from fleet.field.base import Field
+from fleet.field.embedded import EmbeddedField
+from fleet.field.redis import RedisField
+from fleet.server import INSTALL, find_server, prepare_server
+from fleet.tasks import Terms, submit
+from tuner.backends.devices import usable_cores
+from tuner.task.task import Task
+
+MAX_AGENTS = 4
+START_LIMIT_S = 20
+STOP_LIMIT_S = 10
+_PR_SET_PDEATHSIG = 1
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Demo:
+    field: Field
+    agents: list[subprocess.Popen[bytes]]
+    logs: list[Path]
+
+    def is_over(self) -> bool:
+        return all(agent.poll() is not None for agent in self.agents)
+
+    def last_words(self) -> list[tuple[int, str]]:
+        """The exit status and the last line of each agent that has failed."""
+        return [
+            (agent.returncode, file.read_text(errors="replace").strip().rpartition("\n")[2])
+            for agent, file in zip(self.agents, self.logs, strict=True)
+            if agent.poll()
+        ]
+
+
+@contextmanager
+def running_demo(task: Task, terms: Terms) -> Iterator[Demo]:
+    with ExitStack() as stack:
+        home = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="fleet-demo-")))
+        field, url = _start_field(home, stack)
+        stack.enter_context(closing(field))
+        submit(field, task, terms)
+        environment = os.environ | {"FLEET_HOME": str(home), "FLEET_URL": url}
+        cores = usable_cores()[:MAX_AGENTS]
+        logs = [home / f"core-{core}.log" for core in cores]
+        agents = []
+        for core, file in zip(cores, logs, strict=True):
+            options = ["--box", f"core-{core}", "--device", f"cpu:{core}", "--until-idle"]
+            command = [sys.executable, "-P", "-m", "fleet", "agent", *options]
+            agents.append(stack.enter_context(_process(command, file, env=environment)))
+        log.info("Submitted %s, and started an agent on each of %d cores.", task.name, len(cores))
+        yield Demo(field, agents, logs)
+
+
+def _start_field(home: Path, stack: ExitStack) -> tuple[Field, str]:
+    if find_server() is None:
+        log.warning("No Redis server here, so the demo uses the embedded field. %s", INSTALL)
+        return EmbeddedField(home / "field.sqlite"), ""
+    server, output = prepare_server(home, port=0), home / "redis.log"
+    stack.callback(os.close, server.lock)
+    process = stack.enter_context(_process(server.command, output, env=server.environment))
+    deadline = time.monotonic() + START_LIMIT_S
+    while process.poll() is None and time.monotonic() < deadline:
+        try:
+            field = RedisField(server.url)
+        except FieldError:
+            time.sleep(0.05)
+        else:
+            log.info("Started Redis at %s.", server.url)
+            return field, server.url
+    raise FieldError(f"{server.command[0]} did not start: {output.read_text().strip()[-300:]}")
+
+
+@contextmanager
+def _process(command: list[str], output: Path, **options: Any) -> Iterator[subprocess.Popen[bytes]]:
+    with output.open("wb") as file:
+        process = subprocess.Popen(
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=file,
+            stderr=file,
+            start_new_session=True,  # Ctrl-C is the demo's, which ends its parts in order.
+            preexec_fn=_end_with_parent if sys.platform == "linux" else None,
+            **options,
+        )
+    try:
+        yield process
+    finally:
+        process.terminate()
+        try:
+            process.wait(STOP_LIMIT_S)
+        except subprocess.TimeoutExpired:
+            process.kill()
+            process.wait()
+
+
+def _end_with_parent() -> None:
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)

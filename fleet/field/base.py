@@ -1,0 +1,116 @@
+"""The Field interface. Bodies are opaque here; `records` gives them meaning.
+
+Every method is one atomic step, and harmless to repeat if its answer is lost.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from tuner.search.journal import Claim
+
+LAYOUT = 1
+"""The version of the keys in Redis and of the tables in SQLite."""
+
+LEASE_TTL_S = 10.0
+LOST_BOX_KEPT_S = 24 * 3600
+
+
+@dataclass(frozen=True)
+class Document:
+    id: str
+    revision: int
+    body: bytes
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A trial. `config` is the key of its config, by which it is claimed."""
+
+    id: str
+    search: str
+    config: str
+    body: bytes
+
+
+@dataclass(frozen=True)
+class Holder:
+    """`agent` is unique to a process. `seat` stands for the device lock that it holds, so that
+    whoever comes with the same seat has proof that the earlier agent is dead."""
+
+    box: str
+    agent: str
+    seat: str
+
+
+@dataclass(frozen=True)
+class Tick:
+    """`rival` is the presence of the agent that holds the box, if that is not the caller."""
+
+    rival: bytes | None
+    tasks_revision: int
+
+
+@dataclass(frozen=True)
+class Box:
+    """`silent_s` is by the field's clock, and `lost` means that the lease has run out."""
+
+    presence: bytes
+    silent_s: float
+    lost: bool
+
+
+@dataclass(frozen=True)
+class Roll:
+    boxes: list[Box]
+    explorers: dict[str, int]
+
+
+class Documents(Protocol):
+    """The few things that change: tasks, summaries of searches, winners."""
+
+    def put(self, kind: str, id: str, body: bytes) -> None:
+        """Stores a revision above all earlier ones of the kind: the field's time in ms, or more."""
+
+    def get(self, kind: str, id: str) -> Document | None: ...
+
+    def documents(self, kind: str) -> list[Document]:
+        """Oldest revision first."""
+
+
+class Trials(Protocol):
+    """A log for each search, and the claims by which twins share one."""
+
+    def append(self, entries: Sequence[Entry]) -> None:
+        """Adds the entries whose ids are new, and ends the claims on their configs."""
+
+    def read(self, search: str, cursor: int, limit: int) -> list[bytes]:
+        """Up to `limit` bodies, leaving out the first `cursor`."""
+
+    def claim(self, search: str, key: str, holder: Holder, cursor: int, room: int | None) -> Claim:
+        """See `Journal.claim`. A claim lasts as long as its holder's lease.
+
+        An agent without its lease is told `FULL`.
+        """
+
+    def release(self, search: str, holder: Holder) -> None: ...
+
+
+class Leases(Protocol):
+    """Who holds which box, and what each is doing."""
+
+    def tick(self, holder: Holder, presence: bytes, basin: str, ttl_s: float = LEASE_TTL_S) -> Tick:
+        """Takes or renews the lease, and counts the agent in `basin` unless that is empty."""
+
+    def leave(self, holder: Holder) -> None: ...
+
+    def roll(self) -> Roll:
+        """Every box, by name, and the live explorers of each basin."""
+
+
+class Field(Documents, Trials, Leases, Protocol):
+    """`name` says which field this is, without any password. Safe to share among threads."""
+
+    name: str
+
+    def close(self) -> None: ...

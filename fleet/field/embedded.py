@@ -1,0 +1,181 @@
+"""The field in a SQLite file: for one machine with no server, and as every agent's spool."""
+
+import sqlite3
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import FileLock
+
+from fleet.errors import FieldError
+from fleet.field.base import (
+    LAYOUT,
+    LEASE_TTL_S,
+    LOST_BOX_KEPT_S,
+    Box,
+    Document,
+    Entry,
+    Holder,
+    Roll,
+    Tick,
+    Trials,
+)
+from tuner.search.journal import Claim
+
+BUSY_TIMEOUT_S = 30
+DELIVERY_BATCH = 200
+
+_TABLES = f"""
+PRAGMA journal_mode = WAL;
+BEGIN;
+CREATE TABLE documents (kind TEXT, id TEXT, revision INTEGER, body BLOB, PRIMARY KEY (kind, id));
+CREATE INDEX by_revision ON documents (kind, revision);
+CREATE TABLE trials (
+    serial INTEGER PRIMARY KEY, id TEXT, search TEXT, position INTEGER, config TEXT, body BLOB,
+    UNIQUE (search, id), UNIQUE (search, position));
+CREATE TABLE claims (search TEXT, config TEXT, agent TEXT, PRIMARY KEY (search, config));
+CREATE TABLE boxes (
+    box TEXT PRIMARY KEY, agent TEXT, seat TEXT, presence BLOB, basin TEXT,
+    heard REAL, deadline REAL);
+CREATE TABLE deliveries (target TEXT PRIMARY KEY, serial INTEGER);
+PRAGMA user_version = {LAYOUT};
+COMMIT;
+"""
+
+
+class EmbeddedField:
+    def __init__(self, path: Path) -> None:
+        self.name = str(path)
+        self._lock = threading.Lock()
+        # Turning WAL on does not wait for other connections as the other statements do.
+        with self._reaching(), FileLock(f"{path}.lock"):
+            self._db = sqlite3.connect(
+                path, BUSY_TIMEOUT_S, isolation_level=None, check_same_thread=False
+            )
+            (layout,) = self._db.execute("PRAGMA user_version").fetchone()
+            if layout == 0:
+                self._db.executescript(_TABLES)
+            elif layout != LAYOUT:
+                raise FieldError(f"the field in {path} is of a newer Fleet. Upgrade this one.")
+            self._db.execute("PRAGMA synchronous = FULL")
+
+    def put(self, kind: str, id: str, body: bytes) -> None:
+        with self._transaction() as db:
+            revision = max(int(1e3 * time.time()), self._revision(kind) + 1)
+            db.execute("REPLACE INTO documents VALUES (?, ?, ?, ?)", (kind, id, revision, body))
+
+    def get(self, kind: str, id: str) -> Document | None:
+        with self._transaction("DEFERRED") as db:
+            query = "SELECT id, revision, body FROM documents WHERE kind = ? AND id = ?"
+            row = db.execute(query, (kind, id)).fetchone()
+        return Document(*row) if row else None
+
+    def documents(self, kind: str) -> list[Document]:
+        with self._transaction("DEFERRED") as db:
+            query = "SELECT id, revision, body FROM documents WHERE kind = ? ORDER BY revision"
+            return [Document(*row) for row in db.execute(query, (kind,))]
+
+    def append(self, entries: Sequence[Entry]) -> None:
+        with self._transaction() as db:
+            for e in entries:
+                row = e.id, e.search, self._length(e.search) + 1, e.config, e.body
+                if db.execute("INSERT OR IGNORE INTO trials VALUES (NULL,?,?,?,?,?)", row).rowcount:
+                    query = "DELETE FROM claims WHERE search = ? AND config = ?"
+                    db.execute(query, (e.search, e.config))
+
+    def read(self, search: str, cursor: int, limit: int) -> list[bytes]:
+        with self._transaction("DEFERRED") as db:
+            query = (
+                "SELECT body FROM trials WHERE search=? AND position>? ORDER BY position LIMIT ?"
+            )
+            return [body for (body,) in db.execute(query, (search, cursor, limit))]
+
+    def claim(self, search: str, key: str, holder: Holder, cursor: int, room: int | None) -> Claim:
+        with self._transaction() as db:
+            query = "SELECT agent FROM boxes WHERE deadline > ?"
+            live = {agent for (agent,) in db.execute(query, (time.time(),))}
+            if holder.agent not in live:
+                return Claim.FULL
+            claims = db.execute("SELECT config, agent FROM claims WHERE search = ?", (search,))
+            crowd = [config for config, agent in claims if agent in live and agent != holder.agent]
+            query = "SELECT config FROM trials WHERE search = ? AND position > ?"
+            crowd += [config for (config,) in db.execute(query, (search, cursor))]
+            if key in crowd:
+                return Claim.TAKEN
+            if room is not None and len(crowd) >= room:
+                return Claim.FULL
+            db.execute("REPLACE INTO claims VALUES (?, ?, ?)", (search, key, holder.agent))
+            return Claim.GRANTED
+
+    def release(self, search: str, holder: Holder) -> None:
+        with self._transaction() as db:
+            db.execute("DELETE FROM claims WHERE search = ? AND agent = ?", (search, holder.agent))
+
+    def tick(self, holder: Holder, presence: bytes, basin: str, ttl_s: float = LEASE_TTL_S) -> Tick:
+        with self._transaction() as db:
+            now = time.time()
+            db.execute("DELETE FROM boxes WHERE heard < ?", (now - LOST_BOX_KEPT_S,))
+            query = "SELECT presence FROM boxes WHERE box = ? AND seat != ? AND deadline > ?"
+            rival = db.execute(query, (holder.box, holder.seat, now)).fetchone()
+            if rival is None:
+                row = holder.box, holder.agent, holder.seat, presence, basin, now, now + ttl_s
+                db.execute("REPLACE INTO boxes VALUES (?, ?, ?, ?, ?, ?, ?)", row)
+            return Tick(rival and rival[0], self._revision("task"))
+
+    def leave(self, holder: Holder) -> None:
+        with self._transaction() as db:
+            db.execute("DELETE FROM boxes WHERE box = ? AND agent = ?", (holder.box, holder.agent))
+
+    def roll(self) -> Roll:
+        with self._transaction("DEFERRED") as db:
+            now = time.time()
+            rows = db.execute("SELECT presence, heard, deadline FROM boxes ORDER BY box")
+            boxes = [Box(body, max(0, now - heard), ends <= now) for body, heard, ends in rows]
+            query = (
+                "SELECT basin, count(*) FROM boxes WHERE basin != '' AND deadline > ? GROUP BY 1"
+            )
+            return Roll(boxes, dict(db.execute(query, (now,))))
+
+    def deliver(self, target: Trials, name: str) -> None:
+        """Uploads the trials that the target of this name has not yet acknowledged."""
+        query = """SELECT serial, id, search, config, body FROM trials
+            WHERE serial > (SELECT coalesce(max(serial), 0) FROM deliveries WHERE target = ?)
+            ORDER BY serial LIMIT ?"""
+        while True:
+            with self._transaction("DEFERRED") as db:
+                rows = db.execute(query, (name, DELIVERY_BATCH)).fetchall()
+            if not rows:
+                return
+            target.append([Entry(*row[1:]) for row in rows])
+            with self._transaction() as db:
+                db.execute("REPLACE INTO deliveries VALUES (?, ?)", (name, rows[-1][0]))
+
+    def close(self) -> None:
+        with self._lock:
+            self._db.close()
+
+    def _revision(self, kind: str) -> int:
+        query = "SELECT coalesce(max(revision), 0) FROM documents WHERE kind = ?"
+        return int(self._db.execute(query, (kind,)).fetchone()[0])
+
+    def _length(self, search: str) -> int:
+        query = "SELECT coalesce(max(position), 0) FROM trials WHERE search = ?"
+        return int(self._db.execute(query, (search,)).fetchone()[0])
+
+    @contextmanager
+    def _transaction(self, mode: str = "IMMEDIATE") -> Iterator[sqlite3.Connection]:
+        with self._lock, self._reaching(), self._db:
+            self._db.execute(f"BEGIN {mode}")
+            yield self._db
+
+    @contextmanager
+    def _reaching(self) -> Iterator[None]:
+        try:
+            yield
+        except (sqlite3.Error, OSError) as error:
+            raise FieldError(
+                f"cannot use the embedded field in {self.name}: {error}. Check the disk and the "
+                "file, or set FLEET_HOME to another folder."
+            ) from None

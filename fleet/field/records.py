@@ -1,0 +1,153 @@
+"""What the field holds. A field added to a record needs a default, so that old data opens."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any, ClassVar
+
+from tuner.config import Config, Shape, Value
+from tuner.task.files import File
+from tuner.trial import Trial, Winner
+
+
+@dataclass(frozen=True)
+class Submission:
+    """A task's current version, and the terms of its current run. Stored by the task's name.
+
+    `kernels` gives each backend's digest, and `basins` the values of each basin knob.
+    """
+
+    KIND: ClassVar[str] = "task"
+
+    name: str
+    version: str
+    run: str
+    shapes: list[Shape]
+    kernels: dict[str, str]
+    basins: dict[str, list[Value]]
+    budget: int
+    strategy: str
+    seed: int
+    time_s: float | None
+
+
+@dataclass(frozen=True)
+class Bundle:
+    """One version of a task with its files. Stored by the version."""
+
+    KIND: ClassVar[str] = "bundle"
+
+    spec: dict[str, Any]
+    files: dict[str, File]
+
+
+@dataclass(frozen=True)
+class Subject:
+    """What a search is about. `key` stands for all of it, and for the toolchain."""
+
+    key: str
+    task: str
+    backend: str
+    kernel: str
+    shape: Shape
+    device: str
+    cores: int
+
+
+@dataclass(frozen=True)
+class TrialRecord:
+    """Stored in the log of its search, whose key is `search`."""
+
+    KIND: ClassVar[str] = "trial"
+
+    id: str
+    search: str
+    run: str
+    box: str
+    at: float
+    trial: Trial
+
+
+@dataclass(frozen=True)
+class WinnerRecord:
+    """Stored by the key of its subject."""
+
+    KIND: ClassVar[str] = "winner"
+
+    subject: Subject
+    run: str
+    box: str
+    at: float
+    winner: Winner
+
+
+class Fault(StrEnum):
+    INPUT = "input"
+    BASELINE = "baseline"
+    DEVICE = "device"
+
+
+@dataclass(frozen=True)
+class Failure:
+    fault: Fault
+    detail: str
+    mid_search: bool
+
+
+@dataclass(frozen=True)
+class BasinSummary:
+    basin: Config
+    tried: int
+    best_cost: float | None
+
+
+@dataclass(frozen=True)
+class Progress:
+    """A search in brief, so that no view has to read its trials. Stored by its subject's key.
+
+    `ending` or `failure` is set once it has stopped.
+    """
+
+    KIND: ClassVar[str] = "progress"
+
+    subject: Subject
+    run: str
+    toolchain: str = ""
+    tried: int = 0
+    total: int = 0
+    failed: int = 0
+    contended: int = 0
+    elapsed_s: float = 0.0
+    best: Trial | None = None
+    basins: list[BasinSummary] = field(default_factory=list)
+    ending: str | None = None
+    failure: Failure | None = None
+
+    @property
+    def stopped(self) -> bool:
+        return bool(self.ending or self.failure)
+
+    @property
+    def state(self) -> str:
+        return "failed" if self.failure else "done" if self.ending else "searching"
+
+
+@dataclass(frozen=True)
+class Presence:
+    """What an agent says of itself at each tick. `occupancy` is from 0 to 1."""
+
+    KIND: ClassVar[str] = "presence"
+
+    box: str
+    host: str
+    pid: int
+    device: str
+    selector: str
+    state: str = "idle"
+    detail: str = ""
+    task: str | None = None
+    shape: Shape | None = None
+    basin: Config | None = None
+    strategy: str | None = None
+    tried: int = 0
+    total: int = 0
+    occupancy: float | None = None

@@ -1,0 +1,146 @@
+"""The field on a Redis or Valkey server."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import redis
+from redis.backoff import NoBackoff
+from redis.retry import Retry
+
+from fleet.errors import FieldError
+from fleet.field import scripts
+from fleet.field.base import (
+    LAYOUT,
+    LEASE_TTL_S,
+    LOST_BOX_KEPT_S,
+    Box,
+    Document,
+    Entry,
+    Holder,
+    Roll,
+    Tick,
+)
+from tuner.errors import InputError
+from tuner.search.journal import Claim
+
+PREFIX = "fleet:"
+CONNECT_TIMEOUT_S = 3
+REPLY_TIMEOUT_S = 8
+
+
+def without_password(url: str) -> str:
+    return re.sub(r"(?<=[?&]password=)[^&]*", "***", re.sub(r"(^|(?<=://))(?!\w+://).*@", "", url))
+
+
+class RedisField:
+    def __init__(self, url: str) -> None:
+        self.name = without_password(url)
+        try:
+            self._redis: Any = redis.Redis.from_url(
+                url,
+                socket_connect_timeout=CONNECT_TIMEOUT_S,
+                socket_timeout=REPLY_TIMEOUT_S,
+                # Once, for a connection that a restart has broken. Every write may be repeated.
+                retry=Retry(NoBackoff(), 1, (redis.ConnectionError,)),
+                protocol=2,
+            )
+            self._check_layout()
+        except (ValueError, TypeError):
+            # Not the library's message: it may quote a part of the password.
+            raise InputError(
+                f"the field's URL {self.name!r} cannot be read. Write redis://HOST:PORT, "
+                "rediss://HOST:PORT or unix:///PATH, with any password percent-encoded."
+            ) from None
+
+    def put(self, kind: str, id: str, body: bytes) -> None:
+        self._run(scripts.PUT, kind, id, body)
+
+    def get(self, kind: str, id: str) -> Document | None:
+        with self._reaching():
+            both = self._redis.pipeline().zscore(f"{PREFIX}order:{kind}", id)
+            revision, body = both.hget(f"{PREFIX}bodies:{kind}", id).execute()
+        return None if body is None else Document(id, int(revision), body)
+
+    def documents(self, kind: str) -> list[Document]:
+        with self._reaching():
+            both = self._redis.pipeline().zrange(f"{PREFIX}order:{kind}", 0, -1, withscores=True)
+            order, bodies = both.hgetall(f"{PREFIX}bodies:{kind}").execute()
+        return [Document(id.decode(), int(revision), bodies[id]) for id, revision in order]
+
+    def append(self, entries: Sequence[Entry]) -> None:
+        self._run(scripts.APPEND, *(v for e in entries for v in (e.id, e.search, e.config, e.body)))
+
+    def read(self, search: str, cursor: int, limit: int) -> list[bytes]:
+        with self._reaching():
+            return list(self._redis.lrange(f"{PREFIX}trials:{search}", cursor, cursor + limit - 1))
+
+    def claim(self, search: str, key: str, holder: Holder, cursor: int, room: int | None) -> Claim:
+        bound = "" if room is None else room
+        answer = self._run(scripts.CLAIM, search, key, holder.box, holder.agent, cursor, bound)
+        return Claim(answer.decode())
+
+    def release(self, search: str, holder: Holder) -> None:
+        self._run(scripts.RELEASE, search, holder.box, holder.agent)
+
+    def tick(self, holder: Holder, presence: bytes, basin: str, ttl_s: float = LEASE_TTL_S) -> Tick:
+        who = holder.box, holder.agent, holder.seat
+        times_ms = round(1e3 * ttl_s), 1000 * LOST_BOX_KEPT_S
+        revision, *rival = self._run(scripts.TICK, *who, presence, basin, *times_ms)
+        return Tick(rival[0] if rival else None, int(revision))
+
+    def leave(self, holder: Holder) -> None:
+        self._run(scripts.LEAVE, holder.box, holder.agent)
+
+    def roll(self) -> Roll:
+        # Reads only, so leases that no agent has swept away yet are discounted here.
+        with self._reaching():
+            reads = self._redis.pipeline().time()
+            for name in "presences", "basins", "explorers":
+                reads.hgetall(PREFIX + name)
+            for name in "deadlines", "heard":
+                reads.zrange(PREFIX + name, 0, -1, withscores=True)
+            (seconds, micros), presences, basins, counts, deadlines, heard = reads.execute()
+        now_ms = 1e3 * seconds + micros / 1e3
+        live = {box for box, deadline in deadlines if deadline > now_ms}
+        explorers = Counter({basin.decode(): int(count) for basin, count in counts.items()})
+        explorers -= Counter(basin.decode() for box, basin in basins.items() if box not in live)
+        boxes = [
+            Box(presences[box], max(0, now_ms - at_ms) / 1e3, box not in live)
+            for box, at_ms in sorted(heard)
+        ]
+        return Roll(boxes, dict(explorers))
+
+    def close(self) -> None:
+        self._redis.close()
+
+    def _check_layout(self) -> None:
+        with self._reaching():
+            if (layout := self._redis.get(f"{PREFIX}layout")) is None:
+                self._redis.set(f"{PREFIX}layout", LAYOUT, nx=True)
+            elif layout != str(LAYOUT).encode():
+                raise FieldError(f"the field at {self.name} is of a newer Fleet. Upgrade this one.")
+
+    def _run(self, script: str, *arguments: str | bytes | int) -> Any:
+        with self._reaching():
+            return self._redis.register_script(script)([PREFIX], arguments)
+
+    @contextmanager
+    def _reaching(self) -> Iterator[None]:
+        try:
+            yield
+        except redis.AuthenticationError:
+            raise FieldError(
+                f"the field at {self.name} wants another password. Put it in the URL: "
+                "redis://:PASSWORD@HOST:PORT."
+            ) from None
+        except (redis.ConnectionError, redis.TimeoutError, redis.InvalidResponse, OSError) as error:
+            reason = str(error).rstrip(".").rpartition(". ")[2].splitlines() or ["no answer"]
+            raise FieldError(
+                f"cannot reach the field at {self.name}: {reason[0][:100]}. Start it with "
+                "`fleet serve`, or correct --field or FLEET_URL."
+            ) from None
+        except redis.RedisError as error:
+            raise FieldError(f"the field at {self.name} refuses: {error}") from None

@@ -1,0 +1,147 @@
+"""The Redis field's Lua. Each script takes the key prefix as KEYS[1], and uses Redis 6.2 only.
+
+Under the prefix:
+
+    layout                 the version of this list
+    revisions              hash: kind -> its latest revision
+    bodies:KIND            hash: id -> body
+    order:KIND             sorted set: id by revision
+    trials:SEARCH          list of bodies
+    ids:SEARCH             set of the ids in that list
+    latest:SEARCH          hash: config -> the list's length after its latest trial
+    claims:SEARCH          hash: config -> agent, a space, box
+    agents, seats, basins  hashes: box -> that of its lease's holder
+    deadlines              sorted set: box by the end of its lease, in ms
+    presences              hash: box -> body
+    heard                  sorted set: box by its latest tick, in ms
+    explorers              hash: basin -> count
+"""
+
+_CLOCK = """
+local prefix = KEYS[1]
+local time = redis.call('TIME')
+local now = time[1] * 1000 + math.floor(time[2] / 1000)
+local function whole(number) return string.format('%.0f', number) end
+"""
+
+_LEASES = (
+    _CLOCK
+    + """
+local function vacate(box)
+  local basin = redis.call('HGET', prefix .. 'basins', box)
+  if basin and redis.call('HINCRBY', prefix .. 'explorers', basin, -1) <= 0 then
+    redis.call('HDEL', prefix .. 'explorers', basin)
+  end
+  for _, hash in ipairs({'agents', 'seats', 'basins'}) do
+    redis.call('HDEL', prefix .. hash, box)
+  end
+  redis.call('ZREM', prefix .. 'deadlines', box)
+end
+local function forget(box)
+  redis.call('HDEL', prefix .. 'presences', box)
+  redis.call('ZREM', prefix .. 'heard', box)
+end
+local function before(set, moment)
+  return ipairs(redis.call('ZRANGEBYSCORE', prefix .. set, '-inf', whole(moment)))
+end
+for _, box in before('deadlines', now) do vacate(box) end
+"""
+)
+
+# ARGV: kind, id, body.
+PUT = (
+    _CLOCK
+    + """
+local kind, id, body = unpack(ARGV)
+local revision = whole(math.max(now, (redis.call('HGET', prefix .. 'revisions', kind) or 0) + 1))
+redis.call('HSET', prefix .. 'bodies:' .. kind, id, body)
+redis.call('ZADD', prefix .. 'order:' .. kind, revision, id)
+redis.call('HSET', prefix .. 'revisions', kind, revision)
+"""
+)
+
+# ARGV: id, search, config and body of each entry.
+APPEND = """
+local prefix = KEYS[1]
+for at = 1, #ARGV, 4 do
+  local id, search, config, body = unpack(ARGV, at, at + 3)
+  if redis.call('SADD', prefix .. 'ids:' .. search, id) == 1 then
+    local length = redis.call('RPUSH', prefix .. 'trials:' .. search, body)
+    redis.call('HSET', prefix .. 'latest:' .. search, config, length)
+    redis.call('HDEL', prefix .. 'claims:' .. search, config)
+  end
+end
+"""
+
+# ARGV: search, key, box, agent, cursor, room (empty for no bound). Returns a `Claim`.
+CLAIM = (
+    _LEASES
+    + """
+local search, key, box, agent = unpack(ARGV)
+local cursor, room, claims = tonumber(ARGV[5]), tonumber(ARGV[6]), prefix .. 'claims:' .. search
+if redis.call('HGET', prefix .. 'agents', box) ~= agent then return 'full' end
+if tonumber(redis.call('HGET', prefix .. 'latest:' .. search, key) or 0) > cursor then
+  return 'taken'
+end
+local crowd = redis.call('LLEN', prefix .. 'trials:' .. search) - cursor
+local held = redis.call('HGETALL', claims)
+for at = 1, #held, 2 do
+  local owner, owners_box = string.match(held[at + 1], '^(%S+) (.*)$')
+  if redis.call('HGET', prefix .. 'agents', owners_box) ~= owner then
+    redis.call('HDEL', claims, held[at])
+  elseif owner ~= agent then
+    if held[at] == key then return 'taken' end
+    crowd = crowd + 1
+  end
+end
+if room and crowd >= room then return 'full' end
+redis.call('HSET', claims, key, agent .. ' ' .. box)
+return 'granted'
+"""
+)
+
+# ARGV: search, box, agent.
+RELEASE = """
+local claims = KEYS[1] .. 'claims:' .. ARGV[1]
+local held = redis.call('HGETALL', claims)
+for at = 1, #held, 2 do
+  if held[at + 1] == ARGV[3] .. ' ' .. ARGV[2] then redis.call('HDEL', claims, held[at]) end
+end
+"""
+
+# ARGV: box, agent, seat, presence, basin, lease in ms, ms for which a lost box is listed.
+# Returns the tasks' revision, then the rival's presence if there is a rival.
+TICK = (
+    _LEASES
+    + """
+local box, agent, seat, presence, basin, lease, kept = unpack(ARGV)
+local revision = redis.call('HGET', prefix .. 'revisions', 'task') or '0'
+local seated = redis.call('HGET', prefix .. 'seats', box)
+if seated and seated ~= seat then
+  return {revision, redis.call('HGET', prefix .. 'presences', box)}
+end
+vacate(box)
+for _, lost in before('heard', now - kept) do forget(lost) end
+redis.call('HSET', prefix .. 'agents', box, agent)
+redis.call('HSET', prefix .. 'seats', box, seat)
+redis.call('HSET', prefix .. 'presences', box, presence)
+redis.call('ZADD', prefix .. 'deadlines', whole(now + lease), box)
+redis.call('ZADD', prefix .. 'heard', whole(now), box)
+if basin ~= '' then
+  redis.call('HSET', prefix .. 'basins', box, basin)
+  redis.call('HINCRBY', prefix .. 'explorers', basin, 1)
+end
+return {revision}
+"""
+)
+
+# ARGV: box, agent.
+LEAVE = (
+    _LEASES
+    + """
+if redis.call('HGET', prefix .. 'agents', ARGV[1]) == ARGV[2] then
+  vacate(ARGV[1])
+  forget(ARGV[1])
+end
+"""
+)

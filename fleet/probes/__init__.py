@@ -1,0 +1,1 @@
+"""How busy a device is, and whose load that is."""

@@ -1,0 +1,50 @@
+"""The load on a box's cores."""
+
+import math
+import time
+
+import psutil
+
+# The kernel counts idle time in hundredths of a second, which says little about a shorter span.
+MIN_SPAN_S = 0.1
+
+
+class CpuProbe:
+    """Measures from its making or its last `start`. Also serves as the ladder's `LoadMeter`."""
+
+    def __init__(self, cores: list[int]) -> None:
+        self._cores = cores
+        self.start()
+
+    def start(self) -> None:
+        self._started, self._idle_before_s = time.monotonic(), self._idle_s()
+
+    def occupancy(self) -> float | None:
+        """The busy share of the cores since the last reading."""
+        _, idle_cores = self._reading()
+        if idle_cores is None:
+            return None
+        self.start()
+        return min(1.0, max(0.0, 1 - idle_cores / len(self._cores)))
+
+    def foreign_share(self, busy_s: float) -> float | None:
+        span_s, idle_cores = self._reading()
+        if idle_cores is None:
+            return None
+        # A job on a core that the kernel has no use for takes nothing from it.
+        used = busy_s / span_s
+        wanted = max(1, math.ceil(used - 0.1))
+        return max(0.0, 1 - (used + idle_cores) / wanted)
+
+    def _reading(self) -> tuple[float, float | None]:
+        span_s, idle_s = time.monotonic() - self._started, self._idle_s()
+        if span_s < MIN_SPAN_S or idle_s is None or self._idle_before_s is None:
+            return span_s, None
+        return span_s, (idle_s - self._idle_before_s) / span_s
+
+    def _idle_s(self) -> float | None:
+        try:
+            times = psutil.cpu_times(percpu=True)
+            return sum(times[core].idle + getattr(times[core], "iowait", 0) for core in self._cores)
+        except (OSError, IndexError):
+            return None

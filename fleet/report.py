@@ -1,0 +1,116 @@
+"""What one call of `fleet tune` comes to."""
+
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from fleet.field.base import Field
+from fleet.field.codec import fetch
+from fleet.field.records import Failure, Fault, Progress, WinnerRecord
+from fleet.survey import Survey, WinnerView
+from tuner.backends.base import Device
+from tuner.census import Cause, census_of
+from tuner.config import Config, Shape, key_of
+from tuner.measure.rig import Rig
+from tuner.task.task import Task
+from tuner.trial import Trial
+
+
+class Outcome(StrEnum):
+    SEARCHED = "searched"
+    SEARCH_DIED = "search-died"
+    CACHE_REPLAY = "cache-replay"
+    SEARCH_DISABLED = "search-disabled"
+    PRE_SEARCH_FAILURE = "pre-search-failure"
+
+
+@dataclass(frozen=True)
+class Unmeasured:
+    """The baseline, given in a winner's place when nothing may be measured."""
+
+    task: str
+    shape: Shape
+    device: str
+    config: Config
+
+
+@dataclass(frozen=True)
+class Report:
+    outcome: Outcome
+    new_trials: int
+    complete: bool
+    winners: list[WinnerView]
+    searches: Sequence[Progress] = ()
+    census: Sequence[Cause] = ()
+    unmeasured: list[Unmeasured] = field(default_factory=list)
+
+    @property
+    def failures(self) -> list[Failure]:
+        """Each distinct one once: several shapes often fail for one reason."""
+        return list({s.failure.detail: s.failure for s in self.searches if s.failure}.values())
+
+    @property
+    def exit_status(self) -> int:
+        if any(failure.fault is Fault.INPUT for failure in self.failures):
+            return 2
+        return int(bool(self.failures) or len(self.winners) < len(self.searches))
+
+
+def report_of(field: Field, task: Task, searches: Sequence[Progress]) -> Report:
+    """From the last word on each shape. A shape that has none, or is not stopped, was cut off."""
+    trials: list[Trial] = []
+    winners, new_trials, gated = [], 0, False
+    for search in searches:
+        subject = search.subject
+        space = task.space(subject.backend, subject.shape)
+        records = [r for r in Survey(field).log(subject.key) if r.trial.config in space]
+        trials += {key_of(r.trial.config): r.trial for r in records}.values()
+        new_trials += len({key_of(r.trial.config) for r in records if r.run == search.run})
+        refuted = search.failure is not None and not search.failure.mid_search
+        if not refuted and (winner := _winner(field, task, subject.key)):
+            winners.append(winner)
+            gated |= winner.record.run == search.run
+    failures = [search.failure for search in searches if search.failure]
+    finished = sum(search.stopped for search in searches) == len(task.spec.shapes)
+    if not finished or any(failure.mid_search for failure in failures):
+        outcome = Outcome.SEARCH_DIED
+    elif failures:
+        outcome = Outcome.PRE_SEARCH_FAILURE
+    else:
+        outcome = Outcome.SEARCHED if new_trials or gated else Outcome.CACHE_REPLAY
+    refused = any(s.contended for s in searches) or any(w.record.winner.contended for w in winners)
+    complete = finished and not failures and not refused and len(winners) == len(searches)
+    return Report(outcome, new_trials, complete, winners, searches, census_of(trials))
+
+
+def look_up(field: Field, task: Task, device: Device) -> Report:
+    """The cached winners, and the baseline for each shape that has none. No kernel is run."""
+    winners, unmeasured = [], []
+    for shape in task.spec.shapes:
+        with closing(Rig(task, shape, device, None)) as rig:
+            winner = _winner(field, task, rig.key)
+        baseline = task.baseline(device.backend)
+        if winner and _stands_untested(winner, baseline, rig):
+            winners.append(winner)
+        else:
+            config = baseline or next(task.space(device.backend, shape).walk())
+            unmeasured.append(Unmeasured(task.name, shape, device.name, config))
+    outcome = Outcome.SEARCH_DISABLED if unmeasured else Outcome.CACHE_REPLAY
+    complete = not unmeasured and not any(view.record.winner.contended for view in winners)
+    return Report(outcome, 0, complete, winners, unmeasured=unmeasured)
+
+
+def _stands_untested(view: WinnerView, baseline: Config | None, rig: Rig) -> bool:
+    winner = view.record.winner
+    same_baseline = baseline is None or key_of(baseline) == key_of(winner.baseline)
+    within_limits = rig.limits.breach(winner.statistics) is None
+    return same_baseline and within_limits and winner.terms == rig.task.benchmark_digest
+
+
+def _winner(field: Field, task: Task, search: str) -> WinnerView | None:
+    if (record := fetch(field, WinnerRecord, search)) is None:
+        return None
+    subject = record.subject
+    legal = record.winner.config in task.space(subject.backend, subject.shape)
+    return WinnerView(record, task.flops(subject.shape)) if legal else None

@@ -1,0 +1,157 @@
+"""Reads the field for people. What is listed is what holds for each task's current version."""
+
+import json
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+from fleet.field.base import Field
+from fleet.field.codec import decode, decode_all, fetch_all
+from fleet.field.records import Presence, Progress, Subject, Submission, TrialRecord, WinnerRecord
+from fleet.tasks import task_of
+from tuner.config import Config, key_of
+from tuner.errors import InputError, suggestion
+from tuner.task.task import Task
+
+PAGE = 2000
+
+About = TypeVar("About", Progress, WinnerRecord)
+
+
+@dataclass(frozen=True)
+class Explorers:
+    task: str
+    basin: Config
+    explorers: int
+
+
+@dataclass(frozen=True)
+class TaskView:
+    """`searches` are those of the current run, one for each shape and device."""
+
+    submission: Submission
+    searches: list[Progress]
+
+    @property
+    def state(self) -> str:
+        """Over the devices that have taken the task up."""
+        if not self.searches:
+            return "waiting"
+        devices = {search.subject.device for search in self.searches}
+        if sum(s.stopped for s in self.searches) < len(devices) * len(self.submission.shapes):
+            return "searching"
+        return "failed" if all(search.failure for search in self.searches) else "done"
+
+
+@dataclass(frozen=True)
+class WinnerView:
+    record: WinnerRecord
+    flops: float | None
+
+    @property
+    def gflops(self) -> float | None:
+        return self.flops / self.record.winner.time_ms / 1e6 if self.flops else None
+
+
+@dataclass(frozen=True)
+class TrialView:
+    subject: Subject
+    record: TrialRecord
+    basin: Config
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    boxes: list[Presence]
+    basins: list[Explorers]
+    tasks: list[TaskView]
+    winners: list[WinnerView]
+
+
+class Survey:
+    def __init__(self, field: Field) -> None:
+        self._field = field
+        self._tasks: dict[str, tuple[str, Task]] = {}
+
+    def snapshot(self) -> Snapshot:
+        """Made from summaries: no trial is read."""
+        roll, boxes = self._field.roll(), []
+        for box in roll.boxes:
+            if (presence := decode(Presence, box.presence)) and box.lost:
+                detail = f"silent for {box.silent_s:.0f} s"
+                presence = replace(
+                    presence, state="lost", detail=detail, basin=None, occupancy=None
+                )
+            if presence:
+                boxes.append(presence)
+        places = ((json.loads(place), count) for place, count in sorted(roll.explorers.items()))
+        basins = [Explorers(task, dict(basin), count) for (task, basin), count in places]
+        return Snapshot(boxes, basins, self.tasks(), self.winners())
+
+    def tasks(self) -> list[TaskView]:
+        submissions = self.submissions()
+        every = self._current(Progress, submissions)
+        return [
+            TaskView(each, _latest(progress for progress in every if progress.run == each.run))
+            for each in submissions.values()
+        ]
+
+    def winners(self, name: str | None = None) -> list[WinnerView]:
+        submissions, standing = self.submissions(name), []
+        for record in self._current(WinnerRecord, submissions):
+            subject, task = record.subject, self.task(submissions[record.subject.task])
+            if record.winner.config in task.space(subject.backend, subject.shape):
+                standing.append(record)
+        return [
+            WinnerView(r, self.task(submissions[r.subject.task]).flops(r.subject.shape))
+            for r in _latest(standing)
+        ]
+
+    def trials(self, name: str | None = None) -> list[TrialView]:
+        """The latest attempt for each task, shape, device and config, oldest first."""
+        submissions, views = self.submissions(name), {}
+        for progress in self._current(Progress, submissions):
+            subject, task = progress.subject, self.task(submissions[progress.subject.task])
+            space = task.space(subject.backend, subject.shape)
+            for record in self.log(subject.key):
+                if (config := record.trial.config) in space:
+                    view = TrialView(subject, record, task.basin_of(config))
+                    views[_address(subject), key_of(config)] = view
+        return sorted(views.values(), key=lambda view: view.record.at)
+
+    def log(self, search: str) -> Iterator[TrialRecord]:
+        cursor = 0
+        while page := self._field.read(search, cursor, PAGE):
+            cursor += len(page)
+            yield from decode_all(TrialRecord, page)
+
+    def submissions(self, name: str | None = None) -> dict[str, Submission]:
+        found = {each.name: each for each in fetch_all(self._field, Submission)}
+        if name is not None and name not in found:
+            remedy = suggestion(name, found) if found else "Submit it, or name another --field."
+            raise InputError(f"the field has no task {name!r}. {remedy}")
+        return {key: found[key] for key in sorted(found) if name in (None, key)}
+
+    def task(self, submission: Submission) -> Task:
+        if self._tasks.get(submission.name, (None,))[0] != submission.version:
+            self._tasks[submission.name] = submission.version, task_of(self._field, submission)
+        return self._tasks[submission.name][1]
+
+    def _current(self, kind: type[About], submissions: dict[str, Submission]) -> list[About]:
+        """The records about kernels as they are now, oldest first."""
+        return [
+            record
+            for record in fetch_all(self._field, kind)
+            if (submission := submissions.get(record.subject.task))
+            and submission.kernels.get(record.subject.backend) == record.subject.kernel
+        ]
+
+
+def _address(subject: Subject) -> tuple[str, tuple[tuple[str, int], ...], str]:
+    return subject.task, tuple(sorted(subject.shape.items())), subject.device
+
+
+def _latest(records: Iterable[About]) -> list[About]:
+    """One for each task, shape and device: the toolchain or the cores in use may have changed."""
+    latest = {_address(record.subject): record for record in records}
+    return [latest[address] for address in sorted(latest)]

@@ -1,0 +1,192 @@
+"""The tables that the command line and the dashboard share. Every cell is text, never markup."""
+
+from collections.abc import Iterable, Sequence
+
+from rich.console import Group, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from fleet.field.records import Presence, Progress
+from fleet.survey import Explorers, TaskView, TrialView, WinnerView
+from fleet.text import printable, time_text
+from tuner.census import Cause
+from tuner.config import label_of
+
+SHORT_ID = 8
+
+_STYLES = {
+    "searching": "green",
+    "gating": "cyan",
+    "idle": "dim",
+    "waiting": "dim",
+    "standing down": "yellow",
+    "lost": "red",
+    "done": "cyan",
+    "failed": "red",
+    "faster": "bold green",
+    "tied": "yellow",
+    "ok": "green",
+    "contended": "yellow",
+}
+
+Cell = str | Text
+
+
+def plain(text: str, style: str = "") -> Text:
+    return Text(printable(text), style)
+
+
+def state(word: str) -> Text:
+    return plain(word, _STYLES.get(word, "red"))
+
+
+def bar(share: float, width: int, label: str) -> Text:
+    """The rest is drawn thinner as well as dimmer, so that it reads without colour."""
+    filled = round(min(1, share) * width)
+    return Text.assemble(("━" * filled, "green"), ("─" * (width - filled), "dim"), f" {label}")
+
+
+def table(headers: str, rows: Iterable[Sequence[Cell]]) -> Table:
+    """Headers are split at commas. `>` aligns a column right, and `~` lets it wrap."""
+    grid = Table(box=None, pad_edge=False, header_style="bold")
+    for header in headers.split(","):
+        grid.add_column(
+            header.strip("~>"),
+            justify="right" if ">" in header else "left",
+            no_wrap="~" not in header,
+            overflow="fold",
+        )
+    for row in rows:
+        grid.add_row(*(plain(cell) if isinstance(cell, str) else cell for cell in row))
+    return grid
+
+
+def _noted(grid: Table, notes: Iterable[str]) -> RenderableType:
+    return Group(grid, *(plain(note, "yellow") for note in notes))
+
+
+def boxes_table(boxes: Sequence[Presence], bar_width: int = 0) -> RenderableType:
+    def busy(share: float | None) -> Cell:
+        return "?" if share is None else bar(share, bar_width, f"{share:4.0%}")
+
+    rows = (
+        (
+            plain(box.box, "bold"),
+            f"{box.device} ({box.selector})",
+            state(box.state),
+            busy(box.occupancy),
+            box.task or "-",
+            label_of(box.basin or {}) or "-",
+            f"{box.tried}/{box.total}" if box.task else "-",
+        )
+        for box in boxes
+    )
+    notes = (f"{box.box}: {box.detail}" for box in boxes if box.detail)
+    return _noted(table("~Box,~Device,State,>Busy,~Task,~Basin,>Tried", rows), notes)
+
+
+def explorers_table(basins: Iterable[Explorers]) -> Table:
+    rows = ((each.task, label_of(each.basin), str(each.explorers)) for each in basins)
+    return table("~Task,~Basin,>Explorers", rows)
+
+
+def tasks_table(tasks: Sequence[TaskView], bar_width: int = 0) -> RenderableType:
+    def row(search: Progress) -> list[Cell]:
+        count = f"{search.tried}/{search.total}"
+        return [
+            plain(search.subject.task, "bold"),
+            label_of(search.subject.shape),
+            search.subject.device,
+            state(search.state),
+            bar(search.tried / max(1, search.total), bar_width, count),
+            str(search.failed),
+            time_text(search.best.time_ms if search.best else None),
+        ]
+
+    rows: list[list[Cell]] = []
+    for task in tasks:
+        name, begun = plain(task.submission.name, "bold"), [s.subject.shape for s in task.searches]
+        rows += map(row, task.searches)
+        rows += (
+            [name, label_of(shape), "-", state("waiting"), "-", "-", "-"]
+            for shape in task.submission.shapes
+            if shape not in begun
+        )
+    notes = {
+        f"{search.subject.task} on {search.subject.device}: {search.failure.detail}": None
+        for task in tasks
+        for search in task.searches
+        if search.failure
+    }
+    return _noted(table("~Task,~Shape,~Device,State,>Tried,>Failed,>Best", rows), notes)
+
+
+def winners_table(views: Sequence[WinnerView], columns: int) -> RenderableType:
+    """On a screen of few columns, the configs go below the table."""
+    rows: list[list[Cell]] = []
+    below: list[Text] = []
+    notes: list[str] = []
+    wide = columns >= 100 + max(len(label_of(view.record.winner.config)) for view in views)
+    for view in views:
+        subject, winner = view.record.subject, view.record.winner
+        shape, config = label_of(subject.shape), label_of(winner.config)
+        where = f"{subject.task} {shape} on {subject.device}"
+        speedup = plain(f"{winner.speedup:.2f}x", "bold")
+        if winner.interval and columns >= 100:
+            speedup.append(" ({:.2f}-{:.2f})".format(*winner.interval), "not bold dim")
+        gflops = "-" if view.gflops is None else f"{view.gflops:.1f}"
+        figures: list[Cell] = [time_text(winner.time_ms), gflops, speedup, state(winner.verdict)]
+        rows.append(
+            [plain(subject.task, "bold"), shape, subject.device, *figures, *[config] * wide]
+        )
+        if not wide:
+            below.append(
+                plain(f"{where if len(views) > 1 else 'Config'}: ", "dim")
+                + plain(config, "not dim")
+            )
+        notes += [f"{where}: {winner.note}."] * bool(winner.note)
+        notes += [
+            f"{where}: the gate was contended, and a later run repeats it."
+        ] * winner.contended
+    headers = "~Task,~Shape,~Device,>Time,>GFLOP/s,>Speed-up,Verdict" + ",Config" * wide
+    return Group(table(headers, rows), *below, *(plain(note, "yellow") for note in notes))
+
+
+def trials_table(views: Sequence[TrialView]) -> Table:
+    """What all the trials have in common is said once, above the table."""
+    context = {
+        "Task": [view.subject.task for view in views],
+        "Shape": [label_of(view.subject.shape) for view in views],
+        "Device": [view.subject.device for view in views],
+        "Box": [view.record.box for view in views],
+    }
+    varying = {name: cells for name, cells in context.items() if len(set(cells)) > 1}
+    trials = [view.record.trial for view in views]
+    rows: Iterable[Sequence[Cell]] = (
+        (
+            plain(view.record.id[:SHORT_ID], "dim"),
+            *(cells[index] for cells in varying.values()),
+            label_of(trial.config),
+            state(trial.status),
+            time_text(trial.time_ms),
+            trial.rejection.detail if trial.rejection else "",
+        )
+        for index, (view, trial) in enumerate(zip(views, trials, strict=True))
+    )
+    middle = "".join(f"~{name}," for name in varying)
+    grid = table(f"Id,{middle}~Config,Status,>Time,~Detail", rows)
+    common = [
+        f"{name.lower()} {cells[0]}" for name, cells in context.items() if name not in varying
+    ]
+    grid.title, grid.title_justify = plain(", ".join(common), "dim") if common else None, "left"
+    return grid
+
+
+def census_table(census: Iterable[Cause]) -> Table:
+    rows: list[list[Cell]] = []
+    for cause in census:
+        head: list[Cell] = [str(cause.count), state(cause.status), cause.cause]
+        for sample in cause.samples:
+            rows.append([*head, f"{label_of(sample.config)}: {sample.detail}"])
+            head = ["", "", ""]
+    return table(">Rejected,Status,~Cause,~Such as", rows)

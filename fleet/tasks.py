@@ -1,0 +1,49 @@
+"""Tasks travel through the field with their files, so boxes share no disk."""
+
+import uuid
+from dataclasses import dataclass
+
+from fleet.field.base import Documents
+from fleet.field.codec import fetch, store
+from fleet.field.records import Bundle, Submission
+from tuner.errors import InputError
+from tuner.strategies import strategy_named
+from tuner.task.parse import parse_spec
+from tuner.task.task import Task
+
+
+@dataclass(frozen=True)
+class Terms:
+    budget: int
+    strategy: str
+    seed: int = 0
+    time_s: float | None = None
+
+    def __post_init__(self) -> None:
+        strategy_named(self.strategy)
+
+
+def submit(field: Documents, task: Task, terms: Terms) -> Submission:
+    """Makes this version of the task current, and starts a new run of it."""
+    store(field, task.version, Bundle(task.spec.model_dump(exclude_none=True), dict(task.files)))
+    submission = Submission(
+        name=task.name,
+        version=task.version,
+        run=uuid.uuid4().hex[:12],
+        shapes=task.spec.shapes,
+        kernels={backend: task.kernel_digest(backend) for backend in task.spec.kernel},
+        basins={name: task.spec.knobs[name] for name in task.basin_knobs},
+        budget=terms.budget,
+        strategy=terms.strategy,
+        seed=terms.seed,
+        time_s=terms.time_s,
+    )
+    store(field, task.name, submission)
+    return submission
+
+
+def task_of(field: Documents, submission: Submission) -> Task:
+    place = f"task {submission.name}"
+    if (bundle := fetch(field, Bundle, submission.version)) is None:
+        raise InputError(f"{place}: its files are not in the field. Submit it again.")
+    return Task(parse_spec(bundle.spec, place), bundle.files, place)
