@@ -12,7 +12,7 @@ demo: setup
 
 test: .venv/.installed
 	@sh .make/find-redis .venv
-	$(BIN)/pytest
+	$(BIN)/pytest -n auto --maxprocesses 4
 
 lint: .venv/.installed
 	$(BIN)/ruff check .
@@ -33,6 +33,7 @@ lock:
 	$(PYTHON) -m venv .venv
 	$(PIP) install --quiet --no-deps --no-compile --requirement requirements.lock
 	$(PIP) install --quiet --no-deps --no-build-isolation --editable .
+	@$(BIN)/python -m compileall -qq -j0 -x '/(tests|mypyc?|pip|setuptools)/' .venv/lib fleet tui tuner || true
 	@touch $@
 
 .venv/.bench: .venv/.installed

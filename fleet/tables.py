@@ -61,6 +61,11 @@ def table(headers: str, rows: Iterable[Sequence[Cell]]) -> Table:
     return grid
 
 
+def best_text(search: Progress) -> str:
+    time = time_text(search.best.time_ms if search.best else None)
+    return f"{time} ({search.gain:.2f}x)" if search.gain else time
+
+
 def _noted(grid: Table, notes: Iterable[str]) -> RenderableType:
     return Group(grid, *(plain(note, "yellow") for note in notes))
 
@@ -100,7 +105,7 @@ def tasks_table(tasks: Sequence[TaskView], bar_width: int = 0) -> RenderableType
             state(search.state),
             bar(search.tried / max(1, search.total), bar_width, count),
             str(search.failed),
-            time_text(search.best.time_ms if search.best else None),
+            best_text(search),
         ]
 
     rows: list[list[Cell]] = []
@@ -118,7 +123,7 @@ def tasks_table(tasks: Sequence[TaskView], bar_width: int = 0) -> RenderableType
         for search in task.searches
         if search.failure
     }
-    return _noted(table("~Task,~Shape,~Device,State,>Tried,>Failed,>Best", rows), notes)
+    return _noted(table("~Task,~Shape,~Device,State,>Tried,>Failed,>Best trial", rows), notes)
 
 
 def winners_table(views: Sequence[WinnerView], columns: int) -> RenderableType:

@@ -36,6 +36,7 @@ def basin_map(
     best = search.best.cost if search.best else None
 
     grid = Table(box=None, pad_edge=False, padding=(0, 1, 0, 0), header_style="bold")
+    grid.show_header = len(knobs) > 1
     grid.add_column(style="bold", no_wrap=True)
     for column in across:
         grid.add_column(plain(label_of(column)), justify="center", width=CELL_COLUMNS)

@@ -18,7 +18,7 @@ def _hint(text: str, command: str = "") -> Text:
 
 
 def _bar_width(columns: int) -> int:
-    return max(0, min(30, (columns - 72) // 2))
+    return max(0, min(30, (columns - 80) // 2))
 
 
 def boxes(snapshot: Snapshot, columns: int) -> RenderableType:

@@ -69,14 +69,17 @@ class Job:
         self.progress = Progress(subject, submission.run)
 
     def step(self, halt: Halt) -> Step:
-        failure, before = None, self.progress
+        failure = None
         try:
-            self._search = self._search or self._open(halt)
-            step = self._search.step(halt)
+            if self._search is None:
+                # A step of its own, so that what earlier runs found is published at once.
+                self._search, step = self._open(halt), Step.WORKED
+            else:
+                step = self._search.step(halt)
         except (InputError, NoBaseline, DeviceError) as error:
             begun = self._search is not None and self._search.baseline.config is not None
             step, failure = Step.DONE, Failure(_FAULTS[type(error)], str(error), begun)
-        if step is not Step.WAITING or before.total == 0:
+        if step is not Step.WAITING:
             self.progress = replace(self._summary(), failure=failure)
             store(self._station.field, self.progress.subject.key, self.progress)
         return step
@@ -183,6 +186,7 @@ class Job:
             contended=len(memo.contended()),
             elapsed_s=time.monotonic() - self._started,
             best=next(iter(memo.best()), None),
+            baseline_cost=memo.cost(self._search.baseline.config or {}),
             basins=basins,
             ending=self._search.ending,
         )

@@ -9,7 +9,8 @@ from rich import progress as bars
 from rich.console import Console
 
 from fleet.field.records import Progress
-from fleet.text import printable, time_text
+from fleet.tables import best_text
+from fleet.text import printable
 from tuner.config import key_of, label_of
 
 LINES_PER_SEARCH = 10
@@ -22,7 +23,7 @@ def _name(progress: Progress) -> str:
 
 
 def _summary(progress: Progress) -> str:
-    parts = [f"best {time_text(progress.best.time_ms)}"] if progress.best else []
+    parts = [f"best {best_text(progress)}"] if progress.best else []
     parts += [f"{progress.failed} failed"] * bool(progress.failed)
     parts += [f"{progress.contended} contended"] * bool(progress.contended)
     return ", ".join(parts)

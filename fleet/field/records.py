@@ -118,9 +118,16 @@ class Progress:
     contended: int = 0
     elapsed_s: float = 0.0
     best: Trial | None = None
+    baseline_cost: float | None = None
     basins: list[BasinSummary] = field(default_factory=list)
     ending: str | None = None
     failure: Failure | None = None
+
+    @property
+    def gain(self) -> float | None:
+        """The best trial's speed-up over the baseline's, which no gate has confirmed."""
+        cost = self.best and self.best.cost
+        return self.baseline_cost / cost if cost and self.baseline_cost else None
 
     @property
     def stopped(self) -> bool:

@@ -19,9 +19,17 @@ class Argument:
     bounds: list[int | float] | None = None
 
     @property
+    def bits(self) -> int:
+        return int(self.type.rpartition("t")[2])
+
+    @property
     def size_bytes(self) -> int:
-        bits = int(self.type.rpartition("t")[2])
-        return 0 if self.extents is None else math.prod(self.extents) * bits // 8
+        return 0 if self.extents is None else math.prod(self.extents) * self.bits // 8
+
+    @property
+    def integer_range(self) -> tuple[int, int]:
+        low = 0 if self.type.startswith("u") else -(1 << self.bits - 1)
+        return low, low + (1 << self.bits) - 1
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,6 @@ from tuner.errors import InputError
 from tuner.measure.builds import Builds
 from tuner.measure.child import Child, Died, Halt, Overran, never
 from tuner.measure.limits import Limits
-from tuner.measure.rotation import copies_to_outgrow
 from tuner.measure.runner import Runner
 from tuner.task.files import unpack
 from tuner.task.task import Task
@@ -91,7 +90,7 @@ class Rig:
             "runtime": BACKENDS[self.device.backend].runtime,
             "source": self._source,
             "problems": self._problems,
-            "copies": copies_to_outgrow(self.device.cache_bytes * sustained, self._problems[0]),
+            "cache_bytes": self.device.cache_bytes if sustained else 0,
             "run_limit_s": self.task.spec.limits.run,
             "scratch": str(self._scratch),
         }

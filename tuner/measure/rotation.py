@@ -14,7 +14,7 @@ ALIGNMENT_BYTES = 64
 STAGGER_BYTES = 5 * ALIGNMENT_BYTES
 
 
-def copies_to_outgrow(cache_bytes: int, problem: Problem) -> int:
+def _copies_to_outgrow(cache_bytes: int, problem: Problem) -> int:
     """How many copies of the arguments it takes for each to be evicted before its next turn."""
     per_copy = sum(_padded(argument.size_bytes) for argument in problem.arrays)
     return math.ceil(min(CACHES_TO_FILL * cache_bytes, MAX_BYTES) / per_copy) or 1
@@ -27,10 +27,10 @@ def _padded(size_bytes: int) -> int:
 class Rotation:
     """Copies of a case's arrays, taken in turn by every launch of every kernel."""
 
-    def __init__(self, runtime: Runtime, problem: Problem, case: Case, copies: int) -> None:
+    def __init__(self, runtime: Runtime, problem: Problem, case: Case, cache_bytes: int) -> None:
         self._runtime = runtime
         self._problem = problem
-        self._copies = copies
+        self._copies = copies = _copies_to_outgrow(cache_bytes, problem)
         self._next = 0
         self._data = {name: as_bytes(a) for name, a in (case.expected | case.inputs).items()}
         self._in_place = [a.name for a in problem.arrays if a.role == "inout"]

@@ -38,8 +38,8 @@ def draw(argument: Argument, rng: np.random.Generator) -> Array:
     if "float" in argument.type:
         low, high = argument.bounds or (-1, 1)
         return stored(rng.uniform(low, high, extents), argument.type)
-    limits = np.iinfo(argument.type)
-    low, high = argument.bounds or (max(limits.min, -INTEGER_REACH), min(limits.max, INTEGER_REACH))
+    least, most = argument.integer_range
+    low, high = argument.bounds or (max(least, -INTEGER_REACH), min(most, INTEGER_REACH))
     whole = rng.integers(int(low), int(high), extents, np.dtype(argument.type), endpoint=True)
     return stored(whole, argument.type)
 

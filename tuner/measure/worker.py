@@ -30,14 +30,14 @@ class Worker:
         runtime: str,
         source: dict[str, Any],
         problems: list[dict[str, Any]],
-        copies: int,
+        cache_bytes: int,
         run_limit_s: float,
         scratch: str,
     ) -> None:
         os.chdir(source["folder"])
         self._limit = limit
         self._run_limit_s = run_limit_s
-        self._copies = copies
+        self._cache_bytes = cache_bytes
         self._runtime: Runtime = pkgutil.resolve_name(runtime)(Source(**source), Path(scratch))
         self._problems = [Problem.from_plain(problem) for problem in problems]
         self._cases = [load_cases(p, Path(scratch), i) for i, p in enumerate(self._problems)]
@@ -65,7 +65,7 @@ class Worker:
 
     @cached_property
     def _rotation(self) -> Rotation:
-        return Rotation(self._runtime, self._problems[0], self._cases[0][0], self._copies)
+        return Rotation(self._runtime, self._problems[0], self._cases[0][0], self._cache_bytes)
 
     def _sampler(self, binary: str) -> Sampler:
         os.dup2(1, 2)  # Output goes nowhere while timing: reading it would take the parent's time.

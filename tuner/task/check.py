@@ -5,8 +5,6 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
-import numpy as np
-
 from tuner.backends import BACKENDS, PLANNED
 from tuner.config import Shape, Value, key_of, label_of
 from tuner.errors import InputError, suggestion
@@ -83,9 +81,9 @@ def _check_numbers(key: str, argument: Argument, shape: Shape) -> None:
     if argument.bounds and argument.bounds[0] > argument.bounds[1]:
         raise _Flaw(f"{key}.range: {argument.bounds} {at} is empty. Put the lower bound first.")
     if "int" in argument.type:
-        limits = np.iinfo(argument.type)
+        low, high = argument.integer_range
         for number in argument.bounds or [argument.value or 0]:
-            if not limits.min <= number <= limits.max:
+            if not low <= number <= high:
                 raise _Flaw(f"{key}: {number} {at} does not fit {argument.type}. Widen the type.")
 
 

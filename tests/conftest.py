@@ -1,0 +1,46 @@
+from contextlib import ExitStack, closing
+
+import pytest
+
+from tests.support import Fleet, RedisServer
+from tuner.backends.devices import find_device
+from tuner.measure.ladder import Ladder
+from tuner.measure.rig import Rig
+from tuner.task.file import load_task
+
+
+@pytest.fixture(autouse=True)
+def private_state(tmp_path, monkeypatch):
+    """No test sees the person's field, or waits for their agent."""
+    monkeypatch.setenv("FLEET_HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("FLEET_LOCK_DIR", str(tmp_path / "locks"))
+    monkeypatch.delenv("FLEET_URL", raising=False)
+
+
+@pytest.fixture
+def server():
+    with closing(RedisServer()) as running:
+        yield running
+
+
+@pytest.fixture
+def fleet(tmp_path):
+    with closing(Fleet(tmp_path)) as command:
+        yield command
+
+
+@pytest.fixture
+def open_rig(tmp_path):
+    with ExitStack() as stack:
+
+        def make(folder, device=None, **overrides):
+            task = load_task(folder, **overrides)
+            rig = Rig(task, task.spec.shapes[0], find_device(device), tmp_path)
+            return stack.enter_context(closing(rig))
+
+        yield make
+
+
+@pytest.fixture
+def open_ladder(open_rig):
+    return lambda *arguments, **overrides: Ladder(open_rig(*arguments, **overrides))

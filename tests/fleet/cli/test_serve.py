@@ -1,0 +1,82 @@
+import socket
+
+import psutil
+import pytest
+
+from fleet.demo import running_demo
+from fleet.errors import FieldError
+from fleet.field import open_field
+from fleet.server import prepare_server
+from fleet.survey import Survey
+from fleet.tasks import Terms
+from tests.support import QUICK, QUICK_FLAGS, SCALE, alive, wait_for
+from tuner.task.file import load_task
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def answers(url):
+    try:
+        open_field(url).close()
+    except FieldError:
+        return False
+    return True
+
+
+def test_the_server_keeps_its_data_and_its_folder_to_itself(fleet, tmp_path):
+    url = f"redis://127.0.0.1:{(port := free_port())}"
+    server = fleet.start("serve", "--port", port)
+    wait_for(lambda: answers(url))
+    fleet("submit", SCALE, "--field", url)
+    assert "already running" in fleet("serve", "--port", free_port(), status=3).stderr
+    elsewhere = fleet("serve", "--port", port, status=2, FLEET_HOME=tmp_path / "other")
+    assert "Name another --port" in elsewhere.stderr
+    server.terminate()
+    assert f"export FLEET_URL={url}" in fleet.finish(server).stderr
+
+    fleet.start("serve", "--port", port)
+    wait_for(lambda: answers(url))
+    assert [task["name"] for task in fleet.json("tasks", "--field", url)] == ["scale"]
+
+
+def test_beyond_loopback_there_is_always_a_private_password(tmp_path):
+    server = prepare_server(tmp_path, 0, "0.0.0.0")  # Prepared, and never started.
+    password = server.password_file.read_text()
+    assert f"requirepass {password}" in (tmp_path / "redis.conf").read_text()
+    assert password not in " ".join([*server.command, server.url])
+    for file in server.password_file, tmp_path / "redis.conf":
+        assert file.stat().st_mode & 0o077 == 0
+
+
+def test_the_demo_ends_with_a_winner_and_leaves_nothing_behind(fleet, tmp_path):
+    (temporary := tmp_path / "tmp").mkdir()
+    demo = fleet.start("demo", "--budget", 3, "--time", "10m", *QUICK_FLAGS, TMPDIR=temporary)
+    wait_for(lambda: "started an agent" in demo.log.read_text())
+    children = psutil.Process(demo.pid).children()
+    done = fleet.finish(demo)
+    assert "Started Redis" in done.stderr
+    assert "The winner runs at" in done.stdout
+    assert len(children) >= 2
+    assert not any(alive(child.pid) for child in children)
+    assert not list(temporary.iterdir())
+
+
+def test_without_a_server_the_demo_uses_the_embedded_field(monkeypatch, caplog):
+    monkeypatch.setattr("fleet.demo.find_server", lambda: None)
+    with running_demo(load_task(SCALE, timing=QUICK), Terms(2, "random")) as running:
+        wait_for(running.is_over)
+        assert len(Survey(running.field).winners()) == 1
+    assert "uses the embedded field" in caplog.text
+
+
+@pytest.mark.skipif(not psutil.LINUX, reason="only Linux signals a parent's death")
+def test_a_killed_demo_takes_its_processes_with_it(fleet, tmp_path):
+    demo = fleet.start("demo", TMPDIR=tmp_path)
+    wait_for(lambda: "started an agent" in demo.log.read_text())
+    children = psutil.Process(demo.pid).children()
+    demo.kill()
+    wait_for(lambda: not any(alive(child.pid) for child in children))

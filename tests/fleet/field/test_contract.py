@@ -1,0 +1,131 @@
+"""What both fields promise."""
+
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
+
+import pytest
+
+from fleet.field import open_field
+from fleet.field.base import Entry, Holder
+from tests.support import wait_for
+
+A, B = Holder("box a", "agent-a", "seat-a"), Holder("bøx [b]", "agent-b", "seat-b")
+LONG = 3600
+
+
+@pytest.fixture(params=["embedded", "redis"])
+def connect(request):
+    url = request.getfixturevalue("server").url if request.param == "redis" else None
+    with ExitStack() as stack:
+        yield lambda: stack.enter_context(closing(open_field(url)))
+
+
+@pytest.fixture
+def field(connect):
+    return connect()
+
+
+def entry(number, config="config", search="s"):
+    return Entry(f"id{number}", search, config, b"\x00\xff%d" % number)
+
+
+def test_documents_keep_their_bytes_and_rise_in_revision(field, connect):
+    assert field.get("task", "one") is None
+    for id, body in ("one", b"1"), ("two", b"\x00\xff"), ("one", b"3"):
+        field.put("task", id, body)
+    field.put("other", "one", b"4")
+    two, one = connect().documents("task")
+    assert [(two.id, two.body), (one.id, one.body)] == [("two", b"\x00\xff"), ("one", b"3")]
+    assert two.revision < one.revision == field.tick(A, b"", "").tasks_revision
+    assert field.get("task", "one") == one
+
+
+def test_a_trial_uploaded_twice_is_stored_once(field):
+    field.append([entry(1), entry(2), entry(9, search="other")])
+    field.append([entry(2), entry(3), entry(3)])
+    assert field.read("s", 0, 10) == [entry(n).body for n in (1, 2, 3)]
+    assert field.read("s", 1, 1) == [entry(2).body]
+    assert field.read("s", 3, 10) == field.read("absent", 0, 10) == []
+
+
+def test_a_box_has_one_agent_and_a_rival_learns_who(field):
+    rival = Holder(A.box, "other", "elsewhere")
+    assert field.tick(A, b"first", "", LONG).rival is None
+    assert field.tick(rival, b"second", "basin").rival == b"first"
+    field.leave(rival)
+    assert field.tick(A, b"again", "", LONG).rival is None
+    assert ([box.presence for box in field.roll().boxes], field.roll().explorers) == (
+        [b"again"],
+        {},
+    )
+    field.leave(A)
+    assert field.roll().boxes == []
+    assert field.tick(rival, b"second", "").rival is None
+
+
+def test_of_many_who_race_for_a_box_one_wins(connect):
+    def take(number):
+        return connect().tick(Holder("box", f"a{number}", f"s{number}"), b"x", "", LONG).rival
+
+    with ThreadPoolExecutor(8) as pool:
+        assert Counter(pool.map(take, range(8))) == {None: 1, b"x": 7}
+
+
+def test_a_lapsed_lease_frees_the_box_its_basin_and_its_claims(field):
+    field.tick(A, b"a", "basin", LONG)
+    assert field.claim("s", "config", A, 0, None) == "granted"
+    field.tick(A, b"a", "basin", ttl_s=0.05)
+    wait_for(lambda: field.roll().boxes[0].lost)
+    assert field.roll().explorers == {}
+    assert field.claim("s", "other", A, 0, None) == "full"
+    field.tick(B, b"b", "", LONG)
+    assert field.claim("s", "config", B, 0, 1) == "granted"
+    assert [box.lost for box in field.roll().boxes] == [True, False]
+    assert field.tick(Holder(A.box, "new", "elsewhere"), b"", "").rival is None
+
+
+def test_a_restart_on_the_same_seat_takes_over_at_once(field):
+    field.tick(A, b"old", "basin", LONG)
+    field.claim("s", "config", A, 0, None)
+    restarted = Holder(A.box, "restarted", A.seat)
+    assert field.tick(restarted, b"new", "", LONG).rival is None
+    assert field.claim("s", "config", restarted, 0, 1) == "granted"
+    assert field.roll().explorers == {}
+
+
+def test_explorers_follow_the_agents(field):
+    for holder in A, B, A:
+        field.tick(holder, b"", "x", LONG)
+    assert field.roll().explorers == {"x": 2}
+    field.tick(B, b"", "y", LONG)
+    assert field.roll().explorers == {"x": 1, "y": 1}
+    field.leave(A)
+    field.tick(B, b"", "", LONG)
+    assert field.roll().explorers == {}
+
+
+def test_a_claim_holds_until_its_trial_is_read_or_it_is_released(field):
+    for holder in A, B:
+        field.tick(holder, b"", "", LONG)
+    assert [field.claim("s", "x", who, 0, 9) for who in (A, A, B)] == ["granted"] * 2 + ["taken"]
+    assert field.claim("s", "y", B, 0, 1) == "full"
+    assert field.claim("elsewhere", "x", B, 0, 1) == "granted"
+    field.append([entry(1, "x")])
+    assert field.claim("s", "x", B, 0, 9) == "taken"
+    assert field.claim("s", "y", B, 0, 1) == "full"
+    assert field.claim("s", "x", B, 1, 1) == "granted"
+    field.release("s", A)
+    assert field.claim("s", "x", A, 1, 9) == "taken"
+    field.release("s", B)
+    assert field.claim("s", "x", A, 1, 1) == "granted"
+
+
+def test_racing_claims_never_pass_the_room(connect):
+    def claim(number):
+        field, holder = connect(), Holder(f"b{number}", f"a{number}", f"s{number}")
+        field.tick(holder, b"", "", LONG)
+        return field.claim("s", f"config{number}", holder, 0, 3)
+
+    with ThreadPoolExecutor(8) as pool:
+        assert Counter(pool.map(claim, range(8))) == {"granted": 3, "full": 5}

@@ -1,0 +1,190 @@
+"""What tests share: waiting, tasks written on the spot, and real `fleet` and Redis processes."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+import redis
+
+from fleet.server import INSTALL, config_file, find_server
+from tuner.backends.devices import usable_cores
+
+ROOT = Path(__file__).parent.parent
+SCALE = ROOT / "examples" / "scale"
+FAULTY = ROOT / "tests" / "tasks" / "faulty"
+EQUAL = ROOT / "tests" / "tasks" / "equal"
+
+# The least timing there is, and none refused: these tests must pass on a loaded machine.
+QUICK = {"mode": "isolated", "cache": "warm", "contended": "admit"}
+QUICK_FLAGS = [part for word in QUICK.values() for part in ("--timing", word)]
+
+ARGS = """[
+  { name = "y", role = "out", type = "float32", shape = ["N"] },
+  { name = "x", role = "in", type = "float32", shape = ["N"] },
+  { name = "n", type = "int32", value = "N" },
+]"""
+DOUBLE = "for (int i = 0; i < n; i++) y[i] = 2 * x[i];"
+HEADERS = "".join(f"#include <{h}.h>\n" for h in ("signal", "stdio", "stdlib", "time", "unistd"))
+# Burns CPU time, which load on the machine can stretch but never shrink.
+BURN = """
+static void burn(double ms) {
+    clock_t end = clock() + ms * CLOCKS_PER_SEC / 1000;
+    while (clock() < end) {}
+}
+"""
+
+
+def wait_for(condition, timeout_s=90):
+    deadline = time.monotonic() + timeout_s
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "the condition never came to hold"
+        time.sleep(0.02)
+    return result
+
+
+def write_task(
+    folder,
+    body=DOUBLE,
+    knobs="MODE = [0, 1, 2]",
+    top="",
+    tables="",
+    kernel="",
+    *,
+    name="t",
+    before="",
+    args=ARGS,
+    signature="float *y, float *x, int n",
+    reference="def ref(x):\n    return {'y': 2 * x}\n",
+    shapes="[{ N = 1000 }]",
+    timing=QUICK,
+):
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "k.c").write_text(f"{HEADERS}{BURN}{before}\nvoid k({signature}) {{\n{body}\n}}\n")
+    (folder / "ref.py").write_text(reference)
+    settings = "".join(f'{key} = "{word}"\n' for key, word in timing.items())
+    (folder / "task.toml").write_text(
+        f'name = "{name}"\nreference = "ref.py:ref"\nshapes = {shapes}\nargs = {args}\n{top}\n'
+        f'[knobs]\n{knobs}\n[timing]\n{settings}{tables}\n[kernel.c]\nsource = "k.c"\n{kernel}\n'
+    )
+    return folder
+
+
+def blocks_at(mode, folder):
+    """A kernel body that, for this mode, waits for as long as `folder/block` exists."""
+    (folder / "block").touch()
+    return (
+        f'if (MODE == {mode}) {{ fclose(fopen("{folder}/reached", "w"));'
+        f'while (!access("{folder}/block", F_OK)) usleep(1000); }} {DOUBLE}'
+    )
+
+
+def edit(file, old, new):
+    text = file.read_text()
+    assert old in text
+    file.write_text(text.replace(old, new))
+
+
+def logging_cc(folder, extra=""):
+    """A `cc` that notes each of its calls, and first runs `extra`. Gives it and its log."""
+    script, log = folder / "logging-cc", folder / "cc.log"
+    script.write_text(f'#!/bin/sh\necho "$*" >> "{log}"\n{extra}\nexec cc "$@"\n')
+    script.chmod(0o755)
+    return script, log
+
+
+def alive(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def needs_two_cores():
+    if len(cores := usable_cores()) < 2:
+        pytest.skip("twin boxes need two cores")
+    return [f"cpu:{core}" for core in cores[:2]]
+
+
+class Fleet:
+    """The `fleet` command, as a process."""
+
+    def __init__(self, folder):
+        self._folder = folder
+        self._started = []
+
+    def start(self, *words, **environment):
+        log = self._folder / f"stderr-{len(self._started)}"
+        with log.open("w") as stderr:
+            process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "fleet", *map(str, words)],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=stderr,
+                text=True,
+                env=os.environ | {key: str(value) for key, value in environment.items()},
+            )
+        process.log = log
+        self._started.append(process)
+        return process
+
+    def finish(self, process, status=0):
+        out = process.communicate(timeout=200)[0]
+        err = process.log.read_text()
+        assert "Traceback" not in err, err
+        assert process.returncode == status, err
+        return subprocess.CompletedProcess(process.args, status, out, err)
+
+    def __call__(self, *words, status=0, **environment):
+        return self.finish(self.start(*words, **environment), status)
+
+    def json(self, *words, status=0, **environment):
+        return json.loads(self(*words, "--json", status=status, **environment).stdout)
+
+    def close(self):
+        for process in self._started:
+            process.kill()
+            process.communicate()
+
+
+class RedisServer:
+    """The real server with the project's `redis.conf`, on a socket of its own."""
+
+    def __init__(self):
+        self._program = find_server() or pytest.fail(f"The tests need Redis. {INSTALL}")
+        # Not under pytest's folder, whose path can be too long for a socket.
+        self._folder = Path(tempfile.mkdtemp(prefix="fleet-test-", dir="/tmp"))
+        self.url = f"unix://{self._folder}/socket"
+        self.client = redis.Redis.from_url(self.url)
+        self.start()
+
+    def start(self):
+        options = ["--port", "0", "--unixsocket", self._folder / "socket", "--dir", self._folder]
+        self._process = subprocess.Popen(
+            [self._program, config_file(), *options],
+            stdout=subprocess.DEVNULL,
+            env=os.environ | {"LC_ALL": "C"},
+        )
+        wait_for(self._answers)
+
+    def kill(self):
+        self._process.kill()
+        self._process.wait()
+
+    def close(self):
+        self.client.close()
+        self.kill()
+        shutil.rmtree(self._folder)
+
+    def _answers(self):
+        assert self._process.poll() is None, "Redis did not start"
+        try:
+            return self.client.ping()
+        except redis.RedisError:
+            return False

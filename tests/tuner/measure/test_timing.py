@@ -1,0 +1,58 @@
+import math
+from itertools import cycle
+
+import pytest
+
+from tests.tuner.measure.scripted import ScriptedDevice
+from tuner.backends.base import Sample
+from tuner.measure.timing import Pace, batch_depth, take_window
+
+
+@pytest.mark.parametrize(
+    ("launch_s", "depth"),
+    [(1e-3, 10), (1e-6, 200), (5e-324, 200), (0, 200), (math.nan, 200), (0.5, 1), (math.inf, 1)],
+)
+def test_a_queued_batch_is_about_10_ms_of_1_to_200_launches(launch_s, depth):
+    assert batch_depth(launch_s, queued=True) == depth
+    assert batch_depth(launch_s, queued=False) == 1
+
+
+@pytest.mark.parametrize(("launch_s", "samples"), [(0.1, 16), (0.0009, 28), (1e-5, 64)])
+def test_16_samples_are_topped_up_to_25_ms_or_64(launch_s, samples):
+    window = take_window(ScriptedDevice().kernel(launch_s), queued=True)
+    assert (window.samples, window.refusal) == (samples, None)
+    assert window.time_s == pytest.approx(launch_s)
+
+
+@pytest.mark.parametrize(("ratio", "samples"), [(1.2, 16), (2, 4), (20, 1)])
+def test_losers_stop_early(ratio, samples):
+    device = ScriptedDevice()
+    window = take_window(
+        device.kernel(ratio * 0.005), True, device.kernel(0.005), Pace(0.005, 0.005)
+    )
+    assert window.samples == samples
+
+
+def test_the_sentinel_takes_drift_out_and_a_slow_spell_is_no_loss():
+    device = ScriptedDevice(slowness=lambda now: 1.5)
+    window = take_window(device.kernel(0.004), True, device.kernel(0.005), Pace(0.005, 0.004))
+    assert window.samples == 16
+    assert (window.time_s, window.drift) == pytest.approx((0.006, 1.5))
+
+
+def test_a_window_without_its_core_is_refused():
+    window = take_window(ScriptedDevice(cpu_share=0.5).kernel(0.001), queued=True)
+    assert window.refusal[0] == "shared core"
+
+
+@pytest.mark.parametrize(("times", "refused"), [((1, 2.1), True), ((1, 1, 2.1), False)])
+def test_a_window_with_half_its_samples_stalled_is_refused(times, refused):
+    each = cycle(times)
+    window = take_window(lambda launches: Sample(next(each), launches), queued=True)
+    assert bool(window.refusal) == refused
+
+
+@pytest.mark.parametrize("seconds", [0, -1, math.nan, math.inf])
+def test_an_impossible_time_is_never_admitted(seconds):
+    window = take_window(lambda launches: Sample(seconds, launches), queued=True)
+    assert window.refusal[0] == "unusable clock"

@@ -1,0 +1,212 @@
+"""The search's own logic, on the real embedded field, with a scripted device under it."""
+
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from random import Random
+
+import pytest
+
+from fleet.agent.journal import FieldJournal
+from fleet.field import open_field
+from fleet.field.base import Holder
+from fleet.field.records import Subject
+from fleet.field.spool import Spool
+from tests.tuner.measure.scripted import ScriptedDevice
+from tuner.config import key_of
+from tuner.errors import Halted
+from tuner.measure.child import never
+from tuner.measure.gate import judge
+from tuner.measure.limits import Limits
+from tuner.measure.timing import Pace, take_window
+from tuner.search.baseline import NoBaseline
+from tuner.search.search import Plan, Search, Step
+from tuner.space.space import Space
+from tuner.trial import Rejection, Status, Trial, Verdict, Winner
+
+
+class ScriptedInstrument:
+    """The real sampling and gate, on kernels whose time in ms, or failure, `script` gives."""
+
+    ahead, terms = 4, ""
+
+    def __init__(self, script, device):
+        self.script, self.device = script, device
+        self.climbed, self.lineups = [], []
+        self.upholds = Limits({"run": 10}, {}, {}).uphold
+
+    def prepare(self, configs, halt):
+        self.device.now += 0.1 * len(configs)
+        if halt():
+            raise Halted
+
+    def kernel(self, config):
+        return self.device.kernel(self.script(config["A"]) / 1e3)
+
+    def climb(self, config, standing, halt):
+        self.climbed.append(config["A"])
+        if isinstance(result := self.script(config["A"]), Status):
+            return Trial(config, rejection=Rejection(result, "scripted", "scripted"))
+        pace = standing and Pace(standing.sentinel_cost / 1e3, standing.best_cost / 1e3)
+        sentinel = standing and self.kernel(standing.sentinel)
+        window = take_window(self.kernel(config), True, sentinel, pace)
+        return Trial(config, figures={"time_ms": 1e3 * window.time_s}, drift=window.drift)
+
+    def gate(self, lineup, deadline, halt):
+        self.lineups.append(lineup)
+        configs = [lineup.baseline, *lineup.finalists]
+        incumbent = configs.index(lineup.incumbent) if lineup.incumbent else None
+        kernels = list(map(self.kernel, configs))
+        found = judge(kernels, incumbent, True, Random(0), self.device.clock, deadline)
+        chosen = (found.proven or [0])[0]
+        verdict = Verdict.FASTER if chosen else Verdict.TIED
+        return Winner(configs[chosen], verdict, 1, 1, None, configs[0], 1, configs, found.rounds)
+
+
+class Run:
+    def __init__(self, field, box, script, values, device, **plan):
+        holder = Holder(box, box, box)
+        field.tick(holder, b"", "", ttl_s=3600)
+        subject = Subject("key", "t", "c", "kernel", {}, "device", 1)
+        self.journal = FieldJournal(field, Spool(field), holder, subject, "run")
+        self.instrument = ScriptedInstrument(script, device)
+        self.climbed = self.instrument.climbed
+        plan = replace(Plan(100, "exhaustive", "seed"), **plan)
+        space = Space({"A": list(values)}, [], {})
+        self.search = Search(space, plan, self.instrument, self.journal, device.clock)
+
+    def finish(self):
+        assert any(self.search.step(never) is Step.DONE for _ in range(1000))
+        return self
+
+    @property
+    def winner(self):
+        return self.journal.winner().config["A"]
+
+
+@pytest.fixture
+def start():
+    with ExitStack() as stack:
+        field = stack.enter_context(closing(open_field(None)))
+
+        def make(script=lambda a: 5 + abs(a - 7), values=range(40), box="a", device=None, **plan):
+            return Run(field, box, script, values, device or ScriptedDevice(noise=0.005), **plan)
+
+        yield make
+
+
+def test_the_budget_counts_earlier_runs_and_failures(start):
+    def script(a):
+        return Status.CRASH if a == 2 else 5 + abs(a - 7)
+
+    assert start(script, budget=5).finish().climbed == [0, 1, 2, 3, 4]
+    again = start(script, budget=5).finish()
+    assert (again.climbed, again.instrument.lineups) == ([], [])
+    more = start(script, budget=9).finish()
+    assert (more.climbed, more.winner, more.search.ending) == ([5, 6, 7, 8], 7, "budget spent")
+
+
+def test_an_added_value_costs_only_the_new_config(start):
+    start(values=[1, 2, 3]).finish()
+    run = start(values=[1, 2, 7, 3]).finish()
+    assert (run.climbed, run.winner, run.search.ending) == ([7], 7, "space exhausted")
+    assert run.instrument.lineups[0].incumbent == {"A": 3}
+
+
+def test_a_removed_value_frees_its_budget_and_cannot_stay_the_winner(start):
+    assert start(values=[1, 7, 2, 3], budget=3).finish().winner == 7
+    run = start(values=[1, 2, 3], budget=3).finish()
+    assert (run.climbed, run.winner) == ([3], 3)
+
+
+def test_a_new_baseline_reruns_only_the_gate(start):
+    start(values=range(9)).finish()
+    run = start(values=range(9), baseline={"A": 7}).finish()
+    assert (run.climbed, run.journal.winner().verdict, run.winner) == ([], "tied", 7)
+
+
+def test_earlier_winners_come_right_after_the_baseline(start):
+    assert start(budget=3, seeds=[{"A": 99}, {"A": 30}]).finish().climbed == [0, 30, 1]
+
+
+def test_the_baseline_is_the_first_config_that_works(start):
+    run = start(lambda a: Status.WRONG if a < 3 else 5, budget=6).finish()
+    assert run.journal.winner().baseline == {"A": 3}
+
+
+def test_a_declared_baseline_that_fails_stops_the_search(start):
+    run = start(lambda a: Status.WRONG if a == 5 else 1, baseline={"A": 5})
+    with pytest.raises(NoBaseline, match="the baseline A=5 fails"):
+        run.finish()
+    assert (run.climbed, run.journal.winner()) == ([5], None)
+
+
+def test_when_nothing_works_it_gives_up_early_and_a_mended_box_starts_over(start):
+    run = start(lambda a: Status.BUILD_ERROR, range(500), budget=200)
+    with pytest.raises(NoBaseline, match="none of the 32 configs"):
+        run.finish()
+    assert len(run.climbed) == 32
+    assert start(values=range(500), budget=10).finish().winner == 7
+
+
+def test_a_contended_config_uses_no_budget_and_a_later_run_tries_it(start):
+    first = start(lambda a: Status.CONTENDED if a == 2 else 9, budget=5).finish()
+    assert sorted(first.climbed) == [0, 1, 2, 2, 3, 4, 5]
+    assert [trial.config for trial in first.search.memo.contended()] == [{"A": 2}]
+    later = start(lambda a: 1 if a == 2 else 9, budget=5).finish()
+    assert (later.climbed, later.winner, later.search.memo.contended()) == ([2], 2, [])
+
+
+def test_a_device_that_is_always_busy_ends_the_search(start):
+    run = start(lambda a: Status.CONTENDED).finish()
+    assert (len(run.climbed), run.search.ending) == (8, "device too busy")
+    assert run.journal.winner() is None
+
+
+def test_a_loosened_limit_retries_what_it_rejected(start):
+    timeout = Rejection(Status.TIMEOUT, "", "", limit="run", bound=10)
+    journal = start().journal
+    journal.record(Trial({"A": 1}, rejection=timeout))
+    journal.record(Trial({"A": 2}, rejection=replace(timeout, bound=2)))
+    assert start(values=range(3)).finish().climbed == [0, 2]
+
+
+@pytest.mark.parametrize(
+    "slowness",
+    [lambda now: 1.3 if now > 4 else 1, lambda now: 1 + 1 / (1 + now / 3)],
+    ids=["slows by 30%", "warms up slowly"],
+)
+@pytest.mark.parametrize("best", [3, 35])
+def test_drift_does_not_change_the_winner(start, slowness, best):
+    device = ScriptedDevice(noise=0.005, slowness=slowness)
+    run = start(lambda a: 4.6 if a == best else 5, device=device).finish()
+    assert run.winner == best
+
+
+def test_the_gate_has_time_reserved(start):
+    device = ScriptedDevice(noise=0.005)
+    run = start(values=range(10_000), budget=10_000, time_s=20, device=device).finish()
+    assert (run.search.ending, run.winner) == ("out of time", 7)
+    assert 12 < device.now <= 20
+
+
+def test_a_long_search_has_a_winner_long_before_it_ends(start):
+    run = start(lambda a: 50 * 0.99**a, range(200), budget=200)
+    while len(run.climbed) < 30:
+        run.search.step(never)
+    early = run.winner
+    assert 0 < early < run.finish().winner
+    assert 2 < len(run.instrument.lineups) < 20
+
+
+@pytest.mark.parametrize("strategy", ["exhaustive", "evolve"])
+def test_twins_share_one_budget_and_never_repeat_each_other(start, strategy):
+    twins = [start(box=box, budget=30, strategy=strategy) for box in "abc"]
+    running, rng = list(twins), Random(0)
+    while running:
+        if (run := rng.choice(running)).search.step(never) is Step.DONE:
+            running.remove(run)
+    tried = [a for run in twins for a in run.climbed]
+    assert len(tried) == len(set(tried)) == 30
+    assert all(run.climbed for run in twins)
+    best = twins[0].search.memo.best()[0].config
+    assert key_of(best) in map(key_of, twins[0].journal.winner().considered)

@@ -1,0 +1,73 @@
+from random import Random
+
+import pytest
+
+from tuner.errors import InputError
+from tuner.space.expression import Expression, Undefined
+
+SCOPE = {"BM": 64, "N": 10, "MODE": "fast", "WIDE": True}
+
+
+def value(text):
+    return Expression(text, SCOPE, "rules[0]")(SCOPE)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("BM % 16 == 0 and N < BM <= 64", True),
+        ("1 < N < 5", False),
+        ("-N // 3 + 2**3 * (BM >> 4)", 28),
+        ("ceil(N / 4) + floor(log2(BM)) + min(1, 2) + max([3, 4]) + abs(-1)", 15),
+        ("MODE in ('fast', 'safe') and BM not in [1, 2]", True),
+        ("N if not WIDE else BM", 64),
+        ("WIDE == true", True),
+        ("N == 10 or 1 / 0", True),
+        ("  BM > 1\n  and N > 1", True),
+    ],
+)
+def test_expressions_mean_what_they_do_in_python(text, expected):
+    assert value(text) == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("bm > 1", "rules[0]: unknown name 'bm'. Did you mean 'BM'?"),
+        ("BM > 1 && N > 1", "Write 'and' for '&&'"),
+        ("!WIDE", "Write 'not' for '!'"),
+        ("BM = 128", "Write '==' to compare"),
+        ("MODE == \u201cfast\u201d", "straight quotes"),
+        ("__import__('os').system('true')", "is not allowed"),
+        ("BM.__class__", "is not allowed"),
+        ("[x for x in (1, 2)]", "is not allowed"),
+        ("(lambda: 1)()", "is not allowed"),
+        ("9**9**9", "over 256 bits"),
+        ("1 << 10**9", "over 256 bits"),
+        ("MODE * 10**9", "needs numbers"),
+        ("MODE < 3", "mixes types"),
+        ("-" * 500 + "1", "nested"),
+        ("1 + " * 1000 + "1", "longer than"),
+    ],
+)
+def test_what_cannot_be_evaluated_is_explained(text, message):
+    with pytest.raises(InputError) as raised:
+        value(text)
+    assert message in str(raised.value)
+
+
+def test_division_by_zero_is_undefined():
+    with pytest.raises(Undefined, match="at N=10"):
+        value("1 % (N - 10)")
+
+
+def test_random_text_gives_a_value_or_an_input_error():
+    rng, values = Random(1), 0
+    words = "BM N MODE 0 2 99 1.5 'a' + - * / // % ** << ( ) [ ] , < == in and not if else min"
+    for _ in range(20_000):
+        try:
+            value(" ".join(rng.choices(words.split(), k=rng.randint(1, 6))))
+            values += 1
+        except InputError:
+            pass
+    assert values > 500
