@@ -11,7 +11,7 @@ from random import Random
 from statistics import median
 
 from tuner.backends.base import Sample
-from tuner.measure.timing import MIN_CPU_SHARE, Sampler, batch_depth, cpu_share, warm_up
+from tuner.measure.timing import MIN_CPU_SHARE, Sampler, batch_depth, cpu_share, spin
 
 FALSE_WIN_RATE = 0.01
 # Two copies of one program can differ this much, every time, by where they lie in memory.
@@ -65,7 +65,7 @@ class _Rounds:
         self._samplers = samplers
         self._rng = rng
         self._depths = [
-            batch_depth(min(s.per_launch_s for s in warm_up(sampler)), queued, GATE_BATCH_S)
+            batch_depth(min(s.per_launch_s for s in spin(sampler)), queued, GATE_BATCH_S)
             for sampler in samplers
         ]
         # Any finalist may win by luck at any look, so the risk is split among them all.

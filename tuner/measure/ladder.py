@@ -19,8 +19,8 @@ from tuner.measure.rig import Rig
 from tuner.measure.timing import Pace, Window, is_hopeless
 from tuner.trial import TIME, Rejection, Status, Trial, Verdict, Winner
 
-BUILDS_AHEAD_PER_CORE = 4
-MAX_AHEAD = 16
+# Cores idle at the end of each batch of builds; but strategies learn nothing within one.
+BUILDS_AHEAD = 16
 PAUSES_BEFORE_WINDOWS_S = (0, 0.05, 0.25)
 MAX_FOREIGN_SHARE = 0.25
 
@@ -42,8 +42,7 @@ class Ladder:
         self._queued = self._timing.mode == "queued"
         self._toolchain_proven = False
         self._drift = 1.0
-        cores = rig.builds.width
-        self.ahead = min(BUILDS_AHEAD_PER_CORE * cores, MAX_AHEAD) if cores > 1 else 1
+        self.ahead = BUILDS_AHEAD if rig.builds.width > 1 else 1
         self.terms = rig.task.benchmark_digest
 
     def upholds(self, trial: Trial) -> bool:

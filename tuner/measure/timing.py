@@ -8,14 +8,19 @@ from tuner.backends.base import Sample
 
 BATCH_S = 0.010
 MAX_DEPTH = 200
-WARM_UP_S = 0.020
-MAX_WARM_UP_BATCHES = 24
+WARM_UP_S = 0.003
+# Several of the scheduler's time slices: a shorter window could slip between a rival's turns.
+WITNESS_S = 0.020
+MAX_DOUBLINGS = 24
 MIN_SAMPLES = 16
 MAX_SAMPLES = 64
 ENOUGH_S = 0.025
 HOPELESS_RATIO = 10
 LOSING_RATIO = 1.3
 LOSING_SAMPLES = 4
+SENTINEL_BATCH_S = 0.0025
+SENTINEL_STEP = 4
+DISTANT_RATIO = 2
 STALLED_RATIO = 2
 MIN_CPU_SHARE = 0.75
 
@@ -57,32 +62,39 @@ def cpu_share(samples: Sequence[Sample]) -> float | None:
 
 def is_hopeless(call: Sample, pace: Pace) -> bool:
     """Whether one undisturbed call is so slow that it may stand as the config's only sample."""
-    slow = call.seconds > max(HOPELESS_RATIO * pace.best_s, WARM_UP_S)
+    slow = call.seconds > max(HOPELESS_RATIO * pace.best_s, WITNESS_S)
     return slow and _refusal([call], [call]) is None
 
 
-def warm_up(sample: Sampler) -> list[Sample]:
-    """Long enough that the scheduler must show any rival for the core, however quick the kernel."""
+def spin(sample: Sampler, seconds: float = WARM_UP_S) -> list[Sample]:
+    """Batches of doubling depth that take about so long: at least one, of one launch."""
     batches = [sample(1)]
-    while (spent_s := sum(batch.seconds for batch in batches)) < WARM_UP_S:
+    while (left_s := seconds - sum(b.seconds for b in batches)) > 0 and len(
+        batches
+    ) < MAX_DOUBLINGS:
         last = batches[-1]
-        if len(batches) == MAX_WARM_UP_BATCHES or (len(batches) > 10 and spent_s <= 0):
-            break
-        wanted = (WARM_UP_S - spent_s) / last.per_launch_s if last.seconds > 0 else math.inf
+        wanted = left_s / last.per_launch_s if last.seconds > 0 else 1
         batches.append(sample(math.ceil(min(wanted, 2 * last.launches))))
     return batches
 
 
 def take_window(
-    sample: Sampler, queued: bool, sentinel: Sampler | None = None, pace: Pace | None = None
+    sample: Sampler,
+    queued: bool,
+    sentinel: Sampler | None = None,
+    pace: Pace | None = None,
+    last_call_s: float = 0,
 ) -> Window:
     """Times a kernel by the minimum of its samples.
 
+    `last_call_s` is how long it has just run for its check, which may have been warm-up enough.
+
     The sentinel is timed right after each new minimum, when the device is in the state that gave
-    it. Timed at fixed steps, it would miss the short fast spells that a minimum is made of.
+    it, since fixed steps would miss the short fast spells that a minimum is made of. It is timed at
+    fixed steps too, so that one stalled reading cannot make a config look fast.
     """
-    others = warm_up(sample)
-    depth = batch_depth(min(batch.per_launch_s for batch in others), queued)
+    others = spin(sample) if last_call_s < BATCH_S else []
+    depth = batch_depth(min((b.per_launch_s for b in others), default=last_call_s), queued)
     samples: list[Sample] = []
     time_s = sentinel_s = math.inf
     drift = 1.0
@@ -90,15 +102,19 @@ def take_window(
         len(samples) < MAX_SAMPLES and sum(s.per_launch_s for s in samples) < ENOUGH_S
     ):
         samples.append(sample(depth))
-        if samples[-1].per_launch_s < time_s:
-            time_s = samples[-1].per_launch_s
-            if sentinel and pace:
-                others.append(sentinel(batch_depth(pace.sentinel_s, queued)))
-                if 0 < others[-1].per_launch_s < sentinel_s:
-                    sentinel_s = others[-1].per_launch_s
-                    drift = sentinel_s / pace.sentinel_s
-        if pace and _has_lost(time_s / drift / pace.best_s, samples):
+        due = samples[-1].per_launch_s < time_s or len(samples) % SENTINEL_STEP == 0
+        time_s = min(time_s, samples[-1].per_launch_s)
+        if not (sentinel and pace):
+            continue
+        if sentinel_s == math.inf or (due and time_s / drift < DISTANT_RATIO * pace.best_s):
+            others.append(sentinel(batch_depth(pace.sentinel_s, queued, SENTINEL_BATCH_S)))
+            if 0 < others[-1].per_launch_s < sentinel_s:
+                sentinel_s = others[-1].per_launch_s
+                drift = sentinel_s / pace.sentinel_s
+        if _has_lost(time_s / drift / pace.best_s, samples):
             break
+    if (short_s := WITNESS_S - sum(batch.seconds for batch in others + samples)) > 0:
+        others += spin(sample, short_s)
     launches = sum(s.launches for s in samples)
     return Window(time_s, drift, len(samples), launches, _refusal(samples, others + samples))
 

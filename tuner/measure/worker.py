@@ -47,17 +47,23 @@ class Worker:
         ]
         self._parents_stderr = os.dup(2)
         self._renewed_at = 0.0
+        self._last_call_s = 0.0
 
     def check(self, binary: str, problem: int, call: int) -> Sample:
         os.dup2(self._parents_stderr, 2)
-        return self._oracles[problem].check(binary, call, self._limited)
+        sample = self._oracles[problem].check(binary, call, self._limited)
+        if problem == 0:
+            self._last_call_s = sample.seconds
+        return sample
 
     def window(
         self, binary: str, queued: bool, sentinel: str | None, pace: dict[str, float] | None
     ) -> dict[str, Any]:
-        candidate, reference = self._sampler(binary), sentinel and self._sampler(sentinel)
+        sample, other = self._sampler(binary), self._sampler(sentinel) if sentinel else None
         busy_s = time.process_time()
-        window = take_window(candidate, queued, reference or None, Pace(**pace) if pace else None)
+        window = take_window(
+            sample, queued, other, Pace(**pace) if pace else None, self._last_call_s
+        )
         return {"window": window, "busy_s": time.process_time() - busy_s}
 
     def sample(self, binary: str, launches: int) -> Sample:

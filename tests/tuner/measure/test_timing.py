@@ -56,3 +56,20 @@ def test_a_window_with_half_its_samples_stalled_is_refused(times, refused):
 def test_an_impossible_time_is_never_admitted(seconds):
     window = take_window(lambda launches: Sample(seconds, launches), queued=True)
     assert window.refusal[0] == "unusable clock"
+
+
+def test_one_stalled_sentinel_reading_does_not_flatter_a_config():
+    readings = iter([0.02, *[0.005] * 99])
+    window = take_window(
+        ScriptedDevice().kernel(0.005),
+        True,
+        lambda n: Sample(next(readings), n),
+        Pace(0.005, 0.005),
+    )
+    assert window.drift == pytest.approx(1)
+
+
+def test_the_shortest_window_still_outlasts_a_rivals_turn():
+    device = ScriptedDevice()
+    take_window(device.kernel(1e-7), queued=False)
+    assert device.now >= 0.02

@@ -191,7 +191,7 @@ def test_the_gate_has_time_reserved(start):
 
 def test_a_long_search_has_a_winner_long_before_it_ends(start):
     run = start(lambda a: 50 * 0.99**a, range(200), budget=200)
-    while len(run.climbed) < 30:
+    while len(run.climbed) < 40:
         run.search.step(never)
     early = run.winner
     assert 0 < early < run.finish().winner

@@ -1,0 +1,69 @@
+"""How many timings are admitted with a busy process on the kernel's core, and how many without.
+
+Kernels from under a microsecond to over a hundred milliseconds go up the real ladder in both
+timing modes, with a sentinel: as contenders, as clear losers, and as hopeless.
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, nullcontext
+
+from benchmarks.harness import passes_task, private_home
+from fleet.probes.cpu import CpuProbe
+from tuner.backends.devices import find_device, usable_cores
+from tuner.measure.child import never
+from tuner.measure.instrument import Standing
+from tuner.measure.ladder import Ladder
+from tuner.measure.rig import Rig
+from tuner.task.file import load_task
+from tuner.trial import Status
+
+SIZE = 2000
+PASSES = (1, 100, 4000, 40_000)
+SLOWDOWNS = "CASE == 2 ? 2 : CASE == 3 ? 20 : 1"
+
+
+@contextmanager
+def busy_process(core: int) -> Iterator[None]:
+    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as process:
+        try:
+            os.sched_setaffinity(process.pid, [core])
+            yield
+        finally:
+            process.kill()
+
+
+def main(arguments: list[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--repeats", type=int, default=3)
+    repeats = parser.parse_args(arguments).repeats
+    core = usable_cores()[-1]
+    device = find_device(f"cpu:{core}")
+    counts: dict[str, Counter[Status]] = {"quiet": Counter(), "busy": Counter()}
+    for mode in "queued", "isolated":
+        for passes in PASSES:
+            with private_home() as home:
+                folder = passes_task(home, 4, SIZE, f"{passes} * ({SLOWDOWNS})")
+                task = load_task(folder, timing={"mode": mode})
+                with closing(Rig(task, task.spec.shapes[0], device, home)) as rig:
+                    ladder = Ladder(rig, CpuProbe(device.cores))
+                    firsts = (ladder.climb({"CASE": 0}, None, never).cost for _ in range(10))
+                    cost = next(filter(None, firsts), None) or sys.exit("The core is never quiet.")
+                    for state, count in counts.items():
+                        with busy_process(core) if state == "busy" else nullcontext():
+                            for case in [1, 2, 3] * repeats:
+                                standing = Standing({"CASE": 0}, cost, cost)
+                                count[ladder.climb({"CASE": case}, standing, never).status] += 1
+    for state, count in counts.items():
+        print(
+            f"{state} core: {count[Status.OK]} of {count.total()} trials admitted, "
+            f"{count[Status.CONTENDED]} refused as contended"
+        )
+
+
+if __name__ == "__main__":
+    main()
