@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip --disable-pip-version-check
 
-.PHONY: setup demo test lint bench lock
+.PHONY: setup demo test lint bench lock screenshot
 
 setup: .venv/.installed
 	@sh .make/find-redis .venv || true
@@ -22,6 +22,9 @@ lint: .venv/.installed
 
 bench: .venv/.bench
 	$(BIN)/python -m benchmarks
+
+screenshot: setup
+	$(BIN)/python docs/screenshot.py
 
 lock:
 	uv pip compile --quiet --universal --python-version 3.11 --extra dev --no-header --no-annotate \

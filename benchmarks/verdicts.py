@@ -1,7 +1,7 @@
 """How often whole searches crown noise, and how small a real gain they find.
 
-Each search is `fleet tune` with its defaults, in a new home, over six configs of a kernel that
-takes about 3 ms. They are separate binaries that do the same work, but for one, at a random place
+Each search is `fleet tune` with its defaults, in a new home, over twelve configs of a kernel that
+takes about 2 ms. They are separate binaries that do the same work, but for one, at a random place
 after the baseline, that may do less. Searches run side by side, one on each of two cores.
 """
 
@@ -13,7 +13,7 @@ from random import Random
 from benchmarks.harness import fleet, passes_task, private_home
 from tuner.backends.devices import usable_cores
 
-CASES = 6
+CASES = 12
 PASSES = 1000
 SIZE = 20_000
 
@@ -33,7 +33,7 @@ def search(gain_percent: float, seed: int, core: int) -> tuple[bool, bool]:
 def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--searches", type=int, default=100, help="for 0%% and for 5%%")
-    parser.add_argument("--smaller", type=float, nargs="*", default=[4, 3, 2, 1.5, 1])
+    parser.add_argument("--smaller", type=float, nargs="*", default=[3, 2, 1.5, 1])
     parser.add_argument("--smaller-searches", type=int, default=30)
     options = parser.parse_args(arguments)
     free: Queue[int] = Queue()

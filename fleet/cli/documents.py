@@ -13,7 +13,6 @@ Document = dict[str, Any]
 
 def winner_document(view: WinnerView) -> Document:
     subject, winner = view.record.subject, view.record.winner
-    low, high = winner.interval or (None, None)
     return {
         "task": subject.task,
         "shape": subject.shape,
@@ -22,10 +21,12 @@ def winner_document(view: WinnerView) -> Document:
         "time_ms": winner.time_ms,
         "speedup": winner.speedup,
         "verdict": winner.verdict,
-        "interval": winner.interval and [low, high],
+        "interval": winner.interval,
         "gflops": view.gflops,
         "baseline": winner.baseline,
         "baseline_ms": winner.baseline_ms,
+        "considered": winner.considered,
+        "rounds": winner.rounds,
         "contended": winner.contended,
         "note": winner.note,
         "cores": subject.cores,

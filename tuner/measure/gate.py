@@ -16,7 +16,7 @@ from tuner.measure.timing import MIN_CPU_SHARE, Sampler, batch_depth, cpu_share,
 FALSE_WIN_RATE = 0.01
 # Two copies of one program can differ this much, every time, by where they lie in memory.
 MIN_SPEEDUP = 1.01
-LOOKS = (12, 24, 48, 96, 192, 384)
+LOOKS = (14, 24, 48, 96, 192, 384)
 GATE_BATCH_S = 0.002
 RANKING_S = 1.5
 PATIENCE_S = 10.0
@@ -120,7 +120,7 @@ def judge(
     playing = everyone
     for look in LOOKS[1:]:
         ahead = proven()
-        # The second look is for all: twelve rounds give an interval as wide as their range.
+        # The second look is for all: the first gives an interval as wide as its range.
         if look > LOOKS[1]:
             playing = [
                 index

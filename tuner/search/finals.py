@@ -11,7 +11,10 @@ from tuner.search.journal import Journal
 from tuner.search.memo import Memo
 from tuner.trial import Status, Trial, Verdict, Winner
 
-FINALISTS = 4
+MIN_FINALISTS = 3
+MAX_FINALISTS = 8
+# One window on a shared machine can be off by several percent, sentinel or not.
+WITHIN_NOISE_RATIO = 1.1
 WORTHWHILE_RATIO = 0.97
 FIRST_GATE_S = 10.0
 MIN_SPACING_S = 20.0
@@ -49,7 +52,7 @@ class Finals:
         seen = self._last_considered | set(
             () if winner.contended else map(key_of, winner.considered)
         )
-        return all(key_of(trial.config) in seen for trial in self._memo.best(FINALISTS))
+        return all(key_of(trial.config) in seen for trial in self._finalists())
 
     def is_due(self, baseline: Config) -> bool:
         """Whether to break off the search, so that there is a good winner to ship meanwhile."""
@@ -63,14 +66,14 @@ class Finals:
 
     def reserve_s(self, baseline: Config) -> float:
         """The time that the gate needs to warm up, check and take its first two looks."""
-        costs = [self._memo.cost(baseline), *(t.cost for t in self._memo.best(FINALISTS + 1))]
+        costs = [self._memo.cost(baseline), *(t.cost for t in self._finalists())]
         round_s = sum(max((cost or 0) / 1e3, GATE_BATCH_S) for cost in costs)
         return START_UP_S + 1.3 * LOOKS[1] * round_s
 
     def run(self, baseline: Config, deadline: float, halt: Halt) -> None:
         started, before = self._clock(), self.winner(baseline)
         incumbent = before.config if before and before.verdict is Verdict.FASTER else None
-        configs = [trial.config for trial in self._memo.best(FINALISTS)]
+        configs = [trial.config for trial in self._finalists()]
         finalists = {key_of(c): c for c in [*configs, *([incumbent] if incumbent else [])]}
         finalists.pop(key_of(baseline), None)
         lineup = Lineup(baseline, list(finalists.values()), incumbent)
@@ -85,3 +88,10 @@ class Finals:
         # Noise can hide a gain but not make one, so a disturbed tie unseats nobody.
         if not (result.contended and result.verdict is Verdict.TIED and before):
             self._journal.crown(result)
+
+    def _finalists(self) -> list[Trial]:
+        """The best few, and those behind them that only noise may have put there."""
+        best = self._memo.best(MAX_FINALISTS)
+        costs = [trial.cost or 0 for trial in best]
+        near = sum(cost <= WITHIN_NOISE_RATIO * costs[0] for cost in costs)
+        return best[: max(MIN_FINALISTS, near)]
