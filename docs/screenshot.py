@@ -26,6 +26,7 @@ async def main() -> None:
     # The picture must not fetch a font.
     picture = re.sub(r"@font-face \{.*?\}", "", picture, flags=re.S)
     picture = picture.replace("Fira Code", '"DejaVu Sans Mono", Menlo, Consolas')
+    picture = picture.replace("<svg ", '<svg xml:space="preserve" ', 1)
     Path(__file__).with_name("dashboard.svg").write_text(picture)
 
 

@@ -15,10 +15,10 @@ MIN_FINALISTS = 3
 MAX_FINALISTS = 8
 # One window on a shared machine can be off by several percent, sentinel or not.
 WITHIN_NOISE_RATIO = 1.1
-WORTHWHILE_RATIO = 0.97
+MIN_GAIN = 0.03
 FIRST_GATE_S = 10.0
 MIN_SPACING_S = 20.0
-SEARCH_TO_GATE_RATIO = 30
+MAX_SHARE_OF_TIME = 0.1
 START_UP_S = 0.7
 
 
@@ -30,7 +30,8 @@ class Finals:
         self._instrument = instrument
         self._journal = journal
         self._clock = clock
-        self._not_before = clock() + FIRST_GATE_S
+        self._ended_at = clock()
+        self._took_s = 0.0
         self._last_considered: set[str] = set()
         self.gates = 0
 
@@ -56,13 +57,16 @@ class Finals:
 
     def is_due(self, baseline: Config) -> bool:
         """Whether to break off the search, so that there is a good winner to ship meanwhile."""
-        if self._clock() < self._not_before or not (best := self._memo.best()):
+        since_s, best = self._clock() - self._ended_at, self._memo.best()
+        if not best or since_s < (MIN_SPACING_S if self.gates else FIRST_GATE_S):
             return False
         if (winner := self.winner(baseline)) is None:
             return True
-        known = self._last_considered | set(map(key_of, winner.considered))
-        to_beat = WORTHWHILE_RATIO * (self._memo.cost(winner.config) or float("inf"))
-        return key_of(best[0].config) not in known and (best[0].cost or 0) < to_beat
+        if key_of(best[0].config) in self._last_considered | set(map(key_of, winner.considered)):
+            return False
+        gain = 1 - (best[0].cost or 0) / (self._memo.cost(winner.config) or float("inf"))
+        # A gate may take as large a share of the search's time as it stands to gain.
+        return gain > MIN_GAIN and self._took_s < min(gain, MAX_SHARE_OF_TIME) * since_s
 
     def reserve_s(self, baseline: Config) -> float:
         """The time that the gate needs to warm up, check and take its first two looks."""
@@ -83,8 +87,8 @@ class Finals:
             return
         self.gates += 1
         self._last_considered = set(map(key_of, result.considered))
-        spacing_s = max(MIN_SPACING_S, SEARCH_TO_GATE_RATIO * (self._clock() - started))
-        self._not_before = self._clock() + spacing_s
+        self._ended_at = self._clock()
+        self._took_s = self._ended_at - started
         # Noise can hide a gain but not make one, so a disturbed tie unseats nobody.
         if not (result.contended and result.verdict is Verdict.TIED and before):
             self._journal.crown(result)
