@@ -7,6 +7,7 @@ from tuner.config import Config, key_of
 from tuner.measure.child import Halt
 from tuner.measure.gate import GATE_BATCH_S, LOOKS
 from tuner.measure.instrument import Instrument, Lineup
+from tuner.measure.timing import LOSING_RATIO
 from tuner.search.journal import Journal
 from tuner.search.memo import Memo
 from tuner.trial import Status, Trial, Verdict, Winner
@@ -53,7 +54,7 @@ class Finals:
         seen = self._last_considered | set(
             () if winner.contended else map(key_of, winner.considered)
         )
-        return all(key_of(trial.config) in seen for trial in self._finalists())
+        return all(key_of(trial.config) in seen for trial in self._finalists(baseline))
 
     def is_due(self, baseline: Config) -> bool:
         """Whether to break off the search, so that there is a good winner to ship meanwhile."""
@@ -70,14 +71,14 @@ class Finals:
 
     def reserve_s(self, baseline: Config) -> float:
         """The time that the gate needs to warm up, check and take its first two looks."""
-        costs = [self._memo.cost(baseline), *(t.cost for t in self._finalists())]
+        costs = [self._memo.cost(baseline), *(t.cost for t in self._finalists(baseline))]
         round_s = sum(max((cost or 0) / 1e3, GATE_BATCH_S) for cost in costs)
         return START_UP_S + 1.3 * LOOKS[1] * round_s
 
     def run(self, baseline: Config, deadline: float, halt: Halt) -> None:
         started, before = self._clock(), self.winner(baseline)
         incumbent = before.config if before and before.verdict is Verdict.FASTER else None
-        configs = [trial.config for trial in self._finalists()]
+        configs = [trial.config for trial in self._finalists(baseline)]
         finalists = {key_of(c): c for c in [*configs, *([incumbent] if incumbent else [])]}
         finalists.pop(key_of(baseline), None)
         lineup = Lineup(baseline, list(finalists.values()), incumbent)
@@ -93,9 +94,14 @@ class Finals:
         if not (result.contended and result.verdict is Verdict.TIED and before):
             self._journal.crown(result)
 
-    def _finalists(self) -> list[Trial]:
-        """The best few, and those behind them that only noise may have put there."""
+    def _finalists(self, baseline: Config) -> list[Trial]:
+        """The best few, and those that only noise may have put behind them.
+
+        One that has clearly lost to the baseline is left out: it may take seconds a launch.
+        """
         best = self._memo.best(MAX_FINALISTS)
         costs = [trial.cost or 0 for trial in best]
+        to_beat = self._memo.cost(baseline) or min(costs, default=0)
         near = sum(cost <= WITHIN_NOISE_RATIO * costs[0] for cost in costs)
-        return best[: max(MIN_FINALISTS, near)]
+        hopeful = sum(cost <= LOSING_RATIO * to_beat for cost in costs)
+        return best[: min(hopeful, max(MIN_FINALISTS, near))]

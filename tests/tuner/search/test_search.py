@@ -182,6 +182,13 @@ def test_drift_does_not_change_the_winner(start, slowness, best):
     assert run.winner == best
 
 
+def test_the_gate_takes_near_equals_but_no_hopeless_config(start):
+    (lineup,) = start(lambda a: 500 if a == 1 else 1, range(3)).finish().instrument.lineups
+    assert lineup.finalists == [{"A": 2}]
+    (lineup,) = start(lambda a: 1 + (a > 15), range(10, 20)).finish().instrument.lineups
+    assert sorted(config["A"] for config in lineup.finalists) == [11, 12, 13, 14, 15]
+
+
 def test_the_gate_has_time_reserved(start):
     device = ScriptedDevice(noise=0.005)
     run = start(values=range(10_000), budget=10_000, time_s=20, device=device).finish()
