@@ -2,17 +2,19 @@
 
 from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from enum import StrEnum
 
 from fleet.field.base import Field
 from fleet.field.codec import fetch
 from fleet.field.records import Failure, Fault, Progress, WinnerRecord
-from fleet.survey import Survey, WinnerView
+from fleet.survey import Survey, WinnerView, standing_winner
 from tuner.backends.base import Device
 from tuner.census import Cause, census_of
 from tuner.config import Config, Shape, key_of
 from tuner.measure.rig import Rig
+from tuner.search.baseline import Baseline, NoBaseline
+from tuner.search.memo import Memo
 from tuner.task.task import Task
 from tuner.trial import Trial
 
@@ -43,12 +45,8 @@ class Report:
     winners: list[WinnerView]
     searches: Sequence[Progress] = ()
     census: Sequence[Cause] = ()
-    unmeasured: list[Unmeasured] = field(default_factory=list)
-
-    @property
-    def failures(self) -> list[Failure]:
-        """Each distinct one once: several shapes often fail for one reason."""
-        return list({s.failure.detail: s.failure for s in self.searches if s.failure}.values())
+    unmeasured: Sequence[Unmeasured] = ()
+    failures: Sequence[Failure] = ()
 
     @property
     def exit_status(self) -> int:
@@ -68,20 +66,23 @@ def report_of(field: Field, task: Task, searches: Sequence[Progress]) -> Report:
         trials += {key_of(r.trial.config): r.trial for r in records}.values()
         new_trials += len({key_of(r.trial.config) for r in records if r.run == search.run})
         refuted = search.failure is not None and not search.failure.mid_search
-        if not refuted and (winner := _winner(field, task, subject.key)):
+        winner = standing_winner(task, fetch(field, WinnerRecord, subject.key))
+        if winner and not refuted:
             winners.append(winner)
             gated |= winner.record.run == search.run
-    failures = [search.failure for search in searches if search.failure]
+    # Each distinct one once: several shapes often fail for one reason.
+    failures = list({s.failure.detail: s.failure for s in searches if s.failure}.values())
     finished = sum(search.stopped for search in searches) == len(task.spec.shapes)
+    cut_off = any(search.tried < search.total for search in searches)
     if not finished or any(failure.mid_search for failure in failures):
         outcome = Outcome.SEARCH_DIED
     elif failures:
         outcome = Outcome.PRE_SEARCH_FAILURE
     else:
-        outcome = Outcome.SEARCHED if new_trials or gated else Outcome.CACHE_REPLAY
+        outcome = Outcome.SEARCHED if new_trials or gated or cut_off else Outcome.CACHE_REPLAY
     refused = any(s.contended for s in searches) or any(w.record.winner.contended for w in winners)
-    complete = finished and not failures and not refused and len(winners) == len(searches)
-    return Report(outcome, new_trials, complete, winners, searches, census_of(trials))
+    complete = finished and not (failures or refused or cut_off) and len(winners) == len(searches)
+    return Report(outcome, new_trials, complete, winners, searches, census_of(trials), (), failures)
 
 
 def look_up(field: Field, task: Task, device: Device) -> Report:
@@ -89,28 +90,19 @@ def look_up(field: Field, task: Task, device: Device) -> Report:
     winners, unmeasured = [], []
     for shape in task.spec.shapes:
         with closing(Rig(task, shape, device, None)) as rig:
-            winner = _winner(field, task, rig.key)
-        baseline = task.baseline(device.backend)
-        if winner and _stands_untested(winner, baseline, rig):
-            winners.append(winner)
-        else:
-            config = baseline or next(task.space(device.backend, shape).walk())
-            unmeasured.append(Unmeasured(task.name, shape, device.name, config))
+            if winner := standing_winner(task, fetch(field, WinnerRecord, rig.key)):
+                winners.append(winner)
+                continue
+        space = task.space(device.backend, shape)
+        memo = Memo(space, rig.limits.uphold)
+        for record in Survey(field).log(rig.key):
+            memo.add(record.trial)
+        try:
+            config = Baseline(space, task.baseline(device.backend), memo).next_to_try(False)
+        except NoBaseline as error:
+            failure = Failure(Fault.BASELINE, str(error), mid_search=False)
+            return Report(Outcome.PRE_SEARCH_FAILURE, 0, False, winners, failures=[failure])
+        unmeasured.append(Unmeasured(task.name, shape, device.name, config))
     outcome = Outcome.SEARCH_DISABLED if unmeasured else Outcome.CACHE_REPLAY
     complete = not unmeasured and not any(view.record.winner.contended for view in winners)
     return Report(outcome, 0, complete, winners, unmeasured=unmeasured)
-
-
-def _stands_untested(view: WinnerView, baseline: Config | None, rig: Rig) -> bool:
-    winner = view.record.winner
-    same_baseline = baseline is None or key_of(baseline) == key_of(winner.baseline)
-    within_limits = rig.limits.breach(winner.statistics) is None
-    return same_baseline and within_limits and winner.terms == rig.task.benchmark_digest
-
-
-def _winner(field: Field, task: Task, search: str) -> WinnerView | None:
-    if (record := fetch(field, WinnerRecord, search)) is None:
-        return None
-    subject = record.subject
-    legal = record.winner.config in task.space(subject.backend, subject.shape)
-    return WinnerView(record, task.flops(subject.shape)) if legal else None

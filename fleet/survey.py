@@ -11,6 +11,7 @@ from fleet.field.records import Presence, Progress, Subject, Submission, TrialRe
 from fleet.tasks import task_of
 from tuner.config import Config, key_of
 from tuner.errors import InputError, suggestion
+from tuner.measure.limits import Limits
 from tuner.task.task import Task
 
 PAGE = 2000
@@ -68,6 +69,23 @@ class Snapshot:
     winners: list[WinnerView]
 
 
+def standing_winner(task: Task, record: WinnerRecord | None) -> WinnerView | None:
+    """The winner, unless the task has changed in a way that sends it back to the gate."""
+    if record is None:
+        return None
+    subject, winner = record.subject, record.winner
+    baseline = task.baseline(subject.backend) or winner.baseline
+    limits = Limits({}, task.spec.kernel[subject.backend].limits, {})
+    stands = (
+        not winner.withdrawn
+        and winner.config in task.space(subject.backend, subject.shape)
+        and key_of(baseline) == key_of(winner.baseline)
+        and winner.terms == task.benchmark_digest
+        and limits.breach(winner.statistics) is None
+    )
+    return WinnerView(record, task.flops(subject.shape)) if stands else None
+
+
 class Survey:
     def __init__(self, field: Field) -> None:
         self._field = field
@@ -97,15 +115,13 @@ class Survey:
         ]
 
     def winners(self, name: str | None = None) -> list[WinnerView]:
-        submissions, standing = self.submissions(name), []
-        for record in self._current(WinnerRecord, submissions):
-            subject, task = record.subject, self.task(submissions[record.subject.task])
-            if record.winner.config in task.space(subject.backend, subject.shape):
-                standing.append(record)
-        return [
-            WinnerView(r, self.task(submissions[r.subject.task]).flops(r.subject.shape))
-            for r in _latest(standing)
-        ]
+        submissions = self.submissions(name)
+        views = {
+            record.subject.key: standing_winner(self.task(submissions[record.subject.task]), record)
+            for record in self._current(WinnerRecord, submissions)
+        }
+        latest = _latest(view.record for view in views.values() if view)
+        return [view for record in latest if (view := views[record.subject.key])]
 
     def trials(self, name: str | None = None) -> list[TrialView]:
         """The latest attempt for each task, shape, device and config, oldest first."""

@@ -84,7 +84,8 @@ class Winner:
     """The gate's answer. With the verdict `tied`, the config is the baseline.
 
     `considered` lists the configs that took part and `terms` stands for the task's full benchmark:
-    while they and the baseline are unchanged, the gate need not run again.
+    while they and the baseline are unchanged, the gate need not run again. It is `withdrawn` if
+    its config has since failed.
     """
 
     config: Config
@@ -100,3 +101,4 @@ class Winner:
     contended: bool = False
     terms: str = ""
     note: str = ""
+    withdrawn: bool = False

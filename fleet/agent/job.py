@@ -188,5 +188,6 @@ class Job:
             best=next(iter(memo.best()), None),
             baseline_cost=memo.cost(self._search.baseline.config or {}),
             basins=basins,
+            cut_short=self._search.cut_short,
             ending=self._search.ending,
         )

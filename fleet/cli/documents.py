@@ -122,5 +122,6 @@ def report_document(report: Report) -> Document:
         ],
         "complete": report.complete,
         "searches": [_search_document(search) for search in report.searches],
+        "errors": [failure.detail for failure in report.failures],
         "census": [asdict(cause) for cause in report.census],
     }

@@ -116,5 +116,7 @@ def explain(report: Report, interrupted: bool) -> None:
             "or add --timing admit.",
             counted(contended, "config"),
         )
+    for config in (config for search in report.searches for config in search.cut_short):
+        log.warning("%s took too long to be judged within --time.", label_of(config))
     if interrupted:
         log.info("Stopped. Every finished trial is kept.")

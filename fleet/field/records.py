@@ -120,6 +120,7 @@ class Progress:
     best: Trial | None = None
     baseline_cost: float | None = None
     basins: list[BasinSummary] = field(default_factory=list)
+    cut_short: list[Config] = field(default_factory=list)
     ending: str | None = None
     failure: Failure | None = None
 

@@ -42,7 +42,7 @@ class Source:
 
 @dataclass(frozen=True)
 class Toolchain:
-    """`digest` changes whenever this box might build a different binary from the same source."""
+    """`digest` changes whenever this box might build or run the same source differently."""
 
     description: str
     digest: str

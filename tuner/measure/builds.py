@@ -15,7 +15,7 @@ from typing import Any
 
 from tuner.backends.base import Binary, Refused, Source, Toolchain
 from tuner.config import Config, key_of
-from tuner.errors import DeviceError
+from tuner.errors import DeviceError, Halted
 from tuner.measure.child import Child, Died, Halt, Overran
 from tuner.trial import Rejection, Status
 
@@ -63,13 +63,21 @@ class Builds:
         self.prepare([config], halt)
         return self._builds[key_of(config)]
 
+    def has(self, config: Config) -> bool:
+        return key_of(config) in self._builds
+
     def prepare(self, configs: Sequence[Config], halt: Halt) -> None:
+        """What was finished is kept, also when the rest is halted."""
         wanted = {key_of(config): config for config in configs}
-        missing = {key: config for key, config in wanted.items() if key not in self._builds}
+
+        def build(key: str) -> None:
+            if halt():
+                raise Halted
+            self._builds[key] = self._build(wanted[key], halt)
+
         try:
             with ThreadPoolExecutor(self.width) as pool:
-                built = pool.map(lambda config: self._build(config, halt), missing.values())
-                self._builds.update(zip(missing, built, strict=True))
+                list(pool.map(build, [key for key in wanted if key not in self._builds]))
             for key in wanted:
                 self._builds.move_to_end(key)
         finally:

@@ -8,7 +8,10 @@ import numpy as np
 from tuner.measure.problem import Problem
 from tuner.measure.values import Array
 
-CASES = 2
+
+def case_count(problem_index: int) -> int:
+    """The tuned shape is checked twice before timing and once after; a check shape, once."""
+    return 1 if problem_index else 3
 
 
 @dataclass(frozen=True)
@@ -26,7 +29,7 @@ def save_cases(cases: list[Case], scratch: Path, problem_index: int) -> None:
 
 def load_cases(problem: Problem, scratch: Path, problem_index: int) -> list[Case]:
     cases = []
-    for number in range(CASES):
+    for number in range(case_count(problem_index)):
         with (scratch / f"case-{problem_index}-{number}").open("rb") as file:
             inputs = {a.name: np.load(file) for a in problem.arrays if a.role != "out"}
             expected = {a.name: np.load(file) for a in problem.arrays if a.role != "in"}

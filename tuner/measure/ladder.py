@@ -15,6 +15,7 @@ from tuner.measure.child import Halt
 from tuner.measure.full_benchmark import FullBenchmark
 from tuner.measure.gate import BASELINE, Judgement, judge
 from tuner.measure.instrument import Lineup, LoadMeter, Standing
+from tuner.measure.limits import timeout
 from tuner.measure.rig import Rig
 from tuner.measure.timing import Pace, Window, is_hopeless
 from tuner.trial import TIME, Rejection, Status, Trial, Verdict, Winner
@@ -52,6 +53,9 @@ class Ladder:
         self._toolchain_proven = False
         self._rig.builds.prepare(configs, halt)
 
+    def is_prepared(self, config: Config) -> bool:
+        return self._rig.builds.has(config)
+
     def climb(self, config: Config, standing: Standing | None, halt: Halt) -> Trial:
         build = self._rig.builds.get(config, halt)
         binary, costs = build.result, {"static": build.seconds}
@@ -73,6 +77,9 @@ class Ladder:
         if window.refusal:
             cause, detail = window.refusal
             return trial(rejection=Rejection(Status.CONTENDED, cause, detail))
+        # The worker is killed only some way past the limit, so a launch may come back late.
+        if 1e3 * window.time_s > 1e3 * (limit_s := self._rig.limits.seconds["run"]):
+            return trial(rejection=timeout(limit_s))
         self._drift = window.drift
         return trial(
             figures={TIME: 1e3 * window.time_s},
@@ -154,7 +161,7 @@ class Ladder:
                 window = replace(window, refusal=None)
             if not window.refusal:
                 break
-        # A kernel that goes wrong after many calls has just been timed going wrong.
+        # On inputs that it has never seen: it may have been timed repeating an old answer.
         runner.check(binary, 0, 2, halt)
         return window
 
@@ -220,6 +227,8 @@ def _broken(config: Config, rejection: Rejection) -> DeviceError:
     return DeviceError(
         f"{label_of(config)} worked before and now fails ({rejection.detail}), so the {part} is at "
         f"fault and nothing was refuted. Repair the {part} and run again."
+        + " Or, if its rounding varies, raise its tolerance."
+        * (rejection.status is Status.WRONG)
     )
 
 

@@ -6,6 +6,11 @@ from dataclasses import dataclass
 from tuner.trial import Rejection, Status, Trial
 
 
+def timeout(limit_s: float) -> Rejection:
+    detail = f"a launch took over {limit_s:g} s. Raise limits.run to try it again."
+    return Rejection(Status.TIMEOUT, "over the run limit", detail, limit="run", bound=limit_s)
+
+
 @dataclass(frozen=True)
 class Limits:
     seconds: Mapping[str, float]
@@ -13,6 +18,9 @@ class Limits:
     device: Mapping[str, int]
 
     def breach(self, statistics: Mapping[str, int]) -> Rejection | None:
+        for name in sorted(self.task.keys() - statistics.keys()):
+            detail = f"the compiler gives no bound on {name}, which the task limits"
+            return Rejection(Status.STATIC_REJECT, f"{name} is unbounded", detail, limit=name)
         for name, value in statistics.items():
             if value > (bound := self._bound(name)):
                 owner = "task" if self.task.get(name) == bound else "device"
@@ -24,6 +32,8 @@ class Limits:
     def uphold(self, trial: Trial) -> bool:
         """False if the trial might end otherwise now, so that its config should be tried again."""
         rejection = trial.rejection
+        if trial.time_ms and trial.time_ms > 1e3 * self.seconds["run"]:
+            return False
         if rejection is None or rejection.status is Status.STATIC_REJECT:
             return (self.breach(trial.statistics) is None) == (rejection is None)
         if rejection.limit and rejection.bound is not None:

@@ -13,13 +13,14 @@ from tuner.measure.values import Array, as_bytes, mismatches, numeric, poison, s
 from tuner.trial import Rejection, Status
 
 CANARY_BYTES = 16384
+ROUNDING_ERROR = 0.01
 
 
 class Oracle:
     """Holds one shape's buffers, each between canaries, and rewrites all of them for each call.
 
-    Calls take the cases in turn on the same addresses, so a kernel that remembers an answer, or
-    that counts on what an earlier call left behind, is wrong on its second.
+    Each call has a case of its own, on the same addresses, so a kernel that remembers an answer, or
+    that counts on what an earlier call left behind, is wrong on a later one.
     """
 
     def __init__(self, runtime: Runtime, problem: Problem, cases: list[Case]) -> None:
@@ -33,20 +34,25 @@ class Oracle:
         }
         self._before = [
             {
-                a.name: poison(case.expected[a.name], a.type)
+                a.name: poison(case.expected[a.name], a, turn)
                 if a.role == "out"
                 else case.inputs[a.name]
                 for a in problem.arrays
             }
-            for case in cases
+            for turn, case in enumerate(cases)
         ]
+        # Over all the cases: a lone sum can come out near zero by chance, its error no smaller.
+        self._scales = {
+            a.name: max(scale_of(numeric(case.expected[a.name], a.type)) for case in cases)
+            for a in problem.arrays
+            if a.role != "in"
+        }
 
     def check(
         self, binary: str, call: int, limited: Callable[[], AbstractContextManager[None]]
     ) -> Sample:
         """Makes the kernel's call number `call`, from 0. Raises `Refused` if it is wrong."""
-        number = call % len(self._cases)
-        before, expected = self._before[number], self._cases[number].expected
+        before = self._before[call]
         # Random, since `y[n] = 2 * x[n]` would copy a fixed NaN from one canary to the next.
         canaries = {name: self._noise() for name in self._buffers}
         for name, buffer in self._buffers.items():
@@ -63,7 +69,7 @@ class Oracle:
             name = argument.name
             raw = self._buffers[name].memory.read(CANARY_BYTES, argument.size_bytes)
             if argument.role != "in":
-                self._check_output(argument, raw.view(before[name].dtype), expected[name], call)
+                self._check_output(argument, raw.view(before[name].dtype), call)
             elif not np.array_equal(raw, as_bytes(before[name])):
                 detail = f'{name} was changed; declare it role = "inout" if that is meant'
                 raise self._wrong("damages an input", detail)
@@ -85,25 +91,24 @@ class Oracle:
             detail = f"wrote up to {CANARY_BYTES - ahead[0]} bytes before the start of {name}"
             raise self._wrong("writes outside a buffer", detail)
 
-    def _check_output(self, argument: Argument, actual: Array, expected: Array, call: int) -> None:
-        kind = argument.type
-        bad = np.flatnonzero(mismatches(actual, expected, kind, self._problem.tolerance))
+    def _check_output(self, argument: Argument, actual: Array, call: int) -> None:
+        name, scale = argument.name, self._scales[argument.name]
+        expected, before = self._cases[call].expected[name], self._before[call][name]
+        bad = np.flatnonzero(mismatches(actual, expected, argument, scale))
         if not bad.size:
             return
-        got, want = numeric(actual, kind), numeric(expected, kind)
+        got, want = numeric(actual, argument.type), numeric(expected, argument.type)
         index = [int(i) for i in np.unravel_index(bad[0], argument.extents or [1])]
-        count = f"{bad.size} of {actual.size} values of {argument.name}"
-        first = f"{argument.name}{index} is {got[bad[0]]!s}, not {want[bad[0]]!s}"
-        if (
-            argument.role == "out"
-            and actual[bad].tobytes() == poison(expected[bad], kind).tobytes()
-        ):
+        count = f"{bad.size} of {actual.size} values of {name}"
+        first = f"{name}{index} is {got[bad[0]]!s}, not {want[bad[0]]!s}"
+        with np.errstate(all="ignore"):
+            error = np.abs(got[bad].astype(float) - want[bad]).max() / scale
+        cause, detail = "wrong values", f"{count} are wrong (error {error:.2g}): {first}"
+        if argument.role == "out" and actual[bad].tobytes() == before[bad].tobytes():
             cause, detail = "leaves output unwritten", f"{count} were not written: {first}"
-        else:
-            with np.errstate(all="ignore"):
-                error = np.abs(got[bad].astype(float) - want[bad]).max() / scale_of(want)
-            cause, detail = "wrong values", f"{count} are wrong (error {error:.2g}): {first}"
-        if call:
+        elif error < ROUNDING_ERROR and "float" in argument.type:
+            detail += ". If that is only rounding, raise the tolerance."
+        elif call:
             cause, detail = "right only at first", f"right on its first call, but later {detail}"
         raise self._wrong(cause, detail)
 

@@ -17,6 +17,7 @@ class Argument:
     extents: list[int] | None = None
     value: int | float | None = None
     bounds: list[int | float] | None = None
+    tolerance: float | None = None
 
     @property
     def bits(self) -> int:
@@ -36,7 +37,6 @@ class Argument:
 class Problem:
     shape: Shape
     arguments: list[Argument]
-    tolerance: float | None
 
     @property
     def arrays(self) -> list[Argument]:
@@ -48,4 +48,4 @@ class Problem:
 
     @classmethod
     def from_plain(cls, plain: dict[str, Any]) -> "Problem":
-        return cls(plain["shape"], [Argument(**a) for a in plain["arguments"]], plain["tolerance"])
+        return cls(plain["shape"], [Argument(**a) for a in plain["arguments"]])

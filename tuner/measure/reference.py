@@ -14,7 +14,7 @@ import numpy as np
 
 from tuner.config import label_of
 from tuner.errors import InputError, suggestion
-from tuner.measure.cases import CASES, Case, save_cases
+from tuner.measure.cases import Case, case_count, save_cases
 from tuner.measure.problem import Argument, Problem
 from tuner.measure.serve import Limit
 from tuner.measure.values import Array, draw, numeric, stored
@@ -30,13 +30,12 @@ class Reference:
         self._name = function
         self._place = f"{place}: reference: {path}:{function}"
 
-    def solve(self, problems: list[dict[str, Any]], scratch: str) -> None:
+    def solve(self, problems: list[dict[str, Any]], scratch: str, seed: str) -> None:
         self._limit(LIMIT_S)
         function = self._import()
-        # Unseeded on purpose: a kernel must be right on inputs that nobody has seen before.
-        rng = np.random.default_rng()
+        rng = np.random.default_rng(list(seed.encode()))
         for index, problem in enumerate(map(Problem.from_plain, problems)):
-            cases = [self._case(function, problem, rng) for _ in range(CASES)]
+            cases = [self._case(function, problem, rng) for _ in range(case_count(index))]
             save_cases(cases, Path(scratch), index)
 
     def _import(self) -> Callable[..., Any]:

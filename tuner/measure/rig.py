@@ -17,8 +17,8 @@ from tuner.measure.runner import Runner
 from tuner.task.files import unpack
 from tuner.task.task import Task
 
-# Two cases, their poisons, the buffers for checking and timing, and the reference's temporaries.
-COPIES_IN_MEMORY = 8
+# Three cases, their poisons, the buffers for checking and timing, and numpy's temporaries.
+COPIES_IN_MEMORY = 10
 
 
 class Rig:
@@ -101,9 +101,11 @@ class Rig:
         place = self.task.place
         options = {"folder": str(self.folder), "path": path, "function": function, "place": place}
         hosted = "tuner.measure.reference:Reference"
+        # New inputs for every edit, and else the same ones, so that a failure can be reproduced.
+        seed, scratch = self.task.kernel_digest(self.device.backend), str(self._scratch)
         with closing(Child(hosted, options, self.device.cores, self._scratch)) as child:
             try:
-                child.call("solve", halt, problems=self._problems, scratch=str(self._scratch))
+                child.call("solve", halt, problems=self._problems, scratch=scratch, seed=seed)
             except Died as death:
                 raise InputError(
                     f"{place}: reference: it ended with {death.how}. Mend it."

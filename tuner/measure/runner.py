@@ -6,6 +6,7 @@ from typing import Any
 
 from tuner.backends.base import Binary, Refused, Sample
 from tuner.measure.child import Child, Died, Halt, Overran
+from tuner.measure.limits import timeout
 from tuner.measure.timing import Pace, Window
 from tuner.trial import Rejection, Status
 
@@ -54,9 +55,7 @@ class Runner:
             detail = f"the kernel ended its process with {death.how}{f': {last}' if last else ''}"
             rejection = Rejection(Status.CRASH, death.how, detail, death.stderr)
         except Overran:
-            cause, bound = "over the run limit", self._limit_s
-            detail = f"a launch took over {bound:g} s. Raise limits.run to try it again."
-            rejection = Rejection(Status.TIMEOUT, cause, detail, limit="run", bound=bound)
+            rejection = timeout(self._limit_s)
         # A wrong kernel may have damaged more than the oracle saw.
         self.close()
         raise Refused(rejection)

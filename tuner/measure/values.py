@@ -44,30 +44,44 @@ def draw(argument: Argument, rng: np.random.Generator) -> Array:
     return stored(whole, argument.type)
 
 
-def poison(expected: Array, type_name: str) -> Array:
-    """Values that are wrong in every place, whatever the right ones are."""
-    if "float" in type_name:
-        return stored(np.where(np.isnan(numeric(expected, type_name)), 1, np.nan), type_name)
-    unsigned = expected.view(f"u{expected.itemsize}")
-    half_a_range_away: Array = unsigned ^ unsigned.dtype.type(1 << (8 * expected.itemsize - 1))
-    return half_a_range_away.view(expected.dtype)
+def poison(expected: Array, argument: Argument, turn: int) -> Array:
+    """Values that are wrong in every place, whatever the right ones are.
+
+    No one poison will do: `max` and `min` pass over a NaN, and over one extreme each. So after
+    the first turn come both extremes, side by side, and then the other way round.
+    """
+    kind = argument.type
+    extremes: tuple[float, float]
+    if "float" in kind:
+        wrong = stored(np.where(np.isnan(numeric(expected, kind)), 1, np.nan), kind)
+        extremes = (-6e4, 6e4) if kind == "float16" else (-1e38, 1e38)
+    else:
+        unsigned = expected.view(f"u{expected.itemsize}")
+        wrong = (unsigned ^ unsigned.dtype.type(1 << argument.bits - 1)).view(expected.dtype)
+        extremes = argument.integer_range
+    if turn == 0:
+        return wrong
+    pair = stored(np.array(extremes, float if "float" in kind else kind), kind)
+    extreme = pair[(np.arange(expected.size) + turn) % 2]
+    return np.where(extreme == expected, wrong, extreme)
 
 
 def mismatches(
-    actual: Array, expected: Array, type_name: str, tolerance: float | None
+    actual: Array, expected: Array, argument: Argument, scale: float
 ) -> NDArray[np.bool_]:
-    """Where the error is over `tolerance` times the largest finite value of the reference."""
-    if tolerance is None:
-        tolerance = DEFAULT_TOLERANCES.get(type_name, 0)
-    bits = f"u{expected.itemsize}"
+    """Where the error is over the tolerance times `scale`."""
+    kind, bits = argument.type, f"u{expected.itemsize}"
+    tolerance = (
+        DEFAULT_TOLERANCES.get(kind, 0) if argument.tolerance is None else argument.tolerance
+    )
     differ: NDArray[np.bool_] = actual.view(bits) != expected.view(bits)
     if not differ.any():
         return differ
-    got, want = numeric(actual, type_name), numeric(expected, type_name)
+    got, want = numeric(actual, kind), numeric(expected, kind)
     with np.errstate(all="ignore"):
         if tolerance:
-            wide = np.float32 if "float" in type_name and want.itemsize <= 4 else np.float64
-            differ &= ~(np.abs(np.subtract(got, want, dtype=wide)) <= tolerance * scale_of(want))
+            wide = np.float32 if "float" in kind and want.itemsize <= 4 else np.float64
+            differ &= ~(np.abs(np.subtract(got, want, dtype=wide)) <= tolerance * scale)
         return differ & ~(np.isnan(got) & np.isnan(want)) if differ.any() else differ
 
 

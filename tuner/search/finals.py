@@ -41,6 +41,7 @@ class Finals:
         winner = self._journal.winner()
         stands = (
             winner is not None
+            and not winner.withdrawn
             and key_of(winner.baseline) == key_of(baseline)
             and winner.terms == self._instrument.terms
             and self._memo.status(winner.config) in (Status.OK, Status.CONTENDED)
@@ -85,6 +86,8 @@ class Finals:
         result = self._instrument.gate(lineup, deadline, halt)
         if isinstance(result, Trial):
             self._journal.record(replace(result, strategy="gate"))
+            if before and key_of(before.config) == key_of(result.config):
+                self._journal.crown(replace(before, withdrawn=True))
             return
         self.gates += 1
         self._last_considered = set(map(key_of, result.considered))

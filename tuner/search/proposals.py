@@ -25,6 +25,7 @@ class Proposals:
     """First what earlier runs left open, then earlier winners, then the strategy's own.
 
     A config that is refused as contended gets a second chance before the budget's last places go.
+    One that is `set_aside`, for taking too much of a short run, comes when nothing else is left.
     """
 
     def __init__(
@@ -50,6 +51,7 @@ class Proposals:
         self._claimed: set[str] = set()
         self._taken: set[str] = set()
         self.queue: deque[Proposal] = deque()
+        self.set_aside: dict[str, Proposal] = {}
 
     def note_refusal(self, config: Config) -> None:
         self._refusals[key_of(config)] += 1
@@ -85,13 +87,17 @@ class Proposals:
         again = [
             Proposal(trial.config, trial.strategy)
             for trial in self._memo.contended()
-            if self._is_open(trial.config, refusals=1)
+            if self._is_free(key_of(trial.config), refusals=1)
         ]
         if len(again) < room and (config := self._strategy.ask(self._region)) is not None:
             return Proposal(config, self._name)
-        return again[0] if again else None
+        slow = (p for key, p in self.set_aside.items() if self._is_free(key, refusals=0))
+        return again[0] if again else None if self.queue else next(slow, None)
 
-    def _is_open(self, config: Config, refusals: int = 0) -> bool:
+    def _is_open(self, config: Config) -> bool:
         key = key_of(config)
+        return self._is_free(key, refusals=0) and key not in self.set_aside
+
+    def _is_free(self, key: str, refusals: int) -> bool:
         held = key in self._memo.settled or key in self._claimed or key in self._taken
         return not held and self._refusals[key] == refusals

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 from random import Random
 
-from tuner.config import Config
+from tuner.config import Config, key_of
 from tuner.errors import Halted
 from tuner.measure.child import Halt
 from tuner.measure.instrument import Instrument, Standing
@@ -25,6 +25,7 @@ REFUSALS_IN_A_ROW = 8
 SENTINEL_RATIO = 1.5
 GATE_SHARE_OF_TIME = 0.2
 MAX_SHARED_RESERVE_S = 5.0
+PATIENCE_IN_STEPS = 3
 GATE_KEY = "gate"
 
 
@@ -77,6 +78,7 @@ class Search:
         self._sentinel: Config | None = None
         self._refusals_in_a_row = 0
         self._holds_claims = False
+        self._usual_step_s = 0.3
         self.ending: Ending | None = None
         self.memo = Memo(space, instrument.upholds)
         self.baseline = Baseline(space, plan.baseline, self.memo)
@@ -87,8 +89,14 @@ class Search:
             space, self.memo, journal, self._strategy, plan.strategy, plan.seeds
         )
 
+    @property
+    def cut_short(self) -> list[Config]:
+        """The configs whose build or trial took too long for this run's time."""
+        aside = self._proposals.set_aside.items()
+        return [proposal.config for key, proposal in aside if key not in self.memo.settled]
+
     def step(self, halt: Halt) -> Step:
-        """Makes one trial or runs one gate. After any exception it may be called again.
+        """Builds a batch, makes a trial or runs a gate. After any exception it may be called again.
 
         Raises `NoBaseline`, `DeviceError`, `InputError` for a broken reference, and `Halted`.
         """
@@ -114,7 +122,8 @@ class Search:
             if proposals.claim(proposal, None) is not Claim.GRANTED:
                 return Step.WAITING
             self._prepare(halt)
-            return self._try_next(halt)
+            self._try(proposal, halt)
+            return Step.WORKED
 
         share_s = min(GATE_SHARE_OF_TIME * self._plan.time_s, MAX_SHARED_RESERVE_S)
         last_call = self._deadline - max(share_s, self.finals.reserve_s(baseline))
@@ -123,36 +132,60 @@ class Search:
         if self._clock() >= last_call:
             return self._finish(baseline, Ending.BUDGET if spent else Ending.TIME, halt)
 
-        def halt_for_gate() -> bool:
-            return halt() or self._clock() >= last_call
-
         if not proposals.queue and not spent and self.finals.is_due(baseline):
             self._gate(baseline, None, self.finals.is_due, halt)
             self._learn(in_this_run=True)
             if self.baseline.config != baseline:
                 return Step.WORKED
+        if not proposals.queue:
+            unhindered = proposals.fill(self._instrument.ahead, budget)
+            if not proposals.queue and not unhindered:
+                return Step.WAITING
+        if proposals.queue:
+            return self._work_until(last_call, halt)
+        return self._finish(baseline, Ending.BUDGET if spent else Ending.SPACE, halt)
+
+    def _work_until(self, last_call: float, halt: Halt) -> Step:
+        """Builds, or makes a trial. Neither may use up what is left while other configs wait."""
+        queue, aside, started = self._proposals.queue, self._proposals.set_aside, self._clock()
+        patience_s = max((last_call - started) / 2, PATIENCE_IN_STEPS * self._usual_step_s)
+
+        def halt_if(could_go_on: Callable[[], bool]) -> Halt:
+            return lambda: (
+                halt()
+                or self._clock() >= last_call
+                or (self._clock() > started + patience_s and could_go_on())
+            )
+
+        def ready() -> Proposal | None:
+            return next((p for p in queue if self._instrument.is_prepared(p.config)), None)
+
+        proposal = ready()
         try:
-            if not proposals.queue:
-                unhindered = proposals.fill(self._instrument.ahead, budget)
-                if not proposals.queue and not unhindered:
-                    return Step.WAITING
-                self._prepare(halt_for_gate)
-            if proposals.queue:
-                return self._try_next(halt_for_gate)
+            if proposal is None:
+                alone = len(queue) == 1 and key_of(queue[0].config) not in aside
+                self._prepare(halt_if(lambda: alone or ready() is not None))
+            else:
+                first_time = key_of(proposal.config) not in aside
+                self._try(proposal, halt_if(lambda: first_time))
+            self._usual_step_s += (self._clock() - started - self._usual_step_s) / 4
         except Halted:
             if halt():
                 raise
-            self._release()
-            return Step.WORKED
-        return self._finish(baseline, Ending.BUDGET if spent else Ending.SPACE, halt)
+            if proposal is None and len(queue) == 1:
+                proposal = queue.pop()
+            if proposal and self._clock() > started + patience_s:
+                aside[key_of(proposal.config)] = proposal
+        return Step.WORKED
 
     def _prepare(self, halt: Halt) -> None:
-        if configs := [proposal.config for proposal in self._proposals.queue]:
-            self._announce(configs[0])
-            self._instrument.prepare(configs, halt)
+        configs = [proposal.config for proposal in self._proposals.queue]
+        self._announce(configs[0])
+        self._instrument.prepare(configs, halt)
 
-    def _try_next(self, halt: Halt) -> Step:
-        proposal = self._proposals.queue.popleft()
+    def _try(self, proposal: Proposal, halt: Halt) -> None:
+        queue = self._proposals.queue
+        del queue[[id(each) for each in queue].index(id(proposal))]
         self._announce(proposal.config)
         with self._journal.attempt(proposal.config) as deaths:
             if deaths >= DEATHS_ALLOWED:
@@ -166,7 +199,6 @@ class Search:
             self._refusals_in_a_row += 1
         elif trial.status is Status.OK:
             self._refusals_in_a_row = 0
-        return Step.WORKED
 
     def _finish(self, baseline: Config, ending: Ending, halt: Halt) -> Step:
         if self._proposals.queue:

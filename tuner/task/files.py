@@ -13,7 +13,9 @@ MAX_BYTES = 64 * 2**20
 
 Read = Callable[[str], bytes | None]
 
-_INCLUDE = re.compile(rb'^(?:\xef\xbb\xbf)?[ \t]*#[ \t]*include[ \t]*["<]([^">\r\n]+)[">]', re.M)
+_INCLUDE = re.compile(
+    rb'^(?:\xef\xbb\xbf)?[ \t]*#[ \t]*include(?:_next)?[ \t]*["<]([^">\r\n\0]+)[">]', re.M
+)
 _FOLDER_FLAGS = ("-I", "-isystem", "-iquote")
 
 
@@ -36,6 +38,10 @@ def is_inside(path: str) -> bool:
     return not (posixpath.isabs(clean) or clean.split("/")[0] == ".." or "\0" in clean)
 
 
+def included_names(code: bytes) -> list[str]:
+    return [name.decode(errors="replace") for name in _INCLUDE.findall(code)]
+
+
 def source_closure(source: str, flags: Sequence[str], read: Read) -> Closure:
     """Follows every `#include`, taken or not: which are taken depends on the config."""
     folders = [*_include_folders(flags), ""]
@@ -45,8 +51,7 @@ def source_closure(source: str, flags: Sequence[str], read: Read) -> Closure:
     ]
     system: set[str] = set()
     for path in paths:  # The list grows as headers are found.
-        for match in _INCLUDE.finditer(read(path) or b""):
-            name = match[1].decode(errors="replace")
+        for name in included_names(read(path) or b""):
             homes = [posixpath.dirname(path), *folders]
             places = [posixpath.normpath(posixpath.join(home, name)) for home in homes]
             found = [p for p in places if not posixpath.isabs(p) and read(p) is not None]

@@ -29,6 +29,7 @@ KnobValue = Annotated[Any, PlainValidator(_knob_value)]
 Knobs = dict[Identifier, Annotated[list[KnobValue], Field(min_length=1)]]
 Formula = Annotated[Any, PlainValidator(_formula)]
 Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+Tolerance = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Count = Annotated[int, Field(ge=0, lt=2**63)]
 ShapeSpec = dict[Identifier, Count]
 TypeName = Literal[
@@ -49,6 +50,7 @@ class ArgSpec(Table):
     shape: list[Formula] | None = None
     value: Formula | None = None
     range: Annotated[list[Formula], Field(min_length=2, max_length=2)] | None = None
+    tolerance: Tolerance | None = None
 
 
 class KernelSpec(Table):
@@ -90,7 +92,7 @@ class TaskSpec(Table):
     args: Annotated[list[ArgSpec], Field(min_length=1)]
     knobs: Knobs
     kernel: Annotated[dict[str, KernelSpec], Field(min_length=1)]
-    tolerance: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = None
+    tolerance: Tolerance | None = None
     rules: list[str] = []
     basin: list[str] | None = None
     baseline: dict[str, KnobValue] | None = None

@@ -124,7 +124,7 @@ class Task:
         arguments = [
             self._argument(arg, f"args[{i}]", shape) for i, arg in enumerate(self.spec.args)
         ]
-        return Problem(shape, arguments, self.spec.tolerance)
+        return Problem(shape, arguments)
 
     def _argument(self, arg: ArgSpec, key: str, shape: Shape) -> Argument:
         whole = "int" in arg.type
@@ -133,7 +133,14 @@ class Task:
             return Argument(arg.name, arg.type, arg.role, value=value)
         extents = [int(self._number(text, shape, f"{key}.shape", whole=True)) for text in arg.shape]
         bounds = arg.range and [self._number(t, shape, f"{key}.range", whole) for t in arg.range]
-        return Argument(arg.name, arg.type, arg.role, extents, bounds=bounds)
+        return Argument(arg.name, arg.type, arg.role, extents, None, bounds, self._tolerance(arg))
+
+    def _tolerance(self, arg: ArgSpec) -> float | None:
+        """Beside float outputs, integers are indices or counts, which the task's would let slip."""
+        if arg.tolerance is not None:
+            return arg.tolerance
+        floats = any("float" in other.type and other.role != "in" for other in self.spec.args)
+        return None if floats and "int" in arg.type else self.spec.tolerance
 
     def _number(self, text: str, shape: Shape, key: str, whole: bool = False) -> int | float:
         value = Expression(text, shape, f"{self.place}: {key}")(shape)

@@ -116,6 +116,19 @@ def test_time_ends_a_search_with_a_winner_even_in_a_hang(fleet, tmp_path):
     folder = write_task(tmp_path / "t", blocks_at(1, tmp_path), tables="[limits]\nrun = 600")
     report = fleet.json("tune", folder, "--time", "4s", "--strategy", "exhaustive")
     assert (report["searches"][0]["detail"], len(report["winners"])) == ("out of time", 1)
+    assert (report["outcome"], report["complete"]) == ("searched", False)
+
+
+def test_no_search_gives_neither_a_refuted_config_nor_a_stale_winner(fleet, tmp_path):
+    folder = write_task(tmp_path / "t", f"if (!MODE) abort(); {DOUBLE}")
+    fleet("tune", folder, "--budget", 1, status=1)
+    assert fleet.json("tune", folder, "--no-search")["winners"][0]["config"] == {"MODE": 1}
+    fleet("tune", folder)
+    edit(folder / "task.toml", "[knobs]", "baseline = { MODE = 0 }\n[knobs]")
+    report = fleet.json("tune", folder, "--no-search", status=1)
+    assert (report["outcome"], report["winners"]) == ("pre-search-failure", [])
+    fleet("submit", folder)
+    assert fleet.json("winners") == []
 
 
 def test_ctrl_c_prints_the_best_so_far_and_loses_nothing(fleet, tmp_path):

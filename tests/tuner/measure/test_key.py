@@ -8,13 +8,15 @@ from tests.support import edit, logging_cc, needs_two_cores, write_task
 @pytest.fixture
 def folder(tmp_path):
     (tmp_path / "system").mkdir()
-    (tmp_path / "system" / "vendor.h").write_text("#define VENDOR 1\n")
+    (tmp_path / "system" / "vendor.h").write_text('#if MODE == 1\n#include "deep.h"\n#endif\n')
+    for name in "deep.h", "extra.c":
+        (tmp_path / "system" / name).write_text("int one;")
     folder = write_task(
         tmp_path / "task",
         before='#include "own.h"\n#include <vendor.h>',
         top="tolerance = 1e-6\ncheck_shapes = [{ N = 7 }]\nbaseline = { MODE = 0 }",
         tables='[limits]\nrun = 5\n[kernel.cuda]\nsource = "k.cu"',
-        kernel=f'flags = ["-O2", "-I{tmp_path / "system"}"]',
+        kernel=f'flags = ["-O2", "-I{tmp_path / "system"}", "{tmp_path / "system/extra.c"}"]',
         reference="from helper import TWO\ndef ref(x):\n    return {'y': TWO * x}\n",
     )
     for name, text in {"own.h": "int one;", "helper.py": "TWO = 2", "k.cu": "// one"}.items():
@@ -28,6 +30,8 @@ def test_a_change_of_content_is_a_miss(folder, open_rig):
         ("k.c", "2 * x[i]", "x[i] + x[i]"),
         ("own.h", "one", "two"),
         ("../system/vendor.h", "1", "2"),
+        ("../system/deep.h", "one", "two"),
+        ("../system/extra.c", "one", "two"),
         ("ref.py", "TWO * x", "x * TWO"),
         ("helper.py", "2", "2.0"),
         ("task.toml", "-O2", "-O1"),
@@ -62,3 +66,14 @@ def test_another_compiler_is_a_miss(folder, open_rig, monkeypatch, tmp_path):
 def test_single_cores_are_twins_but_all_cores_are_another_device(folder, open_rig):
     first, second = (open_rig(folder, device).key for device in needs_two_cores())
     assert first == second != open_rig(folder, "cpu").key
+
+
+def test_openmps_settings_count_for_a_kernel_that_uses_it(tmp_path, open_rig, monkeypatch):
+    folders = [
+        write_task(tmp_path / "plain"),
+        write_task(tmp_path / "openmp", kernel='flags = ["-D_OPENMP"]'),
+    ]
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    keys = [open_rig(folder).key for folder in folders]
+    monkeypatch.setenv("OMP_NUM_THREADS", "2")
+    assert [open_rig(f).key == key for f, key in zip(folders, keys, strict=True)] == [True, False]

@@ -8,7 +8,7 @@ import sys
 import psutil
 import pytest
 
-from tests.support import DOUBLE, FAULTY, QUICK, alive, logging_cc, wait_for, write_task
+from tests.support import DOUBLE, FAULTY, QUICK, alive, edit, logging_cc, wait_for, write_task
 from tuner.backends.devices import usable_cores
 from tuner.errors import DeviceError, InputError
 from tuner.measure import builds, runner
@@ -46,12 +46,16 @@ CHEATS = [
     ("y[-1] = 0;", "writes outside a buffer"),
     ("y[n + 100000] = 0;", "SIGSEGV"),
     ("x[3] = 0;", "damages an input"),
-    ("y[5] += 1e-3f;", "wrong values"),
+    ("y[5] += 1e-4f;", "wrong values"),
     ("y[5] = 1 / 0.0f;", "wrong values"),
     ("y[5] += old;", "leaves output unwritten|wrong values"),
     ("if (calls) y[5] = 0;", "right only at first"),
     ("if (!calls) kept = y[5]; else if (n > 7) y[5] = kept;", "right only at first"),
     ("if (calls > 10) y[5] = 0;", "right only at first"),
+    ("if (calls < 5) kept = y[5]; else y[5] = kept;", "right only at first"),
+    ("if (calls < 3) { if (n > 7) kept = y[5]; } else y[5] = kept;", "right only at first"),
+    ("y[5] = __builtin_fmaxf(old, y[5]);", "leaves output unwritten"),
+    ("y[5] = __builtin_fminf(old, y[5]);", "leaves output unwritten"),
     ("if (n == 7) y[6] = 0;", "wrong values"),
     ("exit(0);", "exit status 0"),
     ("abort();", "SIGABRT"),
@@ -108,13 +112,51 @@ def test_in_place_kernels_of_every_type_are_checked_to_the_bit(
 def test_an_integer_output_of_zeros_must_still_be_written(tmp_path, open_ladder):
     folder = write_task(
         tmp_path,
-        "if (MODE == 0) y[0] = 0;",
+        "if (MODE == 0 || (MODE == 2 && *y < 0) || (MODE == 3 && *y > 0)) *y = 0;",
+        modes(4),
         signature="int *y",
         args='[{ name = "y", role = "out", type = "int32", shape = [] }]',
         reference="def ref():\n    return {'y': 0}\n",
     )
     ladder = open_ladder(folder)
-    assert [climb(ladder, mode).status for mode in range(2)] == ["ok", "wrong"]
+    assert [climb(ladder, mode).status for mode in range(4)] == ["ok", *["wrong"] * 3]
+
+
+@pytest.mark.parametrize(("own", "status"), [("", "wrong"), (", tolerance = 0.01", "ok")])
+def test_the_tasks_tolerance_leaves_indices_exact(tmp_path, open_ladder, own, status):
+    folder = write_task(
+        tmp_path,
+        "*y = 1.001f; *index = 5001;",
+        top="tolerance = 0.01",
+        signature="float *y, int *index",
+        args='[{ name = "y", role = "out", type = "float32", shape = [] },'
+        f'{{ name = "index", role = "out", type = "int32", shape = []{own} }}]',
+        reference="def ref():\n    return {'y': 1, 'index': 5000}\n",
+    )
+    assert climb(open_ladder(folder), 0).status == status
+
+
+def test_a_failure_is_reproduced_on_the_same_inputs(tmp_path, open_ladder):
+    folder = write_task(tmp_path, f"{DOUBLE} y[5] += 1e-4f;")
+    first, second = (climb(open_ladder(folder), 0).rejection.detail for _ in range(2))
+    assert first == second
+    assert "raise the tolerance" in first
+
+
+def test_a_tightened_run_limit_reopens_a_slow_config(tmp_path, open_ladder):
+    folder = write_task(tmp_path, f"burn(5); {DOUBLE}", tables="[limits]\nrun = 10")
+    trial = climb(open_ladder(folder), 0)
+    edit(folder / "task.toml", "run = 10", "run = 0.001")
+    ladder = open_ladder(folder)
+    again = climb(ladder, 0)
+    assert (ladder.upholds(trial), again.status, ladder.upholds(again)) == (False, "timeout", True)
+
+
+def test_a_frame_of_unknown_size_does_not_pass_a_limit(tmp_path, open_ladder):
+    body = f"volatile float any[n]; any[0] = 0; {DOUBLE}"
+    assert climb(open_ladder(write_task(tmp_path, body)), 0).status == "ok"
+    limited = write_task(tmp_path, body, kernel="limits = { local_bytes = 100 }")
+    assert climb(open_ladder(limited), 0).rejection.cause == "local_bytes is unbounded"
 
 
 @pytest.mark.parametrize("cache", ["warm", "sustained"])
@@ -156,7 +198,7 @@ def test_a_static_rejection_never_reaches_the_device(tmp_path, open_ladder):
     assert not (tmp_path / "ran").exists()
     assert climb(ladder, 4).status == "ok"
     assert ladder.upholds(trial)
-    (folder / "task.toml").write_text((folder / "task.toml").read_text().replace("4096", "99999"))
+    edit(folder / "task.toml", "4096", "99999")
     assert not open_ladder(folder).upholds(trial)
 
 

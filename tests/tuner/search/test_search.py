@@ -31,19 +31,29 @@ class ScriptedInstrument:
 
     def __init__(self, script, device):
         self.script, self.device = script, device
-        self.climbed, self.lineups = [], []
+        self.climbed, self.lineups, self.built = [], [], set()
         self.upholds = Limits({"run": 10}, {}, {}).uphold
 
     def prepare(self, configs, halt):
-        self.device.now += 0.1 * len(configs)
-        if halt():
-            raise Halted
+        for config in sorted(configs, key=lambda config: self.script(config["A"]) == "slow build"):
+            self.spend(60 if self.script(config["A"]) == "slow build" else 0.1, halt)
+            self.built.add(config["A"])
+
+    def is_prepared(self, config):
+        return config["A"] in self.built
+
+    def spend(self, seconds, halt):
+        for _ in range(round(10 * seconds)):
+            self.device.now += 0.1
+            if halt():
+                raise Halted
 
     def kernel(self, config):
         return self.device.kernel(self.script(config["A"]) / 1e3)
 
     def climb(self, config, standing, halt):
         self.climbed.append(config["A"])
+        self.spend(60 * (self.script(config["A"]) == "hang"), halt)
         if isinstance(result := self.script(config["A"]), Status):
             return Trial(config, rejection=Rejection(result, "scripted", "scripted"))
         pace = standing and Pace(standing.sentinel_cost / 1e3, standing.best_cost / 1e3)
@@ -194,6 +204,24 @@ def test_the_gate_has_time_reserved(start):
     run = start(values=range(10_000), budget=10_000, time_s=20, device=device).finish()
     assert (run.search.ending, run.winner) == ("out of time", 7)
     assert 12 < device.now <= 20
+
+
+@pytest.mark.parametrize("fault", ["hang", "slow build"])
+def test_one_config_cannot_take_all_of_a_short_run(start, fault):
+    device = ScriptedDevice()
+    run = start(lambda a: fault if a == 1 else 9 - a, range(8), time_s=15, device=device).finish()
+    assert (run.winner, run.search.cut_short) == (7, [{"A": 1}])
+    assert device.now <= 15
+
+
+def test_a_winner_that_fails_at_a_later_gate_is_withdrawn(start):
+    start(values=[1, 7]).finish()
+    run = start(values=[1, 7, 6])
+    run.instrument.gate = lambda *_: Trial({"A": 7}, rejection=Rejection(Status.WRONG, "", ""))
+    while run.search.memo.status({"A": 7}) == "ok":
+        run.search.step(never)
+    assert run.journal.winner().withdrawn
+    assert start(values=[1, 7, 6]).finish().winner == 6
 
 
 def test_a_long_search_has_a_winner_long_before_it_ends(start):

@@ -15,6 +15,7 @@ from pathlib import Path
 from tuner.backends.base import Binary, Refused, Source, Toolchain
 from tuner.backends.c import driver
 from tuner.backends.c.diagnostics import build_error
+from tuner.backends.c.outside import outside_contents, search_path
 from tuner.backends.c.statistics import statistics_of
 from tuner.config import Config, digest_of, macro_of
 from tuner.errors import DeviceError, InputError
@@ -63,19 +64,20 @@ class CCompiler:
                 f"{shlex.join(self._cc)} cannot build a plain C file: "
                 f"{build_error(built.stderr).detail}. Repair the toolchain, or name another in CC."
             )
-        # Every macro and declaration that this box would add: the target's and the headers'.
-        includes = "".join(
-            f'#if __has_include("{name}")\n#include "{name}"\n#endif\n'
-            for name in self._source.system_headers
-        )
-        context = self._run([*self._flags, "-E", "-P", "-dD", "-x", "c", "-"], includes).stdout
         version = self._run(["--version"]).stdout.partition("\n")[0]
+        target = self._run([*self._flags, "-E", "-dM", "-v", "-x", "c", "-"])
+        flags = [*self._flags, *self._libraries]
+        files = outside_contents(self._source.system_headers, search_path(target.stderr), flags)
+        openmp = {
+            name: value
+            for name, value in os.environ.items()
+            if name.startswith(("OMP_", "GOMP_", "KMP_")) and "_OPENMP" in target.stdout
+        }
         stack_bytes = resource.getrlimit(resource.RLIMIT_STACK)[0]
-        return Toolchain(
-            description=version,
-            digest=digest_of(version, self._cc[1:], self._flags, context),
-            limits={"local_bytes": stack_bytes} if 0 < stack_bytes < 2**62 else {},
-        )
+        limits = {"local_bytes": stack_bytes} if 0 < stack_bytes < 2**62 else {}
+        macros = sorted(target.stdout.splitlines())
+        digest = digest_of(version, self._cc[1:], flags, macros, files, openmp, limits)
+        return Toolchain(version, digest, limits)
 
     def identify(self, config: Config) -> str:
         text = self._must([*self._compile_flags(config), "-E", "-P", self._source.path])

@@ -10,11 +10,12 @@ _SPILL = re.compile(
 
 
 def statistics_of(assembly: str, stack_usage: str) -> dict[str, int]:
-    """The worst function's stack frame, vector registers, and vector stores to its stack."""
+    """The worst function's vector registers, vector stores to its stack, and frame if bounded."""
     functions = _FUNCTION.split(assembly)
-    frames = re.findall(r"\t(\d+)\t", stack_usage)
-    return {
-        "local_bytes": max(map(int, frames), default=0),
+    statistics = {
         "registers": max(len(set(_REGISTER.findall(function))) for function in functions),
         "spills": max(len(_SPILL.findall(function)) for function in functions),
     }
+    if not re.search(r"\tdynamic$", stack_usage, re.M):
+        statistics["local_bytes"] = max(map(int, re.findall(r"\t(\d+)\t", stack_usage)), default=0)
+    return statistics
