@@ -9,7 +9,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,7 +19,7 @@ from fleet.field.base import Field
 from fleet.field.embedded import EmbeddedField
 from fleet.field.redis import RedisField
 from fleet.server import INSTALL, find_server, prepare_server
-from fleet.tasks import Terms, submit
+from fleet.tasks import Terms, submission_of, submit
 from tuner.backends.devices import usable_cores
 from tuner.task.task import Task
 
@@ -27,6 +27,7 @@ MAX_AGENTS = 4
 START_LIMIT_S = 20
 STOP_LIMIT_S = 10
 _PR_SET_PDEATHSIG = 1
+_FLEET = [sys.executable, "-P", "-m", "fleet"]
 
 log = logging.getLogger(__name__)
 
@@ -36,9 +37,14 @@ class Demo:
     field: Field
     agents: list[subprocess.Popen[bytes]]
     logs: list[Path]
+    environment: dict[str, str]
 
     def is_over(self) -> bool:
         return all(agent.poll() is not None for agent in self.agents)
+
+    def dashboard(self) -> AbstractContextManager[subprocess.Popen[bytes]]:
+        """A process of its own: Textual can hang on a closed terminal, and the demo must not."""
+        return _process([*_FLEET, "tui"], env=self.environment)
 
     def last_words(self) -> list[tuple[int, str]]:
         """The exit status and the last line of each agent that has failed."""
@@ -55,17 +61,17 @@ def running_demo(task: Task, terms: Terms) -> Iterator[Demo]:
         home = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="fleet-demo-")))
         field, url = _start_field(home, stack)
         stack.enter_context(closing(field))
-        submit(field, task, terms)
+        submit(field, task, submission_of(task, terms))
         environment = os.environ | {"FLEET_HOME": str(home), "FLEET_URL": url}
         cores = usable_cores()[:MAX_AGENTS]
         logs = [home / f"core-{core}.log" for core in cores]
         agents = []
         for core, file in zip(cores, logs, strict=True):
             options = ["--box", f"core-{core}", "--device", f"cpu:{core}", "--until-idle"]
-            command = [sys.executable, "-P", "-m", "fleet", "agent", *options]
-            agents.append(stack.enter_context(_process(command, file, env=environment)))
+            command = [*_FLEET, "agent", *options]
+            agents.append(stack.enter_context(_in_background(command, file, environment)))
         log.info("Submitted %s, and started an agent on each of %d cores.", task.name, len(cores))
-        yield Demo(field, agents, logs)
+        yield Demo(field, agents, logs, environment)
 
 
 def _start_field(home: Path, stack: ExitStack) -> tuple[Field, str]:
@@ -74,7 +80,7 @@ def _start_field(home: Path, stack: ExitStack) -> tuple[Field, str]:
         return EmbeddedField(home / "field.sqlite"), ""
     server, output = prepare_server(home, port=0), home / "redis.log"
     stack.callback(os.close, server.lock)
-    process = stack.enter_context(_process(server.command, output, env=server.environment))
+    process = stack.enter_context(_in_background(server.command, output, server.environment))
     deadline = time.monotonic() + START_LIMIT_S
     while process.poll() is None and time.monotonic() < deadline:
         try:
@@ -88,17 +94,20 @@ def _start_field(home: Path, stack: ExitStack) -> tuple[Field, str]:
 
 
 @contextmanager
-def _process(command: list[str], output: Path, **options: Any) -> Iterator[subprocess.Popen[bytes]]:
+def _in_background(
+    command: list[str], output: Path, environment: dict[str, str]
+) -> Iterator[subprocess.Popen[bytes]]:
+    """In a session of its own: Ctrl-C is the demo's, which ends its parts in order."""
     with output.open("wb") as file:
-        process = subprocess.Popen(
-            command,
-            stdin=subprocess.DEVNULL,
-            stdout=file,
-            stderr=file,
-            start_new_session=True,  # Ctrl-C is the demo's, which ends its parts in order.
-            preexec_fn=_end_with_parent if sys.platform == "linux" else None,
-            **options,
-        )
+        streams = {"stdin": subprocess.DEVNULL, "stdout": file, "stderr": file}
+        with _process(command, env=environment, start_new_session=True, **streams) as process:
+            yield process
+
+
+@contextmanager
+def _process(command: list[str], **options: Any) -> Iterator[subprocess.Popen[bytes]]:
+    tie = _end_with_parent if sys.platform == "linux" else None
+    process = subprocess.Popen(command, preexec_fn=tie, **options)
     try:
         yield process
     finally:

@@ -40,9 +40,9 @@ class Unmeasured:
 @dataclass(frozen=True)
 class Report:
     outcome: Outcome
-    new_trials: int
-    complete: bool
-    winners: list[WinnerView]
+    new_trials: int = 0
+    complete: bool = False
+    winners: Sequence[WinnerView] = ()
     searches: Sequence[Progress] = ()
     census: Sequence[Cause] = ()
     unmeasured: Sequence[Unmeasured] = ()
@@ -50,8 +50,9 @@ class Report:
 
     @property
     def exit_status(self) -> int:
-        if any(failure.fault is Fault.INPUT for failure in self.failures):
-            return 2
+        faults = {failure.fault for failure in self.failures}
+        if faults & {Fault.FIELD, Fault.INPUT}:
+            return 3 if Fault.FIELD in faults else 2
         return int(bool(self.failures) or len(self.winners) < len(self.searches))
 
 
@@ -101,7 +102,7 @@ def look_up(field: Field, task: Task, device: Device) -> Report:
             config = Baseline(space, task.baseline(device.backend), memo).next_to_try(False)
         except NoBaseline as error:
             failure = Failure(Fault.BASELINE, str(error), mid_search=False)
-            return Report(Outcome.PRE_SEARCH_FAILURE, 0, False, winners, failures=[failure])
+            return Report(Outcome.PRE_SEARCH_FAILURE, winners=winners, failures=[failure])
         unmeasured.append(Unmeasured(task.name, shape, device.name, config))
     outcome = Outcome.SEARCH_DISABLED if unmeasured else Outcome.CACHE_REPLAY
     complete = not unmeasured and not any(view.record.winner.contended for view in winners)

@@ -1,11 +1,11 @@
 """Reads the field for people. What is listed is what holds for each task's current version."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
-from fleet.field.base import Field
+from fleet.field.base import Field, Roll
 from fleet.field.codec import decode, decode_all, fetch_all
 from fleet.field.records import Presence, Progress, Subject, Submission, TrialRecord, WinnerRecord
 from fleet.tasks import task_of
@@ -28,19 +28,23 @@ class Explorers:
 
 @dataclass(frozen=True)
 class TaskView:
-    """`searches` are those of the current run, one for each shape and device."""
+    """`searches` are the current run's, and `manned` the devices of the boxes that are on it."""
 
     submission: Submission
-    searches: list[Progress]
+    searches: Sequence[Progress] = ()
+    manned: Collection[str] = ()
+
+    def state_of(self, search: Progress) -> str:
+        return search.result or ("searching" if search.subject.device in self.manned else "waiting")
 
     @property
     def state(self) -> str:
         """Over the devices that have taken the task up."""
-        if not self.searches:
-            return "waiting"
         devices = {search.subject.device for search in self.searches}
-        if sum(s.stopped for s in self.searches) < len(devices) * len(self.submission.shapes):
-            return "searching"
+        if sum(s.stopped for s in self.searches) < (len(devices) or 1) * len(
+            self.submission.shapes
+        ):
+            return "searching" if self.manned else "waiting"
         return "failed" if all(search.failure for search in self.searches) else "done"
 
 
@@ -93,26 +97,17 @@ class Survey:
 
     def snapshot(self) -> Snapshot:
         """Made from summaries: no trial is read."""
-        roll, boxes = self._field.roll(), []
-        for box in roll.boxes:
-            if (presence := decode(Presence, box.presence)) and box.lost:
-                detail = f"silent for {box.silent_s:.0f} s"
-                presence = replace(
-                    presence, state="lost", detail=detail, basin=None, occupancy=None
-                )
-            if presence:
-                boxes.append(presence)
+        roll = self._field.roll()
+        boxes = _presences(roll)
         places = ((json.loads(place), count) for place, count in sorted(roll.explorers.items()))
         basins = [Explorers(task, dict(basin), count) for (task, basin), count in places]
-        return Snapshot(boxes, basins, self.tasks(), self.winners())
+        return Snapshot(boxes, basins, self._task_views(boxes), self.winners())
+
+    def boxes(self) -> list[Presence]:
+        return _presences(self._field.roll())
 
     def tasks(self) -> list[TaskView]:
-        submissions = self.submissions()
-        every = self._current(Progress, submissions)
-        return [
-            TaskView(each, _latest(progress for progress in every if progress.run == each.run))
-            for each in submissions.values()
-        ]
+        return self._task_views(self.boxes())
 
     def winners(self, name: str | None = None) -> list[WinnerView]:
         submissions = self.submissions(name)
@@ -153,6 +148,18 @@ class Survey:
             self._tasks[submission.name] = submission.version, task_of(self._field, submission)
         return self._tasks[submission.name][1]
 
+    def _task_views(self, boxes: list[Presence]) -> list[TaskView]:
+        submissions = self.submissions()
+        every = self._current(Progress, submissions)
+        return [
+            TaskView(
+                each,
+                _latest(progress for progress in every if progress.run == each.run),
+                {box.device for box in boxes if box.task == each.name and box.state != "lost"},
+            )
+            for each in submissions.values()
+        ]
+
     def _current(self, kind: type[About], submissions: dict[str, Submission]) -> list[About]:
         """The records about kernels as they are now, oldest first."""
         return [
@@ -161,6 +168,16 @@ class Survey:
             if (submission := submissions.get(record.subject.task))
             and submission.kernels.get(record.subject.backend) == record.subject.kernel
         ]
+
+
+def _presences(roll: Roll) -> list[Presence]:
+    found = []
+    for box in roll.boxes:
+        if presence := decode(Presence, box.presence):
+            detail = f"silent for {box.silent_s:.0f} s"
+            lost = replace(presence, state="lost", detail=detail, basin=None, occupancy=None)
+            found.append(lost if box.lost else presence)
+    return found
 
 
 def _address(subject: Subject) -> tuple[str, tuple[tuple[str, int], ...], str]:

@@ -62,7 +62,7 @@ def table(headers: str, rows: Iterable[Sequence[Cell]]) -> Table:
 
 
 def best_text(search: Progress) -> str:
-    time = time_text(search.best.time_ms if search.best else None)
+    time = time_text(search.fastest_ms)
     return f"{time} ({search.gain:.2f}x)" if search.gain else time
 
 
@@ -96,13 +96,13 @@ def explorers_table(basins: Iterable[Explorers]) -> Table:
 
 
 def tasks_table(tasks: Sequence[TaskView], bar_width: int = 0) -> RenderableType:
-    def row(search: Progress) -> list[Cell]:
+    def row(task: TaskView, search: Progress) -> list[Cell]:
         count = f"{search.tried}/{search.total}"
         return [
             plain(search.subject.task, "bold"),
             label_of(search.subject.shape),
             search.subject.device,
-            state(search.state),
+            state(task.state_of(search)),
             bar(search.tried / max(1, search.total), bar_width, count),
             str(search.failed),
             best_text(search),
@@ -111,7 +111,7 @@ def tasks_table(tasks: Sequence[TaskView], bar_width: int = 0) -> RenderableType
     rows: list[list[Cell]] = []
     for task in tasks:
         name, begun = plain(task.submission.name, "bold"), [s.subject.shape for s in task.searches]
-        rows += map(row, task.searches)
+        rows += (row(task, search) for search in task.searches)
         rows += (
             [name, label_of(shape), "-", state("waiting"), "-", "-", "-"]
             for shape in task.submission.shapes
@@ -123,7 +123,7 @@ def tasks_table(tasks: Sequence[TaskView], bar_width: int = 0) -> RenderableType
         for search in task.searches
         if search.failure
     }
-    return _noted(table("~Task,~Shape,~Device,State,>Tried,>Failed,>Best trial", rows), notes)
+    return _noted(table("~Task,~Shape,~Device,State,>Tried,>Failed,>Best", rows), notes)
 
 
 def winners_table(views: Sequence[WinnerView], columns: int) -> RenderableType:

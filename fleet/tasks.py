@@ -1,5 +1,6 @@
 """Tasks travel through the field with their files, so boxes share no disk."""
 
+import logging
 import uuid
 from dataclasses import dataclass
 
@@ -10,6 +11,8 @@ from tuner.errors import InputError
 from tuner.strategies import strategy_named
 from tuner.task.parse import parse_spec
 from tuner.task.task import Task
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -23,10 +26,8 @@ class Terms:
         strategy_named(self.strategy)
 
 
-def submit(field: Documents, task: Task, terms: Terms) -> Submission:
-    """Makes this version of the task current, and starts a new run of it."""
-    store(field, task.version, Bundle(task.spec.model_dump(exclude_none=True), dict(task.files)))
-    submission = Submission(
+def submission_of(task: Task, terms: Terms) -> Submission:
+    return Submission(
         name=task.name,
         version=task.version,
         run=uuid.uuid4().hex[:12],
@@ -38,8 +39,15 @@ def submit(field: Documents, task: Task, terms: Terms) -> Submission:
         seed=terms.seed,
         time_s=terms.time_s,
     )
+
+
+def submit(field: Documents, task: Task, submission: Submission) -> None:
+    """Makes this version of the task current, and starts a new run of it."""
+    before = fetch(field, Submission, task.name)
+    store(field, task.version, Bundle(task.spec.model_dump(exclude_none=True), dict(task.files)))
     store(field, task.name, submission)
-    return submission
+    if before and before.budget > submission.budget:
+        log.info("This replaces the run of %s that had a budget of %d.", task.name, before.budget)
 
 
 def task_of(field: Documents, submission: Submission) -> Task:

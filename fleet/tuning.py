@@ -1,20 +1,24 @@
 """`fleet tune`: see one submission through on one device, whoever holds that device."""
 
 import logging
+import math
 import socket
 import threading
+import time
 from collections.abc import Callable
 from contextlib import closing
 
 from fleet.agent.agent import Agent
-from fleet.agent.device_lock import DeviceTaken
-from fleet.errors import BoxTaken
+from fleet.agent.device_lock import DeviceTaken, Occupant
+from fleet.errors import BoxTaken, FieldError
 from fleet.field.base import Field
 from fleet.field.codec import fetch, fetch_all
-from fleet.field.records import Progress, Submission
-from fleet.report import Report, report_of
-from fleet.tasks import Terms, submit
+from fleet.field.records import Failure, Fault, Progress, Submission
+from fleet.report import Outcome, Report, report_of
+from fleet.survey import Survey
+from fleet.tasks import Terms, submission_of, submit
 from tuner.backends.base import Device
+from tuner.backends.c.compiler import find_compiler
 from tuner.config import key_of
 from tuner.errors import InputError
 from tuner.task.task import Task
@@ -38,57 +42,97 @@ def box_name(device: Device) -> str:
     return host if device.selector == "cpu" else f"{host}/{device.selector}"
 
 
-def tune(
-    field: Field,
-    task: Task,
-    terms: Terms,
-    device: Device,
-    stop: threading.Event,
-    on_progress: Callable[[Progress], None],
-) -> Report:
-    submission = submit(field, task, terms)
-    searches: list[Progress] = []
-    holder = None
-    while not stop.is_set():
+class Tuning:
+    """Nothing is submitted until the work can begin, so a refused call disturbs no running task."""
+
+    def __init__(
+        self,
+        field: Field,
+        task: Task,
+        terms: Terms,
+        device: Device,
+        on_progress: Callable[[Progress], None],
+    ) -> None:
+        self._field = field
+        self._task = task
+        self._device = device
+        self._on_progress = on_progress
+        self._submission = submission_of(task, terms)
+        self._submitted = False
+        self._searches: dict[str, Progress] = {}
+        self._tried_before: dict[str, int] = {}
+        self._said = ""
+
+    def run(self, stop: threading.Event) -> Report:
         try:
-            agent = Agent(field, box_name(device), device, stop, only=submission)
+            find_compiler()
+        except InputError as error:
+            failure = Failure(Fault.INPUT, str(error), mid_search=False)
+            return Report(Outcome.PRE_SEARCH_FAILURE, failures=[failure])
+        try:
+            while not stop.is_set() and not self._work_or_watch(stop):
+                stop.wait(WATCH_S)
+            return report_of(self._field, self._task, list(self._searches.values()))
+        except FieldError as error:
+            if not self._searches:
+                raise
+            searches = list(self._searches.values())
+            new_trials = sum(s.tried for s in searches) - sum(self._tried_before.values())
+            failure = Failure(Fault.FIELD, str(error), mid_search=True)
+            return Report(Outcome.SEARCH_DIED, new_trials, searches=searches, failures=[failure])
+
+    def _work_or_watch(self, stop: threading.Event) -> bool:
+        """Whether it is done."""
+        device = self._device
+        try:
+            agent = Agent(self._field, box_name(device), device, stop, only=self._submission)
         except DeviceTaken as taken:
             occupant = taken.occupant
-            if occupant.serves not in ("", field.name):
-                raise BoxTaken(f"{taken} It serves another field, {occupant.serves}.") from None
-            if occupant != holder:
-                plan = "watching it tune" if occupant.serves else "waiting for it to finish"
-                log.info("Box %r holds %s; %s.", occupant.box, occupant.selector, plan)
-                holder = occupant
-            searches = _watch(field, submission, device, on_progress) if occupant.serves else []
-            if sum(search.stopped for search in searches) == len(submission.shapes):
-                break
-            stop.wait(WATCH_S)
-            continue
+            if occupant.serves == self._field.identity:
+                return self._watch(occupant)
+            if occupant.serves:
+                raise BoxTaken(f"{taken} It serves another field.") from None
+            self._say(f"Box {occupant.box!r} holds {occupant.selector}; waiting for it to finish.")
+            return False
         with closing(agent):
-            agent.run(until_idle=True, on_progress=on_progress)
-        searches = list(agent.results.values())
-        break
-    return report_of(field, task, searches)
+            self._submit()
+            give_up_at = time.monotonic() + (self._submission.time_s or math.inf)
+            agent.run(until_idle=True, on_progress=self._note, give_up_at=give_up_at)
+        return True
 
-
-def _watch(
-    field: Field, submission: Submission, device: Device, on_progress: Callable[[Progress], None]
-) -> list[Progress]:
-    current = fetch(field, Submission, submission.name)
-    if current is None or (current.version, current.shapes) != (
-        submission.version,
-        submission.shapes,
-    ):
-        raise BoxTaken(
-            f"another version of {submission.name!r} was submitted meanwhile, and the agent that "
-            f"holds {device.selector} works on that. Run this command again."
+    def _watch(self, occupant: Occupant) -> bool:
+        self._submit()
+        mine, field = self._submission, self._field
+        current = fetch(field, Submission, mine.name)
+        if current is None or current.version != mine.version:
+            raise BoxTaken(
+                f"another version of {mine.name!r} was submitted meanwhile, and box "
+                f"{occupant.box!r} works on that. Run this command again."
+            )
+        for progress in fetch_all(field, Progress):
+            if progress.run == current.run and progress.subject.device == self._device.name:
+                self._note(progress)
+        newest = fetch_all(field, Submission)[-1].name
+        busy = any((b.box, b.task) == (occupant.box, newest) for b in Survey(field).boxes())
+        plan = (
+            f"the newer task {newest!r} comes first" if busy and newest != mine.name else "watching"
         )
-    searches = {
-        key_of(progress.subject.shape): progress
-        for progress in fetch_all(field, Progress)
-        if progress.run == current.run and progress.subject.device == device.name
-    }
-    for progress in searches.values():
-        on_progress(progress)
-    return list(searches.values())
+        self._say(f"Box {occupant.box!r} holds {occupant.selector}; {plan}.")
+        done = [s for s in self._searches.values() if s.stopped and s.run == current.run]
+        return len(done) == len(mine.shapes)
+
+    def _submit(self) -> None:
+        if not self._submitted:
+            submit(self._field, self._task, self._submission)
+            self._submitted = True
+
+    def _note(self, progress: Progress) -> None:
+        shape = key_of(progress.subject.shape)
+        self._searches[shape] = progress
+        self._tried_before.setdefault(shape, progress.tried)
+        self._on_progress(progress)
+
+    def _say(self, message: str) -> None:
+        if message != self._said:
+            log.info("%s", message)
+            self._said = message

@@ -54,7 +54,9 @@ class Agent:
         self._not_before: dict[str, float] = {}
         self.results: dict[str, Progress] = {}
         with ExitStack() as stack:
-            lock = stack.enter_context(closing(DeviceLock(device, box, "" if only else field.name)))
+            lock = stack.enter_context(
+                closing(DeviceLock(device, box, "" if only else field.identity))
+            )
             spool = stack.enter_context(closing(Spool(field)))
             holder = Holder(box, uuid.uuid4().hex, lock.seat)
             idle = Presence(box, socket.gethostname(), os.getpid(), device.name, device.selector)
@@ -68,8 +70,16 @@ class Agent:
     def close(self) -> None:
         self._stack.close()
 
-    def run(self, until_idle: bool, on_progress: Callable[[Progress], None]) -> None:
-        """Works until it is stopped, or with `until_idle`, until nothing is left to do."""
+    def run(
+        self,
+        until_idle: bool,
+        on_progress: Callable[[Progress], None],
+        give_up_at: float = math.inf,
+    ) -> None:
+        """Works until it is stopped, or with `until_idle`, until nothing is left to do.
+
+        It waits for a field that is away, but not past `give_up_at`.
+        """
         back_off_s = 0.0
         while not self._halted():
             try:
@@ -77,6 +87,8 @@ class Agent:
             except Halted:
                 break
             except FieldError as error:
+                if time.monotonic() > give_up_at:
+                    raise
                 if not back_off_s:
                     log.warning("%s Waiting for it; nothing measured is lost.", _sentence(error))
                 back_off_s = min(2 * back_off_s or WAIT_S, MAX_BACK_OFF_S)

@@ -25,7 +25,7 @@ SHARED_FOLDER = "/tmp/fleet-locks"
 
 @dataclass(frozen=True)
 class Occupant:
-    """`serves` is the name of the field whose every task it takes, or empty if it soon leaves."""
+    """`serves` is the identity of the field whose tasks it takes, or empty if it soon leaves."""
 
     box: str
     selector: str
@@ -37,7 +37,7 @@ class DeviceTaken(BoxTaken):
     def __init__(self, device: Device, occupant: Occupant) -> None:
         super().__init__(
             f"{device.selector} is taken: box {occupant.box!r} holds {occupant.selector} on "
-            f"{socket.gethostname()} (pid {occupant.pid}). Stop it, or name another --device."
+            f"{socket.gethostname()} (pid {occupant.pid}). Stop it, or use another device."
         )
         self.occupant = occupant
 

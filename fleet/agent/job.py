@@ -186,6 +186,7 @@ class Job:
             contended=len(memo.contended()),
             elapsed_s=time.monotonic() - self._started,
             best=next(iter(memo.best()), None),
+            fastest_ms=min(filter(None, (t.time_ms for t in memo.settled.values())), default=None),
             baseline_cost=memo.cost(self._search.baseline.config or {}),
             basins=basins,
             cut_short=self._search.cut_short,

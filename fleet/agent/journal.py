@@ -11,6 +11,7 @@ from fleet.field.records import Subject, TrialRecord, WinnerRecord
 from fleet.field.spool import Spool
 from fleet.home import home_folder
 from tuner.config import Config, digest_of, key_of
+from tuner.errors import DeviceError
 from tuner.search.journal import Claim
 from tuner.trial import Trial, Winner
 
@@ -27,13 +28,20 @@ class FieldJournal:
         self._subject = subject
         self._run = run
         self._cursor = 0
+        self._last: list[bytes] = []
 
     def unread(self) -> list[Trial]:
         self._spool.deliver()
+        if self._last and self._field.read(self._subject.key, self._cursor - 1, 1) != self._last:
+            raise DeviceError(
+                f"the field at {self._field.name} has lost this search's trials, as when its "
+                "server is restarted without its data. Restore that, or submit the task again."
+            )
         bodies: list[bytes] = []
         while page := self._field.read(self._subject.key, self._cursor + len(bodies), PAGE):
             bodies += page
         self._cursor += len(bodies)
+        self._last = bodies[-1:] or self._last
         return [record.trial for record in decode_all(TrialRecord, bodies)]
 
     def record(self, trial: Trial) -> None:

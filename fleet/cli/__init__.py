@@ -7,7 +7,7 @@ from fleet.errors import BoxTaken, FieldError
 from fleet.text import printable
 from tuner.errors import DeviceError, InputError
 
-_EXIT_STATUS = {DeviceError: 1, InputError: 2, BoxTaken: 3, FieldError: 3}
+_EXIT_STATUS = {DeviceError: 1, OSError: 1, InputError: 2, BoxTaken: 3, FieldError: 3}
 
 
 class _Stderr(logging.Handler):

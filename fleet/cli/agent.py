@@ -5,7 +5,7 @@ import re
 from contextlib import closing
 
 from fleet.agent.agent import Agent
-from fleet.cli.progress import ProgressLines
+from fleet.cli.progress import ProgressLines, best_so_far
 from fleet.cli.terminal import stop_on_signals
 from fleet.field import open_field
 from fleet.field.codec import fetch
@@ -53,5 +53,9 @@ def run_agent(box: str, selector: str | None, until_idle: bool, url: str | None)
         if _GPU_NAME.search(box) and box.lower() not in device.name.lower():
             log.warning("%r sounds like a GPU, but results will be %s's.", box, device.name)
         agent.run(until_idle, on_progress)
-    failed = any(result.failure or not result.best for result in agent.results.values())
-    return int(until_idle and not stop.is_set() and failed)
+    searches = agent.results.values()
+    if stop.is_set():
+        for line in filter(None, map(best_so_far, searches)):
+            log.info("%s", line)
+        return 0
+    return int(bool(searches) and all(search.failure or not search.best for search in searches))

@@ -2,10 +2,9 @@
 
 import logging
 
-from fleet.cli.dashboard import open_dashboard
 from fleet.cli.progress import ProgressLines
-from fleet.cli.terminal import INTERRUPTED, is_interactive, show, stop_on_signals
-from fleet.cli.tune import explain, show_report
+from fleet.cli.terminal import is_interactive, show, stop_on_signals
+from fleet.cli.tune import explain, show_results
 from fleet.demo import running_demo
 from fleet.report import report_of
 from fleet.survey import Survey
@@ -23,7 +22,9 @@ def run_demo(task: Task, terms: Terms) -> int:
     with stop_on_signals() as stop, running_demo(task, terms) as demo:
         survey, lines = Survey(demo.field), ProgressLines()
         if is_interactive():
-            open_dashboard(demo.field, lambda: stop.is_set() or demo.is_over())
+            with demo.dashboard() as dashboard:
+                while dashboard.poll() is None and not demo.is_over() and not stop.wait(POLL_S):
+                    pass
             if not demo.is_over():
                 stop.set()
         while not demo.is_over() and not stop.wait(POLL_S):
@@ -34,12 +35,10 @@ def run_demo(task: Task, terms: Terms) -> int:
     if failures and not report.searches:
         log.error("%s", failures[0][1].removeprefix("error: "))
         return failures[0][0]
-    show_report(report)
+    show_results(report)
     for view in report.winners:
         winner = view.record.winner
         gain = f"{winner.speedup:.2f} times as fast as" if winner.interval else "tied with"
         show(f"The winner runs at {view.gflops:.1f} GFLOP/s, {gain} the baseline.")
     explain(report, interrupted=False)
-    if stop.is_set() and not is_interactive():
-        return INTERRUPTED
     return 0 if stop.is_set() else report.exit_status

@@ -71,12 +71,12 @@ def trial_document(view: TrialView) -> Document:
     } | measurement_document(record.trial)
 
 
-def _search_document(progress: Progress) -> Document:
+def _search_document(progress: Progress, state: str) -> Document:
     best = progress.best
     return {
         "shape": progress.subject.shape,
         "device": progress.subject.device,
-        "state": progress.state,
+        "state": state,
         "detail": progress.failure.detail if progress.failure else progress.ending or "",
         "tried": progress.tried,
         "total": progress.total,
@@ -100,7 +100,7 @@ def task_document(view: TaskView) -> Document:
         "budget": submission.budget,
         "time_s": submission.time_s,
         "strategy": submission.strategy,
-        "searches": [_search_document(search) for search in view.searches],
+        "searches": [_search_document(search, view.state_of(search)) for search in view.searches],
     }
 
 
@@ -121,7 +121,9 @@ def report_document(report: Report) -> Document:
             *map(_unmeasured_document, report.unmeasured),
         ],
         "complete": report.complete,
-        "searches": [_search_document(search) for search in report.searches],
+        "searches": [
+            _search_document(search, search.result or "interrupted") for search in report.searches
+        ],
         "errors": [failure.detail for failure in report.failures],
         "census": [asdict(cause) for cause in report.census],
     }

@@ -10,7 +10,7 @@ from rich.console import Console
 
 from fleet.field.records import Progress
 from fleet.tables import best_text
-from fleet.text import printable
+from fleet.text import printable, time_text
 from tuner.config import key_of, label_of
 
 LINES_PER_SEARCH = 10
@@ -27,6 +27,16 @@ def _summary(progress: Progress) -> str:
     parts += [f"{progress.failed} failed"] * bool(progress.failed)
     parts += [f"{progress.contended} contended"] * bool(progress.contended)
     return ", ".join(parts)
+
+
+def best_so_far(search: Progress) -> str | None:
+    """For a search that was broken off."""
+    if search.best is None or search.ending:
+        return None
+    return (
+        f"Best so far for {_name(search)}, not confirmed by the gate: "
+        f"{label_of(search.best.config)}, {time_text(search.best.time_ms)}."
+    )
 
 
 class ProgressLines:

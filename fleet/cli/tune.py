@@ -9,16 +9,15 @@ from rich.console import RenderableType
 
 from fleet.cli.documents import report_document, task_document
 from fleet.cli.options import parse_shape
-from fleet.cli.progress import progress_display
+from fleet.cli.progress import best_so_far, progress_display
 from fleet.cli.terminal import INTERRUPTED, columns, print_json, show, stop_on_signals
 from fleet.field import open_field
-from fleet.field.records import Fault
 from fleet.report import Outcome, Report, look_up
 from fleet.survey import TaskView
 from fleet.tables import census_table, winners_table
-from fleet.tasks import Terms, submit
-from fleet.text import counted, time_text
-from fleet.tuning import require_kernel, tune
+from fleet.tasks import Terms, submission_of, submit
+from fleet.text import counted
+from fleet.tuning import Tuning, require_kernel
 from tuner.backends.devices import find_device
 from tuner.config import label_of
 from tuner.errors import InputError, suggestion
@@ -44,10 +43,11 @@ def load(argument: str, shapes: Sequence[str] | None, timing: Sequence[str] | No
 
 def run_submit(task: Task, terms: Terms, url: str | None, as_json: bool) -> None:
     with closing(open_field(url)) as field:
-        submission = submit(field, task, terms)
+        submission = submission_of(task, terms)
+        submit(field, task, submission)
         unmanned = all(box.lost for box in field.roll().boxes)
     if as_json:
-        print_json(task_document(TaskView(submission, [])))
+        print_json(task_document(TaskView(submission)))
     else:
         where = field.name if url else "the embedded field"
         show(
@@ -69,42 +69,34 @@ def run_tune(
             report = look_up(field, task, device)
         else:
             with stop_on_signals() as stop, progress_display() as on_progress:
-                report = tune(field, task, terms, device, stop, on_progress)
+                report = Tuning(field, task, terms, device, on_progress).run(stop)
             interrupted = stop.is_set() and report.outcome is Outcome.SEARCH_DIED
     if as_json:
         print_json(report_document(report))
-    else:
-        show_report(report)
+    elif report.winners or report.exit_status != 2:
+        show_results(report)
+        endings = dict.fromkeys(search.ending for search in report.searches if search.ending)
+        summary = [counted(report.new_trials, "new trial"), *endings]
+        summary += ["not complete"] * (not report.complete)
+        show(f"Outcome: {report.outcome} ({', '.join(summary)}).")
     explain(report, interrupted)
     return INTERRUPTED if interrupted else report.exit_status
 
 
-def show_report(report: Report) -> None:
-    if any(failure.fault is Fault.INPUT for failure in report.failures) and not report.winners:
-        return
+def show_results(report: Report) -> None:
     parts: list[RenderableType] = []
     if report.census:
         parts += [census_table(report.census), ""]
     if report.winners:
         parts += [winners_table(report.winners, columns()), ""]
-    for search in report.searches:
-        if search.best and not search.ending:
-            parts.append(
-                f"Best so far at {label_of(search.subject.shape)}, not yet through the gate: "
-                f"{label_of(search.best.config)}, {time_text(search.best.time_ms)}."
-            )
+    parts += filter(None, map(best_so_far, report.searches))
     for baseline in report.unmeasured:
         parts.append(
             f"No winner is cached at {label_of(baseline.shape)} on {baseline.device}. "
             f"The baseline, unmeasured: {label_of(baseline.config)}."
         )
-    endings = dict.fromkeys(search.ending for search in report.searches if search.ending)
-    summary = [
-        counted(report.new_trials, "new trial"),
-        *endings,
-        *["not complete"] * (not report.complete),
-    ]
-    show(*parts, f"Outcome: {report.outcome} ({', '.join(summary)}).")
+    if parts:
+        show(*parts)
 
 
 def explain(report: Report, interrupted: bool) -> None:

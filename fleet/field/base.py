@@ -109,8 +109,12 @@ class Leases(Protocol):
 
 
 class Field(Documents, Trials, Leases, Protocol):
-    """`name` says which field this is, without any password. Safe to share among threads."""
+    """Safe to share among threads.
+
+    `name` is how it was reached, without any password; `identity` is the same by every address.
+    """
 
     name: str
+    identity: str
 
     def close(self) -> None: ...

@@ -48,6 +48,7 @@ COMMIT;
 class EmbeddedField:
     def __init__(self, path: Path) -> None:
         self.name = str(path)
+        self.identity = str(path.resolve())
         self._lock = threading.Lock()
         # Turning WAL on does not wait for other connections as the other statements do.
         with self._reaching(), FileLock(f"{path}.lock"):

@@ -84,6 +84,7 @@ class Fault(StrEnum):
     INPUT = "input"
     BASELINE = "baseline"
     DEVICE = "device"
+    FIELD = "field"
 
 
 @dataclass(frozen=True)
@@ -118,6 +119,7 @@ class Progress:
     contended: int = 0
     elapsed_s: float = 0.0
     best: Trial | None = None
+    fastest_ms: float | None = None
     baseline_cost: float | None = None
     basins: list[BasinSummary] = field(default_factory=list)
     cut_short: list[Config] = field(default_factory=list)
@@ -132,11 +134,11 @@ class Progress:
 
     @property
     def stopped(self) -> bool:
-        return bool(self.ending or self.failure)
+        return self.result is not None
 
     @property
-    def state(self) -> str:
-        return "failed" if self.failure else "done" if self.ending else "searching"
+    def result(self) -> str | None:
+        return "failed" if self.failure else "done" if self.ending else None
 
 
 @dataclass(frozen=True)

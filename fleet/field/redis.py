@@ -1,6 +1,7 @@
 """The field on a Redis or Valkey server."""
 
 import re
+import uuid
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -47,7 +48,7 @@ class RedisField:
                 retry=Retry(NoBackoff(), 1, (redis.ConnectionError,)),
                 protocol=2,
             )
-            self._check_layout()
+            self.identity = self._introduce()
         except (ValueError, TypeError):
             # Not the library's message: it may quote a part of the password.
             raise InputError(
@@ -116,12 +117,16 @@ class RedisField:
     def close(self) -> None:
         self._redis.close()
 
-    def _check_layout(self) -> None:
+    def _introduce(self) -> str:
+        """The field's identity. Whoever comes first to an empty server gives it one."""
+        fresh = {f"{PREFIX}layout": LAYOUT, f"{PREFIX}identity": uuid.uuid4().hex}
         with self._reaching():
-            if (layout := self._redis.get(f"{PREFIX}layout")) is None:
-                self._redis.set(f"{PREFIX}layout", LAYOUT, nx=True)
-            elif layout != str(LAYOUT).encode():
-                raise FieldError(f"the field at {self.name} is of a newer Fleet. Upgrade this one.")
+            if self._redis.get(f"{PREFIX}layout") is None:
+                self._redis.msetnx(fresh)
+            layout, identity = self._redis.mget(list(fresh))
+        if layout != str(LAYOUT).encode() or identity is None:
+            raise FieldError(f"the field at {self.name} is of a newer Fleet. Upgrade this one.")
+        return str(identity.decode())
 
     def _run(self, script: str, *arguments: str | bytes | int) -> Any:
         with self._reaching():

@@ -3,6 +3,7 @@
 Under the prefix:
 
     layout                 the version of this list
+    identity               a random name for the field
     revisions              hash: kind -> its latest revision
     bodies:KIND            hash: id -> body
     order:KIND             sorted set: id by revision

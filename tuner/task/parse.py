@@ -62,7 +62,8 @@ def parse_toml(data: bytes, place: str) -> dict[str, Any]:
             remedy += " The file has curly quotes; TOML needs straight ones."
         if "\u00a0" in text:
             remedy += " The file has no-break spaces; TOML needs plain ones."
-        raise InputError(f"{place}: {error}. {remedy}") from None
+        cause = str(error).replace("end of document", f"the end, line {len(text.splitlines())}")
+        raise InputError(f"{place}: {cause}. {remedy}") from None
 
 
 def parse_spec(document: Mapping[str, Any], place: str) -> TaskSpec:

@@ -1,6 +1,7 @@
 """Real agents on a real Redis."""
 
 import shutil
+import signal
 import socket
 from contextlib import closing
 
@@ -71,15 +72,16 @@ def test_a_second_agent_exits_3_and_names_the_holder(fleet, survey, tmp_path):
     assert "box 'one' holds cpu" in same_device.stderr
     other_field = fleet("tune", write_task(tmp_path / "t"), status=3, FLEET_URL="")
     assert "serves another field" in other_field.stderr
+    assert fleet.json("tasks", FLEET_URL="") == []
     first.kill()
     first.wait()
     fleet("agent", "--box", "one", "--until-idle")
 
 
-def test_tune_watches_the_agent_that_holds_its_device(fleet, survey, tmp_path):
+def test_tune_watches_the_agent_that_holds_its_device(fleet, survey, server, tmp_path):
     fleet.start("agent", "--box", "holder")
     wait_for(lambda: survey.snapshot().boxes)
-    report = fleet.json("tune", write_task(tmp_path / "t"))
+    report = fleet.json("tune", write_task(tmp_path / "t"), "--field", f"{server.url}?db=0")
     assert (report["outcome"], report["new_trials"], len(report["winners"])) == ("searched", 3, 1)
     assert {record.box for record in stored(survey)} == {"holder"}
 
@@ -102,8 +104,36 @@ def test_a_task_that_cannot_run_here_does_not_stop_the_others(fleet, survey, tmp
     fleet("submit", write_task(tmp_path / "b", name="lacks", reference="from absent import ref"))
     bad_baseline = {"body": f"if (MODE) {DOUBLE}", "top": "baseline = { MODE = 0 }"}
     fleet("submit", write_task(tmp_path / "c", name="wrong", **bad_baseline))
-    log = fleet("agent", "--box", "a", "--until-idle", status=1).stderr
+    log = fleet("agent", "--box", "a", "--until-idle").stderr
     assert "No module named 'absent'" in log
     assert "the baseline MODE=0 fails" in log
     assert [task.state for task in survey.tasks()] == ["done", "failed", "failed"]
     assert [view.record.subject.task for view in survey.winners()] == ["good"]
+
+
+def test_an_interrupted_agent_says_its_best_so_far(fleet, survey, tmp_path):
+    folder = write_task(tmp_path / "t", blocks_at(1, tmp_path), tables="[limits]\nrun = 600")
+    fleet("submit", folder, "--strategy", "exhaustive")
+    agent = fleet.start("agent", "--box", "a")
+    wait_for((tmp_path / "reached").exists)
+    agent.send_signal(signal.SIGINT)
+    assert "Best so far for t N=1000" in fleet.finish(agent).stderr
+    assert survey.tasks()[0].state == "waiting"
+
+
+@pytest.mark.parametrize(("comes_back_empty", "status"), [(False, 130), (True, 1)])
+def test_tune_tells_its_best_when_the_field_is_lost(
+    fleet, survey, server, tmp_path, comes_back_empty, status
+):
+    folder = write_task(tmp_path / "t", blocks_at(1, tmp_path), tables="[limits]\nrun = 600")
+    tune = fleet.start("tune", folder, "--strategy", "exhaustive")
+    wait_for((tmp_path / "reached").exists)
+    if comes_back_empty:
+        server.client.flushdb()
+        (tmp_path / "block").unlink()
+    else:
+        server.kill()
+        tune.send_signal(signal.SIGINT)
+    done = fleet.finish(tune, status)
+    assert "Best so far" in done.stdout
+    assert ("has lost this search's trials" if comes_back_empty else "cannot reach") in done.stderr

@@ -1,4 +1,7 @@
+import os
 import socket
+import subprocess
+import sys
 
 import psutil
 import pytest
@@ -80,3 +83,26 @@ def test_a_killed_demo_takes_its_processes_with_it(fleet, tmp_path):
     children = psutil.Process(demo.pid).children()
     demo.kill()
     wait_for(lambda: not any(alive(child.pid) for child in children))
+
+
+def test_closing_the_demos_terminal_ends_all_of_it(tmp_path):
+    (temporary := tmp_path / "tmp").mkdir()
+    terminal, its_end = os.openpty()
+    demo = subprocess.Popen(
+        [sys.executable, "-m", "fleet", "demo", "--time", "10m", "--budget", "2000"],
+        preexec_fn=lambda: os.login_tty(its_end),
+        pass_fds=[its_end],
+        env=os.environ | {"TMPDIR": str(temporary)},
+    )
+    os.close(its_end)
+    try:
+        shown = b""
+        while b"Basins" not in shown:
+            shown += os.read(terminal, 1 << 16)
+        children = psutil.Process(demo.pid).children()
+        os.close(terminal)
+        demo.wait(60)
+    finally:
+        demo.kill()
+    assert not any(alive(child.pid) for child in children)
+    assert not list(temporary.iterdir())

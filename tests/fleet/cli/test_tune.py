@@ -137,7 +137,7 @@ def test_ctrl_c_prints_the_best_so_far_and_loses_nothing(fleet, tmp_path):
         process = fleet.start(*tune)
         wait_for((tmp_path / "reached").exists)
         process.send_signal(signal.SIGINT)
-        assert "Best so far at N=1000" in fleet.finish(process, 130).stdout
+        assert "Best so far for t N=1000" in fleet.finish(process, 130).stdout
         (tmp_path / "reached").unlink()
     (tmp_path / "block").unlink()
     report = fleet.json(*tune)
@@ -202,6 +202,7 @@ def test_a_missing_compiler_gives_one_message(fleet):
         done = fleet(*words, status=2, CC="absent-cc")
         assert "'absent-cc' is not on PATH. Install one" in done.stderr
         assert (done.stdout, len(done.stderr.splitlines())) == ("", 1)
+    assert fleet.json("tasks") == []
 
 
 def test_help_imports_nothing_heavy():

@@ -45,6 +45,7 @@ def test_a_torn_or_newer_record_is_skipped(caplog):
 def test_a_newer_layout_is_refused(server):
     with closing(open_field(None)) as field, closing(sqlite3.connect(field.name)) as db:
         db.execute("PRAGMA user_version = 99")
+    open_field(server.url).close()
     server.client.set("fleet:layout", 99)
     for url in None, server.url:
         with pytest.raises(FieldError, match="newer Fleet"):
