@@ -53,7 +53,7 @@ class EmbeddedField:
         # Turning WAL on does not wait for other connections as the other statements do.
         with self._reaching(), FileLock(f"{path}.lock"):
             self._db = sqlite3.connect(
-                path, BUSY_TIMEOUT_S, isolation_level=None, check_same_thread=False
+                path, timeout=BUSY_TIMEOUT_S, isolation_level=None, check_same_thread=False
             )
             (layout,) = self._db.execute("PRAGMA user_version").fetchone()
             if layout == 0:
