@@ -42,12 +42,15 @@ def main(arguments: list[str] | None = None) -> None:
         task = str(passes_task(home, total, 2000, "10"))
         options = ["--budget", str(total), "--strategy", "random", "--timing", "isolated"]
         started = time.monotonic()
-        with subprocess.Popen([*FLEET, "tune", task, *options], env=environment(home)) as process:
+        command = [*FLEET, "tune", task, *options]
+        with subprocess.Popen(command, env=environment(home), stdout=subprocess.DEVNULL) as process:
             while process.poll() is None:
                 time.sleep(0.5)
                 with suppress(psutil.Error, sqlite3.Error, OSError):
                     trials, figures = reading(psutil.Process(process.pid), home)
                     parts[min(PARTS * trials // total, PARTS - 1)].append(figures)
+        if process.returncode:
+            raise SystemExit(f"fleet tune ended with status {process.returncode}.")
         stored_mib = sum(path.stat().st_size for path in home.glob("field.sqlite*")) / MIB
     print("up to trial  agent MiB  children MiB  open files  scratch MiB")
     for index, part in enumerate(parts, 1):

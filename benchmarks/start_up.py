@@ -25,7 +25,7 @@ def main(arguments: list[str] | None = None) -> None:
     print(f"fleet --help: {ours:.2f} s, where Python alone takes {bare:.2f} s")
     with private_home() as folder:
         seconds(["git", "clone", str(Path(__file__).parent.parent), str(folder)])
-        elapsed_s, output = seconds(["make", "demo"], folder)
+        elapsed_s, output = seconds(["make", "--no-print-directory", "demo"], folder)
     print(f"make demo on a fresh clone: {elapsed_s:.0f} s. {output.splitlines()[-1]}")
 
 

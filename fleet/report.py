@@ -63,9 +63,17 @@ def report_of(field: Field, task: Task, searches: Sequence[Progress]) -> Report:
     for search in searches:
         subject = search.subject
         space = task.space(subject.backend, subject.shape)
-        records = [r for r in Survey(field).log(subject.key) if r.trial.config in space]
-        trials += {key_of(r.trial.config): r.trial for r in records}.values()
-        new_trials += len({key_of(r.trial.config) for r in records if r.run == search.run})
+        rejected: dict[str, Trial] = {}
+        new = set()
+        for record in Survey(field).log(subject.key):
+            if (trial := record.trial).config in space:
+                rejected.pop(key := key_of(trial.config), None)
+                if trial.rejection:
+                    rejected[key] = trial.in_brief()
+                if record.run == search.run:
+                    new.add(key)
+        trials += rejected.values()
+        new_trials += len(new)
         refuted = search.failure is not None and not search.failure.mid_search
         winner = standing_winner(task, fetch(field, WinnerRecord, subject.key))
         if winner and not refuted:

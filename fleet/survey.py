@@ -14,7 +14,7 @@ from tuner.errors import InputError, suggestion
 from tuner.measure.limits import Limits
 from tuner.task.task import Task
 
-PAGE = 2000
+PAGE = 500
 
 About = TypeVar("About", Progress, WinnerRecord)
 

@@ -1,11 +1,13 @@
 """What became of one config, and of the gate."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
+from typing import Any
 
 from tuner.config import Config
 
 TIME = "time_ms"
+_NOTHING: dict[str, Any] = {}
 
 
 class Status(StrEnum):
@@ -36,7 +38,7 @@ class Rejection:
     bound: float | None = None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Trial:
     """One config taken up the ladder. It has figures or a rejection, never both.
 
@@ -63,6 +65,11 @@ class Trial:
     @property
     def status(self) -> Status:
         return self.rejection.status if self.rejection else Status.OK
+
+    def in_brief(self) -> "Trial":
+        """Without what only a person reads, for those who keep thousands."""
+        rejection = self.rejection and replace(self.rejection, diagnostic="")
+        return replace(self, rejection=rejection, statistics=_NOTHING, rung_costs_s=_NOTHING)
 
     @property
     def time_ms(self) -> float | None:

@@ -25,7 +25,7 @@ class Memo:
             return False
         self.settled.pop(key, None)
         self.unsettled.pop(key, None)
-        (self.settled if self._upholds(trial) else self.unsettled)[key] = trial
+        (self.settled if self._upholds(trial) else self.unsettled)[key] = trial.in_brief()
         return True
 
     def reopen(self, config: Config) -> None:

@@ -5,10 +5,13 @@ import shlex
 import signal
 import subprocess
 import sys
+from contextlib import closing
 
 import psutil
 import pytest
 
+from fleet.field import open_field
+from fleet.survey import Survey
 from tests.support import (
     DOUBLE,
     EQUAL,
@@ -18,6 +21,7 @@ from tests.support import (
     alive,
     blocks_at,
     edit,
+    needs_two_cores,
     wait_for,
     write_task,
 )
@@ -171,6 +175,22 @@ def test_two_tuners_on_one_device_take_turns(fleet, tmp_path):
     for process in [fleet.start("tune", folder, "--json") for folder in folders]:
         assert json.loads(fleet.finish(process).stdout)["new_trials"] == 3
     assert len(fleet.json("trials")) == 6
+
+
+def test_two_tuners_side_by_side_share_one_cache(fleet, tmp_path):
+    tune = "tune", write_task(tmp_path / "t", knobs=f"MODE = {list(range(12))}")
+    for process in [fleet.start(*tune, "--device", device) for device in needs_two_cores()]:
+        fleet.finish(process)
+    with closing(open_field(None)) as field:
+        survey = Survey(field)
+        records = list(survey.log(survey.winners()[0].record.subject.key))
+    assert sorted(record.trial.config["MODE"] for record in records) == list(range(12))
+
+
+def test_a_space_of_10_to_the_12_is_tuned_without_being_built(fleet, tmp_path):
+    knobs = "".join(f"K{i} = {list(range(10))}\n" for i in range(12))
+    folder = write_task(tmp_path / "t", knobs=knobs, top='rules = ["K0 > 7", "K1 + K11 == 17"]')
+    assert fleet.json("tune", folder, "--budget", 3)["new_trials"] == 3
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ from fleet.errors import FieldError
 from fleet.field import open_field
 from fleet.field.base import Entry
 from fleet.field.codec import decode, encode
+from fleet.field.embedded import EmbeddedField
 from fleet.field.records import TrialRecord
 from fleet.field.spool import Spool
 from tuner.errors import InputError
@@ -40,6 +41,16 @@ def test_a_torn_or_newer_record_is_skipped(caplog):
     assert all(decode(TrialRecord, body[:end]) is None for end in range(len(body)))
     assert decode(TrialRecord, msgpack.packb([99, "trial", {}])) is None
     assert "newer Fleet" in caplog.text
+
+
+def test_a_write_torn_by_a_power_cut_costs_only_itself(tmp_path):
+    with closing(EmbeddedField(tmp_path / "live")) as field:
+        for number in range(5):
+            field.append([Entry(str(number), "s", "config", b"%d" % number)])
+        (tmp_path / "torn").write_bytes((tmp_path / "live").read_bytes())
+        (tmp_path / "torn-wal").write_bytes((tmp_path / "live-wal").read_bytes()[:-100])
+    with closing(EmbeddedField(tmp_path / "torn")) as field:
+        assert field.read("s", 0, 10) == [b"0", b"1", b"2", b"3"]
 
 
 def test_a_newer_layout_is_refused(server):

@@ -1,8 +1,12 @@
 """A result's key changes with everything that could change the result, and with nothing else."""
 
+from contextlib import closing
+from dataclasses import replace
+
 import pytest
 
 from tests.support import edit, logging_cc, needs_two_cores, write_task
+from tuner.measure.rig import Rig
 
 
 @pytest.fixture
@@ -61,6 +65,12 @@ def test_another_compiler_is_a_miss(folder, open_rig, monkeypatch, tmp_path):
     script, _ = logging_cc(tmp_path, '[ "$1" = --version ] && echo "cc 99" && exit')
     monkeypatch.setenv("CC", str(script))
     assert open_rig(folder).key != key
+
+
+def test_another_device_is_a_miss(folder, open_rig):
+    rig = open_rig(folder)
+    with closing(Rig(rig.task, rig.shape, replace(rig.device, name="another"), None)) as other:
+        assert other.key != rig.key
 
 
 def test_single_cores_are_twins_but_all_cores_are_another_device(folder, open_rig):

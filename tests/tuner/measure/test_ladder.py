@@ -2,12 +2,11 @@
 
 import math
 import os
-import subprocess
-import sys
 
 import psutil
 import pytest
 
+from benchmarks.contention import busy_process
 from tests.support import DOUBLE, FAULTY, QUICK, alive, edit, logging_cc, wait_for, write_task
 from tuner.backends.devices import usable_cores
 from tuner.errors import DeviceError, InputError
@@ -286,12 +285,8 @@ def test_a_hopeless_config_gets_one_sample(tmp_path, open_ladder):
 def test_a_busy_process_on_the_same_core_gets_the_window_refused(tmp_path, open_ladder):
     core = usable_cores()[0]
     folder = write_task(tmp_path, f"burn(0.5); {DOUBLE}", timing={"mode": "isolated"})
-    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as busy:
-        try:
-            os.sched_setaffinity(busy.pid, [core])
-            trial = climb(open_ladder(folder, f"cpu:{core}"), 0)
-        finally:
-            busy.kill()
+    with busy_process(core):
+        trial = climb(open_ladder(folder, f"cpu:{core}"), 0)
     assert (trial.status, trial.time_ms) == ("contended", None)
 
 
