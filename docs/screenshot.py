@@ -15,7 +15,7 @@ SIZE = 112, 27
 
 
 async def main() -> None:
-    with running_demo(load_task("gemm"), Terms(100, "evolve")) as demo:
+    with running_demo(load_task("gemm"), Terms(100)) as demo:
         survey, app = Survey(demo.field), Dashboard(demo.field)
         async with app.run_test(size=SIZE):
             while not demo.is_over() and all(

@@ -50,10 +50,8 @@ class Report:
 
     @property
     def exit_status(self) -> int:
-        faults = {failure.fault for failure in self.failures}
-        if faults & {Fault.FIELD, Fault.INPUT}:
-            return 3 if Fault.FIELD in faults else 2
-        return int(bool(self.failures) or len(self.winners) < len(self.searches))
+        without_winner = int(len(self.winners) < len(self.searches))
+        return max([without_winner, *(failure.exit_status for failure in self.failures)])
 
 
 def report_of(field: Field, task: Task, searches: Sequence[Progress]) -> Report:
@@ -107,7 +105,7 @@ def look_up(field: Field, task: Task, device: Device) -> Report:
         for record in Survey(field).log(rig.key):
             memo.add(record.trial)
         try:
-            config = Baseline(space, task.baseline(device.backend), memo).next_to_try(False)
+            config = Baseline(space, task.baseline(device.backend, shape), memo).next_to_try(False)
         except NoBaseline as error:
             failure = Failure(Fault.BASELINE, str(error), mid_search=False)
             return Report(Outcome.PRE_SEARCH_FAILURE, winners=winners, failures=[failure])

@@ -6,15 +6,13 @@ from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from fleet.field.base import Field, Roll
-from fleet.field.codec import decode, decode_all, fetch_all
+from fleet.field.codec import decode, decode_all, fetch_all, read_log
 from fleet.field.records import Presence, Progress, Subject, Submission, TrialRecord, WinnerRecord
 from fleet.tasks import task_of
 from tuner.config import Config, key_of
 from tuner.errors import InputError, suggestion
 from tuner.measure.limits import Limits
 from tuner.task.task import Task
-
-PAGE = 500
 
 About = TypeVar("About", Progress, WinnerRecord)
 
@@ -78,7 +76,7 @@ def standing_winner(task: Task, record: WinnerRecord | None) -> WinnerView | Non
     if record is None:
         return None
     subject, winner = record.subject, record.winner
-    baseline = task.baseline(subject.backend) or winner.baseline
+    baseline = task.baseline(subject.backend, subject.shape) or winner.baseline
     limits = Limits({}, task.spec.kernel[subject.backend].limits, {})
     stands = (
         not winner.withdrawn
@@ -131,9 +129,7 @@ class Survey:
         return sorted(views.values(), key=lambda view: view.record.at)
 
     def log(self, search: str) -> Iterator[TrialRecord]:
-        cursor = 0
-        while page := self._field.read(search, cursor, PAGE):
-            cursor += len(page)
+        for page in read_log(self._field, search):
             yield from decode_all(TrialRecord, page)
 
     def submissions(self, name: str | None = None) -> dict[str, Submission]:

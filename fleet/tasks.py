@@ -2,13 +2,13 @@
 
 import logging
 import uuid
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from fleet.field.base import Documents
 from fleet.field.codec import fetch, store
 from fleet.field.records import Bundle, Submission
 from tuner.errors import InputError
-from tuner.strategies import strategy_named
+from tuner.strategies.roster import DEFAULT, Changes
 from tuner.task.parse import parse_spec
 from tuner.task.task import Task
 
@@ -18,12 +18,10 @@ log = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class Terms:
     budget: int
-    strategy: str
+    strategy: str = DEFAULT
     seed: int = 0
     time_s: float | None = None
-
-    def __post_init__(self) -> None:
-        strategy_named(self.strategy)
+    settings: Changes = field(default_factory=dict)
 
 
 def submission_of(task: Task, terms: Terms) -> Submission:
@@ -33,21 +31,32 @@ def submission_of(task: Task, terms: Terms) -> Submission:
         run=uuid.uuid4().hex[:12],
         shapes=task.spec.shapes,
         kernels={backend: task.kernel_digest(backend) for backend in task.spec.kernel},
-        basins={name: task.spec.knobs[name] for name in task.basin_knobs},
+        basins={name: list(task.shared_knobs[name]) for name in task.basin_knobs},
         budget=terms.budget,
         strategy=terms.strategy,
         seed=terms.seed,
         time_s=terms.time_s,
+        settings={name: dict(changes) for name, changes in terms.settings.items()},
     )
 
 
 def submit(field: Documents, task: Task, submission: Submission) -> None:
     """Makes this version of the task current, and starts a new run of it."""
     before = fetch(field, Submission, task.name)
-    store(field, task.version, Bundle(task.spec.model_dump(exclude_none=True), dict(task.files)))
+    _store_bundle(field, task)
     store(field, task.name, submission)
     if before and before.budget > submission.budget:
         log.info("This replaces the run of %s that had a budget of %d.", task.name, before.budget)
+
+
+def submit_if_new(field: Documents, task: Task, submission: Submission) -> bool:
+    """Whether it was submitted: it is not if the field has a task of this name."""
+    _store_bundle(field, task)
+    return store(field, task.name, submission, over=0)
+
+
+def _store_bundle(field: Documents, task: Task) -> None:
+    store(field, task.version, Bundle(task.spec.model_dump(exclude_none=True), dict(task.files)))
 
 
 def task_of(field: Documents, submission: Submission) -> Task:

@@ -10,6 +10,7 @@ from contextlib import closing
 
 from fleet.agent.agent import Agent
 from fleet.agent.device_lock import DeviceTaken, Occupant
+from fleet.agent.local import LocalHardware
 from fleet.errors import BoxTaken, FieldError
 from fleet.field.base import Field
 from fleet.field.codec import fetch, fetch_all
@@ -85,7 +86,7 @@ class Tuning:
         """Whether it is done."""
         device = self._device
         try:
-            agent = Agent(self._field, box_name(device), device, stop, only=self._submission)
+            hardware = LocalHardware(device, box_name(device))
         except DeviceTaken as taken:
             occupant = taken.occupant
             if occupant.serves == self._field.identity:
@@ -94,7 +95,12 @@ class Tuning:
                 raise BoxTaken(f"{taken} It serves another field.") from None
             self._say(f"Box {occupant.box!r} holds {occupant.selector}; waiting for it to finish.")
             return False
-        with closing(agent):
+        with (
+            closing(hardware),
+            closing(
+                Agent(self._field, box_name(device), hardware, stop, self._submission)
+            ) as agent,
+        ):
             self._submit()
             give_up_at = time.monotonic() + (self._submission.time_s or math.inf)
             agent.run(until_idle=True, on_progress=self._note, give_up_at=give_up_at)

@@ -76,6 +76,11 @@ class Trial:
         return self.figures.get(TIME)
 
     @property
+    def seconds(self) -> float:
+        """How long it kept its box."""
+        return sum(self.rung_costs_s.values())
+
+    @property
     def cost(self) -> float | None:
         """What strategies and the choice of finalists minimise: the time, less drift."""
         return None if self.rejection else self.figures[TIME] / self.drift

@@ -5,21 +5,20 @@ import math
 import os
 import socket
 import threading
-import time
 import uuid
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 
-from fleet.agent.device_lock import DeviceLock
+from fleet.agent.hardware import Hardware
 from fleet.agent.heartbeat import Heartbeat
-from fleet.agent.job import Job, Station
+from fleet.agent.job import Job
+from fleet.agent.station import Station
+from fleet.clock import WALL_CLOCK, Clock
 from fleet.errors import FieldError
 from fleet.field.base import Field, Holder
 from fleet.field.codec import fetch_all
 from fleet.field.records import Fault, Presence, Progress, Submission
 from fleet.field.spool import Spool
-from fleet.probes.cpu import CpuProbe
-from tuner.backends.base import Device
 from tuner.config import Shape, key_of
 from tuner.errors import Halted
 from tuner.search.search import Ending, Step
@@ -42,29 +41,29 @@ class Agent:
         self,
         field: Field,
         box: str,
-        device: Device,
+        hardware: Hardware,
         stop: threading.Event,
         only: Submission | None = None,
+        clock: Clock = WALL_CLOCK,
     ) -> None:
         self._stop = stop
         self._only = only
+        self._clock = clock
         self._submissions = [only] if only else []
         self._revision_read: int | None = None
         self._job: Job | None = None
         self._not_before: dict[str, float] = {}
         self.results: dict[str, Progress] = {}
         with ExitStack() as stack:
-            lock = stack.enter_context(
-                closing(DeviceLock(device, box, "" if only else field.identity))
-            )
             spool = stack.enter_context(closing(Spool(field)))
-            holder = Holder(box, uuid.uuid4().hex, lock.seat)
+            holder = Holder(box, uuid.uuid4().hex, hardware.seat)
+            device = hardware.device
             idle = Presence(box, socket.gethostname(), os.getpid(), device.name, device.selector)
-            self._heartbeat = Heartbeat(field, holder, idle, CpuProbe(device.cores))
+            self._heartbeat = Heartbeat(field, holder, idle, hardware.occupancy, clock)
             stack.callback(self._heartbeat.close)
             stack.callback(self._drop_job)
             salt, publish = "" if only else box, self._heartbeat.publish
-            self._station = Station(field, spool, holder, device, lock.scratch, salt, publish)
+            self._station = Station(field, spool, holder, hardware, clock, salt, publish)
             self._stack = stack.pop_all()
 
     def close(self) -> None:
@@ -87,12 +86,12 @@ class Agent:
             except Halted:
                 break
             except FieldError as error:
-                if time.monotonic() > give_up_at:
+                if self._clock.now() > give_up_at:
                     raise
                 if not back_off_s:
                     log.warning("%s Waiting for it; nothing measured is lost.", _sentence(error))
                 back_off_s = min(2 * back_off_s or WAIT_S, MAX_BACK_OFF_S)
-                self._stop.wait(back_off_s)
+                self._clock.sleep(back_off_s, self._halted)
                 continue
             if back_off_s:
                 log.warning("The field is back.")
@@ -100,7 +99,7 @@ class Agent:
             if step is None and until_idle:
                 break
             if step in (None, Step.WAITING):
-                self._stop.wait(WAIT_S)
+                self._clock.sleep(WAIT_S, self._halted)
         if self._heartbeat.usurped:
             raise self._heartbeat.usurped
 
@@ -123,7 +122,7 @@ class Agent:
         on_progress(progress)
         if step is Step.DONE:
             passing = retry and _may_pass(progress)
-            self._not_before[key] = time.monotonic() + STAND_DOWN_S if passing else math.inf
+            self._not_before[key] = self._clock.now() + STAND_DOWN_S if passing else math.inf
             self._drop_job()
         return step
 
@@ -138,9 +137,9 @@ class Agent:
         due = (
             (submission, shape)
             for submission in reversed(self._submissions)
-            if self._station.device.backend in submission.kernels
+            if self._station.hardware.can_run(submission)
             for shape in submission.shapes
-            if self._not_before.get(_key(submission, shape), 0) <= time.monotonic()
+            if self._not_before.get(_key(submission, shape), 0) <= self._clock.now()
         )
         return next(due, None)
 

@@ -10,6 +10,7 @@ import os
 import shutil
 import socket
 import uuid
+from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -43,9 +44,15 @@ class DeviceTaken(BoxTaken):
 
 
 class DeviceLock:
-    """`seat` is the same for each successive holder of a device, and `scratch` is the holder's."""
+    """`seat` is the same for each successive holder of a device, and `scratch` is the holder's.
 
-    def __init__(self, device: Device, box: str, serves: str = "") -> None:
+    It locks the device's cores, or else the files that `names` gives.
+    """
+
+    def __init__(
+        self, device: Device, box: str, serves: str = "", names: Sequence[str] = ()
+    ) -> None:
+        names = names or [f"cpu-{core}" for core in device.cores]
         folder = Path(os.environ.get("FLEET_LOCK_DIR") or SHARED_FOLDER)
         occupant = Occupant(box, device.selector, serves, os.getpid())
         with ExitStack() as stack:
@@ -53,7 +60,7 @@ class DeviceLock:
                 with suppress(FileExistsError):
                     folder.mkdir(parents=True)
                     folder.chmod(0o1777)
-                files = [_open(folder / f"cpu-{core}", stack) for core in device.cores]
+                files = [_open(folder / name, stack) for name in names]
                 seats = [_take(file, device, occupant) for file in files]
             except OSError as error:
                 raise InputError(

@@ -1,15 +1,15 @@
-"""Holds the lease and publishes the box's presence, on a thread that no build or kernel delays."""
+"""Holds the lease and publishes the box's presence, on ticks that no build or kernel delays."""
 
-import threading
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+from fleet.clock import Clock
 from fleet.errors import BoxTaken, FieldError
 from fleet.field.base import LEASE_TTL_S, Field, Holder
 from fleet.field.codec import decode, encode
 from fleet.field.records import Presence
-from fleet.probes.cpu import CpuProbe
 from tuner.config import key_of
 
 TICK_S = 1.0
@@ -18,41 +18,44 @@ TICK_S = 1.0
 class Heartbeat:
     """Raises `BoxTaken` at once if the box is held. If it is lost later, `usurped` says to whom."""
 
-    def __init__(self, field: Field, holder: Holder, idle: Presence, probe: CpuProbe) -> None:
+    def __init__(
+        self,
+        field: Field,
+        holder: Holder,
+        idle: Presence,
+        occupancy: Callable[[], float | None],
+        clock: Clock,
+    ) -> None:
         self._field = field
         self._holder = holder
         self._idle = idle
-        self._probe = probe
-        self._closing = threading.Event()
+        self._occupancy = occupancy
         self.presence = idle
         self.tasks_revision = 0
         self.usurped: BoxTaken | None = None
         self._tick()
-        self._thread = threading.Thread(target=self._beat, name="heartbeat", daemon=True)
-        self._thread.start()
+        self._cancel = clock.every(TICK_S, self._beat)
 
     def publish(self, **activity: Any) -> None:
         """Sets what the next ticks say. Whatever is left out is as for an idle box."""
         self.presence = replace(self._idle, **activity)
 
     def close(self) -> None:
-        self._closing.set()
-        self._thread.join()
+        self._cancel()
         with suppress(FieldError):
             self._field.leave(self._holder)
 
     def _beat(self) -> None:
-        while not self._closing.wait(TICK_S):
-            try:
+        try:
+            if self.usurped is None:
                 self._tick()
-            except FieldError:
-                continue  # The search meets the same failure, and reports it.
-            except BoxTaken as taken:
-                self.usurped = taken
-                return
+        except FieldError:
+            pass  # The search meets the same failure, and reports it.
+        except BoxTaken as taken:
+            self.usurped = taken
 
     def _tick(self) -> None:
-        presence = replace(self.presence, occupancy=self._probe.occupancy())
+        presence = replace(self.presence, occupancy=self._occupancy())
         basin = (
             "" if presence.basin is None else key_of([presence.task, list(presence.basin.items())])
         )

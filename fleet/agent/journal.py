@@ -1,30 +1,25 @@
 """A search's `Journal`, kept in the field."""
 
-import time
 import uuid
 from contextlib import AbstractContextManager
 
-from fleet.agent.attempts import attempt
-from fleet.field.base import Entry, Field, Holder
-from fleet.field.codec import decode_all, encode, fetch, store
+from fleet.agent.station import Station
+from fleet.field.base import Entry
+from fleet.field.codec import decode_all, encode, fetch, read_log, store
 from fleet.field.records import Subject, TrialRecord, WinnerRecord
-from fleet.field.spool import Spool
-from fleet.home import home_folder
 from tuner.config import Config, digest_of, key_of
 from tuner.errors import DeviceError
 from tuner.search.journal import Claim
 from tuner.trial import Trial, Winner
 
-PAGE = 1000
-
 
 class FieldJournal:
-    def __init__(
-        self, field: Field, spool: Spool, holder: Holder, subject: Subject, run: str
-    ) -> None:
-        self._field = field
-        self._spool = spool
-        self._holder = holder
+    def __init__(self, station: Station, subject: Subject, run: str) -> None:
+        self._field = station.field
+        self._spool = station.spool
+        self._holder = station.holder
+        self._hardware = station.hardware
+        self._clock = station.clock
         self._subject = subject
         self._run = run
         self._cursor = 0
@@ -37,16 +32,15 @@ class FieldJournal:
                 f"the field at {self._field.name} has lost this search's trials, as when its "
                 "server is restarted without its data. Restore that, or submit the task again."
             )
-        bodies: list[bytes] = []
-        while page := self._field.read(self._subject.key, self._cursor + len(bodies), PAGE):
-            bodies += page
+        pages = read_log(self._field, self._subject.key, self._cursor)
+        bodies = [body for page in pages for body in page]
         self._cursor += len(bodies)
         self._last = bodies[-1:] or self._last
         return [record.trial for record in decode_all(TrialRecord, bodies)]
 
     def record(self, trial: Trial) -> None:
         search, box = self._subject.key, self._holder.box
-        record = TrialRecord(uuid.uuid4().hex, search, self._run, box, time.time(), trial)
+        record = TrialRecord(uuid.uuid4().hex, search, self._run, box, self._clock.date(), trial)
         self._spool.write(Entry(record.id, search, key_of(trial.config), encode(record)))
 
     def claim(self, key: str, room: int | None) -> Claim:
@@ -57,12 +51,14 @@ class FieldJournal:
         self._field.release(self._subject.key, self._holder)
 
     def attempt(self, config: Config) -> AbstractContextManager[int]:
-        return attempt(home_folder("attempts") / digest_of(self._subject.key, config))
+        return self._hardware.attempt(digest_of(self._subject.key, config))
 
     def winner(self) -> Winner | None:
         record = fetch(self._field, WinnerRecord, self._subject.key)
         return record.winner if record else None
 
     def crown(self, winner: Winner) -> None:
-        record = WinnerRecord(self._subject, self._run, self._holder.box, time.time(), winner)
+        record = WinnerRecord(
+            self._subject, self._run, self._holder.box, self._clock.date(), winner
+        )
         store(self._field, self._subject.key, record)

@@ -2,19 +2,26 @@
 
 import logging
 import re
+import threading
 from contextlib import closing
 
 from fleet.agent.agent import Agent
+from fleet.agent.local import LocalHardware
+from fleet.agent.replayed import ReplayedHardware, seat_for, submit_recorded, submitted
 from fleet.cli.progress import ProgressLines, best_so_far
 from fleet.cli.terminal import stop_on_signals
 from fleet.field import open_field
+from fleet.field.base import Field
 from fleet.field.codec import fetch
 from fleet.field.records import Progress, WinnerRecord
-from fleet.text import time_text
+from fleet.tasks import Terms
+from fleet.text import counted, time_text
 from tuner.backends.c.compiler import find_compiler
 from tuner.backends.devices import find_device
+from tuner.backends.recorded import RecordedKernel
 from tuner.config import label_of
 from tuner.errors import InputError
+from tuner.formats.results import read_recording
 
 MAX_NAME = 200
 
@@ -26,10 +33,53 @@ log = logging.getLogger(__name__)
 
 
 def run_agent(box: str, selector: str | None, until_idle: bool, url: str | None) -> int:
-    if not box.strip() or not box.isprintable() or len(box) > MAX_NAME:
-        raise InputError(f"--box: {box!r} should be 1 to {MAX_NAME} characters of printable text.")
+    _check_name(box)
     device = find_device(selector)
     find_compiler()
+    with (
+        stop_on_signals() as stop,
+        closing(open_field(url)) as field,
+        closing(LocalHardware(device, box, field.identity)) as hardware,
+        closing(Agent(field, box, hardware, stop)) as agent,
+    ):
+        where = field.name if url else "the embedded field"
+        log.info("Box %r took %s (%s) on %s.", box, device.selector, device.name, where)
+        if _GPU_NAME.search(box) and box.lower() not in device.name.lower():
+            log.warning("%r sounds like a GPU, but results will be %s's.", box, device.name)
+        return _serve(agent, field, until_idle, stop)
+
+
+def run_replay(
+    box: str, path: str, speed: float, terms: Terms, insist: bool, until_idle: bool, url: str | None
+) -> int:
+    """Unless it is to `insist` on its terms, it joins the task's run if there is one."""
+    _check_name(box)
+    if not speed > 0:
+        raise InputError(f"--speed: {speed:g} should be above 0, such as 10.")
+    kernel = RecordedKernel(read_recording(path))
+    with (
+        stop_on_signals() as stop,
+        closing(open_field(url)) as field,
+        closing(seat_for(kernel, box, field.identity)) as lock,
+        closing(Agent(field, box, ReplayedHardware(kernel, lock.seat, speed), stop)) as agent,
+    ):
+        run = (None if insist else submitted(field, kernel)) or submit_recorded(
+            field, kernel, terms
+        )
+        log.info(
+            "Box %r replays %s at %gx on %s: task %r, up to %s.",
+            *(box, kernel.recording.device, speed, field.name if url else "the embedded field"),
+            *(run.name, counted(run.budget, "config")),
+        )
+        return _serve(agent, field, until_idle, stop)
+
+
+def _check_name(box: str) -> None:
+    if not box.strip() or not box.isprintable() or len(box) > MAX_NAME:
+        raise InputError(f"--box: {box!r} should be 1 to {MAX_NAME} characters of printable text.")
+
+
+def _serve(agent: Agent, field: Field, until_idle: bool, stop: threading.Event) -> int:
     lines = ProgressLines()
 
     def on_progress(progress: Progress) -> None:
@@ -43,16 +93,7 @@ def run_agent(box: str, selector: str | None, until_idle: bool, url: str | None)
             figures = f"{time_text(won.time_ms)}, {won.speedup:.2f}x, {won.verdict}"
             log.info("%s: winner %s: %s", where, label_of(won.config), figures)
 
-    with (
-        stop_on_signals() as stop,
-        closing(open_field(url)) as field,
-        closing(Agent(field, box, device, stop)) as agent,
-    ):
-        where = field.name if url else "the embedded field"
-        log.info("Box %r took %s (%s) on %s.", box, device.selector, device.name, where)
-        if _GPU_NAME.search(box) and box.lower() not in device.name.lower():
-            log.warning("%r sounds like a GPU, but results will be %s's.", box, device.name)
-        agent.run(until_idle, on_progress)
+    agent.run(until_idle, on_progress)
     searches = agent.results.values()
     if stop.is_set():
         for line in filter(None, map(best_so_far, searches)):

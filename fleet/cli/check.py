@@ -48,9 +48,11 @@ def _config(task: Task, device: Device, shape: Shape, wanted: Config) -> Config:
     for name, value in wanted.items():
         if name not in space.knobs:
             raise InputError(f"--config: unknown knob {name!r}. {suggestion(name, space.knobs)}")
-        if not space.offers(name, value):
+        if value not in space.knobs[name]:
             raise InputError(f"--config: {name} = {value!r} is not among {space.knobs[name]}.")
-    config = (task.baseline(device.backend) or next(space.walk())) | wanted
+    config = space.fitted((task.baseline(device.backend, shape) or next(space.walk())) | wanted)
+    for name in sorted(wanted.keys() - config.keys()):
+        raise InputError(f"--config: {name} is active only when {space.when[name].text!r}.")
     if rule := space.broken_rule(config):
         raise InputError(f"--config: {label_of(config)} breaks the rule {rule.text!r}.")
     return config

@@ -1,10 +1,11 @@
 """The commands and their options. Each imports its work when run, so that `--help` is quick."""
 
 import os
+from pathlib import Path
 from typing import Annotated
 
 import typer
-from typer import Option
+from typer import Argument, Option
 
 from fleet.cli import options as o
 
@@ -45,7 +46,8 @@ def tune(
     task: o.TaskArg,
     budget: o.Budget = o.DEFAULT_BUDGET,
     time: o.Time = None,
-    strategy: o.Strategy = o.DEFAULT_STRATEGY,
+    strategy: o.Strategy = None,
+    settings: o.Set = None,
     seed: o.Seed = 0,
     device: o.Device = None,
     shape: o.Shapes = None,
@@ -57,11 +59,12 @@ def tune(
     json: o.Json = False,
 ) -> None:
     """Submit a task and work on it here until it is done."""
+    from fleet.cli.strategies import terms_of
     from fleet.cli.tune import load, run_tune
-    from fleet.tasks import Terms
 
-    terms = Terms(budget, strategy, seed, o.parse_duration(time))
-    raise typer.Exit(run_tune(load(task, shape, timing), terms, device, no_search, field, json))
+    loaded = load(task, shape, timing)
+    terms = terms_of(loaded, budget, time, strategy, seed, settings)
+    raise typer.Exit(run_tune(loaded, terms, device, no_search, field, json))
 
 
 @app.command()
@@ -69,7 +72,8 @@ def submit(
     task: o.TaskArg,
     budget: o.Budget = o.DEFAULT_BUDGET,
     time: o.Time = None,
-    strategy: o.Strategy = o.DEFAULT_STRATEGY,
+    strategy: o.Strategy = None,
+    settings: o.Set = None,
     seed: o.Seed = 0,
     shape: o.Shapes = None,
     timing: o.Timing = None,
@@ -77,11 +81,12 @@ def submit(
     json: o.Json = False,
 ) -> None:
     """Put a task, with its files, in the field for the agents."""
+    from fleet.cli.strategies import terms_of
     from fleet.cli.tune import load, run_submit
-    from fleet.tasks import Terms
 
-    terms = Terms(budget, strategy, seed, o.parse_duration(time))
-    run_submit(load(task, shape, timing), terms, field, json)
+    loaded = load(task, shape, timing)
+    terms = terms_of(loaded, budget, time, strategy, seed, settings)
+    run_submit(loaded, terms, field, json)
 
 
 @app.command()
@@ -91,12 +96,83 @@ def agent(
     until_idle: Annotated[
         bool, Option("--until-idle", help="Exit when no work is left, instead of waiting.")
     ] = False,
+    replay: Annotated[
+        str | None,
+        Option(metavar="RECORDING", help="Play this recorded device, and submit its task."),
+    ] = None,
+    speed: Annotated[
+        float | None, Option(metavar="X", help="Replay so many times faster than recorded.")
+    ] = None,
+    budget: Annotated[
+        int | None,
+        Option(min=1, max=o.MAX_BUDGET, metavar="N", help="Configs for each device of the replay."),
+    ] = None,
+    strategy: o.Strategy = None,
+    settings: o.Set = None,
+    seed: Annotated[
+        int | None, Option(min=0, max=o.MAX_SEED, metavar="S", help="Seeds the replay's strategy.")
+    ] = None,
     field: o.FieldUrl = None,
 ) -> None:
     """Hold a box, and search on it for every task in the field."""
-    from fleet.cli.agent import run_agent
+    from fleet.cli.agent import run_agent, run_replay
+    from fleet.cli.strategies import terms_of
 
-    raise typer.Exit(run_agent(box, device, until_idle, field))
+    given = any(term is not None for term in (budget, strategy, seed)) or bool(settings)
+    if replay is None:
+        if given or speed is not None:
+            raise typer.BadParameter(
+                "--speed, --budget, --strategy, --set and --seed go with --replay. For a real "
+                "device, give the last four to `fleet submit`."
+            )
+        raise typer.Exit(run_agent(box, device, until_idle, field))
+    if device is not None:
+        raise typer.BadParameter("--replay is the device. Leave out --device.")
+    terms = terms_of(None, budget or o.DEFAULT_BUDGET, None, strategy, seed or 0, settings)
+    pace = 1 if speed is None else speed
+    raise typer.Exit(run_replay(box, replay, pace, terms, given, until_idle, field))
+
+
+@app.command()
+def simulate(
+    recordings: Annotated[
+        list[str],
+        Argument(metavar="RECORDING...", help="Kernel Tuner caches or T4 files: a box for each."),
+    ],
+    budget: o.Budget = o.DEFAULT_BUDGET,
+    time: o.Time = None,
+    strategy: o.Strategy = None,
+    settings: o.Set = None,
+    seed: o.Seed = 0,
+    alone: Annotated[bool, Option("--alone", help="Give each box a field of its own.")] = False,
+    after: Annotated[
+        list[str] | None,
+        Option(
+            metavar="RECORDING", help="A box that has tried 200 configs before. May be repeated."
+        ),
+    ] = None,
+    tree: Annotated[
+        Path | None, Option(metavar="FILE", help="Write each search's tree there, as Graphviz.")
+    ] = None,
+    json: o.Json = False,
+) -> None:
+    """Run agents on recorded devices, in virtual time."""
+    from fleet.cli.simulate import run_simulate
+    from fleet.cli.strategies import terms_of
+
+    terms = terms_of(None, budget, time, strategy, seed, settings)
+    raise typer.Exit(run_simulate(recordings, after or [], terms, alone, tree, json))
+
+
+@app.command()
+def strategies(
+    name: Annotated[str | None, Argument(metavar="[NAME]", help="Only this strategy.")] = None,
+    json: o.Json = False,
+) -> None:
+    """List the strategies, with their settings."""
+    from fleet.cli.strategies import show_strategies
+
+    show_strategies(name, json)
 
 
 @app.command()
@@ -158,6 +234,18 @@ def winners(name: o.NameArg = None, field: o.FieldUrl = None, json: o.Json = Fal
 
 
 @app.command()
+def tree(
+    name: Annotated[str, Argument(metavar="NAME", help="The task's name.")],
+    device: Annotated[str | None, Option(metavar="MODEL", help="Only this detected model.")] = None,
+    field: o.FieldUrl = None,
+) -> None:
+    """Print the mcts tree of a task's trials, as Graphviz."""
+    from fleet.cli.tree import show_trees
+
+    show_trees(name, device, field)
+
+
+@app.command()
 def check(
     task: o.TaskArg,
     config: Annotated[
@@ -208,5 +296,5 @@ def demo(
     from fleet.cli.tune import load
     from fleet.tasks import Terms
 
-    terms = Terms(budget, o.DEFAULT_STRATEGY, time_s=o.parse_duration(time))
+    terms = Terms(budget, time_s=o.parse_duration(time))
     raise typer.Exit(run_demo(load("gemm", None, timing), terms))

@@ -100,6 +100,7 @@ def task_document(view: TaskView) -> Document:
         "budget": submission.budget,
         "time_s": submission.time_s,
         "strategy": submission.strategy,
+        "settings": submission.settings,
         "searches": [_search_document(search, view.state_of(search)) for search in view.searches],
     }
 

@@ -6,11 +6,12 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from tuner.config import Config, Shape
+from tuner.config import Config, Shape, Value
 from tuner.errors import InputError
 
 DEFAULT_BUDGET = 100
-DEFAULT_STRATEGY = "evolve"
+MAX_BUDGET = 10**9
+MAX_SEED = 2**63 - 1
 _SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 
 TaskArg = Annotated[
@@ -31,7 +32,7 @@ Budget = Annotated[
     int,
     Option(
         min=1,
-        max=10**9,
+        max=MAX_BUDGET,
         metavar="N",
         help="Configs to try for each shape and device, earlier runs included.",
     ),
@@ -39,8 +40,19 @@ Budget = Annotated[
 Time = Annotated[
     str | None, Option(metavar="10m", help="Stop each device after this long, gate included.")
 ]
-Strategy = Annotated[str, Option(metavar="NAME", help="evolve, random or exhaustive.")]
-Seed = Annotated[int, Option(min=0, max=2**63 - 1, metavar="S", help="Seeds the strategy.")]
+Strategy = Annotated[
+    str | None,
+    Option(metavar="NAME", help="One of `fleet strategies`. By default the task's, or else auto."),
+]
+Set = Annotated[
+    list[str] | None,
+    Option(
+        "--set",
+        metavar="KEY=VALUE",
+        help="A setting of the strategy; or of any, as evolve.offspring=32. May be repeated.",
+    ),
+]
+Seed = Annotated[int, Option(min=0, max=MAX_SEED, metavar="S", help="Seeds the strategy.")]
 Device = Annotated[
     str | None, Option(metavar="D", help="cpu for all cores, or cpu:K for core K alone.")
 ]
@@ -79,15 +91,18 @@ def parse_shape(text: str) -> Shape:
 
 
 def parse_config(text: str) -> Config:
-    """A value that TOML would not read as a number or a truth is taken as a string."""
-    config: Config = {}
-    for name, word in _pairs(text, "--config", "BLOCK=64,UNROLL=2").items():
-        try:
-            value = tomllib.loads(f"value = {word}")["value"]
-        except tomllib.TOMLDecodeError:
-            value = word
-        config[name] = value if isinstance(value, int | float | str) else word
-    return config
+    pairs = _pairs(text, "--config", "BLOCK=64,UNROLL=2")
+    return {name: parse_value(word) for name, word in pairs.items()}
+
+
+def parse_value(word: str) -> Value:
+    """What TOML would not read as a number or a truth is taken as a string."""
+    try:
+        value = tomllib.loads(f"value = {word}")["value"]
+    except (ValueError, RecursionError):
+        return word
+    fits = isinstance(value, float | str) or (isinstance(value, int) and abs(value) < 2**64)
+    return value if fits else word
 
 
 def _pairs(text: str, option: str, example: str) -> dict[str, str]:

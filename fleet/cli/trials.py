@@ -15,9 +15,10 @@ from fleet.field import open_field
 from fleet.survey import Survey, TrialView
 from fleet.tables import SHORT_ID, Cell, state, table, trials_table
 from fleet.text import counted, printable, time_text
+from tuner.backends import RECORDED
 from tuner.config import label_of
 from tuner.errors import InputError, suggestion
-from tuner.space.expression import Expression, Undefined
+from tuner.space.expression import Expression
 from tuner.trial import Status, Trial
 
 log = logging.getLogger(__name__)
@@ -56,10 +57,7 @@ def _require(option: str, value: str | None, known: list[str]) -> None:
 
 def _meets(rule: Expression, view: TrialView) -> bool:
     scope = {**view.subject.shape, **view.record.trial.config}
-    try:
-        return rule.names <= scope.keys() and bool(rule(scope))
-    except Undefined:
-        return False
+    return rule.names <= scope.keys() and rule.holds(scope)
 
 
 def show_trials(name: str | None, chosen: Filter, url: str | None, as_json: bool) -> None:
@@ -87,6 +85,8 @@ def show_trial(name: str | None, id: str, url: str | None, as_json: bool) -> Non
     subject, trial = view.subject, view.record.trial
     words = ["fleet", "check", subject.task, "--trial", view.record.id[:SHORT_ID]]
     command = shlex.join([*words, *(["--field", field.name] if url else [])])
+    if subject.backend == RECORDED:
+        command = ""
     if as_json:
         print_json(trial_document(view) | {"diagnostic": diagnostic_of(trial), "command": command})
         return
@@ -95,7 +95,8 @@ def show_trial(name: str | None, id: str, url: str | None, as_json: bool) -> Non
         ("Device", f"{subject.device}, box {view.record.box}"),
         ("From", trial.strategy),
     ]
-    show(trial_in_full(trial, context), f"\nTo reproduce it on that device:\n  {command}")
+    advice = f"To reproduce it on that device:\n  {command}" if command else "It is a recording's."
+    show(trial_in_full(trial, context), "", advice)
 
 
 def trial_in_full(trial: Trial, context: Sequence[tuple[str, str]]) -> RenderableType:

@@ -69,8 +69,11 @@ class Roll:
 class Documents(Protocol):
     """The few things that change: tasks, summaries of searches, winners."""
 
-    def put(self, kind: str, id: str, body: bytes) -> None:
-        """Stores a revision above all earlier ones of the kind: the field's time in ms, or more."""
+    def put(self, kind: str, id: str, body: bytes, over: int | None = None) -> bool:
+        """Stores a revision above all earlier ones of the kind: the field's time in ms, or more.
+
+        Given `over`, it stores nothing unless the document is at that revision (0: is not there).
+        """
 
     def get(self, kind: str, id: str) -> Document | None: ...
 

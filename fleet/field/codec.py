@@ -1,7 +1,7 @@
 """Records as bytes: the msgpack array [format, kind, fields], checked on reading."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict
 from functools import cache
 from typing import Any, ClassVar, Protocol, TypeVar
@@ -9,9 +9,10 @@ from typing import Any, ClassVar, Protocol, TypeVar
 import msgpack
 from pydantic import TypeAdapter
 
-from fleet.field.base import Documents
+from fleet.field.base import Documents, Trials
 
 FORMAT = 1
+PAGE = 500
 
 log = logging.getLogger(__name__)
 
@@ -48,8 +49,8 @@ def decode_all(kind: type[R], bodies: Iterable[bytes]) -> list[R]:
     return [record for body in bodies if (record := decode(kind, body)) is not None]
 
 
-def store(field: Documents, id: str, record: Record) -> None:
-    field.put(record.KIND, id, encode(record))
+def store(field: Documents, id: str, record: Record, over: int | None = None) -> bool:
+    return field.put(record.KIND, id, encode(record), over)
 
 
 def fetch(field: Documents, kind: type[R], id: str) -> R | None:
@@ -60,6 +61,13 @@ def fetch(field: Documents, kind: type[R], id: str) -> R | None:
 def fetch_all(field: Documents, kind: type[R]) -> list[R]:
     """Oldest revision first."""
     return decode_all(kind, (document.body for document in field.documents(kind.KIND)))
+
+
+def read_log(field: Trials, search: str, cursor: int = 0) -> Iterator[list[bytes]]:
+    """A search's trials from the cursor on, a page at a time."""
+    while page := field.read(search, cursor, PAGE):
+        cursor += len(page)
+        yield page
 
 
 @cache

@@ -1,14 +1,15 @@
-"""The field in a SQLite file: for one machine with no server, and as every agent's spool."""
+"""The field in SQLite: for one machine with no server, every agent's spool, and the simulator."""
 
 import sqlite3
 import threading
-import time
+import uuid
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 from filelock import FileLock
 
+from fleet.clock import WALL_CLOCK, Clock
 from fleet.errors import FieldError
 from fleet.field.base import (
     LAYOUT,
@@ -46,14 +47,17 @@ COMMIT;
 
 
 class EmbeddedField:
-    def __init__(self, path: Path) -> None:
-        self.name = str(path)
-        self.identity = str(path.resolve())
+    """With no path it is in memory."""
+
+    def __init__(self, path: Path | None, clock: Clock = WALL_CLOCK) -> None:
+        self.name = str(path or ":memory:")
+        self.identity = str(path.resolve()) if path else uuid.uuid4().hex
+        self._clock = clock
         self._lock = threading.Lock()
         # Turning WAL on does not wait for other connections as the other statements do.
-        with self._reaching(), FileLock(f"{path}.lock"):
+        with self._reaching(), FileLock(f"{path}.lock") if path else nullcontext():
             self._db = sqlite3.connect(
-                path, timeout=BUSY_TIMEOUT_S, isolation_level=None, check_same_thread=False
+                self.name, timeout=BUSY_TIMEOUT_S, isolation_level=None, check_same_thread=False
             )
             (layout,) = self._db.execute("PRAGMA user_version").fetchone()
             if layout == 0:
@@ -62,10 +66,14 @@ class EmbeddedField:
                 raise FieldError(f"the field in {path} is of a newer Fleet. Upgrade this one.")
             self._db.execute("PRAGMA synchronous = FULL")
 
-    def put(self, kind: str, id: str, body: bytes) -> None:
+    def put(self, kind: str, id: str, body: bytes, over: int | None = None) -> bool:
         with self._transaction() as db:
-            revision = max(int(1e3 * time.time()), self._revision(kind) + 1)
+            query = "SELECT coalesce(max(revision), 0) FROM documents WHERE kind = ? AND id = ?"
+            if over is not None and db.execute(query, (kind, id)).fetchone() != (over,):
+                return False
+            revision = max(int(1e3 * self._clock.date()), self._revision(kind) + 1)
             db.execute("REPLACE INTO documents VALUES (?, ?, ?, ?)", (kind, id, revision, body))
+            return True
 
     def get(self, kind: str, id: str) -> Document | None:
         with self._transaction("DEFERRED") as db:
@@ -96,7 +104,7 @@ class EmbeddedField:
     def claim(self, search: str, key: str, holder: Holder, cursor: int, room: int | None) -> Claim:
         with self._transaction() as db:
             query = "SELECT agent FROM boxes WHERE deadline > ?"
-            live = {agent for (agent,) in db.execute(query, (time.time(),))}
+            live = {agent for (agent,) in db.execute(query, (self._clock.date(),))}
             if holder.agent not in live:
                 return Claim.FULL
             claims = db.execute("SELECT config, agent FROM claims WHERE search = ?", (search,))
@@ -116,7 +124,7 @@ class EmbeddedField:
 
     def tick(self, holder: Holder, presence: bytes, basin: str, ttl_s: float = LEASE_TTL_S) -> Tick:
         with self._transaction() as db:
-            now = time.time()
+            now = self._clock.date()
             db.execute("DELETE FROM boxes WHERE heard < ?", (now - LOST_BOX_KEPT_S,))
             query = "SELECT presence FROM boxes WHERE box = ? AND seat != ? AND deadline > ?"
             rival = db.execute(query, (holder.box, holder.seat, now)).fetchone()
@@ -131,7 +139,7 @@ class EmbeddedField:
 
     def roll(self) -> Roll:
         with self._transaction("DEFERRED") as db:
-            now = time.time()
+            now = self._clock.date()
             rows = db.execute("SELECT presence, heard, deadline FROM boxes ORDER BY box")
             boxes = [Box(body, max(0, now - heard), ends <= now) for body, heard, ends in rows]
             query = (

@@ -14,6 +14,7 @@ class Submission:
     """A task's current version, and the terms of its current run. Stored by the task's name.
 
     `kernels` gives each backend's digest, and `basins` the values of each basin knob.
+    `settings` has, by strategy, those that differ from its defaults.
     """
 
     KIND: ClassVar[str] = "task"
@@ -28,6 +29,7 @@ class Submission:
     strategy: str
     seed: int
     time_s: float | None
+    settings: dict[str, dict[str, Value]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -92,6 +94,10 @@ class Failure:
     fault: Fault
     detail: str
     mid_search: bool
+
+    @property
+    def exit_status(self) -> int:
+        return {Fault.INPUT: 2, Fault.FIELD: 3}.get(self.fault, 1)
 
 
 @dataclass(frozen=True)

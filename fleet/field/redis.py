@@ -56,8 +56,8 @@ class RedisField:
                 "rediss://HOST:PORT or unix:///PATH, with any password percent-encoded."
             ) from None
 
-    def put(self, kind: str, id: str, body: bytes) -> None:
-        self._run(scripts.PUT, kind, id, body)
+    def put(self, kind: str, id: str, body: bytes, over: int | None = None) -> bool:
+        return bool(self._run(scripts.PUT, kind, id, body, "" if over is None else over))
 
     def get(self, kind: str, id: str) -> Document | None:
         with self._reaching():

@@ -49,15 +49,18 @@ for _, box in before('deadlines', now) do vacate(box) end
 """
 )
 
-# ARGV: kind, id, body.
+# ARGV: kind, id, body, and the revision to replace or nothing. Gives 1 if it was stored.
 PUT = (
     _CLOCK
     + """
-local kind, id, body = unpack(ARGV)
+local kind, id, body, over = unpack(ARGV)
+local before = redis.call('ZSCORE', prefix .. 'order:' .. kind, id) or 0
+if over ~= '' and tonumber(over) ~= tonumber(before) then return 0 end
 local revision = whole(math.max(now, (redis.call('HGET', prefix .. 'revisions', kind) or 0) + 1))
 redis.call('HSET', prefix .. 'bodies:' .. kind, id, body)
 redis.call('ZADD', prefix .. 'order:' .. kind, revision, id)
 redis.call('HSET', prefix .. 'revisions', kind, revision)
+return 1
 """
 )
 

@@ -10,5 +10,8 @@ BACKENDS = {
     ),
 }
 
+# It builds and runs nothing, and no task file names it: see `tuner.backends.recorded`.
+RECORDED = "recorded"
+
 # A task may carry kernels for these, and a box passes over them.
 PLANNED = ("cuda", "hip", "opencl", "wgpu")

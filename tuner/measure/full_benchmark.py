@@ -4,12 +4,12 @@ import math
 import re
 import shlex
 from contextlib import closing
-from pathlib import Path
 from statistics import median
 
-from tuner.config import Config, Shape, label_of, macro_of
+from tuner.config import Config, label_of, macro_of
 from tuner.errors import InputError
 from tuner.measure.child import Child, Died, Halt, Overran
+from tuner.measure.rig import Rig
 from tuner.task.spec import BenchmarkSpec
 
 Built = tuple[Config, str]
@@ -21,14 +21,14 @@ class _NoFigure(Exception):
 
 
 class FullBenchmark:
-    def __init__(
-        self, spec: BenchmarkSpec, shape: Shape, folder: Path, cores: list[int], place: str
-    ) -> None:
+    def __init__(self, spec: BenchmarkSpec, rig: Rig) -> None:
         self._spec = spec
-        self._shape = shape
-        self._place = place
-        options = {"folder": str(folder), "limit_s": spec.limit}
-        self._child = Child("tuner.measure.command:Command", options, cores, folder.parent)
+        self._shape = rig.shape
+        self._place = rig.task.place
+        self._knobs = rig.task.knobs(rig.device.backend)
+        options = {"folder": str(rig.folder), "limit_s": spec.limit}
+        hosted = "tuner.measure.command:Command"
+        self._child = Child(hosted, options, rig.device.cores, rig.folder.parent)
 
     def objection(self, challenger: Built, baseline: Built, halt: Halt) -> str | None:
         """Why the challenger may not win, if it may not."""
@@ -58,7 +58,8 @@ class FullBenchmark:
     def _cost(self, built: Built, halt: Halt) -> float:
         config, binary = built
         macros = {name: macro_of(value) for name, value in config.items()}
-        names = macros | {name: str(size) for name, size in self._shape.items()}
+        sizes = {name: str(size) for name, size in self._shape.items()}
+        names = dict.fromkeys(self._knobs, "") | macros | sizes
         names["FLEET_BINARY"] = binary
         names["FLEET_FLAGS"] = shlex.join(f"-D{name}={text}" for name, text in macros.items())
         words = [

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from tuner.config import Config
+from tuner.config import Config, key_of
 from tuner.measure.child import Halt
-from tuner.trial import Trial, Winner
+from tuner.measure.gate import BASELINE, Judgement
+from tuner.trial import Trial, Verdict, Winner
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,32 @@ class Lineup:
     baseline: Config
     finalists: list[Config]
     incumbent: Config | None = None
+
+    def place_of_incumbent(self, configs: Sequence[Config]) -> int | None:
+        keys = list(map(key_of, configs))
+        return keys.index(key_of(self.incumbent)) if key_of(self.incumbent) in keys else None
+
+
+def winner_of(
+    lineup: Lineup,
+    configs: Sequence[Config],
+    found: Judgement,
+    chosen: int,
+    times_ms: Sequence[float],
+) -> Winner:
+    """`configs` are those of the lineup that were judged, and `chosen` is a place among them."""
+    speedup, faster = found.speedups[chosen], chosen != BASELINE
+    return Winner(
+        config=configs[chosen],
+        verdict=Verdict.FASTER if faster else Verdict.TIED,
+        time_ms=times_ms[chosen],
+        speedup=speedup.value,
+        interval=(speedup.low, speedup.high) if faster else None,
+        baseline=lineup.baseline,
+        baseline_ms=times_ms[BASELINE],
+        considered=[lineup.baseline, *lineup.finalists],
+        rounds=found.rounds,
+    )
 
 
 class Instrument(Protocol):
@@ -45,7 +72,7 @@ class Instrument(Protocol):
 
     def climb(self, config: Config, standing: Standing | None, halt: Halt) -> Trial: ...
 
-    def gate(self, lineup: Lineup, deadline: float, halt: Halt) -> Winner | Trial:
+    def gate(self, lineup: Lineup, time_left_s: float, halt: Halt) -> Winner | Trial:
         """The winner, or else the failure of a contender that had passed before."""
 
 

@@ -14,11 +14,11 @@ from tuner.errors import DeviceError
 from tuner.measure.child import Halt
 from tuner.measure.full_benchmark import FullBenchmark
 from tuner.measure.gate import BASELINE, Judgement, judge
-from tuner.measure.instrument import Lineup, LoadMeter, Standing
+from tuner.measure.instrument import Lineup, LoadMeter, Standing, winner_of
 from tuner.measure.limits import timeout
 from tuner.measure.rig import Rig
 from tuner.measure.timing import Pace, Window, is_hopeless
-from tuner.trial import TIME, Rejection, Status, Trial, Verdict, Winner
+from tuner.trial import TIME, Rejection, Status, Trial, Winner
 
 # Cores idle at the end of each batch of builds; but strategies learn nothing within one.
 BUILDS_AHEAD = 16
@@ -88,7 +88,8 @@ class Ladder:
             launches=window.launches,
         )
 
-    def gate(self, lineup: Lineup, deadline: float, halt: Halt) -> Winner | Trial:
+    def gate(self, lineup: Lineup, time_left_s: float, halt: Halt) -> Winner | Trial:
+        deadline = time.monotonic() + time_left_s
         considered = [lineup.baseline, *lineup.finalists]
         self.prepare(considered, halt)
         runner = self._rig.runner(halt)
@@ -101,7 +102,7 @@ class Ladder:
         try:
             contenders = self._admit(lineup, halt)
             configs = [config for config, _ in contenders]
-            incumbent = _index(lineup.incumbent, configs)
+            incumbent = lineup.place_of_incumbent(configs)
             samplers = [partial(sample, *contender) for contender in contenders]
             found = judge(samplers, incumbent, self._queued, Random(), time.monotonic, deadline)
             for config, binary in contenders:
@@ -114,17 +115,8 @@ class Ladder:
         if math.isnan(found.times_s[BASELINE]):
             raise DeviceError("the clock gives no time for the baseline.")
         chosen, objections = self._choose(found, contenders, incumbent, halt)
-        speedup, faster = found.speedups[chosen], chosen != BASELINE
-        return Winner(
-            config=configs[chosen],
-            verdict=Verdict.FASTER if faster else Verdict.TIED,
-            time_ms=1e3 * found.times_s[chosen],
-            speedup=speedup.value,
-            interval=(speedup.low, speedup.high) if faster else None,
-            baseline=lineup.baseline,
-            baseline_ms=1e3 * found.times_s[BASELINE],
-            considered=considered,
-            rounds=found.rounds,
+        return replace(
+            winner_of(lineup, configs, found, chosen, [1e3 * each for each in found.times_s]),
             statistics=contenders[chosen][1].statistics,
             contended=found.contended and self._timing.contended == "refuse",
             terms=self.terms,
@@ -194,7 +186,7 @@ class Ladder:
             # An incumbent has passed it before: under other terms it would not be one.
             if (spec := rig.task.spec.benchmark) is None or index == incumbent:
                 return index, objections
-            benchmark = FullBenchmark(spec, rig.shape, rig.folder, rig.device.cores, rig.task.place)
+            benchmark = FullBenchmark(spec, rig)
             if (objection := benchmark.objection(built[index], built[BASELINE], halt)) is None:
                 return index, objections
             objections.append(objection)
@@ -224,16 +216,13 @@ class Ladder:
 
 def _broken(config: Config, rejection: Rejection) -> DeviceError:
     part = "toolchain" if rejection.status in _BUILD_FAILURES else "device"
-    return DeviceError(
+    message = (
         f"{label_of(config)} worked before and now fails ({rejection.detail}), so the {part} is at "
         f"fault and nothing was refuted. Repair the {part} and run again."
-        + " Or, if its rounding varies, raise its tolerance."
-        * (rejection.status is Status.WRONG)
     )
-
-
-def _index(config: Config | None, configs: list[Config]) -> int | None:
-    return next((i for i, other in enumerate(configs) if key_of(other) == key_of(config)), None)
+    if rejection.status is Status.WRONG:
+        message += " Or, if its rounding varies, raise its tolerance."
+    return DeviceError(message)
 
 
 @contextmanager

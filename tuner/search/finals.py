@@ -83,7 +83,7 @@ class Finals:
         finalists = {key_of(c): c for c in [*configs, *([incumbent] if incumbent else [])]}
         finalists.pop(key_of(baseline), None)
         lineup = Lineup(baseline, list(finalists.values()), incumbent)
-        result = self._instrument.gate(lineup, deadline, halt)
+        result = self._instrument.gate(lineup, deadline - self._clock(), halt)
         if isinstance(result, Trial):
             self._journal.record(replace(result, strategy="gate"))
             if before and key_of(before.config) == key_of(result.config):

@@ -1,6 +1,6 @@
 """What a search knows: the latest word on each config of its space."""
 
-import heapq
+from bisect import insort
 from collections.abc import Callable
 
 from tuner.config import Config, key_of
@@ -9,13 +9,18 @@ from tuner.trial import Status, Trial
 
 
 class Memo:
-    """A `settled` trial stands, and uses the budget. An `unsettled` one is to be tried again."""
+    """A `settled` trial stands, and uses the budget. An `unsettled` one is to be tried again.
+
+    `settled` only grows at its end, except when `retractions` rises.
+    """
 
     def __init__(self, space: Space, upholds: Callable[[Trial], bool]) -> None:
         self._space = space
         self._upholds = upholds
         self.settled: dict[str, Trial] = {}
         self.unsettled: dict[str, Trial] = {}
+        self.retractions = 0
+        self._viable: list[Trial] = []
 
     def add(self, trial: Trial) -> bool:
         """Whether the trial is news: false if it is outside the space or says nothing."""
@@ -23,13 +28,19 @@ class Memo:
         refused_twin = trial.status is Status.CONTENDED and key in self.settled
         if refused_twin or trial.config not in self._space:
             return False
-        self.settled.pop(key, None)
-        self.unsettled.pop(key, None)
-        (self.settled if self._upholds(trial) else self.unsettled)[key] = trial.in_brief()
+        if key in self.settled:
+            self.reopen(trial.config)
+        self.unsettled[key] = brief = trial.in_brief()
+        if self._upholds(trial):
+            self.settled[key] = self.unsettled.pop(key)
+            if brief.cost:
+                insort(self._viable, brief, key=lambda each: each.cost or 0)
         return True
 
     def reopen(self, config: Config) -> None:
-        self.unsettled[key_of(config)] = self.settled.pop(key_of(config))
+        trial = self.unsettled[key_of(config)] = self.settled.pop(key_of(config))
+        self._viable = [each for each in self._viable if each is not trial]
+        self.retractions += 1
 
     def status(self, config: Config) -> Status | None:
         """None if the config is yet to be tried."""
@@ -43,8 +54,7 @@ class Memo:
         return trial.cost if trial else None
 
     def best(self, count: int = 1) -> list[Trial]:
-        viable = (trial for trial in self.settled.values() if trial.rejection is None)
-        return heapq.nsmallest(count, viable, key=lambda trial: trial.cost or 0)
+        return self._viable[:count]
 
     def contended(self) -> list[Trial]:
         return [trial for trial in self.unsettled.values() if trial.status is Status.CONTENDED]

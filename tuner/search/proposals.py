@@ -2,7 +2,7 @@
 
 from collections import Counter, deque
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tuner.config import Config, key_of
 from tuner.search.journal import Claim, Journal
@@ -10,6 +10,7 @@ from tuner.search.memo import Memo
 from tuner.space.region import Region
 from tuner.space.space import Space
 from tuner.strategies.base import Strategy
+from tuner.strategies.roster import Portfolio
 
 
 @dataclass(frozen=True)
@@ -89,8 +90,13 @@ class Proposals:
             for trial in self._memo.contended()
             if self._is_free(key_of(trial.config), refusals=1)
         ]
-        if len(again) < room and (config := self._strategy.ask(self._region)) is not None:
-            return Proposal(config, self._name)
+        if len(again) < room:
+            strategy, pending = self._strategy, [proposal.config for proposal in self.queue]
+            if (config := strategy.ask(replace(self._region, pending=pending))) is not None:
+                inner = strategy.proposer if isinstance(strategy, Portfolio) else None
+                return Proposal(config, inner or self._name)
+            if pending:
+                return None
         slow = (p for key, p in self.set_aside.items() if self._is_free(key, refusals=0))
         return again[0] if again else None if self.queue else next(slow, None)
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from random import Random
 
@@ -16,7 +16,8 @@ from tuner.search.journal import Claim, Journal
 from tuner.search.memo import Memo
 from tuner.search.proposals import Proposal, Proposals
 from tuner.space.space import Space
-from tuner.strategies import strategy_named
+from tuner.strategies.base import BASELINE, result_of
+from tuner.strategies.roster import Changes, Roster
 from tuner.trial import Rejection, Status, Trial
 
 DEATHS_ALLOWED = 2
@@ -52,6 +53,7 @@ class Plan:
     time_s: float = math.inf
     baseline: Config | None = None
     seeds: Sequence[Config] = ()
+    settings: Changes = field(default_factory=dict)
 
 
 Announce = Callable[[Config | None], None]
@@ -74,7 +76,7 @@ class Search:
         self._clock = clock
         self._announce = announce
         self._deadline = clock() + plan.time_s
-        self._strategy = strategy_named(plan.strategy)(Random(plan.seed))
+        self._strategy = Roster(space, plan.settings).make(plan.strategy, Random(plan.seed))
         self._sentinel: Config | None = None
         self._refusals_in_a_row = 0
         self._holds_claims = False
@@ -118,7 +120,7 @@ class Search:
         if (baseline := self.baseline.config) is None:
             if proposals.queue:
                 self._release()
-            proposal = Proposal(self.baseline.next_to_try(spent), "baseline")
+            proposal = Proposal(self.baseline.next_to_try(spent), BASELINE)
             if proposals.claim(proposal, None) is not Claim.GRANTED:
                 return Step.WAITING
             self._prepare(halt)
@@ -240,7 +242,7 @@ class Search:
                 if in_this_run:
                     self._proposals.note_refusal(trial.config)
             elif self.memo.status(trial.config):
-                self._strategy.tell(trial.config, trial.cost)
+                self._strategy.tell(result_of(trial))
 
     def _standing(self) -> Standing | None:
         best = next(iter(self.memo.best()), None)

@@ -8,6 +8,7 @@ from typing import Any
 
 from tuner.config import Value, label_of
 from tuner.errors import InputError, suggestion
+from tuner.space.bounds import refuter
 
 MAX_CHARACTERS = 2000
 MAX_DEPTH = 100
@@ -88,14 +89,28 @@ _RESPELLINGS = (
 
 
 class Expression:
-    """A checked expression over the given names. `place` opens each of its error messages."""
+    """A checked expression over the given names. `place` opens each of its error messages.
+
+    `refuted` tells whether it is false throughout given spans of its names.
+    """
 
     def __init__(self, text: str, known: Collection[str], place: str) -> None:
         self.text = text
         self.place = place
         self.names: set[str] = set()
         self._known = known
-        self._root = self._compile(self._parse(), depth=0)
+        tree = self._parse()
+        self._root = self._compile(tree, depth=0)
+        self.refuted = refuter(tree)
+
+    def holds(self, scope: Scope, inactive: bool = False) -> bool:
+        """False where it has no value, and `inactive` where it turns on a name that has none."""
+        try:
+            return bool(self(scope))
+        except Undefined:
+            return False
+        except KeyError:
+            return inactive
 
     def __call__(self, scope: Scope) -> Any:
         try:
@@ -109,7 +124,7 @@ class Expression:
             raise InputError(self._failure(scope, f"mixes types ({error})")) from None
 
     def _failure(self, scope: Scope, what: str) -> str:
-        values = label_of({name: scope[name] for name in sorted(self.names)})
+        values = label_of({name: scope[name] for name in sorted(self.names) if name in scope})
         return f"{self.place}: {self.text!r} {what}{f' at {values}' if values else ''}."
 
     def _parse(self) -> ast.expr:
@@ -187,23 +202,35 @@ def _arithmetic(apply: Callable[[Any, Any], Any], left: _Node, right: _Node) -> 
 
 def _logic(stop_at: bool, parts: list[_Node]) -> _Node:
     def evaluate(scope: Scope) -> Any:
+        inactive = None
         for part in parts:
-            if bool(value := part(scope)) is stop_at:
-                break
+            try:
+                if bool(value := part(scope)) is stop_at:
+                    return value
+            except KeyError as error:
+                inactive = error  # A later part may settle it all the same.
+        if inactive:
+            raise inactive
         return value
 
     return evaluate
 
 
 def _chain(links: list[Callable[[Any, Any], Any]], parts: list[_Node]) -> _Node:
-    first, rest = parts[0], list(zip(links, parts[1:], strict=True))
+    steps = list(zip([None, *links], parts, strict=True))
 
     def evaluate(scope: Scope) -> bool:
-        left = first(scope)
-        for link, part in rest:
-            if not link(left, right := part(scope)):
+        left, inactive = None, None
+        for link, part in steps:
+            try:
+                right = part(scope)
+            except KeyError as error:
+                right, inactive = None, error
+            if link and left is not None and right is not None and not link(left, right):
                 return False
             left = right
+        if inactive:
+            raise inactive
         return True
 
     return evaluate

@@ -1,99 +1,95 @@
 """The configs that a task's rules allow for one shape. Nothing here enumerates ahead of need."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import copy
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from random import Random
+from typing import Self
 
-from tuner.config import Config, Shape, Value, label_of
+from tuner.config import Config, Shape, Value
 from tuner.errors import InputError
-from tuner.space.expression import Expression, Scope, Undefined
-
-MAX_DEAD_ENDS = 1_000_000
-
-
-def _holds(rule: Expression, scope: Scope) -> bool:
-    try:
-        return bool(rule(scope))
-    except Undefined:
-        return False
+from tuner.space.expression import Expression
+from tuner.space.values import Listed, Values
+from tuner.space.walk import Walk
 
 
 class Space:
+    """A knob with a condition in `when` is active only where that holds, and else has no value.
+
+    `order` lists the knobs as declared, but each after those that its condition names.
+    """
+
     def __init__(
-        self, knobs: Mapping[str, Sequence[Value]], rules: Sequence[Expression], shape: Shape
+        self,
+        knobs: Mapping[str, Iterable[Value]],
+        rules: Sequence[Expression],
+        shape: Shape,
+        when: Mapping[str, Expression] | None = None,
     ) -> None:
-        self.knobs = knobs
+        self.knobs = {
+            name: values if isinstance(values, Values) else Listed(values)
+            for name, values in knobs.items()
+        }
         self.rules = rules
         self.shape = shape
-        self._values = {name: {(type(v), v) for v in values} for name, values in knobs.items()}
+        self.when = when or {}
+        self.order = _in_order(list(knobs), self.when)
 
     def __contains__(self, config: Config) -> bool:
-        return (
-            config.keys() == self.knobs.keys()
-            and all(self.offers(name, value) for name, value in config.items())
-            and self.broken_rule(config) is None
-        )
-
-    def offers(self, knob: str, value: Value) -> bool:
-        return (type(value), value) in self._values[knob]
+        scope, active = {**self.shape, **config}, 0
+        for name, values in self.knobs.items():
+            if name in self.when and not self.when[name].holds(scope):
+                continue
+            if name not in config or values.place(config[name]) is None:
+                return False
+            active += 1
+        return active == len(config) and self.broken_rule(config) is None
 
     def broken_rule(self, config: Config) -> Expression | None:
         scope = {**self.shape, **config}
-        return next((rule for rule in self.rules if not _holds(rule, scope)), None)
+        return next((rule for rule in self.rules if not rule.holds(scope, inactive=True)), None)
 
-    def narrowed(self, fixed: Config) -> "Space":
-        """The part of the space in which the given knobs have the given values."""
-        knobs = {name: [fixed[name]] if name in fixed else vs for name, vs in self.knobs.items()}
-        return Space(knobs, self.rules, self.shape)
+    def fitted(self, wanted: Mapping[str, Value]) -> Config:
+        """The active knobs with the wanted values, or else their first. No rule is checked."""
+        scope: Config = dict(self.shape)
+        for name in self.order:
+            if name not in self.when or self.when[name].holds(scope):
+                values, value = self.knobs[name], wanted.get(name)
+                scope[name] = values[0] if value is None or value not in values else value
+        return {name: scope[name] for name in self.knobs if name in scope}
+
+    def narrowed(self, fixed: Mapping[str, Value]) -> Self:
+        """The part of the space in which the given knobs, where active, have the given values."""
+        part = copy.copy(self)
+        part.knobs = self.knobs | {name: Listed([value]) for name, value in fixed.items()}
+        return part
 
     def count_up_to(self, most: int) -> int:
         return sum(1 for _ in islice(self.walk(), most))
 
+    def draw(self, rng: Random) -> Config:
+        """Each knob at random. It may break a rule."""
+        config = {name: rng.choice(values) for name, values in self.knobs.items()}
+        return self.fitted(config) if self.when else config
+
     def walk(self, rng: Random | None = None) -> Iterator[Config]:
-        """Every config once: in the order of the knob lists, or shuffled branch by branch.
+        """Every config once: in the order of the knob lists, or shuffled branch by branch."""
+        return Walk(self, rng).descend(0)
 
-        A rule is tested as soon as its knobs are set, and a failure jumps back to the last knob
-        that had a part in it, so free knobs are never enumerated under a doomed prefix.
-        """
-        names = list(self.knobs)
-        depth_of = {name: depth for depth, name in enumerate(names)}
-        due: list[list[tuple[Expression, set[int]]]] = [[] for _ in names]
-        for rule in self.rules:
-            depths = {depth_of[name] for name in rule.names if name in depth_of}
-            due[max(depths, default=0)].append((rule, depths))
-        scope: Config = dict(self.shape)
-        dead_ends = 0
 
-        def descend(depth: int) -> Iterator[Config]:
-            nonlocal dead_ends
-            if depth == len(names):
-                dead_ends = 0
-                blamed[depth] = set(range(depth))
-                yield {name: scope[name] for name in names}
-                return
-            values = self.knobs[names[depth]]
-            blame: set[int] = set()
-            for value in rng.sample(values, len(values)) if rng else values:
-                scope[names[depth]] = value
-                failed = next((at for rule, at in due[depth] if not _holds(rule, scope)), None)
-                if failed is None:
-                    yield from descend(depth + 1)
-                    failed = blamed[depth + 1]
-                elif (dead_ends := dead_ends + 1) > MAX_DEAD_ENDS:
-                    raise self._too_sparse()
-                if depth not in failed:
-                    blame = failed
-                    break
-                blame |= failed
-            blamed[depth] = blame - {depth}
+def _in_order(names: list[str], when: Mapping[str, Expression]) -> list[str]:
+    order: dict[str, None] = {}
 
-        blamed: dict[int, set[int]] = {}
-        return descend(0)
+    def place(name: str, path: list[str]) -> None:
+        if name in path:
+            circle = ", which depends on ".join([*path[path.index(name) :], name][1:])
+            raise InputError(f"{when[name].place}: {name} depends on {circle}. Break the circle.")
+        if name not in order:
+            for other in names if name in when else ():
+                if other in when[name].names:
+                    place(other, [*path, name])
+            order[name] = None
 
-    def _too_sparse(self) -> InputError:
-        widest = max(self.rules, key=lambda rule: len(rule.names))
-        return InputError(
-            f"{widest.place}: the rules refuse {MAX_DEAD_ENDS:,} choices in a row at "
-            f"{label_of(self.shape)}. Shorten the knob lists, or derive a knob that an equation "
-            "fixes in the source instead."
-        )
+    for name in names:
+        place(name, [])
+    return list(order)

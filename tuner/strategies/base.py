@@ -1,16 +1,61 @@
 """The seam between a search and its strategies."""
 
-from typing import Protocol
+from dataclasses import dataclass
+from random import Random
+from typing import ClassVar
+
+from pydantic import BaseModel, ConfigDict
 
 from tuner.config import Config
 from tuner.space.region import Region
+from tuner.space.space import Space
+from tuner.trial import Trial
+
+BASELINE = "baseline"
 
 
-class Strategy(Protocol):
-    """Proposes configs. The budget, the clock and the memo belong to the search."""
+@dataclass(frozen=True)
+class Result:
+    """`cost` is positive, and lower is better; it is None for a failure.
+
+    `seconds` is how long the trial kept its box, and `origin` is who proposed the config.
+    """
+
+    config: Config
+    cost: float | None
+    seconds: float = 1.0
+    origin: str = ""
+
+
+def result_of(trial: Trial) -> Result:
+    return Result(trial.config, trial.cost, trial.seconds, trial.strategy)
+
+
+class Settings(BaseModel):
+    """A strategy's settings: pydantic fields, each with a default and a description."""
+
+    model_config = ConfigDict(extra="forbid", strict=True, frozen=True, allow_inf_nan=False)
+
+
+class Strategy:
+    """Proposes configs. The budget, the clock and the memo belong to the search.
+
+    The first line of a subclass's docstring is what `fleet strategies` says of it.
+    """
+
+    Settings: ClassVar[type[Settings]] = Settings
+
+    def __init__(self, space: Space, rng: Random, settings: BaseModel) -> None:
+        self.space = space
+        self.rng = rng
+        self.settings = settings
 
     def ask(self, region: Region) -> Config | None:
-        """A config in the region, or None if the strategy has nothing there."""
+        """A config in the region. None if there is none, or to wait for `region.pending`."""
+        raise NotImplementedError
 
-    def tell(self, config: Config, cost: float | None) -> None:
-        """A result, None for a failure. It may be late, another box's, or a correction."""
+    def tell(self, result: Result) -> None:
+        """A result may be late, another box's, an earlier run's, or a correction.
+
+        A proposal may never get one.
+        """

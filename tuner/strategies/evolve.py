@@ -1,56 +1,54 @@
-"""An elitist evolutionary search: tournaments, uniform crossover and one-knob mutation."""
+"""An elitist evolutionary search."""
 
-import heapq
-from random import Random
+import math
+from collections.abc import Iterator
+from itertools import islice
 
-from tuner.config import Config, key_of
-from tuner.space.region import Region
+from pydantic import Field
 
-POPULATION = 8
-OFFSPRING = 16
-TOURNAMENT = 3
-MATINGS = 100
+from tuner.config import Config
+from tuner.strategies import base
+from tuner.strategies.moves import mutated
+from tuner.strategies.rounds import InRounds
+
+MATINGS = 60
 
 
-class Evolve:
-    def __init__(self, rng: Random) -> None:
-        self._rng = rng
-        self._viable: dict[str, tuple[float, Config]] = {}
-        self._parents: list[tuple[float, Config]] = []
-        self._unborn = 0
+class Evolve(InRounds):
+    """Breeds the best so far by tournament, uniform crossover and one-knob mutation."""
 
-    def ask(self, region: Region) -> Config | None:
-        if len(self._viable) < POPULATION:
-            return region.sample(self._rng)
-        if self._unborn == 0:
-            self._parents = heapq.nsmallest(POPULATION, self._viable.values(), key=lambda p: p[0])
-            self._unborn = OFFSPRING
-        self._unborn -= 1
-        for _ in range(MATINGS):
-            child = self._mutated(self._crossed(self._select(), self._select()), region)
-            if child in region:
+    class Settings(base.Settings):
+        population: int = Field(
+            default=8, ge=1, description="the best configs so far, which may breed"
+        )
+        offspring: int = Field(default=16, ge=1, description="bred in each generation")
+        tournament: int = Field(default=3, ge=1, description="configs drawn to choose one parent")
+
+    settings: Settings
+
+    def rounds(self) -> Iterator[Iterator[Config]]:
+        """The region leaves out what is banned, so it masks the seeding and both operators."""
+        parents = self.best(self.settings.population)
+        if missing := self.settings.population - len(parents):
+            yield islice(iter(lambda: self.region.sample(self.rng), None), missing)
+        else:
+            yield islice(iter(lambda: self._breed(parents), None), self.settings.offspring)
+
+    def _breed(self, parents: list[Config]) -> Config | None:
+        # One may have been found wrong since its generation began, and then it never reproduces.
+        parents = [parent for parent in parents if self.cost(parent) < math.inf]
+        for _ in range(MATINGS if parents else 0):
+            crossed = self._crossed(self._select(parents), self._select(parents))
+            if (child := mutated(self.region.space, crossed, self.rng)) in self.region:
                 return child
-        return region.sample(self._rng)
+        return self.region.sample(self.rng)
 
-    def tell(self, config: Config, cost: float | None) -> None:
-        if cost is not None:
-            self._viable[key_of(config)] = (cost, config)
-        elif self._viable.pop(key_of(config), None):
-            self._unborn = 0  # It may be a parent, and a wrong kernel never reproduces.
-
-    def _select(self) -> Config:
-        return min(self._rng.sample(self._parents, TOURNAMENT), key=lambda p: p[0])[1]
+    def _select(self, parents: list[Config]) -> Config:
+        """The parents are in order of cost."""
+        drawn = self.rng.sample(range(len(parents)), min(self.settings.tournament, len(parents)))
+        return parents[min(drawn)]
 
     def _crossed(self, mother: Config, father: Config) -> Config:
-        return {name: self._rng.choice((mother, father))[name] for name in mother}
-
-    def _mutated(self, config: Config, region: Region) -> Config:
-        knobs = region.space.knobs
-        child = {
-            name: config[name] if region.space.offers(name, config[name]) else values[0]
-            for name, values in knobs.items()
-        }
-        if free := [name for name, values in knobs.items() if len(values) > 1]:
-            name = self._rng.choice(free)
-            child[name] = self._rng.choice(knobs[name])
-        return child
+        genes = father | mother
+        genes |= {name: value for name, value in father.items() if self.rng.random() < 0.5}
+        return self.region.space.fitted(genes)

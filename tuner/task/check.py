@@ -6,11 +6,15 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 
 from tuner.backends import BACKENDS, PLANNED
-from tuner.config import Shape, Value, key_of, label_of
+from tuner.config import Shape, key_of, label_of
 from tuner.errors import InputError, suggestion
 from tuner.measure.problem import Argument
+from tuner.strategies.roster import settings_of, strategy_named
 from tuner.task.files import parse_module
+from tuner.task.spec import KnobSpec
 from tuner.task.task import Task
+
+MAX_BASIN_VALUES = 1000
 
 
 class _Flaw(Exception):
@@ -25,10 +29,11 @@ def check_task(task: Task) -> None:
         _check_args(task)
         _check_reference(task)
         _check_knobs("knobs", task.spec.knobs, task.spec.shapes[0])
-        _check_names("basin", task.basin_knobs, task.spec.knobs)
+        _check_basin(task)
         for backend in task.spec.kernel:
             _check_kernel(task, backend)
         _check_benchmark(task)
+        _check_strategies(task)
     except _Flaw as flaw:
         raise InputError(f"{task.place}: {flaw}") from None
 
@@ -103,12 +108,29 @@ def _check_reference(task: Task) -> None:
         raise _Flaw(f"reference: {path} has no {function!r}. {suggestion(function, defined)}")
 
 
-def _check_knobs(key: str, knobs: Mapping[str, list[Value]], shape: Shape) -> None:
-    for name, values in knobs.items():
+def _check_knobs(key: str, knobs: Mapping[str, KnobSpec], shape: Shape) -> None:
+    for name, knob in knobs.items():
         if name in shape:
             raise _Flaw(f"{key}.{name}: a shape variable has this name too. Rename one.")
-        if twice := _repeated(map(key_of, values)):
+        if twice := _repeated(map(key_of, knob.values or [])):
             raise _Flaw(f"{key}.{name}: {twice} is listed twice. Remove one.")
+
+
+def _check_basin(task: Task) -> None:
+    _check_names("basin", task.basin_knobs, task.spec.knobs)
+    tables = [task.spec.knobs, *(kernel.knobs for kernel in task.spec.kernel.values())]
+    for name in task.basin_knobs:
+        if any(name in knobs and knobs[name].when is not None for knobs in tables):
+            raise _Flaw(f"basin: {name} is not always active. Name knobs that have no 'when'.")
+        if len(task.shared_knobs[name]) > MAX_BASIN_VALUES:
+            raise _Flaw(f"basin: {name} has over {MAX_BASIN_VALUES:,} values. Name a shorter knob.")
+
+
+def _check_strategies(task: Task) -> None:
+    if task.spec.strategy is not None:
+        strategy_named(task.spec.strategy, f"{task.place}: strategy")
+    for name, settings in task.spec.strategies.items():
+        settings_of(name, settings, f"{task.place}: strategies")
 
 
 def _check_kernel(task: Task, backend: str) -> None:
@@ -125,14 +147,13 @@ def _check_kernel(task: Task, backend: str) -> None:
             raise _Flaw(f"{key}: 'grid' and 'block' are for GPU kernels. Remove them.")
     for where, declared in ("baseline", task.spec.baseline), (f"{key}.baseline", kernel.baseline):
         _check_names(where, declared or {}, knobs)
-    baseline = task.baseline(backend)
+    for name, value in ((task.spec.baseline or {}) | (kernel.baseline or {})).items():
+        if value not in knobs[name]:
+            raise _Flaw(f"baseline: {name} = {value!r} is not among {knobs[name]}. Pick one.")
     for shape in task.spec.shapes:
-        space = task.space(backend, shape)
+        space, baseline = task.space(backend, shape), task.baseline(backend, shape)
         if not space.count_up_to(1):
             raise _Flaw(f"rules: no config meets them all at {label_of(shape)}. Loosen one.")
-        for name, value in (baseline or {}).items():
-            if not space.offers(name, value):
-                raise _Flaw(f"baseline: {name} = {value!r} is not among {knobs[name]}. Pick one.")
         if baseline and (rule := space.broken_rule(baseline)):
             raise _Flaw(
                 f"baseline: {label_of(baseline)} breaks the rule {rule.text!r} at "

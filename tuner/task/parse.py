@@ -77,8 +77,13 @@ def parse_spec(document: Mapping[str, Any], place: str) -> TaskSpec:
 
 def _explain(error: ErrorDetails) -> str:
     path = [part for part in error["loc"] if part != "[key]"]
+    in_knob = "knobs" in path[:-2]
+    if in_knob:  # A plain list is read as a table's `values`.
+        path = [part for at, part in enumerate(path) if part != "values" or path[at - 2] != "knobs"]
     key, within = str(path[-1]), f"{_dotted(path[:-1])}: " if path[:-1] else ""
     if error["type"] == "extra_forbidden":
+        if in_knob:
+            return f"{within}unknown key {key!r}. {suggestion(key, spec.KnobSpec.model_fields)}"
         known = (_TABLES[str(path[0])] if path[:-1] else TaskSpec).model_fields
         if key not in known and path[:-1] and key in TaskSpec.model_fields and path[0] != "args":
             return f"{within}unknown key {key!r}. Move it above the first [table]."

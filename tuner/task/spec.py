@@ -3,9 +3,18 @@
 import math
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, PlainValidator, StringConstraints
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainValidator,
+    StringConstraints,
+)
 
 from tuner.config import Value
+
+MAX_NAME = 100
 
 
 def _knob_value(value: Any) -> Value:
@@ -18,6 +27,24 @@ def _knob_value(value: Any) -> Value:
     return value
 
 
+def _number(value: Any) -> Value:
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        raise ValueError("should be a number")
+    return _knob_value(value)
+
+
+def _setting(value: Any) -> Value:
+    if isinstance(value, list) and all(isinstance(item, str) for item in value):
+        return ",".join(value)
+    return _knob_value(value)
+
+
+def _knob_table(value: Any) -> Any:
+    if not isinstance(value, list | dict):
+        raise ValueError("should be a list in square brackets, or a range: { min = 1, max = 8 }")
+    return {"values": value} if isinstance(value, list) else value
+
+
 def _formula(value: Any) -> str:
     if isinstance(value, bool) or not isinstance(value, int | float | str):
         raise ValueError('should be a number or an expression in quotes, such as "2 * N"')
@@ -26,7 +53,8 @@ def _formula(value: Any) -> str:
 
 Identifier = Annotated[str, StringConstraints(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
 KnobValue = Annotated[Any, PlainValidator(_knob_value)]
-Knobs = dict[Identifier, Annotated[list[KnobValue], Field(min_length=1)]]
+Number = Annotated[Any, PlainValidator(_number)]
+Setting = Annotated[Any, PlainValidator(_setting)]
 Formula = Annotated[Any, PlainValidator(_formula)]
 Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Tolerance = Annotated[float, Field(ge=0, allow_inf_nan=False)]
@@ -41,6 +69,18 @@ TypeName = Literal[
 
 class Table(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, frozen=True)
+
+
+class KnobSpec(Table):
+    values: Annotated[list[KnobValue], Field(min_length=1)] | None = None
+    min: Number | None = None
+    max: Number | None = None
+    step: Number | None = None
+    factor: Number | None = None
+    when: str | None = None
+
+
+Knobs = dict[Identifier, Annotated[KnobSpec, BeforeValidator(_knob_table)]]
 
 
 class ArgSpec(Table):
@@ -86,10 +126,10 @@ class BenchmarkSpec(Table):
 
 
 class TaskSpec(Table):
-    name: Annotated[str, StringConstraints(min_length=1, max_length=100)]
+    name: Annotated[str, StringConstraints(min_length=1, max_length=MAX_NAME)]
     reference: str
     shapes: Annotated[list[ShapeSpec], Field(min_length=1)]
-    args: Annotated[list[ArgSpec], Field(min_length=1)]
+    args: list[ArgSpec]
     knobs: Knobs
     kernel: Annotated[dict[str, KernelSpec], Field(min_length=1)]
     tolerance: Tolerance | None = None
@@ -102,3 +142,5 @@ class TaskSpec(Table):
     limits: LimitsSpec = LimitsSpec()
     timing: TimingSpec = TimingSpec()
     benchmark: BenchmarkSpec | None = None
+    strategy: str | None = None
+    strategies: dict[str, dict[str, Setting]] = {}

@@ -8,13 +8,16 @@ from functools import cached_property
 from pathlib import PurePosixPath
 from typing import Any
 
-from tuner.config import Config, Shape, Value, digest_of, label_of
+from tuner.backends import RECORDED
+from tuner.config import Config, Shape, digest_of, label_of
 from tuner.errors import InputError
 from tuner.measure.problem import Argument, Problem
 from tuner.space.expression import Expression
 from tuner.space.space import Space
+from tuner.space.values import Values
 from tuner.task.files import Closure, File, module_closure, source_closure
-from tuner.task.spec import ArgSpec, TaskSpec
+from tuner.task.knobs import values_of
+from tuner.task.spec import ArgSpec, KnobSpec, TaskSpec
 
 BASIN_KNOBS = 2
 MAX_BASINS = 64
@@ -46,20 +49,36 @@ class Task:
         if self.spec.basin is not None:
             return self.spec.basin
         chosen: dict[str, int] = {}
-        for name, values in self.spec.knobs.items():
-            basins = math.prod(chosen.values()) * len(values)
-            if len(values) > 1 and len(chosen) < BASIN_KNOBS and basins <= MAX_BASINS:
+        for name, values in self.shared_knobs.items():
+            few = (
+                len(chosen) < BASIN_KNOBS and math.prod(chosen.values()) * len(values) <= MAX_BASINS
+            )
+            if few and len(values) > 1 and self.spec.knobs[name].when is None:
                 chosen[name] = len(values)
         return list(chosen)
 
     def basin_of(self, config: Config) -> Config:
         return {name: config[name] for name in self.basin_knobs if name in config}
 
-    def knobs(self, backend: str) -> dict[str, list[Value]]:
-        return self.spec.knobs | self.spec.kernel[backend].knobs
+    @cached_property
+    def shared_knobs(self) -> dict[str, Values]:
+        return self._values("knobs", self.spec.knobs)
+
+    def knobs(self, backend: str) -> dict[str, Values]:
+        own = self.spec.kernel[backend].knobs
+        return self.shared_knobs | self._values(f"kernel.{backend}.knobs", own)
 
     def space(self, backend: str, shape: Shape) -> Space:
-        knobs = self.knobs(backend)
+        knobs, own = self.knobs(backend), self.spec.kernel[backend].knobs
+        when = {
+            name: Expression(
+                knob.when,
+                [*knobs, *shape],
+                f"{self.place}: {f'kernel.{backend}.' * (name in own)}knobs.{name}.when",
+            )
+            for name, knob in (self.spec.knobs | own).items()
+            if knob.when is not None
+        }
         tables = {
             "rules": self.spec.rules,
             f"kernel.{backend}.rules": self.spec.kernel[backend].rules,
@@ -69,15 +88,14 @@ class Task:
             for key, texts in tables.items()
             for index, text in enumerate(texts)
         ]
-        return Space(knobs, rules, shape)
+        return Space(knobs, rules, shape, when)
 
-    def baseline(self, backend: str) -> Config | None:
-        """The declared baseline. A knob that it leaves out takes its first value."""
+    def baseline(self, backend: str, shape: Shape) -> Config | None:
+        """The declared baseline. An active knob that it leaves out takes its first value."""
         shared, own = self.spec.baseline, self.spec.kernel[backend].baseline
         if shared is None and own is None:
             return None
-        declared = (shared or {}) | (own or {})
-        return {name: declared.get(name, values[0]) for name, values in self.knobs(backend).items()}
+        return self.space(backend, shape).fitted((shared or {}) | (own or {}))
 
     def entry(self, backend: str) -> str:
         kernel = self.spec.kernel[backend]
@@ -93,6 +111,8 @@ class Task:
     def kernel_digest(self, backend: str) -> str:
         """The task's share of a result's key: all that could change what this backend measures."""
         spec, kernel = self.spec, self.spec.kernel[backend]
+        if backend == RECORDED:
+            return kernel.source
         return digest_of(
             spec.name,
             backend,
@@ -125,6 +145,11 @@ class Task:
             self._argument(arg, f"args[{i}]", shape) for i, arg in enumerate(self.spec.args)
         ]
         return Problem(shape, arguments)
+
+    def _values(self, key: str, knobs: Mapping[str, KnobSpec]) -> dict[str, Values]:
+        return {
+            name: values_of(knob, f"{self.place}: {key}.{name}") for name, knob in knobs.items()
+        }
 
     def _argument(self, arg: ArgSpec, key: str, shape: Shape) -> Argument:
         whole = "int" in arg.type

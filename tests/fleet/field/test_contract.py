@@ -41,6 +41,13 @@ def test_documents_keep_their_bytes_and_rise_in_revision(field, connect):
     assert field.get("task", "one") == one
 
 
+def test_a_document_is_put_over_a_revision_only_once(field, connect):
+    assert [f.put("task", "one", b"1", over=0) for f in (field, connect())] == [True, False]
+    revision = field.get("task", "one").revision
+    assert [field.put("task", "one", body, revision) for body in (b"2", b"3")] == [True, False]
+    assert field.get("task", "one").body == b"2"
+
+
 def test_a_trial_uploaded_twice_is_stored_once(field):
     field.append([entry(1), entry(2), entry(9, search="other")])
     field.append([entry(2), entry(3), entry(3)])

@@ -205,7 +205,7 @@ def test_spills_are_counted(open_rig):
     rig = open_rig("gemm")
 
     def statistics(rows, vectors):
-        config = rig.task.baseline("c") | {"MR": rows, "NV": vectors}
+        config = rig.task.baseline("c", rig.shape) | {"MR": rows, "NV": vectors}
         return rig.builds.get(config, never).result.statistics
 
     small, huge = statistics(2, 1), statistics(12, 4)

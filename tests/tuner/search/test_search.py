@@ -7,11 +7,15 @@ from random import Random
 import pytest
 
 from fleet.agent.journal import FieldJournal
+from fleet.agent.local import LocalHardware
+from fleet.agent.station import Station
+from fleet.clock import WALL_CLOCK
 from fleet.field import open_field
 from fleet.field.base import Holder
 from fleet.field.records import Subject
 from fleet.field.spool import Spool
 from tests.tuner.measure.scripted import ScriptedDevice
+from tuner.backends.devices import find_device
 from tuner.config import key_of
 from tuner.errors import Halted
 from tuner.measure.child import never
@@ -61,7 +65,8 @@ class ScriptedInstrument:
         window = take_window(self.kernel(config), True, sentinel, pace)
         return Trial(config, figures={"time_ms": 1e3 * window.time_s}, drift=window.drift)
 
-    def gate(self, lineup, deadline, halt):
+    def gate(self, lineup, time_left_s, halt):
+        deadline = self.device.now + time_left_s
         self.lineups.append(lineup)
         configs = [lineup.baseline, *lineup.finalists]
         incumbent = configs.index(lineup.incumbent) if lineup.incumbent else None
@@ -73,11 +78,12 @@ class ScriptedInstrument:
 
 
 class Run:
-    def __init__(self, field, box, script, values, device, **plan):
+    def __init__(self, field, hardware, box, script, values, device, **plan):
         holder = Holder(box, box, box)
         field.tick(holder, b"", "", ttl_s=3600)
+        station = Station(field, Spool(field), holder, hardware, WALL_CLOCK, "", print)
         subject = Subject("key", "t", "c", "kernel", {}, "device", 1)
-        self.journal = FieldJournal(field, Spool(field), holder, subject, "run")
+        self.journal = FieldJournal(station, subject, "run")
         self.instrument = ScriptedInstrument(script, device)
         self.climbed = self.instrument.climbed
         plan = replace(Plan(100, "exhaustive", "seed"), **plan)
@@ -97,9 +103,11 @@ class Run:
 def start():
     with ExitStack() as stack:
         field = stack.enter_context(closing(open_field(None)))
+        hardware = stack.enter_context(closing(LocalHardware(find_device(), "a")))
 
         def make(script=lambda a: 5 + abs(a - 7), values=range(40), box="a", device=None, **plan):
-            return Run(field, box, script, values, device or ScriptedDevice(noise=0.005), **plan)
+            device = device or ScriptedDevice(noise=0.005)
+            return Run(field, hardware, box, script, values, device, **plan)
 
         yield make
 

@@ -1,68 +1,154 @@
 """What every strategy of the roster promises."""
 
+import threading
+import tracemalloc
+from contextlib import closing
 from random import Random
-from statistics import mean
 
 import pytest
 
+from fleet.agent.agent import Agent
+from fleet.agent.replayed import ReplayedHardware, submit_recorded
+from fleet.field import open_field
+from fleet.simulate import simulate
+from fleet.survey import Survey
+from fleet.tasks import Terms
+from tests.recordings import LEGAL, cache, write
+from tests.tuner.strategies.driver import Driver, space_of
+from tuner.backends.recorded import RecordedKernel
 from tuner.config import key_of
-from tuner.space.expression import Expression
-from tuner.space.region import Region
-from tuner.space.space import Space
-from tuner.strategies import ROSTER
+from tuner.formats.results import read_recording
+from tuner.space.values import Steps
+from tuner.strategies.roster import BUILT_IN
 
-KNOBS = {"A": [1, 2, 4, 8], "B": [1, 2, 4, 8], "C": ["x", "y", "z"], "D": [False, True]}
-SPACE = Space(KNOBS, [Expression("B <= A", KNOBS, "rule")], {})
+KNOBS = {"A": [1, 2, 4, 8], "B": [8, 1, 4, 2], "C": ["x", "y", "z"], "D": [False, True]}
+SPACE = space_of(KNOBS, "B <= A")
+ODD_SPACES = {
+    "one config": (space_of({"A": [3]}), 1),
+    "none": (space_of({"A": [1, 2]}, "A > 2"), 0),
+    "one knob": (space_of({"A": Steps(-1, 1, 0.25)}), 9),
+    "text only": (space_of({"A": ["p", "q"], "B": list("rstu")}), 8),
+    "mixed types": (space_of({"A": [1, 1.0, True, "1", 0], "B": [0, -4, 1e300]}), 15),
+    "islands": (space_of({name: range(6) for name in "ABC"}, "A == B == C"), 6),
+    "conditional": (
+        space_of({"U": [1, 2, 3], "T": [4, 8], "M": [0, 1]}, "U < T - 1", T="M == 1", U="T > 0"),
+        6,
+    ),
+}
 
-every_strategy = pytest.mark.parametrize("name", ROSTER)
-
-
-def drive(name, cost, space=SPACE, seed=0, budget=1000, delay=0, closed=lambda config: False):
-    strategy, tried, late = ROSTER[name](Random(seed)), {}, []
-    region = Region(space, lambda config: key_of(config) not in tried and not closed(config))
-    while len(tried) < budget and (config := strategy.ask(region)) is not None:
-        assert config in region
-        tried[key_of(config)] = config
-        late.append(config)
-        if len(late) > delay:
-            while late:
-                strategy.tell(late[-1], cost(late.pop()))
-    return list(tried.values())
+pytestmark = pytest.mark.parametrize("name", BUILT_IN)
 
 
-@every_strategy
-@pytest.mark.parametrize("delay", [0, 7])
-@pytest.mark.parametrize("cost", [lambda c: c["A"] / c["B"], lambda c: None], ids=["ok", "failing"])
-def test_the_space_is_exhausted_without_a_repeat(name, delay, cost):
-    assert len(drive(name, cost, delay=delay)) == 60
+def cost(config):
+    return 1 + Random(key_of(config)).random()
 
 
-@every_strategy
+@pytest.fixture
+def kernel(tmp_path):
+    return RecordedKernel(read_recording(write(tmp_path / "r.json", cache())))
+
+
+@pytest.mark.parametrize("ahead", [1, 7])
+@pytest.mark.parametrize(
+    "result", [cost, lambda c: None, lambda c: 1.0], ids=["varied", "all failing", "all equal"]
+)
+def test_the_space_is_exhausted_without_a_repeat(name, ahead, result):
+    driver = Driver(name, SPACE, result)
+    assert len(driver.run(ahead=ahead)) == 60
+    assert driver.ask() is None
+
+
+@pytest.mark.parametrize("kind", ODD_SPACES)
+def test_so_is_an_odd_space(name, kind):
+    space, size = ODD_SPACES[kind]
+    assert len(Driver(name, space, cost).run(ahead=2)) == size
+
+
 def test_one_seed_gives_one_order(name):
-    assert drive(name, lambda c: c["A"], seed=3) == drive(name, lambda c: c["A"], seed=3)
+    first, again, other = (Driver(name, SPACE, cost, seed).run(40) for seed in (3, 3, 4))
+    assert first == again
+    assert (first == other) == (name == "exhaustive")
 
 
-@every_strategy
-def test_closed_configs_are_never_proposed(name):
-    tried = drive(name, lambda c: 1 / c["A"], closed=lambda c: c["A"] == 8)
-    assert len(tried) == 36
+def test_nothing_banned_is_proposed_until_the_ban_is_lifted(name):
+    driver = Driver(name, SPACE, lambda config: 1 / config["A"])
+    before = sum(config["A"] == 8 for config in driver.run(10))
+    driver.banned = lambda config: config["A"] == 8
+    assert len(driver.run(ahead=3)) == 36 + before
+    driver.banned = lambda config: False
+    assert len(driver.run()) == 60
 
 
-@every_strategy
-def test_a_basin_is_searched_with_what_was_learnt_outside_it(name):
-    strategy = ROSTER[name](Random(0))
+def test_results_may_come_much_later_or_never(name):
+    driver, rng, late = Driver(name, SPACE, cost), Random(0), []
+    while driver.ask():
+        late.append(driver.pending.pop())
+        if rng.random() < 0.5:
+            driver.tell(late.pop(rng.randrange(len(late))))
+    assert len(driver.tried) == 60
+
+
+def test_a_result_may_be_corrected(name):
+    driver = Driver(name, SPACE, cost)
+    tried, driver.cost = driver.run(20), lambda config: None
+    for config in tried:
+        driver.tell(config)
+    assert len(driver.run()) == 60
+
+
+def test_a_basin_is_searched_to_its_end_whatever_was_learnt_outside_it(name):
+    driver = Driver(name, SPACE, cost)
     for config in SPACE.narrowed({"A": 8}).walk():
-        strategy.tell(config, config["B"])
-    assert strategy.ask(Region(SPACE.narrowed({"A": 2}), lambda config: True))["A"] == 2
+        driver.tell(config)
+    for value, size in (2, 12), (4, 18):
+        before = len(driver.tried)
+        while driver.ask(SPACE.narrowed({"A": value})):
+            driver.tell(driver.pending.pop())
+        assert len(driver.tried) - before == size
 
 
-def test_evolve_beats_random_on_a_bowl():
-    space = Space({name: list(range(10)) for name in "ABCDEF"}, [], {})
+@pytest.mark.parametrize(
+    "space",
+    [
+        space_of({f"K{i}": range(10) for i in range(12)}, "K0 + K5 + K9 + K11 > 34", "K1 < K2"),
+        space_of({"A": Steps(1, 10**9, 1), "B": Steps(0.001, 1, 0.001)}, "A * B > 900_000_000"),
+    ],
+    ids=["many knobs", "long ranges"],
+)
+def test_a_space_of_10_to_the_12_is_never_enumerated(name, space):
+    driver = Driver(name, space, cost)
+    tracemalloc.start()
+    try:
+        assert len(driver.run(8)) == 8
+        assert tracemalloc.get_traced_memory()[1] < 20e6
+    finally:
+        tracemalloc.stop()
 
-    def bowl(config):
-        return 1 + sum((value - 6) ** 2 for value in config.values())
 
-    def score(name):
-        return mean(min(map(bowl, drive(name, bowl, space, seed, 150))) for seed in range(10))
+def test_the_budget_is_obeyed_and_may_outlast_the_space(name, kernel):
+    for budget, ending in (1, "budget spent"), (23, "budget spent"), (500, "space exhausted"):
+        (box,) = simulate([kernel], Terms(budget, name))
+        configs = {key_of(record.trial.config) for record in box.trials}
+        assert (len(box.trials), len(configs)) == (min(budget, LEGAL),) * 2
+        assert box.search.ending == ending
 
-    assert score("evolve") < 0.5 * score("random")
+
+def test_the_time_is_obeyed(name, kernel):
+    (box,) = simulate([kernel], Terms(500, name, time_s=40))
+    assert (box.search.ending, box.winner is not None) == ("out of time", True)
+    assert 30 < box.search.elapsed_s <= 40
+
+
+def test_a_search_resumes_from_stored_trials(name, kernel):
+    def run(budget):
+        with closing(open_field(None)) as field:
+            submit_recorded(field, kernel, Terms(budget, name))
+            hardware = ReplayedHardware(kernel, "seat", speed=1e9)
+            with closing(Agent(field, "a", hardware, threading.Event())) as agent:
+                agent.run(until_idle=True, on_progress=lambda progress: None)
+            (search,) = agent.results.values()
+            return [key_of(r.trial.config) for r in Survey(field).log(search.subject.key)]
+
+    first, same, more = run(15), run(15), run(30)
+    assert first == same == more[:15]
+    assert len(more) == len(set(more)) == 30

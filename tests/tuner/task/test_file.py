@@ -36,6 +36,24 @@ def folder(tmp_path):
         ("[1, 2, 4]", "4", "knobs.UNROLL: should be a list"),
         ("[1, 2, 4]", "[1, 2, 2]", "2 is listed twice"),
         ("[1, 2, 4]", "[1, nan]", "knobs.UNROLL[1]: should be a finite number"),
+        ("[1, 2, 4]", "{ min = 1 }", "knobs.UNROLL: give either 'values', or both"),
+        ("[1, 2, 4]", "{ min = 1, mx = 4 }", "knobs.UNROLL: unknown key 'mx'. Did you mean 'max'?"),
+        ("[1, 2, 4]", '{ min = 1, max = "4" }', "knobs.UNROLL.max: should be a number"),
+        ("[1, 2, 4]", "{ min = 4, max = 1 }", "min = 4 is above max = 1"),
+        ("[1, 2, 4]", "{ min = 1, max = 2.0 }", "a range of floats needs a 'step'"),
+        ("[1, 2, 4]", "{ min = 1, max = 4, step = 0 }", "step = 0 should be above 0"),
+        ("[1, 2, 4]", "{ min = 1, max = 4, step = 1e-17 }", "too many values"),
+        ("[1, 2, 4]", "{ min = 0, max = 4, factor = 2 }", "min should be above 0"),
+        ("[1, 2, 4]", "{ min = 1, max = 4, factor = 1.0001 }", "Take a larger factor"),
+        ("[1, 2, 4]", "{ min = 2, max = 99999 }", "1 is not among [2, 3, 4, ..., 99999]"),
+        ("[1, 2, 4]", '{ values = [1], when = "BLOK" }', "UNROLL.when: unknown name 'BLOK'"),
+        ("[1, 2, 4]", '{ values = [1], when = "UNROLL" }', "UNROLL depends on UNROLL"),
+        ("[64, 256, 1024]", '{ values = [64], when = "N" }', "basin: BLOCK is not always active"),
+        ("[64, 256, 1024]", "{ min = 1, max = 9999 }", "basin: BLOCK has over 1,000 values"),
+        ("tolerance = 1e-6", 'strategy = "evolv"', "strategy: unknown strategy 'evolv'"),
+        ("tolerance = 1e-6", "strategies.beam.with = 2", "no setting 'with'. Did you mean 'width'"),
+        ("tolerance = 1e-6", "strategies.beam.cap = 0", "beam.cap: should be greater than"),
+        ("tolerance = 1e-6", 'strategies.auto.members = ["auto"]', "should leave out auto"),
         ("UNROLL = [", "N = [1]\nUNROLL = [", "a shape variable has this name too"),
         ("N = 100000", "N = -1", "shapes[0].N: should be greater than or equal to 0"),
         ("N = 100000", "N = 3000000000", "does not fit int32"),
@@ -119,3 +137,17 @@ def test_files_stay_inside_the_folder(tmp_path):
 def test_basin_knobs_are_chosen_when_left_out(tmp_path):
     knobs = f"ONE = [1]\nHUGE = {list(range(100))}\nA = [1, 2]\nB = [1, 2, 3]\nC = [1, 2]"
     assert load_task(write_task(tmp_path, knobs=knobs)).basin_knobs == ["A", "B"]
+
+
+def test_knobs_may_be_ranges_and_conditional(tmp_path):
+    knobs = """
+    A = { min = 2, max = 9, step = 3, when = "KIND == 'tiled'" }
+    B = { min = 16, max = 100, factor = 2 }
+    C = { min = 0.5, max = 0.7, step = 0.1 }
+    KIND = ["plain", "tiled"]
+    """
+    task = load_task(write_task(tmp_path, knobs=knobs, top="baseline = { B = 32 }"))
+    values = [list(each) for each in task.knobs("c").values()]
+    assert values == [[2, 5, 8], [16, 32, 64], [0.5, 0.6, 0.7], ["plain", "tiled"]]
+    assert task.baseline("c", {"N": 1}) == {"B": 32, "C": 0.5, "KIND": "plain"}
+    assert (task.basin_knobs, task.space("c", {"N": 1}).count_up_to(99)) == (["B", "C"], 36)

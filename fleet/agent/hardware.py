@@ -1,0 +1,44 @@
+"""The seam between an agent and what it measures on: a device here, or a recording."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Protocol
+
+from fleet.field.records import Submission
+from tuner.backends.base import Device
+from tuner.config import Shape
+from tuner.measure.child import Halt
+from tuner.measure.instrument import Instrument
+from tuner.space.space import Space
+from tuner.task.task import Task
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What one task and shape is searched with. `key` stands for all that could change a result."""
+
+    key: str
+    toolchain: str
+    space: Space
+    instrument: Instrument
+    close: Callable[[], None]
+
+
+class Hardware(Protocol):
+    """Held from its making until `close`. `seat` is as in `Holder`."""
+
+    device: Device
+    seat: str
+
+    def can_run(self, submission: Submission) -> bool: ...
+
+    def set_up(self, task: Task, shape: Shape, halt: Halt) -> Setup: ...
+
+    def attempt(self, name: str) -> AbstractContextManager[int]:
+        """See `Journal.attempt`."""
+
+    def occupancy(self) -> float | None:
+        """The busy share of the device since the last reading."""
+
+    def close(self) -> None: ...

@@ -1,0 +1,97 @@
+"""A recorded device, and the submission of its task."""
+
+import socket
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import asdict, replace
+
+from fleet.agent.device_lock import DeviceLock, DeviceTaken
+from fleet.agent.hardware import Setup
+from fleet.clock import WALL_CLOCK, Clock
+from fleet.errors import BoxTaken
+from fleet.field.base import Documents
+from fleet.field.codec import fetch, fetch_all
+from fleet.field.records import Submission
+from fleet.tasks import Terms, submission_of, submit, submit_if_new
+from tuner.backends import RECORDED
+from tuner.backends.base import Device
+from tuner.backends.recorded import RecordedKernel, Replay
+from tuner.config import Shape, digest_of
+from tuner.errors import Halted
+from tuner.measure.child import Halt
+from tuner.task.task import Task
+
+
+def device_of(kernel: RecordedKernel) -> Device:
+    return Device("replay", kernel.recording.device, RECORDED, [], 0, 0)
+
+
+def seat_for(kernel: RecordedKernel, box: str, field_identity: str) -> DeviceLock:
+    """It locks no device, but the box's name, so that a restarted replay takes over at once."""
+    names = [f"replay-{digest_of(field_identity, box)}"]
+    try:
+        return DeviceLock(device_of(kernel), box, field_identity, names)
+    except DeviceTaken as taken:
+        raise BoxTaken(
+            f"box {box!r} is held by an agent on {socket.gethostname()} (pid "
+            f"{taken.occupant.pid}). Stop it, or name another --box."
+        ) from None
+
+
+class ReplayedHardware:
+    """Runs `speed` times faster than it was recorded."""
+
+    def __init__(
+        self, kernel: RecordedKernel, seat: str, speed: float = 1, clock: Clock = WALL_CLOCK
+    ) -> None:
+        self.device = device_of(kernel)
+        self.seat = seat
+        self._kernel = kernel
+        self._clock = clock
+        self._speed = speed
+
+    def can_run(self, submission: Submission) -> bool:
+        return submission.kernels.get(RECORDED) == self._kernel.digest
+
+    def set_up(self, task: Task, shape: Shape, halt: Halt) -> Setup:
+        kernel = self._kernel
+        key = digest_of(task.name, kernel.digest, self.device.name, kernel.recording.digest)
+        return Setup(key, "a recording", kernel.space, Replay(kernel, self._spend), lambda: None)
+
+    def attempt(self, name: str) -> AbstractContextManager[int]:
+        return nullcontext(0)  # Nothing runs, so no death is a config's doing.
+
+    def occupancy(self) -> None:
+        """A recording does not say."""
+
+    def close(self) -> None:
+        """Nothing is held."""
+
+    def _spend(self, seconds: float, halt: Halt) -> None:
+        self._clock.sleep(seconds / self._speed, halt)
+        if halt():
+            raise Halted
+
+
+def submitted(field: Documents, kernel: RecordedKernel) -> Submission | None:
+    found = (s for s in fetch_all(field, Submission) if s.kernels.get(RECORDED) == kernel.digest)
+    return next(found, None)
+
+
+def submit_recorded(field: Documents, kernel: RecordedKernel, terms: Terms) -> Submission:
+    """Under the kernel's name; with a suffix if another task has that.
+
+    The same terms make the same run, so agents that start together do not restart each other.
+    """
+    before = submitted(field, kernel)
+    for name in [before.name] if before else [kernel.name, f"{kernel.name}-{kernel.digest[:8]}"]:
+        task = kernel.task(name)
+        run = digest_of(name, kernel.digest, asdict(terms))[:12]
+        submission = replace(submission_of(task, terms), run=run)
+        if submit_if_new(field, task, submission):
+            break
+        current = fetch(field, Submission, name)
+        if current and current.kernels == submission.kernels:
+            if current.run != run:
+                submit(field, task, submission)
+            break
+    return submission

@@ -1,0 +1,44 @@
+"""A search's trials summed up by basin, at a cost that does not grow with the search."""
+
+from itertools import islice
+
+from fleet.field.records import BasinSummary
+from tuner.config import key_of
+from tuner.search.memo import Memo
+
+MAX_BASINS_LISTED = 256
+
+
+class Tally:
+    def __init__(self, basin_knobs: list[str]) -> None:
+        self._knobs = basin_knobs
+        self.fastest_ms: float | None
+        self._start_over(0)
+
+    @property
+    def basins(self) -> list[BasinSummary]:
+        return list(islice(self._basins.values(), MAX_BASINS_LISTED))
+
+    def catch_up(self, memo: Memo) -> None:
+        if memo.retractions != self._retractions:
+            self._start_over(memo.retractions)
+        new = list(islice(reversed(memo.settled.values()), len(memo.settled) - self._counted))
+        self._counted += len(new)
+        for trial in reversed(new):
+            basin = {name: trial.config[name] for name in self._knobs}
+            before = self._basins.get(key := key_of(basin)) or BasinSummary(basin, 0, None)
+            best = _least(before.best_cost, trial.cost)
+            self._basins[key] = BasinSummary(basin, before.tried + 1, best)
+            self.failed += trial.cost is None
+            self.fastest_ms = _least(self.fastest_ms, trial.time_ms)
+
+    def _start_over(self, retractions: int) -> None:
+        self._retractions = retractions
+        self._counted = 0
+        self._basins: dict[str, BasinSummary] = {}
+        self.failed = 0
+        self.fastest_ms = None
+
+
+def _least(*values: float | None) -> float | None:
+    return min(filter(None, values), default=None)

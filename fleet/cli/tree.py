@@ -1,0 +1,43 @@
+"""`fleet tree`."""
+
+import logging
+from collections.abc import Iterable
+from contextlib import closing
+from random import Random
+
+from fleet.cli.trials import Filter
+from fleet.field import open_field
+from fleet.survey import Survey, TrialView
+from tuner.config import label_of
+from tuner.space.space import Space
+from tuner.strategies.base import result_of
+from tuner.strategies.mcts import Mcts
+from tuner.trial import Status, Trial
+
+log = logging.getLogger(__name__)
+
+
+def graphviz(space: Space, trials: Iterable[Trial], title: str = "all configs") -> str:
+    """The tree that `mcts` holds after these trials, whichever strategy proposed them."""
+    search = Mcts(space, Random(0), Mcts.Settings())
+    for trial in trials:
+        if trial.status is not Status.CONTENDED:
+            search.tell(result_of(trial))
+    return search.graphviz(title)
+
+
+def show_trees(name: str, device: str | None, url: str | None) -> None:
+    with closing(open_field(url)) as field:
+        survey = Survey(field)
+        views = Filter([], device, None, None).apply(survey.trials(name))
+        task = survey.task(survey.submissions(name)[name])
+    searches: dict[str, list[TrialView]] = {}
+    for view in views:
+        searches.setdefault(view.subject.key, []).append(view)
+    for found in searches.values():
+        subject = found[0].subject
+        title = f"{subject.task} {label_of(subject.shape)}\n{subject.device}"
+        trials = (view.record.trial for view in found)
+        print(graphviz(task.space(subject.backend, subject.shape), trials, title))
+    if not searches:
+        log.info("No trials yet.")

@@ -1,0 +1,53 @@
+"""Time, as an argument: the simulator gives agents a clock of its own."""
+
+import threading
+import time
+from collections.abc import Callable
+from typing import Protocol
+
+from tuner.measure.child import POLL_S, Halt
+
+
+class Clock(Protocol):
+    def now(self) -> float:
+        """Seconds that only ever rise."""
+
+    def date(self) -> float:
+        """Seconds since 1970."""
+
+    def sleep(self, seconds: float, halt: Halt) -> None:
+        """Returns early once `halt` says so."""
+
+    def every(self, period_s: float, tick: Callable[[], None]) -> Callable[[], None]:
+        """Calls `tick` whatever else is going on, until the function that it gives is called."""
+
+
+class WallClock:
+    def now(self) -> float:
+        return time.monotonic()
+
+    def date(self) -> float:
+        return time.time()
+
+    def sleep(self, seconds: float, halt: Halt) -> None:
+        until = self.now() + seconds
+        while (left_s := until - self.now()) > 0 and not halt():
+            time.sleep(min(left_s, POLL_S))
+
+    def every(self, period_s: float, tick: Callable[[], None]) -> Callable[[], None]:
+        cancelled = threading.Event()
+
+        def repeat() -> None:
+            while not cancelled.wait(period_s):
+                tick()
+
+        def cancel() -> None:
+            cancelled.set()
+            thread.join()
+
+        thread = threading.Thread(target=repeat, daemon=True)
+        thread.start()
+        return cancel
+
+
+WALL_CLOCK: Clock = WallClock()

@@ -1,0 +1,52 @@
+"""Convergence curves, drawn in Braille dots."""
+
+from collections.abc import Sequence
+
+from rich.text import Text
+
+from fleet.tables import plain
+
+ROWS = 13
+COLOURS = "green", "cyan", "magenta", "yellow", "blue", "red", "bright_white", "dark_orange"
+LETTERS = "ABCDEFGHIJKLMNOPQRSTUVWXYZ"
+LABEL_COLUMNS = 6
+_BLANK = 0x2800
+_DOTS = (0x01, 0x08), (0x02, 0x10), (0x04, 0x20), (0x40, 0x80)
+_FLOORS = 0.96, 0.88, 0.8, 0.6, 0.4, 0.2, 0.0
+
+
+def mark(index: int) -> Text:
+    """A curve's letter, so that it can be told from the others without colour too."""
+    return plain(LETTERS[index % len(LETTERS)], f"bold {COLOURS[index % len(COLOURS)]}")
+
+
+def chart(curves: Sequence[Sequence[float]], columns: int) -> Text:
+    """A curve has a share from 0 to 1 for each config. The first tenth may lie off the scale."""
+    width, longest = max(10, columns - LABEL_COLUMNS), max(len(curve) for curve in curves)
+    lowest = min(curve[len(curve) // 10] for curve in curves)
+    floor = next(floor for floor in _FLOORS if floor <= lowest)
+    dots = [[0] * width for _ in range(ROWS)]
+    cells: dict[tuple[int, int], Text] = {}
+    for index, curve in enumerate(curves):
+        before, path = None, []
+        for x in range(2 * width * len(curve) // longest):
+            share = curve[x * longest // (2 * width)]
+            y = round((1 - share) / (1 - floor) * 4 * (ROWS - 1)) + 1
+            for dot in range(y, min(4 * ROWS, max(y + 1, before or 0))):
+                row, column = dot // 4, x // 2
+                dots[row][column] |= _DOTS[dot % 4][x % 2]
+                colour = COLOURS[index % len(COLOURS)]
+                cells[row, column] = Text(chr(_BLANK + dots[row][column]), colour)
+                path.append((row, column))
+            before = y
+        if path:
+            cells[path[len(path) * (index + 1) // (len(curves) + 1)]] = mark(index)
+
+    lines = []
+    for row in range(ROWS):
+        label = f"{1 - row * (1 - floor) / (ROWS - 1):4.0%} ┤" if row % 3 == 0 else "     │"
+        line = Text.assemble((label, "dim"), *(cells.get((row, c), " ") for c in range(width)))
+        lines.append(line)
+    title = "configs tried".center(width - len(str(longest)) - 1)
+    lines += [Text("     └" + "─" * width, "dim"), Text(f"      0{title}{longest}", "dim")]
+    return Text("\n").join(lines)

@@ -1,0 +1,90 @@
+"""Real agents on recordings, with a field in memory and a virtual clock."""
+
+import threading
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+from fleet.agent.agent import Agent
+from fleet.agent.replayed import ReplayedHardware, submit_recorded
+from fleet.field.codec import fetch
+from fleet.field.embedded import EmbeddedField
+from fleet.field.records import Progress, TrialRecord, WinnerRecord
+from fleet.survey import Survey
+from fleet.tasks import Terms
+from fleet.virtual import VirtualClock
+from tuner.backends.recorded import RecordedKernel
+from tuner.trial import Winner
+
+AFTER_BUDGET = 200
+
+
+@dataclass
+class Box:
+    """`trials` are its own, with `at` counted from the start. `search` is shared with twins."""
+
+    name: str
+    kernel: RecordedKernel
+    trials: list[TrialRecord] = field(default_factory=list)
+    search: Progress | None = None
+    winner: Winner | None = None
+
+
+def simulate(
+    kernels: Sequence[RecordedKernel],
+    terms: Terms,
+    after: Sequence[RecordedKernel] = (),
+    alone: bool = False,
+    stop: threading.Event | None = None,
+) -> list[Box]:
+    """A box for each of `kernels`. Those of `after` have had their turn in each field before."""
+    names, stop = _names([*kernels, *after]), stop or threading.Event()
+    boxes = list(map(Box, names, kernels))
+    for together in [[box] for box in boxes] if alone else [boxes]:
+        clock = VirtualClock()
+        with closing(EmbeddedField(None, clock)) as shared:
+            if earlier := list(map(Box, names[len(kernels) :], after)):
+                _run(earlier, replace(terms, budget=AFTER_BUDGET, time_s=None), shared, clock, stop)
+            _run(together, terms, shared, clock, stop)
+    return boxes
+
+
+def _names(kernels: Sequence[RecordedKernel]) -> list[str]:
+    """By the device and not the file, as a box's name goes into its seed."""
+    names: list[str] = []
+    for kernel in kernels:
+        name, twin = kernel.recording.device, 1
+        while name in names:
+            name = f"{kernel.recording.device} #{(twin := twin + 1)}"
+        names.append(name)
+    return names
+
+
+def _run(
+    boxes: list[Box],
+    terms: Terms,
+    shared: EmbeddedField,
+    clock: VirtualClock,
+    stop: threading.Event,
+) -> None:
+    def work(box: Box) -> None:
+        hardware = ReplayedHardware(box.kernel, box.name, clock=clock)
+        try:
+            with closing(Agent(shared, box.name, hardware, stop, clock=clock)) as agent:
+                agent.run(until_idle=True, on_progress=partial(setattr, box, "search"))
+        except BaseException:
+            stop.set()
+            raise
+
+    started = clock.now()
+    for box in boxes:
+        submit_recorded(shared, box.kernel, terms)
+    clock.run([partial(work, box) for box in boxes])
+    for box in boxes:
+        if box.search:
+            key = box.search.subject.key
+            own = (record for record in Survey(shared).log(key) if record.box == box.name)
+            box.trials = [replace(record, at=record.at - started) for record in own]
+            crowned = fetch(shared, WinnerRecord, key)
+            box.winner = crowned.winner if crowned else None

@@ -1,0 +1,82 @@
+import pytest
+
+from tests.recordings import cache, write
+from tests.support import write_task
+from tuner.strategies.roster import BUILT_IN
+
+PLUG_IN = '''
+import tuner
+from pydantic import Field
+
+class Backwards(tuner.Strategy):
+    """The last config first."""
+
+    class Settings(tuner.Settings):
+        skip: int = Field(0, description="configs to pass over")
+
+    def ask(self, region):
+        return list(region.walk())[-1 - self.settings.skip]
+
+class Cheat(tuner.Strategy):
+    def ask(self, region):
+        return next(region.space.walk())
+'''
+
+
+@pytest.fixture
+def plugged(tmp_path, monkeypatch):
+    """A distribution as pip leaves one."""
+    (info := tmp_path / "site" / "mine-1.dist-info").mkdir(parents=True)
+    (info / "METADATA").write_text("Metadata-Version: 2.1\nName: mine\nVersion: 1\n")
+    points = "backwards = mine:Backwards", "cheat = mine:Cheat", "gone = nowhere:Gone"
+    (info / "entry_points.txt").write_text("\n".join(["[fleet.strategies]", *points]))
+    (info.parent / "mine.py").write_text(PLUG_IN)
+    monkeypatch.setenv("PYTHONPATH", str(info.parent))
+    return write(tmp_path / "r.json", cache())
+
+
+def test_the_roster_is_listed_with_its_settings(fleet):
+    listed = {each["name"]: each for each in fleet.json("strategies")}
+    assert list(listed) == list(BUILT_IN)
+    assert [name for name in listed if listed[name]["default"]] == ["auto"]
+    greedy = {each["name"]: each["default"] for each in listed["greedy"]["settings"]}
+    assert greedy == {"neighbours": 3, "distance": 1, "rounds": 10}
+    assert "offspring=16" in fleet("strategies", "evolve").stdout
+
+
+def test_a_plug_in_is_listed_set_and_mixed(fleet, plugged):
+    done = fleet("strategies")
+    assert "The last config first." in done.stdout and "skip=0" in done.stdout
+    assert "'gone' (nowhere:Gone) failed: ModuleNotFoundError" in done.stderr
+    for choice in ["--strategy", "backwards"], ["--set", "members=backwards"]:
+        run = fleet.json("simulate", plugged, "--budget", 2, *choice, "--set", "backwards.skip=1")
+        trial = run["boxes"][0]["trials"][1]
+        assert (trial["strategy"], *trial["config"].values()) == ("backwards", 64, 4, 4, 0, 15)
+
+
+def test_a_plug_in_that_breaks_the_contract_is_stopped(fleet, plugged):
+    done = fleet("simulate", plugged, "--strategy", "cheat", status=2)
+    assert "'cheat' (mine:Cheat) failed" in done.stderr and "not in the region" in done.stderr
+
+
+def test_the_task_chooses_and_the_command_line_overrules(fleet, tmp_path):
+    top = 'strategy = "beam"\nstrategies.beam = { width = 3, cap = 9 }'
+    folder = write_task(tmp_path / "t", top=top)
+    task = fleet.json("submit", folder, "--set", "cap=4")
+    assert (task["strategy"], task["settings"]) == ("beam", {"beam": {"width": 3, "cap": 4}})
+    done = fleet("submit", folder, "--strategy", "random", "--set", "beam.cap=4")
+    assert "beam takes no part in a search by random" in done.stderr
+
+
+def test_a_real_kernel_is_tuned_over_ranges_and_conditions(fleet, tmp_path):
+    knobs = 'ON = [false, true]\nBY = { min = 0.5, max = 2, step = 0.5, when = "ON" }'
+    before = '#if defined(BY) != ON\n#error "BY"\n#elif !ON\n#define BY 2\n#endif'
+    body = "for (int i = 0; i < n; i++) y[i] = BY * x[i];"
+    assert fleet.json("tune", write_task(tmp_path / "t", body, knobs, before=before))["complete"]
+    statuses = {trial["config"].get("BY"): trial["status"] for trial in fleet.json("trials")}
+    assert statuses == {None: "ok", 0.5: "wrong", 1.0: "wrong", 1.5: "wrong", 2.0: "ok"}
+    assert "ON=true" in fleet("tree", "t").stdout
+    assert (
+        "active only when 'ON'"
+        in fleet("check", tmp_path / "t", "--config", "BY=2.0", status=2).stderr
+    )

@@ -1,0 +1,52 @@
+"""Asks and tells as a search does."""
+
+from random import Random
+
+from tuner.config import key_of
+from tuner.space.expression import Expression
+from tuner.space.region import Region
+from tuner.space.space import Space
+from tuner.strategies.base import Result
+from tuner.strategies.roster import Roster
+
+
+def space_of(knobs, *rules, shape=None, **when):
+    names = [*knobs, *(shape or {})]
+    conditions = {name: Expression(text, names, f"{name}.when") for name, text in when.items()}
+    return Space(
+        knobs, [Expression(rule, names, "rule") for rule in rules], shape or {}, conditions
+    )
+
+
+class Driver:
+    def __init__(self, name, space, cost, seed=0, banned=lambda config: False, **settings):
+        self.strategy = Roster(space, {name: settings}).make(name, Random(seed))
+        self.space, self.cost, self.banned = space, cost, banned
+        self.tried, self.pending, self.batches = {}, [], []
+
+    def is_open(self, config):
+        return key_of(config) not in self.tried and not self.banned(config)
+
+    def ask(self, space=None):
+        region = Region(space or self.space, self.is_open, list(self.pending))
+        if (config := self.strategy.ask(region)) is not None:
+            assert config in region
+            self.tried[key_of(config)] = config
+            self.pending.append(config)
+        return config
+
+    def tell(self, config, origin=""):
+        self.tried[key_of(config)] = config
+        self.strategy.tell(Result(config, self.cost(config), origin=origin))
+
+    def run(self, budget=1000, ahead=1):
+        """Results come back in the reverse order. Gives the configs in the order proposed."""
+        while len(self.tried) < budget:
+            while len(self.pending) < ahead and len(self.tried) < budget and self.ask():
+                pass
+            if not self.pending:
+                break
+            self.batches.append(list(self.pending))
+            while self.pending:
+                self.tell(self.pending.pop())
+        return list(self.tried.values())

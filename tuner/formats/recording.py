@@ -1,0 +1,34 @@
+"""A space that was measured on some device earlier."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tuner.config import Config, Value
+from tuner.trial import Rejection
+
+
+@dataclass(frozen=True, slots=True)
+class Measurement:
+    """It has a time or a rejection. `runs_ms` are the single launches, where the file has them."""
+
+    config: Config
+    time_ms: float | None
+    rejection: Rejection | None
+    runs_ms: Sequence[float]
+    rung_costs_s: dict[str, float]
+
+
+@dataclass(frozen=True)
+class Recording:
+    """`kernel` is empty and `problem_size` is too, where the file does not say.
+
+    `digest` stands for the file's content.
+    """
+
+    path: str
+    digest: str
+    device: str
+    kernel: str
+    problem_size: list[Value]
+    knobs: dict[str, list[Value]]
+    measurements: list[Measurement]

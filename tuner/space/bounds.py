@@ -1,0 +1,144 @@
+"""Bounds on an expression while some names are only known to lie in a span.
+
+They are never too tight, so a rule that is false by its bounds is false for every completion.
+"""
+
+import ast
+import math
+import operator
+from collections.abc import Callable, Mapping
+from itertools import pairwise
+from typing import Any
+
+from tuner.config import Value
+
+Span = tuple[Any, Any]
+"""The least and the greatest value. A truth is 0 or 1, and text has a span only if it is known."""
+
+Spans = Mapping[str, Span | None]
+_Node = Callable[[Spans], Span | None]
+
+_EITHER = (0, 1)
+_MAX_EXPONENT = 256
+# Each is monotonic in either argument while the other is fixed, so its extremes are at corners.
+_MONOTONIC: dict[type[ast.AST], Callable[[Any, Any], Any]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: operator.truediv,
+    ast.FloorDiv: operator.floordiv,
+}
+_RISING: dict[str, Callable[..., Any]] = {
+    "min": min,
+    "max": max,
+    "ceil": math.ceil,
+    "floor": math.floor,
+    "log2": math.log2,
+}
+
+
+def point(value: Value) -> Span:
+    return value, value
+
+
+def refuter(tree: ast.expr) -> Callable[[Spans], bool]:
+    """Tells whether the expression is false wherever the spans allow. None is any value at all."""
+    root = _compile(tree)
+
+    def refuted(spans: Spans) -> bool:
+        try:
+            return _truth(root(spans)) == (0, 0)
+        except (ArithmeticError, TypeError, ValueError):
+            return False
+
+    return refuted
+
+
+def _compile(node: ast.expr) -> _Node:
+    def on(apply: Callable[..., Span | None], *nodes: ast.expr) -> _Node:
+        parts = [_compile(each) for each in nodes]
+        return lambda spans: None if None in (found := [p(spans) for p in parts]) else apply(*found)
+
+    match node:
+        case ast.Constant(value=bool() | int() | float() | str() as constant):
+            return lambda spans: (constant, constant)
+        case ast.Name(id=name):
+            return lambda spans: spans.get(name)
+        case ast.UnaryOp(op=ast.USub(), operand=operand):
+            return on(lambda a: (-a[1], -a[0]), operand)
+        case ast.UnaryOp(op=ast.Not(), operand=operand):
+            return on(lambda a: (1 - _truth(a)[1], 1 - _truth(a)[0]), operand)
+        case ast.BinOp(left=left, op=op, right=right):
+            return on(lambda a, b: _arithmetic(op, a, b), left, right)
+        case ast.Compare(left=left, ops=ops, comparators=others):
+            return _chain(ops, [_compile(each) for each in (left, *others)])
+        # `and` and `or` give an operand, which is a truth only if each operand is one.
+        case ast.BoolOp(op=joint, values=values) if all(map(_is_truth, values)):
+            join, parts = max if isinstance(joint, ast.Or) else min, list(map(_compile, values))
+            return lambda spans: _joined(join, [part(spans) for part in parts])
+        case ast.Call(func=ast.Name(id=name), args=args) if name in _RISING:
+            rising = _RISING[name]
+            return on(lambda *s: (rising(*(a[0] for a in s)), rising(*(a[1] for a in s))), *args)
+    return lambda spans: None
+
+
+def _is_truth(node: ast.expr) -> bool:
+    if isinstance(node, ast.BoolOp):
+        return all(map(_is_truth, node.values))
+    return isinstance(node, ast.Compare) or isinstance(getattr(node, "op", None), ast.Not)
+
+
+def _truth(span: Span | None) -> Span:
+    if span is None:
+        return _EITHER
+    low, high = span
+    if low == high:
+        return point(int(bool(low)))
+    return _EITHER if low <= 0 <= high else (1, 1)
+
+
+def _joined(join: Callable[..., Any], parts: list[Span | None]) -> Span | None:
+    """A part that may have no value leaves the whole without one, unless another settles it."""
+    lows, highs = zip(*map(_truth, parts), strict=True)
+    span = join(lows), join(highs)
+    return None if span == _EITHER and None in parts else span
+
+
+def _chain(links: list[ast.cmpop], parts: list[_Node]) -> _Node:
+    def evaluate(spans: Spans) -> Span | None:
+        pairs = zip(links, pairwise(part(spans) for part in parts), strict=True)
+        return _joined(min, [a and b and _compare(link, a, b) for link, (a, b) in pairs])
+
+    return evaluate
+
+
+def _arithmetic(op: ast.operator, a: Span, b: Span) -> Span | None:
+    if isinstance(a[0], str) or isinstance(b[0], str):
+        return None
+    if isinstance(op, ast.Div | ast.FloorDiv | ast.Mod) and b[0] <= 0 <= b[1]:
+        return None
+    if isinstance(op, ast.Mod):
+        return point(a[0] % b[0]) if a[0] == a[1] and b[0] == b[1] else None
+    apply = _MONOTONIC.get(type(op))
+    if isinstance(op, ast.Pow) and 0 < a[0] <= a[1] < 2**64 and abs(max(b)) <= _MAX_EXPONENT:
+        apply = operator.pow
+    if apply is None:
+        return None
+    corners = [apply(x, y) for x in a for y in b]
+    return None if any(map(math.isnan, corners)) else (min(corners), max(corners))
+
+
+def _compare(link: ast.cmpop, a: Span, b: Span) -> Span | None:
+    match link:
+        case ast.Lt():
+            return int(a[1] < b[0]), int(a[0] < b[1])
+        case ast.LtE():
+            return int(a[1] <= b[0]), int(a[0] <= b[1])
+        case ast.Gt():
+            return _compare(ast.Lt(), b, a)
+        case ast.GtE():
+            return _compare(ast.LtE(), b, a)
+        case ast.Eq() | ast.NotEq():
+            must, may = a[0] == a[1] == b[0] == b[1], a[0] <= b[1] and b[0] <= a[1]
+            return (int(must), int(may)) if isinstance(link, ast.Eq) else (1 - may, 1 - must)
+    return None

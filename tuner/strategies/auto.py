@@ -1,0 +1,100 @@
+"""A bandit over other strategies."""
+
+import math
+from copy import copy
+from dataclasses import dataclass
+from random import Random
+
+from pydantic import Field, field_validator
+
+from tuner.config import Config
+from tuner.errors import suggestion
+from tuner.space.region import Region
+from tuner.space.space import Space
+from tuner.strategies import base
+from tuner.strategies.base import Result, Strategy
+from tuner.strategies.roster import Portfolio, Roster, names, strategy_named
+
+# The gain per trial that is hoped for of the first member, when none has gained for long.
+HOPE = 0.002
+MIN_SECONDS = 1e-3
+
+
+@dataclass
+class _Member:
+    """`gain` is the fraction that it took off the best cost. It and `seconds` fade with age."""
+
+    name: str
+    strategy: Strategy
+    hope: float
+    gain: float = 0.0
+    seconds: float = 0.0
+
+
+class Auto(Portfolio):
+    """Shares the budget among its members by what each has lately gained per second."""
+
+    class Settings(base.Settings):
+        members: str = Field(
+            default="model,anneal", description="the first of them opens the search"
+        )
+        others: float = Field(
+            default=0.2, gt=0, lt=1, description="the share of the rest, while no member gains"
+        )
+        half_life: float = Field(
+            default=8, gt=0, description="trials after which a gain counts half"
+        )
+
+        @field_validator("members")
+        @classmethod
+        def _known(cls, text: str) -> str:
+            members = dict.fromkeys(name.strip() for name in text.split(","))
+            for name in members:
+                if name not in names():
+                    raise ValueError(f"should name strategies ({suggestion(name, names())})")
+                if issubclass(strategy_named(name), Portfolio):
+                    raise ValueError(f"should leave out {name}, which has members itself")
+            return ",".join(members)
+
+    settings: Settings
+
+    def __init__(self, space: Space, rng: Random, settings: Settings, roster: Roster) -> None:
+        super().__init__(space, rng, settings, roster)
+        first, *rest = self.members(settings)
+        hope = HOPE * settings.others / (1 - settings.others) / max(1, len(rest))
+        # The first draws as it would alone, so that what the others add can be told from luck.
+        self._members = [_Member(first, roster.make(first, copy(rng)), HOPE, gain=1.0)]
+        self.rng = Random(rng.getrandbits(64))
+        for name in rest:
+            self._members.append(_Member(name, roster.make(name, Random(rng.random())), hope))
+        self._best = math.inf
+        self._usual_s = 0.0
+        self._told = 0
+
+    @staticmethod
+    def members(settings: Settings) -> list[str]:
+        return settings.members.split(",")
+
+    def ask(self, region: Region) -> Config | None:
+        """Members are drawn by their shares. If the one drawn waits for results, so do all."""
+        for member in sorted(self._members, key=lambda m: self.rng.expovariate(self._share(m))):
+            self.proposer = member.name
+            if (config := member.strategy.ask(region)) is not None or region.pending:
+                return config
+        return None
+
+    def tell(self, result: Result) -> None:
+        seconds, self._told = max(result.seconds, MIN_SECONDS), self._told + 1
+        self._usual_s += (seconds - self._usual_s) / self._told
+        cost = min(self._best, result.cost or math.inf)
+        gain, self._best = 1 - cost / self._best if self._best < math.inf else 0, cost
+        fading = 0.5 ** (1 / self.settings.half_life)
+        for member in self._members:
+            own = member.name == result.origin
+            member.gain = fading * member.gain + own * gain
+            member.seconds = fading * member.seconds + own * seconds
+            member.strategy.tell(result)
+
+    def _share(self, member: _Member) -> float:
+        """Its gain in the time of a usual trial, as if one such trial had gained nothing."""
+        return member.hope + member.gain / (1 + member.seconds / (self._usual_s or 1))

@@ -1,0 +1,129 @@
+"""Tree search over prefixes of a config."""
+
+import math
+from collections.abc import Hashable, Iterator
+from random import Random
+from typing import cast
+
+from pydantic import Field
+
+from tuner.config import Config, Value, key_of, label_of
+from tuner.space.region import Region
+from tuner.space.space import Space
+from tuner.strategies import base
+from tuner.strategies.base import BASELINE, Result
+from tuner.strategies.moves import branches
+from tuner.strategies.rounds import InRounds
+from tuner.strategies.uct import Path, Uct
+
+# A failure's reward, and a hopeless config's: else the slowest one alone would set the range.
+WORST_REWARD = -1.0
+MIN_BRANCHES = 2
+DRAWS = 8
+
+Choice = tuple[str, type, Value]
+
+
+class Mcts(InRounds):
+    """UCT over the knobs in order, by the best gain over the baseline under each choice."""
+
+    class Settings(base.Settings):
+        rollouts: int = Field(
+            default=2, ge=1, description="completions tried of each expanded prefix"
+        )
+        exploration: float = Field(
+            default=0.05, ge=0, description="c, as a share of the rewards' range"
+        )
+        inherit: float = Field(
+            default=0.7,
+            ge=0,
+            le=1,
+            description="the chance that a rollout's knob is as in the best config",
+        )
+
+    settings: Settings
+
+    def __init__(self, space: Space, rng: Random, settings: Settings) -> None:
+        super().__init__(space, rng, settings)
+        self._results: dict[str, Result] = {}
+        self._baseline: Result | None = None
+        self._plant()
+
+    def rounds(self) -> Iterator[Iterator[Config]]:
+        self._spent: set[Path] = set()
+        while () not in self._spent:
+            reach = max(0.0, self._tree.root.best - self._worst)
+            path = self._tree.select(c=self.settings.exploration * reach)
+            yield self._rollouts(path)
+
+    def tell(self, result: Result) -> None:
+        """The tree holds each result's whole path, so it follows from the results alone."""
+        super().tell(result)
+        corrected = key_of(result.config) in self._results
+        self._results[key_of(result.config)] = result
+        before = self._baseline
+        if result.cost and (before is None or result.origin == BASELINE):
+            self._baseline = result
+        if corrected or self._baseline is not before:
+            self._plant()
+        else:
+            self._back_up(result)
+
+    def graphviz(self, title: str) -> str:
+        return self._tree.graphviz(lambda path: label_of(_prefix(path[-1:])) or title)
+
+    def _plant(self) -> None:
+        self._tree = Uct(self._choices, self.rng, worth=lambda node: node.best)
+        self._worst = math.inf
+        for result in self._results.values():
+            self._back_up(result)
+
+    def _back_up(self, result: Result) -> None:
+        reward = WORST_REWARD
+        if result.cost and self._baseline and self._baseline.cost:
+            reward = max(reward, 1 - result.cost / self._baseline.cost)
+            self._worst = min(self._worst, reward)
+        path = [_choice(name, result.config[name]) for name in self._decided(result.config)]
+        self._tree.back_up(tuple(path), reward)
+
+    def _decided(self, config: Config) -> list[str]:
+        return [n for n in self.space.order if n in config and len(self.space.knobs[n]) > 1]
+
+    def _choices(self, path: Path) -> list[Hashable]:
+        """A state widens with its visits, or a long knob would take the budget before the next."""
+        names = self._decided(self.space.fitted(_prefix(path)))
+        if len(path) == len(names):
+            return []
+        name, node = names[len(path)], self._tree.node_at(path)
+        values = self.region.space.knobs[name]
+        tried = [c for c in node.children if cast(Choice, c)[2] in values]
+        live = [choice for choice in tried if (*path, choice) not in self._spent]
+        if len(live) >= max(MIN_BRANCHES, math.sqrt(node.visits)):
+            return live
+        others = (_choice(name, value) for value in branches(values, self.rng))
+        return live + [
+            c for c in others if c not in node.children and (*path, c) not in self._spent
+        ]
+
+    def _rollouts(self, path: Path) -> Iterator[Config]:
+        for _ in range(self.settings.rollouts):
+            if (config := self._completed(self.region.narrowed(_prefix(path)))) is None:
+                self._spent.add(path)
+                return
+            yield config
+
+    def _completed(self, region: Region) -> Config | None:
+        config, best = region.sample(self.rng, DRAWS), next(iter(self.best(1)), {})
+        for name, value in best.items():
+            if config and self.rng.random() < self.settings.inherit:
+                closer = region.space.fitted(config | {name: value})
+                config = closer if closer in region else config
+        return config
+
+
+def _choice(name: str, value: Value) -> Choice:
+    return name, type(value), value
+
+
+def _prefix(path: Path) -> Config:
+    return {name: value for name, _, value in cast(tuple[Choice, ...], path)}

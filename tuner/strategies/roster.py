@@ -1,0 +1,142 @@
+"""Every strategy by name, built in or plugged in, and its settings."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cache
+from importlib.metadata import EntryPoint, entry_points
+from random import Random
+from typing import Any
+
+from pydantic import ValidationError
+
+from tuner.config import Config, Value, label_of
+from tuner.errors import InputError, suggestion
+from tuner.space.region import Region
+from tuner.space.space import Space
+from tuner.strategies.base import Result, Settings, Strategy
+
+DEFAULT = "auto"
+GROUP = "fleet.strategies"
+BUILT_IN = {
+    "auto": "Auto",
+    "model": "Model",
+    "anneal": "Anneal",
+    "evolve": "Evolve",
+    "beam": "Beam",
+    "mcts": "Mcts",
+    "greedy": "Greedy",
+    "sequential": "Sequential",
+    "downsampled": "Downsampled",
+    "random": "RandomSampling",
+    "exhaustive": "Exhaustive",
+}
+
+Changes = Mapping[str, Mapping[str, Value]]
+"""By strategy, the settings that differ from its defaults."""
+
+
+@cache
+def _plugged_in() -> dict[str, EntryPoint]:
+    return {point.name: point for point in entry_points(group=GROUP) if point.name not in BUILT_IN}
+
+
+def names() -> list[str]:
+    return [*BUILT_IN, *sorted(_plugged_in())]
+
+
+def strategy_named(name: str, place: str = "--strategy") -> type[Strategy]:
+    if name in BUILT_IN:
+        point = EntryPoint(name, f"tuner.strategies.{name}:{BUILT_IN[name]}", GROUP)
+    elif name in _plugged_in():
+        point = _plugged_in()[name]
+    else:
+        raise InputError(f"{place}: unknown strategy {name!r}. {suggestion(name, names())}")
+    with _blaming(name):
+        found = point.load()
+        if not (isinstance(found, type) and issubclass(found, Strategy)):
+            raise TypeError(f"{point.value} is not a subclass of tuner.Strategy")
+    return found
+
+
+def settings_of(name: str, changes: Mapping[str, Value], place: str) -> Settings:
+    kind = strategy_named(name, place).Settings
+    try:
+        return kind.model_validate(changes)
+    except ValidationError as error:
+        first = error.errors()[0]
+    key = ".".join(map(str, first["loc"]))
+    if first["type"] == "extra_forbidden":
+        owners = (f"{n}.{key}" for n in BUILT_IN if key in strategy_named(n).Settings.model_fields)
+        other = next(owners, None)
+        remedy = f"Did you mean {other!r}?" if other else suggestion(key, kind.model_fields)
+        raise InputError(f"{place}: {name} has no setting {key!r}. {remedy}")
+    what = first["msg"].removeprefix("Input ").removeprefix("Value error, ")
+    raise InputError(f"{place}: {name}.{key}: {what}, not {first['input']!r}.")
+
+
+def in_use(name: str, changes: Changes) -> set[str]:
+    """The strategy, and its members if it has any."""
+    if not issubclass(kind := strategy_named(name), Portfolio):
+        return {name}
+    return {name, *kind.members(settings_of(name, changes.get(name, {}), "settings"))}
+
+
+@dataclass(frozen=True)
+class Roster:
+    """Makes the strategies of one search."""
+
+    space: Space
+    changes: Changes = field(default_factory=dict)
+
+    def make(self, name: str, rng: Random) -> Strategy:
+        kind = strategy_named(name)
+        settings = settings_of(name, self.changes.get(name, {}), "settings")
+        if issubclass(kind, Portfolio):
+            return kind(self.space, rng, settings, self)
+        with _blaming(name):
+            strategy = kind(self.space, rng, settings)
+        return strategy if name in BUILT_IN else _Guarded(name, strategy)
+
+
+class Portfolio(Strategy):
+    """A strategy made of others. `proposer` names the one that made the latest proposal."""
+
+    def __init__(self, space: Space, rng: Random, settings: Settings, roster: Roster) -> None:
+        super().__init__(space, rng, settings)
+        self.proposer = ""
+
+    @staticmethod
+    def members(settings: Any) -> list[str]:
+        raise NotImplementedError
+
+
+class _Guarded(Strategy):
+    """A plug-in that fails or breaks the contract stops its task, and not the agent."""
+
+    def __init__(self, name: str, strategy: Strategy) -> None:
+        self._name = name
+        self._strategy = strategy
+
+    def ask(self, region: Region) -> Config | None:
+        with _blaming(self._name):
+            if (config := self._strategy.ask(region)) is not None and config not in region:
+                raise ValueError(f"it proposed {label_of(config)}, which is not in the region")
+        return config and dict(config)
+
+    def tell(self, result: Result) -> None:
+        with _blaming(self._name):
+            self._strategy.tell(result)
+
+
+@contextmanager
+def _blaming(name: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if name in BUILT_IN or isinstance(error, InputError):
+            raise
+        raise InputError(
+            f"the strategy {name!r} ({_plugged_in()[name].value}) failed: "
+            f"{type(error).__name__}: {error}. Mend it, or choose another."
+        ) from error

@@ -1,0 +1,76 @@
+"""Lets a strategy be written as a loop that yields configs and then reads their costs."""
+
+import heapq
+import math
+from collections.abc import Iterable, Iterator
+from random import Random
+
+from tuner.config import Config, key_of
+from tuner.space.region import Region
+from tuner.space.space import Space
+from tuner.strategies.base import Result, Settings, Strategy
+
+# A loop that keeps to known ground is given this long to leave it, and then a random config goes.
+MAX_IDLE_ROUNDS = 40
+
+
+class InRounds(Strategy):
+    """`rounds` resumes once none of the configs that it yielded is pending.
+
+    It is started again when it returns, or when the region moves to another basin. A config that
+    is not open is passed over, so one that is known costs nothing. A round may be lazy: its
+    configs are taken one at a time.
+    """
+
+    region: Region
+
+    def __init__(self, space: Space, rng: Random, settings: Settings) -> None:
+        super().__init__(space, rng, settings)
+        self._viable: dict[str, tuple[float, Config]] = {}
+        self._loop: Iterator[Iterable[Config]] = iter(())
+        self._loop_space: Space | None = None
+        self._unasked: Iterator[Config] = iter(())
+        self._asked: list[Config] = []
+        self._fresh = True
+
+    def rounds(self) -> Iterator[Iterable[Config]]:
+        raise NotImplementedError
+
+    def cost(self, config: Config) -> float:
+        """Infinite if it failed or has no result."""
+        return self._viable.get(key_of(config), (math.inf,))[0]
+
+    def best(self, count: int) -> list[Config]:
+        found = heapq.nsmallest(count, self._viable.values(), key=lambda pair: pair[0])
+        return [config for _, config in found]
+
+    def start(self) -> Config | None:
+        """The best known config at first, so that earlier runs are built on; later a random one."""
+        fresh, self._fresh = self._fresh, False
+        for config in self.best(1) if fresh else ():
+            if (config := self.region.space.fitted(config)) in self.region.space:
+                return config
+        return self.region.sample(self.rng)
+
+    def ask(self, region: Region) -> Config | None:
+        self.region = region
+        if self._loop_space is None or self._loop_space.knobs != region.space.knobs:
+            self._loop, self._loop_space, self._fresh = iter(()), region.space, True
+        for _ in range(MAX_IDLE_ROUNDS):
+            for config in self._unasked:
+                if config in region:
+                    self._asked.append(config)
+                    return config
+            if any(config in region.pending for config in self._asked):
+                return None
+            self._asked.clear()
+            if (configs := next(self._loop, None)) is None:
+                self._loop = self.rounds()
+            self._unasked = iter(configs or ())
+        return region.sample(self.rng)
+
+    def tell(self, result: Result) -> None:
+        if result.cost is None:
+            self._viable.pop(key_of(result.config), None)
+        else:
+            self._viable[key_of(result.config)] = result.cost, result.config

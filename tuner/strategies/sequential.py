@@ -1,0 +1,50 @@
+"""Coordinate descent over the tree of decisions."""
+
+from collections.abc import Iterator
+from itertools import islice
+
+from tuner.config import Config
+from tuner.strategies.moves import branches, changed
+from tuner.strategies.rounds import InRounds
+
+
+class Sequential(InRounds):
+    """Knob by knob: tries every branch, keeps the best, and goes on to the next knob."""
+
+    def width(self) -> int | None:
+        return None
+
+    def rounds(self) -> Iterator[list[Config]]:
+        if (current := self.start()) is None:
+            return
+        yield [current]
+        before = None
+        while current != before:
+            before, prefix = current, Config()
+            for name in self.space.order:
+                if name in current:
+                    options = list(islice(self._branches(current, prefix, name), self.width()))
+                    if options:
+                        yield options
+                    current = min([current, *options], key=self.cost)
+                    prefix[name] = current[name]
+
+    def _branches(self, current: Config, prefix: Config, name: str) -> Iterator[Config]:
+        """The later knobs stay as they are, unless a rule is in the way."""
+        space = self.region.space
+        for value in branches(space.knobs[name], self.rng):
+            if value == current[name]:
+                continue
+            if (config := changed(space, current, {name: value})) in space:
+                yield config
+            elif other := next(self.region.narrowed(prefix | {name: value}).walk(self.rng), None):
+                yield self._like(current, other)
+
+    def _like(self, current: Config, config: Config) -> Config:
+        """The config, with as many of its later knobs set back as the rules let."""
+        space = self.region.space
+        differing = [n for n in space.order if n in config and config[n] != current.get(n)]
+        for name in differing[1:]:
+            if name in current and (back := changed(space, config, {name: current[name]})) in space:
+                config = back
+        return config

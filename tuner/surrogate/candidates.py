@@ -1,0 +1,69 @@
+"""The few hundred configs among which one proposal is chosen, from a space of any size."""
+
+from random import Random
+
+import numpy as np
+
+from tuner.config import Config
+from tuner.space.region import Region
+from tuner.surrogate.grid import Grid, Rows
+
+FIRST_DRAWS = 200
+DRAWS = 30
+POOL = 3000
+FROM_POOL = 200
+ROUND = 100
+TWO_AWAY = 200
+THREE_AWAY = 50
+MAX_ONE_AWAY = 250
+MAX_CHECKS = 200
+MAX_REMEMBERED = 50_000
+
+
+class Candidates:
+    """Rules are slow to check, so most are scored first, and checked only if they score well.
+
+    A pool of configs that are known to be legal grows a little with each proposal.
+    """
+
+    def __init__(self, grid: Grid, rng: Random) -> None:
+        self._grid = grid
+        self._rng = rng
+        self._draws = np.random.default_rng(rng.getrandbits(64))
+        self._illegal: set[bytes] = set()
+        self.pool = grid.rows([])
+
+    def grow(self, region: Region) -> None:
+        space, count = region.space, DRAWS if len(self.pool) else FIRST_DRAWS
+        drawn = [config for _ in range(count) if (config := space.draw(self._rng)) in space]
+        if not drawn and (walked := region.sample(self._rng, draws=0)):
+            drawn = [walked]
+        self.pool = np.concatenate([self._grid.rows(drawn), self.pool[:POOL]])
+
+    def around(self, leaders: Rows, region: Region) -> Rows:
+        """Near the leaders, the best first, and anywhere; in random order."""
+        grid, rng = self._grid, self._draws
+        parts = [self._some(self.pool, FROM_POOL), grid.round_draws(ROUND, rng)]
+        if len(leaders):
+            near = np.concatenate([grid.one_away(row, rng) for row in leaders])
+            parts.append(self._some(near, MAX_ONE_AWAY))
+            parts.append(grid.several_away(leaders[0], 2, TWO_AWAY, rng))
+            parts.append(grid.several_away(leaders[0], 3, THREE_AWAY, rng))
+        rows = grid.fitted(rng.permutation(np.concatenate(parts)), region.space, rng)
+        places = {row.tobytes(): at for at, row in enumerate(rows)}
+        return rows[[at for key, at in places.items() if key not in self._illegal]]
+
+    def first_open(self, rows: Rows, region: Region) -> Config | None:
+        if len(self._illegal) > MAX_REMEMBERED:
+            self._illegal.clear()
+        for row in rows[:MAX_CHECKS]:
+            if (config := self._grid.config(row)) not in region.space:
+                self._illegal.add(row.tobytes())
+            elif region.is_open(config):
+                return config
+        legal = {row.tobytes() for row in self.pool}
+        rest = (self._grid.config(row) for row in rows[MAX_CHECKS:] if row.tobytes() in legal)
+        return next((config for config in rest if config in region), None)
+
+    def _some(self, rows: Rows, most: int) -> Rows:
+        return rows[self._draws.permutation(len(rows))[:most]]
