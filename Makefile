@@ -21,7 +21,7 @@ lint: .venv/.installed
 	$(BIN)/lint-imports
 
 bench: .venv/.bench
-	$(BIN)/python -m benchmarks
+	$(BIN)/python -m benchmarks $(if $(RECORDINGS),"$(RECORDINGS)")
 
 screenshot: setup
 	$(BIN)/python docs/screenshot.py

@@ -1,7 +1,27 @@
 """Runs every benchmark with its defaults. Leave the machine alone meanwhile."""
 
-from benchmarks import contention, endurance, start_up, verdicts, wall_time
+import argparse
 
-for benchmark in start_up, verdicts, contention, wall_time, endurance:
-    print(f"\n== {benchmark.__name__}", flush=True)
-    benchmark.main([])
+from benchmarks import (
+    contention,
+    convergence,
+    defaults,
+    endurance,
+    proposals,
+    start_up,
+    verdicts,
+    wall_time,
+)
+
+ON_RECORDINGS = convergence, proposals, defaults
+ON_THIS_MACHINE = start_up, verdicts, contention, wall_time, endurance
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", nargs="?", help="of the recordings")
+    folder = parser.parse_args().folder
+    if folder is None:
+        print("Leaving out the benchmarks on recordings. For those: make bench RECORDINGS=FOLDER")
+    for benchmark in (*(ON_RECORDINGS if folder else ()), *ON_THIS_MACHINE):
+        print(f"\n== {benchmark.__name__}", flush=True)
+        benchmark.main([folder] * (benchmark in ON_RECORDINGS))

@@ -22,7 +22,6 @@ _EITHER = (0, 1)
 _MAX_EXPONENT = 256
 # Each is monotonic in either argument while the other is fixed, so its extremes are at corners.
 _MONOTONIC: dict[type[ast.AST], Callable[[Any, Any], Any]] = {
-    ast.Add: operator.add,
     ast.Sub: operator.sub,
     ast.Mult: operator.mul,
     ast.Div: operator.truediv,
@@ -69,7 +68,8 @@ def _compile(node: ast.expr) -> _Node:
         case ast.UnaryOp(op=ast.Not(), operand=operand):
             return on(lambda a: (1 - _truth(a)[1], 1 - _truth(a)[0]), operand)
         case ast.BinOp(left=left, op=op, right=right):
-            return on(lambda a, b: _arithmetic(op, a, b), left, right)
+            one, other = _compile(left), _compile(right)
+            return lambda spans: (a := one(spans)) and (b := other(spans)) and _arithmetic(op, a, b)
         case ast.Compare(left=left, ops=ops, comparators=others):
             return _chain(ops, [_compile(each) for each in (left, *others)])
         # `and` and `or` give an operand, which is a truth only if each operand is one.
@@ -115,10 +115,12 @@ def _chain(links: list[ast.cmpop], parts: list[_Node]) -> _Node:
 def _arithmetic(op: ast.operator, a: Span, b: Span) -> Span | None:
     if isinstance(a[0], str) or isinstance(b[0], str):
         return None
+    if isinstance(op, ast.Add):
+        return a[0] + b[0], a[1] + b[1]
     if isinstance(op, ast.Div | ast.FloorDiv | ast.Mod) and b[0] <= 0 <= b[1]:
         return None
     if isinstance(op, ast.Mod):
-        return point(a[0] % b[0]) if a[0] == a[1] and b[0] == b[1] else None
+        return _remainder(a, b)
     apply = _MONOTONIC.get(type(op))
     if isinstance(op, ast.Pow) and 0 < a[0] <= a[1] < 2**64 and abs(max(b)) <= _MAX_EXPONENT:
         apply = operator.pow
@@ -126,6 +128,16 @@ def _arithmetic(op: ast.operator, a: Span, b: Span) -> Span | None:
         return None
     corners = [apply(x, y) for x in a for y in b]
     return None if any(map(math.isnan, corners)) else (min(corners), max(corners))
+
+
+def _remainder(a: Span, b: Span) -> Span | None:
+    """Known where the quotient is the same throughout, which finds divisors in a long range."""
+    if a[0] == a[1] and b[0] == b[1]:
+        return point(a[0] % b[0])
+    whole = all(isinstance(end, int) for end in (*a, *b))
+    if not whole or a[0] < 0 or b[0] < 0 or (quotient := a[0] // b[1]) != a[1] // b[0]:
+        return None
+    return a[0] - quotient * b[1], a[1] - quotient * b[0]
 
 
 def _compare(link: ast.cmpop, a: Span, b: Span) -> Span | None:

@@ -1,8 +1,9 @@
 """A knob's values. A range is worked out on demand, so it may be of any length."""
 
+import math
 from collections.abc import Iterable, Sequence
 from fractions import Fraction
-from typing import Any, overload
+from typing import Any, cast
 
 from tuner.config import Value, label_of
 
@@ -52,29 +53,24 @@ class Steps(Values):
     def __init__(self, low: float, high: float, step: float) -> None:
         self._whole = all(isinstance(number, int) for number in (low, high, step))
         # As written, in decimals: three steps of 0.1 come to 0.3.
-        self._low, end, self._step = (
-            number if self._whole else Fraction(str(number)) for number in (low, high, step)
-        )
+        exact = [Fraction(str(number)) for number in (low, high, step)]
+        self._scale = math.lcm(*(number.denominator for number in exact))
+        self._low, end, self._step = (int(number * self._scale) for number in exact)
         self.step = step
-        self.length = int((end - self._low) // self._step) + 1
+        self.length = (end - self._low) // self._step + 1
+        self._units = range(self._low, end + 1, self._step)
         self.rising = self
 
     def place(self, value: Value) -> int | None:
         if type(value) is not (int if self._whole else float):
             return None
-        exact: Any = value if self._whole else Fraction(value)
-        index = int((2 * (exact - self._low) + self._step) // (2 * self._step))
+        above, below = cast(float, value).as_integer_ratio()
+        twice, step = 2 * (above * self._scale - self._low * below), self._step * below
+        index = (twice + step) // (2 * step)
         return index if 0 <= index < self.length and self[index] == value else None
 
     def __len__(self) -> int:
         return self.length
 
-    @overload
-    def __getitem__(self, index: int) -> Value: ...
-    @overload
-    def __getitem__(self, index: slice) -> Sequence[Value]: ...
-    def __getitem__(self, index: int | slice) -> Value | Sequence[Value]:
-        if isinstance(index, slice):
-            return [self[each] for each in range(self.length)[index]]
-        value = self._low + range(self.length)[index] * self._step
-        return value if isinstance(value, int) else float(value)
+    def __getitem__(self, index: Any) -> Any:
+        return self._units[index] if self._whole else self._units[index] / self._scale

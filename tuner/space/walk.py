@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from tuner.space.space import Space
 
 MAX_DEAD_ENDS = 1_000_000
-SHORT_RUN = 32
+SHORT_RUN = 8
 
 Blame = set[int]
 """The depths of the knobs that had a part in a failure."""

@@ -35,9 +35,7 @@ class Auto(Portfolio):
     """Shares the budget among its members by what each has lately gained per second."""
 
     class Settings(base.Settings):
-        members: str = Field(
-            default="model,anneal", description="the first of them opens the search"
-        )
+        members: str = Field(default="model", description="the first of them opens the search")
         others: float = Field(
             default=0.2, gt=0, lt=1, description="the share of the rest, while no member gains"
         )

@@ -1,11 +1,11 @@
 """Bayesian optimisation."""
 
+import math
 from functools import cache
 from random import Random
 
 import numpy as np
 from pydantic import Field
-from scipy.special import ndtr
 from threadpoolctl import ThreadpoolController
 
 from tuner.config import Config
@@ -20,6 +20,8 @@ from tuner.surrogate.process import Process
 
 LEADERS = 4
 MAX_FITTED = 400
+# Of a result and a candidate: the time of a proposal goes by their number.
+MAX_PAIRS = 80_000
 # How slow the slow configs are says little about the fast ones, so they all count alike.
 SLOW_SHARE = 0.3
 MARGIN = 0.3
@@ -52,6 +54,7 @@ class Model(Strategy):
         super().__init__(space, rng, settings)
         self._grid = Grid(space)
         self._candidates = Candidates(self._grid, rng)
+        self._thread_pools = _thread_pools()
         self._speeds: dict[bytes, float] = {}
         self._fit: tuple[Features, Process] | None = None
 
@@ -70,11 +73,12 @@ class Model(Strategy):
         leaders = rows[: LEADERS if known >= self.settings.seeds else 0]
         candidates = self._candidates.around(leaders, region)
         candidates = candidates[[row.tobytes() not in self._speeds for row in candidates]]
+        candidates = candidates[: MAX_PAIRS // max(1, min(known, MAX_FITTED // 2))]
         favour = self.settings.powers_of_two / (1 + known / ROUND_HALF_LIFE)
         scores = -favour * self._grid.oddness(candidates)
         if len(leaders) and len(candidates):
             # Idle threads of the linear algebra would spin on the cores that are being timed.
-            with _thread_pools().limit(limits=1):
+            with self._thread_pools.limit(limits=1):
                 seen = np.concatenate([rows, self._grid.rows(region.pending)])
                 scores += self._log_promise(seen, speeds, candidates)
         ranked = candidates[np.argsort(-scores, kind="stable")]
@@ -98,10 +102,12 @@ class Model(Strategy):
         features, process = self._fit
         merit, works = _merit(speeds), speeds > 0
         targets = np.stack([merit, works - works.mean()], axis=1)
-        forecast = process.forecast(features(seen), targets, features(candidates))
+        points = features(np.concatenate([seen, candidates]))
+        forecast = process.forecast(points[: len(seen)], targets, points[len(seen) :])
         deviation = self.settings.exploration * forecast.deviation
         z = (forecast.means[:, 0] - merit.max() - MARGIN) / deviation
-        gain = deviation * (z * ndtr(z) + np.exp(-z * z / 2) / np.sqrt(2 * np.pi))
+        below = np.array([math.erfc(each) for each in (-z / math.sqrt(2)).tolist()]) / 2
+        gain = deviation * (z * below + np.exp(-z * z / 2) / np.sqrt(2 * np.pi))
         chance = np.clip(works.mean() + forecast.means[:, 1], MIN_CHANCE, 1)
         return np.asarray(np.log(np.maximum(gain * chance, 1e-300)))
 

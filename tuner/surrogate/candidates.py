@@ -8,15 +8,15 @@ from tuner.config import Config
 from tuner.space.region import Region
 from tuner.surrogate.grid import Grid, Rows
 
-FIRST_DRAWS = 200
-DRAWS = 30
+FIRST_DRAWS = 100
+DRAWS = 20
 POOL = 3000
 FROM_POOL = 200
 ROUND = 100
 TWO_AWAY = 200
 THREE_AWAY = 50
 MAX_ONE_AWAY = 250
-MAX_CHECKS = 200
+MAX_CHECKS = 80
 MAX_REMEMBERED = 50_000
 
 

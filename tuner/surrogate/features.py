@@ -1,10 +1,14 @@
 """What the process sees of a config. No knob's name plays a part."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tuner.surrogate.grid import INACTIVE, Floats, Grid, Rows
+
+Singles = NDArray[np.float32]
 
 # How fast likeness is expected to fade over the whole of a column, before anything is measured.
 RATES = {"size": 1.0, "switch": 0.5, "word": 0.3, "odd": 0.5}
@@ -15,26 +19,32 @@ PAIR = 0.35
 WORK = 0.7
 MAX_WORDS = 32
 
-_POSITION_KNOTS = np.linspace(0, 1, 4)
-_WORK_KNOTS = np.arange(-3.0, 4.0)
+_POSITION_KNOTS = np.linspace(0, 1, 4, dtype=np.float32)
+_WORK_KNOTS = np.arange(-3, 4, dtype=np.float32)
 
 
 @dataclass(frozen=True)
 class Points:
     """Configs are alike by the distance between their `columns`. `trends` act everywhere."""
 
-    columns: Floats
-    trends: Floats
-    centred: Floats
+    columns: Singles
+    trends: Singles
+    centred: Singles
 
     def __len__(self) -> int:
         return len(self.columns)
 
-    def trend_covariance(self, other: "Points") -> Floats:
-        return 1 + self.trends @ other.trends.T + (self.centred @ other.centred.T) ** 2
+    def __getitem__(self, part: slice) -> "Points":
+        return Points(self.columns[part], self.trends[part], self.centred[part])
 
-    def trend_variance(self) -> Floats:
-        return np.asarray(1 + (self.trends**2).sum(1) + (self.centred**2).sum(1) ** 2)
+    def trend_covariance(self, other: "Points") -> Singles:
+        pairs = self.centred @ other.centred.T
+        pairs *= pairs
+        pairs += self.trends @ other.trends.T
+        return pairs
+
+    def trend_variance(self) -> Singles:
+        return np.asarray((self.trends**2).sum(1) + (self.centred**2).sum(1) ** 2)
 
 
 class Features:
@@ -45,48 +55,43 @@ class Features:
 
     def __init__(self, grid: Grid, sample: Rows) -> None:
         self._grid = grid
-        work = self._work(sample)
+        kinds, _, work = self._describe(sample)
         self._usual_work, self._spread = work.mean(), work.std() or 1.0
-        kinds = [kind for _, kind in self._columns(sample[:1])]
         self.rates = np.array([RATES[kind] for kind in kinds])
         self._main = [at for at, kind in enumerate(kinds) if kind != "odd"]
         self._sizes = [at for at, kind in enumerate(kinds) if kind == "size"]
 
     def __call__(self, rows: Rows) -> Points:
-        described = self._columns(rows)
-        columns = np.stack([column for column, _ in described], axis=1)
-        work = (self._work(rows) - self._usual_work) / self._spread
+        _, columns, work = self._describe(rows)
+        usual = ((work - self._usual_work) / self._spread).astype(np.float32)
         main = columns[:, self._main] - 0.5
-        sizes = columns[:, self._sizes]
         trends = [
+            np.ones((len(rows), 1)),
             SLOPE * main,
-            BUMP * _bumps(sizes, _POSITION_KNOTS),
-            WORK * _bumps(work[:, None], _WORK_KNOTS),
+            BUMP * _bumps(columns[:, self._sizes], _POSITION_KNOTS),
+            WORK * _bumps(usual[:, None], _WORK_KNOTS),
         ]
-        return Points(columns, np.concatenate(trends, axis=1), np.sqrt(PAIR) * main)
+        return Points(columns, np.concatenate(trends, axis=1, dtype=np.float32), PAIR**0.5 * main)
 
-    def _columns(self, rows: Rows) -> list[tuple[Floats, str]]:
-        columns = []
-        for axis, ranks in zip(self._grid.axes, rows.T, strict=True):
-            if axis.ordered or axis.length == 2:
-                columns.append((axis.positions(ranks), "size" if axis.is_size else "switch"))
-            else:
-                words = np.where(ranks == INACTIVE, INACTIVE, ranks % MAX_WORDS)
-                columns += [
-                    ((words == w) * 1.0, "word") for w in range(min(axis.length, MAX_WORDS))
-                ]
-            if len(axis.round_ranks):
-                columns.append((axis.is_odd(ranks).astype(float), "odd"))
-        return columns
-
-    def _work(self, rows: Rows) -> Floats:
+    def _describe(self, rows: Rows) -> tuple[list[str], Singles, Floats]:
+        """The columns' kinds, the columns, and the logarithm of the sizes' product."""
+        found: list[tuple[str, NDArray[Any]]] = []
         work = np.zeros(len(rows))
         for axis, ranks in zip(self._grid.axes, rows.T, strict=True):
-            if axis.is_size:
-                work += axis.logs(np.maximum(ranks, 0))
-        return work
+            if axis.ordered or axis.length == 2:
+                logs = axis.logs(ranks)
+                positions = np.where(ranks == INACTIVE, 0.5, logs / axis.reach)
+                found.append(("size" if axis.is_size else "switch", positions))
+                work += axis.is_size * logs
+            else:
+                words = np.where(ranks == INACTIVE, INACTIVE, ranks % MAX_WORDS)
+                found += [("word", words == word) for word in range(min(axis.length, MAX_WORDS))]
+            if len(axis.round_ranks):
+                found.append(("odd", axis.is_odd(ranks)))
+        columns = np.array([column for _, column in found], np.float32).T
+        return [kind for kind, _ in found], columns, work
 
 
-def _bumps(values: Floats, knots: Floats) -> Floats:
-    apart = (values[:, :, None] - knots) / (knots[1] - knots[0])
-    return np.asarray(np.exp(-0.5 * apart**2)).reshape(len(values), -1)
+def _bumps(values: Singles, knots: Singles) -> Singles:
+    scaled = values / (step := knots[1] - knots[0])
+    return np.concatenate([np.exp(-0.5 * (scaled - knot / step) ** 2) for knot in knots], axis=1)

@@ -16,6 +16,7 @@ Floats = NDArray[np.float64]
 
 INACTIVE = -1
 MAX_MOVES = 40
+HUGE = 1e300
 
 
 class Axis:
@@ -32,30 +33,28 @@ class Axis:
             self._low, self._step = float(values[0]), float(values.step)
         else:
             self._table = np.array(self.values if self.ordered else range(self.length), float)
-        self._first, self._last = self._numbers(np.array([0, self.length - 1]))
+        self._first, second, last = self._numbers(np.array([0, 1, self.length - 1]))
+        # Sizes act by their ratios. From 0 or less there are none, so such a knob is moved up.
+        counts = isinstance(self.values[0], int) and self._first == 0
+        self._unit = (
+            self._first if self._first > 0 else second if counts else last - self._first
+        ) or 1
+        self.reach = self.logs(np.array([self.length - 1]))[0] or 1
         powers = (self.values.place(n) for n in (0, *(2**bits for bits in range(63))))
         round_ranks = [rank for rank in powers if rank is not None] if self.is_size else []
         self.round_ranks = np.array(round_ranks if 1 < len(round_ranks) < self.length else [], int)
 
     def logs(self, ranks: Rows) -> Floats:
-        """Sizes act by their ratios. A list that reaches down to 0 or less is moved up first."""
-        numbers = self._numbers(ranks)
-        if self._first > 0:
-            return np.asarray(np.log(numbers) - np.log(self._first))
-        second = self._numbers(np.array([1]))[0]
-        whole = isinstance(self.values[0], int) and self._first == 0
-        unit = second if whole else self._last / 2 - self._first / 2
-        return np.asarray(np.log1p((numbers / 2 - self._first / 2) / (unit or 1) * 2))
-
-    def positions(self, ranks: Rows) -> Floats:
-        """From 0 to 1, and in the middle where the knob is inactive."""
-        reach = self.logs(np.array([self.length - 1]))[0] or 1
-        return np.where(ranks == INACTIVE, 0.5, self.logs(np.maximum(ranks, 0)) / reach)
+        """From 0 at the least value, or where the knob is inactive, up to `reach`."""
+        above = self._numbers(np.maximum(ranks, 0)) - self._first
+        return np.asarray(np.log(above + self._unit) - np.log(self._unit))
 
     def is_odd(self, ranks: Rows) -> NDArray[np.bool_]:
         """Not a power of two, where the knob offers some."""
-        matches = ranks[:, None] == np.append(self.round_ranks, INACTIVE)
-        return np.asarray(~matches.any(axis=1) & bool(len(self.round_ranks)))
+        if not len(self.round_ranks):
+            return np.zeros(len(ranks), bool)
+        nearest = self.round_ranks.take(self.round_ranks.searchsorted(ranks), mode="clip")
+        return np.asarray((nearest != ranks) & (ranks != INACTIVE))
 
     def others(self, rank: int, rng: np.random.Generator) -> Rows:
         """Every rank; or of a long range, some at each distance, and the powers of two."""
@@ -66,7 +65,8 @@ class Axis:
         return np.concatenate([down, up, self.round_ranks])
 
     def _numbers(self, ranks: Rows) -> Floats:
-        return self._low + self._step * ranks if self._table is None else self._table[ranks]
+        numbers = self._low + self._step * ranks if self._table is None else self._table[ranks]
+        return np.minimum(np.maximum(numbers, -HUGE), HUGE)
 
 
 class Grid:

@@ -1,19 +1,21 @@
-"""A Gaussian process: smooth trends, plus an exponential kernel for what is local and rough."""
+"""A Gaussian process: smooth trends, plus an exponential kernel for what is local and rough.
 
+Only the factorisation needs double precision. The rest is in single, which halves its time.
+"""
+
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import cho_solve, cholesky, solve_triangular
-from scipy.linalg.lapack import dpotri
-from scipy.spatial.distance import cdist
 
-from tuner.surrogate.features import Points
+from tuner.surrogate.features import Points, Singles
 from tuner.surrogate.grid import Floats
 
 NOISE = 0.01
 # The standard deviation of a rate's logarithm, before anything is measured.
 RATE_DOUBT = 0.7
 LEARNING_RATE = 0.25
+SMALL_BLOCK = 32
 
 
 @dataclass(frozen=True)
@@ -36,25 +38,52 @@ class Process:
         """Points past the last target are about to be measured: they only narrow the deviation."""
         rates, n = np.exp(self._log_rates), len(targets)
         local = _likeness(seen, seen, rates)
-        covariance = local + seen.trend_covariance(seen) + NOISE * np.eye(len(seen))
-        lower = cholesky(covariance, lower=True, check_finite=False)
-        weights = cho_solve((lower[:n, :n], True), targets, check_finite=False)
+        covariance = (local + seen.trend_covariance(seen)).astype(float)
+        covariance[np.diag_indices(len(seen))] += NOISE
+        whitener = _inverted(np.linalg.cholesky(covariance)).astype(np.float32)
+        inverse = whitener[:n, :n].T @ whitener[:n, :n]
+        weights = inverse @ targets.astype(np.float32)
         scale = float(targets[:, 0] @ weights[:, 0]) / n or 1.0
-        across = _likeness(wanted, seen, rates) + wanted.trend_covariance(seen)
-        explained = solve_triangular(lower, across.T, lower=True, check_finite=False)
-        variance = 1 + wanted.trend_variance() - np.einsum("ij,ij->j", explained, explained)
 
-        half = dpotri(lower[:n, :n], lower=True)[0]
-        surprise = np.outer(weights[:, 0], weights[:, 0] / scale) - half - np.tril(half, -1).T
+        across = _likeness(wanted, seen, rates)
+        across += wanted.trend_covariance(seen)
+        explained = across @ whitener.T
+        variance = 1 + wanted.trend_variance() - np.einsum("ij,ij->i", explained, explained)
+
+        surprise = np.outer(weights[:, 0], weights[:, 0] / scale) - inverse
         self._learn(seen.columns[:n], surprise * local[:n, :n], rates)
-        return Forecast(across[:, :n] @ weights, np.sqrt(scale * np.maximum(variance, 1e-9)))
+        deviation = np.sqrt(scale * np.maximum(variance, 1e-6, dtype=float))
+        return Forecast((across[:, :n] @ weights).astype(float), deviation)
 
-    def _learn(self, columns: Floats, pull: Floats, rates: Floats) -> None:
-        slopes = [np.vdot(np.abs(column[:, None] - column), pull) for column in columns.T.copy()]
+    def _learn(self, columns: Singles, pull: Singles, rates: Floats) -> None:
+        slopes = [np.vdot(gaps, pull) for gaps in _gaps(columns, columns)]
         gradient = -0.5 * rates * slopes - (self._log_rates - self._prior) / RATE_DOUBT**2
         self._steepness += 0.1 * (gradient**2 - self._steepness)
         self._log_rates += LEARNING_RATE * gradient / (np.sqrt(self._steepness) + 0.3)
 
 
-def _likeness(these: Points, those: Points, rates: Floats) -> Floats:
-    return np.asarray(np.exp(-cdist(these.columns * rates, those.columns * rates, "cityblock")))
+def _likeness(these: Points, those: Points, rates: Floats) -> Singles:
+    exponent, scaling = np.zeros((len(these), len(those)), np.float32), rates.astype(np.float32)
+    for gaps in _gaps(these.columns * scaling, those.columns * scaling):
+        exponent -= gaps
+    return np.exp(exponent, out=exponent)
+
+
+def _gaps(these: Singles, those: Singles) -> Iterator[Singles]:
+    """For each column in turn, in one buffer."""
+    gaps = np.empty((len(these), len(those)), np.float32)
+    for one, other in zip(these.T.copy(), those.T.copy(), strict=True):
+        gaps[:] = other
+        gaps -= one[:, None]
+        yield np.abs(gaps, out=gaps)
+
+
+def _inverted(lower: Floats) -> Floats:
+    """A triangle, in place and by halves: numpy's own inverse does not use the zeros."""
+    if len(lower) <= SMALL_BLOCK:
+        lower[:] = np.tril(np.linalg.inv(lower))
+    else:
+        cut = len(lower) // 2
+        top, bottom = _inverted(lower[:cut, :cut]), _inverted(lower[cut:, cut:])
+        lower[cut:, :cut] = -bottom @ lower[cut:, :cut] @ top
+    return lower

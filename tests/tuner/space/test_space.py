@@ -94,6 +94,12 @@ def test_a_rule_over_all_the_knobs_is_met_without_a_long_hunt(rule, monkeypatch)
     assert next(space.walk()) in space and next(space.walk(Random(0))) in space
 
 
+def test_divisors_are_found_in_a_long_range(monkeypatch):
+    monkeypatch.setattr(walk_module, "MAX_DEAD_ENDS", 5000)
+    space = space_of({"B": Steps(2, 10**9, 1)}, "N % B == 0", shape={"N": 1009 * 1013})
+    assert [config["B"] for config in space.walk()] == [1009, 1013, 1009 * 1013]
+
+
 def test_an_inactive_knob_has_no_value_and_its_rules_hold():
     space = space_of({"U": [1, 2, 4], "ON": [False, True]}, "U > 1", U="ON")
     assert list(space.walk()) == [{"ON": False}, {"U": 2, "ON": True}, {"U": 4, "ON": True}]
