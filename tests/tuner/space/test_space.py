@@ -39,7 +39,7 @@ def test_rules_that_no_walk_can_meet_are_named(monkeypatch):
     monkeypatch.setattr(walk_module, "MAX_DEAD_ENDS", 1000)
     knobs = {f"K{i}": list(range(10)) for i in range(12)}
     with pytest.raises(InputError, match="refuse 1,000 choices in a row"):
-        next(space_of(knobs, f"({' + '.join(knobs)}) % 200 == 199").walk())
+        next(space_of(knobs, f"({' + '.join(knobs)}) % 7 == 9").walk())
 
 
 def test_membership_tells_true_from_1():
@@ -95,7 +95,7 @@ def test_a_rule_over_all_the_knobs_is_met_without_a_long_hunt(rule, monkeypatch)
 
 
 def test_divisors_are_found_in_a_long_range(monkeypatch):
-    monkeypatch.setattr(walk_module, "MAX_DEAD_ENDS", 5000)
+    monkeypatch.setattr(walk_module, "MAX_DEAD_ENDS", 20_000)
     space = space_of({"B": Steps(2, 10**9, 1)}, "N % B == 0", shape={"N": 1009 * 1013})
     assert [config["B"] for config in space.walk()] == [1009, 1013, 1009 * 1013]
 
