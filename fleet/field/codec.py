@@ -1,8 +1,8 @@
 """Records as bytes: the msgpack array [format, kind, fields], checked on reading."""
 
+import dataclasses
 import logging
 from collections.abc import Iterable, Iterator
-from dataclasses import asdict
 from functools import cache
 from typing import Any, ClassVar, Protocol, TypeVar
 
@@ -25,7 +25,9 @@ R = TypeVar("R", bound=Record)
 
 
 def encode(record: Record) -> bytes:
-    packed = msgpack.packb([FORMAT, record.KIND, record], default=asdict, unicode_errors="replace")
+    packed = msgpack.packb(
+        [FORMAT, record.KIND, record], default=_members, unicode_errors="replace"
+    )
     return bytes(packed)
 
 
@@ -68,6 +70,11 @@ def read_log(field: Trials, search: str, cursor: int = 0) -> Iterator[list[bytes
     while page := field.read(search, cursor, PAGE):
         cursor += len(page)
         yield page
+
+
+def _members(record: Any) -> dict[str, Any]:
+    """Unlike `asdict` it copies nothing: msgpack comes back for the records within."""
+    return {member.name: getattr(record, member.name) for member in dataclasses.fields(record)}
 
 
 @cache
