@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from tuner.config import Config, Value, key_of
-from tuner.errors import InputError
+from tuner.errors import InputError, suggestion
 from tuner.formats.document import parse, read_text
 from tuner.formats.recording import Measurement, Recording
 from tuner.trial import Rejection, Status
@@ -27,6 +27,7 @@ _STATUSES = {
     "correctness": Status.WRONG,
     "timeout": Status.TIMEOUT,
 }
+_INVALIDITIES = ["correct", *filter(str.islower, _STATUSES)]
 _UNITS_MS = {
     **dict.fromkeys(["s", "seconds"], 1e3),
     **dict.fromkeys(["ms", "milliseconds", "miliseconds"], 1.0),
@@ -57,7 +58,8 @@ def read_recording(path: str) -> Recording:
             raise _Flaw("has no results. Name a file of a run that measured something.")
         knobs = _knobs(declared, measurements)
         size = document.get("problem_size") or []
-        problem_size = [_value(each) for each in (size if isinstance(size, list) else [size])]
+        sizes = map(_value, size if isinstance(size, list) else [size])
+        problem_size = [_value(int(s)) if isinstance(s, float) and not s % 1 else s for s in sizes]
     except _Flaw as flaw:
         raise InputError(f"{path}: {flaw}") from None
     if not whole:
@@ -98,7 +100,9 @@ def _t4(document: Mapping[str, Any]) -> list[Measurement]:
     for index, result in enumerate(_member(document, "results", list)):
         try:
             config = {k: _value(v) for k, v in _member(result, "configuration", dict).items()}
-            time = result.get("invalidity") or "correct"
+            time = str(result.get("invalidity") or "correct")
+            if time not in _INVALIDITIES:
+                raise _Flaw(f"invalidity: {time!r} is unknown. {suggestion(time, _INVALIDITIES)}")
             if time == "correct":
                 time = "correctness" if result.get("correctness") == 0 else _time(result, file_ms)
             times = _member(result, "times", dict) if "times" in result else {}

@@ -114,6 +114,7 @@ def without(document, key):
         (without(cache(), "time"), "'time' is missing"),
         (cache(lambda config: "1,5"), "the time '1,5' is text"),
         (without(t4(), "measurements"), "results[0]: 'measurements' is missing"),
+        (json.dumps(t4()).replace('"correct"', '"Correct"'), "Did you mean 'correct'?"),
         (t4() | {"metadata": {"timeunit": "ticks"}}, "'ticks' is not a unit of time"),
         (json.dumps(t4()).replace('"tile"', '"til"', 1), "only some results have the knob 'til'"),
     ],
@@ -132,5 +133,6 @@ def test_a_task_is_its_kernel_knobs_and_size(tmp_path):
 
     turned = {name: values[::-1] for name, values in reversed(KNOBS.items())}
     assert digest(cache()) == digest(cache(lambda config: 1.0, turned, device_name="Other"))
+    assert digest(cache()) == digest(cache(problem_size=[512.0, 256.0]))
     others = cache(kernel_name="k"), cache(problem_size=[9]), cache(knobs=KNOBS | {"width": [7]})
     assert len({digest(cache()), *map(digest, others)}) == 4
