@@ -5,9 +5,10 @@ from contextlib import closing
 from dataclasses import dataclass
 from enum import StrEnum
 
+from fleet.bans.scope import allowed, rules_for
 from fleet.field.base import Field
-from fleet.field.codec import fetch
-from fleet.field.records import Failure, Fault, Progress, WinnerRecord
+from fleet.field.codec import fetch, fetch_all
+from fleet.field.records import Ban, Failure, Fault, Progress, WinnerRecord
 from fleet.survey import Survey, WinnerView, standing_winner
 from tuner.backends.base import Device
 from tuner.census import Cause, census_of
@@ -57,7 +58,7 @@ class Report:
 def report_of(field: Field, task: Task, searches: Sequence[Progress]) -> Report:
     """From the last word on each shape. A shape that has none, or is not stopped, was cut off."""
     trials: list[Trial] = []
-    winners, new_trials, gated = [], 0, False
+    winners, new_trials, gated, bans = [], 0, False, fetch_all(field, Ban)
     for search in searches:
         subject = search.subject
         space = task.space(subject.backend, subject.shape)
@@ -73,7 +74,7 @@ def report_of(field: Field, task: Task, searches: Sequence[Progress]) -> Report:
         trials += rejected.values()
         new_trials += len(new)
         refuted = search.failure is not None and not search.failure.mid_search
-        winner = standing_winner(task, fetch(field, WinnerRecord, subject.key))
+        winner = standing_winner(task, fetch(field, WinnerRecord, subject.key), bans)
         if winner and not refuted:
             winners.append(winner)
             gated |= winner.record.run == search.run
@@ -94,18 +95,21 @@ def report_of(field: Field, task: Task, searches: Sequence[Progress]) -> Report:
 
 def look_up(field: Field, task: Task, device: Device) -> Report:
     """The cached winners, and the baseline for each shape that has none. No kernel is run."""
-    winners, unmeasured = [], []
+    winners, unmeasured, bans = [], [], fetch_all(field, Ban)
     for shape in task.spec.shapes:
         with closing(Rig(task, shape, device, None)) as rig:
-            if winner := standing_winner(task, fetch(field, WinnerRecord, rig.key)):
+            if winner := standing_winner(task, fetch(field, WinnerRecord, rig.key), bans):
                 winners.append(winner)
                 continue
-        space = task.space(device.backend, shape)
-        memo = Memo(space, rig.limits.uphold)
+        space, rules = (
+            task.space(device.backend, shape),
+            rules_for(bans, task.name, device.name, shape),
+        )
+        memo = Memo(space, allowed(space, rules), rig.limits.uphold)
         for record in Survey(field).log(rig.key):
             memo.add(record.trial)
         try:
-            config = Baseline(space, task.baseline(device.backend, shape), memo).next_to_try(False)
+            config = Baseline(task.baseline(device.backend, shape), memo).next_to_try(False)
         except NoBaseline as error:
             failure = Failure(Fault.BASELINE, str(error), mid_search=False)
             return Report(Outcome.PRE_SEARCH_FAILURE, winners=winners, failures=[failure])

@@ -5,13 +5,23 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
+from fleet.bans.scope import allowed_in, rules_for
 from fleet.field.base import Field, Roll
 from fleet.field.codec import decode, decode_all, fetch_all, read_log
-from fleet.field.records import Presence, Progress, Subject, Submission, TrialRecord, WinnerRecord
+from fleet.field.records import (
+    Ban,
+    Presence,
+    Progress,
+    Subject,
+    Submission,
+    TrialRecord,
+    WinnerRecord,
+)
 from fleet.tasks import task_of
 from tuner.config import Config, key_of
 from tuner.errors import InputError, suggestion
 from tuner.measure.limits import Limits
+from tuner.search.hints import Hint
 from tuner.task.task import Task
 
 About = TypeVar("About", Progress, WinnerRecord)
@@ -71,16 +81,19 @@ class Snapshot:
     winners: list[WinnerView]
 
 
-def standing_winner(task: Task, record: WinnerRecord | None) -> WinnerView | None:
-    """The winner, unless the task has changed in a way that sends it back to the gate."""
+def standing_winner(
+    task: Task, record: WinnerRecord | None, bans: Iterable[Ban]
+) -> WinnerView | None:
+    """The winner, unless a ban or a change of the task sends it back to the gate."""
     if record is None:
         return None
     subject, winner = record.subject, record.winner
-    baseline = task.baseline(subject.backend, subject.shape) or winner.baseline
+    space, declared = allowed_in(task, subject, bans), task.baseline(subject.backend, subject.shape)
+    baseline = declared if declared and declared in space else winner.baseline
     limits = Limits({}, task.spec.kernel[subject.backend].limits, {})
     stands = (
         not winner.withdrawn
-        and winner.config in task.space(subject.backend, subject.shape)
+        and winner.config in space
         and key_of(baseline) == key_of(winner.baseline)
         and winner.terms == task.benchmark_digest
         and limits.breach(winner.statistics) is None
@@ -108,13 +121,29 @@ class Survey:
         return self._task_views(self.boxes())
 
     def winners(self, name: str | None = None) -> list[WinnerView]:
-        submissions = self.submissions(name)
+        submissions, bans = self.submissions(name), fetch_all(self._field, Ban)
         views = {
-            record.subject.key: standing_winner(self.task(submissions[record.subject.task]), record)
+            record.subject.key: standing_winner(
+                self.task(submissions[record.subject.task]), record, bans
+            )
             for record in self._current(WinnerRecord, submissions)
         }
         latest = _latest(view.record for view in views.values() if view)
         return [view for record in latest if (view := views[record.subject.key])]
+
+    def searches(self, name: str | None = None) -> list[Progress]:
+        return _latest(self._current(Progress, self.submissions(name)))
+
+    def hints(self) -> list[tuple[Subject, Hint]]:
+        """The bans that agents suggest, less those that have been accepted."""
+        bans = fetch_all(self._field, Ban)
+        return [
+            (subject, hint)
+            for search in self.searches()
+            for subject in [search.subject]
+            for hint in search.hints
+            if hint.where not in rules_for(bans, subject.task, subject.device, subject.shape)
+        ]
 
     def trials(self, name: str | None = None) -> list[TrialView]:
         """The latest attempt for each task, shape, device and config, oldest first."""

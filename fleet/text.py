@@ -1,5 +1,7 @@
 """Figures and foreign text, as they are shown to people."""
 
+import time
+
 
 def printable(text: str, keep: str = "") -> str:
     """Names and compiler output come from other machines, and must not drive this terminal."""
@@ -19,6 +21,10 @@ def duration_text(seconds: float) -> str:
     if minutes >= 60:
         return f"{minutes // 60}h{minutes % 60:02}m"
     return f"{minutes}m{rest:02}s" if minutes else f"{rest}s"
+
+
+def date_text(seconds: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M", time.localtime(seconds))
 
 
 def counted(count: int, noun: str) -> str:

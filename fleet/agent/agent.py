@@ -13,6 +13,7 @@ from fleet.agent.hardware import Hardware
 from fleet.agent.heartbeat import Heartbeat
 from fleet.agent.job import Job
 from fleet.agent.station import Station
+from fleet.bans.scope import rules_for
 from fleet.clock import WALL_CLOCK, Clock
 from fleet.errors import FieldError
 from fleet.field.base import Field, Holder
@@ -83,8 +84,6 @@ class Agent:
         while not self._halted():
             try:
                 step = self._step(on_progress, retry=not until_idle)
-            except Halted:
-                break
             except FieldError as error:
                 if self._clock.now() > give_up_at:
                     raise
@@ -113,11 +112,18 @@ class Agent:
             self._station.spool.deliver()
             self._publish_rest()
             return None
-        if self._job is None or (self._job.submission, self._job.shape) != work:
+        key, rules = _key(*work), self._rules(*work)
+        if self._job is None or (self._job.submission, self._job.shape, self._job.bans) != (
+            *work,
+            rules,
+        ):
             self._drop_job()
-            self._job = Job(self._station, *work)
-        step = self._job.step(self._halted)
-        key, progress = _key(*work), self._job.progress
+            self._job = Job(self._station, *work, rules)
+        try:
+            step = self._job.step(lambda: self._halted() or self._rules(*work) != rules)
+        except Halted:
+            return Step.WORKED  # The loop ends if it was stopped, and else goes on under new bans.
+        progress = self._job.progress
         self.results[key] = progress
         on_progress(progress)
         if step is Step.DONE:
@@ -139,9 +145,21 @@ class Agent:
             for submission in reversed(self._submissions)
             if self._station.hardware.can_run(submission)
             for shape in submission.shapes
-            if self._not_before.get(_key(submission, shape), 0) <= self._clock.now()
+            if self._is_due(submission, shape)
         )
         return next(due, None)
+
+    def _is_due(self, submission: Submission, shape: Shape) -> bool:
+        """A job that has ended is taken up again when its bans change."""
+        key = _key(submission, shape)
+        changed = key in self.results and self.results[key].bans != self._rules(submission, shape)
+        if changed:
+            self._not_before.pop(key, None)
+        return self._not_before.get(key, 0) <= self._clock.now()
+
+    def _rules(self, submission: Submission, shape: Shape) -> list[str]:
+        device = self._station.hardware.device.name
+        return rules_for(self._heartbeat.bans, submission.name, device, shape)
 
     def _publish_rest(self) -> None:
         if troubled := next(filter(_may_pass, self.results.values()), None):

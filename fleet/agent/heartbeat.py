@@ -8,15 +8,18 @@ from typing import Any
 from fleet.clock import Clock
 from fleet.errors import BoxTaken, FieldError
 from fleet.field.base import LEASE_TTL_S, Field, Holder
-from fleet.field.codec import decode, encode
-from fleet.field.records import Presence
+from fleet.field.codec import decode, encode, fetch_all
+from fleet.field.records import Ban, Presence
 from tuner.config import key_of
 
 TICK_S = 1.0
 
 
 class Heartbeat:
-    """Raises `BoxTaken` at once if the box is held. If it is lost later, `usurped` says to whom."""
+    """Raises `BoxTaken` at once if the box is held. If it is lost later, `usurped` says to whom.
+
+    It keeps `bans` current, so that one can stop a long build or trial.
+    """
 
     def __init__(
         self,
@@ -32,6 +35,8 @@ class Heartbeat:
         self._occupancy = occupancy
         self.presence = idle
         self.tasks_revision = 0
+        self.bans: list[Ban] = []
+        self._bans_revision = 0
         self.usurped: BoxTaken | None = None
         self._tick()
         self._cancel = clock.every(TICK_S, self._beat)
@@ -61,6 +66,8 @@ class Heartbeat:
         )
         tick = self._field.tick(self._holder, encode(presence), basin)
         self.tasks_revision = tick.tasks_revision
+        if tick.bans_revision != self._bans_revision:
+            self.bans, self._bans_revision = fetch_all(self._field, Ban), tick.bans_revision
         if tick.rival is not None:
             rival = decode(Presence, tick.rival)
             who = f" on {rival.host} (pid {rival.pid}, {rival.selector})" if rival else ""

@@ -8,6 +8,7 @@ from fleet.agent.hardware import Setup
 from fleet.agent.journal import FieldJournal
 from fleet.agent.station import Station
 from fleet.agent.tally import Tally
+from fleet.bans.scope import exclusions
 from fleet.errors import FieldError
 from fleet.field.codec import fetch_all, store
 from fleet.field.records import (
@@ -33,7 +34,12 @@ _FAULTS = {InputError: Fault.INPUT, NoBaseline: Fault.BASELINE, DeviceError: Fau
 
 
 class Job:
-    def __init__(self, station: Station, submission: Submission, shape: Shape) -> None:
+    """`bans` are the rules that bind it. When they change, a new job resumes from the trials."""
+
+    def __init__(
+        self, station: Station, submission: Submission, shape: Shape, bans: list[str]
+    ) -> None:
+        self.bans = bans
         self._station = station
         self.submission = submission
         self.shape = shape
@@ -44,12 +50,13 @@ class Job:
         self._now = station.clock.now
         self._opened = self._now()
         self._earlier_s = 0.0
+        self._size = 0
         device = station.hardware.device
         kernel, cores = submission.kernels[device.backend], len(device.cores)
         # Until the toolchain is known there is no search, but a failure still needs an address.
         key = digest_of(kernel, shape, device.name, cores)
         subject = Subject(key, submission.name, device.backend, kernel, shape, device.name, cores)
-        self.progress = Progress(subject, submission.run)
+        self.progress = Progress(subject, submission.run, bans=bans)
 
     def step(self, halt: Halt) -> Step:
         failure = None
@@ -80,9 +87,7 @@ class Job:
         setup = self._setup = self._setup or station.hardware.set_up(task, self.shape, halt)
         subject = replace(self.progress.subject, key=setup.key)
         self._earlier_s, share_s = self._time_so_far_and_share(subject)
-        size = setup.space.count_up_to(min(submission.budget, MAX_COUNTED))
-        total = size if size < MAX_COUNTED else submission.budget
-        self.progress = Progress(subject, submission.run, setup.toolchain, total=total)
+        self.progress = Progress(subject, submission.run, setup.toolchain, bans=self.bans)
         plan = Plan(
             budget=submission.budget,
             strategy=submission.strategy,
@@ -90,10 +95,11 @@ class Job:
             time_s=share_s - self._elapsed_s(),
             baseline=task.baseline(subject.backend, self.shape),
             seeds=self._earlier_winners(setup.space, subject),
+            bans=exclusions(setup.space, self.bans),
             settings=submission.settings,
         )
         self._journal = FieldJournal(station, subject, submission.run)
-        return Search(
+        search = Search(
             setup.space,
             plan,
             setup.instrument,
@@ -101,6 +107,9 @@ class Job:
             self._now,
             lambda config: self._announce(None if config is None else task.basin_of(config)),
         )
+        size = search.memo.allowed.count_up_to(min(submission.budget, MAX_COUNTED))
+        self._size = size if size < MAX_COUNTED else submission.budget
+        return search
 
     def _elapsed_s(self) -> float:
         return self._earlier_s + self._now() - self._opened
@@ -149,7 +158,7 @@ class Job:
         return replace(
             self.progress,
             tried=len(memo.settled),
-            total=max(self.progress.total, len(memo.settled)),
+            total=max(min(self.submission.budget, self._size + tally.banned), len(memo.settled)),
             failed=tally.failed,
             contended=len(memo.contended()),
             elapsed_s=self._elapsed_s(),
@@ -159,4 +168,5 @@ class Job:
             basins=tally.basins,
             cut_short=self._search.cut_short,
             ending=self._search.ending,
+            hints=tally.hints(memo, final=self._search.ending is not None),
         )

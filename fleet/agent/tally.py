@@ -4,15 +4,19 @@ from itertools import islice
 
 from fleet.field.records import BasinSummary
 from tuner.config import key_of
+from tuner.search.hints import Hint, hints_from
 from tuner.search.memo import Memo
 
 MAX_BASINS_LISTED = 256
+HINT_GROWTH = 1.25
 
 
 class Tally:
     def __init__(self, basin_knobs: list[str]) -> None:
         self._knobs = basin_knobs
         self.fastest_ms: float | None
+        self._hints: list[Hint]
+        self._hinted_at: int
         self._start_over(0)
 
     @property
@@ -27,15 +31,28 @@ class Tally:
         for trial in reversed(new):
             basin = {name: trial.config[name] for name in self._knobs}
             before = self._basins.get(key := key_of(basin)) or BasinSummary(basin, 0, None)
-            best = _least(before.best_cost, trial.cost)
+            legal = trial.config in memo.allowed
+            best = _least(before.best_cost, trial.cost if legal else None)
             self._basins[key] = BasinSummary(basin, before.tried + 1, best)
             self.failed += trial.cost is None
-            self.fastest_ms = _least(self.fastest_ms, trial.time_ms)
+            self.fastest_ms = _least(self.fastest_ms, trial.time_ms if legal else None)
+            self.banned += not legal
+
+    def hints(self, memo: Memo, final: bool) -> list[Hint]:
+        """Worked out again as the search grows by a share, since that takes every trial."""
+        if self._counted > self._hinted_at * (1 if final else HINT_GROWTH):
+            legal = (trial for trial in memo.settled.values() if trial.config in memo.allowed)
+            self._hints = hints_from(list(legal)) if self.failed else []
+            self._hinted_at = self._counted
+        return self._hints
 
     def _start_over(self, retractions: int) -> None:
         self._retractions = retractions
         self._counted = 0
         self._basins: dict[str, BasinSummary] = {}
+        self._hints = []
+        self._hinted_at = 0
+        self.banned = 0
         self.failed = 0
         self.fastest_ms = None
 

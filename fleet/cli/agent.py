@@ -8,12 +8,13 @@ from contextlib import closing
 from fleet.agent.agent import Agent
 from fleet.agent.local import LocalHardware
 from fleet.agent.replayed import ReplayedHardware, seat_for, submit_recorded, submitted
+from fleet.cli.ban_listings import advice
 from fleet.cli.progress import ProgressLines, best_so_far
 from fleet.cli.terminal import stop_on_signals
 from fleet.field import open_field
 from fleet.field.base import Field
-from fleet.field.codec import fetch
-from fleet.field.records import Progress, WinnerRecord
+from fleet.field.records import Progress
+from fleet.survey import Survey
 from fleet.tasks import Terms
 from fleet.text import counted, time_text
 from tuner.backends.c.compiler import find_compiler
@@ -88,10 +89,14 @@ def _serve(agent: Agent, field: Field, until_idle: bool, stop: threading.Event) 
         where = f"{subject.task} {label_of(subject.shape)}"
         if progress.failure:
             log.error("%s: %s", where, progress.failure.detail)
-        elif progress.ending and (record := fetch(field, WinnerRecord, subject.key)):
-            won = record.winner
-            figures = f"{time_text(won.time_ms)}, {won.speedup:.2f}x, {won.verdict}"
-            log.info("%s: winner %s: %s", where, label_of(won.config), figures)
+        elif progress.ending:
+            for view in Survey(field).winners(subject.task):
+                if view.record.subject == subject:
+                    won = view.record.winner
+                    figures = f"{time_text(won.time_ms)}, {won.speedup:.2f}x, {won.verdict}"
+                    log.info("%s: winner %s: %s", where, label_of(won.config), figures)
+            for hint in progress.hints:
+                log.info("%s", advice(subject, hint))
 
     agent.run(until_idle, on_progress)
     searches = agent.results.values()

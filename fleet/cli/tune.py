@@ -7,6 +7,7 @@ from typing import get_args
 
 from rich.console import RenderableType
 
+from fleet.cli.ban_listings import advice
 from fleet.cli.documents import report_document, task_document
 from fleet.cli.options import parse_shape
 from fleet.cli.progress import best_so_far, progress_display
@@ -110,5 +111,8 @@ def explain(report: Report, interrupted: bool) -> None:
         )
     for config in (config for search in report.searches for config in search.cut_short):
         log.warning("%s took too long to be judged within --time.", label_of(config))
+    for search in report.searches:
+        for hint in search.hints:
+            log.info("%s", advice(search.subject, hint))
     if interrupted:
         log.info("Stopped. Every finished trial is kept.")

@@ -49,6 +49,7 @@ class Tick:
 
     rival: bytes | None
     tasks_revision: int
+    bans_revision: int
 
 
 @dataclass(frozen=True)

@@ -131,7 +131,7 @@ class EmbeddedField:
             if rival is None:
                 row = holder.box, holder.agent, holder.seat, presence, basin, now, now + ttl_s
                 db.execute("REPLACE INTO boxes VALUES (?, ?, ?, ?, ?, ?, ?)", row)
-            return Tick(rival and rival[0], self._revision("task"))
+            return Tick(rival and rival[0], self._revision("task"), self._revision("ban"))
 
     def leave(self, holder: Holder) -> None:
         with self._transaction() as db:

@@ -5,6 +5,7 @@ from enum import StrEnum
 from typing import Any, ClassVar
 
 from tuner.config import Config, Shape, Value
+from tuner.search.hints import Hint
 from tuner.task.files import File
 from tuner.trial import Trial, Winner
 
@@ -82,6 +83,47 @@ class WinnerRecord:
     winner: Winner
 
 
+@dataclass(frozen=True)
+class BanText:
+    """A ban as a person writes it. `shape` may give only some of the sizes."""
+
+    where: str
+    task: str
+    reason: str
+    device: str | None = None
+    shape: Shape | None = None
+
+
+@dataclass(frozen=True)
+class BanChange:
+    text: BanText
+    lifted: bool
+    author: str
+    at: float
+
+
+@dataclass(frozen=True)
+class Ban:
+    """Stored by its id, with every change that it has been through. It is never deleted."""
+
+    KIND: ClassVar[str] = "ban"
+
+    id: str
+    changes: list[BanChange]
+
+    def __post_init__(self) -> None:
+        if not self.changes:
+            raise ValueError("a ban begins with a change")
+
+    @property
+    def text(self) -> BanText:
+        return self.changes[-1].text
+
+    @property
+    def lifted(self) -> bool:
+        return self.changes[-1].lifted
+
+
 class Fault(StrEnum):
     INPUT = "input"
     BASELINE = "baseline"
@@ -111,7 +153,8 @@ class BasinSummary:
 class Progress:
     """A search in brief, so that no view has to read its trials. Stored by its subject's key.
 
-    `ending` or `failure` is set once it has stopped.
+    `ending` or `failure` is set once it has stopped. `bans` are the rules that it obeyed, and
+    `hints` those that it suggests.
     """
 
     KIND: ClassVar[str] = "progress"
@@ -131,6 +174,8 @@ class Progress:
     cut_short: list[Config] = field(default_factory=list)
     ending: str | None = None
     failure: Failure | None = None
+    bans: list[str] = field(default_factory=list)
+    hints: list[Hint] = field(default_factory=list)
 
     @property
     def gain(self) -> float | None:

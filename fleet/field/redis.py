@@ -89,8 +89,8 @@ class RedisField:
     def tick(self, holder: Holder, presence: bytes, basin: str, ttl_s: float = LEASE_TTL_S) -> Tick:
         who = holder.box, holder.agent, holder.seat
         times_ms = round(1e3 * ttl_s), 1000 * LOST_BOX_KEPT_S
-        revision, *rival = self._run(scripts.TICK, *who, presence, basin, *times_ms)
-        return Tick(rival[0] if rival else None, int(revision))
+        tasks, bans, *rival = self._run(scripts.TICK, *who, presence, basin, *times_ms)
+        return Tick(rival[0] if rival else None, int(tasks), int(bans))
 
     def leave(self, holder: Holder) -> None:
         self._run(scripts.LEAVE, holder.box, holder.agent)

@@ -114,15 +114,16 @@ end
 """
 
 # ARGV: box, agent, seat, presence, basin, lease in ms, ms for which a lost box is listed.
-# Returns the tasks' revision, then the rival's presence if there is a rival.
+# Returns the tasks' revision and the bans', then the rival's presence if there is a rival.
 TICK = (
     _LEASES
     + """
 local box, agent, seat, presence, basin, lease, kept = unpack(ARGV)
-local revision = redis.call('HGET', prefix .. 'revisions', 'task') or '0'
+local tasks = redis.call('HGET', prefix .. 'revisions', 'task') or '0'
+local bans = redis.call('HGET', prefix .. 'revisions', 'ban') or '0'
 local seated = redis.call('HGET', prefix .. 'seats', box)
 if seated and seated ~= seat then
-  return {revision, redis.call('HGET', prefix .. 'presences', box)}
+  return {tasks, bans, redis.call('HGET', prefix .. 'presences', box)}
 end
 vacate(box)
 for _, lost in before('heard', now - kept) do forget(lost) end
@@ -135,7 +136,7 @@ if basin ~= '' then
   redis.call('HSET', prefix .. 'basins', box, basin)
   redis.call('HINCRBY', prefix .. 'explorers', basin, 1)
 end
-return {revision}
+return {tasks, bans}
 """
 )
 

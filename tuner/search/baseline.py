@@ -1,4 +1,7 @@
-"""The config that a winner has to beat: the declared one, or else the first that works."""
+"""The config that a winner has to beat: the declared one, or else the first that works.
+
+A declared one that is banned gives way too.
+"""
 
 from itertools import islice
 from random import Random
@@ -19,10 +22,12 @@ class NoBaseline(Exception):
 
 
 class Baseline:
-    def __init__(self, space: Space, declared: Config | None, memo: Memo) -> None:
+    def __init__(self, declared: Config | None, memo: Memo) -> None:
+        if declared is not None and declared not in memo.allowed:
+            declared = None
         self._memo = memo
         self._declared = declared is not None
-        self._candidates = _candidates(space) if declared is None else [declared]
+        self._candidates = _candidates(memo.allowed) if declared is None else [declared]
 
     @property
     def config(self) -> Config | None:
@@ -47,6 +52,8 @@ class Baseline:
         return next((c for c in self._candidates if self._memo.status(c) in alive), None)
 
     def _why(self) -> str:
+        if not self._candidates:
+            return "every config is banned. Lift a ban: `fleet bans` lists them."
         settled = self._memo.settled
         failed = [settled[key] for key in map(key_of, self._candidates) if key in settled]
         cause = census_of(failed)[0]

@@ -43,6 +43,7 @@ class Finals:
             winner is not None
             and not winner.withdrawn
             and key_of(winner.baseline) == key_of(baseline)
+            and winner.config in self._memo.allowed
             and winner.terms == self._instrument.terms
             and self._memo.status(winner.config) in (Status.OK, Status.CONTENDED)
         )

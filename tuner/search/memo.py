@@ -11,10 +11,12 @@ from tuner.trial import Status, Trial
 class Memo:
     """A `settled` trial stands, and uses the budget. An `unsettled` one is to be tried again.
 
+    `allowed` is the space less its bans. A banned trial has used the budget, but is never best.
     `settled` only grows at its end, except when `retractions` rises.
     """
 
-    def __init__(self, space: Space, upholds: Callable[[Trial], bool]) -> None:
+    def __init__(self, space: Space, allowed: Space, upholds: Callable[[Trial], bool]) -> None:
+        self.allowed = allowed
         self._space = space
         self._upholds = upholds
         self.settled: dict[str, Trial] = {}
@@ -33,7 +35,7 @@ class Memo:
         self.unsettled[key] = brief = trial.in_brief()
         if self._upholds(trial):
             self.settled[key] = self.unsettled.pop(key)
-            if brief.cost:
+            if brief.cost and brief.config in self.allowed:
                 insort(self._viable, brief, key=lambda each: each.cost or 0)
         return True
 
@@ -57,4 +59,5 @@ class Memo:
         return self._viable[:count]
 
     def contended(self) -> list[Trial]:
-        return [trial for trial in self.unsettled.values() if trial.status is Status.CONTENDED]
+        refused = (trial for trial in self.unsettled.values() if trial.status is Status.CONTENDED)
+        return [trial for trial in refused if trial.config in self.allowed]

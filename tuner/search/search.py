@@ -15,6 +15,7 @@ from tuner.search.finals import Finals
 from tuner.search.journal import Claim, Journal
 from tuner.search.memo import Memo
 from tuner.search.proposals import Proposal, Proposals
+from tuner.space.exclusion import Exclusion
 from tuner.space.space import Space
 from tuner.strategies.base import BASELINE, result_of
 from tuner.strategies.roster import Changes, Roster
@@ -53,6 +54,7 @@ class Plan:
     time_s: float = math.inf
     baseline: Config | None = None
     seeds: Sequence[Config] = ()
+    bans: Sequence[Exclusion] = ()
     settings: Changes = field(default_factory=dict)
 
 
@@ -76,19 +78,20 @@ class Search:
         self._clock = clock
         self._announce = announce
         self._deadline = clock() + plan.time_s
-        self._strategy = Roster(space, plan.settings).make(plan.strategy, Random(plan.seed))
+        allowed = space.restricted(plan.bans)
+        self._strategy = Roster(allowed, plan.settings).make(plan.strategy, Random(plan.seed))
         self._sentinel: Config | None = None
         self._refusals_in_a_row = 0
         self._holds_claims = False
         self._usual_step_s = 0.3
         self.ending: Ending | None = None
-        self.memo = Memo(space, instrument.upholds)
-        self.baseline = Baseline(space, plan.baseline, self.memo)
+        self.memo = Memo(space, allowed, instrument.upholds)
+        self.baseline = Baseline(plan.baseline, self.memo)
         self.finals = Finals(self.memo, instrument, journal, clock)
         self._learn()
         self.baseline.forgive_build_errors()
         self._proposals = Proposals(
-            space, self.memo, journal, self._strategy, plan.strategy, plan.seeds
+            allowed, self.memo, journal, self._strategy, plan.strategy, plan.seeds
         )
 
     @property
@@ -236,7 +239,7 @@ class Search:
 
     def _learn(self, in_this_run: bool = False) -> None:
         for trial in self._journal.unread():
-            if not self.memo.add(trial):
+            if not self.memo.add(trial) or trial.config not in self.memo.allowed:
                 continue
             if trial.status is Status.CONTENDED:
                 if in_this_run:

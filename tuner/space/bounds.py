@@ -40,17 +40,21 @@ def point(value: Value) -> Span:
     return value, value
 
 
-def refuter(tree: ast.expr) -> Callable[[Spans], bool]:
-    """Tells whether the expression is false wherever the spans allow. None is any value at all."""
+def bounded(tree: ast.expr) -> Callable[[Spans], bool | None]:
+    """Gives the expression's truth, if that is the same throughout the spans.
+
+    A span of None is any value, or none.
+    """
     root = _compile(tree)
 
-    def refuted(spans: Spans) -> bool:
+    def truth(spans: Spans) -> bool | None:
         try:
-            return _truth(root(spans)) == (0, 0)
+            low, high = _truth(root(spans))
         except (ArithmeticError, TypeError, ValueError):
-            return False
+            return None
+        return bool(low) if low == high else None
 
-    return refuted
+    return truth
 
 
 def _compile(node: ast.expr) -> _Node:

@@ -8,7 +8,7 @@ from typing import Any
 
 from tuner.config import Value, label_of
 from tuner.errors import InputError, suggestion
-from tuner.space.bounds import refuter
+from tuner.space.bounds import bounded
 
 MAX_CHARACTERS = 2000
 MAX_DEPTH = 100
@@ -91,7 +91,7 @@ _RESPELLINGS = (
 class Expression:
     """A checked expression over the given names. `place` opens each of its error messages.
 
-    `refuted` tells whether it is false throughout given spans of its names.
+    `truth` tells whether it holds, where that is the same throughout given spans of its names.
     """
 
     def __init__(self, text: str, known: Collection[str], place: str) -> None:
@@ -101,7 +101,7 @@ class Expression:
         self._known = known
         tree = self._parse()
         self._root = self._compile(tree, depth=0)
-        self.refuted = refuter(tree)
+        self.truth = bounded(tree)
 
     def holds(self, scope: Scope, inactive: bool = False) -> bool:
         """False where it has no value, and `inactive` where it turns on a name that has none."""

@@ -1,12 +1,13 @@
 """A space whose legal configs are given one by one, as a recording gives them."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from random import Random
 from typing import Self
 
 import numpy as np
 
 from tuner.config import Config, Shape, Value
+from tuner.space.exclusion import Rule
 from tuner.space.space import Space
 
 
@@ -23,7 +24,7 @@ class ListedSpace(Space):
         return (
             config.keys() == self.knobs.keys()
             and self.places(config) in self._legal
-            and (self.knobs is self._whole or super().__contains__(config))
+            and ((self.knobs is self._whole and not self.rules) or super().__contains__(config))
         )
 
     def narrowed(self, fixed: Mapping[str, Value]) -> Self:
@@ -31,6 +32,12 @@ class ListedSpace(Space):
         for name, value in fixed.items():
             column = part._rows[:, self.order.index(name)]
             part._rows = part._rows[column == self._whole[name].place(value)]
+        return part
+
+    def restricted(self, rules: Sequence[Rule]) -> Self:
+        part = super().restricted(rules)
+        if rules:
+            part._rows = self._rows[[part.broken_rule(config) is None for config in self.walk()]]
         return part
 
     def count_up_to(self, most: int) -> int:

@@ -8,6 +8,7 @@ from typing import Self
 
 from tuner.config import Config, Shape, Value
 from tuner.errors import InputError
+from tuner.space.exclusion import Rule
 from tuner.space.expression import Expression
 from tuner.space.values import Listed, Values
 from tuner.space.walk import Walk
@@ -22,7 +23,7 @@ class Space:
     def __init__(
         self,
         knobs: Mapping[str, Iterable[Value]],
-        rules: Sequence[Expression],
+        rules: Sequence[Rule],
         shape: Shape,
         when: Mapping[str, Expression] | None = None,
     ) -> None:
@@ -45,7 +46,7 @@ class Space:
             active += 1
         return active == len(config) and self.broken_rule(config) is None
 
-    def broken_rule(self, config: Config) -> Expression | None:
+    def broken_rule(self, config: Config) -> Rule | None:
         scope = {**self.shape, **config}
         return next((rule for rule in self.rules if not rule.holds(scope, inactive=True)), None)
 
@@ -62,6 +63,12 @@ class Space:
         """The part of the space in which the given knobs, where active, have the given values."""
         part = copy.copy(self)
         part.knobs = self.knobs | {name: Listed([value]) for name, value in fixed.items()}
+        return part
+
+    def restricted(self, rules: Sequence[Rule]) -> Self:
+        """The part of the space that meets these rules too."""
+        part = copy.copy(self)
+        part.rules = [*self.rules, *rules]
         return part
 
     def count_up_to(self, most: int) -> int:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from tuner.config import Config, Value, label_of
 from tuner.errors import InputError
 from tuner.space.bounds import Span, point
-from tuner.space.expression import Expression
+from tuner.space.exclusion import Rule
 from tuner.space.values import Values
 
 if TYPE_CHECKING:
@@ -41,7 +41,7 @@ class Walk:
         self._causes: dict[str, Blame] = {}
         for depth, name in enumerate(space.order):
             self._causes[name] = {depth} | self._blame(space.when.get(name))
-        self._due: list[list[tuple[Expression, Blame, int]]] = [[] for _ in space.order]
+        self._due: list[list[tuple[Rule, Blame, int]]] = [[] for _ in space.order]
         for rule in space.rules:
             blame = self._blame(rule)
             for depth in blame or {0}:
@@ -94,7 +94,7 @@ class Walk:
             if exact and depth == last:
                 broken = not rule.holds(self._scope, inactive=True)
             else:
-                broken = rule.refuted(self._spans)
+                broken = rule.truth(self._spans) is False
             if broken:
                 self._dead_ends += 1
                 if self._dead_ends > MAX_DEAD_ENDS:
@@ -106,6 +106,6 @@ class Walk:
                 return blame
         return None
 
-    def _blame(self, expression: Expression | None) -> Blame:
+    def _blame(self, expression: Rule | None) -> Blame:
         names = expression.names & self._space.knobs.keys() if expression else ()
         return {depth for name in names for depth in self._causes[name]}

@@ -1,0 +1,1 @@
+"""Bans: what they close, how they change, and how people write them."""

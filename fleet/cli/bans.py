@@ -1,0 +1,197 @@
+"""The commands that change bans. Each checks all that it is given before it changes anything."""
+
+import logging
+import os
+import shlex
+import subprocess
+import sys
+import uuid
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import typer
+
+from fleet.bans.file import TEMPLATE, Written, from_toml, to_toml, written
+from fleet.bans.ledger import Conflict, Ledger, region_of
+from fleet.bans.preview import Preview, preview_of
+from fleet.cli.ban_listings import ban_document, scope_text
+from fleet.cli.terminal import is_interactive, print_json, show
+from fleet.field import open_field
+from fleet.field.base import Field
+from fleet.field.records import Ban
+from fleet.home import home_folder
+from fleet.survey import Survey
+from fleet.text import counted
+from tuner.backends import RECORDED
+from tuner.config import label_of
+from tuner.errors import InputError, suggestion
+
+_HEAD = "# Save and quit to apply. A ban that you delete is lifted.\n"
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Manner:
+    yes: bool = False
+    dry_run: bool = False
+    as_json: bool = False
+
+
+def run_add(given: dict[str, Any], url: str | None, manner: Manner) -> int:
+    table = {key: value for key, value in given.items() if value is not None}
+    ban = written(table, lambda key: "RULE" if key == "where" else f"--{key}")
+    with closing(open_field(url)) as field:
+        return _carry_out(field, [ban], Ledger(field).bans(), [], manner)
+
+
+def run_apply(file: str, url: str | None, manner: Manner) -> int:
+    bans = (
+        from_toml(sys.stdin.buffer.read(), "standard input") if file == "-" else _read(Path(file))
+    )
+    with closing(open_field(url)) as field:
+        return _carry_out(field, bans, Ledger(field).bans(), [], manner)
+
+
+def run_lift(ids: Sequence[str], url: str | None, manner: Manner) -> int:
+    with closing(open_field(url)) as field:
+        known = {ban.id: ban for ban in Ledger(field).bans()}
+        for id in ids:
+            if id not in known:
+                remedy = suggestion(id, [id for id, ban in known.items() if not ban.lifted])
+                raise InputError(f"there is no ban {id!r}. {remedy}")
+        return _carry_out(field, [], [], [known[id] for id in dict.fromkeys(ids)], manner)
+
+
+def run_edit(url: str | None, manner: Manner) -> int:
+    with closing(open_field(url)) as field:
+        seen = [ban for ban in Ledger(field).bans() if not ban.lifted]
+        file = home_folder("edits") / f"bans-{uuid.uuid4().hex[:8]}.toml"
+        file.write_text(before := f"{_HEAD}{TEMPLATE}\n{to_toml(seen)}", encoding="utf-8")
+        kept = True
+        try:
+            while True:
+                _open_in_editor(file)
+                try:
+                    bans = _read(file)
+                    ids, regions = (
+                        {b.id for b in bans},
+                        {region_of(b.text) for b in bans if not b.id},
+                    )
+                    gone = [b for b in seen if b.id not in ids and region_of(b.text) not in regions]
+                    status = _carry_out(field, bans, seen, gone, manner)
+                    kept = status != 0
+                    return status
+                except InputError as error:
+                    if not is_interactive():
+                        raise
+                    log.error("%s", error)
+                    if not typer.confirm("Nothing was applied. Edit it again?", True, err=True):
+                        return 2
+        finally:
+            if kept and file.is_file() and file.read_bytes() != before.encode():
+                log.info(
+                    "Your text is kept. Go on with: fleet bans apply %s", shlex.quote(str(file))
+                )
+            else:
+                file.unlink(missing_ok=True)
+
+
+def _read(file: Path) -> list[Written]:
+    try:
+        return from_toml(file.read_bytes(), str(file))
+    except OSError as error:
+        raise InputError(f"{file}: cannot be read: {error.strerror}.") from None
+
+
+def _open_in_editor(file: Path) -> None:
+    editor = os.environ.get("EDITOR") or os.environ.get("VISUAL") or "vi"
+    try:
+        status = subprocess.call([*shlex.split(editor), str(file)])
+    except (OSError, ValueError) as error:
+        raise InputError(f"cannot run the editor {editor!r}: {error}. Set EDITOR.") from None
+    if status:
+        raise InputError(f"the editor ended with status {status}, so nothing was applied.")
+
+
+def _carry_out(
+    field: Field, bans: list[Written], seen: list[Ban], lifts: list[Ban], manner: Manner
+) -> int:
+    """`seen` are the bans as the person saw them, which others may since have changed."""
+    ledger, survey, standing = Ledger(field), Survey(field), [b for b in seen if not b.lifted]
+    by_id = {ban.id: ban for ban in standing}
+    by_region = {region_of(ban.text): ban for ban in standing}
+    plan = [
+        (ban, by_id.get(ban.id) if ban.id else by_region.get(region_of(ban.text))) for ban in bans
+    ]
+    plan = [(ban, old) for ban, old in plan if old is None or old.text != ban.text]
+    # A new reason closes nothing, and may be given to a stale ban too.
+    previews = [
+        (ban, preview_of(ban, survey))
+        for ban, old in plan
+        if old is None or region_of(old.text) != region_of(ban.text)
+    ]
+    for ban, preview in previews:
+        _describe(ban, preview, survey)
+    for gone in lifts if seen else ():
+        log.info("%r will be lifted for %s.", gone.text.where, scope_text(gone.text))
+    asks = (
+        (previews or (lifts and seen)) and is_interactive() and not (manner.yes or manner.dry_run)
+    )
+    if asks and not typer.confirm("Apply?", err=True):
+        log.info("Nothing was applied.")
+        return 1
+
+    done: list[tuple[str, Ban]] = []
+    for ban, old in () if manner.dry_run else plan:
+        try:
+            new = ledger.amend(old, ban.text) if old else ledger.add(ban.text, ban.id)
+            done.append(("Changed" if old else "Added", new))
+        except Conflict as conflict:
+            log.warning("Ban %s: %s, so yours goes in as a new ban.", old and old.id, conflict)
+            done.append(("Added", ledger.add_beside(ban.text)))
+    refused = False
+    for gone in lifts:
+        try:
+            done.append(("Lifted", ledger.lift(gone)))
+        except Conflict as conflict:
+            log.warning(
+                "Ban %s: %s, so it stays. To lift it: fleet bans lift %s",
+                gone.id,
+                conflict,
+                gone.id,
+            )
+            refused = True
+    if manner.as_json:
+        print_json([ban_document(ban) for _, ban in done])
+    elif done:
+        show(*(f"{what} ban {b.id}: {b.text.where}, for {scope_text(b.text)}." for what, b in done))
+    else:
+        log.info("Nothing was changed.")
+    return int(refused and not done)
+
+
+def _describe(ban: Written, preview: Preview, survey: Survey) -> None:
+    count, text = preview.count, ban.text
+    share = f"{count.closed:,} of {count.total:,}"
+    if not count.exact:
+        share = f"about {count.closed / count.total:.1%} of some {count.total:.2g}"
+    recorded = RECORDED in survey.submissions()[text.task].kernels
+    what = "combinations of the knobs" if recorded else "configs"
+    among = counted(len(preview.winners), "winner") if preview.winners else "no winner"
+    log.info("%r closes %s %s of %s, and %s.", text.where, share, what, scope_text(text), among)
+    for view in preview.winners:
+        subject, config = view.record.subject, label_of(view.record.winner.config)
+        log.warning(
+            "It withdraws the winner at %s on %s: %s.",
+            label_of(subject.shape),
+            subject.device,
+            config,
+        )
+    if count.total and count.closed == count.total:
+        log.warning("That leaves nothing to tune.")
+    for warning in preview.warnings:
+        log.warning("%s", warning)

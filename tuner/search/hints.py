@@ -1,0 +1,96 @@
+"""Regions in which every config has failed, as rules that a person may ban. Time plays no part."""
+
+import math
+import operator
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import combinations, product
+
+from tuner.config import Value
+from tuner.trial import Trial
+
+MIN_FAILURES = 5
+MAX_HINTS = 3
+MAX_KNOBS_PAIRED = 16
+MAX_CUTS = 12
+# The chance of any hint at all, where failures fall at random.
+RISK = 0.01
+
+
+@dataclass(frozen=True)
+class Hint:
+    """All `failed` trials that meet `where` have failed, most of them by `cause`."""
+
+    where: str
+    failed: int
+    cause: str
+
+
+Terms = dict[str, int]
+"""For a condition, the trials that meet it: a bit for each."""
+
+
+def hints_from(trials: Sequence[Trial]) -> list[Hint]:
+    """The widest first, and the simplest of equals. Each explains failures that no other does."""
+    failed = sum(1 << at for at, trial in enumerate(trials) if trial.rejection)
+    if not MIN_FAILURES <= failed.bit_count() < len(trials):
+        return []
+    regions = list(_regions(trials))
+    all_failed = [(where, met) for where, met in regions if not met & ~failed]
+    hints: list[Hint] = []
+    while all_failed and len(hints) < MAX_HINTS:
+        where, met = max(all_failed, key=lambda region: (region[1] & failed).bit_count())
+        news, left = (met & failed).bit_count(), len(trials) - sum(hint.failed for hint in hints)
+        # The chance that so many trials, drawn blindly from those left, would all be failures.
+        chance = math.comb(failed.bit_count(), news) / math.comb(
+            max(left, failed.bit_count()), news
+        )
+        if news < MIN_FAILURES or chance * len({met for _, met in regions}) > RISK:
+            break
+        inside = (trial.rejection for at, trial in enumerate(trials) if met >> at & 1)
+        causes = Counter(f"{each.status}: {each.cause}" for each in inside if each)
+        hints.append(Hint(where, met.bit_count(), causes.most_common(1)[0][0]))
+        failed &= ~met
+    return hints
+
+
+def _regions(trials: Sequence[Trial]) -> Iterator[tuple[str, int]]:
+    """One knob; two knobs together; and the product of two, which is what limits often act on."""
+    names = dict.fromkeys(name for trial in trials for name in trial.config)
+    columns = {name: [trial.config.get(name) for trial in trials] for name in names}
+    columns = {name: column for name, column in columns.items() if len(set(column) - {None}) > 1}
+    single = {name: _terms(name, column) for name, column in columns.items()}
+    for terms in single.values():
+        yield from terms.items()
+    pairs = list(combinations(list(columns)[:MAX_KNOBS_PAIRED], 2))
+    for one, other in pairs:
+        for (first, a), (second, b) in product(single[one].items(), single[other].items()):
+            if (a & b).bit_count() >= MIN_FAILURES:
+                yield f"{first} and {second}", a & b
+    for one, other in pairs:
+        both = list(zip(columns[one], columns[other], strict=True))
+        sizes = [(a, b) for a, b in both if type(a) is int and type(b) is int and min(a, b) > 0]
+        if len(sizes) == len(trials):
+            products = [a * b for a, b in sizes]
+            working = [size for size, trial in zip(products, trials, strict=True) if trial.cost]
+            if least := min((size for size in products if size > max(working)), default=None):
+                met = sum(1 << at for at, size in enumerate(products) if size >= least)
+                yield f"{one} * {other} >= {least}", met
+
+
+def _terms(name: str, column: Sequence[Value | None]) -> Terms:
+    having: dict[Value, int] = {}
+    for at, value in enumerate(column):
+        if value is not None:
+            having[value] = having.get(value, 0) | 1 << at
+    ordered = len(having) > 2 and not any(isinstance(value, str | bool) for value in having)
+    values = sorted(having)[:: math.ceil(len(having) / MAX_CUTS)] if ordered else list(having)
+    terms = {}
+    for sign, meets in ((">=", operator.ge), ("<=", operator.le)) if ordered else ():
+        for value in values:
+            terms[f"{name} {sign} {value!r}"] = sum(m for v, m in having.items() if meets(v, value))
+    for value in values[:MAX_CUTS]:
+        text = str(value).lower() if isinstance(value, bool) else repr(value)
+        terms[f"{name} == {text}"] = having[value]
+    return terms
