@@ -19,6 +19,7 @@ from tuner.config import Config, Shape, label_of
 from tuner.errors import Halted, InputError, suggestion
 from tuner.measure.ladder import Ladder
 from tuner.measure.rig import Rig
+from tuner.search.baseline import candidates
 from tuner.task.task import Task
 from tuner.trial import Status
 
@@ -50,7 +51,9 @@ def _config(task: Task, device: Device, shape: Shape, wanted: Config) -> Config:
             raise InputError(f"--config: unknown knob {name!r}. {suggestion(name, space.knobs)}")
         if value not in space.knobs[name]:
             raise InputError(f"--config: {name} = {value!r} is not among {space.knobs[name]}.")
-    config = space.fitted((task.baseline(device.backend, shape) or next(space.walk())) | wanted)
+    config = space.fitted(
+        (task.baseline(device.backend, shape) or next(candidates(space))) | wanted
+    )
     for name in sorted(wanted.keys() - config.keys()):
         raise InputError(f"--config: {name} is active only when {space.when[name].text!r}.")
     if rule := space.broken_rule(config):

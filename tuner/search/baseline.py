@@ -3,7 +3,7 @@
 A declared one that is banned gives way too.
 """
 
-from itertools import islice
+from collections.abc import Iterator
 from random import Random
 
 from tuner.census import census_of
@@ -27,7 +27,8 @@ class Baseline:
             declared = None
         self._memo = memo
         self._declared = declared is not None
-        self._candidates = _candidates(memo.allowed) if declared is None else [declared]
+        self._undrawn = candidates(memo.allowed) if declared is None else iter([declared])
+        self._candidates: list[Config] = []
 
     @property
     def config(self) -> Config | None:
@@ -49,7 +50,14 @@ class Baseline:
 
     def _first_not_refuted(self) -> Config | None:
         alive = (None, Status.OK, Status.CONTENDED)
-        return next((c for c in self._candidates if self._memo.status(c) in alive), None)
+        for config in self._candidates:
+            if self._memo.status(config) in alive:
+                return config
+        for config in self._undrawn:  # One at a time, as each may take long to find.
+            self._candidates.append(config)
+            if self._memo.status(config) in alive:
+                return config
+        return None
 
     def _why(self) -> str:
         if not self._candidates:
@@ -67,11 +75,14 @@ class Baseline:
         )
 
 
-def _candidates(space: Space) -> list[Config]:
+def candidates(space: Space) -> Iterator[Config]:
     """The first configs in order; then a spread, as one bad value of a knob may doom all those."""
-    found = {key_of(config): config for config in islice(space.walk(), IN_ORDER)}
+    found = set()
+    for config in space.first(IN_ORDER):
+        found.add(key_of(config))
+        yield config
     rest = Region(space, lambda config: key_of(config) not in found)
     rng = Random(0)  # Not the search's seed: every box must come to the same baseline.
-    while len(found) < IN_ORDER + AT_RANDOM and (config := rest.sample(rng)) is not None:
-        found[key_of(config)] = config
-    return list(found.values())
+    while len(found) < IN_ORDER + AT_RANDOM and (drawn := rest.sample(rng)) is not None:
+        found.add(key_of(drawn))
+        yield drawn

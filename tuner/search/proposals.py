@@ -3,6 +3,7 @@
 from collections import Counter, deque
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from random import Random
 
 from tuner.config import Config, key_of
 from tuner.search.journal import Claim, Journal
@@ -79,6 +80,9 @@ class Proposals:
                 return False
         return not self._taken
 
+    def any_open(self) -> bool:
+        return self._region.sample(Random(0)) is not None
+
     def _next(self, room: int) -> Proposal | None:
         for proposal in self._first:
             if (proposal.owed or room > 0) and proposal.config in self._region:
@@ -91,7 +95,7 @@ class Proposals:
             if self._is_free(key_of(trial.config), refusals=1)
         ]
         if len(again) < room:
-            strategy, pending = self._strategy, [proposal.config for proposal in self.queue]
+            strategy, pending = self._strategy, [dict(proposal.config) for proposal in self.queue]
             if (config := strategy.ask(replace(self._region, pending=pending))) is not None:
                 inner = strategy.proposer if isinstance(strategy, Portfolio) else None
                 return Proposal(config, inner or self._name)

@@ -40,6 +40,7 @@ class Step(StrEnum):
 class Ending(StrEnum):
     BUDGET = "budget spent"
     SPACE = "space exhausted"
+    STRATEGY = "strategy has nothing more"
     TIME = "out of time"
     CONTENTION = "device too busy"
 
@@ -148,7 +149,11 @@ class Search:
                 return Step.WAITING
         if proposals.queue:
             return self._work_until(last_call, halt)
-        return self._finish(baseline, Ending.BUDGET if spent else Ending.SPACE, halt)
+        if spent:
+            return self._finish(baseline, Ending.BUDGET, halt)
+        return self._finish(
+            baseline, Ending.STRATEGY if proposals.any_open() else Ending.SPACE, halt
+        )
 
     def _work_until(self, last_call: float, halt: Halt) -> Step:
         """Builds, or makes a trial. Neither may use up what is left while other configs wait."""
@@ -210,7 +215,7 @@ class Search:
             self._release()
         gates = self.finals.gates
         # With room for one, the claim is granted only when no twin has a trial under way.
-        room = 1 if ending in (Ending.BUDGET, Ending.SPACE) else None
+        room = 1 if ending in (Ending.BUDGET, Ending.SPACE, Ending.STRATEGY) else None
         ran = self._gate(baseline, room, lambda base: not self.finals.is_settled(base), halt)
         if ran is None:
             return Step.WAITING

@@ -7,13 +7,17 @@ import ast
 import math
 import operator
 from collections.abc import Callable, Mapping
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
 from tuner.config import Value
 
 Span = tuple[Any, Any]
-"""The least and the greatest value. A truth is 0 or 1, and text has a span only if it is known."""
+"""The least and the greatest value. A truth is 0 or 1, and text has a span only if it is known.
+
+A name's span has two integers only if all its values are integers.
+"""
 
 Spans = Mapping[str, Span | None]
 _Node = Callable[[Spans], Span | None]
@@ -74,12 +78,24 @@ def _compile(node: ast.expr) -> _Node:
         case ast.BinOp(left=left, op=op, right=right):
             one, other = _compile(left), _compile(right)
             return lambda spans: (a := one(spans)) and (b := other(spans)) and _arithmetic(op, a, b)
+        case ast.Compare(
+            left=left,
+            ops=[ast.In() | ast.NotIn() as link],
+            comparators=[ast.List(elts=items) | ast.Tuple(elts=items) | ast.Set(elts=items)],
+        ) if items:
+            return on(partial(_among, isinstance(link, ast.In)), left, *items)
+        case ast.Compare(left=one_side, ops=[ast.Eq()], comparators=[other_side]) if factors := max(
+            _factors(one_side), _factors(other_side), key=len
+        ):
+            return on(_divided, one_side, other_side, *factors)
         case ast.Compare(left=left, ops=ops, comparators=others):
             return _chain(ops, [_compile(each) for each in (left, *others)])
         # `and` and `or` give an operand, which is a truth only if each operand is one.
         case ast.BoolOp(op=joint, values=values) if all(map(_is_truth, values)):
             join, parts = max if isinstance(joint, ast.Or) else min, list(map(_compile, values))
             return lambda spans: _joined(join, [part(spans) for part in parts])
+        case ast.Call(func=ast.Name(id="abs"), args=[inner]):
+            return on(lambda a: (max(a[0], -a[1], 0), max(-a[0], a[1])), inner)
         case ast.Call(func=ast.Name(id=name), args=args) if name in _RISING:
             rising = _RISING[name]
             return on(lambda *s: (rising(*(a[0] for a in s)), rising(*(a[1] for a in s))), *args)
@@ -116,6 +132,31 @@ def _chain(links: list[ast.cmpop], parts: list[_Node]) -> _Node:
     return evaluate
 
 
+def _among(wanted: bool, item: Span, *options: Span) -> Span:
+    lows, highs = zip(*(_compare(ast.Eq(), item, each) or _EITHER for each in options), strict=True)
+    return (max(lows), max(highs)) if wanted else (1 - max(highs), 1 - max(lows))
+
+
+def _factors(node: ast.expr, top: bool = True) -> list[ast.expr]:
+    """Of a product of names and numbers; of anything else, none."""
+    if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mult):
+        left, right = _factors(node.left, top=False), _factors(node.right, top=False)
+        return left + right if left and right else []
+    return [node] if not top and isinstance(node, ast.Name | ast.Constant) else []
+
+
+def _divided(a: Span, b: Span, *factors: Span) -> Span | None:
+    """Whether a product equals a number. Whole factors must divide it, alone and together."""
+    total = next((side[0] for side in (a, b) if side[0] == side[1]), None)
+    whole = all(type(end) is int and end > 0 for factor in factors for end in factor)
+    if whole and type(total) is int:
+        if total % math.prod(low for low, high in factors if low == high):
+            return 0, 0
+        if any((_remainder(point(total), factor) or _EITHER)[0] > 0 for factor in factors):
+            return 0, 0
+    return _compare(ast.Eq(), a, b)
+
+
 def _arithmetic(op: ast.operator, a: Span, b: Span) -> Span | None:
     if isinstance(a[0], str) or isinstance(b[0], str):
         return None
@@ -128,6 +169,8 @@ def _arithmetic(op: ast.operator, a: Span, b: Span) -> Span | None:
     apply = _MONOTONIC.get(type(op))
     if isinstance(op, ast.Pow) and 0 < a[0] <= a[1] < 2**64 and abs(max(b)) <= _MAX_EXPONENT:
         apply = operator.pow
+    if isinstance(op, ast.LShift | ast.RShift) and 0 <= b[0] <= b[1] <= _MAX_EXPONENT:
+        apply = operator.lshift if isinstance(op, ast.LShift) else operator.rshift
     if apply is None:
         return None
     corners = [apply(x, y) for x in a for y in b]

@@ -48,7 +48,7 @@ class ListedSpace(Space):
             return super().draw(rng)
         return self._config(rng.randrange(len(self._rows)))
 
-    def walk(self, rng: Random | None = None) -> Iterator[Config]:
+    def walk(self, rng: Random | None = None, patience: int | None = None) -> Iterator[Config]:
         rows = np.arange(len(self._rows))
         if rng:
             np.random.default_rng(rng.getrandbits(64)).shuffle(rows)

@@ -35,7 +35,4 @@ class Region:
 
         Uniform while draws hit often enough; a sparse region falls back on a shuffled walk.
         """
-        for _ in range(draws):
-            if (config := self.space.draw(rng)) in self:
-                return config
-        return next(self.walk(rng), None)
+        return self.space.find(rng, self.is_open, draws)

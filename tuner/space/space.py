@@ -1,17 +1,23 @@
 """The configs that a task's rules allow for one shape. Nothing here enumerates ahead of need."""
 
 import copy
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from itertools import islice
 from random import Random
 from typing import Self
 
 from tuner.config import Config, Shape, Value
 from tuner.errors import InputError
+from tuner.space import walk
 from tuner.space.exclusion import Rule
 from tuner.space.expression import Expression
 from tuner.space.values import Listed, Values
-from tuner.space.walk import Walk
+from tuner.space.walk import TooSparse, Walk
+
+QUICK = 5000
+FIRST_PATIENCE = 250
+GROWTH = 2
 
 
 class Space:
@@ -72,16 +78,45 @@ class Space:
         return part
 
     def count_up_to(self, most: int) -> int:
-        return sum(1 for _ in islice(self.walk(), most))
+        """`most` too if there is a config, but they are too far apart to count."""
+        try:
+            return sum(1 for _ in islice(self.walk(patience=QUICK), most))
+        except TooSparse:
+            return most if self.find(Random(0), lambda config: True, draws=0) is not None else 0
 
     def draw(self, rng: Random) -> Config:
         """Each knob at random. It may break a rule."""
         config = {name: rng.choice(values) for name, values in self.knobs.items()}
         return self.fitted(config) if self.when else config
 
-    def walk(self, rng: Random | None = None) -> Iterator[Config]:
-        """Every config once: in the order of the knob lists, or shuffled branch by branch."""
-        return Walk(self, rng).descend(0)
+    def walk(self, rng: Random | None = None, patience: int | None = None) -> Iterator[Config]:
+        """Every config once: in the order of the knob lists, or shuffled branch by branch.
+
+        Raises `TooSparse` after `patience` dead ends in a row.
+        """
+        return Walk(self, rng, patience).descend(0)
+
+    def first(self, most: int) -> Iterator[Config]:
+        """The first configs in order, as far as they are quickly found."""
+        with suppress(TooSparse):
+            yield from islice(self.walk(patience=QUICK), most)
+
+    def find(self, rng: Random, wanted: Callable[[Config], bool], draws: int) -> Config | None:
+        """By draws, and then by a shuffled walk; again and again with more patience for each.
+
+        So one barren branch does not hold it for long. None if there is no such config.
+        """
+        patience = FIRST_PATIENCE
+        while True:
+            for _ in range(draws):
+                if (config := self.draw(rng)) in self and wanted(config):
+                    return config
+            try:
+                return next(filter(wanted, self.walk(rng, patience)), None)
+            except TooSparse:
+                if patience >= walk.MAX_DEAD_ENDS:
+                    raise
+            draws, patience = patience, GROWTH * patience
 
 
 def _in_order(names: list[str], when: Mapping[str, Expression]) -> list[str]:

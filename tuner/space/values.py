@@ -19,6 +19,10 @@ class Values(Sequence[Value]):
         """Like `index`, but at once, and telling 1 from 1.0 from true."""
         raise NotImplementedError
 
+    def span(self, first: int, last: int) -> tuple[Any, Any]:
+        """Of rising values, those at these places: two integers only if all between are."""
+        return self[first], self[last]
+
     def __contains__(self, value: Any) -> bool:
         return self.place(value) is not None
 
@@ -32,6 +36,7 @@ class Listed(Values):
     def __init__(self, values: Iterable[Value]) -> None:
         self._values: list[Any] = list(values)
         self._places = {(type(value), value): i for i, value in enumerate(self._values)}
+        self._mixed = len(set(map(type, self._values))) > 1
         self.rising = None
         if not any(isinstance(value, str) for value in self._values):
             ordered = sorted(self._values)
@@ -39,6 +44,10 @@ class Listed(Values):
 
     def place(self, value: Value) -> int | None:
         return self._places.get((type(value), value))
+
+    def span(self, first: int, last: int) -> tuple[Any, Any]:
+        low, high = super().span(first, last)
+        return (math.nextafter(low, -math.inf) if self._mixed else low), high
 
     def __len__(self) -> int:
         return len(self._values)

@@ -24,17 +24,20 @@ Blame = set[int]
 """The depths of the knobs that had a part in a failure."""
 
 
+class TooSparse(InputError):
+    """A walk has met more dead ends in a row than it has patience for."""
+
+
 class Walk:
-    def __init__(self, space: "Space", rng: Random | None) -> None:
+    def __init__(self, space: "Space", rng: Random | None, patience: int | None) -> None:
+        self._patience = min(patience or MAX_DEAD_ENDS, MAX_DEAD_ENDS)
         self._space = space
         self._rng = rng
         self._dead_ends = 0
         self._scope: Config = dict(space.shape)
         # A knob that may turn out inactive has no span: its rules might then hold regardless.
         self._open: dict[str, Span | None] = {
-            name: (values.rising[0], values.rising[-1])
-            if values.rising and name not in space.when
-            else None
+            name: values.rising.span(0, -1) if values.rising and name not in space.when else None
             for name, values in space.knobs.items()
         }
         self._spans = {name: point(size) for name, size in space.shape.items()} | self._open
@@ -82,7 +85,7 @@ class Walk:
                 yield from (values[i] for i in (rng.sample(run, len(run)) if rng else run))
                 continue
             if values.rising is values:
-                self._spans[name] = values[run[0]], values[run[-1]]
+                self._spans[name] = values.span(run[0], run[-1])
                 if (failed := self._failure(depth, exact=False)) is not None:
                     blame |= failed
                     continue
@@ -97,9 +100,9 @@ class Walk:
                 broken = rule.truth(self._spans) is False
             if broken:
                 self._dead_ends += 1
-                if self._dead_ends > MAX_DEAD_ENDS:
-                    raise InputError(
-                        f"{rule.place}: the rules refuse {MAX_DEAD_ENDS:,} choices in a row at "
+                if self._dead_ends > self._patience:
+                    raise TooSparse(
+                        f"{rule.place}: the rules refuse {self._patience:,} choices in a row at "
                         f"{label_of(self._space.shape)}. Shorten the knob lists, or derive a knob "
                         "that an equation fixes in the source instead."
                     )

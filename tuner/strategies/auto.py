@@ -37,10 +37,10 @@ class Auto(Portfolio):
     class Settings(base.Settings):
         members: str = Field(default="model", description="the first of them opens the search")
         others: float = Field(
-            default=0.2, gt=0, lt=1, description="the share of the rest, while no member gains"
+            default=0.2, ge=0.001, lt=1, description="the share of the rest, while no member gains"
         )
         half_life: float = Field(
-            default=8, gt=0, description="trials after which a gain counts half"
+            default=8, ge=0.1, description="trials after which a gain counts half"
         )
 
         @field_validator("members")

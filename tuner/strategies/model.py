@@ -37,11 +37,12 @@ class Model(Strategy):
     class Settings(base.Settings):
         seeds: int = Field(default=5, ge=1, description="results to gather at random first")
         exploration: float = Field(
-            default=2.0, gt=0, description="multiplies the model's uncertainty"
+            default=2.0, ge=0.01, le=100, description="multiplies the model's uncertainty"
         )
         powers_of_two: float = Field(
             default=4.0,
             ge=0,
+            le=1000,
             description="how strongly they are favoured early on; 0 for not at all",
         )
         batch: int = Field(

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
 from random import Random
@@ -56,6 +56,9 @@ def strategy_named(name: str, place: str = "--strategy") -> type[Strategy]:
         found = point.load()
         if not (isinstance(found, type) and issubclass(found, Strategy)):
             raise TypeError(f"{point.value} is not a subclass of tuner.Strategy")
+        for key, setting in found.Settings.model_fields.items():
+            if not isinstance(setting.default, Value | None):
+                raise TypeError(f"its setting {key!r} needs a number, text or truth as its default")
     return found
 
 
@@ -126,7 +129,7 @@ class _Guarded(Strategy):
 
     def tell(self, result: Result) -> None:
         with _blaming(self._name):
-            self._strategy.tell(result)
+            self._strategy.tell(replace(result, config=dict(result.config)))
 
 
 @contextmanager
