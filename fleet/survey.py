@@ -175,7 +175,11 @@ class Survey:
 
     def _task_views(self, boxes: list[Presence]) -> list[TaskView]:
         submissions = self.submissions()
-        every = self._current(Progress, submissions)
+        bans = fetch_all(self._field, Ban)
+        every = [
+            self._under(bans, progress, submissions[progress.subject.task])
+            for progress in self._current(Progress, submissions)
+        ]
         return [
             TaskView(
                 each,
@@ -184,6 +188,17 @@ class Survey:
             )
             for each in submissions.values()
         ]
+
+    def _under(self, bans: list[Ban], search: Progress, submission: Submission) -> Progress:
+        """A search whose bans have changed has work to do again, and its best may be banned."""
+        subject = search.subject
+        if search.bans == rules_for(bans, subject.task, subject.device, subject.shape):
+            return search
+        if search.best and search.best.config not in allowed_in(
+            self.task(submission), subject, bans
+        ):
+            search = replace(search, best=None, fastest_ms=None)
+        return replace(search, ending=None, failure=None)
 
     def _current(self, kind: type[About], submissions: dict[str, Submission]) -> list[About]:
         """The records about kernels as they are now, oldest first."""

@@ -9,9 +9,9 @@ from fleet.agent.hardware import Setup
 from fleet.clock import WALL_CLOCK, Clock
 from fleet.errors import BoxTaken
 from fleet.field.base import Documents
-from fleet.field.codec import fetch, fetch_all
+from fleet.field.codec import fetch, fetch_all, store
 from fleet.field.records import Submission
-from fleet.tasks import Terms, submission_of, submit, submit_if_new
+from fleet.tasks import Terms, submission_of, submit_if_new
 from tuner.backends import RECORDED
 from tuner.backends.base import Device
 from tuner.backends.recorded import RecordedKernel, Replay
@@ -92,6 +92,6 @@ def submit_recorded(field: Documents, kernel: RecordedKernel, terms: Terms) -> S
         current = fetch(field, Submission, name)
         if current and current.kernels == submission.kernels:
             if current.run != run:
-                submit(field, task, submission)
+                store(field, name, submission)
             break
     return submission

@@ -1,5 +1,6 @@
 """Changes to bans. Each goes over the revision that it was made from, so that none is lost."""
 
+import ast
 import getpass
 import os
 import time
@@ -29,7 +30,10 @@ def author() -> str:
 
 def region_of(text: BanText) -> str:
     """Equal for bans that differ in nothing but their reason and their spacing."""
-    return digest_of(text.where.split(), text.task, text.device, text.shape or None)
+    where = " ".join(text.where.splitlines()).strip()
+    with suppress(SyntaxError, ValueError, RecursionError, MemoryError):
+        where = ast.unparse(ast.parse(where, mode="eval"))
+    return digest_of(where, text.task, text.device, text.shape or None)
 
 
 class Ledger:

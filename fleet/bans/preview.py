@@ -1,10 +1,11 @@
 """Checks a ban against the field, and works out what it would close."""
 
-import math
 import re
+import time
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from difflib import get_close_matches
-from itertools import islice
 from random import Random
 
 from fleet.bans.file import Written
@@ -12,13 +13,16 @@ from fleet.bans.scope import allowed, covers, expression_of
 from fleet.field.records import BanText
 from fleet.survey import Survey, WinnerView
 from tuner.backends import PLANNED
-from tuner.config import label_of
+from tuner.config import Config, Shape, label_of
 from tuner.errors import InputError, suggestion
-from tuner.space.expression import Expression
-from tuner.space.space import Space
+from tuner.space.expression import Expression, Undefined
+from tuner.space.space import QUICK, Space
+from tuner.space.walk import TooSparse
 
-MAX_COUNTED = 100_000
-DRAWS = 20_000
+COUNTING_S = 1.0
+DRAWING_S = 0.5
+MAX_DRAWS = 5000
+MIN_HITS = 100
 PROBES = 200
 
 _SELECTOR = re.compile(rf"({'|'.join(['cpu', *PLANNED])})(:\d+)?", re.I)
@@ -26,16 +30,17 @@ _SELECTOR = re.compile(rf"({'|'.join(['cpu', *PLANNED])})(:\d+)?", re.I)
 
 @dataclass(frozen=True)
 class Count:
-    """Over the ban's shapes. In a space too large to count, it is estimated from draws."""
+    """`closed` of `total` configs: of all there are if it is `exact`, and else of a sample."""
 
     closed: int
     total: int
     exact: bool
+    leaves_none: bool
 
 
 @dataclass(frozen=True)
 class Preview:
-    count: Count
+    counts: list[tuple[Shape, Count]]
     winners: list[WinnerView]
     warnings: list[str]
 
@@ -62,18 +67,18 @@ def preview_of(ban: Written, survey: Survey) -> Preview:
         s.subject.backend for s in survey.searches(text.task) if s.subject.device == text.device
     }
     # Backends often have the same space, and a config that they share is one config.
+    spaces = [[task.space(b, shape) for b in backends or task.spec.kernel] for shape in shapes]
     counts = [
-        max(
-            (_count(task.space(backend, shape), where) for backend in backends or task.spec.kernel),
-            key=lambda count: count.closed,
-        )
-        for shape in shapes
+        (each[0].shape, max((_count(space, where) for space in each), key=lambda c: c.closed))
+        for each in spaces
     ]
-    count = Count(
-        sum(c.closed for c in counts), sum(c.total for c in counts), all(c.exact for c in counts)
-    )
+    if counts and all(count.exact and not count.closed for _, count in counts):
+        warnings.append("That closes nothing. Check its values, and that only text is in quotes.")
+    conditional = {name for each in spaces for space in each for name in space.when} & where.names
+    if conditional and len(where.names) > 1:
+        warnings.append(f"No part of it matches a config in which {min(conditional)} is inactive.")
     winners = [view for view in survey.winners(text.task) if _closes(text, view, survey)]
-    return Preview(count, winners, warnings)
+    return Preview(counts, winners, warnings)
 
 
 def _check_device(ban: Written, survey: Survey) -> list[str]:
@@ -95,21 +100,35 @@ def _check_device(ban: Written, survey: Survey) -> list[str]:
 
 
 def _count(space: Space, where: Expression) -> Count:
+    """Within a couple of seconds, whatever the space."""
     rng, rest = Random(0), allowed(space, [where.text])
-    for _ in range(PROBES if where.names <= {*space.knobs, *space.shape} else 0):
-        where.holds(space.shape | space.draw(rng))  # Raises if it mixes types.
-    combinations = math.prod(map(len, space.knobs.values()))
-    if combinations <= MAX_COUNTED or space.count_up_to(DRAWS) < DRAWS:
-        closed = [rest.broken_rule(config) is not None for config in space.walk()]
-        return Count(sum(closed), len(closed), exact=True)
-    total, closed_weight = 0.0, 0.0
-    for config in islice(iter(lambda: space.draw(rng), None), DRAWS):
-        if config in space:
-            # A config with inactive knobs is drawn once for each of their values.
-            weight = math.prod(len(space.knobs[name]) for name in config) / DRAWS
-            total += weight
-            closed_weight += weight * (rest.broken_rule(config) is not None)
-    return Count(round(closed_weight), max(round(total), DRAWS), exact=False)
+    for _ in range(PROBES):
+        with suppress(KeyError, Undefined):
+            if not isinstance(value := where(space.shape | space.draw(rng)), bool):
+                raise InputError(
+                    f"{where.place}: {where.text!r} gives {value!r}, not true or false. Compare it."
+                )
+
+    def tally(configs: Iterable[Config], seconds: float) -> tuple[list[bool], bool]:
+        closed, until = [], time.monotonic() + seconds
+        for config in configs:
+            closed.append(rest.broken_rule(config) is not None)
+            if time.monotonic() > until:
+                return closed, False
+        return closed, True
+
+    with suppress(TooSparse):
+        closed, whole = tally(space.walk(patience=QUICK), COUNTING_S)
+        if whole:
+            return Count(sum(closed), len(closed), True, all(closed))
+    draws = (space.draw(rng) for _ in range(MAX_DRAWS))
+    closed, _ = tally(filter(space.__contains__, draws), DRAWING_S)
+    if len(closed) < MIN_HITS:
+        closed, _ = tally(iter(lambda: space.find(rng, bool, draws=0), None), DRAWING_S)
+    with suppress(TooSparse):
+        if all(closed) and next(rest.walk(patience=QUICK), None) is None:
+            return Count(len(closed), len(closed), False, leaves_none=True)
+    return Count(sum(closed), len(closed), False, leaves_none=False)
 
 
 def _closes(text: BanText, view: WinnerView, survey: Survey) -> bool:

@@ -10,12 +10,12 @@ from fleet.agent.local import LocalHardware
 from fleet.agent.replayed import ReplayedHardware, seat_for, submit_recorded, submitted
 from fleet.cli.ban_listings import advice
 from fleet.cli.progress import ProgressLines, best_so_far
+from fleet.cli.strategies import Given
 from fleet.cli.terminal import stop_on_signals
 from fleet.field import open_field
 from fleet.field.base import Field
 from fleet.field.records import Progress
 from fleet.survey import Survey
-from fleet.tasks import Terms
 from fleet.text import counted, time_text
 from tuner.backends.c.compiler import find_compiler
 from tuner.backends.devices import find_device
@@ -51,9 +51,9 @@ def run_agent(box: str, selector: str | None, until_idle: bool, url: str | None)
 
 
 def run_replay(
-    box: str, path: str, speed: float, terms: Terms, insist: bool, until_idle: bool, url: str | None
+    box: str, path: str, speed: float, given: Given, until_idle: bool, url: str | None
 ) -> int:
-    """Unless it is to `insist` on its terms, it joins the task's run if there is one."""
+    """It joins the task's run if there is one, changing just the terms that were given."""
     _check_name(box)
     if not speed > 0:
         raise InputError(f"--speed: {speed:g} should be above 0, such as 10.")
@@ -64,9 +64,9 @@ def run_replay(
         closing(seat_for(kernel, box, field.identity)) as lock,
         closing(Agent(field, box, ReplayedHardware(kernel, lock.seat, speed), stop)) as agent,
     ):
-        run = (None if insist else submitted(field, kernel)) or submit_recorded(
-            field, kernel, terms
-        )
+        run = submitted(field, kernel)
+        if run is None or given != Given():
+            run = submit_recorded(field, kernel, given.for_run(run) if run else given.for_task())
         log.info(
             "Box %r replays %s at %gx on %s: task %r, up to %s.",
             *(box, kernel.recording.device, speed, field.name if url else "the embedded field"),
@@ -86,7 +86,7 @@ def _serve(agent: Agent, field: Field, until_idle: bool, stop: threading.Event) 
     def on_progress(progress: Progress) -> None:
         lines(progress)
         subject = progress.subject
-        where = f"{subject.task} {label_of(subject.shape)}"
+        where = f"{subject.task} {label_of(subject.shape)}".strip()
         if progress.failure:
             log.error("%s: %s", where, progress.failure.detail)
         elif progress.ending:

@@ -1,6 +1,7 @@
 """The options of `fleet bans` and its commands."""
 
 import os
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -69,11 +70,18 @@ def lift(
 
 
 @app.command()
-def edit(yes: Yes = False, field: o.FieldUrl = None, json: o.Json = False) -> None:
+def edit(
+    kept: Annotated[
+        Path | None, Argument(metavar="[FILE]", help="Go on with a text that was kept.")
+    ] = None,
+    yes: Yes = False,
+    field: o.FieldUrl = None,
+    json: o.Json = False,
+) -> None:
     """Open them all in $EDITOR. A ban that you delete is lifted."""
     from fleet.cli.bans import Manner, run_edit
 
-    raise typer.Exit(run_edit(field, Manner(yes, as_json=json)))
+    raise typer.Exit(run_edit(kept, field, Manner(yes, as_json=json)))
 
 
 @app.command()

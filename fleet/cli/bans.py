@@ -5,31 +5,28 @@ import os
 import shlex
 import subprocess
 import sys
-import uuid
 from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import typer
 
-from fleet.bans.file import TEMPLATE, Written, from_toml, to_toml, written
+from fleet.bans.draft import Draft
+from fleet.bans.file import Written, from_toml, written
 from fleet.bans.ledger import Conflict, Ledger, region_of
 from fleet.bans.preview import Preview, preview_of
 from fleet.cli.ban_listings import ban_document, scope_text
+from fleet.cli.documents import Document, winner_document
 from fleet.cli.terminal import is_interactive, print_json, show
 from fleet.field import open_field
 from fleet.field.base import Field
 from fleet.field.records import Ban
-from fleet.home import home_folder
 from fleet.survey import Survey
-from fleet.text import counted
 from tuner.backends import RECORDED
 from tuner.config import label_of
 from tuner.errors import InputError, suggestion
-
-_HEAD = "# Save and quit to apply. A ban that you delete is lifted.\n"
 
 log = logging.getLogger(__name__)
 
@@ -63,41 +60,37 @@ def run_lift(ids: Sequence[str], url: str | None, manner: Manner) -> int:
             if id not in known:
                 remedy = suggestion(id, [id for id, ban in known.items() if not ban.lifted])
                 raise InputError(f"there is no ban {id!r}. {remedy}")
-        return _carry_out(field, [], [], [known[id] for id in dict.fromkeys(ids)], manner)
+        return _carry_out(
+            field, [], [], [known[id] for id in dict.fromkeys(ids) if not known[id].lifted], manner
+        )
 
 
-def run_edit(url: str | None, manner: Manner) -> int:
+def run_edit(kept: Path | None, url: str | None, manner: Manner) -> int:
     with closing(open_field(url)) as field:
-        seen = [ban for ban in Ledger(field).bans() if not ban.lifted]
-        file = home_folder("edits") / f"bans-{uuid.uuid4().hex[:8]}.toml"
-        file.write_text(before := f"{_HEAD}{TEMPLATE}\n{to_toml(seen)}", encoding="utf-8")
-        kept = True
+        bans = Ledger(field).bans()
+        draft = Draft.begin(bans) if kept is None else Draft.resume(kept, bans)
+        status = 2
         try:
-            while True:
-                _open_in_editor(file)
-                try:
-                    bans = _read(file)
-                    ids, regions = (
-                        {b.id for b in bans},
-                        {region_of(b.text) for b in bans if not b.id},
-                    )
-                    gone = [b for b in seen if b.id not in ids and region_of(b.text) not in regions]
-                    status = _carry_out(field, bans, seen, gone, manner)
-                    kept = status != 0
-                    return status
-                except InputError as error:
-                    if not is_interactive():
-                        raise
-                    log.error("%s", error)
-                    if not typer.confirm("Nothing was applied. Edit it again?", True, err=True):
-                        return 2
+            while (status := _edit_once(field, draft, manner)) == 2 and is_interactive():
+                if not typer.confirm("Nothing was applied. Edit it again?", True, err=True):
+                    break
         finally:
-            if kept and file.is_file() and file.read_bytes() != before.encode():
-                log.info(
-                    "Your text is kept. Go on with: fleet bans apply %s", shlex.quote(str(file))
-                )
+            if status and draft.is_worth_keeping():
+                command = shlex.join(["fleet", "bans", "edit", str(draft.file)])
+                log.info("Your text is kept. Go on with: %s", command)
             else:
-                file.unlink(missing_ok=True)
+                draft.discard()
+        return status
+
+
+def _edit_once(field: Field, draft: Draft, manner: Manner) -> int:
+    try:
+        _open_in_editor(draft.file)
+        bans = _read(draft.file)
+        return _carry_out(field, bans, draft.seen, draft.deleted_in(bans), manner)
+    except InputError as error:
+        log.error("%s", error)
+        return 2
 
 
 def _read(file: Path) -> list[Written]:
@@ -145,8 +138,12 @@ def _carry_out(
         log.info("Nothing was applied.")
         return 1
 
+    if manner.dry_run:
+        if manner.as_json:
+            print_json([_preview_document(ban, preview) for ban, preview in previews])
+        return 0
     done: list[tuple[str, Ban]] = []
-    for ban, old in () if manner.dry_run else plan:
+    for ban, old in plan:
         try:
             new = ledger.amend(old, ban.text) if old else ledger.add(ban.text, ban.id)
             done.append(("Changed" if old else "Added", new))
@@ -174,15 +171,27 @@ def _carry_out(
     return int(refused and not done)
 
 
+def _preview_document(ban: Written, preview: Preview) -> Document:
+    return asdict(ban.text) | {
+        "closes": [{"shape": shape} | asdict(count) for shape, count in preview.counts],
+        "winners": list(map(winner_document, preview.winners)),
+    }
+
+
 def _describe(ban: Written, preview: Preview, survey: Survey) -> None:
-    count, text = preview.count, ban.text
-    share = f"{count.closed:,} of {count.total:,}"
-    if not count.exact:
-        share = f"about {count.closed / count.total:.1%} of some {count.total:.2g}"
+    text = ban.text
     recorded = RECORDED in survey.submissions()[text.task].kernels
-    what = "combinations of the knobs" if recorded else "configs"
-    among = counted(len(preview.winners), "winner") if preview.winners else "no winner"
-    log.info("%r closes %s %s of %s, and %s.", text.where, share, what, scope_text(text), among)
+    what = "combinations (recorded or not)" if recorded else "configs"
+    for shape, count in preview.counts:
+        share = f"{count.closed:,} of {count.total:,} {what}"
+        if not count.exact:
+            sample = f"by a sample of {count.total:,}"
+            share = f"about {count.closed / max(1, count.total):.0%}, {sample}, of the {what}"
+        log.info("%r closes %s of %s.", text.where, share, scope_text(replace(text, shape=shape)))
+        if count.leaves_none:
+            log.warning("That leaves nothing to tune there.")
+    if not preview.winners:
+        log.info("No winner is among them.")
     for view in preview.winners:
         subject, config = view.record.subject, label_of(view.record.winner.config)
         log.warning(
@@ -191,7 +200,5 @@ def _describe(ban: Written, preview: Preview, survey: Survey) -> None:
             subject.device,
             config,
         )
-    if count.total and count.closed == count.total:
-        log.warning("That leaves nothing to tune.")
     for warning in preview.warnings:
         log.warning("%s", warning)

@@ -61,11 +61,11 @@ def tune(
     json: o.Json = False,
 ) -> None:
     """Submit a task and work on it here until it is done."""
-    from fleet.cli.strategies import terms_of
+    from fleet.cli.strategies import Given
     from fleet.cli.tune import load, run_tune
 
     loaded = load(task, shape, timing)
-    terms = terms_of(loaded, budget, time, strategy, seed, settings)
+    terms = Given(budget, time, strategy, seed, settings).for_task(loaded)
     raise typer.Exit(run_tune(loaded, terms, device, no_search, field, json))
 
 
@@ -83,11 +83,11 @@ def submit(
     json: o.Json = False,
 ) -> None:
     """Put a task, with its files, in the field for the agents."""
-    from fleet.cli.strategies import terms_of
+    from fleet.cli.strategies import Given
     from fleet.cli.tune import load, run_submit
 
     loaded = load(task, shape, timing)
-    terms = terms_of(loaded, budget, time, strategy, seed, settings)
+    terms = Given(budget, time, strategy, seed, settings).for_task(loaded)
     run_submit(loaded, terms, field, json)
 
 
@@ -118,11 +118,11 @@ def agent(
 ) -> None:
     """Hold a box, and search on it for every task in the field."""
     from fleet.cli.agent import run_agent, run_replay
-    from fleet.cli.strategies import terms_of
+    from fleet.cli.strategies import Given
 
-    given = any(term is not None for term in (budget, strategy, seed)) or bool(settings)
+    given = Given(budget, None, strategy, seed, settings or None)
     if replay is None:
-        if given or speed is not None:
+        if given != Given() or speed is not None:
             raise typer.BadParameter(
                 "--speed, --budget, --strategy, --set and --seed go with --replay. For a real "
                 "device, give the last four to `fleet submit`."
@@ -130,9 +130,8 @@ def agent(
         raise typer.Exit(run_agent(box, device, until_idle, field))
     if device is not None:
         raise typer.BadParameter("--replay is the device. Leave out --device.")
-    terms = terms_of(None, budget or o.DEFAULT_BUDGET, None, strategy, seed or 0, settings)
     pace = 1 if speed is None else speed
-    raise typer.Exit(run_replay(box, replay, pace, terms, given, until_idle, field))
+    raise typer.Exit(run_replay(box, replay, pace, given, until_idle, field))
 
 
 @app.command()
@@ -160,9 +159,9 @@ def simulate(
 ) -> None:
     """Run agents on recorded devices, in virtual time."""
     from fleet.cli.simulate import run_simulate
-    from fleet.cli.strategies import terms_of
+    from fleet.cli.strategies import Given
 
-    terms = terms_of(None, budget, time, strategy, seed, settings)
+    terms = Given(budget, time, strategy, seed, settings).for_task()
     raise typer.Exit(run_simulate(recordings, after or [], terms, alone, tree, json))
 
 

@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 
 def _name(progress: Progress) -> str:
-    return printable(f"{progress.subject.task} {label_of(progress.subject.shape)}")
+    return printable(f"{progress.subject.task} {label_of(progress.subject.shape)}".strip())
 
 
 def _summary(progress: Progress) -> str:

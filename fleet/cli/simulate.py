@@ -20,6 +20,7 @@ from tuner.formats.results import read_recording
 from tuner.trial import Trial
 
 CHART_COLUMNS = 100
+NARROW_COLUMNS = 70
 
 log = logging.getLogger(__name__)
 
@@ -32,8 +33,11 @@ def run_simulate(
     tree: Path | None,
     as_json: bool,
 ) -> int:
-    if tree and (tree.is_dir() or not tree.parent.is_dir()):
-        raise InputError(f"--tree: {tree} should be a file in a folder that exists.")
+    try:
+        if tree:
+            tree.open("a").close()
+    except OSError as error:
+        raise InputError(f"--tree: {tree} cannot be written: {error.strerror}.") from None
     kernels = {
         path: RecordedKernel(read_recording(path)) for path in dict.fromkeys([*paths, *after])
     }
@@ -50,13 +54,13 @@ def run_simulate(
     if tree:
         graphs = (graphviz(twins[0].kernel.space, _trials(twins)) for twins in searches)
         tree.write_text("\n".join(graphs) + "\n", encoding="utf-8")
+    failures = {box.search.failure for box in boxes if box.search and box.search.failure}
     if as_json:
         print_json({"boxes": list(map(_document, boxes))})
     elif searches:
         _show(searches)
-    else:
+    elif not failures:
         log.info("No box had anything to try: --after had spent the budget of each.")
-    failures = {box.search.failure for box in boxes if box.search and box.search.failure}
     for failure in sorted(failures, key=str):
         log.error("%s", failure.detail)
     return max((failure.exit_status for failure in failures), default=0)
@@ -104,6 +108,7 @@ def _show(searches: list[list[Box]]) -> None:
     curves: list[list[float]] = []
     rows: list[list[Cell]] = []
     bests: list[list[Cell]] = []
+    tasks = {twins[0].kernel.name for twins in searches}
     for index, twins in enumerate(searches):
         kernel, trials = twins[0].kernel, _trials(twins)
         speeds = (kernel.optimum_ms / t.time_ms if t.time_ms else 0 for t in trials)
@@ -113,7 +118,6 @@ def _show(searches: list[list[Box]]) -> None:
             [
                 mark(index),
                 plain(kernel.recording.device + f" x{len(twins)}" * (len(twins) > 1), "bold"),
-                kernel.name,
                 str(len(trials)),
                 str(sum(trial.time_ms is None for trial in trials)),
                 duration_text(max(box.trials[-1].at for box in twins)),
@@ -123,12 +127,16 @@ def _show(searches: list[list[Box]]) -> None:
             ]
         )
         varied = {k: v for k, v in best.config.items() if len(kernel.recording.knobs[k]) > 1}
-        bests.append([mark(index), label_of(varied) if best.time_ms else "-"])
+        task = f"{kernel.name}: " * (len(tasks) > 1)
+        bests.append([mark(index), task + (label_of(varied) if best.time_ms else "-")])
+    grid = table(",Device~,Tried>,Failed>,Took>,Best>,At>,Score>", rows)
+    if columns() < NARROW_COLUMNS:
+        grid = table(",Device~,Best>,Score>", ([*row[:2], row[5], row[7]] for row in rows))
     show(
         "Speed of the best config so far, as a share of the recording's optimum",
         chart(curves, min(columns(), CHART_COLUMNS)),
         "",
-        table(",Device~,Task~,Tried>,Failed>,Took>,Best>,At>,Score>", rows),
+        grid,
         "",
         table(",Best config~", bests),
     )

@@ -3,31 +3,56 @@
 import inspect
 import logging
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
-from fleet.cli.options import parse_duration, parse_value
+from fleet.cli.options import DEFAULT_BUDGET, parse_duration, parse_value
 from fleet.cli.terminal import print_json, show
+from fleet.field.records import Submission
 from fleet.tables import Cell, plain, table
 from fleet.tasks import Terms
 from tuner.config import Value, label_of
 from tuner.errors import InputError
-from tuner.strategies.roster import DEFAULT, in_use, names, settings_of, strategy_named
+from tuner.strategies.roster import DEFAULT, Changes, in_use, names, settings_of, strategy_named
 from tuner.task.task import Task
 
 log = logging.getLogger(__name__)
 
 
-def terms_of(
-    task: Task | None,
-    budget: int,
-    time: str | None,
-    strategy: str | None,
-    seed: int,
-    assignments: Sequence[str] | None,
-) -> Terms:
-    """An assignment is `STRATEGY.KEY=VALUE`, or `KEY=VALUE` for the chosen strategy."""
-    own = task.spec.strategies if task else {}
-    chosen = strategy if strategy is not None else (task and task.spec.strategy) or DEFAULT
+@dataclass(frozen=True)
+class Given:
+    """The terms of a run as the command line has them. None is for an option that was left out.
+
+    An assignment is `STRATEGY.KEY=VALUE`, or `KEY=VALUE` for the chosen strategy.
+    """
+
+    budget: int | None = None
+    time: str | None = None
+    strategy: str | None = None
+    seed: int | None = None
+    assignments: Sequence[str] | None = None
+
+    def for_task(self, task: Task | None = None) -> Terms:
+        if task is None:
+            return self._over(Terms(DEFAULT_BUDGET))
+        strategy = task.spec.strategy or DEFAULT
+        return self._over(Terms(DEFAULT_BUDGET, strategy, settings=task.spec.strategies))
+
+    def for_run(self, run: Submission) -> Terms:
+        return self._over(Terms(run.budget, run.strategy, run.seed, run.time_s, run.settings))
+
+    def _over(self, base: Terms) -> Terms:
+        chosen = base.strategy if self.strategy is None else self.strategy
+        return Terms(
+            self.budget or base.budget,
+            chosen,
+            base.seed if self.seed is None else self.seed,
+            parse_duration(self.time) or base.time_s,
+            _settings(chosen, base.settings, self.assignments),
+        )
+
+
+def _settings(chosen: str, own: Changes, assignments: Sequence[str] | None) -> Changes:
     strategy_named(chosen)
     changes: dict[str, dict[str, Value]] = {}
     for text in assignments or []:
@@ -41,7 +66,7 @@ def terms_of(
         settings_of(name, settings, "--set")
     for name in sorted(changes.keys() - in_use(chosen, merged)):
         log.warning("--set: %s takes no part in a search by %s.", name, chosen)
-    return Terms(budget, chosen, seed, parse_duration(time), merged)
+    return merged
 
 
 def _document(name: str) -> dict[str, Any]:

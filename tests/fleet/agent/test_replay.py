@@ -35,10 +35,10 @@ def test_a_replay_takes_the_recorded_time_over_its_speed(fleet, replay):
     assert fleet.json("tasks")[0]["searches"][0]["elapsed_s"] >= 5 * 1.5 / 10
 
 
-def test_without_terms_a_replay_joins_the_run(fleet, replay):
+def test_a_replay_keeps_the_terms_of_the_run_that_it_does_not_give(fleet, replay):
     fleet.finish(replay("a", "--until-idle", "--budget", 7))
-    fleet.finish(replay("b", "--until-idle", device_name="Card Two"))
-    assert [search["tried"] for search in fleet.json("tasks")[0]["searches"]] == [7, 7]
+    fleet.finish(replay("b", "--until-idle", "--seed", 3, device_name="Card Two"))
+    assert [trial["box"] for trial in fleet.json("trials")] == ["a"] * 7 + ["b"] * 7
 
 
 def test_a_replay_holds_its_name_and_no_core(fleet, replay, tmp_path):

@@ -1,5 +1,6 @@
 """Bans from the command line, on real agents."""
 
+import json
 import shlex
 import sys
 from pathlib import Path
@@ -77,6 +78,8 @@ def test_a_banned_winner_is_withdrawn_regated_and_restored(fleet, replay, ban, s
     replay("--budget", 60)
     assert "withdraws the winner" in ban("block == 48").stderr
     assert fleet.json("winners") == []
+    (search,) = fleet.json("tasks")[0]["searches"]
+    assert (search["state"], search["best"]) == ("waiting", None)
     replay(wait=False)
     (winner,) = wait_for(lambda: fleet.json("winners"))
     trials = fleet.json("trials", "--status", "ok", "--where", "block != 48")
@@ -107,7 +110,8 @@ def test_a_banned_baseline_gives_way_and_is_never_built(fleet, ban, tmp_path):
         assert (report["complete"], report["winners"][0]["config"]) == (True, {"MODE": 1})
     assert "MODE=1" in log.read_text() and "MODE=2" not in log.read_text()
     assert "leaves nothing to tune" in ban("MODE >= 0", task="t").stderr
-    assert "every config is banned" in fleet("tune", folder, status=1).stderr
+    assert "every config is banned" in fleet("tune", folder, status=1, CC=cc).stderr
+    assert fleet.json("tasks")[0]["searches"][0]["tried"] == 1
 
 
 def test_a_ban_outlives_edits_skips_inactive_knobs_and_goes_stale(fleet, ban, tmp_path):
@@ -126,10 +130,20 @@ def test_a_ban_outlives_edits_skips_inactive_knobs_and_goes_stale(fleet, ban, tm
 def test_a_huge_space_is_previewed_by_estimate_and_searched_around_the_ban(fleet, ban, tmp_path):
     folder = write_task(tmp_path / "t", knobs="MODE = { min = 1, max = 1_000_000_000_000 }")
     fleet("submit", folder)
-    assert "closes about 25." in ban("MODE <= 253e9", "--dry-run", task="t").stderr
+    (preview,) = json.loads(ban("MODE <= 25e10", "--dry-run", "--json", task="t").stdout)
+    (count,) = preview["closes"]
+    assert not count["exact"] and 0.15 < count["closed"] / count["total"] < 0.35
     assert rules(fleet) == []
     ban("MODE < 999_999_999_998", task="t")
     assert fleet.json("tune", folder)["new_trials"] == 3
+
+
+def test_a_sparse_space_is_previewed_by_its_legal_configs(fleet, ban, tmp_path):
+    knobs = "".join(f"{name} = {{ min = 1, max = 10000 }}\n" for name in "ABC")
+    top = 'rules = ["A % 128 == 0", "B % 128 == 0", "C % 128 == 0"]'
+    fleet("submit", write_task(tmp_path / "t", knobs=knobs, top=top))
+    assert "closes about 100%" in (done := ban("A > 99", task="t")).stderr
+    assert "leaves nothing to tune" in done.stderr
 
 
 @pytest.mark.parametrize(
@@ -137,6 +151,7 @@ def test_a_huge_space_is_previewed_by_estimate_and_searched_around_the_ban(fleet
     [
         (["blok > 8"], "RULE: unknown name 'blok'. Did you mean 'block'?"),
         (["block > 'x'"], "mixes types"),
+        (["block"], "not true or false"),
         (["true"], "names no knob"),
         (["block > 8", "--task", "blurr"], "--task: the field has no task 'blurr'. Did you mean"),
         (["block > 8", "--device", "cuda:0"], "is not a detected model. The field has seen: Card"),
@@ -171,11 +186,13 @@ def test_a_typo_applies_nothing_and_the_text_is_kept(fleet, replay, ban, editor)
     )
     done = fleet("bans", "edit", status=2, EDITOR=editor(f"text = {added!r}"))
     assert "line 6: where: unknown name 'til'" in done.stderr
-    kept = Path(done.stderr.partition("fleet bans apply ")[2].splitlines()[0])
+    kept = Path(done.stderr.partition("fleet bans edit ")[2].splitlines()[0])
     assert (kept.read_text(), rules(fleet)) == (added, ["tile == 1"])
     assert "status 1" in fleet("bans", "edit", status=2, EDITOR="false").stderr
-    fleet("bans", "edit", EDITOR=editor("text = ''"))
-    assert rules(fleet) == [] and list(kept.parent.iterdir()) == [kept]
+    ban("tile == 2")
+    fleet("bans", "edit", kept, EDITOR=editor("text = text.replace('til ', 'unroll ')"))
+    assert rules(fleet) == ["tile == 2", "tile > 1", "unroll > 1"]
+    assert list(kept.parent.iterdir()) == []
 
 
 def test_two_people_editing_at_once_lose_nothing(fleet, replay, ban, editor):

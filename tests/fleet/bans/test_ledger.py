@@ -47,6 +47,6 @@ def test_a_rule_added_again_does_not_overwrite_what_its_ban_became(ledger):
 
 def test_a_lifted_ban_keeps_its_history_and_can_come_back(ledger):
     ledger.lift(ledger.lift(ledger.add(TEXT)))
-    ledger.add(TEXT)
+    ledger.add(replace(TEXT, where="(A>1)"))
     (ban,) = ledger.bans()
     assert [change.lifted for change in ban.changes] == [False, True, False]

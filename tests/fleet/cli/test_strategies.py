@@ -17,6 +17,13 @@ class Backwards(tuner.Strategy):
     def ask(self, region):
         return list(region.walk())[-1 - self.settings.skip]
 
+    def tell(self, result):
+        result.config.clear()
+
+class Lazy(tuner.Strategy):
+    def ask(self, region):
+        return None
+
 class Cheat(tuner.Strategy):
     def ask(self, region):
         return next(region.space.walk())
@@ -28,7 +35,12 @@ def plugged(tmp_path, monkeypatch):
     """A distribution as pip leaves one."""
     (info := tmp_path / "site" / "mine-1.dist-info").mkdir(parents=True)
     (info / "METADATA").write_text("Metadata-Version: 2.1\nName: mine\nVersion: 1\n")
-    points = "backwards = mine:Backwards", "cheat = mine:Cheat", "gone = nowhere:Gone"
+    points = (
+        "backwards = mine:Backwards",
+        "cheat = mine:Cheat",
+        "lazy = mine:Lazy",
+        "gone = nowhere:Gone",
+    )
     (info / "entry_points.txt").write_text("\n".join(["[fleet.strategies]", *points]))
     (info.parent / "mine.py").write_text(PLUG_IN)
     monkeypatch.setenv("PYTHONPATH", str(info.parent))
@@ -57,6 +69,11 @@ def test_a_plug_in_is_listed_set_and_mixed(fleet, plugged):
 def test_a_plug_in_that_breaks_the_contract_is_stopped(fleet, plugged):
     done = fleet("simulate", plugged, "--strategy", "cheat", status=2)
     assert "'cheat' (mine:Cheat) failed" in done.stderr and "not in the region" in done.stderr
+
+
+def test_a_plug_in_that_gives_up_has_not_exhausted_the_space(fleet, plugged):
+    words = "--box", "a", "--replay", plugged, "--speed", 1e6, "--until-idle", "--strategy", "lazy"
+    assert "strategy has nothing more" in fleet("agent", *words).stderr
 
 
 def test_the_task_chooses_and_the_command_line_overrules(fleet, tmp_path):

@@ -60,20 +60,31 @@ def test_samples_are_uniform_over_the_legal_configs():
 def test_bounds_and_conditions_lose_no_config(seed, monkeypatch):
     monkeypatch.setattr(walk_module, "SHORT_RUN", 2)
     rng = Random(seed)
-    pool = [-3, -1, 0, 1, 2, 5, 0.5, 7]
+    pool = rng.choice([[-3, -1, 0, 1, 2, 5, 0.5, 7], [1, 2, 2.5, 4, 5, 7]])
     knobs = {name: sorted(rng.sample(pool, rng.randint(2, 5))) for name in rng.sample("ABCD", 4)}
 
     def number(depth):
         if depth == 0:
             return rng.choice(["A", "B", "C", "D", "N", "2", "-1"])
         forms = ["({} + {})", "({} - {})", "({} * {})", "({} / {})", "({} // {})", "({} % {})"]
-        forms += ["min({}, {})", "ceil({} / 2)", "-{}", "({} or {})", "2 ** {}", "({} < {})"]
+        forms += [
+            "min({}, {})",
+            "ceil({} / 2)",
+            "-{}",
+            "({} or {})",
+            "2 ** {}",
+            "abs({})",
+            "{} * {}",
+            "({} < {})",
+        ]
         return rng.choice(forms).format(number(depth - 1), number(rng.randrange(depth)))
 
     def truth():
         links = [rng.choice(["<", "<=", ">", ">=", "==", "!="]) for _ in range(2)]
         plain = f"{number(rng.randint(0, 2))} {links[0]} {number(1)}"
         forms = [f"{plain} {links[1]} {number(0)}", f"not {plain}", number(1), plain, plain]
+        forms += [f"{number(1)} {word} [{number(0)}, 5]" for word in ("in", "not in")]
+        forms += [f"{number(0)} * {number(0)} * {number(0)} == {rng.choice([5, 10, 14, 'N'])}"] * 2
         return rng.choice(forms)
 
     rules = [rng.choice(["{} and {}", "{} or {}", "{}"]).format(truth(), truth())]
@@ -92,6 +103,24 @@ def test_a_rule_over_all_the_knobs_is_met_without_a_long_hunt(rule, monkeypatch)
     knobs = {f"K{i}": [1, 2, 4, 8] if "**" in rule else range(1, 11) for i in range(12)}
     space = space_of(knobs, rule.format(sum=" + ".join(knobs), product=" * ".join(knobs)))
     assert next(space.walk()) in space and next(space.walk(Random(0))) in space
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        "A * B == 12288 and C % A == 0",
+        "A * B * C == 720720",
+        "abs(A + B + C - 25000) < 10",
+        "A + B + C in [20000, 25000]",
+        "(A + B + C) << 1 > 50000",
+        "(A if C > 5000 else B) > 9000",
+    ],
+)
+def test_usual_rules_over_long_ranges_are_met_without_a_long_hunt(rule, monkeypatch):
+    monkeypatch.setattr(walk_module, "MAX_DEAD_ENDS", 4000)
+    space = space_of(dict.fromkeys("ABC", Steps(1, 10000, 1)), rule)
+    assert space.count_up_to(20) == 20
+    assert all(Region(space, bool).sample(Random(seed)) in space for seed in range(10))
 
 
 def test_divisors_are_found_in_a_long_range(monkeypatch):
