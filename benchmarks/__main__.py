@@ -8,12 +8,13 @@ from benchmarks import (
     defaults,
     endurance,
     proposals,
+    sharing,
     start_up,
     verdicts,
     wall_time,
 )
 
-ON_RECORDINGS = convergence, proposals, defaults
+ON_RECORDINGS = convergence, proposals, defaults, sharing
 ON_THIS_MACHINE = start_up, verdicts, contention, wall_time, endurance
 
 if __name__ == "__main__":

@@ -5,12 +5,13 @@ import resource
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from random import Random
 from statistics import median
 
 from benchmarks import scores
 from benchmarks.harness import passes_task, private_home
+from fleet.agent.peers import MAX_PEERS
 from tuner.config import Config, key_of
 from tuner.space.region import Region
 from tuner.space.space import Space
@@ -52,12 +53,17 @@ def random_results(space: Space, cost: Cost, count: int) -> list[Result]:
     return list(found.values())
 
 
-def milliseconds(name: str, space: Space, cost: Cost, known: list[Result]) -> list[float]:
+def milliseconds(
+    name: str, space: Space, cost: Cost, known: list[Result], peers: Sequence[list[Result]] = ()
+) -> list[float]:
     """Of a strategy that resumes from these results: to propose, and to take in the result."""
     strategy, tried = Roster(space).make(name, Random(0)), {key_of(r.config) for r in known}
     region, took = Region(space, lambda config: key_of(config) not in tried), []
     for result in known:
         strategy.tell(result)
+    for source, results in enumerate(peers):
+        for result in results:
+            strategy.hear(str(source), result)
     for _ in range(TIMED):
         started = time.perf_counter()
         config = strategy.ask(region)
@@ -111,6 +117,15 @@ def main(arguments: list[str] | None = None) -> None:
         f"{what}, {n} known" for n in ("200", "5,000") for what in (DEFAULT, "the worst of all")
     ]
     scores.print_table(["ms a proposal", *head], rows)
+
+    space, cost = cases[case := list(cases)[-1]]
+    results = random_results(space, cost, 200 * (1 + MAX_PEERS))
+    own, *peers = (results[at : at + 200] for at in range(0, len(results), 200))
+    took = milliseconds(DEFAULT, space, cost, own, peers)
+    print(
+        f"\n{case} with 200 known, and 200 of each of {MAX_PEERS} peers: {median(took):.0f} ms, "
+        f"at most {max(took):.0f}."
+    )
 
 
 if __name__ == "__main__":

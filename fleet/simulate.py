@@ -45,8 +45,10 @@ def simulate(
         clock = VirtualClock()
         with closing(EmbeddedField(None, clock)) as shared:
             if earlier := list(map(Box, names[len(kernels) :], after)):
-                _run(earlier, replace(terms, budget=AFTER_BUDGET, time_s=None), shared, clock, stop)
-            _run(together, terms, shared, clock, stop)
+                run_boxes(
+                    earlier, replace(terms, budget=AFTER_BUDGET, time_s=None), shared, clock, stop
+                )
+            run_boxes(together, terms, shared, clock, stop)
     return boxes
 
 
@@ -61,7 +63,7 @@ def _names(kernels: Sequence[RecordedKernel]) -> list[str]:
     return names
 
 
-def _run(
+def run_boxes(
     boxes: list[Box],
     terms: Terms,
     shared: EmbeddedField,

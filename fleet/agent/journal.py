@@ -3,13 +3,14 @@
 import uuid
 from contextlib import AbstractContextManager
 
+from fleet.agent.peers import Peers
 from fleet.agent.station import Station
 from fleet.field.base import Entry
 from fleet.field.codec import decode_all, encode, fetch, read_log, store
 from fleet.field.records import Subject, TrialRecord, WinnerRecord
 from tuner.config import Config, digest_of, key_of
 from tuner.errors import DeviceError
-from tuner.search.journal import Claim
+from tuner.search.journal import Claim, News
 from tuner.trial import Trial, Winner
 
 
@@ -22,6 +23,7 @@ class FieldJournal:
         self._clock = station.clock
         self._subject = subject
         self._run = run
+        self._peers = Peers(station.field, subject)
         self._cursor = 0
         self._last: list[bytes] = []
 
@@ -37,6 +39,9 @@ class FieldJournal:
         self._cursor += len(bodies)
         self._last = bodies[-1:] or self._last
         return [record.trial for record in decode_all(TrialRecord, bodies)]
+
+    def elsewhere(self) -> list[News]:
+        return self._peers.news()
 
     def record(self, trial: Trial) -> None:
         search, box = self._subject.key, self._holder.box

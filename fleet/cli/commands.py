@@ -227,11 +227,18 @@ def trials(
 
 
 @app.command()
-def winners(name: o.NameArg = None, field: o.FieldUrl = None, json: o.Json = False) -> None:
+def winners(
+    name: o.NameArg = None,
+    matrix: Annotated[
+        bool, Option("--matrix", help="How each device's winner runs on the others.")
+    ] = False,
+    field: o.FieldUrl = None,
+    json: o.Json = False,
+) -> None:
     """List the winner of each task, shape and device."""
-    from fleet.cli.listings import show_winners
+    from fleet.cli.listings import show_matrix, show_winners
 
-    show_winners(name, field, json)
+    (show_matrix if matrix else show_winners)(name, field, json)
 
 
 @app.command()

@@ -2,15 +2,18 @@
 
 import logging
 from contextlib import closing
+from dataclasses import asdict
 
 from fleet.cli.documents import status_document, task_document, winner_document
 from fleet.cli.terminal import columns, print_json, show
 from fleet.field import open_field
+from fleet.matrix import matrices, matrix_table
 from fleet.survey import Survey
 from fleet.tables import boxes_table, explorers_table, tasks_table, winners_table
 
 NO_BOXES = "No boxes. Add one: fleet agent --box NAME"
 NO_TASKS = "No tasks. Add one: fleet submit gemm"
+NO_WINNERS = "No winners yet. `fleet status` shows how far the searches are."
 
 log = logging.getLogger(__name__)
 
@@ -46,4 +49,16 @@ def show_winners(name: str | None, url: str | None, as_json: bool) -> None:
     elif winners:
         show(winners_table(winners, columns()))
     else:
-        log.info("No winners yet. `fleet status` shows how far the searches are.")
+        log.info(NO_WINNERS)
+
+
+def show_matrix(name: str | None, url: str | None, as_json: bool) -> None:
+    with closing(open_field(url)) as field:
+        found = matrices(Survey(field), name)
+    if as_json:
+        rows = (row for matrix in found for row in matrix)
+        print_json([winner_document(r.winner) | {"on": list(map(asdict, r.runs))} for r in rows])
+    elif found:
+        show(*[part for matrix in found for part in ("", matrix_table(matrix))][1:])
+    else:
+        log.info(NO_WINNERS)

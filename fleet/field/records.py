@@ -57,6 +57,15 @@ class Subject:
 
 
 @dataclass(frozen=True)
+class Listing:
+    """Lets a task's searches find each other. Stored by its key, under the kind `listing:TASK`."""
+
+    KIND: ClassVar[str] = "listing"
+
+    subject: Subject
+
+
+@dataclass(frozen=True)
 class TrialRecord:
     """Stored in the log of its search, whose key is `search`."""
 

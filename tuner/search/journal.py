@@ -1,6 +1,7 @@
 """The seam between a search and wherever its results are kept."""
 
 from contextlib import AbstractContextManager
+from dataclasses import dataclass
 from enum import StrEnum
 from typing import Protocol
 
@@ -14,11 +15,23 @@ class Claim(StrEnum):
     FULL = "full"
 
 
+@dataclass(frozen=True)
+class News:
+    """From another search of the task: its trials since the last news, and its winner if any."""
+
+    source: str
+    trials: list[Trial]
+    winner: Config | None
+
+
 class Journal(Protocol):
     """The trials and the winner of one search, shared with any twins of this box."""
 
     def unread(self) -> list[Trial]:
         """The trials recorded since the last call, by anyone."""
+
+    def elsewhere(self) -> list[News]:
+        """What other devices, shapes and versions have found since the last call."""
 
     def record(self, trial: Trial) -> None:
         """Keeps the trial for good, and gives up the claim on its config."""

@@ -8,10 +8,12 @@ from random import Random
 from tuner.config import Config, key_of
 from tuner.search.journal import Claim, Journal
 from tuner.search.memo import Memo
+from tuner.search.migrants import ORIGIN, Migrants
 from tuner.space.region import Region
 from tuner.space.space import Space
-from tuner.strategies.base import Strategy
+from tuner.strategies.base import Strategy, result_of
 from tuner.strategies.roster import Portfolio
+from tuner.trial import Status
 
 
 @dataclass(frozen=True)
@@ -24,7 +26,7 @@ class Proposal:
 
 
 class Proposals:
-    """First what earlier runs left open, then earlier winners, then the strategy's own.
+    """First what earlier runs left open, then earlier winners, then migrants and the strategy's.
 
     A config that is refused as contended gets a second chance before the budget's last places go.
     One that is `set_aside`, for taking too much of a short run, comes when nothing else is left.
@@ -49,6 +51,7 @@ class Proposals:
             *(Proposal(t.config, t.strategy, key in owed) for key, t in memo.unsettled.items()),
             *(Proposal(config, "earlier winner") for config in seeds),
         ]
+        self._migrants = Migrants(memo)
         self._refusals: Counter[str] = Counter()
         self._claimed: set[str] = set()
         self._taken: set[str] = set()
@@ -72,6 +75,7 @@ class Proposals:
         """Claims up to `most` configs. False if twins stood in the way, so more may come later."""
         self._claimed.clear()
         self._taken.clear()
+        self._listen()
         while len(self.queue) < most:
             room = budget - len(self._memo.settled) - len(self.queue)
             if (proposal := self._next(room)) is None:
@@ -82,6 +86,18 @@ class Proposals:
 
     def any_open(self) -> bool:
         return self._region.sample(Random(0)) is not None
+
+    def _listen(self) -> None:
+        """Another version may have other knobs. A trial with a value that is gone says nothing."""
+        space = self._region.space
+        for news in self._journal.elsewhere():
+            for trial in news.trials:
+                config = space.fitted(trial.config)
+                kept = all(config.get(name, value) == value for name, value in trial.config.items())
+                if kept and trial.status is not Status.CONTENDED:
+                    self._strategy.hear(news.source, replace(result_of(trial), config=config))
+            if news.winner is not None:
+                self._migrants.offer(news.source, space.fitted(news.winner))
 
     def _next(self, room: int) -> Proposal | None:
         for proposal in self._first:
@@ -96,7 +112,10 @@ class Proposals:
         ]
         if len(again) < room:
             strategy, pending = self._strategy, [dict(proposal.config) for proposal in self.queue]
-            if (config := strategy.ask(replace(self._region, pending=pending))) is not None:
+            region = replace(self._region, pending=pending)
+            if (config := self._migrants.take(region)) is not None:
+                return Proposal(config, ORIGIN)
+            if (config := strategy.ask(region)) is not None:
                 inner = strategy.proposer if isinstance(strategy, Portfolio) else None
                 return Proposal(config, inner or self._name)
             if pending:

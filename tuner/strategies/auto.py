@@ -93,6 +93,10 @@ class Auto(Portfolio):
             member.seconds = fading * member.seconds + own * seconds
             member.strategy.tell(result)
 
+    def hear(self, source: str, result: Result) -> None:
+        for member in self._members:
+            member.strategy.hear(source, result)
+
     def _share(self, member: _Member) -> float:
         """Its gain in the time of a usual trial, as if one such trial had gained nothing."""
         return member.hope + member.gain / (1 + member.seconds / (self._usual_s or 1))

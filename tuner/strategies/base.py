@@ -59,3 +59,9 @@ class Strategy:
 
         A proposal may never get one.
         """
+
+    def hear(self, source: str, result: Result) -> None:
+        """A result of another device, shape or version of the task, which may mislead.
+
+        Its cost compares only with those of the same source, and its config may break a rule.
+        """

@@ -131,6 +131,10 @@ class _Guarded(Strategy):
         with _blaming(self._name):
             self._strategy.tell(replace(result, config=dict(result.config)))
 
+    def hear(self, source: str, result: Result) -> None:
+        with _blaming(self._name):
+            self._strategy.hear(source, result)
+
 
 @contextmanager
 def _blaming(name: str) -> Iterator[None]:

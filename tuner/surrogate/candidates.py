@@ -1,5 +1,6 @@
 """The few hundred configs among which one proposal is chosen, from a space of any size."""
 
+from collections.abc import Sequence
 from random import Random
 
 import numpy as np
@@ -16,6 +17,7 @@ ROUND = 100
 TWO_AWAY = 200
 THREE_AWAY = 50
 MAX_ONE_AWAY = 250
+NEAR_OTHERS = 100
 MAX_CHECKS = 80
 MAX_REMEMBERED = 50_000
 
@@ -40,8 +42,11 @@ class Candidates:
             drawn = [walked]
         self.pool = np.concatenate([self._grid.rows(drawn), self.pool[:POOL]])
 
-    def around(self, leaders: Rows, region: Region) -> Rows:
-        """Near the leaders, the best first, and anywhere; in random order."""
+    def around(self, leaders: Rows, others: Sequence[Rows], region: Region) -> Rows:
+        """Near the leaders, the best first, and anywhere; in random order.
+
+        `others` are the leaders of other searches.
+        """
         grid, rng = self._grid, self._draws
         parts = [self._some(self.pool, FROM_POOL), grid.round_draws(ROUND, rng)]
         if len(leaders):
@@ -49,6 +54,9 @@ class Candidates:
             parts.append(self._some(near, MAX_ONE_AWAY))
             parts.append(grid.several_away(leaders[0], 2, TWO_AWAY, rng))
             parts.append(grid.several_away(leaders[0], 3, THREE_AWAY, rng))
+        if others:
+            near = np.concatenate([grid.one_away(each[0], rng) for each in others])
+            parts += [*others, self._some(near, NEAR_OTHERS)]
         rows = grid.fitted(rng.permutation(np.concatenate(parts)), region.space, rng)
         places = {row.tobytes(): at for at, row in enumerate(rows)}
         return rows[[at for key, at in places.items() if key not in self._illegal]]

@@ -37,6 +37,10 @@ class Points:
     def __getitem__(self, part: slice) -> "Points":
         return Points(self.columns[part], self.trends[part], self.centred[part])
 
+    def with_trends(self, more: Floats) -> "Points":
+        trends = np.concatenate([self.trends, more], axis=1, dtype=np.float32)
+        return Points(self.columns, trends, self.centred)
+
     def trend_covariance(self, other: "Points") -> Singles:
         pairs = self.centred @ other.centred.T
         pairs *= pairs

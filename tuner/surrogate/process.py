@@ -3,7 +3,7 @@
 Only the factorisation needs double precision. The rest is in single, which halves its time.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -26,8 +26,16 @@ class Forecast:
     deviation: Floats
 
 
+@dataclass(frozen=True)
+class _Fit:
+    rates: Floats
+    whitener: Singles
+    weights: Singles
+    scale: float
+
+
 class Process:
-    """Each forecast also moves the rates one step up their likelihood, so that none takes long."""
+    """Each fit also moves the rates one step up their likelihood, so that none takes long."""
 
     def __init__(self, rates: Floats) -> None:
         self._prior = np.log(rates)
@@ -36,6 +44,20 @@ class Process:
 
     def forecast(self, seen: Points, targets: Floats, wanted: Points) -> Forecast:
         """Points past the last target are about to be measured: they only narrow the deviation."""
+        fit = self._fit(seen, targets)
+        across = _covariance(wanted, seen, fit.rates)
+        explained = across @ fit.whitener.T
+        variance = 1 + wanted.trend_variance() - np.einsum("ij,ij->i", explained, explained)
+        deviation = np.sqrt(fit.scale * np.maximum(variance, 1e-6, dtype=float))
+        return Forecast((across[:, : len(targets)] @ fit.weights).astype(float), deviation)
+
+    def surface(self, seen: Points, targets: Floats) -> Callable[[Points], Floats]:
+        """The mean alone, which is cheap to ask again and again."""
+        fit = self._fit(seen, targets[:, None])
+        rates, weights = fit.rates, fit.weights[:, 0]
+        return lambda wanted: (_covariance(wanted, seen, rates) @ weights).astype(float)
+
+    def _fit(self, seen: Points, targets: Floats) -> _Fit:
         rates, n = np.exp(self._log_rates), len(targets)
         local = _likeness(seen, seen, rates)
         covariance = (local + seen.trend_covariance(seen)).astype(float)
@@ -44,22 +66,21 @@ class Process:
         inverse = whitener[:n, :n].T @ whitener[:n, :n]
         weights = inverse @ targets.astype(np.float32)
         scale = float(targets[:, 0] @ weights[:, 0]) / n or 1.0
-
-        across = _likeness(wanted, seen, rates)
-        across += wanted.trend_covariance(seen)
-        explained = across @ whitener.T
-        variance = 1 + wanted.trend_variance() - np.einsum("ij,ij->i", explained, explained)
-
         surprise = np.outer(weights[:, 0], weights[:, 0] / scale) - inverse
         self._learn(seen.columns[:n], surprise * local[:n, :n], rates)
-        deviation = np.sqrt(scale * np.maximum(variance, 1e-6, dtype=float))
-        return Forecast((across[:, :n] @ weights).astype(float), deviation)
+        return _Fit(rates, whitener, weights, scale)
 
     def _learn(self, columns: Singles, pull: Singles, rates: Floats) -> None:
         slopes = [np.vdot(gaps, pull) for gaps in _gaps(columns, columns)]
         gradient = -0.5 * rates * slopes - (self._log_rates - self._prior) / RATE_DOUBT**2
         self._steepness += 0.1 * (gradient**2 - self._steepness)
         self._log_rates += LEARNING_RATE * gradient / (np.sqrt(self._steepness) + 0.3)
+
+
+def _covariance(these: Points, those: Points, rates: Floats) -> Singles:
+    covariance = _likeness(these, those, rates)
+    covariance += these.trend_covariance(those)
+    return covariance
 
 
 def _likeness(these: Points, those: Points, rates: Floats) -> Singles:

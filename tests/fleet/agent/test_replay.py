@@ -30,6 +30,19 @@ def test_recordings_of_one_kernel_are_one_task_on_a_live_field(fleet, replay, se
     assert "It is a recording's." in fleet("trials", "--show", trials[0]["id"]).stdout
 
 
+def test_the_matrix_shows_each_winner_on_the_other_devices(fleet, replay):
+    other = {
+        "device_name": "Two",
+        "time": lambda config: 9 if config == BEST else 1 / config["tile"],
+    }
+    fleet.finish(replay("a", "--until-idle", "--budget", 70))
+    fleet.finish(replay("b", "--until-idle", "--budget", 20, **other))
+    one, two = fleet.json("winners", "--matrix")
+    assert [(run["time_ms"], run["slowdown"]) for run in one["on"]] == [(2, 1), (9, 36)]
+    assert two["on"][0]["time_ms"] in (None, time_of(two["config"]))
+    assert "9.00 ms 36.00x" in fleet("winners", "--matrix").stdout
+
+
 def test_a_replay_takes_the_recorded_time_over_its_speed(fleet, replay):
     fleet.finish(replay("a", "--until-idle", "--budget", 5, "--strategy", "exhaustive", speed=10))
     assert fleet.json("tasks")[0]["searches"][0]["elapsed_s"] >= 5 * 1.5 / 10

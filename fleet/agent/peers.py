@@ -1,0 +1,57 @@
+"""Reads the task's other searches: other devices', other shapes' and earlier versions'.
+
+It follows a bounded number, each from a cursor and a page at a time, however large the fleet is.
+"""
+
+from itertools import zip_longest
+
+from fleet.field.base import Field
+from fleet.field.codec import PAGE, decode_all, encode, fetch
+from fleet.field.records import Listing, Subject, TrialRecord, WinnerRecord
+from tuner.search.journal import News
+
+MAX_PEERS = 8
+MAX_READS_APART = 32
+
+
+class Peers:
+    def __init__(self, field: Field, subject: Subject) -> None:
+        self._field = field
+        self._subject = subject
+        self._kind = f"{Listing.KIND}:{subject.task}"
+        self._cursors: dict[str, int] = {}
+        self._reads = 0
+        self._look_at = 0
+
+    def news(self) -> list[News]:
+        if self._reads == 0:
+            self._field.put(self._kind, self._subject.key, encode(Listing(self._subject)))
+        if looking := self._reads >= self._look_at:
+            self._look_around()
+            # Often at first, for those who started a moment later.
+            self._look_at = self._reads + 1 + min(self._reads // 2, MAX_READS_APART)
+        self._reads += 1
+        found, cursors = [], dict(self._cursors)
+        for key, cursor in cursors.items():
+            if (page := self._field.read(key, cursor, PAGE)) or looking:
+                trials = [record.trial for record in decode_all(TrialRecord, page)]
+                record = fetch(self._field, WinnerRecord, key)
+                winner = record.winner.config if record and not record.winner.withdrawn else None
+                found.append(News(key, trials, winner))
+                cursors[key] += len(page)
+        self._cursors = cursors  # Only now: the field may have failed on the way.
+        return found
+
+    def _look_around(self) -> None:
+        """The newest first, taking turns between this device's and other devices'."""
+        if len(self._cursors) == MAX_PEERS:
+            return
+        mine, documents = self._subject, self._field.documents(self._kind)
+        listed = [each.subject for each in decode_all(Listing, (d.body for d in documents))]
+        others = [subject for subject in reversed(listed) if subject.key != mine.key]
+        here = [subject for subject in others if subject.device == mine.device]
+        away = [subject for subject in others if subject.device != mine.device]
+        away.sort(key=lambda subject: subject.shape != mine.shape)
+        for subject in (each for pair in zip_longest(here, away) for each in pair if each):
+            if len(self._cursors) < MAX_PEERS:
+                self._cursors.setdefault(subject.key, 0)
