@@ -4,7 +4,11 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
+import msgpack
+
 from fleet.field import open_field
+from fleet.field.codec import decode
+from fleet.field.records import Ban, BanChange, BanText
 from fleet.home import home_folder
 from fleet.survey import Survey
 
@@ -23,3 +27,10 @@ def test_an_embedded_field_of_format_1_opens_whole(caplog):
     # Or every cached result would silently become a miss.
     assert stored.kernel_digest("c") == task.submission.kernels["c"]
     assert not caplog.text
+
+
+def test_a_ban_of_format_1_opens_whole():
+    text = {"where": "A > 1", "task": "t", "reason": "r", "device": "d", "shape": {"N": 5}}
+    change = {"text": text, "lifted": False, "author": "a", "at": 7.0}
+    ban = decode(Ban, msgpack.packb([1, "ban", {"id": "x", "changes": [change]}]))
+    assert ban == Ban("x", [BanChange(BanText("A > 1", "t", "r", "d", {"N": 5}), False, "a", 7)])
