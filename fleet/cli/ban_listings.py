@@ -9,7 +9,7 @@ from fleet.bans.file import to_toml
 from fleet.bans.ledger import Ledger
 from fleet.bans.scope import is_stale
 from fleet.cli.documents import Document
-from fleet.cli.terminal import print_json, show
+from fleet.cli.terminal import print_file, print_json, show
 from fleet.field import open_field
 from fleet.field.records import Ban, BanChange, BanText, Subject
 from fleet.survey import Survey
@@ -89,7 +89,7 @@ def _row(ban: Ban, change: BanChange) -> list[Cell]:
 
 def export_bans(url: str | None) -> None:
     with closing(open_field(url)) as field:
-        print(to_toml(ban for ban in Ledger(field).bans() if not ban.lifted), end="")
+        print_file(to_toml(ban for ban in Ledger(field).bans() if not ban.lifted))
 
 
 def show_suggested(url: str | None, as_json: bool) -> None:

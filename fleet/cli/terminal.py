@@ -20,6 +20,11 @@ def print_json(document: object) -> None:
     print(json.dumps(document, indent=2))
 
 
+def print_file(text: str) -> None:
+    """For a file of another program, which is UTF-8 whatever the locale."""
+    sys.stdout.buffer.write(text.encode(errors="replace"))
+
+
 def show(*parts: RenderableType) -> None:
     """A string is plain text, never markup. Nothing is wrapped or cut on its way into a pipe."""
     console = Console(highlight=False, width=columns())

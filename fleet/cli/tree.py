@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from contextlib import closing
 from random import Random
 
+from fleet.cli.terminal import print_file
 from fleet.cli.trials import Filter
 from fleet.field import open_field
 from fleet.survey import Survey, TrialView
@@ -38,6 +39,6 @@ def show_trees(name: str, device: str | None, url: str | None) -> None:
         subject = found[0].subject
         title = f"{subject.task} {label_of(subject.shape)}\n{subject.device}"
         trials = (view.record.trial for view in found)
-        print(graphviz(task.space(subject.backend, subject.shape), trials, title))
+        print_file(graphviz(task.space(subject.backend, subject.shape), trials, title) + "\n")
     if not searches:
         log.info("No trials yet.")

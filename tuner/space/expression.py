@@ -83,6 +83,7 @@ _RESPELLINGS = (
     (("&&",), "Write 'and' for '&&'."),
     (("||",), "Write 'or' for '||'."),
     (("\u2018", "\u2019", "\u201c", "\u201d"), "Write straight quotes."),
+    (("\u00a0",), "Write plain spaces for the no-break ones."),
     (("!",), "Write 'not' for '!'."),
     (("=",), "Write '==' to compare."),
 )

@@ -152,6 +152,7 @@ def test_a_sparse_space_is_previewed_by_its_legal_configs(fleet, ban, tmp_path):
         (["blok > 8"], "RULE: unknown name 'blok'. Did you mean 'block'?"),
         (["block > 'x'"], "mixes types"),
         (["block"], "not true or false"),
+        (["block\u00a0> 8"], "Write plain spaces"),
         (["true"], "names no knob"),
         (["block > 8", "--task", "blurr"], "--task: the field has no task 'blurr'. Did you mean"),
         (["block > 8", "--device", "cuda:0"], "is not a detected model. The field has seen: Card"),
@@ -176,6 +177,12 @@ def test_apply_adds_and_changes_but_never_lifts(fleet, replay, ban, tmp_path):
     assert len(fleet.json("bans", "apply", file)) == 2
     assert fleet.json("bans", "apply", file) == []
     assert rules(fleet) == ["tile == 2", "tile == 3", "tile == 4"]
+
+
+def test_an_export_is_utf_8_in_any_locale(fleet, replay, ban):
+    replay("--budget", 1)
+    ban("tile == 1", "--reason", "Zoë's")
+    assert "Zoë's" in fleet("bans", "export", PYTHONIOENCODING="ascii").stdout
 
 
 def test_a_typo_applies_nothing_and_the_text_is_kept(fleet, replay, ban, editor):
