@@ -82,7 +82,7 @@ def misled(path: str, how: str, seed: int) -> np.ndarray:
 
 
 def main(arguments: list[str] | None = None) -> None:
-    options = scores.parser_for(__doc__, seeds=8).parse_args(arguments)
+    options = scores.parser_for(__doc__, seeds=5).parse_args(arguments)
     kernels, seeds = scores.files_by_kernel(options.folder).values(), range(options.seeds)
     paths = [path for files in kernels for path in files]
 
