@@ -1,7 +1,7 @@
 """Coordinate descent over the tree of decisions."""
 
-from collections.abc import Iterator
-from itertools import islice
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice, tee
 
 from tuner.config import Config
 from tuner.strategies.moves import branches, changed
@@ -14,7 +14,7 @@ class Sequential(InRounds):
     def width(self) -> int | None:
         return None
 
-    def rounds(self) -> Iterator[list[Config]]:
+    def rounds(self) -> Iterator[Iterable[Config]]:
         if (current := self.start()) is None:
             return
         yield [current]
@@ -23,9 +23,12 @@ class Sequential(InRounds):
             before, prefix = current, Config()
             for name in self.space.order:
                 if name in current:
-                    options = list(islice(self._branches(current, prefix, name), self.width()))
-                    if options:
-                        yield options
+                    # One at a time, as a rule can make each slow to find.
+                    batch, options = tee(
+                        islice(self._branches(current, prefix, name), self.width())
+                    )
+                    if first := next(batch, None):
+                        yield chain([first], batch)
                     current = min([current, *options], key=self.cost)
                     prefix[name] = current[name]
 
