@@ -30,7 +30,8 @@ def basin_map(
         (len(label_of({name: v})) for name, values in knobs[:1] for v in values), default=0
     )
     rows, more_rows = _combinations(knobs[:1], MAX_ROWS)
-    across, more_across = _combinations(knobs[1:], max(1, (columns - labels) // (CELL_COLUMNS + 1)))
+    width = max(CELL_COLUMNS, *(len(label_of(c)) for c in _combinations(knobs[1:], columns)[0]))
+    across, more_across = _combinations(knobs[1:], max(1, (columns - labels) // (width + 1)))
     tried = {key_of(summary.basin): summary for summary in search.basins}
     crowd = Counter({key_of(e.basin): e.explorers for e in explorers if e.task == submission.name})
     best = search.best.cost if search.best else None
@@ -39,7 +40,7 @@ def basin_map(
     grid.show_header = len(knobs) > 1
     grid.add_column(style="bold", no_wrap=True)
     for column in across:
-        grid.add_column(plain(label_of(column)), justify="center", width=CELL_COLUMNS)
+        grid.add_column(plain(label_of(column)), justify="center", width=width)
     for row in rows:
         keys = [key_of(row | column) for column in across]
         grid.add_row(plain(label_of(row)), *(_cell(tried.get(k), crowd[k], best) for k in keys))

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from random import Random
+from statistics import median
 
 from tuner.backends import RECORDED
 from tuner.backends.base import Sample
@@ -100,15 +101,22 @@ class Replay:
         contenders = list(map(self._kernel.measurement, configs))
         rng, spent_s = Random(key_of(configs)), 0.0
 
-        def sample(contender: Measurement, launches: int) -> Sample:
+        def sample(runs_s: list[float], launches: int) -> Sample:
             nonlocal spent_s
-            seconds = launches * rng.choice(contender.runs_ms or [contender.time_ms or 0]) / 1e3
+            seconds = launches * rng.choice(runs_s)
             spent_s += seconds
             return Sample(seconds, launches)
 
-        samplers = [partial(sample, contender) for contender in contenders]
+        samplers = [partial(sample, _centred_runs_s(contender)) for contender in contenders]
         incumbent = lineup.place_of_incumbent(configs)
         found = judge(samplers, incumbent, True, rng, lambda: spent_s, time_left_s)
         self._spend(spent_s, halt)
         times_ms = [contender.time_ms or 0 for contender in contenders]
         return winner_of(lineup, configs, found, (found.proven or [BASELINE])[0], times_ms)
+
+
+def _centred_runs_s(measurement: Measurement) -> list[float]:
+    """The gate compares medians and a file's time is a mean, so only the spread is the runs'."""
+    runs = measurement.runs_ms or [1]
+    scale = (measurement.time_ms or 0) / median(runs) / 1e3
+    return [scale * run for run in runs]

@@ -35,6 +35,9 @@ class Finals:
         self._took_s = 0.0
         self._last_considered: set[str] = set()
         self.gates = 0
+        stored = journal.winner()
+        banned = stored is not None and stored.config not in memo.allowed
+        self._first_gate_s = 0.0 if banned else FIRST_GATE_S
 
     def winner(self, baseline: Config) -> Winner | None:
         """The stored winner, if nothing has changed that it depends on."""
@@ -61,7 +64,7 @@ class Finals:
     def is_due(self, baseline: Config) -> bool:
         """Whether to break off the search, so that there is a good winner to ship meanwhile."""
         since_s, best = self._clock() - self._ended_at, self._memo.best()
-        if not best or since_s < (MIN_SPACING_S if self.gates else FIRST_GATE_S):
+        if not best or since_s < (MIN_SPACING_S if self.gates else self._first_gate_s):
             return False
         if (winner := self.winner(baseline)) is None:
             return True

@@ -34,6 +34,15 @@ def test_trials_have_the_recorded_times_failures_and_costs(fleet, one, tmp_path)
     assert not (tmp_path / "home").exists() and not (tmp_path / "locks").exists()
 
 
+def test_a_speed_up_is_that_of_the_recorded_times_however_the_runs_lie(fleet, tmp_path):
+    document = cache()
+    for entry in document["cache"].values():
+        entry["times"] = [entry["tile"]] * 3
+    path = write(tmp_path / "r.json", document)
+    (box,) = fleet.json("simulate", path, "--budget", 999, "--strategy", "random")["boxes"]
+    assert box["winner"]["speedup"] == pytest.approx(box["trials"][0]["time_ms"] / 2)
+
+
 def test_one_seed_gives_one_result(fleet, one, two):
     def run(seed, hashing):
         words = "simulate", one, two, one, "--budget", 40, "--seed", seed

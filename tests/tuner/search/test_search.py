@@ -24,6 +24,8 @@ from tuner.measure.limits import Limits
 from tuner.measure.timing import Pace, take_window
 from tuner.search.baseline import NoBaseline
 from tuner.search.search import Plan, Search, Step
+from tuner.space.exclusion import Exclusion
+from tuner.space.expression import Expression
 from tuner.space.space import Space
 from tuner.trial import Rejection, Status, Trial, Verdict, Winner
 
@@ -134,6 +136,13 @@ def test_a_removed_value_frees_its_budget_and_cannot_stay_the_winner(start):
     assert start(values=[1, 7, 2, 3], budget=3).finish().winner == 7
     run = start(values=[1, 2, 3], budget=3).finish()
     assert (run.climbed, run.winner) == ([3], 3)
+
+
+def test_a_banned_winners_successor_is_gated_before_anything_is_tried(start):
+    assert start(budget=10).finish().winner == 7
+    run = start(bans=[Exclusion(Expression("6 <= A <= 7", ["A"], ""))])
+    run.search.step(never)
+    assert (run.winner, run.climbed) == (8, [])
 
 
 def test_a_new_baseline_reruns_only_the_gate(start):
