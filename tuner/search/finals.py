@@ -36,7 +36,7 @@ class Finals:
         self._last_considered: set[str] = set()
         self.gates = 0
         stored = journal.winner()
-        banned = stored is not None and stored.config not in memo.allowed
+        banned = stored is not None and memo.bans(stored.config)
         self._first_gate_s = 0.0 if banned else FIRST_GATE_S
 
     def winner(self, baseline: Config) -> Winner | None:

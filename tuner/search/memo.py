@@ -44,6 +44,9 @@ class Memo:
         self._viable = [each for each in self._viable if each is not trial]
         self.retractions += 1
 
+    def bans(self, config: Config) -> bool:
+        return config in self._space and config not in self.allowed
+
     def status(self, config: Config) -> Status | None:
         """None if the config is yet to be tried."""
         if trial := self.settled.get(key := key_of(config)):
