@@ -113,17 +113,15 @@ class Agent:
             self._publish_rest()
             return None
         key, rules = _key(*work), self._rules(*work)
-        if self._job is None or (self._job.submission, self._job.shape, self._job.bans) != (
-            *work,
-            rules,
-        ):
+        job = self._job
+        if job is None or (job.submission, job.shape) != work or job.bans != rules:
             self._drop_job()
-            self._job = Job(self._station, *work, rules)
+            job = self._job = Job(self._station, *work, rules)
         try:
-            step = self._job.step(lambda: self._halted() or self._rules(*work) != rules)
+            step = job.step(lambda: self._halted() or self._rules(*work) != rules)
         except Halted:
             return Step.WORKED  # The loop ends if it was stopped, and else goes on under new bans.
-        progress = self._job.progress
+        progress = job.progress
         self.results[key] = progress
         on_progress(progress)
         if step is Step.DONE:

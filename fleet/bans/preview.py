@@ -5,7 +5,6 @@ import time
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
-from difflib import get_close_matches
 from random import Random
 
 from fleet.bans.file import Written
@@ -18,6 +17,7 @@ from tuner.errors import InputError, suggestion
 from tuner.space.expression import Expression, Undefined
 from tuner.space.space import QUICK, Space
 from tuner.space.walk import TooSparse
+from tuner.task.task import Task
 
 COUNTING_S = 1.0
 DRAWING_S = 0.5
@@ -77,7 +77,7 @@ def preview_of(ban: Written, survey: Survey) -> Preview:
     conditional = {name for each in spaces for space in each for name in space.when} & where.names
     if conditional and len(where.names) > 1:
         warnings.append(f"No part of it matches a config in which {min(conditional)} is inactive.")
-    winners = [view for view in survey.winners(text.task) if _closes(text, view, survey)]
+    winners = [view for view in survey.winners(text.task) if _closes(text, view, task)]
     return Preview(counts, winners, warnings)
 
 
@@ -92,8 +92,8 @@ def _check_device(ban: Written, survey: Survey) -> list[str]:
         raise InputError(
             f"{ban.place('device')}: {device!r} is not a detected model. {seen}".strip()
         )
-    if same := get_close_matches(device.lower().strip(), by_lower, n=1, cutoff=1):
-        raise InputError(f"{ban.place('device')}: did you mean {by_lower[same[0]]!r}?")
+    if same := by_lower.get(device.lower().strip()):
+        raise InputError(f"{ban.place('device')}: did you mean {same!r}?")
     return [
         f"No device {device!r} has been in this field, so the ban binds none yet. {seen}".strip()
     ]
@@ -131,8 +131,8 @@ def _count(space: Space, where: Expression) -> Count:
     return Count(sum(closed), len(closed), False, leaves_none=False)
 
 
-def _closes(text: BanText, view: WinnerView, survey: Survey) -> bool:
+def _closes(text: BanText, view: WinnerView, task: Task) -> bool:
     subject = view.record.subject
-    space = survey.task(survey.submissions()[subject.task]).space(subject.backend, subject.shape)
+    space = task.space(subject.backend, subject.shape)
     in_scope = covers(text, subject.task, subject.device, subject.shape)
     return in_scope and view.record.winner.config not in allowed(space, [text.where])

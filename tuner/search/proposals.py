@@ -10,7 +10,6 @@ from tuner.search.journal import Claim, Journal
 from tuner.search.memo import Memo
 from tuner.search.migrants import ORIGIN, Migrants
 from tuner.space.region import Region
-from tuner.space.space import Space
 from tuner.strategies.base import Strategy, result_of
 from tuner.strategies.roster import Portfolio
 from tuner.trial import Status
@@ -34,7 +33,6 @@ class Proposals:
 
     def __init__(
         self,
-        space: Space,
         memo: Memo,
         journal: Journal,
         strategy: Strategy,
@@ -45,7 +43,7 @@ class Proposals:
         self._journal = journal
         self._strategy = strategy
         self._name = name
-        self._region = Region(space, self._is_open)
+        self._region = Region(memo.allowed, self._is_open)
         owed = {key_of(trial.config) for trial in memo.contended()}
         self._first = [
             *(Proposal(t.config, t.strategy, key in owed) for key, t in memo.unsettled.items()),

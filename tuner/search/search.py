@@ -91,9 +91,7 @@ class Search:
         self.finals = Finals(self.memo, instrument, journal, clock)
         self._learn()
         self.baseline.forgive_build_errors()
-        self._proposals = Proposals(
-            allowed, self.memo, journal, self._strategy, plan.strategy, plan.seeds
-        )
+        self._proposals = Proposals(self.memo, journal, self._strategy, plan.strategy, plan.seeds)
 
     @property
     def cut_short(self) -> list[Config]:
