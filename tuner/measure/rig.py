@@ -58,6 +58,11 @@ class Rig:
     def close(self) -> None:
         self._stack.close()
 
+    def rest(self) -> None:
+        """Ends its processes, which frees the device. They start again when they are needed."""
+        self._runner.close()
+        self.builds.close()
+
     def runner(self, halt: Halt) -> Runner:
         """The reference runs at the first call, so a search that is all cached never pays it."""
         if not self._solved:

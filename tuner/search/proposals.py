@@ -12,6 +12,7 @@ from tuner.search.migrants import ORIGIN, Migrants
 from tuner.space.region import Region
 from tuner.strategies.base import Strategy, result_of
 from tuner.strategies.roster import Portfolio
+from tuner.strategies.steered import Helm
 from tuner.trial import Status
 
 
@@ -38,7 +39,9 @@ class Proposals:
         strategy: Strategy,
         name: str,
         seeds: Sequence[Config],
+        helm: Helm | None,
     ) -> None:
+        self._helm = helm
         self._memo = memo
         self._journal = journal
         self._strategy = strategy
@@ -113,7 +116,8 @@ class Proposals:
             region = replace(self._region, pending=pending)
             if (config := self._migrants.take(region)) is not None:
                 return Proposal(config, ORIGIN)
-            if (config := strategy.ask(region)) is not None:
+            config = self._helm.ask(strategy, region) if self._helm else strategy.ask(region)
+            if config is not None:
                 inner = strategy.proposer if isinstance(strategy, Portfolio) else None
                 return Proposal(config, inner or self._name)
             if pending:

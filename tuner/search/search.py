@@ -15,6 +15,7 @@ from tuner.search.finals import Finals
 from tuner.search.journal import Claim, Journal
 from tuner.search.memo import Memo
 from tuner.search.proposals import Proposal, Proposals
+from tuner.search.steering import Compass, Steering
 from tuner.space.exclusion import Exclusion
 from tuner.space.space import Space
 from tuner.strategies.base import BASELINE, result_of
@@ -72,6 +73,7 @@ class Search:
         journal: Journal,
         clock: Callable[[], float],
         announce: Announce = lambda config: None,
+        compass: Compass | None = None,
     ) -> None:
         self._plan = plan
         self._instrument = instrument
@@ -91,7 +93,29 @@ class Search:
         self.finals = Finals(self.memo, instrument, journal, clock)
         self._learn()
         self.baseline.forgive_build_errors()
-        self._proposals = Proposals(self.memo, journal, self._strategy, plan.strategy, plan.seeds)
+        helm = Steering(compass, self.memo, Random(plan.seed)) if compass else None
+        self._proposals = Proposals(
+            self.memo, journal, self._strategy, plan.strategy, plan.seeds, helm
+        )
+
+    @property
+    def in_a_batch(self) -> bool:
+        """Whether it has claimed configs that it is yet to try."""
+        return bool(self._proposals.queue)
+
+    @property
+    def was_refused(self) -> bool:
+        """Whether its latest timing window was contended."""
+        return self._refusals_in_a_row > 0
+
+    def rest(self) -> None:
+        """Leaves its claims to its twins. It goes on with the next step."""
+        self._refusals_in_a_row, self._holds_claims = 0, True
+        self._release()
+
+    def allow(self, time_s: float) -> None:
+        """Sets the time that it has from now."""
+        self._deadline = self._clock() + time_s
 
     @property
     def cut_short(self) -> list[Config]:

@@ -14,6 +14,7 @@ from tuner.space.space import Space
 from tuner.strategies import base
 from tuner.strategies.base import Result, Strategy
 from tuner.strategies.roster import Portfolio, Roster, names, strategy_named
+from tuner.strategies.steered import Forecaster, Helm
 
 # The gain per trial that is hoped for of the first member, when none has gained for long.
 HOPE = 0.002
@@ -31,7 +32,7 @@ class _Member:
     seconds: float = 0.0
 
 
-class Auto(Portfolio):
+class Auto(Portfolio, Forecaster):
     """Shares the budget among its members by what each has lately gained per second."""
 
     class Settings(base.Settings):
@@ -74,10 +75,14 @@ class Auto(Portfolio):
         return settings.members.split(",")
 
     def ask(self, region: Region) -> Config | None:
+        return self.ask_at(None, region)
+
+    def ask_at(self, helm: Helm | None, region: Region) -> Config | None:
         """Members are drawn by their shares. If the one drawn waits for results, so do all."""
         for member in sorted(self._members, key=lambda m: self.rng.expovariate(self._share(m))):
             self.proposer = member.name
-            if (config := member.strategy.ask(region)) is not None or region.pending:
+            config = helm.ask(member.strategy, region) if helm else member.strategy.ask(region)
+            if config is not None or region.pending:
                 return config
         return None
 

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 from tuner.config import Config
 from tuner.space.region import Region
-from tuner.strategies.base import Strategy
+from tuner.strategies.steered import Roamer
 
 
-class Exhaustive(Strategy):
+class Exhaustive(Roamer):
     """Every config, in the order of the knob lists."""
 
     _rest: Iterator[Config] = iter(())

@@ -13,7 +13,8 @@ from tuner.config import Config
 from tuner.space.region import Region
 from tuner.space.space import Space
 from tuner.strategies import base
-from tuner.strategies.base import Result, Strategy
+from tuner.strategies.base import Result
+from tuner.strategies.steered import Forecaster, Helm, Prospect
 from tuner.surrogate.candidates import Candidates
 from tuner.surrogate.evidence import Evidence, merit_of
 from tuner.surrogate.features import Features
@@ -33,7 +34,7 @@ ROUND_HALF_LIFE = 15
 BATCH_SHARE = 0.125
 
 
-class Model(Strategy):
+class Model(Forecaster):
     """The greatest expected gain under a Gaussian process, times the chance of working."""
 
     class Settings(base.Settings):
@@ -67,6 +68,7 @@ class Model(Strategy):
         self._evidence = Evidence(self._grid)
         self._peers: defaultdict[str, Peer] = defaultdict(lambda: Peer(self._grid))
         self._fit: tuple[Features, Process] | None = None
+        self._likeness: dict[str, float] = {}
 
     def tell(self, result: Result) -> None:
         self._evidence.add(result.config, result.cost)
@@ -76,6 +78,9 @@ class Model(Strategy):
             self._peers[source].add(result.config, result.cost)
 
     def ask(self, region: Region) -> Config | None:
+        return self.ask_at(None, region)
+
+    def ask_at(self, helm: Helm | None, region: Region) -> Config | None:
         known = len(self._evidence)
         if len(region.pending) >= max(self.settings.batch, BATCH_SHARE * known):
             return None
@@ -83,9 +88,11 @@ class Model(Strategy):
         if not (self._grid.axes and len(self._candidates.pool)):
             return region.sample(self.rng)
         rows, speeds = self._evidence.sample(MAX_FITTED)
-        peers = [peer for peer in self._peers.values() if peer.heard >= self.settings.seeds]
+        peers = {
+            key: peer for key, peer in self._peers.items() if peer.heard >= self.settings.seeds
+        }
         leaders = rows[: LEADERS if known >= self.settings.seeds or peers else 0]
-        others = [peer.leaders() for peer in peers]
+        others = [peer.leaders() for peer in peers.values()]
         candidates = self._evidence.unknown(self._candidates.around(leaders, others, region))
         candidates = candidates[: MAX_PAIRS // max(1, min(known, MAX_FITTED // 2))]
         favour = self.settings.powers_of_two / (1 + known / ROUND_HALF_LIFE)
@@ -96,11 +103,22 @@ class Model(Strategy):
                 seen = np.concatenate([rows, self._grid.rows(region.pending)])
                 promise, relief = self._log_promise(seen, speeds, candidates, peers)
             scores = promise + (1 - relief) * scores
-        ranked = candidates[np.argsort(-scores, kind="stable")]
-        return self._candidates.first_open(ranked, region) or region.sample(self.rng)
+        order = np.argsort(-scores, kind="stable")
+        ranked, scores = candidates[order], scores[order]
+        if (first := self._candidates.first_open(ranked, region)) is None:
+            return region.sample(self.rng)
+        if helm is None:
+            return self._grid.config(ranked[first])
+        heads = self._candidates.heads_of_basins(ranked, first, helm.knobs, region)
+        configs = [self._grid.config(ranked[at]) for at in heads]
+        prospects = [
+            Prospect({name: config[name] for name in helm.knobs}, math.exp(score - scores[first]))
+            for config, score in zip(configs, scores[heads].tolist(), strict=True)
+        ]
+        return configs[helm.choose(prospects, self._likeness)]
 
     def _log_promise(
-        self, seen: Rows, speeds: Floats, candidates: Rows, peers: list[Peer]
+        self, seen: Rows, speeds: Floats, candidates: Rows, peers: dict[str, Peer]
     ) -> tuple[Floats, float]:
         """Also gives the peers' relief, by which it explores and presumes less."""
         if self._fit is None:
@@ -109,7 +127,8 @@ class Model(Strategy):
         features, process = self._fit
         merit, works, n = merit_of(speeds), speeds > 0, len(speeds)
         points = features(np.concatenate([seen, candidates]))
-        advice = advice_of(peers, features, points, merit)
+        advice = advice_of(list(peers.values()), features, points, merit)
+        self._likeness = dict(zip(peers, advice.likeness, strict=True))
         hunch, points = self.settings.peers * advice.hunch, points.with_trends(advice.trends)
         targets = np.stack([merit - hunch[:n], works - works.mean()], axis=1)
         forecast = process.forecast(points[: len(seen)], targets, points[len(seen) :])

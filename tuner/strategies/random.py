@@ -2,10 +2,10 @@
 
 from tuner.config import Config
 from tuner.space.region import Region
-from tuner.strategies.base import Strategy
+from tuner.strategies.steered import Roamer
 
 
-class RandomSampling(Strategy):
+class RandomSampling(Roamer):
     """Uniformly at random, without replacement."""
 
     def ask(self, region: Region) -> Config | None:

@@ -5,7 +5,6 @@ from random import Random
 
 import numpy as np
 
-from tuner.config import Config
 from tuner.space.region import Region
 from tuner.surrogate.grid import Grid, Rows
 
@@ -19,6 +18,7 @@ THREE_AWAY = 50
 MAX_ONE_AWAY = 250
 NEAR_OTHERS = 100
 MAX_CHECKS = 80
+MAX_BASINS = 12
 MAX_REMEMBERED = 50_000
 
 
@@ -61,17 +61,33 @@ class Candidates:
         places = {row.tobytes(): at for at, row in enumerate(rows)}
         return rows[[at for key, at in places.items() if key not in self._illegal]]
 
-    def first_open(self, rows: Rows, region: Region) -> Config | None:
+    def first_open(self, rows: Rows, region: Region) -> int | None:
         if len(self._illegal) > MAX_REMEMBERED:
             self._illegal.clear()
-        for row in rows[:MAX_CHECKS]:
+        for at, row in enumerate(rows[:MAX_CHECKS]):
             if (config := self._grid.config(row)) not in region.space:
                 self._illegal.add(row.tobytes())
             elif region.is_open(config):
-                return config
+                return at
         legal = {row.tobytes() for row in self.pool}
-        rest = (self._grid.config(row) for row in rows[MAX_CHECKS:] if row.tobytes() in legal)
-        return next((config for config in rest if config in region), None)
+        rest = (at for at in range(MAX_CHECKS, len(rows)) if rows[at].tobytes() in legal)
+        return next((at for at in rest if self._grid.config(rows[at]) in region), None)
+
+    def heads_of_basins(
+        self, rows: Rows, first: int, knobs: Sequence[str], region: Region
+    ) -> list[int]:
+        """The place of the first open row of each of a few basins. `first` is that of any."""
+        basins = rows[:, [at for at, axis in enumerate(self._grid.axes) if axis.name in knobs]]
+        heads, left = [first], np.flatnonzero((basins != basins[first]).any(axis=1))
+        left = left[left > first]
+        for _ in range(MAX_CHECKS // 2):
+            if len(heads) == MAX_BASINS or not len(left):
+                break
+            at, left = int(left[0]), left[1:]
+            if self._grid.config(rows[at]) in region:
+                heads.append(at)
+                left = left[(basins[left] != basins[at]).any(axis=1)]
+        return heads
 
     def _some(self, rows: Rows, most: int) -> Rows:
         return rows[self._draws.permutation(len(rows))[:most]]

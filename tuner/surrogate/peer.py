@@ -51,18 +51,20 @@ class Peer:
 class Advice:
     """`hunch` is the merit that peers expect, and `trends` are the ways in which each may be off.
 
-    `relief`, from 0 to 1, is how much of the exploring they have done for this search.
+    `relief`, from 0 to 1, is how much of the exploring they have done for this search, and
+    `likeness` how much of its results each of them explains.
     """
 
     hunch: Floats
     trends: Floats
     relief: float
+    likeness: list[float]
 
 
 def advice_of(peers: list[Peer], features: Features, points: Points, merit: Floats) -> Advice:
     """The first of the points are this search's own results, and have that merit."""
     if not peers:
-        return Advice(np.zeros(len(points)), np.zeros((len(points), 0)), 0.0)
+        return Advice(np.zeros(len(points)), np.zeros((len(points), 0)), 0.0, [])
     surfaces, n = np.stack([peer.merit(features, points) for peer in peers], axis=1), len(merit)
     surfaces -= surfaces[:n].mean(axis=0)
     hunch = surfaces.mean(axis=1)
@@ -70,4 +72,8 @@ def advice_of(peers: list[Peer], features: Features, points: Points, merit: Floa
     agreement = (n * likeness / GOOD_LIKENESS + BENEFIT_OF_DOUBT) / (n + BENEFIT_OF_DOUBT)
     heard = sum(peer.heard for peer in peers)
     relief = np.clip(agreement, 0, 1) * heard / (heard + HEARD_PER_TRIED * n)
-    return Advice(hunch, surfaces / len(peers) ** 0.25, float(relief))
+    each = (
+        merit @ surfaces[:n] / (np.linalg.norm(surfaces[:n], axis=0) * np.linalg.norm(merit) + 1e-9)
+    )
+    explained = np.maximum(each, 0) ** 2 * n / (n + BENEFIT_OF_DOUBT)
+    return Advice(hunch, surfaces / len(peers) ** 0.25, float(relief), explained.tolist())
