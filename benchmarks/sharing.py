@@ -1,6 +1,6 @@
 """What devices gain from each other, what twins gain, and what a misleading peer costs."""
 
-from contextlib import closing
+from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import replace
 from itertools import product
 from random import Random
@@ -11,6 +11,7 @@ import numpy as np
 
 from benchmarks import scores
 from benchmarks.scores import Score, curve_of, in_parallel, kernel_in, print_table
+from fleet.agent.crowds import Crowds
 from fleet.field.embedded import EmbeddedField
 from fleet.simulate import AFTER_BUDGET, Box, run_boxes, simulate
 from fleet.tasks import Terms
@@ -22,7 +23,15 @@ from tuner.search.migrants import Migrants
 BUDGET = 100
 JOINING_BUDGET = 25
 TWINS = 4
-VARIANTS = "as it is", "without migration", "without the shared model", "alone"
+WHOLE, NO_CONGESTION, NO_MIGRATION, NO_MODEL, ALONE = VARIANTS = (
+    "as it is",
+    "without congestion",
+    "without migration",
+    "without the shared model",
+    "alone",
+)
+# A joiner has nobody to be crowded by.
+JOINING_VARIANTS = WHOLE, NO_MIGRATION, NO_MODEL, ALONE
 
 
 def curve(box: Box, budget: int) -> np.ndarray:
@@ -30,17 +39,21 @@ def curve(box: Box, budget: int) -> np.ndarray:
 
 
 def terms_of(variant: str, budget: int, seed: int) -> Terms:
-    deaf = {"model": {"peers": 0.0}} if variant in VARIANTS[2:] else {}
+    deaf = {"model": {"peers": 0.0}} if variant in (NO_MODEL, ALONE) else {}
     return Terms(budget, seed=seed, settings=deaf)
 
 
-def migration(variant: str) -> mock._patch:
-    offer = Migrants.offer if variant in (VARIANTS[0], VARIANTS[2]) else lambda *_: None
-    return mock.patch.object(Migrants, "offer", offer)
+def ablated(variant: str) -> AbstractContextManager[object]:
+    """Without congestion an agent sees nobody, so it has no switching cost among basins either."""
+    if variant == NO_CONGESTION:
+        return mock.patch.object(Crowds, "note", lambda *_: None)
+    if variant in (NO_MIGRATION, ALONE):
+        return mock.patch.object(Migrants, "offer", lambda *_: None)
+    return nullcontext()
 
 
 def together(paths: list[str], variant: str, seed: int) -> list[np.ndarray]:
-    with migration(variant):
+    with ablated(variant):
         boxes = simulate(list(map(kernel_in, paths)), terms_of(variant, BUDGET, seed))
     return [curve(box, BUDGET) for box in boxes]
 
@@ -51,24 +64,63 @@ def joining(path: str, others: list[str], seeds: int) -> np.ndarray:
     with closing(EmbeddedField(None, clock)) as before:
         peers = [Box(kernel_in(other).recording.device, kernel_in(other)) for other in others]
         run_boxes(peers, Terms(AFTER_BUDGET), before, clock, Event())
-        for variant, seed in product(VARIANTS, range(seeds)):
+        for variant, seed in product(JOINING_VARIANTS, range(seeds)):
             box, terms = Box("joiner", kernel_in(path)), terms_of(variant, JOINING_BUDGET, seed)
-            with migration(variant), closing(EmbeddedField(None, clock)) as field:
+            with ablated(variant), closing(EmbeddedField(None, clock)) as field:
                 before._db.backup(field._db)
                 run_boxes([box], terms, field, clock, Event())
             found.append(curve(box, JOINING_BUDGET))
-    return np.reshape(found, (len(VARIANTS), seeds, -1))
+    return np.reshape(found, (len(JOINING_VARIANTS), seeds, -1))
 
 
-def twins(path: str, seed: int) -> tuple[float, int, np.ndarray, np.ndarray]:
-    """How many times sooner they are done than one box, their repeats, and the two curves."""
-    (one,), several = (
-        simulate([kernel_in(path)] * k, Terms(BUDGET, seed=seed)) for k in (1, TWINS)
-    )
-    records = sorted((record for box in several for record in box.trials), key=lambda r: r.at)
+def twins(
+    path: str, variant: str, terms: Terms, count: int
+) -> tuple[float, int, float, np.ndarray]:
+    """When they are done, their repeats, the share of trials beside a twin, and their curve."""
+    with ablated(variant):
+        boxes = simulate([kernel_in(path)] * count, terms)
+    records = sorted((record for box in boxes for record in box.trials), key=lambda r: r.at)
     repeats = len(records) - len({key_of(record.trial.config) for record in records})
-    shared = curve(replace(one, trials=records), BUDGET)
-    return one.trials[-1].at / records[-1].at, repeats, curve(one, BUDGET), shared
+    task = kernel_in(path).task("t")
+    basins = [[(r.at, task.basin_of(r.trial.config)) for r in box.trials] for box in boxes]
+    beside = [
+        any(
+            basin == next((b for ends, b in other if ends >= at), None)
+            for other in basins
+            if other is not own
+        )
+        for own in basins
+        for at, basin in own
+    ]
+    shared = curve(replace(boxes[0], trials=records), BUDGET)
+    return records[-1].at, repeats, float(np.mean(beside)), shared
+
+
+def twins_rows(
+    paths: list[str], seeds: range, strategy: str
+) -> tuple[list[list[object]], np.ndarray]:
+    """Also gives the curves of one box."""
+
+    def runs(variant: str, count: int) -> list[np.ndarray]:
+        jobs = [(p, variant, Terms(BUDGET, strategy, s), count) for p in paths for s in seeds]
+        return [np.array(each) for each in zip(*in_parallel(twins, jobs), strict=True)]
+
+    lone_s, _, _, alone = runs(WHOLE, 1)
+    rows, by_file = [], (len(paths), len(seeds), -1)
+    for variant in WHOLE, NO_CONGESTION:
+        took_s, repeats, beside, curves = runs(variant, TWINS)
+        sooner = np.exp(np.log(lone_s / took_s).mean())
+        change = Score((curves - alone).reshape(by_file)).cells([50, BUDGET], "+")
+        rows.append(
+            [
+                f"{strategy}, {variant}",
+                f"{sooner:.2f}",
+                repeats.sum(),
+                f"{beside.mean():.0%}",
+                *change,
+            ]
+        )
+    return rows, alone.reshape(by_file)
 
 
 def misled(path: str, how: str, seed: int) -> np.ndarray:
@@ -87,24 +139,28 @@ def main(arguments: list[str] | None = None) -> None:
     paths = [path for files in kernels for path in files]
 
     rows = []
-    for variant in VARIANTS[:3]:
+    for variant in VARIANTS[:-1]:
         runs = in_parallel(together, [(files, variant, s) for files in kernels for s in seeds])
         curves = [[c for run in runs[s :: len(seeds)] for c in run] for s in seeds]
         rows.append([variant, *Score(np.swapaxes(curves, 0, 1)).cells([10, 25, 50, BUDGET])])
-    found = in_parallel(twins, [(path, seed) for path in paths for seed in seeds])
-    sooner, repeats, alone, shared = (np.array(each) for each in zip(*found, strict=True))
-    alone, shared = (each.reshape(len(paths), len(seeds), -1) for each in (alone, shared))
-    rows.append(["alone", *Score(alone).cells([10, 25, 50, BUDGET])])
+    twin_rows, alone = twins_rows(paths, seeds, "auto")
+    rows.append([ALONE, *Score(alone).cells([10, 25, 50, BUDGET])])
     print_table(["all devices start together", 10, 25, 50, BUDGET], rows)
-    print(
-        f"\n{TWINS} twins are done {np.exp(np.log(sooner).mean()):.2f} times sooner (geometric "
-        f"mean), with {repeats.sum()} repeats; their score is "
-        f"{Score(shared - alone).cells([BUDGET], '+')[0]} beside one box's."
-    )
+    head = [
+        f"{TWINS} twins against one box",
+        "times sooner",
+        "repeats",
+        "beside a twin",
+        50,
+        BUDGET,
+    ]
+    print_table(head, twin_rows + twins_rows(paths, seeds, "evolve")[0])
 
     jobs = [(p, [o for o in files if o != p], len(seeds)) for files in kernels for p in files]
     curves = np.array(in_parallel(joining, jobs))
-    rows = [[name, *Score(curves[:, at]).cells([10, 25])] for at, name in enumerate(VARIANTS)]
+    rows = [
+        [name, *Score(curves[:, at]).cells([10, 25])] for at, name in enumerate(JOINING_VARIANTS)
+    ]
     print_table(["one joins the others", 10, 25], rows)
 
     rows = []

@@ -50,4 +50,24 @@ class WallClock:
         return cancel
 
 
+class Stopwatch:
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
+        self._before_s = 0.0
+        self._started: float | None = None
+
+    @property
+    def running(self) -> bool:
+        return self._started is not None
+
+    def read(self) -> float:
+        return self._before_s + (0 if self._started is None else self._clock.now() - self._started)
+
+    def start(self) -> None:
+        self._before_s, self._started = self.read(), self._clock.now()
+
+    def stop(self) -> None:
+        self._before_s, self._started = self.read(), None
+
+
 WALL_CLOCK: Clock = WallClock()

@@ -1,9 +1,7 @@
 """A small fleet on this machine, in a folder of its own that is gone afterwards."""
 
-import ctypes
 import logging
 import os
-import signal
 import subprocess
 import sys
 import tempfile
@@ -18,6 +16,7 @@ from fleet.errors import FieldError
 from fleet.field.base import Field
 from fleet.field.embedded import EmbeddedField
 from fleet.field.redis import RedisField
+from fleet.processes import start_tied
 from fleet.server import INSTALL, find_server, prepare_server
 from fleet.tasks import Terms, submission_of, submit
 from tuner.backends.devices import usable_cores
@@ -26,7 +25,6 @@ from tuner.task.task import Task
 MAX_AGENTS = 4
 START_LIMIT_S = 20
 STOP_LIMIT_S = 10
-_PR_SET_PDEATHSIG = 1
 _FLEET = [sys.executable, "-P", "-m", "fleet"]
 
 log = logging.getLogger(__name__)
@@ -106,8 +104,7 @@ def _in_background(
 
 @contextmanager
 def _process(command: list[str], **options: Any) -> Iterator[subprocess.Popen[bytes]]:
-    tie = _end_with_parent if sys.platform == "linux" else None
-    process = subprocess.Popen(command, preexec_fn=tie, **options)
+    process = start_tied(command, **options)
     try:
         yield process
     finally:
@@ -117,7 +114,3 @@ def _process(command: list[str], **options: Any) -> Iterator[subprocess.Popen[by
         except subprocess.TimeoutExpired:
             process.kill()
             process.wait()
-
-
-def _end_with_parent() -> None:
-    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)

@@ -51,8 +51,8 @@ class Report:
 
     @property
     def exit_status(self) -> int:
-        without_winner = int(len(self.winners) < len(self.searches))
-        return max([without_winner, *(failure.exit_status for failure in self.failures)])
+        short = len(self.winners) < len(self.searches) or self.outcome is Outcome.SEARCH_DIED
+        return max([int(short), *(failure.exit_status for failure in self.failures)])
 
 
 def report_of(field: Field, task: Task, searches: Sequence[Progress]) -> Report:

@@ -1,25 +1,26 @@
 """Reads the field for people. What is listed is what holds for each task's current version."""
 
-import json
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from fleet.bans.scope import allowed_in, rules_for
-from fleet.field.base import Field, Roll
+from fleet.field.base import Field
 from fleet.field.codec import decode, decode_all, fetch_all, read_log
 from fleet.field.records import (
     Ban,
+    Order,
     Presence,
     Progress,
     Subject,
     Submission,
+    Ticket,
     TrialRecord,
     WinnerRecord,
 )
-from fleet.tasks import task_of
+from fleet.tasks import no_such_task, task_of
 from tuner.config import Config, key_of
-from tuner.errors import InputError, suggestion
 from tuner.measure.limits import Limits
 from tuner.search.hints import Hint
 from tuner.task.task import Task
@@ -43,7 +44,11 @@ class TaskView:
     manned: Collection[str] = ()
 
     def state_of(self, search: Progress) -> str:
-        return search.result or ("searching" if search.subject.device in self.manned else "waiting")
+        return search.result or self.unfinished(search.subject.device in self.manned)
+
+    def unfinished(self, manned: bool = False) -> str:
+        order = self.submission.order
+        return order if order is not Order.GO else "searching" if manned else "waiting"
 
     @property
     def state(self) -> str:
@@ -52,7 +57,7 @@ class TaskView:
         if sum(s.stopped for s in self.searches) < (len(devices) or 1) * len(
             self.submission.shapes
         ):
-            return "searching" if self.manned else "waiting"
+            return self.unfinished(bool(self.manned))
         return "failed" if all(search.failure for search in self.searches) else "done"
 
 
@@ -60,6 +65,7 @@ class TaskView:
 class WinnerView:
     record: WinnerRecord
     flops: float | None
+    version: str
 
     @property
     def gflops(self) -> float | None:
@@ -74,11 +80,18 @@ class TrialView:
 
 
 @dataclass(frozen=True)
+class HoldView:
+    holder: Ticket
+    waiting: list[Ticket]
+
+
+@dataclass(frozen=True)
 class Snapshot:
     boxes: list[Presence]
     basins: list[Explorers]
     tasks: list[TaskView]
     winners: list[WinnerView]
+    holds: list[HoldView]
 
 
 def standing_winner(
@@ -98,7 +111,7 @@ def standing_winner(
         and winner.terms == task.benchmark_digest
         and limits.breach(winner.statistics) is None
     )
-    return WinnerView(record, task.flops(subject.shape)) if stands else None
+    return WinnerView(record, task.flops(subject.shape), task.version) if stands else None
 
 
 class Survey:
@@ -108,14 +121,32 @@ class Survey:
 
     def snapshot(self) -> Snapshot:
         """Made from summaries: no trial is read."""
-        roll = self._field.roll()
-        boxes = _presences(roll)
-        places = ((json.loads(place), count) for place, count in sorted(roll.explorers.items()))
-        basins = [Explorers(task, dict(basin), count) for (task, basin), count in places]
-        return Snapshot(boxes, basins, self._task_views(boxes), self.winners())
+        boxes = self.boxes()
+        tasks, winners = self._task_views(boxes), self.winners()
+        return Snapshot(boxes, _explorers(boxes), tasks, winners, self.holds())
 
     def boxes(self) -> list[Presence]:
-        return _presences(self._field.roll())
+        found = []
+        for box in self._field.boxes():
+            if (presence := decode(Presence, box.presence)) and box.lost:
+                detail = f"silent for {box.silent_s:.0f} s"
+                presence = replace(
+                    presence,
+                    state="lost",
+                    detail=detail,
+                    basin=None,
+                    choices=[],
+                    occupancy=None,
+                    foreign=None,
+                )
+            found += [presence] if presence else []
+        return found
+
+    def holds(self) -> list[HoldView]:
+        queues: dict[str, list[Ticket]] = {}
+        for ticket in decode_all(Ticket, self._field.tickets()):
+            queues.setdefault(ticket.resource, []).append(ticket)
+        return [HoldView(first, rest) for first, *rest in queues.values()]
 
     def tasks(self) -> list[TaskView]:
         return self._task_views(self.boxes())
@@ -154,7 +185,7 @@ class Survey:
             for record in self.log(subject.key):
                 if (config := record.trial.config) in space:
                     view = TrialView(subject, record, task.basin_of(config))
-                    views[_address(subject), key_of(config)] = view
+                    views[address_of(subject), key_of(config)] = view
         return sorted(views.values(), key=lambda view: view.record.at)
 
     def log(self, search: str) -> Iterator[TrialRecord]:
@@ -164,8 +195,7 @@ class Survey:
     def submissions(self, name: str | None = None) -> dict[str, Submission]:
         found = {each.name: each for each in fetch_all(self._field, Submission)}
         if name is not None and name not in found:
-            remedy = suggestion(name, found) if found else "Submit it, or name another --field."
-            raise InputError(f"the field has no task {name!r}. {remedy}")
+            raise no_such_task(name, found)
         return {key: found[key] for key in sorted(found) if name in (None, key)}
 
     def task(self, submission: Submission) -> Task:
@@ -210,21 +240,17 @@ class Survey:
         ]
 
 
-def _presences(roll: Roll) -> list[Presence]:
-    found = []
-    for box in roll.boxes:
-        if presence := decode(Presence, box.presence):
-            detail = f"silent for {box.silent_s:.0f} s"
-            lost = replace(presence, state="lost", detail=detail, basin=None, occupancy=None)
-            found.append(lost if box.lost else presence)
-    return found
+def _explorers(boxes: Iterable[Presence]) -> list[Explorers]:
+    places = [(box.task, box.basin) for box in boxes if box.task and box.basin is not None]
+    counts, by_key = Counter(map(key_of, places)), {key_of(place): place for place in places}
+    return [Explorers(*by_key[key], count) for key, count in sorted(counts.items())]
 
 
-def _address(subject: Subject) -> tuple[str, tuple[tuple[str, int], ...], str]:
+def address_of(subject: Subject) -> tuple[str, tuple[tuple[str, int], ...], str]:
     return subject.task, tuple(sorted(subject.shape.items())), subject.device
 
 
 def _latest(records: Iterable[About]) -> list[About]:
     """One for each task, shape and device: the toolchain or the cores in use may have changed."""
-    latest = {_address(record.subject): record for record in records}
+    latest = {address_of(record.subject): record for record in records}
     return [latest[address] for address in sorted(latest)]

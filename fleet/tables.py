@@ -1,5 +1,6 @@
 """The tables that the command line and the dashboard share. Every cell is text, never markup."""
 
+import math
 from collections.abc import Iterable, Sequence
 
 from rich.console import Group, RenderableType
@@ -7,8 +8,8 @@ from rich.table import Table
 from rich.text import Text
 
 from fleet.field.records import Presence, Progress
-from fleet.survey import Explorers, TaskView, TrialView, WinnerView
-from fleet.text import printable, time_text
+from fleet.survey import Explorers, HoldView, TaskView, TrialView, WinnerView
+from fleet.text import date_text, printable, time_text
 from tuner.census import Cause
 from tuner.config import label_of
 
@@ -20,6 +21,8 @@ _STYLES = {
     "idle": "dim",
     "waiting": "dim",
     "standing down": "yellow",
+    "paused": "yellow",
+    "cancelled": "dim",
     "lost": "red",
     "done": "cyan",
     "failed": "red",
@@ -95,6 +98,44 @@ def explorers_table(basins: Iterable[Explorers]) -> Table:
     return table("~Task,~Basin,>Explorers", rows)
 
 
+def choices_table(boxes: Iterable[Presence], most: int | None = None) -> Table:
+    """For each box, where it is, and below that what it passed over."""
+
+    def share(term: float) -> str:
+        return "banned" if math.isinf(term) else f"{term:.2%}" if term < 10 else "over 999%"
+
+    rows = (
+        [
+            plain(box.box if at == 0 else "", "bold"),
+            *(
+                plain(cell, "dim" if at else "")
+                for cell in (
+                    "passed over" if at else "chose",
+                    f"{choice.task} {label_of(choice.shape)}",
+                    label_of(choice.basin or {}) or "-",
+                    *map(share, (choice.value, choice.congestion, choice.switching)),
+                )
+            ),
+        ]
+        for box in boxes
+        for at, choice in enumerate(box.choices[:most])
+    )
+    return table("~Box,,~Search,~Basin,>Value,>Congestion,>Switching", rows)
+
+
+def holds_table(holds: Iterable[HoldView]) -> Table:
+    rows = (
+        (
+            plain(each.holder.resource, "bold"),
+            each.holder.owner,
+            date_text(each.holder.at),
+            ", ".join(ticket.owner for ticket in each.waiting) or "-",
+        )
+        for each in holds
+    )
+    return table("~Resource,~Held by,Asked at,~Waiting", rows)
+
+
 def tasks_table(tasks: Sequence[TaskView], bar_width: int = 0) -> RenderableType:
     def row(task: TaskView, search: Progress) -> list[Cell]:
         count = f"{search.tried}/{search.total}"
@@ -113,7 +154,7 @@ def tasks_table(tasks: Sequence[TaskView], bar_width: int = 0) -> RenderableType
         name, begun = plain(task.submission.name, "bold"), [s.subject.shape for s in task.searches]
         rows += (row(task, search) for search in task.searches)
         rows += (
-            [name, label_of(shape), "-", state("waiting"), "-", "-", "-"]
+            [name, label_of(shape), "-", state(task.unfinished()), "-", "-", "-"]
             for shape in task.submission.shapes
             if shape not in begun
         )
@@ -123,6 +164,8 @@ def tasks_table(tasks: Sequence[TaskView], bar_width: int = 0) -> RenderableType
         for search in task.searches
         if search.failure
     }
+    ranked = (task.submission for task in tasks if task.submission.priority)
+    notes |= {f"{each.name} has priority {each.priority}.": None for each in ranked}
     return _noted(table("~Task,~Shape,~Device,State,>Tried,>Failed,>Best", rows), notes)
 
 

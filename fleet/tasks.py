@@ -2,12 +2,13 @@
 
 import logging
 import uuid
-from dataclasses import dataclass, field
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
 
 from fleet.field.base import Documents
-from fleet.field.codec import fetch, store
+from fleet.field.codec import amend, fetch, store
 from fleet.field.records import Bundle, Submission
-from tuner.errors import InputError
+from tuner.errors import InputError, suggestion
 from tuner.strategies.roster import DEFAULT, Changes
 from tuner.task.parse import parse_spec
 from tuner.task.task import Task
@@ -41,10 +42,15 @@ def submission_of(task: Task, terms: Terms) -> Submission:
 
 
 def submit(field: Documents, task: Task, submission: Submission) -> None:
-    """Makes this version of the task current, and starts a new run of it."""
+    """Makes this version of the task current, and starts a new run of it at the same priority."""
     before = fetch(field, Submission, task.name)
     _store_bundle(field, task)
-    store(field, task.name, submission)
+    amend(
+        field,
+        Submission,
+        task.name,
+        lambda now: replace(submission, priority=(now or submission).priority),
+    )
     if before and before.budget > submission.budget:
         log.info("This replaces the run of %s that had a budget of %d.", task.name, before.budget)
 
@@ -57,6 +63,11 @@ def submit_if_new(field: Documents, task: Task, submission: Submission) -> bool:
 
 def _store_bundle(field: Documents, task: Task) -> None:
     store(field, task.version, Bundle(task.spec.model_dump(exclude_none=True), dict(task.files)))
+
+
+def no_such_task(name: str, known: Collection[str]) -> InputError:
+    remedy = suggestion(name, known) if known else "Submit it, or name another --field."
+    return InputError(f"the field has no task {name!r}. {remedy}")
 
 
 def task_of(field: Documents, submission: Submission) -> Task:

@@ -14,9 +14,8 @@ from fleet.agent.local import LocalHardware
 from fleet.errors import BoxTaken, FieldError
 from fleet.field.base import Field
 from fleet.field.codec import fetch, fetch_all
-from fleet.field.records import Failure, Fault, Progress, Submission
+from fleet.field.records import Failure, Fault, Order, Progress, Submission
 from fleet.report import Outcome, Report, report_of
-from fleet.survey import Survey
 from fleet.tasks import Terms, submission_of, submit
 from tuner.backends.base import Device
 from tuner.backends.c.compiler import find_compiler
@@ -73,6 +72,9 @@ class Tuning:
         try:
             while not stop.is_set() and not self._work_or_watch(stop):
                 stop.wait(WATCH_S)
+            current = fetch(self._field, Submission, self._task.name)
+            if self._submitted and current and current.order is Order.CANCEL:
+                log.warning("The task was cancelled. Every finished trial is kept.")
             return report_of(self._field, self._task, list(self._searches.values()))
         except FieldError as error:
             if not self._searches:
@@ -118,11 +120,9 @@ class Tuning:
         for progress in fetch_all(field, Progress):
             if progress.run == current.run and progress.subject.device == self._device.name:
                 self._note(progress)
-        newest = fetch_all(field, Submission)[-1].name
-        busy = any((b.box, b.task) == (occupant.box, newest) for b in Survey(field).boxes())
-        plan = (
-            f"the newer task {newest!r} comes first" if busy and newest != mine.name else "watching"
-        )
+        if current.order is Order.CANCEL:
+            return True
+        plan = "the task is paused" if current.order is Order.PAUSE else "watching"
         self._say(f"Box {occupant.box!r} holds {occupant.selector}; {plan}.")
         done = [s for s in self._searches.values() if s.stopped and s.run == current.run]
         return len(done) == len(mine.shapes)

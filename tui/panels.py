@@ -6,7 +6,7 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from fleet.survey import Snapshot
-from fleet.tables import boxes_table, tasks_table, winners_table
+from fleet.tables import boxes_table, choices_table, tasks_table, winners_table
 from fleet.text import counted
 from tui.basins import basin_map
 
@@ -25,6 +25,12 @@ def boxes(snapshot: Snapshot, columns: int) -> RenderableType:
     if not snapshot.boxes:
         return _hint("No boxes. On each, run: ", "fleet agent --box NAME")
     return boxes_table(snapshot.boxes, _bar_width(columns) // 2)
+
+
+def choices(snapshot: Snapshot, columns: int) -> RenderableType:
+    if not any(box.choices for box in snapshot.boxes):
+        return _hint("No agent is searching.")
+    return choices_table(snapshot.boxes, most=2)
 
 
 def progress(snapshot: Snapshot, columns: int) -> RenderableType:
@@ -66,4 +72,5 @@ PANELS: dict[str, Callable[[Snapshot, int], RenderableType]] = {
     "progress": progress,
     "winners": winners,
     "basins": basins,
+    "choices": choices,
 }

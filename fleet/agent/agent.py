@@ -9,24 +9,23 @@ import uuid
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 
+from fleet.agent.deference import Deference
 from fleet.agent.hardware import Hardware
 from fleet.agent.heartbeat import Heartbeat
-from fleet.agent.job import Job
+from fleet.agent.jobs import Jobs
+from fleet.agent.rota import Rota, Turn, may_pass
 from fleet.agent.station import Station
-from fleet.bans.scope import rules_for
 from fleet.clock import WALL_CLOCK, Clock
 from fleet.errors import FieldError
 from fleet.field.base import Field, Holder
-from fleet.field.codec import fetch_all
-from fleet.field.records import Fault, Presence, Progress, Submission
+from fleet.field.records import Order, Presence, Progress, Submission
 from fleet.field.spool import Spool
-from tuner.config import Shape, key_of
 from tuner.errors import Halted
-from tuner.search.search import Ending, Step
+from tuner.search.search import Step
 
 WAIT_S = 0.2
-STAND_DOWN_S = 60.0
 MAX_BACK_OFF_S = 5.0
+STANDING_DOWN = "standing down"
 
 log = logging.getLogger(__name__)
 
@@ -34,8 +33,8 @@ log = logging.getLogger(__name__)
 class Agent:
     """Holds a box from its making until `close`. Raises `BoxTaken` if it cannot.
 
-    Given `only`, it works on that submission alone; else on every task, the newest first.
-    `results` has the last word on each job that it has taken up.
+    Given `only`, it works on that submission alone, for a person who is waiting: it sits out a
+    pause, but not foreign load. `results` has the last word on each job that it has taken up.
     """
 
     def __init__(
@@ -50,22 +49,22 @@ class Agent:
         self._stop = stop
         self._only = only
         self._clock = clock
-        self._submissions = [only] if only else []
-        self._revision_read: int | None = None
-        self._job: Job | None = None
-        self._not_before: dict[str, float] = {}
-        self.results: dict[str, Progress] = {}
+        self._deference = Deference()
+        self._last_step: Step | None = None
+        self._excuse = ""
         with ExitStack() as stack:
             spool = stack.enter_context(closing(Spool(field)))
             holder = Holder(box, uuid.uuid4().hex, hardware.seat)
             device = hardware.device
             idle = Presence(box, socket.gethostname(), os.getpid(), device.name, device.selector)
-            self._heartbeat = Heartbeat(field, holder, idle, hardware.occupancy, clock)
-            stack.callback(self._heartbeat.close)
-            stack.callback(self._drop_job)
-            salt, publish = "" if only else box, self._heartbeat.publish
-            self._station = Station(field, spool, holder, hardware, clock, salt, publish)
+            heartbeat = self._heartbeat = Heartbeat(field, holder, idle, hardware.load, clock)
+            stack.callback(heartbeat.close)
+            salt = "" if only else box
+            self._station = Station(field, spool, holder, hardware, clock, salt, heartbeat)
+            self._jobs = stack.enter_context(closing(Jobs(self._station)))
+            self._rota = Rota(self._station, only)
             self._stack = stack.pop_all()
+        self.results = self._rota.results
 
     def close(self) -> None:
         self._stack.close()
@@ -81,9 +80,10 @@ class Agent:
         It waits for a field that is away, but not past `give_up_at`.
         """
         back_off_s = 0.0
+        self._heartbeat.hurry()  # The caller may have submitted something since the last tick.
         while not self._halted():
             try:
-                step = self._step(on_progress, retry=not until_idle)
+                step = self._last_step = self._step(on_progress, retry=not until_idle)
             except FieldError as error:
                 if self._clock.now() > give_up_at:
                     raise
@@ -107,79 +107,76 @@ class Agent:
 
     def _step(self, on_progress: Callable[[Progress], None], retry: bool) -> Step | None:
         """None if there is no work."""
-        if (work := self._choose()) is None:
-            self._drop_job()
-            self._station.spool.deliver()
-            self._publish_rest()
-            return None
-        key, rules = _key(*work), self._rules(*work)
-        job = self._job
-        if job is None or (job.submission, job.shape) != work or job.bans != rules:
-            self._drop_job()
-            job = self._job = Job(self._station, *work, rules)
+        job, heartbeat = self._jobs.in_hand, self._heartbeat
+        waiting = job is not None and self._last_step is Step.WAITING
+        turn = self._rota.choose(stay=job is not None and job.is_busy(), waiting=waiting)
+        self._jobs.keep(self._rota.works)
+        if hold := heartbeat.hold:
+            self._rest(STANDING_DOWN, f"held by {hold.owner}", yields_to=hold.id)
+            return Step.WAITING if turn or self._is_paused() else None
+        if turn is None:
+            return self._idle()
+        if self._under_foreign_load(turn):
+            self._rest(STANDING_DOWN, "other programs are using the device")
+            return Step.WAITING
+        if self._excuse:
+            log.info("Back at work.")
+            self._excuse = ""
+        return self._work(turn, on_progress, retry)
+
+    def _work(self, turn: Turn, on_progress: Callable[[Progress], None], retry: bool) -> Step:
+        rota, work = self._rota, turn.work
+        job = self._jobs.take_up(turn, rota.rules(work))
+
+        def halt() -> bool:
+            overruled = rota.rules(work) != job.bans or rota.order(work) is not Order.GO
+            return overruled or self._heartbeat.hold is not None or self._halted()
+
+        self._heartbeat.watched = list(dict.fromkeys([*rota.watched, *job.peers_arenas]))
         try:
-            step = job.step(lambda: self._halted() or self._rules(*work) != rules)
+            step = job.step(halt)
         except Halted:
-            return Step.WORKED  # The loop ends if it was stopped, and else goes on under new bans.
-        progress = job.progress
-        self.results[key] = progress
-        on_progress(progress)
+            return Step.WORKED  # The next step finds out why.
+        rota.note(work, job.progress, retry)
+        on_progress(job.progress)
         if step is Step.DONE:
-            passing = retry and _may_pass(progress)
-            self._not_before[key] = self._clock.now() + STAND_DOWN_S if passing else math.inf
-            self._drop_job()
+            self._jobs.drop(work.key)
         return step
 
-    def _choose(self) -> tuple[Submission, Shape] | None:
-        if self._only is None and self._revision_read != (now := self._heartbeat.tasks_revision):
-            self._submissions = fetch_all(self._station.field, Submission)
-            self._revision_read = now
-            current = {_key(each, shape) for each in self._submissions for shape in each.shapes}
-            for key in self.results.keys() - current:
-                del self.results[key]
-                self._not_before.pop(key, None)
-        due = (
-            (submission, shape)
-            for submission in reversed(self._submissions)
-            if self._station.hardware.can_run(submission)
-            for shape in submission.shapes
-            if self._is_due(submission, shape)
-        )
-        return next(due, None)
+    def _under_foreign_load(self, turn: Turn) -> bool:
+        job = self._jobs.get(turn.work.key)
+        if self._only or job is None or not job.minds_load:
+            return False
+        foreign, now = self._heartbeat.foreign, self._clock.now()
+        return self._deference.stands_down(foreign, job.was_refused(), now)
 
-    def _is_due(self, submission: Submission, shape: Shape) -> bool:
-        """A job that has ended is taken up again when its bans change."""
-        key = _key(submission, shape)
-        changed = key in self.results and self.results[key].bans != self._rules(submission, shape)
-        if changed:
-            self._not_before.pop(key, None)
-        return self._not_before.get(key, 0) <= self._clock.now()
+    def _is_paused(self) -> bool:
+        orders = (work.submission.order for work in self._rota.works.values())
+        return self._only is not None and Order.PAUSE in orders
 
-    def _rules(self, submission: Submission, shape: Shape) -> list[str]:
-        device = self._station.hardware.device.name
-        return rules_for(self._heartbeat.bans, submission.name, device, shape)
-
-    def _publish_rest(self) -> None:
-        if troubled := next(filter(_may_pass, self.results.values()), None):
+    def _idle(self) -> Step | None:
+        if self._is_paused():
+            self._rest("paused", "its task is paused. `fleet tasks resume NAME` goes on")
+            return Step.WAITING
+        self._jobs.put_down()
+        self._station.spool.deliver()
+        if troubled := next(filter(may_pass, self.results.values()), None):
             why = troubled.failure.detail if troubled.failure else troubled.ending
-            self._heartbeat.publish(state="standing down", detail=why)
+            self._heartbeat.publish(state=STANDING_DOWN, detail=why)
         else:
             self._heartbeat.publish()
+        self._excuse = ""
+        return None
 
-    def _drop_job(self) -> None:
-        job, self._job = self._job, None
-        if job:
-            job.close()
-
-
-def _key(submission: Submission, shape: Shape) -> str:
-    return key_of([submission.run, shape])
-
-
-def _may_pass(progress: Progress) -> bool:
-    """Whether the job stopped for the box's sake, so that it is worth taking up again."""
-    broken = progress.failure is not None and progress.failure.fault is Fault.DEVICE
-    return broken or progress.ending == Ending.CONTENTION
+    def _rest(self, state: str, why: str, yields_to: str | None = None) -> None:
+        """Only once nothing of ours runs on the device is that published."""
+        self._jobs.put_down()
+        self._rota.rest()
+        self._heartbeat.publish(state=state, detail=why, yields_to=yields_to)
+        if why != self._excuse:
+            log.info("%s: %s.", state.capitalize(), why)
+            self._excuse = why
+            self._heartbeat.hurry()
 
 
 def _sentence(error: Exception) -> str:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from fleet.field.records import Submission
+from fleet.probes import Load
 from tuner.backends.base import Device
 from tuner.config import Shape
 from tuner.measure.child import Halt
@@ -16,13 +17,17 @@ from tuner.task.task import Task
 
 @dataclass(frozen=True)
 class Setup:
-    """What one task and shape is searched with. `key` stands for all that could change a result."""
+    """What one task and shape is searched with. `key` stands for all that could change a result.
+
+    After `rest`, nothing of it runs until the instrument is used again.
+    """
 
     key: str
     toolchain: str
     space: Space
     instrument: Instrument
-    close: Callable[[], None]
+    rest: Callable[[], None] = lambda: None
+    close: Callable[[], None] = lambda: None
 
 
 class Hardware(Protocol):
@@ -38,7 +43,7 @@ class Hardware(Protocol):
     def attempt(self, name: str) -> AbstractContextManager[int]:
         """See `Journal.attempt`."""
 
-    def occupancy(self) -> float | None:
-        """The busy share of the device since the last reading."""
+    def load(self) -> Load:
+        """Since the last reading."""
 
     def close(self) -> None: ...

@@ -1,14 +1,18 @@
 """One shape of one submitted task on this box: its search, and what is published of it."""
 
 import math
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 
 from fleet.agent.hardware import Setup
 from fleet.agent.journal import FieldJournal
+from fleet.agent.pilot import Pilot
+from fleet.agent.rota import Turn
 from fleet.agent.station import Station
 from fleet.agent.tally import Tally
 from fleet.bans.scope import exclusions
+from fleet.clock import Stopwatch
 from fleet.errors import FieldError
 from fleet.field.codec import fetch_all, store
 from fleet.field.records import (
@@ -16,11 +20,10 @@ from fleet.field.records import (
     Fault,
     Progress,
     Subject,
-    Submission,
     WinnerRecord,
 )
 from fleet.tasks import task_of
-from tuner.config import Config, Shape, digest_of, key_of
+from tuner.config import Config, key_of
 from tuner.errors import DeviceError, InputError
 from tuner.measure.child import Halt
 from tuner.search.baseline import NoBaseline
@@ -34,45 +37,67 @@ _FAULTS = {InputError: Fault.INPUT, NoBaseline: Fault.BASELINE, DeviceError: Fau
 
 
 class Job:
-    """`bans` are the rules that bind it. When they change, a new job resumes from the trials."""
+    """`bans` are the rules that bind it. Its clock stands still while it rests."""
 
-    def __init__(
-        self, station: Station, submission: Submission, shape: Shape, bans: list[str]
-    ) -> None:
+    def __init__(self, station: Station, turn: Turn, bans: list[str]) -> None:
         self.bans = bans
+        self.pilot = Pilot(turn, station.heartbeat.crowds)
+        self.minds_load = False
         self._station = station
-        self.submission = submission
-        self.shape = shape
+        self._submission = turn.work.submission
+        self._shape = turn.work.shape
         self._setup: Setup | None = None
         self._journal: FieldJournal | None = None
         self._search: Search | None = None
-        self._tally = Tally(list(submission.basins))
-        self._now = station.clock.now
-        self._opened = self._now()
+        self._tally = Tally(list(self._submission.basins))
+        self._watch = Stopwatch(station.clock)
         self._earlier_s = 0.0
         self._size = 0
-        device = station.hardware.device
-        kernel, cores = submission.kernels[device.backend], len(device.cores)
-        # Until the toolchain is known there is no search, but a failure still needs an address.
-        key = digest_of(kernel, shape, device.name, cores)
-        subject = Subject(key, submission.name, device.backend, kernel, shape, device.name, cores)
-        self.progress = Progress(subject, submission.run, bans=bans)
+        self._steps = 0
+        self.progress = Progress(turn.work.subject, self._submission.run, bans=bans)
+
+    @property
+    def peers_arenas(self) -> Iterable[str]:
+        return self.pilot.arenas.values()
+
+    def is_busy(self) -> bool:
+        """Whether to leave it now would waste its opening, or builds that are yet to be timed."""
+        return self._steps < 2 or (self._search is not None and self._search.in_a_batch)
+
+    def was_refused(self) -> bool:
+        return self._search is not None and self._search.was_refused
 
     def step(self, halt: Halt) -> Step:
         failure = None
+        if not self._watch.running:
+            if self._search:
+                self._search.allow(self._time_left_s())
+            self._watch.start()
+            self._announce(None, "searching")
         try:
             if self._search is None:
                 # A step of its own, so that what earlier runs found is published at once.
                 self._search, step = self._open(halt), Step.WORKED
             else:
+                if not self._search.in_a_batch:
+                    self.pilot.forget_reasons()
                 step = self._search.step(halt)
         except (InputError, NoBaseline, DeviceError) as error:
             begun = self._search is not None and self._search.baseline.config is not None
             step, failure = Step.DONE, Failure(_FAULTS[type(error)], str(error), begun)
+        self._steps += 1
         if step is not Step.WAITING:
             self.progress = replace(self._summary(), failure=failure)
             store(self._station.field, self.progress.subject.key, self.progress)
         return step
+
+    def rest(self) -> None:
+        self._watch.stop()
+        if self._setup:
+            self._setup.rest()
+        if self._search:
+            with suppress(FieldError):
+                self._search.rest()
 
     def close(self) -> None:
         if self._setup:
@@ -82,50 +107,58 @@ class Job:
                 self._journal.release()
 
     def _open(self, halt: Halt) -> Search:
-        station, submission = self._station, self.submission
+        station, submission = self._station, self._submission
         task = task_of(station.field, submission)
-        setup = self._setup = self._setup or station.hardware.set_up(task, self.shape, halt)
+        setup = self._setup = self._setup or station.hardware.set_up(task, self._shape, halt)
         subject = replace(self.progress.subject, key=setup.key)
-        self._earlier_s, share_s = self._time_so_far_and_share(subject)
+        self.minds_load = task.spec.timing.contended == "refuse"
         self.progress = Progress(subject, submission.run, setup.toolchain, bans=self.bans)
         plan = Plan(
             budget=submission.budget,
             strategy=submission.strategy,
-            seed=key_of([submission.seed, self.shape, station.salt]),
-            time_s=share_s - self._elapsed_s(),
-            baseline=task.baseline(subject.backend, self.shape),
+            seed=key_of([submission.seed, self._shape, station.salt]),
+            time_s=self._time_left_s(),
+            baseline=task.baseline(subject.backend, self._shape),
             seeds=self._earlier_winners(setup.space, subject),
             bans=exclusions(setup.space, self.bans),
             settings=submission.settings,
         )
         self._journal = FieldJournal(station, subject, submission.run)
+        self.pilot.arenas = self._journal.peers.arenas
+
+        def announce(config: Config | None) -> None:
+            basin = None if config is None else task.basin_of(config)
+            self._announce(basin, "gating" if config is None else "searching")
+
         search = Search(
             setup.space,
             plan,
             setup.instrument,
             self._journal,
-            self._now,
-            lambda config: self._announce(None if config is None else task.basin_of(config)),
+            self._watch.read,
+            announce,
+            self.pilot,
         )
         size = search.memo.allowed.count_up_to(min(submission.budget, MAX_COUNTED))
         self._size = size if size < MAX_COUNTED else submission.budget
         return search
 
     def _elapsed_s(self) -> float:
-        return self._earlier_s + self._now() - self._opened
+        return self._earlier_s + self._watch.read()
 
-    def _time_so_far_and_share(self, subject: Subject) -> tuple[float, float]:
-        """A run's time is per device: this shape gets an equal part of what earlier ones left."""
-        shapes, time_s = self.submission.shapes, self.submission.time_s
-        spent_s = {
-            key_of(progress.subject.shape): progress.elapsed_s
+    def _time_left_s(self) -> float:
+        """A run's time is per device: what its ended shapes left is shared among the rest."""
+        mine, submission = self.progress.subject, self._submission
+        searches = {
+            key_of(progress.subject.shape): progress
             for progress in fetch_all(self._station.field, Progress)
-            if progress.run == self.submission.run and progress.subject.device == subject.device
+            if progress.run == submission.run and progress.subject.device == mine.device
         }
-        index = shapes.index(self.shape)
-        earlier_s = sum(spent_s.get(key_of(shape), 0) for shape in shapes[:index])
-        share_s = ((time_s or math.inf) - earlier_s) / (len(shapes) - index)
-        return spent_s.get(key_of(self.shape), 0), share_s
+        if own := searches.pop(key_of(mine.shape), None):  # A twin may have gone on meanwhile.
+            self._earlier_s = max(self._earlier_s, own.elapsed_s - self._watch.read())
+        ended = [progress.elapsed_s for progress in searches.values() if progress.stopped]
+        left_s = (submission.time_s or math.inf) - sum(ended)
+        return left_s / max(1, len(submission.shapes) - len(ended)) - self._elapsed_s()
 
     def _earlier_winners(self, space: Space, subject: Subject) -> list[Config]:
         """This device's winners under other keys, newest first, fitted to today's knobs."""
@@ -139,13 +172,15 @@ class Job:
         fitted = [space.fitted(record.winner.config) for record in earlier]
         return list({key_of(config): config for config in fitted}.values())[:EARLIER_WINNERS]
 
-    def _announce(self, basin: Config | None) -> None:
-        self._station.publish(
-            state="gating" if basin is None else "searching",
-            task=self.submission.name,
-            shape=self.shape,
+    def _announce(self, basin: Config | None, state: str) -> None:
+        self._station.heartbeat.publish(
+            self.pilot.spot(basin),
+            state=state,
+            choices=self.pilot.reasons(basin),
+            task=self._submission.name,
+            shape=self._shape,
             basin=basin,
-            strategy=self.submission.strategy,
+            strategy=self._submission.strategy,
             tried=self.progress.tried,
             total=self.progress.total,
         )
@@ -158,7 +193,7 @@ class Job:
         return replace(
             self.progress,
             tried=len(memo.settled),
-            total=max(min(self.submission.budget, self._size + tally.banned), len(memo.settled)),
+            total=max(min(self._submission.budget, self._size + tally.banned), len(memo.settled)),
             failed=tally.failed,
             contended=len(memo.contended()),
             elapsed_s=self._elapsed_s(),
@@ -168,5 +203,6 @@ class Job:
             basins=tally.basins,
             cut_short=self._search.cut_short,
             ending=self._search.ending,
+            late_gain=tally.late_gain,
             hints=tally.hints(memo, final=self._search.ending is not None),
         )

@@ -23,7 +23,7 @@ class FieldJournal:
         self._clock = station.clock
         self._subject = subject
         self._run = run
-        self._peers = Peers(station.field, subject)
+        self.peers = Peers(station.field, subject)
         self._cursor = 0
         self._last: list[bytes] = []
 
@@ -41,7 +41,7 @@ class FieldJournal:
         return [record.trial for record in decode_all(TrialRecord, bodies)]
 
     def elsewhere(self) -> list[News]:
-        return self._peers.news()
+        return self.peers.news()
 
     def record(self, trial: Trial) -> None:
         search, box = self._subject.key, self._holder.box

@@ -7,7 +7,8 @@ from fleet.agent.device_lock import DeviceLock
 from fleet.agent.hardware import Setup
 from fleet.field.records import Submission
 from fleet.home import home_folder
-from fleet.probes.cpu import CpuProbe
+from fleet.probes import Load
+from fleet.probes.cpu import CpuProbe, CpuWatch
 from tuner.backends.base import Device
 from tuner.config import Shape
 from tuner.measure.child import Halt
@@ -21,7 +22,7 @@ class LocalHardware:
 
     def __init__(self, device: Device, box: str, serves: str = "") -> None:
         self.device = device
-        self._probe = CpuProbe(device.cores)
+        self._watch = CpuWatch(device.cores)
         self._lock = DeviceLock(device, box, serves)
         self.seat = self._lock.seat
 
@@ -32,13 +33,13 @@ class LocalHardware:
         space = task.space(self.device.backend, shape)
         rig = Rig(task, shape, self.device, self._lock.scratch, halt)
         ladder = Ladder(rig, CpuProbe(self.device.cores))
-        return Setup(rig.key, rig.toolchain.description, space, ladder, rig.close)
+        return Setup(rig.key, rig.toolchain.description, space, ladder, rig.rest, rig.close)
 
     def attempt(self, name: str) -> AbstractContextManager[int]:
         return attempt(home_folder("attempts") / name)
 
-    def occupancy(self) -> float | None:
-        return self._probe.occupancy()
+    def load(self) -> Load:
+        return self._watch.load()
 
     def close(self) -> None:
         self._lock.close()

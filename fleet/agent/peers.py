@@ -5,6 +5,7 @@ It follows a bounded number, each from a cursor and a page at a time, however la
 
 from itertools import zip_longest
 
+from fleet.agent.crowds import arena_of
 from fleet.field.base import Field
 from fleet.field.codec import PAGE, decode_all, encode, fetch
 from fleet.field.records import Listing, Subject, TrialRecord, WinnerRecord
@@ -20,6 +21,7 @@ class Peers:
         self._subject = subject
         self._kind = f"{Listing.KIND}:{subject.task}"
         self._cursors: dict[str, int] = {}
+        self.arenas: dict[str, str] = {}
         self._reads = 0
         self._look_at = 0
 
@@ -55,3 +57,4 @@ class Peers:
         for subject in (each for pair in zip_longest(here, away) for each in pair if each):
             if len(self._cursors) < MAX_PEERS:
                 self._cursors.setdefault(subject.key, 0)
+                self.arenas[subject.key] = arena_of(subject)

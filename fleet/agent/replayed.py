@@ -10,7 +10,8 @@ from fleet.clock import WALL_CLOCK, Clock
 from fleet.errors import BoxTaken
 from fleet.field.base import Documents
 from fleet.field.codec import fetch, fetch_all, store
-from fleet.field.records import Submission
+from fleet.field.records import Order, Submission
+from fleet.probes import Load
 from fleet.tasks import Terms, submission_of, submit_if_new
 from tuner.backends import RECORDED
 from tuner.backends.base import Device
@@ -55,13 +56,13 @@ class ReplayedHardware:
     def set_up(self, task: Task, shape: Shape, halt: Halt) -> Setup:
         kernel = self._kernel
         key = digest_of(task.name, kernel.digest, self.device.name, kernel.recording.digest)
-        return Setup(key, "a recording", kernel.space, Replay(kernel, self._spend), lambda: None)
+        return Setup(key, "a recording", kernel.space, Replay(kernel, self._spend))
 
     def attempt(self, name: str) -> AbstractContextManager[int]:
         return nullcontext(0)  # Nothing runs, so no death is a config's doing.
 
-    def occupancy(self) -> None:
-        """A recording does not say."""
+    def load(self) -> Load:
+        return Load()  # A recording does not say.
 
     def close(self) -> None:
         """Nothing is held."""
@@ -91,7 +92,7 @@ def submit_recorded(field: Documents, kernel: RecordedKernel, terms: Terms) -> S
             break
         current = fetch(field, Submission, name)
         if current and current.kernels == submission.kernels:
-            if current.run != run:
-                store(field, name, submission)
+            if current.run != run or current.order is Order.CANCEL:
+                store(field, name, replace(submission, priority=current.priority))
             break
     return submission

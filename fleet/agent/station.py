@@ -1,9 +1,9 @@
 """What a held box gives each of its jobs."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 from fleet.agent.hardware import Hardware
+from fleet.agent.heartbeat import Heartbeat
 from fleet.clock import Clock
 from fleet.field.base import Field, Holder
 from fleet.field.spool import Spool
@@ -19,4 +19,4 @@ class Station:
     hardware: Hardware
     clock: Clock
     salt: str
-    publish: Callable[..., None]
+    heartbeat: Heartbeat

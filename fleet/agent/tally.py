@@ -23,12 +23,20 @@ class Tally:
     def basins(self) -> list[BasinSummary]:
         return list(islice(self._basins.values(), MAX_BASINS_LISTED))
 
+    @property
+    def late_gain(self) -> float:
+        """The share that the later half of the trials took off the best cost."""
+        if not self._records:
+            return 0.0
+        early = [cost for count, cost in self._records if count <= self._counted / 2]
+        return 1 - self._records[-1][1] / min(early, default=self._records[0][1])
+
     def catch_up(self, memo: Memo) -> None:
         if memo.retractions != self._retractions:
             self._start_over(memo.retractions)
         new = list(islice(reversed(memo.settled.values()), len(memo.settled) - self._counted))
-        self._counted += len(new)
         for trial in reversed(new):
+            self._counted += 1
             basin = {name: trial.config[name] for name in self._knobs}
             before = self._basins.get(key := key_of(basin)) or BasinSummary(basin, 0, None)
             legal = trial.config in memo.allowed
@@ -37,6 +45,8 @@ class Tally:
             self.failed += trial.cost is None
             self.fastest_ms = _least(self.fastest_ms, trial.time_ms if legal else None)
             self.banned += not legal
+            if legal and trial.cost and not (self._records and self._records[-1][1] <= trial.cost):
+                self._records.append((self._counted, trial.cost))
 
     def hints(self, memo: Memo, final: bool) -> list[Hint]:
         """Worked out again as the search grows by a share, since that takes every trial."""
@@ -50,6 +60,7 @@ class Tally:
         self._retractions = retractions
         self._counted = 0
         self._basins: dict[str, BasinSummary] = {}
+        self._records: list[tuple[int, float]] = []
         self._hints = []
         self._hinted_at = 0
         self.banned = 0

@@ -1,8 +1,6 @@
 """Changes to bans. Each goes over the revision that it was made from, so that none is lost."""
 
 import ast
-import getpass
-import os
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -13,6 +11,7 @@ from fleet.errors import FieldError
 from fleet.field.base import Documents
 from fleet.field.codec import decode, fetch_all, store
 from fleet.field.records import Ban, BanChange, BanText
+from fleet.identity import author
 from tuner.config import digest_of
 
 ID_LENGTH = 6
@@ -20,12 +19,6 @@ ID_LENGTH = 6
 
 class Conflict(Exception):
     """Someone else has changed the ban in a way that cannot be merged."""
-
-
-def author() -> str:
-    with suppress(OSError, KeyError):
-        return os.environ.get("FLEET_AUTHOR") or getpass.getuser()
-    return "unknown"
 
 
 def region_of(text: BanText) -> str:

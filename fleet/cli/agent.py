@@ -14,7 +14,7 @@ from fleet.cli.strategies import Given
 from fleet.cli.terminal import stop_on_signals
 from fleet.field import open_field
 from fleet.field.base import Field
-from fleet.field.records import Progress
+from fleet.field.records import Order, Progress
 from fleet.survey import Survey
 from fleet.text import counted, time_text
 from tuner.backends.c.compiler import find_compiler
@@ -65,7 +65,7 @@ def run_replay(
         closing(Agent(field, box, ReplayedHardware(kernel, lock.seat, speed), stop)) as agent,
     ):
         run = submitted(field, kernel)
-        if run is None or given != Given():
+        if run is None or run.order is Order.CANCEL or given != Given():
             run = submit_recorded(field, kernel, given.for_run(run) if run else given.for_task())
         log.info(
             "Box %r replays %s at %gx on %s: task %r, up to %s.",
@@ -104,4 +104,7 @@ def _serve(agent: Agent, field: Field, until_idle: bool, stop: threading.Event) 
         for line in filter(None, map(best_so_far, searches)):
             log.info("%s", line)
         return 0
+    for each in Survey(field).submissions().values():
+        if each.order is Order.PAUSE:
+            log.info("%s is paused, and was left as it is.", each.name)
     return int(bool(searches) and all(search.failure or not search.best for search in searches))

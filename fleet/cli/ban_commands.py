@@ -1,6 +1,5 @@
 """The options of `fleet bans` and its commands."""
 
-import os
 from pathlib import Path
 from typing import Annotated
 
@@ -25,14 +24,10 @@ def bans(
     json: o.Json = False,
 ) -> None:
     """List the bans, or change them."""
-    if context.invoked_subcommand is None:
+    if not o.goes_on(context, field, history or json):
         from fleet.cli.ban_listings import show_bans, show_history
 
         (show_history if history else show_bans)(field, json)
-    elif history or json:
-        raise typer.BadParameter(f"give options after {context.invoked_subcommand!r}.")
-    elif field is not None:
-        os.environ["FLEET_URL"] = field
 
 
 @app.command()

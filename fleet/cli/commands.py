@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from fleet.cli import ban_commands
+from fleet.cli import ban_commands, release_commands, task_commands
 from fleet.cli import options as o
 
 app = typer.Typer(
@@ -18,6 +18,8 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 app.add_typer(ban_commands.app, name="bans")
+app.add_typer(task_commands.app, name="tasks")
+app.add_typer(release_commands.app, name="release")
 
 
 def _print_version(wanted: bool) -> None:
@@ -186,18 +188,37 @@ def tui(field: o.FieldUrl = None) -> None:
 
 @app.command()
 def status(field: o.FieldUrl = None, json: o.Json = False) -> None:
-    """List the boxes, the explorers of each basin, and the tasks."""
+    """List the boxes, why each is where it is, and the tasks."""
     from fleet.cli.listings import show_status
 
     show_status(field, json)
 
 
 @app.command()
-def tasks(field: o.FieldUrl = None, json: o.Json = False) -> None:
-    """List the tasks, with each device's progress."""
-    from fleet.cli.listings import show_tasks
+def hold(
+    resource: Annotated[
+        str | None,
+        Argument(
+            metavar="[RESOURCE]",
+            help="box:NAME, tree:NAME or any KIND:NAME. With none, list what is held.",
+        ),
+    ] = None,
+    command: Annotated[list[str] | None, Argument(metavar="-- COMMAND...")] = None,
+    wait: Annotated[
+        str | None, Option(metavar="10m", help="Exit 3 if its turn has not come by then.")
+    ] = None,
+    field: o.FieldUrl = None,
+    json: o.Json = False,
+) -> None:
+    """Own a box or any named thing while a command runs."""
+    from fleet.cli.hold import run_hold, show_holds
 
-    show_tasks(field, json)
+    if resource is None:
+        show_holds(field, json)
+    elif json:
+        raise typer.BadParameter("--json is for the list. Put the command's options after --.")
+    else:
+        raise typer.Exit(run_hold(resource, command or [], o.parse_duration(wait, "--wait"), field))
 
 
 @app.command()

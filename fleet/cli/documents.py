@@ -1,11 +1,12 @@
 """The JSON that commands print. Scripts rely on it: fields may be added, never changed."""
 
+import math
 from dataclasses import asdict
 from typing import Any
 
-from fleet.field.records import Progress
+from fleet.field.records import Choice, Presence, Progress
 from fleet.report import Report, Unmeasured
-from fleet.survey import Snapshot, TaskView, TrialView, WinnerView
+from fleet.survey import HoldView, Snapshot, TaskView, TrialView, WinnerView
 from tuner.trial import Trial, Verdict
 
 Document = dict[str, Any]
@@ -31,6 +32,7 @@ def winner_document(view: WinnerView) -> Document:
         "note": winner.note,
         "cores": subject.cores,
         "box": view.record.box,
+        "version": view.version,
     }
 
 
@@ -101,15 +103,35 @@ def task_document(view: TaskView) -> Document:
         "time_s": submission.time_s,
         "strategy": submission.strategy,
         "settings": submission.settings,
+        "priority": submission.priority,
         "searches": [_search_document(search, view.state_of(search)) for search in view.searches],
     }
 
 
+def hold_document(view: HoldView) -> Document:
+    return asdict(view.holder) | {"waiting": list(map(asdict, view.waiting))}
+
+
+def _choice_document(choice: Choice) -> Document:
+    """JSON has no infinity."""
+    banned = math.isinf(choice.congestion)
+    return asdict(choice) | {"congestion": None if banned else choice.congestion, "banned": banned}
+
+
+def _box_document(box: Presence) -> Document:
+    choices = list(map(_choice_document, box.choices))
+    terms = {
+        term: choices[0][term] if choices else None for term in ("value", "congestion", "switching")
+    }
+    return asdict(box) | terms | {"choices": choices}
+
+
 def status_document(snapshot: Snapshot) -> Document:
     return {
-        "boxes": [asdict(box) for box in snapshot.boxes],
+        "boxes": list(map(_box_document, snapshot.boxes)),
         "basins": [asdict(basin) for basin in snapshot.basins],
         "tasks": [task_document(task) for task in snapshot.tasks],
+        "holds": list(map(hold_document, snapshot.holds)),
     }
 
 

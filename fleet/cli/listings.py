@@ -9,7 +9,14 @@ from fleet.cli.terminal import columns, print_json, show
 from fleet.field import open_field
 from fleet.matrix import matrices, matrix_table
 from fleet.survey import Survey
-from fleet.tables import boxes_table, explorers_table, tasks_table, winners_table
+from fleet.tables import (
+    boxes_table,
+    choices_table,
+    explorers_table,
+    holds_table,
+    tasks_table,
+    winners_table,
+)
 
 NO_BOXES = "No boxes. Add one: fleet agent --box NAME"
 NO_TASKS = "No tasks. Add one: fleet submit gemm"
@@ -25,6 +32,10 @@ def show_status(url: str | None, as_json: bool) -> None:
         print_json(status_document(snapshot))
         return
     show(f"Field: {field.name}", "", boxes_table(snapshot.boxes) if snapshot.boxes else NO_BOXES)
+    if any(box.choices for box in snapshot.boxes):
+        show("", choices_table(snapshot.boxes))
+    if snapshot.holds:
+        show("", holds_table(snapshot.holds))
     if snapshot.basins:
         show("", explorers_table(snapshot.basins))
     show("", tasks_table(snapshot.tasks) if snapshot.tasks else NO_TASKS)

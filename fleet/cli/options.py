@@ -1,10 +1,11 @@
 """The options that commands share, and the small languages in them."""
 
+import os
 import re
 import tomllib
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, BadParameter, Context, Option
 
 from tuner.config import Config, Shape, Value
 from tuner.errors import InputError
@@ -70,7 +71,18 @@ Timing = Annotated[
 ]
 
 
-def parse_duration(text: str | None) -> float | None:
+def goes_on(context: Context, url: str | None, other_options: bool) -> bool:
+    """Whether a group's name is followed by a command. Of the options before it, --field counts."""
+    if context.invoked_subcommand is None:
+        return False
+    if other_options:
+        raise BadParameter(f"give options after {context.invoked_subcommand!r}.")
+    if url is not None:
+        os.environ["FLEET_URL"] = url
+    return True
+
+
+def parse_duration(text: str | None, option: str = "--time") -> float | None:
     if text is None:
         return None
     part = r"(\d+(?:\.\d+)?) ?([smhd]|$) ?"
@@ -78,7 +90,7 @@ def parse_duration(text: str | None) -> float | None:
         seconds := sum(float(number) * _SECONDS[unit] for number, unit in re.findall(part, text))
     ):
         return seconds
-    raise InputError(f"--time: {text!r} is not a length of time. Write 90s, 10m or 1h30m.")
+    raise InputError(f"{option}: {text!r} is not a length of time. Write 90s, 10m or 1h30m.")
 
 
 def parse_shape(text: str) -> Shape:

@@ -46,7 +46,7 @@ def run_submit(task: Task, terms: Terms, url: str | None, as_json: bool) -> None
     with closing(open_field(url)) as field:
         submission = submission_of(task, terms)
         submit(field, task, submission)
-        unmanned = all(box.lost for box in field.roll().boxes)
+        unmanned = all(box.lost for box in field.boxes())
     if as_json:
         print_json(task_document(TaskView(submission)))
     else:

@@ -3,7 +3,7 @@
 Every method is one atomic step, and harmless to repeat if its answer is lost.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -14,6 +14,8 @@ LAYOUT = 1
 
 LEASE_TTL_S = 10.0
 LOST_BOX_KEPT_S = 24 * 3600
+BOX = "box:"
+"""Before a box's name, it makes the resource that the box's agent stands down for."""
 
 
 @dataclass(frozen=True)
@@ -44,12 +46,28 @@ class Holder:
 
 
 @dataclass(frozen=True)
+class Spot:
+    """Where an agent is counted. Twins on one shape of a task share an `arena`.
+
+    A `slot` is a small number that stands for a basin.
+    """
+
+    arena: str
+    slot: int
+
+
+@dataclass(frozen=True)
 class Tick:
-    """`rival` is the presence of the agent that holds the box, if that is not the caller."""
+    """`rival` is the presence of the agent that holds the box, if that is not the caller.
+
+    `hold` is the first ticket for the box. `crowds` has the explorers by arena and slot.
+    """
 
     rival: bytes | None
     tasks_revision: int
     bans_revision: int
+    hold: bytes | None
+    crowds: Mapping[str, Mapping[int, int]]
 
 
 @dataclass(frozen=True)
@@ -59,12 +77,6 @@ class Box:
     presence: bytes
     silent_s: float
     lost: bool
-
-
-@dataclass(frozen=True)
-class Roll:
-    boxes: list[Box]
-    explorers: dict[str, int]
 
 
 class Documents(Protocol):
@@ -103,16 +115,35 @@ class Trials(Protocol):
 class Leases(Protocol):
     """Who holds which box, and what each is doing."""
 
-    def tick(self, holder: Holder, presence: bytes, basin: str, ttl_s: float = LEASE_TTL_S) -> Tick:
-        """Takes or renews the lease, and counts the agent in `basin` unless that is empty."""
+    def tick(
+        self,
+        holder: Holder,
+        presence: bytes,
+        spot: Spot | None = None,
+        watched: Sequence[str] = (),
+        ttl_s: float = LEASE_TTL_S,
+    ) -> Tick:
+        """Takes or renews the lease, counts the agent at its spot, and reads the watched arenas."""
 
     def leave(self, holder: Holder) -> None: ...
 
-    def roll(self) -> Roll:
-        """Every box, by name, and the live explorers of each basin."""
+    def boxes(self) -> list[Box]:
+        """By name."""
 
 
-class Field(Documents, Trials, Leases, Protocol):
+class Holds(Protocol):
+    """A queue of tickets for each named resource. The first holds it."""
+
+    def queue(self, resource: str, id: str, ticket: bytes, ttl_s: float = LEASE_TTL_S) -> bytes:
+        """Joins the queue, or keeps a place in it. Gives the first ticket."""
+
+    def unqueue(self, resource: str, id: str) -> None: ...
+
+    def tickets(self) -> list[bytes]:
+        """By resource, and then in their order."""
+
+
+class Field(Documents, Trials, Leases, Holds, Protocol):
     """Safe to share among threads.
 
     `name` is how it was reached, without any password; `identity` is the same by every address.

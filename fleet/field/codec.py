@@ -2,7 +2,7 @@
 
 import dataclasses
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from typing import Any, ClassVar, Protocol, TypeVar
 
@@ -58,6 +58,16 @@ def store(field: Documents, id: str, record: Record, over: int | None = None) ->
 def fetch(field: Documents, kind: type[R], id: str) -> R | None:
     document = field.get(kind.KIND, id)
     return decode(kind, document.body) if document else None
+
+
+def amend(field: Documents, kind: type[R], id: str, change: Callable[[R | None], R]) -> R:
+    """Stores the change of the record, made anew if someone else has changed that meanwhile."""
+    while True:
+        document = field.get(kind.KIND, id)
+        now = decode(kind, document.body) if document else None
+        changed = change(now)
+        if changed == now or store(field, id, changed, document.revision if document else 0):
+            return changed
 
 
 def fetch_all(field: Documents, kind: type[R]) -> list[R]:

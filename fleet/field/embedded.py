@@ -12,6 +12,7 @@ from filelock import FileLock
 from fleet.clock import WALL_CLOCK, Clock
 from fleet.errors import FieldError
 from fleet.field.base import (
+    BOX,
     LAYOUT,
     LEASE_TTL_S,
     LOST_BOX_KEPT_S,
@@ -19,7 +20,7 @@ from fleet.field.base import (
     Document,
     Entry,
     Holder,
-    Roll,
+    Spot,
     Tick,
     Trials,
 )
@@ -44,6 +45,11 @@ CREATE TABLE deliveries (target TEXT PRIMARY KEY, serial INTEGER);
 PRAGMA user_version = {LAYOUT};
 COMMIT;
 """
+# Tables that a file of this layout may lack.
+_LATER_TABLES = """
+CREATE TABLE IF NOT EXISTS tickets (
+    serial INTEGER PRIMARY KEY, resource TEXT, id TEXT UNIQUE, body BLOB, deadline REAL);
+"""
 
 
 class EmbeddedField:
@@ -64,6 +70,7 @@ class EmbeddedField:
                 self._db.executescript(_TABLES)
             elif layout != LAYOUT:
                 raise FieldError(f"the field in {path} is of a newer Fleet. Upgrade this one.")
+            self._db.executescript(_LATER_TABLES)
             self._db.execute("PRAGMA synchronous = FULL")
 
     def put(self, kind: str, id: str, body: bytes, over: int | None = None) -> bool:
@@ -122,30 +129,58 @@ class EmbeddedField:
         with self._transaction() as db:
             db.execute("DELETE FROM claims WHERE search = ? AND agent = ?", (search, holder.agent))
 
-    def tick(self, holder: Holder, presence: bytes, basin: str, ttl_s: float = LEASE_TTL_S) -> Tick:
+    def tick(
+        self,
+        holder: Holder,
+        presence: bytes,
+        spot: Spot | None = None,
+        watched: Sequence[str] = (),
+        ttl_s: float = LEASE_TTL_S,
+    ) -> Tick:
         with self._transaction() as db:
-            now = self._clock.date()
+            now, basin = self._clock.date(), f"{spot.slot} {spot.arena}" if spot else ""
             db.execute("DELETE FROM boxes WHERE heard < ?", (now - LOST_BOX_KEPT_S,))
             query = "SELECT presence FROM boxes WHERE box = ? AND seat != ? AND deadline > ?"
             rival = db.execute(query, (holder.box, holder.seat, now)).fetchone()
             if rival is None:
                 row = holder.box, holder.agent, holder.seat, presence, basin, now, now + ttl_s
                 db.execute("REPLACE INTO boxes VALUES (?, ?, ?, ?, ?, ?, ?)", row)
-            return Tick(rival and rival[0], self._revision("task"), self._revision("ban"))
+            crowds: dict[str, dict[int, int]] = {arena: {} for arena in watched}
+            query = "SELECT basin, count(*) FROM boxes WHERE deadline > ? GROUP BY 1"
+            for place, count in db.execute(query, (now,)):
+                slot, _, arena = place.partition(" ")
+                if arena in crowds:
+                    crowds[arena][int(slot)] = count
+            revisions = self._revision("task"), self._revision("ban")
+            return Tick(rival and rival[0], *revisions, self._first(BOX + holder.box, now), crowds)
 
     def leave(self, holder: Holder) -> None:
         with self._transaction() as db:
             db.execute("DELETE FROM boxes WHERE box = ? AND agent = ?", (holder.box, holder.agent))
 
-    def roll(self) -> Roll:
+    def boxes(self) -> list[Box]:
         with self._transaction("DEFERRED") as db:
             now = self._clock.date()
             rows = db.execute("SELECT presence, heard, deadline FROM boxes ORDER BY box")
-            boxes = [Box(body, max(0, now - heard), ends <= now) for body, heard, ends in rows]
-            query = (
-                "SELECT basin, count(*) FROM boxes WHERE basin != '' AND deadline > ? GROUP BY 1"
-            )
-            return Roll(boxes, dict(db.execute(query, (now,))))
+            return [Box(body, max(0, now - heard), ends <= now) for body, heard, ends in rows]
+
+    def queue(self, resource: str, id: str, ticket: bytes, ttl_s: float = LEASE_TTL_S) -> bytes:
+        with self._transaction() as db:
+            now = self._clock.date()
+            db.execute("DELETE FROM tickets WHERE deadline <= ?", (now,))
+            query = """INSERT INTO tickets VALUES (NULL, ?, ?, ?, ?)
+                ON CONFLICT (id) DO UPDATE SET deadline = excluded.deadline"""
+            db.execute(query, (resource, id, ticket, now + ttl_s))
+            return self._first(resource, now) or ticket
+
+    def unqueue(self, resource: str, id: str) -> None:
+        with self._transaction() as db:
+            db.execute("DELETE FROM tickets WHERE resource = ? AND id = ?", (resource, id))
+
+    def tickets(self) -> list[bytes]:
+        with self._transaction("DEFERRED") as db:
+            query = "SELECT body FROM tickets WHERE deadline > ? ORDER BY resource, serial"
+            return [body for (body,) in db.execute(query, (self._clock.date(),))]
 
     def deliver(self, target: Trials, name: str) -> None:
         """Uploads the trials that the target of this name has not yet acknowledged."""
@@ -164,6 +199,11 @@ class EmbeddedField:
     def close(self) -> None:
         with self._lock:
             self._db.close()
+
+    def _first(self, resource: str, now: float) -> bytes | None:
+        query = "SELECT body FROM tickets WHERE resource = ? AND deadline > ? ORDER BY serial"
+        row = self._db.execute(query, (resource, now)).fetchone()
+        return row[0] if row else None
 
     def _revision(self, kind: str) -> int:
         query = "SELECT coalesce(max(revision), 0) FROM documents WHERE kind = ?"

@@ -10,6 +10,14 @@ from tuner.task.files import File
 from tuner.trial import Trial, Winner
 
 
+class Order(StrEnum):
+    """What a person has told the agents to do about a run."""
+
+    GO = "go"
+    PAUSE = "paused"
+    CANCEL = "cancelled"
+
+
 @dataclass(frozen=True)
 class Submission:
     """A task's current version, and the terms of its current run. Stored by the task's name.
@@ -31,6 +39,8 @@ class Submission:
     seed: int
     time_s: float | None
     settings: dict[str, dict[str, Value]] = field(default_factory=dict)
+    priority: int = 0
+    order: Order = Order.GO
 
 
 @dataclass(frozen=True)
@@ -163,7 +173,8 @@ class Progress:
     """A search in brief, so that no view has to read its trials. Stored by its subject's key.
 
     `ending` or `failure` is set once it has stopped. `bans` are the rules that it obeyed, and
-    `hints` those that it suggests.
+    `hints` those that it suggests. `late_gain` is the share that the later half of its trials took
+    off the best cost.
     """
 
     KIND: ClassVar[str] = "progress"
@@ -185,6 +196,7 @@ class Progress:
     failure: Failure | None = None
     bans: list[str] = field(default_factory=list)
     hints: list[Hint] = field(default_factory=list)
+    late_gain: float = 0.0
 
     @property
     def gain(self) -> float | None:
@@ -202,8 +214,32 @@ class Progress:
 
 
 @dataclass(frozen=True)
+class Choice:
+    """A place that an agent has weighed. Without a `basin`, it is a search that is not in hand.
+
+    The terms are shares of the best time that a minute's work may take off. `switching` includes
+    kappa, and `congestion` is infinite under a ban.
+    """
+
+    task: str
+    shape: Shape
+    basin: Config | None
+    value: float
+    congestion: float
+    switching: float
+
+    @property
+    def payoff(self) -> float:
+        return self.value - self.congestion - self.switching
+
+
+@dataclass(frozen=True)
 class Presence:
-    """What an agent says of itself at each tick. `occupancy` is from 0 to 1."""
+    """What an agent says of itself at each tick.
+
+    `occupancy` is from 0 to 1, and `foreign` is the part of it that is not the agent's. `choices`
+    begins with where it is. `yields_to` is the id of the ticket that it has left the device to.
+    """
 
     KIND: ClassVar[str] = "presence"
 
@@ -221,3 +257,48 @@ class Presence:
     tried: int = 0
     total: int = 0
     occupancy: float | None = None
+    foreign: float | None = None
+    choices: list[Choice] = field(default_factory=list)
+    yields_to: str | None = None
+
+
+@dataclass(frozen=True)
+class Ticket:
+    """A place in the queue for a resource. `program` has no arguments, which may be secret."""
+
+    KIND: ClassVar[str] = "ticket"
+
+    id: str
+    resource: str
+    author: str
+    host: str
+    pid: int
+    program: str
+    at: float
+
+    @property
+    def owner(self) -> str:
+        return f"{self.author} on {self.host} ({self.program}, pid {self.pid})"
+
+
+@dataclass(frozen=True)
+class Released:
+    """A winner, with the version of its task and the work of its shape."""
+
+    record: WinnerRecord
+    version: str
+    flops: float | None
+
+
+@dataclass(frozen=True)
+class Release:
+    """The winners of one moment. Stored by its version, and never changed."""
+
+    KIND: ClassVar[str] = "release"
+
+    version: int
+    id: str
+    author: str
+    at: float
+    note: str
+    winners: list[Released]

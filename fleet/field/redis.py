@@ -1,8 +1,8 @@
 """The field on a Redis or Valkey server."""
 
 import re
+import struct
 import uuid
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -14,6 +14,7 @@ from redis.retry import Retry
 from fleet.errors import FieldError
 from fleet.field import scripts
 from fleet.field.base import (
+    BOX,
     LAYOUT,
     LEASE_TTL_S,
     LOST_BOX_KEPT_S,
@@ -21,7 +22,7 @@ from fleet.field.base import (
     Document,
     Entry,
     Holder,
-    Roll,
+    Spot,
     Tick,
 )
 from tuner.errors import InputError
@@ -86,33 +87,56 @@ class RedisField:
     def release(self, search: str, holder: Holder) -> None:
         self._run(scripts.RELEASE, search, holder.box, holder.agent)
 
-    def tick(self, holder: Holder, presence: bytes, basin: str, ttl_s: float = LEASE_TTL_S) -> Tick:
-        who = holder.box, holder.agent, holder.seat
+    def tick(
+        self,
+        holder: Holder,
+        presence: bytes,
+        spot: Spot | None = None,
+        watched: Sequence[str] = (),
+        ttl_s: float = LEASE_TTL_S,
+    ) -> Tick:
+        who = holder.box, holder.agent, holder.seat, BOX + holder.box
+        place = f"{spot.slot} {spot.arena}" if spot else ""
         times_ms = round(1e3 * ttl_s), 1000 * LOST_BOX_KEPT_S
-        tasks, bans, *rival = self._run(scripts.TICK, *who, presence, basin, *times_ms)
-        return Tick(rival[0] if rival else None, int(tasks), int(bans))
+        answer = self._run(scripts.TICK, *who, presence, place, *times_ms, *watched)
+        rival, tasks, bans, hold, *counters = answer
+        crowds = dict(zip(watched, map(_counts, counters), strict=True))
+        return Tick(rival, int(tasks or 0), int(bans or 0), hold, crowds)
 
     def leave(self, holder: Holder) -> None:
         self._run(scripts.LEAVE, holder.box, holder.agent)
 
-    def roll(self) -> Roll:
+    def boxes(self) -> list[Box]:
         # Reads only, so leases that no agent has swept away yet are discounted here.
         with self._reaching():
-            reads = self._redis.pipeline().time()
-            for name in "presences", "basins", "explorers":
-                reads.hgetall(PREFIX + name)
+            reads = self._redis.pipeline().time().hgetall(f"{PREFIX}presences")
             for name in "deadlines", "heard":
                 reads.zrange(PREFIX + name, 0, -1, withscores=True)
-            (seconds, micros), presences, basins, counts, deadlines, heard = reads.execute()
-        now_ms = 1e3 * seconds + micros / 1e3
+            time, presences, deadlines, heard = reads.execute()
+        now_ms = _milliseconds(time)
         live = {box for box, deadline in deadlines if deadline > now_ms}
-        explorers = Counter({basin.decode(): int(count) for basin, count in counts.items()})
-        explorers -= Counter(basin.decode() for box, basin in basins.items() if box not in live)
-        boxes = [
+        return [
             Box(presences[box], max(0, now_ms - at_ms) / 1e3, box not in live)
             for box, at_ms in sorted(heard)
         ]
-        return Roll(boxes, dict(explorers))
+
+    def queue(self, resource: str, id: str, ticket: bytes, ttl_s: float = LEASE_TTL_S) -> bytes:
+        return bytes(self._run(scripts.QUEUE, resource, id, ticket, round(1e3 * ttl_s)))
+
+    def unqueue(self, resource: str, id: str) -> None:
+        self._run(scripts.UNQUEUE, resource, id)
+
+    def tickets(self) -> list[bytes]:
+        with self._reaching():
+            reads = self._redis.pipeline().time()
+            for resource in sorted(self._redis.smembers(f"{PREFIX}queues")):
+                reads.hvals(f"{PREFIX}queue:".encode() + resource)
+            time, *queues = reads.execute()
+        found = []
+        for queue in queues:
+            places = sorted((each.split(b" ", 2) for each in queue), key=lambda p: int(p[0]))
+            found += [body for _, ends_ms, body in places if int(ends_ms) > _milliseconds(time)]
+        return found
 
     def close(self) -> None:
         self._redis.close()
@@ -149,3 +173,12 @@ class RedisField:
             ) from None
         except redis.RedisError as error:
             raise FieldError(f"the field at {self.name} refuses: {error}") from None
+
+
+def _milliseconds(time: tuple[int, int]) -> float:
+    return 1e3 * time[0] + time[1] / 1e3
+
+
+def _counts(counters: bytes | None) -> dict[int, int]:
+    counts = enumerate(count for (count,) in struct.iter_unpack(">H", counters or b""))
+    return {slot: count for slot, count in counts if count}

@@ -11,11 +11,13 @@ Under the prefix:
     ids:SEARCH             set of the ids in that list
     latest:SEARCH          hash: config -> the list's length after its latest trial
     claims:SEARCH          hash: config -> agent, a space, box
-    agents, seats, basins  hashes: box -> that of its lease's holder
+    agents, seats, spots   hashes: box -> that of its lease's holder
     deadlines              sorted set: box by the end of its lease, in ms
     presences              hash: box -> body
     heard                  sorted set: box by its latest tick, in ms
-    explorers              hash: basin -> count
+    crowd:ARENA            string: a 16-bit count of explorers for each slot
+    queue:RESOURCE         hash: id -> its place, its deadline in ms and the ticket, with spaces
+    queues                 set of the resources that have one
 """
 
 _CLOCK = """
@@ -28,12 +30,16 @@ local function whole(number) return string.format('%.0f', number) end
 _LEASES = (
     _CLOCK
     + """
+local function count(spot, by)
+  local slot, arena = string.match(spot or '', '^(%d+) (.*)$')
+  if not slot then return end
+  local key = prefix .. 'crowd:' .. arena
+  local left = redis.call('BITFIELD', key, 'OVERFLOW', 'SAT', 'INCRBY', 'u16', '#' .. slot, by)[1]
+  if left == 0 and redis.call('BITCOUNT', key) == 0 then redis.call('DEL', key) end
+end
 local function vacate(box)
-  local basin = redis.call('HGET', prefix .. 'basins', box)
-  if basin and redis.call('HINCRBY', prefix .. 'explorers', basin, -1) <= 0 then
-    redis.call('HDEL', prefix .. 'explorers', basin)
-  end
-  for _, hash in ipairs({'agents', 'seats', 'basins'}) do
+  count(redis.call('HGET', prefix .. 'spots', box), -1)
+  for _, hash in ipairs({'agents', 'seats', 'spots'}) do
     redis.call('HDEL', prefix .. hash, box)
   end
   redis.call('ZREM', prefix .. 'deadlines', box)
@@ -113,30 +119,79 @@ for at = 1, #held, 2 do
 end
 """
 
-# ARGV: box, agent, seat, presence, basin, lease in ms, ms for which a lost box is listed.
-# Returns the tasks' revision and the bans', then the rival's presence if there is a rival.
+# Sweeps a queue, and gives its first ticket and its last place.
+_QUEUES = """
+local function sweep(resource)
+  local key, first, least, most = prefix .. 'queue:' .. resource, false, math.huge, 0
+  local held = redis.call('HGETALL', key)
+  for at = 1, #held, 2 do
+    local place, deadline, from = string.match(held[at + 1], '^(%d+) (%d+) ()')
+    place = tonumber(place)
+    if tonumber(deadline) <= now then
+      redis.call('HDEL', key, held[at])
+    elseif place < least then
+      first, least = string.sub(held[at + 1], from), place
+    end
+    most = math.max(most, place)
+  end
+  if #held > 0 and not first then redis.call('SREM', prefix .. 'queues', resource) end
+  return first, most
+end
+"""
+
+# ARGV: resource, id, ticket, lease in ms. Returns the first ticket.
+QUEUE = (
+    _CLOCK
+    + _QUEUES
+    + """
+local resource, id, ticket, lease = unpack(ARGV)
+local key = prefix .. 'queue:' .. resource
+local first, last = sweep(resource)
+local place = string.match(redis.call('HGET', key, id) or whole(last + 1), '^%d+')
+redis.call('HSET', key, id, place .. ' ' .. whole(now + lease) .. ' ' .. ticket)
+redis.call('SADD', prefix .. 'queues', resource)
+return first or ticket
+"""
+)
+
+# ARGV: resource, id.
+UNQUEUE = """
+local key = KEYS[1] .. 'queue:' .. ARGV[1]
+redis.call('HDEL', key, ARGV[2])
+if redis.call('EXISTS', key) == 0 then redis.call('SREM', KEYS[1] .. 'queues', ARGV[1]) end
+"""
+
+# ARGV: box, agent, seat, the box as a resource, presence, spot, lease in ms, ms for which a lost
+# box is listed, and the watched arenas. Returns the rival's presence, the tasks' revision, the
+# bans', the box's first ticket and each arena's counters, any of which may be nil.
 TICK = (
     _LEASES
+    + _QUEUES
     + """
-local box, agent, seat, presence, basin, lease, kept = unpack(ARGV)
-local tasks = redis.call('HGET', prefix .. 'revisions', 'task') or '0'
-local bans = redis.call('HGET', prefix .. 'revisions', 'ban') or '0'
-local seated = redis.call('HGET', prefix .. 'seats', box)
+local box, agent, seat, resource, presence, spot, lease, kept = unpack(ARGV)
+local tasks, bans = unpack(redis.call('HMGET', prefix .. 'revisions', 'task', 'ban'))
+local seated, rival = redis.call('HGET', prefix .. 'seats', box), false
 if seated and seated ~= seat then
-  return {tasks, bans, redis.call('HGET', prefix .. 'presences', box)}
+  rival = redis.call('HGET', prefix .. 'presences', box)
+else
+  local was = redis.call('HGET', prefix .. 'spots', box)
+  if was ~= spot then
+    redis.call('HSET', prefix .. 'spots', box, spot)
+    count(spot, 1)
+    count(was, -1)
+  end
+  if not seated then
+    for _, lost in before('heard', now - kept) do forget(lost) end
+    redis.call('HSET', prefix .. 'seats', box, seat)
+  end
+  redis.call('HSET', prefix .. 'agents', box, agent)
+  redis.call('HSET', prefix .. 'presences', box, presence)
+  redis.call('ZADD', prefix .. 'deadlines', whole(now + lease), box)
+  redis.call('ZADD', prefix .. 'heard', whole(now), box)
 end
-vacate(box)
-for _, lost in before('heard', now - kept) do forget(lost) end
-redis.call('HSET', prefix .. 'agents', box, agent)
-redis.call('HSET', prefix .. 'seats', box, seat)
-redis.call('HSET', prefix .. 'presences', box, presence)
-redis.call('ZADD', prefix .. 'deadlines', whole(now + lease), box)
-redis.call('ZADD', prefix .. 'heard', whole(now), box)
-if basin ~= '' then
-  redis.call('HSET', prefix .. 'basins', box, basin)
-  redis.call('HINCRBY', prefix .. 'explorers', basin, 1)
-end
-return {tasks, bans}
+local answer = {rival, tasks, bans, (sweep(resource))}
+for at = 9, #ARGV do answer[at - 4] = redis.call('GET', prefix .. 'crowd:' .. ARGV[at]) end
+return answer
 """
 )
 

@@ -2,8 +2,12 @@
 
 import math
 import time
+from contextlib import suppress
 
 import psutil
+
+from fleet.probes import Load
+from tuner.backends.devices import usable_cores
 
 # The kernel counts idle time in hundredths of a second, which says little about a shorter span.
 MIN_SPAN_S = 0.1
@@ -48,3 +52,33 @@ class CpuProbe:
             return sum(times[core].idle + getattr(times[core], "iowait", 0) for core in self._cores)
         except (OSError, IndexError):
             return None
+
+
+class CpuWatch:
+    """Tells the load of this process and its descendants from that of all others."""
+
+    def __init__(self, cores: list[int]) -> None:
+        self._probe = CpuProbe(cores)
+        self._cores = len(cores)
+        # Children are pinned to the box's cores, but this process may run on any.
+        self._share_here = min(1, len(cores) / len(usable_cores()))
+        self._process = psutil.Process()
+        self._before = time.monotonic(), self._own_s()
+
+    def load(self) -> Load:
+        if (busy := self._probe.occupancy()) is None:
+            return Load()
+        (then, own_before_s), self._before = self._before, (time.monotonic(), self._own_s())
+        now, own_s = self._before
+        own = max(0, own_s - own_before_s) / (now - then) / self._cores
+        return Load(busy, max(0.0, busy - own))
+
+    def _own_s(self) -> float:
+        mine = self._process.cpu_times()
+        total_s = self._share_here * (mine.user + mine.system)
+        total_s += mine.children_user + mine.children_system
+        with suppress(psutil.Error):
+            for child in self._process.children(recursive=True):
+                with suppress(psutil.Error):
+                    total_s += sum(child.cpu_times()[:4])
+        return float(total_s)

@@ -7,11 +7,12 @@ from contextlib import ExitStack, closing
 import pytest
 
 from fleet.field import open_field
-from fleet.field.base import Entry, Holder
+from fleet.field.base import Entry, Holder, Spot
 from tests.support import wait_for
 
 A, B = Holder("box a", "agent-a", "seat-a"), Holder("bøx [b]", "agent-b", "seat-b")
 LONG = 3600
+HERE = Spot("arena", 3)
 
 
 @pytest.fixture(params=["embedded", "redis"])
@@ -26,6 +27,13 @@ def field(connect):
     return connect()
 
 
+def crowd(field):
+    onlooker = Holder("onlooker", "onlooker", "")
+    found = field.tick(onlooker, b"", None, ["arena"]).crowds["arena"]
+    field.leave(onlooker)
+    return found
+
+
 def entry(number, config="config", search="s"):
     return Entry(f"id{number}", search, config, b"\x00\xff%d" % number)
 
@@ -37,7 +45,7 @@ def test_documents_keep_their_bytes_and_rise_in_revision(field, connect):
     field.put("other", "one", b"4")
     two, one = connect().documents("task")
     assert [(two.id, two.body), (one.id, one.body)] == [("two", b"\x00\xff"), ("one", b"3")]
-    assert two.revision < one.revision == field.tick(A, b"", "").tasks_revision
+    assert two.revision < one.revision == field.tick(A, b"").tasks_revision
     assert field.get("task", "one") == one
 
 
@@ -58,63 +66,81 @@ def test_a_trial_uploaded_twice_is_stored_once(field):
 
 def test_a_box_has_one_agent_and_a_rival_learns_who(field):
     rival = Holder(A.box, "other", "elsewhere")
-    assert field.tick(A, b"first", "", LONG).rival is None
-    assert field.tick(rival, b"second", "basin").rival == b"first"
+    assert field.tick(A, b"first", ttl_s=LONG).rival is None
+    assert field.tick(rival, b"second", HERE).rival == b"first"
     field.leave(rival)
-    assert field.tick(A, b"again", "", LONG).rival is None
-    assert ([box.presence for box in field.roll().boxes], field.roll().explorers) == (
+    assert field.tick(A, b"again", ttl_s=LONG).rival is None
+    assert ([box.presence for box in field.boxes()], crowd(field)) == (
         [b"again"],
         {},
     )
     field.leave(A)
-    assert field.roll().boxes == []
-    assert field.tick(rival, b"second", "").rival is None
+    assert field.boxes() == []
+    assert field.tick(rival, b"second").rival is None
 
 
 def test_of_many_who_race_for_a_box_one_wins(connect):
     def take(number):
-        return connect().tick(Holder("box", f"a{number}", f"s{number}"), b"x", "", LONG).rival
+        return connect().tick(Holder("box", f"a{number}", f"s{number}"), b"x", ttl_s=LONG).rival
 
     with ThreadPoolExecutor(8) as pool:
         assert Counter(pool.map(take, range(8))) == {None: 1, b"x": 7}
 
 
 def test_a_lapsed_lease_frees_the_box_its_basin_and_its_claims(field):
-    field.tick(A, b"a", "basin", LONG)
+    field.tick(A, b"a", HERE, ttl_s=LONG)
     assert field.claim("s", "config", A, 0, None) == "granted"
-    field.tick(A, b"a", "basin", ttl_s=0.05)
-    wait_for(lambda: field.roll().boxes[0].lost)
-    assert field.roll().explorers == {}
+    field.tick(A, b"a", HERE, ttl_s=0.05)
+    wait_for(lambda: field.boxes()[0].lost)
+    assert crowd(field) == {}
     assert field.claim("s", "other", A, 0, None) == "full"
-    field.tick(B, b"b", "", LONG)
+    field.tick(B, b"b", ttl_s=LONG)
     assert field.claim("s", "config", B, 0, 1) == "granted"
-    assert [box.lost for box in field.roll().boxes] == [True, False]
-    assert field.tick(Holder(A.box, "new", "elsewhere"), b"", "").rival is None
+    assert [box.lost for box in field.boxes()] == [True, False]
+    assert field.tick(Holder(A.box, "new", "elsewhere"), b"").rival is None
 
 
 def test_a_restart_on_the_same_seat_takes_over_at_once(field):
-    field.tick(A, b"old", "basin", LONG)
+    field.tick(A, b"old", HERE, ttl_s=LONG)
     field.claim("s", "config", A, 0, None)
     restarted = Holder(A.box, "restarted", A.seat)
-    assert field.tick(restarted, b"new", "", LONG).rival is None
+    assert field.tick(restarted, b"new", ttl_s=LONG).rival is None
     assert field.claim("s", "config", restarted, 0, 1) == "granted"
-    assert field.roll().explorers == {}
+    assert crowd(field) == {}
 
 
 def test_explorers_follow_the_agents(field):
     for holder in A, B, A:
-        field.tick(holder, b"", "x", LONG)
-    assert field.roll().explorers == {"x": 2}
-    field.tick(B, b"", "y", LONG)
-    assert field.roll().explorers == {"x": 1, "y": 1}
+        field.tick(holder, b"", HERE, ttl_s=LONG)
+    assert crowd(field) == {3: 2}
+    field.tick(B, b"", Spot("arena", 251), ttl_s=LONG)
+    assert crowd(field) == {3: 1, 251: 1}
     field.leave(A)
-    field.tick(B, b"", "", LONG)
-    assert field.roll().explorers == {}
+    seen = field.tick(B, b"", Spot("other", 0), ["other", "arena"], LONG).crowds
+    assert seen == {"other": {0: 1}, "arena": {}}
+
+
+def test_tickets_hold_in_the_order_of_their_coming(field):
+    assert [field.queue("tree:x y", id, id.encode(), LONG) for id in "cab"] == [b"c"] * 3
+    assert field.queue("box:" + A.box, "d", b"\x00 \xff", LONG) == b"\x00 \xff"
+    assert field.queue("tree:x y", "a", b"a", LONG) == b"c"
+    assert field.tickets() == [b"\x00 \xff", b"c", b"a", b"b"]
+    assert [field.tick(holder, b"").hold for holder in (A, B)] == [b"\x00 \xff", None]
+    field.unqueue("tree:x y", "c")
+    assert field.queue("tree:x y", "c", b"c", LONG) == b"a"
+
+
+def test_a_ticket_that_is_not_renewed_loses_its_place(field):
+    field.queue("box:" + A.box, "a", b"a", LONG)
+    field.queue("box:" + A.box, "b", b"b", LONG)
+    field.queue("box:" + A.box, "a", b"a", ttl_s=0.05)
+    wait_for(lambda: field.tickets() == [b"b"])
+    assert field.tick(A, b"").hold == field.queue("box:" + A.box, "a", b"a", LONG) == b"b"
 
 
 def test_a_claim_holds_until_its_trial_is_read_or_it_is_released(field):
     for holder in A, B:
-        field.tick(holder, b"", "", LONG)
+        field.tick(holder, b"", ttl_s=LONG)
     assert [field.claim("s", "x", who, 0, 9) for who in (A, A, B)] == ["granted"] * 2 + ["taken"]
     assert field.claim("s", "y", B, 0, 1) == "full"
     assert field.claim("elsewhere", "x", B, 0, 1) == "granted"
@@ -131,7 +157,7 @@ def test_a_claim_holds_until_its_trial_is_read_or_it_is_released(field):
 def test_racing_claims_never_pass_the_room(connect):
     def claim(number):
         field, holder = connect(), Holder(f"b{number}", f"a{number}", f"s{number}")
-        field.tick(holder, b"", "", LONG)
+        field.tick(holder, b"", ttl_s=LONG)
         return field.claim("s", f"config{number}", holder, 0, 3)
 
     with ThreadPoolExecutor(8) as pool:

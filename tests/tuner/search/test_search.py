@@ -82,7 +82,7 @@ class ScriptedInstrument:
 class Run:
     def __init__(self, field, hardware, box, script, values, device, **plan):
         holder = Holder(box, box, box)
-        field.tick(holder, b"", "", ttl_s=3600)
+        field.tick(holder, b"", ttl_s=3600)
         station = Station(field, Spool(field), holder, hardware, WALL_CLOCK, "", print)
         subject = Subject("key", "t", "c", "kernel", {}, "device", 1)
         self.journal = FieldJournal(station, subject, "run")

@@ -1,0 +1,155 @@
+"""Which task and shape an agent works on: the first half of its best response."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from random import Random
+
+from fleet import policy
+from fleet.agent.station import Station
+from fleet.agent.work import Work, work_of
+from fleet.bans.scope import rules_for
+from fleet.field.records import Choice, Fault, Order, Progress, Submission
+from tuner.search.search import Ending
+
+SETTLING_S = 10.0
+RETRY_S = 60.0
+MAX_WATCHED = 8
+PRESENT = 0.5
+
+
+@dataclass(frozen=True)
+class Turn:
+    """`value` is that of the work's best basin. `next_best` is the best of the other searches."""
+
+    work: Work
+    value: float
+    next_best: Choice | None
+
+
+class Rota:
+    """Given `only`, it knows that submission alone. `results` has the last word on each job."""
+
+    def __init__(self, station: Station, only: Submission | None) -> None:
+        self._hardware = station.hardware
+        self._now = station.clock.now
+        self._heartbeat = station.heartbeat
+        self._only = only
+        self._salt = station.salt
+        # Twins that all left at the same moment would only meet again.
+        self._settling_s = SETTLING_S * (1 + Random(station.salt).random())
+        self._read: list[Submission] | None = None
+        self._not_before: dict[str, float] = {}
+        self._served_at: dict[str, float] = {}
+        self._searched_s: defaultdict[str, float] = defaultdict(float)
+        self._weighed_at = self._arrived_at = self._now()
+        self._in_hand: str | None = None
+        self.works: dict[str, Work] = {}
+        self.results: dict[str, Progress] = {}
+        self.watched: list[str] = []
+
+    def choose(self, stay: bool, waiting: bool) -> Turn | None:
+        """`stay` keeps it in the middle of a batch; `waiting` says that twins are in its way."""
+        self._refresh()
+        due = [work for work in self.works.values() if self._is_due(work)]
+        self._keep_accounts(due)
+        if not due:
+            self._in_hand, self.watched = None, []
+            return None
+        options = self._options(due, waiting)
+        choices = policy.weigh(options)
+        here = [at for at, work in enumerate(due) if work.key == self._in_hand]
+        best = here[0] if here and stay else policy.best_response(choices)
+        if [best] != here:
+            self._in_hand, self._arrived_at = due[best].key, self._now()
+        others = sorted(set(range(len(due))) - {best}, key=lambda at: -options[at].value)
+        self.watched = [due[at].arena for at in [best, *others][:MAX_WATCHED]]
+        next_best = max((choices[at] for at in others), key=lambda c: c.payoff, default=None)
+        return Turn(due[best], options[best].value, next_best)
+
+    def note(self, work: Work, progress: Progress, retry: bool) -> None:
+        """With `retry`, a job that stopped for the box's sake is taken up again later."""
+        self.results[work.key] = progress
+        self._searched_s[work.key] = max(self._searched_s[work.key], progress.elapsed_s)
+        if progress.stopped:
+            passing = retry and may_pass(progress)
+            self._not_before[work.key] = self._now() + RETRY_S if passing else math.inf
+
+    def rest(self) -> None:
+        """Time in which the box does nothing counts for no task, and against none."""
+        self._in_hand, self._served_at = None, {}
+
+    def rules(self, work: Work) -> list[str]:
+        return rules_for(self._heartbeat.bans, work.subject.task, work.subject.device, work.shape)
+
+    def order(self, work: Work) -> Order:
+        """As of the latest tick. A run that has been replaced is left at the end of its trial."""
+        current = self._current(work.submission, self._heartbeat.submissions)
+        return current.order
+
+    def _refresh(self) -> None:
+        if (found := self._heartbeat.submissions) is self._read:
+            return
+        self._read, device = found, self._hardware.device
+        mine = [self._current(self._only, found)] if self._only else list(found)
+        # Among equals the first is taken, so twins that start together differ in their order.
+        mine.sort(key=lambda each: Random(self._salt + each.name).random())
+        runnable = filter(self._hardware.can_run, mine)
+        works = (work_of(each, shape, device) for each in runnable for shape in each.shapes)
+        self.works = {work.key: work for work in works}
+        for kept in self.results, self._not_before, self._searched_s:
+            for key in kept.keys() - self.works.keys():
+                del kept[key]
+
+    @staticmethod
+    def _current(mine: Submission, found: Sequence[Submission]) -> Submission:
+        return next((each for each in found if each.run == mine.run), mine)
+
+    def _is_due(self, work: Work) -> bool:
+        """A job that has ended is taken up again when its bans change."""
+        if work.key in self.results and self.results[work.key].bans != self.rules(work):
+            self._not_before.pop(work.key, None)
+        ready = self._not_before.get(work.key, 0) <= self._now()
+        return ready and work.submission.order is Order.GO
+
+    def _keep_accounts(self, due: list[Work]) -> None:
+        """A task does not wait while this box or a twin is on it."""
+        now, crowds = self._now(), self._heartbeat.crowds
+        names = {work.subject.task for work in due}
+        self._served_at = {name: self._served_at.get(name, now) for name in names}
+        for work in due:
+            explorers = crowds.within(work.arena) + (work.key == self._in_hand)
+            self._searched_s[work.key] += explorers * (now - self._weighed_at)
+            if explorers > PRESENT:
+                self._served_at[work.subject.task] = now
+        self._weighed_at = now
+
+    def _options(self, due: list[Work], waiting: bool) -> list[policy.Option]:
+        now, crowds = self._now(), self._heartbeat.crowds
+        levels = sorted({work.submission.priority for work in due}, reverse=True)
+        settled = any(work.key == self._in_hand for work in due)
+        move = settled * policy.move_to_another_search(now - self._arrived_at, self._settling_s)
+
+        def option(work: Work) -> policy.Option:
+            task, here = work.subject.task, work.key == self._in_hand
+            seen = self.results.get(work.key) or Progress(work.subject, "")
+            gain = policy.expected_gain(seen.tried, seen.late_gain, self._searched_s[work.key])
+            ranks_below = levels.index(work.submission.priority)
+            value = gain * policy.urgency(ranks_below, now - self._served_at[task])
+            return policy.Option(
+                task,
+                work.shape,
+                None,
+                0 if here and waiting and len(due) > 1 else value,
+                twins=crowds.within(work.arena),
+                move=0 if here else move,
+            )
+
+        return list(map(option, due))
+
+
+def may_pass(progress: Progress) -> bool:
+    """Whether the job stopped for the box's sake, so that it is worth taking up again."""
+    broken = progress.failure is not None and progress.failure.fault is Fault.DEVICE
+    return broken or progress.ending == Ending.CONTENTION

@@ -1,0 +1,115 @@
+"""Real holders, real agents and a real Redis."""
+
+import os
+import signal
+import sys
+from contextlib import closing
+
+import psutil
+import pytest
+
+from benchmarks.contention import busy_process
+from fleet.field import open_field
+from fleet.survey import Survey
+from tests.support import alive, blocks_at, wait_for, write_task
+from tuner.backends.devices import usable_cores
+
+FLEET = sys.executable, "-m", "fleet"
+
+
+@pytest.fixture
+def survey(server, monkeypatch):
+    monkeypatch.setenv("FLEET_URL", server.url)
+    with closing(open_field(server.url)) as field:
+        yield Survey(field)
+
+
+def until_gone(file, mark):
+    """A command that leaves its pid in `mark`, and runs for as long as the file is there."""
+    file.touch()
+    return (
+        "sh",
+        "-c",
+        f"echo $$ > {mark}.new; mv {mark}.new {mark}; while [ -e {file} ]; do sleep 0.05; done",
+    )
+
+
+def test_the_agent_is_off_the_device_before_the_command_starts(fleet, survey, tmp_path):
+    folder = write_task(tmp_path / "t", blocks_at(1, tmp_path), tables="[limits]\nrun = 600")
+    fleet("submit", folder, "--strategy", "exhaustive")
+    agent = fleet.start("agent", "--box", "b [1]", "--until-idle")
+    wait_for((tmp_path / "reached").exists)
+    hold = fleet.start(
+        "hold", "box:b [1]", "--", *until_gone(tmp_path / "mine", tmp_path / "began")
+    )
+    wait_for((tmp_path / "began").exists)
+    assert psutil.Process(agent.pid).children(recursive=True) == []
+    (tmp_path / "block").unlink()
+    status = fleet.json("status")
+    assert status["boxes"][0]["state"] == "standing down"
+    assert f"pid {hold.pid}" in status["boxes"][0]["detail"]
+    assert [each["resource"] for each in status["holds"]] == ["box:b [1]"]
+    assert len(survey.trials()) == 1
+    (tmp_path / "mine").unlink()
+    fleet.finish(hold)
+    assert "Back at work" in fleet.finish(agent).stderr
+    assert [view.record.trial.status for view in survey.trials()] == ["ok"] * 3
+
+
+def test_holders_of_a_tree_take_turns_in_order(fleet, survey, tmp_path):
+    first = fleet.start("hold", "tree:x", "--", *until_gone(tmp_path / "mine", tmp_path / "began"))
+    wait_for((tmp_path / "began").exists)
+    log, waiters = tmp_path / "log", []
+    for n in range(3):
+        script = f"echo in {n} >> {log}; sleep 0.2; echo out {n} >> {log}; exit 7"
+        waiters.append(fleet.start("hold", "tree:x", "--", "sh", "-c", script))
+        wait_for(lambda n=n: len(survey.holds()[0].waiting) == n + 1)
+    assert fleet("hold", "tree:other", "--", "echo", "free").stdout == "free\n"
+    late = fleet("hold", "tree:x", "--wait", "0.1s", "--", "touch", log, status=3)
+    assert f"pid {first.pid}" in late.stderr
+    assert not log.exists()
+    (tmp_path / "mine").unlink()
+    for waiter in waiters:
+        fleet.finish(waiter, status=7)
+    assert log.read_text().splitlines() == [f"{way} {n}" for n in range(3) for way in ("in", "out")]
+    assert fleet.json("hold") == []
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux ties a child to its parent")
+@pytest.mark.parametrize(("number", "status"), [(signal.SIGTERM, 143), (signal.SIGKILL, -9)])
+def test_the_command_ends_with_its_holder(fleet, tmp_path, number, status):
+    hold = fleet.start("hold", "tree:x", "--", *until_gone(tmp_path / "mine", tmp_path / "began"))
+    wait_for((tmp_path / "began").exists)
+    hold.send_signal(number)
+    wait_for(lambda: not alive(int((tmp_path / "began").read_text())))
+    fleet.finish(hold, status)
+    assert len(fleet.json("hold")) <= (number == signal.SIGKILL)
+
+
+def test_a_command_may_ask_again_for_what_it_holds(fleet):
+    inner = *FLEET, "hold", "tree:x", "--wait", "20s", "--", "echo", "inside"
+    assert fleet("hold", "tree:x", "--", *inner).stdout == "inside\n"
+
+
+def test_bad_holds_say_why(fleet):
+    assert "is not a resource" in fleet("hold", "gfx1151", "--", "true", status=2).stderr
+    assert "no command" in fleet("hold", "box:a", status=2).stderr
+    assert "not a program" in fleet("hold", "box:a", "--", "no such", status=2).stderr
+    assert "No agent holds a box 'a'" in fleet("hold", "box:a", "--", "true").stderr
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs core affinity")
+def test_an_agent_stands_down_under_foreign_load_and_comes_back(fleet, survey, tmp_path):
+    core = usable_cores()[0]
+    fleet(
+        "submit",
+        write_task(tmp_path / "t", knobs=f"MODE = {[*range(999)]}", timing={}),
+        "--budget",
+        999,
+    )
+    with busy_process(core):
+        agent = fleet.start("agent", "--box", "a", "--device", f"cpu:{core}")
+        wait_for(
+            lambda: [b for b in survey.boxes() if "other programs" in b.detail and b.foreign > 0.8]
+        )
+    wait_for(lambda: "Back at work" in agent.log.read_text())
