@@ -2,7 +2,6 @@
 
 from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import replace
-from itertools import product
 from random import Random
 from threading import Event
 from unittest import mock
@@ -58,19 +57,19 @@ def together(paths: list[str], variant: str, seed: int) -> list[np.ndarray]:
     return [curve(box, BUDGET) for box in boxes]
 
 
-def joining(path: str, others: list[str], seeds: int) -> np.ndarray:
-    """By variant and seed. The others' 200 trials each are made once, with the first seed."""
+def joining(path: str, others: list[str], seed: int) -> list[np.ndarray]:
+    """By variant. The others' 200 trials each are made once for them all."""
     clock, found = VirtualClock(), []
     with closing(EmbeddedField(None, clock)) as before:
         peers = [Box(kernel_in(other).recording.device, kernel_in(other)) for other in others]
-        run_boxes(peers, Terms(AFTER_BUDGET), before, clock, Event())
-        for variant, seed in product(JOINING_VARIANTS, range(seeds)):
+        run_boxes(peers, Terms(AFTER_BUDGET, seed=seed), before, clock, Event())
+        for variant in JOINING_VARIANTS:
             box, terms = Box("joiner", kernel_in(path)), terms_of(variant, JOINING_BUDGET, seed)
             with ablated(variant), closing(EmbeddedField(None, clock)) as field:
                 before._db.backup(field._db)
                 run_boxes([box], terms, field, clock, Event())
             found.append(curve(box, JOINING_BUDGET))
-    return np.reshape(found, (len(JOINING_VARIANTS), seeds, -1))
+    return found
 
 
 def twins(
@@ -133,11 +132,19 @@ def misled(path: str, how: str, seed: int) -> np.ndarray:
     return curve(simulate([kernel_in(path), liar], Terms(BUDGET, seed=seed))[0], BUDGET)
 
 
-def main(arguments: list[str] | None = None) -> None:
-    options = scores.parser_for(__doc__, seeds=5).parse_args(arguments)
-    kernels, seeds = scores.files_by_kernel(options.folder).values(), range(options.seeds)
-    paths = [path for files in kernels for path in files]
+def print_joining(kernels: list[list[str]], seeds: range) -> None:
+    jobs = [(p, [o for o in files if o != p], s) for files in kernels for p in files for s in seeds]
+    curves = np.reshape(
+        in_parallel(joining, jobs), (-1, len(seeds), len(JOINING_VARIANTS), JOINING_BUDGET)
+    )
+    rows = [
+        [name, *Score(curves[:, :, at]).cells([10, 25])] for at, name in enumerate(JOINING_VARIANTS)
+    ]
+    print_table(["one joins the others", 10, 25], rows)
 
+
+def print_starting_together(kernels: list[list[str]], seeds: range) -> None:
+    paths = [path for files in kernels for path in files]
     rows = []
     for variant in VARIANTS[:-1]:
         runs = in_parallel(together, [(files, variant, s) for files in kernels for s in seeds])
@@ -156,13 +163,6 @@ def main(arguments: list[str] | None = None) -> None:
     ]
     print_table(head, twin_rows + twins_rows(paths, seeds, "evolve")[0])
 
-    jobs = [(p, [o for o in files if o != p], len(seeds)) for files in kernels for p in files]
-    curves = np.array(in_parallel(joining, jobs))
-    rows = [
-        [name, *Score(curves[:, at]).cells([10, 25])] for at, name in enumerate(JOINING_VARIANTS)
-    ]
-    print_table(["one joins the others", 10, 25], rows)
-
     rows = []
     for how in "shuffled", "reversed":
         curves = in_parallel(misled, [(path, how, seed) for path in paths for seed in seeds])
@@ -170,6 +170,15 @@ def main(arguments: list[str] | None = None) -> None:
             [how, *Score(np.reshape(curves, alone.shape) - alone).cells([25, 50, BUDGET], "+")]
         )
     print_table(["against alone, with a peer whose times are", 25, 50, BUDGET], rows)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    parts = {"together": print_starting_together, "joining": print_joining}
+    parser = scores.parser_for(__doc__, seeds=5)
+    parser.add_argument("--only", choices=parts)
+    options = parser.parse_args(arguments)
+    for name in [options.only] if options.only else parts:
+        parts[name](list(scores.files_by_kernel(options.folder).values()), range(options.seeds))
 
 
 if __name__ == "__main__":
