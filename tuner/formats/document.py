@@ -3,14 +3,22 @@
 import gzip
 import io
 import json
+import os
 import zlib
+from collections import deque
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from tuner.errors import InputError
 from tuner.task.parse import decode
 
-MAX_BYTES = 2**31
+MAX_BYTES = 2**30
+CHUNK_BYTES = 2**20
+# The most that deflate can pack.
+MAX_RATIO = 1032
 # A record's own braces may lie between the cut and the end of the last whole record.
 MAX_INNER_BRACES = 64
 _GZIP = b"\x1f\x8b"
@@ -19,9 +27,14 @@ _LONGEST_TOKEN = len("-Infinity")
 
 def read_text(path: str) -> str:
     try:
-        data = Path(path).read_bytes()
+        with Path(path).open("rb") as file:
+            if os.fstat(file.fileno()).st_size > MAX_BYTES:
+                raise _too_large(path)
+            data = b"".join(_bounded(iter(partial(file.read, CHUNK_BYTES), b""), path))
         if data.startswith(_GZIP):
-            data = _inflated(data, path)
+            if len(data) * MAX_RATIO > MAX_BYTES:  # Measured first, so that a bomb takes no memory.
+                deque(_bounded(_inflated(data), path), maxlen=0)
+            data = b"".join(_inflated(data))
     except (gzip.BadGzipFile, zlib.error) as error:
         raise InputError(f"{path}: its gzip data is damaged ({error}). Copy it again.") from None
     except OSError as error:
@@ -29,17 +42,23 @@ def read_text(path: str) -> str:
     return decode(data, path)
 
 
-def _inflated(data: bytes, path: str) -> bytes:
-    whole = bytearray()
-    with gzip.GzipFile(fileobj=io.BytesIO(data)) as file:
-        try:
-            while len(whole) <= MAX_BYTES and (part := file.read1()):
-                whole += part
-        except EOFError:
-            pass  # Cut off: what there is, is read as any interrupted file.
-    if len(whole) > MAX_BYTES:
-        raise InputError(f"{path}: unpacks to over {MAX_BYTES // 2**30} GiB. Split it.")
-    return bytes(whole)
+def _inflated(data: bytes) -> Iterator[bytes]:
+    """If it is cut off, what there is, is read as any interrupted file."""
+    with gzip.GzipFile(fileobj=io.BytesIO(data)) as file, suppress(EOFError):
+        while part := file.read1(CHUNK_BYTES):
+            yield part
+
+
+def _bounded(parts: Iterable[bytes], path: str) -> Iterator[bytes]:
+    total = 0
+    for part in parts:
+        if (total := total + len(part)) > MAX_BYTES:
+            raise _too_large(path)
+        yield part
+
+
+def _too_large(path: str) -> InputError:
+    return InputError(f"{path}: is over {MAX_BYTES / 2**30:g} GiB when unpacked. Split it.")
 
 
 def parse(text: str, path: str) -> tuple[Any, bool]:

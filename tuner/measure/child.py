@@ -22,6 +22,7 @@ from tuner.trial import Rejection, Status
 POLL_S = 0.1
 START_LIMIT_S = 120
 STDERR_TAIL_BYTES = 4000
+SECRET_VARIABLES = "FLEET_URL", "FLEET_PASSWORD"
 
 Halt = Callable[[], bool]
 
@@ -94,7 +95,7 @@ class Child:
                 pass_fds=descriptors,
                 start_new_session=True,
                 # What a killed compiler leaves behind goes when the scratch folder does.
-                env=os.environ | {"TMPDIR": str(self._scratch)},
+                env=_without_secrets() | {"TMPDIR": str(self._scratch)},
             )
         finally:
             theirs.close()
@@ -158,6 +159,11 @@ class Child:
             how = "a broken connection"
         self._drain()
         return Died(how, self._tail.decode(errors="replace").strip())
+
+
+def _without_secrets() -> dict[str, str]:
+    """What a child prints is kept in the field, and shown."""
+    return {name: value for name, value in os.environ.items() if name not in SECRET_VARIABLES}
 
 
 def _signal_name(number: int) -> str:

@@ -1,5 +1,6 @@
 """The main program of a disposable process: hosts one object, and answers calls to it."""
 
+import fcntl
 import os
 import pkgutil
 import resource
@@ -23,6 +24,11 @@ Limit = Callable[[float | None], None]
 
 
 def _die_with_parent(lifeline: int) -> None:
+    if hasattr(fcntl, "F_SETSIG"):
+        # Linux then kills the group itself, even if that is stopped or never lets this thread run.
+        fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
+        fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpgrp())
+        fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
     os.read(lifeline, 1)  # Returns only when the parent's end closes.
     os.killpg(0, signal.SIGKILL)
 

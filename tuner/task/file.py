@@ -8,10 +8,12 @@ from tuner.config import Shape, label_of
 from tuner.errors import InputError, suggestion
 from tuner.families import families
 from tuner.task.check import check_task
-from tuner.task.files import gather, is_inside, module_closure, source_closure
+from tuner.task.files import MAX_BYTES, gather, is_inside, module_closure, source_closure
 from tuner.task.parse import parse_spec, parse_toml
 from tuner.task.spec import TaskSpec
 from tuner.task.task import Task
+
+MAX_TOML_BYTES = 4 * 2**20
 
 
 def load_task(
@@ -21,7 +23,7 @@ def load_task(
     try:
         file = _locate(str(argument))
         place = str(argument) if file in families().values() else str(file)
-        spec = parse_spec(parse_toml(file.read_bytes(), place), place)
+        spec = parse_spec(parse_toml(_read(file, MAX_TOML_BYTES), place), place)
         changes = {
             "shapes": [_complete(shape, spec) for shape in shapes] or spec.shapes,
             "timing": spec.timing.model_dump() | dict(timing or {}),
@@ -33,6 +35,12 @@ def load_task(
         raise InputError(f"{error.filename}: cannot be read: {error.strerror}.") from None
     check_task(task)
     return task
+
+
+def _read(file: Path, most: int) -> bytes:
+    if file.stat().st_size > most:
+        raise InputError(f"{file}: is over {most >> 20} MiB. Leave large data on the boxes.")
+    return file.read_bytes()
 
 
 def _locate(argument: str) -> Path:
@@ -82,7 +90,7 @@ def _expand(patterns: Sequence[str], file: Path, place: str) -> list[str]:
 
 def _needed(spec: TaskSpec, folder: Path, place: str) -> list[str]:
     def read(path: str) -> bytes | None:
-        return (folder / path).read_bytes() if (folder / path).is_file() else None
+        return _read(folder / path, MAX_BYTES) if (folder / path).is_file() else None
 
     def existing(key: str, path: str) -> str:
         if not (folder / path).is_file():

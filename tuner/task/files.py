@@ -5,11 +5,12 @@ import posixpath
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from tuner.errors import InputError
 
 MAX_BYTES = 64 * 2**20
+MAX_FILES = 10_000
 
 Read = Callable[[str], bytes | None]
 
@@ -103,7 +104,11 @@ def _imported(code: bytes, path: str, home: str) -> Iterator[str]:
 
 def gather(folder: Path, paths: Iterable[str], place: str) -> dict[str, File]:
     files, total = {}, 0
-    for path in sorted(set(paths)):
+    if len(paths := sorted(set(paths))) > MAX_FILES:
+        raise InputError(
+            f"{place}: the task has over {MAX_FILES:,} files. Leave data on the boxes."
+        )
+    for path in paths:
         if not is_inside(path):
             raise InputError(
                 f"{place}: {path!r} lies outside the task's folder, so it cannot travel to other "
@@ -120,9 +125,18 @@ def gather(folder: Path, paths: Iterable[str], place: str) -> dict[str, File]:
 
 
 def unpack(files: Mapping[str, File], folder: Path) -> None:
-    for path, file in files.items():
+    """They come from the field, so nothing is written until every path has been looked at."""
+    if len(files) > MAX_FILES:
+        raise InputError(f"the task has over {MAX_FILES:,} files. Leave data on the boxes.")
+    folders = {
+        str(parent) for path in files for parent in PurePosixPath(posixpath.normpath(path)).parents
+    }
+    for path in files:
         if not is_inside(path):
             raise InputError(f"the task's file {path!r} would land outside its folder.")
+        if posixpath.normpath(path) in folders or posixpath.normpath(path) == ".":
+            raise InputError(f"the task's file {path!r} is also one of its folders.")
+    for path, file in files.items():
         target = folder / posixpath.normpath(path)
         target.parent.mkdir(parents=True, exist_ok=True)
         target.write_bytes(file.content)

@@ -71,3 +71,38 @@ def test_random_text_gives_a_value_or_an_input_error():
         except InputError:
             pass
     assert values > 500
+
+
+def grown(rng, depth):
+    """A random expression, and a function that works it out by Python's own operators."""
+    if depth == 0:
+        leaf = rng.choice(["BM", "N", *range(-3, 9)])
+        return f"({leaf})", lambda: SCOPE.get(leaf, leaf)
+    (a, left), (b, right) = (grown(rng, rng.randrange(depth)) for _ in "ab")
+    forms = {
+        f"{a} + {b}": lambda: left() + right(),
+        f"{a} - {b}": lambda: left() - right(),
+        f"{a} * {b}": lambda: left() * right(),
+        f"{a} // {b}": lambda: left() // right(),
+        f"{a} % {b}": lambda: left() % right(),
+        f"{a} ^ {b}": lambda: left() ^ right(),
+        f"0 <= {a} < {b}": lambda: 0 <= left() < right(),
+        f"{a} and {b}": lambda: left() and right(),
+        f"not {a} or {b}": lambda: not left() or right(),
+        f"{a} if {b} else 7": lambda: left() if right() else 7,
+        f"max({a}, abs({b}))": lambda: max(left(), abs(right())),
+    }
+    text = rng.choice(list(forms))
+    return f"({text})", forms[text]
+
+
+def test_random_expressions_agree_with_python():
+    rng = Random(2)
+    for text, python in (grown(rng, 5) for _ in range(3000)):
+        try:
+            expected = python()
+        except ZeroDivisionError:
+            with pytest.raises(Undefined):
+                value(text)
+        else:
+            assert value(text) == expected, text

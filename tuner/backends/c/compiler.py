@@ -22,6 +22,7 @@ from tuner.errors import DeviceError, InputError
 
 _NATIVE = "-march=native" if platform.machine() in ("x86_64", "AMD64") else "-mcpu=native"
 _SHARED = ["-shared", *(["-Wl,-z,defs"] if sys.platform == "linux" else [])]
+_FULL_DISK = re.compile("No space left on device|Disk quota exceeded")
 _LINKER_INPUT = re.compile(r"-l.*|-L.+|-Wl,.*|[^-].*\.(c|o|a|so|dylib|s|S)")
 
 
@@ -109,6 +110,8 @@ class CCompiler:
 
     def _must(self, arguments: list[str | Path]) -> str:
         done = self._run(arguments)
+        if done.returncode and (full := _FULL_DISK.search(done.stderr)):
+            raise DeviceError(f"a build failed: {full[0]}. Nothing was refuted. Free some space.")
         if done.returncode:
             raise Refused(build_error(done.stderr or f"the compiler's status is {done.returncode}"))
         return done.stdout
