@@ -50,6 +50,20 @@ class WallClock:
         return cancel
 
 
+class FieldClock:
+    """A `Clock` whose date is the field's, as last heard, so that boxes' own need not agree."""
+
+    def __init__(self, clock: Clock) -> None:
+        self.now, self.sleep, self.every = clock.now, clock.sleep, clock.every
+        self._ahead_s = clock.date() - clock.now()
+
+    def set(self, date: float) -> None:
+        self._ahead_s = date - self.now()
+
+    def date(self) -> float:
+        return self.now() + self._ahead_s
+
+
 class Stopwatch:
     def __init__(self, clock: Clock) -> None:
         self._clock = clock

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from fleet.errors import FieldError
+from fleet.field.address import parse_address
 from fleet.field.base import Field
 from fleet.field.embedded import EmbeddedField
 from fleet.field.redis import RedisField
@@ -82,7 +83,7 @@ def _start_field(home: Path, stack: ExitStack) -> tuple[Field, str]:
     deadline = time.monotonic() + START_LIMIT_S
     while process.poll() is None and time.monotonic() < deadline:
         try:
-            field = RedisField(server.url)
+            field = RedisField(parse_address(server.url))
         except FieldError:
             time.sleep(0.05)
         else:

@@ -5,5 +5,17 @@ class FieldError(Exception):
     """The field cannot be reached, or refuses a request."""
 
 
+class PasswordRefused(FieldError):
+    """The field wants a password, or another."""
+
+
+class ReadOnly(FieldError):
+    """The field's user may not write."""
+
+
+class FieldFull(FieldError):
+    """The field's server has no memory left."""
+
+
 class BoxTaken(Exception):
     """Another process holds the box or its device. The message names it."""

@@ -1,7 +1,6 @@
 """Owning a named resource for a while: a box, a working tree, or anything else."""
 
 import logging
-import os
 import re
 import socket
 import time
@@ -20,6 +19,7 @@ from tuner.errors import InputError, suggestion
 
 POLL_S = 0.2
 RENEW_S = 1.0
+STAND_DOWN_S = 3.0
 MAX_RESOURCE = 300
 
 log = logging.getLogger(__name__)
@@ -37,27 +37,31 @@ def check_resource(resource: str) -> None:
 class Hold:
     """Has a place in the resource's queue from its making until `close`."""
 
-    def __init__(self, field: Field, resource: str, program: str) -> None:
+    def __init__(self, field: Field, resource: str, program: str, pid: int) -> None:
         self._field = field
-        who = author(), socket.gethostname(), os.getpid()
+        who = author(), socket.gethostname(), pid
         self.ticket = Ticket(uuid.uuid4().hex, resource, *who, program, time.time())
         self._body = encode(self.ticket)
-        self._owned = False
+        self._owned = self._is_first = False
         self._said = ""
         self._renewed_at = time.monotonic()
         self._renew()
         self._cancel = WALL_CLOCK.every(RENEW_S, self._keep)
 
-    def wait(self, give_up: Callable[[], bool]) -> str | None:
+    def wait(self, halt: Callable[[], bool], deadline: float) -> str | None:
         """None once the resource is ours and free; or else what was still in the way."""
-        while (obstacle := self._obstacle()) and not give_up():
+        while (obstacle := self._obstacle()) and not halt():
+            # An agent needs a tick to hear of the hold, however little patience there is.
+            if time.monotonic() > deadline + STAND_DOWN_S * self._is_first:
+                break
             self._say(logging.INFO, f"Waiting: {obstacle}.")
-            WALL_CLOCK.sleep(POLL_S, give_up)
+            WALL_CLOCK.sleep(POLL_S, halt)
         self._owned = obstacle is None
         return obstacle
 
     def close(self) -> None:
         self._cancel()
+        self._check_lapse()
         with suppress(FieldError):
             self._field.unqueue(self.ticket.resource, self.ticket.id)
 
@@ -86,17 +90,20 @@ class Hold:
         return None
 
     def _keep(self) -> None:
-        resource = self.ticket.resource
-        try:
+        self._check_lapse()
+        with suppress(FieldError):
             if (first := self._renew()) != self._body and self._owned:
-                self._say(logging.WARNING, f"The hold lapsed, and {_owner(first)} has {resource}.")
-        except FieldError as error:
-            if self._owned and time.monotonic() > self._renewed_at + LEASE_TTL_S:
-                self._say(logging.WARNING, f"The hold on {resource} has lapsed: {error}")
+                what = f"{_owner(first)} has {self.ticket.resource}"
+                self._say(logging.WARNING, f"The hold has lapsed, and {what}.")
+
+    def _check_lapse(self) -> None:
+        if self._owned and time.monotonic() > self._renewed_at + LEASE_TTL_S:
+            why = "the field was away, or this process was stopped"
+            self._say(logging.WARNING, f"The hold on {self.ticket.resource} has lapsed: {why}.")
 
     def _renew(self) -> bytes:
         first = self._field.queue(self.ticket.resource, self.ticket.id, self._body)
-        self._renewed_at = time.monotonic()
+        self._renewed_at, self._is_first = time.monotonic(), first == self._body
         return first
 
     def _say(self, level: int, message: str) -> None:

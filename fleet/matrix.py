@@ -70,5 +70,6 @@ def matrix_table(rows: list[Row]) -> RenderableType:
             for place, row in enumerate(rows)
         ),
     )
-    title = f"{subject.task} {label_of(subject.shape)}: the time, and over that device's own winner"
+    where = f"{subject.task} {label_of(subject.shape)}"
+    title = f"{where}: the trial's time, and over that device's own winner"
     return Group(plain(title, "dim"), grid)

@@ -31,7 +31,10 @@ MOVE_SEARCH = 1.0
 
 @dataclass(frozen=True)
 class Option:
-    """`crowd` is the others in the basin, and `twins` those anywhere in the search."""
+    """`crowd` is the others in the basin, and `twins` those anywhere in the search.
+
+    `value` includes `urgency`.
+    """
 
     task: str
     shape: Shape
@@ -41,13 +44,16 @@ class Option:
     twins: float = 0.0
     move: float = 0.0
     banned: bool = False
+    urgency: float = 1.0
 
 
 def weigh(options: Sequence[Option]) -> list[Choice]:
     """The three terms of each. A move is paid for in what the agent could gain meanwhile."""
-    at_stake = max(option.value - congestion(option) for option in options)
+    at_stake = max(0, *(option.value - congestion(option) for option in options))
     return [
-        Choice(o.task, o.shape, o.basin, o.value, congestion(o), KAPPA * o.move * max(0, at_stake))
+        Choice(
+            o.task, o.shape, o.basin, o.value, congestion(o), KAPPA * o.move * at_stake, o.urgency
+        )
         for o in options
     ]
 

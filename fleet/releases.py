@@ -72,6 +72,8 @@ def releases(field: Documents) -> list[Release]:
 
 def release_named(field: Documents, name: str) -> Release:
     found = {str(release.version): release for release in releases(field)}
+    if name == "latest" and found:
+        return list(found.values())[-1]
     if (release := found.get(name.removeprefix("v"))) is None:
         there = f"The latest is {list(found)[-1]}." if found else "`fleet release` makes the first."
         raise InputError(f"the field has no release {name!r}. {there}")

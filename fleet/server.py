@@ -1,33 +1,55 @@
 """Starts the field's Redis server."""
 
 import fcntl
+import hashlib
 import ipaddress
+import json
 import os
 import secrets
 import shutil
 import socket
+import subprocess
 import sys
 from dataclasses import dataclass
 from pathlib import Path
 
 from fleet.errors import FieldError
+from fleet.home import write_private
 from tuner.errors import InputError
 
 INSTALL = (
     "Install one: apt-get install redis-server, brew install redis, or "
     "conda install --channel conda-forge redis-server."
 )
+VIEWER = "viewer"
+VIEWER_MAY = "~* +@read -@dangerous +ping +select +time +info"
+CERTIFICATE_DAYS = 3650
+
+IpAddress = ipaddress.IPv4Address | ipaddress.IPv6Address
+
+
+@dataclass(frozen=True)
+class Tls:
+    """Without files, a certificate is made for this host."""
+
+    certificate: Path | None = None
+    key: Path | None = None
 
 
 @dataclass(frozen=True)
 class Server:
-    """`lock` is the open file that keeps a second server off the folder; the server inherits it."""
+    """`lock` is the open file that keeps a second server off the folder; the server inherits it.
+
+    `own_certificate` is the one that was made, which each box must be given.
+    """
 
     command: list[str]
     environment: dict[str, str]
     url: str
     lock: int
     password_file: Path | None
+    viewer_password_file: Path | None
+    own_certificate: Path | None
 
 
 def find_server() -> str | None:
@@ -41,13 +63,52 @@ def config_file() -> Path:
     return next(path for d in (package, package.parent) if (path := d / "redis.conf").is_file())
 
 
-def prepare_server(folder: Path, port: int | None, listen: str | None = None) -> Server:
+def prepare_server(
+    folder: Path,
+    port: int | None,
+    listen: str | None = None,
+    tls: Tls | None = None,
+    password: bool = False,
+) -> Server:
     """Port None is that of `redis.conf`, and 0 any free one. Data goes in `folder`."""
     if (program := find_server()) is None:
         raise InputError(f"there is no redis-server or valkey-server on PATH. {INSTALL}")
-    settings = config_file().read_text()
+    settings = config_file().read_text().splitlines()
     if port is None:
-        port = next(int(line[5:]) for line in settings.splitlines() if line.startswith("port "))
+        port = next(int(line[5:]) for line in settings if line.startswith("port "))
+    lock = _lock(folder)
+    address, port = _bindable(listen or "127.0.0.1", port)
+    host = socket.gethostname() if address.is_unspecified else str(address)
+    settings += [f"bind {address}", f"port {0 if tls else port}"]
+    own, viewers = folder / "password", folder / "viewer-password"
+    if guarded := password or not address.is_loopback:
+        settings.append(f"user default on #{_hash_of(own)} ~* &* +@all")
+        settings.append(f"user {VIEWER} on #{_hash_of(viewers)} {VIEWER_MAY}")
+    made = None
+    if tls:
+        if tls.certificate is None:
+            tls = _make_certificate(folder, host, address)
+            made = tls.certificate
+        settings += [f"tls-port {port}", "tls-auth-clients no"]
+        for name, file in ("cert", tls.certificate), ("key", tls.key):
+            if file is None or not os.access(file, os.R_OK):
+                raise InputError(f"--tls-{name}: {file or 'it'} cannot be read. Give both files.")
+            settings.append(
+                f"tls-{name}-file {json.dumps(str(file.absolute()), ensure_ascii=False)}"
+            )
+    write_private(folder / "redis.conf", "\n".join(settings) + "\n")
+    return Server(
+        command=[program, str(folder / "redis.conf"), "--dir", str(folder)],
+        environment=os.environ | {"LC_ALL": "C"},
+        url=f"{'rediss' if tls else 'redis'}://{f'[{host}]' if ':' in host else host}:{port}",
+        lock=lock,
+        password_file=own if guarded else None,
+        viewer_password_file=viewers if guarded else None,
+        own_certificate=made,
+    )
+
+
+def _lock(folder: Path) -> int:
     lock = os.open(folder / "lock", os.O_CREAT | os.O_RDWR, 0o600)
     try:
         fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -56,26 +117,38 @@ def prepare_server(folder: Path, port: int | None, listen: str | None = None) ->
             f"a server is already running on the data in {folder}. Use it, or set FLEET_HOME "
             "to another folder for a second field."
         ) from None
-    address, port = _bindable(listen or "127.0.0.1", port)
-    settings += f"\nbind {address}\nport {port}\n"
-    password_file = None if address.is_loopback else folder / "password"
-    if password_file:
-        if not password_file.exists():
-            _write_private(password_file, secrets.token_hex(24))
-        settings += f"requirepass {password_file.read_text().strip()}\n"
-    # A file, since arguments would show the password in every process list.
-    _write_private(folder / "redis.conf", settings)
-    host = f"[{address}]" if address.version == 6 else str(address)
-    return Server(
-        command=[program, str(folder / "redis.conf"), "--dir", str(folder)],
-        environment=os.environ | {"LC_ALL": "C"},
-        url=f"redis://{socket.gethostname() if address.is_unspecified else host}:{port}",
-        lock=lock,
-        password_file=password_file,
-    )
+    return lock
 
 
-def _bindable(listen: str, port: int) -> tuple[ipaddress.IPv4Address | ipaddress.IPv6Address, int]:
+def _hash_of(file: Path) -> str:
+    """Of the password in the file, which is made if there is none. The server sees only this."""
+    if not (file.exists() and file.read_bytes().strip()):
+        write_private(file, secrets.token_hex(24))
+    file.chmod(0o600)
+    return hashlib.sha256(file.read_bytes().strip()).hexdigest()
+
+
+def _make_certificate(folder: Path, host: str, address: IpAddress) -> Tls:
+    """One for each name, so that boxes need not be given it again after a restart."""
+    stem = host.replace(":", "-")
+    certificate, key = folder / f"{stem}.crt", folder / f"{stem}.key"
+    if not certificate.exists():
+        names = [f"DNS:{socket.gethostname()}", "DNS:localhost", "IP:127.0.0.1"]
+        names += [f"IP:{address}"] * (not address.is_unspecified)
+        command = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=fleet"]
+        command += ["-days", str(CERTIFICATE_DAYS), "-addext", f"subjectAltName={','.join(names)}"]
+        command += ["-keyout", str(key), "-out", str(certificate)]
+        try:
+            subprocess.run(command, capture_output=True, check=True, umask=0o077)
+        except (OSError, subprocess.CalledProcessError):
+            raise InputError(
+                "--tls: openssl is missing or cannot make a certificate. Install it, or give "
+                "--tls-cert and --tls-key."
+            ) from None
+    return Tls(certificate, key)
+
+
+def _bindable(listen: str, port: int) -> tuple[IpAddress, int]:
     try:
         address = ipaddress.ip_address("127.0.0.1" if listen == "localhost" else listen)
     except ValueError:
@@ -90,8 +163,3 @@ def _bindable(listen: str, port: int) -> tuple[ipaddress.IPv4Address | ipaddress
                 "Name another --port or --listen."
             ) from None
         return address, probe.getsockname()[1]
-
-
-def _write_private(path: Path, text: str) -> None:
-    path.touch(mode=0o600)
-    path.write_text(text)

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from fleet.bans.scope import allowed_in, rules_for
 from fleet.field.base import Field
-from fleet.field.codec import decode, decode_all, fetch_all, read_log
+from fleet.field.codec import decode, decode_all, fetch_all, read_log, warn_once
 from fleet.field.records import (
     Ban,
     Order,
@@ -21,6 +21,7 @@ from fleet.field.records import (
 )
 from fleet.tasks import no_such_task, task_of
 from tuner.config import Config, key_of
+from tuner.errors import InputError
 from tuner.measure.limits import Limits
 from tuner.search.hints import Hint
 from tuner.task.task import Task
@@ -158,6 +159,7 @@ class Survey:
                 self.task(submissions[record.subject.task]), record, bans
             )
             for record in self._current(WinnerRecord, submissions)
+            if self._fits(submissions, record.subject)
         }
         latest = _latest(view.record for view in views.values() if view)
         return [view for record in latest if (view := views[record.subject.key])]
@@ -179,8 +181,9 @@ class Survey:
     def trials(self, name: str | None = None) -> list[TrialView]:
         """The latest attempt for each task, shape, device and config, oldest first."""
         submissions, views = self.submissions(name), {}
-        for progress in self._current(Progress, submissions):
-            subject, task = progress.subject, self.task(submissions[progress.subject.task])
+        subjects = (progress.subject for progress in self._current(Progress, submissions))
+        for subject in (each for each in subjects if self._fits(submissions, each)):
+            task = self.task(submissions[subject.task])
             space = task.space(subject.backend, subject.shape)
             for record in self.log(subject.key):
                 if (config := record.trial.config) in space:
@@ -203,6 +206,30 @@ class Survey:
             self._tasks[submission.name] = submission.version, task_of(self._field, submission)
         return self._tasks[submission.name][1]
 
+    def readable_task(self, submission: Submission) -> Task | None:
+        """One that is corrupt, or of a newer Fleet, must not hide the others."""
+        try:
+            return self.task(submission)
+        except InputError as error:
+            warn_once(f"Skipping the results of {error}")
+            return None
+
+    def _fits(self, submissions: dict[str, Submission], subject: Subject) -> bool:
+        """Whether the task can be read, and its rules and sizes worked out for the subject."""
+        if (task := self.readable_task(submissions[subject.task])) is None:
+            return False
+        spec = task.spec
+        if subject.backend not in spec.kernel or subject.shape.keys() != spec.shapes[0].keys():
+            return False
+        try:
+            task.baseline(subject.backend, subject.shape)
+            task.space(subject.backend, subject.shape)
+            task.flops(subject.shape)
+        except InputError as error:
+            warn_once(f"Skipping some results of {error}")
+            return False
+        return True
+
     def _task_views(self, boxes: list[Presence]) -> list[TaskView]:
         submissions = self.submissions()
         bans = fetch_all(self._field, Ban)
@@ -224,9 +251,8 @@ class Survey:
         subject = search.subject
         if search.bans == rules_for(bans, subject.task, subject.device, subject.shape):
             return search
-        if search.best and search.best.config not in allowed_in(
-            self.task(submission), subject, bans
-        ):
+        best = search.best if self._fits({subject.task: submission}, subject) else None
+        if best and best.config not in allowed_in(self.task(submission), subject, bans):
             search = replace(search, best=None, fastest_ms=None)
         return replace(search, ending=None, failure=None)
 

@@ -10,6 +10,7 @@ from rich.text import Text
 from fleet.field.records import Presence, Progress
 from fleet.survey import Explorers, HoldView, TaskView, TrialView, WinnerView
 from fleet.text import date_text, printable, time_text
+from fleet.version import VERSION
 from tuner.census import Cause
 from tuner.config import label_of
 
@@ -23,6 +24,7 @@ _STYLES = {
     "standing down": "yellow",
     "paused": "yellow",
     "cancelled": "dim",
+    "warning": "yellow",
     "lost": "red",
     "done": "cyan",
     "failed": "red",
@@ -89,7 +91,9 @@ def boxes_table(boxes: Sequence[Presence], bar_width: int = 0) -> RenderableType
         )
         for box in boxes
     )
-    notes = (f"{box.box}: {box.detail}" for box in boxes if box.detail)
+    notes = [f"{box.box}: {box.detail}" for box in boxes if box.detail]
+    if len(versions := sorted({box.fleet or VERSION for box in boxes} | {VERSION})) > 1:
+        notes.append(f"Fleet {' and '.join(versions)} are both in use. `fleet doctor` says where.")
     return _noted(table("~Box,~Device,State,>Busy,~Task,~Basin,>Tried", rows), notes)
 
 
@@ -114,13 +118,14 @@ def choices_table(boxes: Iterable[Presence], most: int | None = None) -> Table:
                     f"{choice.task} {label_of(choice.shape)}",
                     label_of(choice.basin or {}) or "-",
                     *map(share, (choice.value, choice.congestion, choice.switching)),
+                    f"urgency {choice.urgency:.2g}x" * (abs(choice.urgency - 1) > 0.05),
                 )
             ),
         ]
         for box in boxes
         for at, choice in enumerate(box.choices[:most])
     )
-    return table("~Box,,~Search,~Basin,>Value,>Congestion,>Switching", rows)
+    return table("~Box,,~Search,~Basin,>Value,>Congestion,>Switching,~", rows)
 
 
 def holds_table(holds: Iterable[HoldView]) -> Table:

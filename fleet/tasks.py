@@ -5,9 +5,11 @@ import uuid
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 
-from fleet.field.base import Documents
+from fleet.field.base import Documents, Readable
 from fleet.field.codec import amend, fetch, store
-from fleet.field.records import Bundle, Submission
+from fleet.field.deletion import outrank
+from fleet.field.records import Bundle, Deletion, Order, Submission
+from fleet.version import VERSION
 from tuner.errors import InputError, suggestion
 from tuner.strategies.roster import DEFAULT, Changes
 from tuner.task.parse import parse_spec
@@ -38,6 +40,7 @@ def submission_of(task: Task, terms: Terms) -> Submission:
         seed=terms.seed,
         time_s=terms.time_s,
         settings={name: dict(changes) for name, changes in terms.settings.items()},
+        fleet=VERSION,
     )
 
 
@@ -51,6 +54,9 @@ def submit(field: Documents, task: Task, submission: Submission) -> None:
         task.name,
         lambda now: replace(submission, priority=(now or submission).priority),
     )
+    outrank(field, task.name, Submission.KIND, Deletion.KIND)
+    if before and before.order is Order.PAUSE:
+        log.info("%s was paused. This new run of it is not.", task.name)
     if before and before.budget > submission.budget:
         log.info("This replaces the run of %s that had a budget of %d.", task.name, before.budget)
 
@@ -70,8 +76,10 @@ def no_such_task(name: str, known: Collection[str]) -> InputError:
     return InputError(f"the field has no task {name!r}. {remedy}")
 
 
-def task_of(field: Documents, submission: Submission) -> Task:
+def task_of(field: Readable, submission: Submission) -> Task:
     place = f"task {submission.name}"
     if (bundle := fetch(field, Bundle, submission.version)) is None:
-        raise InputError(f"{place}: its files are not in the field. Submit it again.")
+        raise InputError(
+            f"{place}: its files are not in the field, or cannot be read. Submit it again."
+        )
     return Task(parse_spec(bundle.spec, place), bundle.files, place)

@@ -29,3 +29,7 @@ def date_text(seconds: float) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'' if count == 1 else 'es' if noun.endswith('x') else 's'}"
+
+
+def sentence(text: str) -> str:
+    return text[:1].upper() + text[1:]

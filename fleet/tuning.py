@@ -12,10 +12,12 @@ from fleet.agent.agent import Agent
 from fleet.agent.device_lock import DeviceTaken, Occupant
 from fleet.agent.local import LocalHardware
 from fleet.errors import BoxTaken, FieldError
-from fleet.field.base import Field
+from fleet.field.base import BOX, Field
 from fleet.field.codec import fetch, fetch_all
 from fleet.field.records import Failure, Fault, Order, Progress, Submission
+from fleet.identity import held_tickets
 from fleet.report import Outcome, Report, report_of
+from fleet.survey import Survey
 from fleet.tasks import Terms, submission_of, submit
 from tuner.backends.base import Device
 from tuner.backends.c.compiler import find_compiler
@@ -91,7 +93,8 @@ class Tuning:
             hardware = LocalHardware(device, box_name(device))
         except DeviceTaken as taken:
             occupant = taken.occupant
-            if occupant.serves == self._field.identity:
+            identity, _, name = occupant.serves.partition(" ")
+            if identity == self._field.identity or name == self._field.name:
                 return self._watch(occupant)
             if occupant.serves:
                 raise BoxTaken(f"{taken} It serves another field.") from None
@@ -109,6 +112,12 @@ class Tuning:
         return True
 
     def _watch(self, occupant: Occupant) -> bool:
+        holds = {view.holder.resource: view.holder for view in Survey(self._field).holds()}
+        if (hold := holds.get(BOX + occupant.box)) and hold.id in held_tickets():
+            raise BoxTaken(
+                f"the agent of box {occupant.box!r} does the tuning on {occupant.selector}, and "
+                "this command's own hold keeps it from that. Run it without `fleet hold`."
+            )
         self._submit()
         mine, field = self._submission, self._field
         current = fetch(field, Submission, mine.name)
@@ -123,6 +132,7 @@ class Tuning:
         if current.order is Order.CANCEL:
             return True
         plan = "the task is paused" if current.order is Order.PAUSE else "watching"
+        plan = f"it is standing down for {hold.owner}" if hold else plan
         self._say(f"Box {occupant.box!r} holds {occupant.selector}; {plan}.")
         done = [s for s in self._searches.values() if s.stopped and s.run == current.run]
         return len(done) == len(mine.shapes)

@@ -2,6 +2,9 @@ from contextlib import ExitStack, closing
 
 import pytest
 
+from fleet.field import open_field
+from fleet.field.codec import warn_once
+from fleet.survey import Survey
 from tests.support import Fleet, RedisServer
 from tuner.backends.devices import find_device
 from tuner.measure.ladder import Ladder
@@ -14,13 +17,23 @@ def private_state(tmp_path, monkeypatch):
     """No test sees the person's field, or waits for their agent."""
     monkeypatch.setenv("FLEET_HOME", str(tmp_path / "home"))
     monkeypatch.setenv("FLEET_LOCK_DIR", str(tmp_path / "locks"))
-    monkeypatch.delenv("FLEET_URL", raising=False)
+    warn_once.cache_clear()
+    for name in "FLEET_URL", "FLEET_PASSWORD", "FLEET_LOG":
+        monkeypatch.delenv(name, raising=False)
 
 
 @pytest.fixture
 def server():
     with closing(RedisServer()) as running:
         yield running
+
+
+@pytest.fixture
+def survey(server, monkeypatch):
+    """Of the server's field, which every command then uses."""
+    monkeypatch.setenv("FLEET_URL", server.url)
+    with closing(open_field(server.url)) as field:
+        yield Survey(field)
 
 
 @pytest.fixture

@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import socket
 import subprocess
 import sys
 import tempfile
@@ -13,9 +14,12 @@ import psutil
 import pytest
 import redis
 
+from fleet.errors import FieldError
+from fleet.field import open_field
 from fleet.server import INSTALL, config_file, find_server
 from tuner.backends.devices import usable_cores
 
+COMMAND = sys.executable, "-P", "-m", "fleet"
 ROOT = Path(__file__).parent.parent
 SCALE = ROOT / "examples" / "scale"
 FAULTY = ROOT / "tests" / "tasks" / "faulty"
@@ -106,6 +110,27 @@ def alive(pid):
         return False
 
 
+def needs(*command):
+    """Skips the test where this cannot be run, as where namespaces are not allowed."""
+    if not shutil.which(command[0]) or subprocess.run(command, capture_output=True).returncode:
+        pytest.skip(f"cannot run: {' '.join(command)}")
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def answers(url):
+    """Whether the server is up, be it only to refuse."""
+    try:
+        open_field(url).close()
+    except FieldError as error:
+        return "cannot reach" not in str(error) or "certificate" in str(error)
+    return True
+
+
 def needs_two_cores():
     if len(cores := usable_cores()) < 2:
         pytest.skip("twin boxes need two cores")
@@ -119,11 +144,11 @@ class Fleet:
         self._folder = folder
         self._started = []
 
-    def start(self, *words, **environment):
+    def start(self, *words, command=COMMAND, **environment):
         log = self._folder / f"stderr-{len(self._started)}"
         with log.open("w") as stderr:
             process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "fleet", *map(str, words)],
+                [*map(str, command), *map(str, words)],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=stderr,
@@ -164,7 +189,9 @@ class RedisServer:
         self.client = redis.Redis.from_url(self.url)
         self.start()
 
-    def start(self):
+    def start(self, empty=False):
+        if empty:
+            shutil.rmtree(self._folder / "appendonlydir")
         options = ["--port", "0", "--unixsocket", self._folder / "socket", "--dir", self._folder]
         self._process = subprocess.Popen(
             [self._program, config_file(), *options],
@@ -172,6 +199,9 @@ class RedisServer:
             env=os.environ | {"LC_ALL": "C"},
         )
         wait_for(self._answers)
+
+    def signal(self, number):
+        self._process.send_signal(number)
 
     def kill(self):
         self._process.kill()

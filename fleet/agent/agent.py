@@ -13,15 +13,19 @@ from fleet.agent.deference import Deference
 from fleet.agent.hardware import Hardware
 from fleet.agent.heartbeat import Heartbeat
 from fleet.agent.jobs import Jobs
+from fleet.agent.link import Link, State
 from fleet.agent.rota import Rota, Turn, may_pass
 from fleet.agent.station import Station
+from fleet.agent.vigil import Vigil
 from fleet.clock import WALL_CLOCK, Clock
 from fleet.errors import FieldError
 from fleet.field.base import Field, Holder
-from fleet.field.records import Order, Presence, Progress, Submission
-from fleet.field.spool import Spool
+from fleet.field.codec import fetch
+from fleet.field.records import Fault, Order, Presence, Progress, Subject, Submission, WinnerRecord
+from fleet.version import VERSION
 from tuner.errors import Halted
 from tuner.search.search import Step
+from tuner.trial import Winner
 
 WAIT_S = 0.2
 MAX_BACK_OFF_S = 5.0
@@ -52,15 +56,18 @@ class Agent:
         self._deference = Deference()
         self._last_step: Step | None = None
         self._excuse = ""
+        self._breaks = 0
+        self._ended_alone: set[str] = set()
         with ExitStack() as stack:
-            spool = stack.enter_context(closing(Spool(field)))
-            holder = Holder(box, uuid.uuid4().hex, hardware.seat)
-            device = hardware.device
-            idle = Presence(box, socket.gethostname(), os.getpid(), device.name, device.selector)
-            heartbeat = self._heartbeat = Heartbeat(field, holder, idle, hardware.load, clock)
+            holder, device = Holder(box, uuid.uuid4().hex, hardware.seat), hardware.device
+            who = box, socket.gethostname(), os.getpid(), device.name, device.selector
+            link = self._link = stack.enter_context(closing(Link(field, holder, clock)))
+            idle = Presence(*who, fleet=VERSION)
+            heartbeat = self._heartbeat = Heartbeat(field, link, holder, idle, hardware.load, clock)
             stack.callback(heartbeat.close)
+            vigil = stack.enter_context(closing(Vigil(clock)))
             salt = "" if only else box
-            self._station = Station(field, spool, holder, hardware, clock, salt, heartbeat)
+            self._station = Station(link, holder, hardware, clock, salt, heartbeat, vigil)
             self._jobs = stack.enter_context(closing(Jobs(self._station)))
             self._rota = Rota(self._station, only)
             self._stack = stack.pop_all()
@@ -68,6 +75,14 @@ class Agent:
 
     def close(self) -> None:
         self._stack.close()
+
+    @property
+    def submissions(self) -> list[Submission]:
+        return self._heartbeat.submissions
+
+    def winner_of(self, subject: Subject) -> Winner | None:
+        record = fetch(self._link, WinnerRecord, subject.key)
+        return record.winner if record and not record.winner.withdrawn else None
 
     def run(
         self,
@@ -77,26 +92,26 @@ class Agent:
     ) -> None:
         """Works until it is stopped, or with `until_idle`, until nothing is left to do.
 
-        It waits for a field that is away, but not past `give_up_at`.
+        It then waits for a field that is away, but not past `give_up_at`.
         """
         back_off_s = 0.0
         self._heartbeat.hurry()  # The caller may have submitted something since the last tick.
         while not self._halted():
             try:
                 step = self._last_step = self._step(on_progress, retry=not until_idle)
-            except FieldError as error:
+            except FieldError as error:  # Of the disk: a remote field's are the link's to bear.
                 if self._clock.now() > give_up_at:
                     raise
-                if not back_off_s:
-                    log.warning("%s Waiting for it; nothing measured is lost.", _sentence(error))
+                self._rest(STANDING_DOWN, str(error).rstrip("."))
                 back_off_s = min(2 * back_off_s or WAIT_S, MAX_BACK_OFF_S)
                 self._clock.sleep(back_off_s, self._halted)
                 continue
-            if back_off_s:
-                log.warning("The field is back.")
-                back_off_s = 0.0
+            back_off_s = 0.0
             if step is None and until_idle:
-                break
+                if self._link.state is State.UP and self._link.breaks == self._breaks:
+                    break
+                if self._link.trouble and self._clock.now() > give_up_at:
+                    raise FieldError(self._link.trouble)
             if step in (None, Step.WAITING):
                 self._clock.sleep(WAIT_S, self._halted)
         if self._heartbeat.usurped:
@@ -107,6 +122,8 @@ class Agent:
 
     def _step(self, on_progress: Callable[[Progress], None], retry: bool) -> Step | None:
         """None if there is no work."""
+        if not self._is_in_step():
+            return Step.WAITING
         job, heartbeat = self._jobs.in_hand, self._heartbeat
         waiting = job is not None and self._last_step is Step.WAITING
         turn = self._rota.choose(stay=job is not None and job.is_busy(), waiting=waiting)
@@ -119,10 +136,25 @@ class Agent:
         if self._under_foreign_load(turn):
             self._rest(STANDING_DOWN, "other programs are using the device")
             return Step.WAITING
-        if self._excuse:
-            log.info("Back at work.")
-            self._excuse = ""
         return self._work(turn, on_progress, retry)
+
+    def _is_in_step(self) -> bool:
+        """After a sleep or a break, claims are made anew, and what ended alone is looked over."""
+        link, vigil = self._link, self._station.vigil
+        if vigil.slept:
+            log.warning("This process was stopped for a while. The trial in hand is dropped.")
+            vigil.reset()
+            self._jobs.drop_claims()
+            self._heartbeat.hurry()
+            return False
+        if link.state is State.DOUBTED:
+            return False
+        if self._breaks != (breaks := link.breaks):
+            self._breaks = breaks
+            self._jobs.drop_claims()
+            self._rota.reopen(self._ended_alone)
+            self._ended_alone.clear()
+        return True
 
     def _work(self, turn: Turn, on_progress: Callable[[Progress], None], retry: bool) -> Step:
         rota, work = self._rota, turn.work
@@ -130,25 +162,31 @@ class Agent:
 
         def halt() -> bool:
             overruled = rota.rules(work) != job.bans or rota.order(work) is not Order.GO
-            return overruled or self._heartbeat.hold is not None or self._halted()
+            displaced = self._heartbeat.hold is not None or self._station.vigil.slept
+            return overruled or displaced or self._halted()
 
         self._heartbeat.watched = list(dict.fromkeys([*rota.watched, *job.peers_arenas]))
         try:
             step = job.step(halt)
         except Halted:
             return Step.WORKED  # The next step finds out why.
+        if self._excuse:
+            log.info("Back at work.")
+            self._excuse = ""
         rota.note(work, job.progress, retry)
         on_progress(job.progress)
         if step is Step.DONE:
             self._jobs.drop(work.key)
+            if self._link.state is not State.UP or self._link.breaks != self._breaks:
+                self._ended_alone.add(work.key)
         return step
 
     def _under_foreign_load(self, turn: Turn) -> bool:
         job = self._jobs.get(turn.work.key)
-        if self._only or job is None or not job.minds_load:
+        if self._only or not (job.minds_load if job else self._deference.is_waiting):
             return False
         foreign, now = self._heartbeat.foreign, self._clock.now()
-        return self._deference.stands_down(foreign, job.was_refused(), now)
+        return self._deference.stands_down(foreign, job is not None and job.was_refused(), now)
 
     def _is_paused(self) -> bool:
         orders = (work.submission.order for work in self._rota.works.values())
@@ -159,10 +197,11 @@ class Agent:
             self._rest("paused", "its task is paused. `fleet tasks resume NAME` goes on")
             return Step.WAITING
         self._jobs.put_down()
-        self._station.spool.deliver()
+        self._link.deliver()
         if troubled := next(filter(may_pass, self.results.values()), None):
             why = troubled.failure.detail if troubled.failure else troubled.ending
-            self._heartbeat.publish(state=STANDING_DOWN, detail=why)
+            of_task = troubled.failure is not None and troubled.failure.fault is Fault.INPUT
+            self._heartbeat.publish(state="idle" if of_task else STANDING_DOWN, detail=why)
         else:
             self._heartbeat.publish()
         self._excuse = ""
@@ -177,8 +216,3 @@ class Agent:
             log.info("%s: %s.", state.capitalize(), why)
             self._excuse = why
             self._heartbeat.hurry()
-
-
-def _sentence(error: Exception) -> str:
-    text = str(error)
-    return text[:1].upper() + text[1:]

@@ -19,6 +19,10 @@ class Deference:
         self._since: float | None = None
         self._doubted = False
 
+    @property
+    def is_waiting(self) -> bool:
+        return self._since is not None
+
     def stands_down(self, foreign: Sequence[float | None], refused: bool, now: float) -> bool:
         """`foreign` is the share at each of the latest ticks, oldest first."""
         shares = [share or 0 for share in foreign[-READINGS:]] or [0]

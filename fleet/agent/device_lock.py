@@ -26,7 +26,10 @@ SHARED_FOLDER = "/tmp/fleet-locks"
 
 @dataclass(frozen=True)
 class Occupant:
-    """`serves` is the identity of the field whose tasks it takes, or empty if it soon leaves."""
+    """`serves` has the identity and the name of the field whose tasks it takes, with a space.
+
+    It is empty if the occupant soon leaves.
+    """
 
     box: str
     selector: str

@@ -46,4 +46,6 @@ class Hardware(Protocol):
     def load(self) -> Load:
         """Since the last reading."""
 
+    def keep_awake(self, wanted: bool) -> None: ...
+
     def close(self) -> None: ...

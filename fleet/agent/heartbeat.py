@@ -1,20 +1,24 @@
 """Holds the lease and publishes the box's presence, on ticks that no build or kernel delays."""
 
+import random
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from fleet.agent.crowds import Crowds
+from fleet.agent.link import Link
 from fleet.clock import Clock
 from fleet.errors import BoxTaken, FieldError
 from fleet.field.base import LEASE_TTL_S, Field, Holder, Spot
-from fleet.field.codec import decode, encode, fetch_all
-from fleet.field.records import Ban, Presence, Submission, Ticket
+from fleet.field.codec import decode, decode_all, encode
+from fleet.field.records import Ban, Deletion, Presence, Submission, Ticket
+from fleet.identity import held_tickets
 from fleet.probes import Load
 
 TICK_S = 1.0
+MAX_BACK_OFF_S = 4.0
 READINGS_KEPT = 5
 
 
@@ -26,16 +30,26 @@ class Heartbeat:
     """
 
     def __init__(
-        self, field: Field, holder: Holder, idle: Presence, load: Callable[[], Load], clock: Clock
+        self,
+        field: Field,
+        link: Link,
+        holder: Holder,
+        idle: Presence,
+        load: Callable[[], Load],
+        clock: Clock,
     ) -> None:
         self._field = field
+        self._link = link
+        self._now = clock.now
         self._holder = holder
         self._idle = idle
         self._read_load = load
         self._load = Load()
         self._ticking = threading.Lock()
         self._said: tuple[Presence, Spot | None] = idle, None
-        self._revisions = 0, 0
+        self._changes: Mapping[str, int] = {}
+        self._back_off_s = 0.0
+        self._not_before = 0.0
         self.watched: Sequence[str] = ()
         self.submissions: list[Submission] = []
         self.bans: list[Ban] = []
@@ -56,24 +70,35 @@ class Heartbeat:
             if self.usurped is None:
                 with self._ticking:
                     self._tick()
-        except FieldError:
-            pass  # The search meets the same failure, and reports it.
+            self._back_off_s = self._not_before = 0.0
+        except FieldError as error:
+            self._link.lost(error)
+            self.crowds.note({}, None)
+            self._back_off_s = min(2 * self._back_off_s or TICK_S, MAX_BACK_OFF_S)
+            # At random, so that a fleet does not come back all at once.
+            self._not_before = self._now() + random.uniform(0.5, 1) * self._back_off_s
         except BoxTaken as taken:
             self.usurped = taken
 
     def close(self) -> None:
         self._cancel()
         with suppress(FieldError):
-            self._field.leave(self._holder)
+            if not self._back_off_s:
+                self._field.leave(self._holder)
 
     def _beat(self) -> None:
         self._load = self._read_load()
         self.foreign = [*self.foreign, self._load.foreign][-READINGS_KEPT:]
-        self.hurry()
+        if self._now() >= self._not_before:
+            self.hurry()
 
     def _tick(self) -> None:
         presence, spot = self._said
         presence = replace(presence, occupancy=self._load.busy, foreign=self._load.foreign)
+        if self._link.trouble and not presence.detail:
+            presence = replace(
+                presence, detail=f"its trials wait in its spool: {self._link.trouble}"
+            )
         tick = self._field.tick(self._holder, encode(presence), spot, self.watched)
         if tick.rival is not None:
             rival = decode(Presence, tick.rival)
@@ -83,9 +108,17 @@ class Heartbeat:
                 f"--box. A dead agent's box comes free in {LEASE_TTL_S:g} s."
             )
         self.crowds.note(tick.crowds, spot)
-        self.hold = decode(Ticket, tick.hold) if tick.hold else None
-        if tick.bans_revision != self._revisions[1]:
-            self.bans = fetch_all(self._field, Ban)
-        if tick.tasks_revision != self._revisions[0]:
-            self.submissions = fetch_all(self._field, Submission)
-        self._revisions = tick.tasks_revision, tick.bans_revision
+        hold = decode(Ticket, tick.hold) if tick.hold else None
+        self.hold = None if hold and hold.id in held_tickets() else hold
+        changed = {kind for kind, count in tick.changes.items() if self._changes.get(kind) != count}
+        if Ban.KIND in changed:
+            self.bans = decode_all(
+                Ban, (each.body for each in self._link.latest(Ban.KIND).values())
+            )
+        if changed & {Submission.KIND, Deletion.KIND}:
+            deleted = {id: each.revision for id, each in self._link.latest(Deletion.KIND).items()}
+            tasks = self._link.latest(Submission.KIND).values()
+            live = (each.body for each in tasks if each.revision > deleted.get(each.id, 0))
+            self.submissions = decode_all(Submission, live)
+        self._changes = tick.changes
+        self._link.heard(tick)

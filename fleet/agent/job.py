@@ -14,7 +14,7 @@ from fleet.agent.tally import Tally
 from fleet.bans.scope import exclusions
 from fleet.clock import Stopwatch
 from fleet.errors import FieldError
-from fleet.field.codec import fetch_all, store
+from fleet.field.codec import fetch_all
 from fleet.field.records import (
     Failure,
     Fault,
@@ -23,6 +23,7 @@ from fleet.field.records import (
     WinnerRecord,
 )
 from fleet.tasks import task_of
+from fleet.version import VERSION
 from tuner.config import Config, key_of
 from tuner.errors import DeviceError, InputError
 from tuner.measure.child import Halt
@@ -82,19 +83,23 @@ class Job:
                 if not self._search.in_a_batch:
                     self.pilot.forget_reasons()
                 step = self._search.step(halt)
-        except (InputError, NoBaseline, DeviceError) as error:
-            begun = self._search is not None and self._search.baseline.config is not None
-            step, failure = Step.DONE, Failure(_FAULTS[type(error)], str(error), begun)
+        except (InputError, NoBaseline, DeviceError, OSError) as error:
+            step, failure = Step.DONE, self._failure_of(error)
         self._steps += 1
         if step is not Step.WAITING:
             self.progress = replace(self._summary(), failure=failure)
-            store(self._station.field, self.progress.subject.key, self.progress)
+            # What is wrong with this box alone must not show as the end of its twins' search.
+            if not (failure and failure.fault is not Fault.BASELINE and self.pilot.has_twins()):
+                self._station.link.store(self.progress.subject.key, self.progress)
         return step
 
     def rest(self) -> None:
         self._watch.stop()
         if self._setup:
             self._setup.rest()
+        self.drop_claims()
+
+    def drop_claims(self) -> None:
         if self._search:
             with suppress(FieldError):
                 self._search.rest()
@@ -106,9 +111,19 @@ class Job:
             with suppress(FieldError):
                 self._journal.release()
 
+    def _failure_of(self, error: Exception) -> Failure:
+        begun = self._search is not None and self._search.baseline.config is not None
+        if isinstance(error, OSError):
+            detail = f"{error.filename or 'this box'}: {error.strerror}. Nothing was refuted."
+            return Failure(Fault.DEVICE, detail, begun)
+        detail, theirs = str(error), self._submission.fleet
+        if isinstance(error, InputError) and theirs not in ("", VERSION):
+            detail += f" The task was submitted with Fleet {theirs}, and this box has {VERSION}."
+        return Failure(_FAULTS[type(error)], detail, begun)
+
     def _open(self, halt: Halt) -> Search:
         station, submission = self._station, self._submission
-        task = task_of(station.field, submission)
+        task = task_of(station.link, submission)
         setup = self._setup = self._setup or station.hardware.set_up(task, self._shape, halt)
         subject = replace(self.progress.subject, key=setup.key)
         self.minds_load = task.spec.timing.contended == "refuse"
@@ -149,9 +164,11 @@ class Job:
     def _time_left_s(self) -> float:
         """A run's time is per device: what its ended shapes left is shared among the rest."""
         mine, submission = self.progress.subject, self._submission
+        if submission.time_s is None and self._search:
+            return math.inf
         searches = {
             key_of(progress.subject.shape): progress
-            for progress in fetch_all(self._station.field, Progress)
+            for progress in fetch_all(self._station.link, Progress)
             if progress.run == submission.run and progress.subject.device == mine.device
         }
         if own := searches.pop(key_of(mine.shape), None):  # A twin may have gone on meanwhile.
@@ -164,7 +181,7 @@ class Job:
         """This device's winners under other keys, newest first, fitted to today's knobs."""
         earlier = [
             record
-            for record in reversed(fetch_all(self._station.field, WinnerRecord))
+            for record in reversed(fetch_all(self._station.link, WinnerRecord))
             if (record.subject.task, record.subject.device) == (subject.task, subject.device)
             and record.subject.key != subject.key
         ]

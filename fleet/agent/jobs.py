@@ -25,6 +25,7 @@ class Jobs:
             self.drop(key)
         if (job := self._open.get(key)) is None or job is not self.in_hand:
             self.put_down()
+            self._station.hardware.keep_awake(True)
             if job is None and len(self._open) == MAX_OPEN:
                 # Jobs come round in turn, so the one just put down is the last to be wanted.
                 self.drop(next(reversed(self._open)))
@@ -37,6 +38,11 @@ class Jobs:
         job, self.in_hand = self.in_hand, None
         if job:
             job.rest()
+        self._station.hardware.keep_awake(False)
+
+    def drop_claims(self) -> None:
+        for job in self._open.values():
+            job.drop_claims()
 
     def keep(self, keys: Container[str]) -> None:
         for key in [key for key in self._open if key not in keys]:

@@ -1,6 +1,9 @@
 """A device of this machine."""
 
-from contextlib import AbstractContextManager
+import os
+import shutil
+import subprocess
+from contextlib import AbstractContextManager, suppress
 
 from fleet.agent.attempts import attempt
 from fleet.agent.device_lock import DeviceLock
@@ -24,6 +27,7 @@ class LocalHardware:
         self.device = device
         self._watch = CpuWatch(device.cores)
         self._lock = DeviceLock(device, box, serves)
+        self._caffeinate: subprocess.Popen[bytes] | None = None
         self.seat = self._lock.seat
 
     def can_run(self, submission: Submission) -> bool:
@@ -41,5 +45,16 @@ class LocalHardware:
     def load(self) -> Load:
         return self._watch.load()
 
+    def keep_awake(self, wanted: bool) -> None:
+        """macOS has `caffeinate`, which with `-w` ends when this process does."""
+        if wanted and self._caffeinate is None and (program := shutil.which("caffeinate")):
+            with suppress(OSError):
+                self._caffeinate = subprocess.Popen([program, "-i", "-s", "-w", str(os.getpid())])
+        elif not wanted and self._caffeinate:
+            self._caffeinate.terminate()
+            self._caffeinate.wait()
+            self._caffeinate = None
+
     def close(self) -> None:
+        self.keep_awake(False)
         self._lock.close()

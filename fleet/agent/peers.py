@@ -6,8 +6,8 @@ It follows a bounded number, each from a cursor and a page at a time, however la
 from itertools import zip_longest
 
 from fleet.agent.crowds import arena_of
-from fleet.field.base import Field
-from fleet.field.codec import PAGE, decode_all, encode, fetch
+from fleet.agent.link import Link
+from fleet.field.codec import PAGE, decode_all, fetch
 from fleet.field.records import Listing, Subject, TrialRecord, WinnerRecord
 from tuner.search.journal import News
 
@@ -16,8 +16,8 @@ MAX_READS_APART = 32
 
 
 class Peers:
-    def __init__(self, field: Field, subject: Subject) -> None:
-        self._field = field
+    def __init__(self, link: Link, subject: Subject) -> None:
+        self._link = link
         self._subject = subject
         self._kind = f"{Listing.KIND}:{subject.task}"
         self._cursors: dict[str, int] = {}
@@ -27,7 +27,7 @@ class Peers:
 
     def news(self) -> list[News]:
         if self._reads == 0:
-            self._field.put(self._kind, self._subject.key, encode(Listing(self._subject)))
+            self._link.store(self._subject.key, Listing(self._subject), self._kind)
         if looking := self._reads >= self._look_at:
             self._look_around()
             # Often at first, for those who started a moment later.
@@ -35,9 +35,9 @@ class Peers:
         self._reads += 1
         found, cursors = [], dict(self._cursors)
         for key, cursor in cursors.items():
-            if (page := self._field.read(key, cursor, PAGE)) or looking:
+            if (page := self._link.read(key, cursor, PAGE) or []) or looking:
                 trials = [record.trial for record in decode_all(TrialRecord, page)]
-                record = fetch(self._field, WinnerRecord, key)
+                record = fetch(self._link, WinnerRecord, key)
                 winner = record.winner.config if record and not record.winner.withdrawn else None
                 found.append(News(key, trials, winner))
                 cursors[key] += len(page)
@@ -48,7 +48,7 @@ class Peers:
         """The newest first, taking turns between this device's and other devices'."""
         if len(self._cursors) == MAX_PEERS:
             return
-        mine, documents = self._subject, self._field.documents(self._kind)
+        mine, documents = self._subject, self._link.documents(self._kind)
         listed = [each.subject for each in decode_all(Listing, (d.body for d in documents))]
         others = [subject for subject in reversed(listed) if subject.key != mine.key]
         here = [subject for subject in others if subject.device == mine.device]

@@ -77,6 +77,7 @@ class Pilot:
                 twins=crowds.within(work.arena),
                 move=0 if self._here in (None, slot) else move,
                 banned=prospect.banned,
+                urgency=self.turn.urgency,
             )
 
         return policy.weigh(list(map(option, prospects)))

@@ -10,7 +10,8 @@ from fleet.clock import WALL_CLOCK, Clock
 from fleet.errors import BoxTaken
 from fleet.field.base import Documents
 from fleet.field.codec import fetch, fetch_all, store
-from fleet.field.records import Order, Submission
+from fleet.field.deletion import outrank
+from fleet.field.records import Deletion, Order, Submission
 from fleet.probes import Load
 from fleet.tasks import Terms, submission_of, submit_if_new
 from tuner.backends import RECORDED
@@ -26,11 +27,11 @@ def device_of(kernel: RecordedKernel) -> Device:
     return Device("replay", kernel.recording.device, RECORDED, [], 0, 0)
 
 
-def seat_for(kernel: RecordedKernel, box: str, field_identity: str) -> DeviceLock:
+def seat_for(kernel: RecordedKernel, box: str, field_name: str) -> DeviceLock:
     """It locks no device, but the box's name, so that a restarted replay takes over at once."""
-    names = [f"replay-{digest_of(field_identity, box)}"]
+    names = [f"replay-{digest_of(field_name, box)}"]
     try:
-        return DeviceLock(device_of(kernel), box, field_identity, names)
+        return DeviceLock(device_of(kernel), box, field_name, names)
     except DeviceTaken as taken:
         raise BoxTaken(
             f"box {box!r} is held by an agent on {socket.gethostname()} (pid "
@@ -64,6 +65,9 @@ class ReplayedHardware:
     def load(self) -> Load:
         return Load()  # A recording does not say.
 
+    def keep_awake(self, wanted: bool) -> None:
+        """A replay loses nothing by sleeping."""
+
     def close(self) -> None:
         """Nothing is held."""
 
@@ -93,6 +97,8 @@ def submit_recorded(field: Documents, kernel: RecordedKernel, terms: Terms) -> S
         current = fetch(field, Submission, name)
         if current and current.kernels == submission.kernels:
             if current.run != run or current.order is Order.CANCEL:
-                store(field, name, replace(submission, priority=current.priority))
+                order = Order.PAUSE if current.order is Order.PAUSE else Order.GO
+                store(field, name, replace(submission, priority=current.priority, order=order))
             break
+    outrank(field, name, Submission.KIND, Deletion.KIND)
     return submission

@@ -2,8 +2,8 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from random import Random
 
 from fleet import policy
@@ -14,7 +14,8 @@ from fleet.field.records import Choice, Fault, Order, Progress, Submission
 from tuner.search.search import Ending
 
 SETTLING_S = 10.0
-RETRY_S = 60.0
+FIRST_RETRY_S = 10.0
+MAX_RETRY_S = 300.0
 MAX_WATCHED = 8
 PRESENT = 0.5
 
@@ -25,6 +26,7 @@ class Turn:
 
     work: Work
     value: float
+    urgency: float
     next_best: Choice | None
 
 
@@ -41,8 +43,9 @@ class Rota:
         self._settling_s = SETTLING_S * (1 + Random(station.salt).random())
         self._read: list[Submission] | None = None
         self._not_before: dict[str, float] = {}
-        self._served_at: dict[str, float] = {}
+        self._waited_s: dict[str, float] = {}
         self._searched_s: defaultdict[str, float] = defaultdict(float)
+        self._retry_s: defaultdict[str, float] = defaultdict(float)
         self._weighed_at = self._arrived_at = self._now()
         self._in_hand: str | None = None
         self.works: dict[str, Work] = {}
@@ -66,19 +69,28 @@ class Rota:
         others = sorted(set(range(len(due))) - {best}, key=lambda at: -options[at].value)
         self.watched = [due[at].arena for at in [best, *others][:MAX_WATCHED]]
         next_best = max((choices[at] for at in others), key=lambda c: c.payoff, default=None)
-        return Turn(due[best], options[best].value, next_best)
+        return Turn(due[best], options[best].value, options[best].urgency, next_best)
 
     def note(self, work: Work, progress: Progress, retry: bool) -> None:
         """With `retry`, a job that stopped for the box's sake is taken up again later."""
-        self.results[work.key] = progress
+        before, self.results[work.key] = self.results.get(work.key), progress
         self._searched_s[work.key] = max(self._searched_s[work.key], progress.elapsed_s)
         if progress.stopped:
             passing = retry and may_pass(progress)
-            self._not_before[work.key] = self._now() + RETRY_S if passing else math.inf
+            wait_s = self._retry_s[work.key] = min(
+                2 * self._retry_s[work.key] or FIRST_RETRY_S, MAX_RETRY_S
+            )
+            self._not_before[work.key] = self._now() + wait_s if passing else math.inf
+        elif before and progress.tried > before.tried:
+            self._retry_s.pop(work.key, None)
 
     def rest(self) -> None:
         """Time in which the box does nothing counts for no task, and against none."""
-        self._in_hand, self._served_at = None, {}
+        self._in_hand = None
+
+    def reopen(self, keys: Iterable[str]) -> None:
+        for key in keys:
+            self._not_before.pop(key, None)
 
     def rules(self, work: Work) -> list[str]:
         return rules_for(self._heartbeat.bans, work.subject.task, work.subject.device, work.shape)
@@ -97,14 +109,23 @@ class Rota:
         mine.sort(key=lambda each: Random(self._salt + each.name).random())
         runnable = filter(self._hardware.can_run, mine)
         works = (work_of(each, shape, device) for each in runnable for shape in each.shapes)
+        before = {work.subject.task: work.submission.priority for work in self.works.values()}
         self.works = {work.key: work for work in works}
-        for kept in self.results, self._not_before, self._searched_s:
+        if any(before.get(each.name, 0) != each.priority for each in mine):
+            self._arrived_at = -math.inf  # A person's ranking need not wait for a stay to end.
+        for kept in self.results, self._not_before, self._searched_s, self._retry_s:
             for key in kept.keys() - self.works.keys():
                 del kept[key]
 
     @staticmethod
     def _current(mine: Submission, found: Sequence[Submission]) -> Submission:
-        return next((each for each in found if each.run == mine.run), mine)
+        """Its own terms, under the orders that stand for the task's name."""
+        orders = (each.order for each in found if each.name == mine.name)
+        return (
+            mine
+            if (order := next(orders, mine.order)) is mine.order
+            else replace(mine, order=order)
+        )
 
     def _is_due(self, work: Work) -> bool:
         """A job that has ended is taken up again when its bans change."""
@@ -116,14 +137,15 @@ class Rota:
     def _keep_accounts(self, due: list[Work]) -> None:
         """A task does not wait while this box or a twin is on it."""
         now, crowds = self._now(), self._heartbeat.crowds
+        passed_s, self._weighed_at = now - self._weighed_at, now
+        worked_s = passed_s * (self._in_hand is not None)
         names = {work.subject.task for work in due}
-        self._served_at = {name: self._served_at.get(name, now) for name in names}
+        self._waited_s = {name: self._waited_s.get(name, -worked_s) + worked_s for name in names}
         for work in due:
             explorers = crowds.within(work.arena) + (work.key == self._in_hand)
-            self._searched_s[work.key] += explorers * (now - self._weighed_at)
+            self._searched_s[work.key] += explorers * passed_s
             if explorers > PRESENT:
-                self._served_at[work.subject.task] = now
-        self._weighed_at = now
+                self._waited_s[work.subject.task] = 0
 
     def _options(self, due: list[Work], waiting: bool) -> list[policy.Option]:
         now, crowds = self._now(), self._heartbeat.crowds
@@ -136,12 +158,13 @@ class Rota:
             seen = self.results.get(work.key) or Progress(work.subject, "")
             gain = policy.expected_gain(seen.tried, seen.late_gain, self._searched_s[work.key])
             ranks_below = levels.index(work.submission.priority)
-            value = gain * policy.urgency(ranks_below, now - self._served_at[task])
+            urgency = policy.urgency(ranks_below, self._waited_s[task])
             return policy.Option(
                 task,
                 work.shape,
                 None,
-                0 if here and waiting and len(due) > 1 else value,
+                0 if here and waiting and len(due) > 1 else gain * urgency,
+                urgency=urgency,
                 twins=crowds.within(work.arena),
                 move=0 if here else move,
             )
@@ -150,6 +173,6 @@ class Rota:
 
 
 def may_pass(progress: Progress) -> bool:
-    """Whether the job stopped for the box's sake, so that it is worth taking up again."""
-    broken = progress.failure is not None and progress.failure.fault is Fault.DEVICE
+    """Whether the job may have stopped for the box's sake: a module, say, can be installed."""
+    broken = progress.failure is not None and progress.failure.fault is not Fault.BASELINE
     return broken or progress.ending == Ending.CONTENTION

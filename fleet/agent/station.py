@@ -4,19 +4,20 @@ from dataclasses import dataclass
 
 from fleet.agent.hardware import Hardware
 from fleet.agent.heartbeat import Heartbeat
+from fleet.agent.link import Link
+from fleet.agent.vigil import Vigil
 from fleet.clock import Clock
-from fleet.field.base import Field, Holder
-from fleet.field.spool import Spool
+from fleet.field.base import Holder
 
 
 @dataclass(frozen=True)
 class Station:
     """`salt` sets the box's draws apart from its twins'."""
 
-    field: Field
-    spool: Spool
+    link: Link
     holder: Holder
     hardware: Hardware
     clock: Clock
     salt: str
     heartbeat: Heartbeat
+    vigil: Vigil

@@ -3,24 +3,18 @@
 import logging
 import sys
 
+from fleet.cli.logs import HANDLER
+from fleet.cli.secrets import hide_password
 from fleet.errors import BoxTaken, FieldError
-from fleet.text import printable
 from tuner.errors import DeviceError, InputError
 
 _EXIT_STATUS = {DeviceError: 1, OSError: 1, InputError: 2, BoxTaken: 3, FieldError: 3}
 
 
-class _Stderr(logging.Handler):
-    """Looks up `sys.stderr` each time, since a progress bar replaces it while it is shown."""
-
-    def emit(self, record: logging.LogRecord) -> None:
-        level = "" if record.levelno <= logging.INFO else f"{record.levelname.lower()}: "
-        print(level + printable(record.getMessage()), file=sys.stderr, flush=True)
-
-
 def main() -> None:
+    hide_password()
     log = logging.getLogger("fleet")
-    log.addHandler(_Stderr())
+    log.addHandler(HANDLER)
     log.setLevel(logging.INFO)
     try:
         from fleet.cli.commands import app

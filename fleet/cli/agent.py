@@ -12,10 +12,8 @@ from fleet.cli.ban_listings import advice
 from fleet.cli.progress import ProgressLines, best_so_far
 from fleet.cli.strategies import Given
 from fleet.cli.terminal import stop_on_signals
-from fleet.field import open_field
-from fleet.field.base import Field
+from fleet.field import open_field, title_of
 from fleet.field.records import Order, Progress
-from fleet.survey import Survey
 from fleet.text import counted, time_text
 from tuner.backends.c.compiler import find_compiler
 from tuner.backends.devices import find_device
@@ -23,8 +21,6 @@ from tuner.backends.recorded import RecordedKernel
 from tuner.config import label_of
 from tuner.errors import InputError
 from tuner.formats.results import read_recording
-
-MAX_NAME = 200
 
 _GPU_NAME = re.compile(
     r"gfx\d|sm_\d|gpu|cuda|rocm|nvidia|radeon|[rg]tx|(?<![a-z])(mi|g[bh]|[ahbvlw])\d{2}", re.I
@@ -34,67 +30,73 @@ log = logging.getLogger(__name__)
 
 
 def run_agent(box: str, selector: str | None, until_idle: bool, url: str | None) -> int:
-    _check_name(box)
     device = find_device(selector)
     find_compiler()
     with (
         stop_on_signals() as stop,
         closing(open_field(url)) as field,
-        closing(LocalHardware(device, box, field.identity)) as hardware,
+        closing(LocalHardware(device, box, f"{field.identity} {field.name}")) as hardware,
         closing(Agent(field, box, hardware, stop)) as agent,
     ):
-        where = field.name if url else "the embedded field"
+        where = title_of(field)
         log.info("Box %r took %s (%s) on %s.", box, device.selector, device.name, where)
         if _GPU_NAME.search(box) and box.lower() not in device.name.lower():
             log.warning("%r sounds like a GPU, but results will be %s's.", box, device.name)
-        return _serve(agent, field, until_idle, stop)
+        return _serve(agent, until_idle, stop)
 
 
 def run_replay(
     box: str, path: str, speed: float, given: Given, until_idle: bool, url: str | None
 ) -> int:
     """It joins the task's run if there is one, changing just the terms that were given."""
-    _check_name(box)
     if not speed > 0:
         raise InputError(f"--speed: {speed:g} should be above 0, such as 10.")
     kernel = RecordedKernel(read_recording(path))
     with (
         stop_on_signals() as stop,
         closing(open_field(url)) as field,
-        closing(seat_for(kernel, box, field.identity)) as lock,
+        closing(seat_for(kernel, box, field.name)) as lock,
         closing(Agent(field, box, ReplayedHardware(kernel, lock.seat, speed), stop)) as agent,
     ):
         run = submitted(field, kernel)
+        if run and run.order is Order.CANCEL:
+            log.warning(
+                "%s was cancelled. This replay submits it again, for every agent.", run.name
+            )
         if run is None or run.order is Order.CANCEL or given != Given():
             run = submit_recorded(field, kernel, given.for_run(run) if run else given.for_task())
         log.info(
             "Box %r replays %s at %gx on %s: task %r, up to %s.",
-            *(box, kernel.recording.device, speed, field.name if url else "the embedded field"),
+            *(box, kernel.recording.device, speed, title_of(field)),
             *(run.name, counted(run.budget, "config")),
         )
-        return _serve(agent, field, until_idle, stop)
+        return _serve(agent, until_idle, stop)
 
 
-def _check_name(box: str) -> None:
-    if not box.strip() or not box.isprintable() or len(box) > MAX_NAME:
-        raise InputError(f"--box: {box!r} should be 1 to {MAX_NAME} characters of printable text.")
-
-
-def _serve(agent: Agent, field: Field, until_idle: bool, stop: threading.Event) -> int:
+def _serve(agent: Agent, until_idle: bool, stop: threading.Event) -> int:
     lines = ProgressLines()
+    complaints: dict[str, str] = {}
 
     def on_progress(progress: Progress) -> None:
         lines(progress)
         subject = progress.subject
         where = f"{subject.task} {label_of(subject.shape)}".strip()
         if progress.failure:
-            log.error("%s: %s", where, progress.failure.detail)
+            if complaints.get(where) != progress.failure.detail:
+                log.error("%s: %s", where, progress.failure.detail)
+            complaints[where] = progress.failure.detail
         elif progress.ending:
-            for view in Survey(field).winners(subject.task):
-                if view.record.subject == subject:
-                    won = view.record.winner
-                    figures = f"{time_text(won.time_ms)}, {won.speedup:.2f}x, {won.verdict}"
-                    log.info("%s: winner %s: %s", where, label_of(won.config), figures)
+            complaints.pop(where, None)
+            if won := agent.winner_of(subject):
+                figures = f"{time_text(won.time_ms)}, {won.speedup:.2f}x, {won.verdict}"
+                facts = {"task": subject.task, "shape": subject.shape, "winner": won.config}
+                log.info(
+                    "%s: winner %s: %s",
+                    where,
+                    label_of(won.config),
+                    figures,
+                    extra={"facts": facts},
+                )
             for hint in progress.hints:
                 log.info("%s", advice(subject, hint))
 
@@ -104,7 +106,7 @@ def _serve(agent: Agent, field: Field, until_idle: bool, stop: threading.Event) 
         for line in filter(None, map(best_so_far, searches)):
             log.info("%s", line)
         return 0
-    for each in Survey(field).submissions().values():
+    for each in agent.submissions:
         if each.order is Order.PAUSE:
             log.info("%s is paused, and was left as it is.", each.name)
     return int(bool(searches) and all(search.failure or not search.best for search in searches))

@@ -44,7 +44,7 @@ def advice(subject: Subject, hint: Hint) -> str:
 def show_bans(url: str | None, as_json: bool) -> None:
     with closing(open_field(url)) as field:
         survey, bans = Survey(field), [ban for ban in Ledger(field).bans() if not ban.lifted]
-        tasks = {name: survey.task(each) for name, each in survey.submissions().items()}
+        tasks = {name: survey.readable_task(each) for name, each in survey.submissions().items()}
         suggestions = len(survey.hints())
     stale = {ban.id: is_stale(ban.text, tasks.get(ban.text.task)) for ban in bans}
     if as_json:

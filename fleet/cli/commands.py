@@ -7,8 +7,10 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from fleet.cli import ban_commands, release_commands, task_commands
+from fleet.cli import ban_commands, field_commands, release_commands, task_commands
 from fleet.cli import options as o
+from fleet.cli.logs import log_as_agent
+from fleet.version import VERSION
 
 app = typer.Typer(
     add_completion=False,
@@ -20,19 +22,19 @@ app = typer.Typer(
 app.add_typer(ban_commands.app, name="bans")
 app.add_typer(task_commands.app, name="tasks")
 app.add_typer(release_commands.app, name="release")
+app.add_typer(field_commands.app)
 
 
 def _print_version(wanted: bool) -> None:
     if wanted:
-        from importlib.metadata import version
-
-        print(f"fleet {version('fleet-autotuner')}")
+        print(f"fleet {VERSION}")
         raise typer.Exit
 
 
 @app.callback()
 def fleet(
     field: o.FieldUrl = None,
+    log: o.Log = None,
     version: Annotated[
         bool, Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
     ] = False,
@@ -117,11 +119,14 @@ def agent(
         int | None, Option(min=0, max=o.MAX_SEED, metavar="S", help="Seeds the replay's strategy.")
     ] = None,
     field: o.FieldUrl = None,
+    log: o.Log = None,
 ) -> None:
     """Hold a box, and search on it for every task in the field."""
     from fleet.cli.agent import run_agent, run_replay
     from fleet.cli.strategies import Given
 
+    o.check_box_name(box)
+    log_as_agent(box)
     given = Given(budget, None, strategy, seed, settings or None)
     if replay is None:
         if given != Given() or speed is not None:
@@ -218,7 +223,8 @@ def hold(
     elif json:
         raise typer.BadParameter("--json is for the list. Put the command's options after --.")
     else:
-        raise typer.Exit(run_hold(resource, command or [], o.parse_duration(wait, "--wait"), field))
+        wait_s = 0 if wait in ("0", "0s") else o.parse_duration(wait, "--wait")
+        raise typer.Exit(run_hold(resource, command or [], wait_s, field))
 
 
 @app.command()
@@ -299,21 +305,6 @@ def check(
     if config or shape or timing:
         raise typer.BadParameter("a trial has its own --config, --shape and --timing.")
     raise typer.Exit(run_trial_again(task, trial, device, field, json))
-
-
-@app.command()
-def serve(
-    port: Annotated[
-        int | None, Option(min=1, max=65535, metavar="P", help="By default that of redis.conf.")
-    ] = None,
-    listen: Annotated[
-        str | None, Option(metavar="ADDRESS", help="Beyond loopback, a password is required.")
-    ] = None,
-) -> None:
-    """Run the field's Redis server in the foreground."""
-    from fleet.cli.serve import run_serve
-
-    run_serve(port, listen)
 
 
 @app.command()

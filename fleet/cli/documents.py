@@ -114,7 +114,7 @@ def hold_document(view: HoldView) -> Document:
 
 def _choice_document(choice: Choice) -> Document:
     """JSON has no infinity."""
-    banned = math.isinf(choice.congestion)
+    banned = not math.isfinite(choice.congestion)
     return asdict(choice) | {"congestion": None if banned else choice.congestion, "banned": banned}
 
 

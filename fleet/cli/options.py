@@ -7,14 +7,33 @@ from typing import Annotated
 
 from typer import Argument, BadParameter, Context, Option
 
+from fleet.cli import logs
 from tuner.config import Config, Shape, Value
-from tuner.errors import InputError
+from tuner.errors import InputError, suggestion
 
 DEFAULT_BUDGET = 100
+MAX_BOX_NAME = 200
 MAX_BUDGET = 10**9
 MAX_SEED = 2**63 - 1
 _SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 
+
+def _set_log(form: str | None) -> None:
+    if form not in (None, *logs.FORMS):
+        raise BadParameter(suggestion(str(form), logs.FORMS))
+    if form:
+        os.environ[logs.VARIABLE] = form
+
+
+Log = Annotated[
+    str | None,
+    Option(
+        metavar="FORM",
+        envvar=logs.VARIABLE,
+        callback=_set_log,
+        help="Of messages: plain, text (with the time; an agent's default) or json.",
+    ),
+]
 TaskArg = Annotated[
     str, Argument(metavar="TASK", help="A task.toml, its folder, or a built-in family: gemm.")
 ]
@@ -25,7 +44,7 @@ FieldUrl = Annotated[
         "--field",
         metavar="URL",
         envvar="FLEET_URL",
-        help="The Redis field: redis://, rediss:// or unix://. With none, the embedded field.",
+        help="A Redis field, or the word embedded. By default the joined one, or else that.",
     ),
 ]
 Json = Annotated[bool, Option("--json", help="Print one JSON document.")]
@@ -69,6 +88,13 @@ Timing = Annotated[
         "(contended windows). May be repeated.",
     ),
 ]
+
+
+def check_box_name(box: str) -> None:
+    if not box.strip() or not box.isprintable() or len(box) > MAX_BOX_NAME:
+        raise InputError(
+            f"--box: {box!r} should be 1 to {MAX_BOX_NAME} characters of printable text."
+        )
 
 
 def goes_on(context: Context, url: str | None, other_options: bool) -> bool:

@@ -52,7 +52,15 @@ class ProgressLines:
         if self._said.get(progress.subject.key) != mark and not progress.failure:
             self._said[progress.subject.key] = mark
             parts = f"{progress.tried}/{progress.total} tried", _summary(progress), progress.ending
-            log.info("%s: %s", _name(progress), ", ".join(filter(None, parts)))
+            facts = {
+                "task": progress.subject.task,
+                "shape": progress.subject.shape,
+                "tried": progress.tried,
+                "total": progress.total,
+            }
+            log.info(
+                "%s: %s", _name(progress), ", ".join(filter(None, parts)), extra={"facts": facts}
+            )
 
 
 @contextmanager

@@ -3,7 +3,7 @@
 from typing import Annotated
 
 import typer
-from typer import Argument
+from typer import Argument, Option
 
 from fleet.cli import options as o
 
@@ -45,6 +45,19 @@ def cancel(name: Name, field: o.FieldUrl = None, json: o.Json = False) -> None:
     from fleet.cli.tasks import run_order
 
     run_order(name, "cancelled", field, json)
+
+
+@app.command()
+def delete(
+    name: Name,
+    yes: Annotated[bool, Option("--yes", "-y", help="Do not ask.")] = False,
+    field: o.FieldUrl = None,
+    json: o.Json = False,
+) -> None:
+    """Remove a task with its files, trials and winners. Bans and releases stay."""
+    from fleet.cli.tasks import run_delete
+
+    raise typer.Exit(run_delete(name, yes, field, json))
 
 
 # So that a negative level is not taken for an option.

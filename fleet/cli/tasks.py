@@ -1,14 +1,18 @@
-"""`fleet tasks pause`, `resume`, `cancel` and `prioritise`."""
+"""`fleet tasks pause`, `resume`, `cancel`, `prioritise` and `delete`."""
 
 from contextlib import closing
 
+import typer
+
 from fleet.cli.documents import task_document
-from fleet.cli.terminal import print_json, show
+from fleet.cli.terminal import is_interactive, print_json, show
 from fleet.field import open_field
 from fleet.field.base import Field
 from fleet.field.records import Order
-from fleet.orders import give_order, prioritise
+from fleet.orders import delete, give_order, prioritise
 from fleet.survey import Survey
+from fleet.text import counted
+from tuner.errors import InputError
 
 _SAID = {
     Order.GO: "{} may go on.",
@@ -27,6 +31,22 @@ def run_prioritise(name: str, level: int | None, url: str | None, as_json: bool)
     with closing(open_field(url)) as field:
         level = prioritise(field, name, level).priority
         _report(field, name, f"{name} has priority {level}.", as_json)
+
+
+def run_delete(name: str, yes: bool, url: str | None, as_json: bool) -> int:
+    with closing(open_field(url)) as field:
+        if not yes:
+            Survey(field).submissions(name)
+            if not is_interactive():
+                raise InputError(f"this would delete every trial of {name!r} for good. Add --yes.")
+            if not typer.confirm(f"Delete every trial and winner of {name!r} for good?", err=True):
+                return 1
+        trials = delete(field, name)
+    if as_json:
+        print_json({"task": name, "trials": trials})
+    else:
+        show(f"Deleted {name}, with {counted(trials, 'trial')}.")
+    return 0
 
 
 def _report(field: Field, name: str, sentence: str, as_json: bool) -> None:

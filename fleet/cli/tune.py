@@ -12,7 +12,7 @@ from fleet.cli.documents import report_document, task_document
 from fleet.cli.options import parse_shape
 from fleet.cli.progress import best_so_far, progress_display
 from fleet.cli.terminal import INTERRUPTED, columns, print_json, show, stop_on_signals
-from fleet.field import open_field
+from fleet.field import open_field, title_of
 from fleet.report import Outcome, Report, look_up
 from fleet.survey import TaskView
 from fleet.tables import census_table, winners_table
@@ -50,7 +50,7 @@ def run_submit(task: Task, terms: Terms, url: str | None, as_json: bool) -> None
     if as_json:
         print_json(task_document(TaskView(submission)))
     else:
-        where = field.name if url else "the embedded field"
+        where = title_of(field)
         show(
             f"Submitted {task.name} (version {task.version[:8]}) to {where}: up to "
             f"{counted(terms.budget, 'config')} for each shape and device."

@@ -1,15 +1,33 @@
 """The shared state: one interface, on Redis or embedded."""
 
-from fleet.field.base import Field
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from fleet.field.address import Address
 from fleet.home import home_folder
+
+if TYPE_CHECKING:
+    from fleet.field.base import Field
 
 
 def open_field(url: str | None) -> Field:
-    """The Redis field at the URL, or with none, this machine's embedded field."""
-    if url:
-        from fleet.field.redis import RedisField
+    """The Redis field at the URL; else the one that was joined; else the embedded field."""
+    from fleet.field.joined import address_for
 
-        return RedisField(url)
+    return open_at(address_for(url))
+
+
+def open_at(address: Address | None) -> Field:
+    if address:
+        from fleet.field.redis import RedisField
+        from fleet.field.spool import Keeper
+
+        return RedisField(address, Keeper(address.name))
     from fleet.field.embedded import EmbeddedField
 
     return EmbeddedField(home_folder() / "field.sqlite")
+
+
+def title_of(field: Field) -> str:
+    return field.name if field.remote else "the embedded field"

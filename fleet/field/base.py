@@ -3,7 +3,7 @@
 Every method is one atomic step, and harmless to repeat if its answer is lost.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -14,6 +14,9 @@ LAYOUT = 1
 
 LEASE_TTL_S = 10.0
 LOST_BOX_KEPT_S = 24 * 3600
+WATCHED_KINDS = "task", "ban", "release", "deletion"
+"""What people write, and each tick says whether that has changed."""
+
 BOX = "box:"
 """Before a box's name, it makes the resource that the box's agent stands down for."""
 
@@ -60,12 +63,15 @@ class Spot:
 class Tick:
     """`rival` is the presence of the agent that holds the box, if that is not the caller.
 
-    `hold` is the first ticket for the box. `crowds` has the explorers by arena and slot.
+    It is not `renewed` if the caller had no lease until now. `changes` has a number for each
+    watched kind that changes when one of its documents does. `hold` is the first ticket for the
+    box, and `crowds` has the explorers by arena and slot.
     """
 
     rival: bytes | None
-    tasks_revision: int
-    bans_revision: int
+    renewed: bool
+    date: float
+    changes: Mapping[str, int]
     hold: bytes | None
     crowds: Mapping[str, Mapping[int, int]]
 
@@ -79,26 +85,52 @@ class Box:
     lost: bool
 
 
-class Documents(Protocol):
-    """The few things that change: tasks, summaries of searches, winners."""
-
-    def put(self, kind: str, id: str, body: bytes, over: int | None = None) -> bool:
-        """Stores a revision above all earlier ones of the kind: the field's time in ms, or more.
-
-        Given `over`, it stores nothing unless the document is at that revision (0: is not there).
-        """
-
+class Readable(Protocol):
     def get(self, kind: str, id: str) -> Document | None: ...
 
-    def documents(self, kind: str) -> list[Document]:
+    def documents(self, kind: str, ids: Collection[str] | None = None) -> list[Document]:
         """Oldest revision first."""
+
+
+class Documents(Readable, Protocol):
+    """The few things that change: tasks, summaries of searches, winners."""
+
+    def put(
+        self, kind: str, id: str, body: bytes, over: int | None = None, by: Holder | None = None
+    ) -> int:
+        """Stores and gives a revision above all of the kind: the field's time in ms, or more.
+
+        It stores nothing and gives 0 unless the document is at the revision `over` (0: is not
+        there), or if another agent than `by` holds that box.
+        """
+
+    def merge(self, kind: str, documents: Sequence[Document]) -> int:
+        """Stores those whose revision is the higher, as they are, and gives their number."""
+
+    def revisions(self, kind: str) -> dict[str, int]: ...
+
+
+class Archive(Protocol):
+    """For those who copy a whole field, or clear it out."""
+
+    def kinds(self) -> list[str]: ...
+
+    def searches(self) -> dict[str, int]:
+        """The length of each log."""
+
+    def drop(self, kind: str, id: str) -> None: ...
+
+    def drop_trials(self, search: str) -> None: ...
 
 
 class Trials(Protocol):
     """A log for each search, and the claims by which twins share one."""
 
-    def append(self, entries: Sequence[Entry]) -> None:
-        """Adds the entries whose ids are new, and ends the claims on their configs."""
+    def append(self, entries: Sequence[Entry], after: Entry | None = None) -> int | None:
+        """Adds and counts the entries whose ids are new, and ends the claims on their configs.
+
+        If `after` is not there, it adds nothing and gives None: the field has lost something.
+        """
 
     def read(self, search: str, cursor: int, limit: int) -> list[bytes]:
         """Up to `limit` bodies, leaving out the first `cursor`."""
@@ -143,7 +175,7 @@ class Holds(Protocol):
         """By resource, and then in their order."""
 
 
-class Field(Documents, Trials, Leases, Holds, Protocol):
+class Field(Documents, Trials, Leases, Holds, Archive, Protocol):
     """Safe to share among threads.
 
     `name` is how it was reached, without any password; `identity` is the same by every address.
@@ -151,5 +183,9 @@ class Field(Documents, Trials, Leases, Holds, Protocol):
 
     name: str
     identity: str
+    remote: bool
+
+    def introduce(self) -> None:
+        """Checks the field's layout, and marks an empty one as ours."""
 
     def close(self) -> None: ...

@@ -7,12 +7,15 @@ from functools import cache
 from typing import Any, ClassVar, Protocol, TypeVar
 
 import msgpack
-from pydantic import TypeAdapter
+from pydantic import ConfigDict, TypeAdapter
 
-from fleet.field.base import Documents, Trials
+from fleet.field.base import Documents, Readable, Trials
+from tuner.errors import InputError
+from tuner.task.files import MAX_BYTES as MAX_FILES_BYTES
 
 FORMAT = 1
 PAGE = 500
+MAX_RECORD_BYTES = 16 * 2**20
 
 log = logging.getLogger(__name__)
 
@@ -28,22 +31,36 @@ def encode(record: Record) -> bytes:
     packed = msgpack.packb(
         [FORMAT, record.KIND, record], default=_members, unicode_errors="replace"
     )
+    if len(packed) > (most := limit_of(record.KIND)):
+        raise InputError(
+            f"a {record.KIND} record would take {len(packed) / 2**20:,.0f} MiB, and the limit is "
+            f"{most >> 20}. Use fewer shapes, or shorter names and values."
+        )
     return bytes(packed)
+
+
+def limit_of(kind: str) -> int:
+    return MAX_RECORD_BYTES + MAX_FILES_BYTES * (kind == "bundle")
 
 
 def decode(kind: type[R], body: bytes) -> R | None:
     """The record; or None, with a warning, so that one bad record never hides the rest."""
+    if len(body) > limit_of(kind.KIND):
+        warn_once(f"Skipping a {kind.KIND} record of over {limit_of(kind.KIND) >> 20} MiB.")
+        return None
     try:
         version, name, fields = msgpack.unpackb(body)
         if version > FORMAT:
-            _warn_once(f"Skipping {kind.KIND} records of a newer Fleet. Upgrade this one.")
+            warn_once(f"Skipping {kind.KIND} records of a newer Fleet. Upgrade this one.")
             return None
         if name == kind.KIND:
-            record: R = _adapter(kind).validate_python(fields)
+            record: R = _adapter(kind).validate_python([fields])[0]
             return record
-    except (ValueError, TypeError, msgpack.UnpackException):
+    except (ValueError, TypeError, RecursionError, msgpack.UnpackException):
         pass
-    _warn_once(f"Skipping a corrupt {kind.KIND} record in the field.")
+    warn_once(
+        f"Skipping a {kind.KIND} record that is corrupt, or of a Fleet that this cannot read."
+    )
     return None
 
 
@@ -52,10 +69,10 @@ def decode_all(kind: type[R], bodies: Iterable[bytes]) -> list[R]:
 
 
 def store(field: Documents, id: str, record: Record, over: int | None = None) -> bool:
-    return field.put(record.KIND, id, encode(record), over)
+    return bool(field.put(record.KIND, id, encode(record), over))
 
 
-def fetch(field: Documents, kind: type[R], id: str) -> R | None:
+def fetch(field: Readable, kind: type[R], id: str) -> R | None:
     document = field.get(kind.KIND, id)
     return decode(kind, document.body) if document else None
 
@@ -70,7 +87,7 @@ def amend(field: Documents, kind: type[R], id: str, change: Callable[[R | None],
             return changed
 
 
-def fetch_all(field: Documents, kind: type[R]) -> list[R]:
+def fetch_all(field: Readable, kind: type[R]) -> list[R]:
     """Oldest revision first."""
     return decode_all(kind, (document.body for document in field.documents(kind.KIND)))
 
@@ -89,9 +106,10 @@ def _members(record: Any) -> dict[str, Any]:
 
 @cache
 def _adapter(kind: type) -> TypeAdapter[Any]:
-    return TypeAdapter(kind)
+    """Of a list, since only then does the setting reach a plain dataclass."""
+    return TypeAdapter(list[kind], config=ConfigDict(allow_inf_nan=False))  # type: ignore[valid-type]
 
 
 @cache
-def _warn_once(message: str) -> None:
+def warn_once(message: str) -> None:
     log.warning(message)

@@ -3,7 +3,7 @@
 import sqlite3
 import threading
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
@@ -16,13 +16,14 @@ from fleet.field.base import (
     LAYOUT,
     LEASE_TTL_S,
     LOST_BOX_KEPT_S,
+    WATCHED_KINDS,
     Box,
     Document,
     Entry,
+    Field,
     Holder,
     Spot,
     Tick,
-    Trials,
 )
 from tuner.search.journal import Claim
 
@@ -55,6 +56,8 @@ CREATE TABLE IF NOT EXISTS tickets (
 class EmbeddedField:
     """With no path it is in memory."""
 
+    remote = False
+
     def __init__(self, path: Path | None, clock: Clock = WALL_CLOCK) -> None:
         self.name = str(path or ":memory:")
         self.identity = str(path.resolve()) if path else uuid.uuid4().hex
@@ -73,33 +76,78 @@ class EmbeddedField:
             self._db.executescript(_LATER_TABLES)
             self._db.execute("PRAGMA synchronous = FULL")
 
-    def put(self, kind: str, id: str, body: bytes, over: int | None = None) -> bool:
+    def introduce(self) -> None:
+        """That was done on opening."""
+
+    def put(
+        self, kind: str, id: str, body: bytes, over: int | None = None, by: Holder | None = None
+    ) -> int:
         with self._transaction() as db:
-            query = "SELECT coalesce(max(revision), 0) FROM documents WHERE kind = ? AND id = ?"
-            if over is not None and db.execute(query, (kind, id)).fetchone() != (over,):
-                return False
-            revision = max(int(1e3 * self._clock.date()), self._revision(kind) + 1)
+            now, query = self._clock.date(), "SELECT 1 FROM boxes WHERE box = ? AND agent != ?"
+            fenced = by and db.execute(query, (by.box, by.agent)).fetchone()
+            if fenced or (over is not None and self._revision(kind, id) != over):
+                return 0
+            query = "SELECT coalesce(max(revision), 0) FROM documents WHERE kind = ?"
+            revision = max(int(1e3 * now), int(db.execute(query, (kind,)).fetchone()[0]) + 1)
             db.execute("REPLACE INTO documents VALUES (?, ?, ?, ?)", (kind, id, revision, body))
-            return True
+            return revision
 
     def get(self, kind: str, id: str) -> Document | None:
-        with self._transaction("DEFERRED") as db:
-            query = "SELECT id, revision, body FROM documents WHERE kind = ? AND id = ?"
-            row = db.execute(query, (kind, id)).fetchone()
-        return Document(*row) if row else None
+        return next(iter(self.documents(kind, [id])), None)
 
-    def documents(self, kind: str) -> list[Document]:
+    def documents(self, kind: str, ids: Collection[str] | None = None) -> list[Document]:
+        query = "SELECT id, revision, body FROM documents WHERE kind = ?"
         with self._transaction("DEFERRED") as db:
-            query = "SELECT id, revision, body FROM documents WHERE kind = ? ORDER BY revision"
-            return [Document(*row) for row in db.execute(query, (kind,))]
+            if ids is None:
+                rows = db.execute(query, (kind,)).fetchall()
+            else:
+                rows = [row for id in ids for row in db.execute(f"{query} AND id = ?", (kind, id))]
+        return sorted((Document(*row) for row in rows), key=lambda document: document.revision)
 
-    def append(self, entries: Sequence[Entry]) -> None:
+    def merge(self, kind: str, documents: Sequence[Document]) -> int:
         with self._transaction() as db:
+            newer = [each for each in documents if each.revision > self._revision(kind, each.id)]
+            rows = ((kind, each.id, each.revision, each.body) for each in newer)
+            db.executemany("REPLACE INTO documents VALUES (?, ?, ?, ?)", rows)
+            return len(newer)
+
+    def revisions(self, kind: str) -> dict[str, int]:
+        with self._transaction("DEFERRED") as db:
+            return dict(db.execute("SELECT id, revision FROM documents WHERE kind = ?", (kind,)))
+
+    def kinds(self) -> list[str]:
+        with self._transaction("DEFERRED") as db:
+            return [kind for (kind,) in db.execute("SELECT DISTINCT kind FROM documents")]
+
+    def searches(self) -> dict[str, int]:
+        with self._transaction("DEFERRED") as db:
+            return dict(db.execute("SELECT search, max(position) FROM trials GROUP BY search"))
+
+    def drop(self, kind: str, id: str) -> None:
+        with self._transaction() as db:
+            db.execute("DELETE FROM documents WHERE kind = ? AND id = ?", (kind, id))
+
+    def drop_trials(self, search: str) -> None:
+        with self._transaction() as db:
+            for table in "trials", "claims":
+                db.execute(f"DELETE FROM {table} WHERE search = ?", (search,))
+            # The serials at the end are used again.
+            last = "SELECT coalesce(max(serial), 0) FROM trials"
+            db.execute(f"UPDATE deliveries SET serial = min(serial, ({last}))")
+
+    def append(self, entries: Sequence[Entry], after: Entry | None = None) -> int | None:
+        with self._transaction() as db:
+            query = "SELECT 1 FROM trials WHERE search = ? AND id = ?"
+            if after and not db.execute(query, (after.search, after.id)).fetchone():
+                return None
+            added = 0
             for e in entries:
                 row = e.id, e.search, self._length(e.search) + 1, e.config, e.body
                 if db.execute("INSERT OR IGNORE INTO trials VALUES (NULL,?,?,?,?,?)", row).rowcount:
                     query = "DELETE FROM claims WHERE search = ? AND config = ?"
                     db.execute(query, (e.search, e.config))
+                    added += 1
+            return added
 
     def read(self, search: str, cursor: int, limit: int) -> list[bytes]:
         with self._transaction("DEFERRED") as db:
@@ -140,8 +188,9 @@ class EmbeddedField:
         with self._transaction() as db:
             now, basin = self._clock.date(), f"{spot.slot} {spot.arena}" if spot else ""
             db.execute("DELETE FROM boxes WHERE heard < ?", (now - LOST_BOX_KEPT_S,))
-            query = "SELECT presence FROM boxes WHERE box = ? AND seat != ? AND deadline > ?"
-            rival = db.execute(query, (holder.box, holder.seat, now)).fetchone()
+            query = "SELECT agent, seat, presence FROM boxes WHERE box = ? AND deadline > ?"
+            agent, seat, body = db.execute(query, (holder.box, now)).fetchone() or [None] * 3
+            rival = None if seat == holder.seat else body
             if rival is None:
                 row = holder.box, holder.agent, holder.seat, presence, basin, now, now + ttl_s
                 db.execute("REPLACE INTO boxes VALUES (?, ?, ?, ?, ?, ?, ?)", row)
@@ -151,8 +200,10 @@ class EmbeddedField:
                 slot, _, arena = place.partition(" ")
                 if arena in crowds:
                     crowds[arena][int(slot)] = count
-            revisions = self._revision("task"), self._revision("ban")
-            return Tick(rival and rival[0], *revisions, self._first(BOX + holder.box, now), crowds)
+            query = "SELECT coalesce(sum(revision), 0) FROM documents WHERE kind = ?"
+            changes = {kind: db.execute(query, (kind,)).fetchone()[0] for kind in WATCHED_KINDS}
+            hold = self._first(BOX + holder.box, now)
+            return Tick(rival, agent == holder.agent, now, changes, hold, crowds)
 
     def leave(self, holder: Holder) -> None:
         with self._transaction() as db:
@@ -182,19 +233,27 @@ class EmbeddedField:
             query = "SELECT body FROM tickets WHERE deadline > ? ORDER BY resource, serial"
             return [body for (body,) in db.execute(query, (self._clock.date(),))]
 
-    def deliver(self, target: Trials, name: str) -> None:
-        """Uploads the trials that the target of this name has not yet acknowledged."""
-        query = """SELECT serial, id, search, config, body FROM trials
-            WHERE serial > (SELECT coalesce(max(serial), 0) FROM deliveries WHERE target = ?)
-            ORDER BY serial LIMIT ?"""
+    def deliver(self, target: Field) -> bool:
+        """Uploads the trials that the target has not acknowledged. False if it has lost some."""
+        while self.owes(target.name):
+            if self._send(target) is None:
+                return False
+        return True
+
+    def refill(self, target: Field) -> int:
+        """Delivers, and makes any loss good. Gives the number that were new to the target."""
+        added = 0
         while True:
-            with self._transaction("DEFERRED") as db:
-                rows = db.execute(query, (name, DELIVERY_BATCH)).fetchall()
-            if not rows:
-                return
-            target.append([Entry(*row[1:]) for row in rows])
-            with self._transaction() as db:
-                db.execute("REPLACE INTO deliveries VALUES (?, ?)", (name, rows[-1][0]))
+            if (count := self._send(target)) is None:
+                with self._transaction() as db:
+                    db.execute("DELETE FROM deliveries WHERE target = ?", (target.name,))
+            added += count or 0
+            if not self.owes(target.name):
+                return added
+
+    def owes(self, name: str) -> bool:
+        """Whether it has trials that the field of this name has not acknowledged."""
+        return bool(self._undelivered(name, 1)[1])
 
     def close(self) -> None:
         with self._lock:
@@ -205,9 +264,31 @@ class EmbeddedField:
         row = self._db.execute(query, (resource, now)).fetchone()
         return row[0] if row else None
 
-    def _revision(self, kind: str) -> int:
-        query = "SELECT coalesce(max(revision), 0) FROM documents WHERE kind = ?"
-        return int(self._db.execute(query, (kind,)).fetchone()[0])
+    def _send(self, target: Field) -> int | None:
+        """Trials go in order, so a target that has the last one sent has them all."""
+        after, entries, serial = self._undelivered(target.name, DELIVERY_BATCH)
+        added = target.append(entries, after) if entries or after else 0
+        if entries and added is not None:
+            with self._transaction() as db:
+                query = (
+                    "REPLACE INTO deliveries SELECT ?, serial FROM trials WHERE serial=? AND id=?"
+                )
+                db.execute(query, (target.name, serial, entries[-1].id))
+        return added
+
+    def _undelivered(self, name: str, most: int) -> tuple[Entry | None, list[Entry], int]:
+        """The last that was delivered, the next few, and the serial of the last of those."""
+        trials = "SELECT serial, id, search, config, body FROM trials WHERE serial"
+        sent = "(SELECT coalesce(max(serial), 0) FROM deliveries WHERE target = ?) ORDER BY serial"
+        with self._transaction("DEFERRED") as db:
+            last = db.execute(f"{trials} <= {sent} DESC LIMIT 1", (name,)).fetchone()
+            rows = db.execute(f"{trials} > {sent} LIMIT ?", (name, most)).fetchall()
+        entries = [Entry(*row[1:]) for row in rows]
+        return last and Entry(*last[1:]), entries, rows[-1][0] if rows else 0
+
+    def _revision(self, kind: str, id: str) -> int:
+        query = "SELECT coalesce(max(revision), 0) FROM documents WHERE kind = ? AND id = ?"
+        return int(self._db.execute(query, (kind, id)).fetchone()[0])
 
     def _length(self, search: str) -> int:
         query = "SELECT coalesce(max(position), 0) FROM trials WHERE search = ?"
@@ -225,6 +306,6 @@ class EmbeddedField:
             yield
         except (sqlite3.Error, OSError) as error:
             raise FieldError(
-                f"cannot use the embedded field in {self.name}: {error}. Check the disk and the "
+                f"cannot use {self.name}: {error}. Check the disk and the "
                 "file, or set FLEET_HOME to another folder."
             ) from None

@@ -2,12 +2,26 @@
 
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
+
+from pydantic import AfterValidator, AllowInfNan, Field
 
 from tuner.config import Config, Shape, Value
 from tuner.search.hints import Hint
 from tuner.task.files import File
 from tuner.trial import Trial, Winner
+
+# These bounds are checked on reading.
+Cost = Annotated[float, Field(gt=0)]
+Count = Annotated[int, Field(ge=0)]
+Date = Annotated[float, Field(ge=0, lt=1e11)]
+Share = Annotated[float, Field(ge=0, le=1)]
+
+
+def _timed(winner: Winner) -> Winner:
+    if winner.time_ms <= 0:
+        raise ValueError("a winner has a time")
+    return winner
 
 
 class Order(StrEnum):
@@ -23,7 +37,8 @@ class Submission:
     """A task's current version, and the terms of its current run. Stored by the task's name.
 
     `kernels` gives each backend's digest, and `basins` the values of each basin knob.
-    `settings` has, by strategy, those that differ from its defaults.
+    `settings` has, by strategy, those that differ from its defaults. `fleet` is the submitter's
+    version.
     """
 
     KIND: ClassVar[str] = "task"
@@ -41,6 +56,17 @@ class Submission:
     settings: dict[str, dict[str, Value]] = field(default_factory=dict)
     priority: int = 0
     order: Order = Order.GO
+    fleet: str = ""
+
+
+@dataclass(frozen=True)
+class Deletion:
+    """Stored by the task's name, so that no spool brings back what it has of earlier revisions."""
+
+    KIND: ClassVar[str] = "deletion"
+
+    author: str
+    at: Date
 
 
 @dataclass(frozen=True)
@@ -85,7 +111,7 @@ class TrialRecord:
     search: str
     run: str
     box: str
-    at: float
+    at: Date
     trial: Trial
 
 
@@ -98,8 +124,8 @@ class WinnerRecord:
     subject: Subject
     run: str
     box: str
-    at: float
-    winner: Winner
+    at: Date
+    winner: Annotated[Winner, AfterValidator(_timed)]
 
 
 @dataclass(frozen=True)
@@ -118,7 +144,7 @@ class BanChange:
     text: BanText
     lifted: bool
     author: str
-    at: float
+    at: Date
 
 
 @dataclass(frozen=True)
@@ -164,8 +190,8 @@ class Failure:
 @dataclass(frozen=True)
 class BasinSummary:
     basin: Config
-    tried: int
-    best_cost: float | None
+    tried: Count
+    best_cost: Cost | None
 
 
 @dataclass(frozen=True)
@@ -182,21 +208,21 @@ class Progress:
     subject: Subject
     run: str
     toolchain: str = ""
-    tried: int = 0
-    total: int = 0
+    tried: Count = 0
+    total: Count = 0
     failed: int = 0
     contended: int = 0
-    elapsed_s: float = 0.0
+    elapsed_s: Annotated[float, Field(ge=0)] = 0.0
     best: Trial | None = None
-    fastest_ms: float | None = None
-    baseline_cost: float | None = None
+    fastest_ms: Cost | None = None
+    baseline_cost: Cost | None = None
     basins: list[BasinSummary] = field(default_factory=list)
     cut_short: list[Config] = field(default_factory=list)
     ending: str | None = None
     failure: Failure | None = None
     bans: list[str] = field(default_factory=list)
     hints: list[Hint] = field(default_factory=list)
-    late_gain: float = 0.0
+    late_gain: Share = 0.0
 
     @property
     def gain(self) -> float | None:
@@ -218,15 +244,17 @@ class Choice:
     """A place that an agent has weighed. Without a `basin`, it is a search that is not in hand.
 
     The terms are shares of the best time that a minute's work may take off. `switching` includes
-    kappa, and `congestion` is infinite under a ban.
+    kappa, and `congestion` is infinite under a ban. `value` includes the factor `urgency`, which
+    comes of the task's priority and of how long it has waited.
     """
 
     task: str
     shape: Shape
     basin: Config | None
     value: float
-    congestion: float
+    congestion: Annotated[float, AllowInfNan()]
     switching: float
+    urgency: float = 1.0
 
     @property
     def payoff(self) -> float:
@@ -254,12 +282,13 @@ class Presence:
     shape: Shape | None = None
     basin: Config | None = None
     strategy: str | None = None
-    tried: int = 0
-    total: int = 0
-    occupancy: float | None = None
-    foreign: float | None = None
+    tried: Count = 0
+    total: Count = 0
+    occupancy: Share | None = None
+    foreign: Share | None = None
     choices: list[Choice] = field(default_factory=list)
     yields_to: str | None = None
+    fleet: str = ""
 
 
 @dataclass(frozen=True)
@@ -274,7 +303,7 @@ class Ticket:
     host: str
     pid: int
     program: str
-    at: float
+    at: Date
 
     @property
     def owner(self) -> str:
@@ -299,6 +328,6 @@ class Release:
     version: int
     id: str
     author: str
-    at: float
+    at: Date
     note: str
     winners: list[Released]

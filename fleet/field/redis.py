@@ -1,23 +1,26 @@
-"""The field on a Redis or Valkey server."""
+"""The field on a Redis or Valkey server.
 
-import re
+Reading takes no script and no transaction, so that a user with `+@read` alone can do it.
+"""
+
 import struct
+import time
 import uuid
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Sequence
+from contextlib import suppress
 from typing import Any
 
-import redis
-from redis.backoff import NoBackoff
-from redis.retry import Retry
+from redis.exceptions import RedisError, ResponseError
 
 from fleet.errors import FieldError
 from fleet.field import scripts
+from fleet.field.address import Address
 from fleet.field.base import (
     BOX,
     LAYOUT,
     LEASE_TTL_S,
     LOST_BOX_KEPT_S,
+    WATCHED_KINDS,
     Box,
     Document,
     Entry,
@@ -25,59 +28,107 @@ from fleet.field.base import (
     Spot,
     Tick,
 )
-from tuner.errors import InputError
+from fleet.field.connection import connect, reaching
+from fleet.field.spool import Keeper
 from tuner.search.journal import Claim
 
-PREFIX = "fleet:"
-CONNECT_TIMEOUT_S = 3
-REPLY_TIMEOUT_S = 8
-
-
-def without_password(url: str) -> str:
-    return re.sub(r"(?<=[?&]password=)[^&]*", "***", re.sub(r"(^|(?<=://))(?!\w+://).*@", "", url))
+# Short, since an agent measures nothing while it finds out that the server has hung.
+REPLY_TIMEOUT_S = 3
+BULK_TIMEOUT_S = 120
+BULK_KINDS = "bundle", "release"
 
 
 class RedisField:
-    def __init__(self, url: str) -> None:
-        self.name = without_password(url)
-        try:
-            self._redis: Any = redis.Redis.from_url(
-                url,
-                socket_connect_timeout=CONNECT_TIMEOUT_S,
-                socket_timeout=REPLY_TIMEOUT_S,
-                # Once, for a connection that a restart has broken. Every write may be repeated.
-                retry=Retry(NoBackoff(), 1, (redis.ConnectionError,)),
-                protocol=2,
-            )
-            self.identity = self._introduce()
-        except (ValueError, TypeError):
-            # Not the library's message: it may quote a part of the password.
-            raise InputError(
-                f"the field's URL {self.name!r} cannot be read. Write redis://HOST:PORT, "
-                "rediss://HOST:PORT or unix:///PATH, with any password percent-encoded."
-            ) from None
+    """`keeper` is given each document that is put."""
 
-    def put(self, kind: str, id: str, body: bytes, over: int | None = None) -> bool:
-        return bool(self._run(scripts.PUT, kind, id, body, "" if over is None else over))
+    remote = True
+
+    def __init__(self, address: Address, keeper: Keeper | None = None) -> None:
+        self.address = address
+        self.name = address.name
+        self._keeper = keeper
+        self._prefix = f"{address.prefix}:"
+        self._redis = connect(address, REPLY_TIMEOUT_S)
+        self._bulk = connect(address, BULK_TIMEOUT_S)
+        self._scripts: dict[str, Any] = {}
+        self.identity = uuid.uuid4().hex
+        self.introduce()
+
+    def introduce(self) -> None:
+        """Whoever comes first to an empty server, and may write, gives it an identity."""
+        fresh = {f"{self._prefix}layout": LAYOUT, f"{self._prefix}identity": self.identity}
+        with reaching(self.address):
+            layout, identity = self._redis.mget(list(fresh))
+            if layout is None:
+                with suppress(ResponseError):
+                    self._redis.msetnx(fresh)
+                layout, identity = self._redis.mget(list(fresh))
+        if layout not in (None, str(LAYOUT).encode()):
+            raise FieldError(f"the field at {self.name} is of a newer Fleet. Upgrade this one.")
+        self.identity = identity.decode(errors="replace") if identity else self.identity
+
+    def put(
+        self, kind: str, id: str, body: bytes, over: int | None = None, by: Holder | None = None
+    ) -> int:
+        fence = (by.box, by.agent) if by else ()
+        arguments = kind, id, body, "" if over is None else over, *fence
+        revision = int(self._run(scripts.PUT, *arguments, client=self._for(kind)))
+        if revision and self._keeper:
+            self._keeper.keep(kind, Document(id, revision, body))
+        return revision
 
     def get(self, kind: str, id: str) -> Document | None:
-        with self._reaching():
-            both = self._redis.pipeline().zscore(f"{PREFIX}order:{kind}", id)
-            revision, body = both.hget(f"{PREFIX}bodies:{kind}", id).execute()
-        return None if body is None else Document(id, int(revision), body)
+        return next(iter(self.documents(kind, [id])), None)
 
-    def documents(self, kind: str) -> list[Document]:
-        with self._reaching():
-            both = self._redis.pipeline().zrange(f"{PREFIX}order:{kind}", 0, -1, withscores=True)
-            order, bodies = both.hgetall(f"{PREFIX}bodies:{kind}").execute()
-        return [Document(id.decode(), int(revision), bodies[id]) for id, revision in order]
+    def documents(self, kind: str, ids: Collection[str] | None = None) -> list[Document]:
+        # Revisions first: a body that is newer than its revision says misleads no writer.
+        if not (ids := list(self.revisions(kind) if ids is None else ids)):
+            return []
+        with reaching(self.address):
+            reads = self._for(kind).pipeline(transaction=False)
+            reads.zmscore(f"{self._prefix}order:{kind}", ids)
+            revisions, bodies = reads.hmget(f"{self._prefix}bodies:{kind}", ids).execute()
+        found = zip(ids, revisions, bodies, strict=True)
+        whole = (Document(id, int(at), body) for id, at, body in found if at and body is not None)
+        return sorted(whole, key=lambda document: document.revision)
 
-    def append(self, entries: Sequence[Entry]) -> None:
-        self._run(scripts.APPEND, *(v for e in entries for v in (e.id, e.search, e.config, e.body)))
+    def revisions(self, kind: str) -> dict[str, int]:
+        with reaching(self.address):
+            order = self._redis.zrange(f"{self._prefix}order:{kind}", 0, -1, withscores=True)
+        return {id.decode(errors="replace"): int(revision) for id, revision in order}
+
+    def kinds(self) -> list[str]:
+        with reaching(self.address):
+            return sorted(kind.decode() for kind in self._redis.hkeys(f"{self._prefix}revisions"))
+
+    def merge(self, kind: str, documents: Sequence[Document]) -> int:
+        arguments = (part for d in documents for part in (d.id, d.revision, d.body))
+        return int(self._run(scripts.MERGE, kind, *arguments, client=self._for(kind)))
+
+    def drop(self, kind: str, id: str) -> None:
+        self._run(scripts.DROP, kind, id)
+
+    def searches(self) -> dict[str, int]:
+        with reaching(self.address):
+            keys = sorted(key.decode() for key in self._redis.smembers(f"{self._prefix}searches"))
+            reads = self._redis.pipeline(transaction=False)
+            for key in keys:
+                reads.llen(f"{self._prefix}trials:{key}")
+            return dict(zip(keys, reads.execute(), strict=True))
+
+    def drop_trials(self, search: str) -> None:
+        self._run(scripts.DROP_TRIALS, search)
+
+    def append(self, entries: Sequence[Entry], after: Entry | None = None) -> int | None:
+        parts = (part for e in entries for part in (e.id, e.search, e.config, e.body))
+        chain = (after.search, after.id) if after else ("", "")
+        added: int | None = self._run(scripts.APPEND, *chain, *parts)
+        return added
 
     def read(self, search: str, cursor: int, limit: int) -> list[bytes]:
-        with self._reaching():
-            return list(self._redis.lrange(f"{PREFIX}trials:{search}", cursor, cursor + limit - 1))
+        with reaching(self.address):
+            key = f"{self._prefix}trials:{search}"
+            return list(self._redis.lrange(key, cursor, cursor + limit - 1))
 
     def claim(self, search: str, key: str, holder: Holder, cursor: int, room: int | None) -> Claim:
         bound = "" if room is None else room
@@ -99,25 +150,27 @@ class RedisField:
         place = f"{spot.slot} {spot.arena}" if spot else ""
         times_ms = round(1e3 * ttl_s), 1000 * LOST_BOX_KEPT_S
         answer = self._run(scripts.TICK, *who, presence, place, *times_ms, *watched)
-        rival, tasks, bans, hold, *counters = answer
+        rival, renewed, now_ms, changes, hold, *counters = answer
+        counts = dict(zip(WATCHED_KINDS, (int(each or 0) for each in changes), strict=True))
         crowds = dict(zip(watched, map(_counts, counters), strict=True))
-        return Tick(rival, int(tasks or 0), int(bans or 0), hold, crowds)
+        return Tick(rival, bool(renewed), now_ms / 1e3, counts, hold, crowds)
 
     def leave(self, holder: Holder) -> None:
         self._run(scripts.LEAVE, holder.box, holder.agent)
 
     def boxes(self) -> list[Box]:
-        # Reads only, so leases that no agent has swept away yet are discounted here.
-        with self._reaching():
-            reads = self._redis.pipeline().time().hgetall(f"{PREFIX}presences")
+        # Leases that no agent has swept away yet are discounted here.
+        now_ms = 1e3 * self.date()
+        with reaching(self.address):
+            reads = self._redis.pipeline(transaction=False).hgetall(f"{self._prefix}presences")
             for name in "deadlines", "heard":
-                reads.zrange(PREFIX + name, 0, -1, withscores=True)
-            time, presences, deadlines, heard = reads.execute()
-        now_ms = _milliseconds(time)
+                reads.zrange(self._prefix + name, 0, -1, withscores=True)
+            presences, deadlines, heard = reads.execute()
         live = {box for box, deadline in deadlines if deadline > now_ms}
         return [
             Box(presences[box], max(0, now_ms - at_ms) / 1e3, box not in live)
             for box, at_ms in sorted(heard)
+            if box in presences
         ]
 
     def queue(self, resource: str, id: str, ticket: bytes, ttl_s: float = LEASE_TTL_S) -> bytes:
@@ -127,56 +180,45 @@ class RedisField:
         self._run(scripts.UNQUEUE, resource, id)
 
     def tickets(self) -> list[bytes]:
-        with self._reaching():
-            reads = self._redis.pipeline().time()
-            for resource in sorted(self._redis.smembers(f"{PREFIX}queues")):
-                reads.hvals(f"{PREFIX}queue:".encode() + resource)
-            time, *queues = reads.execute()
-        found = []
+        with reaching(self.address):
+            reads = self._redis.pipeline(transaction=False)
+            for resource in sorted(self._redis.smembers(f"{self._prefix}queues")):
+                reads.hvals(f"{self._prefix}queue:".encode() + resource)
+            queues = reads.execute()
+        found, now_ms = [], 1e3 * self.date() if queues else 0
         for queue in queues:
             places = sorted((each.split(b" ", 2) for each in queue), key=lambda p: int(p[0]))
-            found += [body for _, ends_ms, body in places if int(ends_ms) > _milliseconds(time)]
+            found += [body for _, ends_ms, body in places if int(ends_ms) > now_ms]
         return found
 
+    def date(self) -> float:
+        """The server's; or this machine's, for a user who may not ask."""
+        with reaching(self.address), suppress(ResponseError):
+            seconds, micros = self._redis.time()
+            return float(seconds + micros / 1e6)
+        return time.time()
+
+    def info(self) -> dict[str, Any]:
+        """What the server says of itself, or nothing if this user may not ask."""
+        with reaching(self.address), suppress(ResponseError):
+            return dict(self._redis.info())
+        return {}
+
     def close(self) -> None:
-        self._redis.close()
+        for client in self._redis, self._bulk:
+            with suppress(RedisError):
+                client.close()
+        if self._keeper:
+            self._keeper.close()
 
-    def _introduce(self) -> str:
-        """The field's identity. Whoever comes first to an empty server gives it one."""
-        fresh = {f"{PREFIX}layout": LAYOUT, f"{PREFIX}identity": uuid.uuid4().hex}
-        with self._reaching():
-            if self._redis.get(f"{PREFIX}layout") is None:
-                self._redis.msetnx(fresh)
-            layout, identity = self._redis.mget(list(fresh))
-        if layout != str(LAYOUT).encode() or identity is None:
-            raise FieldError(f"the field at {self.name} is of a newer Fleet. Upgrade this one.")
-        return str(identity.decode())
+    def _for(self, kind: str) -> Any:
+        return self._bulk if kind in BULK_KINDS else self._redis
 
-    def _run(self, script: str, *arguments: str | bytes | int) -> Any:
-        with self._reaching():
-            return self._redis.register_script(script)([PREFIX], arguments)
-
-    @contextmanager
-    def _reaching(self) -> Iterator[None]:
-        try:
-            yield
-        except redis.AuthenticationError:
-            raise FieldError(
-                f"the field at {self.name} wants another password. Put it in the URL: "
-                "redis://:PASSWORD@HOST:PORT."
-            ) from None
-        except (redis.ConnectionError, redis.TimeoutError, redis.InvalidResponse, OSError) as error:
-            reason = str(error).rstrip(".").rpartition(". ")[2].splitlines() or ["no answer"]
-            raise FieldError(
-                f"cannot reach the field at {self.name}: {reason[0][:100]}. Start it with "
-                "`fleet serve`, or correct --field or FLEET_URL."
-            ) from None
-        except redis.RedisError as error:
-            raise FieldError(f"the field at {self.name} refuses: {error}") from None
-
-
-def _milliseconds(time: tuple[int, int]) -> float:
-    return 1e3 * time[0] + time[1] / 1e3
+    def _run(self, script: str, *arguments: str | bytes | int, client: Any = None) -> Any:
+        if script not in self._scripts:
+            self._scripts[script] = self._redis.register_script(script)
+        with reaching(self.address):
+            return self._scripts[script]([self._prefix], arguments, client)
 
 
 def _counts(counters: bytes | None) -> dict[int, int]:

@@ -4,9 +4,10 @@ Under the prefix:
 
     layout                 the version of this list
     identity               a random name for the field
-    revisions              hash: kind -> its latest revision
+    revisions              hash: kind -> a number above its revisions, raised by every change
     bodies:KIND            hash: id -> body
     order:KIND             sorted set: id by revision
+    searches               set of those that have trials
     trials:SEARCH          list of bodies
     ids:SEARCH             set of the ids in that list
     latest:SEARCH          hash: config -> the list's length after its latest trial
@@ -18,6 +19,15 @@ Under the prefix:
     crowd:ARENA            string: a 16-bit count of explorers for each slot
     queue:RESOURCE         hash: id -> its place, its deadline in ms and the ticket, with spaces
     queues                 set of the resources that have one
+
+A full server refuses a script whose first write could take memory. Those that must run even then,
+to keep a lease or to make room, begin with one that cannot.
+"""
+
+from fleet.field.base import WATCHED_KINDS
+
+_EVEN_IF_FULL = """
+redis.call('PERSIST', KEYS[1] .. 'layout')
 """
 
 _CLOCK = """
@@ -55,32 +65,91 @@ for _, box in before('deadlines', now) do vacate(box) end
 """
 )
 
-# ARGV: kind, id, body, and the revision to replace or nothing. Gives 1 if it was stored.
-PUT = (
+_DOCUMENTS = (
     _CLOCK
     + """
-local kind, id, body, over = unpack(ARGV)
-local before = redis.call('ZSCORE', prefix .. 'order:' .. kind, id) or 0
-if over ~= '' and tonumber(over) ~= tonumber(before) then return 0 end
-local revision = whole(math.max(now, (redis.call('HGET', prefix .. 'revisions', kind) or 0) + 1))
-redis.call('HSET', prefix .. 'bodies:' .. kind, id, body)
-redis.call('ZADD', prefix .. 'order:' .. kind, revision, id)
-redis.call('HSET', prefix .. 'revisions', kind, revision)
-return 1
+local kind = ARGV[1]
+local order, bodies = prefix .. 'order:' .. kind, prefix .. 'bodies:' .. kind
+local function revision_of(id) return tonumber(redis.call('ZSCORE', order, id) or 0) end
+local function raise(least)
+  local latest = whole(math.max(least, (redis.call('HGET', prefix .. 'revisions', kind) or 0) + 1))
+  redis.call('HSET', prefix .. 'revisions', kind, latest)
+  return latest
+end
+local function store(id, revision, body)
+  redis.call('HSET', bodies, id, body)
+  redis.call('ZADD', order, revision, id)
+end
 """
 )
 
-# ARGV: id, search, config and body of each entry.
+# ARGV: kind, id, body, the revision to replace or nothing, and perhaps a box and its agent.
+# Returns the new revision, or 0.
+PUT = (
+    _DOCUMENTS
+    + """
+local id, body, over, box, agent = unpack(ARGV, 2)
+if over ~= '' and tonumber(over) ~= revision_of(id) then return 0 end
+if box and (redis.call('HGET', prefix .. 'agents', box) or agent) ~= agent then return 0 end
+local revision = raise(now)
+store(id, revision, body)
+return revision
+"""
+)
+
+# ARGV: kind, then the id, revision and body of each document. Returns how many were stored.
+MERGE = (
+    _DOCUMENTS
+    + """
+local stored = 0
+for at = 2, #ARGV, 3 do
+  local id, revision, body = unpack(ARGV, at, at + 2)
+  if tonumber(revision) > revision_of(id) then
+    raise(math.max(now, tonumber(revision)))
+    store(id, revision, body)
+    stored = stored + 1
+  end
+end
+return stored
+"""
+)
+
+# ARGV: kind, id.
+DROP = (
+    _DOCUMENTS
+    + """
+redis.call('HDEL', bodies, ARGV[2])
+if redis.call('ZREM', order, ARGV[2]) == 1 then raise(now) end
+"""
+)
+
+# ARGV: search.
+DROP_TRIALS = """
+for _, name in ipairs({'trials:', 'ids:', 'latest:', 'claims:'}) do
+  redis.call('UNLINK', KEYS[1] .. name .. ARGV[1])
+end
+redis.call('SREM', KEYS[1] .. 'searches', ARGV[1])
+"""
+
+# ARGV: the search and id of an entry that must be there, or nothing twice; then the id, search,
+# config and body of each entry. Returns how many were new, or nil if that entry is missing.
 APPEND = """
 local prefix = KEYS[1]
-for at = 1, #ARGV, 4 do
+if ARGV[2] ~= '' and redis.call('SISMEMBER', prefix .. 'ids:' .. ARGV[1], ARGV[2]) == 0 then
+  return false
+end
+local added = 0
+for at = 3, #ARGV, 4 do
   local id, search, config, body = unpack(ARGV, at, at + 3)
   if redis.call('SADD', prefix .. 'ids:' .. search, id) == 1 then
     local length = redis.call('RPUSH', prefix .. 'trials:' .. search, body)
     redis.call('HSET', prefix .. 'latest:' .. search, config, length)
     redis.call('HDEL', prefix .. 'claims:' .. search, config)
+    if length == 1 then redis.call('SADD', prefix .. 'searches', search) end
+    added = added + 1
   end
 end
+return added
 """
 
 # ARGV: search, key, box, agent, cursor, room (empty for no bound). Returns a `Claim`.
@@ -94,6 +163,7 @@ if tonumber(redis.call('HGET', prefix .. 'latest:' .. search, key) or 0) > curso
   return 'taken'
 end
 local crowd = redis.call('LLEN', prefix .. 'trials:' .. search) - cursor
+if crowd < 0 then return 'full' end
 local held = redis.call('HGETALL', claims)
 for at = 1, #held, 2 do
   local owner, owners_box = string.match(held[at + 1], '^(%S+) (.*)$')
@@ -141,7 +211,8 @@ end
 
 # ARGV: resource, id, ticket, lease in ms. Returns the first ticket.
 QUEUE = (
-    _CLOCK
+    _EVEN_IF_FULL
+    + _CLOCK
     + _QUEUES
     + """
 local resource, id, ticket, lease = unpack(ARGV)
@@ -162,15 +233,20 @@ if redis.call('EXISTS', key) == 0 then redis.call('SREM', KEYS[1] .. 'queues', A
 """
 
 # ARGV: box, agent, seat, the box as a resource, presence, spot, lease in ms, ms for which a lost
-# box is listed, and the watched arenas. Returns the rival's presence, the tasks' revision, the
-# bans', the box's first ticket and each arena's counters, any of which may be nil.
+# box is listed, and the watched arenas. Returns the rival's presence, whether the lease was the
+# caller's already, the time in ms, the watched kinds' changes, the box's first ticket and each
+# arena's counters. What is not there is nil.
 TICK = (
-    _LEASES
+    _EVEN_IF_FULL
+    + _LEASES
     + _QUEUES
+    + f"""
+local changes = redis.call('HMGET', prefix .. 'revisions', {", ".join(map(repr, WATCHED_KINDS))})
+"""
     + """
 local box, agent, seat, resource, presence, spot, lease, kept = unpack(ARGV)
-local tasks, bans = unpack(redis.call('HMGET', prefix .. 'revisions', 'task', 'ban'))
-local seated, rival = redis.call('HGET', prefix .. 'seats', box), false
+local renewed = redis.call('HGET', prefix .. 'agents', box) == agent
+local seated, rival = renewed and seat or redis.call('HGET', prefix .. 'seats', box), false
 if seated and seated ~= seat then
   rival = redis.call('HGET', prefix .. 'presences', box)
 else
@@ -180,17 +256,17 @@ else
     count(spot, 1)
     count(was, -1)
   end
-  if not seated then
+  if not renewed then
     for _, lost in before('heard', now - kept) do forget(lost) end
     redis.call('HSET', prefix .. 'seats', box, seat)
+    redis.call('HSET', prefix .. 'agents', box, agent)
   end
-  redis.call('HSET', prefix .. 'agents', box, agent)
   redis.call('HSET', prefix .. 'presences', box, presence)
   redis.call('ZADD', prefix .. 'deadlines', whole(now + lease), box)
   redis.call('ZADD', prefix .. 'heard', whole(now), box)
 end
-local answer = {rival, tasks, bans, (sweep(resource))}
-for at = 9, #ARGV do answer[at - 4] = redis.call('GET', prefix .. 'crowd:' .. ARGV[at]) end
+local answer = {rival, renewed, now, changes, (sweep(resource))}
+for at = 9, #ARGV do answer[at - 3] = redis.call('GET', prefix .. 'crowd:' .. ARGV[at]) end
 return answer
 """
 )

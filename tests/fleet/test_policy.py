@@ -18,8 +18,9 @@ from fleet.agent.replayed import ReplayedHardware, submit_recorded
 from fleet.agent.rota import SETTLING_S
 from fleet.bans.ledger import Ledger
 from fleet.field.base import Spot
+from fleet.field.codec import encode
 from fleet.field.embedded import EmbeddedField
-from fleet.field.records import BanText, Order
+from fleet.field.records import BanText, Order, Ticket
 from fleet.orders import give_order, prioritise
 from fleet.policy import Option, best_response, weigh
 from fleet.survey import Survey
@@ -206,11 +207,15 @@ def test_no_task_starves_and_stays_are_long(world):
 
 
 def test_a_priority_gets_most_of_the_box_but_not_all(world):
+    ticket = encode(Ticket("id", "box:box 0", "someone", "host", 1, "bench", 0))
     kernel = world.device()
     for name in "ab":
         world.submit(kernel, name)
-    world.run([kernel], 900, {200: lambda: prioritise(world.field, "b", None)})
-    before, after = Counter(world.tasks_of()[:200]), Counter(world.tasks_of()[225:])
+    holds = {
+        t: lambda: world.field.queue("box:box 0", "id", ticket, 2) for t in range(250, 900, 100)
+    }
+    world.run([kernel], 900, {200: lambda: prioritise(world.field, "b", None), **holds})
+    before, after = Counter(world.tasks_of()[:200]), Counter(world.tasks_of()[204:])
     assert min(before["a"], before["b"]) > 60
     assert after["b"] > 10 * after["a"] > 0
 

@@ -6,9 +6,11 @@ from statistics import mean
 import pytest
 
 from fleet.agent import peers as peers_module
+from fleet.agent.link import Link
 from fleet.agent.peers import MAX_PEERS, Peers
+from fleet.clock import WALL_CLOCK
 from fleet.field import open_field
-from fleet.field.base import Entry
+from fleet.field.base import Entry, Holder
 from fleet.field.codec import encode
 from fleet.field.records import Subject, TrialRecord
 from fleet.simulate import simulate
@@ -98,12 +100,13 @@ def test_a_read_is_bounded_however_large_the_fleet(monkeypatch):
     monkeypatch.setattr(peers_module, "PAGE", 4)
     subjects = [Subject(f"k{i}", "t", "c", "kernel", {}, f"device {i}", 1) for i in range(30)]
     with closing(open_field(None)) as field:
+        link = Link(field, Holder("box", "agent", "seat"), WALL_CLOCK)
         for subject in subjects:
-            Peers(field, subject).news()
+            Peers(link, subject).news()
             trials = (Trial({"A": a}, figures={"time_ms": 1}) for a in range(6))
             records = (TrialRecord("", subject.key, "", "", 0, trial) for trial in trials)
             field.append([Entry(str(i), subject.key, "", encode(r)) for i, r in enumerate(records)])
-        mine = Peers(field, subjects[0])
+        mine = Peers(link, subjects[0])
         sizes = [[len(news.trials) for news in mine.news()] for _ in range(3)]
     assert sizes == [[4] * MAX_PEERS, [2] * MAX_PEERS, [0] * MAX_PEERS]
 

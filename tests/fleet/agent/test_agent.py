@@ -3,20 +3,8 @@
 import shutil
 import signal
 import socket
-from contextlib import closing
 
-import pytest
-
-from fleet.field import open_field
-from fleet.survey import Survey
 from tests.support import DOUBLE, blocks_at, needs_two_cores, wait_for, write_task
-
-
-@pytest.fixture
-def survey(server, monkeypatch):
-    monkeypatch.setenv("FLEET_URL", server.url)
-    with closing(open_field(server.url)) as field:
-        yield Survey(field)
 
 
 def stored(survey):
@@ -86,19 +74,6 @@ def test_tune_watches_the_agent_that_holds_its_device(fleet, survey, server, tmp
     assert {record.box for record in stored(survey)} == {"holder"}
 
 
-def test_a_trial_finished_while_redis_is_down_arrives_once(fleet, survey, server, tmp_path):
-    folder = write_task(tmp_path / "t", blocks_at(1, tmp_path), tables="[limits]\nrun = 600")
-    fleet("submit", folder, "--strategy", "exhaustive")
-    agent = fleet.start("agent", "--box", "a", "--until-idle")
-    wait_for((tmp_path / "reached").exists)
-    server.kill()
-    (tmp_path / "block").unlink()
-    wait_for(lambda: "Waiting for it" in agent.log.read_text())
-    server.start()
-    fleet.finish(agent)
-    assert [record.trial.config["MODE"] for record in stored(survey)] == [0, 1, 2]
-
-
 def test_a_task_that_cannot_run_here_does_not_stop_the_others(fleet, survey, tmp_path):
     fleet("submit", write_task(tmp_path / "a", name="good"))
     fleet("submit", write_task(tmp_path / "b", name="lacks", reference="from absent import ref"))
@@ -121,19 +96,14 @@ def test_an_interrupted_agent_says_its_best_so_far(fleet, survey, tmp_path):
     assert survey.tasks()[0].state == "waiting"
 
 
-@pytest.mark.parametrize(("comes_back_empty", "status"), [(False, 130), (True, 1)])
-def test_tune_tells_its_best_when_the_field_is_lost(
-    fleet, survey, server, tmp_path, comes_back_empty, status
+def test_tune_tells_its_best_when_it_is_stopped_while_the_field_is_lost(
+    fleet, survey, server, tmp_path
 ):
     folder = write_task(tmp_path / "t", blocks_at(1, tmp_path), tables="[limits]\nrun = 600")
     tune = fleet.start("tune", folder, "--strategy", "exhaustive")
     wait_for((tmp_path / "reached").exists)
-    if comes_back_empty:
-        server.client.flushdb()
-        (tmp_path / "block").unlink()
-    else:
-        server.kill()
-        tune.send_signal(signal.SIGINT)
-    done = fleet.finish(tune, status)
+    server.kill()
+    tune.send_signal(signal.SIGINT)
+    done = fleet.finish(tune, 130)
     assert "Best so far" in done.stdout
-    assert ("has lost this search's trials" if comes_back_empty else "cannot reach") in done.stderr
+    assert "cannot reach" in done.stderr

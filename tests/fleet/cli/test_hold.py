@@ -1,27 +1,20 @@
 """Real holders, real agents and a real Redis."""
 
 import os
+import shlex
 import signal
+import socket
+import subprocess
 import sys
-from contextlib import closing
 
 import psutil
 import pytest
 
 from benchmarks.contention import busy_process
-from fleet.field import open_field
-from fleet.survey import Survey
 from tests.support import alive, blocks_at, wait_for, write_task
 from tuner.backends.devices import usable_cores
 
 FLEET = sys.executable, "-m", "fleet"
-
-
-@pytest.fixture
-def survey(server, monkeypatch):
-    monkeypatch.setenv("FLEET_URL", server.url)
-    with closing(open_field(server.url)) as field:
-        yield Survey(field)
 
 
 def until_gone(file, mark):
@@ -65,7 +58,7 @@ def test_holders_of_a_tree_take_turns_in_order(fleet, survey, tmp_path):
         waiters.append(fleet.start("hold", "tree:x", "--", "sh", "-c", script))
         wait_for(lambda n=n: len(survey.holds()[0].waiting) == n + 1)
     assert fleet("hold", "tree:other", "--", "echo", "free").stdout == "free\n"
-    late = fleet("hold", "tree:x", "--wait", "0.1s", "--", "touch", log, status=3)
+    late = fleet("hold", "tree:x", "--wait", "0", "--", "touch", log, status=3)
     assert f"pid {first.pid}" in late.stderr
     assert not log.exists()
     (tmp_path / "mine").unlink()
@@ -77,13 +70,24 @@ def test_holders_of_a_tree_take_turns_in_order(fleet, survey, tmp_path):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux ties a child to its parent")
 @pytest.mark.parametrize(("number", "status"), [(signal.SIGTERM, 143), (signal.SIGKILL, -9)])
-def test_the_command_ends_with_its_holder(fleet, tmp_path, number, status):
-    hold = fleet.start("hold", "tree:x", "--", *until_gone(tmp_path / "mine", tmp_path / "began"))
+def test_all_that_the_command_started_ends_before_the_hold(fleet, tmp_path, number, status):
+    inner = shlex.join(until_gone(tmp_path / "mine", tmp_path / "began"))
+    hold = fleet.start("hold", "tree:x", "--", "sh", "-c", f"{inner}; true")
     wait_for((tmp_path / "began").exists)
     hold.send_signal(number)
-    wait_for(lambda: not alive(int((tmp_path / "began").read_text())))
+    wait_for(lambda: not fleet.json("hold"))
+    assert not alive(int((tmp_path / "began").read_text()))
     fleet.finish(hold, status)
-    assert len(fleet.json("hold")) <= (number == signal.SIGKILL)
+
+
+def test_the_command_has_the_files_and_the_box_of_its_holder(fleet, tmp_path):
+    script = f"{shlex.join([*FLEET, 'hold', 'tree:x', '--', 'cat', '/dev/fd/7'])} 7<<E\nthrough\nE"
+    assert subprocess.check_output(["sh", "-c", script], text=True) == "through\n"
+    tune = *FLEET, "tune", write_task(tmp_path / "t")
+    assert "searched" in fleet("hold", f"box:{socket.gethostname()}", "--", *tune).stdout
+    fleet.start("agent", "--box", "a")
+    wait_for(lambda: fleet.json("status")["boxes"])
+    assert "own hold" in fleet("hold", "box:a", "--", *tune, status=3).stderr
 
 
 def test_a_command_may_ask_again_for_what_it_holds(fleet):
@@ -103,7 +107,12 @@ def test_an_agent_stands_down_under_foreign_load_and_comes_back(fleet, survey, t
     core = usable_cores()[0]
     fleet(
         "submit",
-        write_task(tmp_path / "t", knobs=f"MODE = {[*range(999)]}", timing={}),
+        write_task(
+            tmp_path / "t",
+            knobs=f"MODE = {[*range(999)]}",
+            timing={},
+            shapes=str([{"N": n} for n in range(100, 105)]).replace("'N':", "N ="),
+        ),
         "--budget",
         999,
     )
@@ -112,4 +121,5 @@ def test_an_agent_stands_down_under_foreign_load_and_comes_back(fleet, survey, t
         wait_for(
             lambda: [b for b in survey.boxes() if "other programs" in b.detail and b.foreign > 0.8]
         )
+        assert agent.log.read_text().count("Standing down") == 1
     wait_for(lambda: "Back at work" in agent.log.read_text())

@@ -15,6 +15,7 @@ def test_tune_sits_out_a_pause_and_ends_on_a_cancel(fleet, tmp_path):
     folder = write_task(tmp_path / "t", blocks_at(1, tmp_path), tables="[limits]\nrun = 600")
     tune = fleet.start("tune", folder, "--strategy", "exhaustive")
     wait_for((tmp_path / "reached").exists)
+    fleet("submit", folder, "--budget", 200)
     assert fleet.json("tasks", "pause", "t")["state"] == "paused"
     wait_for(lambda: "Paused" in tune.log.read_text())
     (tmp_path / "reached").unlink()

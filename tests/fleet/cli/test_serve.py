@@ -1,5 +1,4 @@
 import os
-import socket
 import subprocess
 import sys
 
@@ -7,27 +6,10 @@ import psutil
 import pytest
 
 from fleet.demo import running_demo
-from fleet.errors import FieldError
-from fleet.field import open_field
-from fleet.server import prepare_server
 from fleet.survey import Survey
 from fleet.tasks import Terms
-from tests.support import QUICK, QUICK_FLAGS, SCALE, alive, wait_for
+from tests.support import QUICK, QUICK_FLAGS, SCALE, alive, answers, free_port, wait_for
 from tuner.task.file import load_task
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
-
-
-def answers(url):
-    try:
-        open_field(url).close()
-    except FieldError:
-        return False
-    return True
 
 
 def test_the_server_keeps_its_data_and_its_folder_to_itself(fleet, tmp_path):
@@ -44,15 +26,6 @@ def test_the_server_keeps_its_data_and_its_folder_to_itself(fleet, tmp_path):
     fleet.start("serve", "--port", port)
     wait_for(lambda: answers(url))
     assert [task["name"] for task in fleet.json("tasks", "--field", url)] == ["scale"]
-
-
-def test_beyond_loopback_there_is_always_a_private_password(tmp_path):
-    server = prepare_server(tmp_path, 0, "0.0.0.0")  # Prepared, and never started.
-    password = server.password_file.read_text()
-    assert f"requirepass {password}" in (tmp_path / "redis.conf").read_text()
-    assert password not in " ".join([*server.command, server.url])
-    for file in server.password_file, tmp_path / "redis.conf":
-        assert file.stat().st_mode & 0o077 == 0
 
 
 def test_the_demo_ends_with_a_winner_and_leaves_nothing_behind(fleet, tmp_path):

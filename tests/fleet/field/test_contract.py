@@ -7,7 +7,7 @@ from contextlib import ExitStack, closing
 import pytest
 
 from fleet.field import open_field
-from fleet.field.base import Entry, Holder, Spot
+from fleet.field.base import Document, Entry, Holder, Spot
 from tests.support import wait_for
 
 A, B = Holder("box a", "agent-a", "seat-a"), Holder("bøx [b]", "agent-b", "seat-b")
@@ -45,15 +45,48 @@ def test_documents_keep_their_bytes_and_rise_in_revision(field, connect):
     field.put("other", "one", b"4")
     two, one = connect().documents("task")
     assert [(two.id, two.body), (one.id, one.body)] == [("two", b"\x00\xff"), ("one", b"3")]
-    assert two.revision < one.revision == field.tick(A, b"").tasks_revision
+    assert two.revision < one.revision
+    assert field.revisions("task") == {"one": one.revision, "two": two.revision}
+    assert sorted(field.kinds()) == ["other", "task"]
     assert field.get("task", "one") == one
 
 
 def test_a_document_is_put_over_a_revision_only_once(field, connect):
-    assert [f.put("task", "one", b"1", over=0) for f in (field, connect())] == [True, False]
+    assert [bool(f.put("task", "one", b"1", over=0)) for f in (field, connect())] == [True, False]
     revision = field.get("task", "one").revision
-    assert [field.put("task", "one", body, revision) for body in (b"2", b"3")] == [True, False]
+    assert [bool(field.put("task", "one", body, revision)) for body in (b"2", b"3")] == [
+        True,
+        False,
+    ]
     assert field.get("task", "one").body == b"2"
+
+
+def test_the_highest_revision_wins_a_merge_and_every_change_shows_in_a_tick(field):
+    ahead, seen = 2**50, []
+    for documents, stored in ([("a", ahead), ("b", 5)], 2), ([("a", 9), ("b", 6)], 1):
+        assert field.merge("ban", [Document(id, at, b"%d" % at) for id, at in documents]) == stored
+        seen.append(field.tick(A, b"").changes["ban"])
+    assert [each.body for each in field.documents("ban")] == [b"6", b"%d" % ahead]
+    assert field.put("ban", "a", b"later") > ahead
+    field.drop("ban", "b")
+    assert len({*seen, field.tick(A, b"").changes["ban"]}) == 3
+    assert field.get("ban", "b") is None
+
+
+def test_an_agent_that_has_lost_its_box_stores_nothing(field):
+    assert [field.tick(A, b"", ttl_s=LONG).renewed for _ in "12"] == [False, True]
+    assert field.put("winner", "w", b"first", by=A)
+    assert not field.tick(Holder(A.box, "successor", A.seat), b"", ttl_s=LONG).renewed
+    assert not field.put("winner", "w", b"stale", by=A)
+    assert field.get("winner", "w").body == b"first"
+
+
+def test_trials_are_refused_after_one_that_is_missing(field):
+    assert field.append([entry(1)]) == field.append([entry(1), entry(2)], after=entry(1)) == 1
+    assert field.searches() == {"s": 2}
+    field.drop_trials("s")
+    assert field.append([entry(3)], after=entry(2)) is None
+    assert field.searches() == {}
 
 
 def test_a_trial_uploaded_twice_is_stored_once(field):

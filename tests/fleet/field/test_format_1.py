@@ -1,15 +1,20 @@
-"""Data of format 1 must open in every later release. The fixture is never to be rewritten."""
+"""Data of format 1 must open in every later release. The fixtures are never to be rewritten."""
 
+import json
 import sqlite3
 from contextlib import closing
 from pathlib import Path
 
 import msgpack
+import pytest
 
 from fleet.field import open_field
-from fleet.field.codec import decode
+from fleet.field.codec import decode, fetch_all
+from fleet.field.dump import restore
+from fleet.field.joined import joined
 from fleet.field.records import Ban, BanChange, BanText
 from fleet.home import home_folder
+from fleet.releases import releases
 from fleet.survey import Survey
 
 
@@ -34,3 +39,27 @@ def test_a_ban_of_format_1_opens_whole():
     change = {"text": text, "lifted": False, "author": "a", "at": 7.0}
     ban = decode(Ban, msgpack.packb([1, "ban", {"id": "x", "changes": [change]}]))
     assert ban == Ban("x", [BanChange(BanText("A > 1", "t", "r", "d", {"N": 5}), False, "a", 7)])
+
+
+@pytest.mark.parametrize("stored_as", ["redis keys", "dump"])
+def test_redis_keys_and_a_dump_of_format_1_open_whole(server, caplog, stored_as):
+    if stored_as == "redis keys":
+        for line in Path(__file__).with_name("format-1.redis.jsonl").read_text().splitlines():
+            command, *words = json.loads(line)
+            server.client.execute_command(command, *(word.encode("latin-1") for word in words))
+    with closing(open_field(server.url)) as field:
+        if stored_as == "dump":
+            restore(Path(__file__).with_name("format-1.dump"), field)
+        survey = Survey(field)
+        (task,), (winner,), (release,) = survey.tasks(), survey.winners(), releases(field)
+        assert (task.state, task.submission.priority, len(survey.trials())) == ("done", 2, 6)
+        assert (release.note, release.winners[0].record) == ("first", winner.record)
+        assert [(ban.lifted, len(ban.changes)) for ban in fetch_all(field, Ban)] == [(True, 2)]
+        assert (list(field.revisions("deletion")), [*field.searches().values()]) == (["gone"], [6])
+    assert not caplog.text
+
+
+def test_a_joined_field_of_format_1_opens_whole():
+    saved = '{"format": 1, "url": "redis://viewer@host:7379?prefix=red", "password": "p@"}'
+    (home_folder() / "joined.json").write_text(saved)
+    assert (joined().url, joined().password) == ("redis://viewer@host:7379?prefix=red", "p@")

@@ -10,7 +10,7 @@ from fleet.field.base import Entry
 from fleet.field.codec import decode, encode
 from fleet.field.embedded import EmbeddedField
 from fleet.field.records import TrialRecord
-from fleet.field.spool import Spool
+from fleet.field.spool import open_spool
 from tuner.errors import InputError
 from tuner.trial import Trial
 
@@ -63,19 +63,26 @@ def test_a_newer_layout_is_refused(server):
             open_field(url)
 
 
-def test_trials_wait_in_the_spool_while_the_field_is_away(server):
-    with closing(open_field(server.url)) as field:
+def test_a_spool_makes_good_whatever_the_field_has_lost(server):
+    def entries(numbers):
+        return [Entry(str(number), "s", "config", b"%d" % number) for number in numbers]
+
+    with closing(open_field(server.url)) as field, closing(open_spool(field.name)) as spool:
         server.kill()
-        with closing(Spool(field)) as spool:
-            for number in range(300):
-                spool.write(Entry(str(number), "s", "config", b"%d" % number))
-            with pytest.raises(FieldError):
-                spool.deliver()
+        spool.append(entries(range(300)))
+        with pytest.raises(FieldError):
+            spool.deliver(field)
         server.start()
-        with closing(Spool(field)) as spool:
-            spool.deliver()
-            spool.deliver()
-        assert field.read("s", 0, 1000) == [b"%d" % number for number in range(300)]
+        assert spool.deliver(field)
+        field.drop_trials("s")
+        field.append(entries(range(100)))  # As after a failover to a replica that was behind.
+        spool.append(entries([300]))
+        assert not spool.deliver(field)
+        assert [spool.refill(field), spool.refill(field)] == [201, 0]
+        assert field.read("s", 0, 1000) == [b"%d" % number for number in range(301)]
+        spool.drop_trials("s")
+        spool.append(entries([301]))
+        assert spool.refill(field) == 1
 
 
 @pytest.mark.parametrize(

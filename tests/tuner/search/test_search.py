@@ -7,13 +7,14 @@ from random import Random
 import pytest
 
 from fleet.agent.journal import FieldJournal
+from fleet.agent.link import Link
 from fleet.agent.local import LocalHardware
 from fleet.agent.station import Station
-from fleet.clock import WALL_CLOCK
+from fleet.agent.vigil import Vigil
 from fleet.field import open_field
 from fleet.field.base import Holder
 from fleet.field.records import Subject
-from fleet.field.spool import Spool
+from fleet.virtual import VirtualClock
 from tests.tuner.measure.scripted import ScriptedDevice
 from tuner.backends.devices import find_device
 from tuner.config import key_of
@@ -83,7 +84,10 @@ class Run:
     def __init__(self, field, hardware, box, script, values, device, **plan):
         holder = Holder(box, box, box)
         field.tick(holder, b"", ttl_s=3600)
-        station = Station(field, Spool(field), holder, hardware, WALL_CLOCK, "", print)
+        clock = VirtualClock()
+        station = Station(
+            Link(field, holder, clock), holder, hardware, clock, "", None, Vigil(clock)
+        )
         subject = Subject("key", "t", "c", "kernel", {}, "device", 1)
         self.journal = FieldJournal(station, subject, "run")
         self.instrument = ScriptedInstrument(script, device)

@@ -1,0 +1,174 @@
+"""An agent's way to the field. While a remote field is away, the spool stands in for it."""
+
+import logging
+import threading
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from enum import Enum, auto
+from typing import TypeVar
+
+from fleet.clock import Clock, FieldClock
+from fleet.errors import FieldError
+from fleet.field.base import Document, Entry, Field, Holder, Tick
+from fleet.field.codec import Record, encode
+from fleet.field.records import Deletion
+from fleet.field.spool import open_spool
+from fleet.field.transfer import mirror, upload
+from fleet.text import sentence
+from tuner.search.journal import Claim
+
+T = TypeVar("T")
+
+log = logging.getLogger(__name__)
+
+
+class State(Enum):
+    UP = auto()
+    DOUBTED = auto()
+    """The field answers, but may have lost something."""
+    AWAY = auto()
+
+
+class Link:
+    """`trouble` says why the field is away, and `breaks` counts the times that claims were lost.
+
+    A thread of its own catches up, so that neither ticks nor trials wait for that. With the
+    embedded field there is no spool, and a failure is raised.
+    """
+
+    def __init__(self, field: Field, holder: Holder, clock: Clock) -> None:
+        self.clock = FieldClock(clock)
+        self.state = State.DOUBTED if field.remote else State.UP
+        self.trouble = ""
+        self.breaks = 0
+        self._field = field
+        self._holder = holder
+        self._spool = open_spool(field.name, self.clock) if field.remote else None
+        self._known: dict[str, dict[str, Document]] = {}
+        self._changes: object = None
+        self._wanted, self._closed = threading.Event(), False
+        self._courier = threading.Thread(target=self._carry, name="courier", daemon=True)
+        if self._spool:
+            self._courier.start()
+
+    def heard(self, tick: Tick) -> None:
+        self.clock.set(tick.date)
+        if not tick.renewed:
+            self.breaks += 1
+            self._doubt()
+        if self.state is not State.UP or tick.changes != self._changes:
+            self._changes = tick.changes
+            self._wanted.set()
+
+    def lost(self, error: FieldError) -> None:
+        if self._spool and self.state is not State.AWAY:
+            log.warning("%s Measuring goes on, and nothing is lost.", sentence(str(error)))
+            self.state, self.trouble = State.AWAY, str(error)
+
+    def latest(self, kind: str) -> dict[str, Document]:
+        """Of what people write. A field that has forgotten some does not make the agent forget."""
+        if kind not in self._known:
+            kept = self._spool.documents(kind) if self._spool else []
+            self._known[kind] = {document.id: document for document in kept}
+        known, listed = self._known[kind], self._field.revisions(kind)
+        newer = [id for id, at in listed.items() if id not in known or at > known[id].revision]
+        known |= {document.id: document for document in self._field.documents(kind, newer)}
+        if self._spool and newer and kind != Deletion.KIND:  # That is noted once carried out.
+            with suppress(FieldError):  # A full disk must not keep a ban from binding.
+                self._spool.merge(kind, [known[id] for id in newer if id in known])
+        return known
+
+    def store(self, id: str, record: Record, kind: str | None = None) -> None:
+        """Nothing is stored once another agent holds the box."""
+        kind, body = kind or record.KIND, encode(record)
+        self._either(
+            lambda: self._field.put(kind, id, body, by=self._holder),
+            lambda spool: spool.put(kind, id, body),
+        )
+
+    def get(self, kind: str, id: str) -> Document | None:
+        kept = self._spool.get(kind, id) if self._spool else None
+        found = self._either(lambda: self._field.get(kind, id), lambda spool: None)
+        if found and self._spool and (kept is None or kept.revision < found.revision):
+            self._spool.merge(kind, [found])
+        return max(filter(None, [found, kept]), key=lambda each: each.revision, default=None)
+
+    def documents(self, kind: str, ids: Collection[str] | None = None) -> list[Document]:
+        return self._either(
+            lambda: self._field.documents(kind, ids), lambda spool: spool.documents(kind, ids)
+        )
+
+    def write(self, entry: Entry) -> None:
+        (self._spool or self._field).append([entry])
+
+    def deliver(self) -> bool:
+        """Whether the field has every trial."""
+        spool = self._spool
+        if spool and not self._either(lambda: bool(spool and spool.deliver(self._field)), bool):
+            self._doubt()
+        return self.state is State.UP
+
+    def read(self, search: str, cursor: int, limit: int) -> list[bytes] | None:
+        """None while the field is away."""
+        return self._either(lambda: self._field.read(search, cursor, limit), lambda spool: None)
+
+    def read_spool(self, search: str, cursor: int, limit: int) -> list[bytes]:
+        return self._spool.read(search, cursor, limit) if self._spool else []
+
+    def claim(self, search: str, key: str, cursor: int, room: int | None) -> Claim:
+        return self._either(
+            lambda: self._field.claim(search, key, self._holder, cursor, room),
+            lambda spool: Claim.GRANTED if self.state is State.AWAY else Claim.FULL,
+        )
+
+    def release(self, search: str) -> None:
+        self.deliver()  # First, or a twin could take a config that has been tried.
+        self._either(lambda: self._field.release(search, self._holder), lambda spool: None)
+
+    def close(self) -> None:
+        if self._spool:
+            self._closed = True
+            self._wanted.set()
+            with suppress(FieldError):
+                if not self.deliver():
+                    log.warning(
+                        "What the field lacks is kept here, for the next agent or `fleet join`."
+                    )
+            self._courier.join(1)
+            self._spool.close()
+
+    def _either(self, there: Callable[[], T], here: Callable[[Field], T]) -> T:
+        if self._spool is None:
+            return there()
+        if self.state is State.UP:
+            try:
+                return there()
+            except FieldError as error:
+                self.lost(error)
+        return here(self._spool)
+
+    def _doubt(self) -> None:
+        if self._spool and self.state is State.UP:
+            self.state = State.DOUBTED
+        self._wanted.set()
+
+    def _carry(self) -> None:
+        while self._wanted.wait() and not self._closed and self._spool:
+            self._wanted.clear()
+            try:
+                if self.state is not State.UP:
+                    self._catch_up()
+                mirror(self._field, self._spool)
+            except FieldError as error:
+                if not self._closed:
+                    self.lost(error)
+
+    def _catch_up(self) -> None:
+        assert self._spool is not None
+        self._field.introduce()
+        upload(self._spool, self._field)
+        if self.state is State.AWAY:
+            log.warning("The field is back, and has all that was measured here.")
+            self.breaks += 1
+        self.state, self.trouble = State.UP, ""
+        upload(self._spool, self._field)  # What was written meanwhile.

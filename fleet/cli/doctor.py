@@ -1,0 +1,22 @@
+"""`fleet doctor`."""
+
+from dataclasses import asdict
+
+from fleet.cli.terminal import print_json, show
+from fleet.doctor.field import check_field
+from fleet.doctor.finding import Level
+from fleet.doctor.machine import check_machine
+from fleet.tables import Cell, plain, state, table
+
+
+def run_doctor(selector: str | None, url: str | None, as_json: bool) -> int:
+    findings = [*check_field(url), *check_machine(selector)]
+    if as_json:
+        print_json(list(map(asdict, findings)))
+    else:
+        rows: list[list[Cell]] = []
+        for each in findings:
+            rows.append([plain(each.check, "bold"), state(each.level), each.detail])
+            rows += [["", "", plain(each.remedy, "yellow")]] * bool(each.remedy)
+        show(table("Check,Result,~Finding", rows))
+    return int(any(each.level is Level.FAILED for each in findings))

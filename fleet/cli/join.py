@@ -1,0 +1,96 @@
+"""`fleet join` and `fleet leave`."""
+
+import getpass
+import logging
+import os
+import sys
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+
+from fleet.cli.terminal import print_json, show
+from fleet.errors import PasswordRefused, ReadOnly
+from fleet.field import open_at
+from fleet.field.address import Address
+from fleet.field.base import Field
+from fleet.field.embedded import EmbeddedField
+from fleet.field.joined import address_for, joined_file, save
+from fleet.field.spool import open_spool
+from fleet.field.transfer import Moved, upload
+from fleet.home import home_folder, write_private
+from tuner.config import digest_of
+from tuner.errors import InputError
+
+log = logging.getLogger(__name__)
+
+
+def run_join(url: str, password_file: str | None, ca: Path | None, as_json: bool) -> None:
+    if not url or (address := address_for(url)) is None:
+        raise InputError("name a Redis field to join. `fleet leave` goes back to the embedded one.")
+    if password_file is not None:
+        address = replace(address, password=_read(password_file, "--password-file").strip())
+    if ca is not None:
+        address = _trusting(address, ca)
+    address, field = _open(address)
+    with closing(field):
+        try:
+            moved = _upload_history(field)
+        except ReadOnly:
+            log.warning("This user may only read, so this machine's history stays here.")
+            moved = Moved()
+    save(address)
+    if as_json:
+        print_json({"field": address.name, "tasks": moved.tasks, "trials": moved.trials})
+    else:
+        show(f"Joined {address.name}, which is now this machine's field. It gained {moved}.")
+    if os.environ.get("FLEET_URL") not in (None, "", url):
+        log.warning("FLEET_URL is set, and goes before it. Unset that.")
+
+
+def run_leave() -> None:
+    was_there = joined_file().exists()
+    joined_file().unlink(missing_ok=True)
+    show(
+        f"{'Left the field' if was_there else 'None was joined'}. Commands use the embedded field."
+    )
+
+
+def _open(address: Address) -> tuple[Address, Field]:
+    try:
+        return address, open_at(address)
+    except PasswordRefused:
+        if sys.stdin is None or not sys.stdin.isatty():
+            raise
+    try:
+        address = replace(
+            address, password=getpass.getpass(f"Password for {address.url}: ").strip()
+        )
+    except EOFError:
+        raise InputError("no password was given.") from None
+    return address, open_at(address)
+
+
+def _upload_history(field: Field) -> Moved:
+    """By way of the spool, so that the field is refilled with this too if it is ever emptied."""
+    with closing(open_at(None)) as embedded, closing(open_spool(field.name)) as spool:
+        assert isinstance(embedded, EmbeddedField)
+        upload(embedded, spool)
+        return upload(spool, field)
+
+
+def _trusting(address: Address, ca: Path) -> Address:
+    if not address.scheme.startswith("rediss"):
+        raise InputError("--ca goes with TLS. Begin the URL with rediss://.")
+    if "BEGIN CERTIFICATE" not in (text := _read(str(ca), "--ca")):
+        raise InputError(f"--ca: {ca} is not a certificate in PEM form.")
+    write_private(kept := home_folder("trusted") / f"{digest_of(text)}.crt", text)
+    return replace(address, tls=tuple((dict(address.tls) | {"ssl_ca_certs": str(kept)}).items()))
+
+
+def _read(file: str, option: str) -> str:
+    try:
+        return sys.stdin.read() if file == "-" else Path(file).read_text()
+    except OSError as error:
+        raise InputError(f"{option}: the file cannot be read: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{option}: the file is not text.") from None

@@ -1,0 +1,1 @@
+"""Checks of the field and of this machine, each with a remedy for what it finds."""

@@ -1,0 +1,101 @@
+"""A field's URL, taken apart so that its password goes nowhere but to the server."""
+
+import re
+from dataclasses import dataclass, field, replace
+from urllib.parse import parse_qsl, quote, unquote, urlencode
+
+from tuner.errors import InputError
+
+DEFAULT_PREFIX = "fleet"
+DEFAULT_PORT = 6379
+SENTINEL_PORT = 26379
+SCHEMES = "redis", "rediss", "unix", "redis+sentinel", "rediss+sentinel"
+PASSWORD_VARIABLE = "FLEET_PASSWORD"
+
+_TLS_OPTIONS = "ssl_ca_certs", "ssl_certfile", "ssl_keyfile", "ssl_cert_reqs", "ssl_check_hostname"
+_HOST = re.compile(r"(?:\[([0-9a-fA-F:.%\w]+)\]|([\w.-]*))(?::([0-9]{1,5}))?")
+
+
+@dataclass(frozen=True)
+class Address:
+    """`path` is the socket's, or with Sentinel the master's name. `tls` is as redis-py takes it."""
+
+    scheme: str
+    hosts: tuple[tuple[str, int], ...] = ()
+    path: str = ""
+    db: int = 0
+    prefix: str = DEFAULT_PREFIX
+    user: str = ""
+    password: str = field(default="", repr=False)
+    tls: tuple[tuple[str, str], ...] = ()
+
+    @property
+    def name(self) -> str:
+        """The same for every user of the field, and safe to show."""
+        return replace(self, user="", tls=()).url
+
+    @property
+    def url(self) -> str:
+        """All but the password."""
+        hosts = ",".join(f"[{h}]:{port}" if ":" in h else f"{h}:{port}" for h, port in self.hosts)
+        options = [("db", str(self.db))] * bool(self.db)
+        options += [("prefix", self.prefix)] * (self.prefix != DEFAULT_PREFIX)
+        query = urlencode([*options, *self.tls], safe="/")
+        user = f"{quote(self.user, safe='')}@" * bool(self.user)
+        path = "/" * bool(self.hosts and self.path) + quote(self.path, safe="/@")
+        return f"{self.scheme}://{user}{hosts}{path}{'?' * bool(query)}{query}"
+
+
+def parse_address(url: str) -> Address:
+    """No message quotes the URL, as there is no telling which part of a bad one is a password."""
+    try:
+        return _parse(url.strip())
+    except ValueError as error:
+        raise InputError(
+            f"the field's URL cannot be read: {error}. Write redis://HOST:PORT, "
+            "rediss://HOST:PORT, unix:///PATH or redis+sentinel://HOST:PORT,HOST:PORT/MASTER."
+        ) from None
+
+
+def _parse(url: str) -> Address:
+    scheme, _, rest = url.partition("://")
+    if scheme not in SCHEMES:
+        raise ValueError("it begins with no known scheme")
+    password = ""
+    if found := re.search(r"(?<=[?&])password=([^&]*)&?", rest):
+        password, rest = found[1], rest[: found.start()] + rest[found.end() :]
+    credentials = ""
+    if not rest.startswith("/"):
+        mark = "@/" if scheme == "unix" else "@"
+        credentials, _, rest = rest.rpartition(mark)
+        rest = "/" * bool(scheme == "unix" and credentials) + rest
+    user, _, written = credentials.partition(":")
+    place, _, query = rest.partition("?")
+    options = dict(parse_qsl(query))
+    hosts, _, path = ("", "", place) if scheme == "unix" else place.partition("/")
+    if scheme in ("redis", "rediss"):
+        options.setdefault("db", path.strip("/") or "0")
+        path = ""
+    elif not path:
+        raise ValueError("it has no path")
+    db, prefix = options.pop("db", "0"), options.pop("prefix", DEFAULT_PREFIX)
+    user = options.pop("username", unquote(user))
+    if not re.fullmatch(r"[0-9]{1,6}", db):
+        raise ValueError("its database is not a number")
+    if not re.fullmatch(r"[A-Za-z0-9_.-]{1,64}", prefix):
+        raise ValueError("a prefix is up to 64 letters, digits, dots, dashes and underscores")
+    if options.keys() - set(_TLS_OPTIONS if scheme.startswith("rediss") else ()):
+        raise ValueError(f"its options are db, prefix, and with TLS {', '.join(_TLS_OPTIONS)}")
+    found_hosts = () if scheme == "unix" else _hosts(hosts, scheme.endswith("sentinel"))
+    secret, tls = unquote(written or password), tuple(sorted(options.items()))
+    return Address(scheme, found_hosts, unquote(path), int(db), prefix, user, secret, tls)
+
+
+def _hosts(text: str, sentinels: bool) -> tuple[tuple[str, int], ...]:
+    hosts = []
+    for part in text.split(",") if sentinels else [text]:
+        if (found := _HOST.fullmatch(part)) is None or int(found[3] or 1) not in range(1, 65536):
+            raise ValueError("its host or port is not one")
+        port = int(found[3] or (SENTINEL_PORT if sentinels else DEFAULT_PORT))
+        hosts.append((found[1] or found[2].lower() or "localhost", port))
+    return tuple(hosts)

@@ -1,0 +1,42 @@
+"""Removing a task's data from a field. Its bans and the releases stay."""
+
+from dataclasses import replace
+
+from fleet.field.base import Documents, Field
+from fleet.field.codec import decode, decode_all
+from fleet.field.records import Bundle, Listing, Progress, Submission, WinnerRecord
+
+
+def outrank(field: Documents, task: str, kind: str, other: str) -> None:
+    """Lifts a task's submission above its deletion or the reverse, where clocks have differed."""
+    mine, theirs = field.get(kind, task), field.get(other, task)
+    if mine and theirs and mine.revision <= theirs.revision:
+        field.merge(kind, [replace(mine, revision=theirs.revision + 1)])
+
+
+def erase(field: Field, task: str, revision: float) -> int:
+    """Gives the number of trials. If the task was submitted after `revision`, later data stays."""
+    submitted = field.get(Submission.KIND, task)
+    again = submitted is not None and submitted.revision > revision
+    in_use = decode_all(Submission, [submitted.body] if submitted and again else [])
+    listings = f"{Listing.KIND}:{task}"
+    found = [(listings, document) for document in field.documents(listings)]
+    for kind in Progress, WinnerRecord:
+        for document in field.documents(kind.KIND):
+            record = decode(kind, document.body)
+            if isinstance(record, Progress | WinnerRecord) and record.subject.task == task:
+                found.append((kind.KIND, document))
+    kept = {document.id for _, document in found if again and document.revision > revision}
+    gone, lengths = {document.id for _, document in found} - kept, field.searches()
+    for search in gone:
+        field.drop_trials(search)
+    for name, document in found:
+        if document.id in gone:
+            field.drop(name, document.id)
+    for version in field.revisions(Bundle.KIND).keys() - {each.version for each in in_use}:
+        bundles = decode_all(Bundle, (d.body for d in field.documents(Bundle.KIND, [version])))
+        if any(bundle.spec.get("name") == task for bundle in bundles):
+            field.drop(Bundle.KIND, version)
+    if not again:  # Last, so that a deletion that was broken off can be asked for again.
+        field.drop(Submission.KIND, task)
+    return sum(lengths.get(search, 0) for search in gone)

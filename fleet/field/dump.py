@@ -1,0 +1,119 @@
+"""A whole field as one file: gzip over a stream of msgpack arrays.
+
+    ["fleet-dump", format]
+    ["document", kind, id, revision, body]     any number
+    ["trials", search, [body, ...]]            any number, in each log's order
+    ["end"]
+
+Bodies are copied as they are, so records that this Fleet cannot read survive too.
+"""
+
+import gzip
+import hashlib
+import tempfile
+import zlib
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+from typing import IO, Any
+
+import msgpack
+
+from fleet.field.base import Document, Entry, Field
+from fleet.field.codec import decode, limit_of, read_log
+from fleet.field.embedded import EmbeddedField
+from fleet.field.records import Bundle, Deletion, Listing, Submission, TrialRecord
+from fleet.field.transfer import Moved, upload
+from fleet.home import home_folder
+from tuner.config import key_of
+from tuner.errors import InputError
+
+MARK = "fleet-dump"
+FORMAT = 1
+
+
+def dump(field: Field, file: IO[bytes]) -> Moved:
+    """Documents go first, so that the trials behind each summary are all there."""
+    trials = 0
+    with gzip.GzipFile("", "wb", 3, file, mtime=0) as stream:
+        stream.write(msgpack.packb([MARK, FORMAT]))
+        tasks = sorted(field.revisions(Submission.KIND))
+        for kind in sorted(field.kinds(), key=lambda kind: kind == Bundle.KIND):
+            batches = [[id] for id in field.revisions(kind)] if kind == Bundle.KIND else [None]
+            for each in (document for ids in batches for document in field.documents(kind, ids)):
+                stream.write(msgpack.packb(["document", kind, each.id, each.revision, each.body]))
+        for search in field.searches():
+            for page in read_log(field, search):
+                stream.write(msgpack.packb(["trials", search, page]))
+                trials += len(page)
+        stream.write(msgpack.packb(["end"]))
+    return Moved(tasks, trials)
+
+
+def restore(path: Path, field: Field) -> Moved:
+    """Adds to the field, and only once the whole file has been read."""
+    with (
+        tempfile.TemporaryDirectory(dir=home_folder("scratch")) as folder,
+        closing(EmbeddedField(Path(folder) / "dump.sqlite")) as staged,
+    ):
+        for item in _items(path):
+            match item:
+                case ["document", str(kind), str(id), int(revision), bytes(body)] if (
+                    0 < revision < 2**53
+                ):
+                    staged.merge(kind, [Document(id, revision, body)])
+                case ["trials", str(search), list(page)] if all(type(b) is bytes for b in page):
+                    staged.append([_entry(search, body) for body in page])
+                case _:
+                    raise _damaged(path, "it holds something unknown")
+        _revive(staged, field)
+        return upload(staged, field)
+
+
+def _items(path: Path) -> Iterator[Any]:
+    try:
+        with gzip.open(path) as stream:
+            items = msgpack.Unpacker(stream, max_buffer_size=2 * limit_of(Bundle.KIND))
+            match next(items, None):
+                case [str(mark), int(version)] if mark == MARK:
+                    if version > FORMAT:
+                        raise InputError(f"{path}: is of a newer Fleet. Upgrade this one.")
+                case _:
+                    raise gzip.BadGzipFile
+            for item in items:
+                if item == ["end"]:
+                    stream.read(1)  # Checks the sum.
+                    return
+                yield item
+    except gzip.BadGzipFile:
+        raise InputError(
+            f"{path}: is not a sound file of `fleet dump`. Nothing was restored."
+        ) from None
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read: {error.strerror}.") from None
+    except EOFError:
+        pass
+    except (ValueError, zlib.error, msgpack.UnpackException):
+        raise _damaged(path, "its data is not as it was written") from None
+    raise _damaged(path, "it is cut off")
+
+
+def _damaged(path: Path, how: str) -> InputError:
+    return InputError(f"{path}: is damaged: {how}. Nothing was restored. Copy it again.")
+
+
+def _entry(search: str, body: bytes) -> Entry:
+    if record := decode(TrialRecord, body):
+        return Entry(record.id, search, key_of(record.trial.config), body)
+    return Entry(hashlib.sha256(body).hexdigest(), search, "", body)
+
+
+def _revive(staged: Field, field: Field) -> None:
+    """Whoever restores a task that has since been deleted wants it back."""
+    submitted = staged.revisions(Submission.KIND)
+    for task, deleted in field.revisions(Deletion.KIND).items():
+        if submitted.get(task, deleted + 1) <= deleted:
+            for kind, ids in (Submission.KIND, [task]), (f"{Listing.KIND}:{task}", None):
+                found = staged.documents(kind, ids)
+                staged.merge(kind, [replace(each, revision=deleted + 1) for each in found])

@@ -1,0 +1,113 @@
+"""From one field into another: the highest revision of each document, and each trial once.
+
+This is how a spool refills a field, and how `fleet join` and `fleet restore` upload.
+"""
+
+import logging
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+
+from fleet.field.base import Document, Field
+from fleet.field.codec import decode, decode_all, encode
+from fleet.field.deletion import erase
+from fleet.field.embedded import EmbeddedField
+from fleet.field.records import Ban, Bundle, Deletion, Release, Submission
+from fleet.text import counted
+
+BATCH = 100
+# Whoever sees a task must find its bans, its files and its trials there before it.
+BEFORE_TRIALS = Ban.KIND, Bundle.KIND
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Moved:
+    tasks: list[str] = field(default_factory=list)
+    trials: int = 0
+
+    def __str__(self) -> str:
+        names = f" ({', '.join(self.tasks)})" * bool(self.tasks)
+        return f"{counted(len(self.tasks), 'task')}{names} and {counted(self.trials, 'trial')}"
+
+
+def upload(source: EmbeddedField, target: Field) -> Moved:
+    """Harmless to repeat, or to break off."""
+    exchange_deletions(source, target)
+    for kind in BEFORE_TRIALS:
+        copy(source, target, kind)
+    trials = source.refill(target)
+    for kind in source.kinds():
+        if kind not in (*BEFORE_TRIALS, Deletion.KIND, Release.KIND, Submission.KIND):
+            copy(source, target, kind)
+    tasks = copy(source, target, Submission.KIND)
+    _add_releases(source, target)
+    return Moved(sorted(each.id for each in tasks), trials)
+
+
+def mirror(remote: Field, spool: Field) -> None:
+    """Keeps in the spool what people have written, so that any agent can bring it back."""
+    exchange_deletions(spool, remote)
+    for kind in Ban.KIND, Submission.KIND:
+        copy(remote, spool, kind)
+    current = decode_all(Submission, (each.body for each in spool.documents(Submission.KIND)))
+    copy(remote, spool, Bundle.KIND, {submission.version for submission in current})
+    _add_releases(spool, remote)
+    held = spool.revisions(Release.KIND)
+    for id, revision in remote.revisions(Release.KIND).items():
+        if held.get(id) != revision:  # The field settles which has a number.
+            spool.drop(Release.KIND, id)
+            spool.merge(Release.KIND, remote.documents(Release.KIND, [id]))
+
+
+def copy(
+    source: Field, target: Field, kind: str, only: Iterable[str] | None = None
+) -> list[Document]:
+    """Gives the documents that the target lacked, but for bundles, which are large."""
+    ours = source.revisions(kind)
+    theirs = target.revisions(kind) if ours else {}
+    if kind == Bundle.KIND:  # Its id is its content's.
+        for id in (ours.keys() - theirs.keys()) & set(ours if only is None else only):
+            target.merge(kind, source.documents(kind, [id]))
+        return []
+    newer, copied = [id for id, revision in ours.items() if revision > theirs.get(id, 0)], []
+    for at in range(0, len(newer), BATCH):
+        target.merge(kind, documents := source.documents(kind, newer[at : at + BATCH]))
+        copied += documents
+    return copied
+
+
+def exchange_deletions(one: Field, other: Field) -> None:
+    """A deletion is carried out wherever it arrives, before it is noted there."""
+    for source, target in (other, one), (one, other):
+        if deletions := source.documents(Deletion.KIND):
+            known, tasks = target.revisions(Deletion.KIND), target.revisions(Submission.KIND)
+        for each in deletions:
+            # A spool that had not heard of it may have brought the task back meanwhile.
+            revived = tasks.get(each.id, math.inf) <= each.revision
+            if revived or each.revision > known.get(each.id, 0):
+                erase(target, each.id, each.revision)
+                target.merge(Deletion.KIND, [each])
+
+
+def _add_releases(source: Field, target: Field) -> None:
+    """Two fields may have given one number to different releases. Neither is lost."""
+    theirs = target.revisions(Release.KIND)
+    ids = [id for id, at in source.revisions(Release.KIND).items() if theirs.get(id) != at]
+    for document in source.documents(Release.KIND, sorted(ids, key=lambda id: id in theirs)):
+        if (release := decode(Release, document.body)) is None:
+            continue
+        there = decode_all(Release, (each.body for each in target.documents(Release.KIND)))
+        if any(each.id == release.id for each in there):
+            continue
+        if document.id not in theirs:
+            target.merge(Release.KIND, [document])
+            continue
+        version = 1 + max(map(int, [*target.revisions(Release.KIND), *ids]))
+        if target.put(Release.KIND, str(version), encode(replace(release, version=version)), 0):
+            log.warning(
+                "The field has another release %s, so this machine's is now %d.",
+                document.id,
+                version,
+            )
