@@ -3,11 +3,13 @@
 import argparse
 
 from benchmarks import (
+    chaos,
     contention,
     convergence,
     defaults,
     endurance,
     proposals,
+    scale,
     sharing,
     start_up,
     verdicts,
@@ -15,7 +17,7 @@ from benchmarks import (
 )
 
 ON_RECORDINGS = convergence, proposals, defaults, sharing
-ON_THIS_MACHINE = start_up, verdicts, contention, wall_time, endurance
+ON_THIS_MACHINE = start_up, verdicts, contention, wall_time, endurance, scale, chaos
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

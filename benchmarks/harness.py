@@ -1,14 +1,20 @@
-"""What the benchmarks share: a private `fleet` command, and small tasks."""
+"""What the benchmarks share: a private `fleet` command, a server, and small tasks."""
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
+
+import redis
+
+from fleet.server import prepare_server
 
 FLEET = [sys.executable, "-P", "-m", "fleet"]
 
@@ -45,8 +51,8 @@ def private_home() -> Iterator[Path]:
         yield Path(folder)
 
 
-def environment(home: Path) -> dict[str, str]:
-    return os.environ | {"FLEET_HOME": str(home), "FLEET_URL": ""}
+def environment(home: Path, url: str = "") -> dict[str, str]:
+    return os.environ | {"FLEET_HOME": str(home), "FLEET_URL": url}
 
 
 def fleet(home: Path, *words: object, statuses: tuple[int, ...] = (0,)) -> Any:
@@ -55,6 +61,47 @@ def fleet(home: Path, *words: object, statuses: tuple[int, ...] = (0,)) -> Any:
     if done.returncode not in statuses:
         sys.exit(f"{command} ended with status {done.returncode}:\n{done.stderr}")
     return json.loads(done.stdout)
+
+
+class Server:
+    """Redis as `fleet serve` runs it, on a free port of loopback."""
+
+    def __init__(self, folder: Path) -> None:
+        folder.mkdir()
+        self._folder = folder
+        self._server = prepare_server(folder, port=0)
+        self.url = self._server.url
+        self.client = redis.Redis.from_url(self.url)
+        self.start()
+
+    def start(self, empty: bool = False) -> None:
+        if empty:
+            shutil.rmtree(self._folder / "appendonlydir")
+        command, env = self._server.command, self._server.environment
+        self.process = subprocess.Popen(command, env=env, stdout=subprocess.DEVNULL)
+        wait_until(self._answers, "Redis to start")
+
+    def kill(self) -> None:
+        self.process.kill()
+        self.process.wait()
+
+    def close(self) -> None:
+        self.client.close()
+        self.kill()
+        os.close(self._server.lock)
+
+    def _answers(self) -> bool:
+        with suppress(redis.RedisError):
+            return bool(self.client.ping())
+        return False
+
+
+def wait_until(condition: Callable[[], object], what: str, limit_s: float = 150) -> None:
+    deadline = time.monotonic() + limit_s
+    while not condition():
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"waited {limit_s:g} s for {what}")
+        time.sleep(0.01)
 
 
 def passes_task(home: Path, cases: int, size: int, passes: str) -> Path:
