@@ -13,8 +13,8 @@ class ReadOnly(FieldError):
     """The field's user may not write."""
 
 
-class FieldFull(FieldError):
-    """The field's server has no memory left."""
+class FieldDamaged(FieldError):
+    """A file of SQLite is not as it was written."""
 
 
 class BoxTaken(Exception):

@@ -1,13 +1,15 @@
 """How each device's winner runs on the other devices, as far as they have tried it."""
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from rich.console import Group, RenderableType
 
+from fleet.field.records import TrialRecord
 from fleet.survey import Survey, WinnerView
 from fleet.tables import Cell, plain, state, table
 from fleet.text import time_text
-from tuner.config import key_of, label_of
+from tuner.config import Config, key_of, label_of
 from tuner.trial import Status
 
 
@@ -29,31 +31,29 @@ class Row:
 
 def matrices(survey: Survey, name: str | None) -> list[list[Row]]:
     """One for each task and shape."""
-    trials = {
-        (v.subject.task, key_of(v.subject.shape), v.subject.device, key_of(trial.config)): trial
-        for v in survey.trials(name)
-        for trial in [v.record.trial]
-    }
     groups: dict[tuple[str, str], list[WinnerView]] = {}
     for view in survey.winners(name):
         subject = view.record.subject
         groups.setdefault((subject.task, key_of(subject.shape)), []).append(view)
 
-    def run(where: tuple[str, str], guest: WinnerView, host: WinnerView) -> Run:
-        device = host.record.subject.device
-        theirs, own = (
-            trials.get((*where, device, key_of(view.record.winner.config)))
-            for view in (guest, host)
-        )
-        if theirs is None:
-            return Run(device)
-        slowdown = theirs.cost / own.cost if theirs.cost and own and own.cost else None
-        return Run(device, theirs.status, theirs.time_ms, slowdown)
+    return [[row_of(survey.trial_of, guest, views) for guest in views] for views in groups.values()]
 
-    return [
-        [Row(guest, [run(where, guest, host) for host in views]) for guest in views]
-        for where, views in groups.items()
-    ]
+
+def row_of(
+    trial_of: Callable[[str, Config], TrialRecord | None],
+    guest: WinnerView,
+    hosts: Iterable[WinnerView],
+) -> Row:
+    def run(host: WinnerView) -> Run:
+        subject = host.record.subject
+        if (theirs := trial_of(subject.key, guest.record.winner.config)) is None:
+            return Run(subject.device)
+        own = trial_of(subject.key, host.record.winner.config)
+        cost, own_cost = theirs.trial.cost, own.trial.cost if own else None
+        slowdown = cost / own_cost if cost and own_cost else None
+        return Run(subject.device, theirs.trial.status, theirs.trial.time_ms, slowdown)
+
+    return Row(guest, list(map(run, hosts)))
 
 
 def matrix_table(rows: list[Row]) -> RenderableType:

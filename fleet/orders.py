@@ -1,21 +1,19 @@
-"""A person's orders about a task's run. Each goes over the revision that it was made from."""
+"""A person's orders about tasks and boxes."""
 
 import math
 import time
 from collections.abc import Callable
-from contextlib import closing
 from dataclasses import replace
 
-from fleet.errors import FieldFull
 from fleet.field.base import Documents, Field
 from fleet.field.codec import amend, fetch_all, store
 from fleet.field.deletion import erase, outrank
-from fleet.field.records import Deletion, Order, Submission
-from fleet.field.spool import open_spool
+from fleet.field.records import BoxOrder, Deletion, Order, Submission
+from fleet.field.spool import unattended
 from fleet.identity import author
 from fleet.survey import Survey
 from fleet.tasks import no_such_task
-from tuner.errors import InputError
+from tuner.errors import InputError, suggestion
 
 
 def give_order(field: Documents, name: str, order: Order) -> Submission:
@@ -37,6 +35,13 @@ def prioritise(field: Documents, name: str, level: int | None) -> Submission:
     return _change(field, name, lambda now: replace(now, priority=level))
 
 
+def pause_box(field: Field, name: str, paused: bool) -> None:
+    known = {box.box for box in Survey(field).boxes()} | field.revisions(BoxOrder.KIND).keys()
+    if name not in known:
+        raise InputError(f"the field has no box {name!r}. {suggestion(name, known)}")
+    store(field, name, BoxOrder(paused, author(), time.time()))
+
+
 def delete(field: Field, name: str) -> int:
     """Gives the number of its trials. Agents clear their spools when they hear of it."""
     if name not in (known := field.revisions(Submission.KIND)):
@@ -47,18 +52,11 @@ def delete(field: Field, name: str) -> int:
         raise InputError(
             f"box {busy[0]!r} is working on {name!r}. First run: fleet tasks cancel NAME"
         )
-    note = Deletion(author(), time.time())
-    try:
-        store(field, name, note)
-    except FieldFull:
-        trials = erase(field, name, math.inf)
-        store(field, name, note)
-    else:
-        outrank(field, name, Deletion.KIND, Submission.KIND)
-        trials = erase(field, name, math.inf)
-    if field.remote:
-        with closing(open_spool(field.name)) as spool:
-            erase(spool, name, math.inf)
+    store(field, name, Deletion(author(), time.time()))
+    outrank(field, name, Deletion.KIND, Submission.KIND)
+    trials = erase(field, name, math.inf)
+    for spool in unattended(field.name) if field.remote else ():
+        erase(spool, name, math.inf)
     return trials
 
 

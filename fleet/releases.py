@@ -9,6 +9,7 @@ from enum import StrEnum
 from fleet.field.base import Documents, Field
 from fleet.field.codec import encode, fetch_all
 from fleet.field.records import Release, Released
+from fleet.field.transfer import next_version
 from fleet.identity import author
 from fleet.survey import Survey, address_of
 from tuner.config import key_of
@@ -53,10 +54,7 @@ def current_winners(field: Field) -> list[Released]:
 
 def freeze(field: Documents, winners: list[Released], note: str) -> Release:
     """Under the next free number. Of several who race for one, the rest go on to the next."""
-    version, id = (
-        1 + max((int(each.id) for each in field.documents(Release.KIND)), default=0),
-        uuid.uuid4().hex,
-    )
+    version, id = next_version(field.revisions(Release.KIND)), uuid.uuid4().hex
     while True:
         release = Release(version, id, author(), time.time(), note, winners)
         field.put(Release.KIND, str(version), body := encode(release), over=0)

@@ -5,11 +5,14 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
+from fleet.bans.ledger import region_of, suggested
 from fleet.bans.scope import allowed_in, rules_for
 from fleet.field.base import Field
-from fleet.field.codec import decode, decode_all, fetch_all, read_log, warn_once
+from fleet.field.cache import Cache
+from fleet.field.codec import decode, decode_all, read_log, warn_once
 from fleet.field.records import (
     Ban,
+    Dismissal,
     Order,
     Presence,
     Progress,
@@ -20,6 +23,7 @@ from fleet.field.records import (
     WinnerRecord,
 )
 from fleet.tasks import no_such_task, task_of
+from fleet.text import duration_text
 from tuner.config import Config, key_of
 from tuner.errors import InputError
 from tuner.measure.limits import Limits
@@ -119,18 +123,22 @@ class Survey:
     def __init__(self, field: Field) -> None:
         self._field = field
         self._tasks: dict[str, tuple[str, Task]] = {}
+        self._judged: dict[str, tuple[object, WinnerView | None]] = {}
+        cache = Cache(field)
+        self.records, self.at_one_moment = cache.all, cache.at_one_moment
 
     def snapshot(self) -> Snapshot:
         """Made from summaries: no trial is read."""
         boxes = self.boxes()
-        tasks, winners = self._task_views(boxes), self.winners()
+        with self.at_one_moment():
+            tasks, winners = self._task_views(boxes), self.winners()
         return Snapshot(boxes, _explorers(boxes), tasks, winners, self.holds())
 
     def boxes(self) -> list[Presence]:
         found = []
         for box in self._field.boxes():
             if (presence := decode(Presence, box.presence)) and box.lost:
-                detail = f"silent for {box.silent_s:.0f} s"
+                detail = f"silent for {duration_text(box.silent_s)}"
                 presence = replace(
                     presence,
                     state="lost",
@@ -139,6 +147,8 @@ class Survey:
                     choices=[],
                     occupancy=None,
                     foreign=None,
+                    config=None,
+                    left_s=None,
                 )
             found += [presence] if presence else []
         return found
@@ -153,13 +163,10 @@ class Survey:
         return self._task_views(self.boxes())
 
     def winners(self, name: str | None = None) -> list[WinnerView]:
-        submissions, bans = self.submissions(name), fetch_all(self._field, Ban)
+        submissions, bans = self.submissions(name), self.records(Ban)
         views = {
-            record.subject.key: standing_winner(
-                self.task(submissions[record.subject.task]), record, bans
-            )
+            record.subject.key: self._standing(submissions, record, bans)
             for record in self._current(WinnerRecord, submissions)
-            if self._fits(submissions, record.subject)
         }
         latest = _latest(view.record for view in views.values() if view)
         return [view for record in latest if (view := views[record.subject.key])]
@@ -168,14 +175,16 @@ class Survey:
         return _latest(self._current(Progress, self.submissions(name)))
 
     def hints(self) -> list[tuple[Subject, Hint]]:
-        """The bans that agents suggest, less those that have been accepted."""
-        bans = fetch_all(self._field, Ban)
+        """The bans that agents suggest, less those that have been accepted or dismissed."""
+        bans = self.records(Ban)
+        dismissed = {each.region for each in self.records(Dismissal) if each.dismissed}
         return [
             (subject, hint)
             for search in self.searches()
             for subject in [search.subject]
             for hint in search.hints
             if hint.where not in rules_for(bans, subject.task, subject.device, subject.shape)
+            and region_of(suggested(subject, hint)) not in dismissed
         ]
 
     def trials(self, name: str | None = None) -> list[TrialView]:
@@ -191,12 +200,16 @@ class Survey:
                     views[address_of(subject), key_of(config)] = view
         return sorted(views.values(), key=lambda view: view.record.at)
 
+    def trial_of(self, search: str, config: Config) -> TrialRecord | None:
+        body = self._field.latest(search, key_of(config))
+        return None if body is None else decode(TrialRecord, body)
+
     def log(self, search: str) -> Iterator[TrialRecord]:
         for page in read_log(self._field, search):
             yield from decode_all(TrialRecord, page)
 
     def submissions(self, name: str | None = None) -> dict[str, Submission]:
-        found = {each.name: each for each in fetch_all(self._field, Submission)}
+        found = {each.name: each for each in self.records(Submission)}
         if name is not None and name not in found:
             raise no_such_task(name, found)
         return {key: found[key] for key in sorted(found) if name in (None, key)}
@@ -213,6 +226,20 @@ class Survey:
         except InputError as error:
             warn_once(f"Skipping the results of {error}")
             return None
+
+    def _standing(
+        self, submissions: dict[str, Submission], record: WinnerRecord, bans: list[Ban]
+    ) -> WinnerView | None:
+        subject, submission = record.subject, submissions[record.subject.task]
+        grounds = record, submission, rules_for(bans, subject.task, subject.device, subject.shape)
+        if self._judged.get(subject.key, [None])[0] != grounds:
+            if not self._fits(submissions, subject):
+                return None
+            self._judged[subject.key] = (
+                grounds,
+                standing_winner(self.task(submission), record, bans),
+            )
+        return self._judged[subject.key][1]
 
     def _fits(self, submissions: dict[str, Submission], subject: Subject) -> bool:
         """Whether the task can be read, and its rules and sizes worked out for the subject."""
@@ -232,7 +259,7 @@ class Survey:
 
     def _task_views(self, boxes: list[Presence]) -> list[TaskView]:
         submissions = self.submissions()
-        bans = fetch_all(self._field, Ban)
+        bans = self.records(Ban)
         every = [
             self._under(bans, progress, submissions[progress.subject.task])
             for progress in self._current(Progress, submissions)
@@ -260,7 +287,7 @@ class Survey:
         """The records about kernels as they are now, oldest first."""
         return [
             record
-            for record in fetch_all(self._field, kind)
+            for record in self.records(kind)
             if (submission := submissions.get(record.subject.task))
             and submission.kernels.get(record.subject.backend) == record.subject.kernel
         ]

@@ -14,7 +14,7 @@ from fleet.agent.local import LocalHardware
 from fleet.errors import BoxTaken, FieldError
 from fleet.field.base import BOX, Field
 from fleet.field.codec import fetch, fetch_all
-from fleet.field.records import Failure, Fault, Order, Progress, Submission
+from fleet.field.records import BoxOrder, Failure, Fault, Order, Progress, Submission
 from fleet.identity import held_tickets
 from fleet.report import Outcome, Report, report_of
 from fleet.survey import Survey
@@ -132,6 +132,8 @@ class Tuning:
         if current.order is Order.CANCEL:
             return True
         plan = "the task is paused" if current.order is Order.PAUSE else "watching"
+        order = fetch(field, BoxOrder, occupant.box)
+        plan = f"{order.author} has paused it" if order and order.paused else plan
         plan = f"it is standing down for {hold.owner}" if hold else plan
         self._say(f"Box {occupant.box!r} holds {occupant.selector}; {plan}.")
         done = [s for s in self._searches.values() if s.stopped and s.run == current.run]

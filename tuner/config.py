@@ -29,3 +29,12 @@ def label_of(values: Mapping[str, Value]) -> str:
 def macro_of(value: Value) -> str:
     """A knob's value as source code and commands see it."""
     return str(int(value) if isinstance(value, bool) else value)
+
+
+def literal_of(value: Value) -> str:
+    """A knob's value as a rule has it."""
+    return str(value).lower() if isinstance(value, bool) else repr(value)
+
+
+def flags_of(config: Config) -> list[str]:
+    return [f"-D{name}={macro_of(value)}" for name, value in config.items()]

@@ -131,6 +131,9 @@ class Agent:
         if hold := heartbeat.hold:
             self._rest(STANDING_DOWN, f"held by {hold.owner}", yields_to=hold.id)
             return Step.WAITING if turn or self._is_paused() else None
+        if heartbeat.paused_by is not None:
+            self._rest("paused", f"by {heartbeat.paused_by}")
+            return Step.WAITING if turn else None
         if turn is None:
             return self._idle()
         if self._under_foreign_load(turn):
@@ -151,6 +154,8 @@ class Agent:
             return False
         if self._breaks != (breaks := link.breaks):
             self._breaks = breaks
+            if link.state is State.UP and link.remote:
+                self._heartbeat.hurry()  # The spools may have brought tasks and bans back.
             self._jobs.drop_claims()
             self._rota.reopen(self._ended_alone)
             self._ended_alone.clear()
@@ -162,8 +167,8 @@ class Agent:
 
         def halt() -> bool:
             overruled = rota.rules(work) != job.bans or rota.order(work) is not Order.GO
-            displaced = self._heartbeat.hold is not None or self._station.vigil.slept
-            return overruled or displaced or self._halted()
+            displaced = self._heartbeat.hold is not None or self._heartbeat.paused_by is not None
+            return overruled or displaced or self._station.vigil.slept or self._halted()
 
         self._heartbeat.watched = list(dict.fromkeys([*rota.watched, *job.peers_arenas]))
         try:

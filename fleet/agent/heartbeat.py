@@ -13,7 +13,7 @@ from fleet.clock import Clock
 from fleet.errors import BoxTaken, FieldError
 from fleet.field.base import LEASE_TTL_S, Field, Holder, Spot
 from fleet.field.codec import decode, decode_all, encode
-from fleet.field.records import Ban, Deletion, Presence, Submission, Ticket
+from fleet.field.records import Ban, BoxOrder, Deletion, Presence, Submission, Ticket
 from fleet.identity import held_tickets
 from fleet.probes import Load
 
@@ -54,6 +54,7 @@ class Heartbeat:
         self.submissions: list[Submission] = []
         self.bans: list[Ban] = []
         self.hold: Ticket | None = None
+        self.paused_by: str | None = None
         self.crowds = Crowds()
         self.foreign: list[float | None] = []
         self.usurped: BoxTaken | None = None
@@ -94,7 +95,14 @@ class Heartbeat:
 
     def _tick(self) -> None:
         presence, spot = self._said
-        presence = replace(presence, occupancy=self._load.busy, foreign=self._load.foreign)
+        load = self._load
+        presence = replace(
+            presence,
+            occupancy=load.busy,
+            foreign=load.foreign,
+            memory=load.memory,
+            temperature_c=load.temperature_c,
+        )
         if self._link.trouble and not presence.detail:
             presence = replace(
                 presence, detail=f"its trials wait in its spool: {self._link.trouble}"
@@ -115,6 +123,10 @@ class Heartbeat:
             self.bans = decode_all(
                 Ban, (each.body for each in self._link.latest(Ban.KIND).values())
             )
+        if BoxOrder.KIND in changed:
+            document = self._link.latest(BoxOrder.KIND).get(self._holder.box)
+            order = decode(BoxOrder, document.body) if document else None
+            self.paused_by = order.author if order and order.paused else None
         if changed & {Submission.KIND, Deletion.KIND}:
             deleted = {id: each.revision for id, each in self._link.latest(Deletion.KIND).items()}
             tasks = self._link.latest(Submission.KIND).values()

@@ -32,6 +32,7 @@ from tuner.search.search import Plan, Search, Step
 from tuner.space.space import Space
 
 EARLIER_WINNERS = 4
+MAX_CURVE = 200
 MAX_COUNTED = 100_000
 
 _FAULTS = {InputError: Fault.INPUT, NoBaseline: Fault.BASELINE, DeviceError: Fault.DEVICE}
@@ -55,6 +56,7 @@ class Job:
         self._earlier_s = 0.0
         self._size = 0
         self._steps = 0
+        self._tried_at_first = 0
         self.progress = Progress(turn.work.subject, self._submission.run, bans=bans)
 
     @property
@@ -74,7 +76,7 @@ class Job:
             if self._search:
                 self._search.allow(self._time_left_s())
             self._watch.start()
-            self._announce(None, "searching")
+            self._announce("searching")
         try:
             if self._search is None:
                 # A step of its own, so that what earlier runs found is published at once.
@@ -143,7 +145,7 @@ class Job:
 
         def announce(config: Config | None) -> None:
             basin = None if config is None else task.basin_of(config)
-            self._announce(basin, "gating" if config is None else "searching")
+            self._announce("gating" if config is None else "searching", basin, config)
 
         search = Search(
             setup.space,
@@ -156,6 +158,7 @@ class Job:
         )
         size = search.memo.allowed.count_up_to(min(submission.budget, MAX_COUNTED))
         self._size = size if size < MAX_COUNTED else submission.budget
+        self._tried_at_first = len(search.memo.settled)
         return search
 
     def _elapsed_s(self) -> float:
@@ -189,7 +192,9 @@ class Job:
         fitted = [space.fitted(record.winner.config) for record in earlier]
         return list({key_of(config): config for config in fitted}.values())[:EARLIER_WINNERS]
 
-    def _announce(self, basin: Config | None, state: str) -> None:
+    def _announce(
+        self, state: str, basin: Config | None = None, config: Config | None = None
+    ) -> None:
         self._station.heartbeat.publish(
             self.pilot.spot(basin),
             state=state,
@@ -200,7 +205,20 @@ class Job:
             strategy=self._submission.strategy,
             tried=self.progress.tried,
             total=self.progress.total,
+            config=config,
+            left_s=self._estimate_s(),
         )
+
+    def _estimate_s(self) -> float | None:
+        """Of the time that is left, by the pace since it opened, its twins' included."""
+        if self._search is None:
+            return None
+        done, left_s = self.progress.tried - self._tried_at_first, self._search.time_left_s
+        if done > 0:
+            left_s = min(
+                left_s, (self.progress.total - self.progress.tried) * self._watch.read() / done
+            )
+        return None if math.isinf(left_s) else max(0.0, left_s)
 
     def _summary(self) -> Progress:
         if self._search is None:
@@ -221,5 +239,8 @@ class Job:
             cut_short=self._search.cut_short,
             ending=self._search.ending,
             late_gain=tally.late_gain,
+            curve=tally.curve[-MAX_CURVE:],
+            migrants=tally.migrants,
+            last_migrant=tally.last_migrant,
             hints=tally.hints(memo, final=self._search.ending is not None),
         )

@@ -11,13 +11,14 @@ from fleet.clock import Clock, FieldClock
 from fleet.errors import FieldError
 from fleet.field.base import Document, Entry, Field, Holder, Tick
 from fleet.field.codec import Record, encode
-from fleet.field.records import Deletion
-from fleet.field.spool import open_spool
-from fleet.field.transfer import mirror, upload
+from fleet.field.records import Ban, BoxOrder, Deletion, Submission
+from fleet.field.spool import attend, open_spool, spool_path, unattended
+from fleet.field.transfer import mirror, refill, upload
 from fleet.text import sentence
 from tuner.search.journal import Claim
 
 T = TypeVar("T")
+_OBEYED = Ban.KIND, BoxOrder.KIND, Deletion.KIND, Submission.KIND
 
 log = logging.getLogger(__name__)
 
@@ -39,12 +40,18 @@ class Link:
     def __init__(self, field: Field, holder: Holder, clock: Clock) -> None:
         self.clock = FieldClock(clock)
         self.state = State.DOUBTED if field.remote else State.UP
+        self.remote = field.remote
         self.trouble = ""
         self.breaks = 0
         self._field = field
         self._holder = holder
-        self._spool = open_spool(field.name, self.clock) if field.remote else None
-        self._known: dict[str, dict[str, Document]] = {}
+        self._path = spool_path(field.name, holder.box)
+        self._spool = open_spool(self._path, self.clock) if field.remote else None
+        self._mark = attend(self._path) if field.remote else None
+        self._known = {
+            kind: {each.id: each for each in (self._spool.documents(kind) if self._spool else ())}
+            for kind in _OBEYED
+        }
         self._changes: object = None
         self._wanted, self._closed = threading.Event(), False
         self._courier = threading.Thread(target=self._carry, name="courier", daemon=True)
@@ -60,31 +67,29 @@ class Link:
             self._changes = tick.changes
             self._wanted.set()
 
-    def lost(self, error: FieldError) -> None:
+    def lost(self, error: Exception) -> None:
         if self._spool and self.state is not State.AWAY:
             log.warning("%s Measuring goes on, and nothing is lost.", sentence(str(error)))
             self.state, self.trouble = State.AWAY, str(error)
 
     def latest(self, kind: str) -> dict[str, Document]:
-        """Of what people write. A field that has forgotten some does not make the agent forget."""
-        if kind not in self._known:
-            kept = self._spool.documents(kind) if self._spool else []
-            self._known[kind] = {document.id: document for document in kept}
+        """A field that has forgotten some does not make the agent forget. No disk is touched."""
         known, listed = self._known[kind], self._field.revisions(kind)
         newer = [id for id, at in listed.items() if id not in known or at > known[id].revision]
-        known |= {document.id: document for document in self._field.documents(kind, newer)}
-        if self._spool and newer and kind != Deletion.KIND:  # That is noted once carried out.
-            with suppress(FieldError):  # A full disk must not keep a ban from binding.
-                self._spool.merge(kind, [known[id] for id in newer if id in known])
-        return known
+        self._known[kind] = known | {each.id: each for each in self._field.documents(kind, newer)}
+        return self._known[kind]
 
     def store(self, id: str, record: Record, kind: str | None = None) -> None:
         """Nothing is stored once another agent holds the box."""
         kind, body = kind or record.KIND, encode(record)
-        self._either(
-            lambda: self._field.put(kind, id, body, by=self._holder),
-            lambda spool: spool.put(kind, id, body),
+        revision = self._either(
+            lambda: self._field.put(kind, id, body, by=self._holder), lambda spool: None
         )
+        if self._spool and revision is None:
+            self._spool.put(kind, id, body)
+        elif self._spool and revision:
+            with suppress(FieldError):  # With a full disk, the field should still hear of that.
+                self._spool.merge(kind, [Document(id, revision, body)])
 
     def get(self, kind: str, id: str) -> Document | None:
         kept = self._spool.get(kind, id) if self._spool else None
@@ -130,12 +135,14 @@ class Link:
             self._closed = True
             self._wanted.set()
             with suppress(FieldError):
-                if not self.deliver():
+                if not self.deliver() and self._spool.owes(self._field.name):
                     log.warning(
                         "What the field lacks is kept here, for the next agent or `fleet join`."
                     )
             self._courier.join(1)
             self._spool.close()
+        if self._mark:
+            self._mark.close()
 
     def _either(self, there: Callable[[], T], here: Callable[[Field], T]) -> T:
         if self._spool is None:
@@ -159,14 +166,18 @@ class Link:
                 if self.state is not State.UP:
                     self._catch_up()
                 mirror(self._field, self._spool)
-            except FieldError as error:
+            except Exception as error:  # Whatever it is, this thread must try again.
                 if not self._closed:
                     self.lost(error)
 
     def _catch_up(self) -> None:
         assert self._spool is not None
         self._field.introduce()
-        upload(self._spool, self._field)
+        for kind in Ban.KIND, BoxOrder.KIND:  # What was heard just before the field went.
+            self._spool.merge(kind, list(self._known[kind].values()))
+        for other in unattended(self._field.name, but=self._path):
+            refill(other, self._field)
+        refill(self._spool, self._field)
         if self.state is State.AWAY:
             log.warning("The field is back, and has all that was measured here.")
             self.breaks += 1

@@ -6,6 +6,8 @@ from fleet.field.records import BasinSummary
 from tuner.config import key_of
 from tuner.search.hints import Hint, hints_from
 from tuner.search.memo import Memo
+from tuner.search.migrants import ORIGIN
+from tuner.trial import Trial
 
 MAX_BASINS_LISTED = 256
 HINT_GROWTH = 1.25
@@ -15,6 +17,9 @@ class Tally:
     def __init__(self, basin_knobs: list[str]) -> None:
         self._knobs = basin_knobs
         self.fastest_ms: float | None
+        self.migrants: int
+        self.last_migrant: Trial | None
+        self.curve: list[tuple[int, float]]
         self._hints: list[Hint]
         self._hinted_at: int
         self._start_over(0)
@@ -26,10 +31,10 @@ class Tally:
     @property
     def late_gain(self) -> float:
         """The share that the later half of the trials took off the best cost."""
-        if not self._records:
+        if not self.curve:
             return 0.0
-        early = [cost for count, cost in self._records if count <= self._counted / 2]
-        return 1 - self._records[-1][1] / min(early, default=self._records[0][1])
+        early = [cost for count, cost in self.curve if count <= self._counted / 2]
+        return 1 - self.curve[-1][1] / min(early, default=self.curve[0][1])
 
     def catch_up(self, memo: Memo) -> None:
         if memo.retractions != self._retractions:
@@ -45,8 +50,10 @@ class Tally:
             self.failed += trial.cost is None
             self.fastest_ms = _least(self.fastest_ms, trial.time_ms if legal else None)
             self.banned += not legal
-            if legal and trial.cost and not (self._records and self._records[-1][1] <= trial.cost):
-                self._records.append((self._counted, trial.cost))
+            if trial.strategy == ORIGIN:
+                self.migrants, self.last_migrant = self.migrants + 1, trial
+            if legal and trial.cost and not (self.curve and self.curve[-1][1] <= trial.cost):
+                self.curve.append((self._counted, trial.cost))
 
     def hints(self, memo: Memo, final: bool) -> list[Hint]:
         """Worked out again as the search grows by a share, since that takes every trial."""
@@ -60,9 +67,11 @@ class Tally:
         self._retractions = retractions
         self._counted = 0
         self._basins: dict[str, BasinSummary] = {}
-        self._records: list[tuple[int, float]] = []
+        self.curve = []
         self._hints = []
         self._hinted_at = 0
+        self.migrants = 0
+        self.last_migrant = None
         self.banned = 0
         self.failed = 0
         self.fastest_ms = None

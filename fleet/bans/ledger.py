@@ -10,9 +10,10 @@ from itertools import chain, count
 from fleet.errors import FieldError
 from fleet.field.base import Documents
 from fleet.field.codec import decode, fetch_all, store
-from fleet.field.records import Ban, BanChange, BanText
+from fleet.field.records import Ban, BanChange, BanText, Dismissal, Subject
 from fleet.identity import author
 from tuner.config import digest_of
+from tuner.search.hints import Hint
 
 ID_LENGTH = 6
 
@@ -27,6 +28,11 @@ def region_of(text: BanText) -> str:
     with suppress(SyntaxError, ValueError, RecursionError, MemoryError):
         where = ast.unparse(ast.parse(where, mode="eval"))
     return digest_of(where, text.task, text.device, text.shape or None)
+
+
+def suggested(subject: Subject, hint: Hint) -> BanText:
+    reason = f"all {hint.failed} tried have failed ({hint.cause})"
+    return BanText(hint.where, subject.task, reason, subject.device, subject.shape or None)
 
 
 class Ledger:
@@ -74,6 +80,10 @@ class Ledger:
             return replace(now.text, **mine)
 
         return self._change(seen.id, merged)
+
+    def dismiss(self, text: BanText, dismissed: bool = True) -> None:
+        """Stops a suggestion from being shown, to anyone."""
+        store(self._field, region_of(text), Dismissal(region_of(text), dismissed, author()))
 
     def lift(self, seen: Ban) -> Ban:
         def if_unchanged(now: Ban | None) -> BanText:

@@ -2,16 +2,18 @@
 
 import re
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from logging import INFO, WARNING
 from random import Random
 
 from fleet.bans.file import Written
-from fleet.bans.scope import allowed, covers, expression_of
+from fleet.bans.scope import allowed, covers, expression_of, scope_text
 from fleet.field.records import BanText
 from fleet.survey import Survey, WinnerView
-from tuner.backends import PLANNED
+from fleet.text import counted
+from tuner.backends import PLANNED, RECORDED
 from tuner.config import Config, Shape, label_of
 from tuner.errors import InputError, suggestion
 from tuner.space.expression import Expression, Undefined
@@ -43,6 +45,7 @@ class Preview:
     counts: list[tuple[Shape, Count]]
     winners: list[WinnerView]
     warnings: list[str]
+    recorded: bool
 
 
 def preview_of(ban: Written, survey: Survey) -> Preview:
@@ -77,8 +80,37 @@ def preview_of(ban: Written, survey: Survey) -> Preview:
     conditional = {name for each in spaces for space in each for name in space.when} & where.names
     if conditional and len(where.names) > 1:
         warnings.append(f"No part of it matches a config in which {min(conditional)} is inactive.")
-    winners = [view for view in survey.winners(text.task) if _closes(text, view, task)]
-    return Preview(counts, winners, warnings)
+    standing = survey.winners(text.task)
+    winners = [view for view in standing if _closes(text, view, view.record.winner.config, task)]
+    if any(_closes(text, view, view.record.winner.baseline, task) for view in standing):
+        warnings.append("It closes the baseline, so speed-ups will be against another config.")
+    return Preview(counts, winners, warnings, RECORDED in task.spec.kernel)
+
+
+def sentences(text: BanText, preview: Preview, brief: bool = False) -> Iterator[tuple[int, str]]:
+    """Each with its level in a log."""
+    what = "combinations (recorded or not)" if preview.recorded else "configs"
+    for shape, count in preview.counts:
+        share = f"{count.closed:,} of {count.total:,} {what}"
+        if not count.exact:
+            sample = f"by a sample of {count.total:,}"
+            share = f"about {count.closed / max(1, count.total):.0%}, {sample}, of the {what}"
+        yield INFO, f"{text.where!r} closes {share} of {scope_text(replace(text, shape=shape))}."
+        if count.leaves_none:
+            yield WARNING, "That leaves nothing to tune there."
+    if not preview.winners:
+        yield INFO, "No winner is among them."
+    if brief and preview.winners:
+        devices = dict.fromkeys(view.record.subject.device for view in preview.winners)
+        yield (
+            WARNING,
+            f"It withdraws {counted(len(preview.winners), 'winner')}, on {', '.join(devices)}.",
+        )
+    for view in [] if brief else preview.winners:
+        subject, config = view.record.subject, label_of(view.record.winner.config)
+        where = f"at {label_of(subject.shape)} on {subject.device}"
+        yield WARNING, f"It withdraws the winner {where}: {config}."
+    yield from ((WARNING, warning) for warning in preview.warnings)
 
 
 def _check_device(ban: Written, survey: Survey) -> list[str]:
@@ -131,8 +163,8 @@ def _count(space: Space, where: Expression) -> Count:
     return Count(sum(closed), len(closed), False, leaves_none=False)
 
 
-def _closes(text: BanText, view: WinnerView, task: Task) -> bool:
+def _closes(text: BanText, view: WinnerView, config: Config, task: Task) -> bool:
     subject = view.record.subject
     space = task.space(subject.backend, subject.shape)
     in_scope = covers(text, subject.task, subject.device, subject.shape)
-    return in_scope and view.record.winner.config not in allowed(space, [text.where])
+    return in_scope and config not in allowed(space, [text.where])

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from fleet.field.records import Ban, BanText, Subject
-from tuner.config import Shape
+from tuner.config import Shape, label_of
 from tuner.errors import InputError
 from tuner.space.exclusion import Exclusion
 from tuner.space.expression import Expression
@@ -15,6 +15,11 @@ from tuner.task.task import Task
 def covers(text: BanText, task: str, device: str, shape: Shape) -> bool:
     in_shape = (text.shape or {}).items() <= shape.items()
     return text.task == task and text.device in (None, device) and in_shape
+
+
+def scope_text(text: BanText) -> str:
+    at = f" at {label_of(text.shape)}" if text.shape else ""
+    return f"{text.task}{at} on {text.device or 'every device'}"
 
 
 def rules_for(bans: Iterable[Ban], task: str, device: str, shape: Shape) -> list[str]:

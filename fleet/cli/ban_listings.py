@@ -6,12 +6,12 @@ from contextlib import closing
 from dataclasses import asdict
 
 from fleet.bans.file import to_toml
-from fleet.bans.ledger import Ledger
-from fleet.bans.scope import is_stale
+from fleet.bans.ledger import Ledger, suggested
+from fleet.bans.scope import is_stale, scope_text
 from fleet.cli.documents import Document
 from fleet.cli.terminal import print_file, print_json, show
 from fleet.field import open_field
-from fleet.field.records import Ban, BanChange, BanText, Subject
+from fleet.field.records import Ban, BanChange, Subject
 from fleet.survey import Survey
 from fleet.tables import Cell, plain, table
 from fleet.text import counted, date_text
@@ -27,15 +27,10 @@ def ban_document(ban: Ban, change: BanChange | None = None) -> Document:
     return {"id": ban.id} | asdict(change.text) | about
 
 
-def scope_text(text: BanText) -> str:
-    at = f" at {label_of(text.shape)}" if text.shape else ""
-    return f"{text.task}{at} on {text.device or 'every device'}"
-
-
 def advice(subject: Subject, hint: Hint) -> str:
     """A suggested ban with its evidence, and the command that accepts it."""
     shape = ["--shape", label_of(subject.shape).replace(" ", ",")] if subject.shape else []
-    reason = f"all {hint.failed} tried have failed ({hint.cause})"
+    reason = suggested(subject, hint).reason
     scope = ["--task", subject.task, "--device", subject.device, *shape]
     command = shlex.join(["fleet", "bans", "add", hint.where, *scope, "--reason", reason])
     return f"Where {hint.where}, {reason}. To ban that: {command}"

@@ -7,7 +7,7 @@ import subprocess
 import sys
 from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -16,16 +16,15 @@ import typer
 from fleet.bans.draft import Draft
 from fleet.bans.file import Written, from_toml, written
 from fleet.bans.ledger import Conflict, Ledger, region_of
-from fleet.bans.preview import Preview, preview_of
-from fleet.cli.ban_listings import ban_document, scope_text
+from fleet.bans.preview import Preview, preview_of, sentences
+from fleet.bans.scope import scope_text
+from fleet.cli.ban_listings import ban_document
 from fleet.cli.documents import Document, winner_document
 from fleet.cli.terminal import is_interactive, print_json, show
 from fleet.field import open_field
 from fleet.field.base import Field
 from fleet.field.records import Ban
 from fleet.survey import Survey
-from tuner.backends import RECORDED
-from tuner.config import label_of
 from tuner.errors import InputError, suggestion
 
 log = logging.getLogger(__name__)
@@ -128,7 +127,8 @@ def _carry_out(
         if old is None or region_of(old.text) != region_of(ban.text)
     ]
     for ban, preview in previews:
-        _describe(ban, preview, survey)
+        for level, line in sentences(ban.text, preview):
+            log.log(level, "%s", line)
     for gone in lifts if seen else ():
         log.info("%r will be lifted for %s.", gone.text.where, scope_text(gone.text))
     asks = (
@@ -176,29 +176,3 @@ def _preview_document(ban: Written, preview: Preview) -> Document:
         "closes": [{"shape": shape} | asdict(count) for shape, count in preview.counts],
         "winners": list(map(winner_document, preview.winners)),
     }
-
-
-def _describe(ban: Written, preview: Preview, survey: Survey) -> None:
-    text = ban.text
-    recorded = RECORDED in survey.submissions()[text.task].kernels
-    what = "combinations (recorded or not)" if recorded else "configs"
-    for shape, count in preview.counts:
-        share = f"{count.closed:,} of {count.total:,} {what}"
-        if not count.exact:
-            sample = f"by a sample of {count.total:,}"
-            share = f"about {count.closed / max(1, count.total):.0%}, {sample}, of the {what}"
-        log.info("%r closes %s of %s.", text.where, share, scope_text(replace(text, shape=shape)))
-        if count.leaves_none:
-            log.warning("That leaves nothing to tune there.")
-    if not preview.winners:
-        log.info("No winner is among them.")
-    for view in preview.winners:
-        subject, config = view.record.subject, label_of(view.record.winner.config)
-        log.warning(
-            "It withdraws the winner at %s on %s: %s.",
-            label_of(subject.shape),
-            subject.device,
-            config,
-        )
-    for warning in preview.warnings:
-        log.warning("%s", warning)

@@ -184,11 +184,23 @@ def strategies(
 
 
 @app.command()
-def tui(field: o.FieldUrl = None) -> None:
+def tui(
+    view: Annotated[
+        str, Option(metavar="NAME", help="Open on fleet, field, winners, trials or bans.")
+    ] = "fleet",
+    readonly: Annotated[
+        bool, Option("--readonly", help="Offer nothing that changes the field.")
+    ] = False,
+    once: Annotated[
+        bool, Option("--once", help="Print one frame, of COLUMNS by LINES, and exit.")
+    ] = False,
+    light: Annotated[bool, Option("--light", help="For a light terminal.")] = False,
+    field: o.FieldUrl = None,
+) -> None:
     """Open the dashboard."""
-    from fleet.cli.dashboard import run_dashboard
+    from fleet.cli.dashboard import Wishes, run_dashboard
 
-    run_dashboard(field)
+    run_dashboard(field, Wishes(view, readonly, once, light))
 
 
 @app.command()

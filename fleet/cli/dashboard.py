@@ -2,6 +2,7 @@
 
 import signal
 from contextlib import closing
+from dataclasses import dataclass
 from importlib.metadata import entry_points
 
 from fleet.cli.terminal import is_interactive
@@ -9,7 +10,15 @@ from fleet.field import open_field
 from tuner.errors import InputError
 
 
-def run_dashboard(url: str | None) -> None:
+@dataclass(frozen=True)
+class Wishes:
+    view: str = "fleet"
+    readonly: bool = False
+    once: bool = False
+    light: bool = False
+
+
+def run_dashboard(url: str | None, wishes: Wishes) -> None:
     found = entry_points(group="fleet.dashboard", name="default")
     if not found:
         raise InputError("the dashboard is not registered. Install Fleet again with pip.")
@@ -17,6 +26,6 @@ def run_dashboard(url: str | None) -> None:
     signals: list[int] = []
     signal.signal(signal.SIGTERM, lambda number, frame: signals.append(number))
     with closing(open_field(url)) as field:
-        if not is_interactive():
-            raise InputError("the dashboard needs a terminal. For a pipe, use `fleet status`.")
-        next(iter(found)).load()(field, lambda: bool(signals))
+        if not (wishes.once or is_interactive()):
+            raise InputError("the dashboard needs a terminal. For a pipe, add --once.")
+        next(iter(found)).load()(field, wishes, lambda: bool(signals))

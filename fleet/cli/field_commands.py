@@ -58,6 +58,22 @@ def leave() -> None:
 
 
 @app.command()
+def pause(box: Annotated[str, Argument(metavar="BOX")], field: o.FieldUrl = None) -> None:
+    """Take a box off all work until it is resumed."""
+    from fleet.cli.tasks import run_pause_box
+
+    run_pause_box(box, True, field)
+
+
+@app.command()
+def resume(box: Annotated[str, Argument(metavar="BOX")], field: o.FieldUrl = None) -> None:
+    """Let a paused box go on."""
+    from fleet.cli.tasks import run_pause_box
+
+    run_pause_box(box, False, field)
+
+
+@app.command()
 def doctor(device: o.Device = None, field: o.FieldUrl = None, json: o.Json = False) -> None:
     """Check the field, the toolchain, the device, its probe and its timing noise."""
     from fleet.cli.doctor import run_doctor

@@ -15,8 +15,8 @@ from fleet.field.address import Address
 from fleet.field.base import Field
 from fleet.field.embedded import EmbeddedField
 from fleet.field.joined import address_for, joined_file, save
-from fleet.field.spool import open_spool
-from fleet.field.transfer import Moved, upload
+from fleet.field.records import Submission
+from fleet.field.transfer import Moved, bring
 from fleet.home import home_folder, write_private
 from tuner.config import digest_of
 from tuner.errors import InputError
@@ -71,11 +71,16 @@ def _open(address: Address) -> tuple[Address, Field]:
 
 
 def _upload_history(field: Field) -> Moved:
-    """By way of the spool, so that the field is refilled with this too if it is ever emptied."""
-    with closing(open_at(None)) as embedded, closing(open_spool(field.name)) as spool:
+    with closing(open_at(None)) as embedded:
         assert isinstance(embedded, EmbeddedField)
-        upload(embedded, spool)
-        return upload(spool, field)
+        moved = bring(embedded, field)
+        for name in embedded.revisions(Submission.KIND).keys() - field.revisions(Submission.KIND):
+            log.warning(
+                "%s has been deleted from that field, so it stays here. To upload it all the same: "
+                "fleet dump --field embedded FILE, and fleet restore FILE.",
+                name,
+            )
+    return moved
 
 
 def _trusting(address: Address, ca: Path) -> Address:

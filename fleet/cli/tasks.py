@@ -1,4 +1,4 @@
-"""`fleet tasks pause`, `resume`, `cancel`, `prioritise` and `delete`."""
+"""The commands of `fleet tasks`, and `fleet pause` and `resume`."""
 
 from contextlib import closing
 
@@ -9,7 +9,7 @@ from fleet.cli.terminal import is_interactive, print_json, show
 from fleet.field import open_field
 from fleet.field.base import Field
 from fleet.field.records import Order
-from fleet.orders import delete, give_order, prioritise
+from fleet.orders import delete, give_order, pause_box, prioritise
 from fleet.survey import Survey
 from fleet.text import counted
 from tuner.errors import InputError
@@ -31,6 +31,12 @@ def run_prioritise(name: str, level: int | None, url: str | None, as_json: bool)
     with closing(open_field(url)) as field:
         level = prioritise(field, name, level).priority
         _report(field, name, f"{name} has priority {level}.", as_json)
+
+
+def run_pause_box(name: str, paused: bool, url: str | None) -> None:
+    with closing(open_field(url)) as field:
+        pause_box(field, name, paused)
+    show(f"Paused box {name}." if paused else f"Box {name} may go on.")
 
 
 def run_delete(name: str, yes: bool, url: str | None, as_json: bool) -> int:

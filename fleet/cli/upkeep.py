@@ -12,7 +12,7 @@ from tuner.errors import InputError
 
 
 def run_dump(path: Path, url: str | None, as_json: bool) -> None:
-    if path.exists() and not path.is_file():
+    if str(path) == "-" or (path.exists() and not path.is_file()):
         raise InputError(f"{path}: is not a plain file. Name one, such as fleet.dump.")
     with closing(open_field(url)) as field:
         try:

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator
 from contextlib import closing
+from dataclasses import replace
 from typing import Any
 
 from fleet.doctor.finding import Finding, Level, failure, verdict
@@ -10,7 +11,7 @@ from fleet.errors import FieldError, ReadOnly
 from fleet.field import open_field, title_of
 from fleet.field.base import Field
 from fleet.field.redis import RedisField
-from fleet.field.spool import open_spool, spool_path
+from fleet.field.spool import unattended
 from fleet.survey import Survey
 from fleet.version import VERSION
 from tuner.errors import InputError
@@ -44,11 +45,13 @@ def _connection(field: RedisField) -> Iterator[Finding]:
     except ReadOnly:
         remedy = "The listings and the dashboard work. For an agent, join as a user who may write."
         yield Finding("rights", Level.WARNING, "this user may only read", remedy)
-    if spool_path(field.name).exists():
-        with closing(open_spool(field.name)) as spool:
-            owes = spool.owes(field.name)
-        detail = "it has trials that the field lacks" if owes else "all is delivered"
-        yield verdict("spool", not owes, detail, "Start an agent here, or run `fleet join URL`.")
+    try:
+        owes = sum(spool.owes(field.name) for spool in unattended(field.name))
+    except FieldError as error:
+        yield failure("spool", error)
+        return
+    detail = "it has trials that the field lacks" if owes else "none waits to be delivered"
+    yield verdict("spool", not owes, detail, "Start an agent here, or run `fleet join URL`.")
 
 
 def _server(info: dict[str, Any]) -> Iterator[Finding]:
@@ -64,7 +67,8 @@ def _server(info: dict[str, Any]) -> Iterator[Finding]:
     used, most = info.get("used_memory", 0), info.get("maxmemory", 0)
     detail = f"{used >> 20:,} MiB used" + f" of {most >> 20:,}" * bool(most)
     remedy = "Raise maxmemory, or free some with `fleet tasks delete NAME`."
-    yield verdict("memory", not most or used < MAX_MEMORY_SHARE * most, detail, remedy)
+    memory = verdict("memory", not most or used < MAX_MEMORY_SHARE * most, detail, remedy)
+    yield replace(memory, level=Level.FAILED) if most and used >= most else memory
     if most and str(policy := info.get("maxmemory_policy")).startswith("allkeys"):
         remedy = "It would throw trials away. Set maxmemory-policy noeviction."
         yield Finding("eviction", Level.FAILED, f"the policy is {policy}", remedy)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from fleet.field.address import Address
+from fleet.field.address import PASSWORD_VARIABLE, Address
 from fleet.home import home_folder
 
 if TYPE_CHECKING:
@@ -31,3 +31,12 @@ def open_at(address: Address | None) -> Field:
 
 def title_of(field: Field) -> str:
     return field.name if field.remote else "the embedded field"
+
+
+def environment_for(field: Field) -> dict[str, str]:
+    """What makes another `fleet` command use this field."""
+    from fleet.field.joined import EMBEDDED
+
+    if (address := getattr(field, "address", None)) is None:
+        return {"FLEET_URL": EMBEDDED}
+    return {"FLEET_URL": address.url, PASSWORD_VARIABLE: address.password}

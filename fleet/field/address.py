@@ -71,7 +71,7 @@ def _parse(url: str) -> Address:
         rest = "/" * bool(scheme == "unix" and credentials) + rest
     user, _, written = credentials.partition(":")
     place, _, query = rest.partition("?")
-    options = dict(parse_qsl(query))
+    options = dict(parse_qsl(query, keep_blank_values=True))
     hosts, _, path = ("", "", place) if scheme == "unix" else place.partition("/")
     if scheme in ("redis", "rediss"):
         options.setdefault("db", path.strip("/") or "0")

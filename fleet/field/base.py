@@ -14,7 +14,7 @@ LAYOUT = 1
 
 LEASE_TTL_S = 10.0
 LOST_BOX_KEPT_S = 24 * 3600
-WATCHED_KINDS = "task", "ban", "release", "deletion"
+WATCHED_KINDS = "task", "ban", "release", "deletion", "box", "dismissal"
 """What people write, and each tick says whether that has changed."""
 
 BOX = "box:"
@@ -134,6 +134,9 @@ class Trials(Protocol):
 
     def read(self, search: str, cursor: int, limit: int) -> list[bytes]:
         """Up to `limit` bodies, leaving out the first `cursor`."""
+
+    def latest(self, search: str, config: str) -> bytes | None:
+        """The last trial of the config that has this key."""
 
     def claim(self, search: str, key: str, holder: Holder, cursor: int, room: int | None) -> Claim:
         """See `Journal.claim`. A claim lasts as long as its holder's lease.

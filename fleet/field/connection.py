@@ -10,7 +10,7 @@ from redis.exceptions import NoPermissionError
 from redis.retry import Retry
 from redis.sentinel import MasterNotFoundError
 
-from fleet.errors import FieldError, FieldFull, PasswordRefused, ReadOnly
+from fleet.errors import FieldError, PasswordRefused, ReadOnly
 from fleet.field.address import PASSWORD_VARIABLE, Address
 
 CONNECT_TIMEOUT_S = 3
@@ -51,10 +51,9 @@ def reaching(address: Address) -> Iterator[None]:
     try:
         yield
     except redis.AuthenticationError:
-        raise PasswordRefused(
-            f"{field} {'refuses the password' if address.password else 'wants a password'}. "
-            f"`fleet join URL` asks for it and keeps it; or set {PASSWORD_VARIABLE}."
-        ) from None
+        wanted = f"wants a password. `fleet join URL` asks for it; or set {PASSWORD_VARIABLE}"
+        refused = "refuses the password. Check it, and the user that it is for"
+        raise PasswordRefused(f"{field} {refused if address.password else wanted}.") from None
     except MasterNotFoundError:
         raise FieldError(
             f"cannot reach {field}: no Sentinel there knows a live master {address.path!r}."
@@ -67,7 +66,7 @@ def reaching(address: Address) -> Iterator[None]:
             raise ReadOnly(f"{field} does not let {who} do this. Use one that may write.") from None
         if "maxmemory" in str(error):
             remedy = "Raise its maxmemory, or free some with `fleet tasks delete NAME`"
-            raise FieldFull(f"{field} is full. {remedy}.") from None
+            raise FieldError(f"{field} is full. {remedy}.") from None
         why = _masked(str(error), address).rstrip(".")[:300]
         raise FieldError(f"{field} refuses: {why}.") from None
 
@@ -79,6 +78,10 @@ def _reason(text: str, address: Address) -> str:
             f"its certificate is not trusted ({cause}). Name its own with `fleet join --ca FILE`."
         )
     lines = _masked(text, address).rstrip(".").rpartition(". ")[2].splitlines() or ["no answer"]
+    if "reset by peer" in text and address.scheme == "redis":
+        return f"{lines[0][:100]}. If it uses TLS, begin the URL with rediss://."
+    if "Timeout reading" in text:
+        return "it does not answer. See whether it is stopped or busy, or its network is down."
     return f"{lines[0][:100]}. Start it with `fleet serve`, or correct --field or FLEET_URL."
 
 

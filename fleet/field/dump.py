@@ -24,7 +24,7 @@ from fleet.field.base import Document, Entry, Field
 from fleet.field.codec import decode, limit_of, read_log
 from fleet.field.embedded import EmbeddedField
 from fleet.field.records import Bundle, Deletion, Listing, Submission, TrialRecord
-from fleet.field.transfer import Moved, upload
+from fleet.field.transfer import Moved, bring
 from fleet.home import home_folder
 from tuner.config import key_of
 from tuner.errors import InputError
@@ -68,7 +68,11 @@ def restore(path: Path, field: Field) -> Moved:
                 case _:
                     raise _damaged(path, "it holds something unknown")
         _revive(staged, field)
-        return upload(staged, field)
+        moved, present = bring(staged, field), field.revisions(Submission.KIND)
+        # So that no spool brings those tasks back into a field that is rebuilt from this dump.
+        deleted = [each for each in staged.documents(Deletion.KIND) if each.id not in present]
+        field.merge(Deletion.KIND, deleted)
+        return moved
 
 
 def _items(path: Path) -> Iterator[Any]:

@@ -10,7 +10,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from fleet.clock import WALL_CLOCK, Clock
-from fleet.errors import FieldError
+from fleet.errors import FieldDamaged, FieldError
 from fleet.field.base import (
     BOX,
     LAYOUT,
@@ -155,6 +155,12 @@ class EmbeddedField:
                 "SELECT body FROM trials WHERE search=? AND position>? ORDER BY position LIMIT ?"
             )
             return [body for (body,) in db.execute(query, (search, cursor, limit))]
+
+    def latest(self, search: str, config: str) -> bytes | None:
+        with self._transaction("DEFERRED") as db:
+            query = "SELECT body FROM trials WHERE search = ? AND config = ? ORDER BY position DESC"
+            row = db.execute(query, (search, config)).fetchone()
+        return row[0] if row else None
 
     def claim(self, search: str, key: str, holder: Holder, cursor: int, room: int | None) -> Claim:
         with self._transaction() as db:
@@ -305,6 +311,8 @@ class EmbeddedField:
         try:
             yield
         except (sqlite3.Error, OSError) as error:
+            if getattr(error, "sqlite_errorname", "") in ("SQLITE_NOTADB", "SQLITE_CORRUPT"):
+                raise FieldDamaged(f"{self.name} is damaged: {error}. Move it aside.") from None
             raise FieldError(
                 f"cannot use {self.name}: {error}. Check the disk and the "
                 "file, or set FLEET_HOME to another folder."

@@ -200,7 +200,7 @@ class Progress:
 
     `ending` or `failure` is set once it has stopped. `bans` are the rules that it obeyed, and
     `hints` those that it suggests. `late_gain` is the share that the later half of its trials took
-    off the best cost.
+    off the best cost. `curve` has the number and the cost of each trial that was the best so far.
     """
 
     KIND: ClassVar[str] = "progress"
@@ -223,6 +223,9 @@ class Progress:
     bans: list[str] = field(default_factory=list)
     hints: list[Hint] = field(default_factory=list)
     late_gain: Share = 0.0
+    curve: list[tuple[Count, Cost]] = field(default_factory=list)
+    migrants: Count = 0
+    last_migrant: Trial | None = None
 
     @property
     def gain(self) -> float | None:
@@ -289,6 +292,32 @@ class Presence:
     choices: list[Choice] = field(default_factory=list)
     yields_to: str | None = None
     fleet: str = ""
+    config: Config | None = None
+    left_s: Annotated[float, Field(ge=0)] | None = None
+    memory: Share | None = None
+    temperature_c: float | None = None
+
+
+@dataclass(frozen=True)
+class BoxOrder:
+    """Stored by the box's name. It outlives the box's agent."""
+
+    KIND: ClassVar[str] = "box"
+
+    paused: bool
+    author: str
+    at: Date
+
+
+@dataclass(frozen=True)
+class Dismissal:
+    """A person's word on a suggested ban. Stored by the region that it would close."""
+
+    KIND: ClassVar[str] = "dismissal"
+
+    region: str
+    dismissed: bool
+    author: str
 
 
 @dataclass(frozen=True)

@@ -39,7 +39,7 @@ BULK_KINDS = "bundle", "release"
 
 
 class RedisField:
-    """`keeper` is given each document that is put."""
+    """`keeper` is given each document that a person puts."""
 
     remote = True
 
@@ -73,7 +73,7 @@ class RedisField:
         fence = (by.box, by.agent) if by else ()
         arguments = kind, id, body, "" if over is None else over, *fence
         revision = int(self._run(scripts.PUT, *arguments, client=self._for(kind)))
-        if revision and self._keeper:
+        if revision and self._keeper and by is None:
             self._keeper.keep(kind, Document(id, revision, body))
         return revision
 
@@ -129,6 +129,11 @@ class RedisField:
         with reaching(self.address):
             key = f"{self._prefix}trials:{search}"
             return list(self._redis.lrange(key, cursor, cursor + limit - 1))
+
+    def latest(self, search: str, config: str) -> bytes | None:
+        with reaching(self.address):
+            length = self._redis.hget(f"{self._prefix}latest:{search}", config)
+        return next(iter(self.read(search, int(length) - 1, 1)), None) if length else None
 
     def claim(self, search: str, key: str, holder: Holder, cursor: int, room: int | None) -> Claim:
         bound = "" if room is None else room

@@ -21,7 +21,7 @@ Under the prefix:
     queues                 set of the resources that have one
 
 A full server refuses a script whose first write could take memory. Those that must run even then,
-to keep a lease or to make room, begin with one that cannot.
+to keep a lease, to stop work or to make room, begin with one that cannot.
 """
 
 from fleet.field.base import WATCHED_KINDS
@@ -88,6 +88,11 @@ end
 PUT = (
     _DOCUMENTS
     + """
+if kind == 'task' or kind == 'ban' or kind == 'deletion' or kind == 'box' then
+"""
+    + _EVEN_IF_FULL
+    + """
+end
 local id, body, over, box, agent = unpack(ARGV, 2)
 if over ~= '' and tonumber(over) ~= revision_of(id) then return 0 end
 if box and (redis.call('HGET', prefix .. 'agents', box) or agent) ~= agent then return 0 end

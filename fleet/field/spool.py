@@ -1,11 +1,20 @@
-"""This machine's copy of what it has written to a remote field, from which that can be refilled."""
+"""This machine's copies of what it has written to a remote field, from which that can be refilled.
 
+Each box has a file of its own, so that an agent which is stopped in the middle of a write holds up
+no other. One more has what people's commands wrote.
+"""
+
+import fcntl
 import logging
 import threading
+import time
+from collections.abc import Iterator
+from contextlib import closing
 from pathlib import Path
+from typing import IO
 
 from fleet.clock import WALL_CLOCK, Clock
-from fleet.errors import FieldError
+from fleet.errors import FieldDamaged, FieldError
 from fleet.field.base import Document
 from fleet.field.embedded import EmbeddedField
 from fleet.home import home_folder, home_path
@@ -15,21 +24,53 @@ from tuner.errors import InputError
 log = logging.getLogger(__name__)
 
 
-def spool_path(name: str) -> Path:
-    """Each field has a file of its own, so that none is sent another's trials."""
-    return home_path() / "spool" / f"{digest_of(name)}.sqlite"
+def spool_path(field: str, box: str | None = None) -> Path:
+    """By the field's name, so that none is sent another's trials."""
+    stem = digest_of(field) + ("" if box is None else f"_{digest_of(box)[:12]}")
+    return home_path() / "spool" / f"{stem}.sqlite"
 
 
-def open_spool(name: str, clock: Clock = WALL_CLOCK) -> EmbeddedField:
+def open_spool(path: Path, clock: Clock = WALL_CLOCK) -> EmbeddedField:
     home_folder("spool")
-    return EmbeddedField(spool_path(name), clock)
+    try:
+        return EmbeddedField(path, clock)
+    except FieldDamaged:
+        aside = f"{path}.damaged-{time.time():.0f}"
+        for suffix in "", "-wal", "-shm":
+            if (part := Path(f"{path}{suffix}")).exists():
+                part.rename(aside + suffix)
+        log.warning("A spool was damaged, and is now %s. A new one is begun.", aside)
+        return EmbeddedField(path, clock)
+
+
+def attend(path: Path) -> IO[bytes] | None:
+    """Marks a spool as looked after, until the file is closed. None if it is already."""
+    try:
+        file = path.with_suffix(".attended").open("ab")
+    except OSError:
+        return None
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError:
+        file.close()
+        return None
+    return file
+
+
+def unattended(field: str, but: Path | None = None) -> Iterator[EmbeddedField]:
+    """The people's spool, and then those of the boxes that have no agent now."""
+    people = spool_path(field)
+    for path in sorted(people.parent.glob(f"{people.stem}*.sqlite")):
+        if path != but and (mark := attend(path)):
+            with mark, closing(open_spool(path)) as spool:
+                yield spool
 
 
 class Keeper:
-    """Copies documents to the spool, which it opens when the first comes."""
+    """Copies documents to the people's spool, which it opens when the first comes."""
 
-    def __init__(self, name: str) -> None:
-        self._name = name
+    def __init__(self, field: str) -> None:
+        self._path = spool_path(field)
         self._lock = threading.Lock()
         self._spool: EmbeddedField | None = None
         self._warned = False
@@ -37,7 +78,7 @@ class Keeper:
     def keep(self, kind: str, document: Document) -> None:
         with self._lock:
             try:
-                self._spool = self._spool or open_spool(self._name)
+                self._spool = self._spool or open_spool(self._path)
                 self._spool.merge(kind, [document])
             except (FieldError, InputError) as error:
                 if not self._warned:

@@ -6,13 +6,15 @@ This is how a spool refills a field, and how `fleet join` and `fleet restore` up
 import logging
 import math
 from collections.abc import Iterable
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 
 from fleet.field.base import Document, Field
 from fleet.field.codec import decode, decode_all, encode
 from fleet.field.deletion import erase
 from fleet.field.embedded import EmbeddedField
-from fleet.field.records import Ban, Bundle, Deletion, Release, Submission
+from fleet.field.records import Ban, BoxOrder, Bundle, Deletion, Dismissal, Release, Submission
+from fleet.field.spool import open_spool, spool_path, unattended
 from fleet.text import counted
 
 BATCH = 100
@@ -32,9 +34,26 @@ class Moved:
         return f"{counted(len(self.tasks), 'task')}{names} and {counted(self.trials, 'trial')}"
 
 
+def bring(source: EmbeddedField, target: Field) -> Moved:
+    """Adds another field's data. It deletes nothing, and is kept in this machine's spool too."""
+    if not target.remote:
+        return upload(source, target)
+    with closing(open_spool(spool_path(target.name))) as spool:
+        exchange_deletions(spool, target)
+        upload(source, spool)
+        moved = [refill(spool, target)]
+    moved += [refill(spool, target) for spool in unattended(target.name)]
+    tasks = sorted({name for each in moved for name in each.tasks})
+    return Moved(tasks, sum(each.trials for each in moved))
+
+
+def refill(spool: EmbeddedField, remote: Field) -> Moved:
+    exchange_deletions(spool, remote)
+    return upload(spool, remote)
+
+
 def upload(source: EmbeddedField, target: Field) -> Moved:
-    """Harmless to repeat, or to break off."""
-    exchange_deletions(source, target)
+    """All but deletions, which are one field's own. Harmless to repeat, or to break off."""
     for kind in BEFORE_TRIALS:
         copy(source, target, kind)
     trials = source.refill(target)
@@ -49,7 +68,7 @@ def upload(source: EmbeddedField, target: Field) -> Moved:
 def mirror(remote: Field, spool: Field) -> None:
     """Keeps in the spool what people have written, so that any agent can bring it back."""
     exchange_deletions(spool, remote)
-    for kind in Ban.KIND, Submission.KIND:
+    for kind in Ban.KIND, Submission.KIND, BoxOrder.KIND, Dismissal.KIND:
         copy(remote, spool, kind)
     current = decode_all(Submission, (each.body for each in spool.documents(Submission.KIND)))
     copy(remote, spool, Bundle.KIND, {submission.version for submission in current})
@@ -79,7 +98,7 @@ def copy(
 
 
 def exchange_deletions(one: Field, other: Field) -> None:
-    """A deletion is carried out wherever it arrives, before it is noted there."""
+    """Between a field and a spool of it. One is carried out where it arrives, and then noted."""
     for source, target in (other, one), (one, other):
         if deletions := source.documents(Deletion.KIND):
             known, tasks = target.revisions(Deletion.KIND), target.revisions(Submission.KIND)
@@ -89,6 +108,10 @@ def exchange_deletions(one: Field, other: Field) -> None:
             if revived or each.revision > known.get(each.id, 0):
                 erase(target, each.id, each.revision)
                 target.merge(Deletion.KIND, [each])
+
+
+def next_version(ids: Iterable[str]) -> int:
+    return 1 + max((int(id) for id in ids if id.isdecimal() and len(id) < 16), default=0)
 
 
 def _add_releases(source: Field, target: Field) -> None:
@@ -104,7 +127,7 @@ def _add_releases(source: Field, target: Field) -> None:
         if document.id not in theirs:
             target.merge(Release.KIND, [document])
             continue
-        version = 1 + max(map(int, [*target.revisions(Release.KIND), *ids]))
+        version = next_version([*target.revisions(Release.KIND), *ids])
         if target.put(Release.KIND, str(version), encode(replace(release, version=version)), 0):
             log.warning(
                 "The field has another release %s, so this machine's is now %d.",

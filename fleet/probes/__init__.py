@@ -9,3 +9,5 @@ class Load:
 
     busy: float | None = None
     foreign: float | None = None
+    memory: float | None = None
+    temperature_c: float | None = None

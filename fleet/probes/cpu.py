@@ -3,6 +3,7 @@
 import math
 import time
 from contextlib import suppress
+from functools import lru_cache
 
 import psutil
 
@@ -11,6 +12,8 @@ from tuner.backends.devices import usable_cores
 
 # The kernel counts idle time in hundredths of a second, which says little about a shorter span.
 MIN_SPAN_S = 0.1
+SENSORS_EVERY_S = 10
+CPU_SENSORS = "coretemp", "k10temp", "zenpower", "cpu_thermal", "acpitz"
 
 
 class CpuProbe:
@@ -71,7 +74,8 @@ class CpuWatch:
         (then, own_before_s), self._before = self._before, (time.monotonic(), self._own_s())
         now, own_s = self._before
         own = max(0, own_s - own_before_s) / (now - then) / self._cores
-        return Load(busy, max(0.0, busy - own))
+        memory = psutil.virtual_memory().percent / 100
+        return Load(busy, max(0.0, busy - own), memory, _temperature_c(int(now // SENSORS_EVERY_S)))
 
     def _own_s(self) -> float:
         mine = self._process.cpu_times()
@@ -82,3 +86,13 @@ class CpuWatch:
                 with suppress(psutil.Error):
                     total_s += sum(child.cpu_times()[:4])
         return float(total_s)
+
+
+@lru_cache(maxsize=1)
+def _temperature_c(period: int) -> float | None:
+    """Once in each period, since psutil reads every sensor of the machine."""
+    with suppress(AttributeError, OSError):
+        sensors = psutil.sensors_temperatures()
+        for name in filter(sensors.get, CPU_SENSORS):
+            return float(max(each.current for each in sensors[name]))
+    return None

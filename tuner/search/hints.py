@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import combinations, product
 
-from tuner.config import Value
+from tuner.config import Value, literal_of
 from tuner.trial import Trial
 
 MIN_FAILURES = 5
@@ -91,6 +91,6 @@ def _terms(name: str, column: Sequence[Value | None]) -> Terms:
         for value in values:
             terms[f"{name} {sign} {value!r}"] = sum(m for v, m in having.items() if meets(v, value))
     for value in values[:MAX_CUTS]:
-        text = str(value).lower() if isinstance(value, bool) else repr(value)
+        text = literal_of(value)
         terms[f"{name} == {text}"] = having[value]
     return terms

@@ -108,6 +108,10 @@ class Search:
         """Whether its latest timing window was contended."""
         return self._refusals_in_a_row > 0
 
+    @property
+    def time_left_s(self) -> float:
+        return self._deadline - self._clock()
+
     def rest(self) -> None:
         """Leaves its claims to its twins. It goes on with the next step."""
         self._refusals_in_a_row, self._holds_claims = 0, True

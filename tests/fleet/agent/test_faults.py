@@ -3,8 +3,9 @@
 import json
 import os
 import signal
+import sqlite3
 import sys
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -19,6 +20,8 @@ from fleet.field.base import Entry
 from fleet.field.codec import amend
 from fleet.field.embedded import EmbeddedField
 from fleet.field.records import Submission
+from fleet.field.spool import spool_path
+from tests.recordings import cache, write
 from tests.support import (
     COMMAND,
     alive,
@@ -57,7 +60,7 @@ def modes(field):
 
 
 def spooled(home):
-    (path,) = home.glob("spool/*.sqlite")
+    (path,) = home.glob("spool/*_*.sqlite")
     with closing(EmbeddedField(path)) as spool:
         return modes(spool)
 
@@ -105,7 +108,7 @@ def test_an_idle_agent_refills_the_field_and_a_stale_one_revives_nothing(
     agent = fleet.start("agent", "--box", "a")
     wait_for(lambda: "winner" in agent.log.read_text())
     release = person("release")
-    with closing(EmbeddedField(next((tmp_path / "home").glob("spool/*.sqlite")))) as spool:
+    with closing(EmbeddedField(next((tmp_path / "home").glob("spool/*_*.sqlite")))) as spool:
         wait_for(lambda: spool.revisions("release"))
     server.client.flushdb()
     wait_for(lambda: field.revisions("release"))
@@ -149,6 +152,21 @@ def test_an_agent_that_wakes_to_find_its_box_taken_stores_nothing(
     assert modes(field) == [0, 1, 2, 3, 4]
 
 
+def test_a_stopped_agents_spool_holds_up_no_other_and_a_damaged_one_is_set_aside(
+    fleet, field, blocked, tmp_path
+):
+    first = blocked()
+    first.send_signal(signal.SIGSTOP)
+    replay = "--replay", write(tmp_path / "r.json", cache()), "--speed", 1e6, "--until-idle"
+    with closing(sqlite3.connect(spool_path(field.name, "a"), timeout=0)) as db:
+        with suppress(sqlite3.OperationalError):  # Unless the agent was stopped with that lock.
+            db.execute("BEGIN IMMEDIATE")
+        fleet("agent", "--box", "b", *replay, "--budget", 2)
+    spool_path(field.name, "b").write_bytes(b"junk" * 2000)
+    assert "was damaged" in fleet("agent", "--box", "b", *replay, "--budget", 4).stderr
+    assert len(fleet.json("trials", "blur")) == 4
+
+
 def test_a_device_stays_locked_while_redis_is_away(fleet, server, blocked):
     blocked()
     server.kill()
@@ -186,7 +204,7 @@ def test_what_a_newer_fleet_wrote_is_passed_over_with_a_reason(fleet, field, tmp
     amend(field, Submission, "newer", lambda now: replace(now, strategy="novel", fleet="9.0"))
     fleet("agent", "--box", "a", "--until-idle")
     for kind in "task", "ban", "progress", "winner", "listing:good", "release":
-        field.put(kind, "7", b"\xc1 torn")
+        field.put(kind, "zz", b"\xc1 torn")
         field.put(kind, "8", msgpack.packb([2, kind, {}]))
     field.append([Entry("x", search, "", b"torn") for search in field.searches()])
     log = fleet("agent", "--box", "a", "--until-idle").stderr

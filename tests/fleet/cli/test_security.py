@@ -180,7 +180,8 @@ def test_a_url_is_taken_apart(url, name, user, password):
 
 
 @pytest.mark.parametrize(
-    "url", ["redis://:secret", "redis://h?prefix=a:secret", "redis://h?secret=1"]
+    "url",
+    ["redis://:secret", "redis://h?prefix=a:secret", "redis://h?secret=1", "redis://h?prefix="],
 )
 def test_a_bad_url_is_not_quoted(url):
     with pytest.raises(InputError, match="cannot be read") as raised:

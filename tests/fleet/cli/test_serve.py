@@ -70,7 +70,7 @@ def test_closing_the_demos_terminal_ends_all_of_it(tmp_path):
     os.close(its_end)
     try:
         shown = b""
-        while b"Basins" not in shown:
+        while b"Boxes" not in shown:
             shown += os.read(terminal, 1 << 16)
         children = psutil.Process(demo.pid).children()
         os.close(terminal)

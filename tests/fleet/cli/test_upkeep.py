@@ -52,6 +52,22 @@ def test_releases_of_one_number_from_two_machines_are_both_kept(fleet, server, h
     assert [each["note"] for each in fleet.json("release", "list")] == ["theirs", "mine"]
 
 
+def test_a_deletion_stays_in_its_own_field(fleet, server, history, tmp_path):
+    fleets, newcomer = {"FLEET_URL": server.url}, {"FLEET_HOME": tmp_path / "newcomer"}
+    history(**fleets)
+    history(**newcomer)
+    fleet("tasks", "delete", "blur", "--yes", **newcomer)
+    fleet("dump", tmp_path / "d", **newcomer)
+    fleet("join", server.url, **newcomer)
+    fleet("restore", tmp_path / "d", **newcomer)
+    assert len(fleet.json("trials", **fleets)) == 9
+    history()
+    fleet("tasks", "delete", "blur", "--yes", **fleets)
+    for _ in range(2):
+        assert "has been deleted" in fleet("join", server.url).stderr
+    assert (fleet.json("tasks"), len(fleet.json("trials", "--field", "embedded"))) == ([], 9)
+
+
 def test_a_failed_join_changes_nothing(fleet, tmp_path):
     assert "cannot reach" in fleet("join", f"unix://{tmp_path}/none", status=3).stderr
     assert fleet.json("tasks") == []
@@ -66,6 +82,11 @@ def test_a_dump_restores_whole_even_after_a_deletion(fleet, server, history, tmp
     assert fleet.json("tasks", "delete", "blur", "--yes", **there)["trials"] == 9
     assert fleet.json("dump", tmp_path / "e", **there) == {"tasks": [], "trials": 0}
     fleet("restore", tmp_path / "d", **there)
+    fleet("restore", tmp_path / "e", **there)
+    assert listed(fleet, **there) == before
+    server.client.flushdb()
+    fleet("tasks", "delete", "blur", "--yes")
+    fleet("join", server.url)
     assert listed(fleet, **there) == before
 
 
@@ -89,8 +110,9 @@ def test_a_full_server_can_be_cleared_and_a_deleted_task_starts_afresh(
 ):
     history()
     server.client.config_set("maxmemory", 1)
-    assert "is full" in fleet("tasks", "pause", "blur", status=3).stderr
-    fleet("tasks", "delete", "blur", "--yes", status=3)
+    assert "is full" in fleet("release", status=3).stderr
+    fleet("tasks", "cancel", "blur")
+    fleet("tasks", "delete", "blur", "--yes")
     assert not list(server.client.scan_iter("fleet:trials:*"))
     server.client.config_set("maxmemory", 0)
     history()

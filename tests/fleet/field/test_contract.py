@@ -93,6 +93,7 @@ def test_a_trial_uploaded_twice_is_stored_once(field):
     field.append([entry(1), entry(2), entry(9, search="other")])
     field.append([entry(2), entry(3), entry(3)])
     assert field.read("s", 0, 10) == [entry(n).body for n in (1, 2, 3)]
+    assert (field.latest("s", "config"), field.latest("s", "absent")) == (entry(3).body, None)
     assert field.read("s", 1, 1) == [entry(2).body]
     assert field.read("s", 3, 10) == field.read("absent", 0, 10) == []
 

@@ -10,7 +10,7 @@ from fleet.field.base import Entry
 from fleet.field.codec import decode, encode
 from fleet.field.embedded import EmbeddedField
 from fleet.field.records import TrialRecord
-from fleet.field.spool import open_spool
+from fleet.field.spool import open_spool, spool_path
 from tuner.errors import InputError
 from tuner.trial import Trial
 
@@ -67,7 +67,10 @@ def test_a_spool_makes_good_whatever_the_field_has_lost(server):
     def entries(numbers):
         return [Entry(str(number), "s", "config", b"%d" % number) for number in numbers]
 
-    with closing(open_field(server.url)) as field, closing(open_spool(field.name)) as spool:
+    with (
+        closing(open_field(server.url)) as field,
+        closing(open_spool(spool_path(field.name))) as spool,
+    ):
         server.kill()
         spool.append(entries(range(300)))
         with pytest.raises(FieldError):

@@ -17,7 +17,7 @@ from tuner.backends.c import driver
 from tuner.backends.c.diagnostics import build_error
 from tuner.backends.c.outside import outside_contents, search_path
 from tuner.backends.c.statistics import statistics_of
-from tuner.config import Config, digest_of, macro_of
+from tuner.config import Config, digest_of, flags_of
 from tuner.errors import DeviceError, InputError
 
 _NATIVE = "-march=native" if platform.machine() in ("x86_64", "AMD64") else "-mcpu=native"
@@ -106,7 +106,7 @@ class CCompiler:
         return [*self._cc, *flags, *_SHARED, source.path, "-o", "kernel.so", *self._libraries]
 
     def _compile_flags(self, config: Config) -> list[str]:
-        return [*self._flags, "-fPIC", *(f"-D{k}={macro_of(v)}" for k, v in config.items())]
+        return [*self._flags, "-fPIC", *flags_of(config)]
 
     def _must(self, arguments: list[str | Path]) -> str:
         done = self._run(arguments)
