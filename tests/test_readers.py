@@ -9,7 +9,6 @@ from random import Random
 
 import msgpack
 import pytest
-from rich.console import Console
 
 from fleet.bans.file import from_toml
 from fleet.cli.documents import status_document, trial_document
@@ -24,7 +23,8 @@ from fleet.survey import Survey
 from tests.mangling import mangled_bytes, mangled_tree
 from tests.recordings import cache, t4, write
 from tests.support import SCALE
-from tui.panels import PANELS
+from tui.board import PANES
+from tui.once import one_frame
 from tuner.backends.recorded import RecordedKernel
 from tuner.errors import InputError
 from tuner.formats.results import read_recording
@@ -66,7 +66,7 @@ def test_a_damaged_record_is_skipped_or_else_comes_back_as_it_is_written(field):
 
 
 def test_no_damaged_record_stops_the_listings_or_the_dashboard(field):
-    rng, console = Random(1), Console(quiet=True)
+    rng = Random(1)
     stored = [(kind, each) for kind in field.kinds() for each in field.documents(kind)]
     for kind, sound in stored * 80:
         tree = mangled_tree(msgpack.unpackb(sound.body), rng)
@@ -75,7 +75,7 @@ def test_no_damaged_record_stops_the_listings_or_the_dashboard(field):
         snapshot = Survey(field).snapshot()
         shown = [status_document(snapshot), *map(trial_document, Survey(field).trials())]
         assert json.dumps(shown, allow_nan=False)
-        console.print(*(panel(snapshot, 100) for panel in PANELS.values()))
+        assert one_frame(field, rng.choice(list(PANES)), 150, 50).count("\n") == 50
         field.drop(kind, sound.id)
         field.merge(kind, [sound])
 

@@ -1,0 +1,84 @@
+import threading
+import time
+from contextlib import closing
+
+import pytest
+
+from fleet.field import open_field
+from fleet.field.base import Holder
+from fleet.field.codec import encode, store
+from fleet.field.embedded import EmbeddedField
+from fleet.field.records import Ban, BanChange, BanText, Choice, Presence, Release, Ticket
+from fleet.field.transfer import upload
+from fleet.releases import current_winners
+from fleet.simulate import Box, run_boxes
+from fleet.tasks import Terms
+from fleet.virtual import VirtualClock
+from tests.recordings import BEST, cache, time_of, write
+from tuner.backends.recorded import RecordedKernel
+from tuner.formats.results import read_recording
+
+SHAPE = {"X": 512, "Y": 256}
+
+
+def other_time(config):
+    if config["shared"] and config["tile"] == 1:
+        return "RuntimeFailedConfig"
+    took = time_of(config)
+    return took if isinstance(took, str) else took * (1 + config["block"] / 40)
+
+
+@pytest.fixture
+def still(server, tmp_path, monkeypatch):
+    """A field on Redis that is the same every time: two searches, and three boxes as if stopped."""
+    monkeypatch.setenv("TZ", "UTC")
+    monkeypatch.setenv("FLEET_AUTHOR", "tester")
+    monkeypatch.setattr("tui.data.monitor.READING_EVERY_S", 1e9)
+    time.tzset()
+    clock, boxes = VirtualClock(), []
+    for name, times in ("One", time_of), ("Two", other_time):
+        path = write(tmp_path / "r.json", cache(times, device_name=f"Card {name}"))
+        boxes.append(Box(name.lower(), RecordedKernel(read_recording(path))))
+    with closing(EmbeddedField(None, clock)) as made, closing(open_field(server.url)) as field:
+        run_boxes(boxes, Terms(90, "random"), made, clock, threading.Event())
+        upload(made, field)
+        store(field, "1", Release(1, "id", "tester", 200, "first", current_winners(field)))
+        for id, where in ("b1", "block == 8"), ("b2", "block == 24 and unroll == 1"):
+            change = BanChange(BanText(where, "blur", "x[/slow] \x1b[31m"), False, "tester", 300)
+            store(field, id, Ban(id, [change]))
+        basin = {"block": 48, "tile": 3}
+        choices = [
+            Choice("blur", SHAPE, basin, 0.08, 0.02, 0),
+            Choice("blur", SHAPE, {"block": 8, "tile": 3}, 0.1, float("inf"), 0.01),
+        ]
+        work = {
+            "task": "blur",
+            "shape": SHAPE,
+            "basin": basin,
+            "strategy": "random",
+            "tried": 45,
+            "total": 90,
+        }
+        work |= {
+            "config": BEST,
+            "left_s": 75,
+            "choices": choices,
+            "memory": 0.4,
+            "temperature_c": 61,
+        }
+        for name, state, rest in [
+            ("one", "searching", work | {"occupancy": 0.95, "foreign": 0}),
+            (
+                "two[b]",
+                "standing down",
+                {"detail": "other programs are using it", "occupancy": 1, "foreign": 1},
+            ),
+            ("箱", "idle", {}),
+        ]:
+            presence = Presence(name, "host", 7, "Card One", "cpu", state, **rest)
+            field.tick(Holder(name, name, name), encode(presence), ttl_s=3600)
+        ticket = Ticket("t", "tree:kernels", "tester", "host", 7, "make", 0)
+        field.queue(ticket.resource, ticket.id, encode(ticket), 3600)
+        yield field
+    monkeypatch.undo()
+    time.tzset()

@@ -1,0 +1,127 @@
+"""A table that draws only the rows in sight, and keeps its selection as the rows change."""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, Generic, TypeVar
+
+from tui.draw.lines import Click, Line, Span, Text, fitted, line_of, width_of
+
+T = TypeVar("T")
+GAP = 2
+
+
+@dataclass(frozen=True)
+class Column(Generic[T]):
+    """Where room is short, columns shrink to `least`, and then the highest `rank` goes.
+
+    One with nothing in it is left out.
+    """
+
+    title: str
+    cell: Callable[[T], Text]
+    rank: int = 0
+    right: bool = False
+    least: int = 1000
+    click: Click | None = None
+
+
+@dataclass
+class Cursor:
+    """Until it is `pinned` to a row, it stays at its place. `item` is that row as last drawn."""
+
+    index: int = 0
+    top: int = 0
+    pinned: bool = False
+    item: Any = None
+    page: int = 1
+    keys: Sequence[Hashable] = ()
+    widths: dict[int, int] = field(default_factory=dict)
+
+    def move_to(self, index: int) -> None:
+        self.index, self.pinned = max(0, min(index, len(self.keys) - 1)), True
+
+    def settle(self, keys: Sequence[Hashable], page: int) -> None:
+        key = self.keys[self.index] if self.pinned and self.keys else None
+        if (
+            key is not None
+            and not (self.index < len(keys) and keys[self.index] == key)
+            and key in keys
+        ):
+            moved = keys.index(key) - self.index
+            self.index, self.top = self.index + moved, self.top and self.top + moved
+        self.keys, self.page = keys, max(1, page)
+        self.index = max(0, min(self.index, len(keys) - 1))
+        self.top = min(max(self.top, self.index - self.page + 1), self.index)
+        self.top = max(0, min(self.top, len(keys) - self.page))
+
+    @property
+    def place(self) -> str:
+        return f"{self.index + 1:,} of {len(self.keys):,}" if len(self.keys) > self.page else ""
+
+
+@dataclass(frozen=True)
+class Table(Generic[T]):
+    """`aside` may give a row a text that takes the place of the columns from `aside_from` on."""
+
+    columns: Sequence[Column[T]]
+    aside: Callable[[T], Text] = lambda item: ""
+    aside_from: str = ""
+
+    def draw(
+        self,
+        items: Sequence[T],
+        cursor: Cursor,
+        width: int,
+        focused: bool = False,
+        on_click: Callable[[int], None] | None = None,
+    ) -> list[Line]:
+        """The cursor must have been settled on these items."""
+        shown = items[cursor.top : cursor.top + cursor.page]
+        cursor.item = items[cursor.index] if items else None
+        cells = [[line_of(column.cell(item)) for column in self.columns] for item in shown]
+        widths = self._widths(cells, cursor, width - 1)
+        titles = [[Span(column.title, "muted", column.click)] for column in self.columns]
+        lines = [[Span(" "), *self._row(titles, widths, [])]]
+        for index, (item, row) in enumerate(zip(shown, cells, strict=True), cursor.top):
+            chosen = focused and index == cursor.index
+            line = [
+                Span("▌" if chosen else " ", "accent"),
+                *self._row(row, widths, line_of(self.aside(item))),
+            ]
+            click, more = on_click and partial(on_click, index), " chosen" * chosen
+            lines.append([Span(s.text, s.style + more, click) for s in fitted(line, width)])
+        return lines
+
+    def _row(self, cells: list[Line], widths: dict[int, int], aside: Line) -> Line:
+        line: Line = []
+        titles = [column.title for column in self.columns]
+        for at, width in widths.items():
+            line += [Span(" " * GAP)] * bool(line)
+            if width_of(aside) and at >= titles.index(self.aside_from):
+                return line + aside
+            line += fitted(cells[at], width, self.columns[at].right)
+        return line + [Span(" " * GAP), *aside] * bool(width_of(aside))
+
+    def _widths(self, cells: list[list[Line]], cursor: Cursor, room: int) -> dict[int, int]:
+        """They only ever grow, so that columns do not jump about as figures change."""
+        for at in range(len(self.columns)):
+            widest = max((width_of(row[at]) for row in cells), default=0)
+            cursor.widths[at] = max(cursor.widths.get(at, 0), widest)
+        wanted = {
+            at: max(cursor.widths[at], len(column.title))
+            for at, column in enumerate(self.columns)
+            if cursor.widths[at]
+        }
+
+        def least(at: int) -> int:
+            return min(wanted[at], self.columns[at].least)
+
+        while len(wanted) > 1 and sum(least(at) + GAP for at in wanted) - GAP > room:
+            del wanted[max(wanted, key=lambda at: (self.columns[at].rank, at))]
+        widths = {at: least(at) for at in wanted}
+        spare = room + GAP - sum(width + GAP for width in widths.values())
+        while spare > 0 and (short := [at for at in widths if widths[at] < wanted[at]]):
+            for at in short[:spare]:
+                widths[at], spare = widths[at] + 1, spare - 1
+        return widths

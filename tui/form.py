@@ -1,0 +1,155 @@
+"""The form for a ban, which checks it as it is typed."""
+
+import logging
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import ClassVar
+
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.containers import Horizontal, Vertical
+from textual.content import Content
+from textual.message import Message
+from textual.screen import ModalScreen
+from textual.widgets import Button, Input, Label, Static
+
+from fleet.bans.ledger import Conflict
+from fleet.errors import FieldError
+from fleet.field.records import Ban, BanText
+from fleet.text import printable
+from tui.data.desk import Desk, Done
+from tuner.config import label_of
+from tuner.errors import InputError
+
+TYPING_PAUSE_S = 0.15
+MAX_SENTENCES = 5
+_FIELDS = {
+    "where": ("Rule", "BM >= 128 and BUFFERS == 2"),
+    "reason": ("Reason", "why, for whoever finds it later"),
+    "task": ("Task", ""),
+    "device": ("Device", "every device"),
+    "shape": ("Shape", "every shape"),
+}
+_MARKS = {
+    logging.INFO: ("✓", "$success"),
+    logging.WARNING: ("!", "$warning"),
+    logging.ERROR: ("✗", "$error"),
+}
+
+
+@dataclass
+class Answer(Message):
+    result: list[tuple[int, str]] | Done
+
+
+class BanForm(ModalScreen[Done | None]):
+    """A thread of its own previews and saves, always the latest that was asked for."""
+
+    CSS = """
+    BanForm { align: center middle; background: $background 60%; }
+    #form { width: 100%; max-width: 110; height: auto; max-height: 100%; margin: 0 2; padding: 0 1;
+            border: round $primary; border-title-style: bold; background: $background; }
+    #form Horizontal { height: 1; margin-top: 1; }
+    #form Label { width: 8; color: $text-muted; }
+    #form Input { width: 1fr; background: $panel; }
+    #preview { margin-top: 1; min-height: 3; max-height: 9; }
+    #form #buttons { align-horizontal: right; }
+    #form Button { margin-left: 2; }
+    """
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("escape,ctrl+c", "dismiss(None)", priority=True),
+        Binding("down", "app.focus_next"),
+        Binding("up", "app.focus_previous"),
+    ]
+
+    def __init__(self, desk: Desk, text: BanText, old: Ban | None) -> None:
+        super().__init__()
+        self._desk, self._text, self._old = desk, text, old
+        self._job: Callable[[], list[tuple[int, str]] | Done] | None = None
+        self._asked = threading.Event()
+        self._saving = self._ended = False
+        self._typed_ahead = ""
+
+    def compose(self) -> ComposeResult:
+        shape = label_of(self._text.shape or {}).replace(" ", ",")
+        with Vertical(id="form") as form:
+            form.border_title = Content(f"Ban {self._old.id}" if self._old else "New ban")
+            for key, (label, example) in _FIELDS.items():
+                value = printable(shape if key == "shape" else getattr(self._text, key) or "")
+                with Horizontal():
+                    yield Label(label)
+                    yield Input(value, example, id=key, compact=True, select_on_focus=False)
+            yield Static(Content("Checking…"), id="preview")
+            with Horizontal(id="buttons"):
+                yield Button("Enter saves", "primary", id="save", compact=True)
+                yield Button("Esc cancels", id="cancel", compact=True)
+
+    def on_mount(self) -> None:
+        threading.Thread(target=self._work, name="form", daemon=True).start()
+        self.type_ahead("")
+        self.on_input_changed()
+
+    def type_ahead(self, text: str) -> None:
+        """For keys that came before the form could take them."""
+        self._typed_ahead += text
+        if not isinstance(self.focused, Button):
+            for rule in self.query("#where").results(Input):
+                rule.insert(self._typed_ahead, len(rule.value))
+                self._typed_ahead = ""
+
+    def on_unmount(self) -> None:
+        self._ended = True
+        self._asked.set()
+
+    def on_input_changed(self, event: Message | None = None) -> None:
+        if event:
+            event.stop()
+        if not self._saving:
+            fields = self._fields()
+            self._ask(lambda: self._desk.preview(fields, self._old))
+
+    def on_input_submitted(self, event: Message) -> None:
+        event.stop()
+        if not self._saving:
+            self._saving, fields = True, self._fields()
+            self._ask(lambda: self._desk.save(fields, self._old))
+
+    def on_button_pressed(self, event: Button.Pressed) -> None:
+        self.on_input_submitted(event) if event.button.id == "save" else self.dismiss(None)
+
+    def on_answer(self, answer: Answer) -> None:
+        if isinstance(answer.result, Done):
+            self.dismiss(answer.result)
+            return
+        self._saving = False
+        said, more = answer.result[:MAX_SENTENCES], answer.result[MAX_SENTENCES:]
+        said += [(max(level for level, _ in more), f"And {len(more)} more.")] if more else []
+        lines = (
+            Content.styled(f"{_MARKS[level][0]} {printable(text)}", _MARKS[level][1])
+            for level, text in said
+        )
+        self.query_one("#preview", Static).update(Content("\n").join(lines))
+
+    def _fields(self) -> dict[str, str]:
+        return {key: self.query_one(f"#{key}", Input).value for key in _FIELDS}
+
+    def _ask(self, job: Callable[[], list[tuple[int, str]] | Done]) -> None:
+        self._job = job
+        self._asked.set()
+
+    def _work(self) -> None:
+        while self._asked.wait() and not self._ended:
+            self._asked.clear()
+            if (
+                self._asked.wait(0 if self._saving else TYPING_PAUSE_S)
+                or (job := self._job) is None
+            ):
+                continue
+            self._job = None if job is self._job else self._job
+            try:
+                result = job()
+            except (InputError, FieldError, Conflict) as error:
+                result = [(logging.ERROR, str(error))]
+            if not self._asked.is_set():
+                self.post_message(Answer(result))

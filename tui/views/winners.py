@@ -1,0 +1,234 @@
+"""What has been won, how it came about, and how it runs elsewhere."""
+
+import math
+from bisect import bisect_right
+from collections.abc import Sequence
+from functools import lru_cache
+from itertools import count
+
+from rich.text import Text as RichText
+
+from fleet.curves import chart, mark
+from fleet.field.records import Progress
+from fleet.matrix import Row, Run
+from fleet.survey import WinnerView
+from fleet.text import date_text, time_text
+from tui.board import Board
+from tui.data.monitor import Frame
+from tui.draw import marks
+from tui.draw.lines import Line, Span, Text, beside, fitted, hint, joined, line_of, panel, wrapped
+from tui.draw.palette import SERIES
+from tui.draw.table import Column, Table
+from tuner.config import flags_of, label_of
+
+POINTS = 240
+_COLOURS = [f"series{at}" for at in range(SERIES)]
+
+
+def draw(board: Board, frame: Frame, width: int, height: int) -> list[Line]:
+    def words(view: WinnerView) -> list[object]:
+        subject = view.record.subject
+        return [subject.task, label_of(subject.shape), subject.device, view.record.winner.verdict]
+
+    winners = board.matching(frame.snapshot.winners, words)
+    keys = [view.record.subject.key for view in winners]
+    empty = (
+        hint("No config has been through the gate yet.")
+        if frame.scopes
+        else hint("No winners. Start with: ", "fleet tune gemm")
+    )
+    for_list = min(3 + len(winners), max(5, 2 * height // 5 + 1)) if winners else height
+    table = table_of(board, winners)
+    lines = board.listing("winners", "Winners", table, winners, keys, (width, for_list), empty)
+    if (chosen := board.cursors["winners"].item) is None:
+        return lines
+    subject = chosen.record.subject
+    scope = next(
+        (s for s in frame.scopes if (s.submission.name, s.shape) == (subject.task, subject.shape)),
+        None,
+    )
+    searches = [search for search in scope.searches if search.curve] if scope else []
+    searches.sort(key=lambda search: search.subject.key != subject.key and len(searches) > SERIES)
+    config = wrapped(label_of(chosen.record.winner.config), width - 4)
+    for_config = 2 + min(len(config), 3) if height >= 28 else 0
+    rest, side = height - for_list - for_config, max(33, min(72, 2 * width // 5))
+    letters = {search.subject.device: at for at, search in enumerate(searches[:SERIES])}
+    curves = panel(
+        "Convergence",
+        _curves(searches[:SERIES], width - side - 4, rest - 2),
+        width - side,
+        rest,
+        "share of each device's best",
+    )
+    rows = [
+        row
+        for row in (board.study.matrix if board.study else [])
+        if row.winner.record.subject.task == subject.task
+        and row.winner.record.subject.shape == subject.shape
+    ]
+    runs = next((row.runs for row in rows if row.winner.record.subject.key == subject.key), [])
+    fits = 1 < len(rows) <= (side - 11) // 8 and rest >= 2 * len(rows) + 5
+    below = max(len(rows) + 3, rest - 2 * len(rows) - 2) if fits else 0
+    runs_lines = _runs(runs, letters, side - 4, rest - below - 2)
+    elsewhere = panel(
+        "This winner on each device", runs_lines, side, rest - below, "against its own"
+    )
+    elsewhere += (
+        panel("Every winner on every device", _matrix(rows, letters, chosen), side, below)
+        if fits
+        else []
+    )
+    return lines + beside(curves, elsewhere) + panel("Config", config, width, for_config)
+
+
+def about(view: WinnerView, width: int) -> list[Line]:
+    record, winner = view.record, view.record.winner
+    gate = f"{winner.rounds} rounds among {len(winner.considered)} configs"
+    gate += f", on box {record.box}, at {date_text(record.at)}"
+    facts = {
+        "Config": label_of(winner.config),
+        "Flags": " ".join(flags_of(winner.config)),
+        "Time": f"{time_text(winner.time_ms)}; the baseline's is {time_text(winner.baseline_ms)}",
+        "Verdict": f"{winner.verdict}, {winner.speedup:.2f}x {_interval(view)}",
+        "Baseline": label_of(winner.baseline),
+        "Gate": gate + "; it was contended" * winner.contended,
+        "Note": winner.note,
+    }
+    return [
+        line
+        for name, text in facts.items()
+        if text
+        for line in ([Span(name, "muted")], *wrapped(text, width), [])
+    ]
+
+
+def _interval(view: WinnerView) -> str:
+    interval = view.record.winner.interval
+    return "{:.2f}-{:.2f}".format(*interval) if interval else ""
+
+
+def table_of(board: Board, winners: Sequence[WinnerView]) -> Table[WinnerView]:
+    origins = board.study.origins if board.study else {}
+    several = len({(v.record.subject.task, label_of(v.record.subject.shape)) for v in winners}) > 1
+
+    def origin(view: WinnerView, box: bool) -> Text:
+        if (record := origins.get(view.record.subject.key)) is None:
+            return ""
+        return Span(record.box, "muted") if box else record.trial.strategy
+
+    def verdict(view: WinnerView) -> Text:
+        return line_of(
+            marks.state(view.record.winner.verdict),
+            Span(" (contended)" * view.record.winner.contended, "warn"),
+        )
+
+    return Table(
+        [
+            Column(
+                "Task", lambda v: Span(v.record.subject.task, "bold"), 0 if several else 6, least=8
+            ),
+            Column(
+                "Shape", lambda v: label_of(v.record.subject.shape), 1 if several else 7, least=10
+            ),
+            Column("Device", lambda v: marks.model(v.record.subject.device), least=16),
+            Column("Time", lambda v: time_text(v.record.winner.time_ms), right=True),
+            Column("GFLOP/s", lambda v: f"{v.gflops:,.1f}" if v.gflops else "", rank=3, right=True),
+            Column(
+                "Speed-up", lambda v: Span(f"{v.record.winner.speedup:.2f}x", "bold"), right=True
+            ),
+            Column("Interval", lambda v: Span(_interval(v), "muted"), rank=2),
+            Column("Verdict", verdict, least=8),
+            Column("From", lambda v: origin(v, box=False), rank=4, least=8),
+            Column("Found on", lambda v: origin(v, box=True), rank=5, least=10),
+        ]
+    )
+
+
+def _curves(searches: list[Progress], width: int, height: int) -> list[Line]:
+    if not searches or height < 4:
+        return []
+    longest = max(max(search.tried, search.curve[-1][0]) for search in searches)
+
+    curves = tuple((tuple(search.curve), search.tried) for search in searches)
+    # The scale moves in steps, so that the picture is not drawn anew for every trial.
+    scale = next(n for n in (m * 10**power for power in count() for m in (1, 2, 5)) if n >= longest)
+    points = [round(scale ** (at / (POINTS - 1))) for at in range(POINTS)]
+    ends = tuple((curve, bisect_right(points, max(1, tried))) for curve, tried in curves)
+    return _drawn(ends, tuple(points), width, height)
+
+
+@lru_cache(maxsize=2)
+def _drawn(
+    curves: tuple[tuple[tuple[tuple[int, float], ...], int], ...],
+    points: tuple[int, ...],
+    width: int,
+    height: int,
+) -> list[Line]:
+    def shares(curve: tuple[tuple[int, float], ...], length: int) -> list[float]:
+        found = (bisect_right(curve, (tried, math.inf)) for tried in points[:length])
+        return [min(1, curve[-1][1] / curve[at - 1][1]) if at else 0 for at in found]
+
+    drawn = [shares(*each) for each in curves]
+    last = points[max(map(len, drawn)) - 1]
+    return list(map(_line, chart(drawn, width, height - 2, _COLOURS, last).split("\n")))
+
+
+def _matrix(rows: list[Row], letters: dict[str, int], chosen: WinnerView) -> list[Line]:
+    def cell(run: Run) -> Span:
+        if run.slowdown is None:
+            return Span(("✗" if run.status else "·").center(8), "bad" if run.status else "muted")
+        return Span(f"{run.slowdown:.2f}x".center(8), _style(run.slowdown))
+
+    head = [
+        span._replace(text=span.text.center(8))
+        for run in rows[0].runs
+        for span in _letter(run.device, letters)
+    ]
+    lines = [line_of(Span("of \\ on", "muted"), head)]
+    for row in rows:
+        mine = " chosen" * (row.winner.record.subject.key == chosen.record.subject.key)
+        line = line_of(
+            fitted(_letter(row.winner.record.subject.device, letters), 7), *map(cell, row.runs)
+        )
+        lines.append([span._replace(style=span.style + mine) for span in line])
+    return lines
+
+
+def _letter(device: str, letters: dict[str, int]) -> Line:
+    if device not in letters:
+        return [Span(" ")]
+    return _line(RichText.assemble(mark(letters[device], _COLOURS)))
+
+
+def _style(slowdown: float) -> str:
+    return "good" if slowdown < 1.05 else "warn" if slowdown < 1.5 else "bad"
+
+
+def _line(text: RichText) -> Line:
+    line, at = [], 0
+    for start, end, style in text.spans:
+        line += [Span(text.plain[at:start]), Span(text.plain[start:end], str(style))]
+        at = end
+    return [span for span in [*line, Span(text.plain[at:])] if span.text]
+
+
+def _runs(runs: list[Run], letters: dict[str, int], width: int, height: int) -> list[Line]:
+    lines, bar = [], max(0, min(20, width - 46))
+    for run in runs:
+        letter = _letter(run.device, letters)
+        if run.time_ms is None:
+            result = line_of(marks.state(run.status) if run.status else Span("not tried", "muted"))
+        else:
+            ratio = run.slowdown or 1
+            style = _style(ratio)
+            result = line_of(
+                marks.bar(1 / ratio, bar, style) if bar else "",
+                f" {time_text(run.time_ms):>8}" * (width > 40),
+                Span(f"{ratio:6.2f}x", style),
+            )
+        room = 9 + 7 * (width > 40) + bar
+        name = fitted(line_of(marks.model(run.device)), width - room - 3)
+        lines += [joined([letter, name, fitted(result, room, right=True)], " ")] + [[]] * (
+            height >= 2 * len(runs) > 0
+        )
+    return lines
