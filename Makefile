@@ -24,7 +24,7 @@ bench: .venv/.bench
 	$(BIN)/python -m benchmarks $(if $(RECORDINGS),"$(RECORDINGS)")
 
 screenshot: setup
-	$(BIN)/python docs/screenshot.py
+	$(BIN)/python -m docs.screenshot $(if $(RECORDINGS),"$(RECORDINGS)/convolution")
 
 lock:
 	uv pip compile --quiet --universal --python-version 3.11 --extra dev --no-header --no-annotate \

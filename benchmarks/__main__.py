@@ -6,6 +6,7 @@ from benchmarks import (
     chaos,
     contention,
     convergence,
+    dashboard,
     defaults,
     endurance,
     proposals,
@@ -17,7 +18,7 @@ from benchmarks import (
 )
 
 ON_RECORDINGS = convergence, proposals, defaults, sharing
-ON_THIS_MACHINE = start_up, verdicts, contention, wall_time, endurance, scale, chaos
+ON_THIS_MACHINE = start_up, verdicts, contention, wall_time, endurance, scale, chaos, dashboard
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

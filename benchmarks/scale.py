@@ -38,6 +38,7 @@ from fleet.field.records import (
     Presence,
     Progress,
     TrialRecord,
+    WinnerRecord,
 )
 from fleet.field.redis import RedisField
 from fleet.probes import Load
@@ -46,7 +47,7 @@ from tuner.backends.devices import find_device
 from tuner.config import key_of
 from tuner.measure.rig import Rig
 from tuner.task.file import load_task
-from tuner.trial import Trial
+from tuner.trial import Trial, Verdict, Winner
 
 FLEETS = 10, 100, 1000
 DEVICES = 4
@@ -54,6 +55,7 @@ BASINS = 32
 TICKS_PER_MOVE = 3
 BANS = 5
 REPEATS = 5
+CONFIG = {"MR": 6, "NV": 2, "MC": 96, "KC": 256, "NC": 2048, "UNROLL": 4, "PREFETCH": True}
 SHAPE = {"M": 64, "N": 64, "K": 64}
 
 
@@ -101,7 +103,7 @@ def ticking(folder: Path, count: int, seconds: float) -> list[object]:
                 moved.add(at)
                 spot = Spot(arenas[at % DEVICES], 1 + rng.randrange(BASINS))
                 where = {"task": "gemm", "shape": SHAPE, "basin": choices[0].basin}
-                beats[at].publish(spot, state="searching", choices=choices, **where)
+                beats[at].publish(spot, state="searching", choices=choices, config=CONFIG, **where)
 
         def run_for(seconds: float) -> int:
             until = clock.now() + seconds
@@ -175,8 +177,19 @@ def fill(field: RedisField, trials: int, searches: int) -> str:
         store(
             field,
             subject.key,
-            Progress(subject, submission.run, best=made[0], basins=[*basins.values()]),
+            Progress(
+                subject,
+                submission.run,
+                best=made[0],
+                basins=[*basins.values()],
+                tried=trials // searches,
+                curve=[(2**n, 2 - n / 13) for n in range(13)],
+            ),
         )
+        baseline = task.baseline(device.backend, SHAPE) or made[1].config
+        won = Winner(made[at].config, Verdict.FASTER, 1, 2, (1.9, 2.1), baseline, 2, [], 9)
+        if at:
+            store(field, subject.key, WinnerRecord(subject, "run", "box", time.time(), won))
         field.put(f"{Listing.KIND}:gemm", subject.key, encode(Listing(subject)))
     return own.key
 
