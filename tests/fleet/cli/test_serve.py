@@ -1,4 +1,5 @@
 import os
+import signal
 import subprocess
 import sys
 
@@ -58,12 +59,13 @@ def test_a_killed_demo_takes_its_processes_with_it(fleet, tmp_path):
     wait_for(lambda: not any(alive(child.pid) for child in children))
 
 
-def test_closing_the_demos_terminal_ends_all_of_it(tmp_path):
+@pytest.mark.parametrize("hang_up", [signal.SIG_DFL, signal.SIG_IGN], ids=["plain", "nohup"])
+def test_closing_the_demos_terminal_ends_all_of_it(tmp_path, hang_up):
     (temporary := tmp_path / "tmp").mkdir()
     terminal, its_end = os.openpty()
     demo = subprocess.Popen(
         [sys.executable, "-m", "fleet", "demo", "--time", "10m", "--budget", "2000"],
-        preexec_fn=lambda: os.login_tty(its_end),
+        preexec_fn=lambda: (os.login_tty(its_end), signal.signal(signal.SIGHUP, hang_up)),
         pass_fds=[its_end],
         env=os.environ | {"TMPDIR": str(temporary)},
     )
