@@ -2,17 +2,23 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip --disable-pip-version-check
 
-.PHONY: setup demo test lint bench lock screenshot
+.PHONY: setup setup-gpu demo test test-gpu lint bench lock screenshot
 
 setup: .venv/.installed
 	@sh .make/find-redis .venv || true
+
+setup-gpu: setup .venv/.gpu
+	@sh .make/find-toolchains .venv
 
 demo: setup
 	@$(BIN)/fleet demo
 
 test: .venv/.installed
 	@sh .make/find-redis .venv
-	$(BIN)/pytest -n auto --maxprocesses 4
+	$(BIN)/pytest -n auto --maxprocesses 4 $(PYTEST_FLAGS)
+
+test-gpu: .venv/.gpu
+	$(BIN)/pytest --gpu tests/tuner/backends/test_contract.py tests/tuner/backends/test_gemm.py
 
 lint: .venv/.installed
 	$(BIN)/ruff check .
@@ -29,6 +35,9 @@ screenshot: setup
 lock:
 	uv pip compile --quiet --universal --python-version 3.11 --extra dev --no-header --no-annotate \
 		--output-file requirements.lock pyproject.toml
+	uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
+		--extra cuda --extra hip --extra opencl --extra wgpu --constraint requirements.lock \
+		--output-file requirements-gpu.lock pyproject.toml
 
 .venv/.installed: requirements.lock pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
@@ -37,6 +46,10 @@ lock:
 	$(PIP) install --quiet --no-deps --no-compile --requirement requirements.lock
 	$(PIP) install --quiet --no-deps --no-build-isolation --editable .
 	@$(BIN)/python -m compileall -qq -j0 -x '/(tests|mypyc?|pip|setuptools)/' .venv/lib fleet tui tuner || true
+	@touch $@
+
+.venv/.gpu: .venv/.installed requirements-gpu.lock
+	$(PIP) install --quiet --no-deps --requirement requirements-gpu.lock
 	@touch $@
 
 .venv/.bench: .venv/.installed

@@ -27,7 +27,7 @@ from fleet.field.records import Ban, BanText, TrialRecord
 from fleet.field.redis import RedisField
 from fleet.survey import Survey
 from fleet.tasks import Terms, submission_of, submit
-from tuner.backends.devices import usable_cores
+from tuner.backends.cpu import usable_cores
 from tuner.config import key_of
 from tuner.task.file import load_task
 

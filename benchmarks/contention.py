@@ -14,8 +14,10 @@ from contextlib import closing, contextmanager, nullcontext
 
 from benchmarks.harness import passes_task, private_home
 from fleet.probes.cpu import CpuProbe
-from tuner.backends.devices import find_device, usable_cores
+from tuner.backends.cpu import usable_cores
+from tuner.backends.devices import find_device
 from tuner.measure.child import never
+from tuner.measure.gauges import Gauges
 from tuner.measure.instrument import Standing
 from tuner.measure.ladder import Ladder
 from tuner.measure.rig import Rig
@@ -50,7 +52,7 @@ def main(arguments: list[str] | None = None) -> None:
                 folder = passes_task(home, 4, SIZE, f"{passes} * ({SLOWDOWNS})")
                 task = load_task(folder, timing={"mode": mode})
                 with closing(Rig(task, task.spec.shapes[0], device, home)) as rig:
-                    ladder = Ladder(rig, CpuProbe(device.cores))
+                    ladder = Ladder(rig, Gauges(CpuProbe(device.cores)))
                     firsts = (ladder.climb({"CASE": 0}, None, never).cost for _ in range(10))
                     cost = next(filter(None, firsts), None) or sys.exit("The core is never quiet.")
                     for state, count in counts.items():

@@ -11,7 +11,7 @@ from queue import Queue
 from random import Random
 
 from benchmarks.harness import fleet, passes_task, private_home
-from tuner.backends.devices import usable_cores
+from tuner.backends.cpu import usable_cores
 
 CASES = 12
 PASSES = 1000

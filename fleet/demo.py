@@ -20,7 +20,7 @@ from fleet.field.redis import RedisField
 from fleet.processes import start_tied
 from fleet.server import INSTALL, find_server, prepare_server
 from fleet.tasks import Terms, submission_of, submit
-from tuner.backends.devices import usable_cores
+from tuner.backends.cpu import usable_cores
 from tuner.task.task import Task
 
 MAX_AGENTS = 4

@@ -8,19 +8,27 @@ from rich.console import Group, RenderableType
 from fleet.field.records import TrialRecord
 from fleet.survey import Survey, WinnerView
 from fleet.tables import Cell, plain, state, table
-from fleet.text import time_text
+from fleet.text import figure_text
 from tuner.config import Config, key_of, label_of
+from tuner.objective import TIME
 from tuner.trial import Status
 
 
 @dataclass(frozen=True)
 class Run:
-    """`slowdown` is over that device's own winner. All but `device` is None if it was not tried."""
+    """`slowdown` is over that device's own winner. `status` is None if it was not tried."""
 
     device: str
     status: Status | None = None
     time_ms: float | None = None
     slowdown: float | None = None
+    value: float | None = None
+    objective: str = TIME
+    backend: str = ""
+
+    @property
+    def value_text(self) -> str:
+        return figure_text(self.objective, self.value)
 
 
 @dataclass(frozen=True)
@@ -47,11 +55,13 @@ def row_of(
     def run(host: WinnerView) -> Run:
         subject = host.record.subject
         if (theirs := trial_of(subject.key, guest.record.winner.config)) is None:
-            return Run(subject.device)
+            return Run(subject.device, backend=subject.backend)
         own = trial_of(subject.key, host.record.winner.config)
         cost, own_cost = theirs.trial.cost, own.trial.cost if own else None
         slowdown = cost / own_cost if cost and own_cost else None
-        return Run(subject.device, theirs.trial.status, theirs.trial.time_ms, slowdown)
+        trial = theirs.trial
+        figure = trial.value, trial.figure
+        return Run(subject.device, trial.status, trial.time_ms, slowdown, *figure, subject.backend)
 
     return Row(guest, list(map(run, hosts)))
 
@@ -60,13 +70,13 @@ def matrix_table(rows: list[Row]) -> RenderableType:
     def cell(run: Run) -> Cell:
         if run.time_ms is None:
             return state(run.status) if run.status else plain("not tried", "dim")
-        return time_text(run.time_ms) + (f" {run.slowdown:.2f}x" if run.slowdown else "")
+        return run.value_text + (f" {run.slowdown:.2f}x" if run.slowdown else "")
 
     subject = rows[0].winner.record.subject
     grid = table(
         ",~The winner of" + "".join(f",>On {place + 1}" for place in range(len(rows))),
         (
-            [str(place + 1), plain(row.winner.record.subject.device, "bold"), *map(cell, row.runs)]
+            [str(place + 1), plain(row.winner.record.subject.where, "bold"), *map(cell, row.runs)]
             for place, row in enumerate(rows)
         ),
     )

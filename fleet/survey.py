@@ -1,8 +1,8 @@
 """Reads the field for people. What is listed is what holds for each task's current version."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 from fleet.bans.ledger import region_of, suggested
@@ -42,11 +42,15 @@ class Explorers:
 
 @dataclass(frozen=True)
 class TaskView:
-    """`searches` are the current run's, and `manned` the devices of the boxes that are on it."""
+    """`searches` are the current run's, and `manned` the devices of the boxes that are on it.
+
+    `skipped` gives the reason of each box that cannot run it.
+    """
 
     submission: Submission
     searches: Sequence[Progress] = ()
     manned: Collection[str] = ()
+    skipped: Mapping[str, str] = field(default_factory=dict)
 
     def state_of(self, search: Progress) -> str:
         return search.result or self.unfinished(search.subject.device in self.manned)
@@ -58,7 +62,7 @@ class TaskView:
     @property
     def state(self) -> str:
         """Over the devices that have taken the task up."""
-        devices = {search.subject.device for search in self.searches}
+        devices = {search.subject.where for search in self.searches}
         if sum(s.stopped for s in self.searches) < (len(devices) or 1) * len(
             self.submission.shapes
         ):
@@ -108,12 +112,12 @@ def standing_winner(
     subject, winner = record.subject, record.winner
     space, declared = allowed_in(task, subject, bans), task.baseline(subject.backend, subject.shape)
     baseline = declared if declared and declared in space else winner.baseline
-    limits = Limits({}, task.spec.kernel[subject.backend].limits, {})
+    limits = Limits({}, task.limits(subject.backend), {})
     stands = (
         not winner.withdrawn
         and winner.config in space
         and key_of(baseline) == key_of(winner.baseline)
-        and winner.terms == task.benchmark_digest
+        and winner.terms == task.gate_terms
         and limits.breach(winner.statistics) is None
     )
     return WinnerView(record, task.flops(subject.shape), task.version) if stands else None
@@ -149,6 +153,7 @@ class Survey:
                     foreign=None,
                     config=None,
                     left_s=None,
+                    skips={},
                 )
             found += [presence] if presence else []
         return found
@@ -269,6 +274,7 @@ class Survey:
                 each,
                 _latest(progress for progress in every if progress.run == each.run),
                 {box.device for box in boxes if box.task == each.name and box.state != "lost"},
+                {box.box: box.skips[each.name] for box in boxes if each.name in box.skips},
             )
             for each in submissions.values()
         ]
@@ -300,7 +306,7 @@ def _explorers(boxes: Iterable[Presence]) -> list[Explorers]:
 
 
 def address_of(subject: Subject) -> tuple[str, tuple[tuple[str, int], ...], str]:
-    return subject.task, tuple(sorted(subject.shape.items())), subject.device
+    return subject.task, tuple(sorted(subject.shape.items())), subject.where
 
 
 def _latest(records: Iterable[About]) -> list[About]:

@@ -9,10 +9,11 @@ from rich.text import Text
 
 from fleet.field.records import Presence, Progress
 from fleet.survey import Explorers, HoldView, TaskView, TrialView, WinnerView
-from fleet.text import date_text, printable, time_text
+from fleet.text import date_text, heading, printable, time_text, value_text
 from fleet.version import VERSION
 from tuner.census import Cause
 from tuner.config import label_of
+from tuner.trial import Oracle
 
 SHORT_ID = 8
 
@@ -67,7 +68,8 @@ def table(headers: str, rows: Iterable[Sequence[Cell]]) -> Table:
 
 
 def best_text(search: Progress) -> str:
-    time = time_text(search.fastest_ms)
+    best = search.best
+    time = value_text(best) if best and best.objective else time_text(search.fastest_ms)
     return f"{time} ({search.gain:.2f}x)" if search.gain else time
 
 
@@ -92,6 +94,7 @@ def boxes_table(boxes: Sequence[Presence], bar_width: int = 0) -> RenderableType
         for box in boxes
     )
     notes = [f"{box.box}: {box.detail}" for box in boxes if box.detail]
+    notes += [f"{box.box}: its clock is throttled." for box in boxes if box.throttled]
     if len(versions := sorted({box.fleet or VERSION for box in boxes} | {VERSION})) > 1:
         notes.append(f"Fleet {' and '.join(versions)} are both in use. `fleet doctor` says where.")
     return _noted(table("~Box,~Device,State,>Busy,~Task,~Basin,>Tried", rows), notes)
@@ -147,7 +150,7 @@ def tasks_table(tasks: Sequence[TaskView], bar_width: int = 0) -> RenderableType
         return [
             plain(search.subject.task, "bold"),
             label_of(search.subject.shape),
-            search.subject.device,
+            search.subject.where,
             state(task.state_of(search)),
             bar(search.tried / max(1, search.total), bar_width, count),
             str(search.failed),
@@ -164,10 +167,15 @@ def tasks_table(tasks: Sequence[TaskView], bar_width: int = 0) -> RenderableType
             if shape not in begun
         )
     notes = {
-        f"{search.subject.task} on {search.subject.device}: {search.failure.detail}": None
+        f"{search.subject.task} on {search.subject.where}: {search.failure.detail}": None
         for task in tasks
         for search in task.searches
         if search.failure
+    }
+    notes |= {
+        f"{box} skips {task.submission.name}: {why}.": None
+        for task in tasks
+        for box, why in task.skipped.items()
     }
     ranked = (task.submission for task in tasks if task.submission.priority)
     notes |= {f"{each.name} has priority {each.priority}.": None for each in ranked}
@@ -183,15 +191,13 @@ def winners_table(views: Sequence[WinnerView], columns: int) -> RenderableType:
     for view in views:
         subject, winner = view.record.subject, view.record.winner
         shape, config = label_of(subject.shape), label_of(winner.config)
-        where = f"{subject.task} {shape} on {subject.device}"
+        where = " ".join(filter(None, [subject.task, shape, "on", subject.where]))
         speedup = plain(f"{winner.speedup:.2f}x", "bold")
         if winner.interval and columns >= 100:
             speedup.append(" ({:.2f}-{:.2f})".format(*winner.interval), "not bold dim")
         gflops = "-" if view.gflops is None else f"{view.gflops:.1f}"
-        figures: list[Cell] = [time_text(winner.time_ms), gflops, speedup, state(winner.verdict)]
-        rows.append(
-            [plain(subject.task, "bold"), shape, subject.device, *figures, *[config] * wide]
-        )
+        figures: list[Cell] = [value_text(winner), gflops, speedup, state(winner.verdict)]
+        rows.append([plain(subject.task, "bold"), shape, subject.where, *figures, *[config] * wide])
         if not wide:
             below.append(
                 plain(f"{where if len(views) > 1 else 'Config'}: ", "dim")
@@ -201,7 +207,11 @@ def winners_table(views: Sequence[WinnerView], columns: int) -> RenderableType:
         notes += [
             f"{where}: the gate was contended, and a later run repeats it."
         ] * winner.contended
-    headers = "~Task,~Shape,~Device,>Time,>GFLOP/s,>Speed-up,Verdict" + ",Config" * wide
+        if winner.oracle is Oracle.SIGNIFICANCE:
+            notes.append(f"{where}: no test checked it, as the task has none.")
+    figure = heading(view.record.winner for view in views)
+    gain = "Speed-up" if figure == "Time" else "Gain"
+    headers = f"~Task,~Shape,~Device,>{figure},>GFLOP/s,>{gain},Verdict" + ",Config" * wide
     return Group(table(headers, rows), *below, *(plain(note, "yellow") for note in notes))
 
 
@@ -210,7 +220,7 @@ def trials_table(views: Sequence[TrialView]) -> Table:
     context = {
         "Task": [view.subject.task for view in views],
         "Shape": [label_of(view.subject.shape) for view in views],
-        "Device": [view.subject.device for view in views],
+        "Device": [view.subject.where for view in views],
         "Box": [view.record.box for view in views],
     }
     varying = {name: cells for name, cells in context.items() if len(set(cells)) > 1}
@@ -221,13 +231,13 @@ def trials_table(views: Sequence[TrialView]) -> Table:
             *(cells[index] for cells in varying.values()),
             label_of(trial.config),
             state(trial.status),
-            time_text(trial.time_ms),
+            value_text(trial),
             trial.rejection.detail if trial.rejection else "",
         )
         for index, (view, trial) in enumerate(zip(views, trials, strict=True))
     )
     middle = "".join(f"~{name}," for name in varying)
-    grid = table(f"Id,{middle}~Config,Status,>Time,~Detail", rows)
+    grid = table(f"Id,{middle}~Config,Status,>{heading(trials)},~Detail", rows)
     common = [
         f"{name.lower()} {cells[0]}" for name, cells in context.items() if name not in varying
     ]

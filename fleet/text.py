@@ -1,6 +1,13 @@
 """Figures and foreign text, as they are shown to people."""
 
 import time
+from collections.abc import Collection, Iterable, Mapping
+
+from tuner.backends.base import Device
+from tuner.objective import ENERGY, POWER, TIME, WALL
+from tuner.trial import Trial, Winner
+
+_JOULES = (1, "J"), (1e3, "mJ"), (1e6, "µJ"), (1e9, "nJ")
 
 
 def printable(text: str, keep: str = "") -> str:
@@ -16,11 +23,58 @@ def time_text(time_ms: float | None) -> str:
     return f"{value:.{0 if value >= 99.95 else 1 if value >= 9.995 else 2}f} {unit}"
 
 
+def figure_text(name: str, value: float | None) -> str:
+    if value is None or name in (TIME, WALL):
+        return time_text(value)
+    if name == ENERGY and value > 0:
+        scale, unit = next(
+            (scale, unit) for scale, unit in _JOULES if value * scale >= 0.9995 or scale == 1e9
+        )
+        return f"{value * scale:,.{0 if value * scale >= 99.95 else 2}f} {unit}"
+    number = f"{value:,.0f}" if 1e3 <= abs(value) < 1e12 else f"{value:.4g}"
+    return f"{number} {'W' if name == POWER else printable(name)}"
+
+
+def value_text(result: Trial | Winner) -> str:
+    """Its time, or whatever other figure it was tuned for."""
+    return figure_text(result.figure, result.value)
+
+
+def figures_text(figures: Mapping[str, float], but: Collection[str]) -> str:
+    labels = {TIME: "time ", WALL: "wall "}
+    shown = (name for name in figures if name not in but)
+    return ", ".join(labels.get(name, "") + figure_text(name, figures[name]) for name in shown)
+
+
+def measure_text(trial: Trial) -> str:
+    """All the figures of a trial that has some, and how they were taken."""
+    if WALL in trial.figures and trial.launches == trial.samples:
+        how = f"the median of {counted(trial.samples, 'run')}"
+    elif trial.objective:
+        how = f"over {time_text(trial.figures.get(WALL))} of launches"
+    else:
+        how = f"the least of {counted(trial.samples, 'sample')}, {trial.launches} launches in all"
+        how += f"; drift {trial.drift:.2f}"
+    others = figures_text(trial.figures, but=[trial.figure, WALL])
+    return f"{value_text(trial)}, {how}" + f"; {others}" * bool(others)
+
+
+def heading(results: Iterable[Trial | Winner]) -> str:
+    return "Figure" if any(each.objective for each in results) else "Time"
+
+
 def duration_text(seconds: float) -> str:
     minutes, rest = divmod(round(seconds), 60)
     if minutes >= 60:
         return f"{minutes // 60}h{minutes % 60:02}m"
     return f"{minutes}m{rest:02}s" if minutes else f"{rest}s"
+
+
+def size_text(device: Device) -> str:
+    memory = f"{device.memory_bytes / 2**30:.0f} GiB"
+    if device.on_host:
+        return counted(device.size, "core")
+    return f"{counted(device.size, 'compute unit')}, {memory}" if device.size else memory
 
 
 def date_text(seconds: float) -> str:

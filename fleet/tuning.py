@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import closing
+from dataclasses import replace
 
 from fleet.agent.agent import Agent
 from fleet.agent.device_lock import DeviceTaken, Occupant
@@ -28,14 +29,6 @@ from tuner.task.task import Task
 WATCH_S = 0.3
 
 log = logging.getLogger(__name__)
-
-
-def require_kernel(task: Task, device: Device) -> None:
-    if device.backend not in task.spec.kernel:
-        raise InputError(
-            f"{task.place}: there is no [kernel.{device.backend}], which {device.selector} needs. "
-            "Add one."
-        )
 
 
 def box_name(device: Device) -> str:
@@ -67,7 +60,8 @@ class Tuning:
 
     def run(self, stop: threading.Event) -> Report:
         try:
-            find_compiler()
+            if self._device.backend == "c":
+                find_compiler()
         except InputError as error:
             failure = Failure(Fault.INPUT, str(error), mid_search=False)
             return Report(Outcome.PRE_SEARCH_FAILURE, failures=[failure])
@@ -90,11 +84,12 @@ class Tuning:
         """Whether it is done."""
         device = self._device
         try:
-            hardware = LocalHardware(device, box_name(device))
+            hardware = LocalHardware([device], box_name(device))
         except DeviceTaken as taken:
             occupant = taken.occupant
             identity, _, name = occupant.serves.partition(" ")
             if identity == self._field.identity or name == self._field.name:
+                self._require_the_same_backend(occupant)
                 return self._watch(occupant)
             if occupant.serves:
                 raise BoxTaken(f"{taken} It serves another field.") from None
@@ -110,6 +105,15 @@ class Tuning:
             give_up_at = time.monotonic() + (self._submission.time_s or math.inf)
             agent.run(until_idle=True, on_progress=self._note, give_up_at=give_up_at)
         return True
+
+    def _require_the_same_backend(self, occupant: Occupant) -> None:
+        theirs = [replace(self._device, backend=backend) for backend in occupant.backends]
+        if theirs and self._task.needs.route(theirs) != self._device:
+            raise BoxTaken(
+                f"box {occupant.box!r} holds this device as {occupant.selector}, and would not use "
+                f"the {self._device.backend} backend for this task. Stop it, or name another "
+                "--device."
+            )
 
     def _watch(self, occupant: Occupant) -> bool:
         holds = {view.holder.resource: view.holder for view in Survey(self._field).holds()}
@@ -127,7 +131,8 @@ class Tuning:
                 f"{occupant.box!r} works on that. Run this command again."
             )
         for progress in fetch_all(field, Progress):
-            if progress.run == current.run and progress.subject.device == self._device.name:
+            here = progress.subject.device, progress.subject.backend
+            if progress.run == current.run and here == (self._device.name, self._device.backend):
                 self._note(progress)
         if current.order is Order.CANCEL:
             return True

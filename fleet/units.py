@@ -9,7 +9,7 @@ from pathlib import Path
 from fleet.home import home_path
 
 RESTART_S = 5
-PASSED_ON = "PATH", "CC", "FLEET_LOCK_DIR", "FLEET_LOG"
+PASSED_ON = "PATH", "CC", "ROCM_PATH", "FLEET_BACKENDS", "FLEET_LOCK_DIR", "FLEET_LOG"
 
 
 def systemd_unit(words: Sequence[str]) -> str:

@@ -1,4 +1,5 @@
 from contextlib import ExitStack, closing
+from dataclasses import replace
 
 import pytest
 
@@ -6,17 +7,25 @@ from fleet.field import open_field
 from fleet.field.codec import warn_once
 from fleet.survey import Survey
 from tests.support import Fleet, RedisServer
+from tests.toolchains import lacks, needs_compiler, selector_for, stand_in  # noqa: F401
+from tuner.backends.base import Device
 from tuner.backends.devices import find_device
 from tuner.measure.ladder import Ladder
 from tuner.measure.rig import Rig
 from tuner.task.file import load_task
 
 
+def pytest_addoption(parser):
+    parser.addoption("--gpu", action="store_true", help="Use this machine's GPUs, and no stand-in.")
+    parser.addoption("--all-toolchains", action="store_true", help="Fail where one is missing.")
+
+
 @pytest.fixture(autouse=True)
 def private_state(tmp_path, monkeypatch):
-    """No test sees the person's field, or waits for their agent."""
+    """No test sees the person's field, waits for their agent, or takes their GPU."""
     monkeypatch.setenv("FLEET_HOME", str(tmp_path / "home"))
     monkeypatch.setenv("FLEET_LOCK_DIR", str(tmp_path / "locks"))
+    monkeypatch.setenv("FLEET_BACKENDS", "c,command")
     warn_once.cache_clear()
     for name in "FLEET_URL", "FLEET_PASSWORD", "FLEET_LOG":
         monkeypatch.delenv(name, raising=False)
@@ -46,9 +55,11 @@ def fleet(tmp_path):
 def open_rig(tmp_path):
     with ExitStack() as stack:
 
-        def make(folder, device=None, **overrides):
+        def make(folder, device=None, backend=None, **overrides):
             task = load_task(folder, **overrides)
-            rig = Rig(task, task.spec.shapes[0], find_device(device), tmp_path)
+            found = device if isinstance(device, Device) else find_device(device)
+            found = replace(found, backend=backend or found.backend)
+            rig = Rig(task, task.spec.shapes[0], found, tmp_path)
             return stack.enter_context(closing(rig))
 
         yield make

@@ -17,12 +17,13 @@ import redis
 from fleet.errors import FieldError
 from fleet.field import open_field
 from fleet.server import INSTALL, config_file, find_server
-from tuner.backends.devices import usable_cores
+from tuner.backends.cpu import usable_cores
 
 COMMAND = sys.executable, "-P", "-m", "fleet"
 ROOT = Path(__file__).parent.parent
 SCALE = ROOT / "examples" / "scale"
 FAULTY = ROOT / "tests" / "tasks" / "faulty"
+CONTRACT = ROOT / "tests" / "tasks" / "contract"
 EQUAL = ROOT / "tests" / "tasks" / "equal"
 
 # The least timing there is, and none refused: these tests must pass on a loaded machine.

@@ -5,8 +5,8 @@ from enum import StrEnum
 from typing import Any
 
 from tuner.config import Config
+from tuner.objective import TIME, WALL, Objective
 
-TIME = "time_ms"
 _NOTHING: dict[str, Any] = {}
 
 
@@ -43,7 +43,7 @@ class Trial:
     """One config taken up the ladder. It has figures or a rejection, never both.
 
     `drift` is how slow the device was while this config was timed, by the sentinel: 1.3 means 30%
-    slower than when the search began.
+    slower than when the search began. Without an `objective`, it is the time.
     """
 
     config: Config
@@ -55,10 +55,13 @@ class Trial:
     launches: int = 0
     statistics: dict[str, int] = field(default_factory=dict)
     rung_costs_s: dict[str, float] = field(default_factory=dict)
+    objective: Objective | None = None
 
     def __post_init__(self) -> None:
         if self.rejection is None and not 0 < self.figures.get(TIME, 0) < float("inf"):
             raise ValueError("a trial needs a rejection or a positive, finite time")
+        if self.rejection is None and self.figure not in self.figures:
+            raise ValueError("a trial needs the figure that is its objective")
         if not 0 < self.drift < float("inf"):
             raise ValueError("drift must be positive and finite")
 
@@ -81,14 +84,38 @@ class Trial:
         return sum(self.rung_costs_s.values())
 
     @property
+    def figure(self) -> str:
+        return self.objective.figure if self.objective else TIME
+
+    @property
+    def value(self) -> float | None:
+        """Of its objective."""
+        return self.figures.get(self.figure)
+
+    @property
+    def sample_s(self) -> float:
+        """How long one more sample of it would take."""
+        return self.figures.get(WALL, self.figures.get(TIME, 0) / self.drift) / 1e3
+
+    @property
     def cost(self) -> float | None:
-        """What strategies and the choice of finalists minimise: the time, less drift."""
-        return None if self.rejection else self.figures[TIME] / self.drift
+        """What strategies and the choice of finalists minimise: by default the time, less drift."""
+        if self.rejection:
+            return None
+        if self.objective:
+            return self.objective.cost(self.figures[self.objective.figure])
+        return self.figures[TIME] / self.drift
 
 
 class Verdict(StrEnum):
     FASTER = "faster"
     TIED = "tied"
+
+
+class Oracle(StrEnum):
+    REFERENCE = "reference"
+    TESTS = "tests"
+    SIGNIFICANCE = "significance"
 
 
 @dataclass(frozen=True)
@@ -97,7 +124,8 @@ class Winner:
 
     `considered` lists the configs that took part and `terms` stands for the task's full benchmark:
     while they and the baseline are unchanged, the gate need not run again. It is `withdrawn` if
-    its config has since failed.
+    its config has since failed. `speedup` is how many times better its `objective` is, and that is
+    the time if there is none. `oracle` is what showed it to be right.
     """
 
     config: Config
@@ -114,3 +142,19 @@ class Winner:
     terms: str = ""
     note: str = ""
     withdrawn: bool = False
+    objective: Objective | None = None
+    figures: dict[str, float] = field(default_factory=dict)
+    baseline_figures: dict[str, float] = field(default_factory=dict)
+    oracle: Oracle = Oracle.REFERENCE
+
+    @property
+    def figure(self) -> str:
+        return self.objective.figure if self.objective else TIME
+
+    @property
+    def value(self) -> float | None:
+        return self.figures.get(self.figure) if self.objective else self.time_ms
+
+    @property
+    def baseline_value(self) -> float | None:
+        return self.baseline_figures.get(self.figure) if self.objective else self.baseline_ms

@@ -28,13 +28,14 @@ SHARED_FOLDER = "/tmp/fleet-locks"
 class Occupant:
     """`serves` has the identity and the name of the field whose tasks it takes, with a space.
 
-    It is empty if the occupant soon leaves.
+    It is empty if the occupant soon leaves. `backends` are its own, the preferred first.
     """
 
     box: str
     selector: str
     serves: str = ""
     pid: int = 0
+    backends: Sequence[str] = ()
 
 
 class DeviceTaken(BoxTaken):
@@ -49,15 +50,20 @@ class DeviceTaken(BoxTaken):
 class DeviceLock:
     """`seat` is the same for each successive holder of a device, and `scratch` is the holder's.
 
-    It locks the device's cores, or else the files that `names` gives.
+    It locks the device's hardware, or else the files that `names` gives.
     """
 
     def __init__(
-        self, device: Device, box: str, serves: str = "", names: Sequence[str] = ()
+        self,
+        device: Device,
+        box: str,
+        serves: str = "",
+        names: Sequence[str] = (),
+        backends: Sequence[str] = (),
     ) -> None:
-        names = names or [f"cpu-{core}" for core in device.cores]
+        names = names or device.ids
         folder = Path(os.environ.get("FLEET_LOCK_DIR") or SHARED_FOLDER)
-        occupant = Occupant(box, device.selector, serves, os.getpid())
+        occupant = Occupant(box, device.selector, serves, os.getpid(), backends)
         with ExitStack() as stack:
             try:
                 with suppress(FileExistsError):
@@ -107,6 +113,8 @@ def _take(file: int, device: Device, occupant: Occupant) -> str:
 def _read(file: int) -> tuple[str, Occupant]:
     try:
         name, fields = json.loads(os.pread(file, 1 << 16, 0))
-        return name, Occupant(**{key: fields[key] for key in Occupant.__dataclass_fields__})
+        return name, Occupant(
+            **{k: v for k, v in dict(fields).items() if k in Occupant.__dataclass_fields__}
+        )
     except (ValueError, TypeError, KeyError):
         return uuid.uuid4().hex, Occupant("unknown", "it")

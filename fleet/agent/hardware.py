@@ -36,9 +36,10 @@ class Hardware(Protocol):
     device: Device
     seat: str
 
-    def can_run(self, submission: Submission) -> bool: ...
+    def route(self, submission: Submission) -> Device | str:
+        """The device by the backend that it would use for the task; or why there is none."""
 
-    def set_up(self, task: Task, shape: Shape, halt: Halt) -> Setup: ...
+    def set_up(self, task: Task, shape: Shape, device: Device, halt: Halt) -> Setup: ...
 
     def attempt(self, name: str) -> AbstractContextManager[int]:
         """See `Journal.attempt`."""

@@ -51,6 +51,7 @@ class Heartbeat:
         self._back_off_s = 0.0
         self._not_before = 0.0
         self.watched: Sequence[str] = ()
+        self.skips: dict[str, str] = {}
         self.submissions: list[Submission] = []
         self.bans: list[Ban] = []
         self.hold: Ticket | None = None
@@ -102,6 +103,10 @@ class Heartbeat:
             foreign=load.foreign,
             memory=load.memory,
             temperature_c=load.temperature_c,
+            power_w=load.power_w,
+            clock_mhz=load.clock_mhz,
+            throttled=load.throttled,
+            skips=self.skips,
         )
         if self._link.trouble and not presence.detail:
             presence = replace(

@@ -48,6 +48,7 @@ class Job:
         self._station = station
         self._submission = turn.work.submission
         self._shape = turn.work.shape
+        self._device = turn.work.device
         self._setup: Setup | None = None
         self._journal: FieldJournal | None = None
         self._search: Search | None = None
@@ -126,7 +127,9 @@ class Job:
     def _open(self, halt: Halt) -> Search:
         station, submission = self._station, self._submission
         task = task_of(station.link, submission)
-        setup = self._setup = self._setup or station.hardware.set_up(task, self._shape, halt)
+        setup = self._setup = self._setup or station.hardware.set_up(
+            task, self._shape, self._device, halt
+        )
         subject = replace(self.progress.subject, key=setup.key)
         self.minds_load = task.spec.timing.contended == "refuse"
         self.progress = Progress(subject, submission.run, setup.toolchain, bans=self.bans)
@@ -172,7 +175,7 @@ class Job:
         searches = {
             key_of(progress.subject.shape): progress
             for progress in fetch_all(self._station.link, Progress)
-            if progress.run == submission.run and progress.subject.device == mine.device
+            if progress.run == submission.run and progress.subject.where == mine.where
         }
         if own := searches.pop(key_of(mine.shape), None):  # A twin may have gone on meanwhile.
             self._earlier_s = max(self._earlier_s, own.elapsed_s - self._watch.read())
@@ -185,7 +188,7 @@ class Job:
         earlier = [
             record
             for record in reversed(fetch_all(self._station.link, WinnerRecord))
-            if (record.subject.task, record.subject.device) == (subject.task, subject.device)
+            if (record.subject.task, record.subject.where) == (subject.task, subject.where)
             and record.subject.key != subject.key
         ]
         earlier.sort(key=lambda record: record.subject.shape != subject.shape)

@@ -3,7 +3,7 @@
 import os
 import shutil
 import subprocess
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager, ExitStack, closing, suppress
 
 from fleet.agent.attempts import attempt
 from fleet.agent.device_lock import DeviceLock
@@ -11,8 +11,10 @@ from fleet.agent.hardware import Setup
 from fleet.field.records import Submission
 from fleet.home import home_folder
 from fleet.probes import Load
-from fleet.probes.cpu import CpuProbe, CpuWatch
+from fleet.probes.choice import probe_for
+from tuner.backends import RECORDED
 from tuner.backends.base import Device
+from tuner.backends.devices import Needs, Routes
 from tuner.config import Shape
 from tuner.measure.child import Halt
 from tuner.measure.ladder import Ladder
@@ -23,27 +25,35 @@ from tuner.task.task import Task
 class LocalHardware:
     """Raises `DeviceTaken` if another process holds the device. `serves` is as in `Occupant`."""
 
-    def __init__(self, device: Device, box: str, serves: str = "") -> None:
-        self.device = device
-        self._watch = CpuWatch(device.cores)
-        self._lock = DeviceLock(device, box, serves)
+    def __init__(self, routes: Routes, box: str, serves: str = "") -> None:
+        self.device = routes[0]
+        self._routes = routes
+        self._probe = probe_for(self.device)
+        self._lock = DeviceLock(
+            self.device, box, serves, backends=[each.backend for each in routes]
+        )
         self._caffeinate: subprocess.Popen[bytes] | None = None
         self.seat = self._lock.seat
 
-    def can_run(self, submission: Submission) -> bool:
-        return self.device.backend in submission.kernels
+    def route(self, submission: Submission) -> Device | str:
+        if RECORDED in submission.kernels:
+            return "it is a recording's"
+        needs = Needs(submission.kernels, submission.commands_on)
+        return needs.route(self._routes) or needs.unmet(self._routes)
 
-    def set_up(self, task: Task, shape: Shape, halt: Halt) -> Setup:
-        space = task.space(self.device.backend, shape)
-        rig = Rig(task, shape, self.device, self._lock.scratch, halt)
-        ladder = Ladder(rig, CpuProbe(self.device.cores))
+    def set_up(self, task: Task, shape: Shape, device: Device, halt: Halt) -> Setup:
+        space = task.space(device.backend, shape)
+        with ExitStack() as stack:
+            rig = stack.enter_context(closing(Rig(task, shape, device, self._lock.scratch, halt)))
+            ladder = Ladder(rig, self._probe.gauges())
+            stack.pop_all()
         return Setup(rig.key, rig.toolchain.description, space, ladder, rig.rest, rig.close)
 
     def attempt(self, name: str) -> AbstractContextManager[int]:
         return attempt(home_folder("attempts") / name)
 
     def load(self) -> Load:
-        return self._watch.load()
+        return self._probe.load()
 
     def keep_awake(self, wanted: bool) -> None:
         """macOS has `caffeinate`, which with `-w` ends when this process does."""

@@ -51,10 +51,11 @@ class ReplayedHardware:
         self._clock = clock
         self._speed = speed
 
-    def can_run(self, submission: Submission) -> bool:
-        return submission.kernels.get(RECORDED) == self._kernel.digest
+    def route(self, submission: Submission) -> Device | str:
+        recorded = submission.kernels.get(RECORDED) == self._kernel.digest
+        return self.device if recorded else f"this box replays {self._kernel.name}"
 
-    def set_up(self, task: Task, shape: Shape, halt: Halt) -> Setup:
+    def set_up(self, task: Task, shape: Shape, device: Device, halt: Halt) -> Setup:
         kernel = self._kernel
         key = digest_of(task.name, kernel.digest, self.device.name, kernel.recording.digest)
         return Setup(key, "a recording", kernel.space, Replay(kernel, self._spend))

@@ -1,5 +1,6 @@
 """Which task and shape an agent works on: the first half of its best response."""
 
+import logging
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -11,13 +12,17 @@ from fleet.agent.station import Station
 from fleet.agent.work import Work, work_of
 from fleet.bans.scope import rules_for
 from fleet.field.records import Choice, Fault, Order, Progress, Submission
+from tuner.backends import RECORDED
 from tuner.search.search import Ending
 
 SETTLING_S = 10.0
 FIRST_RETRY_S = 10.0
 MAX_RETRY_S = 300.0
 MAX_WATCHED = 8
+MAX_SKIPS_SHOWN = 8
 PRESENT = 0.5
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -48,6 +53,7 @@ class Rota:
         self._retry_s: defaultdict[str, float] = defaultdict(float)
         self._weighed_at = self._arrived_at = self._now()
         self._in_hand: str | None = None
+        self._skipped: set[str] = set()
         self.works: dict[str, Work] = {}
         self.results: dict[str, Progress] = {}
         self.watched: list[str] = []
@@ -103,12 +109,17 @@ class Rota:
     def _refresh(self) -> None:
         if (found := self._heartbeat.submissions) is self._read:
             return
-        self._read, device = found, self._hardware.device
+        self._read = found
         mine = [self._current(self._only, found)] if self._only else list(found)
         # Among equals the first is taken, so twins that start together differ in their order.
         mine.sort(key=lambda each: Random(self._salt + each.name).random())
-        runnable = filter(self._hardware.can_run, mine)
-        works = (work_of(each, shape, device) for each in runnable for shape in each.shapes)
+        works, skips = [], {}
+        for each in mine:
+            if not isinstance(route := self._hardware.route(each), str):
+                works += [work_of(each, shape, route) for shape in each.shapes]
+            elif each.order is Order.GO:
+                skips[each.name] = route
+        self._skip(skips)
         before = {work.subject.task: work.submission.priority for work in self.works.values()}
         self.works = {work.key: work for work in works}
         if any(before.get(each.name, 0) != each.priority for each in mine):
@@ -116,6 +127,14 @@ class Rota:
         for kept in self.results, self._not_before, self._searched_s, self._retry_s:
             for key in kept.keys() - self.works.keys():
                 del kept[key]
+
+    def _skip(self, skips: dict[str, str]) -> None:
+        """A replay skips every other task, which is no news."""
+        if self._hardware.device.backend != RECORDED:
+            for name in skips.keys() - self._skipped:
+                log.info("Skipping %s: %s.", name, skips[name])
+            self._skipped = set(skips)
+            self._heartbeat.skips = dict(sorted(skips.items())[:MAX_SKIPS_SHOWN])
 
     @staticmethod
     def _current(mine: Submission, found: Sequence[Submission]) -> Submission:

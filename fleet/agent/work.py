@@ -16,6 +16,7 @@ class Work:
     subject: Subject
     key: str
     arena: str
+    device: Device
 
     @property
     def shape(self) -> Shape:
@@ -23,7 +24,7 @@ class Work:
 
 
 def work_of(submission: Submission, shape: Shape, device: Device) -> Work:
-    kernel, cores = submission.kernels[device.backend], len(device.cores)
+    kernel, cores = submission.kernels[device.backend], device.size
     key = digest_of(kernel, shape, device.name, cores)
     subject = Subject(key, submission.name, device.backend, kernel, shape, device.name, cores)
-    return Work(submission, subject, key_of([submission.run, shape]), arena_of(subject))
+    return Work(submission, subject, key_of([submission.run, shape]), arena_of(subject), device)

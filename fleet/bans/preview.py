@@ -1,6 +1,5 @@
 """Checks a ban against the field, and works out what it would close."""
 
-import re
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -13,7 +12,8 @@ from fleet.bans.scope import allowed, covers, expression_of, scope_text
 from fleet.field.records import BanText
 from fleet.survey import Survey, WinnerView
 from fleet.text import counted
-from tuner.backends import PLANNED, RECORDED
+from tuner.backends import RECORDED
+from tuner.backends.devices import SELECTOR
 from tuner.config import Config, Shape, label_of
 from tuner.errors import InputError, suggestion
 from tuner.space.expression import Expression, Undefined
@@ -26,8 +26,6 @@ DRAWING_S = 0.5
 MAX_DRAWS = 5000
 MIN_HITS = 100
 PROBES = 200
-
-_SELECTOR = re.compile(rf"({'|'.join(['cpu', *PLANNED])})(:\d+)?", re.I)
 
 
 @dataclass(frozen=True)
@@ -120,7 +118,7 @@ def _check_device(ban: Written, survey: Survey) -> list[str]:
         return []
     seen = f"The field has seen: {', '.join(sorted(known))}." if known else ""
     by_lower = {name.lower(): name for name in known}
-    if _SELECTOR.fullmatch(device):
+    if SELECTOR.fullmatch(device):
         raise InputError(
             f"{ban.place('device')}: {device!r} is not a detected model. {seen}".strip()
         )

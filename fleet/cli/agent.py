@@ -14,34 +14,38 @@ from fleet.cli.strategies import Given
 from fleet.cli.terminal import stop_on_signals
 from fleet.field import open_field, title_of
 from fleet.field.records import Order, Progress
-from fleet.text import counted, time_text
+from fleet.text import counted, value_text
 from tuner.backends.c.compiler import find_compiler
-from tuner.backends.devices import find_device
+from tuner.backends.devices import is_named, routes_for_box
 from tuner.backends.recorded import RecordedKernel
 from tuner.config import label_of
 from tuner.errors import InputError
 from tuner.formats.results import read_recording
 
-_GPU_NAME = re.compile(
-    r"gfx\d|sm_\d|gpu|cuda|rocm|nvidia|radeon|[rg]tx|(?<![a-z])(mi|g[bh]|[ahbvlw])\d{2}", re.I
+_MODEL_NAME = re.compile(
+    r"gfx\d|sm_\d|[rg]tx|(?<![a-z])((mi|g[bh]|[ahbvlw])\d{2}|m\d\W?(max|pro))", re.I
 )
+_GPU_NAME = re.compile(rf"{_MODEL_NAME.pattern}|gpu|cuda|rocm|nvidia|radeon", re.I)
 
 log = logging.getLogger(__name__)
 
 
 def run_agent(box: str, selector: str | None, until_idle: bool, url: str | None) -> int:
-    device = find_device(selector)
-    find_compiler()
+    routes = routes_for_box(box, selector)
+    if (device := routes[0]).backend == "c":
+        find_compiler()
     with (
         stop_on_signals() as stop,
         closing(open_field(url)) as field,
-        closing(LocalHardware(device, box, f"{field.identity} {field.name}")) as hardware,
+        closing(LocalHardware(routes, box, f"{field.identity} {field.name}")) as hardware,
         closing(Agent(field, box, hardware, stop)) as agent,
     ):
         where = title_of(field)
         log.info("Box %r took %s (%s) on %s.", box, device.selector, device.name, where)
-        if _GPU_NAME.search(box) and box.lower() not in device.name.lower():
-            log.warning("%r sounds like a GPU, but results will be %s's.", box, device.name)
+        names_another = (_GPU_NAME if device.on_host else _MODEL_NAME).search(box)
+        if names_another and not is_named(device, box):
+            like = "a GPU" if device.on_host else "another GPU"
+            log.warning("%r sounds like %s, but results will be %s's.", box, like, device.name)
         return _serve(agent, until_idle, stop)
 
 
@@ -88,7 +92,7 @@ def _serve(agent: Agent, until_idle: bool, stop: threading.Event) -> int:
         elif progress.ending:
             complaints.pop(where, None)
             if won := agent.winner_of(subject):
-                figures = f"{time_text(won.time_ms)}, {won.speedup:.2f}x, {won.verdict}"
+                figures = f"{value_text(won)}, {won.speedup:.2f}x, {won.verdict}"
                 facts = {"task": subject.task, "shape": subject.shape, "winner": won.config}
                 log.info(
                     "%s: winner %s: %s",

@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Sequence
 from contextlib import closing
+from dataclasses import replace
 
 from fleet.agent.device_lock import DeviceLock
 from fleet.cli.documents import diagnostic_of, measurement_document
@@ -10,11 +11,11 @@ from fleet.cli.options import parse_config
 from fleet.cli.terminal import INTERRUPTED, print_json, show, stop_on_signals
 from fleet.cli.trials import find_trial, trial_in_full
 from fleet.field import open_field
-from fleet.probes.cpu import CpuProbe
+from fleet.probes.choice import probe_for
 from fleet.survey import Survey
-from fleet.tuning import box_name, require_kernel
+from fleet.tuning import box_name
 from tuner.backends.base import Device
-from tuner.backends.devices import find_device
+from tuner.backends.devices import device_for_task
 from tuner.config import Config, Shape, label_of
 from tuner.errors import Halted, InputError, suggestion
 from tuner.measure.ladder import Ladder
@@ -25,10 +26,9 @@ from tuner.trial import Status
 
 
 def run_check(task: Task, changes: str | None, selector: str | None, as_json: bool) -> int:
-    device = find_device(selector)
-    require_kernel(task, device)
+    device = device_for_task(task.needs, selector, task.place)
     wanted = {} if changes is None else parse_config(changes)
-    cases = [(shape, _config(task, device, shape, wanted)) for shape in task.spec.shapes]
+    cases = [(shape, config_for(task, device, shape, wanted)) for shape in task.spec.shapes]
     return _climb(task, device, cases, as_json)
 
 
@@ -39,12 +39,12 @@ def run_trial_again(
         survey = Survey(field)
         view = find_trial(survey, name, id)
         task = survey.task(survey.submissions(name)[name])
-    device = find_device(selector)
-    require_kernel(task, device)
+    needs = replace(task.needs, backends=[view.subject.backend])
+    device = device_for_task(task.needs if selector else needs, selector, task.place)
     return _climb(task, device, [(view.subject.shape, view.record.trial.config)], as_json)
 
 
-def _config(task: Task, device: Device, shape: Shape, wanted: Config) -> Config:
+def config_for(task: Task, device: Device, shape: Shape, wanted: Config) -> Config:
     space = task.space(device.backend, shape)
     for name, value in wanted.items():
         if name not in space.knobs:
@@ -67,12 +67,17 @@ def _climb(task: Task, device: Device, cases: Sequence[tuple[Shape, Config]], as
         for shape, config in cases:
             try:
                 with closing(Rig(task, shape, device, lock.scratch, stop.is_set)) as rig:
-                    trial = Ladder(rig, CpuProbe(device.cores)).climb(config, None, stop.is_set)
+                    trial = Ladder(rig, probe_for(device).gauges()).climb(config, None, stop.is_set)
                     build = shlex.join(rig.builds.command(config, stop.is_set))
             except Halted:
                 return INTERRUPTED
             works &= trial.status in (Status.OK, Status.CONTENDED)
-            about = {"task": task.name, "shape": shape, "device": device.name}
+            about = {
+                "task": task.name,
+                "shape": shape,
+                "device": device.name,
+                "backend": device.backend,
+            }
             more = {"diagnostic": diagnostic_of(trial), "build": build}
             documents.append(about | measurement_document(trial) | more)
             if not as_json:

@@ -302,6 +302,21 @@ def check(
         str | None,
         Option(metavar="ID", help="Repeat this trial. TASK is then a name in the field."),
     ] = None,
+    target: Annotated[
+        str | None,
+        Option(
+            metavar="ARCH", help="Only build, for sm_90 or gfx1151 say, and list the statistics."
+        ),
+    ] = None,
+    budget: Annotated[
+        int | None,
+        Option(
+            min=1,
+            max=100_000,
+            metavar="N",
+            help=f"Configs for --target. [default: {o.TARGET_BUDGET}]",
+        ),
+    ] = None,
     device: o.Device = None,
     shape: o.Shapes = None,
     timing: o.Timing = None,
@@ -312,11 +327,28 @@ def check(
     from fleet.cli.check import run_check, run_trial_again
     from fleet.cli.tune import load
 
+    if target is not None:
+        from fleet.cli.target import run_target
+
+        if trial or device:
+            raise typer.BadParameter("--target runs nothing, so it takes no --trial or --device.")
+        most = budget or o.TARGET_BUDGET
+        raise typer.Exit(run_target(load(task, shape, timing), target, config, most, json))
+    if budget is not None:
+        raise typer.BadParameter("--budget goes with --target.")
     if trial is None:
         raise typer.Exit(run_check(load(task, shape, timing), config, device, json))
     if config or shape or timing:
         raise typer.BadParameter("a trial has its own --config, --shape and --timing.")
     raise typer.Exit(run_trial_again(task, trial, device, field, json))
+
+
+@app.command()
+def devices(json: o.Json = False) -> None:
+    """List this machine's devices, and what a backend lacks."""
+    from fleet.cli.devices import show_devices
+
+    show_devices(json)
 
 
 @app.command()

@@ -33,6 +33,13 @@ def winner_document(view: WinnerView) -> Document:
         "cores": subject.cores,
         "box": view.record.box,
         "version": view.version,
+        "backend": subject.backend,
+        "objective": winner.figure,
+        "value": winner.value,
+        "baseline_value": winner.baseline_value,
+        "figures": winner.figures,
+        "oracle": winner.oracle,
+        "statistics": winner.statistics,
     }
 
 
@@ -47,6 +54,7 @@ def measurement_document(trial: Trial) -> Document:
         "time_ms": trial.time_ms,
         "detail": trial.rejection.detail if trial.rejection else "",
         "cause": trial.rejection.cause if trial.rejection else None,
+        "figures": trial.figures,
         "drift": trial.drift,
         "samples": trial.samples,
         "launches": trial.launches,
@@ -66,6 +74,7 @@ def trial_document(view: TrialView) -> Document:
         "task": subject.task,
         "shape": subject.shape,
         "device": subject.device,
+        "backend": subject.backend,
         "box": record.box,
         "basin": view.basin,
         "strategy": record.trial.strategy,
@@ -78,6 +87,7 @@ def _search_document(progress: Progress, state: str) -> Document:
     return {
         "shape": progress.subject.shape,
         "device": progress.subject.device,
+        "backend": progress.subject.backend,
         "state": state,
         "detail": progress.failure.detail if progress.failure else progress.ending or "",
         "tried": progress.tried,
@@ -85,7 +95,7 @@ def _search_document(progress: Progress, state: str) -> Document:
         "failed": progress.failed,
         "contended": progress.contended,
         "elapsed_s": progress.elapsed_s,
-        "best": best and {"config": best.config, "time_ms": best.time_ms},
+        "best": best and {"config": best.config, "time_ms": best.time_ms, "value": best.value},
         "toolchain": progress.toolchain,
     }
 
@@ -104,6 +114,7 @@ def task_document(view: TaskView) -> Document:
         "strategy": submission.strategy,
         "settings": submission.settings,
         "priority": submission.priority,
+        "skipped": view.skipped,
         "searches": [_search_document(search, view.state_of(search)) for search in view.searches],
     }
 

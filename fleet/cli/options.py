@@ -12,6 +12,7 @@ from tuner.config import Config, Shape, Value
 from tuner.errors import InputError, suggestion
 
 DEFAULT_BUDGET = 100
+TARGET_BUDGET = 32
 MAX_BOX_NAME = 200
 MAX_BUDGET = 10**9
 MAX_SEED = 2**63 - 1
@@ -74,7 +75,11 @@ Set = Annotated[
 ]
 Seed = Annotated[int, Option(min=0, max=MAX_SEED, metavar="S", help="Seeds the strategy.")]
 Device = Annotated[
-    str | None, Option(metavar="D", help="cpu for all cores, or cpu:K for core K alone.")
+    str | None,
+    Option(
+        metavar="D",
+        help="cpu, cpu:K (one core), cuda:K, hip:K, opencl:K or wgpu:K. See `fleet devices`.",
+    ),
 ]
 Shapes = Annotated[
     list[str] | None,

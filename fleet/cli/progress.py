@@ -10,7 +10,7 @@ from rich.console import Console
 
 from fleet.field.records import Progress
 from fleet.tables import best_text
-from fleet.text import printable, time_text
+from fleet.text import printable, value_text
 from tuner.config import key_of, label_of
 
 LINES_PER_SEARCH = 10
@@ -35,7 +35,7 @@ def best_so_far(search: Progress) -> str | None:
         return None
     return (
         f"Best so far for {_name(search)}, not confirmed by the gate: "
-        f"{label_of(search.best.config)}, {time_text(search.best.time_ms)}."
+        f"{label_of(search.best.config)}, {value_text(search.best)}."
     )
 
 

@@ -20,7 +20,7 @@ from fleet.releases import (
 )
 from fleet.survey import WinnerView
 from fleet.tables import plain, table, winners_table
-from fleet.text import counted, date_text, time_text
+from fleet.text import counted, date_text, value_text
 from tuner.config import key_of, label_of
 from tuner.errors import InputError
 
@@ -109,6 +109,7 @@ def _difference_document(difference: Difference) -> Document:
         "task": subject.task,
         "shape": subject.shape,
         "device": subject.device,
+        "backend": subject.backend,
         "change": difference.change,
         "before": difference.before and winner_document(_view(difference.before)),
         "after": difference.after and winner_document(_view(difference.after)),
@@ -118,7 +119,7 @@ def _difference_document(difference: Difference) -> Document:
 def _differences_table(found: list[Difference]) -> Table:
     def figures(side: Released | None) -> str:
         winner = side and side.record.winner
-        return f"{time_text(winner.time_ms)} ({winner.speedup:.2f}x)" if winner else "-"
+        return f"{value_text(winner)} ({winner.speedup:.2f}x)" if winner else "-"
 
     def knobs(each: Difference) -> str:
         if each.before is None or each.after is None:
@@ -134,7 +135,7 @@ def _differences_table(found: list[Difference]) -> Table:
         [
             plain(subject.task, "bold"),
             label_of(subject.shape),
-            subject.device,
+            subject.where,
             each.change.value,
             figures(each.before),
             figures(each.after),

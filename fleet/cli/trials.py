@@ -14,7 +14,7 @@ from fleet.cli.terminal import print_json, show
 from fleet.field import open_field
 from fleet.survey import Survey, TrialView
 from fleet.tables import SHORT_ID, Cell, state, table, trials_table
-from fleet.text import counted, printable, time_text
+from fleet.text import heading, measure_text, printable, time_text
 from tuner.backends import RECORDED
 from tuner.config import label_of
 from tuner.errors import InputError, suggestion
@@ -92,7 +92,7 @@ def show_trial(name: str | None, id: str, url: str | None, as_json: bool) -> Non
         return
     context = [
         ("Task", f"{subject.task} {label_of(subject.shape)}"),
-        ("Device", f"{subject.device}, box {view.record.box}"),
+        ("Device", f"{subject.where}, box {view.record.box}"),
         ("From", trial.strategy),
     ]
     advice = f"To reproduce it on that device:\n  {command}" if command else "It is a recording's."
@@ -101,14 +101,11 @@ def show_trial(name: str | None, id: str, url: str | None, as_json: bool) -> Non
 
 def trial_in_full(trial: Trial, context: Sequence[tuple[str, str]]) -> RenderableType:
     rejection, costs = trial.rejection, trial.rung_costs_s.items()
-    taken = f"the least of {counted(trial.samples, 'sample')}, {trial.launches} launches in all"
     rows: list[tuple[str, Cell]] = [
         *context,
         ("Config", label_of(trial.config)),
         ("Status", state(trial.status)),
-        ("Detail", rejection.detail)
-        if rejection
-        else ("Time", f"{time_text(trial.time_ms)}, {taken}; drift {trial.drift:.2f}"),
+        ("Detail", rejection.detail) if rejection else (heading([trial]), measure_text(trial)),
         ("Compiler", label_of(trial.statistics)),
         ("Cost", ", ".join(f"{rung} {time_text(1e3 * seconds)}" for rung, seconds in costs)),
     ]

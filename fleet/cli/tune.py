@@ -18,8 +18,9 @@ from fleet.survey import TaskView
 from fleet.tables import census_table, winners_table
 from fleet.tasks import Terms, submission_of, submit
 from fleet.text import counted
-from fleet.tuning import Tuning, require_kernel
-from tuner.backends.devices import find_device
+from fleet.tuning import Tuning
+from tuner.backends.base import CPU
+from tuner.backends.devices import device_for_task
 from tuner.config import label_of
 from tuner.errors import InputError, suggestion
 from tuner.task.file import load_task
@@ -34,6 +35,7 @@ def load(argument: str, shapes: Sequence[str] | None, timing: Sequence[str] | No
         word: key
         for key, field in TimingSpec.model_fields.items()
         for word in get_args(field.annotation)
+        if isinstance(word, str)
     }
     for word in timing or []:
         if word not in keys:
@@ -62,8 +64,9 @@ def run_submit(task: Task, terms: Terms, url: str | None, as_json: bool) -> None
 def run_tune(
     task: Task, terms: Terms, selector: str | None, no_search: bool, url: str | None, as_json: bool
 ) -> int:
-    device = find_device(selector)
-    require_kernel(task, device)
+    device = device_for_task(task.needs, selector, task.place)
+    if selector is None and device.selector != CPU:
+        log.info("Tuning on %s (%s).", device.selector, device.name)
     interrupted = False
     with closing(open_field(url)) as field:
         if no_search:

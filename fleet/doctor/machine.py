@@ -11,14 +11,15 @@ from fleet.agent.deference import LOW_SHARE
 from fleet.agent.device_lock import DeviceLock, DeviceTaken
 from fleet.doctor.finding import Finding, Level, failure, verdict
 from fleet.home import home_folder
-from fleet.probes.cpu import CpuWatch
-from fleet.text import counted
+from fleet.probes.choice import probe_for
+from fleet.text import size_text
 from tuner.backends.base import Binary, Device, Refused
 from tuner.backends.c.compiler import find_compiler
-from tuner.backends.devices import find_device
+from tuner.backends.devices import routes_for_box
 from tuner.errors import DeviceError, InputError
 from tuner.measure.child import never
 from tuner.measure.rig import Rig
+from tuner.measure.timing import batch_depth
 from tuner.task.file import load_task
 
 MIN_FREE_BYTES = 2**30
@@ -30,12 +31,14 @@ SHAPE = {"M": 128, "N": 128, "K": 128}
 
 
 def check_machine(selector: str | None) -> Iterator[Finding]:
-    device = find_device(selector)
+    device = routes_for_box("", selector)[0]
     yield from _disk()
-    yield Finding("device", Level.OK, f"{device.name}, {counted(len(device.cores), 'core')}")
-    yield from _governor(device)
+    yield Finding("device", Level.OK, f"{device.name}, {size_text(device)}")
+    if device.on_host:
+        yield from _governor(device)
     try:
-        find_compiler()
+        if device.backend == "c":
+            find_compiler()
         with closing(DeviceLock(device, "doctor")) as lock:
             yield from _probe(device)
             yield from _toolchain_and_noise(device, lock.scratch)
@@ -65,13 +68,17 @@ def _governor(device: Device) -> Iterator[Finding]:
 
 
 def _probe(device: Device) -> Iterator[Finding]:
-    watch = CpuWatch(device.cores)
+    watch = probe_for(device)
     time.sleep(WATCH_S)
     if (foreign := watch.load().foreign) is None:
-        remedy = "Foreign load will go unseen. In a container, let it read /proc/stat."
-        yield Finding("probe", Level.WARNING, "the cores' load cannot be read", remedy)
+        remedy = "Foreign load will go unseen. In a container, let it read /proc and /sys."
+        yield Finding("probe", Level.WARNING, "the device's load cannot be read", remedy)
     else:
-        remedy = "End them, or give the agent a core of its own with --device cpu:K."
+        remedy = (
+            "End them"
+            + ", or give the agent a core of its own with --device cpu:K" * device.on_host
+            + "."
+        )
         yield verdict("probe", foreign < LOW_SHARE, f"other programs use {foreign:.0%}", remedy)
 
 
@@ -86,13 +93,13 @@ def _toolchain_and_noise(device: Device, scratch: Path) -> Iterator[Finding]:
             if not isinstance(binary := rig.builds.get(config, never).result, Binary):
                 raise Refused(binary)
             runner = rig.runner(never)
-            launches = max(1, round(SAMPLE_S / runner.check(binary, 0, 0, never).seconds))
+            calls_s = [runner.check(binary, 0, call, never).seconds for call in (0, 1)]
+            launches = batch_depth(min(calls_s), True, SAMPLE_S)
             times_s = [runner.sample(binary, launches, never).seconds for _ in range(2 * PAIRS)]
         except Refused as refusal:
             cause = refusal.rejection.detail.rstrip(".")
-            raise DeviceError(
-                f"the built-in gemm fails: {cause}. Name GCC or Clang in CC."
-            ) from None
+            remedy = "Name GCC or Clang in CC" if device.backend == "c" else "Update the driver"
+            raise DeviceError(f"the built-in gemm fails: {cause}. {remedy}.") from None
         yield Finding("toolchain", Level.OK, f"{rig.toolchain.description} builds a correct gemm")
     gaps = [max(pair) / min(pair) - 1 for pair in zip(times_s[::2], times_s[1::2], strict=True)]
     worst = quantiles(gaps, n=10)[-1]

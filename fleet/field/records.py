@@ -6,6 +6,7 @@ from typing import Annotated, Any, ClassVar
 
 from pydantic import AfterValidator, AllowInfNan, Field
 
+from tuner.backends import PORTABLE
 from tuner.config import Config, Shape, Value
 from tuner.search.hints import Hint
 from tuner.task.files import File
@@ -38,7 +39,7 @@ class Submission:
 
     `kernels` gives each backend's digest, and `basins` the values of each basin knob.
     `settings` has, by strategy, those that differ from its defaults. `fleet` is the submitter's
-    version.
+    version, and `commands_on` the kind of device that its commands use.
     """
 
     KIND: ClassVar[str] = "task"
@@ -57,6 +58,7 @@ class Submission:
     priority: int = 0
     order: Order = Order.GO
     fleet: str = ""
+    commands_on: str = "cpu"
 
 
 @dataclass(frozen=True)
@@ -90,6 +92,11 @@ class Subject:
     shape: Shape
     device: str
     cores: int
+
+    @property
+    def where(self) -> str:
+        """The device, with the backend if that is one of several ways to it."""
+        return f"{self.device} ({self.backend})" if self.backend in PORTABLE else self.device
 
 
 @dataclass(frozen=True)
@@ -270,6 +277,7 @@ class Presence:
 
     `occupancy` is from 0 to 1, and `foreign` is the part of it that is not the agent's. `choices`
     begins with where it is. `yields_to` is the id of the ticket that it has left the device to.
+    `skips` gives, for tasks that it cannot run, the reason.
     """
 
     KIND: ClassVar[str] = "presence"
@@ -296,6 +304,10 @@ class Presence:
     left_s: Annotated[float, Field(ge=0)] | None = None
     memory: Share | None = None
     temperature_c: float | None = None
+    power_w: float | None = None
+    clock_mhz: float | None = None
+    throttled: bool | None = None
+    skips: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,9 @@ from functools import lru_cache
 import psutil
 
 from fleet.probes import Load
-from tuner.backends.devices import usable_cores
+from fleet.probes.package import Package
+from tuner.backends.cpu import usable_cores
+from tuner.measure.gauges import Gauges
 
 # The kernel counts idle time in hundredths of a second, which says little about a shorter span.
 MIN_SPAN_S = 0.1
@@ -62,7 +64,8 @@ class CpuWatch:
 
     def __init__(self, cores: list[int]) -> None:
         self._probe = CpuProbe(cores)
-        self._cores = len(cores)
+        self._package = Package(cores)
+        self._cores = cores
         # Children are pinned to the box's cores, but this process may run on any.
         self._share_here = min(1, len(cores) / len(usable_cores()))
         self._process = psutil.Process()
@@ -73,9 +76,21 @@ class CpuWatch:
             return Load()
         (then, own_before_s), self._before = self._before, (time.monotonic(), self._own_s())
         now, own_s = self._before
-        own = max(0, own_s - own_before_s) / (now - then) / self._cores
+        own = max(0, own_s - own_before_s) / (now - then) / len(self._cores)
         memory = psutil.virtual_memory().percent / 100
-        return Load(busy, max(0.0, busy - own), memory, _temperature_c(int(now // SENSORS_EVERY_S)))
+        return Load(
+            busy,
+            max(0.0, busy - own),
+            memory,
+            _temperature_c(int(now // SENSORS_EVERY_S)),
+            self._package.power_w(),
+            self._package.clock_mhz(),
+            self._package.throttled(),
+        )
+
+    def gauges(self) -> Gauges:
+        readable = self._package.energy_j() is not None
+        return Gauges(CpuProbe(self._cores), self._package if readable else None)
 
     def _own_s(self) -> float:
         mine = self._process.cpu_times()

@@ -5,7 +5,7 @@ import pytest
 from benchmarks.contention import busy_process
 from fleet.probes.cpu import CpuProbe
 from tests.support import wait_for
-from tuner.backends.devices import usable_cores
+from tuner.backends.cpu import usable_cores
 
 
 def test_what_cannot_be_read_is_unknown_and_not_zero(monkeypatch):

@@ -253,8 +253,8 @@ def test_shapes_that_take_turns_share_the_runs_time(world):
     submit(world.field, task, run)
 
     class Shaped(ReplayedHardware):
-        def set_up(self, task, shape, halt):
-            return replace(super().set_up(task, shape, halt), key=key_of(shape))
+        def set_up(self, task, shape, device, halt):
+            return replace(super().set_up(task, shape, device, halt), key=key_of(shape))
 
     def work():
         hardware = Shaped(kernel, "seat", clock=world.clock)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from fleet.bans.scope import scope_text
 from fleet.field.records import Ban, Release
 from fleet.survey import Snapshot
-from fleet.text import counted, time_text
+from fleet.text import counted, value_text
 
 MAX_EVENTS = 500
 _TROUBLES = "lost", "standing down", "paused"
@@ -43,7 +43,7 @@ class Feed:
         for record in (view.record for view in snapshot.winners):
             subject, winner = record.subject, record.winner
             if self._is_new(subject.key, *winner.config.values()):
-                figures = f"{time_text(winner.time_ms)}, {winner.speedup:.2f}x, {winner.verdict}"
+                figures = f"{value_text(winner)}, {winner.speedup:.2f}x, {winner.verdict}"
                 yield Event(
                     record.at, "new winner", f"{subject.device}: {figures} ({subject.task})"
                 )
@@ -80,7 +80,7 @@ class Feed:
                 and trial
                 and search.migrants > self._migrants.get(subject.key, 0)
             ):
-                result = time_text(trial.time_ms) if trial.time_ms else trial.status
+                result = value_text(trial) if trial.time_ms else trial.status
                 best = ", its best so far" * bool(
                     search.best and search.best.config == trial.config
                 )

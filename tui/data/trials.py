@@ -21,7 +21,7 @@ FEW = 100
 
 SORTS: dict[str, Callable[[Row], Any]] = {
     "When": lambda row: -row.record.at,
-    "Time": lambda row: (row.speed is None, row.record.trial.time_ms),
+    "Time": lambda row: (row.speed is None, row.record.trial.value),
     "Speed": lambda row: -(row.speed or 0),
     "Status": lambda row: row.record.trial.status,
     "Device": lambda row: row.subject.device,

@@ -4,7 +4,7 @@ import math
 from collections import Counter
 
 from fleet.field.records import Choice, Presence
-from fleet.text import counted, date_text, time_text
+from fleet.text import counted, date_text, value_text
 from tui.board import Board
 from tui.data.heat import Cell, Heat, Spot, spot_of
 from tui.data.monitor import Frame, Scope
@@ -144,7 +144,7 @@ def about(cell: Cell, width: int) -> list[Line]:
     lines += [[], [Span("Each device's best here", "muted")]]
     for row in bests[:12]:
         name = fitted(line_of(marks.model(row.subject.device)), min(30, width - 24))
-        figures = f" {row.speed:4.0%} {time_text(row.record.trial.time_ms):>8}"
+        figures = f" {row.speed:4.0%} {value_text(row.record.trial):>8}"
         lines.append([*name, Span(" "), marks.bar(row.speed or 0, 9, "good"), Span(figures)])
     lines += [[], [Span("The best config here", "muted")]]
     return lines + wrapped(label_of(bests[0].record.trial.config), width)

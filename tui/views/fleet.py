@@ -87,6 +87,12 @@ def about(box: Presence, frame: Frame, width: int) -> list[Line]:
         "Load": _load_text(box),
         "Memory": "" if box.memory is None else f"{box.memory:.0%} in use",
         "Heat": "" if box.temperature_c is None else f"{box.temperature_c:.0f} °C",
+        "Power": "" if box.power_w is None else f"{box.power_w:.0f} W",
+        "Clock": ", ".join(
+            [f"{box.clock_mhz or 0:.0f} MHz"] * bool(box.clock_mhz)
+            + ["throttled"] * bool(box.throttled)
+        ),
+        "Skips": "; ".join(f"{task}: {why}" for task, why in box.skips.items()),
         "Task": box.task and f"{box.task} {label_of(box.shape or {})}",
         "Strategy": box.strategy,
         "Progress": box.task
@@ -130,9 +136,13 @@ def _boxes(frame: Frame, width: int) -> Table[Presence]:
 
     def heat(box: Presence) -> Text:
         degrees = box.temperature_c
-        return "" if degrees is None else Span(f"{degrees:.0f}°", "bad" * (degrees >= HOT_C))
+        hot = bool(box.throttled) or (degrees or 0) >= HOT_C
+        return "" if degrees is None else Span(f"{degrees:.0f}°", "bad" * hot)
 
     def why(box: Presence) -> Text:
+        if box.skips and not box.detail and not box.task:
+            task, reason = next(iter(box.skips.items()))
+            return Span(f"skips {task}: {reason}", "warn")
         return Span(box.detail, "muted" if box.state == "idle" else marks.state(box.state).style)
 
     columns: list[Column[Presence]] = [
@@ -175,6 +185,10 @@ def _tasks(frame: Frame, width: int) -> Table[TaskView]:
 
     def failure(task: TaskView) -> Text:
         details = (s.failure.detail for s in task.searches if s.failure and task.state == "failed")
+        if task.skipped and not task.searches:
+            box, reason = next(iter(task.skipped.items()))
+            who = box if len(task.skipped) == 1 else counted(len(task.skipped), "box")
+            return Span(f"skipped by {who}: {reason}", "warn")
         return Span(next(details, ""), "bad")
 
     def shapes(task: TaskView) -> Text:
@@ -193,6 +207,7 @@ def _tasks(frame: Frame, width: int) -> Table[TaskView]:
         Column(
             "Failed", lambda t: str(sum(s.failed for s in t.searches) or ""), rank=3, right=True
         ),
+        Column("Skipped by", lambda t: Span(", ".join(t.skipped), "warn"), rank=2, least=10),
         Column("Won", best, rank=1),
     ]
     return Table(columns, failure, "Progress")

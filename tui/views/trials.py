@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import partial
 
 from fleet.tables import SHORT_ID
-from fleet.text import date_text, time_text
+from fleet.text import date_text, measure_text, time_text, value_text
 from tui.board import Board
 from tui.data.logs import Row
 from tui.data.monitor import Frame
@@ -63,14 +63,11 @@ def draw(board: Board, frame: Frame, width: int, height: int) -> list[Line]:
 def about(row: Row, width: int) -> list[Line]:
     subject, record, trial = row.subject, row.record, row.record.trial
     rejection = trial.rejection
-    timed = (
-        f"{time_text(trial.time_ms)}, the least of {trial.samples} samples; drift {trial.drift:.2f}"
-    )
     again = f"fleet check {shlex.quote(subject.task)} --trial {record.id[:SHORT_ID]}"
     facts = {
-        "Detail": rejection.detail if rejection else timed,
+        "Detail": rejection.detail if rejection else measure_text(trial),
         "Config": label_of(trial.config),
-        "Where": f"{subject.task} {label_of(subject.shape)} on {subject.device}, box {record.box}",
+        "Where": f"{subject.task} {label_of(subject.shape)} on {subject.where}, box {record.box}",
         "From": f"{trial.strategy}, at {date_text(record.at)}",
         "Compiler": label_of(trial.statistics),
         "Cost": ", ".join(
@@ -117,9 +114,9 @@ def _table(board: Board, trials: Trials, several: bool, width: int) -> Table[Row
                 lambda r: Span(time.strftime("%H:%M:%S", time.localtime(r.record.at)), "muted"),
                 0 if board.sort == "When" else 3,
             ),
-            sortable("Device", lambda r: marks.model(r.subject.device) * several, least=10),
+            sortable("Device", lambda r: marks.model(r.subject.where) * several, least=10),
             sortable("Status", lambda r: marks.state(r.record.trial.status)),
-            sortable("Time", lambda r: time_text(r.record.trial.time_ms), right=True),
+            sortable("Time", lambda r: value_text(r.record.trial), right=True),
             sortable("Speed", speed, right=True),
             sortable(
                 "From",

@@ -12,14 +12,16 @@ from fleet.curves import chart, mark
 from fleet.field.records import Progress
 from fleet.matrix import Row, Run
 from fleet.survey import WinnerView
-from fleet.text import date_text, time_text
+from fleet.text import date_text, figure_text, heading, value_text
 from tui.board import Board
 from tui.data.monitor import Frame
 from tui.draw import marks
 from tui.draw.lines import Line, Span, Text, beside, fitted, hint, joined, line_of, panel, wrapped
 from tui.draw.palette import SERIES
 from tui.draw.table import Column, Table
+from tuner.backends import GPU_BACKENDS
 from tuner.config import flags_of, label_of
+from tuner.trial import Oracle
 
 POINTS = 240
 _COLOURS = [f"series{at}" for at in range(SERIES)]
@@ -85,10 +87,13 @@ def about(view: WinnerView, width: int) -> list[Line]:
     record, winner = view.record, view.record.winner
     gate = f"{winner.rounds} rounds among {len(winner.considered)} configs"
     gate += f", on box {record.box}, at {date_text(record.at)}"
+    baseline = figure_text(winner.figure, winner.baseline_value)
     facts = {
         "Config": label_of(winner.config),
         "Flags": " ".join(flags_of(winner.config)),
-        "Time": f"{time_text(winner.time_ms)}; the baseline's is {time_text(winner.baseline_ms)}",
+        heading([winner]): f"{value_text(winner)}; the baseline's is {baseline}",
+        "Compiler": label_of(winner.statistics) * (record.subject.backend in GPU_BACKENDS),
+        "Checked": "By no test: the task has none." * (winner.oracle is Oracle.SIGNIFICANCE),
         "Verdict": f"{winner.verdict}, {winner.speedup:.2f}x {_interval(view)}",
         "Baseline": label_of(winner.baseline),
         "Gate": gate + "; it was contended" * winner.contended,
@@ -111,6 +116,8 @@ def table_of(board: Board, winners: Sequence[WinnerView]) -> Table[WinnerView]:
     origins = board.study.origins if board.study else {}
     several = len({(v.record.subject.task, label_of(v.record.subject.shape)) for v in winners}) > 1
 
+    figure = heading(view.record.winner for view in winners)
+
     def origin(view: WinnerView, box: bool) -> Text:
         if (record := origins.get(view.record.subject.key)) is None:
             return ""
@@ -130,11 +137,13 @@ def table_of(board: Board, winners: Sequence[WinnerView]) -> Table[WinnerView]:
             Column(
                 "Shape", lambda v: label_of(v.record.subject.shape), 1 if several else 7, least=10
             ),
-            Column("Device", lambda v: marks.model(v.record.subject.device), least=16),
-            Column("Time", lambda v: time_text(v.record.winner.time_ms), right=True),
+            Column("Device", lambda v: marks.model(v.record.subject.where), least=16),
+            Column(figure, lambda v: value_text(v.record.winner), right=True),
             Column("GFLOP/s", lambda v: f"{v.gflops:,.1f}" if v.gflops else "", rank=3, right=True),
             Column(
-                "Speed-up", lambda v: Span(f"{v.record.winner.speedup:.2f}x", "bold"), right=True
+                "Speed-up" if figure == "Time" else "Gain",
+                lambda v: Span(f"{v.record.winner.speedup:.2f}x", "bold"),
+                right=True,
             ),
             Column("Interval", lambda v: Span(_interval(v), "muted"), rank=2),
             Column("Verdict", verdict, least=8),
@@ -223,7 +232,7 @@ def _runs(runs: list[Run], letters: dict[str, int], width: int, height: int) -> 
             style = _style(ratio)
             result = line_of(
                 marks.bar(1 / ratio, bar, style) if bar else "",
-                f" {time_text(run.time_ms):>8}" * (width > 40),
+                f" {run.value_text:>8}" * (width > 40),
                 Span(f"{ratio:6.2f}x", style),
             )
         room = 9 + 7 * (width > 40) + bar

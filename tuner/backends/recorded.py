@@ -12,11 +12,12 @@ from tuner.formats.recording import Measurement, Recording
 from tuner.measure.child import Halt
 from tuner.measure.gate import BASELINE, judge
 from tuner.measure.instrument import Lineup, Standing, winner_of
+from tuner.objective import TIME
 from tuner.space.listed import ListedSpace
 from tuner.task.parse import parse_spec
 from tuner.task.spec import MAX_NAME
 from tuner.task.task import Task
-from tuner.trial import TIME, Trial, Winner
+from tuner.trial import Trial, Winner
 
 MIN_TRIAL_S = 0.001
 UNNAMED = "recording"

@@ -1,10 +1,11 @@
 """The object that a builder process hosts: a backend's compiler, under the build limit."""
 
+import os
 import pkgutil
 from pathlib import Path
 from typing import Any
 
-from tuner.backends.base import Binary, Compiler, Source, Toolchain
+from tuner.backends.base import Binary, Compiler, Source, Toolchain, plans_from
 from tuner.config import Config
 from tuner.measure.serve import Limit
 
@@ -13,6 +14,7 @@ SET_UP_LIMIT_S = 120
 
 class Builder:
     def __init__(self, limit: Limit, compiler: str, source: dict[str, Any], limit_s: float) -> None:
+        os.chdir(source["folder"])
         self._compiler: Compiler = pkgutil.resolve_name(compiler)(Source(**source))
         self._limit = limit
         self._limit_s = limit_s
@@ -25,9 +27,9 @@ class Builder:
         self._limit(self._limit_s)
         return self._compiler.identify(config)
 
-    def build(self, config: Config, folder: str) -> Binary:
+    def build(self, config: Config, folder: str, plans: list[list[dict[str, Any]]]) -> Binary:
         self._limit(self._limit_s)
-        return self._compiler.build(config, Path(folder))
+        return self._compiler.build(config, Path(folder), plans_from(plans))
 
     def command(self, config: Config) -> list[str]:
         return self._compiler.command(config)

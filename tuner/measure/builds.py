@@ -5,22 +5,20 @@ import tempfile
 import threading
 import time
 from collections import OrderedDict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from queue import LifoQueue
 from typing import Any
 
-from tuner.backends.base import Binary, Refused, Source, Toolchain
-from tuner.config import Config, key_of
+from tuner.backends.base import Backend, Binary, Plans, Refused, Source, Toolchain
+from tuner.backends.gpu.compiler import on_paper, worst
+from tuner.config import Config, digest_of, key_of
 from tuner.errors import DeviceError, Halted
 from tuner.measure.child import Child, Died, Halt, Overran
 from tuner.trial import Rejection, Status
-
-MAX_BUILDERS = 16
-KEPT_BINARIES = 128
 
 
 @dataclass(frozen=True)
@@ -30,15 +28,27 @@ class Build:
 
 
 class Builds:
-    """Every method returns with nothing compiling, so a build never overlaps a timing."""
+    """Every method returns with nothing compiling, so a build never overlaps a timing.
+
+    `plans` gives a config's launches, or raises `Refused`.
+    """
 
     def __init__(
-        self, compiler: str, source: Source, limit_s: float, cores: list[int], scratch: Path
+        self,
+        backend: Backend,
+        source: Source,
+        plans: Callable[[Config], Plans],
+        limit_s: float,
+        cores: list[int],
+        scratch: Path,
     ) -> None:
-        self.width = min(len(cores), MAX_BUILDERS)
+        self.width = min(len(cores), backend.max_builders)
+        self._kept = backend.kept_builds
+        self._plans = plans
+        self._device_limits: dict[str, int] = {}
         self._limit_s = limit_s
         self._scratch = scratch
-        options = {"compiler": compiler, "source": source, "limit_s": limit_s}
+        options = {"compiler": backend.compiler, "source": source, "limit_s": limit_s}
         self._children = [
             Child("tuner.measure.builder:Builder", options, cores, scratch)
             for _ in range(self.width)
@@ -52,9 +62,12 @@ class Builds:
 
     def set_up(self, halt: Halt) -> Toolchain:
         try:
-            return Toolchain(**self._call("set_up", halt, scratch=str(self._scratch)))
-        except (Died, Overran):
-            raise DeviceError("the compiler hangs or dies on a plain file. Repair it.") from None
+            toolchain = Toolchain(**self._call("set_up", halt, scratch=str(self._scratch)))
+        except (Died, Overran) as error:
+            how = f"ends with {error.how}" if isinstance(error, Died) else "hangs"
+            raise DeviceError(f"the compiler {how} on a plain file. Repair it.") from None
+        self._device_limits = toolchain.limits
+        return toolchain
 
     def command(self, config: Config, halt: Halt) -> list[str]:
         return list(self._call("command", halt, config=config))
@@ -85,7 +98,7 @@ class Builds:
 
     def rebuild(self, config: Config, halt: Halt) -> Rejection | None:
         """Runs the compiler whatever is kept, to learn whether it still works."""
-        result = self._compile(config, halt)
+        result = self._compile(config, self._plans(config), halt)
         if isinstance(result, Rejection):
             return result
         shutil.rmtree(Path(result.path).parent)
@@ -98,8 +111,13 @@ class Builds:
     def _build(self, config: Config, halt: Halt) -> Build:
         started = time.monotonic()
         try:
+            known = on_paper(plans := self._plans(config), self._device_limits)
+            # Some drivers die on a block that is too large, and none could launch it.
+            if any(value > self._device_limits.get(name, value) for name, value in known.items()):
+                return Build(Binary("", "", known), time.monotonic() - started)
+            launches = [list(map(asdict, plan)) for plan in plans]
             with self._faults():
-                identity = self._call("identify", halt, config=config)
+                identity = digest_of(self._call("identify", halt, config=config), launches)
         except Refused as refusal:
             return Build(refusal.rejection, time.monotonic() - started)
         mine: Future[Binary | Rejection] = Future()
@@ -107,17 +125,20 @@ class Builds:
             program = self._programs.setdefault(identity, mine)
         if program is mine:
             try:
-                mine.set_result(self._compile(config, halt))
+                mine.set_result(self._compile(config, plans, halt))
             except BaseException as error:
                 mine.set_exception(error)
         seconds = time.monotonic() - started
         return Build(program.result(), seconds)
 
-    def _compile(self, config: Config, halt: Halt) -> Binary | Rejection:
+    def _compile(self, config: Config, plans: Plans, halt: Halt) -> Binary | Rejection:
         folder = tempfile.mkdtemp(prefix="build-", dir=self._scratch)
         try:
             with self._faults():
-                return Binary(**self._call("build", halt, config=config, folder=folder))
+                built = Binary(
+                    **self._call("build", halt, config=config, folder=folder, plans=plans)
+                )
+            return replace(built, statistics=worst([on_paper(plans, {}), built.statistics]))
         except BaseException as error:
             shutil.rmtree(folder, ignore_errors=True)
             if isinstance(error, Refused):
@@ -145,7 +166,7 @@ class Builds:
             self._idle.put(child)
 
     def _trim(self) -> None:
-        while len(self._builds) > KEPT_BINARIES:
+        while len(self._builds) > self._kept:
             self._builds.popitem(last=False)
         used = {id(build.result) for build in self._builds.values()}
         for identity, program in list(self._programs.items()):

@@ -31,7 +31,7 @@ def load_cases(problem: Problem, scratch: Path, problem_index: int) -> list[Case
     cases = []
     for number in range(case_count(problem_index)):
         with (scratch / f"case-{problem_index}-{number}").open("rb") as file:
-            inputs = {a.name: np.load(file) for a in problem.arrays if a.role != "out"}
-            expected = {a.name: np.load(file) for a in problem.arrays if a.role != "in"}
+            inputs = {a.name: np.load(file) for a in problem.arrays if a.is_input}
+            expected = {a.name: np.load(file) for a in problem.arrays if a.is_output}
         cases.append(Case(inputs, expected))
     return cases

@@ -25,30 +25,35 @@ BASELINE = 0
 
 @dataclass(frozen=True)
 class Ratio:
-    """How many times faster one contender is than another."""
+    """How many times better one contender is than another. Under `least` it is no gain."""
 
     value: float
     low: float
     high: float
+    least: float = MIN_SPEEDUP
 
     @property
     def proven(self) -> bool:
-        return self.low > MIN_SPEEDUP
+        return self.low > self.least
 
     @property
     def refuted(self) -> bool:
-        return not self.proven and self.high < MIN_SPEEDUP**2
+        return not self.proven and self.high < self.least**2
 
 
 @dataclass(frozen=True)
 class Judgement:
-    """`proven` lists the contenders that beat the baseline, the one to ship first."""
+    """`proven` lists the contenders that beat the baseline, the one to ship first.
+
+    `figures` has each contender's medians, where samples have figures.
+    """
 
     proven: list[int]
     speedups: list[Ratio]
     times_s: list[float]
     rounds: int
     contended: bool
+    figures: list[dict[str, float]]
 
 
 def median_interval(values: Sequence[float], risk: float) -> tuple[float, float]:
@@ -61,7 +66,10 @@ def median_interval(values: Sequence[float], risk: float) -> tuple[float, float]
 
 
 class _Rounds:
-    def __init__(self, samplers: Sequence[Sampler], queued: bool, rng: Random) -> None:
+    def __init__(
+        self, samplers: Sequence[Sampler], queued: bool, rng: Random, least: float
+    ) -> None:
+        self._least = least
         self._samplers = samplers
         self._rng = rng
         self._depths = [
@@ -85,8 +93,8 @@ class _Rounds:
 
     def ratio(self, fast: int, slow: int) -> Ratio:
         pairs = zip(self.samples[fast], self.samples[slow], strict=False)
-        ratios = [b.per_launch_s / a.per_launch_s for a, b in pairs if _usable(a) and _usable(b)]
-        return Ratio(median(ratios or [1.0]), *median_interval(ratios, self._risk))
+        ratios = [b.score / a.score for a, b in pairs if _usable(a) and _usable(b)]
+        return Ratio(median(ratios or [1.0]), *median_interval(ratios, self._risk), self._least)
 
     def ranked(self, contenders: list[int]) -> list[int]:
         def lead(index: int) -> float:
@@ -99,6 +107,14 @@ def _usable(sample: Sample) -> bool:
     return 0 < sample.seconds < math.inf
 
 
+def median_figures(samples: Sequence[Sample]) -> dict[str, float]:
+    values: dict[str, list[float]] = {}
+    for sample in samples:
+        for name, value in (sample.figures or {}).items():
+            values.setdefault(name, []).append(value)
+    return {name: median(each) for name, each in values.items()}
+
+
 def judge(
     samplers: Sequence[Sampler],
     incumbent: int | None,
@@ -106,10 +122,11 @@ def judge(
     rng: Random,
     clock: Callable[[], float],
     deadline: float = math.inf,
+    least: float = MIN_SPEEDUP,
 ) -> Judgement:
     """Compares the contenders with the baseline, which is first. The first look is always taken."""
     started = clock()
-    rounds = _Rounds(samplers, queued, rng)
+    rounds = _Rounds(samplers, queued, rng, least)
     everyone = list(range(len(samplers)))
     rounds.play(everyone, LOOKS[0])
     deadline = min(deadline, started + max(PATIENCE_S, 4 * (clock() - started)))
@@ -150,4 +167,5 @@ def judge(
         ],
         rounds=rounds.count,
         contended=share is not None and share < MIN_CPU_SHARE,
+        figures=list(map(median_figures, rounds.samples)),
     )

@@ -51,6 +51,8 @@ def winner_of(
         baseline_ms=times_ms[BASELINE],
         considered=[lineup.baseline, *lineup.finalists],
         rounds=found.rounds,
+        figures=found.figures[chosen],
+        baseline_figures=found.figures[BASELINE],
     )
 
 
@@ -74,13 +76,3 @@ class Instrument(Protocol):
 
     def gate(self, lineup: Lineup, time_left_s: float, halt: Halt) -> Winner | Trial:
         """The winner, or else the failure of a contender that had passed before."""
-
-
-class LoadMeter(Protocol):
-    def start(self) -> None: ...
-
-    def foreign_share(self, busy_s: float) -> float | None:
-        """Of what our kernel wanted of the device since `start`, the part that others took.
-
-        `busy_s` is how long we kept the device busy. None means unknown.
-        """

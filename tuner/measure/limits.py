@@ -1,13 +1,19 @@
 """The static rung, and whether an earlier trial still stands under today's limits."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from tuner.backends.base import Binary
+from tuner.objective import WALL
 from tuner.trial import Rejection, Status, Trial
 
+FLOORS = frozenset({"occupancy"})
+"""Statistics whose limit is the least that is allowed."""
 
-def timeout(limit_s: float) -> Rejection:
-    detail = f"a launch took over {limit_s:g} s. Raise limits.run to try it again."
+
+def timeout(limit_s: float, what: str = "a launch") -> Rejection:
+    detail = f"{what} took over {limit_s:g} s. Raise limits.run to try it again."
     return Rejection(Status.TIMEOUT, "over the run limit", detail, limit="run", bound=limit_s)
 
 
@@ -18,27 +24,37 @@ class Limits:
     device: Mapping[str, int]
 
     def breach(self, statistics: Mapping[str, int]) -> Rejection | None:
-        for name in sorted(self.task.keys() - statistics.keys()):
+        """A limit on something that this compiler never reports has no effect."""
+        for name, value in statistics.items():
+            floor = name in FLOORS
+            for owner, limits in ("task", self.task), ("device", self.device):
+                if name in limits and (value < limits[name] if floor else value > limits[name]):
+                    side, bound = "under" if floor else "over", limits[name]
+                    detail = f"{name} is {value}, {side} the {owner}'s limit of {bound}"
+                    detail += ". Set limits.spills to allow some" * (name == "spills" and not bound)
+                    cause = f"{name} {side} the {owner}'s limit"
+                    return Rejection(Status.STATIC_REJECT, cause, detail, limit=name, bound=bound)
+        if (
+            (name := "local_bytes") in self.task
+            and name not in statistics
+            and "registers" in statistics
+        ):
             detail = f"the compiler gives no bound on {name}, which the task limits"
             return Rejection(Status.STATIC_REJECT, f"{name} is unbounded", detail, limit=name)
-        for name, value in statistics.items():
-            if value > (bound := self._bound(name)):
-                owner = "task" if self.task.get(name) == bound else "device"
-                detail = f"{name} is {value}, over the {owner}'s limit of {bound:.0f}"
-                cause = f"{name} over the {owner}'s limit"
-                return Rejection(Status.STATIC_REJECT, cause, detail, limit=name, bound=bound)
         return None
+
+    def judge(self, binary: Binary) -> Rejection | None:
+        unfit = binary.unfit and Rejection(Status.STATIC_REJECT, "cannot launch", binary.unfit)
+        return self.breach(binary.statistics) or unfit or None
 
     def uphold(self, trial: Trial) -> bool:
         """False if the trial might end otherwise now, so that its config should be tried again."""
         rejection = trial.rejection
-        if trial.time_ms and trial.time_ms > 1e3 * self.seconds["run"]:
+        # A command's time is only its own word. What it took is the wall time.
+        if min(trial.time_ms or 0, trial.figures.get(WALL, math.inf)) > 1e3 * self.seconds["run"]:
             return False
-        if rejection is None or rejection.status is Status.STATIC_REJECT:
+        if rejection is None or (rejection.status is Status.STATIC_REJECT and rejection.limit):
             return (self.breach(trial.statistics) is None) == (rejection is None)
         if rejection.limit and rejection.bound is not None:
             return self.seconds.get(rejection.limit, 0) <= rejection.bound
         return rejection.status is not Status.CONTENDED
-
-    def _bound(self, name: str) -> float:
-        return min(self.task.get(name, float("inf")), self.device.get(name, float("inf")))

@@ -9,7 +9,7 @@ from tuner.backends.base import Buffer, Refused, Runtime, Sample
 from tuner.config import label_of
 from tuner.measure.cases import Case
 from tuner.measure.problem import Argument, Problem
-from tuner.measure.values import Array, as_bytes, mismatches, numeric, poison, scale_of
+from tuner.measure.values import Array, as_bytes, mismatches, numeric, poison, scale_of, stored
 from tuner.trial import Rejection, Status
 
 CANARY_BYTES = 16384
@@ -23,7 +23,8 @@ class Oracle:
     that counts on what an earlier call left behind, is wrong on a later one.
     """
 
-    def __init__(self, runtime: Runtime, problem: Problem, cases: list[Case]) -> None:
+    def __init__(self, runtime: Runtime, problem: Problem, place: int, cases: list[Case]) -> None:
+        self._place = place
         self._runtime = runtime
         self._problem = problem
         self._cases = cases
@@ -33,19 +34,14 @@ class Oracle:
             for a in problem.arrays
         }
         self._before = [
-            {
-                a.name: poison(case.expected[a.name], a, turn)
-                if a.role == "out"
-                else case.inputs[a.name]
-                for a in problem.arrays
-            }
+            {a.name: _before(a, case, turn) for a in problem.arrays}
             for turn, case in enumerate(cases)
         ]
         # Over all the cases: a lone sum can come out near zero by chance, its error no smaller.
         self._scales = {
             a.name: max(scale_of(numeric(case.expected[a.name], a.type)) for case in cases)
             for a in problem.arrays
-            if a.role != "in"
+            if a.is_output
         }
 
     def check(
@@ -61,16 +57,17 @@ class Oracle:
             buffer.memory.write(CANARY_BYTES, data)
             buffer.memory.write(CANARY_BYTES + data.size, canaries[name])
         with limited():  # Binding runs a library's constructors, which may hang as well.
-            sample = self._runtime.bind(binary, self._problem.arguments, self._buffers)(0, 1, 1)
+            kernel = self._runtime.bind(binary, self._place, self._problem.arguments, self._buffers)
+            sample = kernel(0, 1, 1)
         for argument in self._problem.arrays:
             self._check_canaries(argument, canaries[argument.name])
         # Inputs first: damage to them explains a wrong output, and not the reverse.
         for argument in sorted(self._problem.arrays, key=lambda a: a.role != "in"):
             name = argument.name
             raw = self._buffers[name].memory.read(CANARY_BYTES, argument.size_bytes)
-            if argument.role != "in":
+            if argument.is_output:
                 self._check_output(argument, raw.view(before[name].dtype), call)
-            elif not np.array_equal(raw, as_bytes(before[name])):
+            elif argument.is_input and not np.array_equal(raw, as_bytes(before[name])):
                 detail = f'{name} was changed; declare it role = "inout" if that is meant'
                 raise self._wrong("damages an input", detail)
         return sample
@@ -116,3 +113,13 @@ class Oracle:
         return Refused(
             Rejection(Status.WRONG, cause, f"at {label_of(self._problem.shape)}: {detail}")
         )
+
+
+def _before(argument: Argument, case: Case, turn: int) -> Array:
+    if argument.is_input:
+        return case.inputs[argument.name]
+    if argument.is_output:
+        return poison(case.expected[argument.name], argument, turn)
+    return poison(
+        stored(np.zeros(argument.extents or []).reshape(-1), argument.type), argument, turn
+    )

@@ -20,6 +20,14 @@ class Argument:
     tolerance: float | None = None
 
     @property
+    def is_input(self) -> bool:
+        return self.role in ("in", "inout")
+
+    @property
+    def is_output(self) -> bool:
+        return self.role in ("out", "inout")
+
+    @property
     def bits(self) -> int:
         return int(self.type.rpartition("t")[2])
 

@@ -56,17 +56,17 @@ class Reference:
     def _case(
         self, function: Callable[..., Any], problem: Problem, rng: np.random.Generator
     ) -> Case:
-        inputs = {a.name: draw(a, rng) for a in problem.arrays if a.role != "out"}
+        inputs = {a.name: draw(a, rng) for a in problem.arrays if a.is_input}
         offered: dict[str, Any] = dict(problem.shape)
         for a in problem.arguments:
             if a.extents is None:
                 offered[a.name] = np.array(a.value, a.type).item()
-            elif a.role != "out":
+            elif a.is_input:
                 offered[a.name] = numeric(inputs[a.name], a.type).reshape(a.extents).copy()
         arguments = self._wanted(function, offered, problem)
         with self._blamed(f" at {label_of(problem.shape)}"):
             answer = function(**arguments)
-        outputs = [a for a in problem.arrays if a.role != "in"]
+        outputs = [a for a in problem.arrays if a.is_output]
         if not isinstance(answer, Mapping) or set(answer) != {a.name for a in outputs}:
             found = list(answer) if isinstance(answer, Mapping) else type(answer).__name__
             wanted = ", ".join(f'"{a.name}": ...' for a in outputs)
@@ -79,7 +79,7 @@ class Reference:
         wanted: dict[str, Any] = {}
         for name, parameter in inspect.signature(function).parameters.items():
             if parameter.kind is parameter.VAR_KEYWORD:
-                wanted |= {a.name: offered[a.name] for a in problem.arguments if a.role != "out"}
+                wanted |= {a.name: offered[a.name] for a in problem.arguments if a.is_input}
             elif name in offered:
                 wanted[name] = offered[name]
             elif (

@@ -6,8 +6,10 @@ from contextlib import ExitStack, closing
 from functools import cached_property
 from pathlib import Path
 
-from tuner.backends import BACKENDS
-from tuner.backends.base import Device, Source
+import psutil
+
+from tuner.backends import BACKENDS, COMMAND, GPU_BACKENDS
+from tuner.backends.base import Device, Plans, Source
 from tuner.config import Config, Shape, digest_of, label_of
 from tuner.errors import InputError
 from tuner.measure.builds import Builds
@@ -15,10 +17,13 @@ from tuner.measure.child import Child, Died, Halt, Overran, never
 from tuner.measure.limits import Limits
 from tuner.measure.runner import Runner
 from tuner.task.files import unpack
+from tuner.task.launches import Launches
+from tuner.task.spec import commands_of
 from tuner.task.task import Task
 
 # Three cases, their poisons, the buffers for checking and timing, and numpy's temporaries.
 COPIES_IN_MEMORY = 10
+COPIES_ON_A_GPU = 3
 
 
 class Rig:
@@ -29,30 +34,39 @@ class Rig:
     ) -> None:
         self.task, self.shape, self.device = task, shape, device
         backend, spec = device.backend, task.spec
-        self._problems = [task.problem(each) for each in [shape, *spec.check_shapes]]
+        self.shapes = [shape, *spec.check_shapes]
+        self._problems = [task.problem(each) for each in self.shapes]
         self._check_spaces = [task.space(backend, each) for each in spec.check_shapes]
+        self._launches = Launches(task, backend)
         self._refuse_if_too_large()
         self._solved = False
         self._scratch = Path(tempfile.mkdtemp(prefix="fleet-", dir=parent)).absolute()
         self.folder = self._scratch / "task"
         with ExitStack() as stack:
             stack.callback(shutil.rmtree, self._scratch, ignore_errors=True)
+            self.folder.mkdir()
             unpack(task.files, self.folder)
-            compiler, limit_s = BACKENDS[backend].compiler, spec.limits.build
-            self.builds = Builds(compiler, self._source, limit_s, device.cores, self._scratch)
+            self.builds = Builds(
+                BACKENDS[backend],
+                self.source,
+                self._plans,
+                spec.limits.build,
+                device.cores,
+                self._scratch,
+            )
             stack.callback(self.builds.close)
             self.toolchain = self.builds.set_up(halt)
             self._runner = stack.enter_context(closing(self._new_runner()))
+            self.commands = stack.enter_context(closing(self.command_child(spec.limits.run)))
             self._stack = stack.pop_all()
-        self.limits = Limits(
-            spec.limits.model_dump(), spec.kernel[backend].limits, self.toolchain.limits
-        )
+        self.limits = Limits(spec.limits.model_dump(), task.limits(backend), self.toolchain.limits)
         self.key = digest_of(
             task.kernel_digest(backend),
             shape,
             device.name,
-            len(device.cores),
+            device.size,
             self.toolchain.digest,
+            *filter(None, [device.driver]),
         )
 
     def close(self) -> None:
@@ -61,7 +75,12 @@ class Rig:
     def rest(self) -> None:
         """Ends its processes, which frees the device. They start again when they are needed."""
         self._runner.close()
+        self.commands.close()
         self.builds.close()
+
+    def command_child(self, limit_s: float) -> Child:
+        hosted = "tuner.backends.command.process:Command"
+        return Child(hosted, {"limit_s": limit_s}, self.device.cores, self._scratch)
 
     def runner(self, halt: Halt) -> Runner:
         """The reference runs at the first call, so a search that is all cached never pays it."""
@@ -77,7 +96,7 @@ class Rig:
         ]
 
     @cached_property
-    def _source(self) -> Source:
+    def source(self) -> Source:
         task, backend = self.task, self.device.backend
         kernel = task.spec.kernel[backend]
         return Source(
@@ -87,16 +106,33 @@ class Rig:
             flags=kernel.flags,
             system_headers=task.sources(backend).system_headers,
             argument_types=[arg.type if arg.shape is None else None for arg in task.spec.args],
+            files=sorted(task.files) if backend == COMMAND else task.sources(backend).paths,
+            index=self.device.index,
+            arch=self.device.arch,
+            commands=commands_of(kernel),
+            variables=dict.fromkeys(task.knobs(backend), "")
+            | {name: str(size) for name, size in self.shape.items()}
+            | {"FLEET_DEVICE": self.device.selector},
         )
+
+    def _plans(self, config: Config) -> Plans:
+        allowed = [0, *self.check_problems(config)] if self.device.backend in GPU_BACKENDS else []
+        return [
+            self._launches.at(config, shape) if place in allowed else []
+            for place, shape in enumerate(self.shapes)
+        ]
 
     def _new_runner(self) -> Runner:
         sustained = self.task.spec.timing.cache == "sustained"
+        backend, limits = BACKENDS[self.device.backend], self.task.spec.limits
+        cache_bytes = min(self.device.cache_bytes, self.device.memory_bytes // 8)
         options = {
-            "runtime": BACKENDS[self.device.backend].runtime,
-            "source": self._source,
+            "runtime": backend.runtime,
+            "source": self.source,
             "problems": self._problems,
-            "cache_bytes": self.device.cache_bytes if sustained else 0,
-            "run_limit_s": self.task.spec.limits.run,
+            "cache_bytes": cache_bytes if sustained else 0,
+            "run_limit_s": limits.run,
+            "load_limit_s": limits.build * backend.builds_at_launch,
             "scratch": str(self._scratch),
         }
         return Runner(options, self.device.cores, self._scratch)
@@ -119,11 +155,19 @@ class Rig:
                 raise InputError(f"{place}: reference: it does not return. Mend it.") from None
 
     def _refuse_if_too_large(self) -> None:
-        needed = COPIES_IN_MEMORY * sum(problem.size_bytes for problem in self._problems)
-        if needed > self.device.memory_bytes:
-            largest = max(self._problems, key=lambda problem: problem.size_bytes)
-            raise InputError(
-                f"{self.task.place}: at {label_of(largest.shape)}, checking and timing need "
-                f"{needed / 2**30:,.1f} GiB, and {self.device.name} has "
-                f"{self.device.memory_bytes / 2**30:.1f}. Use a smaller shape."
-            )
+        size_bytes = sum(problem.size_bytes for problem in self._problems)
+        device, host_bytes = self.device, psutil.virtual_memory().total
+        rooms = [(COPIES_IN_MEMORY, device.name, device.memory_bytes)]
+        if not device.on_host:
+            rooms = [
+                (COPIES_IN_MEMORY, "this machine", host_bytes),
+                (COPIES_ON_A_GPU, device.name, device.memory_bytes),
+            ]
+        for copies, owner, room_bytes in rooms:
+            if copies * size_bytes > room_bytes and device.backend != COMMAND:
+                largest = max(self._problems, key=lambda problem: problem.size_bytes)
+                raise InputError(
+                    f"{self.task.place}: at {label_of(largest.shape)}, checking and timing need "
+                    f"{copies * size_bytes / 2**30:,.1f} GiB, and {owner} has "
+                    f"{room_bytes / 2**30:.1f}. Use a smaller shape."
+                )

@@ -3,6 +3,8 @@
 import math
 from collections.abc import Callable
 
+import numpy as np
+
 from tuner.backends.base import Buffer, Kernel, Runtime, Sample
 from tuner.measure.cases import Case
 from tuner.measure.problem import Problem
@@ -10,18 +12,18 @@ from tuner.measure.values import as_bytes
 
 CACHES_TO_FILL = 2
 MAX_BYTES = 2**30
-ALIGNMENT_BYTES = 64
-STAGGER_BYTES = 5 * ALIGNMENT_BYTES
+STAGGER_LINES = 5
+MAX_WRITE_BYTES = 2**24
 
 
-def _copies_to_outgrow(cache_bytes: int, problem: Problem) -> int:
+def _copies_to_outgrow(cache_bytes: int, problem: Problem, alignment_bytes: int) -> int:
     """How many copies of the arguments it takes for each to be evicted before its next turn."""
-    per_copy = sum(_padded(argument.size_bytes) for argument in problem.arrays)
+    per_copy = sum(_padded(argument.size_bytes, alignment_bytes) for argument in problem.arrays)
     return math.ceil(min(CACHES_TO_FILL * cache_bytes, MAX_BYTES) / per_copy) or 1
 
 
-def _padded(size_bytes: int) -> int:
-    return max(1, math.ceil(size_bytes / ALIGNMENT_BYTES)) * ALIGNMENT_BYTES
+def _padded(size_bytes: int, alignment_bytes: int) -> int:
+    return max(1, math.ceil(size_bytes / alignment_bytes)) * alignment_bytes
 
 
 class Rotation:
@@ -30,20 +32,21 @@ class Rotation:
     def __init__(self, runtime: Runtime, problem: Problem, case: Case, cache_bytes: int) -> None:
         self._runtime = runtime
         self._problem = problem
-        self._copies = copies = _copies_to_outgrow(cache_bytes, problem)
+        line = runtime.alignment_bytes
+        self._copies = copies = _copies_to_outgrow(cache_bytes, problem, line)
         self._next = 0
         self._data = {name: as_bytes(a) for name, a in (case.expected | case.inputs).items()}
         self._in_place = [a.name for a in problem.arrays if a.role == "inout"]
         self._buffers = {}
         for index, argument in enumerate(problem.arrays):
             # Arrays that all start on a page would alias in the cache as few programs' do.
-            offset, stride = index * STAGGER_BYTES, _padded(argument.size_bytes)
+            offset, stride = index * STAGGER_LINES * line, _padded(argument.size_bytes, line)
             memory = runtime.allocate(offset + (copies + 1) * stride)
             self._buffers[argument.name] = Buffer(memory, offset, stride)
-        self._fill(list(self._buffers), 0, copies)
+        self._fill(list(self._data), 0, copies)
 
     def sampler(self, binary: str, guarded: Callable[[Kernel], Kernel]) -> Callable[[int], Sample]:
-        kernel = guarded(self._runtime.bind(binary, self._problem.arguments, self._buffers))
+        kernel = guarded(self._runtime.bind(binary, 0, self._problem.arguments, self._buffers))
 
         def sample(launches: int) -> Sample:
             parts, left = [], launches
@@ -61,7 +64,17 @@ class Rotation:
         return sample
 
     def _fill(self, names: list[str], first: int, count: int) -> None:
+        """Many copies at a time, since each write to a GPU takes a round trip."""
         for name in names:
             buffer, data = self._buffers[name], self._data[name]
-            for copy in range(first, first + count):
-                buffer.memory.write(buffer.offset + copy % self._copies * buffer.stride, data)
+            most = max(1, min(count, MAX_WRITE_BYTES // buffer.stride))
+            block = (
+                data if most == 1 else np.tile(np.pad(data, (0, buffer.stride - data.size)), most)
+            )
+            at, left = first % self._copies, count
+            while left:
+                run = min(most, left, self._copies - at)
+                buffer.memory.write(
+                    buffer.offset + at * buffer.stride, block[: run * buffer.stride]
+                )
+                at, left = (at + run) % self._copies, left - run

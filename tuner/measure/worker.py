@@ -5,7 +5,7 @@ import pkgutil
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +22,10 @@ RENEWAL_S = 0.1
 
 
 class Worker:
-    """`problems[0]` is the tuned shape, and the rest are the check shapes."""
+    """`problems[0]` is the tuned shape, and the rest are the check shapes.
+
+    A first launch may take `load_limit_s` longer than others.
+    """
 
     def __init__(
         self,
@@ -32,18 +35,21 @@ class Worker:
         problems: list[dict[str, Any]],
         cache_bytes: int,
         run_limit_s: float,
+        load_limit_s: float,
         scratch: str,
     ) -> None:
         os.chdir(source["folder"])
         self._limit = limit
         self._run_limit_s = run_limit_s
+        self._load_limit_s = load_limit_s
+        self._launched: set[tuple[str, int]] = set()
         self._cache_bytes = cache_bytes
         self._runtime: Runtime = pkgutil.resolve_name(runtime)(Source(**source), Path(scratch))
         self._problems = [Problem.from_plain(problem) for problem in problems]
         self._cases = [load_cases(p, Path(scratch), i) for i, p in enumerate(self._problems)]
         self._oracles = [
-            Oracle(self._runtime, problem, cases)
-            for problem, cases in zip(self._problems, self._cases, strict=True)
+            Oracle(self._runtime, problem, place, self._cases[place])
+            for place, problem in enumerate(self._problems)
         ]
         self._parents_stderr = os.dup(2)
         self._renewed_at = 0.0
@@ -51,7 +57,8 @@ class Worker:
 
     def check(self, binary: str, problem: int, call: int) -> Sample:
         os.dup2(self._parents_stderr, 2)
-        sample = self._oracles[problem].check(binary, call, self._limited)
+        limited = partial(self._limited, self._allowance_s(binary, problem))
+        sample = self._oracles[problem].check(binary, call, limited)
         if problem == 0:
             self._last_call_s = sample.seconds
         return sample
@@ -74,13 +81,20 @@ class Worker:
         return Rotation(self._runtime, self._problems[0], self._cases[0][0], self._cache_bytes)
 
     def _sampler(self, binary: str) -> Sampler:
+        if self._load_limit_s and (binary, 0) not in self._launched:
+            self._oracles[0].check(binary, 0, partial(self._limited, self._allowance_s(binary, 0)))
         os.dup2(1, 2)  # Output goes nowhere while timing: reading it would take the parent's time.
         self._renewed_at = 0.0
         return self._rotation.sampler(binary, self._renewing)
 
+    def _allowance_s(self, binary: str, problem: int) -> float:
+        first = (binary, problem) not in self._launched
+        self._launched.add((binary, problem))
+        return self._run_limit_s + self._load_limit_s * first
+
     @contextmanager
-    def _limited(self) -> Iterator[None]:
-        self._limit(self._run_limit_s)
+    def _limited(self, limit_s: float) -> Iterator[None]:
+        self._limit(limit_s)
         yield
         self._limit(None)
 

@@ -76,8 +76,8 @@ class Finals:
 
     def reserve_s(self, baseline: Config) -> float:
         """The time that the gate needs to warm up, check and take its first two looks."""
-        costs = [self._memo.cost(baseline), *(t.cost for t in self._finalists(baseline))]
-        round_s = sum(max((cost or 0) / 1e3, GATE_BATCH_S) for cost in costs)
+        trials = [self._memo.settled.get(key_of(baseline)), *self._finalists(baseline)]
+        round_s = sum(max(trial.sample_s if trial else 0, GATE_BATCH_S) for trial in trials)
         return START_UP_S + 1.3 * LOOKS[1] * round_s
 
     def run(self, baseline: Config, deadline: float, halt: Halt) -> None:

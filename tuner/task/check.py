@@ -5,12 +5,14 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
-from tuner.backends import BACKENDS, PLANNED
+from tuner.backends import BACKENDS, COMMAND
 from tuner.config import Shape, key_of, label_of
 from tuner.errors import InputError, suggestion
 from tuner.measure.problem import Argument
+from tuner.objective import ENERGY, POWER, TIME, WALL
 from tuner.strategies.roster import settings_of, strategy_named
 from tuner.task.files import parse_module
+from tuner.task.kernels import flaws_of
 from tuner.task.spec import KnobSpec
 from tuner.task.task import Task
 
@@ -26,12 +28,16 @@ def check_task(task: Task) -> None:
         if not task.name.isprintable():
             raise _Flaw(f"name: {task.name!r} should be printable text on one line.")
         _check_shapes(task)
-        _check_args(task)
-        _check_reference(task)
+        if task.spec.kernel.keys() - {COMMAND}:
+            _check_args(task)
+            _check_reference(task)
+        elif task.spec.reference or task.spec.args:
+            raise _Flaw("'reference' and 'args' have no use beside commands alone. Remove them.")
         _check_knobs("knobs", task.spec.knobs, task.spec.shapes[0])
         _check_basin(task)
         for backend in task.spec.kernel:
             _check_kernel(task, backend)
+        _check_objective(task)
         _check_benchmark(task)
         _check_strategies(task)
     except _Flaw as flaw:
@@ -71,7 +77,7 @@ def _check_args(task: Task) -> None:
                 f"args[{index}]: a 'value' cannot be an output, have a range or be a bfloat16. "
                 "Make it an array: shape = [1]."
             )
-    if all(arg.role == "in" for arg in args):
+    if not any("out" in arg.role for arg in args):
         raise _Flaw('args: none is an output, so nothing can be checked. Give one role = "out".')
     for shape in task.spec.shapes + task.spec.check_shapes:
         task.flops(shape)
@@ -135,16 +141,12 @@ def _check_strategies(task: Task) -> None:
 
 def _check_kernel(task: Task, backend: str) -> None:
     key, kernel, knobs = f"kernel.{backend}", task.spec.kernel[backend], task.knobs(backend)
-    _check_names("kernel", [backend], [*BACKENDS, *PLANNED], "backend")
+    _check_names("kernel", [backend], BACKENDS, "backend")
     _check_knobs(f"{key}.knobs", kernel.knobs, task.spec.shapes[0])
     if not knobs:
         raise _Flaw("knobs: is empty, so there is nothing to tune. Add one: BLOCK = [64, 256].")
-    if not re.fullmatch(r"[A-Za-z_]\w*", task.entry(backend)):
-        raise _Flaw(f"{key}: {task.entry(backend)!r} cannot name a function. Set 'entry'.")
-    if backend in BACKENDS:
-        _check_names(f"{key}.limits", kernel.limits, BACKENDS[backend].statistics, "limit")
-        if kernel.grid or kernel.block:
-            raise _Flaw(f"{key}: 'grid' and 'block' are for GPU kernels. Remove them.")
+    for flaw in flaws_of(task, backend):
+        raise _Flaw(flaw)
     for where, declared in ("baseline", task.spec.baseline), (f"{key}.baseline", kernel.baseline):
         _check_names(where, declared or {}, knobs)
     for name, value in ((task.spec.baseline or {}) | (kernel.baseline or {})).items():
@@ -159,6 +161,14 @@ def _check_kernel(task: Task, backend: str) -> None:
                 f"baseline: {label_of(baseline)} breaks the rule {rule.text!r} at "
                 f"{label_of(shape)}. Pick a baseline that meets it, or declare none."
             )
+
+
+def _check_objective(task: Task) -> None:
+    objective = task.spec.objective
+    if objective.figure in (TIME, WALL) and objective.better == "higher":
+        raise _Flaw("objective: a higher time is never better. Name the 'figure' that you mean.")
+    if objective.figure in (ENERGY, POWER) and task.spec.timing.energy == 0:
+        raise _Flaw(f"timing.energy: is 0, so there is no {objective.figure}. Remove it.")
 
 
 def _check_benchmark(task: Task) -> None:

@@ -4,13 +4,21 @@ import posixpath
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from tuner.backends import COMMAND
 from tuner.config import Shape, label_of
 from tuner.errors import InputError, suggestion
 from tuner.families import families
 from tuner.task.check import check_task
-from tuner.task.files import MAX_BYTES, gather, is_inside, module_closure, source_closure
+from tuner.task.files import (
+    MAX_BYTES,
+    gather,
+    is_inside,
+    module_closure,
+    named_files,
+    source_closure,
+)
 from tuner.task.parse import parse_spec, parse_toml
-from tuner.task.spec import TaskSpec
+from tuner.task.spec import TaskSpec, commands_of
 from tuner.task.task import Task
 
 MAX_TOML_BYTES = 4 * 2**20
@@ -99,17 +107,19 @@ def _needed(spec: TaskSpec, folder: Path, place: str) -> list[str]:
             raise InputError(f"{place}: {key}: there is no file {path!r}. {remedy}")
         return posixpath.normpath(path)
 
-    module, _, function = spec.reference.rpartition(":")
-    if not module or not function.isidentifier():
-        raise InputError(
-            f"{place}: reference: {spec.reference!r} should name a file and a function, "
-            'such as "reference.py:scale".'
-        )
-    paths = [*spec.files, *module_closure(existing("reference", module), read)]
+    paths, commands = list(spec.files), [spec.benchmark.command] if spec.benchmark else []
+    if spec.kernel.keys() - {COMMAND}:
+        module, _, function = spec.reference.rpartition(":")
+        if not module or not function.isidentifier():
+            raise InputError(
+                f"{place}: reference: {spec.reference!r} should name a file and a function, "
+                'such as "reference.py:scale".'
+            )
+        paths += module_closure(existing("reference", module), read)
     for backend, kernel in spec.kernel.items():
-        source = existing(f"kernel.{backend}.source", kernel.source)
-        paths += source_closure(source, kernel.flags or [], read).paths
-    for word in spec.benchmark.command if spec.benchmark else []:
-        if len(word) < 255 and is_inside(word) and (folder / word).is_file():
-            paths.append(posixpath.normpath(word))
-    return paths
+        if kernel.source:
+            source = existing(f"kernel.{backend}.source", kernel.source)
+            paths += source_closure(source, kernel.flags or [], read).paths
+        commands += commands_of(kernel).values()
+    words = (word for command in commands for word in command if len(word.encode()) < 255)
+    return paths + named_files(words, read)

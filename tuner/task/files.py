@@ -80,6 +80,18 @@ def module_closure(module: str, read: Read) -> list[str]:
     return paths
 
 
+def named_files(words: Iterable[str], read: Read) -> list[str]:
+    """The files that commands name, with the modules and headers that those pull in."""
+    paths = []
+    for path in (posixpath.normpath(word) for word in words if is_inside(word)):
+        if read(path) is not None:
+            is_python = path.endswith(".py")
+            paths += (
+                module_closure(path, read) if is_python else source_closure(path, [], read).paths
+            )
+    return paths
+
+
 def parse_module(code: bytes, place: str) -> ast.Module:
     try:
         return ast.parse(code)

@@ -8,15 +8,18 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
+from tuner.backends import COMMAND, GPU_BACKENDS
 from tuner.errors import InputError, suggestion
 from tuner.task import spec
 from tuner.task.spec import TaskSpec
 
+_EVERY_GPU = "gpu"
 _TABLES: dict[str, type[spec.Table]] = {
     "args": spec.ArgSpec,
     "kernel": spec.KernelSpec,
     "limits": spec.LimitsSpec,
     "timing": spec.TimingSpec,
+    "objective": spec.ObjectiveSpec,
     "benchmark": spec.BenchmarkSpec,
 }
 _EXAMPLES = {
@@ -26,8 +29,10 @@ _EXAMPLES = {
     "args": 'args = [{ name = "y", role = "out", type = "float32", shape = ["N"] }]',
     "knobs": "[knobs] with BLOCK = [64, 256]",
     "kernel": '[kernel.c] with source = "scale.c"',
-    "source": 'source = "scale.c"',
     "type": 'type = "float32"',
+    "entry": 'entry = "finish"',
+    "grid": 'grid = ["ceil(N / BLOCK)"]',
+    "block": 'block = ["BLOCK"]',
     "command": 'command = ["./bench.sh"]',
 }
 _EXPECTED = {
@@ -68,11 +73,43 @@ def parse_toml(data: bytes, place: str) -> dict[str, Any]:
 
 def parse_spec(document: Mapping[str, Any], place: str) -> TaskSpec:
     try:
-        return TaskSpec.model_validate(document)
+        return TaskSpec.model_validate(_completed(document, place))
     except ValidationError as error:
         # A misspelt key also leaves the right one missing; the misspelling is the cause.
         first = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
         raise InputError(f"{place}: {_explain(first)}") from None
+
+
+def _completed(document: Mapping[str, Any], place: str) -> Mapping[str, Any]:
+    """Commands need no arguments, and `[kernel.gpu]` is spread over the GPU backends' tables."""
+    kernels = document.get("kernel")
+    if not isinstance(kernels, dict) or not all(isinstance(k, dict) for k in kernels.values()):
+        return document
+    if list(kernels) == [COMMAND]:
+        return {"reference": "", "shapes": [{}], "args": []} | dict(document)
+    if (common := kernels.get(_EVERY_GPU)) is None:
+        return document
+    if not kernels.keys() & set(GPU_BACKENDS):
+        raise InputError(
+            f"{place}: kernel.{_EVERY_GPU}: it only holds what GPU backends have in common. Add a "
+            f"table with a source for one of them: {', '.join(GPU_BACKENDS)}."
+        )
+    merged = {
+        name: _merged(common, own) if name in GPU_BACKENDS else own
+        for name, own in kernels.items()
+        if name != _EVERY_GPU
+    }
+    return {**document, "kernel": merged}
+
+
+def _merged(common: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
+    merged = common | own
+    for key in common.keys() & own.keys():
+        if isinstance(common[key], dict) and isinstance(own[key], dict):
+            merged[key] = common[key] | own[key]
+        elif key == "rules" and isinstance(common[key], list) and isinstance(own[key], list):
+            merged[key] = common[key] + own[key]
+    return merged
 
 
 def _explain(error: ErrorDetails) -> str:
@@ -84,7 +121,8 @@ def _explain(error: ErrorDetails) -> str:
     if error["type"] == "extra_forbidden":
         if in_knob:
             return f"{within}unknown key {key!r}. {suggestion(key, spec.KnobSpec.model_fields)}"
-        known = (_TABLES[str(path[0])] if path[:-1] else TaskSpec).model_fields
+        table = spec.LaunchSpec if "then" in path[2:-1] else _TABLES.get(str(path[0]), TaskSpec)
+        known = (table if path[:-1] else TaskSpec).model_fields
         if key not in known and path[:-1] and key in TaskSpec.model_fields and path[0] != "args":
             return f"{within}unknown key {key!r}. Move it above the first [table]."
         return f"{within}unknown key {key!r}. {suggestion(key, known)}"
@@ -97,6 +135,8 @@ def _explain(error: ErrorDetails) -> str:
     expected = expected.removeprefix("Input ").removeprefix("List ").removeprefix("String ")
     found = repr(error["input"])
     remedy = ""
+    if key in ("build", "measure", "version", "command") and error["type"] == "list_type":
+        remedy = " No shell reads it, so give each word in quotes of its own."
     if len(path) > 1 and path[0] == "knobs" and path[1] in TaskSpec.model_fields:
         remedy = f" If you meant the task's {path[1]!r}, move it above the first [table]."
     return f"{_dotted(path)}: {expected}, not {found[:80]}.{remedy}"

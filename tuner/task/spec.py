@@ -13,8 +13,10 @@ from pydantic import (
 )
 
 from tuner.config import Value
+from tuner.objective import TIME
 
 MAX_NAME = 100
+SIGNIFICANCE = "significance"
 
 
 def _knob_value(value: Any) -> Value:
@@ -51,6 +53,13 @@ def _formula(value: Any) -> str:
     return str(value)
 
 
+def _check(value: Any) -> Any:
+    words = isinstance(value, list) and value and all(isinstance(word, str) for word in value)
+    if not words and value not in (None, SIGNIFICANCE):
+        raise ValueError(f'should be a command, such as ["make", "test"], or "{SIGNIFICANCE}"')
+    return value
+
+
 Identifier = Annotated[str, StringConstraints(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
 KnobValue = Annotated[Any, PlainValidator(_knob_value)]
 Number = Annotated[Any, PlainValidator(_number)]
@@ -59,6 +68,8 @@ Formula = Annotated[Any, PlainValidator(_formula)]
 Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Tolerance = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Count = Annotated[int, Field(ge=0, lt=2**63)]
+Extents = Annotated[list[Formula], Field(min_length=1, max_length=3)]
+Words = Annotated[list[str], Field(min_length=1)]
 ShapeSpec = dict[Identifier, Count]
 TypeName = Literal[
     "float16", "bfloat16", "float32", "float64",
@@ -86,23 +97,47 @@ Knobs = dict[Identifier, Annotated[KnobSpec, BeforeValidator(_knob_table)]]
 class ArgSpec(Table):
     name: Identifier
     type: TypeName
-    role: Literal["in", "out", "inout"] = "in"
+    role: Literal["in", "out", "inout", "scratch"] = "in"
     shape: list[Formula] | None = None
     value: Formula | None = None
     range: Annotated[list[Formula], Field(min_length=2, max_length=2)] | None = None
     tolerance: Tolerance | None = None
 
 
+class LaunchSpec(Table):
+    entry: Identifier
+    grid: Extents
+    block: Extents
+    shared: Formula | None = None
+    when: str | None = None
+
+
 class KernelSpec(Table):
-    source: str
+    """Of any backend. `tuner.task.kernels` says which keys go with which."""
+
+    source: str = ""
     entry: Identifier | None = None
     flags: list[str] | None = None
-    grid: list[Formula] | None = None
-    block: list[Formula] | None = None
+    grid: Extents | None = None
+    block: Extents | None = None
+    shared: Formula | None = None
+    then: list[LaunchSpec] = []
+    build: Words | None = None
+    check: Annotated[Any, PlainValidator(_check)] = None
+    measure: Words | None = None
+    version: Words | None = None
+    pattern: str | None = None
+    repeats: Annotated[int, Field(ge=1, le=1000)] | None = None
+    device: Literal["cpu", "gpu", "any"] | None = None
     knobs: Knobs = {}
     rules: list[str] = []
     baseline: dict[str, KnobValue] | None = None
     limits: dict[str, Count] = {}
+
+
+def commands_of(kernel: KernelSpec) -> dict[str, list[str]]:
+    steps = {step: getattr(kernel, step) for step in ("build", "check", "measure", "version")}
+    return {step: words for step, words in steps.items() if isinstance(words, list)}
 
 
 class LimitsSpec(Table):
@@ -114,10 +149,17 @@ class TimingSpec(Table):
     mode: Literal["queued", "isolated"] = "queued"
     cache: Literal["sustained", "warm"] = "sustained"
     contended: Literal["refuse", "admit"] = "refuse"
+    energy: Annotated[float, Field(ge=0, le=60)] | None = None
+
+
+class ObjectiveSpec(Table):
+    figure: Identifier = TIME
+    better: Literal["lower", "higher"] = "lower"
+    margin: Annotated[float, Field(ge=0, lt=1)] | None = None
 
 
 class BenchmarkSpec(Table):
-    command: Annotated[list[str], Field(min_length=1)]
+    command: Words
     pattern: str | None = None
     better: Literal["lower", "higher"] = "lower"
     pairs: Annotated[int, Field(ge=1)] = 5
@@ -141,6 +183,7 @@ class TaskSpec(Table):
     files: list[str] = []
     limits: LimitsSpec = LimitsSpec()
     timing: TimingSpec = TimingSpec()
+    objective: ObjectiveSpec = ObjectiveSpec()
     benchmark: BenchmarkSpec | None = None
     strategy: str | None = None
     strategies: dict[str, dict[str, Setting]] = {}

@@ -4,20 +4,24 @@ import hashlib
 import math
 import posixpath
 from collections.abc import Iterable, Mapping
+from dataclasses import asdict
 from functools import cached_property
 from pathlib import PurePosixPath
 from typing import Any
 
-from tuner.backends import RECORDED
+from tuner.backends import COMMAND, GPU_BACKENDS, RECORDED
+from tuner.backends.base import CPU
+from tuner.backends.devices import Needs
 from tuner.config import Config, Shape, digest_of, label_of
 from tuner.errors import InputError
 from tuner.measure.problem import Argument, Problem
+from tuner.objective import Objective
 from tuner.space.expression import Expression
 from tuner.space.space import Space
 from tuner.space.values import Values
-from tuner.task.files import Closure, File, module_closure, source_closure
+from tuner.task.files import Closure, File, module_closure, named_files, source_closure
 from tuner.task.knobs import values_of
-from tuner.task.spec import ArgSpec, KnobSpec, TaskSpec
+from tuner.task.spec import ArgSpec, KnobSpec, TaskSpec, commands_of
 
 BASIN_KNOBS = 2
 MAX_BASINS = 64
@@ -105,6 +109,21 @@ class Task:
         kernel = self.spec.kernel[backend]
         return source_closure(kernel.source, kernel.flags or [], self.read)
 
+    def limits(self, backend: str) -> dict[str, int]:
+        """Of the static rung."""
+        return ({"spills": 0} if backend in GPU_BACKENDS else {}) | self.spec.kernel[backend].limits
+
+    @cached_property
+    def objective(self) -> Objective | None:
+        """None for the least time."""
+        objective = Objective(self.spec.objective.figure, self.spec.objective.better == "higher")
+        return None if objective == Objective() else objective
+
+    @property
+    def needs(self) -> Needs:
+        commands = self.spec.kernel.get(COMMAND)
+        return Needs(list(self.spec.kernel), (commands and commands.device) or CPU)
+
     def read(self, path: str) -> bytes | None:
         return self.files[path].content if path in self.files else None
 
@@ -113,6 +132,15 @@ class Task:
         spec, kernel = self.spec, self.spec.kernel[backend]
         if backend == RECORDED:
             return kernel.source
+        more: list[object] = [asdict(self.objective)] if self.objective else []
+        if backend == COMMAND:
+            words = (word for command in commands_of(kernel).values() for word in command)
+            own = kernel.model_dump(exclude_defaults=True, exclude={"knobs", "rules", "baseline"})
+            files = self._contents([*spec.files, *named_files(words, self.read)])
+            timing = spec.timing.model_dump(exclude_defaults=True)
+            return digest_of(spec.name, backend, own, files, timing, spec.check_shapes, more)
+        if later := kernel.model_dump(include={"shared", "then"}, exclude_defaults=True):
+            more.append(later)
         return digest_of(
             spec.name,
             backend,
@@ -123,14 +151,17 @@ class Task:
             [arg.model_dump(exclude_defaults=True) for arg in spec.args],
             [self.reference[1], spec.tolerance, spec.check_shapes],
             spec.timing.model_dump(exclude_defaults=True),
+            *more,
         )
 
     @property
-    def benchmark_digest(self) -> str:
+    def gate_terms(self) -> str:
+        """What a winner depends on, beyond its trials."""
+        margin = "" if self.spec.objective.margin is None else f"{self.spec.objective.margin}:"
         if (benchmark := self.spec.benchmark) is None:
-            return ""
+            return margin
         words = map(posixpath.normpath, benchmark.command)
-        return digest_of(
+        return margin + digest_of(
             benchmark.model_dump(), self._contents(w for w in words if w in self.files)
         )
 
@@ -164,7 +195,7 @@ class Task:
         """Beside float outputs, integers are indices or counts, which the task's would let slip."""
         if arg.tolerance is not None:
             return arg.tolerance
-        floats = any("float" in other.type and other.role != "in" for other in self.spec.args)
+        floats = any("float" in other.type and "out" in other.role for other in self.spec.args)
         return None if floats and "int" in arg.type else self.spec.tolerance
 
     def _number(self, text: str, shape: Shape, key: str, whole: bool = False) -> int | float:

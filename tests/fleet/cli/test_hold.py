@@ -12,7 +12,7 @@ import pytest
 
 from benchmarks.contention import busy_process
 from tests.support import alive, blocks_at, wait_for, write_task
-from tuner.backends.devices import usable_cores
+from tuner.backends.cpu import usable_cores
 
 FLEET = sys.executable, "-m", "fleet"
 

@@ -201,7 +201,7 @@ def test_a_space_of_10_to_the_12_is_tuned_without_being_built(fleet, tmp_path):
         (["tune", SCALE, "--time", "soon"], 2, "Write 90s, 10m or 1h30m"),
         (["tune", SCALE, "--shape", "N=big"], 2, "N should be a whole number"),
         (["tune", SCALE, "--device", "cpu:9999"], 2, "no such core"),
-        (["tune", SCALE, "--device", "cuda:0"], 2, "no cuda backend"),
+        (["tune", SCALE, "--device", "cuda:99"], 2, "--device cuda:99: "),
         (["check", SCALE, "--config", "BLOK=64"], 2, "Did you mean 'BLOCK'?"),
         (["agent", "--box", "a\nb"], 2, "printable text"),
         (["winners", "absent"], 2, "no task 'absent'"),

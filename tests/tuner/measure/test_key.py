@@ -19,7 +19,7 @@ def folder(tmp_path):
         tmp_path / "task",
         before='#include "own.h"\n#include <vendor.h>',
         top="tolerance = 1e-6\ncheck_shapes = [{ N = 7 }]\nbaseline = { MODE = 0 }",
-        tables='[limits]\nrun = 5\n[kernel.cuda]\nsource = "k.cu"',
+        tables='[limits]\nrun = 5\n[kernel.cuda]\nsource = "k.cu"\ngrid = [1]\nblock = [1]',
         kernel=f'flags = ["-O2", "-I{tmp_path / "system"}", "{tmp_path / "system/extra.c"}"]',
         reference="from helper import TWO\ndef ref(x):\n    return {'y': TWO * x}\n",
     )

@@ -2,16 +2,19 @@
 
 import math
 import os
+from dataclasses import replace
 
 import psutil
 import pytest
 
 from benchmarks.contention import busy_process
 from tests.support import DOUBLE, FAULTY, QUICK, alive, edit, logging_cc, wait_for, write_task
-from tuner.backends.devices import usable_cores
+from tuner.backends import BACKENDS
+from tuner.backends.cpu import usable_cores
 from tuner.errors import DeviceError, InputError
-from tuner.measure import builds, runner
+from tuner.measure import runner
 from tuner.measure.child import never
+from tuner.measure.gauges import Gauges
 from tuner.measure.instrument import Lineup, Standing
 from tuner.measure.ladder import Ladder
 from tuner.trial import Trial
@@ -259,7 +262,7 @@ def test_identical_programs_are_built_once(tmp_path, open_rig, monkeypatch):
 
 
 def test_the_worker_is_reused_and_what_is_kept_is_bounded(tmp_path, open_rig, monkeypatch):
-    monkeypatch.setattr(builds, "KEPT_BINARIES", 2)
+    monkeypatch.setitem(BACKENDS, "c", replace(BACKENDS["c"], kept_builds=2))
     monkeypatch.setattr(runner, "BINARIES_PER_WORKER", 3)
     note = f'FILE *f = fopen("{tmp_path}/pids", "a"); fprintf(f, "%d\\n", getpid()); fclose(f);'
     body = f"static int calls = MODE; if (calls++ == MODE) {{ {note} }} {DOUBLE}"
@@ -301,7 +304,7 @@ def test_foreign_load_refuses_a_bounded_number_of_windows(tmp_path, open_rig):
             return 0.9
 
     rig, meter = open_rig(write_task(tmp_path, timing={"mode": "isolated"})), Crowded()
-    assert climb(Ladder(rig, meter), 0).status == "contended"
+    assert climb(Ladder(rig, Gauges(meter)), 0).status == "contended"
     assert meter.windows == 3
 
 

@@ -109,7 +109,7 @@ class Run:
 def start():
     with ExitStack() as stack:
         field = stack.enter_context(closing(open_field(None)))
-        hardware = stack.enter_context(closing(LocalHardware(find_device(), "a")))
+        hardware = stack.enter_context(closing(LocalHardware([find_device()], "a")))
 
         def make(script=lambda a: 5 + abs(a - 7), values=range(40), box="a", device=None, **plan):
             device = device or ScriptedDevice(noise=0.005)
@@ -203,8 +203,12 @@ def test_a_loosened_limit_retries_what_it_rejected(start):
 
 @pytest.mark.parametrize(
     "slowness",
-    [lambda now: 1.3 if now > 4 else 1, lambda now: 1 + 1 / (1 + now / 3)],
-    ids=["slows by 30%", "warms up slowly"],
+    [
+        lambda now: 1.3 if now > 4 else 1,
+        lambda now: 1 + 1 / (1 + now / 3),
+        lambda now: 1.5 if now // 2.5 % 2 else 1,
+    ],
+    ids=["slows by 30%", "warms up slowly", "flips by 1.5x"],
 )
 @pytest.mark.parametrize("best", [3, 35])
 def test_drift_does_not_change_the_winner(start, slowness, best):

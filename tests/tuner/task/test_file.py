@@ -93,7 +93,7 @@ def test_how_the_file_was_saved_makes_no_difference(folder, save):
 
 def test_a_task_is_a_file_a_folder_or_a_family(tmp_path):
     assert load_task(SCALE / "task.toml").name == load_task(SCALE).name == "scale"
-    assert len(load_task("gemm").spec.knobs) >= 6
+    assert len(load_task("gemm").knobs("c")) >= 6
     with pytest.raises(InputError, match="Did you mean 'gemm'"):
         load_task("gem")
     with pytest.raises(InputError, match=r"has no task\.toml"):

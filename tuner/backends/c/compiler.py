@@ -12,17 +12,16 @@ import sys
 from functools import cached_property
 from pathlib import Path
 
-from tuner.backends.base import Binary, Refused, Source, Toolchain
+from tuner.backends.base import Binary, Plans, Refused, Source, Toolchain
 from tuner.backends.c import driver
-from tuner.backends.c.diagnostics import build_error
-from tuner.backends.c.outside import outside_contents, search_path
 from tuner.backends.c.statistics import statistics_of
+from tuner.backends.diagnostics import build_error, refuse_if_the_disk_is_full
+from tuner.backends.outside import outside_contents, search_path
 from tuner.config import Config, digest_of, flags_of
 from tuner.errors import DeviceError, InputError
 
 _NATIVE = "-march=native" if platform.machine() in ("x86_64", "AMD64") else "-mcpu=native"
 _SHARED = ["-shared", *(["-Wl,-z,defs"] if sys.platform == "linux" else [])]
-_FULL_DISK = re.compile("No space left on device|Disk quota exceeded")
 _LINKER_INPUT = re.compile(r"-l.*|-L.+|-Wl,.*|[^-].*\.(c|o|a|so|dylib|s|S)")
 
 
@@ -88,7 +87,7 @@ class CCompiler:
         unexpanded = {k: v for k, v in config.items() if opaque or k in text}
         return digest_of(text, unexpanded)
 
-    def build(self, config: Config, folder: Path) -> Binary:
+    def build(self, config: Config, folder: Path, plans: Plans) -> Binary:
         assembly, usage, library = (folder / f"kernel.{suffix}" for suffix in ("s", "su", "so"))
         flags = self._compile_flags(config)
         self._must([*flags, "-fno-lto", "-fstack-usage", "-S", self._source.path, "-o", assembly])
@@ -110,9 +109,8 @@ class CCompiler:
 
     def _must(self, arguments: list[str | Path]) -> str:
         done = self._run(arguments)
-        if done.returncode and (full := _FULL_DISK.search(done.stderr)):
-            raise DeviceError(f"a build failed: {full[0]}. Nothing was refuted. Free some space.")
         if done.returncode:
+            refuse_if_the_disk_is_full(done.stderr)
             raise Refused(build_error(done.stderr or f"the compiler's status is {done.returncode}"))
         return done.stdout
 

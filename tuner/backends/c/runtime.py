@@ -40,6 +40,8 @@ class HostMemory:
 class CRuntime:
     """Never unloads a library, since its threads may live on; the worker is replaced instead."""
 
+    alignment_bytes = 64
+
     def __init__(self, source: Source, scratch: Path) -> None:
         self._source = source
         self._driver = ctypes.CDLL(str(scratch / driver.LIBRARY))
@@ -51,7 +53,11 @@ class CRuntime:
         return HostMemory(size_bytes)
 
     def bind(
-        self, binary: str, arguments: Sequence[Argument], buffers: Mapping[str, Buffer]
+        self,
+        binary: str,
+        problem: int,
+        arguments: Sequence[Argument],
+        buffers: Mapping[str, Buffer],
     ) -> Kernel:
         if binary not in self._entries:
             self._entries[binary] = self._load(binary)

@@ -2,6 +2,7 @@
 
 import re
 
+from tuner.errors import DeviceError
 from tuner.trial import Rejection, Status
 
 LINES_BEFORE = 3
@@ -9,7 +10,8 @@ LINES_AFTER = 40
 MAX_LINE = 400
 
 _ERROR = re.compile(
-    r"^(?:\S[^:]*:(?:\d+:)* )?(?:fatal |internal compiler )?[Ee]rror: (?P<message>.*)"
+    r"^(?:\S[^:]*:(?:\d+:)* |ptxas )?(?:fatal |internal compiler |catastrophic )?"
+    r"[Ee]rror(?:\[\w+\])? *: (?P<message>.*)"
     r"|(?P<linker>undefined reference to .*|Undefined symbols.*|cannot find -l.*)"
 )
 
@@ -25,3 +27,8 @@ def build_error(output: str) -> Rejection:
         detail=found["linker"] if found and found["linker"] else lines[at].strip(),
         diagnostic="\n".join(lines[max(0, at - LINES_BEFORE) : at + LINES_AFTER]),
     )
+
+
+def refuse_if_the_disk_is_full(output: str) -> None:
+    if full := re.search("No space left on device|Disk quota exceeded", output):
+        raise DeviceError(f"a build failed: {full[0]}. Nothing was refuted. Free some space.")

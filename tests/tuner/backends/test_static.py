@@ -1,0 +1,94 @@
+"""The static rung of CUDA and HIP, with the real compilers and no device."""
+
+import shutil
+
+import pytest
+
+from tests.support import CONTRACT, edit
+from tuner.backends.cuda.architectures import ARCHITECTURES
+from tuner.backends.targets import target_device
+from tuner.errors import InputError
+from tuner.families import families
+
+targets = pytest.mark.parametrize("arch", ["sm_90", "sm_121", "gfx1151"])
+
+
+@pytest.fixture
+def check(fleet, needs_compiler, arch):
+    needs_compiler("cuda" if arch.startswith("sm") else "hip")
+    return lambda task, *words, status=0: fleet.json(
+        "check", task, "--target", arch, *words, status=status
+    )
+
+
+@targets
+def test_the_table_has_each_config_s_statistics(check, arch):
+    baseline, *others = check("gemm", "--budget", 4)
+    assert (baseline["device"], baseline["status"], len(others)) == (arch, "ok", 3)
+    found = baseline["statistics"]
+    assert (found["threads"], found["spills"], found["local_bytes"]) == (256, 0, 0)
+    assert found["shared_bytes"] == 4 * 8 * (65 + 64)
+    assert 16 < found["registers"] < 128
+    assert 50 <= found["occupancy"] <= 100
+
+
+@targets
+def test_a_config_that_spills_is_rejected(check):
+    (row,) = check("gemm", "--config", "MR=12,NV=4,TX=32,TY=32", status=1)
+    assert row["status"] == "static-reject"
+    assert row["detail"].startswith(f"spills is {row['statistics']['spills']}, over")
+
+
+@targets
+def test_a_config_that_overflows_shared_memory_is_rejected(check):
+    (row,) = check("gemm", "--config", "MR=2,NV=4,TX=32,TY=4,BK=32", status=1)
+    assert (row["status"], row["statistics"]["shared_bytes"]) == (
+        "static-reject",
+        4 * 32 * (9 + 512),
+    )
+    assert "shared" in row["detail"]
+
+
+@targets
+def test_occupancy_is_a_floor_and_spills_can_be_allowed(check, tmp_path):
+    folder = shutil.copytree(families()["gemm"].parent, tmp_path / "gemm")
+    edit(
+        folder / "task.toml",
+        "[kernel.gpu]",
+        "[kernel.gpu]\nlimits = { spills = 99999, occupancy = 25 }",
+    )
+    assert check(folder, "--config", "MR=12,NV=4,TX=32,TY=32")[0]["status"] == "ok"
+    (row,) = check(folder, "--config", "MR=2,NV=4,TX=16,TY=4,BK=32", status=1)
+    assert row["detail"].endswith("under the task's limit of 25")
+
+
+@pytest.mark.parametrize("arch", ["sm_90", "gfx1151"])
+def test_a_build_error_names_its_place(check):
+    rows = check(CONTRACT, "--config", "MODE=2", status=1)
+    assert rows[0]["status"] == "build-error"
+    assert rows[0]["detail"].startswith("kernel.cu")
+
+
+@pytest.mark.parametrize("arch", ["sm_10", "gfx9999"])
+def test_an_architecture_that_the_compiler_lacks_is_named(check, fleet, arch):
+    assert arch in fleet("check", "gemm", "--target", arch, status=2).stderr
+
+
+def test_a_target_that_is_no_architecture_is_refused():
+    with pytest.raises(InputError, match="sm_121 or gfx1151"):
+        target_device("h100")
+
+
+@pytest.mark.parametrize(
+    ("threads", "registers", "shared_bytes", "percent"),
+    [
+        (256, 32, 0, 100),
+        (256, 33, 0, 75),
+        (256, 128, 0, 25),
+        (32, 16, 0, 50),
+        (128, 32, 49152, 25),
+        (1024, 65, 0, 0),
+    ],
+)
+def test_occupancy_on_sm_90(threads, registers, shared_bytes, percent):
+    assert ARCHITECTURES[90].occupancy(threads, registers, shared_bytes) == percent

@@ -1,0 +1,72 @@
+"""What CUDA and HIP ask of their drivers, seen by the stand-ins."""
+
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from tests.support import CONTRACT, edit
+from tuner.measure.child import never
+
+BASELINE = {"MODE": 0, "BLOCK": 64, "SHARED": 64, "TURNS": 1}
+both = pytest.mark.parametrize("backend", ["cuda", "hip"])
+
+
+@pytest.fixture
+def calls(tmp_path, monkeypatch):
+    monkeypatch.setenv("STANDIN_LOG", str(log := tmp_path / "calls"))
+    return lambda: set(log.read_text().splitlines())
+
+
+@both
+def test_a_batch_is_queued_whole_on_the_named_device(backend, selector_for, open_ladder, calls):
+    assert open_ladder(CONTRACT, selector_for(backend)).climb(BASELINE, None, never).status == "ok"
+    assert calls() == {"opened 1", "held 1"}
+
+
+@both
+def test_a_device_that_cannot_wait_is_still_timed(
+    backend, selector_for, open_ladder, calls, monkeypatch
+):
+    monkeypatch.setenv("STANDIN_CANNOT_WAIT", "1")
+    assert open_ladder(CONTRACT, selector_for(backend)).climb(BASELINE, None, never).status == "ok"
+    assert calls() == {"opened 1"}
+
+
+@both
+def test_dynamic_shared_memory_counts_and_may_pass_48_kib(
+    backend, selector_for, open_ladder, tmp_path
+):
+    folder = shutil.copytree(CONTRACT, tmp_path / "task")
+    edit(folder / "kernel.cu", "__shared__ float tile[SHARED];", "float *tile = dynamic;")
+    edit(
+        folder / "kernel.cu",
+        "__global__ void first",
+        "extern __shared__ float dynamic[];\n__global__ void first",
+    )
+    edit(
+        folder / "task.toml", f"[kernel.{backend}]", f'[kernel.{backend}]\nshared = "240 * SHARED"'
+    )
+    trial = open_ladder(folder, selector_for(backend)).climb(
+        BASELINE | {"SHARED": 256}, None, never
+    )
+    assert (trial.status, trial.statistics["shared_bytes"]) == ("ok", 61440)
+
+
+@both
+def test_a_write_past_an_array_is_seen(backend, selector_for, open_ladder, tmp_path):
+    folder = shutil.copytree(CONTRACT, tmp_path / "task")
+    edit(folder / "kernel.cu", "if (there < n)", "if (there <= n)")
+    trial = open_ladder(folder, selector_for(backend)).climb(BASELINE, None, never)
+    assert trial.rejection.detail.endswith("4 bytes past the end of t")
+
+
+def test_the_real_hip_runtime_has_every_function_that_is_called(needs_compiler):
+    needs_compiler("hip")
+    code = (
+        "from tuner.backends.hip.library import load; real = load('amdhip64')\n"
+        "from tuner.backends.hip.driver import SIGNATURES\n"
+        "print(sum(hasattr(real, name) for name in SIGNATURES) / len(SIGNATURES))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "1.0\n"

@@ -1,0 +1,60 @@
+"""Energy, with a scripted meter in place of a sensor."""
+
+import time
+
+import pytest
+
+from tests.support import DOUBLE, write_task
+from tuner.errors import InputError
+from tuner.measure.child import never
+from tuner.measure.gauges import Gauges
+from tuner.measure.instrument import Lineup
+from tuner.measure.ladder import Ladder
+
+OBJECTIVE = 'energy = 0.02\n[objective]\nfigure = "energy_j"'
+
+
+class Counter:
+    def energy_j(self):
+        return 50 * time.monotonic()
+
+    def power_w(self):
+        return None
+
+
+class Gauge:
+    """It reads what the kernel last wrote."""
+
+    def __init__(self, file):
+        self._file = file
+
+    def energy_j(self):
+        return None
+
+    def power_w(self):
+        return float(self._file.read_text())
+
+
+def test_energy_is_recorded_where_power_can_be_read(tmp_path, open_rig):
+    rig = open_rig(write_task(tmp_path, f"burn(2); {DOUBLE}"))
+    figures = Ladder(rig, Gauges(power=Counter())).climb({"MODE": 0}, None, never).figures
+    assert figures["power_w"] == pytest.approx(50, rel=0.3)
+    assert figures["energy_j"] >= figures["power_w"] * 0.0019
+    assert list(Ladder(rig).climb({"MODE": 0}, None, never).figures) == ["time_ms"]
+
+
+def test_a_slower_config_wins_on_energy(tmp_path, open_rig):
+    draw = f'FILE *f = fopen("{tmp_path}/watts", "w"); fputs(MODE ? "1" : "100", f); fclose(f);'
+    rig = open_rig(write_task(tmp_path, f"{draw} burn(1 + MODE); {DOUBLE}", tables=OBJECTIVE))
+    ladder = Ladder(rig, Gauges(power=Gauge(tmp_path / "watts")))
+    hungry, frugal = (ladder.climb({"MODE": mode}, None, never) for mode in (0, 1))
+    assert frugal.cost < hungry.cost
+    winner = ladder.gate(Lineup({"MODE": 0}, [{"MODE": 1}]), 30, never)
+    assert (winner.config, winner.figure, winner.figures["power_w"]) == ({"MODE": 1}, "energy_j", 1)
+    assert winner.value < winner.baseline_value
+    assert winner.time_ms > 1.9
+
+
+def test_energy_as_the_objective_needs_a_sensor(tmp_path, open_rig):
+    with pytest.raises(InputError, match="cannot be read here, so it has no energy_j"):
+        Ladder(open_rig(write_task(tmp_path, tables=OBJECTIVE)))

@@ -1,0 +1,68 @@
+"""This machine's CPU as a device."""
+
+import os
+import platform
+import re
+import subprocess
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from tuner.backends.base import Device
+from tuner.errors import InputError
+
+ASSUMED_CACHE_BYTES = 32 * 2**20
+
+
+def cpu_device(core: int | None = None) -> Device:
+    cores = usable_cores()
+    if core is not None and core not in cores:
+        listed = ", ".join(map(str, cores))
+        raise InputError(f"--device cpu:{core}: there is no such core here. Choose from: {listed}.")
+    cores = cores if core is None else [core]
+    return Device(
+        selector="cpu" if core is None else f"cpu:{core}",
+        name=_cpu_model(),
+        backend="c",
+        cores=cores,
+        cache_bytes=_largest_cache(),
+        memory_bytes=psutil.virtual_memory().total,
+        ids=[f"cpu-{each}" for each in cores],
+    )
+
+
+def usable_cores() -> list[int]:
+    if hasattr(os, "sched_getaffinity"):
+        return sorted(os.sched_getaffinity(0))
+    return list(range(os.cpu_count() or 1))
+
+
+def _cpu_model() -> str:
+    text = ""
+    with suppress(OSError):
+        text = Path("/proc/cpuinfo").read_text()
+    # Arm kernels give only part numbers, which lscpu knows by name.
+    if found := re.search(r"^model name\s*:\s*(\S.*)", text, re.M) or re.search(
+        r"^Model name:\s*(\w.*)", _output("lscpu"), re.M
+    ):
+        name = found[1]
+    else:
+        name = _output("sysctl", "-n", "machdep.cpu.brand_string") or platform.machine()
+    return " ".join(re.sub(r"\((R|TM)\)| CPU\b|@.*|\d+-Core|Processor", "", name).split())
+
+
+def _largest_cache() -> int:
+    sizes = []
+    for file in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*/size"):
+        with suppress(OSError, ValueError):
+            sizes.append(int(file.read_text().strip().removesuffix("K")) * 1024)
+    return max(sizes, default=0) or ASSUMED_CACHE_BYTES
+
+
+def _output(*command: str) -> str:
+    try:
+        done = subprocess.run(command, capture_output=True, env=os.environ | {"LC_ALL": "C"})
+    except OSError:
+        return ""
+    return done.stdout.decode(errors="replace").strip()

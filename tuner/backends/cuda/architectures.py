@@ -1,0 +1,62 @@
+"""What a multiprocessor of each compute capability holds, and the occupancy that follows."""
+
+import re
+from dataclasses import dataclass
+
+WARP = 32
+REGISTERS = 65536
+QUARTERS = 4
+REGISTER_STEP = 256
+STATIC_SHARED_BYTES = 48 * 1024
+
+
+@dataclass(frozen=True)
+class Architecture:
+    threads: int
+    blocks: int
+    shared_kib: int
+    reserved_bytes: int = 1024
+    shared_step: int = 128
+
+    @property
+    def shared_bytes(self) -> int:
+        """The most that one block may ask for."""
+        return 1024 * self.shared_kib - self.reserved_bytes
+
+    def resident_blocks(self, threads: int, registers: int, shared_bytes: int) -> int:
+        warps = -(-threads // WARP)
+        per_warp = _up(max(1, registers) * WARP, REGISTER_STEP)
+        by_registers = QUARTERS * (REGISTERS // QUARTERS // per_warp) // warps
+        shared = _up(shared_bytes + self.reserved_bytes, self.shared_step)
+        by_shared = 1024 * self.shared_kib // max(1, shared)
+        return min(self.blocks, self.threads // WARP // warps, by_registers, by_shared)
+
+    def occupancy(self, threads: int, registers: int, shared_bytes: int) -> int:
+        """In percent of the warps that a multiprocessor can hold."""
+        resident = self.resident_blocks(threads, registers, shared_bytes)
+        return round(100 * resident * _up(threads, WARP) / self.threads)
+
+
+ARCHITECTURES = {
+    70: Architecture(2048, 32, 96, 0, 256),
+    75: Architecture(1024, 16, 64, 0, 256),
+    80: Architecture(2048, 32, 164),
+    86: Architecture(1536, 16, 100),
+    87: Architecture(1536, 16, 164),
+    88: Architecture(1536, 16, 100),
+    89: Architecture(1536, 24, 100),
+    90: Architecture(2048, 32, 228),
+    100: Architecture(2048, 32, 228),
+    103: Architecture(2048, 32, 228),
+    110: Architecture(1536, 24, 228),
+    120: Architecture(1536, 24, 100),
+    121: Architecture(1536, 24, 100),
+}
+
+
+def capability(arch: str) -> int:
+    return int(re.sub(r"\D", "", arch))
+
+
+def _up(number: int, step: int) -> int:
+    return -(-number // step) * step

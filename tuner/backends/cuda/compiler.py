@@ -1,0 +1,164 @@
+"""Builds CUDA kernels with NVRTC, which needs no GPU."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from math import prod
+from pathlib import Path
+from typing import Any
+
+from cuda.bindings import nvrtc
+from cuda.pathfinder import find_nvidia_header_directory
+
+from tuner.backends.base import Binary, Launch, Plans, Refused, Toolchain
+from tuner.backends.cuda.architectures import ARCHITECTURES, STATIC_SHARED_BYTES, capability
+from tuner.backends.diagnostics import build_error
+from tuner.backends.gpu import compiler as gpu
+from tuner.backends.gpu.headers import INTEGERS
+from tuner.backends.gpu.ptxas import ptxas_statistics
+from tuner.backends.outside import outside_contents
+from tuner.config import Config, digest_of, flags_of
+from tuner.errors import DeviceError, InputError
+
+_LAUNCH_LIMITS = gpu.launch_limits(1024, (1024, 1024, 64), (2**31 - 1, 65535, 65535))
+_HEADERS = {"cuda_runtime.h": "", "stdint.h": INTEGERS, "cstdint": INTEGERS}
+_PARAMETER = re.compile(r"\.param .*?\.[a-z](\d+) .*?(?:\[(\d+)\])?,?$", re.M)
+
+
+@dataclass(frozen=True)
+class _Output:
+    log: str
+    cubin: bytes = b""
+    ptx: str = ""
+    symbols: dict[str, str] = field(default_factory=dict)
+
+
+class CudaCompiler(gpu.GpuCompiler):
+    def set_up(self, scratch: Path) -> Toolchain:
+        try:
+            version = "NVRTC {}.{}".format(*nvrtc.nvrtcVersion()[1:])
+        except RuntimeError:
+            remedy = 'In a clone of Fleet, run: pip install ".[cuda]"'
+            raise InputError(f"NVRTC is not installed. {remedy}") from None
+        arch, known = self._source.arch, nvrtc.nvrtcGetSupportedArchs()[1]
+        if capability(arch) not in known:
+            listed = ", ".join(f"sm_{each}" for each in known)
+            raise InputError(f"{version} cannot build for {arch}, only for {listed}.")
+        if not (plain := self._compile("__global__ void k() {}", self._options({}), ["k"])).cubin:
+            raise DeviceError(f"{version} cannot build a plain kernel: {plain.log.strip()[:300]}")
+        architecture = ARCHITECTURES.get(capability(arch))
+        shared = {"shared_bytes": architecture.shared_bytes} if architecture else {}
+        folders = [Path(flag[2:]) for flag in self._options({}) if flag.startswith("-I/")]
+        outside = outside_contents(self._source.system_headers, folders, [])
+        digest = digest_of(version, arch, outside)
+        return Toolchain(f"{version} for {arch}", digest, _LAUNCH_LIMITS | shared)
+
+    def build(self, config: Config, folder: Path, plans: Plans) -> Binary:
+        options, entries = self._options(config), gpu.entries_of(plans)
+        output = self._compile(self._text, options, entries)
+        by_symbol = ptxas_statistics(output.log)
+        if not output.cubin and "uses too much shared data" in output.log:
+            statistics = gpu.worst(by_symbol.values())
+            unfit = f"it declares {statistics['shared_bytes']} bytes of shared memory"
+            unfit += f", and all beyond {STATIC_SHARED_BYTES} has to be dynamic"
+            return Binary(str(folder / "none"), "", statistics, unfit)
+        if not output.cubin:
+            if absent := re.search(r"__nv_name_map.*identifier \"(\w+)\" is undefined", output.log):
+                raise self._no_entry(absent[1], "__global__ function")
+            raise Refused(build_error(output.log))
+        statistics_of_each, unfit_ones = [], []
+        for launch in gpu.launches_of(plans):
+            symbol = output.symbols[launch.entry]
+            if not (head := re.search(rf"\.entry {symbol}\((.*?)\)(.*?){{", output.ptx, re.S)):
+                raise self._no_entry(launch.entry, "__global__ function")
+            sizes = [int(bits) // 8 * int(n or 1) for bits, n in _PARAMETER.findall(head[1])]
+            self._check_arguments(launch.entry, sizes)
+            statistics_of_each.append(found := self._statistics(by_symbol[symbol], launch))
+            bound = re.search(r"\.maxntid ([\d, ]+)", head[2])
+            most = prod(map(int, bound[1].split(","))) if bound else None
+            unfit_ones += [gpu.over_bound(launch, most), _no_room(launch, found)]
+        (file := folder / "kernel.cubin").write_bytes(output.cubin)
+        manifest = gpu.Manifest(plans, self._source.path, options, output.symbols)
+        return self._binary(file, output.cubin, manifest, statistics_of_each, unfit_ones)
+
+    def command(self, config: Config) -> list[str]:
+        source = self._source
+        return [
+            "nvcc",
+            "-cubin",
+            f"-arch={source.arch}",
+            *self._flags,
+            *flags_of(config),
+            source.path,
+        ]
+
+    @cached_property
+    def _toolkit(self) -> list[str]:
+        folder = find_nvidia_header_directory("cudart")
+        return [f"-I{folder}"] if folder else []
+
+    def _options(self, config: Config) -> list[str]:
+        """NVRTC always optimises, and refuses the -O3 that every nvcc line has."""
+        flags = [flag for flag in self._flags if not re.fullmatch(r"-O\d", flag)]
+        named = any(re.match(r"-arch|--gpu-architecture", flag) for flag in flags)
+        arch = [] if named else [f"-arch={self._source.arch}"]
+        # With its cache, it would start the driver in each builder, and a hit has no statistics.
+        return [
+            *arch,
+            "--no-cache",
+            "--ptxas-options=-v",
+            *flags,
+            *self._toolkit,
+            *flags_of(config),
+        ]
+
+    def _statistics(self, built: dict[str, int], launch: Launch) -> dict[str, int]:
+        found = built | {"shared_bytes": built["shared_bytes"] + launch.shared_bytes}
+        if architecture := ARCHITECTURES.get(capability(self._source.arch)):
+            needs = launch.threads, found["registers"], found["shared_bytes"]
+            found["occupancy"] = architecture.occupancy(*needs)
+        return found
+
+    def _compile(self, text: str, options: Sequence[str], entries: Sequence[str]) -> _Output:
+        texts, names = ([each.encode() for each in part] for part in (_HEADERS.values(), _HEADERS))
+        name = self._source.path.encode()
+        program = _must(nvrtc.nvrtcCreateProgram(text.encode(), name, len(names), texts, names))
+        try:
+            for entry in entries:
+                nvrtc.nvrtcAddNameExpression(program, entry.encode())
+            words = [option.encode() for option in options]
+            (result,) = nvrtc.nvrtcCompileProgram(program, len(words), words)
+            log = _fetch(program, "ProgramLog").replace(b"\0", b"").decode(errors="replace")
+            if result == nvrtc.nvrtcResult.NVRTC_ERROR_INVALID_OPTION:
+                raise gpu.bad_option(log)
+            if result:
+                return _Output(log or result.name)
+            symbols = {
+                entry: _must(nvrtc.nvrtcGetLoweredName(program, entry.encode())).decode()
+                for entry in entries
+            }
+            ptx = _fetch(program, "PTX").decode(errors="replace")
+            return _Output(log, _fetch(program, "CUBIN"), ptx, symbols)
+        finally:
+            nvrtc.nvrtcDestroyProgram(program)
+
+
+def _no_room(launch: Launch, statistics: dict[str, int]) -> str | None:
+    if statistics.get("occupancy") != 0:
+        return None
+    needs = f"{launch.threads} threads of {statistics['registers']} registers"
+    return f"no block of {launch.entry} fits a multiprocessor: it needs {needs}"
+
+
+def _fetch(program: Any, what: str) -> bytes:
+    data = bytearray(_must(getattr(nvrtc, f"nvrtcGet{what}Size")(program)))
+    if data:
+        getattr(nvrtc, f"nvrtcGet{what}")(program, data)
+    return bytes(data)
+
+
+def _must(answer: tuple[Any, Any]) -> Any:
+    if answer[0]:
+        raise DeviceError(f"NVRTC failed with {answer[0].name}.")
+    return answer[1]

@@ -1,0 +1,53 @@
+"""Reads an AMD code object: its sections, and each kernel's metadata."""
+
+import struct
+from contextlib import suppress
+from typing import Any
+
+import msgpack
+
+_MAGIC = b"\x7fELF\x02\x01"
+_METADATA = 32
+
+
+def sections(elf: bytes) -> dict[str, bytes]:
+    """Empty for anything but a little-endian ELF file of 64 bits."""
+    with suppress(struct.error, IndexError, ValueError):
+        if elf.startswith(_MAGIC):
+            (start,), (size, count, names) = (
+                struct.unpack_from("<Q", elf, 0x28),
+                struct.unpack_from("<3H", elf, 0x3A),
+            )
+            heads = [struct.unpack_from("<I20xQQ", elf, start + at * size) for at in range(count)]
+            text = elf[heads[names][1] :]
+            return {
+                text[name : text.index(0, name)].decode(): elf[offset : offset + length]
+                for name, offset, length in heads
+            }
+    return {}
+
+
+def kernels(elf: bytes) -> dict[str, dict[str, Any]]:
+    """By symbol."""
+    notes, at = sections(elf).get(".note", b""), 0
+    with suppress(struct.error, ValueError, KeyError, TypeError):
+        while at < len(notes):
+            name_size, size, kind = struct.unpack_from("<3I", notes, at)
+            at += 12 + name_size + -name_size % 4
+            if kind == _METADATA:
+                listed = msgpack.unpackb(notes[at : at + size])["amdhsa.kernels"]
+                return {kernel[".name"]: kernel for kernel in listed}
+            at += size + -size % 4
+    return {}
+
+
+def amdgpu_statistics(kernel: dict[str, Any]) -> dict[str, int]:
+    """Spills are bytes for each thread. Scalar registers spill to vector ones, and do not count."""
+    found = {
+        "registers": kernel[".vgpr_count"],
+        "shared_bytes": kernel[".group_segment_fixed_size"],
+        "spills": 4 * kernel.get(".vgpr_spill_count", 0),
+    }
+    if not kernel.get(".uses_dynamic_stack"):
+        found["local_bytes"] = kernel[".private_segment_fixed_size"]
+    return found

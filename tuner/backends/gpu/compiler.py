@@ -1,0 +1,137 @@
+"""What building for any GPU involves: statistics over its launches, and the runtime's manifest."""
+
+import hashlib
+import json
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+from tuner.backends.base import Binary, Launch, Plans, Refused, Source, plans_from
+from tuner.config import Config, digest_of
+from tuner.errors import InputError
+from tuner.measure.limits import FLOORS
+from tuner.trial import Rejection, Status
+
+AXES = "xyz"
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """Lies beside a binary. `symbols` gives each entry's name in it."""
+
+    plans: Plans
+    source: str
+    options: list[str] = field(default_factory=list)
+    symbols: dict[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, binary: str) -> "Manifest":
+        plain = json.loads(Path(f"{binary}.json").read_text())
+        return cls(**plain | {"plans": plans_from(plain["plans"])})
+
+
+class GpuCompiler:
+    def __init__(self, source: Source) -> None:
+        self._source = source
+
+    def identify(self, config: Config) -> str:
+        """By the knobs that the text names; by all of them if it pastes names together."""
+        text = self._all_text
+        return digest_of({k: v for k, v in config.items() if k in text or "##" in text})
+
+    @cached_property
+    def _text(self) -> str:
+        return self._read(self._source.path)
+
+    @cached_property
+    def _all_text(self) -> str:
+        source = self._source
+        outside = "##" * any(flag.startswith("-I/") for flag in source.flags or [])
+        return "\n".join([*map(self._read, source.files), *(source.flags or []), outside])
+
+    def _read(self, path: str) -> str:
+        return Path(self._source.folder, path).read_text("utf-8-sig", errors="replace")
+
+    @property
+    def _flags(self) -> list[str]:
+        """The task's, with the folders of its headers. A builder runs in the task's folder."""
+        beside = Path(self._source.path).parent.as_posix()
+        return [*(self._source.flags or []), *dict.fromkeys([f"-I{beside}", "-I."])]
+
+    def _binary(
+        self,
+        file: Path,
+        machine_code: bytes,
+        manifest: Manifest,
+        statistics: Iterable[Mapping[str, int]],
+        unfit: Iterable[str | None] = (),
+    ) -> Binary:
+        Path(f"{file}.json").write_text(json.dumps(asdict(manifest)))
+        tuned = list(map(asdict, manifest.plans[0]))
+        code = digest_of(hashlib.sha256(machine_code).hexdigest(), tuned)
+        return Binary(str(file), code, worst(statistics), next(filter(None, unfit), ""))
+
+    def _check_arguments(self, entry: str, sizes: Sequence[int | None]) -> None:
+        """A launch would read the missing ones from nowhere. None is a size that is unknown."""
+        types = self._source.argument_types
+        wanted = [int(re.sub(r"\D", "", name)) // 8 if name else 8 for name in types]
+        if len(sizes) != len(wanted):
+            raise mismatch(f"{entry} takes {len(sizes)} arguments, and args has {len(wanted)}")
+        for at, (size, given) in enumerate(zip(sizes, wanted, strict=True)):
+            if size not in (None, given):
+                what = types[at] or "an array"
+                raise mismatch(
+                    f"argument {at + 1} of {entry} has {size} bytes, and args says {what}"
+                )
+
+    def _no_entry(self, entry: str, how: str) -> Refused:
+        detail = f"{self._source.path} has no {how} {entry!r}. Set 'entry' to the kernel's name."
+        return Refused(Rejection(Status.BUILD_ERROR, "no entry point", detail))
+
+
+def mismatch(what: str) -> Refused:
+    return Refused(Rejection(Status.BUILD_ERROR, "arguments differ", f"{what}. Mend one of them."))
+
+
+def bad_option(log: str) -> InputError:
+    return InputError(f"{log.strip().splitlines()[0]}. Mend the kernel's flags.")
+
+
+def launches_of(plans: Plans) -> list[Launch]:
+    return [launch for plan in plans for launch in plan]
+
+
+def entries_of(plans: Plans) -> list[str]:
+    return list(dict.fromkeys(launch.entry for launch in launches_of(plans)))
+
+
+def launch_limits(threads: int, block: Sequence[int], grid: Sequence[int]) -> dict[str, int]:
+    limits = {f"block_{axis}": int(most) for axis, most in zip(AXES, block, strict=False)}
+    limits |= {f"grid_{axis}": int(most) for axis, most in zip(AXES, grid, strict=False)}
+    return limits | {"threads": threads}
+
+
+def on_paper(plans: Plans, limits: Mapping[str, int]) -> dict[str, int]:
+    """What is known without a build. A single extent is listed only if it is over its limit."""
+    found = []
+    for launch in launches_of(plans):
+        extents = launch_limits(launch.threads, launch.block, launch.grid).items()
+        over = {name: n for name, n in extents if name == "threads" or n > limits.get(name, n)}
+        found.append(over | ({"shared_bytes": launch.shared_bytes} if launch.shared_bytes else {}))
+    return worst(found)
+
+
+def worst(statistics: Iterable[Mapping[str, int]]) -> dict[str, int]:
+    found: dict[str, int] = {}
+    for each in statistics:
+        for name, value in each.items():
+            found[name] = (min if name in FLOORS else max)(value, found.get(name, value))
+    return found
+
+
+def over_bound(launch: Launch, most: int | None) -> str | None:
+    if most is None or launch.threads <= most:
+        return None
+    return f"{launch.entry} was built for blocks of up to {most} threads, not {launch.threads}"

@@ -1,0 +1,111 @@
+"""From what one backend says of a GPU to the name and the ids that it has under all of them."""
+
+import re
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from tuner.backends.base import CPU, Device
+from tuner.backends.cpu import cpu_device
+
+NVIDIA, AMD, APPLE = "nvidia", "amd", "apple"
+PCI_VENDORS = {0x10DE: NVIDIA, 0x1002: AMD, 0x106B: APPLE, 0x8086: "intel"}
+# Only CUDA reports the last level. AMD's, behind its L2, is up to this size on a consumer card.
+ASSUMED_CACHE_BYTES = 128 * 2**20
+_ADDRESS = re.compile(r"([0-9a-f]+):([0-9a-f]{2}):([0-9a-f]{2})\.([0-7])")
+
+
+@dataclass(frozen=True)
+class Sighting:
+    """What a backend's survey says of a device. Whatever it does not know is empty or 0."""
+
+    name: str
+    vendor: str
+    driver: str
+    memory_bytes: int = 0
+    cache_bytes: int = 0
+    units: int = 0
+    arch: str = ""
+    pci: str = ""
+    pci_ids: list[int] | None = None
+    """The vendor's and the model's, from a backend that gives no address."""
+    uuid: str = ""
+    integrated: bool = False
+
+
+def device_of(backend: str, index: int, seen: Sighting, root: Path = Path("/")) -> Device:
+    host = replace(cpu_device(), selector=f"{backend}:{index}", backend=backend, index=index)
+    if seen.vendor == CPU:
+        return replace(host, driver=seen.driver)
+    # Of two cards of one model it may be either, and then it takes up both.
+    addresses = [pci_address(seen.pci)] if seen.pci else _addresses_of(seen.pci_ids, root)
+    name = (_gfx_of(addresses[0], root) if addresses else None) or _model(seen)
+    places = addresses or [re.sub(r"\W+", "-", name.lower())]
+    return replace(
+        host,
+        name=name,
+        vendor=seen.vendor,
+        ids=[f"gpu-{place}" for place in ([seen.uuid] if " MIG " in name else places)],
+        cache_bytes=seen.cache_bytes or ASSUMED_CACHE_BYTES,
+        memory_bytes=seen.memory_bytes or host.memory_bytes,
+        arch=seen.arch,
+        units=seen.units,
+        uuid=seen.uuid,
+        driver=seen.driver,
+        integrated=seen.integrated,
+    )
+
+
+def pci_address(text: str) -> str:
+    """As sysfs spells it. NVIDIA's tools write capitals, and eight digits for the domain."""
+    if not (found := _ADDRESS.search(text.lower())):
+        return text
+    return f"{int(found[1], 16):04x}:{found[2]}:{found[3]}.{found[4]}"
+
+
+def addresses_of(device: Device) -> list[str]:
+    return [found[0] for id in device.ids if (found := _ADDRESS.search(id))]
+
+
+def gfx_name(version: int) -> str:
+    return f"gfx{version // 10000}{version // 100 % 100:x}{version % 100:x}"
+
+
+def kfd_nodes(root: Path) -> dict[str, dict[str, int]]:
+    """The properties of each AMD GPU, by its PCI address."""
+    nodes = {}
+    for file in sorted(root.glob("sys/class/kfd/kfd/topology/nodes/*/properties")):
+        with suppress(OSError, ValueError, KeyError):
+            pairs = map(str.split, file.read_text().splitlines())
+            properties = {name: int(value) for name, value in pairs}
+            if properties["gfx_target_version"]:
+                card = root / f"sys/class/drm/renderD{properties['drm_render_minor']}/device"
+                nodes[card.resolve(strict=True).name] = properties
+    return nodes
+
+
+def _gfx_of(address: str, root: Path) -> str | None:
+    """The kernel's word, which HSA_OVERRIDE_GFX_VERSION does not change."""
+    node = kfd_nodes(root).get(address)
+    return gfx_name(node["gfx_target_version"]) if node else None
+
+
+def _model(seen: Sighting) -> str:
+    if seen.vendor == AMD and (
+        found := re.search(r"gfx[0-9a-f]+", f"{seen.arch} {seen.name}".lower())
+    ):
+        return found[0]
+    # Mesa adds its driver in brackets, and Vulkan says "NVIDIA Tegra NVIDIA GB10".
+    name = " ".join(re.sub(r"\(.*?\)", " ", seen.name).split())
+    if seen.vendor == APPLE:  # Its CPU has the same name.
+        return f"{name} GPU"
+    return "NVIDIA " + name.rpartition("NVIDIA ")[2] if seen.vendor == NVIDIA else name
+
+
+def _addresses_of(ids: list[int] | None, root: Path) -> list[str]:
+    found = []
+    for folder in sorted(root.glob("sys/bus/pci/devices/*")) if ids else []:
+        with suppress(OSError, ValueError):
+            if [int((folder / name).read_text(), 16) for name in ("vendor", "device")] == ids:
+                found.append(folder.name)
+    return found

@@ -1,0 +1,173 @@
+"""The runtime of CUDA and HIP, whose drivers differ only in their spelling."""
+
+import ctypes
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, Protocol, cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tuner.backends.base import Buffer, Kernel, Launch, Refused, Sample
+from tuner.backends.gpu.compiler import Manifest
+from tuner.errors import DeviceError
+from tuner.measure.problem import Argument
+from tuner.trial import Rejection, Status
+
+# Well within a stream's queue, which would block the host if it filled while the stream is held.
+LAUNCHES_AT_ONCE = 256
+MAX_HOLD_S = 0.5
+
+
+class DriverError(DeviceError):
+    def __init__(self, call: str, name: str, meaning: str) -> None:
+        super().__init__(f"{call} failed with {name}: {meaning}")
+        self.name = name
+
+
+class Driver(Protocol):
+    """One stream on one device. Every call may raise `DriverError`. Addresses are integers."""
+
+    def allocate(self, size_bytes: int) -> int: ...
+
+    def upload(self, device: int, host: int, size_bytes: int) -> None:
+        """Returns once the stream would see the data."""
+
+    def download(self, host: int, device: int, size_bytes: int) -> None: ...
+
+    def function(self, binary: str, symbol: str, shared_bytes: int) -> Any: ...
+
+    def launch(self, function: Any, launch: Launch, parameters: int) -> None: ...
+
+    def mark(self, event: int) -> None:
+        """Records event 0 or 1."""
+
+    def elapsed_s(self) -> float:
+        """Waits for event 1, and gives the device's time since event 0."""
+
+    def hold(self, turn: int) -> int | None:
+        """Stalls the stream until the host writes `turn` to the address, if the device can."""
+
+
+class DeviceMemory:
+    """It is freed with the worker."""
+
+    def __init__(self, driver: Driver, size_bytes: int) -> None:
+        self._driver = driver
+        self.address = driver.allocate(size_bytes)
+
+    def write(self, offset: int, data: NDArray[np.uint8]) -> None:
+        if (data := np.ascontiguousarray(data)).size:
+            self._driver.upload(self.address + offset, data.ctypes.data, data.size)
+
+    def read(self, offset: int, size: int) -> NDArray[np.uint8]:
+        data = np.empty(size, np.uint8)
+        if size:
+            self._driver.download(data.ctypes.data, self.address + offset, size)
+        return data
+
+
+class StreamRuntime:
+    alignment_bytes = 256
+
+    def __init__(self, driver: Driver) -> None:
+        self._driver = driver
+        self._plans: dict[tuple[str, int], list[tuple[Any, Launch]]] = {}
+        self._launched: set[tuple[str, int]] = set()
+        self._turn = 0
+
+    def allocate(self, size_bytes: int) -> DeviceMemory:
+        return DeviceMemory(self._driver, size_bytes)
+
+    def bind(
+        self,
+        binary: str,
+        problem: int,
+        arguments: Sequence[Argument],
+        buffers: Mapping[str, Buffer],
+    ) -> Kernel:
+        if (key := (binary, problem)) not in self._plans:
+            self._plans[key] = self._load(binary, problem)
+        driver, plan, parameters = self._driver, self._plans[key], _Parameters(arguments, buffers)
+        step = max(1, LAUNCHES_AT_ONCE // max(1, len(plan)))
+
+        def kernel(first: int, launches: int, copies: int) -> Sample:
+            seconds = 0.0
+            for start in range(first, first + launches, step):
+                with _blamed():
+                    # A first launch may wait for the stream, to load code or grow its stack.
+                    with self._held(key in self._launched):
+                        driver.mark(0)
+                        for copy in range(start, min(start + step, first + launches)):
+                            address = parameters.of(copy % copies)
+                            for function, launch in plan:
+                                driver.launch(function, launch, address)
+                        driver.mark(1)
+                    seconds += driver.elapsed_s()
+                self._launched.add(key)
+            return Sample(seconds, launches)
+
+        return kernel
+
+    def _load(self, binary: str, problem: int) -> list[tuple[Any, Launch]]:
+        manifest = Manifest.of(binary)
+        shared = max((each.shared_bytes for plan in manifest.plans for each in plan), default=0)
+        try:
+            return [
+                (self._driver.function(binary, manifest.symbols[each.entry], shared), each)
+                for each in manifest.plans[problem]
+                if not each.is_empty
+            ]
+        except DriverError as error:
+            raise Refused(Rejection(Status.BUILD_ERROR, "does not load", str(error))) from None
+
+    @contextmanager
+    def _held(self, wanted: bool) -> Iterator[None]:
+        """The whole batch is queued before any of it runs, so Python's pace is never timed."""
+        self._turn += 1
+        if not wanted or (address := self._driver.hold(turn := self._turn)) is None:
+            yield
+            return
+
+        def release() -> None:
+            ctypes.c_uint64.from_address(address).value = turn
+
+        # Should a call wait for the stream after all, that costs one slow sample, not a hang.
+        (timer := threading.Timer(MAX_HOLD_S, release)).start()
+        try:
+            yield
+        finally:
+            timer.cancel()
+            release()
+            timer.join()
+
+
+class _Parameters:
+    """The array of pointers to values that a launch takes, and copies before it returns."""
+
+    def __init__(self, arguments: Sequence[Argument], buffers: Mapping[str, Buffer]) -> None:
+        count = len(arguments)
+        self._first, self._strides = np.zeros(count, np.uint64), np.zeros(count, np.uint64)
+        for at, argument in enumerate(arguments):
+            if buffer := buffers.get(argument.name):
+                self._first[at] = cast(DeviceMemory, buffer.memory).address + buffer.offset
+                self._strides[at] = buffer.stride
+            else:
+                self._first[at : at + 1].view(argument.type)[0] = argument.value
+        self._values = self._first.copy()
+        self._pointers = self._values.ctypes.data + 8 * np.arange(count, dtype=np.uint64)
+        self._address: int = self._pointers.ctypes.data
+
+    def of(self, copy: int) -> int:
+        self._values[:] = self._first + np.uint64(copy) * self._strides
+        return self._address
+
+
+@contextmanager
+def _blamed() -> Iterator[None]:
+    """Most of these leave the context useless. The worker is replaced after any rejection."""
+    try:
+        yield
+    except DriverError as error:
+        raise Refused(Rejection(Status.CRASH, error.name, str(error))) from None

@@ -1,0 +1,1 @@
+"""The HIP backend: hiprtc builds a code object, and the HIP runtime launches it."""

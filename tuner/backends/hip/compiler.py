@@ -1,0 +1,161 @@
+"""Builds HIP kernels with hiprtc, which needs no GPU."""
+
+import re
+from collections.abc import Sequence
+from ctypes import CDLL, byref, c_char_p, c_int, c_size_t, c_void_p, create_string_buffer
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from tuner.backends import BACKENDS
+from tuner.backends.base import Binary, Launch, Plans, Refused, Toolchain
+from tuner.backends.diagnostics import build_error
+from tuner.backends.gpu import amdgpu
+from tuner.backends.gpu import compiler as gpu
+from tuner.backends.gpu.headers import INTEGERS
+from tuner.backends.hip.library import load
+from tuner.backends.outside import outside_contents
+from tuner.config import Config, digest_of, flags_of
+from tuner.errors import DeviceError, InputError
+
+_LAUNCH_LIMITS = gpu.launch_limits(1024, (1024,) * 3, (2**31 - 1, 65535, 65535))
+_REMARKS = "-Rpass-analysis=kernel-resource-usage"
+# hiprtc has the first two built in, and cannot include them. It refuses a header that is empty.
+_HEADERS = {
+    "hip/hip_runtime.h": "\n",
+    "hip/hip_fp16.h": "\n",
+    "stdint.h": INTEGERS,
+    "cstdint": INTEGERS,
+}
+
+
+@dataclass(frozen=True)
+class _Output:
+    log: str
+    code: bytes = b""
+    symbols: dict[str, str] = field(default_factory=dict)
+
+
+class HipCompiler(gpu.GpuCompiler):
+    def set_up(self, scratch: Path) -> Toolchain:
+        major, minor, arch = c_int(), c_int(), self._source.arch
+        self._hiprtc.hiprtcVersion(byref(major), byref(minor))
+        plain = self._compile("__global__ void k() {}", self._options({}), ["k"])
+        if re.search(r"unknown argument|unsupported option", plain.log):
+            raise gpu.bad_option(build_error(plain.log).detail)
+        if not plain.code:
+            raise DeviceError(f"hiprtc cannot build for {arch}: {build_error(plain.log).detail}")
+        comment = amdgpu.sections(plain.code).get(".comment", b"").decode(errors="replace")
+        clang = re.search(r"clang version [\w.]+", comment)
+        version = f"hiprtc ({clang[0]})" if clang else f"hiprtc {major.value}.{minor.value}"
+        folders = [Path(flag[2:]) for flag in self._flags if flag.startswith("-I/")]
+        outside = outside_contents(self._source.system_headers, folders, [])
+        limits = _LAUNCH_LIMITS | {"shared_bytes": _shared_bytes(arch)}
+        return Toolchain(
+            f"{version} for {arch}", digest_of(comment, version, arch, outside), limits
+        )
+
+    def build(self, config: Config, folder: Path, plans: Plans) -> Binary:
+        options, entries = self._options(config), gpu.entries_of(plans)
+        output = self._compile(self._text, options, entries)
+        if not output.code:
+            if over := re.search(r"local memory \((\d+)\) exceeds limit", output.log):
+                return Binary(str(folder / "none"), "", {"shared_bytes": int(over[1])}, over[0])
+            absent = re.search(r"error: use of undeclared identifier '(\w+)'", output.log)
+            if absent and absent[1] in entries:
+                raise self._no_entry(absent[1], "__global__ function")
+            raise Refused(build_error(re.sub(r".*remark: .*\n", "", output.log)))
+        kernels, statistics, unfit = amdgpu.kernels(output.code), [], []
+        for launch in gpu.launches_of(plans):
+            if (kernel := kernels.get(symbol := output.symbols[launch.entry])) is None:
+                raise self._no_entry(launch.entry, "__global__ function")
+            own = [a for a in kernel.get(".args", []) if not a[".value_kind"].startswith("hidden")]
+            self._check_arguments(launch.entry, [each[".size"] for each in own])
+            found = amdgpu.amdgpu_statistics(kernel)
+            found["shared_bytes"] += launch.shared_bytes
+            remark = rf"Function Name: {symbol} .*?Occupancy \[waves/SIMD\]: (\d+)"
+            if waves := re.search(remark, output.log, re.S):
+                found["occupancy"] = self._occupancy(kernel, int(waves[1]), launch, found)
+            statistics.append(found)
+            unfit.append(gpu.over_bound(launch, kernel[".max_flat_workgroup_size"]))
+        (file := folder / "kernel.hsaco").write_bytes(output.code)
+        # The rest of the file has a symbol that is named after the options.
+        code = b"".join(amdgpu.sections(output.code).get(name, b"") for name in (".text", ".note"))
+        code += amdgpu.sections(output.code).get(".rodata", b"")
+        manifest = gpu.Manifest(plans, self._source.path, options, output.symbols)
+        return self._binary(file, code, manifest, statistics, unfit)
+
+    def command(self, config: Config) -> list[str]:
+        options = [option for option in self._options(config) if option != _REMARKS]
+        return ["hipcc", "--genco", *options, self._source.path]
+
+    @cached_property
+    def _hiprtc(self) -> CDLL:
+        try:
+            return load("hiprtc")
+        except DeviceError as error:
+            raise InputError(f"{error} Install {BACKENDS['hip'].driver}.") from None
+
+    def _options(self, config: Config) -> list[str]:
+        return [f"--offload-arch={self._source.arch}", _REMARKS, *self._flags, *flags_of(config)]
+
+    def _occupancy(
+        self, kernel: dict[str, Any], waves: int, launch: Launch, statistics: dict[str, int]
+    ) -> int:
+        """The compiler's waves for each SIMD, less those that shared memory rules out."""
+        arch, whole_wgp = self._source.arch, kernel.get(".workgroup_processor_mode")
+        simds = 2 if _generation(arch) >= 10 and not whole_wgp else 4
+        in_block = -(-launch.threads // kernel[".wavefront_size"])
+        by_shared = (
+            _shared_bytes(arch) * (2 if whole_wgp else 1) // (statistics["shared_bytes"] or 1)
+        )
+        blocks = min(by_shared, max(1, waves * simds // in_block))
+        return min(100, round(100 * blocks * in_block / (simds * _most_waves(arch))))
+
+    def _compile(self, text: str, options: Sequence[str], entries: Sequence[str]) -> _Output:
+        hiprtc, program, name = self._hiprtc, c_void_p(), Path(self._source.path).name
+        headers = len(_HEADERS), _strings(list(_HEADERS.values())), _strings(list(_HEADERS))
+        if failed := hiprtc.hiprtcCreateProgram(
+            byref(program), text.encode(), name.encode(), *headers
+        ):
+            raise DeviceError(f"hiprtcCreateProgram failed with status {failed}.")
+        try:
+            for entry in entries:
+                hiprtc.hiprtcAddNameExpression(program, entry.encode())
+            failed = hiprtc.hiprtcCompileProgram(program, len(options), _strings(options))
+            log = self._fetch(program, "ProgramLog").replace(b"\0", b"").decode(errors="replace")
+            log = re.sub(r"\S*/comgr-[^/]+/input/", "", log)
+            if failed:
+                return _Output(log or f"hiprtc failed with status {failed}")
+            symbols = {}
+            for entry in entries:
+                hiprtc.hiprtcGetLoweredName(program, entry.encode(), byref(symbol := c_char_p()))
+                symbols[entry] = (symbol.value or entry.encode()).decode()
+            return _Output(log, self._fetch(program, "Code"), symbols)
+        finally:
+            hiprtc.hiprtcDestroyProgram(byref(program))
+
+    def _fetch(self, program: c_void_p, what: str) -> bytes:
+        getattr(self._hiprtc, f"hiprtcGet{what}Size")(program, byref(size := c_size_t()))
+        data = create_string_buffer(size.value + 1)
+        getattr(self._hiprtc, f"hiprtcGet{what}")(program, data)
+        return data.raw[: size.value]
+
+
+def _strings(words: Sequence[str]) -> Any:
+    return (c_char_p * len(words))(*(word.encode() for word in words))
+
+
+def _generation(arch: str) -> int:
+    return int(arch.partition(":")[0][3:-2])
+
+
+def _shared_bytes(arch: str) -> int:
+    return 1024 * (160 if arch.startswith("gfx95") else 64)
+
+
+def _most_waves(arch: str) -> int:
+    if _generation(arch) >= 10:
+        return 20 if arch.startswith("gfx101") else 16
+    return 8 if arch.startswith(("gfx90a", "gfx94", "gfx95")) else 10

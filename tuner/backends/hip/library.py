@@ -1,0 +1,27 @@
+"""Finds ROCm's libraries."""
+
+import ctypes
+import os
+import sys
+from pathlib import Path
+
+from tuner.errors import DeviceError
+
+_VARIABLES = "ROCM_PATH", "HIP_PATH"
+_SUFFIXES = ".so", ".so.7", ".so.6"
+
+
+def load(name: str) -> ctypes.CDLL:
+    """`make setup-gpu` puts a compiler in the environment; a real installation comes before it."""
+    named = filter(None, map(os.environ.get, _VARIABLES))
+    others = filter(None, [os.environ.get("CONDA_PREFIX"), f"{sys.prefix}/hip"])
+    folders = [*(f"{root}/lib/" for root in [*named, "/opt/rocm"]), ""]
+    trouble = ""
+    for folder in [*folders, *(f"{root}/lib/" for root in others)]:
+        for path in (f"{folder}lib{name}{suffix}" for suffix in _SUFFIXES):
+            try:
+                if not folder or Path(path).exists():
+                    return ctypes.CDLL(path)
+            except OSError as error:
+                trouble = trouble or f"cannot be loaded ({error})" * bool(folder)
+    raise DeviceError(f"lib{name}.so {trouble or 'is not here'}.")

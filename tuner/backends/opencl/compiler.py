@@ -1,0 +1,103 @@
+"""Builds OpenCL C with the device's own driver."""
+
+import re
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pyopencl as cl
+
+from tuner.backends.base import Binary, Launch, Plans, Refused, Toolchain
+from tuner.backends.diagnostics import build_error
+from tuner.backends.gpu import amdgpu
+from tuner.backends.gpu import compiler as gpu
+from tuner.backends.gpu.ptxas import ptxas_statistics
+from tuner.backends.opencl.devices import open_device
+from tuner.backends.outside import outside_contents
+from tuner.config import Config, digest_of, flags_of, macro_of
+from tuner.errors import DeviceError
+
+_TOO_MUCH = re.compile(r"local memory \((\d+)\) exceeds limit|too much shared data \((0x\w+) bytes")
+_SCALAR_BYTES = {"char": 1, "short": 2, "half": 2, "int": 4, "float": 4, "long": 8, "double": 8}
+
+
+class OpenClCompiler(gpu.GpuCompiler):
+    def set_up(self, scratch: Path) -> Toolchain:
+        device = self._opened[0]
+        program, log = self._compile("kernel void k(global int *x) { *x = 0; }")
+        if program is None and self._source.flags:
+            raise gpu.bad_option(f"the OpenCL driver refuses {' '.join(self._source.flags)}")
+        if program is None:
+            raise DeviceError(
+                f"{device.name} cannot build a plain kernel: {build_error(log).detail}"
+            )
+        limits = gpu.launch_limits(device.max_work_group_size, device.max_work_item_sizes, ())
+        version = f"{device.platform.name} {device.driver_version}"
+        folders = [Path(flag[2:]) for flag in self._flags if flag.startswith("-I/")]
+        outside = outside_contents(self._source.system_headers, folders, [])
+        digest = digest_of(version, device.platform.version, device.name, outside)
+        return Toolchain(version, digest, limits | {"shared_bytes": device.local_mem_size})
+
+    def build(self, config: Config, folder: Path, plans: Plans) -> Binary:
+        # Not as -D: drivers differ in how they split options that have spaces or quotes.
+        defines = "".join(f"#define {name} {macro_of(value)}\n" for name, value in config.items())
+        program, log = self._compile(f'{defines}#line 1 "{self._source.path}"\n{self._text}')
+        if program is None:
+            if over := _TOO_MUCH.search(log):
+                statistics = {"shared_bytes": int(over[1] or over[2], 0)}
+                return Binary(str(folder / "none"), "", statistics, "it has too much local memory")
+            raise Refused(build_error(log))
+        image = bytes(program.get_info(cl.program_info.BINARIES)[0])
+        vendors = ptxas_statistics(log)
+        vendors |= {k: amdgpu.amdgpu_statistics(v) for k, v in amdgpu.kernels(image).items()}
+        found = [self._inspect(program, launch) for launch in gpu.launches_of(plans)]
+        of_each = [own for own, _ in found] + [vendors.get(e, {}) for e in gpu.entries_of(plans)]
+        (file := folder / "kernel.bin").write_bytes(image)
+        manifest = gpu.Manifest(plans, self._source.path, self._options)
+        return self._binary(file, image, manifest, of_each, (unfit for _, unfit in found))
+
+    def command(self, config: Config) -> list[str]:
+        return ["clBuildProgram", self._source.path, *self._flags, *flags_of(config)]
+
+    @cached_property
+    def _opened(self) -> tuple[Any, Any]:
+        return open_device(self._source.index)
+
+    @property
+    def _options(self) -> list[str]:
+        verbose = "cl_nv_compiler_options" in self._opened[0].extensions
+        return [*self._flags, "-cl-kernel-arg-info", *["-cl-nv-verbose"] * verbose]
+
+    def _compile(self, text: str) -> tuple[Any, str]:
+        """The program or None, and the log."""
+        device, context = self._opened
+        program = cl.Program(context, text)
+        try:
+            program.build(self._options)
+        except cl.Error as error:
+            if error.code == cl.status_code.OUT_OF_HOST_MEMORY:
+                raise DeviceError(f"the OpenCL driver failed: {error}") from None
+            return None, str(error)
+        return program, program.get_build_info(device, cl.program_build_info.LOG)
+
+    def _inspect(self, program: Any, launch: Launch) -> tuple[dict[str, int], str | None]:
+        """Private memory is left out: what drivers report of it means little."""
+        try:
+            kernel = cl.Kernel(program, launch.entry)
+        except cl.Error:
+            raise self._no_entry(launch.entry, "kernel") from None
+        self._check_arguments(launch.entry, [_size(kernel, at) for at in range(kernel.num_args)])
+        names, device = cl.kernel_work_group_info, self._opened[0]
+        unfit = gpu.over_bound(launch, kernel.get_work_group_info(names.WORK_GROUP_SIZE, device))
+        required = list(kernel.get_work_group_info(names.COMPILE_WORK_GROUP_SIZE, device))
+        if any(required) and required != launch.block:
+            raise gpu.mismatch(f"{launch.entry} requires a block of {required}, not {launch.block}")
+        return {"shared_bytes": kernel.get_work_group_info(names.LOCAL_MEM_SIZE, device)}, unfit
+
+
+def _size(kernel: Any, at: int) -> int | None:
+    try:
+        name = kernel.get_arg_info(at, cl.kernel_arg_info.TYPE_NAME)
+    except cl.Error:
+        return None
+    return 8 if "*" in name else _SCALAR_BYTES.get(name.removeprefix("u"))

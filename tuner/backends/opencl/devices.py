@@ -1,0 +1,72 @@
+"""Lists and opens OpenCL devices."""
+
+import warnings
+from contextlib import suppress
+from typing import Any
+
+import pyopencl as cl
+
+from tuner.backends.base import CPU
+from tuner.backends.gpu.identity import APPLE, PCI_VENDORS, Sighting
+from tuner.errors import DeviceError
+
+warnings.simplefilter("ignore", cl.CompilerWarning)
+
+
+def all_devices() -> list[Any]:
+    """GPUs first, so that `opencl:0` is one wherever there is one."""
+    devices = []
+    with suppress(cl.Error):
+        for platform in cl.get_platforms():
+            with suppress(cl.Error):
+                devices += platform.get_devices()
+    return sorted(devices, key=lambda device: bool(device.type & cl.device_type.CPU))
+
+
+def open_device(index: int) -> tuple[Any, Any]:
+    """The device and a context on it."""
+    try:
+        device = all_devices()[index]
+        return device, cl.Context([device])
+    except (IndexError, cl.Error) as error:
+        raise DeviceError(f"opencl:{index} cannot be opened: {error}") from None
+
+
+def survey() -> list[Sighting]:
+    return [
+        Sighting(
+            name=device.name.strip(),
+            vendor=_vendor(device),
+            driver=f"{device.platform.name} {device.driver_version}",
+            memory_bytes=device.global_mem_size,
+            units=device.max_compute_units,
+            pci=_address(device),
+            integrated=_is_integrated(device),
+        )
+        for device in all_devices()
+    ]
+
+
+def _vendor(device: Any) -> str:
+    if device.type & cl.device_type.CPU:
+        return CPU
+    return APPLE if "Apple" in device.vendor else PCI_VENDORS.get(device.vendor_id, "other")
+
+
+def _is_integrated(device: Any) -> bool:
+    with suppress(cl.Error, AttributeError):
+        return bool(device.host_unified_memory)
+    return False
+
+
+def _address(device: Any) -> str:
+    """By each vendor's own extension: pyopencl does not read the standard one."""
+    with suppress(cl.Error, AttributeError):
+        if "cl_nv_device_attribute_query" in device.extensions:
+            domain, slot = device.pci_domain_id_nv, device.pci_slot_id_nv
+            return f"{domain:04x}:{device.pci_bus_id_nv:02x}:{slot >> 3:02x}.{slot & 7}"
+    with suppress(cl.Error, AttributeError):
+        if "cl_amd_device_attribute_query" in device.extensions:
+            at = device.topology_amd
+            return f"0000:{at.bus & 0xFF:02x}:{at.device & 0xFF:02x}.{at.function}"
+    return ""

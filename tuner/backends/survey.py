@@ -1,0 +1,96 @@
+"""Asks each GPU backend for its devices, in a child process: a driver may crash or hang."""
+
+import importlib.util
+import os
+import pkgutil
+import sys
+import tempfile
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tuner.backends import BACKENDS
+from tuner.backends.base import Device
+from tuner.backends.cpu import usable_cores
+from tuner.backends.gpu.identity import Sighting, device_of
+from tuner.errors import DeviceError, InputError, suggestion
+from tuner.measure.child import Child, Died, Overran
+from tuner.measure.serve import Limit
+
+LIMIT_S = 60
+VARIABLE = "FLEET_BACKENDS"
+_GPU_NODES = "nvidia[0-9]*", "dri/renderD*", "kfd", "dxg", "mali*", "nvgpu*"
+
+
+@dataclass(frozen=True)
+class Found:
+    """A backend's devices; or why it has none, and what to do about that."""
+
+    backend: str
+    devices: list[Device] = field(default_factory=list)
+    problem: str = ""
+    remedy: str = ""
+
+
+def enabled_backends() -> list[str]:
+    """In the order of preference. On a Mac, OpenCL is deprecated and Metal is not."""
+    named = os.environ.get(VARIABLE, "").replace(",", " ").split()
+    for name in named:
+        if name not in BACKENDS:
+            raise InputError(f"{VARIABLE}: unknown backend {name!r}. {suggestion(name, BACKENDS)}")
+    return named or sorted(BACKENDS, key=lambda name: sys.platform == "darwin" and name != "wgpu")
+
+
+def may_have_a_gpu() -> bool:
+    return sys.platform != "linux" or any(any(Path("/dev").glob(node)) for node in _GPU_NODES)
+
+
+def survey(backends: Sequence[str]) -> list[Found]:
+    with ThreadPoolExecutor(max(1, len(backends))) as pool:
+        return list(pool.map(_ask, backends))
+
+
+def lacking_module(name: str) -> Found | None:
+    module = BACKENDS[name].module
+    try:
+        if not module or importlib.util.find_spec(module):
+            return None
+    except ImportError:
+        pass
+    remedy = f'In a clone of Fleet, run: pip install ".[{name}]"'
+    return Found(name, problem=f"the Python module {module} is not installed", remedy=remedy)
+
+
+def _ask(name: str) -> Found:
+    if lacking := lacking_module(name):
+        return lacking
+    backend = BACKENDS[name]
+    with (
+        tempfile.TemporaryDirectory(prefix="fleet-") as scratch,
+        closing(Child(f"{__name__}:Surveyor", {}, usable_cores(), Path(scratch))) as child,
+    ):
+        try:
+            sightings = child.call("look", function=backend.survey)
+            devices = [device_of(name, at, Sighting(**each)) for at, each in enumerate(sightings)]
+            if devices:
+                return Found(name, devices)
+            problem = "it finds no device"
+        except DeviceError as error:
+            problem = str(error).rstrip(".")
+        except Died as death:
+            last = death.stderr.rpartition("\n")[2][:300]
+            problem = f"it ended with {death.how}" + f": {last}" * bool(last)
+        except Overran:
+            problem = f"its driver gave no answer in {LIMIT_S} s"
+    return Found(name, problem=problem, remedy=f"Install {backend.driver}.")
+
+
+class Surveyor:
+    def __init__(self, limit: Limit) -> None:
+        self._limit = limit
+
+    def look(self, function: str) -> list[Sighting]:
+        self._limit(LIMIT_S)
+        return list(pkgutil.resolve_name(function)())

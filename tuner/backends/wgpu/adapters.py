@@ -1,0 +1,74 @@
+"""Lists and opens wgpu's devices."""
+
+import os
+import tempfile
+from functools import cache
+from typing import Any
+
+import wgpu
+from wgpu.backends.wgpu_native import _api, extras
+
+from tuner.backends.base import CPU
+from tuner.backends.gpu.identity import APPLE, PCI_VENDORS, Sighting
+from tuner.errors import DeviceError
+
+TIMESTAMPS = "timestamp-query"
+# Those that a compute shader may want. Asking for all would take in wgpu's experiments.
+_WANTED = (
+    "shader-f16",
+    "shader-f64",
+    "shader-i16",
+    "shader-int64",
+    "shader-float32-atomic",
+    "subgroup",
+)
+_ORDER = "DiscreteGPU", "IntegratedGPU", "VirtualGPU", "Unknown", "CPU"
+
+
+@cache
+def all_adapters() -> list[Any]:
+    """GPUs first, so that `wgpu:0` is one wherever there is one."""
+    os.environ.setdefault("XDG_RUNTIME_DIR", tempfile.gettempdir())  # Else Mesa prints errors.
+    extras.set_instance_extras(backends=["Vulkan", "Metal"])
+    adapters = wgpu.gpu.enumerate_adapters_sync()
+    rank = {kind: at for at, kind in enumerate(_ORDER)}
+    return sorted(adapters, key=lambda adapter: rank.get(adapter.info["adapter_type"], 2))
+
+
+def open_device(index: int) -> Any:
+    try:
+        adapter = all_adapters()[index]
+        if TIMESTAMPS not in adapter.features:
+            raise DeviceError(f"wgpu:{index} has no timestamp queries, so it cannot time a kernel.")
+        features = [TIMESTAMPS, *(name for name in _WANTED if name in adapter.features)]
+        return adapter.request_device_sync(required_features=features)
+    except (IndexError, RuntimeError, wgpu.GPUError) as error:
+        raise DeviceError(f"wgpu:{index} cannot be opened: {error}") from None
+
+
+def tick_s(device: Any) -> float:
+    """Of its timestamps. wgpu-py has no call of its own for this."""
+    return float(_api.libf.wgpuQueueGetTimestampPeriod(device.queue._internal)) / 1e9
+
+
+def driver_of(info: Any) -> str:
+    return f"{info['backend_type']} {info['description']}".strip()
+
+
+def survey() -> list[Sighting]:
+    return [
+        Sighting(
+            name=info["device"],
+            vendor=_vendor(info),
+            driver=driver_of(info),
+            pci_ids=[info["vendor_id"], info["device_id"]],
+            integrated=info["adapter_type"] == "IntegratedGPU",
+        )
+        for info in (adapter.info for adapter in all_adapters())
+    ]
+
+
+def _vendor(info: Any) -> str:
+    if info["adapter_type"] == "CPU":
+        return CPU
+    return APPLE if "Apple" in info["device"] else PCI_VENDORS.get(info["vendor_id"], "other")

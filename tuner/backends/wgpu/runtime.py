@@ -1,0 +1,150 @@
+"""Dispatches wgpu pipelines, and times them by timestamp queries."""
+
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, cast
+
+import numpy as np
+import wgpu
+from numpy.typing import NDArray
+
+from tuner.backends.base import Buffer, Kernel, Launch, Refused, Sample, Source
+from tuner.backends.gpu.compiler import Manifest, entries_of
+from tuner.backends.wgpu import adapters
+from tuner.backends.wgpu.shader import pipelines
+from tuner.backends.wgpu.spirv import MAGIC
+from tuner.errors import DeviceError
+from tuner.measure.problem import Argument
+from tuner.trial import Rejection, Status
+
+LAUNCHES_AT_ONCE = 256
+WORD_BYTES = 4
+UNIFORM_BYTES = 16
+_COPIED = wgpu.BufferUsage.COPY_SRC | wgpu.BufferUsage.COPY_DST
+
+
+class WgpuMemory:
+    """wgpu copies whole words, so a ragged edge is read before it is written."""
+
+    def __init__(self, device: Any, size_bytes: int) -> None:
+        self._queue = device.queue
+        try:
+            usage = wgpu.BufferUsage.STORAGE | _COPIED
+            self.buffer = device.create_buffer(size=_whole_words(size_bytes), usage=usage)
+        except wgpu.GPUError as error:
+            raise DeviceError(
+                f"{size_bytes:,} bytes cannot be allocated: {_cause(error)}"
+            ) from None
+
+    def write(self, offset: int, data: NDArray[np.uint8]) -> None:
+        if data.size:
+            start, end = offset - offset % WORD_BYTES, offset + data.size
+            edges = self.read(start, offset - start), self.read(end, _whole_words(end) - end)
+            self._queue.write_buffer(self.buffer, start, np.concatenate([edges[0], data, edges[1]]))
+
+    def read(self, offset: int, size: int) -> NDArray[np.uint8]:
+        if not size:
+            return np.empty(0, np.uint8)
+        start = offset - offset % WORD_BYTES
+        data = self._queue.read_buffer(self.buffer, start, _whole_words(offset + size) - start)
+        return np.frombuffer(data, np.uint8)[offset - start :][:size].copy()
+
+
+class WgpuRuntime:
+    """A binding covers just its array, so `arrayLength` is right, and wgpu stops a stray write."""
+
+    alignment_bytes = 256
+
+    def __init__(self, source: Source, scratch: Path) -> None:
+        self._device = device = adapters.open_device(source.index)
+        self._tick_s = adapters.tick_s(device)
+        self._queries = device.create_query_set(type="timestamp", count=2)
+        self._stamps = device.create_buffer(size=16, usage=wgpu.BufferUsage.QUERY_RESOLVE | _COPIED)
+        self._loaded: dict[str, tuple[Manifest, Any, dict[str, Any]]] = {}
+
+    def allocate(self, size_bytes: int) -> WgpuMemory:
+        return WgpuMemory(self._device, size_bytes)
+
+    def bind(
+        self,
+        binary: str,
+        problem: int,
+        arguments: Sequence[Argument],
+        buffers: Mapping[str, Buffer],
+    ) -> Kernel:
+        if binary not in self._loaded:
+            self._loaded[binary] = self._load(binary)
+        manifest, layout, by_entry = self._loaded[binary]
+        plan = [(by_entry[e.entry], e) for e in manifest.plans[problem] if not e.is_empty]
+        scalars = {a.name: self._scalar(a) for a in arguments if a.extents is None}
+
+        def resource(argument: Argument, copy: int) -> dict[str, Any]:
+            if (each := buffers.get(argument.name)) is None:
+                return {"buffer": scalars[argument.name], "offset": 0, "size": UNIFORM_BYTES}
+            return {
+                "buffer": cast(WgpuMemory, each.memory).buffer,
+                "offset": each.offset + copy * each.stride,
+                "size": _whole_words(argument.size_bytes) or UNIFORM_BYTES,
+            }
+
+        @lru_cache(LAUNCHES_AT_ONCE)
+        def group(copy: int) -> Any:
+            entries = [
+                {"binding": i, "resource": resource(a, copy)} for i, a in enumerate(arguments)
+            ]
+            return self._device.create_bind_group(layout=layout, entries=entries)
+
+        def kernel(first: int, launches: int, copies: int) -> Sample:
+            seconds, end = 0.0, first + launches
+            try:
+                for start in range(first, end, LAUNCHES_AT_ONCE):
+                    turns = range(start, min(end, start + LAUNCHES_AT_ONCE))
+                    seconds += self._dispatch(plan, [group(turn % copies) for turn in turns])
+            except (wgpu.GPUError, RuntimeError) as error:
+                cause = _cause(error)
+                raise Refused(Rejection(Status.CRASH, cause, cause, str(error))) from None
+            return Sample(seconds, launches)
+
+        return kernel
+
+    def _dispatch(self, plan: Sequence[tuple[Any, Launch]], groups: Sequence[Any]) -> float:
+        device, ends = (
+            self._device,
+            {"beginning_of_pass_write_index": 0, "end_of_pass_write_index": 1},
+        )
+        encoder = device.create_command_encoder()
+        work = encoder.begin_compute_pass(timestamp_writes={"query_set": self._queries} | ends)
+        for group in groups:
+            for pipeline, launch in plan:
+                work.set_pipeline(pipeline)
+                work.set_bind_group(0, group)
+                work.dispatch_workgroups(*launch.grid)
+        work.end()
+        device.queue.submit([encoder.finish()])
+        # This waits for the pass: only then is its last stamp sure to have been written.
+        device.queue.read_buffer(self._stamps)
+        encoder = device.create_command_encoder()
+        encoder.resolve_query_set(self._queries, 0, 2, self._stamps, 0)
+        device.queue.submit([encoder.finish()])
+        began, ended = map(int, np.frombuffer(device.queue.read_buffer(self._stamps), np.uint64))
+        return (ended - began) * self._tick_s
+
+    def _scalar(self, argument: Argument) -> Any:
+        data = np.array(argument.value, argument.type).tobytes().ljust(UNIFORM_BYTES, b"\0")
+        usage = wgpu.BufferUsage.UNIFORM | wgpu.BufferUsage.STORAGE
+        return self._device.create_buffer_with_data(data=data, usage=usage)
+
+    def _load(self, binary: str) -> tuple[Manifest, Any, dict[str, Any]]:
+        manifest, content = Manifest.of(binary), Path(binary).read_bytes()
+        code = content if content.startswith(MAGIC) else content.decode()
+        entries, kinds = entries_of(manifest.plans), manifest.options
+        return manifest, *pipelines(self._device, code, entries, kinds)
+
+
+def _whole_words(size_bytes: int) -> int:
+    return size_bytes + -size_bytes % WORD_BYTES
+
+
+def _cause(error: Exception) -> str:
+    return str(error).strip().rpartition("\n")[2].strip()

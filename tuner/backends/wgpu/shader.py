@@ -1,0 +1,47 @@
+"""A shader with its knobs settled, and the pipelines made of it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+UNIFORM, STORAGE, READ_ONLY = "uniform", "storage", "read-only-storage"
+_COMPUTE_STAGE = 4
+
+
+class Unreadable(Exception):
+    """Something that the limits turn on cannot be worked out from the shader."""
+
+
+@dataclass(frozen=True)
+class EntryPoint:
+    block: list[int]
+    shared_bytes: int
+
+
+@dataclass(frozen=True)
+class Shader:
+    """`bindings` gives the kind of each buffer of group 0 that it declares."""
+
+    code: str | bytes
+    entries: dict[str, EntryPoint]
+    bindings: dict[int, str]
+
+
+def pipelines(
+    device: Any, code: str | bytes, entries: Sequence[str], kinds: Sequence[str]
+) -> tuple[Any, dict[str, Any]]:
+    """The layout of group 0, with a binding of each kind, and each entry's pipeline."""
+    module = device.create_shader_module(code=code)
+    group = device.create_bind_group_layout(
+        entries=[
+            {"binding": at, "visibility": _COMPUTE_STAGE, "buffer": {"type": kind}}
+            for at, kind in enumerate(kinds)
+        ]
+    )
+    layout = device.create_pipeline_layout(bind_group_layouts=[group])
+    return group, {
+        entry: device.create_compute_pipeline(
+            layout=layout, compute={"module": module, "entry_point": entry}
+        )
+        for entry in entries
+    }

@@ -1,0 +1,72 @@
+/* C = A B for row-major single-precision matrices of any size, in CUDA and HIP alike.
+ *
+ * A block makes a BM x BN tile of C from BK-deep tiles in shared memory, which are padded with
+ * zeros. A thread sums MR rows by NV vectors. Its vectors lie TX apart, so that neighbouring
+ * threads read neighbouring banks and write neighbouring addresses. */
+#define BM (MR * TY)
+#define BN (4 * NV * TX)
+#define THREADS (TX * TY)
+
+constexpr int STEPS = UNROLL;
+
+extern "C" __global__ void __launch_bounds__(THREADS)
+gemm(float *__restrict__ c, const float *__restrict__ a, const float *__restrict__ b,
+     int m, int n, int k) {
+    /* A is stored turned over. The odd length of its rows spreads those stores over the banks. */
+    __shared__ float a_tile[BK][BM + 1];
+    __shared__ float4 b_tile[BK][BN / 4];
+    const int tx = threadIdx.x, ty = threadIdx.y, thread = ty * TX + tx;
+    const int top = blockIdx.y * BM, left = blockIdx.x * BN;
+    float sum[MR][NV][4] = {};
+
+    for (int depth = 0; depth < k; depth += BK) {
+        for (int at = thread; at < BM * BK; at += THREADS) {
+            const int row = top + at / BK, p = depth + at % BK;
+            a_tile[at % BK][at / BK] = row < m && p < k ? a[(size_t)row * k + p] : 0.0f;
+        }
+        for (int at = thread; at < BK * BN / 4; at += THREADS) {
+            const int p = depth + at / (BN / 4), column = left + 4 * (at % (BN / 4));
+            float4 value = {0, 0, 0, 0};
+            if (p < k && column < n) {
+                const float *from = b + (size_t)p * n + column;
+                if (column + 3 < n && (size_t)from % 16 == 0) {
+                    value = *(const float4 *)from;
+                } else {
+                    value.x = from[0];
+                    if (column + 1 < n) value.y = from[1];
+                    if (column + 2 < n) value.z = from[2];
+                    if (column + 3 < n) value.w = from[3];
+                }
+            }
+            b_tile[at / (BN / 4)][at % (BN / 4)] = value;
+        }
+        __syncthreads();
+#pragma unroll STEPS
+        for (int p = 0; p < BK; p++) {
+#pragma unroll
+            for (int v = 0; v < NV; v++) {
+                const float4 right = b_tile[p][v * TX + tx];
+#pragma unroll
+                for (int r = 0; r < MR; r++) {
+                    const float factor = a_tile[p][ty * MR + r];
+                    sum[r][v][0] += factor * right.x;
+                    sum[r][v][1] += factor * right.y;
+                    sum[r][v][2] += factor * right.z;
+                    sum[r][v][3] += factor * right.w;
+                }
+            }
+        }
+        __syncthreads();
+    }
+
+#pragma unroll
+    for (int r = 0; r < MR; r++) {
+#pragma unroll
+        for (int v = 0; v < NV; v++) {
+            const int row = top + ty * MR + r, column = left + 4 * (v * TX + tx);
+#pragma unroll
+            for (int lane = 0; lane < 4; lane++)
+                if (row < m && column + lane < n) c[(size_t)row * n + column + lane] = sum[r][v][lane];
+        }
+    }
+}

@@ -1,0 +1,93 @@
+"""What a ladder reads of its device beside the clock: foreign load, and power."""
+
+import time
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Protocol
+
+from tuner.measure.child import Halt
+from tuner.objective import ENERGY, POWER
+
+MAX_FOREIGN_SHARE = 0.25
+PAUSES_BEFORE_WINDOWS_S = (0, 0.05, 0.25)
+
+Refusal = tuple[str, str]
+"""The cause and the detail, for a timing that should not be believed."""
+
+
+class LoadMeter(Protocol):
+    def start(self) -> None: ...
+
+    def foreign_share(self, busy_s: float) -> float | None:
+        """Of what our kernel wanted of the device since `start`, the part that others took.
+
+        `busy_s` is the host's time that we used. None means unknown.
+        """
+
+
+class PowerMeter(Protocol):
+    """A device has a counter, a gauge, both or neither. None means unknown."""
+
+    def energy_j(self) -> float | None: ...
+
+    def power_w(self) -> float | None: ...
+
+
+@dataclass(frozen=True)
+class Gauges:
+    """`power` is None where it cannot be read. Kernels only run within `running`."""
+
+    load: LoadMeter | None = None
+    power: PowerMeter | None = None
+    running: Callable[[], AbstractContextManager[None]] = nullcontext
+
+    def start(self) -> None:
+        if self.load:
+            self.load.start()
+
+    def refusal(self, busy_s: float) -> Refusal | None:
+        foreign = self.load.foreign_share(busy_s) if self.load else None
+        if not foreign or foreign <= MAX_FOREIGN_SHARE:
+            return None
+        return (
+            "foreign load",
+            f"other processes took {foreign:.0%} of what the kernel would have used",
+        )
+
+
+class PowerTap:
+    """The device's mean power from its making on: by the counter, or else by looks at the gauge."""
+
+    def __init__(self, meter: PowerMeter | None) -> None:
+        self._meter = meter
+        self._before_j = meter.energy_j() if meter else None
+        self._started = time.monotonic()
+        self._looks: list[float] = []
+
+    @property
+    def elapsed_s(self) -> float:
+        return time.monotonic() - self._started
+
+    def look(self) -> None:
+        if self._meter and self._before_j is None and (watts := self._meter.power_w()):
+            self._looks.append(watts)
+
+    def looking(self, halt: Halt) -> Halt:
+        """For a long call, which asks its `halt` ten times a second."""
+
+        def look_and_ask() -> bool:
+            self.look()
+            return halt()
+
+        return look_and_ask
+
+    def figures(self, launch_s: float) -> dict[str, float]:
+        """Power times the launch's own time, so that the gaps between launches are not charged."""
+        if self._meter is None:
+            return {}
+        after_j = None if self._before_j is None else self._meter.energy_j()
+        counted = ((after_j or 0) - (self._before_j or 0)) / self.elapsed_s
+        watts = counted if counted > 0 else fmean(self._looks or [self._meter.power_w() or 0])
+        return {ENERGY: watts * launch_s, POWER: watts} if watts > 0 else {}

@@ -1,0 +1,132 @@
+"""Checks a kernel against the reference and times it, in the worker."""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import replace
+
+from tuner.backends.base import Binary, Sample
+from tuner.config import Config
+from tuner.errors import DeviceError, InputError
+from tuner.measure.child import Halt
+from tuner.measure.gauges import PAUSES_BEFORE_WINDOWS_S, Gauges, PowerTap
+from tuner.measure.instrument import Standing
+from tuner.measure.limits import timeout
+from tuner.measure.rig import Rig
+from tuner.measure.rungs import Built
+from tuner.measure.timing import Pace, Window, is_hopeless
+from tuner.objective import ENERGY, POWER, TIME, WALL
+from tuner.trial import Oracle, Rejection, Status, Trial
+
+# Sensors are read every 20 to 100 ms, and some give the mean of the last second.
+ENERGY_S = 0.2
+ENERGY_AS_OBJECTIVE_S = 1.0
+ENERGY_BATCH_S = 0.05
+MAX_ENERGY_DEPTH = 4096
+
+
+class KernelRungs:
+    oracle = Oracle.REFERENCE
+
+    def __init__(self, rig: Rig, gauges: Gauges) -> None:
+        self._rig = rig
+        self._gauges = gauges
+        self._timing = timing = rig.task.spec.timing
+        self._objective = rig.task.objective
+        if self._objective and gauges.power is None:
+            raise InputError(
+                f"{rig.task.place}: objective: the power of {rig.device.name} cannot be read here, "
+                f"so it has no {self._objective.figure}. `fleet devices` shows what can be."
+            )
+        usual_s = ENERGY_AS_OBJECTIVE_S if self._objective else ENERGY_S
+        self._energy_s = usual_s if timing.energy is None else timing.energy
+        self._last_call = Sample(0, 1)
+        self._drift = 1.0
+        self.queued = timing.mode == "queued" and not self._objective
+
+    def renew(self, halt: Halt, always: bool) -> None:
+        runner = self._rig.runner(halt)
+        runner.close() if always else runner.replace_if_worn()
+
+    def check(self, built: Built, halt: Halt) -> None:
+        runner = self._rig.runner(halt)
+        runner.check(built.binary, 0, 0, halt)
+        self._last_call = runner.check(built.binary, 0, 1, halt)
+        for problem in self._rig.check_problems(built.config):
+            runner.check(built.binary, problem, 0, halt)
+
+    def check_again(self, built: Built, halt: Halt) -> None:
+        """On inputs that it has never seen: it may have been timed repeating an old answer."""
+        self._rig.runner(halt).check(built.binary, 0, 2, halt)
+
+    def measure(
+        self,
+        built: Built,
+        standing: Standing | None,
+        binary_of: Callable[[Config], Binary],
+        halt: Halt,
+    ) -> Trial:
+        pace, sentinel, figures = None, None, {}
+        if standing and not self._objective:
+            pace = Pace(standing.sentinel_cost / 1e3, standing.best_cost / 1e3)
+        if pace and is_hopeless(self._last_call, replace(pace, best_s=pace.best_s * self._drift)):
+            window = Window(self._last_call.seconds, self._drift, samples=1, launches=1)
+        else:
+            sentinel = binary_of(standing.sentinel) if standing and pace else None
+            window = self._window(built.binary, sentinel, pace, halt)
+            if self._gauges.power and self._energy_s and not window.refusal:
+                figures = self._energy(built.binary, window.time_s, halt)
+            self.check_again(built, halt)
+        if window.refusal:
+            cause, detail = window.refusal
+            return Trial(built.config, rejection=Rejection(Status.CONTENDED, cause, detail))
+        # The worker is killed only some way past the limit, so a launch may come back late.
+        if 1e3 * window.time_s > 1e3 * (limit_s := self._rig.limits.seconds["run"]):
+            return Trial(built.config, rejection=timeout(limit_s))
+        self._drift = window.drift
+        return Trial(
+            built.config,
+            figures={TIME: 1e3 * window.time_s} | figures,
+            drift=window.drift,
+            samples=window.samples,
+            launches=window.launches,
+            objective=self._objective,
+        )
+
+    def sample(self, built: Built, halt: Halt, launches: int) -> Sample:
+        sample = self._rig.runner(halt).sample(built.binary, launches, halt)
+        if self._objective is None:
+            return sample
+        figures = self._energy(built.binary, sample.per_launch_s, halt)
+        figures[TIME] = 1e3 * figures[ENERGY] / figures[POWER]
+        cost = self._objective.cost(figures[self._objective.figure])
+        return Sample(figures[WALL] / 1e3, 1, cost=cost, figures=figures)
+
+    def _window(
+        self, binary: Binary, sentinel: Binary | None, pace: Pace | None, halt: Halt
+    ) -> Window:
+        runner, queued = self._rig.runner(halt), self._timing.mode == "queued"
+        for pause_s in PAUSES_BEFORE_WINDOWS_S:
+            time.sleep(pause_s)
+            self._gauges.start()
+            window, busy_s = runner.window(binary, queued, sentinel, pace, halt)
+            window = replace(window, refusal=window.refusal or self._gauges.refusal(busy_s))
+            if self._timing.contended == "admit" and 0 < window.time_s < math.inf:
+                window = replace(window, refusal=None)
+            if not window.refusal:
+                break
+        return window
+
+    def _energy(self, binary: Binary, launch_s: float, halt: Halt) -> dict[str, float]:
+        """Keeps the device busy with it for a while."""
+        runner, batches = self._rig.runner(halt), []
+        depth = max(1, round(min(MAX_ENERGY_DEPTH, ENERGY_BATCH_S / max(launch_s, 1e-9))))
+        tap = PowerTap(self._gauges.power)
+        while tap.elapsed_s < self._energy_s:
+            batches.append(runner.sample(binary, depth, halt))
+            tap.look()
+        mean_s = sum(each.seconds for each in batches) / max(1, depth * len(batches)) or launch_s
+        figures = tap.figures(mean_s)
+        if self._objective and not figures:
+            raise DeviceError(f"the power of {self._rig.device.name} can no longer be read.")
+        return figures | ({WALL: 1e3 * tap.elapsed_s} if self._objective else {})
