@@ -239,7 +239,9 @@ def trials_table(views: Sequence[TrialView]) -> Table:
     middle = "".join(f"~{name}," for name in varying)
     grid = table(f"Id,{middle}~Config,Status,>{heading(trials)},~Detail", rows)
     common = [
-        f"{name.lower()} {cells[0]}" for name, cells in context.items() if name not in varying
+        f"{name.lower()} {cells[0]}"
+        for name, cells in context.items()
+        if name not in varying and cells[0]
     ]
     grid.title, grid.title_justify = plain(", ".join(common), "dim") if common else None, "left"
     return grid

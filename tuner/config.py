@@ -21,7 +21,7 @@ def digest_of(*parts: object) -> str:
 def label_of(values: Mapping[str, Value]) -> str:
     """A config, basin or shape as a person reads it: `MR=6 NV=2`."""
     return " ".join(
-        f"{name}={str(value).lower() if isinstance(value, bool) else value}"
+        f"{name}={literal_of(value) if isinstance(value, bool) or value == '' else value}"
         for name, value in values.items()
     )
 
