@@ -9,6 +9,7 @@ from benchmarks import (
     dashboard,
     defaults,
     endurance,
+    families,
     proposals,
     scale,
     sharing,
@@ -18,7 +19,17 @@ from benchmarks import (
 )
 
 ON_RECORDINGS = convergence, proposals, defaults, sharing
-ON_THIS_MACHINE = start_up, verdicts, contention, wall_time, endurance, scale, chaos, dashboard
+ON_THIS_MACHINE = (
+    start_up,
+    verdicts,
+    contention,
+    wall_time,
+    families,
+    endurance,
+    scale,
+    chaos,
+    dashboard,
+)
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

@@ -14,6 +14,7 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from random import Random
 from statistics import median
@@ -56,6 +57,7 @@ TICKS_PER_MOVE = 3
 BANS = 5
 REPEATS = 5
 CONFIG = {"MR": 6, "NV": 2, "MC": 96, "KC": 256, "NC": 2048, "UNROLL": 4, "PREFETCH": True}
+MAX_CONFIGS = 8000
 SHAPE = {"M": 64, "N": 64, "K": 64}
 
 
@@ -154,7 +156,7 @@ def fill(field: RedisField, trials: int, searches: int) -> str:
     with closing(Rig(task, SHAPE, device, None)) as rig:
         own = replace(work_of(submission, SHAPE, device).subject, key=rig.key)
     rng, space = Random(0), task.space(device.backend, SHAPE)
-    legal = list(space.walk(rng))[1:]
+    legal = list(islice(space.walk(rng), 1, MAX_CONFIGS))
     costs = {"static": 0.3, "correctness": 0.01, "timing": 0.1}
     for at in range(searches):
         subject = replace(own, key=f"{at:024}", device=f"Device {at}") if at else own

@@ -32,7 +32,7 @@ float timed(float *c, const float *a, const float *b, int m, int n, int k) {
     for (int left = checked++ ? LAUNCHES : 1; left; left--) {
         struct timespec start, end;
         clock_gettime(CLOCK_MONOTONIC, &start);
-        gemm(c, a, b, m, n, k);
+        gemm(c, a, b, NULL, m, n, k, 1, 0, 0, 0);
         clock_gettime(CLOCK_MONOTONIC, &end);
         float ms = 1e3 * (end.tv_sec - start.tv_sec) + 1e-6 * (end.tv_nsec - start.tv_nsec);
         if (ms < least) least = ms;
@@ -68,7 +68,7 @@ def kernel_tuner_seconds(trials: list[dict[str, Any]], size: int, folder: Path) 
             iterations=1,
             lang="C",
             compiler="cc",
-            compiler_options=["-O3", native],
+            compiler_options=["-O3", native, "-fopenmp", f"-I{families()['gemm'].parent}"],
             quiet=True,
         )
     seconds = time.monotonic() - started

@@ -8,7 +8,7 @@ from rich.console import Group, RenderableType
 from fleet.field.records import TrialRecord
 from fleet.survey import Survey, WinnerView
 from fleet.tables import Cell, plain, state, table
-from fleet.text import figure_text
+from fleet.text import figure_text, gain_text
 from tuner.config import Config, key_of, label_of
 from tuner.objective import TIME
 from tuner.trial import Status
@@ -70,7 +70,7 @@ def matrix_table(rows: list[Row]) -> RenderableType:
     def cell(run: Run) -> Cell:
         if run.time_ms is None:
             return state(run.status) if run.status else plain("not tried", "dim")
-        return run.value_text + (f" {run.slowdown:.2f}x" if run.slowdown else "")
+        return run.value_text + (f" {gain_text(run.slowdown)}" if run.slowdown else "")
 
     subject = rows[0].winner.record.subject
     grid = table(

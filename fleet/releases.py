@@ -49,7 +49,7 @@ class Difference:
 
 def current_winners(field: Field) -> list[Released]:
     survey = Survey(field)
-    return [Released(view.record, view.version, view.flops) for view in survey.winners()]
+    return [Released(view.record, view.version, view.flops, view.roof) for view in survey.winners()]
 
 
 def freeze(field: Documents, winners: list[Released], note: str) -> Release:

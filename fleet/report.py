@@ -9,6 +9,7 @@ from fleet.bans.scope import allowed, rules_for
 from fleet.field.base import Field
 from fleet.field.codec import fetch, fetch_all
 from fleet.field.records import Ban, Failure, Fault, Progress, WinnerRecord
+from fleet.peaks import peaks_of
 from fleet.survey import Survey, WinnerView, standing_winner
 from tuner.backends.base import Device
 from tuner.census import Cause, census_of
@@ -74,7 +75,8 @@ def report_of(field: Field, task: Task, searches: Sequence[Progress]) -> Report:
         trials += rejected.values()
         new_trials += len(new)
         refuted = search.failure is not None and not search.failure.mid_search
-        winner = standing_winner(task, fetch(field, WinnerRecord, subject.key), bans)
+        peaks = peaks_of(field, subject.device, subject.backend, subject.cores)
+        winner = standing_winner(task, fetch(field, WinnerRecord, subject.key), bans, peaks)
         if winner and not refuted:
             winners.append(winner)
             gated |= winner.record.run == search.run
@@ -96,9 +98,10 @@ def report_of(field: Field, task: Task, searches: Sequence[Progress]) -> Report:
 def look_up(field: Field, task: Task, device: Device) -> Report:
     """The cached winners, and the baseline for each shape that has none. No kernel is run."""
     winners, unmeasured, bans = [], [], fetch_all(field, Ban)
+    peaks = peaks_of(field, device.name, device.backend, device.size)
     for shape in task.spec.shapes:
         with closing(Rig(task, shape, device, None)) as rig:
-            if winner := standing_winner(task, fetch(field, WinnerRecord, rig.key), bans):
+            if winner := standing_winner(task, fetch(field, WinnerRecord, rig.key), bans, peaks):
                 winners.append(winner)
                 continue
         space, rules = (

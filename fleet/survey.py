@@ -14,6 +14,7 @@ from fleet.field.records import (
     Ban,
     Dismissal,
     Order,
+    PeaksRecord,
     Presence,
     Progress,
     Subject,
@@ -27,6 +28,7 @@ from fleet.text import duration_text
 from tuner.config import Config, key_of
 from tuner.errors import InputError
 from tuner.measure.limits import Limits
+from tuner.roofline.model import Model, Peaks, Roof
 from tuner.search.hints import Hint
 from tuner.task.task import Task
 
@@ -75,6 +77,7 @@ class WinnerView:
     record: WinnerRecord
     flops: float | None
     version: str
+    roof: Roof | None = None
 
     @property
     def gflops(self) -> float | None:
@@ -86,6 +89,7 @@ class TrialView:
     subject: Subject
     record: TrialRecord
     basin: Config
+    roof: Roof | None = None
 
 
 @dataclass(frozen=True)
@@ -104,7 +108,7 @@ class Snapshot:
 
 
 def standing_winner(
-    task: Task, record: WinnerRecord | None, bans: Iterable[Ban]
+    task: Task, record: WinnerRecord | None, bans: Iterable[Ban], peaks: Peaks | None
 ) -> WinnerView | None:
     """The winner, unless a ban or a change of the task sends it back to the gate."""
     if record is None:
@@ -120,7 +124,9 @@ def standing_winner(
         and winner.terms == task.gate_terms
         and limits.breach(winner.statistics) is None
     )
-    return WinnerView(record, task.flops(subject.shape), task.version) if stands else None
+    model = Model(task, subject.backend, subject.shape)
+    roof = model.roof(winner.config, winner.time_ms, peaks)
+    return WinnerView(record, model.flops(winner.config), task.version, roof) if stands else None
 
 
 class Survey:
@@ -169,10 +175,11 @@ class Survey:
 
     def winners(self, name: str | None = None) -> list[WinnerView]:
         submissions, bans = self.submissions(name), self.records(Ban)
-        views = {
-            record.subject.key: self._standing(submissions, record, bans)
-            for record in self._current(WinnerRecord, submissions)
-        }
+        with self.at_one_moment():
+            views = {
+                record.subject.key: self._standing(submissions, record, bans)
+                for record in self._current(WinnerRecord, submissions)
+            }
         latest = _latest(view.record for view in views.values() if view)
         return [view for record in latest if (view := views[record.subject.key])]
 
@@ -199,11 +206,18 @@ class Survey:
         for subject in (each for each in subjects if self._fits(submissions, each)):
             task = self.task(submissions[subject.task])
             space = task.space(subject.backend, subject.shape)
+            model, peaks = Model(task, subject.backend, subject.shape), self.peaks(subject)
             for record in self.log(subject.key):
                 if (config := record.trial.config) in space:
-                    view = TrialView(subject, record, task.basin_of(config))
+                    roof = model.roof(config, record.trial.time_ms, peaks)
+                    view = TrialView(subject, record, task.basin_of(config), roof)
                     views[address_of(subject), key_of(config)] = view
         return sorted(views.values(), key=lambda view: view.record.at)
+
+    def peaks(self, subject: Subject) -> Peaks | None:
+        where = subject.device, subject.backend, subject.cores
+        records = self.records(PeaksRecord)
+        return next((r.peaks for r in records if (r.device, r.backend, r.cores) == where), None)
 
     def trial_of(self, search: str, config: Config) -> TrialRecord | None:
         body = self._field.latest(search, key_of(config))
@@ -236,13 +250,14 @@ class Survey:
         self, submissions: dict[str, Submission], record: WinnerRecord, bans: list[Ban]
     ) -> WinnerView | None:
         subject, submission = record.subject, submissions[record.subject.task]
-        grounds = record, submission, rules_for(bans, subject.task, subject.device, subject.shape)
+        rules = rules_for(bans, subject.task, subject.device, subject.shape)
+        grounds = record, submission, rules, (peaks := self.peaks(subject))
         if self._judged.get(subject.key, [None])[0] != grounds:
             if not self._fits(submissions, subject):
                 return None
             self._judged[subject.key] = (
                 grounds,
-                standing_winner(self.task(submission), record, bans),
+                standing_winner(self.task(submission), record, bans, peaks),
             )
         return self._judged[subject.key][1]
 
@@ -250,13 +265,13 @@ class Survey:
         """Whether the task can be read, and its rules and sizes worked out for the subject."""
         if (task := self.readable_task(submissions[subject.task])) is None:
             return False
-        spec = task.spec
-        if subject.backend not in spec.kernel or subject.shape.keys() != spec.shapes[0].keys():
+        given = set(task.needed_variables) <= subject.shape.keys() <= set(task.variables)
+        if subject.backend not in task.spec.kernel or not given:
             return False
         try:
             task.baseline(subject.backend, subject.shape)
             task.space(subject.backend, subject.shape)
-            task.flops(subject.shape)
+            Model(task, subject.backend, subject.shape)
         except InputError as error:
             warn_once(f"Skipping some results of {error}")
             return False

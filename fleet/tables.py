@@ -9,10 +9,20 @@ from rich.text import Text
 
 from fleet.field.records import Presence, Progress
 from fleet.survey import Explorers, HoldView, TaskView, TrialView, WinnerView
-from fleet.text import date_text, heading, printable, time_text, value_text
+from fleet.text import (
+    date_text,
+    gain_text,
+    heading,
+    interval_text,
+    printable,
+    suspicion,
+    time_text,
+    value_text,
+)
 from fleet.version import VERSION
 from tuner.census import Cause
 from tuner.config import label_of
+from tuner.roofline.model import Roof
 from tuner.trial import Oracle
 
 SHORT_ID = 8
@@ -70,7 +80,13 @@ def table(headers: str, rows: Iterable[Sequence[Cell]]) -> Table:
 def best_text(search: Progress) -> str:
     best = search.best
     time = value_text(best) if best and best.objective else time_text(search.fastest_ms)
-    return f"{time} ({search.gain:.2f}x)" if search.gain else time
+    return f"{time} ({gain_text(search.gain)})" if search.gain else time
+
+
+def roof_cell(roof: Roof | None) -> Text:
+    if roof is None:
+        return plain("-")
+    return plain(f"{roof.share:.0%}" + "!" * roof.suspect, "yellow" * roof.suspect)
 
 
 def _noted(grid: Table, notes: Iterable[str]) -> RenderableType:
@@ -187,16 +203,20 @@ def winners_table(views: Sequence[WinnerView], columns: int) -> RenderableType:
     rows: list[list[Cell]] = []
     below: list[Text] = []
     notes: list[str] = []
-    wide = columns >= 100 + max(len(label_of(view.record.winner.config)) for view in views)
+    roofed = any(view.roof for view in views)
+    wide = columns >= 100 + 10 * roofed + max(
+        len(label_of(view.record.winner.config)) for view in views
+    )
     for view in views:
         subject, winner = view.record.subject, view.record.winner
         shape, config = label_of(subject.shape), label_of(winner.config)
         where = " ".join(filter(None, [subject.task, shape, "on", subject.where]))
-        speedup = plain(f"{winner.speedup:.2f}x", "bold")
-        if winner.interval and columns >= 100:
-            speedup.append(" ({:.2f}-{:.2f})".format(*winner.interval), "not bold dim")
+        speedup = plain(gain_text(winner.speedup), "bold")
+        if (interval := interval_text(winner.interval)) and columns >= 100:
+            speedup.append(f" ({interval})", "not bold dim")
         gflops = "-" if view.gflops is None else f"{view.gflops:.1f}"
-        figures: list[Cell] = [value_text(winner), gflops, speedup, state(winner.verdict)]
+        roof = [roof_cell(view.roof)] * roofed
+        figures: list[Cell] = [value_text(winner), gflops, *roof, speedup, state(winner.verdict)]
         rows.append([plain(subject.task, "bold"), shape, subject.where, *figures, *[config] * wide])
         if not wide:
             below.append(
@@ -207,11 +227,14 @@ def winners_table(views: Sequence[WinnerView], columns: int) -> RenderableType:
         notes += [
             f"{where}: the gate was contended, and a later run repeats it."
         ] * winner.contended
+        if view.roof and view.roof.suspect:
+            notes.append(f"{where}: {suspicion(view.roof)}.")
         if winner.oracle is Oracle.SIGNIFICANCE:
             notes.append(f"{where}: no test checked it, as the task has none.")
     figure = heading(view.record.winner for view in views)
     gain = "Speed-up" if figure == "Time" else "Gain"
-    headers = f"~Task,~Shape,~Device,>{figure},>GFLOP/s,>{gain},Verdict" + ",Config" * wide
+    headers = f"~Task,~Shape,~Device,>{figure},>GFLOP/s" + ",>Roofline" * roofed
+    headers += f",>{gain},Verdict" + ",Config" * wide
     return Group(table(headers, rows), *below, *(plain(note, "yellow") for note in notes))
 
 
@@ -232,7 +255,7 @@ def trials_table(views: Sequence[TrialView]) -> Table:
             label_of(trial.config),
             state(trial.status),
             value_text(trial),
-            trial.rejection.detail if trial.rejection else "",
+            trial.rejection.detail if trial.rejection else plain(suspicion(view.roof), "yellow"),
         )
         for index, (view, trial) in enumerate(zip(views, trials, strict=True))
     )

@@ -2,11 +2,16 @@
 
 import time
 from collections.abc import Collection, Iterable, Mapping
+from typing import TYPE_CHECKING
 
 from tuner.backends.base import Device
 from tuner.objective import ENERGY, POWER, TIME, WALL
 from tuner.trial import Trial, Winner
 
+if TYPE_CHECKING:  # `fleet --help` imports this file, and must not wait for pydantic.
+    from tuner.roofline.model import Roof
+
+MAX_GAIN = 1e5
 _JOULES = (1, "J"), (1e3, "mJ"), (1e6, "µJ"), (1e9, "nJ")
 
 
@@ -40,6 +45,15 @@ def value_text(result: Trial | Winner) -> str:
     return figure_text(result.figure, result.value)
 
 
+def gain_text(ratio: float) -> str:
+    """A figure that reaches or crosses zero has no ratio to speak of."""
+    return f"{ratio:.2f}x" if ratio < MAX_GAIN else "n/a"
+
+
+def interval_text(interval: tuple[float, float] | None) -> str:
+    return "{:.2f}-{:.2f}".format(*interval) if interval and interval[1] < MAX_GAIN else ""
+
+
 def figures_text(figures: Mapping[str, float], but: Collection[str]) -> str:
     labels = {TIME: "time ", WALL: "wall "}
     shown = (name for name in figures if name not in but)
@@ -59,8 +73,17 @@ def measure_text(trial: Trial) -> str:
     return f"{value_text(trial)}, {how}" + f"; {others}" * bool(others)
 
 
+def suspicion(roof: "Roof | None") -> str:
+    if roof is None or not roof.suspect:
+        return ""
+    return (
+        f"suspect: it beats the {roof.by} bound of {time_text(roof.bound_ms)}, so the kernel skips "
+        "work, or the task's flops and bytes or `fleet peaks` are wrong"
+    )
+
+
 def heading(results: Iterable[Trial | Winner]) -> str:
-    return "Figure" if any(each.objective for each in results) else "Time"
+    return "Figure" if any(each.figure not in (TIME, WALL) for each in results) else "Time"
 
 
 def duration_text(seconds: float) -> str:

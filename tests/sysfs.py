@@ -11,7 +11,15 @@ def put(root, files):
 
 def add_card(root, files=None, address=ADDRESS, minor=128, version=110501):
     card = root / "sys/bus/pci/devices" / address
-    put(card, {"vendor": "0x1002", "device": "0x1586", **(files or {})})
+    put(
+        card,
+        {
+            "vendor": "0x1002",
+            "device": "0x1586",
+            f"drm/renderD{minor}/dev": "226:0",
+            **(files or {}),
+        },
+    )
     (node := root / f"sys/class/drm/renderD{minor}").mkdir(parents=True)
     (node / "device").symlink_to(card)
     nodes = {

@@ -11,6 +11,7 @@ from tuner.backends.base import Device
 from tuner.config import Shape
 from tuner.measure.child import Halt
 from tuner.measure.instrument import Instrument
+from tuner.roofline.model import Peaks
 from tuner.space.space import Space
 from tuner.task.task import Task
 
@@ -28,6 +29,7 @@ class Setup:
     instrument: Instrument
     rest: Callable[[], None] = lambda: None
     close: Callable[[], None] = lambda: None
+    measure_peaks: Callable[[Halt], Peaks] | None = None
 
 
 class Hardware(Protocol):

@@ -9,6 +9,7 @@ from fleet.agent.hardware import Setup
 from fleet.agent.journal import FieldJournal
 from fleet.agent.pilot import Pilot
 from fleet.agent.rota import Turn
+from fleet.agent.shortlist import shortlist_for
 from fleet.agent.station import Station
 from fleet.agent.tally import Tally
 from fleet.bans.scope import exclusions
@@ -27,7 +28,7 @@ from fleet.version import VERSION
 from tuner.config import Config, key_of
 from tuner.errors import DeviceError, InputError
 from tuner.measure.child import Halt
-from tuner.search.baseline import NoBaseline
+from tuner.search.baseline import NoBaseline, refuse_if_unfit
 from tuner.search.search import Plan, Search, Step
 from tuner.space.space import Space
 
@@ -133,14 +134,22 @@ class Job:
         subject = replace(self.progress.subject, key=setup.key)
         self.minds_load = task.spec.timing.contended == "refuse"
         self.progress = Progress(subject, submission.run, setup.toolchain, bans=self.bans)
+        baseline, bans = (
+            task.baseline(subject.backend, self._shape),
+            exclusions(setup.space, self.bans),
+        )
+        refuse_if_unfit(baseline, setup.space, bans)
+        shortlist = shortlist_for(station.link, task, subject, setup, bans, halt)
         plan = Plan(
             budget=submission.budget,
             strategy=submission.strategy,
             seed=key_of([submission.seed, self._shape, station.salt]),
             time_s=self._time_left_s(),
-            baseline=task.baseline(subject.backend, self._shape),
+            baseline=baseline,
             seeds=self._earlier_winners(setup.space, subject),
-            bans=exclusions(setup.space, self.bans),
+            bans=bans,
+            shortlist=shortlist,
+            unlock_margin=task.spec.search.unlock_margin,
             settings=submission.settings,
         )
         self._journal = FieldJournal(station, subject, submission.run)
@@ -159,7 +168,7 @@ class Job:
             announce,
             self.pilot,
         )
-        size = search.memo.allowed.count_up_to(min(submission.budget, MAX_COUNTED))
+        size = search.candidates.count_up_to(min(submission.budget, MAX_COUNTED))
         self._size = size if size < MAX_COUNTED else submission.budget
         self._tried_at_first = len(search.memo.settled)
         return search

@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 from contextlib import AbstractContextManager, ExitStack, closing, suppress
+from functools import partial
 
 from fleet.agent.attempts import attempt
 from fleet.agent.device_lock import DeviceLock
@@ -12,13 +13,15 @@ from fleet.field.records import Submission
 from fleet.home import home_folder
 from fleet.probes import Load
 from fleet.probes.choice import probe_for
-from tuner.backends import RECORDED
+from tuner.backends import COMMAND, RECORDED
 from tuner.backends.base import Device
 from tuner.backends.devices import Needs, Routes
 from tuner.config import Shape
 from tuner.measure.child import Halt
 from tuner.measure.ladder import Ladder
 from tuner.measure.rig import Rig
+from tuner.roofline.peaks import measure_peaks
+from tuner.task.paper import limit_rules
 from tuner.task.task import Task
 
 
@@ -45,9 +48,14 @@ class LocalHardware:
         space = task.space(device.backend, shape)
         with ExitStack() as stack:
             rig = stack.enter_context(closing(Rig(task, shape, device, self._lock.scratch, halt)))
-            ladder = Ladder(rig, self._probe.gauges())
+            ladder = Ladder(rig, gauges := self._probe.gauges())
+            space = space.restricted(limit_rules(task, device.backend, rig.toolchain.limits))
             stack.pop_all()
-        return Setup(rig.key, rig.toolchain.description, space, ladder, rig.rest, rig.close)
+        peaks = partial(
+            measure_peaks, device, self._lock.scratch, gauges, contended=task.spec.timing.contended
+        )
+        parts = rig.key, rig.toolchain.description, space, ladder, rig.rest, rig.close
+        return Setup(*parts, None if device.backend == COMMAND else peaks)
 
     def attempt(self, name: str) -> AbstractContextManager[int]:
         return attempt(home_folder("attempts") / name)

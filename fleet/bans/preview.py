@@ -53,13 +53,18 @@ def preview_of(ban: Written, survey: Survey) -> Preview:
         remedy = suggestion(text.task, submissions) if submissions else "Submit it first."
         raise InputError(f"{ban.place('task')}: the field has no task {text.task!r}. {remedy}")
     task = survey.task(submissions[text.task])
-    where, variables = expression_of(text, task, ban.place("where")), task.spec.shapes[0]
+    where, variables = expression_of(text, task, ban.place("where")), task.variables
     if not where.names:
         raise InputError(f"{ban.place('where')}: {text.where!r} names no knob. Write a condition.")
-    for name in text.shape or {}:
+    for name, size in (text.shape or {}).items():
         if name not in variables:
             remedy = suggestion(name, variables)
             raise InputError(f"{ban.place('shape')}: unknown variable {name!r}. {remedy}")
+        if (default := task.spec.variables.get(name)) == size or isinstance(default, str):
+            raise InputError(
+                f"{ban.place('shape')}: shapes do not spell out {name}={size}. Put it in the rule: "
+                f"{name} == {size} and ..."
+            )
     warnings = _check_device(ban, survey)
     shapes = [s for s in task.spec.shapes if covers(text, text.task, text.device or "", s)]
     if not shapes:
@@ -70,8 +75,8 @@ def preview_of(ban: Written, survey: Survey) -> Preview:
     # Backends often have the same space, and a config that they share is one config.
     spaces = [[task.space(b, shape) for b in backends or task.spec.kernel] for shape in shapes]
     counts = [
-        (each[0].shape, max((_count(space, where) for space in each), key=lambda c: c.closed))
-        for each in spaces
+        (shape, max((_count(space, where) for space in each), key=lambda c: c.closed))
+        for shape, each in zip(shapes, spaces, strict=True)
     ]
     if counts and all(count.exact and not count.closed for _, count in counts):
         warnings.append("That closes nothing. Check its values, and that only text is in quotes.")

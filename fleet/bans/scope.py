@@ -49,12 +49,12 @@ def allowed_in(task: Task, subject: Subject, bans: Iterable[Ban]) -> Space:
 def expression_of(text: BanText, task: Task, place: str) -> Expression:
     """Over the knobs of any of the task's backends."""
     knobs = (name for backend in task.spec.kernel for name in task.knobs(backend))
-    return Expression(text.where, [*dict.fromkeys(knobs), *task.spec.shapes[0]], place)
+    return Expression(text.where, [*dict.fromkeys(knobs), *task.variables], place)
 
 
 def is_stale(text: BanText, task: Task | None) -> bool:
     """Whether it names a task, knob or shape variable that is not there now."""
-    if task is None or not (text.shape or {}).keys() <= task.spec.shapes[0].keys():
+    if task is None or not (text.shape or {}).keys() <= set(task.variables):
         return True
     try:
         expression_of(text, task, "")

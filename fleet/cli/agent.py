@@ -14,7 +14,7 @@ from fleet.cli.strategies import Given
 from fleet.cli.terminal import stop_on_signals
 from fleet.field import open_field, title_of
 from fleet.field.records import Order, Progress
-from fleet.text import counted, value_text
+from fleet.text import counted, gain_text, value_text
 from tuner.backends.c.compiler import find_compiler
 from tuner.backends.devices import is_named, routes_for_box
 from tuner.backends.recorded import RecordedKernel
@@ -92,7 +92,7 @@ def _serve(agent: Agent, until_idle: bool, stop: threading.Event) -> int:
         elif progress.ending:
             complaints.pop(where, None)
             if won := agent.winner_of(subject):
-                figures = f"{value_text(won)}, {won.speedup:.2f}x, {won.verdict}"
+                figures = f"{value_text(won)}, {gain_text(won.speedup)}, {won.verdict}"
                 facts = {"task": subject.task, "shape": subject.shape, "winner": won.config}
                 log.info(
                     "%s: winner %s: %s",

@@ -32,7 +32,9 @@ def advice(subject: Subject, hint: Hint) -> str:
     shape = ["--shape", label_of(subject.shape).replace(" ", ",")] if subject.shape else []
     reason = suggested(subject, hint).reason
     scope = ["--task", subject.task, "--device", subject.device, *shape]
-    command = shlex.join(["fleet", "bans", "add", hint.where, *scope, "--reason", reason])
+    safe_in_double_quotes = "'" in hint.where and not set('"$`!\\') & set(hint.where)
+    rule = f'"{hint.where}"' if safe_in_double_quotes else shlex.quote(hint.where)
+    command = f"fleet bans add {rule} {shlex.join([*scope, '--reason', reason])}"
     return f"Where {hint.where}, {reason}. To ban that: {command}"
 
 

@@ -21,6 +21,7 @@ from tuner.errors import Halted, InputError, suggestion
 from tuner.measure.ladder import Ladder
 from tuner.measure.rig import Rig
 from tuner.search.baseline import candidates
+from tuner.space.space import Space
 from tuner.task.task import Task
 from tuner.trial import Status
 
@@ -44,13 +45,16 @@ def run_trial_again(
     return _climb(task, device, [(view.subject.shape, view.record.trial.config)], as_json)
 
 
-def config_for(task: Task, device: Device, shape: Shape, wanted: Config) -> Config:
-    space = task.space(device.backend, shape)
+def require_values(space: Space, wanted: Config) -> None:
     for name, value in wanted.items():
         if name not in space.knobs:
             raise InputError(f"--config: unknown knob {name!r}. {suggestion(name, space.knobs)}")
         if value not in space.knobs[name]:
             raise InputError(f"--config: {name} = {value!r} is not among {space.knobs[name]}.")
+
+
+def config_for(task: Task, device: Device, shape: Shape, wanted: Config) -> Config:
+    require_values(space := task.space(device.backend, shape), wanted)
     config = space.fitted(
         (task.baseline(device.backend, shape) or next(candidates(space))) | wanted
     )

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from fleet.cli import ban_commands, field_commands, release_commands, task_commands
+from fleet.cli import ban_commands, field_commands, kernel_commands, release_commands, task_commands
 from fleet.cli import options as o
 from fleet.cli.logs import log_as_agent
 from fleet.version import VERSION
@@ -22,6 +22,7 @@ app = typer.Typer(
 app.add_typer(ban_commands.app, name="bans")
 app.add_typer(task_commands.app, name="tasks")
 app.add_typer(release_commands.app, name="release")
+app.add_typer(kernel_commands.app)
 app.add_typer(field_commands.app)
 
 
@@ -58,6 +59,9 @@ def tune(
     device: o.Device = None,
     shape: o.Shapes = None,
     timing: o.Timing = None,
+    wide: o.Wide = None,
+    keep_fraction: o.KeepFraction = None,
+    unlock_margin: o.UnlockMargin = None,
     no_search: Annotated[
         bool, Option("--no-search", help="Measure nothing: give the cached winner or the baseline.")
     ] = False,
@@ -68,7 +72,9 @@ def tune(
     from fleet.cli.strategies import Given
     from fleet.cli.tune import load, run_tune
 
-    loaded = load(task, shape, timing)
+    loaded = load(
+        task, shape, timing, wide=wide, keep_fraction=keep_fraction, unlock_margin=unlock_margin
+    )
     terms = Given(budget, time, strategy, seed, settings).for_task(loaded)
     raise typer.Exit(run_tune(loaded, terms, device, no_search, field, json))
 
@@ -83,6 +89,9 @@ def submit(
     seed: o.Seed = 0,
     shape: o.Shapes = None,
     timing: o.Timing = None,
+    wide: o.Wide = None,
+    keep_fraction: o.KeepFraction = None,
+    unlock_margin: o.UnlockMargin = None,
     field: o.FieldUrl = None,
     json: o.Json = False,
 ) -> None:
@@ -90,7 +99,9 @@ def submit(
     from fleet.cli.strategies import Given
     from fleet.cli.tune import load, run_submit
 
-    loaded = load(task, shape, timing)
+    loaded = load(
+        task, shape, timing, wide=wide, keep_fraction=keep_fraction, unlock_margin=unlock_margin
+    )
     terms = Given(budget, time, strategy, seed, settings).for_task(loaded)
     run_submit(loaded, terms, field, json)
 
@@ -290,65 +301,6 @@ def tree(
     from fleet.cli.tree import show_trees
 
     show_trees(name, device, field)
-
-
-@app.command()
-def check(
-    task: o.TaskArg,
-    config: Annotated[
-        str | None, Option(metavar="BLOCK=64", help="Knobs that differ from the baseline.")
-    ] = None,
-    trial: Annotated[
-        str | None,
-        Option(metavar="ID", help="Repeat this trial. TASK is then a name in the field."),
-    ] = None,
-    target: Annotated[
-        str | None,
-        Option(
-            metavar="ARCH", help="Only build, for sm_90 or gfx1151 say, and list the statistics."
-        ),
-    ] = None,
-    budget: Annotated[
-        int | None,
-        Option(
-            min=1,
-            max=100_000,
-            metavar="N",
-            help=f"Configs for --target. [default: {o.TARGET_BUDGET}]",
-        ),
-    ] = None,
-    device: o.Device = None,
-    shape: o.Shapes = None,
-    timing: o.Timing = None,
-    field: o.FieldUrl = None,
-    json: o.Json = False,
-) -> None:
-    """Validate a task, and try one config without tuning."""
-    from fleet.cli.check import run_check, run_trial_again
-    from fleet.cli.tune import load
-
-    if target is not None:
-        from fleet.cli.target import run_target
-
-        if trial or device:
-            raise typer.BadParameter("--target runs nothing, so it takes no --trial or --device.")
-        most = budget or o.TARGET_BUDGET
-        raise typer.Exit(run_target(load(task, shape, timing), target, config, most, json))
-    if budget is not None:
-        raise typer.BadParameter("--budget goes with --target.")
-    if trial is None:
-        raise typer.Exit(run_check(load(task, shape, timing), config, device, json))
-    if config or shape or timing:
-        raise typer.BadParameter("a trial has its own --config, --shape and --timing.")
-    raise typer.Exit(run_trial_again(task, trial, device, field, json))
-
-
-@app.command()
-def devices(json: o.Json = False) -> None:
-    """List this machine's devices, and what a backend lacks."""
-    from fleet.cli.devices import show_devices
-
-    show_devices(json)
 
 
 @app.command()

@@ -24,6 +24,7 @@ def winner_document(view: WinnerView) -> Document:
         "verdict": winner.verdict,
         "interval": winner.interval,
         "gflops": view.gflops,
+        "roofline": view.roof and asdict(view.roof),
         "baseline": winner.baseline,
         "baseline_ms": winner.baseline_ms,
         "considered": winner.considered,
@@ -79,6 +80,7 @@ def trial_document(view: TrialView) -> Document:
         "basin": view.basin,
         "strategy": record.trial.strategy,
         "at": record.at,
+        "roofline": view.roof and asdict(view.roof),
     } | measurement_document(record.trial)
 
 

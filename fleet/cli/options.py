@@ -13,6 +13,7 @@ from tuner.errors import InputError, suggestion
 
 DEFAULT_BUDGET = 100
 TARGET_BUDGET = 32
+TREE_DEPTH = 2
 MAX_BOX_NAME = 200
 MAX_BUDGET = 10**9
 MAX_SEED = 2**63 - 1
@@ -36,7 +37,8 @@ Log = Annotated[
     ),
 ]
 TaskArg = Annotated[
-    str, Argument(metavar="TASK", help="A task.toml, its folder, or a built-in family: gemm.")
+    str,
+    Argument(metavar="TASK", help="A task.toml, its folder, or a built-in family such as gemm."),
 ]
 NameArg = Annotated[str | None, Argument(metavar="[NAME]", help="Only the task of this name.")]
 FieldUrl = Annotated[
@@ -92,6 +94,18 @@ Timing = Annotated[
         help="Replaces a [timing] key: queued or isolated, sustained or warm, refuse or admit "
         "(contended windows). May be repeated.",
     ),
+]
+Wide = Annotated[
+    bool | None,
+    Option("--wide", help="Open each knob's full lattice, beyond its menu.", show_default=False),
+]
+KeepFraction = Annotated[
+    float | None,
+    Option(metavar="0.25", help="Measure only this share of the configs, by the roofline's score."),
+]
+UnlockMargin = Annotated[
+    float | None,
+    Option(metavar="1.25", help="A family of configs is promoted until it is this much slower."),
 ]
 
 

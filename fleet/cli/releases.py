@@ -20,7 +20,7 @@ from fleet.releases import (
 )
 from fleet.survey import WinnerView
 from fleet.tables import plain, table, winners_table
-from fleet.text import counted, date_text, value_text
+from fleet.text import counted, date_text, gain_text, value_text
 from tuner.config import key_of, label_of
 from tuner.errors import InputError
 
@@ -90,7 +90,7 @@ def show_comparison(old: str, new: str | None, url: str | None, as_json: bool) -
 
 
 def _view(released: Released) -> WinnerView:
-    return WinnerView(released.record, released.flops, released.version)
+    return WinnerView(released.record, released.flops, released.version, released.roof)
 
 
 def _document(release: Release) -> Document:
@@ -119,7 +119,7 @@ def _difference_document(difference: Difference) -> Document:
 def _differences_table(found: list[Difference]) -> Table:
     def figures(side: Released | None) -> str:
         winner = side and side.record.winner
-        return f"{value_text(winner)} ({winner.speedup:.2f}x)" if winner else "-"
+        return f"{value_text(winner)} ({gain_text(winner.speedup)})" if winner else "-"
 
     def knobs(each: Difference) -> str:
         if each.before is None or each.after is None:

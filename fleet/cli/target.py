@@ -37,17 +37,16 @@ log = logging.getLogger(__name__)
 
 def run_target(task: Task, arch: str, changes: str | None, most: int, as_json: bool) -> int:
     device, documents, works = target_device(arch), [], True
-    if device.backend not in task.spec.kernel:
-        raise InputError(
-            f"{task.place}: there is no [kernel.{device.backend}], which {arch} needs. Add one."
-        )
     for shape in task.spec.shapes:
-        if changes is None:
-            configs = _some(task, device, shape, most)
-        else:
-            configs = [config_for(task, device, shape, parse_config(changes))]
         try:
-            with stop_on_signals() as stop, closing(_rig(task, shape, device, stop.is_set)) as rig:
+            with (
+                stop_on_signals() as stop,
+                closing(target_rig(task, shape, device, stop.is_set)) as rig,
+            ):
+                if changes is None:
+                    configs = _some(task, device, shape, most)
+                else:
+                    configs = [config_for(task, device, shape, parse_config(changes))]
                 log.info(
                     "Building %s with %s.",
                     counted(len(configs), "config"),
@@ -72,7 +71,12 @@ def run_target(task: Task, arch: str, changes: str | None, most: int, as_json: b
     return int(not works)
 
 
-def _rig(task: Task, shape: Shape, device: Device, halt: Halt) -> Rig:
+def target_rig(task: Task, shape: Shape, device: Device, halt: Halt) -> Rig:
+    if device.backend not in task.spec.kernel:
+        raise InputError(
+            f"{task.place}: there is no [kernel.{device.backend}], which {device.name} needs. "
+            "Add one."
+        )
     try:
         return Rig(task, shape, device, None, halt)
     except DeviceError:  # hiprtc does not refuse a name that it does not know: it dies.

@@ -14,7 +14,7 @@ from fleet.cli.terminal import print_json, show
 from fleet.field import open_field
 from fleet.survey import Survey, TrialView
 from fleet.tables import SHORT_ID, Cell, state, table, trials_table
-from fleet.text import heading, measure_text, printable, time_text
+from fleet.text import heading, measure_text, printable, suspicion, time_text
 from tuner.backends import RECORDED
 from tuner.config import label_of
 from tuner.errors import InputError, suggestion
@@ -94,6 +94,7 @@ def show_trial(name: str | None, id: str, url: str | None, as_json: bool) -> Non
         ("Task", f"{subject.task} {label_of(subject.shape)}"),
         ("Device", f"{subject.where}, box {view.record.box}"),
         ("From", trial.strategy),
+        ("Roofline", suspicion(view.roof) or (f"{view.roof.share:.0%}" if view.roof else "")),
     ]
     advice = f"To reproduce it on that device:\n  {command}" if command else "It is a recording's."
     show(trial_in_full(trial, context), "", advice)

@@ -30,7 +30,10 @@ from tuner.task.task import Task
 log = logging.getLogger(__name__)
 
 
-def load(argument: str, shapes: Sequence[str] | None, timing: Sequence[str] | None) -> Task:
+def load(
+    argument: str, shapes: Sequence[str] | None, timing: Sequence[str] | None, **search: object
+) -> Task:
+    """`search` has keys of that table, where None is for an option that was left out."""
     keys = {
         word: key
         for key, field in TimingSpec.model_fields.items()
@@ -41,7 +44,8 @@ def load(argument: str, shapes: Sequence[str] | None, timing: Sequence[str] | No
         if word not in keys:
             raise InputError(f"--timing: unknown word {word!r}. {suggestion(word, keys)}")
     changes = {keys[word]: word for word in timing or []}
-    return load_task(argument, [parse_shape(shape) for shape in shapes or []], changes)
+    given = {key: value for key, value in search.items() if value is not None}
+    return load_task(argument, [parse_shape(shape) for shape in shapes or []], changes, given)
 
 
 def run_submit(task: Task, terms: Terms, url: str | None, as_json: bool) -> None:

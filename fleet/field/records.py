@@ -7,7 +7,8 @@ from typing import Annotated, Any, ClassVar
 from pydantic import AfterValidator, AllowInfNan, Field
 
 from tuner.backends import PORTABLE
-from tuner.config import Config, Shape, Value
+from tuner.config import Config, Shape, Value, digest_of
+from tuner.roofline.model import Peaks, Roof
 from tuner.search.hints import Hint
 from tuner.task.files import File
 from tuner.trial import Trial, Winner
@@ -133,6 +134,27 @@ class WinnerRecord:
     box: str
     at: Date
     winner: Annotated[Winner, AfterValidator(_timed)]
+
+
+@dataclass(frozen=True)
+class PeaksRecord:
+    """Stored by `id`. What a backend can reach differs, so each has its own."""
+
+    KIND: ClassVar[str] = "peaks"
+
+    device: str
+    backend: str
+    cores: int
+    at: Date
+    peaks: Peaks
+
+    @property
+    def id(self) -> str:
+        return peaks_id(self.device, self.backend, self.cores)
+
+
+def peaks_id(device: str, backend: str, cores: int) -> str:
+    return digest_of(device, backend, cores)
 
 
 @dataclass(frozen=True)
@@ -358,6 +380,7 @@ class Released:
     record: WinnerRecord
     version: str
     flops: float | None
+    roof: Roof | None = None
 
 
 @dataclass(frozen=True)

@@ -12,11 +12,13 @@ import psutil
 
 from fleet.probes import Load
 from tuner.backends.base import Device
-from tuner.measure.gauges import Gauges
+from tuner.measure.gauges import MAX_FOREIGN_SHARE, Gauges
 
 # A driver's busy share is a mean over as much as the last second.
 AFTERGLOW_S = 1.5
 FRESH_S = 1.5
+# Idle processes have pinned a busy figure at 100%, so a suspicion does not last.
+SUSPICION_S = 30.0
 
 Users = Mapping[int, float | None]
 """The processes that have the device open, each with the share that it keeps busy, if known."""
@@ -51,15 +53,35 @@ class GpuWatch:
         self._lock = threading.Lock()
         self._ran_until = self._read_at = -math.inf
         self._attributed: float | None = None
-        sensors.read()  # Counters only mean something from their second reading on.
+        self._suspects: set[int] = set()
+        self._suspected_share = self._suspected_at = 0.0
+        self.load()  # Counters only mean something from their second reading on.
+        self._read_at = -math.inf
 
     def load(self) -> Load:
         with self._lock:
             ours, reading = own_pids(), self._sensors.read()
             load, self._read_at = _sane(reading.load), self._now()
-            self._attributed = foreign_share(load.busy, reading.users, ours | own_pids())
+            ours |= own_pids()
             quiet = self._read_at > self._ran_until + AFTERGLOW_S
+            if quiet and not ours & reading.users.keys():
+                self._suspect(reading.users, load.busy or 0)
+            self._attributed = foreign_share(load.busy, reading.users, ours)
+            unknown = {pid for pid, share in reading.users.items() if share is None}
+            if self._suspects & unknown and self._read_at < self._suspected_at + SUSPICION_S:
+                self._attributed = max(
+                    self._attributed or 0, min(load.busy or 0, self._suspected_share)
+                )
             return replace(load, foreign=load.busy if quiet else self._attributed)
+
+    def _suspect(self, users: Users, busy: float) -> None:
+        """Load from before we opened the device is put down to those whose share is not told."""
+        suspects = {
+            pid for pid, share in users.items() if share is None and busy > MAX_FOREIGN_SHARE
+        }
+        if suspects != self._suspects:
+            self._suspects, self._suspected_at = suspects, self._read_at
+        self._suspected_share = busy
 
     def gauges(self) -> Gauges:
         sensors = self._sensors
@@ -70,7 +92,7 @@ class GpuWatch:
         """A timing window is too short for a reading of its own."""
 
     def foreign_share(self, busy_s: float) -> float | None:
-        """Only load that is traced to a process refuses a window: `busy` can stick at 100%."""
+        """Never `busy` alone, which can stick at 100%."""
         if self._now() - self._read_at > FRESH_S:
             self.load()
         return self._attributed
@@ -93,9 +115,10 @@ def own_pids() -> set[int]:
 def foreign_share(busy: float | None, users: Users, ours: Collection[int]) -> float | None:
     """Unless one of ours is listed, the ids may be another namespace's, and any may be ours."""
     others = [share for pid, share in users.items() if pid not in ours]
-    if busy is None or len(others) == len(users) or None in others:
+    if busy is None or len(others) == len(users):
         return None
-    return min(busy, sum(filter(None, others)))
+    known = min(busy, sum(filter(None, others)))
+    return known if known or None not in others else None
 
 
 class Rates:

@@ -195,13 +195,14 @@ def test_an_amd_file_that_is_there_may_fail_to_read(amd):
     assert amd.watch().load() == Load(power_w=9, clock_mhz=2900)
 
 
-def test_vulkan_work_is_told_apart_by_fdinfo(amd):
+def test_vulkan_work_is_told_apart_by_fdinfo(amd, tmp_path):
     def at(ours_ns, theirs_ns):
         amd.client(US, ours_ns)
         amd.client(THEM, theirs_ns)
         amd.client(THEM, theirs_ns, descriptor=6)
         amd.client(THEM + 1, 9 * theirs_ns, address="0000:03:00.0")
 
+    put(tmp_path, {f"sys/class/kfd/kfd/proc/{THEM + 2}/pasid": 1})
     at(0, 10**9)
     watch = amd.watch()
     at(10**9, 16 * 10**8)
@@ -217,6 +218,16 @@ def test_idle_hip_processes_that_pin_busy_refuse_no_timing(amd, tmp_path):
     watch = amd.watch()
     assert (watch.load().foreign, watch.gauges().refusal(0)) == (1, None)
     assert while_we_run(watch).foreign is None
+
+
+def test_a_hip_job_that_was_busy_before_us_refuses_timings_for_a_while(amd, tmp_path):
+    put(tmp_path, {f"sys/class/kfd/kfd/proc/{THEM}/pasid": 1})
+    watch = amd.watch()
+    put(tmp_path, {f"sys/class/kfd/kfd/proc/{US}/pasid": 2})
+    assert while_we_run(watch).foreign == 0.8
+    assert watch.gauges().refusal(0)
+    amd.clock.now += 31
+    assert watch.gauges().refusal(0) is None
 
 
 def test_amd_throttling_is_read_from_its_metrics(amd):

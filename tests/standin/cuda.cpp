@@ -50,6 +50,7 @@ CUresult cuFuncGetAttribute(int *value, CUfunction_attribute name, CUfunction) {
 CUresult cuFuncSetAttribute(CUfunction f, CUfunction_attribute name, int value) {
     if (name != CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES || value > 99 << 10) R(INVALID);
     ((Function *)f)->most_shared = value;
+    note(("opted-in " + ((Function *)f)->name).c_str());
     R(OK);
 }
 

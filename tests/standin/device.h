@@ -27,7 +27,7 @@ enum Code { OK = 0, INVALID = 1, UNSTARTED = 3, NO_DEVICE = 101, BAD_IMAGE = 200
 namespace device {
 constexpr int COUNT = 2;
 struct Event { double ms = -1; };
-struct Function { void *(*pack)(void **); unsigned most_shared; };
+struct Function { void *(*pack)(void **); unsigned most_shared; std::string name; };
 
 static bool started;
 static int chosen = -1, stream;
@@ -111,7 +111,7 @@ static Code load(void **module, const char *path, int machine) {
 
 static Code find(void **function, void *module, const char *name, unsigned most_shared) {
     void *pack = dlsym(module, (std::string("pack_") + name).c_str());
-    if (pack) *function = new Function{(void *(*)(void **))pack, most_shared};
+    if (pack) *function = new Function{(void *(*)(void **))pack, most_shared, name};
     return pack ? OK : NOT_FOUND;
 }
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from fleet.bans.scope import scope_text
 from fleet.field.records import Ban, Release
 from fleet.survey import Snapshot
-from fleet.text import counted, value_text
+from fleet.text import counted, gain_text, value_text
 
 MAX_EVENTS = 500
 _TROUBLES = "lost", "standing down", "paused"
@@ -43,7 +43,7 @@ class Feed:
         for record in (view.record for view in snapshot.winners):
             subject, winner = record.subject, record.winner
             if self._is_new(subject.key, *winner.config.values()):
-                figures = f"{value_text(winner)}, {winner.speedup:.2f}x, {winner.verdict}"
+                figures = f"{value_text(winner)}, {gain_text(winner.speedup)}, {winner.verdict}"
                 yield Event(
                     record.at, "new winner", f"{subject.device}: {figures} ({subject.task})"
                 )

@@ -4,7 +4,7 @@ import time
 
 from fleet.field.records import Presence
 from fleet.survey import TaskView
-from fleet.text import counted, duration_text
+from fleet.text import counted, duration_text, gain_text
 from tui.board import Board
 from tui.data.events import Event
 from tui.data.monitor import Frame
@@ -177,7 +177,7 @@ def _tasks(frame: Frame, width: int) -> Table[TaskView]:
             v.record.winner.speedup for v in frame.snapshot.winners if v.record.subject.task == name
         ]
         span = (
-            " to ".join(dict.fromkeys(f"{each:.2f}x" for each in (min(gains), max(gains))))
+            " to ".join(dict.fromkeys(gain_text(each) for each in (min(gains), max(gains))))
             if gains
             else ""
         )

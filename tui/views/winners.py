@@ -12,7 +12,15 @@ from fleet.curves import chart, mark
 from fleet.field.records import Progress
 from fleet.matrix import Row, Run
 from fleet.survey import WinnerView
-from fleet.text import date_text, figure_text, heading, value_text
+from fleet.text import (
+    date_text,
+    figure_text,
+    gain_text,
+    heading,
+    interval_text,
+    suspicion,
+    value_text,
+)
 from tui.board import Board
 from tui.data.monitor import Frame
 from tui.draw import marks
@@ -94,7 +102,9 @@ def about(view: WinnerView, width: int) -> list[Line]:
         heading([winner]): f"{value_text(winner)}; the baseline's is {baseline}",
         "Compiler": label_of(winner.statistics) * (record.subject.backend in GPU_BACKENDS),
         "Checked": "By no test: the task has none." * (winner.oracle is Oracle.SIGNIFICANCE),
-        "Verdict": f"{winner.verdict}, {winner.speedup:.2f}x {_interval(view)}",
+        "Roofline": suspicion(view.roof)
+        or (f"{view.roof.share:.0%}, bound by {view.roof.by}" if view.roof else ""),
+        "Verdict": f"{winner.verdict}, {gain_text(winner.speedup)} {_interval(view)}",
         "Baseline": label_of(winner.baseline),
         "Gate": gate + "; it was contended" * winner.contended,
         "Note": winner.note,
@@ -108,8 +118,7 @@ def about(view: WinnerView, width: int) -> list[Line]:
 
 
 def _interval(view: WinnerView) -> str:
-    interval = view.record.winner.interval
-    return "{:.2f}-{:.2f}".format(*interval) if interval else ""
+    return interval_text(view.record.winner.interval)
 
 
 def table_of(board: Board, winners: Sequence[WinnerView]) -> Table[WinnerView]:
@@ -122,6 +131,13 @@ def table_of(board: Board, winners: Sequence[WinnerView]) -> Table[WinnerView]:
         if (record := origins.get(view.record.subject.key)) is None:
             return ""
         return Span(record.box, "muted") if box else record.trial.strategy
+
+    def roof(view: WinnerView) -> Text:
+        if view.roof is None:
+            return ""
+        return Span(
+            f"{view.roof.share:.0%}" + " suspect" * view.roof.suspect, "warn" * view.roof.suspect
+        )
 
     def verdict(view: WinnerView) -> Text:
         return line_of(
@@ -142,9 +158,10 @@ def table_of(board: Board, winners: Sequence[WinnerView]) -> Table[WinnerView]:
             Column("GFLOP/s", lambda v: f"{v.gflops:,.1f}" if v.gflops else "", rank=3, right=True),
             Column(
                 "Speed-up" if figure == "Time" else "Gain",
-                lambda v: Span(f"{v.record.winner.speedup:.2f}x", "bold"),
+                lambda v: Span(gain_text(v.record.winner.speedup), "bold"),
                 right=True,
             ),
+            Column("Roofline", roof, rank=2, right=True),
             Column("Interval", lambda v: Span(_interval(v), "muted"), rank=2),
             Column("Verdict", verdict, least=8),
             Column("From", lambda v: origin(v, box=False), rank=4, least=8),
@@ -186,7 +203,7 @@ def _matrix(rows: list[Row], letters: dict[str, int], chosen: WinnerView) -> lis
     def cell(run: Run) -> Span:
         if run.slowdown is None:
             return Span(("✗" if run.status else "·").center(8), "bad" if run.status else "muted")
-        return Span(f"{run.slowdown:.2f}x".center(8), _style(run.slowdown))
+        return Span(gain_text(run.slowdown).center(8), _style(run.slowdown))
 
     head = [
         span._replace(text=span.text.center(8))

@@ -68,6 +68,7 @@ class Source:
     argument_types: list[str | None]
     """The type of each scalar, and None for each array."""
     files: list[str] = field(default_factory=list)
+    openmp: bool = False
     index: int = 0
     arch: str = ""
     commands: dict[str, list[str]] = field(default_factory=dict)

@@ -32,7 +32,7 @@ class Needs:
         """Why there is no route."""
         if COMMAND in self.backends and any(each.backend == COMMAND for each in routes):
             return f"its commands are for a {self.commands_on.upper()}"
-        theirs = " and ".join(self.backends)
+        theirs = ", ".join(self.backends)
         return f"it has kernels for {theirs}, and this box runs {_listed(routes)}"
 
     def _is_met_by(self, device: Device) -> bool:
@@ -114,9 +114,12 @@ def device_for_task(needs: Needs, selector: str | None, place: str) -> Device:
     if device := next(filter(None, map(needs.route, ranked(found))), None):
         return device
     reasons = " ".join(_trouble(each) for each in found if each.problem)
+    building = ", and `fleet check --target` builds it here" * bool(
+        {"cuda", "hip"} & set(needs.backends)
+    )
     raise InputError(
         f"{place}: no device here can run it. {reasons or 'See `fleet devices`.'} "
-        "`fleet submit` leaves it to other boxes, and `fleet check --target` builds it here."
+        f"`fleet submit` leaves it to other boxes{building}."
     )
 
 
@@ -150,4 +153,4 @@ def _trouble(found: Found) -> str:
 
 
 def _listed(routes: Routes) -> str:
-    return " and ".join(each.backend for each in routes if each.backend != COMMAND)
+    return ", ".join(each.backend for each in routes if each.backend != COMMAND)

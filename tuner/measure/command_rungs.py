@@ -67,7 +67,7 @@ class CommandRungs:
                 far = (
                     standing and min(s.score for s in samples) > DISTANT_RATIO * standing.best_cost
                 )
-                if far and len(samples) > 1 and self._rig.task.objective is None:
+                if far and len(samples) > 1 and self._objective.figure in (TIME, WALL):
                     break
             refusal = self._gauges.refusal(self._cpu_s)
             if refusal is None or self._timing.contended == "admit":
@@ -86,22 +86,26 @@ class CommandRungs:
         done = self._run("measure", built, self._rig.shape, tap.looking(halt))
         self._cpu_s += done.cpu_s
         name, pattern = self._objective.figure, self._spec.pattern
-        printed = figures_of(done, pattern, name)
-        wall_ms = 1e3 * done.seconds
-        figures = {TIME: wall_ms} | tap.figures(done.seconds) | printed | {WALL: wall_ms}
+        own = tap.figures(done.seconds) | {WALL: 1e3 * done.seconds}
+        # What is ranked comes from one source: the wall time never stands in for a missing word.
+        printed = figures_of(done, pattern, TIME if name in own else name)
         if pattern is not None and not printed:
             raise _no_figure(f"the pattern found no number ({done.last_line})", done)
-        if name not in figures:
+        if name not in printed | own:
             given = f"only {', '.join(printed)}" if printed else done.last_line
-            remedy = "Print it as JSON, or give a pattern."
-            raise _no_figure(f"measure printed no {name} ({given}). {remedy}", done)
+            remedy = "Print it as JSON, or give a pattern"
+            remedy += f'; or time the whole command with [objective] figure = "{WALL}"' * (
+                name == TIME
+            )
+            raise _no_figure(f"measure printed no {name} ({given}). {remedy}.", done)
+        figures = {TIME: own[WALL]} | printed | own
         if figures[TIME] <= 0:
             raise _no_figure(f"measure printed a {TIME} of {figures[TIME]:g}", done)
         return Sample(done.seconds, 1, cost=self._objective.cost(figures[name]), figures=figures)
 
     def _run(self, step: str, built: Built, shape: Shape, halt: Halt) -> Done:
         rig, folder = self._rig, built.binary.path
-        sizes = {name: str(size) for name, size in shape.items()}
+        sizes = {name: str(size) for name, size in rig.task.sizes(shape).items()}
         variables = variables_of(built.config, rig.source.variables | sizes)
         words = expand(rig.source.commands[step], variables)
         try:

@@ -58,20 +58,32 @@ class Gauges:
 
 
 class PowerTap:
-    """The device's mean power from its making on: by the counter, or else by looks at the gauge."""
+    """The device's mean power from its making on: by the counter, or else by looks at the gauge.
+
+    A counter may move only ten times a second, so it is read from one of its steps to another.
+    """
 
     def __init__(self, meter: PowerMeter | None) -> None:
         self._meter = meter
         self._before_j = meter.energy_j() if meter else None
         self._started = time.monotonic()
         self._looks: list[float] = []
+        self._steps: list[tuple[float, float]] = []
 
     @property
     def elapsed_s(self) -> float:
         return time.monotonic() - self._started
 
+    @property
+    def awaits_a_step(self) -> bool:
+        return self._before_j is not None and len(self._steps) < 2
+
     def look(self) -> None:
-        if self._meter and self._before_j is None and (watts := self._meter.power_w()):
+        if self._meter and self._before_j is not None:
+            last_j = self._steps[-1][1] if self._steps else self._before_j
+            if (now_j := self._meter.energy_j()) is not None and now_j > last_j:
+                self._steps.append((self.elapsed_s, now_j))
+        elif self._meter and (watts := self._meter.power_w()):
             self._looks.append(watts)
 
     def looking(self, halt: Halt) -> Halt:
@@ -87,7 +99,9 @@ class PowerTap:
         """Power times the launch's own time, so that the gaps between launches are not charged."""
         if self._meter is None:
             return {}
-        after_j = None if self._before_j is None else self._meter.energy_j()
-        counted = ((after_j or 0) - (self._before_j or 0)) / self.elapsed_s
-        watts = counted if counted > 0 else fmean(self._looks or [self._meter.power_w() or 0])
+        if len(self._steps) > 1:
+            (first_s, first_j), (last_s, last_j) = self._steps[0], self._steps[-1]
+            watts = (last_j - first_j) / (last_s - first_s)
+        else:
+            watts = fmean(self._looks or [self._meter.power_w() or 0])
         return {ENERGY: watts * launch_s, POWER: watts} if watts > 0 else {}

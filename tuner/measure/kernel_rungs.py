@@ -21,7 +21,8 @@ from tuner.trial import Oracle, Rejection, Status, Trial
 # Sensors are read every 20 to 100 ms, and some give the mean of the last second.
 ENERGY_S = 0.2
 ENERGY_AS_OBJECTIVE_S = 1.0
-ENERGY_BATCH_S = 0.05
+ENERGY_BATCH_S = 0.005
+COUNTER_PATIENCE_S = 0.3
 MAX_ENERGY_DEPTH = 4096
 
 
@@ -122,7 +123,7 @@ class KernelRungs:
         runner, batches = self._rig.runner(halt), []
         depth = max(1, round(min(MAX_ENERGY_DEPTH, ENERGY_BATCH_S / max(launch_s, 1e-9))))
         tap = PowerTap(self._gauges.power)
-        while tap.elapsed_s < self._energy_s:
+        while tap.elapsed_s < self._energy_s + COUNTER_PATIENCE_S * tap.awaits_a_step:
             batches.append(runner.sample(binary, depth, halt))
             tap.look()
         mean_s = sum(each.seconds for each in batches) / max(1, depth * len(batches)) or launch_s

@@ -107,11 +107,12 @@ class Rig:
             system_headers=task.sources(backend).system_headers,
             argument_types=[arg.type if arg.shape is None else None for arg in task.spec.args],
             files=sorted(task.files) if backend == COMMAND else task.sources(backend).paths,
+            openmp=kernel.openmp,
             index=self.device.index,
             arch=self.device.arch,
             commands=commands_of(kernel),
             variables=dict.fromkeys(task.knobs(backend), "")
-            | {name: str(size) for name, size in self.shape.items()}
+            | {name: str(size) for name, size in task.sizes(self.shape).items()}
             | {"FLEET_DEVICE": self.device.selector},
         )
 

@@ -3,12 +3,13 @@
 A declared one that is banned gives way too.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from random import Random
 
 from tuner.census import census_of
 from tuner.config import Config, key_of, label_of
 from tuner.search.memo import Memo
+from tuner.space.exclusion import Rule
 from tuner.space.region import Region
 from tuner.space.space import Space
 from tuner.trial import Status
@@ -86,3 +87,16 @@ def candidates(space: Space) -> Iterator[Config]:
     while len(found) < IN_ORDER + AT_RANDOM and (drawn := rest.sample(rng)) is not None:
         found.add(key_of(drawn))
         yield drawn
+
+
+def refuse_if_unfit(declared: Config | None, space: Space, bans: Sequence[Rule]) -> None:
+    """A device's limits are rules of its space. Unlike a ban, they do not excuse the baseline."""
+    scope = {**space.shape, **(declared or {})}
+    rule = space.broken_rule(declared) if declared else None
+    if declared and rule and all(ban.holds(scope) for ban in bans):
+        raise NoBaseline(
+            f"the baseline {label_of(declared)} fails (static-reject: {rule.reason}). "
+            "Declare another."
+        )
+    if not space.count_up_to(1):
+        raise NoBaseline("no config is within the limits. `fleet check --tree` shows why.")

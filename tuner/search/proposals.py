@@ -9,7 +9,10 @@ from tuner.config import Config, key_of
 from tuner.search.journal import Claim, Journal
 from tuner.search.memo import Memo
 from tuner.search.migrants import ORIGIN, Migrants
+from tuner.search.unlocks import ORIGIN as UNLOCK
+from tuner.search.unlocks import Unlocks
 from tuner.space.region import Region
+from tuner.space.space import Space
 from tuner.strategies.base import Strategy, result_of
 from tuner.strategies.roster import Portfolio
 from tuner.strategies.steered import Helm
@@ -26,7 +29,7 @@ class Proposal:
 
 
 class Proposals:
-    """First what earlier runs left open, then earlier winners, then migrants and the strategy's.
+    """First what earlier runs left open, earlier winners, migrants, unlocks, the strategy's.
 
     A config that is refused as contended gets a second chance before the budget's last places go.
     One that is `set_aside`, for taking too much of a short run, comes when nothing else is left.
@@ -40,13 +43,16 @@ class Proposals:
         name: str,
         seeds: Sequence[Config],
         helm: Helm | None,
+        candidates: Space,
+        unlocks: Unlocks,
     ) -> None:
+        self._unlocks = unlocks
         self._helm = helm
         self._memo = memo
         self._journal = journal
         self._strategy = strategy
         self._name = name
-        self._region = Region(memo.allowed, self._is_open)
+        self._region = Region(candidates, self._is_open)
         owed = {key_of(trial.config) for trial in memo.contended()}
         self._first = [
             *(Proposal(t.config, t.strategy, key in owed) for key, t in memo.unsettled.items()),
@@ -116,6 +122,8 @@ class Proposals:
             region = replace(self._region, pending=pending)
             if (config := self._migrants.take(region)) is not None:
                 return Proposal(config, ORIGIN)
+            if (config := self._unlocks.take(region)) is not None:
+                return Proposal(config, UNLOCK)
             config = self._helm.ask(strategy, region) if self._helm else strategy.ask(region)
             if config is not None:
                 inner = strategy.proposer if isinstance(strategy, Portfolio) else None

@@ -16,7 +16,8 @@ from tuner.search.journal import Claim, Journal
 from tuner.search.memo import Memo
 from tuner.search.proposals import Proposal, Proposals
 from tuner.search.steering import Compass, Steering
-from tuner.space.exclusion import Exclusion
+from tuner.search.unlocks import UNLOCK_MARGIN, Unlocks
+from tuner.space.exclusion import Exclusion, Rule
 from tuner.space.space import Space
 from tuner.strategies.base import BASELINE, result_of
 from tuner.strategies.roster import Changes, Roster
@@ -48,7 +49,10 @@ class Ending(StrEnum):
 
 @dataclass(frozen=True)
 class Plan:
-    """`seeds` are configs to try before the strategy's; those outside the space are passed over."""
+    """`seeds` are configs to try before the strategy's; those outside the space are passed over.
+
+    Only configs that meet `shortlist` are proposed, but unlike a ban it unseats none.
+    """
 
     budget: int
     strategy: str
@@ -58,6 +62,8 @@ class Plan:
     seeds: Sequence[Config] = ()
     bans: Sequence[Exclusion] = ()
     settings: Changes = field(default_factory=dict)
+    shortlist: Sequence[Rule] = ()
+    unlock_margin: float = UNLOCK_MARGIN
 
 
 Announce = Callable[[Config | None], None]
@@ -82,6 +88,7 @@ class Search:
         self._announce = announce
         self._deadline = clock() + plan.time_s
         allowed = space.restricted(plan.bans)
+        self.candidates = allowed.restricted(plan.shortlist)
         self._strategy = Roster(allowed, plan.settings).make(plan.strategy, Random(plan.seed))
         self._sentinel: Config | None = None
         self._refusals_in_a_row = 0
@@ -95,7 +102,14 @@ class Search:
         self.baseline.forgive_build_errors()
         helm = Steering(compass, self.memo, Random(plan.seed)) if compass else None
         self._proposals = Proposals(
-            self.memo, journal, self._strategy, plan.strategy, plan.seeds, helm
+            self.memo,
+            journal,
+            self._strategy,
+            plan.strategy,
+            plan.seeds,
+            helm,
+            self.candidates,
+            Unlocks(self.memo, plan.unlock_margin, Random(plan.seed)),
         )
 
     @property

@@ -1,4 +1,7 @@
-"""A ban's expression, as a rule of a space."""
+"""What a rule of a space is, and a ban's expression as one."""
+
+from collections.abc import Callable
+from typing import Protocol
 
 from tuner.errors import InputError
 from tuner.space.bounds import Spans
@@ -11,6 +14,7 @@ class Exclusion:
     def __init__(self, where: Expression) -> None:
         self._where = where
         self.text = f"not ({where.text})"
+        self.reason = f"banned: {where.text}"
         self.place = where.place
         self.names = where.names
 
@@ -25,4 +29,15 @@ class Exclusion:
         return None if matches is None else not matches
 
 
-Rule = Expression | Exclusion
+class Rule(Protocol):
+    """See `Expression`."""
+
+    text: str
+    place: str
+    reason: str
+    names: set[str]
+
+    def holds(self, scope: Scope, inactive: bool = ...) -> bool: ...
+
+    @property
+    def truth(self) -> Callable[[Spans], bool | None]: ...

@@ -93,10 +93,12 @@ class Expression:
     """A checked expression over the given names. `place` opens each of its error messages.
 
     `truth` tells whether it holds, where that is the same throughout given spans of its names.
+    `reason` is what is said of a config for which it does not hold.
     """
 
-    def __init__(self, text: str, known: Collection[str], place: str) -> None:
+    def __init__(self, text: str, known: Collection[str], place: str, reason: str = "") -> None:
         self.text = text
+        self.reason = reason or f"breaks {text}"
         self.place = place
         self.names: set[str] = set()
         self._known = known

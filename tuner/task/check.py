@@ -4,15 +4,19 @@ import ast
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from itertools import islice
+from random import Random
 
 from tuner.backends import BACKENDS, COMMAND
 from tuner.config import Shape, key_of, label_of
 from tuner.errors import InputError, suggestion
 from tuner.measure.problem import Argument
 from tuner.objective import ENERGY, POWER, TIME, WALL
+from tuner.roofline.model import Model
 from tuner.strategies.roster import settings_of, strategy_named
 from tuner.task.files import parse_module
 from tuner.task.kernels import flaws_of
+from tuner.task.knobs import values_of
 from tuner.task.spec import KnobSpec
 from tuner.task.task import Task
 
@@ -33,11 +37,17 @@ def check_task(task: Task) -> None:
             _check_reference(task)
         elif task.spec.reference or task.spec.args:
             raise _Flaw("'reference' and 'args' have no use beside commands alone. Remove them.")
-        _check_knobs("knobs", task.spec.knobs, task.spec.shapes[0])
+        _check_knobs("knobs", task.spec.knobs, task.variables)
         _check_basin(task)
         for backend in task.spec.kernel:
             _check_kernel(task, backend)
         _check_objective(task)
+        if task.spec.search.keep_fraction < 1 and not any(
+            Model(task, b, task.spec.shapes[0]).scores for b in task.spec.kernel
+        ):
+            raise _Flaw(
+                "keep_fraction: no config has a score, as the task gives no 'bytes'. Add it."
+            )
         _check_benchmark(task)
         _check_strategies(task)
     except _Flaw as flaw:
@@ -55,12 +65,14 @@ def _repeated(items: Iterable[str]) -> str | None:
 
 
 def _check_shapes(task: Task) -> None:
-    first = task.spec.shapes[0]
     for key, shapes in ("shapes", task.spec.shapes), ("check_shapes", task.spec.check_shapes):
         for index, shape in enumerate(shapes):
-            _check_names(f"{key}[{index}]", shape, first, "shape variable")
-            if missing := [name for name in first if name not in shape]:
+            _check_names(f"{key}[{index}]", shape, task.variables, "shape variable")
+            if missing := [name for name in task.needed_variables if name not in shape]:
                 raise _Flaw(f"{key}[{index}]: {missing[0]!r} is missing. Give it in every shape.")
+            for name in (name for name in shape if isinstance(task.spec.variables.get(name), str)):
+                raise _Flaw(f"{key}[{index}]: {name} is worked out from the others. Leave it out.")
+            task.sizes(shape)
     if twice := _repeated(map(key_of, task.spec.shapes)):
         raise _Flaw(f"shapes: {twice} is listed twice. Remove one.")
 
@@ -80,7 +92,6 @@ def _check_args(task: Task) -> None:
     if not any("out" in arg.role for arg in args):
         raise _Flaw('args: none is an output, so nothing can be checked. Give one role = "out".')
     for shape in task.spec.shapes + task.spec.check_shapes:
-        task.flops(shape)
         for index, argument in enumerate(task.problem(shape).arguments):
             _check_numbers(f"args[{index}]", argument, shape)
 
@@ -114,12 +125,21 @@ def _check_reference(task: Task) -> None:
         raise _Flaw(f"reference: {path} has no {function!r}. {suggestion(function, defined)}")
 
 
-def _check_knobs(key: str, knobs: Mapping[str, KnobSpec], shape: Shape) -> None:
+def _check_knobs(key: str, knobs: Mapping[str, KnobSpec], variables: list[str]) -> None:
     for name, knob in knobs.items():
-        if name in shape:
+        if name in variables:
             raise _Flaw(f"{key}.{name}: a shape variable has this name too. Rename one.")
         if twice := _repeated(map(key_of, knob.values or [])):
             raise _Flaw(f"{key}.{name}: {twice} is listed twice. Remove one.")
+        if knob.wide:
+            menu, wide = (
+                values_of(knob, f"{key}.{name}"),
+                values_of(knob.wide, f"{key}.{name}.wide"),
+            )
+            if _repeated(map(key_of, knob.wide.values or [])) or any(
+                v not in wide for v in islice(menu, 10_000)
+            ):
+                raise _Flaw(f"{key}.{name}.wide: should have each of {menu}, and no value twice.")
 
 
 def _check_basin(task: Task) -> None:
@@ -142,7 +162,7 @@ def _check_strategies(task: Task) -> None:
 def _check_kernel(task: Task, backend: str) -> None:
     key, kernel, knobs = f"kernel.{backend}", task.spec.kernel[backend], task.knobs(backend)
     _check_names("kernel", [backend], BACKENDS, "backend")
-    _check_knobs(f"{key}.knobs", kernel.knobs, task.spec.shapes[0])
+    _check_knobs(f"{key}.knobs", kernel.knobs, task.variables)
     if not knobs:
         raise _Flaw("knobs: is empty, so there is nothing to tune. Add one: BLOCK = [64, 256].")
     for flaw in flaws_of(task, backend):
@@ -154,6 +174,7 @@ def _check_kernel(task: Task, backend: str) -> None:
             raise _Flaw(f"baseline: {name} = {value!r} is not among {knobs[name]}. Pick one.")
     for shape in task.spec.shapes:
         space, baseline = task.space(backend, shape), task.baseline(backend, shape)
+        Model(task, backend, shape).validate(space.draw(Random(0)))
         if not space.count_up_to(1):
             raise _Flaw(f"rules: no config meets them all at {label_of(shape)}. Loosen one.")
         if baseline and (rule := space.broken_rule(baseline)):

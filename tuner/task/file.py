@@ -25,15 +25,21 @@ MAX_TOML_BYTES = 4 * 2**20
 
 
 def load_task(
-    argument: str | Path, shapes: Sequence[Shape] = (), timing: Mapping[str, str] | None = None
+    argument: str | Path,
+    shapes: Sequence[Shape] = (),
+    timing: Mapping[str, str] | None = None,
+    search: Mapping[str, object] | None = None,
 ) -> Task:
-    """The task in a file, in a folder or built in, with its shapes and timing keys replaced."""
+    """The task in a file, in a folder or built in, with its shapes and some keys replaced."""
     try:
         file = _locate(str(argument))
         place = str(argument) if file in families().values() else str(file)
         spec = parse_spec(parse_toml(_read(file, MAX_TOML_BYTES), place), place)
         changes = {
-            "shapes": [_complete(shape, spec) for shape in shapes] or spec.shapes,
+            "shapes": [
+                _brief(each, spec) for each in [_complete(s, spec) for s in shapes] or spec.shapes
+            ],
+            "search": spec.search.model_dump() | dict(search or {}),
             "timing": spec.timing.model_dump() | dict(timing or {}),
             "files": _expand(spec.files, file, place),
         }
@@ -67,14 +73,20 @@ def _locate(argument: str) -> Path:
 
 
 def _complete(shape: Shape, spec: TaskSpec) -> Shape:
-    variables = spec.shapes[0]
+    needed = {name: size for name, size in spec.shapes[0].items() if name not in spec.variables}
+    known = [*needed, *spec.variables]
     for name in shape:
-        if name not in variables:
-            raise InputError(f"--shape: unknown variable {name!r}. {suggestion(name, variables)}")
-    if missing := [name for name in variables if name not in shape]:
-        example = label_of(variables | shape).replace(" ", ",")
+        if name not in known:
+            raise InputError(f"--shape: unknown variable {name!r}. {suggestion(name, known)}")
+    if missing := [name for name in needed if name not in shape]:
+        example = label_of(needed | shape).replace(" ", ",")
         raise InputError(f"--shape: {missing[0]!r} is missing. Give them all: --shape {example}")
-    return {name: shape[name] for name in variables}
+    return {name: shape[name] for name in known if name in shape}
+
+
+def _brief(shape: Shape, spec: TaskSpec) -> Shape:
+    """One shape has one spelling, with no variable that is at its default."""
+    return {name: size for name, size in shape.items() if spec.variables.get(name) != size}
 
 
 def _expand(patterns: Sequence[str], file: Path, place: str) -> list[str]:

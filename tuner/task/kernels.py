@@ -7,8 +7,10 @@ from difflib import get_close_matches
 from tuner.backends import BACKENDS, COMMAND, GPU_BACKENDS
 from tuner.backends.command.words import PROVIDED, placeholders
 from tuner.errors import suggestion
+from tuner.measure.limits import FLOORS
 from tuner.objective import ENERGY, POWER, TIME, WALL
 from tuner.task.launches import Launches
+from tuner.task.paper import limit_rules
 from tuner.task.spec import SIGNIFICANCE, KernelSpec, commands_of
 from tuner.task.task import Task
 
@@ -16,6 +18,7 @@ _GEOMETRY = {"grid", "block", "then"}
 _COMMANDS = {"build", "check", "measure", "version", "pattern", "repeats", "device"}
 _OWNERS = {
     "kernels with a source": ({"source", "entry", "flags"}, ("c", *GPU_BACKENDS)),
+    "[kernel.c]": ({"openmp"}, ("c",)),
     "GPU kernels": (_GEOMETRY, GPU_BACKENDS),
     "cuda and hip; elsewhere the kernel declares its size": ({"shared"}, ("cuda", "hip")),
     "[kernel.command]": (_COMMANDS, (COMMAND,)),
@@ -34,9 +37,13 @@ def flaws_of(task: Task, backend: str) -> Iterator[str]:
             yield from (
                 f"{key}: {name!r} is for {owner}. Remove it." for name in sorted(given & keys)
             )
-    for name in kernel.limits:
-        if name not in (known := BACKENDS[backend].statistics):
-            yield f"{key}.limits: unknown limit {name!r}. {suggestion(name, known)}"
+    statistics = BACKENDS[backend].statistics
+    for table, names, known in (
+        ("limits", kernel.limits, statistics),
+        ("needs", kernel.needs, tuple(name for name in statistics if name not in FLOORS)),
+    ):
+        for name in (name for name in names if name not in known):
+            yield f"{key}.{table}: unknown limit {name!r}. {suggestion(name, known)}"
     yield from _of_commands(task, kernel) if backend == COMMAND else _of_source(task, backend)
 
 
@@ -59,10 +66,11 @@ def _of_source(task: Task, backend: str) -> Iterator[str]:
             "Any other figure needs [kernel.command] alone."
         )
     Launches(task, backend)
+    limit_rules(task, backend, dict.fromkeys(kernel.needs, 0))
 
 
 def _of_commands(task: Task, kernel: KernelSpec) -> Iterator[str]:
-    key, names = f"kernel.{COMMAND}", [*task.knobs(COMMAND), *task.spec.shapes[0]]
+    key, names = f"kernel.{COMMAND}", [*task.knobs(COMMAND), *task.variables]
     if kernel.measure is None:
         yield f"""{key}: 'measure' is missing. Add it, such as: measure = ["./bench"]"""
     if kernel.check is None:
@@ -93,5 +101,5 @@ def _of_pattern(text: str, figure: str) -> Iterator[str]:
         return
     if not pattern.groupindex and pattern.groups != 1:
         yield f"{key}: needs one group in parentheses for the figure, or groups with names."
-    if pattern.groupindex and figure not in (*pattern.groupindex, TIME, WALL, ENERGY, POWER):
+    if pattern.groupindex and figure not in (*pattern.groupindex, WALL, ENERGY, POWER):
         yield f"{key}: no group is named after the objective. Add one: (?P<{figure}>[0-9.]+)"

@@ -6,14 +6,14 @@ from fractions import Fraction
 
 from tuner.errors import InputError
 from tuner.space.values import Listed, Steps, Values
-from tuner.task.spec import KnobSpec
+from tuner.task.spec import ValuesSpec
 
 MAX_FACTORS = 1000
 # A finer step would give the same float twice.
 MIN_STEP_IN_ULPS = 4
 
 
-def values_of(knob: KnobSpec, place: str) -> Values:
+def values_of(knob: ValuesSpec, place: str) -> Values:
     low, high, step, factor = knob.min, knob.max, knob.step, knob.factor
     if knob.values is not None and (low, high, step, factor) == (None,) * 4:
         return Listed(knob.values)

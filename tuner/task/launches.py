@@ -13,21 +13,25 @@ from tuner.trial import Rejection, Status
 MAX_EXTENT = 2**62
 
 
+def launch_specs(task: Task, backend: str) -> list[tuple[str, LaunchSpec]]:
+    """Each with its place in the task's file."""
+    kernel, place = task.spec.kernel[backend], f"{task.place}: kernel.{backend}"
+    if not (kernel.grid and kernel.block):
+        return []
+    own = {"grid": kernel.grid, "block": kernel.block, "shared": kernel.shared}
+    first = LaunchSpec.model_validate(own | {"entry": task.entry(backend)})
+    return [(place, first), *((f"{place}.then[{at}]", each) for at, each in enumerate(kernel.then))]
+
+
 class Launches:
     def __init__(self, task: Task, backend: str) -> None:
-        kernel, key = task.spec.kernel[backend], f"kernel.{backend}"
-        names = [*task.knobs(backend), *task.spec.shapes[0]]
-        self._steps = []
-        if kernel.grid and kernel.block:
-            own = {"grid": kernel.grid, "block": kernel.block, "shared": kernel.shared}
-            first = LaunchSpec.model_validate(own | {"entry": task.entry(backend)})
-            self._steps = [_Step(first, names, f"{task.place}: {key}")]
-        for at, spec in enumerate(kernel.then):
-            self._steps.append(_Step(spec, names, f"{task.place}: {key}.then[{at}]"))
+        names = [*task.knobs(backend), *task.variables]
+        self._sizes = task.sizes
+        self._steps = [_Step(spec, names, place) for place, spec in launch_specs(task, backend)]
 
     def at(self, config: Config, shape: Shape) -> list[Launch]:
         """Raises `Refused` if the config gives a size that cannot be."""
-        scope = {**shape, **config}
+        scope = {**self._sizes(shape), **config}
         steps = (step for step in self._steps if step.when is None or step.when.holds(scope))
         try:
             return [step.launch(scope) for step in steps]

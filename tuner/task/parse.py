@@ -19,6 +19,7 @@ _TABLES: dict[str, type[spec.Table]] = {
     "kernel": spec.KernelSpec,
     "limits": spec.LimitsSpec,
     "timing": spec.TimingSpec,
+    "search": spec.SearchSpec,
     "objective": spec.ObjectiveSpec,
     "benchmark": spec.BenchmarkSpec,
 }
@@ -116,7 +117,9 @@ def _explain(error: ErrorDetails) -> str:
     path = [part for part in error["loc"] if part != "[key]"]
     in_knob = "knobs" in path[:-2]
     if in_knob:  # A plain list is read as a table's `values`.
-        path = [part for at, part in enumerate(path) if part != "values" or path[at - 2] != "knobs"]
+        path = [
+            part for at, part in enumerate(path) if part != "values" or not _is_list_at(path, at)
+        ]
     key, within = str(path[-1]), f"{_dotted(path[:-1])}: " if path[:-1] else ""
     if error["type"] == "extra_forbidden":
         if in_knob:
@@ -140,6 +143,10 @@ def _explain(error: ErrorDetails) -> str:
     if len(path) > 1 and path[0] == "knobs" and path[1] in TaskSpec.model_fields:
         remedy = f" If you meant the task's {path[1]!r}, move it above the first [table]."
     return f"{_dotted(path)}: {expected}, not {found[:80]}.{remedy}"
+
+
+def _is_list_at(path: Sequence[str | int], at: int) -> bool:
+    return path[at - 2] == "knobs" or path[at - 1] == "wide"
 
 
 def _dotted(path: Sequence[str | int]) -> str:

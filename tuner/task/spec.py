@@ -14,6 +14,7 @@ from pydantic import (
 
 from tuner.config import Value
 from tuner.objective import TIME
+from tuner.search.unlocks import UNLOCK_MARGIN
 
 MAX_NAME = 100
 SIGNIFICANCE = "significance"
@@ -53,6 +54,12 @@ def _formula(value: Any) -> str:
     return str(value)
 
 
+def _variable(value: Any) -> int | str:
+    if not isinstance(value, str) and not (type(value) is int and 0 <= value < 2**63):
+        raise ValueError("should be a whole number from 0 up, or an expression in quotes")
+    return value
+
+
 def _check(value: Any) -> Any:
     words = isinstance(value, list) and value and all(isinstance(word, str) for word in value)
     if not words and value not in (None, SIGNIFICANCE):
@@ -82,13 +89,17 @@ class Table(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, frozen=True)
 
 
-class KnobSpec(Table):
+class ValuesSpec(Table):
     values: Annotated[list[KnobValue], Field(min_length=1)] | None = None
     min: Number | None = None
     max: Number | None = None
     step: Number | None = None
     factor: Number | None = None
+
+
+class KnobSpec(ValuesSpec):
     when: str | None = None
+    wide: Annotated[ValuesSpec, BeforeValidator(_knob_table)] | None = None
 
 
 Knobs = dict[Identifier, Annotated[KnobSpec, BeforeValidator(_knob_table)]]
@@ -118,6 +129,7 @@ class KernelSpec(Table):
     source: str = ""
     entry: Identifier | None = None
     flags: list[str] | None = None
+    openmp: bool = False
     grid: Extents | None = None
     block: Extents | None = None
     shared: Formula | None = None
@@ -133,6 +145,9 @@ class KernelSpec(Table):
     rules: list[str] = []
     baseline: dict[str, KnobValue] | None = None
     limits: dict[str, Count] = {}
+    needs: dict[str, Formula] = {}
+    flops: Formula | None = None
+    bytes: Formula | None = None
 
 
 def commands_of(kernel: KernelSpec) -> dict[str, list[str]]:
@@ -150,6 +165,12 @@ class TimingSpec(Table):
     cache: Literal["sustained", "warm"] = "sustained"
     contended: Literal["refuse", "admit"] = "refuse"
     energy: Annotated[float, Field(ge=0, le=60)] | None = None
+
+
+class SearchSpec(Table):
+    wide: bool = False
+    keep_fraction: Annotated[float, Field(gt=0, le=1)] = 1
+    unlock_margin: Annotated[float, Field(ge=1, allow_inf_nan=False)] = UNLOCK_MARGIN
 
 
 class ObjectiveSpec(Table):
@@ -179,7 +200,10 @@ class TaskSpec(Table):
     basin: list[str] | None = None
     baseline: dict[str, KnobValue] | None = None
     check_shapes: list[ShapeSpec] = []
+    variables: dict[Identifier, Annotated[Any, PlainValidator(_variable)]] = {}
     flops: Formula | None = None
+    bytes: Formula | None = None
+    search: SearchSpec = SearchSpec()
     files: list[str] = []
     limits: LimitsSpec = LimitsSpec()
     timing: TimingSpec = TimingSpec()

@@ -48,12 +48,30 @@ class Task:
         return posixpath.normpath(path), function
 
     @cached_property
+    def variables(self) -> list[str]:
+        """Of a shape: those that each must give, and then those of `[variables]`."""
+        return list(dict.fromkeys([*self.needed_variables, *self.spec.variables]))
+
+    @property
+    def needed_variables(self) -> list[str]:
+        return [name for name in self.spec.shapes[0] if name not in self.spec.variables]
+
+    def sizes(self, shape: Shape) -> Shape:
+        """The shape, with every variable that it leaves to a default or to an expression."""
+        sizes = {name: each for name, each in self.spec.variables.items() if isinstance(each, int)}
+        sizes = shape | {name: size for name, size in sizes.items() if name not in shape}
+        for name, text in self.spec.variables.items():
+            if isinstance(text, str):
+                sizes[name] = int(self._number(text, sizes, f"variables.{name}", whole=True))
+        return sizes
+
+    @cached_property
     def basin_knobs(self) -> list[str]:
         """As declared; else the first knobs that vary, while the basins stay few."""
         if self.spec.basin is not None:
             return self.spec.basin
         chosen: dict[str, int] = {}
-        for name, values in self.shared_knobs.items():
+        for name, values in self._values("knobs", self.spec.knobs, wide=False).items():
             few = (
                 len(chosen) < BASIN_KNOBS and math.prod(chosen.values()) * len(values) <= MAX_BASINS
             )
@@ -66,14 +84,17 @@ class Task:
 
     @cached_property
     def shared_knobs(self) -> dict[str, Values]:
-        return self._values("knobs", self.spec.knobs)
+        return self._values("knobs", self.spec.knobs, self.spec.search.wide)
 
-    def knobs(self, backend: str) -> dict[str, Values]:
-        own = self.spec.kernel[backend].knobs
-        return self.shared_knobs | self._values(f"kernel.{backend}.knobs", own)
+    def knobs(self, backend: str, wide: bool | None = None) -> dict[str, Values]:
+        """By default they are as wide as the search is."""
+        wide = self.spec.search.wide if wide is None else wide
+        own = self._values(f"kernel.{backend}.knobs", self.spec.kernel[backend].knobs, wide)
+        return self._values("knobs", self.spec.knobs, wide) | own
 
-    def space(self, backend: str, shape: Shape) -> Space:
-        knobs, own = self.knobs(backend), self.spec.kernel[backend].knobs
+    def space(self, backend: str, shape: Shape, wide: bool | None = None) -> Space:
+        knobs, own = self.knobs(backend, wide), self.spec.kernel[backend].knobs
+        shape = self.sizes(shape)
         when = {
             name: Expression(
                 knob.when,
@@ -99,7 +120,8 @@ class Task:
         shared, own = self.spec.baseline, self.spec.kernel[backend].baseline
         if shared is None and own is None:
             return None
-        return self.space(backend, shape).fitted((shared or {}) | (own or {}))
+        firsts = {name: values[0] for name, values in self.knobs(backend, wide=False).items()}
+        return self.space(backend, shape).fitted(firsts | (shared or {}) | (own or {}))
 
     def entry(self, backend: str) -> str:
         kernel = self.spec.kernel[backend]
@@ -133,13 +155,16 @@ class Task:
         if backend == RECORDED:
             return kernel.source
         more: list[object] = [asdict(self.objective)] if self.objective else []
+        more += [spec.variables] * bool(spec.variables)
         if backend == COMMAND:
             words = (word for command in commands_of(kernel).values() for word in command)
-            own = kernel.model_dump(exclude_defaults=True, exclude={"knobs", "rules", "baseline"})
+            own = kernel.model_dump(
+                exclude_defaults=True, exclude={"knobs", "rules", "baseline", "flops", "bytes"}
+            )
             files = self._contents([*spec.files, *named_files(words, self.read)])
             timing = spec.timing.model_dump(exclude_defaults=True)
             return digest_of(spec.name, backend, own, files, timing, spec.check_shapes, more)
-        if later := kernel.model_dump(include={"shared", "then"}, exclude_defaults=True):
+        if later := kernel.model_dump(include={"shared", "then", "openmp"}, exclude_defaults=True):
             more.append(later)
         return digest_of(
             spec.name,
@@ -165,21 +190,20 @@ class Task:
             benchmark.model_dump(), self._contents(w for w in words if w in self.files)
         )
 
-    def flops(self, shape: Shape) -> float | None:
-        if self.spec.flops is None:
-            return None
-        return float(self._number(self.spec.flops, shape, "flops"))
-
     def problem(self, shape: Shape) -> Problem:
         """The arguments with their sizes and values worked out for a shape."""
+        shape = self.sizes(shape)
         arguments = [
             self._argument(arg, f"args[{i}]", shape) for i, arg in enumerate(self.spec.args)
         ]
         return Problem(shape, arguments)
 
-    def _values(self, key: str, knobs: Mapping[str, KnobSpec]) -> dict[str, Values]:
+    def _values(self, key: str, knobs: Mapping[str, KnobSpec], wide: bool) -> dict[str, Values]:
         return {
-            name: values_of(knob, f"{self.place}: {key}.{name}") for name, knob in knobs.items()
+            name: values_of(knob.wide, f"{self.place}: {key}.{name}.wide")
+            if wide and knob.wide
+            else values_of(knob, f"{self.place}: {key}.{name}")
+            for name, knob in knobs.items()
         }
 
     def _argument(self, arg: ArgSpec, key: str, shape: Shape) -> Argument:

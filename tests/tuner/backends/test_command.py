@@ -37,7 +37,7 @@ def climb(open_ladder):
 def test_knobs_arrive_as_words_and_variables_and_no_shell_reads_them(tmp_path, climb):
     nasty = f"$(touch {tmp_path}/ran); 'b c' *"
     seen = "[sys.argv[1:], A, os.environ['OFF'], os.environ['FLEET_CONFIG']]"
-    script = f"json.dump({seen}, open('{tmp_path}/seen', 'w'))"
+    script = f"json.dump({seen}, open('{tmp_path}/seen', 'w')); print(1)"
     knobs = f'A = [{json.dumps(nasty)}, "x"]\nOFF = {{ values = [1], when = "A == \'x\'" }}'
     write(tmp_path, script, knobs=knobs, top="shapes = [{ N = 7 }]")
     edit(
@@ -102,6 +102,12 @@ def test_any_figure_is_minimised_or_maximised(tmp_path, fleet, better, best, off
     assert f"{best + offset} score" in fleet("winners").stdout
 
 
+def test_a_gain_down_to_zero_is_shown_as_no_ratio(tmp_path, fleet):
+    done = fleet("tune", write(tmp_path, "print(3 - int(A))", top=objective("lower")))
+    assert "faster" in done.stdout
+    assert "00000" not in done.stdout + done.stderr + fleet("status").stdout
+
+
 def test_the_gate_wants_a_gain_beyond_the_noise_and_the_margin(tmp_path, open_ladder):
     script = (
         f"log = open('{tmp_path}/runs', 'a'); log.write('.'); random.seed(log.tell())\n"
@@ -132,9 +138,11 @@ def test_a_measure_that_gives_nothing_says_why(tmp_path, climb, script, detail):
     assert detail in trial.rejection.detail
 
 
-def test_with_no_figure_printed_the_wall_time_counts(tmp_path, climb):
-    trial = climb(write(tmp_path, "import time; time.sleep(0.1); print('done')"), A=1)
-    assert trial.time_ms == trial.figures["wall_ms"] > 100
+def test_the_wall_time_counts_only_where_it_is_the_objective(tmp_path, climb):
+    script = "import time; time.sleep(0.1); print('error: out of memory, skipping')"
+    assert 'figure = "wall_ms"' in climb(write(tmp_path, script), A=1).rejection.detail
+    trial = climb(write(tmp_path, script, top='[objective]\nfigure = "wall_ms"'), A=1)
+    assert trial.time_ms == trial.value > 100
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ def test_an_amd_gpu_is_one_device_under_every_backend(tmp_path, version, name):
     add_card(tmp_path, version=version)
     sightings = {
         "hip": Sighting("AMD Radeon Graphics", "amd", "", arch="gfx1100", pci=ADDRESS.upper()),
-        "opencl": Sighting(f"{name}:xnack-", "amd", "", pci=ADDRESS),
+        "opencl": Sighting("Radeon (radeonsi)", "amd", "", pci_ids=[0x1002]),
         "wgpu": Sighting("Radeon 8060S (RADV)", "amd", "", pci_ids=[0x1002, 0x1586]),
     }
     found = [device_of(backend, 0, seen, tmp_path) for backend, seen in sightings.items()]

@@ -92,3 +92,20 @@ def test_a_target_that_is_no_architecture_is_refused():
 )
 def test_occupancy_on_sm_90(threads, registers, shared_bytes, percent):
     assert ARCHITECTURES[90].occupancy(threads, registers, shared_bytes) == percent
+
+
+@pytest.mark.parametrize("arch", ["sm_90", "gfx1151"])
+def test_the_usual_headers_can_be_included(check, arch, tmp_path, monkeypatch):
+    folder = shutil.copytree(CONTRACT, tmp_path / "task")
+    (tmp_path / "include" / "hip").mkdir(parents=True)
+    (tmp_path / "include" / "hip" / "of_rocm.h").touch()
+    monkeypatch.setenv("HIP_PATH", str(tmp_path))
+    own = ["cuda_fp16.h", "cuda_bf16.h", "mma.h", "cooperative_groups.h", "cuda/std/type_traits"]
+    if arch.startswith("gfx"):
+        own = ["hip/hip_runtime.h", "hip/hip_fp16.h", "hip/of_rocm.h"]
+    text = "".join(f"#include <{name}>\n" for name in ["stdint.h", "cstdint", *own])
+    text += "static_assert(sizeof(std::int64_t) == sizeof(uintptr_t) && INT32_MIN < 0);\n"
+    edit(folder / "kernel.cu", "#if MODE == 2", f"{text}#if MODE == 2")
+    edit(folder / "task.toml", 'block = ["BLOCK"] }', "block = [1] }")
+    (row,) = check(folder, "--budget", 1)
+    assert (row["status"], row["statistics"]["occupancy"]) == ("ok", 100)

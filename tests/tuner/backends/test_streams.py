@@ -36,7 +36,7 @@ def test_a_device_that_cannot_wait_is_still_timed(
 
 @both
 def test_dynamic_shared_memory_counts_and_may_pass_48_kib(
-    backend, selector_for, open_ladder, tmp_path
+    backend, selector_for, open_ladder, tmp_path, calls
 ):
     folder = shutil.copytree(CONTRACT, tmp_path / "task")
     edit(folder / "kernel.cu", "__shared__ float tile[SHARED];", "float *tile = dynamic;")
@@ -52,6 +52,7 @@ def test_dynamic_shared_memory_counts_and_may_pass_48_kib(
         BASELINE | {"SHARED": 256}, None, never
     )
     assert (trial.status, trial.statistics["shared_bytes"]) == ("ok", 61440)
+    assert not any("second" in call for call in calls())
 
 
 @both

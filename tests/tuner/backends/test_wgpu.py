@@ -8,6 +8,7 @@ import pytest
 
 from tests.support import edit, write_task
 from tuner.backends import BACKENDS
+from tuner.backends.wgpu.shader import Unreadable
 from tuner.backends.wgpu.wgsl import read_wgsl, specialise
 from tuner.measure.child import never
 
@@ -102,3 +103,8 @@ def test_workgroup_memory_is_read_from_wgsl(declared, size):
     source += "@compute @workgroup_size(T, 2) fn main() { f(); }"
     entry = read_wgsl(specialise(source, {"T": 8})).entries["main"]
     assert (entry.block, entry.shared_bytes) == ([8, 2, 1], size)
+
+
+def test_a_const_may_not_hide_a_knob():
+    with pytest.raises(Unreadable, match="Make it an override"):
+        specialise("const PAD = 0u;", {"PAD": 1})

@@ -1,11 +1,13 @@
 """Energy, with a scripted meter in place of a sensor."""
 
 import time
+from types import SimpleNamespace
 
 import pytest
 
 from tests.support import DOUBLE, write_task
 from tuner.errors import InputError
+from tuner.measure import gauges
 from tuner.measure.child import never
 from tuner.measure.gauges import Gauges
 from tuner.measure.instrument import Lineup
@@ -58,3 +60,14 @@ def test_a_slower_config_wins_on_energy(tmp_path, open_rig):
 def test_energy_as_the_objective_needs_a_sensor(tmp_path, open_rig):
     with pytest.raises(InputError, match="cannot be read here, so it has no energy_j"):
         Ladder(open_rig(write_task(tmp_path, tables=OBJECTIVE)))
+
+
+@pytest.mark.parametrize("start_s", [0.001, 0.05, 0.099])
+def test_a_counter_that_moves_in_steps_gives_the_true_power(monkeypatch, start_s):
+    now = [start_s]
+    monkeypatch.setattr(gauges, "time", SimpleNamespace(monotonic=lambda: now[0]))
+    tap = gauges.PowerTap(SimpleNamespace(energy_j=lambda: 10 * (now[0] // 0.1)))
+    while tap.elapsed_s < 0.25:
+        now[0] += 0.004
+        tap.look()
+    assert tap.figures(1)["power_w"] == pytest.approx(100, rel=0.05)

@@ -22,6 +22,7 @@ from tuner.errors import DeviceError, InputError
 
 _NATIVE = "-march=native" if platform.machine() in ("x86_64", "AMD64") else "-mcpu=native"
 _SHARED = ["-shared", *(["-Wl,-z,defs"] if sys.platform == "linux" else [])]
+_VECTOR_REGISTERS = {"__AVX512F__": 32, "__aarch64__": 32, "__x86_64__": 16}
 _LINKER_INPUT = re.compile(r"-l.*|-L.+|-Wl,.*|[^-].*\.(c|o|a|so|dylib|s|S)")
 
 
@@ -46,10 +47,16 @@ class CCompiler:
     @cached_property
     def _flags(self) -> list[str]:
         """The task's flags, less those that are for the linker."""
+        openmp = ["-fopenmp"] if self._source.openmp and self._has_openmp() else []
         if self._source.flags is not None:
-            return [flag for flag in self._source.flags if not _LINKER_INPUT.fullmatch(flag)]
+            return [*(f for f in self._source.flags if not _LINKER_INPUT.fullmatch(f)), *openmp]
         native = self._run([_NATIVE, "-E", "-x", "c", os.devnull]).returncode == 0
-        return ["-O3", *([_NATIVE] if native else [])]
+        return ["-O3", *([_NATIVE] if native else []), *openmp]
+
+    def _has_openmp(self) -> bool:
+        """Clang takes the flag even where it has no library to link."""
+        code = "#include <omp.h>\nint main(void) { return omp_get_max_threads(); }"
+        return self._run(["-fopenmp", "-x", "c", "-", "-o", os.devnull], code).returncode == 0
 
     @property
     def _libraries(self) -> list[str]:
@@ -77,6 +84,9 @@ class CCompiler:
         limits = {"local_bytes": stack_bytes} if 0 < stack_bytes < 2**62 else {}
         macros = sorted(target.stdout.splitlines())
         digest = digest_of(version, self._cc[1:], flags, macros, files, openmp, limits)
+        for macro, count in _VECTOR_REGISTERS.items():
+            if f"#define {macro} " in target.stdout:
+                limits.setdefault("registers", count)
         return Toolchain(version, digest, limits)
 
     def identify(self, config: Config) -> str:

@@ -13,7 +13,7 @@ def statistics_of(assembly: str, stack_usage: str) -> dict[str, int]:
     """The worst function's vector registers, vector stores to its stack, and frame if bounded."""
     functions = _FUNCTION.split(assembly)
     statistics = {
-        "registers": max(len(set(_REGISTER.findall(function))) for function in functions),
+        "registers": max(len({a or b for a, b in _REGISTER.findall(each)}) for each in functions),
         "spills": max(len(_SPILL.findall(function)) for function in functions),
     }
     if not re.search(r"\tdynamic$", stack_usage, re.M):

@@ -22,7 +22,7 @@ from tuner.config import Config, digest_of, flags_of
 from tuner.errors import DeviceError, InputError
 
 _LAUNCH_LIMITS = gpu.launch_limits(1024, (1024, 1024, 64), (2**31 - 1, 65535, 65535))
-_HEADERS = {"cuda_runtime.h": "", "stdint.h": INTEGERS, "cstdint": INTEGERS}
+_HEADERS = {"cuda_runtime.h": "", "stdint.h": INTEGERS, "cstdint": "#include <stdint.h>\n"}
 _PARAMETER = re.compile(r"\.param .*?\.[a-z](\d+) .*?(?:\[(\d+)\])?,?$", re.M)
 
 
@@ -78,6 +78,8 @@ class CudaCompiler(gpu.GpuCompiler):
             bound = re.search(r"\.maxntid ([\d, ]+)", head[2])
             most = prod(map(int, bound[1].split(","))) if bound else None
             unfit_ones += [gpu.over_bound(launch, most), _no_room(launch, found)]
+            if launch.entry != self._source.entry:  # A last step may be a single thread.
+                found.pop("occupancy", None)
         (file := folder / "kernel.cubin").write_bytes(output.cubin)
         manifest = gpu.Manifest(plans, self._source.path, options, output.symbols)
         return self._binary(file, output.cubin, manifest, statistics_of_each, unfit_ones)
@@ -96,7 +98,7 @@ class CudaCompiler(gpu.GpuCompiler):
     @cached_property
     def _toolkit(self) -> list[str]:
         folder = find_nvidia_header_directory("cudart")
-        return [f"-I{folder}"] if folder else []
+        return [f"-I{folder}", f"-I{folder}/cccl"] if folder else []
 
     def _options(self, config: Config) -> list[str]:
         """NVRTC always optimises, and refuses the -O3 that every nvcc line has."""

@@ -28,7 +28,7 @@ class Sighting:
     arch: str = ""
     pci: str = ""
     pci_ids: list[int] | None = None
-    """The vendor's and the model's, from a backend that gives no address."""
+    """The vendor's, and the model's if known, from a backend that gives no address."""
     uuid: str = ""
     integrated: bool = False
 
@@ -106,6 +106,7 @@ def _addresses_of(ids: list[int] | None, root: Path) -> list[str]:
     found = []
     for folder in sorted(root.glob("sys/bus/pci/devices/*")) if ids else []:
         with suppress(OSError, ValueError):
-            if [int((folder / name).read_text(), 16) for name in ("vendor", "device")] == ids:
+            own = [int((folder / name).read_text(), 16) for name in ("vendor", "device")]
+            if own == ids or (own[:1] == ids and any(folder.glob("drm/renderD*"))):
                 found.append(folder.name)
     return found

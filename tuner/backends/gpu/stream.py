@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tuner.backends.base import Buffer, Kernel, Launch, Refused, Sample
-from tuner.backends.gpu.compiler import Manifest
+from tuner.backends.gpu.compiler import Manifest, launches_of
 from tuner.errors import DeviceError
 from tuner.measure.problem import Argument
 from tuner.trial import Rejection, Status
@@ -112,13 +112,14 @@ class StreamRuntime:
 
     def _load(self, binary: str, problem: int) -> list[tuple[Any, Launch]]:
         manifest = Manifest.of(binary)
-        shared = max((each.shared_bytes for plan in manifest.plans for each in plan), default=0)
+        every = launches_of(manifest.plans)
+
+        def function(entry: str) -> Any:
+            shared_bytes = max(launch.shared_bytes for launch in every if launch.entry == entry)
+            return self._driver.function(binary, manifest.symbols[entry], shared_bytes)
+
         try:
-            return [
-                (self._driver.function(binary, manifest.symbols[each.entry], shared), each)
-                for each in manifest.plans[problem]
-                if not each.is_empty
-            ]
+            return [(function(e.entry), e) for e in manifest.plans[problem] if not e.is_empty]
         except DriverError as error:
             raise Refused(Rejection(Status.BUILD_ERROR, "does not load", str(error))) from None
 

@@ -14,7 +14,7 @@ from tuner.backends.diagnostics import build_error
 from tuner.backends.gpu import amdgpu
 from tuner.backends.gpu import compiler as gpu
 from tuner.backends.gpu.headers import INTEGERS
-from tuner.backends.hip.library import load
+from tuner.backends.hip.library import include_folders, load
 from tuner.backends.outside import outside_contents
 from tuner.config import Config, digest_of, flags_of
 from tuner.errors import DeviceError, InputError
@@ -26,7 +26,7 @@ _HEADERS = {
     "hip/hip_runtime.h": "\n",
     "hip/hip_fp16.h": "\n",
     "stdint.h": INTEGERS,
-    "cstdint": INTEGERS,
+    "cstdint": "#include <stdint.h>\n",
 }
 
 
@@ -75,7 +75,8 @@ class HipCompiler(gpu.GpuCompiler):
             found = amdgpu.amdgpu_statistics(kernel)
             found["shared_bytes"] += launch.shared_bytes
             remark = rf"Function Name: {symbol} .*?Occupancy \[waves/SIMD\]: (\d+)"
-            if waves := re.search(remark, output.log, re.S):
+            waves = re.search(remark, output.log, re.S)
+            if waves and launch.entry == self._source.entry:  # A last step may be a single thread.
                 found["occupancy"] = self._occupancy(kernel, int(waves[1]), launch, found)
             statistics.append(found)
             unfit.append(gpu.over_bound(launch, kernel[".max_flat_workgroup_size"]))
@@ -98,7 +99,8 @@ class HipCompiler(gpu.GpuCompiler):
             raise InputError(f"{error} Install {BACKENDS['hip'].driver}.") from None
 
     def _options(self, config: Config) -> list[str]:
-        return [f"--offload-arch={self._source.arch}", _REMARKS, *self._flags, *flags_of(config)]
+        flags = [*self._flags, *(f"-idirafter{folder}" for folder in include_folders())]
+        return [f"--offload-arch={self._source.arch}", _REMARKS, *flags, *flags_of(config)]
 
     def _occupancy(
         self, kernel: dict[str, Any], waves: int, launch: Launch, statistics: dict[str, int]

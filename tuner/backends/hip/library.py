@@ -25,3 +25,9 @@ def load(name: str) -> ctypes.CDLL:
             except OSError as error:
                 trouble = trouble or f"cannot be loaded ({error})" * bool(folder)
     raise DeviceError(f"lib{name}.so {trouble or 'is not here'}.")
+
+
+def include_folders() -> list[Path]:
+    """Of a real installation, for the headers that hiprtc does not have built in."""
+    roots = [*filter(None, map(os.environ.get, _VARIABLES)), "/opt/rocm"]
+    return [Path(root, "include") for root in roots if Path(root, "include/hip").is_dir()][:1]

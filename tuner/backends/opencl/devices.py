@@ -41,6 +41,7 @@ def survey() -> list[Sighting]:
             memory_bytes=device.global_mem_size,
             units=device.max_compute_units,
             pci=_address(device),
+            pci_ids=[device.vendor_id],
             integrated=_is_integrated(device),
         )
         for device in all_devices()

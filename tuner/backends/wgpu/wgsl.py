@@ -25,6 +25,10 @@ def specialise(source: str, config: Config) -> str:
     text = _COMMENT.sub(lambda found: "\n" * found[0].count("\n") + " ", source)
     declared = set(re.findall(r"\b(?:override|const|alias|let|var)\s+(\w+)", text))
 
+    for name in re.findall(r"\bconst\s+(\w+)", text):
+        if name in config:
+            raise Unreadable(f"{name} is a knob, and a const would hide it. Make it an override")
+
     def settle(found: re.Match[str]) -> str:
         name, kind, default = found.groups()
         if name not in config and default is None:

@@ -1,28 +1,27 @@
-/* C = A B for row-major single-precision matrices of any size. gemm.cu explains the tiles. */
+/* C = A B for a batch of row-major single-precision matrices. gemm.cu explains the tiles. */
+#include "vectors.h"
+
 #define BM (MR * TY)
 #define BN (4 * NV * TX)
 #define THREADS (TX * TY)
-#define PRAGMA(text) _Pragma(#text)
-#define UNROLLED(times) PRAGMA(unroll times)
+#ifndef FUSED
+#define FUSED 1
+#endif
+#define ARGUMENTS                                                                        \
+    global float *restrict c, global const float *restrict a, global const float *restrict b, \
+        global const float *restrict bias, int m, int n, int k, int batch, int ta, int tb, int epilogue
 
-float4 load_up_to(global const float *from, int count) {
-    if (count >= 4) return vload4(0, from);
-    return (float4)(from[0], count > 1 ? from[1] : 0.0f, count > 2 ? from[2] : 0.0f, 0.0f);
-}
-
-void store_up_to(global float *to, int count, float4 value) {
-    if (count >= 4) {
-        vstore4(value, 0, to);
-        return;
+kernel void finish(ARGUMENTS) {
+    const int column = get_global_id(0);
+    for (int row = get_group_id(1); row < m && column < n; row += get_num_groups(1)) {
+        global float *at = c + (get_group_id(2) * m + row) * n + column;
+        *at = epilogue > 1 ? fmax(*at + bias[column], 0.0f) : *at + bias[column];
     }
-    to[0] = value.x;
-    if (count > 1) to[1] = value.y;
-    if (count > 2) to[2] = value.z;
 }
 
 __attribute__((reqd_work_group_size(TX, TY, 1)))
-kernel void gemm(global float *restrict c, global const float *restrict a,
-                 global const float *restrict b, int m, int n, int k) {
+kernel void gemm(ARGUMENTS) {
+    a += get_group_id(2) * m * k, b += get_group_id(2) * k * n, c += get_group_id(2) * m * n;
     local float a_tile[BK][BM + 1];
     local float4 b_tile[BK][BN / 4];
     const int tx = get_local_id(0), ty = get_local_id(1), item = ty * TX + tx;
@@ -36,10 +35,15 @@ kernel void gemm(global float *restrict c, global const float *restrict a,
 
     for (int depth = 0; depth < k; depth += BK) {
         for (int at = item; at < BM * BK; at += THREADS) {
-            const int row = top + at / BK, p = depth + at % BK;
-            a_tile[at % BK][at / BK] = row < m && p < k ? a[(size_t)row * k + p] : 0.0f;
+            const int i = ta ? at % BM : at / BK, q = ta ? at / BM : at % BK;
+            const size_t row = top + i, p = depth + q;
+            a_tile[q][i] = row < m && p < k ? a[ta ? p * m + row : row * k + p] : 0.0f;
         }
-        for (int at = item; at < BK * BN / 4; at += THREADS) {
+        for (int at = item; tb && at < BK * BN; at += THREADS) {
+            const size_t p = depth + at % BK, column = left + at / BK;
+            ((local float *)b_tile[at % BK])[at / BK] = p < k && column < n ? b[column * k + p] : 0.0f;
+        }
+        for (int at = item; !tb && at < BK * BN / 4; at += THREADS) {
             const int p = depth + at / (BN / 4), column = left + 4 * (at % (BN / 4));
             float4 value = 0.0f;
             if (p < k && column < n) value = load_up_to(b + (size_t)p * n + column, n - column);
@@ -63,7 +67,10 @@ kernel void gemm(global float *restrict c, global const float *restrict a,
         UNROLLED(NV)
         for (int v = 0; v < NV; v++) {
             const int row = top + ty * MR + r, column = left + 4 * (v * TX + tx);
-            if (row < m && column < n) store_up_to(c + (size_t)row * n + column, n - column, sum[r][v]);
+            if (row >= m || column >= n) continue;
+            if (FUSED && epilogue) sum[r][v] += load_up_to(bias + column, n - column);
+            if (FUSED && epilogue > 1) sum[r][v] = fmax(sum[r][v], 0.0f);
+            store_up_to(c + (size_t)row * n + column, n - column, sum[r][v]);
         }
     }
 }

@@ -1,4 +1,4 @@
-/* C = A B for row-major single-precision matrices of any size, in CUDA and HIP alike.
+/* C = A B for a batch of row-major single-precision matrices, in CUDA and HIP alike.
  *
  * A block makes a BM x BN tile of C from BK-deep tiles in shared memory, which are padded with
  * zeros. A thread sums MR rows by NV vectors. Its vectors lie TX apart, so that neighbouring
@@ -7,11 +7,30 @@
 #define BN (4 * NV * TX)
 #define THREADS (TX * TY)
 
+#ifndef FUSED
+#define FUSED 1
+#endif
+#define ARGUMENTS                                                                          \
+    float *__restrict__ c, const float *__restrict__ a, const float *__restrict__ b,       \
+        const float *__restrict__ bias, int m, int n, int k, int batch, int ta, int tb, int epilogue
+
 constexpr int STEPS = UNROLL;
 
-extern "C" __global__ void __launch_bounds__(THREADS)
-gemm(float *__restrict__ c, const float *__restrict__ a, const float *__restrict__ b,
-     int m, int n, int k) {
+__device__ float finished(float value, const float *bias, int column, int epilogue) {
+    if (epilogue) value += bias[column];
+    return epilogue > 1 && value < 0 ? 0 : value;
+}
+
+extern "C" __global__ void finish(ARGUMENTS) {
+    const int column = blockIdx.x * 256 + threadIdx.x;
+    for (int row = blockIdx.y; row < m && column < n; row += gridDim.y) {
+        float *at = c + ((size_t)blockIdx.z * m + row) * n + column;
+        *at = finished(*at, bias, column, epilogue);
+    }
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS) gemm(ARGUMENTS) {
+    a += (size_t)blockIdx.z * m * k, b += (size_t)blockIdx.z * k * n, c += (size_t)blockIdx.z * m * n;
     /* A is stored turned over. The odd length of its rows spreads those stores over the banks. */
     __shared__ float a_tile[BK][BM + 1];
     __shared__ float4 b_tile[BK][BN / 4];
@@ -20,11 +39,19 @@ gemm(float *__restrict__ c, const float *__restrict__ a, const float *__restrict
     float sum[MR][NV][4] = {};
 
     for (int depth = 0; depth < k; depth += BK) {
+#pragma unroll 2
         for (int at = thread; at < BM * BK; at += THREADS) {
-            const int row = top + at / BK, p = depth + at % BK;
-            a_tile[at % BK][at / BK] = row < m && p < k ? a[(size_t)row * k + p] : 0.0f;
+            /* Neighbouring threads read neighbouring addresses, however the operand lies. */
+            const int i = ta ? at % BM : at / BK, q = ta ? at / BM : at % BK;
+            const size_t row = top + i, p = depth + q;
+            a_tile[q][i] = row < m && p < k ? a[ta ? p * m + row : row * k + p] : 0.0f;
         }
-        for (int at = thread; at < BK * BN / 4; at += THREADS) {
+#pragma unroll 1  /* Unrolled, it would cost every layout its registers. */
+        for (int at = thread; tb && at < BK * BN; at += THREADS) {
+            const size_t p = depth + at % BK, column = left + at / BK;
+            ((float *)b_tile[at % BK])[at / BK] = p < k && column < n ? b[column * k + p] : 0.0f;
+        }
+        for (int at = thread; !tb && at < BK * BN / 4; at += THREADS) {
             const int p = depth + at / (BN / 4), column = left + 4 * (at % (BN / 4));
             float4 value = {0, 0, 0, 0};
             if (p < k && column < n) {
@@ -66,7 +93,9 @@ gemm(float *__restrict__ c, const float *__restrict__ a, const float *__restrict
             const int row = top + ty * MR + r, column = left + 4 * (v * TX + tx);
 #pragma unroll
             for (int lane = 0; lane < 4; lane++)
-                if (row < m && column + lane < n) c[(size_t)row * n + column + lane] = sum[r][v][lane];
+                if (row < m && column + lane < n)
+                    c[(size_t)row * n + column + lane] =
+                        finished(sum[r][v][lane], bias, column + lane, FUSED ? epilogue : 0);
         }
     }
 }

@@ -1,40 +1,63 @@
-// C = A B for row-major single-precision matrices of any size. gemm.cu explains the tiles.
+// C = A B for a batch of row-major single-precision matrices. gemm.cu explains the tiles.
 override MR: u32;
 override NV: u32;
 override UNROLL: u32;
 override TX: u32;
 override TY: u32;
 override BK: u32;
+override FUSED: bool = true;
 override BM: u32 = MR * TY;
 override VECTORS: u32 = NV * TX;
 
 @group(0) @binding(0) var<storage, read_write> c: array<f32>;
 @group(0) @binding(1) var<storage, read> a: array<f32>;
 @group(0) @binding(2) var<storage, read> b: array<f32>;
-@group(0) @binding(3) var<uniform> m: u32;
-@group(0) @binding(4) var<uniform> n: u32;
-@group(0) @binding(5) var<uniform> k: u32;
+@group(0) @binding(3) var<storage, read> bias: array<f32>;
+@group(0) @binding(4) var<uniform> m: u32;
+@group(0) @binding(5) var<uniform> n: u32;
+@group(0) @binding(6) var<uniform> k: u32;
+@group(0) @binding(8) var<uniform> ta: u32;
+@group(0) @binding(9) var<uniform> tb: u32;
+@group(0) @binding(10) var<uniform> epilogue: u32;
 
+var<private> which: u32;
 var<workgroup> a_tile: array<f32, BK * (BM + 1u)>;
 var<workgroup> b_tile: array<vec4f, BK * VECTORS>;
 
 fn a_at(row: u32, p: u32) -> f32 {
-    if (row < m && p < k) { return a[row * k + p]; }
+    if (row < m && p < k) { return a[which * m * k + select(row * k + p, p * m + row, ta > 0u)]; }
     return 0.0;
 }
 
-fn b_at(p: u32, column: u32) -> f32 {
-    if (p < k && column < n) { return b[p * n + column]; }
+fn b_at(p: u32, j: u32) -> f32 {
+    if (p < k && j < n) { return b[which * k * n + select(p * n + j, j * k + p, tb > 0u)]; }
     return 0.0;
 }
 
-fn store(row: u32, column: u32, value: f32) {
-    if (row < m && column < n) { c[row * n + column] = value; }
+fn finished(sum: f32, column: u32) -> f32 {
+    if (epilogue == 0u) { return sum; }
+    let value = sum + bias[column];
+    return select(value, max(value, 0.0), epilogue > 1u);
+}
+
+fn store(row: u32, column: u32, sum: f32) {
+    if (row < m && column < n) {
+        c[(which * m + row) * n + column] = select(sum, finished(sum, column), FUSED);
+    }
+}
+
+@compute @workgroup_size(256)
+fn finish(@builtin(global_invocation_id) id: vec3u, @builtin(num_workgroups) groups: vec3u) {
+    for (var row = id.y; row < m && id.x < n; row += groups.y) {
+        let at = (id.z * m + row) * n + id.x;
+        c[at] = finished(c[at], id.x);
+    }
 }
 
 @compute @workgroup_size(TX, TY)
 fn gemm(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_id) thread: vec3u,
         @builtin(local_invocation_index) index: u32) {
+    which = group.z;
     let top = group.y * BM;
     let left = group.x * 4u * VECTORS;
     var sum: array<vec4f, MR * NV>;

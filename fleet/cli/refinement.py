@@ -1,0 +1,100 @@
+"""`fleet check --tree`."""
+
+from collections.abc import Iterator
+from contextlib import closing
+from decimal import Decimal
+from itertools import islice
+from typing import Any
+
+from fleet.cli.check import require_values
+from fleet.cli.options import parse_config
+from fleet.cli.target import target_rig
+from fleet.cli.terminal import print_json, show
+from fleet.tables import Cell, plain, table
+from tuner.backends.devices import device_for_task
+from tuner.backends.targets import target_device
+from tuner.config import label_of
+from tuner.measure.child import never
+from tuner.measure.rig import Rig
+from tuner.space.tree import Branch, State, Tally, Tree
+from tuner.task.paper import limit_rules
+from tuner.task.task import Task
+
+MAX_CHILDREN = 64
+_STYLES = {State.OPEN: "", State.REFUTED: "red", State.EXCLUDED: "yellow", State.UNCOUNTED: "dim"}
+
+
+def show_refinement(
+    task: Task, fixed: str | None, selector: str | None, arch: str | None, depth: int, as_json: bool
+) -> int:
+    """`fixed` narrows it to the part in which some knobs have given values."""
+    device = target_device(arch) if arch else device_for_task(task.needs, selector, task.place)
+    backend, first = device.backend, task.spec.shapes[0]
+    with closing(
+        target_rig(task, first, device, never) if arch else Rig(task, first, device, None)
+    ) as rig:
+        limits = limit_rules(task, backend, rig.toolchain.limits)
+    wanted = {} if fixed is None else parse_config(fixed)
+    documents: list[dict[str, Any]] = []
+    for shape in task.spec.shapes:
+        require_values(space := task.space(backend, shape).restricted(limits), wanted)
+        lattice = task.space(backend, shape, wide=True).narrowed(wanted).knobs
+        tree = Tree(space.narrowed(wanted), lattice)
+        about = {"task": task.name, "shape": shape, "device": device.name, "backend": backend}
+        root = _document(tree, tree.root, depth)
+        documents.append(about | {"order": tree.order} | root)
+        if not as_json:
+            title = (
+                f"{task.name} {label_of(shape)} on {device.name}, deciding {', '.join(tree.order)}"
+            )
+            show(*[""] * (len(documents) > 1), plain(title, "dim"))
+            show(table("Decision,>Open,>Refuted,>Excluded,~Why", _rows(root, "", "all")), "")
+            show(table(">Configs,Are,~Because", map(_reason_row, root["reasons"])))
+    if as_json:
+        print_json(documents)
+    return int(not all(each[State.OPEN] or each[State.UNCOUNTED] for each in documents))
+
+
+def _document(tree: Tree, branch: Branch, depth: int) -> dict[str, Any]:
+    tally: Tally = tree.tally(branch)
+    counts = {
+        state.value: sum(n for (its, _), n in tally.items() if its is state) for state in State
+    }
+    below = islice(tree.children(branch), MAX_CHILDREN) if depth else ()
+    return {
+        "decision": branch.label,
+        "state": branch.state,
+        "reason": branch.reason,
+        **counts,
+        "reasons": [
+            {"state": state, "reason": reason, "configs": count}
+            for (state, reason), count in sorted(
+                tally.items(), key=lambda item: (list(State).index(item[0][0]), -item[1])
+            )
+            if count
+        ],
+        "children": [_document(tree, child, depth - 1) for child in below],
+    }
+
+
+def _rows(node: dict[str, Any], indent: str, head: str) -> Iterator[list[Cell]]:
+    counts = [_count(node[state]) for state in (State.OPEN, State.REFUTED, State.EXCLUDED)]
+    counts[0] = f"{counts[0] or 0}+" if node[State.UNCOUNTED] else counts[0]
+    style = _STYLES[node["state"]]
+    yield [
+        plain(head, "dim") + plain(node["decision"], f"not dim {style}"),
+        *counts,
+        plain(node["reason"], style),
+    ]
+    for at, child in enumerate(node["children"]):
+        stem, rest = ("└ ", "  ") if at == len(node["children"]) - 1 else ("├ ", "│ ")
+        yield from _rows(child, indent + rest, indent + stem)
+
+
+def _reason_row(reason: dict[str, Any]) -> list[Cell]:
+    why = "there are too many to count" if reason["state"] is State.UNCOUNTED else reason["reason"]
+    return [_count(reason["configs"]), plain(reason["state"], _STYLES[reason["state"]]), why]
+
+
+def _count(number: int) -> str:
+    return f"{Decimal(number):.2e}" if number >= 10**12 else f"{number:,}" * bool(number)

@@ -1,0 +1,191 @@
+"""The roofline, the tree and `init`, from the command line."""
+
+import pytest
+
+from tests.support import DOUBLE, QUICK, QUICK_FLAGS, SCALE, edit, logging_cc, write_task
+from tuner.errors import InputError
+from tuner.families.einsum import contraction_of
+from tuner.measure.child import never
+from tuner.roofline.peaks import PROBE
+from tuner.task.file import load_task
+
+SCORED = 'flops = "N"\nbytes = "8 * N"\nbaseline = { A = 4, B = 1 }'
+KNOBS = """
+A = { values = [1, 2, 3, 4], wide = { min = 0, max = 9 } }
+B = [1, 2]
+C = { values = [5], when = "A != 3" }
+"""
+
+
+@pytest.fixture
+def task(tmp_path, fleet):
+    """Its score grows with A, and A = 3 has none."""
+    fleet("peaks", "--gflops", 1, "--bandwidth", 0.008)
+    model = 'bytes = "8 * N * (1 + A) + 0 * C"'
+    return write_task(
+        tmp_path / "t",
+        f"burn(2); {DOUBLE}",
+        KNOBS,
+        SCORED,
+        kernel=model,
+        timing=QUICK | {"cache": "sustained"},
+    )
+
+
+def tried(fleet):
+    return sorted((each["config"]["A"], each["config"]["B"]) for each in fleet.json("trials"))
+
+
+def test_winners_show_their_share_and_a_time_below_the_bound_is_suspect(fleet, task):
+    (winner,) = fleet.json("tune", task, "--budget", 1)["winners"]
+    roof = winner["roofline"]
+    assert (roof["by"], roof["bound_ms"], roof["suspect"]) == ("memory", pytest.approx(1), False)
+    assert roof["share"] == pytest.approx(1 / winner["time_ms"])
+    assert f"{roof['share']:.0%}" in fleet("winners").stdout
+    fleet("peaks", "--gflops", 1e-6)
+    assert fleet.json("trials")[0]["roofline"]["suspect"]
+    for words in ["winners"], ["trials"], ["tui", "--once", "--view", "winners"]:
+        assert "suspect" in fleet(*words, COLUMNS=160).stdout
+
+
+def test_warm_data_is_not_bound_by_memory(fleet, task):
+    (winner,) = fleet.json("tune", task, "--budget", 1, "--timing", "warm")["winners"]
+    assert winner["roofline"]["by"] == "compute"
+
+
+def test_keep_fraction_keeps_ties_and_every_unscored_config(fleet, task):
+    report = fleet.json("tune", task, "--keep-fraction", 0.1)
+    assert tried(fleet) == [(1, 1), (1, 2), (3, 1), (3, 2), (4, 1)]
+    assert report["complete"]
+    fleet("tune", task, "--keep-fraction", 0.5)
+    assert tried(fleet) == [(1, 1), (1, 2), (2, 1), (2, 2), (3, 1), (3, 2), (4, 1)]
+
+
+def test_pick_runs_nothing_and_obeys_bans_and_the_menu(fleet, task):
+    edit(task / "k.c", "burn(2);", "no such code")
+
+    def pick(*words):
+        (found,) = fleet.json("pick", task, *words)
+        return found["config"]["A"], found["config"]["B"], found["source"]
+
+    assert (pick(), pick("--wide")) == ((1, 1, "model"), (0, 1, "model"))
+    fleet("submit", task)
+    fleet("bans", "add", "A == 1", "--task", "t", "--reason", "r")
+    assert pick() == (2, 1, "model")
+    edit(task / "task.toml", "A = 4", "A = 3")
+    assert pick() == (3, 1, "baseline")
+
+
+def test_pick_falls_back_on_the_baseline_and_says_why(fleet, tmp_path):
+    assert "no 'bytes'" in fleet("pick", write_task(tmp_path)).stdout
+    (found,) = fleet.json("pick", "gemm")
+    assert (found["source"], found["config"]["WIDE"]) == ("baseline", False)
+    assert "no peaks" in found["detail"]
+
+
+def test_peaks_are_measured_once(fleet):
+    words = "tune", "reduce", "--shape", "ROWS=1,LENGTH=99", *QUICK_FLAGS, "--budget"
+    assert "Measuring the peaks" in fleet(*words, 1).stderr
+    (peaks,) = fleet.json("peaks")
+    assert peaks["measured"] and 0.1 < peaks["gbytes_per_s"] < 2000 and 0.1 < peaks["gflops"] < 1e5
+    assert "Measuring the peaks" not in fleet(*words, 2).stderr
+
+
+@pytest.mark.parametrize("backend", ["opencl", "wgpu", "cuda", "hip"])
+def test_the_probe_is_right_on_every_backend(backend, selector_for, open_ladder):
+    ladder = open_ladder(
+        PROBE, selector_for(backend), shapes=[{"N": 6144, "ROWS": 3, "TURNS": 8}], timing=QUICK
+    )
+    assert ladder.climb({"CHAINS": 8}, None, never).rejection is None
+
+
+def test_what_is_refuted_on_paper_is_never_built(fleet, task, tmp_path):
+    edit(task / "task.toml", "[kernel.c]", '[kernel.c]\nneeds = { registers = "40 * (A < 4)" }')
+    script, log = logging_cc(tmp_path)
+    fleet("tune", task, "--wide", CC=script)
+    assert sorted({a for a, _ in tried(fleet)}) == [4, 5, 6, 7, 8, 9]
+    assert "-DA=4" in log.read_text() and "-DA=1" not in log.read_text()
+    (tree,) = fleet.json("check", task, "--tree")
+    assert (tree["open"], tree["refuted"], tree["excluded"]) == (2, 6, 12)
+    assert "registers over the device's limit" in tree["children"][0]["reason"]
+    assert "which --wide lifts" in fleet("check", task, "--tree", COLUMNS=120).stdout
+    (tree,) = fleet.json("check", task, "--tree", "--wide")
+    assert (tree["open"], tree["refuted"], tree["excluded"]) == (12, 8, 0)
+    edit(task / "task.toml", "A = 4", "A = 1")
+    assert "registers over" in fleet("tune", task, status=1).stderr
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (
+            ["tune", "gemm", "--unlock-margin", 0.9],
+            "unlock_margin: should be greater than or equal to 1",
+        ),
+        (["tune", "gemm", "--keep-fraction", 0], "keep_fraction: should be greater than 0"),
+        (["tune", SCALE, "--keep-fraction", 0.5], "gives no 'bytes'"),
+        (["tune", "conv2d", "--shape", "H=1,W=1,C=1,F=1,R=1,S=1,OH=2"], "OH is worked out"),
+        (["tune", "conv2d", "--shape", "H=1,W=1,C=1,F=1,R=1,S=1,STRIDE=0"], "STRIDE=0"),
+        (["peaks", "--gflops", 5], "Give both"),
+        (["peaks", "--gflops", "nan", "--bandwidth", 1], "should be positive"),
+        (["init", "--family", "conv"], "Did you mean 'conv2d'"),
+    ],
+)
+def test_bad_input_is_named(fleet, words, message):
+    assert message in fleet(*words, status=2).stderr
+
+
+def test_a_shape_has_one_spelling():
+    shapes = [{"TB": 1, "TA": 0, "K": 3, "N": 2, "M": 1}]
+    assert list(load_task("gemm", shapes).spec.shapes[0].items()) == [
+        ("M", 1),
+        ("N", 2),
+        ("K", 3),
+        ("TB", 1),
+    ]
+
+
+def test_a_copied_family_stands_alone_and_nothing_is_overwritten(fleet, tmp_path):
+    fleet("init", "--family", "matvec", "--to", folder := tmp_path / "my own")
+    assert not any(file.is_symlink() for file in folder.iterdir())
+    (trial,) = fleet.json("check", folder, "--shape", "ROWS=5,WIDTH=70", *QUICK_FLAGS)
+    assert (trial["task"], trial["status"]) == ("my own", "ok")
+    (folder / "matvec.c").write_text("mine")
+    assert "there already" in fleet("init", "--family", "matvec", "--to", folder, status=2).stderr
+    assert (folder / "matvec.c").read_text() == "mine"
+
+
+@pytest.mark.parametrize(
+    ("formula", "axes"),
+    [
+        ("bij,bjk->bik", ["b", "i", "k", "j"]),
+        ("bhqd, bhkd -> bhqk", ["bh", "q", "k", "d"]),
+        ("ji,kj->ki", ["", "k", "i", "j"]),
+        ("xyab,xyC->abC", ["", "ab", "C", "xy"]),
+        ("ij,j", ["", "i", "", "j"]),
+    ],
+)
+def test_an_einsum_becomes_a_task_that_agrees_with_numpy(fleet, tmp_path, formula, axes):
+    made = fleet.json("init", "--einsum", formula, "--to", tmp_path / "e")
+    assert list(map("".join, made["axes"].values())) == axes
+    assert fleet.json("check", tmp_path / "e", *QUICK_FLAGS)[0]["status"] == "ok"
+
+
+@pytest.mark.parametrize(
+    ("formula", "why"),
+    [
+        ("ij,jk,kl->il", "this has 3"),
+        ("ij->i", "--family reduce"),
+        ("ii,ik->k", "diagonal"),
+        ("ij,jk->k", "i is summed within one operand"),
+        ("ij,jk->iz", "z is in neither"),
+        ("i,j->ij", "no axis is summed"),
+        ("...j,jk", "ellipsis"),
+        ("bihd,bjhd->bhij", "Transpose to bhid,bhdj->bhij"),
+        ("ixy,yxk->ik", "interleaved"),
+        ("i j; k", "should be letters"),
+    ],
+)
+def test_an_einsum_that_is_no_matrix_product_is_told_why(formula, why):
+    with pytest.raises(InputError, match=why):
+        contraction_of(formula)

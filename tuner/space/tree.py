@@ -1,0 +1,192 @@
+"""A space as a lazy tree of decisions, whose branches are open, refuted or excluded.
+
+Each level decides a knob, those that unlock others first; a long range takes several, by halves.
+A branch is refuted if a rule fails even at the most favourable corner of what is still undecided.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from enum import StrEnum
+
+from tuner.config import Config, label_of
+from tuner.space.bounds import Span, point
+from tuner.space.exclusion import Rule
+from tuner.space.space import Space
+from tuner.space.values import Values
+
+FAN_OUT = 8
+MAX_STEPS = 300_000
+OFF_THE_MENU = "beyond the menu, which --wide lifts"
+
+
+class State(StrEnum):
+    OPEN = "open"
+    REFUTED = "refuted"
+    EXCLUDED = "excluded"
+    UNCOUNTED = "uncounted"
+
+
+Tally = Counter[tuple[State, str]]
+"""How many configs there are of each state and reason."""
+
+
+@dataclass(frozen=True)
+class Branch:
+    """`decided` has the first `depth` knobs, where active. `run` narrows the next one."""
+
+    label: str
+    decided: Config
+    depth: int
+    run: range | None = None
+    state: State = State.OPEN
+    reason: str = ""
+
+
+class Tree:
+    """`lattice` has the values that each knob would have with no menu."""
+
+    def __init__(self, space: Space, lattice: Mapping[str, Values] | None = None) -> None:
+        self._space = space
+        self._lattice = {**space.knobs, **(lattice or {})}
+        self._unlocking = {name for condition in space.when.values() for name in condition.names}
+        self.order = sorted(space.order, key=lambda name: name not in self._unlocking)
+        self._depths = {name: depth for depth, name in enumerate(self.order)}
+        self._last = [(rule, self._last_of(rule)) for rule in space.rules]
+        conditions = [(rule, self._depths[name]) for name, rule in space.when.items()]
+        # What is below a level depends on these knobs alone, so equal subtrees are counted once.
+        self._bearing = [
+            sorted({n for rule, last in self._last + conditions if last >= at for n in rule.names})
+            for at in range(len(self.order) + 1)
+        ]
+        self._tallies: dict[object, Tally] = {}
+        self._steps = 0
+        self.root = self._judged(Branch("", {}, 0), since=-1)
+
+    def children(self, branch: Branch) -> Iterator[Branch]:
+        if branch.state is not State.OPEN or branch.depth == len(self.order):
+            return
+        name, depth = self.order[branch.depth], branch.depth
+        if self._is_active(name, branch) is False:
+            onward = self._judged(replace(branch, depth=depth + 1), depth)
+            whole = onward.state is not State.OPEN or onward.depth == len(self.order)
+            yield from [replace(onward, label=f"no {name}")] if whole else self.children(onward)
+            return
+        values = self._space.knobs[name]
+        run = range(len(values)) if branch.run is None else branch.run
+        if len(run) > FAN_OUT and values.rising is values:
+            for half in run[: len(run) // 2], run[len(run) // 2 :]:
+                label = f"{name}={values[half[0]]}..{values[half[-1]]}"
+                yield self._judged(replace(branch, label=label, run=half), depth)
+        else:
+            for place in run:
+                decision = {name: values[place]}
+                child = Branch(label_of(decision), branch.decided | decision, depth + 1)
+                yield self._judged(child, depth)
+        yield from self._off_the_menu(branch)
+
+    def leaves(self, branch: Branch | None = None) -> Iterator[Config]:
+        branch = branch or self.root
+        if branch.state is State.OPEN and branch.depth == len(self.order):
+            yield {
+                name: branch.decided[name] for name in self._space.knobs if name in branch.decided
+            }
+        for child in self.children(branch):
+            yield from self.leaves(child)
+
+    def tally(self, branch: Branch) -> Tally:
+        """After `MAX_STEPS` branches, whatever is left is `UNCOUNTED`."""
+        if branch.state is not State.OPEN:
+            return self._unexpanded(branch, branch.state, branch.reason)
+        if branch.depth == len(self.order):
+            return Counter({(State.OPEN, ""): 1})
+        values = map(branch.decided.get, self._bearing[branch.depth])
+        key = branch.depth, branch.run, repr(list(values))
+        if key not in self._tallies:
+            self._steps += 1
+            if self._steps > MAX_STEPS:
+                return self._unexpanded(branch, State.UNCOUNTED, "")
+            self._tallies[key] = self._sum(branch)
+        return self._tallies[key]
+
+    def _off_the_menu(self, branch: Branch) -> Iterator[Branch]:
+        name, depth = self.order[branch.depth], branch.depth + 1
+        if branch.run is None and (more := len(self._lattice[name]) - len(self._space.knobs[name])):
+            label = f"{name}: {more:,} more"
+            yield Branch(label, branch.decided, depth, None, State.EXCLUDED, OFF_THE_MENU)
+
+    def _sum(self, branch: Branch) -> Tally:
+        name, total = self.order[branch.depth], Counter[tuple[State, str]]()
+        free = name not in self._bearing[branch.depth] and self._is_active(name, branch)
+        if free and branch.run is None and len(values := self._space.knobs[name]) > FAN_OUT:
+            below = self.tally(Branch("", branch.decided | {name: values[0]}, branch.depth + 1))
+            total.update({key: count * len(values) for key, count in below.items()})
+            children = self._off_the_menu(branch)
+        else:
+            children = self.children(branch)
+        for child in children:
+            total.update(self.tally(child))
+        return total
+
+    def _unexpanded(self, branch: Branch, state: State, reason: str) -> Tally:
+        """The state is that of the menu's configs below it. The lattice's others are excluded."""
+        if state is State.EXCLUDED:
+            above = Branch("", branch.decided, branch.depth - 1)
+            menu = replace(above, run=range(len(self._space.knobs[self.order[above.depth]])))
+            return Counter({(state, reason): self._size(above, True) - self._size(menu, True)})
+        size = self._size(branch, wide=False)
+        more = self._size(branch, wide=True) - size
+        return Counter({(state, reason): size, (State.EXCLUDED, OFF_THE_MENU): more})
+
+    def _size(self, branch: Branch, wide: bool) -> int:
+        """Whatever the rules say."""
+        decided, depth = branch.decided, branch.depth
+        if depth == len(self.order):
+            return 1
+        name = self.order[depth]
+        if not self._is_active(name, branch):
+            return self._size(Branch("", decided, depth + 1), wide)
+        values = self._lattice[name] if wide and branch.run is None else self._space.knobs[name]
+        places = range(len(values)) if branch.run is None else branch.run
+        # An unlocking knob with very many values is counted by a spread of them.
+        spread = places[:: math.ceil(len(places) / 256)] if name in self._unlocking else places[:1]
+        below = (Branch("", decided | {name: values[at]}, depth + 1) for at in spread)
+        return sum(self._size(each, wide) for each in below) * len(places) // len(spread)
+
+    def _judged(self, branch: Branch, since: int) -> Branch:
+        """By the rules that were not settled above the level `since`."""
+        scope, spans = {**self._space.shape, **branch.decided}, None
+        for rule, last in self._last:
+            if last < since:
+                continue
+            if last < branch.depth:
+                broken = not rule.holds(scope, inactive=True)
+            else:
+                spans = spans or self._spans(branch)
+                broken = rule.truth(spans) is False
+            if broken:
+                return replace(branch, state=State.REFUTED, reason=rule.reason)
+        return branch
+
+    def _spans(self, branch: Branch) -> dict[str, Span | None]:
+        known = {**self._space.shape, **branch.decided}
+        spans: dict[str, Span | None] = {name: point(value) for name, value in known.items()}
+        for name in self.order[branch.depth :]:
+            if (rising := self._space.knobs[name].rising) and self._is_active(name, branch):
+                narrowed = branch.run if name == self.order[branch.depth] else None
+                spans[name] = (
+                    rising.span(narrowed[0], narrowed[-1]) if narrowed else rising.span(0, -1)
+                )
+        return spans
+
+    def _is_active(self, name: str, branch: Branch) -> bool | None:
+        """None while that turns on an undecided knob."""
+        if (condition := self._space.when.get(name)) is None:
+            return True
+        if self._last_of(condition) >= branch.depth:
+            return None
+        return condition.holds({**self._space.shape, **branch.decided})
+
+    def _last_of(self, rule: Rule) -> int:
+        return max((self._depths[name] for name in rule.names if name in self._depths), default=-1)
