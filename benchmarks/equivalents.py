@@ -7,7 +7,6 @@ sets the cores and OPENBLAS_NUM_THREADS. Prints a line of JSON for each config.
 import ctypes
 import itertools
 import json
-import math
 import os
 import sys
 import time
@@ -24,6 +23,7 @@ from tuner.backends.base import Binary
 from tuner.backends.cpu import cpu_device
 from tuner.measure.child import never
 from tuner.measure.rig import Rig
+from tuner.measure.rotation import copies_to_outgrow
 from tuner.measure.values import draw
 from tuner.task.file import load_task
 
@@ -97,7 +97,7 @@ def compare(rig: Rig, config: dict[str, Any]) -> dict[str, Any]:
     first = {a.name: a.value if a.extents is None else draw(a, rng) for a in problem.arguments}
     copies = [
         {name: aligned(each) if np.ndim(each) else each for name, each in first.items()}
-        for _ in range(math.ceil(2 * rig.device.cache_bytes / problem.size_bytes))
+        for _ in range(copies_to_outgrow(rig.device.cache_bytes, problem, 64))
     ]
 
     def plain(value: Any, kind: str) -> Any:

@@ -48,7 +48,6 @@ def measure(family: str, shape: Any, cores: list[int], budget: int, seed: int) -
         f"{tuned['ours_ms']:.3g} ms",
         f"{middle:.2f} ({low:.2f}-{high:.2f})",
         *(f"{each['quartiles'][1]:.2f}" for each in others),
-        f"{winner['roofline']['share']:.0%}" if winner["roofline"] else "-",
         label_of(winner["config"]),
     ]
     print("|", " | ".join(map(str, cells)), "|", flush=True)
@@ -64,7 +63,7 @@ def main(arguments: list[str] | None = None) -> None:
     rows = [(*case, cores[-1:]) for case in [each[0], *(("gemm", s) for s in INFERENCE), *each[1:]]]
     rows += [(*case, cores) for case in each if len(cores) > 1]
     print("Speeds are over numpy's.")
-    print("| kernel | cores | configs | time | tuned | pick | baseline | roofline | winner |")
+    print("| kernel | cores | configs | time | tuned | pick | baseline | winner |")
     for at, row in enumerate(rows):
         if options.only is None or at in options.only:
             measure(*row, options.budget, options.seed)

@@ -32,6 +32,20 @@ typedef float quad __attribute__((vector_size(16), aligned(4), may_alias));
 #define SETTLE(value)
 #endif
 
+/* To an address that is aligned to the vector. */
+#ifdef __x86_64__
+#ifdef __AVX__
+#define MOVE_PAST_CACHE "vmovntps %1, %0"
+#else
+#define MOVE_PAST_CACHE "movntps %1, %0"
+#endif
+#define STORE_PAST_CACHE(to, value) __asm__ volatile(MOVE_PAST_CACHE : "=m"(*(vector *)(to)) : "v"(value))
+#define FINISH_STORES() __asm__ volatile("sfence" : : : "memory")
+#else
+#define STORE_PAST_CACHE(to, value) (*(vector *)(to) = (value))
+#define FINISH_STORES() ((void)0)
+#endif
+
 #ifdef _OPENMP
 #include <omp.h>
 #define IN_PARALLEL(condition) PRAGMA(omp parallel for schedule(static) if(condition))

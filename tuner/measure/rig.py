@@ -126,7 +126,7 @@ class Rig:
     def _new_runner(self) -> Runner:
         sustained = self.task.spec.timing.cache == "sustained"
         backend, limits = BACKENDS[self.device.backend], self.task.spec.limits
-        cache_bytes = min(self.device.cache_bytes, self.device.memory_bytes // 8)
+        cache_bytes = min(self.device.cache_bytes, self.device.memory_bytes // 24)
         options = {
             "runtime": backend.runtime,
             "source": self.source,

@@ -11,15 +11,23 @@ from tuner.measure.problem import Problem
 from tuner.measure.values import as_bytes
 
 CACHES_TO_FILL = 2
+MAX_STRETCH = 3
 MAX_BYTES = 2**30
 STAGGER_LINES = 5
 MAX_WRITE_BYTES = 2**24
 
 
-def _copies_to_outgrow(cache_bytes: int, problem: Problem, alignment_bytes: int) -> int:
-    """How many copies of the arguments it takes for each to be evicted before its next turn."""
-    per_copy = sum(_padded(argument.size_bytes, alignment_bytes) for argument in problem.arrays)
-    return math.ceil(min(CACHES_TO_FILL * cache_bytes, MAX_BYTES) / per_copy) or 1
+def copies_to_outgrow(cache_bytes: int, problem: Problem, alignment_bytes: int) -> int:
+    """How many copies of the arguments it takes for each to be evicted before its next turn.
+
+    The inputs must do that alone, since a kernel's stores may bypass the cache.
+    """
+    sizes = {a.name: _padded(a.size_bytes, alignment_bytes) for a in problem.arrays}
+    inputs = sum(sizes[a.name] for a in problem.arrays if a.is_input)
+    counted = max(inputs, sum(sizes.values()) / MAX_STRETCH)
+    return (
+        math.ceil(min(CACHES_TO_FILL * cache_bytes / counted, MAX_BYTES / sum(sizes.values()))) or 1
+    )
 
 
 def _padded(size_bytes: int, alignment_bytes: int) -> int:
@@ -33,7 +41,7 @@ class Rotation:
         self._runtime = runtime
         self._problem = problem
         line = runtime.alignment_bytes
-        self._copies = copies = _copies_to_outgrow(cache_bytes, problem, line)
+        self._copies = copies = copies_to_outgrow(cache_bytes, problem, line)
         self._next = 0
         self._data = {name: as_bytes(a) for name, a in (case.expected | case.inputs).items()}
         self._in_place = [a.name for a in problem.arrays if a.role == "inout"]

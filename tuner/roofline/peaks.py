@@ -16,7 +16,10 @@ from tuner.task.file import load_task
 
 PROBE = Path(__file__).parent / "probe"
 ARITHMETIC = {"N": 3 << 13, "ROWS": 1, "TURNS": 1024}
-STREAMS = {"N": 3 << 16, "ROWS": 16, "TURNS": 0}, {"N": 3 << 18, "ROWS": 4, "TURNS": 0}
+# Almost nothing but reads. On a CPU the sums stay in cache; a GPU needs many to be filled.
+HOST_STREAM = {"N": 3 << 14, "ROWS": 64, "TURNS": 0}
+GPU_STREAM = {"N": 3 << 17, "ROWS": 16, "TURNS": 0}
+COPY = {"N": 3 << 19, "ROWS": 1, "TURNS": 0}
 # A device that is done sooner was not filled, and gets so many times as much.
 FILLED_MS, GROWTH = 0.1, {"flops": 128, "bytes": 16}
 
@@ -45,4 +48,5 @@ def measure_peaks(
         work = 2 * shape["TURNS"] if of == "flops" else 4 * (shape["ROWS"] + 1)
         return shape["N"] * work / time_ms / 1e6
 
-    return Peaks(rate(ARITHMETIC, "flops"), max(rate(shape, "bytes") for shape in STREAMS))
+    streams = HOST_STREAM if device.on_host else GPU_STREAM, COPY
+    return Peaks(rate(ARITHMETIC, "flops"), max(rate(shape, "bytes") for shape in streams))

@@ -4,19 +4,6 @@
 
 #include "simd.h"
 
-#if BYPASS && defined __x86_64__
-#define STORE(to, value) __asm__ volatile(MOVE " %1, %0" : "=m"(*(vector *)(to)) : "v"(value))
-#define FENCE() __asm__ volatile("sfence" ::: "memory")
-#ifdef __AVX__
-#define MOVE "vmovntps"
-#else
-#define MOVE "movntps"
-#endif
-#else
-#define STORE(to, value) (*(vector *)(to) = (value))
-#define FENCE()
-#endif
-
 static float sum_of_squares(const float *x, int width) {
     double total = 0;
     int at = 0;
@@ -42,7 +29,8 @@ static void normalise(float *y, const float *x, const float *weight, int width, 
     for (; at + LANES <= width; at += LANES) {
         if (PREFETCH) __builtin_prefetch(x + width + at);
         const vector value = *(const vector *)(x + at) * scale * *(const vector *)(weight + at);
-        STORE(y + at, value);
+        if (BYPASS) STORE_PAST_CACHE(y + at, value);
+        else *(vector *)(y + at) = value;
     }
     for (; at < width; at++) y[at] = x[at] * scale * weight[at];
 }
@@ -53,6 +41,6 @@ void rms_norm(float *y, const float *x, const float *weight, int rows, int width
     for (ptrdiff_t part = 0; part < workers; part++) {
         for (ptrdiff_t row = rows * part / workers; row < rows * (part + 1) / workers; row++)
             normalise(y + row * width, x + row * width, weight, width, epsilon);
-        FENCE();
+        if (BYPASS) FINISH_STORES();
     }
 }
