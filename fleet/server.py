@@ -14,8 +14,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fleet.errors import FieldError
-from fleet.home import write_private
 from tuner.errors import InputError
+from tuner.home import write_private
 
 INSTALL = (
     "Install one: apt-get install redis-server, brew install redis, or "

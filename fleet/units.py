@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from fleet.home import home_path
+from tuner.home import home_path
 
 RESTART_S = 5
 PASSED_ON = "PATH", "CC", "ROCM_PATH", "FLEET_BACKENDS", "FLEET_LOCK_DIR", "FLEET_LOG"

@@ -16,10 +16,10 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from fleet.errors import BoxTaken
-from fleet.home import home_folder
 from tuner.backends.base import Device
 from tuner.config import digest_of
 from tuner.errors import InputError
+from tuner.home import home_folder
 
 SHARED_FOLDER = "/tmp/fleet-locks"
 

@@ -10,13 +10,13 @@ from fleet.agent.attempts import attempt
 from fleet.agent.device_lock import DeviceLock
 from fleet.agent.hardware import Setup
 from fleet.field.records import Submission
-from fleet.home import home_folder
 from fleet.probes import Load
 from fleet.probes.choice import probe_for
 from tuner.backends import COMMAND, RECORDED
 from tuner.backends.base import Device
 from tuner.backends.devices import Needs, Routes
 from tuner.config import Shape
+from tuner.home import home_folder
 from tuner.measure.child import Halt
 from tuner.measure.ladder import Ladder
 from tuner.measure.rig import Rig

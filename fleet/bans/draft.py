@@ -8,8 +8,8 @@ from pathlib import Path
 from fleet.bans.file import TEMPLATE, Written, to_toml
 from fleet.bans.ledger import region_of
 from fleet.field.records import Ban
-from fleet.home import home_folder
 from tuner.errors import InputError
+from tuner.home import home_folder
 
 FORMAT = 1
 _HEAD = "# Save and quit to apply. A ban that you delete is lifted.\n"

@@ -17,9 +17,9 @@ from fleet.field.embedded import EmbeddedField
 from fleet.field.joined import address_for, joined_file, save
 from fleet.field.records import Submission
 from fleet.field.transfer import Moved, bring
-from fleet.home import home_folder, write_private
 from tuner.config import digest_of
 from tuner.errors import InputError
+from tuner.home import home_folder, write_private
 
 log = logging.getLogger(__name__)
 

@@ -10,13 +10,13 @@ from statistics import median, quantiles
 from fleet.agent.deference import LOW_SHARE
 from fleet.agent.device_lock import DeviceLock, DeviceTaken
 from fleet.doctor.finding import Finding, Level, failure, verdict
-from fleet.home import home_folder
 from fleet.probes.choice import probe_for
 from fleet.text import size_text
 from tuner.backends.base import Binary, Device, Refused
 from tuner.backends.c.compiler import find_compiler
 from tuner.backends.devices import routes_for_box
 from tuner.errors import DeviceError, InputError
+from tuner.home import home_folder
 from tuner.measure.child import never
 from tuner.measure.rig import Rig
 from tuner.measure.timing import batch_depth

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from fleet.field.address import PASSWORD_VARIABLE, Address
-from fleet.home import home_folder
+from tuner.home import home_folder
 
 if TYPE_CHECKING:
     from fleet.field.base import Field

@@ -25,9 +25,9 @@ from fleet.field.codec import decode, limit_of, read_log
 from fleet.field.embedded import EmbeddedField
 from fleet.field.records import Bundle, Deletion, Listing, Submission, TrialRecord
 from fleet.field.transfer import Moved, bring
-from fleet.home import home_folder
 from tuner.config import key_of
 from tuner.errors import InputError
+from tuner.home import home_folder
 
 MARK = "fleet-dump"
 FORMAT = 1

@@ -17,9 +17,9 @@ from fleet.clock import WALL_CLOCK, Clock
 from fleet.errors import FieldDamaged, FieldError
 from fleet.field.base import Document
 from fleet.field.embedded import EmbeddedField
-from fleet.home import home_folder, home_path
 from tuner.config import digest_of
 from tuner.errors import InputError
+from tuner.home import home_folder, home_path
 
 log = logging.getLogger(__name__)
 

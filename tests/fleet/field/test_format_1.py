@@ -13,9 +13,9 @@ from fleet.field.codec import decode, fetch_all
 from fleet.field.dump import restore
 from fleet.field.joined import joined
 from fleet.field.records import Ban, BanChange, BanText
-from fleet.home import home_folder
 from fleet.releases import releases
 from fleet.survey import Survey
+from tuner.home import home_folder
 
 
 def test_an_embedded_field_of_format_1_opens_whole(caplog):
