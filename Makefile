@@ -13,7 +13,7 @@ setup-gpu: setup .venv/.gpu
 demo: setup
 	@$(BIN)/fleet demo
 
-test: .venv/.installed
+test: .venv/.test
 	@sh .make/find-redis .venv
 	$(BIN)/pytest -n auto --maxprocesses 4 $(PYTEST_FLAGS)
 
@@ -38,6 +38,8 @@ lock:
 	uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
 		--extra cuda --extra hip --extra opencl --extra wgpu --constraint requirements.lock \
 		--output-file requirements-gpu.lock pyproject.toml
+	uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
+		--extra test --constraint requirements.lock --output-file requirements-test.lock pyproject.toml
 
 .venv/.installed: requirements.lock pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
@@ -50,6 +52,10 @@ lock:
 
 .venv/.gpu: .venv/.installed requirements-gpu.lock
 	$(PIP) install --quiet --no-deps --requirement requirements-gpu.lock
+	@touch $@
+
+.venv/.test: .venv/.installed requirements-test.lock
+	$(PIP) install --quiet --no-deps --requirement requirements-test.lock
 	@touch $@
 
 .venv/.bench: .venv/.installed

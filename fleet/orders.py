@@ -8,7 +8,7 @@ from dataclasses import replace
 from fleet.field.base import Documents, Field
 from fleet.field.codec import amend, fetch_all, store
 from fleet.field.deletion import erase, outrank
-from fleet.field.records import BoxOrder, Deletion, Order, Submission
+from fleet.field.records import BoxOrder, Deletion, History, Order, Submission
 from fleet.field.spool import unattended
 from fleet.identity import author
 from fleet.survey import Survey
@@ -42,10 +42,15 @@ def pause_box(field: Field, name: str, paused: bool) -> None:
     store(field, name, BoxOrder(paused, author(), time.time()))
 
 
+def require_data(field: Documents, name: str) -> None:
+    imported = {history.subject.task for history in fetch_all(field, History)}
+    if name not in (known := imported | field.revisions(Submission.KIND).keys()):
+        raise no_such_task(name, sorted(known))
+
+
 def delete(field: Field, name: str) -> int:
     """Gives the number of its trials. Agents clear their spools when they hear of it."""
-    if name not in (known := field.revisions(Submission.KIND)):
-        raise no_such_task(name, known)
+    require_data(field, name)
     if busy := [
         box.box for box in Survey(field).boxes() if box.task == name and box.state != "lost"
     ]:

@@ -8,10 +8,10 @@ from enum import StrEnum
 
 from fleet.field.base import Documents, Field
 from fleet.field.codec import encode, fetch_all
-from fleet.field.records import Release, Released
+from fleet.field.records import Progress, Release, Released
 from fleet.field.transfer import next_version
 from fleet.identity import author
-from fleet.survey import Survey, address_of
+from fleet.survey import Survey, WinnerView, address_of
 from tuner.config import key_of
 from tuner.errors import InputError
 
@@ -47,9 +47,21 @@ class Difference:
         return Change.SAME if before.subject.key == after.subject.key else Change.KERNEL
 
 
-def current_winners(field: Field) -> list[Released]:
-    survey = Survey(field)
-    return [Released(view.record, view.version, view.flops, view.roof) for view in survey.winners()]
+def current_winners(field: Field, name: str | None = None) -> list[Released]:
+    survey, winners = Survey(field), []
+    submissions = survey.submissions(name)
+    toolchains = {each.subject.key: each.toolchain for each in survey.records(Progress)}
+    for view in survey.winners(name):
+        subject = view.record.subject
+        task = survey.task(submissions[subject.task])
+        defaults = {k: size for k, size in task.spec.variables.items() if isinstance(size, int)}
+        about = toolchains.get(subject.key, ""), defaults, list(task.knobs(subject.backend))
+        winners.append(Released(view.record, view.version, view.flops, view.roof, *about))
+    return winners
+
+
+def view_of(released: Released) -> WinnerView:
+    return WinnerView(released.record, released.flops, released.version, released.roof)
 
 
 def freeze(field: Documents, winners: list[Released], note: str) -> Release:

@@ -11,8 +11,10 @@ from fleet.field.base import Field
 from fleet.field.cache import Cache
 from fleet.field.codec import decode, decode_all, read_log, warn_once
 from fleet.field.records import (
+    IMPORTED,
     Ban,
     Dismissal,
+    History,
     Order,
     PeaksRecord,
     Presence,
@@ -31,6 +33,7 @@ from tuner.measure.limits import Limits
 from tuner.roofline.model import Model, Peaks, Roof
 from tuner.search.hints import Hint
 from tuner.task.task import Task
+from tuner.trial import Oracle
 
 About = TypeVar("About", Progress, WinnerRecord)
 
@@ -90,6 +93,11 @@ class TrialView:
     record: TrialRecord
     basin: Config
     roof: Roof | None = None
+    oracle: Oracle | None = None
+
+    @property
+    def imported(self) -> bool:
+        return self.subject.backend == IMPORTED
 
 
 @dataclass(frozen=True)
@@ -200,17 +208,30 @@ class Survey:
         ]
 
     def trials(self, name: str | None = None) -> list[TrialView]:
-        """The latest attempt for each task, shape, device and config, oldest first."""
-        submissions, views = self.submissions(name), {}
+        """The latest attempt for each task, shape, device and config, oldest first.
+
+        An imported result gives way to a trial, however old that is.
+        """
+        histories = [each for each in self.records(History) if name in (None, each.subject.task)]
+        submissions = self.submissions(None if histories else name)
+        submissions = {key: each for key, each in submissions.items() if name in (None, key)}
+        views = {}
+        for subject in (each.subject for each in histories):
+            knobs = submissions[subject.task].basins if subject.task in submissions else {}
+            for record in self.log(subject.key):
+                config = record.trial.config
+                basin = {knob: config[knob] for knob in knobs if knob in config}
+                views[address_of(subject), key_of(config)] = TrialView(subject, record, basin)
         subjects = (progress.subject for progress in self._current(Progress, submissions))
         for subject in (each for each in subjects if self._fits(submissions, each)):
             task = self.task(submissions[subject.task])
             space = task.space(subject.backend, subject.shape)
             model, peaks = Model(task, subject.backend, subject.shape), self.peaks(subject)
+            oracle = task.oracle(subject.backend)
             for record in self.log(subject.key):
                 if (config := record.trial.config) in space:
                     roof = model.roof(config, record.trial.time_ms, peaks)
-                    view = TrialView(subject, record, task.basin_of(config), roof)
+                    view = TrialView(subject, record, task.basin_of(config), roof, oracle)
                     views[address_of(subject), key_of(config)] = view
         return sorted(views.values(), key=lambda view: view.record.at)
 

@@ -23,7 +23,6 @@ from fleet.version import VERSION
 from tuner.census import Cause
 from tuner.config import label_of
 from tuner.roofline.model import Roof
-from tuner.trial import Oracle
 
 SHORT_ID = 8
 
@@ -42,6 +41,8 @@ _STYLES = {
     "faster": "bold green",
     "tied": "yellow",
     "ok": "green",
+    "holds": "green",
+    "elsewhere": "dim",
     "contended": "yellow",
 }
 
@@ -229,8 +230,8 @@ def winners_table(views: Sequence[WinnerView], columns: int) -> RenderableType:
         ] * winner.contended
         if view.roof and view.roof.suspect:
             notes.append(f"{where}: {suspicion(view.roof)}.")
-        if winner.oracle is Oracle.SIGNIFICANCE:
-            notes.append(f"{where}: no test checked it, as the task has none.")
+        if winner.oracle.caveat:
+            notes.append(f"{where}: {winner.oracle.caveat}.")
     figure = heading(view.record.winner for view in views)
     gain = "Speed-up" if figure == "Time" else "Gain"
     headers = f"~Task,~Shape,~Device,>{figure},>GFLOP/s" + ",>Roofline" * roofed
@@ -248,6 +249,10 @@ def trials_table(views: Sequence[TrialView]) -> Table:
     }
     varying = {name: cells for name, cells in context.items() if len(set(cells)) > 1}
     trials = [view.record.trial for view in views]
+
+    def remark(view: TrialView) -> Text:
+        return plain("imported", "dim") if view.imported else plain(suspicion(view.roof), "yellow")
+
     rows: Iterable[Sequence[Cell]] = (
         (
             plain(view.record.id[:SHORT_ID], "dim"),
@@ -255,7 +260,7 @@ def trials_table(views: Sequence[TrialView]) -> Table:
             label_of(trial.config),
             state(trial.status),
             value_text(trial),
-            trial.rejection.detail if trial.rejection else plain(suspicion(view.roof), "yellow"),
+            trial.rejection.detail if trial.rejection else remark(view),
         )
         for index, (view, trial) in enumerate(zip(views, trials, strict=True))
     )

@@ -78,8 +78,12 @@ def no_such_task(name: str, known: Collection[str]) -> InputError:
 
 
 def task_of(field: Readable, submission: Submission) -> Task:
-    place = f"task {submission.name}"
-    if (bundle := fetch(field, Bundle, submission.version)) is None:
+    return task_at(field, submission.name, submission.version)
+
+
+def task_at(field: Readable, name: str, version: str) -> Task:
+    place = f"task {name}"
+    if (bundle := fetch(field, Bundle, version)) is None:
         raise InputError(
             f"{place}: its files are not in the field, or cannot be read. Submit it again."
         )

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import shutil
 import socket
 import subprocess
@@ -169,6 +170,12 @@ class Fleet:
 
     def __call__(self, *words, status=0, **environment):
         return self.finish(self.start(*words, **environment), status)
+
+    def shell(self, script, folder, status=0):
+        """With this Python and its `fleet` first on the path, as in a user's environment."""
+        path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+        lines = f"cd {shlex.quote(str(folder))}\n{script}"
+        return self.finish(self.start("-ec", lines, command=["sh"], PATH=path), status)
 
     def json(self, *words, status=0, **environment):
         return json.loads(self(*words, "--json", status=status, **environment).stdout)

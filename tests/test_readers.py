@@ -11,7 +11,7 @@ import msgpack
 import pytest
 
 from fleet.bans.file import from_toml
-from fleet.cli.documents import status_document, trial_document
+from fleet.documents import status_document, trial_document
 from fleet.field import records
 from fleet.field.address import parse_address
 from fleet.field.base import Document

@@ -12,6 +12,8 @@ def test_the_wheel_tunes_gemm_away_from_the_checkout(tmp_path):
     subprocess.run(build, cwd=ROOT, check=True, capture_output=True)
     zipfile.ZipFile(next(tmp_path.glob("*.whl"))).extractall(site := tmp_path / "site")
 
+    assert (site / "tuner" / "py.typed").is_file()
+
     def python(*words):
         environment = os.environ | {"PYTHONPATH": str(site)}
         return subprocess.check_output([sys.executable, *words], cwd=tmp_path, env=environment)

@@ -1,7 +1,6 @@
 """The ways in which work stops without refuting any config."""
 
 from collections.abc import Iterable
-from difflib import get_close_matches
 
 
 class InputError(Exception):
@@ -12,12 +11,18 @@ class DeviceError(Exception):
     """The toolchain or the device fails on a config that is known to be good."""
 
 
+class TuningError(Exception):
+    """A search has run, or tried to, and has no winner."""
+
+
 class Halted(Exception):
     """The caller asked for the work in hand to be dropped."""
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:
     """A sentence that names the nearest known name, or else all of them."""
+    from difflib import get_close_matches  # A look-up imports this file, and must start quickly.
+
     by_lower = {option.lower(): option for option in known}
     if close := get_close_matches(name.lower(), by_lower, n=1):
         return f"Did you mean {by_lower[close[0]]!r}?"

@@ -114,8 +114,17 @@ class Verdict(StrEnum):
 
 class Oracle(StrEnum):
     REFERENCE = "reference"
+    BASELINE = "baseline"
     TESTS = "tests"
     SIGNIFICANCE = "significance"
+
+    @property
+    def caveat(self) -> str:
+        """What goes with a result that is not known to be right."""
+        return {
+            Oracle.BASELINE: "it matches the baseline's output, which nothing has checked",
+            Oracle.SIGNIFICANCE: "no test checked it, as the task has none",
+        }.get(self, "")
 
 
 @dataclass(frozen=True)

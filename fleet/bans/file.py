@@ -1,6 +1,5 @@
 """Bans as TOML. An error names its line."""
 
-import json
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -8,6 +7,7 @@ from typing import Any
 
 from fleet.field.records import Ban, BanText
 from fleet.text import date_text, printable
+from tuner.drafting.draft import toml_of
 from tuner.errors import InputError, suggestion
 from tuner.task.parse import decode, parse_toml
 
@@ -41,15 +41,11 @@ def to_toml(bans: Iterable[Ban]) -> str:
         text, last = ban.text, ban.changes[-1]
         words = {"id": ban.id, "where": text.where, "task": text.task, "device": text.device}
         lines = [f"[[ban]]  # {printable(last.author)}, {date_text(last.at)}"]
-        lines += [f"{key} = {_quoted(word)}" for key, word in words.items() if word is not None]
+        lines += [f"{key} = {toml_of(word)}" for key, word in words.items() if word is not None]
         if text.shape:
             lines.append(f"shape = {{ {', '.join(f'{k} = {v}' for k, v in text.shape.items())} }}")
-        tables.append("\n".join([*lines, f"reason = {_quoted(text.reason)}", ""]))
+        tables.append("\n".join([*lines, f"reason = {toml_of(text.reason)}", ""]))
     return "\n".join(tables)
-
-
-def _quoted(text: str) -> str:
-    return json.dumps(text, ensure_ascii=False).replace("\x7f", "\\u007f")
 
 
 def from_toml(data: bytes, name: str) -> list[Written]:

@@ -10,16 +10,18 @@ from tuner.errors import DeviceError, InputError
 
 _EXIT_STATUS = {DeviceError: 1, OSError: 1, InputError: 2, BoxTaken: 3, FieldError: 3}
 
+log = logging.getLogger(__name__)
+
 
 def main() -> None:
     hide_password()
-    log = logging.getLogger("fleet")
-    log.addHandler(HANDLER)
-    log.setLevel(logging.INFO)
+    for package in "fleet", "tuner":
+        logging.getLogger(package).addHandler(HANDLER)
+        logging.getLogger(package).setLevel(logging.INFO)
     try:
-        from fleet.cli.commands import app
+        from fleet.cli.commands import command
 
-        app(prog_name="fleet")
+        command()(prog_name="fleet")
     except KeyboardInterrupt:
         sys.exit(130)
     except tuple(_EXIT_STATUS) as error:

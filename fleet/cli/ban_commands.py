@@ -67,7 +67,7 @@ def lift(
 @app.command()
 def edit(
     kept: Annotated[
-        Path | None, Argument(metavar="[FILE]", help="Go on with a text that was kept.")
+        Path | None, Argument(metavar="FILE", help="Go on with a text that was kept.")
     ] = None,
     yes: Yes = False,
     field: o.FieldUrl = None,

@@ -8,8 +8,8 @@ from dataclasses import asdict
 from fleet.bans.file import to_toml
 from fleet.bans.ledger import Ledger, suggested
 from fleet.bans.scope import is_stale, scope_text
-from fleet.cli.documents import Document
 from fleet.cli.terminal import print_file, print_json, show
+from fleet.documents import Document
 from fleet.field import open_field
 from fleet.field.records import Ban, BanChange, Subject
 from fleet.survey import Survey

@@ -19,8 +19,8 @@ from fleet.bans.ledger import Conflict, Ledger, region_of
 from fleet.bans.preview import Preview, preview_of, sentences
 from fleet.bans.scope import scope_text
 from fleet.cli.ban_listings import ban_document
-from fleet.cli.documents import Document, winner_document
 from fleet.cli.terminal import is_interactive, print_json, show
+from fleet.documents import Document, winner_document
 from fleet.field import open_field
 from fleet.field.base import Field
 from fleet.field.records import Ban

@@ -6,10 +6,10 @@ from contextlib import closing
 from dataclasses import replace
 
 from fleet.agent.device_lock import DeviceLock
-from fleet.cli.documents import diagnostic_of, measurement_document
 from fleet.cli.options import parse_config
 from fleet.cli.terminal import INTERRUPTED, print_json, show, stop_on_signals
-from fleet.cli.trials import find_trial, trial_in_full
+from fleet.cli.trials import caveat_of, find_trial, trial_in_full
+from fleet.documents import diagnostic_of, measurement_document
 from fleet.field import open_field
 from fleet.probes.choice import probe_for
 from fleet.survey import Survey
@@ -39,6 +39,8 @@ def run_trial_again(
     with closing(open_field(url)) as field:
         survey = Survey(field)
         view = find_trial(survey, name, id)
+        if view.imported:
+            raise InputError(f"trial {id} is imported. Give its config to a task's --config.")
         task = survey.task(survey.submissions(name)[name])
     needs = replace(task.needs, backends=[view.subject.backend])
     device = device_for_task(task.needs if selector else needs, selector, task.place)
@@ -66,7 +68,7 @@ def config_for(task: Task, device: Device, shape: Shape, wanted: Config) -> Conf
 
 
 def _climb(task: Task, device: Device, cases: Sequence[tuple[Shape, Config]], as_json: bool) -> int:
-    documents, works = [], True
+    documents, works, oracle = [], True, task.oracle(device.backend)
     with stop_on_signals() as stop, closing(DeviceLock(device, box_name(device))) as lock:
         for shape, config in cases:
             try:
@@ -82,13 +84,14 @@ def _climb(task: Task, device: Device, cases: Sequence[tuple[Shape, Config]], as
                 "device": device.name,
                 "backend": device.backend,
             }
-            more = {"diagnostic": diagnostic_of(trial), "build": build}
+            more = {"diagnostic": diagnostic_of(trial), "build": build, "oracle": oracle}
             documents.append(about | measurement_document(trial) | more)
             if not as_json:
                 context = [
                     ("Task", f"{task.name} {label_of(shape)}"),
                     ("Device", f"{device.name}, {rig.toolchain.description}"),
                     ("Build", build),
+                    ("Checked", caveat_of(trial, oracle)),
                 ]
                 show(*[""] * (len(documents) > 1), trial_in_full(trial, context))
     if as_json:

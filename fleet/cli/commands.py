@@ -2,18 +2,25 @@
 
 import os
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
 
-from fleet.cli import ban_commands, field_commands, kernel_commands, release_commands, task_commands
+from fleet.cli import (
+    ban_commands,
+    field_commands,
+    kernel_commands,
+    release_commands,
+    result_commands,
+    task_commands,
+)
 from fleet.cli import options as o
+from fleet.cli.examples import with_examples
 from fleet.cli.logs import log_as_agent
 from fleet.version import VERSION
 
 app = typer.Typer(
-    add_completion=False,
     no_args_is_help=True,
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
@@ -23,7 +30,12 @@ app.add_typer(ban_commands.app, name="bans")
 app.add_typer(task_commands.app, name="tasks")
 app.add_typer(release_commands.app, name="release")
 app.add_typer(kernel_commands.app)
+app.add_typer(result_commands.app)
 app.add_typer(field_commands.app)
+
+
+def command() -> Any:
+    return with_examples(typer.main.get_command(app))
 
 
 def _print_version(wanted: bool) -> None:
@@ -40,10 +52,7 @@ def fleet(
         bool, Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
     ] = False,
 ) -> None:
-    """Finds the fastest correct build of a kernel on each of your devices.
-
-    Start with: fleet tune gemm
-    """
+    """Finds the fastest correct build of a kernel on each of your devices."""
     if field is not None:
         os.environ["FLEET_URL"] = field
 
@@ -185,7 +194,7 @@ def simulate(
 
 @app.command()
 def strategies(
-    name: Annotated[str | None, Argument(metavar="[NAME]", help="Only this strategy.")] = None,
+    name: Annotated[str | None, Argument(metavar="NAME", help="Only this strategy.")] = None,
     json: o.Json = False,
 ) -> None:
     """List the strategies, with their settings."""
@@ -227,7 +236,7 @@ def hold(
     resource: Annotated[
         str | None,
         Argument(
-            metavar="[RESOURCE]",
+            metavar="RESOURCE",
             help="box:NAME, tree:NAME or any KIND:NAME. With none, list what is held.",
         ),
     ] = None,

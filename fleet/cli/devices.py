@@ -4,6 +4,8 @@ import time
 from dataclasses import asdict
 
 from fleet.cli.terminal import print_json, show
+from fleet.exports.header import identifier_of
+from fleet.field.records import where_of
 from fleet.probes import Load
 from fleet.probes.choice import probe_for
 from fleet.tables import Cell, plain, table
@@ -11,7 +13,7 @@ from fleet.text import size_text
 from tuner.backends import COMMAND, GPU_BACKENDS
 from tuner.backends.base import Device
 from tuner.backends.c.compiler import find_compiler
-from tuner.backends.devices import ranked
+from tuner.backends.devices import find_device, ranked
 from tuner.backends.survey import VARIABLE, Found, enabled_backends, survey
 from tuner.errors import InputError
 
@@ -91,3 +93,9 @@ def _row(ways: list[Device], load: Load) -> list[Cell]:
         shown(load.power_w, "{:.0f} W"),
         shown(load.clock_mhz, "{:.0f} MHz") + ", throttled" * bool(load.throttled),
     ]
+
+
+def show_macro(selector: str, as_json: bool) -> None:
+    device = find_device(selector)
+    macro = f"FLEET_DEVICE_{identifier_of(where_of(device.name, device.backend))}"
+    print_json({"device": device.name, "macro": macro}) if as_json else show(macro)

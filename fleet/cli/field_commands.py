@@ -43,7 +43,7 @@ def join(
     ca: Annotated[Path | None, Option(metavar="FILE", help="The certificate to trust.")] = None,
     json: o.Json = False,
 ) -> None:
-    """Upload this machine's history to a field, and use that from now on."""
+    """Use a field from now on, and upload the history here to it."""
     from fleet.cli.join import run_join
 
     run_join(url, password_file, ca, json)
@@ -75,7 +75,7 @@ def resume(box: Annotated[str, Argument(metavar="BOX")], field: o.FieldUrl = Non
 
 @app.command()
 def doctor(device: o.Device = None, field: o.FieldUrl = None, json: o.Json = False) -> None:
-    """Check the field, the toolchain, the device, its probe and its timing noise."""
+    """Check the field, toolchain, device, probe and timing noise."""
     from fleet.cli.doctor import run_doctor
 
     raise typer.Exit(run_doctor(device, field, json))

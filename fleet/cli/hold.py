@@ -8,8 +8,8 @@ import time
 from contextlib import closing
 from pathlib import Path
 
-from fleet.cli.documents import hold_document
 from fleet.cli.terminal import INTERRUPTED, print_json, show, stop_on_signals
+from fleet.documents import hold_document
 from fleet.errors import BoxTaken
 from fleet.field import open_field
 from fleet.holds import Hold, check_resource

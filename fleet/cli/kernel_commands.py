@@ -4,16 +4,26 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
-from typer import Option
+from typer import Argument, Option
 
 from fleet.cli import options as o
+from fleet.cli import words
 
 app = typer.Typer()
 
 
 @app.command()
 def init(
-    family: Annotated[str | None, Option(metavar="NAME", help="A built-in family to copy.")] = None,
+    source: Annotated[
+        Path | None, Argument(metavar="SOURCE", help="Your kernel: a .c, .cu, .cl or .hip file.")
+    ] = None,
+    entry: Annotated[
+        str | None, Option(metavar="NAME", help="The function to tune, if SOURCE has several.")
+    ] = None,
+    family: Annotated[
+        str | None,
+        Option(metavar="NAME", help="A built-in family to copy.", autocompletion=words.families),
+    ] = None,
     einsum: Annotated[
         str | None, Option(metavar="bij,bjk->bik", help="A contraction to write a task for.")
     ] = None,
@@ -23,11 +33,24 @@ def init(
     json: o.Json = False,
 ) -> None:
     """Write a task that you can edit."""
-    from fleet.cli.init import run_init
+    from fleet.cli.init import init_from_family, init_from_source
 
-    if (family is None) == (einsum is None):
-        raise typer.BadParameter("give either --family or --einsum.")
-    run_init(family, einsum, to, json)
+    if [source, family, einsum].count(None) != 2:
+        raise typer.BadParameter("give either a kernel's source, --family or --einsum.")
+    if source is not None:
+        init_from_source(source, entry, to, json)
+    elif entry is not None:
+        raise typer.BadParameter("--entry goes with a kernel's source.")
+    else:
+        init_from_family(family, einsum, to, json)
+
+
+@app.command()
+def schema() -> None:
+    """Print the JSON Schema of a task.toml, for editors."""
+    from fleet.cli.init import schema_text
+
+    print(schema_text(), end="")
 
 
 @app.command()
@@ -123,8 +146,14 @@ def peaks(
 
 
 @app.command()
-def devices(json: o.Json = False) -> None:
+def devices(
+    macro: Annotated[
+        str | None,
+        Option(metavar="D", help="Print only what an exported header calls this device, as cpu."),
+    ] = None,
+    json: o.Json = False,
+) -> None:
     """List this machine's devices, and what a backend lacks."""
-    from fleet.cli.devices import show_devices
+    from fleet.cli.devices import show_devices, show_macro
 
-    show_devices(json)
+    show_devices(json) if macro is None else show_macro(macro, json)

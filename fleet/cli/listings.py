@@ -4,8 +4,8 @@ import logging
 from contextlib import closing
 from dataclasses import asdict
 
-from fleet.cli.documents import status_document, task_document, winner_document
 from fleet.cli.terminal import columns, print_json, show
+from fleet.documents import status_document, task_document, winner_document
 from fleet.field import open_field
 from fleet.matrix import matrices, matrix_table
 from fleet.survey import Survey

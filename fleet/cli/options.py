@@ -7,7 +7,7 @@ from typing import Annotated
 
 from typer import Argument, BadParameter, Context, Option
 
-from fleet.cli import logs
+from fleet.cli import logs, words
 from tuner.config import Config, Shape, Value
 from tuner.errors import InputError, suggestion
 
@@ -38,9 +38,16 @@ Log = Annotated[
 ]
 TaskArg = Annotated[
     str,
-    Argument(metavar="TASK", help="A task.toml, its folder, or a built-in family such as gemm."),
+    Argument(
+        metavar="TASK",
+        help="A task.toml, its folder, or a built-in family such as gemm.",
+        autocompletion=words.tasks,
+    ),
 ]
-NameArg = Annotated[str | None, Argument(metavar="[NAME]", help="Only the task of this name.")]
+NameArg = Annotated[
+    str | None,
+    Argument(metavar="NAME", help="Only the task of this name.", autocompletion=words.task_names),
+]
 FieldUrl = Annotated[
     str | None,
     Option(
@@ -65,7 +72,11 @@ Time = Annotated[
 ]
 Strategy = Annotated[
     str | None,
-    Option(metavar="NAME", help="One of `fleet strategies`. By default the task's, or else auto."),
+    Option(
+        metavar="NAME",
+        help="One of `fleet strategies`. By default the task's, or else auto.",
+        autocompletion=words.strategies,
+    ),
 ]
 Set = Annotated[
     list[str] | None,
@@ -93,6 +104,7 @@ Timing = Annotated[
         metavar="WORD",
         help="Replaces a [timing] key: queued or isolated, sustained or warm, refuse or admit "
         "(contended windows). May be repeated.",
+        autocompletion=words.among(words.TIMING),
     ),
 ]
 Wide = Annotated[

@@ -17,7 +17,7 @@ def release(
     field: o.FieldUrl = None,
     json: o.Json = False,
 ) -> None:
-    """Freeze the current winners under the next number; or list and compare releases."""
+    """Freeze the current winners, or list and compare releases."""
     if not o.goes_on(context, field, json or bool(note)):
         from fleet.cli.releases import run_release
 
@@ -48,7 +48,7 @@ def show(
 def compare(
     old: Annotated[str, Argument(metavar="OLD", help="A release's number.")],
     new: Annotated[
-        str | None, Argument(metavar="[NEW]", help="Another. By default the current winners.")
+        str | None, Argument(metavar="NEW", help="Another. By default the current winners.")
     ] = None,
     field: o.FieldUrl = None,
     json: o.Json = False,

@@ -5,8 +5,8 @@ from contextlib import closing
 
 from rich.table import Table
 
-from fleet.cli.documents import Document, winner_document
 from fleet.cli.terminal import columns, print_json, show
+from fleet.documents import Document, winner_document
 from fleet.field import open_field
 from fleet.field.records import Release, Released
 from fleet.releases import (
@@ -17,8 +17,8 @@ from fleet.releases import (
     freeze,
     release_named,
     releases,
+    view_of,
 )
-from fleet.survey import WinnerView
 from fleet.tables import plain, table, winners_table
 from fleet.text import counted, date_text, gain_text, value_text
 from tuner.config import key_of, label_of
@@ -67,7 +67,7 @@ def show_release(name: str, url: str | None, as_json: bool) -> None:
         print_json(_document(release))
     else:
         head = f"Release {release.version}, by {release.author} at {date_text(release.at)}"
-        winners = winners_table(list(map(_view, release.winners)), columns())
+        winners = winners_table(list(map(view_of, release.winners)), columns())
         show(": ".join(filter(None, [head, release.note])), "", winners)
 
 
@@ -89,17 +89,13 @@ def show_comparison(old: str, new: str | None, url: str | None, as_json: bool) -
     show(summary)
 
 
-def _view(released: Released) -> WinnerView:
-    return WinnerView(released.record, released.flops, released.version, released.roof)
-
-
 def _document(release: Release) -> Document:
     return {
         "version": release.version,
         "author": release.author,
         "at": release.at,
         "note": release.note,
-        "winners": [winner_document(_view(each)) for each in release.winners],
+        "winners": [winner_document(view_of(each)) for each in release.winners],
     }
 
 
@@ -111,8 +107,8 @@ def _difference_document(difference: Difference) -> Document:
         "device": subject.device,
         "backend": subject.backend,
         "change": difference.change,
-        "before": difference.before and winner_document(_view(difference.before)),
-        "after": difference.after and winner_document(_view(difference.after)),
+        "before": difference.before and winner_document(view_of(difference.before)),
+        "after": difference.after and winner_document(view_of(difference.after)),
     }
 
 

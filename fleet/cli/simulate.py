@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from itertools import accumulate
 from pathlib import Path
 
-from fleet.cli.documents import Document
 from fleet.cli.terminal import INTERRUPTED, columns, print_json, show, stop_on_signals
 from fleet.cli.tree import graphviz
 from fleet.curves import chart, mark
+from fleet.documents import Document
 from fleet.simulate import Box, simulate
 from fleet.tables import Cell, plain, table
 from fleet.tasks import Terms

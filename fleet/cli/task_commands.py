@@ -16,7 +16,7 @@ Name = Annotated[str, Argument(metavar="NAME", help="The task's name.")]
 
 @app.callback()
 def tasks(context: typer.Context, field: o.FieldUrl = None, json: o.Json = False) -> None:
-    """List the tasks, with each device's progress; or pause, cancel and rank them."""
+    """List the tasks with their progress, or change them."""
     if not o.goes_on(context, field, json):
         from fleet.cli.listings import show_tasks
 
@@ -68,7 +68,7 @@ def prioritise(
     level: Annotated[
         int | None,
         Argument(
-            metavar="[LEVEL]",
+            metavar="LEVEL",
             min=-MAX_LEVEL,
             max=MAX_LEVEL,
             help="Higher goes first, and tasks begin at 0. By default, above all the others.",

@@ -4,12 +4,12 @@ from contextlib import closing
 
 import typer
 
-from fleet.cli.documents import task_document
 from fleet.cli.terminal import is_interactive, print_json, show
+from fleet.documents import task_document
 from fleet.field import open_field
 from fleet.field.base import Field
 from fleet.field.records import Order
-from fleet.orders import delete, give_order, pause_box, prioritise
+from fleet.orders import delete, give_order, pause_box, prioritise, require_data
 from fleet.survey import Survey
 from fleet.text import counted
 from tuner.errors import InputError
@@ -42,7 +42,7 @@ def run_pause_box(name: str, paused: bool, url: str | None) -> None:
 def run_delete(name: str, yes: bool, url: str | None, as_json: bool) -> int:
     with closing(open_field(url)) as field:
         if not yes:
-            Survey(field).submissions(name)
+            require_data(field, name)
             if not is_interactive():
                 raise InputError(f"this would delete every trial of {name!r} for good. Add --yes.")
             if not typer.confirm(f"Delete every trial and winner of {name!r} for good?", err=True):

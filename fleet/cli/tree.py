@@ -30,7 +30,9 @@ def graphviz(space: Space, trials: Iterable[Trial], title: str = "all configs") 
 def show_trees(name: str, device: str | None, url: str | None) -> None:
     with closing(open_field(url)) as field:
         survey = Survey(field)
-        views = Filter([], device, None, None).apply(survey.trials(name))
+        views = Filter([], device, None, None).apply(
+            [v for v in survey.trials(name) if not v.imported]
+        )
         task = survey.task(survey.submissions(name)[name])
     searches: dict[str, list[TrialView]] = {}
     for view in views:

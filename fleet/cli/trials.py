@@ -9,17 +9,17 @@ from dataclasses import dataclass
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from fleet.cli.documents import diagnostic_of, trial_document
 from fleet.cli.terminal import print_json, show
+from fleet.documents import diagnostic_of, trial_document
 from fleet.field import open_field
 from fleet.survey import Survey, TrialView
-from fleet.tables import SHORT_ID, Cell, state, table, trials_table
+from fleet.tables import SHORT_ID, Cell, plain, state, table, trials_table
 from fleet.text import heading, measure_text, printable, suspicion, time_text
 from tuner.backends import RECORDED
 from tuner.config import label_of
 from tuner.errors import InputError, suggestion
 from tuner.space.expression import Expression
-from tuner.trial import Status, Trial
+from tuner.trial import Oracle, Status, Trial
 
 log = logging.getLogger(__name__)
 
@@ -66,7 +66,9 @@ def show_trials(name: str | None, chosen: Filter, url: str | None, as_json: bool
     if as_json:
         print_json([trial_document(view) for view in views])
     elif views:
-        show(trials_table(views))
+        notes = {(v.subject.task, caveat_of(v.record.trial, v.oracle)): None for v in views}
+        said = (f"{task}: where a trial is ok, {caveat}." for task, caveat in notes if caveat)
+        show(trials_table(views), *(plain(each, "yellow") for each in said))
     else:
         log.info("No trials to list.")
 
@@ -85,7 +87,7 @@ def show_trial(name: str | None, id: str, url: str | None, as_json: bool) -> Non
     subject, trial = view.subject, view.record.trial
     words = ["fleet", "check", subject.task, "--trial", view.record.id[:SHORT_ID]]
     command = shlex.join([*words, *(["--field", field.name] if url else [])])
-    if subject.backend == RECORDED:
+    if subject.backend == RECORDED or view.imported:
         command = ""
     if as_json:
         print_json(trial_document(view) | {"diagnostic": diagnostic_of(trial), "command": command})
@@ -94,10 +96,17 @@ def show_trial(name: str | None, id: str, url: str | None, as_json: bool) -> Non
         ("Task", f"{subject.task} {label_of(subject.shape)}"),
         ("Device", f"{subject.where}, box {view.record.box}"),
         ("From", trial.strategy),
+        ("Checked", caveat_of(trial, view.oracle)),
         ("Roofline", suspicion(view.roof) or (f"{view.roof.share:.0%}" if view.roof else "")),
     ]
-    advice = f"To reproduce it on that device:\n  {command}" if command else "It is a recording's."
+    advice = (
+        f"To reproduce it on that device:\n  {command}" if command else "Fleet did not measure it."
+    )
     show(trial_in_full(trial, context), "", advice)
+
+
+def caveat_of(trial: Trial, oracle: Oracle | None) -> str:
+    return oracle.caveat if oracle and trial.status in (Status.OK, Status.CONTENDED) else ""
 
 
 def trial_in_full(trial: Trial, context: Sequence[tuple[str, str]]) -> RenderableType:

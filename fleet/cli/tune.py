@@ -8,10 +8,10 @@ from typing import get_args
 from rich.console import RenderableType
 
 from fleet.cli.ban_listings import advice
-from fleet.cli.documents import report_document, task_document
 from fleet.cli.options import parse_shape
 from fleet.cli.progress import best_so_far, progress_display
 from fleet.cli.terminal import INTERRUPTED, columns, print_json, show, stop_on_signals
+from fleet.documents import report_document, task_document
 from fleet.field import open_field, title_of
 from fleet.report import Outcome, Report, look_up
 from fleet.survey import TaskView

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from fleet.field.base import Documents, Field
 from fleet.field.codec import decode, decode_all
-from fleet.field.records import Bundle, Listing, Progress, Submission, WinnerRecord
+from fleet.field.records import Bundle, History, Listing, Progress, Submission, WinnerRecord
 
 
 def outrank(field: Documents, task: str, kind: str, other: str) -> None:
@@ -21,10 +21,13 @@ def erase(field: Field, task: str, revision: float) -> int:
     in_use = decode_all(Submission, [submitted.body] if submitted and again else [])
     listings = f"{Listing.KIND}:{task}"
     found = [(listings, document) for document in field.documents(listings)]
-    for kind in Progress, WinnerRecord:
+    for kind in Progress, WinnerRecord, History:
         for document in field.documents(kind.KIND):
             record = decode(kind, document.body)
-            if isinstance(record, Progress | WinnerRecord) and record.subject.task == task:
+            if (
+                isinstance(record, Progress | WinnerRecord | History)
+                and record.subject.task == task
+            ):
                 found.append((kind.KIND, document))
     kept = {document.id for _, document in found if again and document.revision > revision}
     gone, lengths = {document.id for _, document in found} - kept, field.searches()

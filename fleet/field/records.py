@@ -96,8 +96,12 @@ class Subject:
 
     @property
     def where(self) -> str:
-        """The device, with the backend if that is one of several ways to it."""
-        return f"{self.device} ({self.backend})" if self.backend in PORTABLE else self.device
+        return where_of(self.device, self.backend)
+
+
+def where_of(device: str, backend: str) -> str:
+    """The device, with the backend if that is one of several ways to it."""
+    return f"{device} ({backend})" if backend in PORTABLE else device
 
 
 @dataclass(frozen=True)
@@ -107,6 +111,25 @@ class Listing:
     KIND: ClassVar[str] = "listing"
 
     subject: Subject
+
+
+IMPORTED = "imported"
+"""The backend and the strategy of another tuner's results."""
+
+
+@dataclass(frozen=True)
+class History:
+    """Another tuner's results for a task, shape and device. Stored by its subject's key.
+
+    `files` has the digest of each file that they came from.
+    """
+
+    KIND: ClassVar[str] = "history"
+
+    subject: Subject
+    knobs: list[str]
+    files: list[str]
+    best: Trial | None
 
 
 @dataclass(frozen=True)
@@ -375,12 +398,18 @@ class Ticket:
 
 @dataclass(frozen=True)
 class Released:
-    """A winner, with the version of its task and the work of its shape."""
+    """A winner, with the version of its task and the work of its shape.
+
+    `defaults` are those of the task's shape variables, and `knobs` are in the task's order.
+    """
 
     record: WinnerRecord
     version: str
     flops: float | None
     roof: Roof | None = None
+    toolchain: str = ""
+    defaults: Shape = field(default_factory=dict)
+    knobs: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

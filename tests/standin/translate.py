@@ -13,5 +13,6 @@ if __name__ == "__main__":
         text += f'extern "C" void *pack_{symbol}(void **at) {{ return pack({entry}, at); }}\n'
     defines = [option for option in manifest["options"] if option.startswith("-D")]
     flags = ["-std=c++17", "-O1", "-w", "-U_FORTIFY_SOURCE", "-fno-gnu-unique", "-shared", "-fPIC"]
-    command = ["g++", *flags, "-I.", *defines, "-x", "c++", "-", "-o", f"{binary}.so"]
+    flags += ["-I.", f"-I{Path(__file__).parent}"]
+    command = ["g++", *flags, *defines, "-x", "c++", "-", "-o", f"{binary}.so"]
     sys.exit(subprocess.run(command, input=text, text=True).returncode)

@@ -18,6 +18,7 @@ from fleet.text import (
     gain_text,
     heading,
     interval_text,
+    sentence,
     suspicion,
     value_text,
 )
@@ -29,7 +30,6 @@ from tui.draw.palette import SERIES
 from tui.draw.table import Column, Table
 from tuner.backends import GPU_BACKENDS
 from tuner.config import flags_of, label_of
-from tuner.trial import Oracle
 
 POINTS = 240
 _COLOURS = [f"series{at}" for at in range(SERIES)]
@@ -101,7 +101,7 @@ def about(view: WinnerView, width: int) -> list[Line]:
         "Flags": " ".join(flags_of(winner.config)),
         heading([winner]): f"{value_text(winner)}; the baseline's is {baseline}",
         "Compiler": label_of(winner.statistics) * (record.subject.backend in GPU_BACKENDS),
-        "Checked": "By no test: the task has none." * (winner.oracle is Oracle.SIGNIFICANCE),
+        "Checked": winner.oracle.caveat and f"{sentence(winner.oracle.caveat)}.",
         "Roofline": suspicion(view.roof)
         or (f"{view.roof.share:.0%}, bound by {view.roof.by}" if view.roof else ""),
         "Verdict": f"{winner.verdict}, {gain_text(winner.speedup)} {_interval(view)}",

@@ -1,15 +1,13 @@
 """This machine's CPU as a device."""
 
 import os
-import platform
-import re
-import subprocess
 from contextlib import suppress
 from pathlib import Path
 
 import psutil
 
 from tuner.backends.base import Device
+from tuner.cpu_model import cpu_model
 from tuner.errors import InputError
 
 ASSUMED_CACHE_BYTES = 32 * 2**20
@@ -23,7 +21,7 @@ def cpu_device(core: int | None = None) -> Device:
     cores = cores if core is None else [core]
     return Device(
         selector="cpu" if core is None else f"cpu:{core}",
-        name=_cpu_model(),
+        name=cpu_model(),
         backend="c",
         cores=cores,
         cache_bytes=_largest_cache(),
@@ -38,31 +36,9 @@ def usable_cores() -> list[int]:
     return list(range(os.cpu_count() or 1))
 
 
-def _cpu_model() -> str:
-    text = ""
-    with suppress(OSError):
-        text = Path("/proc/cpuinfo").read_text()
-    # Arm kernels give only part numbers, which lscpu knows by name.
-    if found := re.search(r"^model name\s*:\s*(\S.*)", text, re.M) or re.search(
-        r"^Model name:\s*(\w.*)", _output("lscpu"), re.M
-    ):
-        name = found[1]
-    else:
-        name = _output("sysctl", "-n", "machdep.cpu.brand_string") or platform.machine()
-    return " ".join(re.sub(r"\((R|TM)\)| CPU\b|@.*|\d+-Core|Processor", "", name).split())
-
-
 def _largest_cache() -> int:
     sizes = []
     for file in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*/size"):
         with suppress(OSError, ValueError):
             sizes.append(int(file.read_text().strip().removesuffix("K")) * 1024)
     return max(sizes, default=0) or ASSUMED_CACHE_BYTES
-
-
-def _output(*command: str) -> str:
-    try:
-        done = subprocess.run(command, capture_output=True, env=os.environ | {"LC_ALL": "C"})
-    except OSError:
-        return ""
-    return done.stdout.decode(errors="replace").strip()

@@ -7,7 +7,7 @@ from statistics import median
 
 from tuner.backends import RECORDED
 from tuner.backends.base import Sample
-from tuner.config import Config, Shape, digest_of, key_of
+from tuner.config import Config, digest_of, key_of
 from tuner.formats.recording import Measurement, Recording
 from tuner.measure.child import Halt
 from tuner.measure.gate import BASELINE, judge
@@ -31,11 +31,7 @@ class RecordedKernel:
         self.digest = digest_of(RECORDED, recording.kernel, recording.knobs, recording.problem_size)
         printable = "".join(c if c.isprintable() else "?" for c in recording.kernel)
         self.name = printable[: MAX_NAME - 10] or UNNAMED
-        self.shape: Shape = {
-            axis + "_size" * (axis in recording.knobs): size
-            for axis, size in zip("XYZ", recording.problem_size, strict=False)
-            if type(size) is int and size >= 0
-        }
+        self.shape = recording.shape
 
     @cached_property
     def space(self) -> ListedSpace:

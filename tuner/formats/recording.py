@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tuner.config import Config, Value
+from tuner.config import Config, Shape, Value
 from tuner.trial import Rejection
 
 
@@ -22,7 +22,7 @@ class Measurement:
 class Recording:
     """`kernel` is empty and `problem_size` is too, where the file does not say.
 
-    `digest` stands for the file's content.
+    `digest` stands for the file's content. Unless it `names_device`, `device` is the file's name.
     """
 
     path: str
@@ -32,3 +32,12 @@ class Recording:
     problem_size: list[Value]
     knobs: dict[str, list[Value]]
     measurements: list[Measurement]
+    names_device: bool = True
+
+    @property
+    def shape(self) -> Shape:
+        return {
+            axis + "_size" * (axis in self.knobs): size
+            for axis, size in zip("XYZ", self.problem_size, strict=False)
+            if type(size) is int and size >= 0
+        }

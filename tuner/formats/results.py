@@ -12,7 +12,9 @@ from typing import Any
 from tuner.config import Config, Value, key_of
 from tuner.errors import InputError, suggestion
 from tuner.formats.document import parse, read_text
+from tuner.formats.members import Flaw, member, refuse_slips
 from tuner.formats.recording import Measurement, Recording
+from tuner.formats.t1 import is_t1
 from tuner.trial import Rejection, Status
 
 # Old caches write 1e20 for a failure. Nothing that is tuned takes a day.
@@ -28,6 +30,14 @@ _STATUSES = {
     "timeout": Status.TIMEOUT,
 }
 _INVALIDITIES = ["correct", *filter(str.islower, _STATUSES)]
+NOT_TRIED = "not_tried"
+"""Marks the entries with which an exported cache is made whole."""
+_HEAD_KEYS = (
+    *("cache", "device_name", "kernel_name", "problem_size", "tune_params", "objective"),
+    *("tune_params_keys", "results", "metadata"),
+)
+_RESULT_KEYS = "configuration", "times", "invalidity", "correctness", "measurements", "objectives"
+_ENTRY_KEYS = "time", "times", "compile_time", "verification_time", "benchmark_time", "__error__"
 _UNITS_MS = {
     **dict.fromkeys(["s", "seconds"], 1e3),
     **dict.fromkeys(["ms", "milliseconds", "miliseconds"], 1.0),
@@ -38,103 +48,118 @@ _UNITS_MS = {
 log = logging.getLogger(__name__)
 
 
-class _Flaw(Exception):
-    """An `InputError` that still lacks its place."""
-
-
 def read_recording(path: str) -> Recording:
     text = read_text(path)
-    document, whole = parse(text, path)
+    return recording_of(text, *parse(text, path), path)
+
+
+def recording_of(text: str, document: Any, whole: bool, path: str) -> Recording:
     try:
+        if is_t1(document):
+            raise Flaw("is a T1 file, which has a space and no times. Name its T4 results.")
+        refuse_slips(document, _HEAD_KEYS)
         if isinstance(document, dict) and "cache" in document:
             declared, measurements = _kernel_tuner(document)
         elif isinstance(document, dict) and "results" in document:
             declared, measurements = {}, _t4(document)
-        elif isinstance(document, dict) and "ConfigurationSpace" in document:
-            raise _Flaw("is a T1 file, which has a space and no times. Name its T4 results.")
         else:
-            raise _Flaw("has no 'cache' or 'results'. Name a Kernel Tuner cache or a T4 file.")
+            raise Flaw("has no 'cache' or 'results'. Name a Kernel Tuner cache or a T4 file.")
         if not measurements:
-            raise _Flaw("has no results. Name a file of a run that measured something.")
+            raise Flaw("has no results. Name a file of a run that measured something.")
         knobs = _knobs(declared, measurements)
         size = document.get("problem_size") or []
         sizes = map(_value, size if isinstance(size, list) else [size])
         problem_size = [_value(int(s)) if isinstance(s, float) and not s % 1 else s for s in sizes]
-    except _Flaw as flaw:
+    except Flaw as flaw:
         raise InputError(f"{path}: {flaw}") from None
     if not whole:
         log.warning("%s breaks off. Using its %d whole records.", path, len(measurements))
-    stem = re.sub(r"(\.json)?(\.gz)?$", "", Path(path).name, flags=re.I)
+    device = str(document.get("device_name") or "").strip()
     return Recording(
         path=path,
         digest=hashlib.sha256(text.encode()).hexdigest(),
-        device=str(document.get("device_name") or "").strip() or stem or Path(path).name,
+        device=device or stem_of(path),
         kernel=str(document.get("kernel_name") or "").strip(),
         problem_size=problem_size,
         knobs=knobs,
         measurements=measurements,
+        names_device=bool(device),
     )
 
 
+def stem_of(path: str) -> str:
+    return re.sub(r"(\.json)?(\.gz)?$", "", Path(path).name, flags=re.I) or Path(path).name
+
+
 def _kernel_tuner(document: Mapping[str, Any]) -> tuple[dict[str, list[Value]], list[Measurement]]:
-    lists = _member(document, "tune_params", dict)
-    declared = {name: list(map(_value, _member(lists, name, list))) for name in lists}
+    lists = member(document, "tune_params", dict)
+    declared = {name: list(map(_value, member(lists, name, list))) for name in lists}
     objective = document.get("objective")
     measurements = []
-    for key, entry in _member(document, "cache", dict).items():
+    forms: set[tuple[str, ...]] = set()
+    for key, entry in member(document, "cache", dict).items():
         try:
-            config = {name: _value(_member(entry, name, object)) for name in declared}
+            if member(entry, NOT_TRIED, object, False):
+                continue
+            if tuple(entry) not in forms:  # Thousands of entries have the same few.
+                forms.add(tuple(entry))
+                refuse_slips(entry, [*declared, *_ENTRY_KEYS])
+            config = {name: _value(member(entry, name, object)) for name in declared}
             failure = entry.get("__error__") or entry.get(str(objective))
-            time = failure if isinstance(failure, str) else _member(entry, "time", object)
+            time = failure if isinstance(failure, str) else member(entry, "time", object)
             rungs = (entry.get(f"{rung}_time") for rung in ("compile", "verification", "benchmark"))
             measurements.append(_measurement(config, time, entry.get("times"), 1.0, *rungs))
-        except _Flaw as flaw:
-            raise _Flaw(f"cache[{key!r}]: {flaw}") from None
+        except Flaw as flaw:
+            raise Flaw(f"cache[{key!r}]: {flaw}") from None
     return declared, measurements
 
 
 def _t4(document: Mapping[str, Any]) -> list[Measurement]:
     metadata = document.get("metadata")
+    refuse_slips(metadata, ["timeunit"])
     file_ms = _unit_ms(isinstance(metadata, dict) and metadata.get("timeunit"), 1.0)
     measurements = []
-    for index, result in enumerate(_member(document, "results", list)):
+    for index, result in enumerate(member(document, "results", list)):
         try:
-            config = {k: _value(v) for k, v in _member(result, "configuration", dict).items()}
+            refuse_slips(result, _RESULT_KEYS, ["timestamp"])
+            config = {k: _value(v) for k, v in member(result, "configuration", dict).items()}
             time = str(result.get("invalidity") or "correct")
             if time not in _INVALIDITIES:
-                raise _Flaw(f"invalidity: {time!r} is unknown. {suggestion(time, _INVALIDITIES)}")
+                raise Flaw(f"invalidity: {time!r} is unknown. {suggestion(time, _INVALIDITIES)}")
             if time == "correct":
                 time = "correctness" if result.get("correctness") == 0 else _time(result, file_ms)
-            times = _member(result, "times", dict) if "times" in result else {}
+            times = member(result, "times", dict) if "times" in result else {}
             build = times.get("compilation", times.get("compilation_time"))
             runs, check = times.get("runtimes"), times.get("validation")
             measurements.append(_measurement(config, time, runs, file_ms, build, check, None))
-        except _Flaw as flaw:
-            raise _Flaw(f"results[{index}]: {flaw}") from None
+        except Flaw as flaw:
+            raise Flaw(f"results[{index}]: {flaw}") from None
     return measurements
 
 
 def _time(result: Mapping[str, Any], file_ms: float) -> Any:
     """In ms, from the objective's entry; from `time` where the objective is a rate."""
-    entries = {_member(e, "name", str): e for e in _member(result, "measurements", list)}
-    objectives = _member(result, "objectives", list) if "objectives" in result else []
+    entries = {member(e, "name", str): e for e in member(result, "measurements", list)}
+    objectives = member(result, "objectives", list) if "objectives" in result else []
     wanted = [name for name in map(str, objectives[:1]) if "/" not in name] + ["time"]
     if (entry := next((entries[name] for name in wanted if name in entries), None)) is None:
-        raise _Flaw(f"measurements: none is named {wanted[0]!r}, so there is no time.")
-    value = _member(entry, "value", object)
+        remedy = suggestion(wanted[0], entries)
+        raise Flaw(f"measurements: none is named {wanted[0]!r}, so there is no time. {remedy}")
+    refuse_slips(entry, ["name", "value", "unit"])
+    value = member(entry, "value", object)
     return value * _unit_ms(entry.get("unit"), file_ms) if _is_time(value, math.inf) else value
 
 
 def _unit_ms(unit: Any, default: float) -> float:
     if unit and str(unit).lower() not in _UNITS_MS:
-        raise _Flaw(f"{unit!r} is not a unit of time. Use s, ms, us or ns.")
+        raise Flaw(f"{unit!r} is not a unit of time. Use s, ms, us or ns.")
     return _UNITS_MS[str(unit).lower()] if unit else default
 
 
 def _measurement(config: Config, time: Any, runs: Any, unit_ms: float, *rungs: Any) -> Measurement:
     """`time` is in ms or a failure's name. The runs and the rungs' costs are in `unit_ms`."""
     if isinstance(time, str) and re.fullmatch(r"\s*[-+]?[\d.,]+(e[-+]?\d+)?\s*", time, re.I):
-        raise _Flaw(f"the time {time!r} is text. Write it as a number, without quotes.")
+        raise Flaw(f"the time {time!r} is text. Write it as a number, without quotes.")
     most = MAX_TIME_MS / unit_ms
     runs = runs if isinstance(runs, list) else []
     runs_ms = array("f", [unit_ms * r for r in runs if type(r) in (float, int) and 0 < r < most])
@@ -157,29 +182,19 @@ def _knobs(
     for index, measurement in enumerate(measurements):
         found = found or {name: set() for name in measurement.config}
         if odd := sorted(found.keys() ^ measurement.config.keys()):
-            raise _Flaw(f"results[{index}]: only some results have the knob {odd[0]!r}.")
+            both = " and ".join(map(repr, odd[:2]))
+            raise Flaw(f"results[{index}]: only some results have the knob {both}.")
         for name, value in measurement.config.items():
             found[name].add((type(value), value))
     if not found:
-        raise _Flaw("has no knobs, so there is nothing to tune.")
+        raise Flaw("has no knobs, so there is nothing to tune.")
     for name in found:
         if not re.fullmatch(r"[A-Za-z_]\w*", name, re.A):
-            raise _Flaw(f"the knob {name!r} should be named by letters, digits and underscores.")
+            raise Flaw(f"the knob {name!r} should be named by letters, digits and underscores.")
     return {
         name: sorted((v for _, v in pairs), key=lambda v: (isinstance(v, str), v, type(v).__name__))
         for name, pairs in found.items()
     }
-
-
-def _member(holder: Any, key: str, kind: type) -> Any:
-    if not isinstance(holder, dict):
-        raise _Flaw(f"{holder!r:.40} should be an object.")
-    if key not in holder:
-        raise _Flaw(f"{key!r} is missing.")
-    if not isinstance(holder[key], kind):
-        expected = {"dict": "an object", "list": "a list", "str": "text"}[kind.__name__]
-        raise _Flaw(f"{key!r} should be {expected}, not {holder[key]!r:.40}.")
-    return holder[key]
 
 
 def _is_time(value: Any, most: float) -> bool:

@@ -18,7 +18,7 @@ from tuner.measure.rig import Rig
 from tuner.measure.rungs import Built
 from tuner.measure.timing import DISTANT_RATIO
 from tuner.objective import TIME, WALL, Objective
-from tuner.trial import Oracle, Rejection, Status, Trial
+from tuner.trial import Rejection, Status, Trial
 
 REPEATS = 3
 MAX_DIAGNOSTIC = 4000
@@ -34,21 +34,19 @@ class CommandRungs:
         self._timing = rig.task.spec.timing
         self._objective = rig.task.objective or Objective()
         self._cpu_s = 0.0
-        self.oracle = Oracle.TESTS if "check" in rig.source.commands else Oracle.SIGNIFICANCE
+        self._tested = "check" in rig.source.commands
 
     def renew(self, halt: Halt, always: bool) -> None:
         """Always, so that nothing that one config's commands left running outlives them."""
         self._rig.commands.close()
 
     def check(self, built: Built, halt: Halt) -> None:
-        if self.oracle is Oracle.TESTS:
+        if self._tested:
             for place in 0, *self._rig.check_problems(built.config):
                 self._run("check", built, self._rig.shapes[place], halt)
 
     def check_again(self, built: Built, halt: Halt) -> None:
-        self._run(
-            "check" if self.oracle is Oracle.TESTS else "measure", built, self._rig.shape, halt
-        )
+        self._run("check" if self._tested else "measure", built, self._rig.shape, halt)
 
     def measure(
         self,

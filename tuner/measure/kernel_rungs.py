@@ -16,7 +16,7 @@ from tuner.measure.rig import Rig
 from tuner.measure.rungs import Built
 from tuner.measure.timing import Pace, Window, is_hopeless
 from tuner.objective import ENERGY, POWER, TIME, WALL
-from tuner.trial import Oracle, Rejection, Status, Trial
+from tuner.trial import Rejection, Status, Trial
 
 # Sensors are read every 20 to 100 ms, and some give the mean of the last second.
 ENERGY_S = 0.2
@@ -27,8 +27,6 @@ MAX_ENERGY_DEPTH = 4096
 
 
 class KernelRungs:
-    oracle = Oracle.REFERENCE
-
     def __init__(self, rig: Rig, gauges: Gauges) -> None:
         self._rig = rig
         self._gauges = gauges

@@ -22,7 +22,7 @@ from tuner.measure.kernel_rungs import KernelRungs
 from tuner.measure.rig import Rig
 from tuner.measure.rungs import Built, Rungs
 from tuner.objective import TIME
-from tuner.trial import Rejection, Status, Trial, Winner
+from tuner.trial import Oracle, Rejection, Status, Trial, Winner
 
 # Cores idle at the end of each batch of builds; but strategies learn nothing within one.
 BUILDS_AHEAD = 16
@@ -123,7 +123,7 @@ class Ladder:
             terms=self.terms,
             note="; ".join(objections),
             objective=task.objective,
-            oracle=rungs.oracle,
+            oracle=task.oracle(self._rig.device.backend) or Oracle.REFERENCE,
         )
 
     def _admit(self, lineup: Lineup, halt: Halt) -> list[Built]:

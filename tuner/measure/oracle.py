@@ -48,6 +48,15 @@ class Oracle:
         self, binary: str, call: int, limited: Callable[[], AbstractContextManager[None]]
     ) -> Sample:
         """Makes the kernel's call number `call`, from 0. Raises `Refused` if it is wrong."""
+        sample, outputs = self.run(binary, call, limited)
+        for argument in (each for each in self._problem.arrays if each.is_output):
+            self._check_output(argument, outputs[argument.name], call)
+        return sample
+
+    def run(
+        self, binary: str, call: int, limited: Callable[[], AbstractContextManager[None]]
+    ) -> tuple[Sample, dict[str, Array]]:
+        """With all else checked, the outputs, which last until the next call."""
         before = self._before[call]
         # Random, since `y[n] = 2 * x[n]` would copy a fixed NaN from one canary to the next.
         canaries = {name: self._noise() for name in self._buffers}
@@ -61,16 +70,16 @@ class Oracle:
             sample = kernel(0, 1, 1)
         for argument in self._problem.arrays:
             self._check_canaries(argument, canaries[argument.name])
-        # Inputs first: damage to them explains a wrong output, and not the reverse.
-        for argument in sorted(self._problem.arrays, key=lambda a: a.role != "in"):
+        outputs = {}
+        for argument in self._problem.arrays:
             name = argument.name
             raw = self._buffers[name].memory.read(CANARY_BYTES, argument.size_bytes)
             if argument.is_output:
-                self._check_output(argument, raw.view(before[name].dtype), call)
+                outputs[name] = raw.view(before[name].dtype)
             elif argument.is_input and not np.array_equal(raw, as_bytes(before[name])):
                 detail = f'{name} was changed; declare it role = "inout" if that is meant'
                 raise self._wrong("damages an input", detail)
-        return sample
+        return sample, outputs
 
     def _noise(self) -> Array:
         return np.frombuffer(self._rng.bytes(CANARY_BYTES), np.uint8)
@@ -103,6 +112,7 @@ class Oracle:
         cause, detail = "wrong values", f"{count} are wrong (error {error:.2g}): {first}"
         if argument.role == "out" and actual[bad].tobytes() == before[bad].tobytes():
             cause, detail = "leaves output unwritten", f"{count} were not written: {first}"
+            detail += f'. If it adds to {name} or writes only a part, declare it role = "inout".'
         elif error < ROUNDING_ERROR and "float" in argument.type:
             detail += ". If that is only rounding, raise the tolerance."
         elif call:

@@ -9,7 +9,10 @@ from tuner.config import Shape
 
 @dataclass(frozen=True)
 class Argument:
-    """An array if it has `extents`, else a scalar. `bounds` hold an input's random values."""
+    """An array if it has `extents`, else a scalar. `bounds` hold an input's random values.
+
+    `data` names the file or the function that gives them instead.
+    """
 
     name: str
     type: str
@@ -18,6 +21,7 @@ class Argument:
     value: int | float | None = None
     bounds: list[int | float] | None = None
     tolerance: float | None = None
+    data: str | None = None
 
     @property
     def is_input(self) -> bool:

@@ -1,118 +1,114 @@
-"""Runs a task's reference, in a process of its own, and saves the cases for every worker."""
+"""Makes a task's inputs and runs its reference, in a process of its own, and saves the cases."""
 
-import importlib.util
-import inspect
 import os
-import sys
-import traceback
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from tuner.config import label_of
-from tuner.errors import InputError, suggestion
+from tuner.errors import InputError
 from tuner.measure.cases import Case, case_count, save_cases
+from tuner.measure.functions import Function
 from tuner.measure.problem import Argument, Problem
 from tuner.measure.serve import Limit
-from tuner.measure.values import Array, draw, numeric, stored
+from tuner.measure.values import Array, draw, fits, numeric, stored
 
 LIMIT_S = 3600
 
 
 class Reference:
-    def __init__(self, limit: Limit, folder: str, path: str, function: str, place: str) -> None:
+    """With no `reference` the outputs are zeros, for the baseline's to replace.
+
+    `makers` has the file and the function of each input that one makes.
+    """
+
+    def __init__(
+        self,
+        limit: Limit,
+        folder: str,
+        reference: list[str] | None,
+        makers: dict[str, list[str]],
+        place: str,
+    ) -> None:
         self._limit = limit
         self._folder = Path(folder)
-        self._path = path
-        self._name = function
-        self._place = f"{place}: reference: {path}:{function}"
+        self._reference = reference
+        self._makers = makers
+        self._place = place
 
     def solve(self, problems: list[dict[str, Any]], scratch: str, seed: str) -> None:
         self._limit(LIMIT_S)
-        function = self._import()
+        os.chdir(self._folder)
         rng = np.random.default_rng(list(seed.encode()))
         for index, problem in enumerate(map(Problem.from_plain, problems)):
-            cases = [self._case(function, problem, rng) for _ in range(case_count(index))]
+            cases = [self._case(problem, rng) for _ in range(case_count(index))]
             save_cases(cases, Path(scratch), index)
 
-    def _import(self) -> Callable[..., Any]:
-        file = self._folder / self._path
-        os.chdir(self._folder)
-        sys.path.insert(0, str(file.parent))
-        sys.dont_write_bytecode = True
-        with self._blamed():
-            spec = importlib.util.spec_from_file_location("fleet_reference", file)
-            if spec is None or spec.loader is None:
-                raise ImportError("the file's name should end in .py")
-            module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-            spec.loader.exec_module(module)
-            function: Callable[..., Any] = getattr(module, self._name)
-            inspect.signature(function)
-        return function
-
-    def _case(
-        self, function: Callable[..., Any], problem: Problem, rng: np.random.Generator
-    ) -> Case:
-        inputs = {a.name: draw(a, rng) for a in problem.arrays if a.is_input}
+    def _case(self, problem: Problem, rng: np.random.Generator) -> Case:
+        inputs, at = {}, label_of(problem.shape)
         offered: dict[str, Any] = dict(problem.shape)
         for a in problem.arguments:
             if a.extents is None:
                 offered[a.name] = np.array(a.value, a.type).item()
-            elif a.is_input:
-                offered[a.name] = numeric(inputs[a.name], a.type).reshape(a.extents).copy()
-        arguments = self._wanted(function, offered, problem)
-        with self._blamed(f" at {label_of(problem.shape)}"):
-            answer = function(**arguments)
+        for a in (each for each in problem.arrays if each.is_input):
+            inputs[a.name] = self._input(a, offered, rng, at)
+            offered[a.name] = numeric(inputs[a.name], a.type).reshape(a.extents or []).copy()
         outputs = [a for a in problem.arrays if a.is_output]
+        if self._reference is None:
+            return Case(
+                inputs, {a.name: stored(np.zeros(a.extents or []), a.type) for a in outputs}
+            )
+        function = self._function(self._reference, "reference", "reference")
+        answer = function(offered, [a.name for a in problem.arguments if a.is_input], at)
         if not isinstance(answer, Mapping) or set(answer) != {a.name for a in outputs}:
             found = list(answer) if isinstance(answer, Mapping) else type(answer).__name__
             wanted = ", ".join(f'"{a.name}": ...' for a in outputs)
-            raise InputError(f"{self._place} returned {found}. Return {{{wanted}}}.")
-        return Case(inputs, {a.name: self._expected(answer[a.name], a) for a in outputs})
+            raise InputError(f"{function.place} returned {found}. Return {{{wanted}}}.")
+        with function.blamed():
+            arrays = {name: np.asarray(values) for name, values in answer.items()}
+        source = f"{function.place} returned"
+        return Case(inputs, {a.name: _fitted(arrays[a.name], a, source) for a in outputs})
 
-    def _wanted(
-        self, function: Callable[..., Any], offered: dict[str, Any], problem: Problem
-    ) -> dict[str, Any]:
-        wanted: dict[str, Any] = {}
-        for name, parameter in inspect.signature(function).parameters.items():
-            if parameter.kind is parameter.VAR_KEYWORD:
-                wanted |= {a.name: offered[a.name] for a in problem.arguments if a.is_input}
-            elif name in offered:
-                wanted[name] = offered[name]
-            elif (
-                parameter.default is parameter.empty and parameter.kind != parameter.VAR_POSITIONAL
-            ):
-                remedy = suggestion(name, offered)
-                raise InputError(f"{self._place} takes {name!r}, which is not an input. {remedy}")
-        return wanted
+    def _input(
+        self, argument: Argument, offered: dict[str, Any], rng: np.random.Generator, at: str
+    ) -> Array:
+        if argument.data is None:
+            return draw(argument, rng)
+        key = f"the data of {argument.name}"
+        if maker := self._makers.get(argument.name):
+            function = self._function(maker, "function", key)
+            values = function({"rng": rng} | offered, list(offered), at)
+            with function.blamed():
+                array, source = np.asarray(values), f"{function.place} returned"
+        else:
+            place = f"{self._place}: {key}: {argument.data}"
+            array, source = _load(argument.data, place), f"{place} has"
+        fitted = _fitted(array, argument, source)
+        if "int" in argument.type and not np.array_equal(fitted.reshape(-1), array.reshape(-1)):
+            raise InputError(f"{source} values that {argument.type} cannot hold. Mend one.")
+        return fitted
 
-    def _expected(self, values: Any, argument: Argument) -> Array:
-        with self._blamed():
-            array = np.asarray(values)
-        extents = tuple(argument.extents or ())
-        # Flat or with extra axes of 1 is the same layout; transposed is not.
-        axes = [[n for n in shape if n != 1] for shape in (array.shape, extents)]
-        alike = array.size == np.prod(extents) and (axes[0] == axes[1] or min(map(len, axes)) <= 1)
-        if not alike or array.dtype.kind not in "biuf":
-            raise InputError(
-                f"{self._place} returned {argument.name!r} as {array.dtype} of shape "
-                f"{array.shape}, but args says {argument.type} of shape {extents}. Mend one."
-            )
-        return stored(array, argument.type)
+    def _function(self, named: list[str], role: str, key: str) -> Function:
+        return Function(self._folder, named[0], named[1], role, f"{self._place}: {key}")
 
-    @contextmanager
-    def _blamed(self, when: str = "") -> Iterator[None]:
-        try:
-            yield
-        except (Exception, SystemExit) as error:
-            frames = traceback.extract_tb(error.__traceback__)
-            own = [f for f in frames if Path(f.filename).is_relative_to(self._folder)]
-            line = f" ({Path(own[-1].filename).name}, line {own[-1].lineno})" if own else ""
-            missing = isinstance(error, ModuleNotFoundError)
-            remedy = "Install it beside Fleet on this box." if missing else "Mend the reference."
-            raise InputError(
-                f"{self._place} raised {type(error).__name__}: {error}{line}{when}. {remedy}"
-            ) from None
+
+def _load(path: str, place: str) -> Array:
+    try:
+        with Path(path).open("rb") as file:
+            return np.lib.format.read_array(file, allow_pickle=False)
+    except (ValueError, EOFError, MemoryError) as error:
+        raise InputError(
+            f"{place} is not an array of numbers ({error}). Write it with numpy.save."
+        ) from None
+
+
+def _fitted(array: Array, argument: Argument, source: str) -> Array:
+    extents = tuple(argument.extents or ())
+    if not fits(array.shape, extents) or array.dtype.kind not in "biuf":
+        raise InputError(
+            f"{source} {argument.name!r} as {array.dtype} of shape {array.shape}, but args says "
+            f"{argument.type} of shape {extents}. Mend one."
+        )
+    return stored(array, argument.type)

@@ -2,14 +2,15 @@
 
 import shutil
 import tempfile
-from contextlib import ExitStack, closing
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
 from functools import cached_property
 from pathlib import Path
 
 import psutil
 
 from tuner.backends import BACKENDS, COMMAND, GPU_BACKENDS
-from tuner.backends.base import Device, Plans, Source
+from tuner.backends.base import Device, Plans, Refused, Source
 from tuner.config import Config, Shape, digest_of, label_of
 from tuner.errors import InputError
 from tuner.measure.builds import Builds
@@ -20,6 +21,7 @@ from tuner.task.files import unpack
 from tuner.task.launches import Launches
 from tuner.task.spec import commands_of
 from tuner.task.task import Task
+from tuner.trial import Rejection
 
 # Three cases, their poisons, the buffers for checking and timing, and numpy's temporaries.
 COPIES_IN_MEMORY = 10
@@ -139,9 +141,10 @@ class Rig:
         return Runner(options, self.device.cores, self._scratch)
 
     def _solve(self, halt: Halt) -> None:
-        path, function = self.task.reference
-        place = self.task.place
-        options = {"folder": str(self.folder), "path": path, "function": function, "place": place}
+        place, reference = self.task.place, self.task.reference
+        makers = {arg.name: arg.maker for arg in self.task.spec.args if arg.maker}
+        folder = str(self.folder)
+        options = {"folder": folder, "reference": reference, "makers": makers, "place": place}
         hosted = "tuner.measure.reference:Reference"
         # New inputs for every edit, and else the same ones, so that a failure can be reproduced.
         seed, scratch = self.task.kernel_digest(self.device.backend), str(self._scratch)
@@ -154,6 +157,38 @@ class Rig:
                 ) from None
             except Overran:
                 raise InputError(f"{place}: reference: it does not return. Mend it.") from None
+        if reference is None:
+            self._adopt_the_baseline(halt)
+
+    def _adopt_the_baseline(self, halt: Halt) -> None:
+        """It must then match itself, which it cannot if it leaves output unwritten."""
+        binaries = []
+        for problem, shape in enumerate(self.shapes):
+            baseline = self.task.baseline(self.device.backend, shape) or {}
+            with self._as_reference(baseline, "fails", "Mend the kernel or its args"):
+                if isinstance(binary := self.builds.get(baseline, halt).result, Rejection):
+                    raise Refused(binary)
+                if breach := self.limits.judge(binary):
+                    raise Refused(breach)
+                self._runner.adopt(binary, problem, halt)
+            binaries.append((baseline, binary))
+        self._runner.close()
+        remedy = 'Give role = "inout" to an output that it reads or writes only in part'
+        for problem, (baseline, binary) in enumerate(binaries):
+            with self._as_reference(baseline, "answers otherwise on the same inputs", remedy):
+                for _ in "in a new process", "after another call":
+                    self._runner.check(binary, problem, 0, halt)
+
+    @contextmanager
+    def _as_reference(self, baseline: Config, flaw: str, remedy: str) -> Iterator[None]:
+        try:
+            yield
+        except Refused as refusal:
+            why = f"{refusal.rejection.status}: {refusal.rejection.detail.rstrip('.')}"
+            raise InputError(
+                f"{self.task.place}: the baseline {label_of(baseline)} is the reference, and it "
+                f"{flaw} ({why}). {remedy}, or declare another baseline."
+            ) from None
 
     def _refuse_if_too_large(self) -> None:
         size_bytes = sum(problem.size_bytes for problem in self._problems)

@@ -8,7 +8,7 @@ from tuner.backends.base import Binary, Sample
 from tuner.config import Config
 from tuner.measure.child import Halt
 from tuner.measure.instrument import Standing
-from tuner.trial import Oracle, Trial
+from tuner.trial import Trial
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,6 @@ class Built:
 class Rungs(Protocol):
     """Each method raises `Refused` if the config fails."""
 
-    oracle: Oracle
     queued: bool
 
     def renew(self, halt: Halt, always: bool) -> None:

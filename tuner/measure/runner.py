@@ -24,6 +24,9 @@ class Runner:
         self._loaded.add(binary.path)
         return Sample(**self._call("check", halt, binary=binary.path, problem=problem, call=call))
 
+    def adopt(self, binary: Binary, problem: int, halt: Halt) -> None:
+        self._call("adopt", halt, binary=binary.path, problem=problem)
+
     def window(
         self, binary: Binary, queued: bool, sentinel: Binary | None, pace: Pace | None, halt: Halt
     ) -> tuple[Window, float]:

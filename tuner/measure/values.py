@@ -1,5 +1,6 @@
 """Arrays of a task's types: how they are stored, drawn, poisoned and compared."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -42,6 +43,12 @@ def draw(argument: Argument, rng: np.random.Generator) -> Array:
     low, high = argument.bounds or (max(least, -INTEGER_REACH), min(most, INTEGER_REACH))
     whole = rng.integers(int(low), int(high), extents, np.dtype(argument.type), endpoint=True)
     return stored(whole, argument.type)
+
+
+def fits(*shapes: tuple[int, ...]) -> bool:
+    """Flat or with extra axes of 1 is the same layout; transposed is not."""
+    one, other = ([n for n in shape if n != 1] for shape in shapes)
+    return one == other or (math.prod(one) == math.prod(other) and 1 in (len(one), len(other)))
 
 
 def poison(expected: Array, argument: Argument, turn: int) -> Array:

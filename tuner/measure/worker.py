@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from tuner.backends.base import Kernel, Runtime, Sample, Source
-from tuner.measure.cases import load_cases
+from tuner.measure.cases import Case, load_cases, save_cases
 from tuner.measure.oracle import Oracle
 from tuner.measure.problem import Problem
 from tuner.measure.rotation import Rotation
@@ -40,6 +40,7 @@ class Worker:
     ) -> None:
         os.chdir(source["folder"])
         self._limit = limit
+        self._scratch = Path(scratch)
         self._run_limit_s = run_limit_s
         self._load_limit_s = load_limit_s
         self._launched: set[tuple[str, int]] = set()
@@ -62,6 +63,15 @@ class Worker:
         if problem == 0:
             self._last_call_s = sample.seconds
         return sample
+
+    def adopt(self, binary: str, problem: int) -> None:
+        """Saves its outputs as the right ones, for later workers."""
+        cases = []
+        for call, case in enumerate(self._cases[problem]):
+            limited = partial(self._limited, self._allowance_s(binary, problem))
+            outputs = self._oracles[problem].run(binary, call, limited)[1]
+            cases.append(Case(case.inputs, {name: each.copy() for name, each in outputs.items()}))
+        save_cases(cases, self._scratch, problem)
 
     def window(
         self, binary: str, queued: bool, sentinel: str | None, pace: dict[str, float] | None

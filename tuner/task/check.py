@@ -19,6 +19,7 @@ from tuner.task.kernels import flaws_of
 from tuner.task.knobs import values_of
 from tuner.task.spec import KnobSpec
 from tuner.task.task import Task
+from tuner.trial import Oracle
 
 MAX_BASIN_VALUES = 1000
 
@@ -34,7 +35,8 @@ def check_task(task: Task) -> None:
         _check_shapes(task)
         if task.spec.kernel.keys() - {COMMAND}:
             _check_args(task)
-            _check_reference(task)
+            if task.reference:
+                _check_function(task, "reference", *task.reference)
         elif task.spec.reference or task.spec.args:
             raise _Flaw("'reference' and 'args' have no use beside commands alone. Remove them.")
         _check_knobs("knobs", task.spec.knobs, task.variables)
@@ -89,6 +91,10 @@ def _check_args(task: Task) -> None:
                 f"args[{index}]: a 'value' cannot be an output, have a range or be a bfloat16. "
                 "Make it an array: shape = [1]."
             )
+        if arg.data is not None and (arg.shape is None or "in" not in arg.role or arg.range):
+            raise _Flaw(f"args[{index}]: 'data' is for an input array that has no 'range'.")
+        if arg.maker:
+            _check_function(task, f"args[{index}].data", *arg.maker)
     if not any("out" in arg.role for arg in args):
         raise _Flaw('args: none is an output, so nothing can be checked. Give one role = "out".')
     for shape in task.spec.shapes + task.spec.check_shapes:
@@ -109,9 +115,8 @@ def _check_numbers(key: str, argument: Argument, shape: Shape) -> None:
                 raise _Flaw(f"{key}: {number} {at} does not fit {argument.type}. Widen the type.")
 
 
-def _check_reference(task: Task) -> None:
-    path, function = task.reference
-    module = parse_module(task.files[path].content, f"{task.place}: reference: {path}")
+def _check_function(task: Task, key: str, path: str, function: str) -> None:
+    module = parse_module(task.files[path].content, f"{task.place}: {key}: {path}")
     bound = set()
     for node in ast.walk(module):
         if isinstance(node, ast.FunctionDef | ast.ClassDef):
@@ -122,7 +127,7 @@ def _check_reference(task: Task) -> None:
             bound.add(node.id)
     if function not in bound and "*" not in bound:
         defined = [node.name for node in module.body if isinstance(node, ast.FunctionDef)]
-        raise _Flaw(f"reference: {path} has no {function!r}. {suggestion(function, defined)}")
+        raise _Flaw(f"{key}: {path} has no {function!r}. {suggestion(function, defined)}")
 
 
 def _check_knobs(key: str, knobs: Mapping[str, KnobSpec], variables: list[str]) -> None:
@@ -173,15 +178,24 @@ def _check_kernel(task: Task, backend: str) -> None:
         if value not in knobs[name]:
             raise _Flaw(f"baseline: {name} = {value!r} is not among {knobs[name]}. Pick one.")
     for shape in task.spec.shapes:
-        space, baseline = task.space(backend, shape), task.baseline(backend, shape)
+        space = task.space(backend, shape)
         Model(task, backend, shape).validate(space.draw(Random(0)))
         if not space.count_up_to(1):
             raise _Flaw(f"rules: no config meets them all at {label_of(shape)}. Loosen one.")
-        if baseline and (rule := space.broken_rule(baseline)):
-            raise _Flaw(
-                f"baseline: {label_of(baseline)} breaks the rule {rule.text!r} at "
-                f"{label_of(shape)}. Pick a baseline that meets it, or declare none."
-            )
+        _check_baseline(task, backend, shape)
+    for shape in task.spec.check_shapes if task.oracle(backend) is Oracle.BASELINE else ():
+        _check_baseline(task, backend, shape)
+
+
+def _check_baseline(task: Task, backend: str, shape: Shape) -> None:
+    baseline = task.baseline(backend, shape)
+    if baseline and (rule := task.space(backend, shape).broken_rule(baseline)):
+        optional = task.oracle(backend) is not Oracle.BASELINE
+        raise _Flaw(
+            f"baseline: {label_of(baseline)} breaks the rule {rule.text!r} at {label_of(shape)}. "
+            "Pick a baseline that meets it"
+            + (", or declare none." if optional else ": its output is the reference there.")
+        )
 
 
 def _check_objective(task: Task) -> None:

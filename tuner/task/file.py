@@ -11,6 +11,7 @@ from tuner.families import families
 from tuner.task.check import check_task
 from tuner.task.files import (
     MAX_BYTES,
+    data_files,
     gather,
     is_inside,
     module_closure,
@@ -18,7 +19,7 @@ from tuner.task.files import (
     source_closure,
 )
 from tuner.task.parse import parse_spec, parse_toml
-from tuner.task.spec import TaskSpec, commands_of
+from tuner.task.spec import BY_BASELINE, TaskSpec, commands_of, function_of
 from tuner.task.task import Task
 
 MAX_TOML_BYTES = 4 * 2**20
@@ -120,14 +121,23 @@ def _needed(spec: TaskSpec, folder: Path, place: str) -> list[str]:
         return posixpath.normpath(path)
 
     paths, commands = list(spec.files), [spec.benchmark.command] if spec.benchmark else []
-    if spec.kernel.keys() - {COMMAND}:
-        module, _, function = spec.reference.rpartition(":")
+    if spec.kernel.keys() - {COMMAND} and spec.reference != BY_BASELINE:
+        module, function = function_of(spec.reference)
         if not module or not function.isidentifier():
             raise InputError(
                 f"{place}: reference: {spec.reference!r} should name a file and a function, "
-                'such as "reference.py:scale".'
+                f'such as "reference.py:scale", or be "{BY_BASELINE}".'
             )
         paths += module_closure(existing("reference", module), read)
+    for index, arg in enumerate(spec.args):
+        if arg.maker and not (arg.maker[0] and arg.maker[1].isidentifier()):
+            raise InputError(
+                f"{place}: args[{index}].data: {arg.data!r} should name a .npy file, or a file and "
+                'a function, such as "inputs.py:make".'
+            )
+        if arg.data is not None:
+            existing(f"args[{index}].data", arg.maker[0] if arg.maker else arg.data)
+            paths += data_files(arg, read)
     for backend, kernel in spec.kernel.items():
         if kernel.source:
             source = existing(f"kernel.{backend}.source", kernel.source)

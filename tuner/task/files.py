@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from tuner.errors import InputError
+from tuner.task.spec import ArgSpec
 
 MAX_BYTES = 64 * 2**20
 MAX_FILES = 10_000
@@ -78,6 +79,12 @@ def module_closure(module: str, read: Read) -> list[str]:
                 if place not in paths and read(place) is not None:
                     paths.append(place)
     return paths
+
+
+def data_files(arg: ArgSpec, read: Read) -> list[str]:
+    if arg.maker:
+        return module_closure(arg.maker[0], read)
+    return [] if arg.data is None else [posixpath.normpath(arg.data)]
 
 
 def named_files(words: Iterable[str], read: Read) -> list[str]:

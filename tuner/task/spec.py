@@ -1,6 +1,7 @@
 """The keys of a `task.toml`, with their types and defaults."""
 
 import math
+import posixpath
 from typing import Annotated, Any, Literal
 
 from pydantic import (
@@ -18,6 +19,7 @@ from tuner.search.unlocks import UNLOCK_MARGIN
 
 MAX_NAME = 100
 SIGNIFICANCE = "significance"
+BY_BASELINE = "baseline"
 
 
 def _knob_value(value: Any) -> Value:
@@ -68,10 +70,12 @@ def _check(value: Any) -> Any:
 
 
 Identifier = Annotated[str, StringConstraints(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
-KnobValue = Annotated[Any, PlainValidator(_knob_value)]
-Number = Annotated[Any, PlainValidator(_number)]
-Setting = Annotated[Any, PlainValidator(_setting)]
-Formula = Annotated[Any, PlainValidator(_formula)]
+KnobValue = Annotated[Any, PlainValidator(_knob_value, json_schema_input_type=Value)]
+Number = Annotated[Any, PlainValidator(_number, json_schema_input_type=float)]
+Setting = Annotated[Any, PlainValidator(_setting, json_schema_input_type=Value | list[str])]
+Formula = Annotated[Any, PlainValidator(_formula, json_schema_input_type=float | str)]
+Variable = Annotated[Any, PlainValidator(_variable, json_schema_input_type=int | str)]
+Check = Annotated[Any, PlainValidator(_check, json_schema_input_type=list[str] | str)]
 Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Tolerance = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Count = Annotated[int, Field(ge=0, lt=2**63)]
@@ -97,12 +101,16 @@ class ValuesSpec(Table):
     factor: Number | None = None
 
 
+def _or_a_list(table: type[ValuesSpec]) -> BeforeValidator:
+    return BeforeValidator(_knob_table, json_schema_input_type=list[Value] | table)
+
+
 class KnobSpec(ValuesSpec):
     when: str | None = None
-    wide: Annotated[ValuesSpec, BeforeValidator(_knob_table)] | None = None
+    wide: Annotated[ValuesSpec, _or_a_list(ValuesSpec)] | None = None
 
 
-Knobs = dict[Identifier, Annotated[KnobSpec, BeforeValidator(_knob_table)]]
+Knobs = dict[Identifier, Annotated[KnobSpec, _or_a_list(KnobSpec)]]
 
 
 class ArgSpec(Table):
@@ -113,6 +121,21 @@ class ArgSpec(Table):
     value: Formula | None = None
     range: Annotated[list[Formula], Field(min_length=2, max_length=2)] | None = None
     tolerance: Tolerance | None = None
+    data: str | None = None
+
+    @property
+    def maker(self) -> tuple[str, str] | None:
+        """The file and the function that make its data."""
+        return None if self.data is None or is_npy(self.data) else function_of(self.data)
+
+
+def is_npy(path: str) -> bool:
+    return path.lower().endswith(".npy")
+
+
+def function_of(text: str) -> tuple[str, str]:
+    path, _, function = text.rpartition(":")
+    return path and posixpath.normpath(path), function
 
 
 class LaunchSpec(Table):
@@ -135,7 +158,7 @@ class KernelSpec(Table):
     shared: Formula | None = None
     then: list[LaunchSpec] = []
     build: Words | None = None
-    check: Annotated[Any, PlainValidator(_check)] = None
+    check: Check = None
     measure: Words | None = None
     version: Words | None = None
     pattern: str | None = None
@@ -200,7 +223,7 @@ class TaskSpec(Table):
     basin: list[str] | None = None
     baseline: dict[str, KnobValue] | None = None
     check_shapes: list[ShapeSpec] = []
-    variables: dict[Identifier, Annotated[Any, PlainValidator(_variable)]] = {}
+    variables: dict[Identifier, Variable] = {}
     flops: Formula | None = None
     bytes: Formula | None = None
     search: SearchSpec = SearchSpec()

@@ -19,9 +19,18 @@ from tuner.objective import Objective
 from tuner.space.expression import Expression
 from tuner.space.space import Space
 from tuner.space.values import Values
-from tuner.task.files import Closure, File, module_closure, named_files, source_closure
+from tuner.task.files import Closure, File, data_files, module_closure, named_files, source_closure
 from tuner.task.knobs import values_of
-from tuner.task.spec import ArgSpec, KnobSpec, TaskSpec, commands_of
+from tuner.task.spec import (
+    BY_BASELINE,
+    SIGNIFICANCE,
+    ArgSpec,
+    KnobSpec,
+    TaskSpec,
+    commands_of,
+    function_of,
+)
+from tuner.trial import Oracle
 
 BASIN_KNOBS = 2
 MAX_BASINS = 64
@@ -42,10 +51,18 @@ class Task:
         return digest_of(self.spec.model_dump(), self._contents(self.files))
 
     @property
-    def reference(self) -> tuple[str, str]:
-        """The reference's file and function."""
-        path, _, function = self.spec.reference.rpartition(":")
-        return posixpath.normpath(path), function
+    def reference(self) -> tuple[str, str] | None:
+        """The reference's file and function. None if the baseline's output is taken as right."""
+        return None if self.spec.reference == BY_BASELINE else function_of(self.spec.reference)
+
+    def oracle(self, backend: str) -> Oracle | None:
+        """What shows this backend's configs to be right. Nothing does for a recording's."""
+        if backend == COMMAND:
+            tested = self.spec.kernel[backend].check != SIGNIFICANCE
+            return Oracle.TESTS if tested else Oracle.SIGNIFICANCE
+        if backend == RECORDED:
+            return None
+        return Oracle.REFERENCE if self.reference else Oracle.BASELINE
 
     @cached_property
     def variables(self) -> list[str]:
@@ -117,11 +134,16 @@ class Task:
 
     def baseline(self, backend: str, shape: Shape) -> Config | None:
         """The declared baseline. An active knob that it leaves out takes its first value."""
+        wanted = self._declared_baseline(backend)
+        return None if wanted is None else self.space(backend, shape).fitted(wanted)
+
+    def _declared_baseline(self, backend: str) -> Config | None:
+        """One that gives the reference cannot be left to whichever config works first."""
         shared, own = self.spec.baseline, self.spec.kernel[backend].baseline
-        if shared is None and own is None:
+        if shared is None and own is None and self.oracle(backend) is not Oracle.BASELINE:
             return None
         firsts = {name: values[0] for name, values in self.knobs(backend, wide=False).items()}
-        return self.space(backend, shape).fitted(firsts | (shared or {}) | (own or {}))
+        return firsts | (shared or {}) | (own or {})
 
     def entry(self, backend: str) -> str:
         kernel = self.spec.kernel[backend]
@@ -166,15 +188,18 @@ class Task:
             return digest_of(spec.name, backend, own, files, timing, spec.check_shapes, more)
         if later := kernel.model_dump(include={"shared", "then", "openmp"}, exclude_defaults=True):
             more.append(later)
+        if data := self._data_paths():
+            more.append(self._contents(data))
+        module, function = self.reference or ("", self._declared_baseline(backend))
         return digest_of(
             spec.name,
             backend,
             [self.entry(backend), kernel.source, kernel.flags, kernel.grid, kernel.block],
             self._contents(self.sources(backend).paths),
-            self._contents(module_closure(self.reference[0], self.read)),
+            self._contents(module_closure(module, self.read) if module else []),
             self._contents(spec.files),
             [arg.model_dump(exclude_defaults=True) for arg in spec.args],
-            [self.reference[1], spec.tolerance, spec.check_shapes],
+            [function, spec.tolerance, spec.check_shapes],
             spec.timing.model_dump(exclude_defaults=True),
             *more,
         )
@@ -198,6 +223,9 @@ class Task:
         ]
         return Problem(shape, arguments)
 
+    def _data_paths(self) -> list[str]:
+        return [path for arg in self.spec.args for path in data_files(arg, self.read)]
+
     def _values(self, key: str, knobs: Mapping[str, KnobSpec], wide: bool) -> dict[str, Values]:
         return {
             name: values_of(knob.wide, f"{self.place}: {key}.{name}.wide")
@@ -213,7 +241,8 @@ class Task:
             return Argument(arg.name, arg.type, arg.role, value=value)
         extents = [int(self._number(text, shape, f"{key}.shape", whole=True)) for text in arg.shape]
         bounds = arg.range and [self._number(t, shape, f"{key}.range", whole) for t in arg.range]
-        return Argument(arg.name, arg.type, arg.role, extents, None, bounds, self._tolerance(arg))
+        tolerance = self._tolerance(arg)
+        return Argument(arg.name, arg.type, arg.role, extents, None, bounds, tolerance, arg.data)
 
     def _tolerance(self, arg: ArgSpec) -> float | None:
         """Beside float outputs, integers are indices or counts, which the task's would let slip."""

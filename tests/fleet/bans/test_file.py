@@ -1,5 +1,3 @@
-import codecs
-
 import pytest
 
 from fleet.bans.file import TEMPLATE, from_toml, to_toml
@@ -16,8 +14,8 @@ def test_what_is_written_reads_back():
         BanText("A", "t", "r"),
     ]
     bans = [Ban(f"{i}e3", [BanChange(text, False, "a\nb", 0)]) for i, text in enumerate(texts)]
-    for save in str.encode, lambda t: codecs.BOM_UTF8 + t.replace("\n", "\r\n").encode():
-        found = from_toml(save(TEMPLATE + to_toml(bans)), "f")
+    for encoding, newline in ("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n"):
+        found = from_toml((TEMPLATE + to_toml(bans)).replace("\n", newline).encode(encoding), "f")
         assert [(each.id, each.text) for each in found] == [(ban.id, ban.text) for ban in bans]
 
 
@@ -26,6 +24,7 @@ def test_what_is_written_reads_back():
     [
         ('"B"', "B", "line 7"),
         ('task = "u"', 'tsk = "u"', "line 8: tsk: is not a key of a ban. Did you mean 'task'?"),
+        ('task = "u"', 'Task = "u"', "line 8: Task: is not a key of a ban. Did you mean 'task'?"),
         ('reason = "s"', "", "line 6: reason: is missing"),
         ('"s"', '" "', "line 9: reason: should be like"),
         ('"s"', '"s"\nshape = "M=5"', "line 10: shape: should be like { M = 512 }"),

@@ -80,6 +80,8 @@ def trial_document(view: TrialView) -> Document:
         "basin": view.basin,
         "strategy": record.trial.strategy,
         "at": record.at,
+        "imported": view.imported,
+        "oracle": view.oracle,
         "roofline": view.roof and asdict(view.roof),
     } | measurement_document(record.trial)
 

@@ -1,0 +1,84 @@
+"""The examples at the end of each command's help."""
+
+from typing import Any
+
+EXAMPLES = {
+    "": ["fleet tune gemm", "fleet init kernel.c", "fleet export --to winners.h"],
+    "tune": ["fleet tune .", "fleet tune gemm --shape M=8,N=4096,K=4096 --budget 200 --time 5m"],
+    "submit": ["fleet submit gemm --budget 500 --time 8h"],
+    "agent": ["fleet agent --box gfx1151", "fleet agent --box a100 --replay A100.json --speed 10"],
+    "simulate": ["fleet simulate A100.json MI250X.json --budget 100 --seed 1"],
+    "strategies": ["fleet strategies evolve"],
+    "tui": ["fleet tui", "fleet tui --once --view winners"],
+    "status": ["fleet status --json"],
+    "hold": ["fleet hold box:gfx1151 -- ./my-benchmark", "fleet hold"],
+    "trials": [
+        'fleet trials gemm --status wrong --where "MR >= 8"',
+        "fleet trials --show 09daeb30",
+    ],
+    "winners": ["fleet winners", "fleet winners gemm --matrix"],
+    "tree": ["fleet tree gemm | dot -Tsvg > tree.svg"],
+    "demo": ["fleet demo --time 2m"],
+    "init": [
+        "fleet init kernel.c",
+        "fleet init --family conv2d",
+        'fleet init --einsum "ij,jk->ik"',
+    ],
+    "schema": ["fleet schema > task.schema.json"],
+    "check": [
+        "fleet check .",
+        "fleet check . --config BLOCK=256",
+        "fleet check gemm --target gfx1151",
+        "fleet check gemm --tree",
+    ],
+    "pick": ["fleet pick gemm --shape M=64,N=4096,K=4096"],
+    "peaks": ["fleet peaks --measure", "fleet peaks --gflops 59000 --bandwidth 256"],
+    "devices": ["fleet devices", "fleet devices --macro cpu"],
+    "import": [
+        "fleet import cache.json",
+        'fleet import results_T4.json --task conv --device "NVIDIA A100"',
+        "fleet import convolution_T1.json --to conv",
+    ],
+    "export": [
+        "fleet export --to winners.json",
+        "fleet export --release 3 --to winners.h",
+        "fleet export gemm --format flags --device gfx1151 --shape M=512",
+    ],
+    "verify": ["fleet verify", "fleet verify gemm --release latest --slowdown 1.2"],
+    "report": ["fleet report gemm --to gemm.html"],
+    "serve": ["fleet serve", "fleet serve --listen 0.0.0.0 --tls"],
+    "join": ["fleet join redis://127.0.0.1:7379"],
+    "leave": ["fleet leave"],
+    "pause": ["fleet pause gfx1151"],
+    "resume": ["fleet resume gfx1151"],
+    "doctor": ["fleet doctor --device cpu:0"],
+    "dump": ["fleet dump fleet.dump"],
+    "restore": ["fleet restore fleet.dump"],
+    "unit": ["fleet unit systemd --box gfx1151 > ~/.config/systemd/user/fleet-agent.service"],
+    "bans": ["fleet bans", "fleet bans --history"],
+    "bans add": ['fleet bans add "MR >= 12 and NV >= 2" --task gemm --reason "spills"'],
+    "bans lift": ["fleet bans lift 4f09c2"],
+    "bans edit": ["fleet bans edit"],
+    "bans export": ["fleet bans export > bans.toml"],
+    "bans apply": ["fleet bans apply bans.toml --dry-run"],
+    "bans suggested": ["fleet bans suggested"],
+    "tasks": ["fleet tasks"],
+    "tasks pause": ["fleet tasks pause gemm"],
+    "tasks resume": ["fleet tasks resume gemm"],
+    "tasks cancel": ["fleet tasks cancel gemm"],
+    "tasks delete": ["fleet tasks delete gemm --yes"],
+    "tasks prioritise": ["fleet tasks prioritise gemm", "fleet tasks prioritise gemm -1"],
+    "release": ['fleet release --note "for 2.4"'],
+    "release list": ["fleet release list"],
+    "release show": ["fleet release show latest"],
+    "release compare": ["fleet release compare 2 3", "fleet release compare 3"],
+}
+
+
+def with_examples(command: Any, path: str = "") -> Any:
+    """A paragraph that begins with a backspace is not wrapped."""
+    if lines := EXAMPLES.get(path):
+        command.epilog = "\b\nExamples:\n" + "\n".join(f"  {line}" for line in lines)
+    for name, inner in getattr(command, "commands", {}).items():
+        with_examples(inner, f"{path} {name}".strip())
+    return command

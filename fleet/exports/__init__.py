@@ -1,0 +1,1 @@
+"""Winners in the forms that programs and other tools read."""

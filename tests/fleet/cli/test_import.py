@@ -1,0 +1,173 @@
+import gzip
+import json
+import tomllib
+from collections import Counter
+from random import Random
+
+import pytest
+
+from tests.mangling import mangled_tree
+from tests.recordings import BEST, KNOBS, LEGAL, cache, entries, t4, write
+from tests.support import DOUBLE, write_task
+from tuner.errors import InputError
+from tuner.formats.t1 import draft_of_t1
+from tuner.formats.value_lists import values_in
+
+MENUS = "\n".join(f"{name} = {values}" for name, values in KNOBS.items())
+SAVES = {
+    "bom": lambda text: text.encode("utf-8-sig"),
+    "crlf": lambda text: text.replace("\n", "\r\n").encode(),
+    "utf-16": lambda text: text.encode("utf-16"),
+    "utf-16-be": lambda text: ("\ufeff" + text).encode("utf-16-be"),
+    "gzip": lambda text: gzip.compress(text.encode("utf-16")),
+}
+
+
+def t1(**kernel):
+    vector = {"Type": "float", "MemoryType": "Vector", "Size": "ProblemSize[0]"}
+    return {
+        "General": {"OutputFormat": "JSON"},
+        "ConfigurationSpace": {
+            "TuningParameters": [
+                {"Name": "STEP", "Values": "[2**i for i in range(3)]", "Default": 2},
+                {"Name": "MODE", "Values": "[0] + list(range(2, 4))", "Default": 3},
+            ],
+            "Conditions": [{"Expression": "STEP * MODE != 6"}],
+        },
+        "KernelSpecification": {
+            "Language": "C",
+            "KernelName": "k",
+            "KernelFile": "k.c",
+            "ProblemSize": [64],
+            "Arguments": [
+                {"Name": "y", "AccessType": "WriteOnly", **vector},
+                {"Name": "x", "AccessType": "ReadOnly", **vector},
+                {"Name": "n", "Type": "int32", "MemoryType": "Scalar", "FillValue": 64},
+            ],
+            **kernel,
+        },
+    }
+
+
+def results(fleet, *words):
+    return [(t["config"], t["status"], t["time_ms"]) for t in fleet.json("trials", *words)]
+
+
+@pytest.mark.parametrize("make", [cache, t4])
+def test_results_are_listed_with_their_failures_once_and_win_nothing(fleet, tmp_path, make):
+    file = write(tmp_path / "blur.json", make())
+    first, again = fleet.json("import", file), fleet.json("import", file)
+    assert (first["new_trials"], again["new_trials"], again["results"]) == (LEGAL, 0, LEGAL)
+    kinds = {"RuntimeFailedConfig": "crash", "CompilationFailedConfig": "build-error"}
+    assert results(fleet, "blur") == [
+        (config, kinds.get(took, "ok"), took if runs else None) for config, took, runs in entries()
+    ]
+    assert first["statuses"] == Counter(status for _, status, _ in results(fleet))
+    assert fleet.json("winners") == []
+
+
+def test_an_interrupted_file_gives_its_whole_records_and_the_full_one_the_rest(fleet, tmp_path):
+    text = json.dumps(cache())
+    part = fleet("import", write(tmp_path / "a.json", text[: text.index('"24,1,1,0,15"') + 40]))
+    whole = sum(config["block"] < 24 for config, _, _ in entries())
+    assert "warning" in part.stderr and len(results(fleet)) == whole
+    assert fleet.json("import", write(tmp_path / "a.json", text))["new_trials"] == LEGAL - whole
+
+
+def test_history_steers_a_search_but_only_what_is_measured_wins(fleet, tmp_path):
+    is_best = " && ".join(f"{name} == {value}" for name, value in BEST.items())
+    body = f"{DOUBLE} if ({is_best}) y[0] = 9;"
+    task = write_task(tmp_path / "t", body, MENUS, name="blur")
+    fleet("import", write(tmp_path / "a.json", cache()))
+    report = fleet.json("tune", task, "--budget", "4")
+    own = [trial for trial in fleet.json("trials") if not trial["imported"]]
+    assert len(own) == report["new_trials"] == 4
+    assert (BEST, "wrong") in [(trial["config"], trial["status"]) for trial in own]
+    assert report["winners"][0]["config"] in [t["config"] for t in own if t["status"] == "ok"]
+
+
+def test_t4_results_go_to_the_task_that_has_their_knobs(fleet, tmp_path):
+    fleet("submit", write_task(tmp_path / "t", knobs=MENUS, name="mine"))
+    summary = fleet.json("import", write(tmp_path / "a.json", t4()), "--device", "A100")
+    assert (summary["task"], summary["device"]) == ("mine", "A100")
+    fleet("tasks", "delete", "mine", "--yes")
+    assert results(fleet) == []
+
+
+@pytest.mark.parametrize("save", SAVES)
+def test_files_are_read_as_people_save_them(fleet, tmp_path, save):
+    (folder := tmp_path / "mes données").mkdir()
+    for name, document in ("cache", cache(device_name="Carte à puce")), ("t1", t1()):
+        text = json.dumps(document, indent=1, ensure_ascii=False)
+        (tmp_path / f"{name}.json").write_text(text)
+        (folder / f"{name} é.json").write_bytes(SAVES[save](text))
+    assert fleet.json("import", folder / "cache é.json")["device"] == "Carte à puce"
+    assert fleet.json("import", tmp_path / "cache.json")["new_trials"] == 0
+    fleet("import", folder / "t1 é.json", "--to", folder / "k")
+    fleet("import", tmp_path / "t1.json", "--to", tmp_path / "k")
+    assert (folder / "k/task.toml").read_text() == (tmp_path / "k/task.toml").read_text()
+
+
+@pytest.mark.parametrize(
+    ("make", "key", "slip"),
+    [
+        (cache, "device_name", "Device_Name"),
+        (cache, "tune_params_keys", "tune_param_keys"),
+        (t4, "invalidity", "Invalidity"),
+        (t1, "Conditions", "conditions"),
+        (t1, "Default", "Defaults"),
+    ],
+)
+def test_a_misspelt_key_is_named_with_the_right_one(fleet, tmp_path, make, key, slip):
+    file = write(tmp_path / "a.json", json.dumps(make()).replace(f'"{key}"', f'"{slip}"'))
+    assert f"{slip!r}. Did you mean {key!r}?" in fleet("import", file, status=2).stderr
+
+
+def test_a_t1_file_becomes_a_task_that_runs(fleet, tmp_path):
+    (tmp_path / "k.c").write_text(f"void k(float *y, float *x, int n) {{ {DOUBLE} }}")
+    words = "import", write(tmp_path / "a.json", t1()), "--to", tmp_path / "k"
+    left = "\n".join(fleet.json(*words)["left"])
+    for account in "Write a reference", "Not carried over: General", "it has STEP=1":
+        assert account in left
+    task = tomllib.loads((tmp_path / "k/task.toml").read_text())
+    assert task["knobs"] == {"STEP": [1, 2, 4], "MODE": [0, 2, 3]}
+    assert (task["rules"], task["baseline"]) == (["STEP * MODE != 6"], {"STEP": 1, "MODE": 3})
+    assert fleet.json("check", tmp_path / "k")[0]["status"] in ("ok", "contended")
+    assert fleet.json(*words)["files"] == []
+
+
+def test_a_gpu_kernels_launch_and_missing_source_are_accounted_for():
+    sizes = {"LocalSize": {"X": "STEP"}, "GridDivX": ["STEP", "MODE"]}
+    draft = draft_of_t1(t1(Language="CUDA", KernelFile="../k.cu", **sizes), "a.json")
+    table = draft.keys["kernel"]["cuda"]
+    assert (table["grid"], table["block"]) == (["ceil(X / (STEP * MODE))"], ["STEP"])
+    assert draft.left[0] == "Copy the kernel's source into the task's folder, as k.cu."
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "[open('{mark}', 'w')]",
+        "__import__('os').system('touch {mark}')",
+        "[x for x in range(10**12)]",
+        "[1 for a in range(10**4) for b in range(10**4) if a < 0]",
+        "[9**9**9]",
+        "[1] * 10**10",
+    ],
+)
+def test_a_value_list_is_never_run_and_never_endless(tmp_path, text):
+    with pytest.raises(InputError, match=r"^Values: "):
+        values_in(text.format(mark=tmp_path / "ran"), "Values")
+    assert not (tmp_path / "ran").exists()
+
+
+def test_a_damaged_t1_file_is_a_task_or_an_error_that_names_it():
+    rng, refused = Random(0), 0
+    for _ in range(1500):
+        if isinstance(document := mangled_tree(t1(Language="CUDA", LocalSize={}), rng), dict):
+            try:
+                tomllib.loads(draft_of_t1(document, "a.json").toml())
+            except InputError as error:
+                refused += 1
+                assert str(error).startswith("a.json")
+    assert 100 < refused < 1400

@@ -1,0 +1,1 @@
+"""What a Python program calls: `tuner.__all__` lists it."""

@@ -1,0 +1,85 @@
+"""The JSON Schema of a `task.toml`, for editors. Fleet itself checks more than a schema can."""
+
+from typing import Any
+
+from pydantic.json_schema import GenerateJsonSchema
+
+from tuner.backends import BACKENDS
+from tuner.task.spec import TaskSpec
+
+_DESCRIPTIONS = {
+    "TaskSpec": {
+        "name": "The task's name in the field.",
+        "reference": 'FILE.py:FUNCTION, or "baseline" to trust the output of the baseline.',
+        "shapes": "The problem sizes. Each is tuned.",
+        "args": "The kernel's arguments, in call order.",
+        "knobs": "The choices to tune, which reach the source as macros.",
+        "kernel": "A table for each backend.",
+        "tolerance": "The most that max |error| / max |reference| may be. 0 is bit-exact.",
+        "rules": "Expressions over knobs and shape variables that a config must meet.",
+        "basin": "The knobs whose values name a basin.",
+        "baseline": "The config to beat. A knob that it omits takes its first value.",
+        "check_shapes": "Shapes on which a config must also be right.",
+        "variables": "More shape variables: a default, or an expression of the others.",
+        "flops": "The least arithmetic that any kernel must do, as an expression.",
+        "bytes": "The least memory traffic that any kernel must have, as an expression.",
+        "search": "How far the search reaches.",
+        "files": "More files, folders or globs to carry to the boxes.",
+        "limits": "Seconds for one build, and for one launch.",
+        "timing": "How launches are timed.",
+        "objective": "The figure to tune for, if not the least time.",
+        "benchmark": "A command that a winner must also not lose to the baseline.",
+        "strategy": "One of `fleet strategies`.",
+        "strategies": "The settings of each strategy.",
+    },
+    "ArgSpec": {
+        "name": "As the reference knows it.",
+        "type": "Of each value.",
+        "role": "Outputs are checked. Scratch starts as rubbish, and is not.",
+        "shape": "Makes it a row-major array. Each size is an expression of shape variables.",
+        "value": "Makes it a scalar: a number, or an expression of shape variables.",
+        "range": "The least and the greatest random input.",
+        "tolerance": "For this output, in place of the task's.",
+        "data": "In place of random inputs: FILE.npy, or FILE.py:FUNCTION.",
+    },
+    "KernelSpec": {
+        "source": "The kernel's file.",
+        "entry": "The function to call. By default the file's stem.",
+        "flags": "All of the compiler's flags.",
+        "grid": "How many blocks, on up to three axes.",
+        "block": "The threads of a block, on up to three axes.",
+    },
+    "KnobSpec": {
+        "when": "An expression: the knob is active only where it holds.",
+        "wide": "The values that --wide opens.",
+    },
+}
+
+
+class _Generator(GenerateJsonSchema):
+    """TOML has no null, and a title only repeats the key."""
+
+    def nullable_schema(self, schema: Any) -> Any:
+        return self.generate_inner(schema["schema"])
+
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+    def default_schema(self, schema: Any) -> Any:
+        plain = isinstance(schema.get("default"), int | float | str) and schema["default"] != ""
+        return super().default_schema(schema) if plain else self.generate_inner(schema["schema"])
+
+
+def task_schema() -> dict[str, Any]:
+    schema = TaskSpec.model_json_schema(schema_generator=_Generator)
+    tables = schema["$defs"] | {"TaskSpec": schema}
+    for table, descriptions in _DESCRIPTIONS.items():
+        for key, description in descriptions.items():
+            tables[table]["properties"][key]["description"] = description
+    tables["KernelSpec"].pop("description")
+    kernel = schema["properties"]["kernel"]
+    kernel["properties"] = dict.fromkeys([*BACKENDS, "gpu"], kernel["additionalProperties"])
+    kernel["additionalProperties"] = False
+    head = {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": "A Fleet task"}
+    # A task of commands needs no more than these.
+    return head | schema | head | {"required": ["name", "knobs", "kernel"]}
