@@ -9,7 +9,7 @@ from fleet.agent.hardware import Setup
 from fleet.agent.journal import FieldJournal
 from fleet.agent.pilot import Pilot
 from fleet.agent.rota import Turn
-from fleet.agent.shortlist import shortlist_for
+from fleet.agent.shortlist import review_peaks, shortlist_for
 from fleet.agent.station import Station
 from fleet.agent.tally import Tally
 from fleet.bans.scope import exclusions
@@ -31,6 +31,7 @@ from tuner.measure.child import Halt
 from tuner.search.baseline import NoBaseline, refuse_if_unfit
 from tuner.search.search import Plan, Search, Step
 from tuner.space.space import Space
+from tuner.task.task import Task
 
 EARLIER_WINNERS = 4
 MAX_CURVE = 200
@@ -50,6 +51,7 @@ class Job:
         self._submission = turn.work.submission
         self._shape = turn.work.shape
         self._device = turn.work.device
+        self._task: Task | None = None
         self._setup: Setup | None = None
         self._journal: FieldJournal | None = None
         self._search: Search | None = None
@@ -87,6 +89,8 @@ class Job:
                 if not self._search.in_a_batch:
                     self.pilot.forget_reasons()
                 step = self._search.step(halt)
+                if step is Step.DONE:
+                    self._review_peaks(self._search, halt)
         except (InputError, NoBaseline, DeviceError, OSError) as error:
             step, failure = Step.DONE, self._failure_of(error)
         self._steps += 1
@@ -115,6 +119,13 @@ class Job:
             with suppress(FieldError):
                 self._journal.release()
 
+    def _review_peaks(self, search: Search, halt: Halt) -> None:
+        """Not after a search that was replayed from the cache, which measures nothing."""
+        if self._setup and self._task and len(search.memo.settled) > self._tried_at_first:
+            for best in search.memo.best():
+                subject = self.progress.subject
+                review_peaks(self._station.link, self._task, subject, self._setup, best, halt)
+
     def _failure_of(self, error: Exception) -> Failure:
         begun = self._search is not None and self._search.baseline.config is not None
         if isinstance(error, OSError):
@@ -127,7 +138,7 @@ class Job:
 
     def _open(self, halt: Halt) -> Search:
         station, submission = self._station, self._submission
-        task = task_of(station.link, submission)
+        task = self._task = task_of(station.link, submission)
         setup = self._setup = self._setup or station.hardware.set_up(
             task, self._shape, self._device, halt
         )

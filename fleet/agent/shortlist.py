@@ -1,4 +1,4 @@
-"""The roofline's part in opening a search: the device's peaks, and the configs worth measuring."""
+"""The roofline's part in a search: the device's peaks, and the configs worth measuring."""
 
 import logging
 import time
@@ -14,6 +14,7 @@ from tuner.roofline.model import Model, Peaks
 from tuner.roofline.ranking import Shortlist
 from tuner.space.exclusion import Rule
 from tuner.task.task import Task
+from tuner.trial import Trial
 
 log = logging.getLogger(__name__)
 
@@ -23,25 +24,40 @@ def shortlist_for(
 ) -> list[Rule]:
     """Peaks are measured also where all are kept, since winners are shown against them."""
     model, fraction = Model(task, subject.backend, subject.shape), task.spec.search.keep_fraction
-    peaks = _peaks(link, subject, setup, halt) if model.scores else None
+    peaks = peaks_of(link, subject.device, subject.backend, subject.cores)
+    if model.scores and peaks is None:
+        peaks = _measure(link, subject, setup, halt, None)
     if fraction == 1:
         return []
-    if peaks is None:
+    if peaks is None or not model.scores:
         log.warning("%s has no scores on %s, so every config is kept.", task.name, subject.where)
         return []
     space = setup.space.restricted(bans)
     return [Shortlist(space, lambda config: model.score_ms(config, peaks), model.names, fraction)]
 
 
-def _peaks(link: Link, subject: Subject, setup: Setup, halt: Halt) -> Peaks | None:
-    where = subject.device, subject.backend, subject.cores
-    if (known := peaks_of(link, *where)) or setup.measure_peaks is None:
-        return known
-    log.info("Measuring the peaks of %s, once.", subject.where)
-    try:
-        record = PeaksRecord(*where, time.time(), setup.measure_peaks(halt))
-    except (DeviceError, InputError) as error:
-        log.warning("No roofline for now: %s", error)
+def review_peaks(
+    link: Link, task: Task, subject: Subject, setup: Setup, best: Trial, halt: Halt
+) -> None:
+    """Measures them again if the best config beats them, since they may be what is wrong."""
+    peaks = peaks_of(link, subject.device, subject.backend, subject.cores)
+    roof = Model(task, subject.backend, subject.shape).roof(best.config, best.time_ms, peaks)
+    if peaks and peaks.measured and roof and roof.suspect:
+        _measure(link, subject, setup, halt, peaks)
+
+
+def _measure(
+    link: Link, subject: Subject, setup: Setup, halt: Halt, earlier: Peaks | None
+) -> Peaks | None:
+    if setup.measure_peaks is None:
         return None
+    why = "again, as the best config beats them" if earlier else "once"
+    log.info("Measuring the peaks of %s, %s.", subject.where, why)
+    try:
+        peaks = setup.measure_peaks(halt).with_earlier(earlier)
+    except (DeviceError, InputError) as error:
+        log.warning("No new peaks for now: %s", error)
+        return None
+    record = PeaksRecord(subject.device, subject.backend, subject.cores, time.time(), peaks)
     link.store(record.id, record)
-    return record.peaks
+    return peaks

@@ -1,5 +1,6 @@
 """`fleet check`: one config up the ladder, with nothing recorded."""
 
+import logging
 import shlex
 from collections.abc import Sequence
 from contextlib import closing
@@ -22,8 +23,11 @@ from tuner.measure.ladder import Ladder
 from tuner.measure.rig import Rig
 from tuner.search.baseline import candidates
 from tuner.space.space import Space
+from tuner.task.paper import limit_rules
 from tuner.task.task import Task
 from tuner.trial import Status
+
+log = logging.getLogger(__name__)
 
 
 def run_check(task: Task, changes: str | None, selector: str | None, as_json: bool) -> int:
@@ -47,16 +51,22 @@ def run_trial_again(
     return _climb(task, device, [(view.subject.shape, view.record.trial.config)], as_json)
 
 
-def require_values(space: Space, wanted: Config) -> None:
+def space_with(task: Task, backend: str, shape: Shape, wanted: Config) -> Space:
+    """The task's space, if it has the wanted values."""
+    space = task.space(backend, shape)
     for name, value in wanted.items():
         if name not in space.knobs:
             raise InputError(f"--config: unknown knob {name!r}. {suggestion(name, space.knobs)}")
         if value not in space.knobs[name]:
-            raise InputError(f"--config: {name} = {value!r} is not among {space.knobs[name]}.")
+            hint = " With --wide, it is." * (value in task.knobs(backend, wide=True)[name])
+            raise InputError(
+                f"--config: {name} = {value!r} is not among {space.knobs[name]}.{hint}"
+            )
+    return space
 
 
 def config_for(task: Task, device: Device, shape: Shape, wanted: Config) -> Config:
-    require_values(space := task.space(device.backend, shape), wanted)
+    space = space_with(task, device.backend, shape, wanted)
     config = space.fitted(
         (task.baseline(device.backend, shape) or next(candidates(space))) | wanted
     )
@@ -74,9 +84,12 @@ def _climb(task: Task, device: Device, cases: Sequence[tuple[Shape, Config]], as
             try:
                 with closing(Rig(task, shape, device, lock.scratch, stop.is_set)) as rig:
                     trial = Ladder(rig, probe_for(device).gauges()).climb(config, None, stop.is_set)
+                    limits = limit_rules(task, device.backend, rig.toolchain.limits)
                     build = shlex.join(rig.builds.command(config, stop.is_set))
             except Halted:
                 return INTERRUPTED
+            if rule := task.space(device.backend, shape).restricted(limits).broken_rule(config):
+                log.warning("No search will try this config, for its %s.", rule.reason)
             works &= trial.status in (Status.OK, Status.CONTENDED)
             about = {
                 "task": task.name,

@@ -43,7 +43,14 @@ def run_peaks(
                     )
             except Halted:
                 return INTERRUPTED
-            store(field, (record := record_of(device, peaks)).id, record)
+            kept = peaks.with_earlier(peaks_of(field, device.name, device.backend, device.size))
+            if kept != peaks:
+                log.info(
+                    "It measured %.1f GFLOP/s and %.1f GB/s. What was higher before is kept.",
+                    peaks.gflops,
+                    peaks.gbytes_per_s,
+                )
+            store(field, (record := record_of(device, kept)).id, record)
         elif gflops is not None or bandwidth is not None:
             routes = routes_for_box("", selector)
             known = peaks_of(field, routes[0].name, routes[0].backend, routes[0].size)

@@ -6,7 +6,7 @@ from decimal import Decimal
 from itertools import islice
 from typing import Any
 
-from fleet.cli.check import require_values
+from fleet.cli.check import space_with
 from fleet.cli.options import parse_config
 from fleet.cli.target import target_rig
 from fleet.cli.terminal import print_json, show
@@ -37,7 +37,7 @@ def show_refinement(
     wanted = {} if fixed is None else parse_config(fixed)
     documents: list[dict[str, Any]] = []
     for shape in task.spec.shapes:
-        require_values(space := task.space(backend, shape).restricted(limits), wanted)
+        space = space_with(task, backend, shape, wanted).restricted(limits)
         lattice = task.space(backend, shape, wide=True).narrowed(wanted).knobs
         tree = Tree(space.narrowed(wanted), lattice)
         about = {"task": task.name, "shape": shape, "device": device.name, "backend": backend}

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from contextlib import closing
 from typing import get_args
 
+from pydantic import ValidationError
 from rich.console import RenderableType
 
 from fleet.cli.ban_listings import advice
@@ -24,7 +25,7 @@ from tuner.backends.devices import device_for_task
 from tuner.config import label_of
 from tuner.errors import InputError, suggestion
 from tuner.task.file import load_task
-from tuner.task.spec import TimingSpec
+from tuner.task.spec import SearchSpec, TimingSpec
 from tuner.task.task import Task
 
 log = logging.getLogger(__name__)
@@ -45,6 +46,12 @@ def load(
             raise InputError(f"--timing: unknown word {word!r}. {suggestion(word, keys)}")
     changes = {keys[word]: word for word in timing or []}
     given = {key: value for key, value in search.items() if value is not None}
+    try:
+        SearchSpec.model_validate(given)
+    except ValidationError as error:
+        flaw = error.errors()[0]
+        option, reason = str(flaw["loc"][0]).replace("_", "-"), flaw["msg"].removeprefix("Input ")
+        raise InputError(f"--{option}: {reason}.") from None
     return load_task(argument, [parse_shape(shape) for shape in shapes or []], changes, given)
 
 

@@ -98,3 +98,10 @@ def test_what_a_family_says_it_needs_is_no_more_than_it_does(
         for room in (built, built - 64)
     ]
     assert fits == [True, False]
+
+
+def test_a_long_dot_product_keeps_its_precision_and_is_finished_once(open_ladder):
+    shape = {"M": 2, "N": 3, "K": 1_000_003, "TB": 1, "EPILOGUE": 2}
+    ladder = open_ladder("gemm", shapes=[shape], timing=QUICK)
+    config = load_task("gemm").space("c", shape).fitted({"PACK_B": False, "WIDE": False})
+    assert ladder.climb(config, None, never).rejection is None

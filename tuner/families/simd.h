@@ -18,6 +18,12 @@
 #define ROUND_UP(n, step) (CEIL(n, step) * (step))
 #define PRAGMA(text) _Pragma(#text)
 #define UNROLLED(times) PRAGMA(GCC unroll times)
+/* For a loop whose count is known once it is inlined. Clang ignores a count that is too high. */
+#ifdef __clang__
+#define WHOLLY_UNROLLED(most) PRAGMA(clang loop unroll(full))
+#else
+#define WHOLLY_UNROLLED(most) UNROLLED(most)
+#endif
 #define INLINE static inline __attribute__((always_inline))
 
 typedef float vector __attribute__((vector_size(4 * LANES), aligned(4), may_alias));

@@ -26,11 +26,11 @@ INLINE void tile(const int rows, const int vectors, const Tile *t) {
     const float *a = t->a, *b = t->b;
     float *const c = t->c;
     vector sum[MR][NV];
-    UNROLLED(MR)
+    WHOLLY_UNROLLED(MR)
     for (int r = 0; r < rows; r++) {
         __builtin_prefetch(c + r * c_stride, 1);
         __builtin_prefetch(c + r * c_stride + vectors * LANES - 1, 1);
-        UNROLLED(NV)
+        WHOLLY_UNROLLED(NV)
         for (int v = 0; v < vectors; v++) sum[r][v] = (vector){0};
     }
     UNROLLED(UNROLL)
@@ -39,12 +39,12 @@ INLINE void tile(const int rows, const int vectors, const Tile *t) {
         __builtin_prefetch(b + TILE_PREFETCH);
 #endif
         vector right[NV];
-        UNROLLED(NV)
+        WHOLLY_UNROLLED(NV)
         for (int v = 0; v < vectors; v++) right[v] = ((const vector *)b)[v];
-        UNROLLED(MR)
+        WHOLLY_UNROLLED(MR)
         for (int r = 0; r < rows; r++) {
             const float left = (a + r * a_stride)[p];
-            UNROLLED(NV)
+            WHOLLY_UNROLLED(NV)
             for (int v = 0; v < vectors; v++) {
                 vector next = sum[r][v] + left * right[v];
                 SETTLE(next);
@@ -53,10 +53,10 @@ INLINE void tile(const int rows, const int vectors, const Tile *t) {
         }
     }
     const Finish finish = t->finish;
-    UNROLLED(MR)
+    WHOLLY_UNROLLED(MR)
     for (int r = 0; r < rows; r++) {
         vector *row = (vector *)(c + r * c_stride);
-        UNROLLED(NV)
+        WHOLLY_UNROLLED(NV)
         for (int v = 0; v < vectors; v++) {
             vector value = sum[r][v];
             if (finish.accumulate) value += row[v];
@@ -111,7 +111,7 @@ static void pack_panels(float *restrict to, const float *b, ptrdiff_t stride, in
     for (int p = 0; p < depth; p++, b += stride, to += NR) {
         for (int j = 0; j < whole; j += NR) {
             __builtin_prefetch(b + 4 * stride + j);
-            UNROLLED(NV)
+            WHOLLY_UNROLLED(NV)
             for (int v = 0; v < NV; v++)
                 ((vector *)(to + (ptrdiff_t)j * depth))[v] = ((const vector *)(b + j))[v];
         }

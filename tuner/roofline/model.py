@@ -23,6 +23,12 @@ class Peaks:
         if not all(1e-6 <= peak <= 1e12 for peak in (self.gflops, self.gbytes_per_s)):
             raise ValueError("a peak is a positive number")
 
+    def with_earlier(self, earlier: "Peaks | None") -> "Peaks":
+        """A busy machine or a poor compiler only ever lowers a reading, so the highest stands."""
+        if earlier is None or not earlier.measured:
+            return self
+        return Peaks(max(self.gflops, earlier.gflops), max(self.gbytes_per_s, earlier.gbytes_per_s))
+
 
 @dataclass(frozen=True)
 class Roof:

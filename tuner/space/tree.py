@@ -71,7 +71,8 @@ class Tree:
         if self._is_active(name, branch) is False:
             onward = self._judged(replace(branch, depth=depth + 1), depth)
             whole = onward.state is not State.OPEN or onward.depth == len(self.order)
-            yield from [replace(onward, label=f"no {name}")] if whole else self.children(onward)
+            label = "nothing more to decide" if onward.state is State.OPEN else f"no {name}"
+            yield from [replace(onward, label=label)] if whole else self.children(onward)
             return
         values = self._space.knobs[name]
         run = range(len(values)) if branch.run is None else branch.run

@@ -1,11 +1,18 @@
 """The roofline, the tree and `init`, from the command line."""
 
+from contextlib import closing
+
 import pytest
 
+from fleet.field import open_field
+from fleet.field.codec import store
+from fleet.peaks import record_of
 from tests.support import DOUBLE, QUICK, QUICK_FLAGS, SCALE, edit, logging_cc, write_task
+from tuner.backends.devices import find_device
 from tuner.errors import InputError
 from tuner.families.einsum import contraction_of
 from tuner.measure.child import never
+from tuner.roofline.model import Peaks
 from tuner.roofline.peaks import PROBE
 from tuner.task.file import load_task
 
@@ -91,6 +98,34 @@ def test_peaks_are_measured_once(fleet):
     assert "Measuring the peaks" not in fleet(*words, 2).stderr
 
 
+def pretend_measured(gflops, bandwidth):
+    with closing(open_field(None)) as field:
+        record = record_of(find_device(None), Peaks(gflops, bandwidth))
+        store(field, record.id, record)
+
+
+def test_peaks_that_a_search_beats_are_measured_again_and_the_highest_stands(fleet):
+    pretend_measured(1e9, 1e-6)
+    words = "tune", "reduce", "--shape", "ROWS=1,LENGTH=99", "--timing", "admit", "--budget", 1
+    assert "as the best config beats them" in fleet(*words).stderr
+    (peaks,) = fleet.json("peaks")
+    assert peaks["gflops"] == 1e9 and peaks["gbytes_per_s"] > 0.01
+    assert not fleet.json("winners")[0]["roofline"]["suspect"]
+    pretend_measured(1e9, 1e-6)
+    assert "Measuring" not in fleet(*words).stderr
+
+
+def test_a_peak_that_was_set_gives_way_to_any_measurement():
+    assert Peaks(2, 9).with_earlier(Peaks(5, 5)) == Peaks(5, 9)
+    assert Peaks(2, 9).with_earlier(Peaks(5, 5, measured=False)) == Peaks(2, 9)
+
+
+def test_a_compiler_without_openmp_is_pointed_out(fleet, tmp_path):
+    script, _ = logging_cc(tmp_path, 'case "$*" in *-fopenmp*) exit 1;; esac')
+    words = "check", "reduce", "--shape", "ROWS=1,LENGTH=99", *QUICK_FLAGS
+    assert "no OpenMP" in fleet(*words, CC=script, COLUMNS=300).stdout
+
+
 @pytest.mark.parametrize("backend", ["opencl", "wgpu", "cuda", "hip"])
 def test_the_probe_is_right_on_every_backend(backend, selector_for, open_ladder):
     ladder = open_ladder(
@@ -111,6 +146,7 @@ def test_what_is_refuted_on_paper_is_never_built(fleet, task, tmp_path):
     assert "which --wide lifts" in fleet("check", task, "--tree", COLUMNS=120).stdout
     (tree,) = fleet.json("check", task, "--tree", "--wide")
     assert (tree["open"], tree["refuted"], tree["excluded"]) == (12, 8, 0)
+    assert "No search will try" in fleet("check", task, "--config", "A=1").stderr
     edit(task / "task.toml", "A = 4", "A = 1")
     assert "registers over" in fleet("tune", task, status=1).stderr
 
@@ -120,9 +156,11 @@ def test_what_is_refuted_on_paper_is_never_built(fleet, task, tmp_path):
     [
         (
             ["tune", "gemm", "--unlock-margin", 0.9],
-            "unlock_margin: should be greater than or equal to 1",
+            "--unlock-margin: should be greater than or equal to 1",
         ),
-        (["tune", "gemm", "--keep-fraction", 0], "keep_fraction: should be greater than 0"),
+        (["tune", "gemm", "--keep-fraction", 0], "--keep-fraction: should be greater than 0"),
+        (["check", "gemm", "--config", "MR=5"], "With --wide, it is"),
+        (["check", "gemm", "--tree", "--config", "MR=5"], "With --wide, it is"),
         (["tune", SCALE, "--keep-fraction", 0.5], "gives no 'bytes'"),
         (["tune", "conv2d", "--shape", "H=1,W=1,C=1,F=1,R=1,S=1,OH=2"], "OH is worked out"),
         (["tune", "conv2d", "--shape", "H=1,W=1,C=1,F=1,R=1,S=1,STRIDE=0"], "STRIDE=0"),

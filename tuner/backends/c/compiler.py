@@ -87,6 +87,8 @@ class CCompiler:
         for macro, count in _VECTOR_REGISTERS.items():
             if f"#define {macro} " in target.stdout:
                 limits.setdefault("registers", count)
+        if self._source.openmp and "#define _OPENMP " not in target.stdout:
+            version += ", on one thread as it has no OpenMP"
         return Toolchain(version, digest, limits)
 
     def identify(self, config: Config) -> str:

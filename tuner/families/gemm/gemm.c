@@ -18,6 +18,7 @@
 
 #define DOT_ROWS MIN(MR, 4)
 #define DOT_COLUMNS (NV + 1)
+#define DOT_DEPTH 16384 /* A longer sum is taken in parts, or its rounding would grow with it. */
 
 /* Element (i, j) is at[i * down + j * across]. One of the two is 1. */
 typedef struct { const float *at; ptrdiff_t down, across; } Matrix;
@@ -109,19 +110,20 @@ INLINE void dots(const int rows, const int columns, float *c, ptrdiff_t stride, 
     vector sum[DOT_ROWS][DOT_COLUMNS] = {0};
     int p = 0;
     for (; p + LANES <= k; p += LANES) {
-        UNROLLED(16)
+        WHOLLY_UNROLLED(16)
         for (int s = 0; s < columns; s++) {
             const float *column = b.at + (j + s) * b.across + p;
             if (PREFETCH) __builtin_prefetch(column + DOT_COLUMNS * b.across, 0, 2);
-            UNROLLED(4)
+            WHOLLY_UNROLLED(4)
             for (int r = 0; r < rows; r++)
                 sum[r][s] += *(const vector *)(a.at + r * a.down + p) * *(const vector *)column;
         }
     }
-    UNROLLED(4)
+    WHOLLY_UNROLLED(4)
     for (int r = 0; r < rows; r++) {
-        UNROLLED(16)
-        for (int s = 0; s < columns; s++) c[r * stride + j + s] = sum_of(sum[r][s]);
+        float *const row = c + r * stride + j;
+        WHOLLY_UNROLLED(16)
+        for (int s = 0; s < columns; s++) row[s] = sum_of(sum[r][s]) + (last.accumulate ? row[s] : 0);
     }
     if (p < k || last.bias)
         for (int r = 0; r < rows; r++)
@@ -149,7 +151,12 @@ static void by_dots(float *c, ptrdiff_t stride, Matrix a, Matrix b, int m, int n
 static void multiply(float *c, ptrdiff_t stride, Matrix a, Matrix b, int m, int n, int k, Finish last) {
     const Finish fused = FUSED && k ? last : (Finish){0};
     if (!k) for (int i = 0; i < m; i++) memset(c + i * stride, 0, n * sizeof *c);
-    else if (!PACK_B && b.across != 1 && a.across == 1) by_dots(c, stride, a, b, m, n, k, fused);
+    else if (!PACK_B && b.across != 1 && a.across == 1)
+        for (ptrdiff_t p = 0; p < k; p += DOT_DEPTH) {
+            Finish part = k - p <= DOT_DEPTH ? fused : (Finish){0};
+            part.accumulate = p > 0;
+            by_dots(c, stride, from(a, 0, p), from(b, p, 0), m, n, MIN(k - p, DOT_DEPTH), part);
+        }
     else by_tiles(c, stride, a, b, m, n, k, fused);
     if (last.bias && !fused.bias)
         for (int i = 0; i < m; i++, c += stride)

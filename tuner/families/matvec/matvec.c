@@ -28,17 +28,17 @@ INLINE void some_rows(const int count, float *y, const int8_t *w, const float *s
     vector sum[MR] = {0};
     for (ptrdiff_t group = 0; group < whole; group++) {
         const vector *part = (const vector *)(x + group * GROUP);
-        UNROLLED(MR)
+        WHOLLY_UNROLLED(MR)
         for (int r = 0; r < count; r++) {
             const int8_t *from = w + r * width + group * GROUP;
             if (PREFETCH) __builtin_prefetch(from + PREFETCH);
             vector unscaled = widened(from) * part[0];
-            UNROLLED(8)
+            WHOLLY_UNROLLED(8)
             for (int v = 1; v < GROUP / LANES; v++) unscaled += widened(from + v * LANES) * part[v];
             sum[r] += scales[r * groups + group] * unscaled;
         }
     }
-    UNROLLED(MR)
+    WHOLLY_UNROLLED(MR)
     for (int r = 0; r < count; r++) y[r] = sum_of(sum[r]);
     for (int r = 0; r < count && whole < groups; r++)
         for (ptrdiff_t at = whole * GROUP; at < width; at++)
