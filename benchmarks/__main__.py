@@ -10,6 +10,7 @@ from benchmarks import (
     defaults,
     endurance,
     families,
+    look_up,
     proposals,
     scale,
     sharing,
@@ -21,6 +22,7 @@ from benchmarks import (
 ON_RECORDINGS = convergence, proposals, defaults, sharing
 ON_THIS_MACHINE = (
     start_up,
+    look_up,
     verdicts,
     contention,
     wall_time,
