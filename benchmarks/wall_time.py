@@ -3,6 +3,7 @@
 Fleet runs first. Kernel Tuner then gets the same configs, source, compiler and
 flags, checks each once, and times each with exactly as many launches as Fleet timed it with.
 Fleet's time is that of the whole command: start-up, check shapes, warm-up, sentinel and gates.
+The device's peaks are measured once and for all tasks, so the ratio is given without and with that.
 """
 
 import argparse
@@ -25,6 +26,7 @@ SETTINGS = (512, "queued"), (256, "isolated")
 
 _WRAPPER = """
 /* Kernel Tuner compiles a file as C only if it finds extern "C" in it. */
+#include <omp.h>  /* Unless it finds this, it unloads OpenMP from under its threads. */
 #include <time.h>
 float timed(float *c, const float *a, const float *b, int m, int n, int k) {
     static int checked;  /* The first call is Kernel Tuner's check. */
@@ -82,6 +84,9 @@ def compare(size: int, mode: str, configs: int, seed: int) -> float:
         shape = f"M={size},N={size},K={size}"
         options = "--strategy", "random", "--seed", seed, "--budget", configs, "--shape", shape
         started = time.monotonic()
+        fleet(home, "peaks", "--measure")
+        peaks = time.monotonic() - started
+        started = time.monotonic()
         fleet(home, "tune", "gemm", "--timing", mode, *options)
         ours = time.monotonic() - started
         trials = fleet(home, "trials", "--status", "ok")
@@ -92,7 +97,8 @@ def compare(size: int, mode: str, configs: int, seed: int) -> float:
     timed = sum(trial["launches"] * trial["time_ms"] for trial in trials) / 1e3
     print(
         f"{size}^3 {mode}, seed {seed}, {len(trials)} configs: Fleet {ours:.1f} s, Kernel Tuner "
-        f"{theirs:.1f} s, ratio {ours / theirs:.2f}. Fleet's builds {costs['static']:.1f} s in "
+        f"{theirs:.1f} s, ratio {ours / theirs:.2f}; with the peaks {(ours + peaks) / theirs:.2f}. "
+        f"Fleet's builds {costs['static']:.1f} s in "
         f"parallel, checks {costs['correctness']:.1f} s, timing {costs['timing']:.1f} s, of which "
         f"timed launches {timed:.1f} s.",
         flush=True,

@@ -90,7 +90,8 @@ def _section(released: Released, trials: list[Trial]) -> Iterator[str]:
     facts = {
         "Winner": f"{label_of(config_of(released))}: {value_text(winner)}",
         "Baseline": baseline,
-        "Gate": f"{gate}, on box {record.box} at {date_of(record.at)}",
+        "Gate": f"{gate}, on box {record.box} at {date_of(record.at)}. A time is the least of "
+        "the rounds, and the speed-up the median of their ratios.",
         "Compiler": "; ".join(filter(None, [released.toolchain, label_of(winner.statistics)])),
         "Version": released.version,
     }

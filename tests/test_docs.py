@@ -1,0 +1,158 @@
+"""The examples of the README and the manual are run, and their links lead somewhere."""
+
+import re
+import shutil
+import sys
+import tomllib
+
+import pytest
+
+from tests.fleet.cli.test_help import parse
+from tests.fleet.cli.test_import import t1
+from tests.recordings import cache, write
+from tests.support import ROOT, SCALE
+from tuner.task.parse import parse_spec
+
+PAGES = {page.stem: page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+NOT_RUN = re.compile(r"^(make|pip|systemctl|launchctl|fleet serve) ?.*", re.M)
+# Each command is kept short, and safe from a loaded machine.
+BRIEFLY = """
+fleet() {
+    case $1 in
+    tune | submit) set -- "$@" --budget 2 --timing admit ;;
+    check) case "$*" in *--trial*) ;; *) set -- "$@" --timing admit ;; esac ;;
+    agent) set -- "$@" --until-idle ;;
+    tui) set -- "$@" --once ;;
+    verify) set -- "$@" --margin 0.99 --slowdown 1000 ;;
+    esac
+    command fleet "$@"
+}
+first_id() { command fleet "$1" --json | sed -n 's/.*"id": "\\([0-9a-f]*\\)".*/\\1/p' | head -1; }
+export EDITOR=true FLEET_BACKENDS=c,command
+"""
+ADMITTING = "import functools, tuner\ntuner.tune = functools.partial(tuner.tune, timing='admit')\n"
+# What stands in a page for something of the reader's own.
+PLACEHOLDERS = {
+    "4f09c2": "$(first_id bans)",
+    "09daeb30": "$(first_id trials)",
+    "./my-benchmark": "true",
+    "make release": "true",
+    "delete NAME": "delete gemm --yes",
+    " | dot -Tsvg": "",
+    "~/.config/systemd/user/": "",
+    "~/Library/LaunchAgents/": "",
+    "--speed 10": "--speed 1000",
+    "cpu:0": "cpu",
+    "cpu:1": "cpu",
+}
+PEAKS = "fleet peaks --gflops 9999 --bandwidth 9999\n"
+TUNED = PEAKS + "fleet tune gemm --shape M=16,N=16,K=16\n"
+BEFORE = {
+    "bans": "fleet submit gemm",
+    "commands": TUNED,
+    "coordination": TUNED + "fleet release; fleet release",
+    "dashboard": "",
+    "families": PEAKS,
+    "fleet": PEAKS + "fleet submit gemm",
+    "imports": "fleet submit gemm",
+    "operations": TUNED,
+    "recordings": "",
+    "strategies": PEAKS,
+}
+
+
+def blocks(page, language=r"\w+"):
+    """Each is a language, the name of a file to save it as or nothing, and the text."""
+    fenced = re.findall(r"^```(\w*) ?(\S*)\n(.*?)^```$", PAGES[page].read_text(), re.M | re.S)
+    return [block for block in fenced if re.fullmatch(language, block[0])]
+
+
+def run(fleet, folder, text, replaced=PLACEHOLDERS):
+    for placeholder, real in replaced.items():
+        text = text.replace(placeholder, real)
+    return fleet.shell(BRIEFLY + NOT_RUN.sub("", text), folder)
+
+
+def follow(fleet, folder, page):
+    for language, name, text in blocks(page):
+        if name:
+            (folder / name).write_text(text)
+        elif language == "python":
+            (folder / "example.py").write_text(ADMITTING + text)
+            fleet.shell(f"'{sys.executable}' example.py", folder)
+        else:
+            run(fleet, folder, text)
+
+
+@pytest.fixture
+def folder(tmp_path):
+    (empty := tmp_path / "work").mkdir()
+    return empty
+
+
+def test_the_first_kernel_is_tuned_exported_and_verified(fleet, folder):
+    follow(fleet, folder, "first-kernel")
+    follow(fleet, folder, "exports")
+    (winner,) = fleet.json("winners")
+    assert (winner["task"], winner["oracle"]) == ("transpose", "reference")
+    assert {"transpose.o", "winners.h", "report.html"} <= {file.name for file in folder.iterdir()}
+
+
+def test_the_python_examples_run_and_the_first_is_short(fleet, folder):
+    follow(fleet, folder, "python")
+    assert [winner["task"] for winner in fleet.json("winners")] == ["twice"]
+    assert len(blocks("python")[0][2].splitlines()) < 10
+
+
+@pytest.mark.parametrize("page", BEFORE)
+def test_a_pages_commands_run(fleet, folder, server, page):
+    write(folder / "A100.json.gz", cache())
+    write(folder / "MI250X.json.gz", cache(device_name="Card Two"))
+    write(folder / "convolution_T1.json", t1())
+    script = "\n".join([BEFORE[page], *(text for _, _, text in blocks(page, "sh"))])
+    # `doctor` fails where the machine's disk is nearly full, which is no fault of the page.
+    own = {"redis://SERVER:7379": server.url, "fleet doctor ": "fleet doctor || true "}
+    assert run(fleet, folder, script, PLACEHOLDERS | own).stdout
+
+
+def test_the_readmes_commands_run(fleet, folder, server):
+    (folder / "kernel.c").write_text(blocks("first-kernel")[0][2])
+    reference = f"cat > reference.py <<END\n{blocks('first-kernel', 'python')[0][2]}END\n"
+    own = {"redis://127.0.0.1:7379": server.url, "fleet tune . ": f"{reference}fleet tune . "}
+    run(fleet, folder, PEAKS + "".join(text for _, _, text in blocks("README", "sh")), own)
+    assert {winner["task"] for winner in fleet.json("winners")} == {"gemm", "transpose"}
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "sh")])
+def test_every_command_is_one_that_fleet_takes(page):
+    text = "".join(text for _, _, text in blocks(page, "sh"))
+    lines = re.findall(r"^fleet .*", text, re.M)
+    assert lines and all(map(parse, lines))
+
+
+def test_the_task_and_the_ban_of_the_manual_work(fleet, folder):
+    shutil.copytree(SCALE, folder, dirs_exist_ok=True)
+    (folder / "task.toml").write_text(blocks("tasks", "toml")[0][2])
+    (folder / "reference.py").write_text(blocks("tasks", "python")[0][2])
+    assert fleet.json("check", folder, "--timing", "admit")[0]["status"] == "ok"
+    (folder / "bans.toml").write_text(blocks("bans", "toml")[0][2])
+    fleet("submit", "gemm")
+    assert len(fleet.json("bans", "apply", folder / "bans.toml")) == 1
+
+
+@pytest.mark.parametrize("page", ["tasks", "families", "strategies", "devices", "command-backend"])
+def test_each_part_of_a_task_has_keys_that_a_task_takes(page):
+    whole = tomllib.loads(blocks("tasks", "toml")[0][2])
+    parts = [tomllib.loads(text) for _, _, text in blocks(page, "toml")]
+    specs = [parse_spec(whole | part, page) for part in parts if "project" not in part]
+    assert specs
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_links_lead_to_a_file_and_a_heading(page):
+    for target, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", PAGES[page].read_text()):
+        file = PAGES[page].parent / target if target else PAGES[page]
+        assert file.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", file.read_text(), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
