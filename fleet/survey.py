@@ -140,7 +140,7 @@ def standing_winner(
 class Survey:
     def __init__(self, field: Field) -> None:
         self._field = field
-        self._tasks: dict[str, tuple[str, Task]] = {}
+        self._tasks: dict[str, dict[str, Task]] = {}
         self._judged: dict[str, tuple[object, WinnerView | None]] = {}
         cache = Cache(field)
         self.records, self.at_one_moment = cache.all, cache.at_one_moment
@@ -224,7 +224,7 @@ class Survey:
                 views[address_of(subject), key_of(config)] = TrialView(subject, record, basin)
         subjects = (progress.subject for progress in self._current(Progress, submissions))
         for subject in (each for each in subjects if self._fits(submissions, each)):
-            task = self.task(submissions[subject.task])
+            task = self.task(_behind(submissions, subject))
             space = task.space(subject.backend, subject.shape)
             model, peaks = Model(task, subject.backend, subject.shape), self.peaks(subject)
             oracle = task.oracle(subject.backend)
@@ -255,9 +255,16 @@ class Survey:
         return {key: found[key] for key in sorted(found) if name in (None, key)}
 
     def task(self, submission: Submission) -> Task:
-        if self._tasks.get(submission.name, (None,))[0] != submission.version:
-            self._tasks[submission.name] = submission.version, task_of(self._field, submission)
-        return self._tasks[submission.name][1]
+        known = self._tasks.setdefault(submission.name, {})
+        if submission.version not in known:
+            for version in known.keys() - {each.version for each in submission.earlier}:
+                del known[version]
+            known[submission.version] = task_of(self._field, submission)
+        return known[submission.version]
+
+    def task_behind(self, subject: Subject) -> Task:
+        submission = self.submissions(subject.task)[subject.task]
+        return self.task(submission.behind(subject) or submission)
 
     def readable_task(self, submission: Submission) -> Task | None:
         """One that is corrupt, or of a newer Fleet, must not hide the others."""
@@ -270,7 +277,7 @@ class Survey:
     def _standing(
         self, submissions: dict[str, Submission], record: WinnerRecord, bans: list[Ban]
     ) -> WinnerView | None:
-        subject, submission = record.subject, submissions[record.subject.task]
+        subject, submission = record.subject, _behind(submissions, record.subject)
         rules = rules_for(bans, subject.task, subject.device, subject.shape)
         grounds = record, submission, rules, (peaks := self.peaks(subject))
         if self._judged.get(subject.key, [None])[0] != grounds:
@@ -284,7 +291,7 @@ class Survey:
 
     def _fits(self, submissions: dict[str, Submission], subject: Subject) -> bool:
         """Whether the task can be read, and its rules and sizes worked out for the subject."""
-        if (task := self.readable_task(submissions[subject.task])) is None:
+        if (task := self.readable_task(_behind(submissions, subject))) is None:
             return False
         given = set(task.needed_variables) <= subject.shape.keys() <= set(task.variables)
         if subject.backend not in task.spec.kernel or not given:
@@ -331,8 +338,12 @@ class Survey:
             record
             for record in self.records(kind)
             if (submission := submissions.get(record.subject.task))
-            and submission.kernels.get(record.subject.backend) == record.subject.kernel
+            and submission.behind(record.subject)
         ]
+
+
+def _behind(submissions: dict[str, Submission], subject: Subject) -> Submission:
+    return submissions[subject.task].behind(subject) or submissions[subject.task]
 
 
 def _explorers(boxes: Iterable[Presence]) -> list[Explorers]:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from fleet.field.base import Documents, Readable
 from fleet.field.codec import amend, fetch, store
 from fleet.field.deletion import outrank
-from fleet.field.records import Bundle, Deletion, Order, Submission
+from fleet.field.records import Bundle, Deletion, Earlier, Order, Submission
 from fleet.version import VERSION
 from tuner.errors import InputError, suggestion
 from tuner.strategies.roster import DEFAULT, Changes
@@ -42,19 +42,24 @@ def submission_of(task: Task, terms: Terms) -> Submission:
         settings={name: dict(changes) for name, changes in terms.settings.items()},
         fleet=VERSION,
         commands_on=task.needs.commands_on,
+        code=task.code_digest,
     )
+
+
+def _following(before: Submission | None, submission: Submission) -> Submission:
+    if before is None:
+        return submission
+    versions = [*before.earlier, Earlier(before.version, before.shapes, before.kernels)]
+    same_code = bool(submission.code) and submission.code == before.code
+    earlier = [each for each in versions if same_code and each.shapes != submission.shapes]
+    return replace(submission, priority=before.priority, earlier=earlier)
 
 
 def submit(field: Documents, task: Task, submission: Submission) -> None:
     """Makes this version of the task current, and starts a new run of it at the same priority."""
     before = fetch(field, Submission, task.name)
     _store_bundle(field, task)
-    amend(
-        field,
-        Submission,
-        task.name,
-        lambda now: replace(submission, priority=(now or submission).priority),
-    )
+    amend(field, Submission, task.name, lambda now: _following(now, submission))
     outrank(field, task.name, Submission.KIND, Deletion.KIND)
     if before and before.order is Order.PAUSE:
         log.info("%s was paused. This new run of it is not.", task.name)

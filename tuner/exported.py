@@ -63,6 +63,8 @@ def look_up(
     With `nearest`, the nearest shape's on the device, or else on the one of the likest name. That
     config has been neither timed nor checked where you will run it.
     """
+    if device.endswith((" (opencl)", " (wgpu)")):  # As `fleet winners` names it.
+        device, _, backend = device[:-1].rpartition(" (")
     if device == "cpu":
         from tuner.cpu_model import cpu_model
 

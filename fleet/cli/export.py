@@ -13,7 +13,14 @@ from fleet.exports.header import as_header
 from fleet.exports.page import as_page
 from fleet.exports.plain import as_csv, as_flags, as_hanzo, as_json
 from fleet.exports.results import as_kernel_tuner, as_t4
-from fleet.exports.selection import Selection, Wanted, select, title_of
+from fleet.exports.selection import (
+    Selection,
+    Wanted,
+    select,
+    subject_title,
+    title_of,
+    without_winner,
+)
 from fleet.field import open_field
 from fleet.field.base import Field
 from fleet.text import counted, suspicion
@@ -59,6 +66,9 @@ def _write(wanted: Wanted, writer: Writer, to: Path | None, url: str | None) -> 
             log.error(NO_WINNERS)
             return 1
         text = writer(field, selection)
+        missing = [] if selection.release else without_winner(field, wanted)
+    for subject in missing:
+        log.warning("%s has no winner now, and is left out. Tune it.", subject_title(subject))
     if to is None:
         print_file(text)
     else:

@@ -39,7 +39,10 @@ def run_import(path: str, given: Given, to: Path | None, url: str | None, as_jso
             raise InputError(f"--to is for a T1 file, and {path} has results. Leave it out.")
         _import_results(recording_of(text, document, whole, path), given, url, as_json)
     elif not whole:
-        raise InputError(f"{path}: breaks off, so its space may lack rules. Copy it again.")
+        raise InputError(
+            f"{path}: breaks off, or has a stray comma at its end, so its space may lack rules. "
+            "Mend it, or copy it again."
+        )
     elif given.device or given.shape:
         raise InputError(f"--device and --shape are for results, and {path} is a T1 file.")
     else:

@@ -86,7 +86,9 @@ def _costs_ms(trial: Trial) -> list[float]:
 
 
 def as_t4(field: Field, selection: Selection) -> str:
+    """T4 has no word for unchecked, so such a result is valid and has a `correctness` of 0."""
     search, results = _search(field, selection, "a T4 file"), []
+    oracle = search.winner.record.winner.oracle
     for record in search.records:
         trial = record.trial
         build_ms, check_ms, _ = _costs_ms(trial)
@@ -98,7 +100,8 @@ def as_t4(field: Field, selection: Selection) -> str:
                 "configuration": trial.config,
                 "times": {"compilation_time": build_ms, "validation": check_ms},
                 "invalidity": invalidity,
-                "correctness": int(not failure),
+                "correctness": int(not (failure or oracle.caveat)),
+                "oracle": oracle,
                 "measurements": [
                     {"name": name, "value": value, "unit": "ms" * (name == "time")}
                     for name, value in figures.items()

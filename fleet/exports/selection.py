@@ -3,9 +3,11 @@
 from dataclasses import dataclass
 
 from fleet.field.base import Field
-from fleet.field.records import Release, Released
+from fleet.field.records import Release, Released, Subject
 from fleet.releases import current_winners, release_named
+from fleet.survey import Survey, address_of
 from tuner.config import Config, Shape, label_of
+from tuner.cpu_model import cpu_model
 from tuner.errors import InputError, suggestion
 
 
@@ -17,6 +19,10 @@ class Wanted:
     release: str | None = None
     device: str | None = None
     shape: Shape | None = None
+
+    @property
+    def model(self) -> str | None:
+        return cpu_model() if self.device == "cpu" else self.device
 
 
 @dataclass(frozen=True)
@@ -46,7 +52,7 @@ def select(field: Field, wanted: Wanted) -> Selection:
         winners = [each for each in winners if each.record.subject.task == wanted.task]
     if winners and wanted.device is not None:
         named = [each for each in winners if each.record.subject.where == wanted.device]
-        named = named or [each for each in winners if each.record.subject.device == wanted.device]
+        named = named or [each for each in winners if each.record.subject.device == wanted.model]
         if not named:
             _require("--device", wanted.device, [each.record.subject.where for each in winners])
         winners = named
@@ -60,6 +66,19 @@ def select(field: Field, wanted: Wanted) -> Selection:
             raise InputError(f"--shape: no winner has {label_of(shape)}. Choose from: {known}.")
         winners = fitting
     return Selection(winners, release)
+
+
+def without_winner(field: Field, wanted: Wanted) -> list[Subject]:
+    """The wanted searches that have no winner now, so that an export would miss them."""
+    survey = Survey(field)
+    won = {address_of(view.record.subject) for view in survey.winners(wanted.task)}
+    return [
+        subject
+        for subject in (search.subject for search in survey.searches(wanted.task))
+        if address_of(subject) not in won
+        and wanted.model in (None, subject.device, subject.where)
+        and all(subject.shape.get(k, size) == size for k, size in (wanted.shape or {}).items())
+    ]
 
 
 def _require(option: str, word: str, known: list[str]) -> None:
@@ -80,5 +99,8 @@ def config_of(winner: Released) -> Config:
 
 
 def title_of(winner: Released) -> str:
-    subject = winner.record.subject
+    return subject_title(winner.record.subject)
+
+
+def subject_title(subject: Subject) -> str:
     return " ".join(filter(None, [subject.task, label_of(subject.shape), "on", subject.where]))

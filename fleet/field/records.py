@@ -1,6 +1,6 @@
 """What the field holds. A field added to a record needs a default, so that old data opens."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import Annotated, Any, ClassVar
 
@@ -35,12 +35,22 @@ class Order(StrEnum):
 
 
 @dataclass(frozen=True)
+class Earlier:
+    """An earlier version of a task, with the same code and the arguments for other shapes."""
+
+    version: str
+    shapes: list[Shape]
+    kernels: dict[str, str]
+
+
+@dataclass(frozen=True)
 class Submission:
     """A task's current version, and the terms of its current run. Stored by the task's name.
 
     `kernels` gives each backend's digest, and `basins` the values of each basin knob.
     `settings` has, by strategy, those that differ from its defaults. `fleet` is the submitter's
-    version, and `commands_on` the kind of device that its commands use.
+    version, and `commands_on` the kind of device that its commands use. The results of `earlier`
+    versions that had the same `code` still hold.
     """
 
     KIND: ClassVar[str] = "task"
@@ -60,6 +70,17 @@ class Submission:
     order: Order = Order.GO
     fleet: str = ""
     commands_on: str = "cpu"
+    code: str = ""
+    earlier: list[Earlier] = field(default_factory=list)
+
+    def behind(self, subject: "Subject") -> "Submission | None":
+        """With the version that the search is of. None if its results no longer hold."""
+        if self.kernels.get(subject.backend) == subject.kernel:
+            return self
+        for each in self.earlier:
+            if each.kernels.get(subject.backend) == subject.kernel:
+                return replace(self, version=each.version, shapes=each.shapes, kernels=each.kernels)
+        return None
 
 
 @dataclass(frozen=True)

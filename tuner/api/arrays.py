@@ -95,7 +95,7 @@ def require_names(key: str, given: Mapping[str, Any], known: Sequence[str]) -> N
 def roles_for(
     entry: Entry, expected: Mapping[str, Any] | None, given: Mapping[str, str]
 ) -> dict[str, str]:
-    """What is expected is an output. What else is written is not checked."""
+    """What is written must be expected, or be called scratch: a config could skip it and win."""
     roles = roles_of(entry)
     require_names("roles", given, list(roles))
     require_names("expected", expected or {}, list(roles))
@@ -108,12 +108,14 @@ def roles_for(
             if name in (expected or {}):
                 roles[name] = "inout" if shown == "inout" else "out"
             else:
-                roles[name] = {"out": "scratch", "inout": "inout"}.get(shown or "", "in")
+                roles[name] = shown or "in"
     roles |= given
     for name, role in roles.items():
         if expected is not None and ("out" in role) != (name in expected):
-            remedy = "Leave it out of" if name in expected else "Give its right values in"
-            raise InputError(f"{PLACE}: the role of {name} is {role!r}. {remedy} expected.")
+            remedy = "Leave it out of expected."
+            if name not in expected:
+                remedy = "Give its right values in expected, or the role 'scratch' in roles."
+            raise InputError(f"{PLACE}: the role of {name} is {role!r}. {remedy}")
     return roles
 
 

@@ -5,9 +5,10 @@ import functools
 import hashlib
 import sys
 import sysconfig
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from contextlib import suppress
-from types import CodeType, FunctionType, MethodType
+from itertools import combinations
+from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -38,6 +39,13 @@ def form_of(value: Any) -> Hashable:
     return type(value).__name__, len(value) if hasattr(value, "__len__") else None
 
 
+def overlaps_of(values: Iterable[Any]) -> tuple[tuple[int, int], ...]:
+    """Which of the arrays share memory, since a variant may be right only if none do."""
+    arrays = [each for each in values if isinstance(each, np.ndarray)]
+    pairs = combinations(range(len(arrays)), 2)
+    return tuple((a, b) for a, b in pairs if np.may_share_memory(arrays[a], arrays[b]))
+
+
 def code_of(function: Any) -> str:
     return hashlib.sha256(repr(_parts(function, MAX_DEPTH, set())).encode()).hexdigest()
 
@@ -55,7 +63,7 @@ def _parts(thing: Any, depth: int, seen: set[int]) -> Any:
     if isinstance(thing, functools.partial):
         return _parts((thing.func, thing.args, tuple(sorted(thing.keywords.items()))), depth, seen)
     if isinstance(thing, MethodType):
-        return _parts(thing.__func__, depth, seen)
+        return _parts((thing.__func__, thing.__self__), depth, seen)
     if isinstance(thing, FunctionType) and depth and id(thing) not in seen:
         seen.add(id(thing))
         own = thing.__code__, thing.__defaults__, tuple((thing.__kwdefaults__ or {}).items())
@@ -66,7 +74,23 @@ def _parts(thing: Any, depth: int, seen: set[int]) -> Any:
         return _parts((*own, *more), depth - 1, seen)
     if callable(thing) and (inner := getattr(thing, "__wrapped__", None)) and depth:
         return _parts(inner, depth - 1, seen)
-    return getattr(thing, "__name__", None) or type(thing).__name__, _version(thing)
+    kind = thing if isinstance(thing, type) else type(thing)
+    methods = _parts(_methods(kind), depth - 1, seen) if depth and id(kind) not in seen else None
+    seen.add(id(kind))
+    return getattr(thing, "__name__", None) or kind.__name__, _version(thing), methods
+
+
+def _is_own(module: ModuleType | None) -> bool:
+    """A notebook's `__main__` has no file, and a package may have only a folder."""
+    place = getattr(module, "__file__", None) or next(iter(getattr(module, "__path__", ())), None)
+    return not place.startswith(_LIBRARIES) if place else module is sys.modules["__main__"]
+
+
+def _methods(kind: type) -> tuple[Any, ...]:
+    own = (each for each in kind.__mro__ if _is_own(sys.modules.get(each.__module__)))
+    members = (member for each in own for member in vars(each).values())
+    bare = (getattr(m, "__func__", None) or getattr(m, "fget", m) for m in members)
+    return tuple(each for each in bare if isinstance(each, FunctionType))
 
 
 def _version(thing: Any) -> str:
@@ -76,20 +100,28 @@ def _version(thing: Any) -> str:
 
 def _used_by(function: FunctionType) -> list[Any]:
     """A variable that it assigns to, such as a count of its calls, is state and not code."""
-    names, changed = _names(function.__code__)
+    names, attributes, changed = _names(function.__code__)
     cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
     used = [function.__globals__.get(name) for name in names if name not in changed]
     for name, cell in cells:
         with suppress(ValueError):  # It is yet to be filled.
             used += [cell.cell_contents] * (name not in changed)
+    modules: list[ModuleType] = []
+    for each in used:  # The list grows as modules are found.
+        if isinstance(each, ModuleType) and each not in modules and _is_own(each):
+            modules.append(each)
+            used += [vars(each).get(name) for name in attributes if name not in changed]
     return used
 
 
-def _names(code: CodeType) -> tuple[list[str], set[str]]:
+def _names(code: CodeType) -> tuple[list[str], list[str], set[str]]:
+    """The globals that it reads, the attributes that it reads, and what it assigns to."""
     steps = list(dis.get_instructions(code))
     names = [step.argval for step in steps if step.opname == "LOAD_GLOBAL"]
-    changed = {step.argval for step in steps if step.opname in ("STORE_GLOBAL", "STORE_DEREF")}
+    attributes = [step.argval for step in steps if step.opname in ("LOAD_ATTR", "LOAD_METHOD")]
+    stores = "STORE_GLOBAL", "STORE_DEREF", "STORE_ATTR"
+    changed = {step.argval for step in steps if step.opname in stores}
     for inner in (each for each in code.co_consts if isinstance(each, CodeType)):
         more = _names(inner)
-        names, changed = names + more[0], changed | more[1]
-    return names, changed
+        names, attributes, changed = names + more[0], attributes + more[1], changed | more[2]
+    return names, attributes, changed

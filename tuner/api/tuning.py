@@ -3,6 +3,7 @@ command line share one cache and one lock on the device, and no kernel can harm 
 
 import json
 import re
+import shlex
 import signal
 import subprocess
 import sys
@@ -85,6 +86,7 @@ def tune(
     the right values of each output. Raises `InputError`, or `TuningError` if there is no winner.
     """
     kernel, arrays = _kernel(source, entry), Arrays()
+    flags = shlex.split(flags) if isinstance(flags, str) else flags
     values = by_name(kernel.entry, args)
     found = roles_for(kernel.entry, expected, roles or {})
     parameters = kernel.entry.parameters

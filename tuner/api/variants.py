@@ -11,7 +11,7 @@ from typing import Any, Generic, ParamSpec, TypeVar
 from filelock import FileLock
 
 from tuner.api.contest import Arguments, Contest
-from tuner.api.fingerprints import code_of, form_of
+from tuner.api.fingerprints import code_of, form_of, overlaps_of
 from tuner.backends.cpu import cpu_device
 from tuner.config import digest_of
 from tuner.errors import InputError
@@ -70,7 +70,8 @@ class Variants(Generic[P, R]):
         self._chosen: dict[Hashable, Choice] = {}
 
     def __call__(self, *args: P.args, **keywords: P.kwargs) -> R:
-        form = (*map(form_of, args), *((k, form_of(keywords[k])) for k in sorted(keywords)))
+        named = ((k, form_of(keywords[k])) for k in sorted(keywords))
+        form = (*map(form_of, args), *named, *overlaps_of((*args, *keywords.values())))
         if (choice := self._chosen.get(form)) is None:
             choice = self._choose(form, (args, keywords))
             self._chosen[form] = replace(choice, timed=False)

@@ -21,6 +21,7 @@ _WORDS = {
     *("extern", "inline", "constexpr", "nullptr", "this", "kernel", "local", "asm", "operator"),
     *("threadIdx", "blockIdx", "blockDim", "gridDim", "warpSize", "dim3", "public", "protected"),
     *("GCC", "clang", "loop", "unroll", "ivdep", "omp", "parallel", "simd"),
+    *("full", "enable", "disable", "assume_safety"),
     *("NULL", "INFINITY", "NAN", "MAXFLOAT", "HUGE_VAL", "HUGE_VALF"),
 }
 _RESERVED = re.compile(

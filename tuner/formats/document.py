@@ -39,7 +39,7 @@ def read_text(path: str) -> str:
         raise InputError(f"{path}: its gzip data is damaged ({error}). Copy it again.") from None
     except OSError as error:
         raise InputError(f"{path}: cannot be read: {error.strerror}.") from None
-    return decode(data, path)
+    return decode(data, path, whole=False)
 
 
 def _inflated(data: bytes) -> Iterator[bytes]:

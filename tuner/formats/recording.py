@@ -33,9 +33,12 @@ class Recording:
     knobs: dict[str, list[Value]]
     measurements: list[Measurement]
     names_device: bool = True
+    named_shape: Shape | None = None
 
     @property
     def shape(self) -> Shape:
+        if self.named_shape is not None:
+            return self.named_shape
         return {
             axis + "_size" * (axis in self.knobs): size
             for axis, size in zip("XYZ", self.problem_size, strict=False)

@@ -38,6 +38,7 @@ _HEAD_KEYS = (
 )
 _RESULT_KEYS = "configuration", "times", "invalidity", "correctness", "measurements", "objectives"
 _ENTRY_KEYS = "time", "times", "compile_time", "verification_time", "benchmark_time", "__error__"
+_NOT_A_TIME = re.compile(r"/|flop|throughput|bandwidth|energy|power|speed_?up|(\b|_)rate\b", re.I)
 _UNITS_MS = {
     **dict.fromkeys(["s", "seconds"], 1e3),
     **dict.fromkeys(["ms", "milliseconds", "miliseconds"], 1.0),
@@ -74,17 +75,29 @@ def recording_of(text: str, document: Any, whole: bool, path: str) -> Recording:
         raise InputError(f"{path}: {flaw}") from None
     if not whole:
         log.warning("%s breaks off. Using its %d whole records.", path, len(measurements))
-    device = str(document.get("device_name") or "").strip()
+    own = _own_winner(document)
+    device = str(document.get("device_name") or own.get("device") or "").strip()
     return Recording(
         path=path,
         digest=hashlib.sha256(text.encode()).hexdigest(),
         device=device or stem_of(path),
-        kernel=str(document.get("kernel_name") or "").strip(),
+        kernel=str(own.get("task") or document.get("kernel_name") or "").strip(),
         problem_size=problem_size,
         knobs=knobs,
         measurements=measurements,
         names_device=bool(device),
+        named_shape=own.get("shape"),
     )
+
+
+def _own_winner(document: Mapping[str, Any]) -> Mapping[str, Any]:
+    """What a file that Fleet exported says of its task, device and shape."""
+    head = document.get("metadata", document)
+    winner = head.get("winner") if isinstance(head, dict) else None
+    if not isinstance(winner, dict) or not isinstance(shape := winner.get("shape"), dict):
+        return {}
+    sound = all(k.isidentifier() and type(v) is int and 0 <= v < 2**63 for k, v in shape.items())
+    return winner if sound else {}
 
 
 def stem_of(path: str) -> str:
@@ -127,7 +140,9 @@ def _t4(document: Mapping[str, Any]) -> list[Measurement]:
             if time not in _INVALIDITIES:
                 raise Flaw(f"invalidity: {time!r} is unknown. {suggestion(time, _INVALIDITIES)}")
             if time == "correct":
-                time = "correctness" if result.get("correctness") == 0 else _time(result, file_ms)
+                own = "oracle" in result  # Fleet's has a time, and a 0 if it is only unchecked.
+                wrong = result.get("correctness") == 0 and not own
+                time = "correctness" if wrong else _time(result, file_ms, own)
             times = member(result, "times", dict) if "times" in result else {}
             build = times.get("compilation", times.get("compilation_time"))
             runs, check = times.get("runtimes"), times.get("validation")
@@ -137,11 +152,16 @@ def _t4(document: Mapping[str, Any]) -> list[Measurement]:
     return measurements
 
 
-def _time(result: Mapping[str, Any], file_ms: float) -> Any:
-    """In ms, from the objective's entry; from `time` where the objective is a rate."""
+def _time(result: Mapping[str, Any], file_ms: float, own: bool) -> Any:
+    """In ms, from the objective's entry; from `time` where the objective is plainly not one."""
+
+    def is_other(name: str) -> bool:
+        unit = str(entries.get(name, {}).get("unit") or "ms").lower()
+        return bool(_NOT_A_TIME.search(name)) or ("time" in entries and unit not in _UNITS_MS)
+
     entries = {member(e, "name", str): e for e in member(result, "measurements", list)}
-    objectives = member(result, "objectives", list) if "objectives" in result else []
-    wanted = [name for name in map(str, objectives[:1]) if "/" not in name] + ["time"]
+    objectives = member(result, "objectives", list) if "objectives" in result and not own else []
+    wanted = [name for name in map(str, objectives[:1]) if not is_other(name)] + ["time"]
     if (entry := next((entries[name] for name in wanted if name in entries), None)) is None:
         remedy = suggestion(wanted[0], entries)
         raise Flaw(f"measurements: none is named {wanted[0]!r}, so there is no time. {remedy}")

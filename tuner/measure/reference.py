@@ -69,7 +69,14 @@ class Reference:
         with function.blamed():
             arrays = {name: np.asarray(values) for name, values in answer.items()}
         source = f"{function.place} returned"
-        return Case(inputs, {a.name: _fitted(arrays[a.name], a, source) for a in outputs})
+        expected = {a.name: _fitted(arrays[a.name], a, source) for a in outputs}
+        for a in outputs:
+            if expected[a.name].size and np.isnan(numeric(expected[a.name], a.type)).all():
+                raise InputError(
+                    f"{source} only NaNs for {a.name!r} at {at}, which would check nothing. "
+                    "Give the inputs a 'range' or 'data' on which it is defined."
+                )
+        return Case(inputs, expected)
 
     def _input(
         self, argument: Argument, offered: dict[str, Any], rng: np.random.Generator, at: str

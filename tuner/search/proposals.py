@@ -100,7 +100,8 @@ class Proposals:
         for news in self._journal.elsewhere():
             for trial in news.trials:
                 config = space.fitted(trial.config)
-                kept = all(config.get(name, value) == value for name, value in trial.config.items())
+                shared = config.keys() & trial.config.keys()
+                kept = all(space.knobs[name].own(trial.config[name]) is not None for name in shared)
                 if kept and trial.status is not Status.CONTENDED:
                     self._strategy.hear(news.source, replace(result_of(trial), config=config))
             if news.winner is not None:

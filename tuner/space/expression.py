@@ -3,6 +3,7 @@
 import ast
 import math
 import operator
+import re
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
@@ -80,12 +81,15 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 }
 _TRUTHS = {"true": True, "false": False}
 _RESPELLINGS = (
-    (("&&",), "Write 'and' for '&&'."),
-    (("||",), "Write 'or' for '||'."),
-    (("\u2018", "\u2019", "\u201c", "\u201d"), "Write straight quotes."),
-    (("\u00a0",), "Write plain spaces for the no-break ones."),
-    (("!",), "Write 'not' for '!'."),
-    (("=",), "Write '==' to compare."),
+    (r"&&|\bAND\b", "Write 'and' for {!r}."),
+    (r"\|\||\bOR\b", "Write 'or' for {!r}."),
+    ("[\u2018\u2019\u201c\u201d]", "Write straight quotes."),
+    ("\u00a0", "Write plain spaces for the no-break ones."),
+    (r"!(?!=)|\bNOT\b", "Write 'not' for {!r}."),
+    ("=>|\u2265", "Write '>=' for {!r}."),
+    ("=<|\u2264", "Write '<=' for {!r}."),
+    ("<>|\u2260", "Write '!=' for {!r}."),
+    ("(?<![=!<>])=(?![=<>])|===", "Write '==' to compare."),
 )
 
 
@@ -133,16 +137,21 @@ class Expression:
     def _parse(self) -> ast.expr:
         if len(self.text) > MAX_CHARACTERS:
             raise InputError(f"{self.place}: longer than {MAX_CHARACTERS} characters. Split it.")
+        line = " ".join(self.text.splitlines()).strip()
         try:
-            return ast.parse(" ".join(self.text.splitlines()).strip(), mode="eval").body
+            tree = ast.parse(line, mode="eval").body
         except (SyntaxError, ValueError, RecursionError, MemoryError):
             raise InputError(f"{self.place}: cannot read {self.text!r}. {self._remedy()}") from None
+        if _joins_comparisons_by_bits(tree, line.encode()):
+            raise InputError(
+                f"{self.place}: in {self.text!r}, '&' and '|' bind before the comparisons do. "
+                "Write 'and' and 'or', or add parentheses."
+            )
+        return tree
 
     def _remedy(self) -> str:
-        rest = self.text
-        for comparison in ("==", "!=", "<=", ">="):
-            rest = rest.replace(comparison, " ")
-        found = [remedy for marks, remedy in _RESPELLINGS if any(mark in rest for mark in marks)]
+        slips = ((re.search(pattern, self.text), remedy) for pattern, remedy in _RESPELLINGS)
+        found = [remedy.format(slip[0]) for slip, remedy in slips if slip]
         return " ".join(found) or "Write it as in Python, such as 'BLOCK % UNROLL == 0'."
 
     def _compile(self, node: ast.expr, depth: int) -> _Node:
@@ -187,6 +196,18 @@ class Expression:
             f"{self.place}: {ast.unparse(node)!r} is not allowed. Use names, numbers, arithmetic, "
             f"comparisons, and, or, not, in, and the functions {', '.join(_FUNCTIONS)}."
         )
+
+
+def _joins_comparisons_by_bits(tree: ast.expr, line: bytes) -> bool:
+    """As in `A == 2 | B == 2`, which C reads as it is meant, and Python does not."""
+    return any(
+        isinstance(middle, ast.BinOp)
+        and isinstance(middle.op, ast.BitAnd | ast.BitOr)
+        and not line[: middle.col_offset].rstrip().endswith(b"(")
+        for node in ast.walk(tree)
+        if isinstance(node, ast.Compare)
+        for middle in node.comparators[:-1]
+    )
 
 
 def _arithmetic(apply: Callable[[Any, Any], Any], left: _Node, right: _Node) -> _Node:

@@ -62,7 +62,8 @@ class Space:
         for name in self.order:
             if name not in self.when or self.when[name].holds(scope):
                 values, value = self.knobs[name], wanted.get(name)
-                scope[name] = values[0] if value is None or value not in values else value
+                value = value if value is None or value in values else values.own(value)
+                scope[name] = values[0] if value is None else value
         return {name: scope[name] for name in self.knobs if name in scope}
 
     def narrowed(self, fixed: Mapping[str, Value]) -> Self:

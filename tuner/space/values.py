@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from fractions import Fraction
 from typing import Any, cast
 
@@ -18,6 +19,14 @@ class Values(Sequence[Value]):
     def place(self, value: Value) -> int | None:
         """Like `index`, but at once, and telling 1 from 1.0 from true."""
         raise NotImplementedError
+
+    def own(self, value: Value) -> Value | None:
+        """Its spelling of a value from elsewhere, where 1 may be 1.0, "1" or true."""
+        spellings = [value]
+        with suppress(ValueError, OverflowError):
+            number = float(value)
+            spellings += [each for each in (int(number), number, bool(number)) if each == number]
+        return next((each for each in spellings if each in self), None)
 
     def span(self, first: int, last: int) -> tuple[Any, Any]:
         """Of rising values, those at these places: two integers only if all between are."""

@@ -100,6 +100,8 @@ def named_files(words: Iterable[str], read: Read) -> list[str]:
 
 
 def parse_module(code: bytes, place: str) -> ast.Module:
+    if b"\0" in code:
+        raise InputError(f"{place}: has null bytes, as UTF-16 does. Save it as UTF-8.")
     try:
         return ast.parse(code)
     except SyntaxError as error:

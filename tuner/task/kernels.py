@@ -6,6 +6,7 @@ from difflib import get_close_matches
 
 from tuner.backends import BACKENDS, COMMAND, GPU_BACKENDS
 from tuner.backends.command.words import PROVIDED, placeholders
+from tuner.drafting.tokens import unit_of
 from tuner.errors import suggestion
 from tuner.measure.limits import FLOORS
 from tuner.objective import ENERGY, POWER, TIME, WALL
@@ -65,8 +66,34 @@ def _of_source(task: Task, backend: str) -> Iterator[str]:
             f"objective: [{key}] can be tuned for the lowest {TIME}, {ENERGY} or {POWER}. "
             "Any other figure needs [kernel.command] alone."
         )
+    yield from _of_names(task, backend)
     Launches(task, backend)
     limit_rules(task, backend, dict.fromkeys(kernel.needs, 0))
+
+
+def _of_names(task: Task, backend: str) -> Iterator[str]:
+    """A name in another letter case, and a knob that the source would silently ignore."""
+    knobs, paths = task.knobs(backend), task.sources(backend).paths
+    units = {path: unit_of(task.files[path].content.decode(errors="replace")) for path in paths}
+    words = {w for unit in units.values() for part in [unit.code, *unit.directives] for w in part}
+    if (entry := task.entry(backend)) not in words:
+        for word in (word for word in sorted(words) if word.lower() == entry.lower()):
+            yield f"kernel.{backend}.entry: {paths[0]} has no {entry!r}. Did you mean {word!r}?"
+    unused = {name.lower(): name for name in knobs if name not in words}
+    for path, unit in units.items():
+        depth, undefined = 0, set()
+        for word, *rest in unit.directives:
+            depth += word.startswith("if") - (word == "endif")
+            undefined |= set(rest[:1] * (word == "undef"))
+            if word == "define" and not depth and rest and rest[0] in knobs.keys() - undefined:
+                yield (
+                    f"knobs.{rest[0]}: {path} defines it, whatever the config says. "
+                    f"Put that line under #ifndef {rest[0]}."
+                )
+            for name in rest if word.startswith(("if", "elif")) else ():
+                if name.lower() in unused and name not in knobs and name != "defined":
+                    knob = unused[name.lower()]
+                    yield f"knobs.{knob}: {path} has no {knob!r}. Did you mean {name!r}?"
 
 
 def _of_commands(task: Task, kernel: KernelSpec) -> Iterator[str]:

@@ -47,12 +47,14 @@ _EXPECTED = {
 }
 
 
-def decode(data: bytes, place: str) -> str:
-    """Text as editors save it: UTF-8 with or without a byte-order mark, or UTF-16."""
+def decode(data: bytes, place: str, whole: bool = True) -> str:
+    """Text as editors save it: UTF-8 with or without a byte-order mark, or UTF-16.
+
+    Unless it is `whole`, it may break off within a character.
+    """
+    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-            return data.decode("utf-16")
-        return data.decode("utf-8-sig")
+        return codecs.getincrementaldecoder("utf-16" if wide else "utf-8-sig")().decode(data, whole)
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise InputError(f"{place}: line {line} is not UTF-8 text. Save it as UTF-8.") from None

@@ -205,6 +205,21 @@ class Task:
         )
 
     @property
+    def code_digest(self) -> str:
+        """Of a task whose arguments are given outright for its one shape, as `tuner.tune` gives
+        them: what its versions for other shapes have in common. Empty for any other task."""
+        spec = self.spec
+        sizes = (size for arg in spec.args for size in [*(arg.shape or ()), arg.value])
+        if len(spec.shapes) > 1 or not spec.args or any(isinstance(size, str) for size in sizes):
+            return ""
+        code = [
+            [name, self.entry(name), kernel.flags, self._contents(self.sources(name).paths)]
+            for name, kernel in spec.kernel.items()
+            if kernel.source
+        ]
+        return digest_of(code, self.variables, [(a.name, a.type, a.role) for a in spec.args])
+
+    @property
     def gate_terms(self) -> str:
         """What a winner depends on, beyond its trials."""
         margin = "" if self.spec.objective.margin is None else f"{self.spec.objective.margin}:"

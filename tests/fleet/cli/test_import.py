@@ -74,11 +74,14 @@ def test_an_interrupted_file_gives_its_whole_records_and_the_full_one_the_rest(f
     assert fleet.json("import", write(tmp_path / "a.json", text))["new_trials"] == LEGAL - whole
 
 
-def test_history_steers_a_search_but_only_what_is_measured_wins(fleet, tmp_path):
+@pytest.mark.parametrize("spelt", [int, float, str])
+def test_history_steers_a_search_but_only_what_is_measured_wins(fleet, tmp_path, spelt):
     is_best = " && ".join(f"{name} == {value}" for name, value in BEST.items())
     body = f"{DOUBLE} if ({is_best}) y[0] = 9;"
     task = write_task(tmp_path / "t", body, MENUS, name="blur")
-    fleet("import", write(tmp_path / "a.json", cache()))
+    for entry in (document := cache())["cache"].values():
+        entry |= {name: spelt(entry[name]) for name in document["tune_params"]}
+    fleet("import", write(tmp_path / "a.json", document))
     report = fleet.json("tune", task, "--budget", "4")
     own = [trial for trial in fleet.json("trials") if not trial["imported"]]
     assert len(own) == report["new_trials"] == 4

@@ -1,6 +1,7 @@
 """Kernel Tuner itself, and its copy of the T4 schema, judge these files."""
 
 import json
+import re
 from collections import Counter
 from importlib.resources import files
 
@@ -12,6 +13,7 @@ from fleet.exports import results
 from fleet.exports.selection import Wanted, select
 from fleet.field import open_field
 from tests.fleet.exports.winners import WINNER
+from tests.support import write_task
 
 
 def exported(fleet, tmp_path, form):
@@ -66,10 +68,27 @@ def test_a_space_too_large_for_a_cache_keeps_its_best(tuned, tmp_path, monkeypat
 @pytest.mark.parametrize("form", ["t4", "kernel-tuner"])
 def test_an_export_imports_as_the_trials_that_it_came_from(fleet, tuned, tmp_path, form):
     own = [each for each in fleet.json("trials") if each["shape"] == {"N": 100}]
-    fleet("import", exported(fleet, tmp_path, form), "--task", "copy")
+    summary = fleet.json("import", exported(fleet, tmp_path, form), "--task", "copy")
+    assert (summary["device"], summary["shape"]) == (own[0]["device"], {"N": 100})
     copies = {json.dumps(t["config"], sort_keys=True): t for t in fleet.json("trials", "copy")}
     assert len(copies) == len(own) == 6
     for trial in own:
         copy = copies[json.dumps(trial["config"], sort_keys=True)]
         time_ms = trial["time_ms"] / trial["drift"] if trial["status"] == "ok" else None
         assert copy["time_ms"] == pytest.approx(time_ms)
+
+
+def test_t4_does_not_call_correct_what_only_matches_the_baseline(fleet, tmp_path):
+    task = write_task(tmp_path / "t", shapes="[{ N = 100 }]")
+    text = (task / "task.toml").read_text()
+    (task / "task.toml").write_text(re.sub(r'reference = ".*"', 'reference = "baseline"', text))
+    fleet("tune", task, "--budget", 1)
+    (result,) = json.loads((file := exported(fleet, tmp_path, "t4")).read_text())["results"]
+    assert (result["correctness"], result["oracle"]) == (0, "baseline")
+    assert fleet.json("import", file)["statuses"] == {"ok": 1}
+
+
+def test_a_shape_whose_winner_is_banned_is_not_left_out_in_silence(fleet, tuned):
+    fleet("bans", "add", "MODE == 1", "--task", "t", "--shape", "N=100", "--reason", "no", "--yes")
+    assert re.search(r"t N=100 on .* has no winner now", fleet("export").stderr)
+    assert "no winner" not in fleet("export", "--shape", "N=4000").stderr

@@ -90,3 +90,46 @@ def test_a_kernel_that_writes_only_a_part_is_told_of_roles():
     with pytest.raises(tuner.TuningError, match='"inout" in `roles`'):
         tune(**half)
     assert tune(**half, roles={"y": "inout"}).verdict == "tied"
+
+
+def test_winners_for_other_sizes_stay_until_the_source_changes(fleet, tmp_path):
+    def at(n, source=SOURCE, factor=1):
+        x = factor * X[:n]
+        tune(source, (0 * x, x, n), {"MODE": [1]}, expected={"y": 2 * x}, flags="-O1 -g")
+        return sorted(each["shape"]["n"] for each in fleet.json("winners"))
+
+    assert [at(100), at(50), at(70), at(50, factor=3)] == [[100], [50, 100], *[[50, 70, 100]] * 2]
+    fleet("export", "--device", "cpu", "--to", tmp_path / "w.json")
+    assert tuner.look_up(tmp_path / "w.json", "twice", "cpu", {"n": 100}).config == {"MODE": 1}
+    loosely = "--margin", 0.99, "--slowdown", 1000
+    assert [each["state"] for each in fleet.json("verify", *loosely)] == ["holds"] * 3
+    first, *others = fleet.json("trials")
+    assert (first["shape"], len(others)) == ({"n": 100}, 2)
+    assert fleet.json("check", "twice", "--trial", first["id"])[0]["shape"] == {"n": 100}
+    assert at(50, SOURCE.replace("abort()", "return")) == [50]
+
+
+def test_an_array_that_is_written_is_expected_or_is_called_scratch():
+    source = "void f(float *y, float *z) { z[0] = MODE; y[0] = 1; }"
+    call = source, (Y[:1], Y[:1]), {"MODE": [1]}
+    with pytest.raises(tuner.InputError, match=r"role of z is 'out'.*'scratch'"):
+        tune(*call, expected={"y": [1]})
+    assert tune(*call, expected={"y": [1]}, roles={"z": "scratch"}).config == {"MODE": 1}
+
+
+@pytest.mark.parametrize(
+    ("head", "knob", "message"),
+    [
+        ("#ifndef MODE\n#define MODE 1\n#endif", "Mode", "no 'Mode'. Did you mean 'MODE'"),
+        ("#if !defined(MODE)\n#define MODE 1\n#endif", "mode", "Did you mean 'MODE'"),
+        ("#define MODE 1", "MODE", "defines it, whatever the config says"),
+    ],
+)
+def test_a_knob_that_the_source_would_ignore_is_refused(head, knob, message):
+    with pytest.raises(tuner.InputError, match=message):
+        tune(f"{head}\n{SOURCE}", knobs={knob: [0, 1]})
+
+
+def test_a_reference_of_nothing_but_nans_is_refused():
+    with pytest.raises(tuner.InputError, match="only NaNs for 'y'"):
+        tune(expected={"y": X * np.nan})

@@ -111,3 +111,90 @@ def test_an_array_on_a_gpu_needs_a_way_to_wait_for_it():
 
     with pytest.raises(tuner.InputError, match="is on cuda:0"):
         tuner.Variants("double", {"slow": slow})(OnGpu())
+
+
+def rejected(right, other, *args, **options):
+    variants = tuner.Variants("case", {"right": right, "other": other}, reference=right, **options)
+    variants.forget()
+    variants(*args)
+    return list(variants.last.rejected)
+
+
+def test_variants_are_checked_with_the_strides_and_the_overlap_of_the_callers_arrays():
+    def as_if_packed(x):
+        return np.lib.stride_tricks.as_strided(x, x.shape, (x.itemsize,)).sum()
+
+    def reverse(x, out):
+        out[:] = x[::-1].copy()
+
+    def reverse_one_by_one(x, out):
+        for i in range(len(x)):
+            out[i] = x[-1 - i]
+
+    x = np.arange(20.0)
+    assert rejected(np.sum, as_if_packed, x) == []
+    assert rejected(np.sum, as_if_packed, x[::2]) == ["other"]
+    assert rejected(np.sum, lambda x: x.sum(), np.broadcast_to(x[::-3], (2, 7))) == []
+    assert rejected(reverse, reverse_one_by_one, x[:10], x[10:]) == []
+    assert rejected(reverse, reverse_one_by_one, x[:10], x[2:12]) == ["other"]
+
+
+def test_a_choice_for_separate_arrays_is_not_taken_for_overlapping_ones():
+    add = tuner.Variants("add", {"add": np.add})
+    x = np.arange(20.0)
+    timed = [(add(x[:5], x[at : at + 5]), add.last.timed)[1] for at in (5, 10, 2, 2)]
+    assert timed == [True, False, True, False]
+
+
+def test_a_variant_cannot_loosen_its_tolerance_by_a_narrower_type():
+    def third(x):
+        return x.astype(float) / 3
+
+    assert rejected(third, lambda x: x / 3, X) == []
+    assert rejected(third, lambda x: (x / 3).astype("f2"), X) == ["other"]
+    assert rejected(third, lambda x: (x / 3).astype("f2"), X, tolerance=0.01) == []
+    large = np.arange(10**8, 10**8 + 5)
+    assert rejected(np.negative, lambda x: -x.astype("f4"), large) == ["other"]
+
+
+class Model:
+    def __init__(self):
+        self.layers, self.own, self.calls = [Layer()], self, 0
+
+
+class Layer:
+    def __init__(self):
+        self.weights = np.ones(4)
+
+
+def test_what_the_reference_does_to_an_object_is_checked_and_done_once():
+    def step(model):
+        model.layers[0].weights *= -1
+
+    def counted_step(model):
+        model.calls += 1
+        step(model)
+
+    assert rejected(step, lambda model: None, Model()) == ["other"]
+    assert rejected(step, counted_step, model := Model()) == []
+    assert model.layers[0].weights.tolist() == [-1] * 4
+
+
+@pytest.mark.parametrize("use", ["lambda x: own.quick(x)", "own.Quick()", "own.Quick().run"])
+def test_an_edit_of_a_modules_function_or_a_method_is_noticed(fleet, tmp_path, use):
+    (module := tmp_path / "own.py").write_text(
+        "def quick(x): return x + x\nclass Quick:\n"
+        "    def __call__(self, x): return self.run(x)\n"
+        "    def run(self, x): return self.step(x)\n"
+        "    def step(self, x): return quick(x)\n"
+    )
+    text = PROGRAM.replace('"quick": quick', f'"quick": {use}')
+    (program := tmp_path / "program.py").write_text(f"import own{text}")
+
+    def run():
+        started = fleet.start(8, command=[sys.executable, "-B", program])
+        return json.loads(fleet.finish(started).stdout)
+
+    assert [run()["timed"], run()["timed"]] == [True, False]
+    edit(module, "x + x", "x + x + 1")
+    assert list(run()["rejected"]) == ["quick"]

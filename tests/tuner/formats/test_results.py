@@ -136,3 +136,18 @@ def test_a_task_is_its_kernel_knobs_and_size(tmp_path):
     assert digest(cache()) == digest(cache(problem_size=[512.0, 256.0]))
     others = cache(kernel_name="k"), cache(problem_size=[9]), cache(knobs=KNOBS | {"width": [7]})
     assert len({digest(cache()), *map(digest, others)}) == 4
+
+
+@pytest.mark.parametrize(("name", "unit"), [("GFLOPS", ""), ("hit_rate", ""), ("used", "J")])
+def test_a_t4_objective_that_is_no_time_gives_way_to_the_time(tmp_path, name, unit):
+    entries = [{"name": name, "value": 7000, "unit": unit}, {"name": "time", "value": 2}]
+    result = {"configuration": {"A": 1}, "objectives": [name], "measurements": entries}
+    (found,) = read_recording(write(tmp_path / "r.json", {"results": [result]})).measurements
+    assert found.time_ms == 2
+
+
+def test_a_file_may_break_off_within_a_character(tmp_path):
+    data = json.dumps(cache()).encode("utf-16")
+    (odd := tmp_path / "odd.json").write_bytes(data[:5001])
+    (even := tmp_path / "even.json").write_bytes(data[:5000])
+    assert gist(read_recording(str(odd))) == gist(read_recording(str(even))) != []

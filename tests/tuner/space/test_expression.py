@@ -35,6 +35,9 @@ def test_expressions_mean_what_they_do_in_python(text, expected):
     [
         ("bm > 1", "rules[0]: unknown name 'bm'. Did you mean 'BM'?"),
         ("BM > 1 && N > 1", "Write 'and' for '&&'"),
+        ("BM > 1 AND N => 1", "Write 'and' for 'AND'. Write '>=' for '=>'."),
+        ("BM \u2264 1", "Write '<='"),
+        ("BM == 2 | N == 2", "bind before the comparisons"),
         ("!WIDE", "Write 'not' for '!'"),
         ("BM = 128", "Write '==' to compare"),
         ("MODE == \u201cfast\u201d", "straight quotes"),

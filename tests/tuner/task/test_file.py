@@ -22,6 +22,7 @@ def folder(tmp_path):
         ("tolerance", "Tolerance", "unknown key 'Tolerance'. Did you mean 'tolerance'?"),
         ("source =", "sorce =", "kernel.c: unknown key 'sorce'. Did you mean 'source'?"),
         ('entry = "scale"', "rules = []\ntolerance = 0", "Move it above the first [table]"),
+        ('entry = "scale"', 'entry = "Scale"', "has no 'Scale'. Did you mean 'scale'?"),
         ("[kernel.c]", "[kernel.C]", "unknown backend 'C'. Did you mean 'c'?"),
         ('"scale.c"', '"scal.c"', "kernel.c.source: there is no file 'scal.c'. Did you mean"),
         ("reference.py:scale", "reference.py", "should name a file and a function"),

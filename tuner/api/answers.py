@@ -1,0 +1,147 @@
+"""Whether a Python variant answers as the reference does."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tuner.measure.problem import Argument
+from tuner.measure.values import Array, mismatches, scale_of, stored
+
+_RESULT, _ARGUMENTS = "its result", "its arguments"
+
+
+@dataclass(frozen=True)
+class Answer:
+    """What a call does to its arguments is a part of its answer."""
+
+    result: Any
+    arguments: Any
+
+
+class Key:
+    """Of an argument that has no `==`, only the members that the reference changes are compared:
+    it may be a whole model, in which a variant keeps things of its own."""
+
+    def __init__(self, right: Answer, given: Any, tolerance: float | None) -> None:
+        self._right = right
+        before = _members_of(given)
+        types = {str(leaf.dtype).rpartition(".")[2] for leaf in _arrays_in([given, before])}
+        self._comparison, exact = _Comparison(tolerance, types), _Comparison(0, types)
+        self._changed = {
+            path: member
+            for path, member in _members_of(right.arguments).items()
+            if path in before and exact.flaw(member, before[path], "")
+        }
+        self.changes_arguments = bool(self._changed or exact.flaw(right.arguments, given, ""))
+
+    def flaw(self, answer: Answer) -> str | None:
+        members = _members_of(answer.arguments) if self._changed else {}
+        flaw, right = self._comparison.flaw, self._right
+        return (
+            flaw(answer.result, right.result, _RESULT)
+            or flaw(answer.arguments, right.arguments, _ARGUMENTS)
+            or flaw({path: members.get(path) for path in self._changed}, self._changed, _ARGUMENTS)
+        )
+
+
+@dataclass(frozen=True)
+class _Comparison:
+    """A reference may work in a wider type than the arguments have. An answer in one of their
+    `types` is held to that type's precision, and any other to the reference's."""
+
+    tolerance: float | None
+    types: set[str]
+
+    def flaw(self, got: Any, want: Any, what: str) -> str | None:
+        if isinstance(want, Mapping) and isinstance(got, Mapping) and got.keys() == want.keys():
+            got, want = [got[key] for key in want], list(want.values())
+        if isinstance(want, list | tuple) and isinstance(got, list | tuple):
+            if len(got) != len(want):
+                return f"{what} has {len(got)} items, not {len(want)}"
+            kinds = set(map(type, want)) | set(map(type, got))
+            if kinds <= {int, str} and list(got) == list(want):
+                return None
+            if kinds != {float}:
+                flaws = (self.flaw(a, b, what) for a, b in zip(got, want, strict=True))
+                return next(filter(None, flaws), None)
+        ours, theirs = _array(got), _array(want)
+        if ours is not None and theirs is not None:
+            return self._array_flaw(ours, theirs, what)
+        if type(got) is type(want) and _is_opaque(want):
+            members = [getattr(each, "__dict__", {}) for each in (got, want)]
+            return self.flaw(members[0], members[1], what) if what == _RESULT else None
+        return None if np.all(got == want) else f"{what} is {got!r:.60}, not {want!r:.60}"
+
+    def _array_flaw(self, got: Array, want: Array, what: str) -> str | None:
+        if got.shape != want.shape:
+            return f"{what} has the shape {got.shape}, not {want.shape}"
+        if got.ndim and got.dtype != want.dtype and "f" not in got.dtype.kind + want.dtype.kind:
+            return f"{what} is of {got.dtype}, not {want.dtype}"
+        natural = got.dtype.name in self.types or got.real.dtype.name in self.types
+        if "c" in got.dtype.kind + want.dtype.kind:
+            got, want = (np.stack([each.real, each.imag]) for each in (got, want))
+        if "f" in got.dtype.kind + want.dtype.kind:
+            whole = want.dtype.kind != "f"
+            sizes = [got.itemsize] * (natural and got.dtype.kind == "f") + [want.itemsize, 8]
+            kind = f"float{64 if whole else 8 * min(sizes)}"
+            got, want = (stored(each, kind).reshape(-1) + 0 for each in (got, want))
+            tolerance = (self.tolerance or 0) if whole else self.tolerance
+            argument = Argument(what, kind, "out", tolerance=tolerance)
+            wrong = mismatches(got, want, argument, scale_of(want))
+        else:
+            got, want = got.reshape(-1), want.reshape(-1)
+            wrong = got != want
+        if not wrong.any():
+            return None
+        first = int(np.argmax(wrong))
+        count = f"{wrong.sum()} of {wrong.size} values of {what}"
+        return f"{count} are wrong: {got[first]}, not {want[first]}"
+
+
+def _array(value: Any) -> Array | None:
+    """Also of PyTorch's and CuPy's, which may be on a GPU."""
+    if hasattr(value, "detach"):
+        value = value.detach().cpu()
+        value = value.float() if "bfloat16" in str(value.dtype) else value
+    elif hasattr(value, "__cuda_array_interface__") and hasattr(value, "get"):
+        value = value.get()
+    if not (hasattr(value, "__array__") or isinstance(value, float | complex | list | tuple | int)):
+        return None
+    array = np.asarray(value)
+    return array if array.dtype.kind in "biufc" else None
+
+
+def _arrays_in(value: Any) -> Iterator[Any]:
+    if hasattr(value, "dtype") and hasattr(value, "shape"):
+        yield value
+    elif isinstance(value, Mapping | list | tuple):
+        for item in value.values() if isinstance(value, Mapping) else value:
+            yield from _arrays_in(item)
+
+
+def _is_opaque(value: Any) -> bool:
+    """Whether it equals only itself, so that a copy can be compared only by its members."""
+    return not any("__eq__" in vars(kind) for kind in type(value).__mro__[:-1])
+
+
+def _members_of(value: Any) -> dict[str, Any]:
+    """What its opaque objects hold, however deep, by the path to each."""
+    seen: set[int] = set()
+
+    def walk(thing: Any, path: str, inside: bool) -> Iterator[tuple[str, Any]]:
+        if isinstance(thing, Mapping | list | tuple):
+            items = list(thing.items() if isinstance(thing, Mapping) else enumerate(thing))
+            if any(_is_opaque(v) or isinstance(v, Mapping | list | tuple) for _, v in items):
+                for key, item in items:
+                    yield from walk(item, f"{path}[{key!r}]", inside)
+                return
+        if not (_is_opaque(thing) and hasattr(thing, "__dict__")):
+            yield from [(path, thing)] * inside
+        elif id(thing) not in seen and not isinstance(thing, type):
+            seen.add(id(thing))
+            for name, member in vars(thing).items():
+                yield from walk(member, f"{path}.{name}", True)
+
+    return dict(walk(value, "", False))
