@@ -3,6 +3,7 @@
 import hashlib
 import math
 import posixpath
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict
 from functools import cached_property
@@ -209,8 +210,9 @@ class Task:
         """Of a task whose arguments are given outright for its one shape, as `tuner.tune` gives
         them: what its versions for other shapes have in common. Empty for any other task."""
         spec = self.spec
-        sizes = (size for arg in spec.args for size in [*(arg.shape or ()), arg.value])
-        if len(spec.shapes) > 1 or not spec.args or any(isinstance(size, str) for size in sizes):
+        sizes = " ".join(str(size) for arg in spec.args for size in [arg.shape, arg.value])
+        follows_shape = set(re.findall(r"\w+", sizes)) & set(self.variables)
+        if len(spec.shapes) > 1 or not spec.args or follows_shape:
             return ""
         code = [
             [name, self.entry(name), kernel.flags, self._contents(self.sources(name).paths)]
