@@ -99,9 +99,10 @@ def show_trial(name: str | None, id: str, url: str | None, as_json: bool) -> Non
         ("Checked", caveat_of(trial, view.oracle)),
         ("Roofline", suspicion(view.roof) or (f"{view.roof.share:.0%}" if view.roof else "")),
     ]
-    advice = (
-        f"To reproduce it on that device:\n  {command}" if command else "Fleet did not measure it."
-    )
+    if command:
+        advice = f"To reproduce it on that device:\n  {command}"
+    else:
+        advice = "It was imported." if view.imported else "It is a recording's."
     show(trial_in_full(trial, context), "", advice)
 
 

@@ -53,6 +53,13 @@ def results(fleet, *words):
     return [(t["config"], t["status"], t["time_ms"]) for t in fleet.json("trials", *words)]
 
 
+def test_an_imported_trial_says_so_and_offers_no_command(fleet, tmp_path):
+    fleet("import", write(tmp_path / "blur.json", cache()))
+    show = "trials", "--show", fleet.json("trials")[0]["id"]
+    assert "It was imported." in fleet(*show).stdout
+    assert fleet.json(*show)["command"] == ""
+
+
 @pytest.mark.parametrize("make", [cache, t4])
 def test_results_are_listed_with_their_failures_once_and_win_nothing(fleet, tmp_path, make):
     file = write(tmp_path / "blur.json", make())
