@@ -25,8 +25,8 @@ from tuner.families import families
 SETTINGS = (512, "queued"), (256, "isolated")
 
 _WRAPPER = """
-/* Kernel Tuner compiles a file as C only if it finds extern "C" in it. */
-#include <omp.h>  /* Unless it finds this, it unloads OpenMP from under its threads. */
+/* Kernel Tuner searches this text. Unless it finds extern "C", it compiles the file as C++; and
+   unless it finds #pragma omp, it unloads OpenMP from under its threads. */
 #include <time.h>
 float timed(float *c, const float *a, const float *b, int m, int n, int k) {
     static int checked;  /* The first call is Kernel Tuner's check. */
