@@ -49,13 +49,14 @@ class Difference:
 
 def current_winners(field: Field, name: str | None = None) -> list[Released]:
     survey, winners = Survey(field), []
-    toolchains = {each.subject.key: each.toolchain for each in survey.records(Progress)}
-    for view in survey.winners(name):
-        subject = view.record.subject
-        task = survey.task_behind(subject)
-        defaults = {k: size for k, size in task.spec.variables.items() if isinstance(size, int)}
-        about = toolchains.get(subject.key, ""), defaults, list(task.knobs(subject.backend))
-        winners.append(Released(view.record, view.version, view.flops, view.roof, *about))
+    with survey.at_one_moment():
+        toolchains = {each.subject.key: each.toolchain for each in survey.records(Progress)}
+        for view in survey.winners(name):
+            subject = view.record.subject
+            task = survey.task_behind(subject)
+            defaults = {k: size for k, size in task.spec.variables.items() if isinstance(size, int)}
+            about = toolchains.get(subject.key, ""), defaults, list(task.knobs(subject.backend))
+            winners.append(Released(view.record, view.version, view.flops, view.roof, *about))
     return winners
 
 

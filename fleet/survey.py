@@ -263,8 +263,7 @@ class Survey:
         return known[submission.version]
 
     def task_behind(self, subject: Subject) -> Task:
-        submission = self.submissions(subject.task)[subject.task]
-        return self.task(submission.behind(subject) or submission)
+        return self.task(_behind(self.submissions(subject.task), subject))
 
     def readable_task(self, submission: Submission) -> Task | None:
         """One that is corrupt, or of a newer Fleet, must not hide the others."""

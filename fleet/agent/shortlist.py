@@ -24,12 +24,13 @@ def shortlist_for(
 ) -> list[Rule]:
     """Peaks are measured also where all are kept, since winners are shown against them."""
     model, fraction = Model(task, subject.backend, subject.shape), task.spec.search.keep_fraction
-    peaks = peaks_of(link, subject.device, subject.backend, subject.cores)
-    if model.scores and peaks is None:
-        peaks = _measure(link, subject, setup, halt, None)
+    peaks = None
+    if model.scores:
+        known = peaks_of(link, subject.device, subject.backend, subject.cores)
+        peaks = known or _measure(link, subject, setup, halt, None)
     if fraction == 1:
         return []
-    if peaks is None or not model.scores:
+    if peaks is None:
         log.warning("%s has no scores on %s, so every config is kept.", task.name, subject.where)
         return []
     space = setup.space.restricted(bans)

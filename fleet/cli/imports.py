@@ -8,11 +8,11 @@ from pathlib import Path
 
 from fleet.cli.init import draft_document, name_for, show_draft, write_draft
 from fleet.cli.terminal import print_json, show
+from fleet.exports.selection import subject_title
 from fleet.field import open_field
 from fleet.field.records import Subject
 from fleet.history import Given, add_history, knobs_by_task, subject_for
 from fleet.text import counted
-from tuner.config import label_of
 from tuner.drafting.draft import Draft
 from tuner.errors import InputError, suggestion
 from tuner.formats.document import parse, read_text
@@ -59,9 +59,7 @@ def _import_results(recording: Recording, given: Given, url: str | None, as_json
         about = {"task": subject.task, "shape": subject.shape, "device": subject.device}
         print_json(about | {"results": len(results), "new_trials": added, "statuses": statuses})
     else:
-        where = " ".join(
-            filter(None, [subject.task, label_of(subject.shape), "on", subject.device])
-        )
+        where = subject_title(subject)
         kinds = ", ".join(f"{count} {status}" for status, count in statuses.most_common())
         show(f"{where}: {counted(len(results), 'result')} ({kinds}), of which {added} new.")
     if added:
