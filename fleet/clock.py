@@ -21,6 +21,9 @@ class Clock(Protocol):
     def every(self, period_s: float, tick: Callable[[], None]) -> Callable[[], None]:
         """Calls `tick` whatever else is going on, until the function that it gives is called."""
 
+    def aside(self, work: Callable[[], None]) -> None:
+        """Runs it so that none of the caller's time passes. No exit waits for it."""
+
 
 class WallClock:
     def now(self) -> float:
@@ -49,12 +52,16 @@ class WallClock:
         thread.start()
         return cancel
 
+    def aside(self, work: Callable[[], None]) -> None:
+        threading.Thread(target=work, daemon=True).start()
+
 
 class FieldClock:
     """A `Clock` whose date is the field's, as last heard, so that boxes' own need not agree."""
 
     def __init__(self, clock: Clock) -> None:
         self.now, self.sleep, self.every = clock.now, clock.sleep, clock.every
+        self.aside = clock.aside
         self._ahead_s = clock.date() - clock.now()
 
     def set(self, date: float) -> None:

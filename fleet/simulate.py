@@ -1,5 +1,6 @@
 """Real agents on recordings, with a field in memory and a virtual clock."""
 
+import logging
 import threading
 from collections.abc import Sequence
 from contextlib import closing
@@ -8,16 +9,19 @@ from functools import partial
 
 from fleet.agent.agent import Agent
 from fleet.agent.replayed import ReplayedHardware, submit_recorded
-from fleet.field.codec import fetch
+from fleet.field.codec import fetch, fetch_all
 from fleet.field.embedded import EmbeddedField
-from fleet.field.records import Progress, TrialRecord, WinnerRecord
+from fleet.field.records import LLM, Progress, TrialRecord, WinnerRecord
 from fleet.survey import Survey
 from fleet.tasks import Terms
+from fleet.text import counted
 from fleet.virtual import VirtualClock
 from tuner.backends.recorded import RecordedKernel
 from tuner.trial import Winner
 
 AFTER_BUDGET = 200
+
+log = logging.getLogger(__name__)
 
 
 @dataclass
@@ -49,7 +53,21 @@ def simulate(
                     earlier, replace(terms, budget=AFTER_BUDGET, time_s=None), shared, clock, stop
                 )
             run_boxes(together, terms, shared, clock, stop)
+            if terms.strategy == LLM:
+                _tell_spending(shared)
     return boxes
+
+
+def _tell_spending(shared: EmbeddedField) -> None:
+    """The tokens are real, but their count goes with the field."""
+    from fleet.advisors.records import Account
+
+    for each in fetch_all(shared, Account):
+        log.info(
+            "%s: %s, %s; %d of its %d proposals were not open.",
+            *(each.name, counted(each.requests, "request"), counted(each.tokens, "token")),
+            *(each.refused, each.proposed),
+        )
 
 
 def _names(kernels: Sequence[RecordedKernel]) -> list[str]:

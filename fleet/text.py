@@ -50,6 +50,10 @@ def gain_text(ratio: float) -> str:
     return f"{ratio:.2f}x" if ratio < MAX_GAIN else "n/a"
 
 
+def share_text(share: float | None) -> str:
+    return "-" if share is None else f"{share:.0%}"
+
+
 def interval_text(interval: tuple[float, float] | None) -> str:
     return "{:.2f}-{:.2f}".format(*interval) if interval and interval[1] < MAX_GAIN else ""
 

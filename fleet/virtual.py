@@ -46,6 +46,9 @@ class VirtualClock:
         self._after(period_s, repeat)
         return cancelled.set
 
+    def aside(self, work: Callable[[], None]) -> None:
+        work()
+
     def run(self, actors: Sequence[Callable[[], None]]) -> None:
         """Starts them all at this moment, and returns when the last has."""
 

@@ -21,6 +21,7 @@ PANES = {
     "winners": ("winners",),
     "trials": ("trials",),
     "bans": ("bans", "suggested"),
+    "advisors": ("advisors",),
 }
 """By view, the panels that can have the keys."""
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Protocol, TypeVar
 
+from fleet.advisors.standing import Standing
 from fleet.field.records import Ban, BanText, Presence
 from fleet.survey import TaskView, WinnerView
 from fleet.tables import SHORT_ID
@@ -18,7 +19,7 @@ from tui.data.monitor import BanRow
 from tui.data.trials import SORTS
 from tui.draw.lines import Line, wrapped
 from tui.draw.table import Cursor
-from tui.views import field, fleet, trials, winners
+from tui.views import advisors, field, fleet, trials, winners
 from tuner.config import Config, flags_of, label_of, literal_of
 
 T = TypeVar("T")
@@ -125,6 +126,9 @@ class Deeds:
                 board.open(Sheet(f"What {box.box} weighed", partial(field.all_choices, box)))
             case Event(kind=kind, text=text):
                 board.open(Sheet(kind.capitalize(), partial(wrapped, text)))
+            case Standing() as standing if frame:
+                about = partial(advisors.about, standing, frame.council)
+                board.open(Sheet(standing.account.name, about))
             case Row() as row:
                 board.open(Sheet(f"Trial {row.record.id[:SHORT_ID]}", partial(trials.about, row)))
 

@@ -16,6 +16,10 @@ def home_path() -> Path:
     return Path(os.environ.get("FLEET_HOME") or user_data_path("fleet")).expanduser().absolute()
 
 
+def advisors_file() -> Path:
+    return home_path() / "advisors.toml"
+
+
 def home_folder(*parts: str) -> Path:
     """A folder under `FLEET_HOME`, made if need be, for its owner alone."""
     home = home_path()

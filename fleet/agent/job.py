@@ -1,7 +1,7 @@
 """One shape of one submitted task on this box: its search, and what is published of it."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
 
@@ -9,10 +9,11 @@ from fleet.agent.hardware import Setup
 from fleet.agent.journal import FieldJournal
 from fleet.agent.pilot import Pilot
 from fleet.agent.rota import Turn
+from fleet.agent.scene import Scene
 from fleet.agent.shortlist import review_peaks, shortlist_for
 from fleet.agent.station import Station
 from fleet.agent.tally import Tally
-from fleet.bans.scope import exclusions
+from fleet.bans.scope import covers, exclusions
 from fleet.clock import Stopwatch
 from fleet.errors import FieldError
 from fleet.field.codec import fetch_all
@@ -29,6 +30,7 @@ from tuner.config import Config, key_of
 from tuner.errors import DeviceError, InputError
 from tuner.measure.child import Halt
 from tuner.search.baseline import NoBaseline, refuse_if_unfit
+from tuner.search.memo import Memo
 from tuner.search.search import Plan, Search, Step
 from tuner.space.space import Space
 from tuner.task.task import Task
@@ -162,6 +164,7 @@ class Job:
             shortlist=shortlist,
             unlock_margin=task.spec.search.unlock_margin,
             settings=submission.settings,
+            host=self._scene(task, subject, setup.toolchain, lambda: search.memo),
         )
         self._journal = FieldJournal(station, subject, submission.run)
         self.pilot.arenas = self._journal.peers.arenas
@@ -170,7 +173,7 @@ class Job:
             basin = None if config is None else task.basin_of(config)
             self._announce("gating" if config is None else "searching", basin, config)
 
-        search = Search(
+        search: Search = Search(
             setup.space,
             plan,
             setup.instrument,
@@ -183,6 +186,15 @@ class Job:
         self._size = size if size < MAX_COUNTED else submission.budget
         self._tried_at_first = len(search.memo.settled)
         return search
+
+    def _scene(
+        self, task: Task, subject: Subject, toolchain: str, memo: Callable[[], Memo]
+    ) -> Scene:
+        link, where = self._station.link, (subject.task, subject.device, subject.shape)
+        texts = (ban.text for ban in self._station.heartbeat.bans if not ban.lifted)
+        bans = [text for text in texts if covers(text, *where)]
+        clock = link.clock
+        return Scene(task, subject, toolchain, bans, memo, link.field, clock.date, clock.aside)
 
     def _elapsed_s(self) -> float:
         return self._earlier_s + self._watch.read()
@@ -264,6 +276,7 @@ class Job:
             late_gain=tally.late_gain,
             curve=tally.curve[-MAX_CURVE:],
             migrants=tally.migrants,
+            advised=dict(tally.advised),
             last_migrant=tally.last_migrant,
             hints=tally.hints(memo, final=self._search.ending is not None),
         )

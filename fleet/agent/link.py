@@ -43,7 +43,7 @@ class Link:
         self.remote = field.remote
         self.trouble = ""
         self.breaks = 0
-        self._field = field
+        self.field = field
         self._holder = holder
         self._path = spool_path(field.name, holder.box)
         self._spool = open_spool(self._path, self.clock) if field.remote else None
@@ -74,16 +74,16 @@ class Link:
 
     def latest(self, kind: str) -> dict[str, Document]:
         """A field that has forgotten some does not make the agent forget. No disk is touched."""
-        known, listed = self._known[kind], self._field.revisions(kind)
+        known, listed = self._known[kind], self.field.revisions(kind)
         newer = [id for id, at in listed.items() if id not in known or at > known[id].revision]
-        self._known[kind] = known | {each.id: each for each in self._field.documents(kind, newer)}
+        self._known[kind] = known | {each.id: each for each in self.field.documents(kind, newer)}
         return self._known[kind]
 
     def store(self, id: str, record: Record, kind: str | None = None) -> None:
         """Nothing is stored once another agent holds the box."""
         kind, body = kind or record.KIND, encode(record)
         revision = self._either(
-            lambda: self._field.put(kind, id, body, by=self._holder), lambda spool: None
+            lambda: self.field.put(kind, id, body, by=self._holder), lambda spool: None
         )
         if self._spool and revision is None:
             self._spool.put(kind, id, body)
@@ -93,49 +93,49 @@ class Link:
 
     def get(self, kind: str, id: str) -> Document | None:
         kept = self._spool.get(kind, id) if self._spool else None
-        found = self._either(lambda: self._field.get(kind, id), lambda spool: None)
+        found = self._either(lambda: self.field.get(kind, id), lambda spool: None)
         if found and self._spool and (kept is None or kept.revision < found.revision):
             self._spool.merge(kind, [found])
         return max(filter(None, [found, kept]), key=lambda each: each.revision, default=None)
 
     def documents(self, kind: str, ids: Collection[str] | None = None) -> list[Document]:
         return self._either(
-            lambda: self._field.documents(kind, ids), lambda spool: spool.documents(kind, ids)
+            lambda: self.field.documents(kind, ids), lambda spool: spool.documents(kind, ids)
         )
 
     def write(self, entry: Entry) -> None:
-        (self._spool or self._field).append([entry])
+        (self._spool or self.field).append([entry])
 
     def deliver(self) -> bool:
         """Whether the field has every trial."""
         spool = self._spool
-        if spool and not self._either(lambda: bool(spool and spool.deliver(self._field)), bool):
+        if spool and not self._either(lambda: bool(spool and spool.deliver(self.field)), bool):
             self._doubt()
         return self.state is State.UP
 
     def read(self, search: str, cursor: int, limit: int) -> list[bytes] | None:
         """None while the field is away."""
-        return self._either(lambda: self._field.read(search, cursor, limit), lambda spool: None)
+        return self._either(lambda: self.field.read(search, cursor, limit), lambda spool: None)
 
     def read_spool(self, search: str, cursor: int, limit: int) -> list[bytes]:
         return self._spool.read(search, cursor, limit) if self._spool else []
 
     def claim(self, search: str, key: str, cursor: int, room: int | None) -> Claim:
         return self._either(
-            lambda: self._field.claim(search, key, self._holder, cursor, room),
+            lambda: self.field.claim(search, key, self._holder, cursor, room),
             lambda spool: Claim.GRANTED if self.state is State.AWAY else Claim.FULL,
         )
 
     def release(self, search: str) -> None:
         self.deliver()  # First, or a twin could take a config that has been tried.
-        self._either(lambda: self._field.release(search, self._holder), lambda spool: None)
+        self._either(lambda: self.field.release(search, self._holder), lambda spool: None)
 
     def close(self) -> None:
         if self._spool:
             self._closed = True
             self._wanted.set()
             with suppress(FieldError):
-                if not self.deliver() and self._spool.owes(self._field.name):
+                if not self.deliver() and self._spool.owes(self.field.name):
                     log.warning(
                         "What the field lacks is kept here, for the next agent or `fleet join`."
                     )
@@ -165,21 +165,21 @@ class Link:
             try:
                 if self.state is not State.UP:
                     self._catch_up()
-                mirror(self._field, self._spool)
+                mirror(self.field, self._spool)
             except Exception as error:  # Whatever it is, this thread must try again.
                 if not self._closed:
                     self.lost(error)
 
     def _catch_up(self) -> None:
         assert self._spool is not None
-        self._field.introduce()
+        self.field.introduce()
         for kind in Ban.KIND, BoxOrder.KIND:  # What was heard just before the field went.
             self._spool.merge(kind, list(self._known[kind].values()))
-        for other in unattended(self._field.name, but=self._path):
-            refill(other, self._field)
-        refill(self._spool, self._field)
+        for other in unattended(self.field.name, but=self._path):
+            refill(other, self.field)
+        refill(self._spool, self.field)
         if self.state is State.AWAY:
             log.warning("The field is back, and has all that was measured here.")
             self.breaks += 1
         self.state, self.trouble = State.UP, ""
-        upload(self._spool, self._field)  # What was written meanwhile.
+        upload(self._spool, self.field)  # What was written meanwhile.

@@ -2,7 +2,7 @@
 
 from itertools import islice
 
-from fleet.field.records import BasinSummary
+from fleet.field.records import ADVISED, BasinSummary, Yield
 from tuner.config import key_of
 from tuner.search.hints import Hint, hints_from
 from tuner.search.memo import Memo
@@ -19,6 +19,7 @@ class Tally:
         self.fastest_ms: float | None
         self.migrants: int
         self.last_migrant: Trial | None
+        self.advised: dict[str, Yield]
         self.curve: list[tuple[int, float]]
         self._hints: list[Hint]
         self._hinted_at: int
@@ -52,6 +53,8 @@ class Tally:
             self.banned += not legal
             if trial.strategy == ORIGIN:
                 self.migrants, self.last_migrant = self.migrants + 1, trial
+            if trial.strategy.startswith(ADVISED):
+                self._credit(trial, legal)
             if legal and trial.cost and not (self.curve and self.curve[-1][1] <= trial.cost):
                 self.curve.append((self._counted, trial.cost))
 
@@ -63,6 +66,16 @@ class Tally:
             self._hinted_at = self._counted
         return self._hints
 
+    def _credit(self, trial: Trial, legal: bool) -> None:
+        before = self.advised.get(name := trial.strategy.removeprefix(ADVISED), Yield())
+        gain = self.curve[-1][1] / trial.cost if legal and trial.cost and self.curve else 1
+        self.advised[name] = Yield(
+            before.tried + 1,
+            before.failed + (trial.cost is None),
+            before.bests + (gain > 1),
+            before.gain * max(1, gain),
+        )
+
     def _start_over(self, retractions: int) -> None:
         self._retractions = retractions
         self._counted = 0
@@ -70,6 +83,7 @@ class Tally:
         self.curve = []
         self._hints = []
         self._hinted_at = 0
+        self.advised = {}
         self.migrants = 0
         self.last_migrant = None
         self.banned = 0

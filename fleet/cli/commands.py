@@ -8,6 +8,7 @@ import typer
 from typer import Argument, Option
 
 from fleet.cli import (
+    advisor_commands,
     ban_commands,
     field_commands,
     kernel_commands,
@@ -18,6 +19,7 @@ from fleet.cli import (
 from fleet.cli import options as o
 from fleet.cli.examples import with_examples
 from fleet.cli.logs import log_as_agent
+from fleet.cli.secrets import hide_keys
 from fleet.version import VERSION
 
 app = typer.Typer(
@@ -29,6 +31,8 @@ app = typer.Typer(
 app.add_typer(ban_commands.app, name="bans")
 app.add_typer(task_commands.app, name="tasks")
 app.add_typer(release_commands.app, name="release")
+app.add_typer(advisor_commands.app, name="advisors")
+app.command()(advisor_commands.cases)
 app.add_typer(kernel_commands.app)
 app.add_typer(result_commands.app)
 app.add_typer(field_commands.app)
@@ -53,6 +57,7 @@ def fleet(
     ] = False,
 ) -> None:
     """Finds the fastest correct build of a kernel on each of your devices."""
+    hide_keys()
     if field is not None:
         os.environ["FLEET_URL"] = field
 
@@ -78,13 +83,15 @@ def tune(
     json: o.Json = False,
 ) -> None:
     """Submit a task and work on it here until it is done."""
-    from fleet.cli.strategies import Given
+    from fleet.cli.strategies import Given, require_advisors
     from fleet.cli.tune import load, run_tune
 
     loaded = load(
         task, shape, timing, wide=wide, keep_fraction=keep_fraction, unlock_margin=unlock_margin
     )
     terms = Given(budget, time, strategy, seed, settings).for_task(loaded)
+    if not no_search:
+        require_advisors(terms)
     raise typer.Exit(run_tune(loaded, terms, device, no_search, field, json))
 
 
@@ -186,9 +193,10 @@ def simulate(
 ) -> None:
     """Run agents on recorded devices, in virtual time."""
     from fleet.cli.simulate import run_simulate
-    from fleet.cli.strategies import Given
+    from fleet.cli.strategies import Given, require_advisors
 
     terms = Given(budget, time, strategy, seed, settings).for_task()
+    require_advisors(terms)
     raise typer.Exit(run_simulate(recordings, after or [], terms, alone, tree, json))
 
 
@@ -206,7 +214,7 @@ def strategies(
 @app.command()
 def tui(
     view: Annotated[
-        str, Option(metavar="NAME", help="Open on fleet, field, winners, trials or bans.")
+        str, Option(metavar="NAME", help="Open on fleet, field, winners, trials, bans or advisors.")
     ] = "fleet",
     readonly: Annotated[
         bool, Option("--readonly", help="Offer nothing that changes the field.")

@@ -1,13 +1,12 @@
 """`fleet export` and `fleet report`."""
 
 import logging
-import os
 from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 
 from fleet.cli.listings import NO_WINNERS
-from fleet.cli.terminal import print_file
+from fleet.cli.terminal import print_file, write_file
 from fleet.cli.words import FORMATS
 from fleet.exports.header import as_header
 from fleet.exports.page import as_page
@@ -25,7 +24,6 @@ from fleet.field import open_field
 from fleet.field.base import Field
 from fleet.text import counted, suspicion
 from tuner.errors import InputError, suggestion
-from tuner.home import replacing
 
 Writer = Callable[[Field, Selection], str]
 
@@ -72,7 +70,7 @@ def _write(wanted: Wanted, writer: Writer, to: Path | None, url: str | None) -> 
     if to is None:
         print_file(text)
     else:
-        _save(text.encode(errors="replace"), to)
+        write_file(text.encode(errors="replace"), to)
         log.info("Wrote %s to %s.", counted(len(selection.winners), "winner"), to)
     for each in selection.winners:
         winner = each.record.winner
@@ -80,18 +78,3 @@ def _write(wanted: Wanted, writer: Writer, to: Path | None, url: str | None) -> 
         for doubt in filter(None, [*doubts, suspicion(each.roof)]):
             log.warning("%s: %s.", title_of(each), doubt)
     return 0
-
-
-def _save(data: bytes, to: Path) -> None:
-    """A program that reads the file meanwhile gets the old one or the new."""
-    try:
-        if to.exists() and not to.is_file():  # Such as /dev/stdout.
-            to.write_bytes(data)
-            return
-        os.umask(mask := os.umask(0))
-        mode = to.stat().st_mode & 0o777 if to.exists() else 0o666 & ~mask
-        with replacing(to.resolve()) as file:
-            file.write(data)
-            os.fchmod(file.fileno(), mode)
-    except OSError as error:
-        raise InputError(f"{to}: cannot be written: {error.strerror}.") from None

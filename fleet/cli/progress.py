@@ -10,7 +10,7 @@ from rich.console import Console
 
 from fleet.field.records import Progress
 from fleet.tables import best_text
-from fleet.text import printable, value_text
+from fleet.text import counted, printable, value_text
 from tuner.config import key_of, label_of
 
 LINES_PER_SEARCH = 10
@@ -37,6 +37,29 @@ def best_so_far(search: Progress) -> str | None:
         f"Best so far for {_name(search)}, not confirmed by the gate: "
         f"{label_of(search.best.config)}, {value_text(search.best)}."
     )
+
+
+def advice_lines(search: Progress) -> list[str]:
+    return [
+        f"{printable(name)} proposed {counted(each.tried, 'trial')} of {_name(search)}: "
+        f"{each.bests} the best so far, {each.failed} failed."
+        for name, each in search.advised.items()
+    ]
+
+
+@contextmanager
+def meter(title: str, total: int) -> Iterator[Callable[[], None]]:
+    """For a job of so many steps. Any thread may call what it gives, after each."""
+    if not sys.stderr.isatty():
+        log.info("%s: %d to go through.", title, total)
+        yield lambda: None
+        return
+    columns = bars.TextColumn(title), bars.BarColumn(), bars.MofNCompleteColumn()
+    with bars.Progress(
+        *columns, bars.TimeRemainingColumn(), console=Console(stderr=True), transient=True
+    ) as display:
+        row = display.add_task(title, total=total)
+        yield lambda: display.advance(row)
 
 
 class ProgressLines:

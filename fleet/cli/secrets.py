@@ -1,6 +1,7 @@
-"""Takes a password out of the command line, where every user of the machine could read it."""
+"""Keeps a password out of the command line, and advisors' keys from the programs of tasks."""
 
 import os
+import re
 import sys
 from contextlib import suppress
 
@@ -11,7 +12,7 @@ _STARTS = tuple(f"{scheme}://" for scheme in SCHEMES)
 
 
 def hide_password() -> None:
-    """Starts this program again in the same process, with the password in its environment."""
+    """Every user could read it. So this starts again, with the password in its environment."""
     words, password = sys.argv[1:], ""
     for at, word in enumerate(words[: words.index("--")] if "--" in words else words):
         option = "--field=" * word.startswith("--field=")
@@ -22,3 +23,13 @@ def hide_password() -> None:
     if password and "\0" not in password:
         start = sys.orig_argv[: len(sys.orig_argv) - len(words)]
         os.execve(sys.executable, [*start, *words], os.environ | {PASSWORD_VARIABLE: password})
+
+
+def hide_keys() -> None:
+    """What those programs print is kept in the field. A file with a mistake in it counts too."""
+    from tuner.home import advisors_file
+
+    with suppress(OSError):
+        text = advisors_file().read_bytes().replace(b"\0", b"").decode(errors="replace")
+        names = re.findall(r"key_env\W+(\w+)", text) + os.environ.get("FLEET_SECRETS", "").split()
+        os.environ["FLEET_SECRETS"] = " ".join(sorted(set(names) & os.environ.keys()))

@@ -8,7 +8,7 @@ from typing import Any
 
 from fleet.cli.options import DEFAULT_BUDGET, parse_duration, parse_value
 from fleet.cli.terminal import print_json, show
-from fleet.field.records import Submission
+from fleet.field.records import LLM, Submission
 from fleet.tables import Cell, plain, table
 from fleet.tasks import Terms
 from tuner.config import Value, label_of
@@ -50,6 +50,14 @@ class Given:
             parse_duration(self.time) or base.time_s,
             _settings(chosen, base.settings, self.assignments),
         )
+
+
+def require_advisors(terms: Terms) -> None:
+    """For a person who waits. An agent that has none goes on without."""
+    if terms.strategy == LLM:
+        from fleet.advisors.strategy import Llm
+
+        Llm.proposers(Llm.Settings.model_validate(terms.settings.get(LLM, {})))
 
 
 def _settings(chosen: str, own: Changes, assignments: Sequence[str] | None) -> Changes:

@@ -1,16 +1,20 @@
-"""Standard output, and the signals by which a person stops a command."""
+"""Standard output, files that a person names, and the signals by which a person stops a command."""
 
 import json
+import os
 import signal
 import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 from rich.console import Console, RenderableType
 from rich.text import Text
 
 from fleet.text import printable
+from tuner.errors import InputError
+from tuner.home import replacing
 
 INTERRUPTED = 130
 PIPE_COLUMNS = 1000
@@ -66,3 +70,18 @@ def stop_on_signals() -> Iterator[threading.Event]:
 
 def columns() -> int:
     return Console().width if sys.stdout.isatty() else PIPE_COLUMNS
+
+
+def write_file(data: bytes, to: Path) -> None:
+    """A program that reads the file meanwhile gets the old one or the new."""
+    try:
+        if to.exists() and not to.is_file():  # Such as /dev/stdout.
+            to.write_bytes(data)
+            return
+        os.umask(mask := os.umask(0))
+        mode = to.stat().st_mode & 0o777 if to.exists() else 0o666 & ~mask
+        with replacing(to.resolve()) as file:
+            file.write(data)
+            os.fchmod(file.fileno(), mode)
+    except OSError as error:
+        raise InputError(f"{to}: cannot be written: {error.strerror}.") from None

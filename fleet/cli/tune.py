@@ -10,7 +10,7 @@ from rich.console import RenderableType
 
 from fleet.cli.ban_listings import advice
 from fleet.cli.options import parse_shape
-from fleet.cli.progress import best_so_far, progress_display
+from fleet.cli.progress import advice_lines, best_so_far, progress_display
 from fleet.cli.terminal import INTERRUPTED, columns, print_json, show, stop_on_signals
 from fleet.documents import report_document, task_document
 from fleet.field import open_field, title_of
@@ -105,6 +105,7 @@ def show_results(report: Report) -> None:
     if report.winners:
         parts += [winners_table(report.winners, columns()), ""]
     parts += filter(None, map(best_so_far, report.searches))
+    parts += [line for search in report.searches for line in advice_lines(search)]
     for baseline in report.unmeasured:
         parts.append(
             f"No winner is cached at {label_of(baseline.shape)} on {baseline.device}. "

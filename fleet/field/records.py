@@ -267,6 +267,24 @@ class BasinSummary:
     best_cost: Cost | None
 
 
+LLM = "llm"
+ADVISED = f"{LLM}:"
+"""Before an advisor's name, it makes the strategy of the trials that it proposed."""
+
+ITEM = "item"
+"""What judges made of a task's proposals is stored under the kind `item:TASK`."""
+
+
+@dataclass(frozen=True)
+class Yield:
+    """Of an advisor's trials. `bests` were the best so far, and together gave the ratio `gain`."""
+
+    tried: Count = 0
+    failed: Count = 0
+    bests: Count = 0
+    gain: Cost = 1.0
+
+
 @dataclass(frozen=True)
 class Progress:
     """A search in brief, so that no view has to read its trials. Stored by its subject's key.
@@ -299,6 +317,7 @@ class Progress:
     curve: list[tuple[Count, Cost]] = field(default_factory=list)
     migrants: Count = 0
     last_migrant: Trial | None = None
+    advised: dict[str, Yield] = field(default_factory=dict)
 
     @property
     def gain(self) -> float | None:

@@ -4,6 +4,7 @@ import math
 import time
 from dataclasses import dataclass, field
 
+from fleet.advisors.standing import Council, Observer
 from fleet.bans.ledger import suggested
 from fleet.bans.scope import is_stale
 from fleet.field.base import Field
@@ -49,6 +50,7 @@ class Frame:
     suggestions: list[BanText]
     releases: list[Release]
     events: list[Event]
+    council: Council
     read_at: float = field(compare=False)
 
 
@@ -57,6 +59,7 @@ class Monitor:
         self._field = source
         self._survey = Survey(source)
         self._feed = Feed()
+        self._observer = Observer(self._survey)
         self._loads: dict[str, tuple[Reading, ...]] = {}
         self._sampled_at = -math.inf
         self._stale: dict[tuple[str, int, str], bool] = {}
@@ -66,6 +69,7 @@ class Monitor:
         with survey.at_one_moment():
             snapshot, searches, hints = survey.snapshot(), survey.searches(), survey.hints()
             bans, releases = survey.records(Ban), survey.records(Release)
+            council = self._observer.read(searches, snapshot.winners)
         self._feed.note(snapshot, bans, releases)
         self._sample(snapshot.boxes)
         submissions = {task.submission.name: task.submission for task in snapshot.tasks}
@@ -87,6 +91,7 @@ class Monitor:
             [suggested(*hint) for hint in hints],
             sorted(releases, key=lambda release: -release.version),
             self._feed.events,
+            council,
             time.monotonic(),
         )
 

@@ -27,4 +27,10 @@ ABOUT = {
         "A ban binds running agents within two seconds. A stale one names something that its task "
         "no longer has. Agents suggest a ban where everything that they tried has failed."
     ),
+    "advisors": (
+        "A weight comes of measured cases alone, and is shared among judges that err alike. Bests "
+        "are proposals that were the best of their search so far, and Winners have passed the "
+        "gate. Traps is the share of false premises seen through, and Overthink the mean tokens "
+        "of a right answer. ✗ marks a replica whose last request failed."
+    ),
 }

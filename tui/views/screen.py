@@ -9,7 +9,7 @@ from tui.board import Board
 from tui.data.monitor import Frame
 from tui.draw import marks
 from tui.draw.lines import Line, Span, apart, fitted, hint, joined, line_of, panel, width_of
-from tui.views import bans, field, fleet, trials, winners
+from tui.views import advisors, bans, field, fleet, trials, winners
 
 MIN_SIZE = 60, 18
 VIEWS = {
@@ -18,6 +18,7 @@ VIEWS = {
     "winners": winners.draw,
     "trials": trials.draw,
     "bans": bans.draw,
+    "advisors": advisors.draw,
 }
 
 
@@ -48,6 +49,8 @@ def _tabs(board: Board, width: int) -> Line:
     tabs = []
     for number, view in enumerate(VIEWS, 1):
         here, click = view == board.view, partial(board.show, view)
+        if view == "advisors" and not (here or (board.frame and board.frame.council.standings)):
+            continue
         # Brackets, so that the one in front shows in plain text too.
         tabs += [Span(f"{'[' if here else ' '}{number}", "tab" if here else "muted", click)]
         tabs += [Span(f" {view.capitalize()}{']' if here else ' '}", "tab" * here, click)]

@@ -163,7 +163,8 @@ class Child:
 
 def _without_secrets() -> dict[str, str]:
     """What a child prints is kept in the field, and shown."""
-    return {name: value for name, value in os.environ.items() if name not in SECRET_VARIABLES}
+    secret = {*SECRET_VARIABLES, *os.environ.get("FLEET_SECRETS", "").split()}
+    return {name: value for name, value in os.environ.items() if name not in secret}
 
 
 def _signal_name(number: int) -> str:

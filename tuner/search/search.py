@@ -52,6 +52,7 @@ class Plan:
     """`seeds` are configs to try before the strategy's; those outside the space are passed over.
 
     Only configs that meet `shortlist` are proposed, but unlike a ban it unseats none.
+    `host` is as in `Roster`.
     """
 
     budget: int
@@ -64,6 +65,7 @@ class Plan:
     settings: Changes = field(default_factory=dict)
     shortlist: Sequence[Rule] = ()
     unlock_margin: float = UNLOCK_MARGIN
+    host: object = None
 
 
 Announce = Callable[[Config | None], None]
@@ -89,7 +91,8 @@ class Search:
         self._deadline = clock() + plan.time_s
         allowed = space.restricted(plan.bans)
         self.candidates = allowed.restricted(plan.shortlist)
-        self._strategy = Roster(allowed, plan.settings).make(plan.strategy, Random(plan.seed))
+        roster = Roster(allowed, plan.settings, plan.host)
+        self._strategy = roster.make(plan.strategy, Random(plan.seed))
         self._sentinel: Config | None = None
         self._refusals_in_a_row = 0
         self._holds_claims = False

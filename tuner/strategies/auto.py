@@ -8,12 +8,11 @@ from random import Random
 from pydantic import Field, field_validator
 
 from tuner.config import Config
-from tuner.errors import suggestion
 from tuner.space.region import Region
 from tuner.space.space import Space
 from tuner.strategies import base
 from tuner.strategies.base import Result, Strategy
-from tuner.strategies.roster import Portfolio, Roster, names, strategy_named
+from tuner.strategies.roster import Portfolio, Roster, member_named
 from tuner.strategies.steered import Forecaster, Helm
 
 # The gain per trial that is hoped for of the first member, when none has gained for long.
@@ -47,13 +46,7 @@ class Auto(Portfolio, Forecaster):
         @field_validator("members")
         @classmethod
         def _known(cls, text: str) -> str:
-            members = dict.fromkeys(name.strip() for name in text.split(","))
-            for name in members:
-                if name not in names():
-                    raise ValueError(f"should name strategies ({suggestion(name, names())})")
-                if issubclass(strategy_named(name), Portfolio):
-                    raise ValueError(f"should leave out {name}, which has members itself")
-            return ",".join(members)
+            return ",".join(dict.fromkeys(member_named(name.strip()) for name in text.split(",")))
 
     settings: Settings
 

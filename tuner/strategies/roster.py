@@ -87,10 +87,15 @@ def in_use(name: str, changes: Changes) -> set[str]:
 
 @dataclass(frozen=True)
 class Roster:
-    """Makes the strategies of one search."""
+    """Makes the strategies of one search.
+
+    `host` is for a portfolio that needs more than a search can tell it. It comes from whoever
+    runs the search, and means nothing here.
+    """
 
     space: Space
     changes: Changes = field(default_factory=dict)
+    host: object = None
 
     def make(self, name: str, rng: Random) -> Strategy:
         kind = strategy_named(name)
@@ -112,6 +117,15 @@ class Portfolio(Strategy):
     @staticmethod
     def members(settings: Any) -> list[str]:
         raise NotImplementedError
+
+
+def member_named(name: str) -> str:
+    """For a portfolio's settings, whose checks raise `ValueError`."""
+    if name not in names():
+        raise ValueError(f"should name strategies ({suggestion(name, names())})")
+    if issubclass(strategy_named(name), Portfolio):
+        raise ValueError(f"should leave out {name}, which has members itself")
+    return name
 
 
 class _Guarded(Strategy):

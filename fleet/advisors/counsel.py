@@ -1,0 +1,99 @@
+"""One round of advice: an advisor proposes, and the flock ranks what it proposed."""
+
+import uuid
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import cycle
+from random import Random
+
+from fleet.advisors.cases import NEXT
+from fleet.advisors.client import Client, Unavailable
+from fleet.advisors.evidence import LETTERS, Ground, in_brief
+from fleet.advisors.flock import Panel, agree, shares_of
+from fleet.advisors.items import keep_item
+from fleet.advisors.lineage import as_trained
+from fleet.advisors.mutation import prompt_for, read_proposals, schema_for
+from fleet.advisors.records import Cycle, Flock, Item, in_order, newest
+from fleet.advisors.settings import Advisor
+from fleet.agent.scene import Scene
+from fleet.field.cache import Cache
+from fleet.field.codec import warn_once
+from tuner.config import Config
+from tuner.space.region import Region
+
+
+class Counsel:
+    """The proposers take turns. Only one round may run at a time."""
+
+    def __init__(
+        self, scene: Scene, advisors: Sequence[Advisor], proposers: Sequence[str], rng: Random
+    ) -> None:
+        self._scene, self._advisors, self._rng = scene, advisors, rng
+        self._proposers, self._turns = proposers, cycle(proposers)
+        self._cache = Cache(scene.field)
+        self._clients: dict[str, Client] = {}
+        self._refusals: dict[str, list[str]] = {}
+
+    def propose(
+        self, ground: Ground, region: Region, parent: Config, temperature: float, source_chars: int
+    ) -> tuple[str, list[Config]]:
+        """The first whose turn it is and who can reply, with its proposals that are open."""
+        self._catch_up()
+        count = len(LETTERS)
+        for _, name in zip(self._proposers, self._turns, strict=False):
+            client, refused = self._clients[name], self._refusals.get(name, [])
+            messages = prompt_for(
+                self._scene, ground, region.space, parent, refused, count, source_chars
+            )
+            wishes = {"temperature": temperature, "seed": self._rng.getrandbits(31)}
+            try:
+                reply = client.ask(messages, schema_for(region.space, count), **wishes)
+            except Unavailable as error:
+                warn_once(f"The search goes on without advice from {error}.")
+                continue
+            configs, refused = read_proposals(reply.text, parent, region, count)
+            self._refusals[name] = refused
+            if not configs and not refused:
+                warn_once(f"A reply of {name} had no config. It may need more max_tokens.")
+            self._count(client, len(configs), len(refused))
+            return name, configs
+        return "", []
+
+    def rank(self, ground: Ground, configs: list[Config], keep: int) -> list[Config]:
+        """The `keep` best by the weighted verdict, and all that a dispute is about.
+
+        With no judge, they all stay in their order.
+        """
+        flock = newest(self._cache.all(Flock))
+        if flock is None or len(configs) < 2:
+            return configs
+        panel, shuffled = Panel.of(flock, self._clients.values()), list(configs)
+        self._rng.shuffle(shuffled)
+        evidence = in_brief(ground.trials, best=4, others=4, failures=3)
+        question = ground.question(evidence, ground.which_is_best, shuffled)
+        if not (votes := panel.poll(question, NEXT)):
+            return configs
+        debate = None if agree(votes) else panel.debate(question, NEXT, votes)
+        lettered = dict(zip(LETTERS, shuffled, strict=False))
+        scene = self._scene
+        made = uuid.uuid4().hex[:8], scene.date(), scene.subject, flock.version
+        keep_item(scene.field, Item(*made, question, lettered, votes, debate))
+        backed = [lettered[letter] for letter in shares_of(debate or votes) | shares_of(votes)]
+        ranked = backed + [config for config in configs if config not in backed]
+        return ranked[: max(keep, len(backed) if debate else 0)]
+
+    def _catch_up(self) -> None:
+        for advisor in as_trained(self._advisors, in_order(self._cache.all(Cycle))):
+            known = self._clients.get(advisor.name)
+            if known is None or known.advisor != advisor:
+                self._clients[advisor.name] = Client(
+                    advisor, self._scene.field, date=self._scene.date
+                )
+
+    @staticmethod
+    def _count(client: Client, open: int, refused: int) -> None:
+        client.note(
+            lambda now: replace(
+                now, proposed=now.proposed + open + refused, refused=now.refused + refused
+            )
+        )

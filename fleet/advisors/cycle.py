@@ -1,0 +1,134 @@
+"""One cycle: measure the flock, export the pool, train the student, and test what comes of it."""
+
+import logging
+import os
+import subprocess
+import sys
+import time
+import uuid
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from fleet.advisors import tripwire
+from fleet.advisors.cases import Case
+from fleet.advisors.client import Client, account_of
+from fleet.advisors.flock import Meter, Panel, measure
+from fleet.advisors.lineage import as_trained, cycles_in, model_of, with_model
+from fleet.advisors.pairs import Pair, census_of, lines_of
+from fleet.advisors.records import Account, Cycle, Outcome
+from fleet.advisors.scoring import Mark, examine, score_of
+from fleet.advisors.settings import Advisor
+from fleet.field.base import Field
+from fleet.field.codec import amend, store
+from fleet.identity import author
+from fleet.processes import start_tied
+from fleet.text import counted
+from tuner.errors import InputError
+from tuner.home import home_folder, write_private
+
+LEAST_HELD_OUT = 8
+MAX_MODEL = 200
+
+log = logging.getLogger(__name__)
+
+
+class _Failed(Exception):
+    """The cycle cannot be judged, so the old model stays."""
+
+
+def run_cycle(
+    field: Field,
+    advisors: Sequence[Advisor],
+    student: Advisor,
+    command: Sequence[str],
+    cases: Sequence[Case],
+    pairs: Sequence[Pair],
+    meter: Meter,
+) -> Cycle:
+    """The advisors are as in the settings, and have the student among them."""
+    held_out = [case for case in cases if case.held_out]
+    if len(held_out) < LEAST_HELD_OUT or not pairs:
+        raise InputError(
+            f"a cycle needs pairs and {LEAST_HELD_OUT} held-out cases, and there are {len(pairs)} "
+            f"and {len(held_out)}. Tune more first: 200 trials give about 13 such cases."
+        )
+    id, cycle = uuid.uuid4().hex, _next(field, student, Outcome.FAILED)
+    cycle = replace(cycle, new=f"{student.name.lower()}-{cycle.number}-{id[:4]}")
+    clients = [Client(each, field, patient=True) for each in as_trained(advisors, cycles_in(field))]
+    try:
+        flock, marks = measure(field, clients, cases, meter)
+        before = _whole([m for m in marks[student.name] if m.case.held_out], held_out, cycle.old)
+        assert flock is not None
+        cycle = replace(cycle, flock=flock.version, pairs=census_of(pairs), before=score_of(before))
+        cycle = replace(cycle, new=_train(command, cycle, pairs))
+        with meter("Held-out cases", len(held_out)) as done:
+            trained = Client(with_model(student, cycle.new), field, patient=True, on_trial=True)
+            after = _whole(examine(trained, held_out, done), held_out, cycle.new)
+        if [mark.answer for mark in after] == [mark.answer for mark in before]:
+            log.warning("Every reply is as before. Does the endpoint heed the model's name?")
+        panel = tripwire.impartial(Panel.of(flock, clients), student)
+        with meter("The flock's preference", len(held_out)) as done:
+            preferred = tripwire.preference(panel, before, after, done)
+        outcome, detail = tripwire.decide(score_of(before), score_of(after), preferred)
+        cycle = replace(
+            cycle, outcome=outcome, detail=detail, after=score_of(after), preference=preferred
+        )
+    except _Failed as failure:
+        cycle = replace(cycle, detail=str(failure))
+    return _keep(field, id, student, replace(cycle, at=time.time()))
+
+
+def revert(field: Field, student: Advisor) -> Cycle:
+    """Goes back to the model in the settings."""
+    cycle = replace(_next(field, student, Outcome.REVERTED), new=student.model)
+    if cycle.old == cycle.new:
+        raise InputError(f"{student.name} is {student.model} already, as in the settings.")
+    return _keep(field, uuid.uuid4().hex, student, cycle)
+
+
+def _keep(field: Field, id: str, student: Advisor, cycle: Cycle) -> Cycle:
+    store(field, id, cycle)
+    (now,) = as_trained([student], cycles_in(field))
+    amend(field, Account, student.name, partial(account_of, now))
+    return cycle
+
+
+def _next(field: Field, student: Advisor, outcome: Outcome) -> Cycle:
+    cycles = cycles_in(field)
+    number = 1 + max((cycle.number for cycle in cycles), default=0)
+    old = model_of(student.name, student.model, cycles)
+    return Cycle(number, time.time(), author(), student.name, student.model, old, "", outcome)
+
+
+def _whole(marks: list[Mark], cases: Sequence[Case], model: str) -> list[Mark]:
+    if missing := len(cases) - len(marks):
+        raise _Failed(f"{model} gave no reply to {counted(missing, 'held-out case')}")
+    return marks
+
+
+def _train(command: Sequence[str], cycle: Cycle, pairs: Sequence[Pair]) -> str:
+    """Gives the name under which the student's endpoint now serves the new model."""
+    folder = home_folder("cycles", cycle.new)
+    write_private(file := folder / "pairs.jsonl", "".join(lines_of(pairs)))
+    told = {
+        "FLEET_PAIRS": str(file),
+        "FLEET_OUTPUT": str(folder),
+        "FLEET_MODEL": cycle.old,
+        "FLEET_NEW_MODEL": cycle.new,
+    }
+    log.info("Training %s on %s in %s.", cycle.old, counted(len(pairs), "pair"), file)
+    try:
+        process = start_tied(list(command), env=os.environ | told, stdout=sys.stderr.fileno())
+    except (OSError, subprocess.SubprocessError) as error:
+        raise _Failed(f"{Path(command[0]).name} cannot be run: {error}") from None
+    if status := process.wait():
+        how = f"signal {-status}" if status < 0 else f"exit status {status}"
+        raise _Failed(f"the training command ended with {how}")
+    if not (note := folder / "model").is_file():
+        return cycle.new
+    name = note.read_text("utf-8-sig", "replace").strip()
+    if not 0 < len(name) <= MAX_MODEL or not name.isprintable() or name == cycle.old:
+        raise _Failed("the command's file `model` should have one line: the new model's own name")
+    return name

@@ -1,0 +1,148 @@
+"""One replica's chat completions, over HTTP. The key is taken out of all that it says."""
+
+import ipaddress
+import json
+import re
+import socket
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+from urllib.parse import urlsplit
+
+from fleet.advisors.settings import Advisor
+from fleet.text import printable
+
+MAX_REPLY_BYTES = 2**20
+MAX_TROUBLE = 200
+MAX_COUNTED = 10**9
+# Tables of numbers take more tokens than prose, and a cap should err on the safe side.
+BYTES_PER_TOKEN = 2
+_DISPENSABLE = "response_format", "temperature", "seed"
+
+Messages = Sequence[Mapping[str, str]]
+
+
+@dataclass(frozen=True)
+class Reply:
+    """The counts are estimates where the endpoint gives none."""
+
+    text: str
+    prompt_tokens: int
+    tokens: int
+
+
+class Trouble(Exception):
+    """`status` is HTTP's, if it came to one. `was_read` says that the prompt may be billed."""
+
+    def __init__(
+        self, message: str, status: int | None = None, wait_s: float = 0, was_read: bool = False
+    ) -> None:
+        super().__init__(message)
+        self.status, self.wait_s, self.was_read = status, wait_s, was_read
+
+    @property
+    def will_last(self) -> bool:
+        return self.status is not None and self.status < 500 and self.status not in (408, 429)
+
+
+def tokens_in(*texts: str) -> int:
+    return sum(1 + len(text.encode(errors="replace")) // BYTES_PER_TOKEN for text in texts)
+
+
+class Endpoint:
+    """`name` is the same on every box that means this server."""
+
+    def __init__(self, advisor: Advisor, url: str) -> None:
+        self._advisor, self._url = advisor, url
+        parts = urlsplit(url)
+        self._is_local = parts.hostname == "localhost"
+        with suppress(ValueError):
+            self._is_local = ipaddress.ip_address(parts.hostname or "").is_loopback
+        where = parts.netloc + parts.path.removesuffix("/v1")
+        self.name = self._clean(where + f" on {socket.gethostname()}" * self._is_local)
+        self._refused: set[str] = set()
+
+    def complete(self, messages: Messages, wishes: Mapping[str, Any]) -> Reply:
+        """Servers differ in what they take. What one refuses by name is left out from then on."""
+        advisor = self._advisor
+        while True:
+            body = {key: each for key, each in wishes.items() if key not in self._refused}
+            limit = "max_completion_tokens" if "max_tokens" in self._refused else "max_tokens"
+            body |= advisor.options | {limit: advisor.max_tokens}
+            status, text, wait = self._post(body | {"model": advisor.model, "messages": messages})
+            if status == 200:
+                return self._reply(text, messages)
+            if status not in (400, 422) or not (named := _named(text, body) - self._refused):
+                wait_s = float(wait) if re.fullmatch(r"\d{1,5}(\.\d+)?", wait) else 0
+                raise Trouble(f"HTTP {status}: {self._complaint(text)}", status, wait_s)
+            self._refused |= named
+
+    @cached_property
+    def _http(self) -> Any:
+        import httpx2
+
+        # It follows no redirect, so the key and the source go only where the person said.
+        return httpx2.Client(timeout=self._advisor.timeout_s, trust_env=not self._is_local)
+
+    def _post(self, body: Mapping[str, Any]) -> tuple[int, str, str]:
+        import httpx2
+
+        key, timeout_s, data = self._advisor.key, self._advisor.timeout_s, b""
+        headers = {"Content-Type": "application/json"}
+        headers |= {"Authorization": f"Bearer {key}"} if key else {}
+        deadline, url = time.monotonic() + timeout_s, f"{self._url}/chat/completions"
+        content = json.dumps(body)
+        late = Trouble(f"no reply in {timeout_s:g} s", was_read=True)
+        try:
+            with self._http.stream("POST", url, content=content, headers=headers) as answer:
+                for part in answer.iter_bytes():
+                    if len(data := data + part) > MAX_REPLY_BYTES:
+                        raise Trouble("its reply is over 1 MiB", was_read=True)
+                    if time.monotonic() > deadline:
+                        raise late
+        except httpx2.ReadTimeout:
+            raise late from None
+        except (httpx2.HTTPError, httpx2.InvalidURL, OSError, ValueError, ImportError) as error:
+            why = self._complaint(str(error) or type(error).__name__)
+            raise Trouble(f"cannot be reached: {why}") from None
+        wait = answer.headers.get("Retry-After", "")
+        return answer.status_code, data.decode(errors="replace"), wait
+
+    def _reply(self, text: str, messages: Messages) -> Reply:
+        try:
+            document = json.loads(text)
+            content = document["choices"][0]["message"].get("content") or ""
+            if isinstance(content, list):
+                content = "".join(part.get("text", "") for part in content)
+            content = self._clean(content)
+        except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
+            why = f"its reply is no chat completion: {self._complaint(text)}"
+            raise Trouble(why, was_read=True) from None
+
+        def count(name: str, *texts: str) -> int:
+            given = usage.get(name) if isinstance(usage := document.get("usage"), dict) else None
+            return given if type(given) is int and 0 < given < MAX_COUNTED else tokens_in(*texts)
+
+        prompt = count("prompt_tokens", *(message["content"] for message in messages))
+        return Reply(content, prompt, count("completion_tokens", content))
+
+    def _complaint(self, text: str) -> str:
+        with suppress(ValueError, TypeError, LookupError, RecursionError):
+            error = json.loads(text)["error"]
+            text = str(error["message"] if isinstance(error, dict) else error)
+        return printable(" ".join(self._clean(text).split()))[:MAX_TROUBLE].rstrip(".") or "no text"
+
+    def _clean(self, text: str) -> str:
+        key = self._advisor.key
+        for spelling in {key, json.dumps(key)[1:-1], key.replace("/", "\\/")} - {""}:
+            text = text.replace(spelling, "[key]")
+        return text.encode(errors="replace").decode()
+
+
+def _named(complaint: str, body: Mapping[str, Any]) -> set[str]:
+    complaint = re.sub(r"json_schema|grammar", "response_format", complaint)
+    named = {key for key in _DISPENSABLE if key in body and key in complaint}
+    return named | ({"max_tokens"} if "max_completion_tokens" in complaint else set())

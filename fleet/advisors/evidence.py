@@ -1,0 +1,142 @@
+"""One search's trials as an advisor reads them, and which differences among them are real."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from statistics import quantiles
+
+from fleet.advisors.records import Question
+from fleet.field.records import Subject, WinnerRecord
+from fleet.survey import Survey, address_of
+from fleet.text import time_text, value_text
+from tuner.config import Config, digest_of, key_of, label_of
+from tuner.trial import Status, Trial, Winner
+
+LETTERS = "ABCD"
+LEAST_MARGIN = 1.02
+MARGIN_WITHOUT_A_GATE = 1.10
+DEVIATIONS = 4
+# At the gate's risk, its interval is so many deviations of a pair, over the root of its rounds.
+DEVIATIONS_IN_AN_INTERVAL = 8
+HELD_OUT_ONE_IN = 3
+MAX_DETAIL = 120
+# A timeout may have been the machine's doing, and a contended trial was.
+_SURE_FAILURES = Status.STATIC_REJECT, Status.BUILD_ERROR, Status.CRASH, Status.WRONG
+
+
+def is_held_out(task: str, config: Config) -> bool:
+    """For good and on every device, so that no later cycle trains on what an earlier one tested."""
+    return int(digest_of(task, config), 16) % HELD_OUT_ONE_IN == 0
+
+
+def has_failed(trial: Trial) -> bool:
+    return trial.status in _SURE_FAILURES
+
+
+@dataclass(frozen=True)
+class Ground:
+    """`trials` are in the order tried. `fixed` knobs never differ, and are left out of rows."""
+
+    subject: Subject
+    trials: Sequence[Trial]
+    fixed: frozenset[str] = field(default_factory=frozenset)
+    winner: Winner | None = None
+
+    @cached_property
+    def by_key(self) -> dict[str, Trial]:
+        return {key_of(trial.config): trial for trial in self.trials}
+
+    @cached_property
+    def working(self) -> list[Trial]:
+        return [trial for trial in self.trials if trial.cost]
+
+    def margin(self, *trials: Trial) -> float:
+        """The ratio among these that is beyond the noise, by the drift and by the gate's pairs."""
+        winner = self.winner
+        if not (winner and winner.interval and winner.interval[0] > 0):
+            return max(MARGIN_WITHOUT_A_GATE, self._drift)
+        width = math.log(winner.interval[1] / winner.interval[0]) * math.sqrt(winner.rounds)
+        samples = max(1, min(trial.samples for trial in trials if trial.cost))
+        deviation = width / DEVIATIONS_IN_AN_INTERVAL / math.sqrt(samples)
+        return max(LEAST_MARGIN, self._drift, math.exp(min(10, DEVIATIONS * deviation)))
+
+    @cached_property
+    def _drift(self) -> float:
+        """How far the device's own speed ranged, but for the outer tenths."""
+        if len(self.working) < 2:
+            return 1.0
+        deciles = quantiles((trial.drift for trial in self.working), n=10, method="inclusive")
+        return deciles[-1] / deciles[0]
+
+    def beats(self, one: Trial, other: Trial) -> bool:
+        """By the margin, both as timed and with the drift taken out."""
+        if not (one.cost and other.cost):
+            return bool(one.cost) and has_failed(other)
+        ratio = other.cost / one.cost
+        as_timed = ratio if one.objective else ratio * other.drift / one.drift
+        return min(ratio, as_timed) > self.margin(one, other)
+
+    @property
+    def best_word(self) -> str:
+        objective = next((trial.objective for trial in self.working), None)
+        if objective is None:
+            return "the fastest"
+        return f"the {'highest' if objective.maximised else 'lowest'} in {objective.figure}"
+
+    @property
+    def heading(self) -> str:
+        subject = self.subject
+        at = f" at {label_of(subject.shape)}" if subject.shape else ""
+        return f"The kernel {subject.task}{at} is being tuned on {subject.where}."
+
+    def label(self, config: Config) -> str:
+        return label_of({name: value for name, value in config.items() if name not in self.fixed})
+
+    def rows(self, trials: Iterable[Trial], more: Callable[[Trial], str] = lambda _: "") -> str:
+        """The best first, and failures last."""
+        ranked = sorted(trials, key=lambda trial: trial.cost or math.inf)
+        return "\n".join(f"- {self.label(t.config)}{more(t)}: {outcome_of(t)}" for t in ranked)
+
+    def question(self, evidence: Iterable[Trial], ask: str, choices: Sequence[Config]) -> Question:
+        text = f"{self.heading} Measured so far:\n{self.rows(evidence)}\n{ask}"
+        return Question(text, dict(zip(LETTERS, map(self.label, choices), strict=False)))
+
+    @property
+    def which_is_best(self) -> str:
+        return f"Which of these will be {self.best_word}?"
+
+
+def outcome_of(trial: Trial) -> str:
+    if trial.rejection:
+        detail = " ".join(trial.rejection.detail.split())[:MAX_DETAIL]
+        return f"failed ({trial.status}: {detail})"
+    return value_text(trial) if trial.objective else time_text(trial.cost)
+
+
+def in_brief(trials: Sequence[Trial], best: int, others: int, failures: int) -> list[Trial]:
+    """The best few, an even spread of the rest, and the latest failures."""
+    ranked = sorted((trial for trial in trials if trial.cost), key=lambda trial: trial.cost or 0)
+    rest, failed = ranked[best:], [t for t in trials if not t.cost and t.status != Status.CONTENDED]
+    spread = rest[:: -math.ceil(len(rest) / others)] if rest else []
+    return [*ranked[:best], *spread, *failed[max(0, len(failed) - failures) :]]
+
+
+def grounds(survey: Survey, name: str | None = None) -> list[Ground]:
+    """One for each task, shape and device."""
+    found: dict[object, tuple[Subject, list[Trial]]] = {}
+    for view in survey.trials(name):
+        # Another tuner's times say nothing of the difference to ours.
+        place = address_of(view.subject), view.subject.key
+        found.setdefault(place, (view.subject, []))[1].append(view.record.trial)
+    winners = {record.subject.key: record.winner for record in survey.records(WinnerRecord)}
+    return [
+        Ground(subject, trials, _fixed(trials), winners.get(subject.key))
+        for subject, trials in (found[place] for place in sorted(found, key=str))
+    ]
+
+
+def _fixed(trials: Sequence[Trial]) -> frozenset[str]:
+    first = trials[0].config
+    same = (name for name in first if all(t.config.get(name) == first[name] for t in trials))
+    return frozenset(same) if len(trials) > 1 else frozenset()

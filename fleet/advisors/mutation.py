@@ -1,0 +1,132 @@
+"""What an advisor is shown of a search, and the configs that are taken from its reply."""
+
+import json
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from fleet.advisors.evidence import Ground, in_brief
+from fleet.advisors.replies import objects_in
+from fleet.agent.scene import Scene
+from tuner.config import Config, Value, label_of
+from tuner.space.region import Region
+from tuner.space.space import Space
+from tuner.space.values import Values
+
+MAX_LISTED = 64
+MAX_BANS = 40
+MAX_SHOWN = 160
+SYSTEM = "You tune compute kernels. You propose configs, which are then built, checked and timed."
+
+
+def prompt_for(
+    scene: Scene,
+    ground: Ground,
+    space: Space,
+    parent: Config,
+    refusals: Sequence[str],
+    count: int,
+    source_chars: int,
+) -> list[dict[str, str]]:
+    """What never changes comes first, so that a server can keep it in its cache."""
+    subject, varied = scene.subject, _varied(space)
+    knobs = (
+        f"- {name}: {_listed(values)}" + (f", only if {when.text}" if when else "")
+        for name, values in varied.items()
+        for when in [space.when.get(name)]
+    )
+    fixed = label_of({name: each[0] for name, each in space.knobs.items() if name not in varied})
+    rules = (rule.text for rule in space.rules if not rule.reason.startswith("banned"))
+    size = f"; cores or compute units: {subject.cores}" * bool(subject.cores)
+    sections = {
+        "Its source": _source(scene, source_chars),
+        "The device": f"{subject.device}{size}; built by: {scene.toolchain}",
+        "Knobs": "\n".join(knobs),
+        "Fixed": fixed,
+        "Rules that a config must meet": "\n".join(f"- {rule}" for rule in rules),
+        "Banned": "\n".join(f"- {ban.where} ({ban.reason})" for ban in scene.bans[-MAX_BANS:]),
+        "Measured so far": ground.rows(in_brief(ground.trials, best=6, others=4, failures=5)),
+        "Your last proposals that were refused": "\n".join(f"- {each}" for each in refusals),
+    }
+    ask = (
+        f"Propose {count} different configs that are untried and may be {ground.best_word}. Give "
+        f"each as the knobs to change in {ground.label(parent)}. Reply in JSON: "
+        '{"configs": [{"KNOB": value, ...}, ...]}'
+    )
+    parts = [ground.heading, *(f"{name}:\n{text}" for name, text in sections.items() if text), ask]
+    return [{"role": "system", "content": SYSTEM}, {"role": "user", "content": "\n\n".join(parts)}]
+
+
+def schema_for(space: Space, count: int) -> dict[str, Any]:
+    knobs = {
+        name: {"enum": list(values)} if len(values) <= MAX_LISTED else {}
+        for name, values in _varied(space).items()
+    }
+    config = {"type": "object", "properties": knobs, "additionalProperties": False}
+    configs = {"type": "array", "items": config, "minItems": count, "maxItems": count}
+    whole = {"type": "object", "properties": {"configs": configs}, "required": ["configs"]}
+    return whole | {"additionalProperties": False}
+
+
+def read_proposals(
+    text: str, parent: Config, region: Region, count: int
+) -> tuple[list[Config], list[str]]:
+    """Those that are open, and for each of the others why it is not."""
+    configs: list[Config] = []
+    refusals = []
+    for changes in list(_changes_in(text))[:count]:
+        found = _config_of(changes, parent, region)
+        if isinstance(found, str) or found in configs:
+            why = found if isinstance(found, str) else "it is proposed twice"
+            refusals.append(f"{json.dumps(changes)[:MAX_SHOWN]}: {why}")
+        else:
+            configs.append(found)
+    return configs, refusals
+
+
+def _changes_in(text: str) -> Iterator[object]:
+    found = list(objects_in(text))
+    lists = [each["configs"] for each in found if isinstance(each.get("configs"), list)]
+    yield from lists[-1] if lists else found
+
+
+def _config_of(changes: object, parent: Config, region: Region) -> Config | str:
+    if not isinstance(changes, dict):
+        return "it is not an object"
+    space, wanted = region.space, dict(parent)
+    for name, value in changes.items():
+        if name not in space.knobs:
+            return "it names no such knob"
+        own = space.knobs[name].own(value) if _is_plain(value) else None
+        if own is None:
+            return f"{name} has no such value"
+        wanted[name] = own
+    if (config := space.fitted(wanted)) not in space:
+        rule = space.broken_rule(config)
+        return f"it breaks {rule.text}" if rule else "it is outside the space"
+    return config if config in region else "it has been tried"
+
+
+def _is_plain(value: object) -> bool:
+    return isinstance(value, Value) and (not isinstance(value, float) or abs(value) < 1e308)
+
+
+def _varied(space: Space) -> dict[str, Values]:
+    return {name: values for name, values in space.knobs.items() if len(values) > 1}
+
+
+def _listed(values: Values) -> str:
+    return json.dumps(list(values)) if len(values) <= MAX_LISTED else str(values)
+
+
+def _source(scene: Scene, most: int) -> str:
+    """The kernel's own file, and then what it includes. A recording or a command has none."""
+    task, backend = scene.task, scene.subject.backend
+    main = task.spec.kernel[backend].source
+    paths = dict.fromkeys([main, *task.sources(backend).paths]) if task.read(main) else {}
+    contents = ((path, task.read(path) or b"\0") for path in paths)
+    text = "\n".join(
+        f"// {path}\n{content.decode(errors='replace')}"
+        for path, content in contents
+        if b"\0" not in content
+    )
+    return text if len(text) <= most else f"{text[:most]}\n[cut off]" * bool(most)

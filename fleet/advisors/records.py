@@ -1,0 +1,201 @@
+"""What the field holds of advisors. As for all records, a new member needs a default."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Annotated, ClassVar
+
+from pydantic import Field
+
+from fleet.field.records import ITEM, Count, Date, Share, Subject
+from tuner.config import Config
+
+Amount = Annotated[float, Field(ge=0)]
+DAY_S = 86400
+ALL = "all"
+
+
+@dataclass(frozen=True)
+class Replica:
+    """`pace_s` is how long it takes for each request that it has in hand. All are fading means."""
+
+    pace_s: Amount = 0.0
+    latency_s: Amount = 0.0
+    heard_at: Date = 0.0
+    replies: Count = 0
+    trouble: str = ""
+
+
+@dataclass(frozen=True)
+class Request:
+    """One that is under way. It counts as load and against the cap until `ends_at`."""
+
+    replica: str
+    ahead: Count
+    ends_at: Date
+    prompt_tokens: Count
+    most_tokens: Count
+
+
+@dataclass(frozen=True)
+class Account:
+    """An advisor's load and spending, over the whole fleet. Stored by its name.
+
+    `day` counts from 1970, in UTC. `refused` are the `proposed` configs that were not open.
+    """
+
+    KIND: ClassVar[str] = "advisor"
+
+    name: str
+    family: str
+    model: str
+    tokens_per_day: Count | None = None
+    day: Count = 0
+    tokens_that_day: Count = 0
+    prompt_tokens: Count = 0
+    reply_tokens: Count = 0
+    requests: Count = 0
+    errors: Count = 0
+    proposed: Count = 0
+    refused: Count = 0
+    replicas: dict[str, Replica] = field(default_factory=dict)
+    under_way: dict[str, Request] = field(default_factory=dict)
+
+    @property
+    def tokens(self) -> int:
+        return self.prompt_tokens + self.reply_tokens
+
+    def tokens_today(self, now: float) -> int:
+        return self.tokens_that_day if self.day >= now // DAY_S else 0
+
+    def load(self, replica: str, now: float) -> int:
+        return sum(r.replica == replica and r.ends_at > now for r in self.under_way.values())
+
+
+@dataclass(frozen=True)
+class Question:
+    """`choices` are by letter."""
+
+    evidence: str
+    choices: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Score:
+    """Over the cases that got a reply. `chance` is the accuracy of guessing."""
+
+    cases: Count
+    accuracy: Share
+    chance: Share
+    trap_resistance: Share | None
+    overthink: Amount | None
+    reward: float
+    unreadable: Count
+
+
+@dataclass(frozen=True)
+class Member:
+    """`scores` and `weights` are by category, and have `ALL` too. `congestion` divides weights."""
+
+    name: str
+    family: str
+    model: str
+    scores: dict[str, Score]
+    weights: dict[str, Amount]
+    congestion: Amount
+
+    def __post_init__(self) -> None:
+        if ALL not in self.scores:
+            raise ValueError("a member has a score")
+
+    def weight(self, category: str) -> float:
+        return self.weights.get(category, self.weights.get(ALL, 0.0))
+
+
+@dataclass(frozen=True)
+class Flock:
+    """The judges as measured once. Stored by a random id, and never changed."""
+
+    KIND: ClassVar[str] = "flock"
+
+    version: Count
+    at: Date
+    cases: Count
+    members: list[Member]
+
+
+@dataclass(frozen=True)
+class Vote:
+    judge: str
+    choice: str
+    reason: str
+    weight: Amount
+
+
+@dataclass(frozen=True)
+class Item:
+    """Proposals that the flock has ranked. Stored by its id, under the kind `item:TASK`.
+
+    `debate` has the second votes, if the first differed. `ruling` is a person's choice.
+    """
+
+    KIND: ClassVar[str] = ITEM
+
+    id: str
+    at: Date
+    subject: Subject
+    flock: Count
+    question: Question
+    configs: dict[str, Config]
+    votes: list[Vote]
+    debate: list[Vote] | None
+    ruling: str | None = None
+    ruled_by: str = ""
+
+    def __post_init__(self) -> None:
+        named = {vote.choice for vote in [*self.votes, *(self.debate or ())]} | {self.ruling}
+        letters = self.configs.keys()
+        if not self.votes or letters != self.question.choices.keys() or named - {None, *letters}:
+            raise ValueError("an item's votes are for its choices")
+
+
+class Outcome(StrEnum):
+    ADOPTED = "adopted"
+    HALTED = "halted"
+    NO_BETTER = "no better"
+    FAILED = "failed"
+    REVERTED = "reverted"
+
+
+@dataclass(frozen=True)
+class Cycle:
+    """One round of training. Stored by a random id. `base` is the model in the settings.
+
+    The scores are on held-out cases. `preference` is the share of the flock that is for `new`.
+    """
+
+    KIND: ClassVar[str] = "cycle"
+
+    number: Count
+    at: Date
+    author: str
+    advisor: str
+    base: str
+    old: str
+    new: str
+    outcome: Outcome
+    detail: str = ""
+    flock: Count | None = None
+    pairs: dict[str, Count] = field(default_factory=dict)
+    before: Score | None = None
+    after: Score | None = None
+    preference: Share | None = None
+
+
+def newest(flocks: Iterable[Flock]) -> Flock | None:
+    """Two fields that were joined may have given one number twice."""
+    return max(flocks, key=lambda flock: (flock.version, flock.at), default=None)
+
+
+def in_order(cycles: Iterable[Cycle]) -> list[Cycle]:
+    return sorted(cycles, key=lambda cycle: (cycle.number, cycle.at))

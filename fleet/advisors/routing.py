@@ -1,0 +1,82 @@
+"""Each request best-responds to the replicas' load, within the advisor's cap. All is pure.
+
+A request takes the replica of least expected cost, pace x (load + 1). So traffic settles where no
+request would be quicker elsewhere, which is Wardrop's equilibrium.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from fleet.advisors.records import DAY_S, Account, Replica, Request
+
+WEIGHT_OF_A_REPLY = 0.2
+# What is known of an unused replica fades, so that one which has recovered is found again.
+HALF_LIFE_S = 120.0
+
+
+def expected_s(account: Account, replica: str, now: float) -> float:
+    """One that has never replied gets one request at once, and more as if it were the slowest."""
+    known, load = account.replicas.get(replica, Replica()), account.load(replica, now)
+    if not known.pace_s:
+        slowest_s = max((each.pace_s for each in account.replicas.values()), default=0)
+        return (slowest_s or 1) * load * (load + 1)
+    idle_s = 0 if load else max(0, now - known.heard_at)
+    return float(known.pace_s * (load + 1) * 0.5 ** (idle_s / HALF_LIFE_S))
+
+
+def best_response(account: Account, replicas: Sequence[str], now: float) -> str:
+    return min(replicas, key=lambda replica: expected_s(account, replica, now))
+
+
+def tokens_left(account: Account, now: float) -> float:
+    """Requests under way count at their worst."""
+    if account.tokens_per_day is None:
+        return float("inf")
+    promised = sum(request.most_tokens for request in account.under_way.values())
+    return account.tokens_per_day - account.tokens_today(now) - promised
+
+
+def without_lapsed(account: Account, now: float) -> Account:
+    """The sender of a request that was never ended has gone. Its prompt was read all the same."""
+    for id, request in account.under_way.items():
+        if request.ends_at <= now:
+            account = charged(ended(account, id), request.prompt_tokens, 0, now)
+    return account
+
+
+def begun(account: Account, id: str, request: Request) -> Account:
+    return replace(
+        account, requests=account.requests + 1, under_way=account.under_way | {id: request}
+    )
+
+
+def ended(account: Account, id: str) -> Account:
+    return replace(account, under_way={k: r for k, r in account.under_way.items() if k != id})
+
+
+def charged(account: Account, prompt_tokens: int, reply_tokens: int, now: float) -> Account:
+    return replace(
+        account,
+        day=max(account.day, int(now // DAY_S)),
+        tokens_that_day=account.tokens_today(now) + prompt_tokens + reply_tokens,
+        prompt_tokens=account.prompt_tokens + prompt_tokens,
+        reply_tokens=account.reply_tokens + reply_tokens,
+    )
+
+
+def timed(account: Account, request: Request, took_s: float, now: float) -> Account:
+    before = account.replicas.get(request.replica, Replica())
+    weight = max(WEIGHT_OF_A_REPLY, 1 - 0.5 ** (max(0, now - before.heard_at) / HALF_LIFE_S))
+    weight = weight if before.pace_s else 1
+    after = Replica(
+        pace_s=before.pace_s + weight * (took_s / (request.ahead + 1) - before.pace_s),
+        latency_s=before.latency_s + weight * (took_s - before.latency_s),
+        heard_at=now,
+        replies=before.replies + 1,
+    )
+    return replace(account, replicas=account.replicas | {request.replica: after})
+
+
+def troubled(account: Account, replica: str, trouble: str) -> Account:
+    after = replace(account.replicas.get(replica, Replica()), trouble=trouble)
+    return replace(account, errors=account.errors + 1, replicas=account.replicas | {replica: after})

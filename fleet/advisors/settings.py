@@ -1,0 +1,137 @@
+"""The person's `advisors.toml`. No message repeats a value of it, which may be a misplaced key."""
+
+import os
+import re
+from importlib.util import find_spec
+from typing import Annotated, Any, Literal
+from urllib.parse import urlsplit
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    JsonValue,
+    ValidationError,
+)
+
+from tuner.errors import InputError, suggestion
+from tuner.home import advisors_file
+from tuner.task.parse import parse_toml
+
+FORMAT = 1
+SHAPE = 'Give each a table such as [advisor.local], with url, model and family = "llama".'
+_OURS = "model", "messages", "stream", "n", "max_tokens", "max_completion_tokens"
+
+
+def _url(text: str) -> str:
+    try:
+        parts = urlsplit(text)
+        sound = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        sound = False
+    if not sound or not text.isprintable() or " " in text:
+        raise ValueError("should be like http://127.0.0.1:8080/v1")
+    if "@" in parts.netloc or parts.query or parts.fragment:
+        raise ValueError("should have no password or query. A key comes by key_env")
+    return text.rstrip("/").removesuffix("/chat/completions")
+
+
+def _variable(name: str) -> str:
+    if not re.fullmatch(r"[A-Z_][A-Z0-9_]*", name):
+        raise ValueError("should be the name of a variable, such as OPENAI_API_KEY, and not a key")
+    return name
+
+
+def _options(options: dict[str, JsonValue]) -> dict[str, JsonValue]:
+    if taken := [name for name in _OURS if name in options]:
+        raise ValueError(f"should leave out {taken[0]}, which Fleet sets")
+    return options
+
+
+_Listed = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
+_Word = Annotated[str, Field(min_length=1, max_length=200)]
+
+
+class _Table(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, frozen=True, allow_inf_nan=False)
+
+    url: Annotated[list[Annotated[str, AfterValidator(_url)]], _Listed, Field(min_length=1)]
+    model: _Word
+    family: _Word
+    key_env: Annotated[str, AfterValidator(_variable)] | None = None
+    roles: Annotated[list[Literal["propose", "judge"]], _Listed] = ["propose", "judge"]
+    timeout_s: float = Field(default=120, gt=0, le=3600)
+    max_tokens: int = Field(default=1024, ge=1, le=10**7)
+    tokens_per_day: int | None = Field(default=None, ge=0, le=10**15)
+    parallel: int = Field(default=2, ge=1, le=64)
+    options: Annotated[dict[str, JsonValue], AfterValidator(_options)] = {}
+
+
+class Advisor(_Table):
+    """Each of `url` is a replica."""
+
+    name: str
+
+    @property
+    def key(self) -> str:
+        return os.environ.get(self.key_env or "", "").strip()
+
+
+def read_advisors() -> list[Advisor]:
+    """None, if there is no file."""
+    place = str(file := advisors_file())
+    try:
+        document = parse_toml(file.read_bytes(), place)
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+    except OSError as error:
+        raise InputError(f"{place}: cannot be read: {error.strerror}.") from None
+    if (version := document.pop("format", FORMAT)) != FORMAT:
+        newer = isinstance(version, int) and version > FORMAT
+        what = "is of a newer Fleet. Upgrade this one" if newer else f"format should be {FORMAT}"
+        raise InputError(f"{place}: {what}.")
+    tables = document.pop("advisor", {})
+    if document:
+        raise InputError(f"{place}: {next(iter(document))!r} is not an advisor. {SHAPE}")
+    if not isinstance(tables, dict) or not all(isinstance(t, dict) for t in tables.values()):
+        raise InputError(f"{place}: an advisor lacks its name. {SHAPE}")
+    return [_advisor(name, table, f"{place}: advisor.{name}") for name, table in tables.items()]
+
+
+def usable_advisors(names: list[str] | None = None, role: str | None = None) -> list[Advisor]:
+    """At least one: those named, or else all that have the role."""
+    known = {advisor.name: advisor for advisor in read_advisors()}
+    if not known:
+        raise InputError(f"no advisor is named in {advisors_file()}. {SHAPE}")
+    for name in names or ():
+        if name not in known:
+            raise InputError(
+                f"{advisors_file()} has no advisor {name!r}. {suggestion(name, known)}"
+            )
+    chosen = [known[name] for name in dict.fromkeys(names or ())]
+    if not (chosen := chosen or [each for each in known.values() if role in (None, *each.roles)]):
+        raise InputError(f"{advisors_file()}: no advisor has {role!r} among its roles. Add it.")
+    if find_spec("httpx2") is None:
+        raise InputError('advisors need an extra. In a clone, run: pip install ".[advisors]"')
+    return chosen
+
+
+def _advisor(name: str, table: dict[str, Any], place: str) -> Advisor:
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,39}", name):
+        raise InputError(f"{place}: a name is up to 40 letters, digits, - and _.")
+    for key in table:
+        if key in ("key", "api_key", "token"):
+            raise InputError(
+                f"{place}.{key}: keep the key in a variable, and name that in key_env."
+            )
+        if key not in _Table.model_fields:
+            raise InputError(f"{place}.{key}: is unknown. {suggestion(key, _Table.model_fields)}")
+    try:
+        return Advisor(name=name, **table)
+    except ValidationError as error:
+        flaw = error.errors()[0]
+    what = flaw["msg"].removeprefix("Input ").removeprefix("Value error, ")
+    what = f"is missing. {SHAPE}" if flaw["type"] == "missing" else f"{what}."
+    raise InputError(f"{place}.{flaw['loc'][0]}: {what}")

@@ -1,0 +1,77 @@
+"""Each advisor as people see it: its weight, its load, and what its proposals won."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from fleet.advisors.records import Account, Cycle, Flock, Member, in_order, newest
+from fleet.field.records import ADVISED, Progress, Subject, WinnerRecord, Yield
+from fleet.survey import Survey, WinnerView
+from tuner.trial import Verdict
+
+
+@dataclass(frozen=True)
+class Standing:
+    """`member` is it in the latest flock. `yields` are by search."""
+
+    account: Account
+    member: Member | None = None
+    yields: list[tuple[Subject, Yield]] = field(default_factory=list)
+    winners: list[WinnerRecord] = field(default_factory=list)
+
+    @property
+    def measured(self) -> Member | None:
+        """None too if its model has changed since."""
+        return self.member if self.member and self.member.model == self.account.model else None
+
+    @property
+    def total(self) -> Yield:
+        every = [each for _, each in self.yields]
+        return Yield(
+            tried=sum(each.tried for each in every),
+            failed=sum(each.failed for each in every),
+            bests=sum(each.bests for each in every),
+            gain=max((each.gain for each in every), default=1.0),
+        )
+
+
+@dataclass(frozen=True)
+class Council:
+    standings: list[Standing] = field(default_factory=list)
+    flock: Flock | None = None
+    cycles: list[Cycle] = field(default_factory=list)
+
+
+class Observer:
+    """It reads summaries, and one trial for each winner that may be an advisor's."""
+
+    def __init__(self, survey: Survey) -> None:
+        self._survey = survey
+        self._origins: dict[tuple[str, float], str] = {}
+
+    def read(self, searches: Sequence[Progress], winners: Sequence[WinnerView]) -> Council:
+        if not (accounts := self._survey.records(Account)):
+            return Council()
+        flock = newest(self._survey.records(Flock))
+        members = {member.name: member for member in (flock.members if flock else ())}
+        advised = {search.subject.key for search in searches if search.advised}
+        won = defaultdict(list)
+        for record in (view.record for view in winners):
+            if record.subject.key in advised and record.winner.verdict is Verdict.FASTER:
+                won[self._origin(record)].append(record)
+        standings = [
+            Standing(
+                account,
+                members.get(name),
+                [(each.subject, each.advised[name]) for each in searches if name in each.advised],
+                won[ADVISED + name],
+            )
+            for name, account in sorted({each.name: each for each in accounts}.items())
+        ]
+        return Council(standings, flock, in_order(self._survey.records(Cycle)))
+
+    def _origin(self, record: WinnerRecord) -> str:
+        if (key := (record.subject.key, record.at)) not in self._origins:
+            found = self._survey.trial_of(record.subject.key, record.winner.config)
+            self._origins[key] = found.trial.strategy if found else ""
+        return self._origins[key]

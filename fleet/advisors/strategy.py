@@ -1,0 +1,118 @@
+"""The `llm` strategy. It never waits for a reply: until one comes, another strategy proposes."""
+
+import logging
+from collections import deque
+from functools import partial
+from random import Random
+
+from pydantic import Field, field_validator
+
+from fleet.advisors.counsel import Counsel
+from fleet.advisors.evidence import Ground
+from fleet.advisors.settings import read_advisors, usable_advisors
+from fleet.agent.scene import Scene
+from fleet.errors import FieldError
+from fleet.field.codec import warn_once
+from fleet.field.records import ADVISED
+from tuner.config import Config
+from tuner.errors import InputError
+from tuner.space.region import Region
+from tuner.space.space import Space
+from tuner.strategies import base
+from tuner.strategies.base import Result
+from tuner.strategies.roster import Portfolio, Roster, member_named
+from tuner.strategies.steered import Forecaster, Helm
+
+# After rounds that gave nothing, it asks again after 1, 2, 4 and at last so many proposals.
+MAX_PAUSE = 16
+
+log = logging.getLogger(__name__)
+
+
+class Llm(Portfolio, Forecaster):
+    """Language models mutate the best config, and a flock of judges ranks their proposals."""
+
+    class Settings(base.Settings):
+        advisors: str = Field(default="", description="those that propose; by default all that may")
+        fallback: str = Field(default="model", description="proposes while no advice is ready")
+        share: float = Field(default=0.5, gt=0, le=1, description="the most that advisors get")
+        keep: int = Field(default=2, ge=1, le=4, description="of four that a flock has ranked")
+        temperature: float = Field(default=0.7, ge=0, le=2, description="of the proposer")
+        source_chars: int = Field(default=12000, ge=0, description="of the source are sent")
+
+        @field_validator("fallback")
+        @classmethod
+        def _known(cls, name: str) -> str:
+            return member_named(name)
+
+    settings: Settings
+
+    def __init__(self, space: Space, rng: Random, settings: Settings, roster: Roster) -> None:
+        super().__init__(space, rng, settings, roster)
+        if not isinstance(roster.host, Scene):
+            raise InputError("the strategy 'llm' needs a task. Use it in tuner.tune or fleet tune.")
+        self._scene = roster.host
+        self._fallback = roster.make(settings.fallback, rng)
+        self._ready: deque[tuple[str, Config]] = deque()
+        self._asked = self._advised = self._barren = self._not_before = 0
+        self._consulting = False
+        self._counsel: Counsel | None = None
+        try:
+            own = Random(str(rng.getstate()))  # The fallback draws just as it would alone.
+            self._counsel = Counsel(self._scene, read_advisors(), self.proposers(settings), own)
+        except InputError as error:
+            warn_once(f"This box searches by {settings.fallback} alone: {error}")
+
+    @staticmethod
+    def members(settings: Settings) -> list[str]:
+        return [settings.fallback]
+
+    @staticmethod
+    def proposers(settings: Settings) -> list[str]:
+        named = [name.strip() for name in settings.advisors.split(",") if name.strip()]
+        return [advisor.name for advisor in usable_advisors(named, "propose")]
+
+    def ask(self, region: Region) -> Config | None:
+        return self.ask_at(None, region)
+
+    def ask_at(self, helm: Helm | None, region: Region) -> Config | None:
+        self._asked += 1
+        idle = not self._consulting and not self._ready and self._asked >= self._not_before
+        if idle and self._counsel:
+            self._begin_round(self._counsel, region)
+        while self._ready and self._advised < self.settings.share * self._asked:
+            name, config = self._ready.popleft()
+            if config in region:
+                self.proposer, self._advised = ADVISED + name, self._advised + 1
+                return config
+        self.proposer = self.settings.fallback
+        return helm.ask(self._fallback, region) if helm else self._fallback.ask(region)
+
+    def tell(self, result: Result) -> None:
+        self._fallback.tell(result)
+
+    def hear(self, source: str, result: Result) -> None:
+        self._fallback.hear(source, result)
+
+    def _begin_round(self, counsel: Counsel, region: Region) -> None:
+        memo = self._scene.memo()
+        for best in memo.best():
+            fixed = frozenset(name for name, each in self.space.knobs.items() if len(each) == 1)
+            trials = [trial for trial in memo.settled.values() if trial.config in memo.allowed]
+            ground = Ground(self._scene.subject, trials, fixed)
+            self._consulting = True
+            self._scene.aside(partial(self._round, counsel, ground, region, best.config))
+
+    def _round(self, counsel: Counsel, ground: Ground, region: Region, parent: Config) -> None:
+        settings, configs = self.settings, list[Config]()
+        try:
+            name, configs = counsel.propose(
+                ground, region, parent, settings.temperature, settings.source_chars
+            )
+            self._ready += [(name, each) for each in counsel.rank(ground, configs, settings.keep)]
+        except FieldError as error:
+            log.debug("No advice while the field is away: %s", error)
+        finally:
+            self._barren = 0 if configs else self._barren + 1
+            self._not_before = self._asked + min(2**self._barren // 2, MAX_PAUSE)
+            self._consulting = False

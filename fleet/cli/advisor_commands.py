@@ -1,0 +1,139 @@
+"""The options of `fleet cases`, and of `fleet advisors` and its commands."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from fleet.cli import options as o
+
+app = typer.Typer(invoke_without_command=True, rich_markup_mode=None)
+
+Student = Annotated[str, Argument(metavar="ADVISOR", help="Its name in advisors.toml.")]
+TaskName = Annotated[str | None, Option(metavar="NAME", help="Only this task's history.")]
+Most = Annotated[
+    int, Option("--cases", min=1, metavar="N", help="Ask each advisor at most so many cases.")
+]
+DEFAULT_CASES = 200
+
+
+def cases(
+    name: o.NameArg = None,
+    show: Annotated[str | None, Option(metavar="ID", help="One case in full.")] = None,
+    field: o.FieldUrl = None,
+    json: o.Json = False,
+) -> None:
+    """List the decision points that the history has measured."""
+    from fleet.cli.cases import show_cases
+
+    show_cases(name, show, field, json)
+
+
+@app.callback()
+def advisors(context: typer.Context, field: o.FieldUrl = None, json: o.Json = False) -> None:
+    """List the language models that advise, or score and train them."""
+    if not o.goes_on(context, field, json):
+        from fleet.cli.advisors import show_advisors
+
+        show_advisors(field, json)
+
+
+@app.command()
+def check(field: o.FieldUrl = None, json: o.Json = False) -> None:
+    """Put one short question to each replica, and exit 1 if one fails."""
+    from fleet.cli.advisors import run_check
+
+    raise typer.Exit(run_check(field, json))
+
+
+@app.command()
+def score(
+    task: TaskName = None,
+    most: Most = DEFAULT_CASES,
+    field: o.FieldUrl = None,
+    json: o.Json = False,
+) -> None:
+    """Score every advisor on the cases, and make that the new flock."""
+    from fleet.cli.flocks import run_score
+
+    raise typer.Exit(run_score(task, most, field, json))
+
+
+@app.command()
+def flock(
+    version: Annotated[int | None, Argument(metavar="N", help="By default the latest.")] = None,
+    field: o.FieldUrl = None,
+    json: o.Json = False,
+) -> None:
+    """List a flock's scores and weights."""
+    from fleet.cli.flocks import show_flock
+
+    raise typer.Exit(show_flock(version, field, json))
+
+
+@app.command()
+def disputes(
+    every: Annotated[bool, Option("--all", help="The settled ones too.")] = False,
+    field: o.FieldUrl = None,
+    json: o.Json = False,
+) -> None:
+    """List the items that judges differ on, and that wait for a person."""
+    from fleet.cli.disputes import show_disputes
+
+    show_disputes(every, field, json)
+
+
+@app.command()
+def settle(
+    id: Annotated[str, Argument(metavar="ID", help="The item's.")],
+    choice: Annotated[str, Argument(metavar="LETTER", help="The best of its choices.")],
+    field: o.FieldUrl = None,
+) -> None:
+    """Give your word on a dispute."""
+    from fleet.cli.disputes import run_settle
+
+    run_settle(id, choice, field)
+
+
+@app.command()
+def pairs(
+    to: Annotated[Path | None, Option(metavar="FILE", help="By default, standard output.")] = None,
+    task: TaskName = None,
+    field: o.FieldUrl = None,
+) -> None:
+    """Write the training pool as preference pairs, for TRL's DPO trainer."""
+    from fleet.cli.training import run_pairs
+
+    raise typer.Exit(run_pairs(to, task, field))
+
+
+@app.command()
+def cycle(
+    student: Student,
+    command: Annotated[list[str], Argument(metavar="-- COMMAND...", help="Trains and serves it.")],
+    task: TaskName = None,
+    most: Most = DEFAULT_CASES,
+    field: o.FieldUrl = None,
+    json: o.Json = False,
+) -> None:
+    """Train an advisor on the pairs, and adopt it only if it measures better."""
+    from fleet.cli.training import run_training
+
+    raise typer.Exit(run_training(student, command, task, most, field, json))
+
+
+@app.command()
+def cycles(field: o.FieldUrl = None, json: o.Json = False) -> None:
+    """List the cycles of training, and how each ended."""
+    from fleet.cli.training import show_cycles
+
+    show_cycles(field, json)
+
+
+@app.command()
+def revert(student: Student, field: o.FieldUrl = None) -> None:
+    """Take an advisor back to the model in the settings."""
+    from fleet.cli.training import run_revert
+
+    run_revert(student, field)
