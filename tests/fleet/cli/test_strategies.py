@@ -49,7 +49,7 @@ def plugged(tmp_path, monkeypatch):
 
 def test_the_roster_is_listed_with_its_settings(fleet):
     listed = {each["name"]: each for each in fleet.json("strategies")}
-    assert list(listed) == list(BUILT_IN)
+    assert list(listed) == [*BUILT_IN, "llm"]
     assert [name for name in listed if listed[name]["default"]] == ["auto"]
     greedy = {each["name"]: each["default"] for each in listed["greedy"]["settings"]}
     assert greedy == {"neighbours": 3, "distance": 1, "rounds": 10}

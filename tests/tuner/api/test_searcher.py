@@ -3,7 +3,7 @@ import pytest
 
 import tuner
 from tests.recordings import BEST, KNOBS, LEGAL, time_of
-from tuner.strategies.roster import names
+from tuner.strategies.roster import BUILT_IN
 
 RULE = "unroll <= tile + 1"
 
@@ -12,7 +12,7 @@ def value_of(config):
     return None if isinstance(time := time_of(config), str) else time
 
 
-@pytest.mark.parametrize("strategy", names())
+@pytest.mark.parametrize("strategy", BUILT_IN)
 def test_each_legal_config_is_asked_once_though_several_are_out_at_a_time(strategy):
     searcher, asked = tuner.Searcher(KNOBS, [RULE], strategy=strategy), []
     while batch := [config for _ in range(3) if (config := searcher.ask())]:

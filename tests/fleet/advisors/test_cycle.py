@@ -1,0 +1,126 @@
+"""The training command is a real process. What it "trains" is a scripted model."""
+
+import json
+from collections import Counter
+
+import pytest
+
+from fleet.advisors.evidence import is_held_out
+from tests.fleet.advisors.scripts import (
+    both,
+    choices_in,
+    config_in,
+    judge,
+    name_advisors,
+    ranked,
+    wanderer,
+)
+
+
+@pytest.fixture
+def school(endpoint, search):
+    server = endpoint(
+        student=judge(0.6, 0),
+        kin=judge(0.9, 3),
+        one=judge(0.9, 1),
+        two=judge(0.9, 2),
+        diligent=both(wanderer, judge(1, 0)),
+        flatterer=judge(0.1, 0, "It is clearly so."),
+        dull=judge(0, 0),
+    )
+    url = {"url": server.url, "roles": "judge"}
+    name_advisors(student={"url": server.url}, one=url, two=url, kin=url | {"family": "student"})
+    search()
+    return server
+
+
+def cycle(fleet, model, status):
+    script = f'echo training; echo {model} > "$FLEET_OUTPUT/model"'
+    words = "advisors", "cycle", "student", "--json", "--", "sh", "-c", script
+    return json.loads(fleet(*words, status=status).stdout)
+
+
+def model_of_student(fleet):
+    return next(each["model"] for each in fleet.json("advisors") if each["name"] == "student")
+
+
+def test_pairs_are_in_trl_s_form_true_overweighted_and_not_held_out(fleet, search, tmp_path):
+    assert "no cases" in fleet("advisors", "pairs", status=1).stderr
+    search()
+    fleet("advisors", "pairs", "--to", file := tmp_path / "pairs.jsonl")
+    lines = Counter(file.read_text().splitlines())
+    assert len(lines) > 50 and set(lines.values()) == {3}
+    for row in map(json.loads, lines):
+        sides = "prompt", "chosen", "rejected"
+        roles = [[message["role"] for message in row[side]] for side in sides]
+        assert roles == [["system", "user"], ["assistant"], ["assistant"]]
+        prompt = row["prompt"][1]["content"]
+        chosen, rejected = (json.loads(row[side][0]["content"])["answer"] for side in sides[1:])
+        assert chosen == ranked(prompt)[0] and rejected in ranked(prompt)[1:]
+        assert not any(is_held_out("blur", config_in(t)) for t in choices_in(prompt).values())
+
+
+def test_a_student_that_games_the_flock_trips_the_wire(fleet, school):
+    found = cycle(fleet, "flatterer", status=1)
+    assert (found["outcome"], found["preference"]) == ("halted", 1)
+    assert found["after"]["accuracy"] < found["before"]["accuracy"]
+    assert model_of_student(fleet) == "student"
+    heard = [
+        n for n in ("student", "kin", "one") if any("Two advisors" in p for p in school.asked(n))
+    ]
+    assert heard == ["one"]
+    worse = cycle(fleet, "dull", status=1)
+    assert (worse["outcome"], worse["flock"], worse["number"]) == ("no better", 2, 2)
+    assert worse["preference"] < 0.5
+    assert "halted" in fleet("advisors", "cycles").stdout
+
+
+def test_a_better_student_is_adopted_used_measured_again_and_can_be_reverted(fleet, school, search):
+    found = cycle(fleet, "diligent", status=0)
+    assert (found["outcome"], found["after"]["accuracy"]) == ("adopted", 1)
+    assert model_of_student(fleet) == "diligent"
+    student = next(m for m in fleet.json("advisors", "score")["members"] if m["name"] == "student")
+    assert (student["model"], student["scores"]["all"]["cases"]) == (
+        "diligent",
+        found["after"]["cases"],
+    )
+    assert "llm:student" in [trial.strategy for trial in search(206, "llm")]
+    fleet("advisors", "revert", "student")
+    assert model_of_student(fleet) == "student"
+    assert "already" in fleet("advisors", "revert", "student", status=2).stderr
+
+
+def test_the_command_is_told_what_to_train_and_what_to_call_it(fleet, school, tmp_path):
+    script = (
+        f'cp "$FLEET_PAIRS" {tmp_path}/got; echo "$FLEET_MODEL $FLEET_NEW_MODEL" > {tmp_path}/told'
+    )
+    done = fleet("advisors", "cycle", "student", "--", "sh", "-c", script, status=1)
+    old, new = (tmp_path / "told").read_text().split()
+    assert (tmp_path / "got").read_text() == fleet("advisors", "pairs").stdout
+    assert old == "student" and f"Failed: {new} gave no reply" in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("script", "why"),
+    [
+        ("exit 3", "exit status 3"),
+        ("kill -9 $$", "signal 9"),
+        ('> "$FLEET_OUTPUT/model"', "one line"),
+    ],
+)
+def test_a_command_that_fails_keeps_the_old_model(fleet, school, script, why):
+    done = fleet("advisors", "cycle", "student", "--", "sh", "-c", script, status=1)
+    assert why in done.stdout and "student stays student" in done.stdout
+    assert [each["outcome"] for each in fleet.json("advisors", "cycles")] == ["failed"]
+
+
+def test_what_cannot_work_is_refused_before_anything_is_sent(fleet, endpoint, search):
+    name_advisors(student={"url": (server := endpoint()).url})
+    search(30)
+    for words, why in [
+        (("student", "--", "true"), "8 held-out cases"),
+        (("studnet", "--", "true"), "Did you mean 'student'"),
+        (("student", "--", "no-such-program"), "not a program"),
+    ]:
+        assert why in fleet("advisors", "cycle", *words, status=2).stderr
+    assert server.requests == []
