@@ -1,8 +1,9 @@
-"""Runs every benchmark with its defaults. Leave the machine alone meanwhile."""
+"""Runs every benchmark that needs no language model. Leave the machine alone meanwhile."""
 
 import argparse
 
 from benchmarks import (
+    cases,
     chaos,
     contention,
     convergence,
@@ -12,6 +13,7 @@ from benchmarks import (
     families,
     look_up,
     proposals,
+    routing,
     scale,
     sharing,
     start_up,
@@ -19,7 +21,7 @@ from benchmarks import (
     wall_time,
 )
 
-ON_RECORDINGS = convergence, proposals, defaults, sharing
+ON_RECORDINGS = convergence, proposals, defaults, sharing, cases
 ON_THIS_MACHINE = (
     start_up,
     look_up,
@@ -31,6 +33,7 @@ ON_THIS_MACHINE = (
     scale,
     chaos,
     dashboard,
+    routing,
 )
 
 if __name__ == "__main__":
