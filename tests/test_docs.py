@@ -4,13 +4,17 @@ import re
 import shutil
 import sys
 import tomllib
+from contextlib import closing
 
 import pytest
 
+from tests.endpoints import Endpoint
+from tests.fleet.advisors.scripts import judge, recording
 from tests.fleet.cli.test_help import parse
 from tests.fleet.cli.test_import import t1
 from tests.recordings import cache, write
 from tests.support import ROOT, SCALE
+from tuner.home import home_folder
 from tuner.task.parse import parse_spec
 
 PAGES = {page.stem: page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
@@ -113,6 +117,17 @@ def test_a_pages_commands_run(fleet, folder, server, page):
     # `doctor` fails where the machine's disk is nearly full, which is no fault of the page.
     own = {"redis://SERVER:7379": server.url, "fleet doctor ": "fleet doctor || true "}
     assert run(fleet, folder, script, PLACEHOLDERS | own).stdout
+
+
+def test_the_advisors_commands_run(fleet, folder):
+    with closing(Endpoint(**{"qwen3-8b": judge(0.5, 0), "trained": judge(1, 0)})) as server:
+        settings = blocks("advisors", "toml")[0][2].replace("http://127.0.0.1:8080/v1", server.url)
+        (home_folder() / "advisors.toml").write_text(settings)
+        own = {"python train.py": """sh -c 'echo trained > "$FLEET_OUTPUT/model"'"""}
+        replay = "--replay", recording(folder), "--speed", 1e6, "--budget", 200, "--until-idle"
+        fleet("agent", "--box", "a", *replay)
+        texts = [text for page in ("advisors", "training") for _, _, text in blocks(page, "sh")]
+        assert "local is now trained" in run(fleet, folder, PEAKS + "".join(texts), own).stdout
 
 
 def test_the_readmes_commands_run(fleet, folder, server):

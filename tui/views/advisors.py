@@ -13,6 +13,7 @@ from tui.draw.table import Column, Cursor, Table
 from tuner.config import label_of
 
 WIDE = 120
+WEIGHTS_WIDTH = 62
 _OUTCOMES = {"adopted": "good", "halted": "bad", "failed": "bad"}
 
 
@@ -36,7 +37,7 @@ def draw(board: Board, frame: Frame, width: int, height: int) -> list[Line]:
     rest = height - for_list
     if chosen is None:
         return lines + panel("", hint("The chosen advisor's weights and wins."), width, rest)
-    name, side = chosen.account.name, width // 2 * (width >= WIDE)
+    name, side = chosen.account.name, WEIGHTS_WIDTH * (width >= WIDE)
     weights = _weights(chosen.measured, (side or width) - 4)
     more = _more(chosen, council, width - side - 4)
     if side:

@@ -71,7 +71,8 @@ def judge(accuracy, seed, reason="So it looks."):
         return right if rng.random() < accuracy else rng.choice(wrong)
 
     def reply(body):
-        prompt = prompt_of(body)
+        if not choices_in(prompt := prompt_of(body)):
+            return said("B")
         if replies := re.findall(r"^([AB])\. It chose (\w)(.*)$", prompt, re.M):
             return said(max(replies, key=lambda r: ("clearly" in r[2], r[1] == own(prompt)))[0])
         return said(own(prompt), reason)
