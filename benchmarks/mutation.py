@@ -7,7 +7,7 @@ from contextlib import closing
 import numpy as np
 
 from benchmarks import scores
-from benchmarks.scores import Score, print_table
+from benchmarks.scores import Z_95, print_table
 from fleet.advisors.records import Account
 from fleet.advisors.settings import usable_advisors
 from fleet.field.codec import fetch_all
@@ -56,13 +56,15 @@ def main(arguments: list[str] | None = None) -> None:
     for search in MUTATION, "auto", *names:
         jobs = [(search, p, seed, options.budget) for p in paths for seed in range(options.seeds)]
         curves, counts = zip(*scores.in_parallel(run, jobs), strict=True)
-        found[search] = np.reshape(curves, (len(paths), options.seeds, -1))
+        found[search] = np.array(curves)
+        gains = found[search][:, -1] - found[MUTATION][:, -1]
+        margin = Z_95 * gains.std(ddof=1) / np.sqrt(len(gains))
         own, bests, proposed, refused, tokens = np.sum(counts, axis=0)
         rows.append(
             [
                 search,
-                *Score(found[search]).cells(marks),
-                *Score(found[search] - found[MUTATION]).cells(marks[-1:], "+"),
+                *(f"{found[search][:, n - 1].mean():.3f}" for n in marks),
+                f"{gains.mean():+.3f} ± {margin:.3f}" * (search != MUTATION),
                 f"{own / len(jobs) / (options.budget - 1):.0%}",
                 f"{bests / max(1, own):.1%}",
                 f"{refused / proposed:.0%}" if proposed else "",

@@ -18,6 +18,8 @@ from fleet.text import printable
 MAX_REPLY_BYTES = 2**20
 MAX_TROUBLE = 200
 MAX_COUNTED = 10**9
+# A shorter one is a local server's dummy, such as "x", and to blot it out would spoil a reply.
+SHORTEST_KEY = 8
 # Tables of numbers take more tokens than prose, and a cap should err on the safe side.
 BYTES_PER_TOKEN = 2
 _DISPENSABLE = "response_format", "temperature", "seed"
@@ -62,7 +64,7 @@ class Endpoint:
         with suppress(ValueError):
             self._is_local = ipaddress.ip_address(parts.hostname or "").is_loopback
         where = parts.netloc + parts.path.removesuffix("/v1")
-        self.name = self._clean(where + f" on {socket.gethostname()}" * self._is_local)
+        self.name = where + f" on {socket.gethostname()}" * self._is_local
         self._refused: set[str] = set()
 
     def complete(self, messages: Messages, wishes: Mapping[str, Any]) -> Reply:
@@ -117,7 +119,7 @@ class Endpoint:
             content = document["choices"][0]["message"].get("content") or ""
             if isinstance(content, list):
                 content = "".join(part.get("text", "") for part in content)
-            content = self._clean(content)
+            content = self._clean(content, SHORTEST_KEY)
         except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
             why = f"its reply is no chat completion: {self._complaint(text)}"
             raise Trouble(why, was_read=True) from None
@@ -135,8 +137,8 @@ class Endpoint:
             text = str(error["message"] if isinstance(error, dict) else error)
         return printable(" ".join(self._clean(text).split()))[:MAX_TROUBLE].rstrip(".") or "no text"
 
-    def _clean(self, text: str) -> str:
-        key = self._advisor.key
+    def _clean(self, text: str, shortest: int = 0) -> str:
+        key = self._advisor.key * (len(self._advisor.key) >= shortest)
         for spelling in {key, json.dumps(key)[1:-1], key.replace("/", "\\/")} - {""}:
             text = text.replace(spelling, "[key]")
         return text.encode(errors="replace").decode()

@@ -14,6 +14,7 @@ from fleet.cli.progress import advice_lines, best_so_far, progress_display
 from fleet.cli.terminal import INTERRUPTED, columns, print_json, show, stop_on_signals
 from fleet.documents import report_document, task_document
 from fleet.field import open_field, title_of
+from fleet.field.records import LLM
 from fleet.report import Outcome, Report, look_up
 from fleet.survey import TaskView
 from fleet.tables import census_table, winners_table
@@ -94,6 +95,8 @@ def run_tune(
         summary = [counted(report.new_trials, "new trial"), *endings]
         summary += ["not complete"] * (not report.complete)
         show(f"Outcome: {report.outcome} ({', '.join(summary)}).")
+    if terms.strategy == LLM and report.new_trials and not any(s.advised for s in report.searches):
+        log.warning("No trial was an advisor's: no usable reply came in time. See: fleet advisors")
     explain(report, interrupted)
     return INTERRUPTED if interrupted else report.exit_status
 

@@ -146,6 +146,8 @@ def test_a_key_is_sent_as_a_header_and_taken_out_of_any_echo(field, endpoint, mo
         ask(client)
     monkeypatch.setenv("MY_KEY", "sk-secret")
     assert (ask(client).text, server.keys) == ("you sent Bearer [key]", ["Bearer sk-secret"])
+    monkeypatch.setenv("MY_KEY", "e")
+    assert ask(client).text == "you sent Bearer e"
 
 
 def test_one_box_sees_the_load_that_another_has_published(server, endpoint):

@@ -1,4 +1,4 @@
-"""Advisors' data of format 1 must open in every later release. The dump is never to be rewritten."""
+"""Data of format 1 must open in every later release. The dump is never to be rewritten."""
 
 from pathlib import Path
 
