@@ -50,11 +50,14 @@ def see_through(process: subprocess.Popen[bytes]) -> int:
     def descendants() -> list[int]:
         return [child.pid for child in psutil.Process().children(recursive=True)]
 
+    before = {number: signal.getsignal(number) for number in _ENDING}
     signals = _pass_signals_to(descendants)
     status = process.wait()
     with suppress(ChildProcessError):
         while signals:
             os.wait()
+    for number, handler in before.items():
+        signal.signal(number, handler)
     return _as_a_shell_has_it(status)
 
 

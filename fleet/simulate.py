@@ -46,7 +46,7 @@ def simulate(
     names, stop = _names([*kernels, *after]), stop or threading.Event()
     boxes = list(map(Box, names, kernels))
     for together in [[box] for box in boxes] if alone else [boxes]:
-        clock = VirtualClock()
+        clock = VirtualClock(stop.is_set)
         with closing(EmbeddedField(None, clock)) as shared:
             if earlier := list(map(Box, names[len(kernels) :], after)):
                 run_boxes(

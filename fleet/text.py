@@ -50,6 +50,10 @@ def gain_text(ratio: float) -> str:
     return f"{ratio:.2f}x" if ratio < MAX_GAIN else "n/a"
 
 
+def count_text(mean: float | None) -> str:
+    return "-" if mean is None else f"{mean:,.0f}"
+
+
 def share_text(share: float | None) -> str:
     return "-" if share is None else f"{share:.0%}"
 

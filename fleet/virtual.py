@@ -7,17 +7,19 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
-from tuner.measure.child import Halt
+from tuner.measure.child import POLL_S, Halt, never
 
 
 class VirtualClock:
     """A `Clock` whose time passes only while every actor sleeps.
 
     Each actor has a thread, but just one runs at a time, and events of the same moment keep the
-    order in which they were made. So a run is the same every time.
+    order in which they were made. So a run is the same every time. `halt` ends a wait for work
+    that was set aside.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, halt: Halt = never) -> None:
+        self._halt = halt
         self._now = 0.0
         self._events: list[tuple[float, int, threading.Semaphore | Callable[[], None]]] = []
         self._serials = itertools.count()
@@ -47,7 +49,9 @@ class VirtualClock:
         return cancelled.set
 
     def aside(self, work: Callable[[], None]) -> None:
-        work()
+        (thread := threading.Thread(target=work, daemon=True)).start()
+        while thread.is_alive() and not self._halt():
+            thread.join(POLL_S)
 
     def run(self, actors: Sequence[Callable[[], None]]) -> None:
         """Starts them all at this moment, and returns when the last has."""

@@ -230,7 +230,7 @@ class _Still:
         if len(beaten) < least:
             return None
         losers = self.rng.sample(beaten, min(len(beaten), len(LETTERS) - 1))
-        evidence = in_brief(self._known_before(answer, but=losers), best=4, others=4, failures=3)
+        evidence = in_brief(self._known_before(answer, but=losers))
         enough = len(evidence) >= LEAST_EVIDENCE
         return _Draft(category, answer, losers, evidence, ask) if enough else None
 

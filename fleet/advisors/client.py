@@ -13,13 +13,14 @@ from fleet.advisors.endpoint import Endpoint, Messages, Reply, Trouble, tokens_i
 from fleet.advisors.records import Account, Request
 from fleet.advisors.settings import Advisor
 from fleet.field.base import Documents
-from fleet.field.codec import amend
+from fleet.field.codec import amend, warn_once
 
 FIRST_REST_S = 1.0
 MAX_REST_S = 60.0
 # Someone who waits gives up on a replica after so many failures in a row.
 TRIES = 4
 GRACE_S = 5.0
+POLL_S = 0.1
 
 
 class Unavailable(Exception):
@@ -134,26 +135,34 @@ class Client:
 
         def begun(account: Account) -> Account:
             now = self._date()
-            if routing.tokens_left(account, now) < most:
+            left, promised = routing.tokens_left(account, now), routing.tokens_promised(account)
+            if self._patient and most <= left < most + promised:
+                return account
+            if left < most + promised:
+                beside = ", beside those under way," * (left >= most)
                 raise Unavailable(
-                    f"{advisor.name}: another request could pass its tokens_per_day of "
-                    f"{advisor.tokens_per_day:,}"
+                    f"{advisor.name}: another request{beside} "
+                    f"could pass its tokens_per_day of {advisor.tokens_per_day:,}"
                 )
             replica = routing.best_response(account, replicas, now)
             ends_at = now + advisor.timeout_s + GRACE_S
             request = Request(replica, account.load(replica, now), ends_at, prompt_tokens, most)
             return routing.begun(account, id, request)
 
-        return self.note(begun).under_way[id]
+        while id not in (under_way := self.note(begun).under_way):
+            warn_once(f"{advisor.name} is near its cap, so requests wait for those under way.")
+            time.sleep(POLL_S)
+        return under_way[id]
 
     def _answered(
         self, id: str, request: Request, reply: Reply, took_s: float, account: Account
     ) -> Account:
-        now, prompt_tokens = self._date(), reply.prompt_tokens * (id in account.under_way)
-        account = routing.charged(routing.ended(account, id), prompt_tokens, reply.tokens, now)
-        return routing.timed(account, request, took_s, now)
+        now = self._date()
+        if id in account.under_way:  # Else it has lapsed, and been charged.
+            account = routing.charged(account, reply.prompt_tokens, reply.tokens, now)
+        return routing.timed(routing.ended(account, id), request, took_s, now)
 
     def _failed(self, id: str, request: Request, trouble: Trouble, account: Account) -> Account:
-        prompt_tokens = request.prompt_tokens * (trouble.was_read and id in account.under_way)
-        account = routing.charged(routing.ended(account, id), prompt_tokens, 0, self._date())
-        return routing.troubled(account, request.replica, str(trouble))
+        if trouble.was_read and id in account.under_way:
+            account = routing.written_off(account, id, self._date())
+        return routing.troubled(routing.ended(account, id), request.replica, str(trouble))

@@ -3,7 +3,6 @@
 import uuid
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import cycle
 from random import Random
 
 from fleet.advisors.cases import NEXT
@@ -23,41 +22,40 @@ from tuner.space.region import Region
 
 
 class Counsel:
-    """The proposers take turns. Only one round may run at a time."""
+    """Rounds of different proposers may run side by side."""
 
-    def __init__(
-        self, scene: Scene, advisors: Sequence[Advisor], proposers: Sequence[str], rng: Random
-    ) -> None:
+    def __init__(self, scene: Scene, advisors: Sequence[Advisor], rng: Random) -> None:
         self._scene, self._advisors, self._rng = scene, advisors, rng
-        self._proposers, self._turns = proposers, cycle(proposers)
         self._cache = Cache(scene.field)
         self._clients: dict[str, Client] = {}
         self._refusals: dict[str, list[str]] = {}
 
     def propose(
-        self, ground: Ground, region: Region, parent: Config, temperature: float, source_chars: int
-    ) -> tuple[str, list[Config]]:
-        """The first whose turn it is and who can reply, with its proposals that are open."""
+        self,
+        name: str,
+        ground: Ground,
+        region: Region,
+        parent: Config,
+        temperature: float,
+        source_chars: int,
+    ) -> list[Config]:
+        """Its proposals that are open."""
         self._catch_up()
-        count = len(LETTERS)
-        for _, name in zip(self._proposers, self._turns, strict=False):
-            client, refused = self._clients[name], self._refusals.get(name, [])
-            messages = prompt_for(
-                self._scene, ground, region.space, parent, refused, count, source_chars
-            )
-            wishes = {"temperature": temperature, "seed": self._rng.getrandbits(31)}
-            try:
-                reply = client.ask(messages, schema_for(region.space, count), **wishes)
-            except Unavailable as error:
-                warn_once(f"The search goes on without advice from {error}.")
-                continue
-            configs, refused = read_proposals(reply.text, parent, region, count)
-            self._refusals[name] = refused
-            if not configs and not refused:
-                warn_once(f"A reply of {name} had no config. It may need more max_tokens.")
-            self._count(client, len(configs), len(refused))
-            return name, configs
-        return "", []
+        client, count, space = self._clients[name], len(LETTERS), region.space
+        refused = self._refusals.get(name, [])
+        messages = prompt_for(self._scene, ground, space, parent, refused, count, source_chars)
+        wishes = {"temperature": temperature, "seed": self._rng.getrandbits(31)}
+        try:
+            reply = client.ask(messages, schema_for(space, count), **wishes)
+        except Unavailable as error:
+            warn_once(f"The search goes on without advice from {error}.")
+            return []
+        configs, refused = read_proposals(reply.text, parent, region, count)
+        self._refusals[name] = refused
+        if not configs and not refused:
+            warn_once(f"A reply of {name} had no config. It may need more max_tokens.")
+        self._count(client, len(configs), len(refused))
+        return configs
 
     def rank(self, ground: Ground, configs: list[Config], keep: int) -> list[Config]:
         """The `keep` best by the weighted verdict, and all that a dispute is about.
@@ -67,10 +65,9 @@ class Counsel:
         flock = newest(self._cache.all(Flock))
         if flock is None or len(configs) < 2:
             return configs
-        panel, shuffled = Panel.of(flock, self._clients.values()), list(configs)
+        panel, shuffled = Panel.of(flock, list(self._clients.values())), list(configs)
         self._rng.shuffle(shuffled)
-        evidence = in_brief(ground.trials, best=4, others=4, failures=3)
-        question = ground.question(evidence, ground.which_is_best, shuffled)
+        question = ground.question(in_brief(ground.trials), ground.which_is_best, shuffled)
         if not (votes := panel.poll(question, NEXT)):
             return configs
         debate = None if agree(votes) else panel.debate(question, NEXT, votes)

@@ -14,7 +14,7 @@ from pathlib import Path
 from fleet.advisors import tripwire
 from fleet.advisors.cases import Case
 from fleet.advisors.client import Client, account_of
-from fleet.advisors.flock import Meter, Panel, measure
+from fleet.advisors.flock import LEAST_CASES, Meter, Panel, measure
 from fleet.advisors.lineage import as_trained, cycles_in, model_of, with_model
 from fleet.advisors.pairs import Pair, census_of, lines_of
 from fleet.advisors.records import Account, Cycle, Outcome
@@ -23,12 +23,11 @@ from fleet.advisors.settings import Advisor
 from fleet.field.base import Field
 from fleet.field.codec import amend, store
 from fleet.identity import author
-from fleet.processes import start_tied
+from fleet.processes import see_through, start_tied
 from fleet.text import counted
 from tuner.errors import InputError
 from tuner.home import home_folder, write_private
 
-LEAST_HELD_OUT = 8
 MAX_MODEL = 200
 
 log = logging.getLogger(__name__)
@@ -49,10 +48,10 @@ def run_cycle(
 ) -> Cycle:
     """The advisors are as in the settings, and have the student among them."""
     held_out = [case for case in cases if case.held_out]
-    if len(held_out) < LEAST_HELD_OUT or not pairs:
+    if len(held_out) < LEAST_CASES or not pairs:
         raise InputError(
-            f"a cycle needs pairs and {LEAST_HELD_OUT} held-out cases, and there are {len(pairs)} "
-            f"and {len(held_out)}. Tune more first: 200 trials give about 13 such cases."
+            f"a cycle needs pairs and {LEAST_CASES} held-out cases, and there are {len(pairs)} "
+            f"and {len(held_out)}. 200 trials give about 13, if --cases allows."
         )
     id, cycle = uuid.uuid4().hex, _next(field, student, Outcome.FAILED)
     cycle = replace(cycle, new=f"{student.name.lower()}-{cycle.number}-{id[:4]}")
@@ -60,7 +59,8 @@ def run_cycle(
     try:
         flock, marks = measure(field, clients, cases, meter)
         before = _whole([m for m in marks[student.name] if m.case.held_out], held_out, cycle.old)
-        assert flock is not None
+        if flock is None:
+            raise _Failed("no advisor answered enough cases to be measured")
         cycle = replace(cycle, flock=flock.version, pairs=census_of(pairs), before=score_of(before))
         cycle = replace(cycle, new=_train(command, cycle, pairs))
         with meter("Held-out cases", len(held_out)) as done:
@@ -77,6 +77,8 @@ def run_cycle(
         )
     except _Failed as failure:
         cycle = replace(cycle, detail=str(failure))
+    except KeyboardInterrupt:
+        cycle = replace(cycle, detail="it was interrupted")
     return _keep(field, id, student, replace(cycle, at=time.time()))
 
 
@@ -123,9 +125,8 @@ def _train(command: Sequence[str], cycle: Cycle, pairs: Sequence[Pair]) -> str:
         process = start_tied(list(command), env=os.environ | told, stdout=sys.stderr.fileno())
     except (OSError, subprocess.SubprocessError) as error:
         raise _Failed(f"{Path(command[0]).name} cannot be run: {error}") from None
-    if status := process.wait():
-        how = f"signal {-status}" if status < 0 else f"exit status {status}"
-        raise _Failed(f"the training command ended with {how}")
+    if status := see_through(process):
+        raise _Failed(f"the training command ended with exit status {status}")
     if not (note := folder / "model").is_file():
         return cycle.new
     name = note.read_text("utf-8-sig", "replace").strip()

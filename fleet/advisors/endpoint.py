@@ -140,7 +140,8 @@ class Endpoint:
     def _clean(self, text: str, shortest: int = 0) -> str:
         key = self._advisor.key * (len(self._advisor.key) >= shortest)
         for spelling in {key, json.dumps(key)[1:-1], key.replace("/", "\\/")} - {""}:
-            text = text.replace(spelling, "[key]")
+            alone = r"\b" * (len(key) < SHORTEST_KEY and key.isalnum())
+            text = re.sub(alone + re.escape(spelling) + alone, "[key]", text)
         return text.encode(errors="replace").decode()
 
 

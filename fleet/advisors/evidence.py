@@ -114,7 +114,9 @@ def outcome_of(trial: Trial) -> str:
     return value_text(trial) if trial.objective else time_text(trial.cost)
 
 
-def in_brief(trials: Sequence[Trial], best: int, others: int, failures: int) -> list[Trial]:
+def in_brief(
+    trials: Sequence[Trial], best: int = 4, others: int = 4, failures: int = 3
+) -> list[Trial]:
     """The best few, an even spread of the rest, and the latest failures."""
     ranked = sorted((trial for trial in trials if trial.cost), key=lambda trial: trial.cost or 0)
     rest, failed = ranked[best:], [t for t in trials if not t.cost and t.status != Status.CONTENDED]

@@ -1,17 +1,18 @@
 """Measuring a flock, and putting questions to it."""
 
+import logging
 import time
 import uuid
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from fleet.advisors.cases import Case
 from fleet.advisors.client import Client, Unavailable
 from fleet.advisors.lineage import cycles_in, is_trained
 from fleet.advisors.questions import put, side_by_side
-from fleet.advisors.records import Flock, Member, Question, Vote
+from fleet.advisors.records import Flock, Member, Question, Vote, newest
 from fleet.advisors.scoring import Mark, examine
 from fleet.advisors.weights import members_of
 from fleet.field.base import Documents
@@ -19,24 +20,45 @@ from fleet.field.codec import fetch_all, store, warn_once
 
 # Judges agree where one choice has this share of their weight.
 AGREEMENT = 0.75
+LEAST_CASES = 8
 
 Meter = Callable[[str, int], AbstractContextManager[Callable[[], None]]]
 """Shows how far a job of so many steps is. It gives the function to call after each."""
+
+log = logging.getLogger(__name__)
 
 
 def measure(
     field: Documents, clients: Sequence[Client], cases: Sequence[Case], meter: Meter
 ) -> tuple[Flock | None, dict[str, list[Mark]]]:
-    """Stores the next version, unless nobody replied. A trained model gets only held-out cases."""
+    """Stores the next version, unless nobody gave enough replies.
+
+    A trained model gets only held-out cases. A judge that was not measured stays as it was.
+    """
     cycles, held_out = cycles_in(field), [case for case in cases if case.held_out]
     papers = [(each, held_out if is_trained(each.advisor, cycles) else cases) for each in clients]
     with meter("Cases", sum(len(paper) for _, paper in papers)) as done:
         found = side_by_side(lambda pair: examine(*pair, done), papers, len(papers))
     marks = {client.advisor.name: each for client, each in zip(clients, found, strict=True)}
-    if not (advisors := [client.advisor for client in clients if marks[client.advisor.name]]):
+    advisors = []
+    for client, paper in papers:
+        name = client.advisor.name
+        if paper is held_out:
+            log.info("%s is a trained model, so it got only the held-out cases.", name)
+        if len(marks[name]) >= max(LEAST_CASES, len(paper) / 2):
+            advisors.append(client.advisor)
+        else:
+            log.warning("%s answered too few cases to be measured. Any weight it had stays.", name)
+    if not advisors:
         return None, marks
-    version = 1 + max((flock.version for flock in fetch_all(field, Flock)), default=0)
-    flock = Flock(version, time.time(), len(cases), members_of(advisors, marks))
+    before, measured = newest(fetch_all(field, Flock)), {advisor.name for advisor in advisors}
+    kept = [
+        replace(member, kept_from=member.kept_from or before.version)
+        for member in (before.members if before else ())
+        if before and member.name not in measured
+    ]
+    version = before.version + 1 if before else 1
+    flock = Flock(version, time.time(), len(cases), members_of(advisors, marks) + kept)
     store(field, uuid.uuid4().hex, flock)
     return flock, marks
 

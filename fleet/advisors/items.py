@@ -13,6 +13,7 @@ from fleet.field.records import ITEM
 from fleet.identity import author
 from tuner.config import key_of
 from tuner.errors import InputError
+from tuner.trial import Trial
 
 
 class Label(StrEnum):
@@ -26,6 +27,7 @@ class Settlement:
     """`best` is preferred to each of `over`. With no label, the item waits for a person."""
 
     item: Item
+    ground: Ground
     label: Label | None = None
     best: str | None = None
     over: list[str] = field(default_factory=list)
@@ -50,33 +52,38 @@ def settlements(items: Iterable[Item], grounds: Iterable[Ground]) -> list[Settle
 
 
 def rule_on(field: Field, id: str, choice: str) -> Item:
-    if (item := next((each for each in items_in(field) if each.id == id), None)) is None:
-        raise InputError(f"the field has no item {id!r}. `fleet advisors disputes` lists them.")
+    if len(found := [each for each in items_in(field) if each.id.startswith(id)]) != 1:
+        what = "several items that begin with" if found else "no item"
+        raise InputError(f"the field has {what} {id!r}. `fleet advisors disputes` lists them.")
+    item = found[0]
     if (letter := choice.strip().upper()) not in item.configs:
         raise InputError(f"{choice!r} is no choice of {id}. Give one of {', '.join(item.configs)}.")
     keep_item(field, item := replace(item, ruling=letter, ruled_by=author()))
     return item
 
 
+def tried_of(item: Item, ground: Ground) -> dict[str, Trial]:
+    keys = {letter: key_of(config) for letter, config in item.configs.items()}
+    return {letter: ground.by_key[key] for letter, key in keys.items() if key in ground.by_key}
+
+
 def _settled(item: Item, ground: Ground) -> Settlement:
     """The hardware comes first, then a person, and last judges who agree."""
-    tried = {
-        letter: ground.by_key[key]
-        for letter, config in item.configs.items()
-        if (key := key_of(config)) in ground.by_key
-    }
+    tried = tried_of(item, ground)
     if working := [letter for letter, trial in tried.items() if trial.cost]:
         best = min(working, key=lambda letter: tried[letter].cost or 0)
         if over := [letter for letter in tried if ground.beats(tried[best], tried[letter])]:
-            return Settlement(item, Label.MEASURED, best, over)
+            return Settlement(item, ground, Label.MEASURED, best, over)
     if item.ruling:
-        return Settlement(item, Label.PERSON, item.ruling, _others(item.configs, item.ruling))
+        return Settlement(
+            item, ground, Label.PERSON, item.ruling, _others(item.configs, item.ruling)
+        )
     best = next(iter(shares_of(votes := item.debate or item.votes)))
     if agree(votes) and (best not in tried or tried[best].cost):
         # Where the hardware found no difference, the judges' view of one is not taught.
         untried = [letter for letter in item.configs if letter not in tried]
-        return Settlement(item, Label.MODELS, best, _others(untried, best))
-    return Settlement(item)
+        return Settlement(item, ground, Label.MODELS, best, _others(untried, best))
+    return Settlement(item, ground)
 
 
 def _others(letters: Iterable[str], but: str) -> list[str]:

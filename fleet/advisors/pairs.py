@@ -4,12 +4,13 @@ import json
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 
-from fleet.advisors.cases import Case
-from fleet.advisors.evidence import is_held_out
-from fleet.advisors.items import Label, Settlement
+from fleet.advisors.cases import MAX_TRIALS, Case
+from fleet.advisors.evidence import Ground, in_brief, is_held_out
+from fleet.advisors.items import Label, Settlement, tried_of
 from fleet.advisors.questions import messages_of, reply_of
-from fleet.advisors.records import Question
+from fleet.advisors.records import Item, Question
 
 FORMAT = 1
 # The trainer takes no weights, so a pair is written so many times.
@@ -26,7 +27,7 @@ class Pair:
 
 
 def pairs_of(cases: Iterable[Case], settled: Iterable[Settlement]) -> list[Pair]:
-    """No held-out config is on either side of one."""
+    """No held-out config is on either side of one, or in its evidence."""
     pairs = [
         Pair(case.id, Label.MEASURED, case.question, case.answer, letter)
         for case in cases
@@ -57,6 +58,15 @@ def census_of(pairs: Sequence[Pair]) -> dict[str, int]:
 def _pairs_in(settlement: Settlement) -> Iterator[Pair]:
     item, label, best = settlement.item, settlement.label, settlement.best
     held = {letter for letter, each in item.configs.items() if is_held_out(item.subject.task, each)}
-    for letter in settlement.over:
-        if label and best and not held & {best, letter}:
-            yield Pair(item.id, label, item.question, best, letter)
+    if label and best and best not in held:
+        question = _teachable(item, settlement.ground)
+        over = (letter for letter in settlement.over if letter not in held)
+        yield from (Pair(item.id, label, question, best, letter) for letter in over)
+
+
+def _teachable(item: Item, ground: Ground) -> Question:
+    """Its evidence anew: what was known before any choice was tried, less what is held out."""
+    choices = set(map(id, tried_of(item, ground).values()))
+    known = list(takewhile(lambda trial: id(trial) not in choices, ground.trials))[-MAX_TRIALS:]
+    open = [trial for trial in known if not is_held_out(item.subject.task, trial.config)]
+    return ground.question(in_brief(open), ground.which_is_best, list(item.configs.values()))

@@ -95,7 +95,10 @@ class Score:
 
 @dataclass(frozen=True)
 class Member:
-    """`scores` and `weights` are by category, and have `ALL` too. `congestion` divides weights."""
+    """`scores` and `weights` are by category, and have `ALL` too. `congestion` divides weights.
+
+    One that could not be measured again is `kept_from` an earlier version.
+    """
 
     name: str
     family: str
@@ -103,6 +106,7 @@ class Member:
     scores: dict[str, Score]
     weights: dict[str, Amount]
     congestion: Amount
+    kept_from: Count | None = None
 
     def __post_init__(self) -> None:
         if ALL not in self.scores:

@@ -29,19 +29,27 @@ def best_response(account: Account, replicas: Sequence[str], now: float) -> str:
 
 
 def tokens_left(account: Account, now: float) -> float:
-    """Requests under way count at their worst."""
-    if account.tokens_per_day is None:
-        return float("inf")
-    promised = sum(request.most_tokens for request in account.under_way.values())
-    return account.tokens_per_day - account.tokens_today(now) - promised
+    cap = account.tokens_per_day
+    return float("inf") if cap is None else cap - account.tokens_today(now)
+
+
+def tokens_promised(account: Account) -> int:
+    return sum(request.most_tokens for request in account.under_way.values())
 
 
 def without_lapsed(account: Account, now: float) -> Account:
-    """The sender of a request that was never ended has gone. Its prompt was read all the same."""
+    """The sender of a request that was never ended has gone."""
     for id, request in account.under_way.items():
         if request.ends_at <= now:
-            account = charged(ended(account, id), request.prompt_tokens, 0, now)
+            account = written_off(account, id, now)
     return account
+
+
+def written_off(account: Account, id: str, now: float) -> Account:
+    """Nobody has seen its reply, which may be billed all the same. So it counts at its worst."""
+    request = account.under_way[id]
+    reply_tokens = max(0, request.most_tokens - request.prompt_tokens)
+    return charged(ended(account, id), request.prompt_tokens, reply_tokens, now)
 
 
 def begun(account: Account, id: str, request: Request) -> Account:

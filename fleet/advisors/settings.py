@@ -110,6 +110,8 @@ def usable_advisors(names: list[str] | None = None, role: str | None = None) -> 
             raise InputError(
                 f"{advisors_file()} has no advisor {name!r}. {suggestion(name, known)}"
             )
+        if role not in (None, *known[name].roles):
+            raise InputError(f"{advisors_file()}: {name} does not have {role!r} among its roles.")
     chosen = [known[name] for name in dict.fromkeys(names or ())]
     if not (chosen := chosen or [each for each in known.values() if role in (None, *each.roles)]):
         raise InputError(f"{advisors_file()}: no advisor has {role!r} among its roles. Add it.")

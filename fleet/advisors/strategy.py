@@ -1,7 +1,9 @@
 """The `llm` strategy. It never waits for a reply: until one comes, another strategy proposes."""
 
 import logging
+import math
 from collections import deque
+from dataclasses import dataclass
 from functools import partial
 from random import Random
 
@@ -29,6 +31,15 @@ MAX_PAUSE = 16
 log = logging.getLogger(__name__)
 
 
+@dataclass
+class _Turn:
+    """`not_before` counts the search's proposals, and is infinite during its round."""
+
+    name: str
+    barren: int = 0
+    not_before: float = 0
+
+
 class Llm(Portfolio, Forecaster):
     """Language models mutate the best config, and a flock of judges ranks their proposals."""
 
@@ -54,12 +65,13 @@ class Llm(Portfolio, Forecaster):
         self._scene = roster.host
         self._fallback = roster.make(settings.fallback, rng)
         self._ready: deque[tuple[str, Config]] = deque()
-        self._asked = self._advised = self._barren = self._not_before = 0
-        self._consulting = False
+        self._asked = self._advised = 0
+        self._turns: list[_Turn] = []
         self._counsel: Counsel | None = None
         try:
             own = Random(str(rng.getstate()))  # The fallback draws just as it would alone.
-            self._counsel = Counsel(self._scene, read_advisors(), self.proposers(settings), own)
+            self._turns = list(map(_Turn, self.proposers(settings)))
+            self._counsel = Counsel(self._scene, read_advisors(), own)
         except InputError as error:
             warn_once(f"This box searches by {settings.fallback} alone: {error}")
 
@@ -77,8 +89,7 @@ class Llm(Portfolio, Forecaster):
 
     def ask_at(self, helm: Helm | None, region: Region) -> Config | None:
         self._asked += 1
-        idle = not self._consulting and not self._ready and self._asked >= self._not_before
-        if idle and self._counsel:
+        if self._counsel and not self._ready:
             self._begin_round(self._counsel, region)
         while self._ready and self._advised < self.settings.share * self._asked:
             name, config = self._ready.popleft()
@@ -95,24 +106,29 @@ class Llm(Portfolio, Forecaster):
         self._fallback.hear(source, result)
 
     def _begin_round(self, counsel: Counsel, region: Region) -> None:
-        memo = self._scene.memo()
-        for best in memo.best():
+        """For the proposer that has waited longest, of those that are neither busy nor paused."""
+        memo, due = self._scene.memo(), [t for t in self._turns if t.not_before <= self._asked]
+        if due and (best := memo.best()):
+            self._turns.remove(turn := due[0])
+            self._turns.append(turn)
             fixed = frozenset(name for name, each in self.space.knobs.items() if len(each) == 1)
             trials = [trial for trial in memo.settled.values() if trial.config in memo.allowed]
             ground = Ground(self._scene.subject, trials, fixed)
-            self._consulting = True
-            self._scene.aside(partial(self._round, counsel, ground, region, best.config))
+            turn.not_before = math.inf
+            self._scene.aside(partial(self._round, counsel, turn, ground, region, best[0].config))
 
-    def _round(self, counsel: Counsel, ground: Ground, region: Region, parent: Config) -> None:
+    def _round(
+        self, counsel: Counsel, turn: _Turn, ground: Ground, region: Region, parent: Config
+    ) -> None:
         settings, configs = self.settings, list[Config]()
         try:
-            name, configs = counsel.propose(
-                ground, region, parent, settings.temperature, settings.source_chars
+            configs = counsel.propose(
+                turn.name, ground, region, parent, settings.temperature, settings.source_chars
             )
-            self._ready += [(name, each) for each in counsel.rank(ground, configs, settings.keep)]
+            ranked = counsel.rank(ground, configs, settings.keep)
+            self._ready.extend([(turn.name, config) for config in ranked])
         except FieldError as error:
             log.debug("No advice while the field is away: %s", error)
         finally:
-            self._barren = 0 if configs else self._barren + 1
-            self._not_before = self._asked + min(2**self._barren // 2, MAX_PAUSE)
-            self._consulting = False
+            turn.barren = 0 if configs else turn.barren + 1
+            turn.not_before = self._asked + min(2**turn.barren // 2, MAX_PAUSE)

@@ -9,6 +9,8 @@ from fleet.advisors.records import Outcome, Question, Score
 from fleet.advisors.scoring import Mark
 from fleet.advisors.settings import Advisor
 
+LEAST_GAIN = 0.05
+
 
 def impartial(panel: Panel, student: Advisor) -> Panel:
     """Without the student; and without its family, if another has a say."""
@@ -50,11 +52,9 @@ def decide(before: Score, after: Score, preferred: float | None) -> tuple[Outcom
     change = f"held-out accuracy went from {before.accuracy:.0%} to {after.accuracy:.0%}"
     if after.accuracy < before.accuracy and (preferred or 0) > 0.5:
         return Outcome.HALTED, f"the flock prefers the new model, but {change}: it games the judges"
-    if after.accuracy >= before.accuracy and after.reward > before.reward:
-        return Outcome.ADOPTED, f"{change}, and the reward rose"
-    return Outcome.NO_BETTER, change + ", and the reward did not rise" * (
-        after.accuracy >= before.accuracy
-    )
+    change += f", and the reward from {before.reward:.2f} to {after.reward:.2f}"
+    better = after.accuracy >= before.accuracy and after.reward >= before.reward + LEAST_GAIN
+    return Outcome.ADOPTED if better else Outcome.NO_BETTER, change
 
 
 def _text(answer: Answer) -> str:

@@ -13,7 +13,7 @@ app = typer.Typer(invoke_without_command=True, rich_markup_mode=None)
 Student = Annotated[str, Argument(metavar="ADVISOR", help="Its name in advisors.toml.")]
 TaskName = Annotated[str | None, Option(metavar="NAME", help="Only this task's history.")]
 Most = Annotated[
-    int, Option("--cases", min=1, metavar="N", help="Ask each advisor at most so many cases.")
+    int, Option("--cases", min=24, metavar="N", help="Ask each advisor at most so many cases.")
 ]
 DEFAULT_CASES = 200
 

@@ -4,8 +4,8 @@ import logging
 from contextlib import closing
 from dataclasses import asdict
 
-from fleet.advisors.evidence import grounds
-from fleet.advisors.items import Label, Settlement, items_in, rule_on, settlements
+from fleet.advisors.evidence import grounds, outcome_of
+from fleet.advisors.items import Label, Settlement, items_in, rule_on, settlements, tried_of
 from fleet.advisors.questions import text_of
 from fleet.cli.terminal import print_json, show
 from fleet.documents import Document
@@ -33,7 +33,7 @@ def run_settle(id: str, choice: str, url: str | None) -> None:
     with closing(open_field(url)) as field:
         item = rule_on(field, id, choice)
         settled = settlements([item], grounds(Survey(field), item.subject.task))
-    show(f"Your word on {id} is {item.ruling}.")
+    show(f"Your word on {item.id} is {item.ruling}.")
     if settled and settled[0].label is Label.MEASURED:
         log.warning("The hardware has found for %s, and that is what is taught.", settled[0].best)
 
@@ -64,5 +64,7 @@ def _text(settlement: Settlement) -> str:
     end = f"Give your word: fleet advisors settle {item.id} LETTER"
     if settlement.label:
         end = f"Settled for {settlement.best} ({settlement.label})."
+    tried = (f"{k}: {outcome_of(t)}" for k, t in tried_of(item, settlement.ground).items())
+    word = f"Measured since: {'; '.join(tried) or 'none'}."
     head = f"Item {item.id}, {date_text(item.at)}"
-    return "\n".join([head, text_of(item.question), "Model-labelled votes:", *votes, end])
+    return "\n".join([head, text_of(item.question), "Model-labelled votes:", *votes, word, end])

@@ -6,18 +6,17 @@ from dataclasses import asdict
 
 from fleet.advisors.cases import distil, some_of
 from fleet.advisors.client import Client
-from fleet.advisors.flock import measure
+from fleet.advisors.flock import LEAST_CASES, measure
 from fleet.advisors.lineage import as_trained, cycles_in
 from fleet.advisors.records import ALL, Flock, Member, newest
 from fleet.advisors.settings import usable_advisors
-from fleet.cli.cases import NO_CASES
 from fleet.cli.progress import meter
 from fleet.cli.terminal import print_json, show
 from fleet.field import open_field
 from fleet.field.codec import fetch_all
 from fleet.survey import Survey
 from fleet.tables import Cell, plain, table
-from fleet.text import counted, date_text, share_text
+from fleet.text import count_text, counted, date_text, share_text
 from tuner.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -26,13 +25,15 @@ log = logging.getLogger(__name__)
 def run_score(task: str | None, most: int, url: str | None, as_json: bool) -> int:
     advisors = usable_advisors()
     with closing(open_field(url)) as field:
-        if not (cases := some_of(distil(Survey(field), task), most)):
-            log.error(NO_CASES)
+        if len(cases := some_of(distil(Survey(field), task), most)) < LEAST_CASES:
+            log.error(
+                "A flock needs %d cases, and there are %d. Tune more.", LEAST_CASES, len(cases)
+            )
             return 1
         clients = [Client(e, field, patient=True) for e in as_trained(advisors, cycles_in(field))]
         flock, _ = measure(field, clients, cases, meter)
     if flock is None:
-        log.error("No advisor replied, so the flock is as it was. Try: fleet advisors check")
+        log.error("The flock is as it was. Try: fleet advisors check")
         return 1
     _show(flock, as_json)
     return 0
@@ -74,7 +75,7 @@ def _rows(member: Member) -> list[list[Cell]]:
             str(score.cases),
             share_text(score.accuracy),
             share_text(score.trap_resistance),
-            "-" if score.overthink is None else f"{score.overthink:,.0f}",
+            count_text(score.overthink),
             f"{score.reward:.2f}",
             f"{member.weight(category):.2f}",
         ]
@@ -88,6 +89,8 @@ def _notes(member: Member) -> list[str]:
         notes.append(f"has no weight. Guessing gets {score.chance:.0%} right")
     elif member.congestion >= 0.05:
         notes.append(f"errs as others do, which divides its weights by {1 + member.congestion:.2f}")
+    if member.kept_from:
+        notes.append(f"is as it was measured for flock {member.kept_from}")
     if score.unreadable:
         notes.append(f"named no choice in {score.unreadable} of its replies")
     return [f"{member.name} {note}." for note in notes]

@@ -4,7 +4,7 @@ import time
 
 from fleet.advisors.records import ALL, Member
 from fleet.advisors.standing import Council, Standing
-from fleet.text import counted, date_text, gain_text, share_text, time_text
+from fleet.text import count_text, counted, date_text, gain_text, share_text, time_text
 from tui.board import Board
 from tui.data.monitor import Frame
 from tui.draw import marks
@@ -100,7 +100,7 @@ def _weights(member: Member | None, width: int) -> list[Line]:
         Column("Cases", lambda name: str(scores[name].cases), rank=2, right=True),
         Column("Right", lambda name: share_text(scores[name].accuracy), right=True),
         Column("Traps", lambda name: share_text(scores[name].trap_resistance), 1, True),
-        Column("Overthink", lambda name: f"{scores[name].overthink or 0:,.0f}", 3, True),
+        Column("Overthink", lambda name: count_text(scores[name].overthink), 3, True),
         Column("Reward", lambda name: f"{scores[name].reward:.2f}", rank=2, right=True),
     ]
     cursor.settle(names := list(scores), len(names))

@@ -124,7 +124,7 @@ def member_named(name: str) -> str:
     if name not in names():
         raise ValueError(f"should name strategies ({suggestion(name, names())})")
     if issubclass(strategy_named(name), Portfolio):
-        raise ValueError(f"should leave out {name}, which has members itself")
+        raise ValueError("should name strategies that have no members themselves")
     return name
 
 

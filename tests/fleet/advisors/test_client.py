@@ -69,6 +69,14 @@ def test_the_cap_holds_for_all_boxes_together_until_the_next_day(server, endpoin
         assert (account(field).tokens, account(field).tokens_today(now[0])) == (3900, 1950)
 
 
+def test_near_the_cap_someone_who_waits_takes_turns(field, endpoint):
+    server = endpoint(0.05, m=lambda body: "yes")
+    client = client_of(field, server, patient=True, tokens_per_day=2500)
+    assert [reply.text for reply in side_by_side(lambda _: ask(client), range(12), 4)] == [
+        "yes"
+    ] * 12
+
+
 @pytest.mark.parametrize(
     ("answer", "why"),
     [
@@ -94,7 +102,7 @@ def test_a_slow_reply_is_given_up(field, endpoint, pace):
     server = endpoint(pace[0], m=lambda body: Raw(200, " " * 100_000, drip_s=pace[1]))
     with pytest.raises(Unavailable, match=r"no reply in 0\.5 s"):
         ask(client_of(field, server, timeout_s=0.5))
-    assert account(field).prompt_tokens > 0
+    assert account(field).reply_tokens == 1024
 
 
 def test_a_redirect_is_not_followed(field, endpoint):
@@ -148,6 +156,9 @@ def test_a_key_is_sent_as_a_header_and_taken_out_of_any_echo(field, endpoint, mo
     assert (ask(client).text, server.keys) == ("you sent Bearer [key]", ["Bearer sk-secret"])
     monkeypatch.setenv("MY_KEY", "e")
     assert ask(client).text == "you sent Bearer e"
+    server.models["m"] = lambda body: Raw(401, "e: never seen")
+    with pytest.raises(Unavailable, match=r"\[key\]: never seen"):
+        ask(client)
 
 
 def test_one_box_sees_the_load_that_another_has_published(server, endpoint):

@@ -6,6 +6,7 @@ from collections import Counter
 import pytest
 
 from fleet.advisors.evidence import is_held_out
+from tests.endpoints import completion
 from tests.fleet.advisors.scripts import (
     both,
     choices_in,
@@ -15,6 +16,7 @@ from tests.fleet.advisors.scripts import (
     ranked,
     wanderer,
 )
+from tests.support import alive, wait_for
 
 
 @pytest.fixture
@@ -104,13 +106,28 @@ def test_the_command_is_told_what_to_train_and_what_to_call_it(fleet, school, tm
     ("script", "why"),
     [
         ("exit 3", "exit status 3"),
-        ("kill -9 $$", "signal 9"),
+        ("kill -9 $$", "exit status 137"),
         ('> "$FLEET_OUTPUT/model"', "one line"),
     ],
 )
 def test_a_command_that_fails_keeps_the_old_model(fleet, school, script, why):
     done = fleet("advisors", "cycle", "student", "--", "sh", "-c", script, status=1)
     assert why in done.stdout and "student stays student" in done.stdout
+    assert [each["outcome"] for each in fleet.json("advisors", "cycles")] == ["failed"]
+
+
+def test_a_trifle_is_not_adopted(fleet, school):
+    school.models["terse"] = lambda body: completion(school.models["student"](body), tokens=19)
+    assert cycle(fleet, "terse", status=1)["outcome"] == "no better"
+
+
+def test_a_stopped_cycle_ends_its_trainer_and_is_on_record(fleet, school, tmp_path):
+    script = f"sh -c 'echo $$ > {tmp_path}/pid; exec sleep 600'; true"
+    running = fleet.start("advisors", "cycle", "student", "--", "sh", "-c", script)
+    pid = int(wait_for(lambda: (tmp_path / "pid").exists() and (tmp_path / "pid").read_text()))
+    running.terminate()
+    fleet.finish(running, status=1)
+    wait_for(lambda: not alive(pid))
     assert [each["outcome"] for each in fleet.json("advisors", "cycles")] == ["failed"]
 
 

@@ -82,6 +82,19 @@ def test_weights_follow_reliability_by_domain_and_versions_are_kept(fleet, searc
     assert "from 1 to 2" in fleet("advisors", "flock", 3, status=2).stderr
 
 
+def test_a_judge_that_is_not_measured_again_keeps_its_weight(fleet, search, panel):
+    panel(gone=judge(1, 1), broke=judge(0.7, 2), here=judge(0.8, 3))
+    assert "needs 8 cases" in fleet("advisors", "score", status=1).stderr
+    search()
+    first, few = members(fleet.json("advisors", "score")), iter([judge(1, 0)] * 3)
+    panel(broke=lambda body: next(few, lambda body: Raw(402))(body), here=judge(1, 3))
+    second = members(fleet.json("advisors", "score"))
+    assert [second[name] for name in ("gone", "broke")] == [
+        first[name] | {"kept_from": 1} for name in ("gone", "broke")
+    ]
+    assert (second["here"]["scores"]["all"]["accuracy"], second["here"]["kept_from"]) == (1, None)
+
+
 def test_a_correlated_pair_shares_one_judge_s_weight(fleet, search, panel):
     search(devices=THREE)
     independent = {"own": judge(0.75, 1), "twin": judge(0.75, 2)}
@@ -148,11 +161,13 @@ def test_a_dispute_goes_to_a_debate_the_hardware_a_person_and_the_pool(fleet, fi
     assert id not in fleet("advisors", "pairs").stdout
     assert "is no choice" in fleet("advisors", "settle", id, "Z", status=2).stderr
     assert "no item" in fleet("advisors", "settle", "nope", "A", status=2).stderr
-    fleet("advisors", "settle", id, letter.lower())
+    fleet("advisors", "settle", id[:6], letter.lower())
     assert id not in [each["id"] for each in fleet.json("advisors", "disputes")]
     rows = list(map(json.loads, fleet("advisors", "pairs").stdout.splitlines()))
     own = [(r["basis"], json.loads(r["chosen"][0]["content"])) for r in rows if r["source"] == id]
     assert {(basis, reply["answer"]) for basis, reply in own} == {("person", letter)}
+    evidence = re.findall(r"^- (.*):", "\n".join(row["prompt"][1]["content"] for row in rows), re.M)
+    assert evidence and not any(is_held_out("blur", config_in(row)) for row in evidence)
     assert {row["source"] for row in rows} & {each["id"] for each in measured}
     assert "The hardware has found" in fleet("advisors", "settle", measured[0]["id"], "A").stderr
 

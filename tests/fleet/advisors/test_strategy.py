@@ -70,6 +70,7 @@ def test_advisors_take_turns_within_their_share_and_one_seed_gives_one_search(
     advised = [trial["strategy"] for trial in first if trial["strategy"].startswith("llm")]
     assert (first, len(advised), set(advised)) == (again, 10, {"llm:a", "llm:b"})
     assert "no advisor 'd'" in fleet(*words, "--set", "advisors=a,d", status=2).stderr
+    assert "among its roles" in fleet(*words, "--set", "advisors=c", status=2).stderr
     assert fleet.json("advisors")[0]["requests"] == 0
 
 
@@ -98,6 +99,22 @@ def test_a_silent_endpoint_holds_up_neither_trials_nor_the_exit(fleet, tmp_path,
     agent.terminate()
     fleet.finish(agent)
     assert len(server.requests) == len(fetch(field, Account, "a").under_way) == 1
+
+
+def test_nor_does_it_hold_up_another_proposer(fleet, tmp_path, endpoint, survey):
+    silent = {"url": endpoint(3000).url, "timeout_s": 3000}
+    name_advisors(a=silent, b={"url": endpoint(b=wanderer).url})
+    replay = "--replay", recording(tmp_path), "--speed", 10, "--budget", 400
+    fleet.start("agent", "--box", "b", *replay, *LLM)
+    wait_for(lambda: sum(view.record.trial.strategy == "llm:b" for view in survey.trials()) > 4)
+
+
+def test_a_simulation_that_waits_for_a_reply_can_be_stopped(fleet, tmp_path, endpoint):
+    name_advisors(a={"url": (server := endpoint(3000)).url, "timeout_s": 3000})
+    simulation = fleet.start("simulate", recording(tmp_path), *LLM)
+    wait_for(lambda: server.requests)
+    simulation.terminate()
+    assert fleet.finish(simulation, status=130).stdout == ""
 
 
 def test_on_a_real_kernel_it_is_shown_all_and_its_configs_climb_the_ladder(

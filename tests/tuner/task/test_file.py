@@ -54,7 +54,7 @@ def folder(tmp_path):
         ("tolerance = 1e-6", 'strategy = "evolv"', "strategy: unknown strategy 'evolv'"),
         ("tolerance = 1e-6", "strategies.beam.with = 2", "no setting 'with'. Did you mean 'width'"),
         ("tolerance = 1e-6", "strategies.beam.cap = 0", "beam.cap: should be greater than"),
-        ("tolerance = 1e-6", 'strategies.auto.members = ["auto"]', "should leave out auto"),
+        ("tolerance = 1e-6", 'strategies.auto.members = ["auto"]', "have no members themselves"),
         ("UNROLL = [", "N = [1]\nUNROLL = [", "a shape variable has this name too"),
         ("N = 100000", "N = -1", "shapes[0].N: should be greater than or equal to 0"),
         ("N = 100000", "N = 3000000000", "does not fit int32"),
