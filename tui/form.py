@@ -1,8 +1,10 @@
 """The form for a ban, which checks it as it is typed."""
 
 import logging
+import queue
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -37,9 +39,12 @@ _MARKS = {
     logging.ERROR: ("✗", "$error"),
 }
 
+Job = Callable[[], list[tuple[int, str]] | Done]
+
 
 @dataclass
 class Answer(Message):
+    job: Job
     result: list[tuple[int, str]] | Done
 
 
@@ -66,9 +71,9 @@ class BanForm(ModalScreen[Done | None]):
     def __init__(self, desk: Desk, text: BanText, old: Ban | None) -> None:
         super().__init__()
         self._desk, self._text, self._old = desk, text, old
-        self._job: Callable[[], list[tuple[int, str]] | Done] | None = None
-        self._asked = threading.Event()
-        self._saving = self._ended = False
+        self._jobs: queue.SimpleQueue[Job | None] = queue.SimpleQueue()
+        self._latest: Job | None = None
+        self._saving = False
         self._typed_ahead = ""
 
     def compose(self) -> ComposeResult:
@@ -99,8 +104,7 @@ class BanForm(ModalScreen[Done | None]):
                 self._typed_ahead = ""
 
     def on_unmount(self) -> None:
-        self._ended = True
-        self._asked.set()
+        self._jobs.put(None)
 
     def on_input_changed(self, event: Message | None = None) -> None:
         if event:
@@ -119,6 +123,8 @@ class BanForm(ModalScreen[Done | None]):
         self.on_input_submitted(event) if event.button.id == "save" else self.dismiss(None)
 
     def on_answer(self, answer: Answer) -> None:
+        if answer.job is not self._latest:
+            return
         if isinstance(answer.result, Done):
             self.dismiss(answer.result)
             return
@@ -134,22 +140,22 @@ class BanForm(ModalScreen[Done | None]):
     def _fields(self) -> dict[str, str]:
         return {key: self.query_one(f"#{key}", Input).value for key in _FIELDS}
 
-    def _ask(self, job: Callable[[], list[tuple[int, str]] | Done]) -> None:
-        self._job = job
-        self._asked.set()
+    def _ask(self, job: Job) -> None:
+        self._latest = job
+        self._jobs.put(job)
 
     def _work(self) -> None:
-        while self._asked.wait() and not self._ended:
-            self._asked.clear()
-            if (
-                self._asked.wait(0 if self._saving else TYPING_PAUSE_S)
-                or (job := self._job) is None
-            ):
-                continue
-            self._job = None if job is self._job else self._job
+        while job := self._after_typing():
             try:
                 result = job()
             except (InputError, FieldError, Conflict) as error:
                 result = [(logging.ERROR, str(error))]
-            if not self._asked.is_set():
-                self.post_message(Answer(result))
+            self.post_message(Answer(job, result))
+
+    def _after_typing(self) -> Job | None:
+        """The last job before a pause, or None once the form is closed."""
+        job = self._jobs.get()
+        with suppress(queue.Empty):
+            while job:
+                job = self._jobs.get(timeout=0 if self._saving else TYPING_PAUSE_S)
+        return job

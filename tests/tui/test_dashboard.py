@@ -4,6 +4,8 @@ import json
 import os
 import select
 import subprocess
+import sys
+import time
 from dataclasses import replace
 
 import pytest
@@ -19,6 +21,8 @@ from tests.support import COMMAND, DOUBLE, blocks_at, edit, wait_for, write_task
 from tests.tui.driver import dashboard, run
 from tui.actions import ACTIONS
 from tui.board import PANES
+from tui.data.desk import Desk
+from tui.form import TYPING_PAUSE_S
 
 
 def standing(field):
@@ -83,6 +87,29 @@ async def test_a_ban_typed_in_the_form_keeps_a_running_agent_out(fleet, server, 
         await person.until(lambda: len(survey.trials()) > before + 30)
     blocks = [view.record.trial.config["block"] for view in survey.trials()]
     assert set(blocks[before:]) == {8}
+
+
+@run
+async def test_the_form_answers_though_its_threads_are_held_up(still, monkeypatch):
+    def dawdle(frame, event, argument):
+        if event == "line":
+            time.sleep(0.7 * TYPING_PAUSE_S)
+        return dawdle if frame.f_code.co_qualname == "BanForm._ask" else None
+
+    preview = Desk.preview
+    monkeypatch.setattr(Desk, "preview", lambda *given: time.sleep(0.5) or preview(*given))
+    async with dashboard(still.name, view="bans") as person:
+        await person.sees("tile <= 1")
+        await person.press("enter")
+        await person.sees("Enter saves", "closes")
+        before, rule = sys.gettrace(), person.app.screen.query_one("#where")
+        sys.settrace(dawdle)
+        try:
+            for text in "blok ==", "blok == 16":
+                rule.value = text
+            await person.sees("Did you mean 'block'?")
+        finally:
+            sys.settrace(before)
 
 
 @run
