@@ -1,0 +1,2 @@
+def twice(x):
+    return {"y": 2 * x}
