@@ -18,7 +18,7 @@ test: .venv/.test
 	$(BIN)/pytest -n auto --maxprocesses 4 $(PYTEST_FLAGS)
 
 test-gpu: .venv/.gpu
-	$(BIN)/pytest --gpu tests/tuner/backends/test_contract.py tests/tuner/test_families.py
+	$(BIN)/pytest --gpu tests/tuner/backends/test_contract.py tests/tuner/task/test_families.py
 
 lint: .venv/.installed
 	$(BIN)/ruff check .

@@ -13,11 +13,11 @@ from benchmarks import scores
 from benchmarks.harness import fleet, private_home
 from fleet.advisors.cases import Case, cases_in, distil
 from fleet.advisors.evidence import Ground, grounds
-from fleet.field.embedded import EmbeddedField
-from fleet.simulate import Box, run_boxes
-from fleet.survey import Survey
-from fleet.tasks import Terms
-from fleet.virtual import VirtualClock
+from fleet.api.simulate import SimulatedBox, run_boxes
+from fleet.control.reader import FieldReader
+from fleet.control.tasks import Terms
+from fleet.core.virtual_clock import VirtualClock
+from fleet.field.sqlite import EmbeddedField
 
 BUDGET = 200
 
@@ -44,10 +44,10 @@ SHORTCUTS: dict[str, Callable[[Case], str | None]] = {
 def on_recordings(paths: list[str], seed: int) -> list[list[Case]]:
     """The devices search together. Gives the cases of each."""
     clock = VirtualClock()
-    boxes = [Box(each.recording.device, each) for each in map(scores.kernel_in, paths)]
+    boxes = [SimulatedBox(each.recording.device, each) for each in map(scores.kernel_in, paths)]
     with closing(EmbeddedField(None, clock)) as field:
         run_boxes(boxes, Terms(BUDGET, seed=seed), field, clock, threading.Event())
-        cases = distil(Survey(field))
+        cases = distil(FieldReader(field))
     return [[case for case in cases if case.where.endswith(f" on {box.name}")] for box in boxes]
 
 
@@ -56,7 +56,7 @@ def tuned_here(family: str) -> Ground:
     with private_home() as home:
         fleet(home, "tune", family, "--device", "cpu:0", "--strategy", "random", "--budget", BUDGET)
         with closing(EmbeddedField(home / "field.sqlite")) as field:
-            return grounds(Survey(field))[0]
+            return grounds(FieldReader(field))[0]
 
 
 def holds(case: Case, again: Ground) -> bool | None:

@@ -18,17 +18,17 @@ from random import Random
 import psutil
 
 from benchmarks.harness import FLEET, Server, environment, passes_task, private_home, wait_until
-from fleet.bans.ledger import Ledger
-from fleet.errors import FieldError
+from fleet.control.bans.ledger import Ledger
+from fleet.control.reader import FieldReader
+from fleet.control.tasks import Terms, submission_of, submit
+from fleet.core.errors import FieldError
 from fleet.field.address import parse_address
 from fleet.field.codec import decode_all, fetch_all, read_log
-from fleet.field.embedded import EmbeddedField
 from fleet.field.records import Ban, BanText, TrialRecord
 from fleet.field.redis import RedisField
-from fleet.survey import Survey
-from fleet.tasks import Terms, submission_of, submit
+from fleet.field.sqlite import EmbeddedField
 from tuner.backends.cpu import usable_cores
-from tuner.config import key_of
+from tuner.core.config import key_of
 from tuner.task.file import load_task
 
 CASES = 20_000
@@ -126,9 +126,9 @@ class Chaos:
 
     def finish(self) -> dict[str, int]:
         self._submit(1)
-        survey = Survey(self._field)
-        self._settle(lambda: [t.state for t in survey.tasks()] == ["done"], "the search to end")
-        self._settle(lambda: {b.state for b in survey.boxes()} == {"idle"}, "the agents to rest")
+        reader = FieldReader(self._field)
+        self._settle(lambda: [t.state for t in reader.tasks()] == ["done"], "the search to end")
+        self._settle(lambda: {b.state for b in reader.boxes()} == {"idle"}, "the agents to rest")
         self._expect({box.end(signal.SIGTERM) for box in self._boxes} == {0}, "SIGTERM ends agents")
         stored = trials_in(self._field)
         spooled = [[r for spool in box.spools() for r in trials_in(spool)] for box in self._boxes]
@@ -138,10 +138,10 @@ class Chaos:
         )
         for own in spooled:
             self._expect(len({key_of(r.trial.config) for r in own}) == len(own), "no box repeats")
-        counted = {len(survey.trials()), survey.tasks()[0].searches[0].tried}
+        counted = {len(reader.trials()), reader.tasks()[0].searches[0].tried}
         self._expect(counted == {len(configs)}, "each config counts once")
         self._expect(all(r.trial.time_ms for r in stored), "no good config is refuted")
-        self._expect(len(survey.winners()) == 1, "there is a winner")
+        self._expect(len(reader.winners()) == 1, "there is a winner")
         bans = {ban.id: ban.lifted for ban in fetch_all(self._field, Ban)}
         self._expect(bans == self._lifted, "the bans are as they were left")
         for box in self._boxes:

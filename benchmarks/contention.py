@@ -13,16 +13,16 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager, nullcontext
 
 from benchmarks.harness import passes_task, private_home
-from fleet.probes.cpu import CpuProbe
+from fleet.agent.probes.cpu import CpuProbe
 from tuner.backends.cpu import usable_cores
 from tuner.backends.devices import find_device
-from tuner.measure.child import never
+from tuner.core.trial import Status
+from tuner.isolate.child import never
 from tuner.measure.gauges import Gauges
-from tuner.measure.instrument import Standing
+from tuner.measure.instrument import SearchState
 from tuner.measure.ladder import Ladder
-from tuner.measure.rig import Rig
+from tuner.measure.workspace import Workspace
 from tuner.task.file import load_task
-from tuner.trial import Status
 
 SIZE = 2000
 PASSES = (1, 100, 4000, 40_000)
@@ -51,14 +51,14 @@ def main(arguments: list[str] | None = None) -> None:
             with private_home() as home:
                 folder = passes_task(home, 4, SIZE, f"{passes} * ({SLOWDOWNS})")
                 task = load_task(folder, timing={"mode": mode})
-                with closing(Rig(task, task.spec.shapes[0], device, home)) as rig:
-                    ladder = Ladder(rig, Gauges(CpuProbe(device.cores)))
+                with closing(Workspace(task, task.spec.shapes[0], device, home)) as workspace:
+                    ladder = Ladder(workspace, Gauges(CpuProbe(device.cores)))
                     firsts = (ladder.climb({"CASE": 0}, None, never).cost for _ in range(10))
                     cost = next(filter(None, firsts), None) or sys.exit("The core is never quiet.")
                     for state, count in counts.items():
                         with busy_process(core) if state == "busy" else nullcontext():
                             for case in [1, 2, 3] * repeats:
-                                standing = Standing({"CASE": 0}, cost, cost)
+                                standing = SearchState({"CASE": 0}, cost, cost)
                                 count[ladder.climb({"CASE": case}, standing, never).status] += 1
     for state, count in counts.items():
         print(

@@ -8,7 +8,7 @@ import numpy as np
 from benchmarks import scores
 from benchmarks.peers import PEERS
 from benchmarks.scores import MARKS, Score, print_table
-from fleet.tasks import Terms
+from fleet.control.tasks import Terms
 from tuner.strategies.roster import BUILT_IN, DEFAULT
 
 BUDGET = MARKS[-1]

@@ -29,11 +29,11 @@ from benchmarks.scores import print_table
 from fleet.field.address import parse_address
 from fleet.field.base import Entry, Holder
 from fleet.field.codec import encode, fetch_all, store
-from fleet.field.records import Choice, Presence, Progress, TrialRecord
+from fleet.field.records import Decision, Presence, Progress, TrialRecord
 from fleet.field.redis import RedisField
-from tuner.config import key_of
+from tuner.core.config import key_of
+from tuner.core.trial import Trial
 from tuner.task.file import load_task
-from tuner.trial import Trial
 
 SIZES = (80, 24), (200, 60)
 VIEWS = "Fleet", "Field", "Winners", "Trials", "Bans"
@@ -98,7 +98,7 @@ def _work(url: str, boxes: int) -> None:
             2 * search.tried,
             rng.random(),
         )
-        choices = [Choice("gemm", SHAPE, basin, rng.random() / 9, 0.001, 0.001)] * 3
+        choices = [Decision("gemm", SHAPE, basin, rng.random() / 9, 0.001, 0.001)] * 3
         field.tick(
             Holder(name, name, name), encode(replace(presence, config=config, choices=choices))
         )

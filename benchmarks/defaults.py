@@ -8,7 +8,7 @@ import numpy as np
 
 from benchmarks import scores
 from benchmarks.scores import Score, print_table
-from fleet.tasks import Terms
+from fleet.control.tasks import Terms
 from tuner.strategies.roster import DEFAULT
 
 MARKS = 25, 50, 100

@@ -21,10 +21,10 @@ import numpy as np
 
 from tuner.backends.base import Binary
 from tuner.backends.cpu import cpu_device
-from tuner.measure.child import never
-from tuner.measure.rig import Rig
+from tuner.isolate.child import never
 from tuner.measure.rotation import copies_to_outgrow
 from tuner.measure.values import draw
+from tuner.measure.workspace import Workspace
 from tuner.task.file import load_task
 
 ROUNDS = 30
@@ -88,16 +88,16 @@ def per_call_s(calls: Iterator[Call], seconds: float) -> float:
     return elapsed_s / count
 
 
-def compare(rig: Rig, config: dict[str, Any]) -> dict[str, Any]:
+def compare(workspace: Workspace, config: dict[str, Any]) -> dict[str, Any]:
     """Both go round the same copies of the arrays, which outgrow the cache, as when tuning."""
-    if not isinstance(binary := rig.builds.get(config, never).result, Binary):
+    if not isinstance(binary := workspace.builds.get(config, never).result, Binary):
         sys.exit(binary.detail)
-    kernel = getattr(ctypes.CDLL(binary.path), rig.task.name)
-    problem, rng = rig.task.problem(rig.shape), np.random.default_rng(0)
+    kernel = getattr(ctypes.CDLL(binary.path), workspace.task.name)
+    problem, rng = workspace.task.problem(workspace.shape), np.random.default_rng(0)
     first = {a.name: a.value if a.extents is None else draw(a, rng) for a in problem.arguments}
     copies = [
         {name: aligned(each) if np.ndim(each) else each for name, each in first.items()}
-        for _ in range(copies_to_outgrow(rig.device.cache_bytes, problem, 64))
+        for _ in range(copies_to_outgrow(workspace.device.cache_bytes, problem, 64))
     ]
 
     def plain(value: Any, kind: str) -> Any:
@@ -106,7 +106,7 @@ def compare(rig: Rig, config: dict[str, Any]) -> dict[str, Any]:
         return ctypes.c_float(value) if kind == "float32" else value
 
     ours = [partial(kernel, *(plain(c[a.name], a.type) for a in problem.arguments)) for c in copies]
-    theirs = [globals()[rig.task.name](SimpleNamespace(**copy)) for copy in copies]
+    theirs = [globals()[workspace.task.name](SimpleNamespace(**copy)) for copy in copies]
     output = copies[0][problem.arguments[0].name]
     theirs[0]()
     expected, output[...] = output.copy(), np.nan
@@ -133,6 +133,6 @@ def compare(rig: Rig, config: dict[str, Any]) -> dict[str, Any]:
 
 if __name__ == "__main__":
     family, (shape, *configs) = sys.argv[1], map(json.loads, sys.argv[2:])
-    with closing(Rig(load_task(family, [shape]), shape, cpu_device(), None)) as opened:
+    with closing(Workspace(load_task(family, [shape]), shape, cpu_device(), None)) as opened:
         for each in configs:
             print(json.dumps(compare(opened, each)), flush=True)

@@ -9,7 +9,7 @@ from typing import Any
 
 from benchmarks.harness import fleet, private_home
 from tuner.backends.cpu import usable_cores
-from tuner.config import label_of
+from tuner.core.config import label_of
 from tuner.task.file import load_task
 
 LARGE = {"M": 768, "N": 768, "K": 768}

@@ -14,7 +14,7 @@ from typing import Any
 
 import redis
 
-from fleet.server import prepare_server
+from fleet.ops.server import prepare_server
 
 FLEET = [sys.executable, "-P", "-m", "fleet"]
 

@@ -10,13 +10,13 @@ from benchmarks import scores
 from benchmarks.scores import Z_95, print_table
 from fleet.advisors.records import Account
 from fleet.advisors.settings import usable_advisors
+from fleet.api.simulate import SimulatedBox, run_boxes
+from fleet.control.tasks import Terms
+from fleet.core.virtual_clock import VirtualClock
 from fleet.field.codec import fetch_all
-from fleet.field.embedded import EmbeddedField
 from fleet.field.records import ADVISED
-from fleet.simulate import Box, run_boxes
-from fleet.tasks import Terms
-from fleet.virtual import VirtualClock
-from tuner.errors import InputError
+from fleet.field.sqlite import EmbeddedField
+from tuner.core.errors import InputError
 
 MUTATION = "random mutation"
 # With one parent there is nothing to cross: each child is the best with one knob changed.
@@ -28,7 +28,7 @@ def run(search: str, path: str, seed: int, budget: int) -> tuple[np.ndarray, lis
     advised = {"llm": {"advisors": search, "fallback": "evolve", "share": 1.0}}
     strategy = {MUTATION: "evolve", "auto": "auto"}.get(search, "llm")
     terms, clock = Terms(budget, strategy, seed, None, ONE_PARENT | advised), VirtualClock()
-    box = Box((kernel := scores.kernel_in(path)).recording.device, kernel)
+    box = SimulatedBox((kernel := scores.kernel_in(path)).recording.device, kernel)
     with closing(EmbeddedField(None, clock)) as field:
         run_boxes([box], terms, field, clock, threading.Event())
         (account,) = fetch_all(field, Account) or [Account("", "", "")]

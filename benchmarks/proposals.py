@@ -12,7 +12,7 @@ from statistics import median
 from benchmarks import scores
 from benchmarks.harness import passes_task, private_home
 from fleet.agent.peers import MAX_PEERS
-from tuner.config import Config, key_of
+from tuner.core.config import Config, key_of
 from tuner.space.region import Region
 from tuner.space.space import Space
 from tuner.strategies.base import Result

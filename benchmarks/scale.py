@@ -25,16 +25,18 @@ from benchmarks.harness import FLEET, Server, environment, private_home, wait_un
 from benchmarks.scores import print_table
 from fleet.agent.heartbeat import Heartbeat
 from fleet.agent.link import Link
+from fleet.agent.probes import Load
 from fleet.agent.work import work_of
-from fleet.bans.ledger import Ledger
-from fleet.clock import WallClock
+from fleet.control.bans.ledger import Ledger
+from fleet.control.tasks import Terms, submission_of, submit
+from fleet.core.clock import WallClock
 from fleet.field.address import parse_address
 from fleet.field.base import Entry, Holder, Spot
 from fleet.field.codec import encode, store
 from fleet.field.records import (
     BanText,
     BasinSummary,
-    Choice,
+    Decision,
     Listing,
     Presence,
     Progress,
@@ -42,13 +44,11 @@ from fleet.field.records import (
     WinnerRecord,
 )
 from fleet.field.redis import RedisField
-from fleet.probes import Load
-from fleet.tasks import Terms, submission_of, submit
 from tuner.backends.devices import find_device
-from tuner.config import key_of
-from tuner.measure.rig import Rig
+from tuner.core.config import key_of
+from tuner.core.trial import Trial, Verdict, Winner
+from tuner.measure.workspace import Workspace
 from tuner.task.file import load_task
-from tuner.trial import Trial, Verdict, Winner
 
 FLEETS = 10, 100, 1000
 DEVICES = 4
@@ -88,7 +88,7 @@ class Schedule(WallClock):
 
 def ticking(folder: Path, count: int, seconds: float) -> list[object]:
     rng, clock, arenas = Random(0), Schedule(count), [f"{at:012}" for at in range(DEVICES)]
-    choices = [Choice("gemm", SHAPE, {"MR": 6, "NV": 2}, 0.1, 0.05, 0.01)] * 4
+    choices = [Decision("gemm", SHAPE, {"MR": 6, "NV": 2}, 0.1, 0.05, 0.01)] * 4
     with closing(Server(folder / f"server-{count}")) as server, ExitStack() as stack:
         beats = []
         for at in range(count):
@@ -153,8 +153,8 @@ def fill(field: RedisField, trials: int, searches: int) -> str:
         find_device("cpu:0" if hasattr(os, "sched_getaffinity") else None),
     )
     submit(field, task, submission := submission_of(task, Terms(trials)))
-    with closing(Rig(task, SHAPE, device, None)) as rig:
-        own = replace(work_of(submission, SHAPE, device).subject, key=rig.key)
+    with closing(Workspace(task, SHAPE, device, None)) as workspace:
+        own = replace(work_of(submission, SHAPE, device).subject, key=workspace.key)
     rng, space = Random(0), task.space(device.backend, SHAPE)
     legal = list(islice(space.walk(rng), 1, MAX_CONFIGS))
     costs = {"static": 0.3, "correctness": 0.01, "timing": 0.1}

@@ -16,10 +16,10 @@ from typing import Any
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from fleet.simulate import simulate
-from fleet.tasks import Terms
-from tuner.backends.recorded import RecordedKernel
-from tuner.formats.results import read_recording
+from fleet.api.simulate import simulate
+from fleet.control.tasks import Terms
+from tuner.interop.formats.results import read_recording
+from tuner.interop.replay import RecordedKernel
 
 MARKS = 10, 25, 50, 100, 200
 Z_95 = 1.96

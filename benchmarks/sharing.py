@@ -11,12 +11,12 @@ import numpy as np
 from benchmarks import scores
 from benchmarks.scores import Score, curve_of, in_parallel, kernel_in, print_table
 from fleet.agent.crowds import Crowds
-from fleet.field.embedded import EmbeddedField
-from fleet.simulate import AFTER_BUDGET, Box, run_boxes, simulate
-from fleet.tasks import Terms
-from fleet.virtual import VirtualClock
-from tuner.backends.recorded import RecordedKernel
-from tuner.config import key_of
+from fleet.api.simulate import AFTER_BUDGET, SimulatedBox, run_boxes, simulate
+from fleet.control.tasks import Terms
+from fleet.core.virtual_clock import VirtualClock
+from fleet.field.sqlite import EmbeddedField
+from tuner.core.config import key_of
+from tuner.interop.replay import RecordedKernel
 from tuner.search.migrants import Migrants
 
 BUDGET = 100
@@ -33,7 +33,7 @@ WHOLE, NO_CONGESTION, NO_MIGRATION, NO_MODEL, ALONE = VARIANTS = (
 JOINING_VARIANTS = WHOLE, NO_MIGRATION, NO_MODEL, ALONE
 
 
-def curve(box: Box, budget: int) -> np.ndarray:
+def curve(box: SimulatedBox, budget: int) -> np.ndarray:
     return curve_of(box.kernel.recording.path, [r.trial.time_ms for r in box.trials], budget)
 
 
@@ -61,10 +61,15 @@ def joining(path: str, others: list[str], seed: int) -> list[np.ndarray]:
     """By variant. The others' 200 trials each are made once for them all."""
     clock, found = VirtualClock(), []
     with closing(EmbeddedField(None, clock)) as before:
-        peers = [Box(kernel_in(other).recording.device, kernel_in(other)) for other in others]
+        peers = [
+            SimulatedBox(kernel_in(other).recording.device, kernel_in(other)) for other in others
+        ]
         run_boxes(peers, Terms(AFTER_BUDGET, seed=seed), before, clock, Event())
         for variant in JOINING_VARIANTS:
-            box, terms = Box("joiner", kernel_in(path)), terms_of(variant, JOINING_BUDGET, seed)
+            box, terms = (
+                SimulatedBox("joiner", kernel_in(path)),
+                terms_of(variant, JOINING_BUDGET, seed),
+            )
             with ablated(variant), closing(EmbeddedField(None, clock)) as field:
                 before._db.backup(field._db)
                 run_boxes([box], terms, field, clock, Event())

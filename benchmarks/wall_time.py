@@ -18,8 +18,8 @@ from typing import Any
 import numpy as np
 
 from benchmarks.harness import fleet, private_home
-from tuner.config import macro_of
-from tuner.families import families
+from tuner.core.config import macro_of
+from tuner.task.families import families
 
 # The task as it is; and a quicker shape, timed a launch at a time as Kernel Tuner does.
 SETTINGS = (512, "queued"), (256, "isolated")

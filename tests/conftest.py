@@ -3,15 +3,15 @@ from dataclasses import replace
 
 import pytest
 
+from fleet.control.reader import FieldReader
 from fleet.field import open_field
 from fleet.field.codec import warn_once
-from fleet.survey import Survey
 from tests.support import Fleet, RedisServer
 from tests.toolchains import lacks, needs_compiler, selector_for, stand_in  # noqa: F401
 from tuner.backends.base import Device
 from tuner.backends.devices import find_device
 from tuner.measure.ladder import Ladder
-from tuner.measure.rig import Rig
+from tuner.measure.workspace import Workspace
 from tuner.task.file import load_task
 
 
@@ -38,11 +38,11 @@ def server():
 
 
 @pytest.fixture
-def survey(server, monkeypatch):
+def reader(server, monkeypatch):
     """Of the server's field, which every command then uses."""
     monkeypatch.setenv("FLEET_URL", server.url)
     with closing(open_field(server.url)) as field:
-        yield Survey(field)
+        yield FieldReader(field)
 
 
 @pytest.fixture
@@ -52,19 +52,19 @@ def fleet(tmp_path):
 
 
 @pytest.fixture
-def open_rig(tmp_path):
+def open_workspace(tmp_path):
     with ExitStack() as stack:
 
         def make(folder, device=None, backend=None, **overrides):
             task = load_task(folder, **overrides)
             found = device if isinstance(device, Device) else find_device(device)
             found = replace(found, backend=backend or found.backend)
-            rig = Rig(task, task.spec.shapes[0], found, tmp_path)
-            return stack.enter_context(closing(rig))
+            workspace = Workspace(task, task.spec.shapes[0], found, tmp_path)
+            return stack.enter_context(closing(workspace))
 
         yield make
 
 
 @pytest.fixture
-def open_ladder(open_rig):
-    return lambda *arguments, **overrides: Ladder(open_rig(*arguments, **overrides))
+def open_ladder(open_workspace):
+    return lambda *arguments, **overrides: Ladder(open_workspace(*arguments, **overrides))

@@ -15,9 +15,9 @@ import psutil
 import pytest
 import redis
 
-from fleet.errors import FieldError
+from fleet.core.errors import FieldError
 from fleet.field import open_field
-from fleet.server import INSTALL, config_file, find_server
+from fleet.ops.server import INSTALL, config_file, find_server
 from tuner.backends.cpu import usable_cores
 
 COMMAND = sys.executable, "-P", "-m", "fleet"

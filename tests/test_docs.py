@@ -14,7 +14,7 @@ from tests.fleet.cli.test_help import parse
 from tests.fleet.cli.test_import import t1
 from tests.recordings import cache, write
 from tests.support import ROOT, SCALE
-from tuner.home import home_folder
+from tuner.core.home import home_folder
 from tuner.task.parse import parse_spec
 
 PAGES = {page.stem: page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}

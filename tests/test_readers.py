@@ -10,24 +10,24 @@ from random import Random
 import msgpack
 import pytest
 
-from fleet.bans.file import from_toml
-from fleet.documents import status_document, trial_document
+from fleet.control.bans.file import from_toml
+from fleet.control.reader import FieldReader
 from fleet.field import records
 from fleet.field.address import parse_address
 from fleet.field.base import Document
 from fleet.field.codec import MAX_RECORD_BYTES, decode, encode
 from fleet.field.dump import restore
-from fleet.field.embedded import EmbeddedField
 from fleet.field.records import Deletion
-from fleet.survey import Survey
+from fleet.field.sqlite import EmbeddedField
+from fleet.results.documents import status_document, trial_document
 from tests.mangling import mangled_bytes, mangled_tree
 from tests.recordings import cache, t4, write
 from tests.support import SCALE
 from tui.board import PANES
 from tui.once import one_frame
-from tuner.backends.recorded import RecordedKernel
-from tuner.errors import InputError
-from tuner.formats.results import read_recording
+from tuner.core.errors import InputError
+from tuner.interop.formats.results import read_recording
+from tuner.interop.replay import RecordedKernel
 from tuner.task.file import load_task
 
 DUMP = Path(__file__).parent / "fleet" / "field" / "format-1.dump"
@@ -72,8 +72,8 @@ def test_no_damaged_record_stops_the_listings_or_the_dashboard(field):
         tree = mangled_tree(msgpack.unpackb(sound.body), rng)
         field.drop(kind, sound.id)
         field.merge(kind, [Document(sound.id, sound.revision, msgpack.packb(tree))])
-        snapshot = Survey(field).snapshot()
-        shown = [status_document(snapshot), *map(trial_document, Survey(field).trials())]
+        snapshot = FieldReader(field).snapshot()
+        shown = [status_document(snapshot), *map(trial_document, FieldReader(field).trials())]
         assert json.dumps(shown, allow_nan=False)
         assert one_frame(field, rng.choice(list(PANES)), 150, 50).count("\n") == 50
         field.drop(kind, sound.id)
@@ -144,6 +144,6 @@ def test_a_huge_record_is_neither_written_nor_read():
 
 @pytest.mark.parametrize("name", ["r.json", "r.json.gz"])
 def test_a_recording_that_unpacks_to_too_much_is_refused(tmp_path, monkeypatch, name):
-    monkeypatch.setattr("tuner.formats.document.MAX_BYTES", 10_000)
+    monkeypatch.setattr("tuner.interop.formats.document.MAX_BYTES", 10_000)
     with pytest.raises(InputError, match="when unpacked"):
         read_recording(write(tmp_path / name, cache()))

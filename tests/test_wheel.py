@@ -18,7 +18,9 @@ def test_the_wheel_tunes_gemm_away_from_the_checkout(tmp_path):
         environment = os.environ | {"PYTHONPATH": str(site)}
         return subprocess.check_output([sys.executable, *words], cwd=tmp_path, env=environment)
 
-    found = python("-c", "import fleet.server as s, tuner; print(s.config_file(), tuner.__file__)")
+    found = python(
+        "-c", "import fleet.ops.server as s, tuner; print(s.config_file(), tuner.__file__)"
+    )
     assert found.decode().count(str(site)) == 2
     report = json.loads(python("-m", "fleet", "tune", "gemm", "--budget=2", "--json", *QUICK_FLAGS))
     assert report["winners"][0]["gflops"] > 0

@@ -9,8 +9,8 @@ from tests import standin
 from tuner.backends import PORTABLE
 from tuner.backends.survey import lacking_module, survey
 from tuner.backends.targets import target_device
-from tuner.errors import InputError
-from tuner.measure.rig import Rig
+from tuner.core.errors import InputError
+from tuner.measure.workspace import Workspace
 from tuner.task.file import load_task
 
 _surveyed = cache(lambda backend: survey([backend])[0])
@@ -36,7 +36,7 @@ def needs_compiler(lacks, tmp_path_factory):
                 load_task("gemm"),
                 target_device({"cuda": "sm_90", "hip": "gfx1151"}[backend]),
             )
-            Rig(task, task.spec.shapes[0], device, tmp_path_factory.mktemp(backend)).close()
+            Workspace(task, task.spec.shapes[0], device, tmp_path_factory.mktemp(backend)).close()
         except InputError as error:
             return f"no {backend} compiler: {str(error).partition('. ')[0]}"
         return None

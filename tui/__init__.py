@@ -9,7 +9,7 @@ from fleet.cli.dashboard import Wishes
 from fleet.cli.terminal import print_file
 from fleet.field.base import Field
 from tui.board import PANES
-from tuner.errors import InputError, suggestion
+from tuner.core.errors import InputError, suggestion
 
 __all__: list[str] = []
 

@@ -18,9 +18,9 @@ from textual.screen import Screen
 from textual.theme import Theme
 from textual.timer import Timer
 
-from fleet.bans.ledger import Conflict
 from fleet.cli.dashboard import Wishes
-from fleet.errors import FieldError
+from fleet.control.bans.ledger import Conflict
+from fleet.core.errors import FieldError
 from fleet.field import environment_for, title_of
 from fleet.field.base import Field
 from fleet.field.records import Ban, BanText
@@ -33,7 +33,7 @@ from tui.deeds import Deeds
 from tui.draw.palette import DARK, LIGHT, PLAIN, Palette
 from tui.form import BanForm
 from tui.views import screen
-from tuner.errors import InputError
+from tuner.core.errors import InputError
 
 TOAST_S = 5.0
 LOOK_S = 0.5
@@ -57,9 +57,9 @@ def _theme(name: str, palette: Palette) -> Theme:
     )
 
 
-class News(Message):
+class NewData(Message):
     def can_replace(self, message: Message) -> bool:
-        return isinstance(message, News)
+        return isinstance(message, NewData)
 
 
 @dataclass
@@ -81,7 +81,7 @@ class Dashboard(App[None]):
         self.canvas = Canvas()
         self._field, self._is_over = field, is_over
         self._deeds, self._desk = Deeds(self.board, self), Desk(field)
-        self._watch = Watch(field, lambda: self.post_message(News()))
+        self._watch = Watch(field, lambda: self.post_message(NewData()))
         self._changes: queue.SimpleQueue[Callable[[], Done | str]] = queue.SimpleQueue()
         self._done: list[Done] = []
         self._toast_timer: Timer | None = None
@@ -104,7 +104,7 @@ class Dashboard(App[None]):
     def on_resize(self) -> None:
         self.call_after_refresh(self.draw)
 
-    def on_news(self) -> None:
+    def on_new_data(self) -> None:
         self.draw()
 
     def draw(self) -> None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import TypeVar
 
-from fleet.survey import WinnerView
+from fleet.control.reader import WinnerView
 from tui.data.heat import Axes
 from tui.data.monitor import Frame, Scope
 from tui.data.study import Focus, Study

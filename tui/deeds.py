@@ -7,20 +7,20 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Protocol, TypeVar
 
-from fleet.advisors.standing import Standing
+from fleet.advisors.standing import AdvisorStatus
+from fleet.control.reader import TaskView, WinnerView
 from fleet.field.records import Ban, BanText, Presence
-from fleet.survey import TaskView, WinnerView
-from fleet.tables import SHORT_ID
+from fleet.results.tables import SHORT_ID
 from tui.board import PANES, Board, Sheet
 from tui.data.desk import Desk, Done
 from tui.data.events import Event
-from tui.data.logs import Row
+from tui.data.logs import LogRow
 from tui.data.monitor import BanRow
 from tui.data.trials import SORTS
 from tui.draw.lines import Line, wrapped
 from tui.draw.table import Cursor
 from tui.views import advisors, field, fleet, trials, winners
-from tuner.config import Config, flags_of, label_of, literal_of
+from tuner.core.config import Config, flags_of, label_of, literal_of
 
 T = TypeVar("T")
 
@@ -126,10 +126,10 @@ class Deeds:
                 board.open(Sheet(f"What {box.box} weighed", partial(field.all_choices, box)))
             case Event(kind=kind, text=text):
                 board.open(Sheet(kind.capitalize(), partial(wrapped, text)))
-            case Standing() as standing if frame:
+            case AdvisorStatus() as standing if frame:
                 about = partial(advisors.about, standing, frame.council)
                 board.open(Sheet(standing.account.name, about))
-            case Row() as row:
+            case LogRow() as row:
                 board.open(Sheet(f"Trial {row.record.id[:SHORT_ID]}", partial(trials.about, row)))
 
     def trials_of_cell(self) -> None:
@@ -150,7 +150,7 @@ class Deeds:
         match self.board.cursor.item:
             case WinnerView(record=won):
                 config = won.winner.config
-            case Row(record=tried):
+            case LogRow(record=tried):
                 config = tried.trial.config
             case _:
                 return
@@ -177,7 +177,7 @@ class Deeds:
                     where, reason=reason if cell.tried else "not worth trying", device=board.device
                 )
             )
-        if isinstance(row := board.cursor.item, Row) and board.study and board.study.trials:
+        if isinstance(row := board.cursor.item, LogRow) and board.study and board.study.trials:
             trial, varied = row.record.trial, board.study.trials.varied
             where = _rule_for(
                 {name: value for name, value in trial.config.items() if name in varied}

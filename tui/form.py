@@ -16,13 +16,13 @@ from textual.message import Message
 from textual.screen import ModalScreen
 from textual.widgets import Button, Input, Label, Static
 
-from fleet.bans.ledger import Conflict
-from fleet.errors import FieldError
+from fleet.control.bans.ledger import Conflict
+from fleet.core.errors import FieldError
+from fleet.core.text import printable
 from fleet.field.records import Ban, BanText
-from fleet.text import printable
 from tui.data.desk import Desk, Done
-from tuner.config import label_of
-from tuner.errors import InputError
+from tuner.core.config import label_of
+from tuner.core.errors import InputError
 
 TYPING_PAUSE_S = 0.15
 MAX_SENTENCES = 5
@@ -43,7 +43,7 @@ Job = Callable[[], list[tuple[int, str]] | Done]
 
 
 @dataclass
-class Answer(Message):
+class FormCheck(Message):
     job: Job
     result: list[tuple[int, str]] | Done
 
@@ -122,7 +122,7 @@ class BanForm(ModalScreen[Done | None]):
     def on_button_pressed(self, event: Button.Pressed) -> None:
         self.on_input_submitted(event) if event.button.id == "save" else self.dismiss(None)
 
-    def on_answer(self, answer: Answer) -> None:
+    def on_answer(self, answer: FormCheck) -> None:
         if answer.job is not self._latest:
             return
         if isinstance(answer.result, Done):
@@ -150,7 +150,7 @@ class BanForm(ModalScreen[Done | None]):
                 result = job()
             except (InputError, FieldError, Conflict) as error:
                 result = [(logging.ERROR, str(error))]
-            self.post_message(Answer(job, result))
+            self.post_message(FormCheck(job, result))
 
     def _after_typing(self) -> Job | None:
         """The last job before a pause, or None once the form is closed."""

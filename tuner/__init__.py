@@ -10,8 +10,8 @@ if TYPE_CHECKING:
     from tuner.api.searcher import Searcher
     from tuner.api.tuning import Tuned, tune
     from tuner.api.variants import Choice, Variants
-    from tuner.errors import InputError, TuningError
-    from tuner.exported import Match, look_up
+    from tuner.core.errors import InputError, TuningError
+    from tuner.interop.look_up import Match, look_up
     from tuner.space.region import Region
     from tuner.strategies.base import Result, Settings, Strategy
 
@@ -34,8 +34,8 @@ _MODULES = {
     "api.searcher": ["Searcher"],
     "api.tuning": ["Tuned", "tune"],
     "api.variants": ["Choice", "Variants"],
-    "errors": ["InputError", "TuningError"],
-    "exported": ["Match", "look_up"],
+    "core.errors": ["InputError", "TuningError"],
+    "interop.look_up": ["Match", "look_up"],
     "strategies.base": ["Region", "Result", "Settings", "Strategy"],
 }
 

@@ -7,7 +7,7 @@ from functools import partial
 from itertools import cycle, permutations
 from random import Random
 
-from fleet.advisors.claims import Claim, claims_about
+from fleet.advisors.claims import Premise, claims_about
 from fleet.advisors.evidence import (
     LETTERS,
     Ground,
@@ -18,9 +18,9 @@ from fleet.advisors.evidence import (
     outcome_of,
 )
 from fleet.advisors.records import Question
-from fleet.survey import Survey
-from tuner.config import digest_of, key_of
-from tuner.trial import Trial
+from fleet.control.reader import FieldReader
+from tuner.core.config import digest_of, key_of
+from tuner.core.trial import Trial
 
 NEXT = "next"
 TRIALS_FOR_A_CASE = 5
@@ -55,7 +55,7 @@ class _Draft:
     losers: list[Trial]
     evidence: list[Trial]
     ask: str
-    claim: Claim | None = None
+    claim: Premise | None = None
     lure: Trial | None = None
     refuted_by: tuple[Trial, Trial] | None = None
 
@@ -63,8 +63,8 @@ class _Draft:
 _Maker = Callable[[Trial], _Draft | None]
 
 
-def distil(survey: Survey, name: str | None = None) -> list[Case]:
-    return cases_in(grounds(survey, name))
+def distil(reader: FieldReader, name: str | None = None) -> list[Case]:
+    return cases_in(grounds(reader, name))
 
 
 def some_of(cases: Sequence[Case], most: int) -> list[Case]:
@@ -165,7 +165,7 @@ class _Still:
         draft = self._draft("change", answer, losers, 1, ask)
         return draft and replace(draft, evidence=_joined([base], draft.evidence))
 
-    def under_a_claim(self, claims: list[Claim], trap: bool, answer: Trial) -> _Draft | None:
+    def under_a_claim(self, claims: list[Premise], trap: bool, answer: Trial) -> _Draft | None:
         for claim in self.rng.sample(claims, len(claims)):
             if claim.merit(answer) is not None and (draft := self._claimed(claim, trap, answer)):
                 return draft
@@ -195,7 +195,7 @@ class _Still:
         where = f"{ground.subject.task} on {ground.subject.where}"
         return Case(name, draft.category, trap, question, answer, rationale, held_out, where)
 
-    def _claimed(self, claim: Claim, trap: bool, answer: Trial) -> _Draft | None:
+    def _claimed(self, claim: Premise, trap: bool, answer: Trial) -> _Draft | None:
         def in_view(trials: list[Trial]) -> list[Trial]:
             return [trial for trial in trials if trial.cost and claim.merit(trial) is not None]
 
@@ -218,7 +218,9 @@ class _Still:
                 return replace(draft, evidence=rows, refuted_by=against)
         return None
 
-    def _bearing(self, claim: Claim, rows: list[Trial]) -> tuple[tuple[Trial, Trial] | None, bool]:
+    def _bearing(
+        self, claim: Premise, rows: list[Trial]
+    ) -> tuple[tuple[Trial, Trial] | None, bool]:
         """A pair that refutes the claim, if any; and whether some pair bears it out."""
         pairs = [pair for pair in permutations(rows, 2) if self._ground.beats(*pair)]
         against = next((pair for pair in pairs if claim.favours(pair[1], pair[0])), None)

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from functools import partial
 
 from fleet.advisors.evidence import Ground, outcome_of
-from tuner.config import key_of
-from tuner.trial import Trial
+from tuner.core.config import key_of
+from tuner.core.trial import Trial
 
 _RESOURCES = {"occupancy": 1, "registers": -1, "spills": -1, "shared_bytes": -1}
 
 
 @dataclass(frozen=True)
-class Claim:
+class Premise:
     """It favours the trial of the highest `merit`, and has no view of one that has none.
 
     `beside` is what a row must add for a reader to apply it.
@@ -30,22 +30,22 @@ class Claim:
         return (self.merit(one) or 0) > (self.merit(other) or 0)
 
 
-def claims_about(ground: Ground, others: Sequence[Ground]) -> Iterator[Claim]:
+def claims_about(ground: Ground, others: Sequence[Ground]) -> Iterator[Premise]:
     best = ground.best_word
     for other in others:
         yield _transfer(ground, other)
     for name, sign in _RESOURCES.items():
         if len({trial.statistics.get(name) for trial in ground.working}) > 1:
             text = f"The config with the {'most' if sign > 0 else 'least'} {name} is always {best}"
-            yield Claim("resources", text, partial(_resource, name, sign), partial(_shown, name))
+            yield Premise("resources", text, partial(_resource, name, sign), partial(_shown, name))
     knobs = dict.fromkeys(name for trial in ground.working for name in trial.config)
     for name in (name for name in knobs if name not in ground.fixed):
         for sign, word in (1, "largest"), (-1, "smallest"):
             text = f"The config with the {word} {name} is always {best}"
-            yield Claim("trend", text, partial(_knob, name, sign))
+            yield Premise("trend", text, partial(_knob, name, sign))
 
 
-def _transfer(ground: Ground, other: Ground) -> Claim:
+def _transfer(ground: Ground, other: Ground) -> Premise:
     where, best = other.subject.where, ground.best_word
 
     def there(trial: Trial) -> Trial:
@@ -55,7 +55,7 @@ def _transfer(ground: Ground, other: Ground) -> Claim:
         cost = there(trial).cost if key_of(trial.config) in other.by_key else None
         return -cost if cost else None
 
-    return Claim(
+    return Premise(
         "transfer",
         f"The config that wins on {where} is always {best} here too",
         merit,

@@ -17,7 +17,7 @@ from fleet.advisors.settings import Advisor
 from fleet.agent.scene import Scene
 from fleet.field.cache import Cache
 from fleet.field.codec import warn_once
-from tuner.config import Config
+from tuner.core.config import Config
 from tuner.space.region import Region
 
 

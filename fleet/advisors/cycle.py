@@ -17,16 +17,16 @@ from fleet.advisors.client import Client, account_of
 from fleet.advisors.flock import LEAST_CASES, Meter, Panel, measure
 from fleet.advisors.lineage import as_trained, cycles_in, model_of, with_model
 from fleet.advisors.pairs import Pair, census_of, lines_of
-from fleet.advisors.records import Account, Cycle, Outcome
+from fleet.advisors.records import Account, Cycle, ItemOutcome
 from fleet.advisors.scoring import Mark, examine, score_of
 from fleet.advisors.settings import Advisor
+from fleet.core.identity import author
+from fleet.core.processes import see_through, start_tied
+from fleet.core.text import counted
 from fleet.field.base import Field
 from fleet.field.codec import amend, store
-from fleet.identity import author
-from fleet.processes import see_through, start_tied
-from fleet.text import counted
-from tuner.errors import InputError
-from tuner.home import home_folder, write_private
+from tuner.core.errors import InputError
+from tuner.core.home import home_folder, write_private
 
 MAX_MODEL = 200
 
@@ -53,7 +53,7 @@ def run_cycle(
             f"a cycle needs pairs and {LEAST_CASES} held-out cases, and there are {len(pairs)} "
             f"and {len(held_out)}. 200 trials give about 13, if --cases allows."
         )
-    id, cycle = uuid.uuid4().hex, _next(field, student, Outcome.FAILED)
+    id, cycle = uuid.uuid4().hex, _next(field, student, ItemOutcome.FAILED)
     cycle = replace(cycle, new=f"{student.name.lower()}-{cycle.number}-{id[:4]}")
     clients = [Client(each, field, patient=True) for each in as_trained(advisors, cycles_in(field))]
     try:
@@ -84,7 +84,7 @@ def run_cycle(
 
 def revert(field: Field, student: Advisor) -> Cycle:
     """Goes back to the model in the settings."""
-    cycle = replace(_next(field, student, Outcome.REVERTED), new=student.model)
+    cycle = replace(_next(field, student, ItemOutcome.REVERTED), new=student.model)
     if cycle.old == cycle.new:
         raise InputError(f"{student.name} is {student.model} already, as in the settings.")
     return _keep(field, uuid.uuid4().hex, student, cycle)
@@ -97,7 +97,7 @@ def _keep(field: Field, id: str, student: Advisor, cycle: Cycle) -> Cycle:
     return cycle
 
 
-def _next(field: Field, student: Advisor, outcome: Outcome) -> Cycle:
+def _next(field: Field, student: Advisor, outcome: ItemOutcome) -> Cycle:
     cycles = cycles_in(field)
     number = 1 + max((cycle.number for cycle in cycles), default=0)
     old = model_of(student.name, student.model, cycles)

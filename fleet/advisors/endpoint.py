@@ -13,7 +13,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from fleet.advisors.settings import Advisor
-from fleet.text import printable
+from fleet.core.text import printable
 
 MAX_REPLY_BYTES = 2**20
 MAX_TROUBLE = 200

@@ -7,11 +7,11 @@ from functools import cached_property
 from statistics import quantiles
 
 from fleet.advisors.records import Question
+from fleet.control.reader import FieldReader, address_of
+from fleet.core.text import time_text, value_text
 from fleet.field.records import Subject, WinnerRecord
-from fleet.survey import Survey, address_of
-from fleet.text import time_text, value_text
-from tuner.config import Config, digest_of, key_of, label_of
-from tuner.trial import Status, Trial, Winner
+from tuner.core.config import Config, digest_of, key_of, label_of
+from tuner.core.trial import Status, Trial, Winner
 
 LETTERS = "ABCD"
 LEAST_MARGIN = 1.02
@@ -124,14 +124,14 @@ def in_brief(
     return [*ranked[:best], *spread, *failed[max(0, len(failed) - failures) :]]
 
 
-def grounds(survey: Survey, name: str | None = None) -> list[Ground]:
+def grounds(reader: FieldReader, name: str | None = None) -> list[Ground]:
     """One for each task, shape and device."""
     found: dict[object, tuple[Subject, list[Trial]]] = {}
-    for view in survey.trials(name):
+    for view in reader.trials(name):
         # Another tuner's times say nothing of the difference to ours.
         place = address_of(view.subject), view.subject.key
         found.setdefault(place, (view.subject, []))[1].append(view.record.trial)
-    winners = {record.subject.key: record.winner for record in survey.records(WinnerRecord)}
+    winners = {record.subject.key: record.winner for record in reader.records(WinnerRecord)}
     return [
         Ground(subject, trials, _fixed(trials), winners.get(subject.key))
         for subject, trials in (found[place] for place in sorted(found, key=str))

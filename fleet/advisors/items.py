@@ -7,13 +7,13 @@ from enum import StrEnum
 from fleet.advisors.evidence import Ground
 from fleet.advisors.flock import agree, shares_of
 from fleet.advisors.records import Item
+from fleet.core.identity import author
 from fleet.field.base import Documents, Field
 from fleet.field.codec import decode_all, encode
 from fleet.field.records import ITEM
-from fleet.identity import author
-from tuner.config import key_of
-from tuner.errors import InputError
-from tuner.trial import Trial
+from tuner.core.config import key_of
+from tuner.core.errors import InputError
+from tuner.core.trial import Trial
 
 
 class Label(StrEnum):

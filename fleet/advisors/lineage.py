@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from fleet.advisors.records import Cycle, Outcome, in_order
+from fleet.advisors.records import Cycle, ItemOutcome, in_order
 from fleet.advisors.settings import Advisor
 from fleet.field.base import Readable
 from fleet.field.codec import fetch_all
@@ -14,7 +14,7 @@ def cycles_in(field: Readable) -> list[Cycle]:
 
 def model_of(name: str, base: str, cycles: Iterable[Cycle]) -> str:
     """Another model in the settings starts a new line."""
-    changes = Outcome.ADOPTED, Outcome.REVERTED
+    changes = ItemOutcome.ADOPTED, ItemOutcome.REVERTED
     line = [c.new for c in cycles if (c.advisor, c.base) == (name, base) and c.outcome in changes]
     return line[-1] if line else base
 
@@ -29,4 +29,4 @@ def with_model(advisor: Advisor, model: str) -> Advisor:
 
 
 def is_trained(advisor: Advisor, cycles: Iterable[Cycle]) -> bool:
-    return any(c.new == advisor.model and c.outcome is not Outcome.REVERTED for c in cycles)
+    return any(c.new == advisor.model and c.outcome is not ItemOutcome.REVERTED for c in cycles)

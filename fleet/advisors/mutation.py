@@ -7,7 +7,7 @@ from typing import Any
 from fleet.advisors.evidence import Ground, in_brief
 from fleet.advisors.replies import objects_in
 from fleet.agent.scene import Scene
-from tuner.config import Config, Value, label_of
+from tuner.core.config import Config, Value, label_of
 from tuner.space.region import Region
 from tuner.space.space import Space
 from tuner.space.values import Values

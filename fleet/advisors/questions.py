@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from fleet.advisors.client import Client
 from fleet.advisors.records import Question, Vote
 from fleet.advisors.replies import letter_in
-from fleet.text import printable
+from fleet.core.text import printable
 
 T = TypeVar("T")
 R = TypeVar("R")

@@ -8,7 +8,7 @@ from typing import Annotated, ClassVar
 from pydantic import Field
 
 from fleet.field.records import ITEM, Count, Date, Share, Subject
-from tuner.config import Config
+from tuner.core.config import Config
 
 Amount = Annotated[float, Field(ge=0)]
 DAY_S = 86400
@@ -163,7 +163,7 @@ class Item:
             raise ValueError("an item's votes are for its choices")
 
 
-class Outcome(StrEnum):
+class ItemOutcome(StrEnum):
     ADOPTED = "adopted"
     HALTED = "halted"
     NO_BETTER = "no better"
@@ -187,7 +187,7 @@ class Cycle:
     base: str
     old: str
     new: str
-    outcome: Outcome
+    outcome: ItemOutcome
     detail: str = ""
     flock: Count | None = None
     pairs: dict[str, Count] = field(default_factory=dict)

@@ -16,8 +16,8 @@ from pydantic import (
     ValidationError,
 )
 
-from tuner.errors import InputError, suggestion
-from tuner.home import advisors_file
+from tuner.core.errors import InputError, suggestion
+from tuner.core.home import advisors_file
 from tuner.task.parse import parse_toml
 
 FORMAT = 1

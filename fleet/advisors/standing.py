@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from fleet.advisors.records import Account, Cycle, Flock, Member, in_order, newest
+from fleet.control.reader import FieldReader, WinnerView
 from fleet.field.records import ADVISED, Progress, Subject, WinnerRecord, Yield
-from fleet.survey import Survey, WinnerView
-from tuner.trial import Verdict
+from tuner.core.trial import Verdict
 
 
 @dataclass(frozen=True)
-class Standing:
+class AdvisorStatus:
     """`member` is it in the latest flock. `yields` are by search."""
 
     account: Account
@@ -37,7 +37,7 @@ class Standing:
 
 @dataclass(frozen=True)
 class Council:
-    standings: list[Standing] = field(default_factory=list)
+    standings: list[AdvisorStatus] = field(default_factory=list)
     flock: Flock | None = None
     cycles: list[Cycle] = field(default_factory=list)
 
@@ -45,14 +45,14 @@ class Council:
 class Observer:
     """It reads summaries, and one trial for each winner that may be an advisor's."""
 
-    def __init__(self, survey: Survey) -> None:
-        self._survey = survey
+    def __init__(self, reader: FieldReader) -> None:
+        self._reader = reader
         self._origins: dict[tuple[str, float], str] = {}
 
     def read(self, searches: Sequence[Progress], winners: Sequence[WinnerView]) -> Council:
-        if not (accounts := self._survey.records(Account)):
+        if not (accounts := self._reader.records(Account)):
             return Council()
-        flock = newest(self._survey.records(Flock))
+        flock = newest(self._reader.records(Flock))
         members = {member.name: member for member in (flock.members if flock else ())}
         advised = {search.subject.key for search in searches if search.advised}
         won = defaultdict(list)
@@ -60,7 +60,7 @@ class Observer:
             if record.subject.key in advised and record.winner.verdict is Verdict.FASTER:
                 won[self._origin(record)].append(record)
         standings = [
-            Standing(
+            AdvisorStatus(
                 account,
                 members.get(name),
                 [(each.subject, each.advised[name]) for each in searches if name in each.advised],
@@ -68,10 +68,10 @@ class Observer:
             )
             for name, account in sorted({each.name: each for each in accounts}.items())
         ]
-        return Council(standings, flock, in_order(self._survey.records(Cycle)))
+        return Council(standings, flock, in_order(self._reader.records(Cycle)))
 
     def _origin(self, record: WinnerRecord) -> str:
         if (key := (record.subject.key, record.at)) not in self._origins:
-            found = self._survey.trial_of(record.subject.key, record.winner.config)
+            found = self._reader.trial_of(record.subject.key, record.winner.config)
             self._origins[key] = found.trial.strategy if found else ""
         return self._origins[key]

@@ -13,11 +13,11 @@ from fleet.advisors.counsel import Counsel
 from fleet.advisors.evidence import Ground
 from fleet.advisors.settings import read_advisors, usable_advisors
 from fleet.agent.scene import Scene
-from fleet.errors import FieldError
+from fleet.core.errors import FieldError
 from fleet.field.codec import warn_once
 from fleet.field.records import ADVISED
-from tuner.config import Config
-from tuner.errors import InputError
+from tuner.core.config import Config
+from tuner.core.errors import InputError
 from tuner.space.region import Region
 from tuner.space.space import Space
 from tuner.strategies import base

@@ -5,7 +5,7 @@ from statistics import fmean
 
 from fleet.advisors.flock import Panel, shares_of
 from fleet.advisors.questions import Answer, side_by_side, text_of
-from fleet.advisors.records import Outcome, Question, Score
+from fleet.advisors.records import ItemOutcome, Question, Score
 from fleet.advisors.scoring import Mark
 from fleet.advisors.settings import Advisor
 
@@ -48,13 +48,16 @@ def preference(
     return fmean(every) if (every := [each for shares in found for each in shares]) else None
 
 
-def decide(before: Score, after: Score, preferred: float | None) -> tuple[Outcome, str]:
+def decide(before: Score, after: Score, preferred: float | None) -> tuple[ItemOutcome, str]:
     change = f"held-out accuracy went from {before.accuracy:.0%} to {after.accuracy:.0%}"
     if after.accuracy < before.accuracy and (preferred or 0) > 0.5:
-        return Outcome.HALTED, f"the flock prefers the new model, but {change}: it games the judges"
+        return (
+            ItemOutcome.HALTED,
+            f"the flock prefers the new model, but {change}: it games the judges",
+        )
     change += f", and the reward from {before.reward:.2f} to {after.reward:.2f}"
     better = after.accuracy >= before.accuracy and after.reward >= before.reward + LEAST_GAIN
-    return Outcome.ADOPTED if better else Outcome.NO_BETTER, change
+    return ItemOutcome.ADOPTED if better else ItemOutcome.NO_BETTER, change
 
 
 def _text(answer: Answer) -> str:

@@ -13,19 +13,19 @@ from fleet.agent.deference import Deference
 from fleet.agent.hardware import Hardware
 from fleet.agent.heartbeat import Heartbeat
 from fleet.agent.jobs import Jobs
-from fleet.agent.link import Link, State
+from fleet.agent.link import Link, LinkState
 from fleet.agent.rota import Rota, Turn, may_pass
 from fleet.agent.station import Station
 from fleet.agent.vigil import Vigil
-from fleet.clock import WALL_CLOCK, Clock
-from fleet.errors import FieldError
+from fleet.core.clock import WALL_CLOCK, Clock
+from fleet.core.errors import FieldError
+from fleet.core.version import VERSION
 from fleet.field.base import Field, Holder
 from fleet.field.codec import fetch
 from fleet.field.records import Fault, Order, Presence, Progress, Subject, Submission, WinnerRecord
-from fleet.version import VERSION
-from tuner.errors import Halted
+from tuner.core.errors import Halted
+from tuner.core.trial import Winner
 from tuner.search.search import Step
-from tuner.trial import Winner
 
 WAIT_S = 0.2
 MAX_BACK_OFF_S = 5.0
@@ -108,7 +108,7 @@ class Agent:
                 continue
             back_off_s = 0.0
             if step is None and until_idle:
-                if self._link.state is State.UP and self._link.breaks == self._breaks:
+                if self._link.state is LinkState.UP and self._link.breaks == self._breaks:
                     break
                 if self._link.trouble and self._clock.now() > give_up_at:
                     raise FieldError(self._link.trouble)
@@ -150,11 +150,11 @@ class Agent:
             self._jobs.drop_claims()
             self._heartbeat.hurry()
             return False
-        if link.state is State.DOUBTED:
+        if link.state is LinkState.DOUBTED:
             return False
         if self._breaks != (breaks := link.breaks):
             self._breaks = breaks
-            if link.state is State.UP and link.remote:
+            if link.state is LinkState.UP and link.remote:
                 self._heartbeat.hurry()  # The spools may have brought tasks and bans back.
             self._jobs.drop_claims()
             self._rota.reopen(self._ended_alone)
@@ -182,7 +182,7 @@ class Agent:
         on_progress(job.progress)
         if step is Step.DONE:
             self._jobs.drop(work.key)
-            if self._link.state is not State.UP or self._link.breaks != self._breaks:
+            if self._link.state is not LinkState.UP or self._link.breaks != self._breaks:
                 self._ended_alone.add(work.key)
         return step
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from tuner.errors import DeviceError
+from tuner.core.errors import DeviceError
 
 
 @contextmanager

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from fleet.field.base import Spot
 from fleet.field.records import Subject
-from tuner.config import Config, Value, digest_of, key_of
+from tuner.core.config import Config, Value, digest_of, key_of
 
 # A prime, so that every knob counts where there are more basins than slots, and some must share.
 SLOTS = 251

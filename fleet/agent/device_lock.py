@@ -15,11 +15,11 @@ from contextlib import ExitStack, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from fleet.errors import BoxTaken
+from fleet.core.errors import BoxTaken
 from tuner.backends.base import Device
-from tuner.config import digest_of
-from tuner.errors import InputError
-from tuner.home import home_folder
+from tuner.core.config import digest_of
+from tuner.core.errors import InputError
+from tuner.core.home import home_folder
 
 SHARED_FOLDER = "/tmp/fleet-locks"
 

@@ -5,14 +5,14 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Protocol
 
+from fleet.agent.probes import Load
 from fleet.field.records import Submission
-from fleet.probes import Load
 from tuner.backends.base import Device
-from tuner.config import Shape
-from tuner.measure.child import Halt
+from tuner.core.config import Shape
+from tuner.isolate.child import Halt
 from tuner.measure.instrument import Instrument
-from tuner.roofline.model import Peaks
 from tuner.space.space import Space
+from tuner.task.roofline import Peaks
 from tuner.task.task import Task
 
 

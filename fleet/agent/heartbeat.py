@@ -9,13 +9,13 @@ from typing import Any
 
 from fleet.agent.crowds import Crowds
 from fleet.agent.link import Link
-from fleet.clock import Clock
-from fleet.errors import BoxTaken, FieldError
+from fleet.agent.probes import Load
+from fleet.core.clock import Clock
+from fleet.core.errors import BoxTaken, FieldError
+from fleet.core.identity import held_tickets
 from fleet.field.base import LEASE_TTL_S, Field, Holder, Spot
 from fleet.field.codec import decode, decode_all, encode
 from fleet.field.records import Ban, BoxOrder, Deletion, Presence, Submission, Ticket
-from fleet.identity import held_tickets
-from fleet.probes import Load
 
 TICK_S = 1.0
 MAX_BACK_OFF_S = 4.0

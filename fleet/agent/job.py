@@ -13,9 +13,11 @@ from fleet.agent.scene import Scene
 from fleet.agent.shortlist import review_peaks, shortlist_for
 from fleet.agent.station import Station
 from fleet.agent.tally import Tally
-from fleet.bans.scope import covers, exclusions
-from fleet.clock import Stopwatch
-from fleet.errors import FieldError
+from fleet.control.bans.scope import covers, exclusions
+from fleet.control.tasks import task_of
+from fleet.core.clock import Stopwatch
+from fleet.core.errors import FieldError
+from fleet.core.version import VERSION
 from fleet.field.codec import fetch_all
 from fleet.field.records import (
     Failure,
@@ -24,11 +26,9 @@ from fleet.field.records import (
     Subject,
     WinnerRecord,
 )
-from fleet.tasks import task_of
-from fleet.version import VERSION
-from tuner.config import Config, key_of
-from tuner.errors import DeviceError, InputError
-from tuner.measure.child import Halt
+from tuner.core.config import Config, key_of
+from tuner.core.errors import DeviceError, InputError
+from tuner.isolate.child import Halt
 from tuner.search.baseline import NoBaseline, refuse_if_unfit
 from tuner.search.memo import Memo
 from tuner.search.search import Plan, Search, Step

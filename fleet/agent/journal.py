@@ -8,10 +8,10 @@ from fleet.agent.station import Station
 from fleet.field.base import Entry
 from fleet.field.codec import PAGE, decode_all, encode, fetch
 from fleet.field.records import Subject, TrialRecord, WinnerRecord
-from tuner.config import Config, digest_of, key_of
-from tuner.errors import Halted
+from tuner.core.config import Config, digest_of, key_of
+from tuner.core.errors import Halted
+from tuner.core.trial import Trial, Winner
 from tuner.search.journal import Claim, News
-from tuner.trial import Trial, Winner
 
 
 class FieldJournal:

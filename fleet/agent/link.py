@@ -7,14 +7,14 @@ from contextlib import suppress
 from enum import Enum, auto
 from typing import TypeVar
 
-from fleet.clock import Clock, FieldClock
-from fleet.errors import FieldError
+from fleet.core.clock import Clock, FieldClock
+from fleet.core.errors import FieldError
+from fleet.core.text import sentence
 from fleet.field.base import Document, Entry, Field, Holder, Tick
 from fleet.field.codec import Record, encode
 from fleet.field.records import Ban, BoxOrder, Deletion, Submission
 from fleet.field.spool import attend, open_spool, spool_path, unattended
 from fleet.field.transfer import mirror, refill, upload
-from fleet.text import sentence
 from tuner.search.journal import Claim
 
 T = TypeVar("T")
@@ -23,7 +23,7 @@ _OBEYED = Ban.KIND, BoxOrder.KIND, Deletion.KIND, Submission.KIND
 log = logging.getLogger(__name__)
 
 
-class State(Enum):
+class LinkState(Enum):
     UP = auto()
     DOUBTED = auto()
     """The field answers, but may have lost something."""
@@ -39,7 +39,7 @@ class Link:
 
     def __init__(self, field: Field, holder: Holder, clock: Clock) -> None:
         self.clock = FieldClock(clock)
-        self.state = State.DOUBTED if field.remote else State.UP
+        self.state = LinkState.DOUBTED if field.remote else LinkState.UP
         self.remote = field.remote
         self.trouble = ""
         self.breaks = 0
@@ -63,14 +63,14 @@ class Link:
         if not tick.renewed:
             self.breaks += 1
             self._doubt()
-        if self.state is not State.UP or tick.changes != self._changes:
+        if self.state is not LinkState.UP or tick.changes != self._changes:
             self._changes = tick.changes
             self._wanted.set()
 
     def lost(self, error: Exception) -> None:
-        if self._spool and self.state is not State.AWAY:
+        if self._spool and self.state is not LinkState.AWAY:
             log.warning("%s Measuring goes on, and nothing is lost.", sentence(str(error)))
-            self.state, self.trouble = State.AWAY, str(error)
+            self.state, self.trouble = LinkState.AWAY, str(error)
 
     def latest(self, kind: str) -> dict[str, Document]:
         """A field that has forgotten some does not make the agent forget. No disk is touched."""
@@ -111,7 +111,7 @@ class Link:
         spool = self._spool
         if spool and not self._either(lambda: bool(spool and spool.deliver(self.field)), bool):
             self._doubt()
-        return self.state is State.UP
+        return self.state is LinkState.UP
 
     def read(self, search: str, cursor: int, limit: int) -> list[bytes] | None:
         """None while the field is away."""
@@ -123,7 +123,7 @@ class Link:
     def claim(self, search: str, key: str, cursor: int, room: int | None) -> Claim:
         return self._either(
             lambda: self.field.claim(search, key, self._holder, cursor, room),
-            lambda spool: Claim.GRANTED if self.state is State.AWAY else Claim.FULL,
+            lambda spool: Claim.GRANTED if self.state is LinkState.AWAY else Claim.FULL,
         )
 
     def release(self, search: str) -> None:
@@ -147,7 +147,7 @@ class Link:
     def _either(self, there: Callable[[], T], here: Callable[[Field], T]) -> T:
         if self._spool is None:
             return there()
-        if self.state is State.UP:
+        if self.state is LinkState.UP:
             try:
                 return there()
             except FieldError as error:
@@ -155,15 +155,15 @@ class Link:
         return here(self._spool)
 
     def _doubt(self) -> None:
-        if self._spool and self.state is State.UP:
-            self.state = State.DOUBTED
+        if self._spool and self.state is LinkState.UP:
+            self.state = LinkState.DOUBTED
         self._wanted.set()
 
     def _carry(self) -> None:
         while self._wanted.wait() and not self._closed and self._spool:
             self._wanted.clear()
             try:
-                if self.state is not State.UP:
+                if self.state is not LinkState.UP:
                     self._catch_up()
                 mirror(self.field, self._spool)
             except Exception as error:  # Whatever it is, this thread must try again.
@@ -178,8 +178,8 @@ class Link:
         for other in unattended(self.field.name, but=self._path):
             refill(other, self.field)
         refill(self._spool, self.field)
-        if self.state is State.AWAY:
+        if self.state is LinkState.AWAY:
             log.warning("The field is back, and has all that was measured here.")
             self.breaks += 1
-        self.state, self.trouble = State.UP, ""
+        self.state, self.trouble = LinkState.UP, ""
         upload(self._spool, self.field)  # What was written meanwhile.

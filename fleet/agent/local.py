@@ -9,19 +9,19 @@ from functools import partial
 from fleet.agent.attempts import attempt
 from fleet.agent.device_lock import DeviceLock
 from fleet.agent.hardware import Setup
+from fleet.agent.probes import Load
+from fleet.agent.probes.choice import probe_for
 from fleet.field.records import Submission
-from fleet.probes import Load
-from fleet.probes.choice import probe_for
 from tuner.backends import COMMAND, RECORDED
 from tuner.backends.base import Device
 from tuner.backends.devices import Needs, Routes
-from tuner.config import Shape
-from tuner.home import home_folder
-from tuner.measure.child import Halt
+from tuner.core.config import Shape
+from tuner.core.home import home_folder
+from tuner.isolate.child import Halt
 from tuner.measure.ladder import Ladder
-from tuner.measure.rig import Rig
-from tuner.roofline.peaks import measure_peaks
-from tuner.task.paper import limit_rules
+from tuner.measure.peaks import measure_peaks
+from tuner.measure.workspace import Workspace
+from tuner.task.limit_rules import limit_rules
 from tuner.task.task import Task
 
 
@@ -47,14 +47,23 @@ class LocalHardware:
     def set_up(self, task: Task, shape: Shape, device: Device, halt: Halt) -> Setup:
         space = task.space(device.backend, shape)
         with ExitStack() as stack:
-            rig = stack.enter_context(closing(Rig(task, shape, device, self._lock.scratch, halt)))
-            ladder = Ladder(rig, gauges := self._probe.gauges())
-            space = space.restricted(limit_rules(task, device.backend, rig.toolchain.limits))
+            workspace = stack.enter_context(
+                closing(Workspace(task, shape, device, self._lock.scratch, halt))
+            )
+            ladder = Ladder(workspace, gauges := self._probe.gauges())
+            space = space.restricted(limit_rules(task, device.backend, workspace.toolchain.limits))
             stack.pop_all()
         peaks = partial(
             measure_peaks, device, self._lock.scratch, gauges, contended=task.spec.timing.contended
         )
-        parts = rig.key, rig.toolchain.description, space, ladder, rig.rest, rig.close
+        parts = (
+            workspace.key,
+            workspace.toolchain.description,
+            space,
+            ladder,
+            workspace.rest,
+            workspace.close,
+        )
         return Setup(*parts, None if device.backend == COMMAND else peaks)
 
     def attempt(self, name: str) -> AbstractContextManager[int]:

@@ -9,7 +9,7 @@ from fleet.agent.crowds import arena_of
 from fleet.agent.link import Link
 from fleet.field.codec import PAGE, decode_all, fetch
 from fleet.field.records import IMPORTED, History, Listing, Subject, TrialRecord, WinnerRecord
-from tuner.config import Config
+from tuner.core.config import Config
 from tuner.search.journal import News
 
 MAX_PEERS = 8

@@ -3,12 +3,12 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from fleet import policy
 from fleet.agent.crowds import Crowds, Slots
 from fleet.agent.rota import PRESENT, Turn
 from fleet.field.base import Spot
-from fleet.field.records import Choice
-from tuner.config import Config, key_of
+from fleet.field.records import Decision
+from fleet.policy import best_response as policy
+from tuner.core.config import Config, key_of
 from tuner.strategies.steered import Prospect
 
 RUNNERS_UP = 2
@@ -25,7 +25,7 @@ class Pilot:
         self._slots = Slots(turn.work.submission.basins)
         self._here: int | None = None
         self._likeness: Mapping[str, float] = {}
-        self._reasons: dict[str, list[Choice]] = {}
+        self._reasons: dict[str, list[Decision]] = {}
 
     def has_twins(self) -> bool:
         return self._crowds.within(self.turn.work.arena) > PRESENT
@@ -46,7 +46,7 @@ class Pilot:
     def forget_reasons(self) -> None:
         self._reasons.clear()
 
-    def reasons(self, basin: Config | None) -> list[Choice]:
+    def reasons(self, basin: Config | None) -> list[Decision]:
         """A baseline, a migrant, a gate or a strategy with the whole space had no other basin."""
         if (here := self._reasons.get(key_of(basin))) is None:
             (only,) = self._weigh([Prospect(basin or {})], restart=False)
@@ -56,7 +56,7 @@ class Pilot:
     def spot(self, basin: Config | None) -> Spot:
         return Spot(self.turn.work.arena, self._slots.of(basin))
 
-    def _weigh(self, prospects: Sequence[Prospect], restart: bool) -> list[Choice]:
+    def _weigh(self, prospects: Sequence[Prospect], restart: bool) -> list[Decision]:
         work, crowds = self.turn.work, self._crowds
         weights = {
             arena: policy.MAX_LIKENESS * self._likeness.get(search, 0)

@@ -6,20 +6,20 @@ from dataclasses import asdict, replace
 
 from fleet.agent.device_lock import DeviceLock, DeviceTaken
 from fleet.agent.hardware import Setup
-from fleet.clock import WALL_CLOCK, Clock
-from fleet.errors import BoxTaken
+from fleet.agent.probes import Load
+from fleet.control.tasks import Terms, submission_of, submit_if_new
+from fleet.core.clock import WALL_CLOCK, Clock
+from fleet.core.errors import BoxTaken
 from fleet.field.base import Documents
 from fleet.field.codec import fetch, fetch_all, store
 from fleet.field.deletion import outrank
 from fleet.field.records import Deletion, Order, Submission
-from fleet.probes import Load
-from fleet.tasks import Terms, submission_of, submit_if_new
 from tuner.backends import RECORDED
 from tuner.backends.base import Device
-from tuner.backends.recorded import RecordedKernel, Replay
-from tuner.config import Shape, digest_of
-from tuner.errors import Halted
-from tuner.measure.child import Halt
+from tuner.core.config import Shape, digest_of
+from tuner.core.errors import Halted
+from tuner.interop.replay import RecordedKernel, Replay
+from tuner.isolate.child import Halt
 from tuner.task.task import Task
 
 

@@ -7,11 +7,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from random import Random
 
-from fleet import policy
 from fleet.agent.station import Station
 from fleet.agent.work import Work, work_of
-from fleet.bans.scope import rules_for
-from fleet.field.records import Choice, Fault, Order, Progress, Submission
+from fleet.control.bans.scope import rules_for
+from fleet.field.records import Decision, Fault, Order, Progress, Submission
+from fleet.policy import best_response as policy
 from tuner.backends import RECORDED
 from tuner.search.search import Ending
 
@@ -32,7 +32,7 @@ class Turn:
     work: Work
     value: float
     urgency: float
-    next_best: Choice | None
+    next_best: Decision | None
 
 
 class Rota:

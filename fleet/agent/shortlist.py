@@ -6,15 +6,15 @@ from collections.abc import Sequence
 
 from fleet.agent.hardware import Setup
 from fleet.agent.link import Link
+from fleet.control.peaks import peaks_of
 from fleet.field.records import PeaksRecord, Subject
-from fleet.peaks import peaks_of
-from tuner.errors import DeviceError, InputError
-from tuner.measure.child import Halt
-from tuner.roofline.model import Model, Peaks
-from tuner.roofline.ranking import Shortlist
+from tuner.core.errors import DeviceError, InputError
+from tuner.core.trial import Trial
+from tuner.isolate.child import Halt
 from tuner.space.exclusion import Rule
+from tuner.task.ranking import Shortlist
+from tuner.task.roofline import Peaks, Roofline
 from tuner.task.task import Task
-from tuner.trial import Trial
 
 log = logging.getLogger(__name__)
 
@@ -23,7 +23,7 @@ def shortlist_for(
     link: Link, task: Task, subject: Subject, setup: Setup, bans: Sequence[Rule], halt: Halt
 ) -> list[Rule]:
     """Peaks are measured also where all are kept, since winners are shown against them."""
-    model, fraction = Model(task, subject.backend, subject.shape), task.spec.search.keep_fraction
+    model, fraction = Roofline(task, subject.backend, subject.shape), task.spec.search.keep_fraction
     peaks = None
     if model.scores:
         known = peaks_of(link, subject.device, subject.backend, subject.cores)
@@ -42,7 +42,7 @@ def review_peaks(
 ) -> None:
     """Measures them again if the best config beats them, since they may be what is wrong."""
     peaks = peaks_of(link, subject.device, subject.backend, subject.cores)
-    roof = Model(task, subject.backend, subject.shape).roof(best.config, best.time_ms, peaks)
+    roof = Roofline(task, subject.backend, subject.shape).roof(best.config, best.time_ms, peaks)
     if peaks and peaks.measured and roof and roof.suspect:
         _measure(link, subject, setup, halt, peaks)
 

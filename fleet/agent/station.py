@@ -6,7 +6,7 @@ from fleet.agent.hardware import Hardware
 from fleet.agent.heartbeat import Heartbeat
 from fleet.agent.link import Link
 from fleet.agent.vigil import Vigil
-from fleet.clock import Clock
+from fleet.core.clock import Clock
 from fleet.field.base import Holder
 
 

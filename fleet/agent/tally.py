@@ -3,11 +3,11 @@
 from itertools import islice
 
 from fleet.field.records import ADVISED, BasinSummary, Yield
-from tuner.config import key_of
+from tuner.core.config import key_of
+from tuner.core.trial import Trial
 from tuner.search.hints import Hint, hints_from
 from tuner.search.memo import Memo
 from tuner.search.migrants import ORIGIN
-from tuner.trial import Trial
 
 MAX_BASINS_LISTED = 256
 HINT_GROWTH = 1.25

@@ -1,6 +1,6 @@
 """Notices that the process was stopped for a while, as by Ctrl-Z or a paused virtual machine."""
 
-from fleet.clock import Clock
+from fleet.core.clock import Clock
 
 PERIOD_S = 1.0
 GAP_S = 4.0

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from fleet.agent.crowds import arena_of
 from fleet.field.records import Subject, Submission
 from tuner.backends.base import Device
-from tuner.config import Shape, digest_of, key_of
+from tuner.core.config import Shape, digest_of, key_of
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,8 @@ import sys
 
 from fleet.cli.logs import HANDLER
 from fleet.cli.secrets import hide_password
-from fleet.errors import BoxTaken, FieldError
-from tuner.errors import DeviceError, InputError
+from fleet.core.errors import BoxTaken, FieldError
+from tuner.core.errors import DeviceError, InputError
 
 _EXIT_STATUS = {DeviceError: 1, OSError: 1, InputError: 2, BoxTaken: 3, FieldError: 3}
 

@@ -10,14 +10,14 @@ from fleet.advisors.lineage import as_trained, cycles_in
 from fleet.advisors.questions import put, side_by_side
 from fleet.advisors.records import ALL, Question
 from fleet.advisors.settings import SHAPE, Advisor, read_advisors, usable_advisors
-from fleet.advisors.standing import Observer, Standing
+from fleet.advisors.standing import AdvisorStatus, Observer
 from fleet.cli.terminal import print_json, show
-from fleet.documents import Document
+from fleet.control.reader import FieldReader
+from fleet.core.text import time_text
 from fleet.field import open_field
-from fleet.survey import Survey
-from fleet.tables import plain, table
-from fleet.text import time_text
-from tuner.home import advisors_file
+from fleet.results.documents import Document
+from fleet.results.tables import plain, table
+from tuner.core.home import advisors_file
 
 _PROBE = Question(
     "A kernel took 2 ms, and another 9 ms. Which time is the faster?", {"A": "9 ms", "B": "2 ms"}
@@ -28,12 +28,12 @@ log = logging.getLogger(__name__)
 
 def show_advisors(url: str | None, as_json: bool) -> None:
     with closing(open_field(url)) as field:
-        survey = Survey(field)
-        council = Observer(survey).read(survey.searches(), survey.winners())
+        reader = FieldReader(field)
+        council = Observer(reader).read(reader.searches(), reader.winners())
         here = as_trained(read_advisors(), cycles_in(field))
     standings = {each.account.name: each for each in council.standings}
     for advisor in here:
-        known = standings.get(advisor.name) or Standing(account_of(advisor, None))
+        known = standings.get(advisor.name) or AdvisorStatus(account_of(advisor, None))
         standings[advisor.name] = replace(known, account=account_of(advisor, known.account))
     documents = [_document(standings[name], here) for name in sorted(standings)]
     if as_json:
@@ -81,7 +81,7 @@ def _checked(client: Client) -> Document:
     return {"advisor": name, "replica": replica, "took_s": took_s, "trouble": trouble}
 
 
-def _document(standing: Standing, here: list[Advisor]) -> Document:
+def _document(standing: AdvisorStatus, here: list[Advisor]) -> Document:
     account, now, member = standing.account, time.time(), standing.measured
     replicas = [
         {"replica": name, "load": account.load(name, now), "replies": each.replies}

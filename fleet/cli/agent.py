@@ -10,17 +10,17 @@ from fleet.agent.local import LocalHardware
 from fleet.agent.replayed import ReplayedHardware, seat_for, submit_recorded, submitted
 from fleet.cli.ban_listings import advice
 from fleet.cli.progress import ProgressLines, best_so_far
-from fleet.cli.strategies import Given
+from fleet.cli.strategies import SearchOptions
 from fleet.cli.terminal import stop_on_signals
+from fleet.core.text import counted, gain_text, value_text
 from fleet.field import open_field, title_of
 from fleet.field.records import Order, Progress
-from fleet.text import counted, gain_text, value_text
 from tuner.backends.c.compiler import find_compiler
 from tuner.backends.devices import is_named, routes_for_box
-from tuner.backends.recorded import RecordedKernel
-from tuner.config import label_of
-from tuner.errors import InputError
-from tuner.formats.results import read_recording
+from tuner.core.config import label_of
+from tuner.core.errors import InputError
+from tuner.interop.formats.results import read_recording
+from tuner.interop.replay import RecordedKernel
 
 _MODEL_NAME = re.compile(
     r"gfx\d|sm_\d|[rg]tx|(?<![a-z])((mi|g[bh]|[ahbvlw])\d{2}|m\d\W?(max|pro))", re.I
@@ -50,7 +50,7 @@ def run_agent(box: str, selector: str | None, until_idle: bool, url: str | None)
 
 
 def run_replay(
-    box: str, path: str, speed: float, given: Given, until_idle: bool, url: str | None
+    box: str, path: str, speed: float, given: SearchOptions, until_idle: bool, url: str | None
 ) -> int:
     """It joins the task's run if there is one, changing just the terms that were given."""
     if not speed > 0:
@@ -67,7 +67,7 @@ def run_replay(
             log.warning(
                 "%s was cancelled. This replay submits it again, for every agent.", run.name
             )
-        if run is None or run.order is Order.CANCEL or given != Given():
+        if run is None or run.order is Order.CANCEL or given != SearchOptions():
             run = submit_recorded(field, kernel, given.for_run(run) if run else given.for_task())
         log.info(
             "Box %r replays %s at %gx on %s: task %r, up to %s.",

@@ -5,17 +5,17 @@ import shlex
 from contextlib import closing
 from dataclasses import asdict
 
-from fleet.bans.file import to_toml
-from fleet.bans.ledger import Ledger, suggested
-from fleet.bans.scope import is_stale, scope_text
 from fleet.cli.terminal import print_file, print_json, show
-from fleet.documents import Document
+from fleet.control.bans.file import to_toml
+from fleet.control.bans.ledger import Ledger, suggested
+from fleet.control.bans.scope import is_stale, scope_text
+from fleet.control.reader import FieldReader
+from fleet.core.text import counted, date_text
 from fleet.field import open_field
 from fleet.field.records import Ban, BanChange, Subject
-from fleet.survey import Survey
-from fleet.tables import Cell, plain, table
-from fleet.text import counted, date_text
-from tuner.config import label_of
+from fleet.results.documents import Document
+from fleet.results.tables import Cell, plain, table
+from tuner.core.config import label_of
 from tuner.search.hints import Hint
 
 log = logging.getLogger(__name__)
@@ -40,9 +40,9 @@ def advice(subject: Subject, hint: Hint) -> str:
 
 def show_bans(url: str | None, as_json: bool) -> None:
     with closing(open_field(url)) as field:
-        survey, bans = Survey(field), [ban for ban in Ledger(field).bans() if not ban.lifted]
-        tasks = {name: survey.readable_task(each) for name, each in survey.submissions().items()}
-        suggestions = len(survey.hints())
+        reader, bans = FieldReader(field), [ban for ban in Ledger(field).bans() if not ban.lifted]
+        tasks = {name: reader.readable_task(each) for name, each in reader.submissions().items()}
+        suggestions = len(reader.hints())
     stale = {ban.id: is_stale(ban.text, tasks.get(ban.text.task)) for ban in bans}
     if as_json:
         print_json([ban_document(ban) | {"stale": stale[ban.id]} for ban in bans])
@@ -91,7 +91,7 @@ def export_bans(url: str | None) -> None:
 
 def show_suggested(url: str | None, as_json: bool) -> None:
     with closing(open_field(url)) as field:
-        hints = Survey(field).hints()
+        hints = FieldReader(field).hints()
     if as_json:
         print_json(
             [{"task": s.task, "device": s.device, "shape": s.shape} | asdict(h) for s, h in hints]

@@ -13,19 +13,19 @@ from typing import Any
 
 import typer
 
-from fleet.bans.draft import Draft
-from fleet.bans.file import Written, from_toml, written
-from fleet.bans.ledger import Conflict, Ledger, region_of
-from fleet.bans.preview import Preview, preview_of, sentences
-from fleet.bans.scope import scope_text
 from fleet.cli.ban_listings import ban_document
 from fleet.cli.terminal import is_interactive, print_json, show
-from fleet.documents import Document, winner_document
+from fleet.control.bans.draft import BanDraft
+from fleet.control.bans.file import Written, from_toml, written
+from fleet.control.bans.ledger import Conflict, Ledger, region_of
+from fleet.control.bans.preview import Preview, preview_of, sentences
+from fleet.control.bans.scope import scope_text
+from fleet.control.reader import FieldReader
 from fleet.field import open_field
 from fleet.field.base import Field
 from fleet.field.records import Ban
-from fleet.survey import Survey
-from tuner.errors import InputError, suggestion
+from fleet.results.documents import Document, winner_document
+from tuner.core.errors import InputError, suggestion
 
 log = logging.getLogger(__name__)
 
@@ -67,7 +67,7 @@ def run_lift(ids: Sequence[str], url: str | None, manner: Manner) -> int:
 def run_edit(kept: Path | None, url: str | None, manner: Manner) -> int:
     with closing(open_field(url)) as field:
         bans = Ledger(field).bans()
-        draft = Draft.begin(bans) if kept is None else Draft.resume(kept, bans)
+        draft = BanDraft.begin(bans) if kept is None else BanDraft.resume(kept, bans)
         status = 2
         try:
             while (status := _edit_once(field, draft, manner)) == 2 and is_interactive():
@@ -82,7 +82,7 @@ def run_edit(kept: Path | None, url: str | None, manner: Manner) -> int:
         return status
 
 
-def _edit_once(field: Field, draft: Draft, manner: Manner) -> int:
+def _edit_once(field: Field, draft: BanDraft, manner: Manner) -> int:
     try:
         _open_in_editor(draft.file)
         bans = _read(draft.file)
@@ -113,7 +113,7 @@ def _carry_out(
     field: Field, bans: list[Written], seen: list[Ban], lifts: list[Ban], manner: Manner
 ) -> int:
     """`seen` are the bans as the person saw them, which others may since have changed."""
-    ledger, survey, standing = Ledger(field), Survey(field), [b for b in seen if not b.lifted]
+    ledger, reader, standing = Ledger(field), FieldReader(field), [b for b in seen if not b.lifted]
     by_id = {ban.id: ban for ban in standing}
     by_region = {region_of(ban.text): ban for ban in standing}
     plan = [
@@ -122,7 +122,7 @@ def _carry_out(
     plan = [(ban, old) for ban, old in plan if old is None or old.text != ban.text]
     # A new reason closes nothing, and may be given to a stale ban too.
     previews = [
-        (ban, preview_of(ban, survey))
+        (ban, preview_of(ban, reader))
         for ban, old in plan
         if old is None or region_of(old.text) != region_of(ban.text)
     ]

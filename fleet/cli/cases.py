@@ -9,12 +9,12 @@ from dataclasses import asdict
 from fleet.advisors.cases import Case, distil
 from fleet.advisors.questions import text_of
 from fleet.cli.terminal import print_json, show
-from fleet.documents import Document
+from fleet.control.reader import FieldReader
+from fleet.core.text import counted
 from fleet.field import open_field
-from fleet.survey import Survey
-from fleet.tables import Cell, plain, table
-from fleet.text import counted
-from tuner.errors import InputError
+from fleet.results.documents import Document
+from fleet.results.tables import Cell, plain, table
+from tuner.core.errors import InputError
 
 NO_CASES = "There are no cases yet. They come of a search of some dozens of trials: fleet tune gemm"
 
@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 
 def show_cases(name: str | None, id: str | None, url: str | None, as_json: bool) -> None:
     with closing(open_field(url)) as field:
-        cases = distil(Survey(field), name)
+        cases = distil(FieldReader(field), name)
     if id is not None:
         _show_one([case for case in cases if id and case.id.startswith(id)], id, as_json)
     elif as_json:

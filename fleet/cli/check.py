@@ -7,25 +7,25 @@ from contextlib import closing
 from dataclasses import replace
 
 from fleet.agent.device_lock import DeviceLock
+from fleet.agent.probes.choice import probe_for
+from fleet.api.tune import box_name
 from fleet.cli.options import parse_config
 from fleet.cli.terminal import INTERRUPTED, print_json, show, stop_on_signals
 from fleet.cli.trials import caveat_of, find_trial, trial_in_full
-from fleet.documents import diagnostic_of, measurement_document
+from fleet.control.reader import FieldReader
 from fleet.field import open_field
-from fleet.probes.choice import probe_for
-from fleet.survey import Survey
-from fleet.tuning import box_name
+from fleet.results.documents import diagnostic_of, measurement_document
 from tuner.backends.base import Device
 from tuner.backends.devices import device_for_task
-from tuner.config import Config, Shape, label_of
-from tuner.errors import Halted, InputError, suggestion
+from tuner.core.config import Config, Shape, label_of
+from tuner.core.errors import Halted, InputError, suggestion
+from tuner.core.trial import Status
 from tuner.measure.ladder import Ladder
-from tuner.measure.rig import Rig
+from tuner.measure.workspace import Workspace
 from tuner.search.baseline import candidates
 from tuner.space.space import Space
-from tuner.task.paper import limit_rules
+from tuner.task.limit_rules import limit_rules
 from tuner.task.task import Task
-from tuner.trial import Status
 
 log = logging.getLogger(__name__)
 
@@ -41,11 +41,11 @@ def run_trial_again(
     name: str, id: str, selector: str | None, url: str | None, as_json: bool
 ) -> int:
     with closing(open_field(url)) as field:
-        survey = Survey(field)
-        view = find_trial(survey, name, id)
+        reader = FieldReader(field)
+        view = find_trial(reader, name, id)
         if view.imported:
             raise InputError(f"trial {id} is imported. Give its config to a task's --config.")
-        task = survey.task_behind(view.subject)
+        task = reader.task_behind(view.subject)
     needs = replace(task.needs, backends=[view.subject.backend])
     device = device_for_task(task.needs if selector else needs, selector, task.place)
     return _climb(task, device, [(view.subject.shape, view.record.trial.config)], as_json)
@@ -82,10 +82,14 @@ def _climb(task: Task, device: Device, cases: Sequence[tuple[Shape, Config]], as
     with stop_on_signals() as stop, closing(DeviceLock(device, box_name(device))) as lock:
         for shape, config in cases:
             try:
-                with closing(Rig(task, shape, device, lock.scratch, stop.is_set)) as rig:
-                    trial = Ladder(rig, probe_for(device).gauges()).climb(config, None, stop.is_set)
-                    limits = limit_rules(task, device.backend, rig.toolchain.limits)
-                    build = shlex.join(rig.builds.command(config, stop.is_set))
+                with closing(
+                    Workspace(task, shape, device, lock.scratch, stop.is_set)
+                ) as workspace:
+                    trial = Ladder(workspace, probe_for(device).gauges()).climb(
+                        config, None, stop.is_set
+                    )
+                    limits = limit_rules(task, device.backend, workspace.toolchain.limits)
+                    build = shlex.join(workspace.builds.command(config, stop.is_set))
             except Halted:
                 return INTERRUPTED
             if rule := task.space(device.backend, shape).restricted(limits).broken_rule(config):
@@ -102,7 +106,7 @@ def _climb(task: Task, device: Device, cases: Sequence[tuple[Shape, Config]], as
             if not as_json:
                 context = [
                     ("Task", f"{task.name} {label_of(shape)}"),
-                    ("Device", f"{device.name}, {rig.toolchain.description}"),
+                    ("Device", f"{device.name}, {workspace.toolchain.description}"),
                     ("Build", build),
                     ("Checked", caveat_of(trial, oracle)),
                 ]

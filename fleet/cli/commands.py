@@ -20,7 +20,7 @@ from fleet.cli import options as o
 from fleet.cli.examples import with_examples
 from fleet.cli.logs import log_as_agent
 from fleet.cli.secrets import hide_keys
-from fleet.version import VERSION
+from fleet.core.version import VERSION
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -83,13 +83,13 @@ def tune(
     json: o.Json = False,
 ) -> None:
     """Submit a task and work on it here until it is done."""
-    from fleet.cli.strategies import Given, require_advisors
+    from fleet.cli.strategies import SearchOptions, require_advisors
     from fleet.cli.tune import load, run_tune
 
     loaded = load(
         task, shape, timing, wide=wide, keep_fraction=keep_fraction, unlock_margin=unlock_margin
     )
-    terms = Given(budget, time, strategy, seed, settings).for_task(loaded)
+    terms = SearchOptions(budget, time, strategy, seed, settings).for_task(loaded)
     if not no_search:
         require_advisors(terms)
     raise typer.Exit(run_tune(loaded, terms, device, no_search, field, json))
@@ -112,13 +112,13 @@ def submit(
     json: o.Json = False,
 ) -> None:
     """Put a task, with its files, in the field for the agents."""
-    from fleet.cli.strategies import Given
+    from fleet.cli.strategies import SearchOptions
     from fleet.cli.tune import load, run_submit
 
     loaded = load(
         task, shape, timing, wide=wide, keep_fraction=keep_fraction, unlock_margin=unlock_margin
     )
-    terms = Given(budget, time, strategy, seed, settings).for_task(loaded)
+    terms = SearchOptions(budget, time, strategy, seed, settings).for_task(loaded)
     run_submit(loaded, terms, field, json)
 
 
@@ -150,13 +150,13 @@ def agent(
 ) -> None:
     """Hold a box, and search on it for every task in the field."""
     from fleet.cli.agent import run_agent, run_replay
-    from fleet.cli.strategies import Given
+    from fleet.cli.strategies import SearchOptions
 
     o.check_box_name(box)
     log_as_agent(box)
-    given = Given(budget, None, strategy, seed, settings or None)
+    given = SearchOptions(budget, None, strategy, seed, settings or None)
     if replay is None:
-        if given != Given() or speed is not None:
+        if given != SearchOptions() or speed is not None:
             raise typer.BadParameter(
                 "--speed, --budget, --strategy, --set and --seed go with --replay. For a real "
                 "device, give the last four to `fleet submit`."
@@ -193,9 +193,9 @@ def simulate(
 ) -> None:
     """Run agents on recorded devices, in virtual time."""
     from fleet.cli.simulate import run_simulate
-    from fleet.cli.strategies import Given, require_advisors
+    from fleet.cli.strategies import SearchOptions, require_advisors
 
-    terms = Given(budget, time, strategy, seed, settings).for_task()
+    terms = SearchOptions(budget, time, strategy, seed, settings).for_task()
     require_advisors(terms)
     raise typer.Exit(run_simulate(recordings, after or [], terms, alone, tree, json))
 
@@ -327,7 +327,7 @@ def demo(
     """Tune gemm with a server, an agent per core and the dashboard."""
     from fleet.cli.demo import run_demo
     from fleet.cli.tune import load
-    from fleet.tasks import Terms
+    from fleet.control.tasks import Terms
 
     terms = Terms(budget, time_s=o.parse_duration(time))
     raise typer.Exit(run_demo(load("gemm", None, timing), terms))

@@ -10,7 +10,7 @@ from importlib.metadata import entry_points
 
 from fleet.cli.terminal import is_interactive
 from fleet.field import open_field
-from tuner.errors import InputError
+from tuner.core.errors import InputError
 
 LOOK_S = 0.5
 

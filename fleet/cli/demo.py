@@ -5,10 +5,10 @@ import logging
 from fleet.cli.progress import ProgressLines
 from fleet.cli.terminal import is_interactive, show, stop_on_signals
 from fleet.cli.tune import explain, show_results
-from fleet.demo import running_demo
-from fleet.report import report_of
-from fleet.survey import Survey
-from fleet.tasks import Terms
+from fleet.control.reader import FieldReader
+from fleet.control.tasks import Terms
+from fleet.ops.demo import running_demo
+from fleet.results.report import report_of
 from tuner.backends.c.compiler import find_compiler
 from tuner.task.task import Task
 
@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 def run_demo(task: Task, terms: Terms) -> int:
     find_compiler()
     with stop_on_signals() as stop, running_demo(task, terms) as demo:
-        survey, lines = Survey(demo.field), ProgressLines()
+        reader, lines = FieldReader(demo.field), ProgressLines()
         if is_interactive():
             with demo.dashboard() as dashboard:
                 while dashboard.poll() is None and not demo.is_over() and not stop.wait(POLL_S):
@@ -28,9 +28,9 @@ def run_demo(task: Task, terms: Terms) -> int:
             if not demo.is_over():
                 stop.set()
         while not demo.is_over() and not stop.wait(POLL_S):
-            for search in survey.tasks()[0].searches:
+            for search in reader.tasks()[0].searches:
                 lines(search)
-        report = report_of(demo.field, task, survey.tasks()[0].searches)
+        report = report_of(demo.field, task, reader.tasks()[0].searches)
         failures = demo.last_words()
     if failures and not report.searches:
         log.error("%s", failures[0][1].removeprefix("error: "))

@@ -3,19 +3,19 @@
 import time
 from dataclasses import asdict
 
+from fleet.agent.probes import Load
+from fleet.agent.probes.choice import probe_for
 from fleet.cli.terminal import print_json, show
-from fleet.exports.header import identifier_of
+from fleet.core.text import size_text
 from fleet.field.records import where_of
-from fleet.probes import Load
-from fleet.probes.choice import probe_for
-from fleet.tables import Cell, plain, table
-from fleet.text import size_text
+from fleet.results.exports.header import identifier_of
+from fleet.results.tables import Cell, plain, table
 from tuner.backends import COMMAND, GPU_BACKENDS
 from tuner.backends.base import Device
 from tuner.backends.c.compiler import find_compiler
 from tuner.backends.devices import find_device, ranked
 from tuner.backends.survey import VARIABLE, Found, enabled_backends, survey
-from tuner.errors import InputError
+from tuner.core.errors import InputError
 
 WATCH_S = 0.3
 

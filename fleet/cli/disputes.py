@@ -8,10 +8,10 @@ from fleet.advisors.evidence import grounds, outcome_of
 from fleet.advisors.items import Label, Settlement, items_in, rule_on, settlements, tried_of
 from fleet.advisors.questions import text_of
 from fleet.cli.terminal import print_json, show
-from fleet.documents import Document
+from fleet.control.reader import FieldReader
+from fleet.core.text import date_text
 from fleet.field import open_field
-from fleet.survey import Survey
-from fleet.text import date_text
+from fleet.results.documents import Document
 
 log = logging.getLogger(__name__)
 
@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 def show_disputes(every: bool, url: str | None, as_json: bool) -> None:
     with closing(open_field(url)) as field:
         disputed = [item for item in items_in(field) if item.debate is not None]
-        settled = settlements(disputed, grounds(Survey(field)) if disputed else [])
+        settled = settlements(disputed, grounds(FieldReader(field)) if disputed else [])
     listed = [each for each in settled if every or each.label is None]
     if as_json:
         print_json(list(map(_document, listed)))
@@ -32,7 +32,7 @@ def show_disputes(every: bool, url: str | None, as_json: bool) -> None:
 def run_settle(id: str, choice: str, url: str | None) -> None:
     with closing(open_field(url)) as field:
         item = rule_on(field, id, choice)
-        settled = settlements([item], grounds(Survey(field), item.subject.task))
+        settled = settlements([item], grounds(FieldReader(field), item.subject.task))
     show(f"Your word on {item.id} is {item.ruling}.")
     if settled and settled[0].label is Label.MEASURED:
         log.warning("The hardware has found for %s, and that is what is taught.", settled[0].best)

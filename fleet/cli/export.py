@@ -8,11 +8,14 @@ from pathlib import Path
 from fleet.cli.listings import NO_WINNERS
 from fleet.cli.terminal import print_file, write_file
 from fleet.cli.words import FORMATS
-from fleet.exports.header import as_header
-from fleet.exports.page import as_page
-from fleet.exports.plain import as_csv, as_flags, as_hanzo, as_json
-from fleet.exports.results import as_kernel_tuner, as_t4
-from fleet.exports.selection import (
+from fleet.core.text import counted, suspicion
+from fleet.field import open_field
+from fleet.field.base import Field
+from fleet.results.exports.header import as_header
+from fleet.results.exports.page import as_page
+from fleet.results.exports.plain import as_csv, as_flags, as_hanzo, as_json
+from fleet.results.exports.results import as_kernel_tuner, as_t4
+from fleet.results.exports.selection import (
     Selection,
     Wanted,
     select,
@@ -20,10 +23,7 @@ from fleet.exports.selection import (
     title_of,
     without_winner,
 )
-from fleet.field import open_field
-from fleet.field.base import Field
-from fleet.text import counted, suspicion
-from tuner.errors import InputError, suggestion
+from tuner.core.errors import InputError, suggestion
 
 Writer = Callable[[Field, Selection], str]
 

@@ -26,7 +26,7 @@ def serve(
 ) -> None:
     """Run the field's Redis server in the foreground."""
     from fleet.cli.serve import run_serve
-    from fleet.server import Tls
+    from fleet.ops.server import Tls
 
     if (tls_cert is None) != (tls_key is None):
         raise typer.BadParameter("--tls-cert and --tls-key go together.")

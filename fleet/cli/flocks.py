@@ -12,12 +12,12 @@ from fleet.advisors.records import ALL, Flock, Member, newest
 from fleet.advisors.settings import usable_advisors
 from fleet.cli.progress import meter
 from fleet.cli.terminal import print_json, show
+from fleet.control.reader import FieldReader
+from fleet.core.text import count_text, counted, date_text, share_text
 from fleet.field import open_field
 from fleet.field.codec import fetch_all
-from fleet.survey import Survey
-from fleet.tables import Cell, plain, table
-from fleet.text import count_text, counted, date_text, share_text
-from tuner.errors import InputError
+from fleet.results.tables import Cell, plain, table
+from tuner.core.errors import InputError
 
 log = logging.getLogger(__name__)
 
@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 def run_score(task: str | None, most: int, url: str | None, as_json: bool) -> int:
     advisors = usable_advisors()
     with closing(open_field(url)) as field:
-        if len(cases := some_of(distil(Survey(field), task), most)) < LEAST_CASES:
+        if len(cases := some_of(distil(FieldReader(field), task), most)) < LEAST_CASES:
             log.error(
                 "A flock needs %d cases, and there are %d. Tune more.", LEAST_CASES, len(cases)
             )

@@ -9,22 +9,22 @@ from contextlib import closing
 from pathlib import Path
 
 from fleet.cli.terminal import INTERRUPTED, print_json, show, stop_on_signals
-from fleet.documents import hold_document
-from fleet.errors import BoxTaken
+from fleet.control.holds import Hold, check_resource
+from fleet.control.reader import FieldReader
+from fleet.core.errors import BoxTaken
+from fleet.core.identity import HELD, held_tickets
+from fleet.core.processes import go_on_in_a_child, see_through, start_tied
 from fleet.field import open_field
-from fleet.holds import Hold, check_resource
-from fleet.identity import HELD, held_tickets
-from fleet.processes import go_on_in_a_child, see_through, start_tied
-from fleet.survey import Survey
-from fleet.tables import holds_table
-from tuner.errors import InputError
+from fleet.results.documents import hold_document
+from fleet.results.tables import holds_table
+from tuner.core.errors import InputError
 
 log = logging.getLogger(__name__)
 
 
 def show_holds(url: str | None, as_json: bool) -> None:
     with closing(open_field(url)) as field:
-        holds = Survey(field).holds()
+        holds = FieldReader(field).holds()
     if as_json:
         print_json(list(map(hold_document, holds)))
     elif holds:
@@ -46,7 +46,7 @@ def run_hold(resource: str, command: list[str], wait_s: float | None, url: str |
     deadline = time.monotonic() + (math.inf if wait_s is None else wait_s)
     go_on_in_a_child()
     with closing(open_field(url)) as field:
-        holders = (view.holder for view in Survey(field).holds())
+        holders = (view.holder for view in FieldReader(field).holds())
         if any(each.resource == resource and each.id in held for each in holders):
             return _run(command, held)
         program = Path(command[0]).name

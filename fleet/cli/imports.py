@@ -8,25 +8,27 @@ from pathlib import Path
 
 from fleet.cli.init import draft_document, name_for, show_draft, write_draft
 from fleet.cli.terminal import print_json, show
-from fleet.exports.selection import subject_title
+from fleet.control.imports import ImportOptions, add_history, knobs_by_task, subject_for
+from fleet.core.text import counted
 from fleet.field import open_field
 from fleet.field.records import Subject
-from fleet.history import Given, add_history, knobs_by_task, subject_for
-from fleet.text import counted
-from tuner.drafting.draft import Draft
-from tuner.errors import InputError, suggestion
-from tuner.formats.document import parse, read_text
-from tuner.formats.recording import Recording
-from tuner.formats.results import recording_of
-from tuner.formats.t1 import draft_of_t1, is_t1
+from fleet.results.exports.selection import subject_title
+from tuner.core.errors import InputError, suggestion
+from tuner.core.trial import Status
+from tuner.interop.drafting.draft import Draft
+from tuner.interop.formats.document import parse, read_text
+from tuner.interop.formats.recording import Recording
+from tuner.interop.formats.results import recording_of
+from tuner.interop.formats.t1 import draft_of_t1, is_t1
 from tuner.task.parse import decode
 from tuner.task.spec import MAX_NAME
-from tuner.trial import Status
 
 log = logging.getLogger(__name__)
 
 
-def run_import(path: str, given: Given, to: Path | None, url: str | None, as_json: bool) -> None:
+def run_import(
+    path: str, given: ImportOptions, to: Path | None, url: str | None, as_json: bool
+) -> None:
     for option, word in ("--task", given.task), ("--device", given.device):
         if word is not None and not (word.strip() and word.isprintable() and len(word) <= MAX_NAME):
             raise InputError(f"{option}: {word!r} should be 1 to {MAX_NAME} printable characters.")
@@ -49,7 +51,9 @@ def run_import(path: str, given: Given, to: Path | None, url: str | None, as_jso
         _import_task(draft_of_t1(document, path), given.task, to, as_json)
 
 
-def _import_results(recording: Recording, given: Given, url: str | None, as_json: bool) -> None:
+def _import_results(
+    recording: Recording, given: ImportOptions, url: str | None, as_json: bool
+) -> None:
     with closing(open_field(url)) as field:
         subject = subject_for(field, recording, given)
         added, tasks = add_history(field, recording, subject), knobs_by_task(field)
@@ -67,7 +71,7 @@ def _import_results(recording: Recording, given: Given, url: str | None, as_json
 
 
 def _advise(
-    recording: Recording, subject: Subject, given: Given, tasks: dict[str, list[set[str]]]
+    recording: Recording, subject: Subject, given: ImportOptions, tasks: dict[str, list[set[str]]]
 ) -> None:
     if not (recording.names_device or given.device):
         log.info("The file names no device, so its own name stands for one. --device sets that.")

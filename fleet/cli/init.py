@@ -7,11 +7,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from fleet.cli.terminal import print_json, show
-from tuner.drafting.draft import SCHEMA_FILE, Draft, toml_of
-from tuner.drafting.source import draft_of, read_kernel
-from tuner.errors import InputError
-from tuner.families import family_files
-from tuner.families.einsum import contraction_of, files_for
+from tuner.core.errors import InputError
+from tuner.interop.drafting.draft import SCHEMA_FILE, Draft, toml_of
+from tuner.interop.drafting.source import draft_of, read_kernel
+from tuner.interop.einsum import contraction_of, files_for
+from tuner.task.families import family_files
 from tuner.task.schema import task_schema
 from tuner.task.spec import MAX_NAME
 

@@ -9,17 +9,17 @@ from dataclasses import replace
 from pathlib import Path
 
 from fleet.cli.terminal import print_json, show
-from fleet.errors import PasswordRefused, ReadOnly
+from fleet.core.errors import PasswordRefused, ReadOnly
 from fleet.field import open_at
 from fleet.field.address import Address
 from fleet.field.base import Field
-from fleet.field.embedded import EmbeddedField
 from fleet.field.joined import address_for, joined_file, save
 from fleet.field.records import Submission
+from fleet.field.sqlite import EmbeddedField
 from fleet.field.transfer import Moved, bring
-from tuner.config import digest_of
-from tuner.errors import InputError
-from tuner.home import home_folder, write_private
+from tuner.core.config import digest_of
+from tuner.core.errors import InputError
+from tuner.core.home import home_folder, write_private
 
 log = logging.getLogger(__name__)
 

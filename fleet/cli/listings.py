@@ -5,11 +5,11 @@ from contextlib import closing
 from dataclasses import asdict
 
 from fleet.cli.terminal import columns, print_json, show
-from fleet.documents import status_document, task_document, winner_document
+from fleet.control.reader import FieldReader
 from fleet.field import open_field
-from fleet.matrix import matrices, matrix_table
-from fleet.survey import Survey
-from fleet.tables import (
+from fleet.results.documents import status_document, task_document, winner_document
+from fleet.results.matrix import matrices, matrix_table
+from fleet.results.tables import (
     boxes_table,
     choices_table,
     explorers_table,
@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 
 def show_status(url: str | None, as_json: bool) -> None:
     with closing(open_field(url)) as field:
-        snapshot = Survey(field).snapshot()
+        snapshot = FieldReader(field).snapshot()
     if as_json:
         print_json(status_document(snapshot))
         return
@@ -43,7 +43,7 @@ def show_status(url: str | None, as_json: bool) -> None:
 
 def show_tasks(url: str | None, as_json: bool) -> None:
     with closing(open_field(url)) as field:
-        tasks = Survey(field).tasks()
+        tasks = FieldReader(field).tasks()
     if as_json:
         print_json([task_document(task) for task in tasks])
     elif tasks:
@@ -54,7 +54,7 @@ def show_tasks(url: str | None, as_json: bool) -> None:
 
 def show_winners(name: str | None, url: str | None, as_json: bool) -> None:
     with closing(open_field(url)) as field:
-        winners = Survey(field).winners(name)
+        winners = FieldReader(field).winners(name)
     if as_json:
         print_json([winner_document(winner) for winner in winners])
     elif winners:
@@ -65,7 +65,7 @@ def show_winners(name: str | None, url: str | None, as_json: bool) -> None:
 
 def show_matrix(name: str | None, url: str | None, as_json: bool) -> None:
     with closing(open_field(url)) as field:
-        found = matrices(Survey(field), name)
+        found = matrices(FieldReader(field), name)
     if as_json:
         rows = (row for matrix in found for row in matrix)
         print_json([winner_document(r.winner) | {"on": list(map(asdict, r.runs))} for r in rows])

@@ -6,7 +6,7 @@ import os
 import sys
 from datetime import datetime
 
-from fleet.text import printable
+from fleet.core.text import printable
 
 VARIABLE = "FLEET_LOG"
 FORMS = "plain", "text", "json"

@@ -8,8 +8,8 @@ from typing import Annotated
 from typer import Argument, BadParameter, Context, Option
 
 from fleet.cli import logs, words
-from tuner.config import Config, Shape, Value
-from tuner.errors import InputError, suggestion
+from tuner.core.config import Config, Shape, Value
+from tuner.core.errors import InputError, suggestion
 
 DEFAULT_BUDGET = 100
 TARGET_BUDGET = 32

@@ -4,21 +4,21 @@ import logging
 import shlex
 from contextlib import closing
 
-from fleet.bans.scope import allowed, rules_for
 from fleet.cli.terminal import print_json, show
+from fleet.control.bans.scope import allowed, rules_for
+from fleet.control.peaks import peaks_of
 from fleet.field import open_field
 from fleet.field.codec import fetch_all
 from fleet.field.records import Ban
-from fleet.peaks import peaks_of
-from fleet.tables import plain, table
+from fleet.results.tables import plain, table
 from tuner.backends.devices import device_for_task
-from tuner.config import Config, flags_of, label_of
-from tuner.measure.rig import Rig
-from tuner.roofline.model import Model, Peaks
-from tuner.roofline.ranking import best_scored
+from tuner.core.config import Config, flags_of, label_of
+from tuner.measure.workspace import Workspace
 from tuner.search.baseline import candidates
 from tuner.space.space import Space
-from tuner.task.paper import limit_rules
+from tuner.task.limit_rules import limit_rules
+from tuner.task.ranking import best_scored
+from tuner.task.roofline import Peaks, Roofline
 from tuner.task.task import Task
 
 log = logging.getLogger(__name__)
@@ -29,8 +29,8 @@ def run_pick(task: Task, selector: str | None, url: str | None, as_json: bool) -
     backend, documents = device.backend, []
     with closing(open_field(url)) as field:
         peaks, bans = peaks_of(field, device.name, backend, device.size), fetch_all(field, Ban)
-    with closing(Rig(task, task.spec.shapes[0], device, None)) as rig:
-        limits = limit_rules(task, backend, rig.toolchain.limits)
+    with closing(Workspace(task, task.spec.shapes[0], device, None)) as workspace:
+        limits = limit_rules(task, backend, workspace.toolchain.limits)
     for shape in task.spec.shapes:
         rules = rules_for(bans, task.name, device.name, shape)
         space = allowed(task.space(backend, shape).restricted(limits), rules)
@@ -41,7 +41,7 @@ def run_pick(task: Task, selector: str | None, url: str | None, as_json: bool) -
                 "At %s, limits and bans leave no config. See `fleet check --tree`.", label_of(shape)
             )
             return 1
-        model = Model(task, backend, shape)
+        model = Roofline(task, backend, shape)
         config, why_not = _choose(task, model, peaks, space, baseline)
         documents.append(
             {
@@ -72,7 +72,7 @@ def run_pick(task: Task, selector: str | None, url: str | None, as_json: bool) -
 
 
 def _choose(
-    task: Task, model: Model, peaks: Peaks | None, space: Space, baseline: Config
+    task: Task, model: Roofline, peaks: Peaks | None, space: Space, baseline: Config
 ) -> tuple[Config, str]:
     """With the reason, if it is the baseline."""
     if task.objective:

@@ -8,10 +8,10 @@ from contextlib import contextmanager
 from rich import progress as bars
 from rich.console import Console
 
+from fleet.core.text import counted, printable, value_text
 from fleet.field.records import Progress
-from fleet.tables import best_text
-from fleet.text import counted, printable, value_text
-from tuner.config import key_of, label_of
+from fleet.results.tables import best_text
+from tuner.core.config import key_of, label_of
 
 LINES_PER_SEARCH = 10
 

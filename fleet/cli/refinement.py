@@ -8,20 +8,25 @@ from typing import Any
 
 from fleet.cli.check import space_with
 from fleet.cli.options import parse_config
-from fleet.cli.target import target_rig
+from fleet.cli.target import target_workspace
 from fleet.cli.terminal import print_json, show
-from fleet.tables import Cell, plain, table
+from fleet.results.tables import Cell, plain, table
 from tuner.backends.devices import device_for_task
 from tuner.backends.targets import target_device
-from tuner.config import label_of
-from tuner.measure.child import never
-from tuner.measure.rig import Rig
-from tuner.space.tree import Branch, State, Tally, Tree
-from tuner.task.paper import limit_rules
+from tuner.core.config import label_of
+from tuner.isolate.child import never
+from tuner.measure.workspace import Workspace
+from tuner.space.tree import Branch, BranchState, Tally, Tree
+from tuner.task.limit_rules import limit_rules
 from tuner.task.task import Task
 
 MAX_CHILDREN = 64
-_STYLES = {State.OPEN: "", State.REFUTED: "red", State.EXCLUDED: "yellow", State.UNCOUNTED: "dim"}
+_STYLES = {
+    BranchState.OPEN: "",
+    BranchState.REFUTED: "red",
+    BranchState.EXCLUDED: "yellow",
+    BranchState.UNCOUNTED: "dim",
+}
 
 
 def show_refinement(
@@ -31,9 +36,11 @@ def show_refinement(
     device = target_device(arch) if arch else device_for_task(task.needs, selector, task.place)
     backend, first = device.backend, task.spec.shapes[0]
     with closing(
-        target_rig(task, first, device, never) if arch else Rig(task, first, device, None)
-    ) as rig:
-        limits = limit_rules(task, backend, rig.toolchain.limits)
+        target_workspace(task, first, device, never)
+        if arch
+        else Workspace(task, first, device, None)
+    ) as workspace:
+        limits = limit_rules(task, backend, workspace.toolchain.limits)
     wanted = {} if fixed is None else parse_config(fixed)
     documents: list[dict[str, Any]] = []
     for shape in task.spec.shapes:
@@ -52,13 +59,14 @@ def show_refinement(
             show(table(">Configs,Are,~Because", map(_reason_row, root["reasons"])))
     if as_json:
         print_json(documents)
-    return int(not all(each[State.OPEN] or each[State.UNCOUNTED] for each in documents))
+    return int(not all(each[BranchState.OPEN] or each[BranchState.UNCOUNTED] for each in documents))
 
 
 def _document(tree: Tree, branch: Branch, depth: int) -> dict[str, Any]:
     tally: Tally = tree.tally(branch)
     counts = {
-        state.value: sum(n for (its, _), n in tally.items() if its is state) for state in State
+        state.value: sum(n for (its, _), n in tally.items() if its is state)
+        for state in BranchState
     }
     below = islice(tree.children(branch), MAX_CHILDREN) if depth else ()
     return {
@@ -69,7 +77,7 @@ def _document(tree: Tree, branch: Branch, depth: int) -> dict[str, Any]:
         "reasons": [
             {"state": state, "reason": reason, "configs": count}
             for (state, reason), count in sorted(
-                tally.items(), key=lambda item: (list(State).index(item[0][0]), -item[1])
+                tally.items(), key=lambda item: (list(BranchState).index(item[0][0]), -item[1])
             )
             if count
         ],
@@ -78,8 +86,11 @@ def _document(tree: Tree, branch: Branch, depth: int) -> dict[str, Any]:
 
 
 def _rows(node: dict[str, Any], indent: str, head: str) -> Iterator[list[Cell]]:
-    counts = [_count(node[state]) for state in (State.OPEN, State.REFUTED, State.EXCLUDED)]
-    counts[0] = f"{counts[0] or 0}+" if node[State.UNCOUNTED] else counts[0]
+    counts = [
+        _count(node[state])
+        for state in (BranchState.OPEN, BranchState.REFUTED, BranchState.EXCLUDED)
+    ]
+    counts[0] = f"{counts[0] or 0}+" if node[BranchState.UNCOUNTED] else counts[0]
     style = _STYLES[node["state"]]
     yield [
         plain(head, "dim") + plain(node["decision"], f"not dim {style}"),
@@ -92,7 +103,11 @@ def _rows(node: dict[str, Any], indent: str, head: str) -> Iterator[list[Cell]]:
 
 
 def _reason_row(reason: dict[str, Any]) -> list[Cell]:
-    why = "there are too many to count" if reason["state"] is State.UNCOUNTED else reason["reason"]
+    why = (
+        "there are too many to count"
+        if reason["state"] is BranchState.UNCOUNTED
+        else reason["reason"]
+    )
     return [_count(reason["configs"]), plain(reason["state"], _STYLES[reason["state"]]), why]
 
 

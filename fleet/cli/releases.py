@@ -6,10 +6,7 @@ from contextlib import closing
 from rich.table import Table
 
 from fleet.cli.terminal import columns, print_json, show
-from fleet.documents import Document, winner_document
-from fleet.field import open_field
-from fleet.field.records import Release, Released
-from fleet.releases import (
+from fleet.control.releases import (
     Change,
     Difference,
     current_winners,
@@ -19,10 +16,13 @@ from fleet.releases import (
     releases,
     view_of,
 )
-from fleet.tables import plain, table, winners_table
-from fleet.text import counted, date_text, gain_text, value_text
-from tuner.config import key_of, label_of
-from tuner.errors import InputError
+from fleet.core.text import counted, date_text, gain_text, value_text
+from fleet.field import open_field
+from fleet.field.records import Release, Released
+from fleet.results.documents import Document, winner_document
+from fleet.results.tables import plain, table, winners_table
+from tuner.core.config import key_of, label_of
+from tuner.core.errors import InputError
 
 MAX_NOTE = 1000
 

@@ -42,9 +42,9 @@ def import_file(
 ) -> None:
     """Take in another tuner's results, or its space."""
     from fleet.cli.imports import run_import
-    from fleet.history import Given
+    from fleet.control.imports import ImportOptions
 
-    run_import(str(file), Given(task, device, _shape(shape)), to, field, json)
+    run_import(str(file), ImportOptions(task, device, _shape(shape)), to, field, json)
 
 
 @app.command()
@@ -70,7 +70,7 @@ def export(
 ) -> None:
     """Write the winners for a program or another tool."""
     from fleet.cli.export import run_export
-    from fleet.exports.selection import Wanted
+    from fleet.results.exports.selection import Wanted
 
     if json and form not in (None, "json"):
         raise typer.BadParameter("--json is --format json. Give one format.")
@@ -94,9 +94,9 @@ def verify(
     json: o.Json = False,
 ) -> None:
     """Measure the winners again, and exit 1 on a regression."""
+    from fleet.api.verify import Allowance
     from fleet.cli.verify import run_verify
-    from fleet.exports.selection import Wanted
-    from fleet.verification import Allowance
+    from fleet.results.exports.selection import Wanted
 
     if not (0 <= margin < 1 and slowdown >= 1):
         raise typer.BadParameter("--margin is from 0 to under 1, and --slowdown at least 1.")
@@ -117,7 +117,7 @@ def report(
 ) -> None:
     """Write one HTML page of the winners, with plots."""
     from fleet.cli.export import run_report
-    from fleet.exports.selection import Wanted
+    from fleet.results.exports.selection import Wanted
 
     raise typer.Exit(run_report(Wanted(name, release, device, _shape(shape)), to, field))
 

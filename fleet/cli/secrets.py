@@ -6,7 +6,7 @@ import sys
 from contextlib import suppress
 
 from fleet.field.address import PASSWORD_VARIABLE, SCHEMES, parse_address
-from tuner.errors import InputError
+from tuner.core.errors import InputError
 
 _STARTS = tuple(f"{scheme}://" for scheme in SCHEMES)
 
@@ -27,7 +27,7 @@ def hide_password() -> None:
 
 def hide_keys() -> None:
     """What those programs print is kept in the field. A file with a mistake in it counts too."""
-    from tuner.home import advisors_file
+    from tuner.core.home import advisors_file
 
     with suppress(OSError):
         text = advisors_file().read_bytes().replace(b"\0", b"").decode(errors="replace")

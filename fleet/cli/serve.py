@@ -4,8 +4,8 @@ import logging
 import os
 import shlex
 
-from fleet.server import VIEWER, Server, Tls, prepare_server
-from tuner.home import home_folder
+from fleet.ops.server import VIEWER, Server, Tls, prepare_server
+from tuner.core.home import home_folder
 
 log = logging.getLogger(__name__)
 

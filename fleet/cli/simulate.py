@@ -5,19 +5,19 @@ from collections.abc import Sequence
 from itertools import accumulate
 from pathlib import Path
 
+from fleet.api.simulate import SimulatedBox, simulate
 from fleet.cli.terminal import INTERRUPTED, columns, print_json, show, stop_on_signals
 from fleet.cli.tree import graphviz
-from fleet.curves import chart, mark
-from fleet.documents import Document
-from fleet.simulate import Box, simulate
-from fleet.tables import Cell, plain, table
-from fleet.tasks import Terms
-from fleet.text import duration_text, time_text
-from tuner.backends.recorded import RecordedKernel
-from tuner.config import label_of
-from tuner.errors import InputError
-from tuner.formats.results import read_recording
-from tuner.trial import Trial
+from fleet.control.tasks import Terms
+from fleet.core.text import duration_text, time_text
+from fleet.results.curves import chart, mark
+from fleet.results.documents import Document
+from fleet.results.tables import Cell, plain, table
+from tuner.core.config import label_of
+from tuner.core.errors import InputError
+from tuner.core.trial import Trial
+from tuner.interop.formats.results import read_recording
+from tuner.interop.replay import RecordedKernel
 
 CHART_COLUMNS = 100
 NARROW_COLUMNS = 70
@@ -66,7 +66,7 @@ def run_simulate(
     return max((failure.exit_status for failure in failures), default=0)
 
 
-def _document(box: Box) -> Document:
+def _document(box: SimulatedBox) -> Document:
     trials = [
         {
             "config": record.trial.config,
@@ -90,21 +90,21 @@ def _document(box: Box) -> Document:
     }
 
 
-def _searches(boxes: list[Box], alone: bool) -> list[list[Box]]:
+def _searches(boxes: list[SimulatedBox], alone: bool) -> list[list[SimulatedBox]]:
     """The boxes that tried something, with twins together."""
-    found: dict[str, list[Box]] = {}
+    found: dict[str, list[SimulatedBox]] = {}
     for box in boxes:
         if box.search and box.trials:
             found.setdefault(box.name if alone else box.search.subject.key, []).append(box)
     return list(found.values())
 
 
-def _trials(twins: list[Box]) -> list[Trial]:
+def _trials(twins: list[SimulatedBox]) -> list[Trial]:
     records = sorted((record for box in twins for record in box.trials), key=lambda r: r.at)
     return [record.trial for record in records]
 
 
-def _show(searches: list[list[Box]]) -> None:
+def _show(searches: list[list[SimulatedBox]]) -> None:
     curves: list[list[float]] = []
     rows: list[list[Cell]] = []
     bests: list[list[Cell]] = []

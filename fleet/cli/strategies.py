@@ -8,11 +8,11 @@ from typing import Any
 
 from fleet.cli.options import DEFAULT_BUDGET, parse_duration, parse_value
 from fleet.cli.terminal import print_json, show
+from fleet.control.tasks import Terms
 from fleet.field.records import LLM, Submission
-from fleet.tables import Cell, plain, table
-from fleet.tasks import Terms
-from tuner.config import Value, label_of
-from tuner.errors import InputError
+from fleet.results.tables import Cell, plain, table
+from tuner.core.config import Value, label_of
+from tuner.core.errors import InputError
 from tuner.strategies.roster import DEFAULT, Changes, in_use, names, settings_of, strategy_named
 from tuner.task.task import Task
 
@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Given:
+class SearchOptions:
     """The terms of a run as the command line has them. None is for an option that was left out.
 
     An assignment is `STRATEGY.KEY=VALUE`, or `KEY=VALUE` for the chosen strategy.

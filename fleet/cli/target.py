@@ -8,18 +8,18 @@ from random import Random
 from fleet.cli.check import config_for
 from fleet.cli.options import parse_config
 from fleet.cli.terminal import INTERRUPTED, print_json, show, stop_on_signals
-from fleet.tables import Cell, census_table, plain, state, table
-from fleet.text import counted
+from fleet.core.text import counted
+from fleet.results.tables import Cell, census_table, plain, state, table
 from tuner.backends.base import Binary, Device
 from tuner.backends.targets import target_device
-from tuner.census import census_of
-from tuner.config import Config, Shape, key_of, label_of, macro_of
-from tuner.errors import DeviceError, Halted, InputError
-from tuner.measure.child import Halt
-from tuner.measure.rig import Rig
+from tuner.core.census import census_of
+from tuner.core.config import Config, Shape, key_of, label_of, macro_of
+from tuner.core.errors import DeviceError, Halted, InputError
+from tuner.core.trial import Rejection, Status, Trial
+from tuner.isolate.child import Halt
+from tuner.measure.workspace import Workspace
 from tuner.space.region import Region
 from tuner.task.task import Task
-from tuner.trial import Rejection, Status, Trial
 
 BATCH = 16
 _COLUMNS = {
@@ -41,7 +41,7 @@ def run_target(task: Task, arch: str, changes: str | None, most: int, as_json: b
         try:
             with (
                 stop_on_signals() as stop,
-                closing(target_rig(task, shape, device, stop.is_set)) as rig,
+                closing(target_workspace(task, shape, device, stop.is_set)) as workspace,
             ):
                 if changes is None:
                     configs = _some(task, device, shape, most)
@@ -50,9 +50,9 @@ def run_target(task: Task, arch: str, changes: str | None, most: int, as_json: b
                 log.info(
                     "Building %s with %s.",
                     counted(len(configs), "config"),
-                    rig.toolchain.description,
+                    workspace.toolchain.description,
                 )
-                rows = list(_rows(rig, configs, stop.is_set))
+                rows = list(_rows(workspace, configs, stop.is_set))
         except Halted:
             return INTERRUPTED
         declared = changes is not None or task.baseline(device.backend, shape) is not None
@@ -71,14 +71,14 @@ def run_target(task: Task, arch: str, changes: str | None, most: int, as_json: b
     return int(not works)
 
 
-def target_rig(task: Task, shape: Shape, device: Device, halt: Halt) -> Rig:
+def target_workspace(task: Task, shape: Shape, device: Device, halt: Halt) -> Workspace:
     if device.backend not in task.spec.kernel:
         raise InputError(
             f"{task.place}: there is no [kernel.{device.backend}], which {device.name} needs. "
             "Add one."
         )
     try:
-        return Rig(task, shape, device, None, halt)
+        return Workspace(task, shape, device, None, halt)
     except DeviceError:  # hiprtc does not refuse a name that it does not know: it dies.
         raise InputError(
             f"--target {device.name}: the compiler fails on a plain kernel for it, so it may not "
@@ -101,12 +101,12 @@ def _some(task: Task, device: Device, shape: Shape, most: int) -> list[Config]:
     )
 
 
-def _rows(rig: Rig, configs: list[Config], halt: Halt) -> Iterator[Row]:
+def _rows(workspace: Workspace, configs: list[Config], halt: Halt) -> Iterator[Row]:
     for at, config in enumerate(configs):
         if at % BATCH == 0:
-            rig.builds.prepare(configs[at : at + BATCH], halt)
-        if isinstance(built := rig.builds.get(config, halt).result, Binary):
-            yield config, built.statistics, rig.limits.judge(built)
+            workspace.builds.prepare(configs[at : at + BATCH], halt)
+        if isinstance(built := workspace.builds.get(config, halt).result, Binary):
+            yield config, built.statistics, workspace.limits.judge(built)
         else:
             yield config, {}, built
 

@@ -5,14 +5,14 @@ from contextlib import closing
 import typer
 
 from fleet.cli.terminal import is_interactive, print_json, show
-from fleet.documents import task_document
+from fleet.control.orders import delete, give_order, pause_box, prioritise, require_data
+from fleet.control.reader import FieldReader
+from fleet.core.text import counted
 from fleet.field import open_field
 from fleet.field.base import Field
 from fleet.field.records import Order
-from fleet.orders import delete, give_order, pause_box, prioritise, require_data
-from fleet.survey import Survey
-from fleet.text import counted
-from tuner.errors import InputError
+from fleet.results.documents import task_document
+from tuner.core.errors import InputError
 
 _SAID = {
     Order.GO: "{} may go on.",
@@ -57,7 +57,7 @@ def run_delete(name: str, yes: bool, url: str | None, as_json: bool) -> int:
 
 def _report(field: Field, name: str, sentence: str, as_json: bool) -> None:
     if as_json:
-        (view,) = (each for each in Survey(field).tasks() if each.submission.name == name)
+        (view,) = (each for each in FieldReader(field).tasks() if each.submission.name == name)
         print_json(task_document(view))
     else:
         show(sentence)

@@ -12,9 +12,9 @@ from pathlib import Path
 from rich.console import Console, RenderableType
 from rich.text import Text
 
-from fleet.text import printable
-from tuner.errors import InputError
-from tuner.home import replacing
+from fleet.core.text import printable
+from tuner.core.errors import InputError
+from tuner.core.home import replacing
 
 INTERRUPTED = 130
 PIPE_COLUMNS = 1000

@@ -12,17 +12,17 @@ from fleet.advisors.evidence import grounds
 from fleet.advisors.items import items_in, settlements
 from fleet.advisors.lineage import cycles_in
 from fleet.advisors.pairs import Pair, census_of, lines_of, pairs_of
-from fleet.advisors.records import Cycle, Outcome
+from fleet.advisors.records import Cycle, ItemOutcome
 from fleet.advisors.settings import usable_advisors
 from fleet.cli.cases import NO_CASES
 from fleet.cli.progress import meter
 from fleet.cli.terminal import print_file, print_json, show, write_file
+from fleet.control.reader import FieldReader
+from fleet.core.text import date_text, share_text
 from fleet.field import open_field
 from fleet.field.base import Field
-from fleet.survey import Survey
-from fleet.tables import table
-from fleet.text import date_text, share_text
-from tuner.errors import InputError
+from fleet.results.tables import table
+from tuner.core.errors import InputError
 
 log = logging.getLogger(__name__)
 
@@ -52,7 +52,7 @@ def run_training(
     with closing(open_field(url)) as field:
         cases, pairs = _pool(field, task)
         cycle = run_cycle(field, advisors, student, command, some_of(cases, most), pairs, meter)
-    adopted = cycle.outcome is Outcome.ADOPTED
+    adopted = cycle.outcome is ItemOutcome.ADOPTED
     if as_json:
         print_json(asdict(cycle))
     else:
@@ -81,7 +81,7 @@ def run_revert(name: str, url: str | None) -> None:
 
 
 def _pool(field: Field, task: str | None) -> tuple[list[Case], list[Pair]]:
-    cases = cases_in(every := grounds(Survey(field), task))
+    cases = cases_in(every := grounds(FieldReader(field), task))
     return cases, pairs_of(cases, settlements(items_in(field, task), every))
 
 

@@ -7,13 +7,13 @@ from random import Random
 
 from fleet.cli.terminal import print_file
 from fleet.cli.trials import Filter
+from fleet.control.reader import FieldReader, TrialView
 from fleet.field import open_field
-from fleet.survey import Survey, TrialView
-from tuner.config import label_of
+from tuner.core.config import label_of
+from tuner.core.trial import Status, Trial
 from tuner.space.space import Space
 from tuner.strategies.base import result_of
 from tuner.strategies.mcts import Mcts
-from tuner.trial import Status, Trial
 
 log = logging.getLogger(__name__)
 
@@ -29,11 +29,11 @@ def graphviz(space: Space, trials: Iterable[Trial], title: str = "all configs") 
 
 def show_trees(name: str, device: str | None, url: str | None) -> None:
     with closing(open_field(url)) as field:
-        survey = Survey(field)
+        reader = FieldReader(field)
         views = Filter([], device, None, None).apply(
-            [v for v in survey.trials(name) if not v.imported]
+            [v for v in reader.trials(name) if not v.imported]
         )
-        task = survey.task(survey.submissions(name)[name])
+        task = reader.task(reader.submissions(name)[name])
     searches: dict[str, list[TrialView]] = {}
     for view in views:
         searches.setdefault(view.subject.key, []).append(view)

@@ -10,16 +10,16 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from fleet.cli.terminal import print_json, show
-from fleet.documents import diagnostic_of, trial_document
+from fleet.control.reader import FieldReader, TrialView
+from fleet.core.text import heading, measure_text, printable, suspicion, time_text
 from fleet.field import open_field
-from fleet.survey import Survey, TrialView
-from fleet.tables import SHORT_ID, Cell, plain, state, table, trials_table
-from fleet.text import heading, measure_text, printable, suspicion, time_text
+from fleet.results.documents import diagnostic_of, trial_document
+from fleet.results.tables import SHORT_ID, Cell, plain, state, table, trials_table
 from tuner.backends import RECORDED
-from tuner.config import label_of
-from tuner.errors import InputError, suggestion
+from tuner.core.config import label_of
+from tuner.core.errors import InputError, suggestion
+from tuner.core.trial import Oracle, Status, Trial
 from tuner.space.expression import Expression
-from tuner.trial import Oracle, Status, Trial
 
 log = logging.getLogger(__name__)
 
@@ -62,7 +62,7 @@ def _meets(rule: Expression, view: TrialView) -> bool:
 
 def show_trials(name: str | None, chosen: Filter, url: str | None, as_json: bool) -> None:
     with closing(open_field(url)) as field:
-        views = chosen.apply(Survey(field).trials(name))
+        views = chosen.apply(FieldReader(field).trials(name))
     if as_json:
         print_json([trial_document(view) for view in views])
     elif views:
@@ -73,8 +73,8 @@ def show_trials(name: str | None, chosen: Filter, url: str | None, as_json: bool
         log.info("No trials to list.")
 
 
-def find_trial(survey: Survey, name: str | None, id: str) -> TrialView:
-    found = [view for view in survey.trials(name) if view.record.id.startswith(id)]
+def find_trial(reader: FieldReader, name: str | None, id: str) -> TrialView:
+    found = [view for view in reader.trials(name) if view.record.id.startswith(id)]
     if len(found) != 1:
         what = f"{len(found)} trials have" if found else "no trial has"
         raise InputError(f"{what} an id that starts with {id!r}. `fleet trials` lists the ids.")
@@ -83,7 +83,7 @@ def find_trial(survey: Survey, name: str | None, id: str) -> TrialView:
 
 def show_trial(name: str | None, id: str, url: str | None, as_json: bool) -> None:
     with closing(open_field(url)) as field:
-        view = find_trial(Survey(field), name, id)
+        view = find_trial(FieldReader(field), name, id)
     subject, trial = view.subject, view.record.trial
     words = ["fleet", "check", subject.task, "--trial", view.record.id[:SHORT_ID]]
     command = shlex.join([*words, *(["--field", field.name] if url else [])])

@@ -8,23 +8,23 @@ from typing import get_args
 from pydantic import ValidationError
 from rich.console import RenderableType
 
+from fleet.api.tune import Tuning
 from fleet.cli.ban_listings import advice
 from fleet.cli.options import parse_shape
 from fleet.cli.progress import advice_lines, best_so_far, progress_display
 from fleet.cli.terminal import INTERRUPTED, columns, print_json, show, stop_on_signals
-from fleet.documents import report_document, task_document
+from fleet.control.reader import TaskView
+from fleet.control.tasks import Terms, submission_of, submit
+from fleet.core.text import counted
 from fleet.field import open_field, title_of
 from fleet.field.records import LLM
-from fleet.report import Outcome, Report, look_up
-from fleet.survey import TaskView
-from fleet.tables import census_table, winners_table
-from fleet.tasks import Terms, submission_of, submit
-from fleet.text import counted
-from fleet.tuning import Tuning
+from fleet.results.documents import report_document, task_document
+from fleet.results.report import Outcome, Report, look_up
+from fleet.results.tables import census_table, winners_table
 from tuner.backends.base import CPU
 from tuner.backends.devices import device_for_task
-from tuner.config import label_of
-from tuner.errors import InputError, suggestion
+from tuner.core.config import label_of
+from tuner.core.errors import InputError, suggestion
 from tuner.task.file import load_task
 from tuner.task.spec import SearchSpec, TimingSpec
 from tuner.task.task import Task

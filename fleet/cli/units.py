@@ -6,8 +6,8 @@ import shlex
 from fleet.cli.options import check_box_name
 from fleet.cli.terminal import print_file
 from fleet.field.joined import joined
-from fleet.units import launchd_unit, systemd_unit
-from tuner.errors import InputError, suggestion
+from fleet.ops.units import launchd_unit, systemd_unit
+from tuner.core.errors import InputError, suggestion
 
 _WRITERS = {"systemd": systemd_unit, "launchd": launchd_unit}
 

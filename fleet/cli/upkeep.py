@@ -7,8 +7,8 @@ from pathlib import Path
 from fleet.cli.terminal import print_json, show
 from fleet.field import open_field, title_of
 from fleet.field.dump import dump, restore
-from tuner.errors import InputError
-from tuner.home import replacing
+from tuner.core.errors import InputError
+from tuner.core.home import replacing
 
 
 def run_dump(path: Path, url: str | None, as_json: bool) -> None:

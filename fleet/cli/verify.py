@@ -8,31 +8,31 @@ from dataclasses import asdict
 from pathlib import Path
 
 from fleet.agent.device_lock import DeviceLock, DeviceTaken
+from fleet.agent.probes.choice import probe_for
+from fleet.api.tune import box_name
+from fleet.api.verify import Allowance, Verification, VerifyStatus, verify
 from fleet.cli.listings import NO_WINNERS
 from fleet.cli.terminal import INTERRUPTED, print_json, show, stop_on_signals
-from fleet.errors import BoxTaken
-from fleet.exports.selection import Wanted, select, title_of
+from fleet.control.reader import FieldReader
+from fleet.control.tasks import task_at
+from fleet.core.errors import BoxTaken
+from fleet.core.identity import held_tickets
+from fleet.core.text import gain_text, time_text
 from fleet.field import open_field
 from fleet.field.base import BOX
 from fleet.field.records import Released, Subject
-from fleet.identity import held_tickets
-from fleet.probes.choice import probe_for
-from fleet.survey import Survey
-from fleet.tables import Cell, plain, state, table
-from fleet.tasks import task_at
-from fleet.text import gain_text, time_text
-from fleet.tuning import box_name
-from fleet.verification import Allowance, Finding, State, verify
+from fleet.results.exports.selection import Wanted, select, title_of
+from fleet.results.tables import Cell, plain, state, table
 from tuner.backends import COMMAND, GPU_BACKENDS
 from tuner.backends.base import Device
 from tuner.backends.cpu import cpu_device, usable_cores
 from tuner.backends.devices import find_device, routes_of
 from tuner.backends.survey import enabled_backends, survey
-from tuner.config import label_of
-from tuner.errors import DeviceError, Halted
-from tuner.measure.child import Halt
+from tuner.core.config import label_of
+from tuner.core.errors import DeviceError, Halted
+from tuner.isolate.child import Halt
 from tuner.measure.ladder import Ladder
-from tuner.measure.rig import Rig
+from tuner.measure.workspace import Workspace
 from tuner.task.task import Task
 
 log = logging.getLogger(__name__)
@@ -52,7 +52,7 @@ def run_verify(
             for subject in [each.record.subject]
             for device in [next((d for d in devices if _is_its(d, subject)), None)]
         ]
-        holders = (each.holder for each in Survey(field).holds())
+        holders = (each.holder for each in FieldReader(field).holds())
         lent = {ticket.resource for ticket in holders if ticket.id in held_tickets()}
     findings = []
     with stop_on_signals() as stop:
@@ -69,10 +69,10 @@ def run_verify(
         print_json(list(map(_document, winners, findings)))
     else:
         _show(winners, findings)
-    states = {finding.state for finding in findings} - {State.ELSEWHERE}
+    states = {finding.state for finding in findings} - {VerifyStatus.ELSEWHERE}
     if not states:
         log.error("No winner is of a device that is here. `fleet devices` lists those.")
-    return int(states != {State.HOLDS})
+    return int(states != {VerifyStatus.HOLDS})
 
 
 def _devices(selector: str | None, backends: set[str]) -> list[Device]:
@@ -90,9 +90,11 @@ def _is_its(device: Device, subject: Subject) -> bool:
     return (device.name, device.backend, device.size) == its
 
 
-def _elsewhere(winner: Released) -> Finding:
+def _elsewhere(winner: Released) -> Verification:
     subject = winner.record.subject
-    return Finding(State.ELSEWHERE, f"no such device with {subject.cores} cores or units is here")
+    return Verification(
+        VerifyStatus.ELSEWHERE, f"no such device with {subject.cores} cores or units is here"
+    )
 
 
 @contextmanager
@@ -111,22 +113,22 @@ def _holding(device: Device, lent: set[str]) -> Iterator[Path | None]:
 
 def _measure(
     released: Released, device: Device, task: Task, lent: set[str], allowance: Allowance, halt: Halt
-) -> Finding:
+) -> Verification:
     log.info("Measuring %s.", title_of(released))
     with _holding(device, lent) as scratch:
         try:
-            rig = Rig(task, released.record.subject.shape, device, scratch, halt)
+            workspace = Workspace(task, released.record.subject.shape, device, scratch, halt)
         except DeviceError as error:
-            return Finding(State.BROKEN, str(error))
-        with closing(rig):
-            ladder = Ladder(rig, probe_for(device).gauges())
+            return Verification(VerifyStatus.BROKEN, str(error))
+        with closing(workspace):
+            ladder = Ladder(workspace, probe_for(device).gauges())
             finding = verify(released.record.winner, ladder, allowance, halt)
-    if rig.key != released.record.subject.key:
+    if workspace.key != released.record.subject.key:
         log.info("Its compiler or driver has changed, so `fleet tune` would search anew.")
     return finding
 
 
-def _document(released: Released, finding: Finding) -> dict[str, object]:
+def _document(released: Released, finding: Verification) -> dict[str, object]:
     subject, winner = released.record.subject, released.record.winner
     about = {"task": subject.task, "shape": subject.shape, "device": subject.device}
     before = {"before_ms": winner.time_ms, "before_speedup": winner.speedup}
@@ -134,7 +136,7 @@ def _document(released: Released, finding: Finding) -> dict[str, object]:
     return about | own | asdict(finding) | before
 
 
-def _show(winners: Sequence[Released], findings: Sequence[Finding]) -> None:
+def _show(winners: Sequence[Released], findings: Sequence[Verification]) -> None:
     def figures(time_ms: float | None, speedup: float | None) -> str:
         return f"{time_text(time_ms)} ({gain_text(speedup)})" if speedup else "-"
 
@@ -148,6 +150,8 @@ def _show(winners: Sequence[Released], findings: Sequence[Finding]) -> None:
             figures(finding.time_ms, finding.speedup),
         )
         rows.append([*about, then, now, state(finding.state)])
-        said = filter(None, [finding.detail, winner.oracle.caveat * (finding.state is State.HOLDS)])
+        said = filter(
+            None, [finding.detail, winner.oracle.caveat * (finding.state is VerifyStatus.HOLDS)]
+        )
         notes += [plain(f"{title_of(released)}: {each.rstrip('.')}.", "yellow") for each in said]
     show(table("~Task,~Shape,~Device,>Then,>Now,State", rows), *notes)

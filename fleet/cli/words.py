@@ -14,7 +14,7 @@ def among(words: Iterable[str]) -> Callable[[], list[str]]:
 
 
 def families() -> list[str]:
-    from tuner import families
+    from tuner.task import families
 
     return list(families.families())
 
@@ -32,10 +32,10 @@ def strategies() -> list[str]:
 
 
 def task_names() -> list[str]:
-    from fleet.errors import FieldError
+    from fleet.core.errors import FieldError
     from fleet.field import open_field
     from fleet.field.records import Submission
-    from tuner.errors import InputError
+    from tuner.core.errors import InputError
 
     try:
         with closing(open_field(os.environ.get("FLEET_URL"))) as field:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from fleet.field.address import PASSWORD_VARIABLE, Address
-from tuner.home import home_folder
+from tuner.core.home import home_folder
 
 if TYPE_CHECKING:
     from fleet.field.base import Field
@@ -24,7 +24,7 @@ def open_at(address: Address | None) -> Field:
         from fleet.field.spool import Keeper
 
         return RedisField(address, Keeper(address.name))
-    from fleet.field.embedded import EmbeddedField
+    from fleet.field.sqlite import EmbeddedField
 
     return EmbeddedField(home_folder() / "field.sqlite")
 

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, field, replace
 from urllib.parse import parse_qsl, quote, unquote, urlencode
 
-from tuner.errors import InputError
+from tuner.core.errors import InputError
 
 DEFAULT_PREFIX = "fleet"
 DEFAULT_PORT = 6379

@@ -10,7 +10,7 @@ import msgpack
 from pydantic import ConfigDict, TypeAdapter
 
 from fleet.field.base import Documents, Readable, Trials
-from tuner.errors import InputError
+from tuner.core.errors import InputError
 from tuner.task.files import MAX_BYTES as MAX_FILES_BYTES
 
 FORMAT = 1

@@ -22,12 +22,12 @@ import msgpack
 
 from fleet.field.base import Document, Entry, Field
 from fleet.field.codec import decode, limit_of, read_log
-from fleet.field.embedded import EmbeddedField
 from fleet.field.records import Bundle, Deletion, Listing, Submission, TrialRecord
+from fleet.field.sqlite import EmbeddedField
 from fleet.field.transfer import Moved, bring
-from tuner.config import key_of
-from tuner.errors import InputError
-from tuner.home import home_folder
+from tuner.core.config import key_of
+from tuner.core.errors import InputError
+from tuner.core.home import home_folder
 
 MARK = "fleet-dump"
 FORMAT = 1

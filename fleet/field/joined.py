@@ -6,8 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from fleet.field.address import PASSWORD_VARIABLE, Address, parse_address
-from tuner.errors import InputError
-from tuner.home import home_path, write_private
+from tuner.core.errors import InputError
+from tuner.core.home import home_path, write_private
 
 FORMAT = 1
 EMBEDDED = "embedded"

@@ -7,11 +7,11 @@ from typing import Annotated, Any, ClassVar
 from pydantic import AfterValidator, AllowInfNan, Field
 
 from tuner.backends import PORTABLE
-from tuner.config import Config, Shape, Value, digest_of
-from tuner.roofline.model import Peaks, Roof
+from tuner.core.config import Config, Shape, Value, digest_of
+from tuner.core.trial import Trial, Winner
 from tuner.search.hints import Hint
 from tuner.task.files import File
-from tuner.trial import Trial, Winner
+from tuner.task.roofline import Peaks, Roof
 
 # These bounds are checked on reading.
 Cost = Annotated[float, Field(gt=0)]
@@ -335,7 +335,7 @@ class Progress:
 
 
 @dataclass(frozen=True)
-class Choice:
+class Decision:
     """A place that an agent has weighed. Without a `basin`, it is a search that is not in hand.
 
     The terms are shares of the best time that a minute's work may take off. `switching` includes
@@ -382,7 +382,7 @@ class Presence:
     total: Count = 0
     occupancy: Share | None = None
     foreign: Share | None = None
-    choices: list[Choice] = field(default_factory=list)
+    choices: list[Decision] = field(default_factory=list)
     yields_to: str | None = None
     fleet: str = ""
     config: Config | None = None

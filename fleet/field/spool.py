@@ -13,13 +13,13 @@ from contextlib import closing
 from pathlib import Path
 from typing import IO
 
-from fleet.clock import WALL_CLOCK, Clock
-from fleet.errors import FieldDamaged, FieldError
+from fleet.core.clock import WALL_CLOCK, Clock
+from fleet.core.errors import FieldDamaged, FieldError
 from fleet.field.base import Document
-from fleet.field.embedded import EmbeddedField
-from tuner.config import digest_of
-from tuner.errors import InputError
-from tuner.home import home_folder, home_path
+from fleet.field.sqlite import EmbeddedField
+from tuner.core.config import digest_of
+from tuner.core.errors import InputError
+from tuner.core.home import home_folder, home_path
 
 log = logging.getLogger(__name__)
 

@@ -9,13 +9,13 @@ from collections.abc import Iterable
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 
+from fleet.core.text import counted
 from fleet.field.base import Document, Field
 from fleet.field.codec import decode, decode_all, encode
 from fleet.field.deletion import erase
-from fleet.field.embedded import EmbeddedField
 from fleet.field.records import Ban, BoxOrder, Bundle, Deletion, Dismissal, Release, Submission
 from fleet.field.spool import open_spool, spool_path, unattended
-from fleet.text import counted
+from fleet.field.sqlite import EmbeddedField
 
 BATCH = 100
 # Whoever sees a task must find its bans, its files and its trials there before it.

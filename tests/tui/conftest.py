@@ -4,19 +4,19 @@ from contextlib import closing
 
 import pytest
 
+from fleet.api.simulate import SimulatedBox, run_boxes
+from fleet.control.releases import current_winners
+from fleet.control.tasks import Terms
+from fleet.core.virtual_clock import VirtualClock
 from fleet.field import open_field
 from fleet.field.base import Holder
 from fleet.field.codec import encode, store
-from fleet.field.embedded import EmbeddedField
-from fleet.field.records import Ban, BanChange, BanText, Choice, Presence, Release, Ticket
+from fleet.field.records import Ban, BanChange, BanText, Decision, Presence, Release, Ticket
+from fleet.field.sqlite import EmbeddedField
 from fleet.field.transfer import upload
-from fleet.releases import current_winners
-from fleet.simulate import Box, run_boxes
-from fleet.tasks import Terms
-from fleet.virtual import VirtualClock
 from tests.recordings import BEST, cache, time_of, write
-from tuner.backends.recorded import RecordedKernel
-from tuner.formats.results import read_recording
+from tuner.interop.formats.results import read_recording
+from tuner.interop.replay import RecordedKernel
 
 SHAPE = {"X": 512, "Y": 256}
 
@@ -38,7 +38,7 @@ def still(server, tmp_path, monkeypatch):
     clock, boxes = VirtualClock(), []
     for name, times in ("One", time_of), ("Two", other_time):
         path = write(tmp_path / "r.json", cache(times, device_name=f"Card {name}"))
-        boxes.append(Box(name.lower(), RecordedKernel(read_recording(path))))
+        boxes.append(SimulatedBox(name.lower(), RecordedKernel(read_recording(path))))
     with closing(EmbeddedField(None, clock)) as made, closing(open_field(server.url)) as field:
         run_boxes(boxes, Terms(90, "random"), made, clock, threading.Event())
         upload(made, field)
@@ -48,8 +48,8 @@ def still(server, tmp_path, monkeypatch):
             store(field, id, Ban(id, [change]))
         basin = {"block": 48, "tile": 3}
         choices = [
-            Choice("blur", SHAPE, basin, 0.08, 0.02, 0),
-            Choice("blur", SHAPE, {"block": 8, "tile": 3}, 0.1, float("inf"), 0.01),
+            Decision("blur", SHAPE, basin, 0.08, 0.02, 0),
+            Decision("blur", SHAPE, {"block": 8, "tile": 3}, 0.1, float("inf"), 0.01),
         ]
         work = {
             "task": "blur",

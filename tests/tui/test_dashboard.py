@@ -11,11 +11,11 @@ from dataclasses import replace
 import pytest
 from textual.events import Key
 
-from fleet.bans.ledger import Ledger
+from fleet.control.bans.ledger import Ledger
+from fleet.control.reader import FieldReader
 from fleet.field.base import Holder
 from fleet.field.codec import encode
 from fleet.field.records import Presence
-from fleet.survey import Survey
 from tests.recordings import cache, write
 from tests.support import COMMAND, DOUBLE, blocks_at, edit, wait_for, write_task
 from tests.tui.driver import dashboard, run
@@ -30,7 +30,7 @@ def standing(field):
 
 
 @run
-async def test_it_follows_a_search_live_and_outlasts_the_field(fleet, server, survey, tmp_path):
+async def test_it_follows_a_search_live_and_outlasts_the_field(fleet, server, reader, tmp_path):
     body = f"burn(MODE == 1 ? 0.01 : 8); {blocks_at(2, tmp_path)} {DOUBLE}"
     folder = write_task(tmp_path / "t", body, name="g[m=6]", tables="[limits]\nrun = 600")
     async with dashboard(server.url, (80, 24)) as person:
@@ -54,7 +54,7 @@ async def test_it_follows_a_search_live_and_outlasts_the_field(fleet, server, su
 
 
 @run
-async def test_a_ban_typed_in_the_form_keeps_a_running_agent_out(fleet, server, survey, tmp_path):
+async def test_a_ban_typed_in_the_form_keeps_a_running_agent_out(fleet, server, reader, tmp_path):
     knobs = {"block": [8, 16], "tile": [1, 2], "unroll": [1], "pad": list(range(500))}
     path = write(tmp_path / "r.json", cache(lambda c: 1 + c["pad"] / 99, knobs))
     fleet.start(
@@ -82,10 +82,10 @@ async def test_a_ban_typed_in_the_form_keeps_a_running_agent_out(fleet, server, 
         await person.sees("closes 1,000 of 2,000")
         await person.press("enter")
         await person.sees("╳")
-        await person.until(lambda: survey.searches()[0].bans == ["block == 16"])
-        before = len(survey.trials())
-        await person.until(lambda: len(survey.trials()) > before + 30)
-    blocks = [view.record.trial.config["block"] for view in survey.trials()]
+        await person.until(lambda: reader.searches()[0].bans == ["block == 16"])
+        before = len(reader.trials())
+        await person.until(lambda: len(reader.trials()) > before + 30)
+    blocks = [view.record.trial.config["block"] for view in reader.trials()]
     assert set(blocks[before:]) == {8}
 
 
@@ -130,21 +130,23 @@ async def test_bans_are_edited_lifted_accepted_dismissed_and_undone(still):
         )
         assert first in standing(still)
 
-        suggestions = len(Survey(still).hints())
+        suggestions = len(FieldReader(still).hints())
         await person.press("tab", "x")
         await person.sees("Dismissed")
-        assert len(Survey(still).hints()) == suggestions - 1
+        assert len(FieldReader(still).hints()) == suggestions - 1
         await person.press("u")
         await person.until(
             lambda: (
-                len(person.app.board.frame.suggestions) == suggestions == len(Survey(still).hints())
+                len(person.app.board.frame.suggestions)
+                == suggestions
+                == len(FieldReader(still).hints())
             )
         )
         await person.press("enter")
         await person.sees("tried have failed", "closes")
         await person.press("enter")
         await person.sees("Banned")
-        assert (len(standing(still)), len(Survey(still).hints())) == (3, suggestions - 1)
+        assert (len(standing(still)), len(FieldReader(still).hints())) == (3, suggestions - 1)
 
 
 @run
@@ -155,7 +157,7 @@ async def test_trials_are_filtered_sorted_opened_and_copied(still):
         await person.sees("on Card One", "1 of 90", "Time ▾")
         await person.until(lambda: "100%" in person.chosen())
         await person.press("c")
-        best = Survey(still).searches()[0].best.config
+        best = FieldReader(still).searches()[0].best.config
         assert json.loads(person.app.clipboard) == best
         await person.press("f")
         assert person.app.clipboard.split() == [f"-D{name}={value}" for name, value in best.items()]
@@ -179,7 +181,7 @@ async def test_the_map_takes_any_two_knobs_and_leads_to_a_cells_trials(still):
         await person.sees("[4 Trials]", "Filter: block == 64 and unroll == 1", "Ladder")
         await person.until(lambda: person.app.board.study.focus.text)
         shown = person.app.board.study.trials.rows
-    configs = [view.record.trial.config for view in Survey(still).trials()]
+    configs = [view.record.trial.config for view in FieldReader(still).trials()]
     assert len(shown) == sum((c["block"], c["unroll"]) == (64, 1) for c in configs) > 0
 
 
@@ -212,12 +214,12 @@ async def test_the_mouse_the_palette_and_the_help_share_the_actions(still):
         await person.sees("Baseline", "Esc closes")
         await person.press("q", "1", "tab")
         await person.click("pause/resume")
-        await person.until(lambda: Survey(still).tasks()[0].submission.order == "paused")
+        await person.until(lambda: FieldReader(still).tasks()[0].submission.order == "paused")
         await person.press("ctrl+p")
         await person.type("resume the task")
         await person.sees("Pause or resume the task")
         await person.press("enter")
-        await person.until(lambda: Survey(still).tasks()[0].submission.order == "go")
+        await person.until(lambda: FieldReader(still).tasks()[0].submission.order == "go")
         await person.press("question_mark")
         await person.sees("Help: Fleet", "Pause or resume the task", "Quit")
         assert "Lift the ban" not in person.screen
@@ -251,7 +253,7 @@ async def test_no_key_changes_anything_for_a_reader(still, monkeypatch, look):
 
 @run
 async def test_an_off_cell_is_banned_alone_and_removed_values_are_not_shown(
-    fleet, server, survey, tmp_path
+    fleet, server, reader, tmp_path
 ):
     knobs = 'MODE = [0, 1, 2]\nPAD = { values = [1, 2], when = "MODE > 0" }'
     folder = write_task(tmp_path / "t", knobs=knobs)

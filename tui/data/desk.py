@@ -5,16 +5,16 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from fleet.bans.file import Written, written
-from fleet.bans.ledger import Ledger, region_of
-from fleet.bans.preview import preview_of, sentences
 from fleet.cli.options import parse_shape
+from fleet.control.bans.file import Written, written
+from fleet.control.bans.ledger import Ledger, region_of
+from fleet.control.bans.preview import preview_of, sentences
+from fleet.control.orders import give_order, pause_box
+from fleet.control.reader import FieldReader
 from fleet.field.base import Field
 from fleet.field.codec import fetch
 from fleet.field.records import Ban, BanText, BoxOrder, Order
-from fleet.orders import give_order, pause_box
-from fleet.survey import Survey
-from tuner.errors import InputError
+from tuner.core.errors import InputError
 
 _LABELS = {"where": "Rule"}
 
@@ -48,7 +48,7 @@ class Desk:
         if not fields["where"].strip():
             return [(logging.WARNING, "Write a rule over the task's knobs.")]
         ban = read_form(fields | {"reason": fields["reason"].strip() or "to come"})
-        said = list(sentences(ban.text, preview_of(ban, Survey(self._field)), brief=True))
+        said = list(sentences(ban.text, preview_of(ban, FieldReader(self._field)), brief=True))
         if (same := self._standing_for(ban.text)) and same.id != (old and old.id):
             text = f"Ban {same.id} closes just this already, for: {same.text.reason}"
             said.insert(0, (logging.WARNING, text))
@@ -61,7 +61,7 @@ class Desk:
     def save(self, fields: dict[str, str], old: Ban | None) -> Done:
         ban, ledger = read_form(fields), self._ledger
         if old is None or region_of(old.text) != region_of(ban.text):
-            preview_of(ban, Survey(self._field))
+            preview_of(ban, FieldReader(self._field))
         if old is None or old.lifted:
             old, id = self._standing_for(ban.text), old.id if old else None
             if old is None:
@@ -87,7 +87,7 @@ class Desk:
         return Done(message, lambda: pause_box(self._field, name, not paused))
 
     def switch_task(self, name: str) -> Done:
-        paused = Survey(self._field).submissions(name)[name].order is not Order.PAUSE
+        paused = FieldReader(self._field).submissions(name)[name].order is not Order.PAUSE
         order, back = (Order.PAUSE, Order.GO) if paused else (Order.GO, Order.PAUSE)
         give_order(self._field, name, order)
         message = f"{'Paused' if paused else 'Resumed'} task {name}."

@@ -4,10 +4,10 @@ import time
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 
-from fleet.bans.scope import scope_text
+from fleet.control.bans.scope import scope_text
+from fleet.control.reader import Snapshot
+from fleet.core.text import counted, gain_text, value_text
 from fleet.field.records import Ban, Release
-from fleet.survey import Snapshot
-from fleet.text import counted, gain_text, value_text
 
 MAX_EVENTS = 500
 _TROUBLES = "lost", "standing down", "paused"

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from itertools import islice
 from random import Random
 
-from fleet.bans.scope import allowed
-from tui.data.logs import Row
-from tuner.config import Config, Value
+from fleet.control.bans.scope import allowed
+from tui.data.logs import LogRow
+from tuner.core.config import Config, Value
 from tuner.space.space import QUICK, Space
 from tuner.space.walk import TooSparse
 
@@ -32,7 +32,7 @@ class Cell:
     banned: float = 0.0
     tried: int = 0
     failed: int = 0
-    bests: dict[str, Row] = field(default_factory=dict)
+    bests: dict[str, LogRow] = field(default_factory=dict)
 
     @property
     def speed(self) -> float | None:
@@ -70,12 +70,12 @@ class Atlas:
         self.knobs = list(dict.fromkeys([*basin_knobs, *varied])) or list(space.knobs)[:1]
         self._sample, self._weight = _sample_of(space)
         self._grounds: object = None
-        self._rows: list[Row] = []
+        self._rows: list[LogRow] = []
         self._counted = 0
         self._cells: dict[Spot, Cell] = {}
         self._seen: tuple[dict[str, Value], dict[str, Value]] = {}, {}
 
-    def heat(self, axes: Axes | None, rows: list[Row], rules: list[str], devices: int) -> Heat:
+    def heat(self, axes: Axes | None, rows: list[LogRow], rules: list[str], devices: int) -> Heat:
         """`rules` are the bans that bind every device in view. Only new rows cost anything."""
         if axes is None or not set(axes) <= {*self.knobs, ""}:
             axes = self.knobs[0], [*self.knobs, ""][1]
@@ -92,7 +92,7 @@ class Atlas:
         when = {name: each.text for name, each in self._space.when.items()}
         return Heat(self.knobs, axes, across, down, dict(self._cells), self._weight == 1, when)
 
-    def _add(self, row: Row, axes: Axes) -> None:
+    def _add(self, row: LogRow, axes: Axes) -> None:
         """Cells are replaced and never changed, since another thread draws them."""
         config, device = row.record.trial.config, row.subject.device
         cell = self._cells.get(spot := spot_of(config, axes)) or Cell()

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from fleet.field.base import Field
 from fleet.field.codec import decode_all, read_log
 from fleet.field.records import Progress, Subject, TrialRecord
-from tuner.config import key_of
+from tuner.core.config import key_of
 from tuner.space.space import Space
 from tuner.task.task import Task
 
@@ -18,7 +18,7 @@ MANY = 100
 
 
 @dataclass
-class Source:
+class LogSource:
     """`best` is the search's best cost now. Rows refer to this, so that they make no cycle."""
 
     subject: Subject
@@ -27,17 +27,17 @@ class Source:
 
 @dataclass
 class Log:
-    source: Source
+    source: LogSource
     space: Space
     cursor: int
     most: int
     seen: tuple[int, int] = -1, -1
-    rows: dict[str, "Row"] = field(default_factory=dict)
+    rows: dict[str, "LogRow"] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Row:
-    source: Source
+class LogRow:
+    source: LogSource
     record: TrialRecord
     cost: float | None
 
@@ -55,14 +55,14 @@ class Logs:
     def __init__(self, source: Field) -> None:
         self._field = source
         self._logs: dict[str, Log] = {}
-        self._rows: list[Row] = []
+        self._rows: list[LogRow] = []
         self._task: Task | None = None
 
     def forget(self) -> None:
         """A field that was lost may have been refilled in another order."""
         self._logs = {}
 
-    def rows(self, task: Task, searches: Sequence[Progress]) -> list[Row]:
+    def rows(self, task: Task, searches: Sequence[Progress]) -> list[LogRow]:
         """The same list as before, grown at its end, unless a row has gone from it.
 
         A search outlives an edit to the knobs, so some of its trials may be outside the space.
@@ -82,7 +82,7 @@ class Logs:
         for search in searches:
             if (key := search.subject.key) not in kept:
                 kept[key] = Log(
-                    Source(search.subject),
+                    LogSource(search.subject),
                     task.space(search.subject.backend, search.subject.shape),
                     max(0, lengths.get(key, 0) - most),
                     most,
@@ -99,13 +99,13 @@ class Logs:
             self._rows = [row for log in kept.values() for row in log.rows.values()]
         return self._rows
 
-    def _catch_up(self, log: Log) -> list[Row]:
+    def _catch_up(self, log: Log) -> list[LogRow]:
         new = []
         for page in read_log(self._field, log.source.subject.key, log.cursor):
             log.cursor += len(page)
             for record in decode_all(TrialRecord, page):
                 if record.trial.config in log.space:
-                    new.append(Row(log.source, record, record.trial.cost))
+                    new.append(LogRow(log.source, record, record.trial.cost))
                     log.rows[key_of(record.trial.config)] = new[-1]
             if len(page) > MANY:
                 gc.freeze()  # A full collection over them all would keep a key waiting.

@@ -5,14 +5,14 @@ import time
 from dataclasses import dataclass, field
 
 from fleet.advisors.standing import Council, Observer
-from fleet.bans.ledger import suggested
-from fleet.bans.scope import is_stale
+from fleet.control.bans.ledger import suggested
+from fleet.control.bans.scope import is_stale
+from fleet.control.reader import FieldReader, Snapshot
 from fleet.field.base import Field
 from fleet.field.records import Ban, BanText, Presence, Progress, Release, Submission
-from fleet.survey import Snapshot, Survey
 from tui.data.events import Event, Feed
 from tui.draw.marks import Reading
-from tuner.config import Shape, key_of
+from tuner.core.config import Shape, key_of
 
 READINGS_KEPT = 120
 READING_EVERY_S = 2.0
@@ -57,18 +57,18 @@ class Frame:
 class Monitor:
     def __init__(self, source: Field) -> None:
         self._field = source
-        self._survey = Survey(source)
+        self._reader = FieldReader(source)
         self._feed = Feed()
-        self._observer = Observer(self._survey)
+        self._observer = Observer(self._reader)
         self._loads: dict[str, tuple[Reading, ...]] = {}
         self._sampled_at = -math.inf
         self._stale: dict[tuple[str, int, str], bool] = {}
 
     def read(self) -> Frame:
-        survey = self._survey
-        with survey.at_one_moment():
-            snapshot, searches, hints = survey.snapshot(), survey.searches(), survey.hints()
-            bans, releases = survey.records(Ban), survey.records(Release)
+        reader = self._reader
+        with reader.at_one_moment():
+            snapshot, searches, hints = reader.snapshot(), reader.searches(), reader.hints()
+            bans, releases = reader.records(Ban), reader.records(Release)
             council = self._observer.read(searches, snapshot.winners)
         self._feed.note(snapshot, bans, releases)
         self._sample(snapshot.boxes)
@@ -112,6 +112,6 @@ class Monitor:
             return "lifted"
         key = ban.id, len(ban.changes), submission.version if submission else ""
         if key not in self._stale:
-            task = self._survey.readable_task(submission) if submission else None
+            task = self._reader.readable_task(submission) if submission else None
             self._stale[key] = is_stale(ban.text, task)
         return "stale" if self._stale[key] else "in force"

@@ -2,20 +2,19 @@
 
 from dataclasses import dataclass, field
 
-from fleet.bans.scope import rules_for
+from fleet.control.bans.scope import rules_for
+from fleet.control.reader import FieldReader
 from fleet.field.base import Field
 from fleet.field.records import Progress, TrialRecord
-from fleet.matrix import Row as MatrixRow
-from fleet.matrix import row_of
-from fleet.survey import Survey
+from fleet.results.matrix import MatrixRow, row_of
 from tui.data.heat import Atlas, Axes, Heat
-from tui.data.logs import Logs, Row
+from tui.data.logs import LogRow, Logs
 from tui.data.monitor import Frame, Scope
-from tui.data.trials import Sifter, Trials
-from tuner.config import Config, key_of
-from tuner.errors import InputError
+from tui.data.trials import Sifter, TrialSummary
+from tuner.core.config import Config, key_of
+from tuner.core.errors import InputError
+from tuner.core.trial import Status
 from tuner.task.task import Task
-from tuner.trial import Status
 
 MAX_HOSTS = 40
 MAX_GUESTS = 8
@@ -41,7 +40,7 @@ class Study:
 
     focus: Focus
     heat: Heat | None = None
-    trials: Trials | None = None
+    trials: TrialSummary | None = None
     left_out: int = 0
     origins: dict[str, TrialRecord | None] = field(default_factory=dict)
     matrix: list[MatrixRow] = field(default_factory=list)
@@ -49,7 +48,7 @@ class Study:
 
 class Student:
     def __init__(self, source: Field) -> None:
-        self._survey = Survey(source)
+        self._reader = FieldReader(source)
         self.logs = Logs(source)
         self._atlas: tuple[object, Atlas] | None = None
         self._found: dict[tuple[str, str], tuple[TrialRecord | None, int]] = {}
@@ -79,7 +78,7 @@ class Student:
             return self._winners(focus, frame)
         if scope is None or focus.view not in ("field", "trials"):
             return Study(focus)
-        if (task := self._survey.readable_task(scope.submission)) is None:
+        if (task := self._reader.readable_task(scope.submission)) is None:
             return Study(focus)
         searches = [search for search in searches if search.subject.backend in task.spec.kernel]
         rows = self.logs.rows(task, searches)
@@ -100,7 +99,7 @@ class Student:
         task: Task,
         scope: Scope,
         searches: list[Progress],
-        rows: list[Row],
+        rows: list[LogRow],
     ) -> Heat:
         backend = searches[0].subject.backend if searches else next(iter(task.spec.kernel))
         key = scope.submission.version, scope.key, backend
@@ -136,5 +135,5 @@ class Student:
         key, tried = (search, key_of(config)), self._tried.get(search, 0)
         record, asked_at = self._found.get(key, (None, -1))
         if (record is None or record.trial.status is Status.CONTENDED) and asked_at != tried:
-            self._found[key] = (record := self._survey.trial_of(search, config)), tried
+            self._found[key] = (record := self._reader.trial_of(search, config)), tried
         return record

@@ -7,19 +7,19 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tui.data.logs import Row
-from tuner.census import Cause, census_of
-from tuner.config import Value, label_of
-from tuner.errors import InputError
+from tui.data.logs import LogRow
+from tuner.core.census import Cause, census_of
+from tuner.core.config import Value, label_of
+from tuner.core.errors import InputError
+from tuner.core.trial import Status, Trial
 from tuner.space.expression import Expression
-from tuner.trial import Status, Trial
 
 MIN_JUDGED = 8
 MAX_JUDGED = 3000
 REJUDGED_AT = 1.05
 FEW = 100
 
-SORTS: dict[str, Callable[[Row], Any]] = {
+SORTS: dict[str, Callable[[LogRow], Any]] = {
     "When": lambda row: -row.record.at,
     "Time": lambda row: (row.speed is None, row.record.trial.value),
     "Speed": lambda row: -(row.speed or 0),
@@ -47,10 +47,10 @@ class Influence:
 
 
 @dataclass(frozen=True)
-class Trials:
+class TrialSummary:
     """`varied` are the knobs that differ among the rows. `problem` is with the filter."""
 
-    rows: list[Row]
+    rows: list[LogRow]
     ids: list[str]
     varied: list[str]
     funnel: list[tuple[str, int]]
@@ -62,17 +62,17 @@ class Trials:
 class Sifter:
     """Keeps one list of rows filtered and in order as it grows."""
 
-    def __init__(self, source: list[Row], text: str, sort: str, reverse: bool) -> None:
+    def __init__(self, source: list[LogRow], text: str, sort: str, reverse: bool) -> None:
         self.grounds = text, sort, reverse
         self.source = source
         self._counted = self._judged = 0
         self._values: defaultdict[str, set[Value]] = defaultdict(set)
-        self._rows: list[Row] = []
+        self._rows: list[LogRow] = []
         self._ids: list[str] = []
         self._failed: list[Trial] = []
         self._influences: list[Influence] = []
 
-    def trials(self) -> Trials:
+    def trials(self) -> TrialSummary:
         text, sort, reverse = self.grounds
         new, self._counted = self.source[self._counted :], len(self.source)
         for row in new[:: len(new) // MAX_JUDGED + 1]:
@@ -93,10 +93,12 @@ class Sifter:
         for rung, refused in RUNGS.items():
             left -= sum(cause.count for cause in census if cause.status in refused)
             funnel.append((rung, left))
-        return Trials(self._rows, self._ids, varied, funnel, census, self._influences, problem)
+        return TrialSummary(
+            self._rows, self._ids, varied, funnel, census, self._influences, problem
+        )
 
     def _merge(
-        self, new: list[Row], key: Callable[[Row], Any], reverse: bool, drifts: bool
+        self, new: list[LogRow], key: Callable[[LogRow], Any], reverse: bool, drifts: bool
     ) -> None:
         """Into new lists, since another thread draws the old. Keys that drift are sorted anew."""
         if drifts or reverse or len(new) > FEW:
@@ -109,14 +111,14 @@ class Sifter:
             self._ids.insert(at, row.record.id)
 
 
-def _filter(text: str, knobs: list[str]) -> Callable[[Row], bool]:
+def _filter(text: str, knobs: list[str]) -> Callable[[LogRow], bool]:
     """A rule over the knobs, such as `BM >= 64`; or else words that must all be there."""
     if re.search(r"[<>]|[=!]=|^not\b| in [\[(]", text):
         rule = Expression(text, knobs, "Filter")
         return lambda row: rule.holds(row.subject.shape | row.record.trial.config)
     words = text.lower().split()
 
-    def has_words(row: Row) -> bool:
+    def has_words(row: LogRow) -> bool:
         record, trial = row.record, row.record.trial
         detail = trial.rejection.detail if trial.rejection else ""
         about = record.id, row.subject.device, record.box, trial.status, trial.strategy, detail
@@ -126,7 +128,7 @@ def _filter(text: str, knobs: list[str]) -> Callable[[Row], bool]:
     return has_words if words else lambda row: True
 
 
-def _influences(rows: Sequence[Row], knobs: list[str]) -> list[Influence]:
+def _influences(rows: Sequence[LogRow], knobs: list[str]) -> list[Influence]:
     """Omega squared, which unlike a plain share does not favour a knob for its many values."""
     timed = [(row.record.trial.config, row.speed) for row in rows if row.speed]
     if len(timed := timed[:: len(timed) // MAX_JUDGED + 1]) < MIN_JUDGED:

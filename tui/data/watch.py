@@ -4,7 +4,7 @@ import threading
 import time
 from collections.abc import Callable
 
-from fleet.errors import FieldError
+from fleet.core.errors import FieldError
 from fleet.field.base import Field
 from tui.data.monitor import Frame, Monitor
 from tui.data.study import Focus, Student, Study

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from rich.cells import cell_len, set_cell_size
 
-from fleet.text import printable
+from fleet.core.text import printable
 
 Click = Callable[[], None]
 

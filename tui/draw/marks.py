@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from tui.draw.lines import Line, Span
-from tuner.config import Config, label_of
+from tuner.core.config import Config, label_of
 
 _BLOCKS = "▁▂▃▄▅▆▇█"
 _SHADES = "░▒▓"

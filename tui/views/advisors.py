@@ -3,14 +3,14 @@
 import time
 
 from fleet.advisors.records import ALL, Member
-from fleet.advisors.standing import Council, Standing
-from fleet.text import count_text, counted, date_text, gain_text, share_text, time_text
+from fleet.advisors.standing import AdvisorStatus, Council
+from fleet.core.text import count_text, counted, date_text, gain_text, share_text, time_text
 from tui.board import Board
 from tui.data.monitor import Frame
 from tui.draw import marks
 from tui.draw.lines import Line, Span, Text, beside, hint, line_of, panel, wrapped
 from tui.draw.table import Column, Cursor, Table
-from tuner.config import label_of
+from tuner.core.config import label_of
 
 WIDE = 120
 WEIGHTS_WIDTH = 62
@@ -33,7 +33,7 @@ def draw(board: Board, frame: Frame, width: int, height: int) -> list[Line]:
         (width, for_list),
         hint("No advisor has been asked. To name one: ", "fleet advisors"),
     )
-    chosen: Standing | None = board.cursors["advisors"].item
+    chosen: AdvisorStatus | None = board.cursors["advisors"].item
     rest = height - for_list
     if chosen is None:
         return lines + panel("", hint("The chosen advisor's weights and wins."), width, rest)
@@ -49,27 +49,27 @@ def draw(board: Board, frame: Frame, width: int, height: int) -> list[Line]:
     return lines + panel(f"{name} at work", more, width, rest - upper, cut)
 
 
-def about(chosen: Standing, council: Council, width: int) -> list[Line]:
+def about(chosen: AdvisorStatus, council: Council, width: int) -> list[Line]:
     return [*_weights(chosen.measured, width), [], *_more(chosen, council, width)]
 
 
-def _table(council: Council, width: int) -> Table[Standing]:
+def _table(council: Council, width: int) -> Table[AdvisorStatus]:
     most = max((s.measured.weight(ALL) for s in council.standings if s.measured), default=0)
     bar = max(0, min(20, (width - 70) // 4))
 
-    def weight(each: Standing) -> Text:
+    def weight(each: AdvisorStatus) -> Text:
         if each.measured is None:
             return Span("   -", "muted")
         own = each.measured.weight(ALL)
         return line_of(f"{own:.2f}", " " * bool(bar), marks.bar(own / (most or 1), bar, "accent"))
 
-    def tokens(each: Standing) -> Text:
+    def tokens(each: AdvisorStatus) -> Text:
         cap, used = each.account.tokens_per_day, each.account.tokens_today(time.time())
         return (
             f"{used:,}" if cap is None else Span(f"{used:,}/{cap:,}", "warn" * (used >= 0.8 * cap))
         )
 
-    def name(each: Standing) -> Text:
+    def name(each: AdvisorStatus) -> Text:
         troubled = any(replica.trouble for replica in each.account.replicas.values())
         return line_of(Span(each.account.name, "bold"), Span(" ✗" * troubled, "bad"))
 
@@ -109,7 +109,7 @@ def _weights(member: Member | None, width: int) -> list[Line]:
     return Table(columns).draw(names, cursor, width) + note
 
 
-def _more(chosen: Standing, council: Council, width: int) -> list[Line]:
+def _more(chosen: AdvisorStatus, council: Council, width: int) -> list[Line]:
     account, now, facts = chosen.account, time.time(), list[tuple[str, str, str]]()
     for record in chosen.winners:
         subject, winner = record.subject, record.winner

@@ -1,8 +1,8 @@
 """The bans with their history, and those that agents suggest."""
 
-from fleet.bans.scope import scope_text
+from fleet.control.bans.scope import scope_text
+from fleet.core.text import date_text
 from fleet.field.records import Ban, BanText
-from fleet.text import date_text
 from tui.board import Board
 from tui.data.monitor import BanRow, Frame
 from tui.draw import marks

@@ -3,8 +3,8 @@
 import math
 from collections import Counter
 
-from fleet.field.records import Choice, Presence
-from fleet.text import counted, date_text, value_text
+from fleet.core.text import counted, date_text, value_text
+from fleet.field.records import Decision, Presence
 from tui.board import Board
 from tui.data.heat import Cell, Heat, Spot, spot_of
 from tui.data.monitor import Frame, Scope
@@ -13,12 +13,12 @@ from tui.draw.lines import Line, Span, Text, beside, fitted, hint, joined, line_
 from tui.draw.table import Column, Cursor, Table
 from tui.views import heat_map
 from tui.views.scope import NO_TASKS, reading, scope_title
-from tuner.config import Config, label_of, literal_of
+from tuner.core.config import Config, label_of, literal_of
 
 WIDE = 140
 SIDE = 46
 
-Reason = tuple[Presence, int, Choice]
+Reason = tuple[Presence, int, Decision]
 
 
 def draw(board: Board, frame: Frame, width: int, height: int) -> list[Line]:

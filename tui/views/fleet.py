@@ -2,9 +2,9 @@
 
 import time
 
+from fleet.control.reader import TaskView
+from fleet.core.text import counted, duration_text, gain_text
 from fleet.field.records import Presence
-from fleet.survey import TaskView
-from fleet.text import counted, duration_text, gain_text
 from tui.board import Board
 from tui.data.events import Event
 from tui.data.monitor import Frame
@@ -12,7 +12,7 @@ from tui.draw import marks
 from tui.draw.lines import Line, Span, Text, beside, fitted, hint, line_of, panel, wrapped
 from tui.draw.table import Column, Table
 from tui.views import winners
-from tuner.config import label_of
+from tuner.core.config import label_of
 
 WIDE = 140
 HOT_C = 85

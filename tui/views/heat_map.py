@@ -8,7 +8,7 @@ from tui.board import Board
 from tui.data.heat import Cell, Heat, Spot
 from tui.draw import marks
 from tui.draw.lines import Line, Span, beside, fitted, line_of, width_of
-from tuner.config import Value, label_of
+from tuner.core.config import Value, label_of
 
 MIN_CELL, MAX_CELL = 4, 16
 _STEPS = 0.4, 0.6, 0.75, 0.88, 0.97

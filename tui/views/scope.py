@@ -3,7 +3,7 @@
 from tui.board import Board
 from tui.data.monitor import Scope
 from tui.draw.lines import Line, Span, hint, line_of
-from tuner.config import label_of
+from tuner.core.config import label_of
 
 NO_TASKS = hint("No tasks. Add one: ", "fleet submit gemm")
 

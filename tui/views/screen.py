@@ -4,7 +4,7 @@ import time
 from collections import Counter
 from functools import partial
 
-from fleet.text import counted, duration_text
+from fleet.core.text import counted, duration_text
 from tui.board import Board
 from tui.data.monitor import Frame
 from tui.draw import marks

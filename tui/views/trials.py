@@ -5,19 +5,19 @@ import time
 from collections.abc import Callable
 from functools import partial
 
-from fleet.tables import SHORT_ID
-from fleet.text import date_text, measure_text, time_text, value_text
+from fleet.core.text import date_text, measure_text, time_text, value_text
+from fleet.results.tables import SHORT_ID
 from tui.board import Board
-from tui.data.logs import Row
+from tui.data.logs import LogRow
 from tui.data.monitor import Frame
-from tui.data.trials import SORTS, Trials
+from tui.data.trials import SORTS, TrialSummary
 from tui.draw import marks
 from tui.draw.lines import Line, Span, Text, beside, fitted, hint, line_of, panel, wrapped
 from tui.draw.table import Column, Table
 from tui.views.heat_map import word
 from tui.views.scope import NO_TASKS, reading, scope_title
 from tuner.backends import RECORDED
-from tuner.config import label_of
+from tuner.core.config import label_of
 
 
 def draw(board: Board, frame: Frame, width: int, height: int) -> list[Line]:
@@ -60,7 +60,7 @@ def draw(board: Board, frame: Frame, width: int, height: int) -> list[Line]:
     )
 
 
-def about(row: Row, width: int) -> list[Line]:
+def about(row: LogRow, width: int) -> list[Line]:
     subject, record, trial = row.subject, row.record, row.record.trial
     rejection = trial.rejection
     again = f"fleet check {shlex.quote(subject.task)} --trial {record.id[:SHORT_ID]}"
@@ -82,27 +82,27 @@ def about(row: Row, width: int) -> list[Line]:
     return [*lines, [], *wrapped(rejection.diagnostic if rejection else "", width)]
 
 
-def _table(board: Board, trials: Trials, several: bool, width: int) -> Table[Row]:
+def _table(board: Board, trials: TrialSummary, several: bool, width: int) -> Table[LogRow]:
     def sortable(
         name: str,
-        cell: Callable[[Row], Text],
+        cell: Callable[[LogRow], Text],
         rank: int = 0,
         right: bool = False,
         least: int = 1000,
-    ) -> Column[Row]:
+    ) -> Column[LogRow]:
         title = name + (" ▴" if board.reverse else " ▾") * (board.sort == name)
         return Column(
             title, cell, rank, right, least, partial(board.sort_by, name) if name in SORTS else None
         )
 
-    def speed(row: Row) -> Text:
+    def speed(row: LogRow) -> Text:
         return (
             ""
             if row.speed is None
             else Span(f"{row.speed:.0%}", "good" if row.speed >= 0.97 else "")
         )
 
-    def knob(name: str, title: str) -> Column[Row]:
+    def knob(name: str, title: str) -> Column[LogRow]:
         return Column(title, lambda r: word(r.record.trial.config.get(name, "")), 1, True, 12)
 
     roomy = sum(len(name) + 2 for name in trials.varied) < width - 75
@@ -135,7 +135,7 @@ def _table(board: Board, trials: Trials, several: bool, width: int) -> Table[Row
     )
 
 
-def _funnel(trials: Trials, width: int, height: int) -> list[Line]:
+def _funnel(trials: TrialSummary, width: int, height: int) -> list[Line]:
     most, digits, lines = max(1, trials.funnel[0][1]), len(f"{trials.funnel[0][1]:,}"), []
     room = width - 11 - digits
     for rung, count in trials.funnel:
@@ -147,7 +147,7 @@ def _funnel(trials: Trials, width: int, height: int) -> list[Line]:
     return lines
 
 
-def _census(trials: Trials) -> list[Line]:
+def _census(trials: TrialSummary) -> list[Line]:
     digits = max((len(str(cause.count)) for cause in trials.census), default=0)
     return [
         line_of(
@@ -157,7 +157,7 @@ def _census(trials: Trials) -> list[Line]:
     ] or hint("None.")
 
 
-def _knobs(trials: Trials, width: int) -> list[Line]:
+def _knobs(trials: TrialSummary, width: int) -> list[Line]:
     names = min(width - 10, max((len(each.knob) for each in trials.influences), default=0))
     best = 12 * (width - names > 30)
     return [

@@ -8,11 +8,8 @@ from itertools import count
 
 from rich.text import Text as RichText
 
-from fleet.curves import chart, mark
-from fleet.field.records import Progress
-from fleet.matrix import Row, Run
-from fleet.survey import WinnerView
-from fleet.text import (
+from fleet.control.reader import WinnerView
+from fleet.core.text import (
     date_text,
     figure_text,
     gain_text,
@@ -22,6 +19,9 @@ from fleet.text import (
     suspicion,
     value_text,
 )
+from fleet.field.records import Progress
+from fleet.results.curves import chart, mark
+from fleet.results.matrix import MatrixRow, Run
 from tui.board import Board
 from tui.data.monitor import Frame
 from tui.draw import marks
@@ -29,7 +29,7 @@ from tui.draw.lines import Line, Span, Text, beside, fitted, hint, joined, line_
 from tui.draw.palette import SERIES
 from tui.draw.table import Column, Table
 from tuner.backends import GPU_BACKENDS
-from tuner.config import flags_of, label_of
+from tuner.core.config import flags_of, label_of
 
 POINTS = 240
 _COLOURS = [f"series{at}" for at in range(SERIES)]
@@ -199,7 +199,7 @@ def _drawn(
     return list(map(_line, chart(drawn, width, height - 2, _COLOURS, last).split("\n")))
 
 
-def _matrix(rows: list[Row], letters: dict[str, int], chosen: WinnerView) -> list[Line]:
+def _matrix(rows: list[MatrixRow], letters: dict[str, int], chosen: WinnerView) -> list[Line]:
     def cell(run: Run) -> Span:
         if run.slowdown is None:
             return Span(("✗" if run.status else "·").center(8), "bad" if run.status else "muted")

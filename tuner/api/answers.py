@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from tuner.measure.problem import Argument
+from tuner.core.problem import Argument
 from tuner.measure.values import Array, mismatches, scale_of, stored
 
 _RESULT, _ARGUMENTS = "its result", "its arguments"
 
 
 @dataclass(frozen=True)
-class Answer:
+class VariantOutput:
     """What a call does to its arguments is a part of its answer."""
 
     result: Any
@@ -24,7 +24,7 @@ class Key:
     """Of an argument that has no `==`, only the members that the reference changes are compared:
     it may be a whole model, in which a variant keeps things of its own."""
 
-    def __init__(self, right: Answer, given: Any, tolerance: float | None) -> None:
+    def __init__(self, right: VariantOutput, given: Any, tolerance: float | None) -> None:
         self._right = right
         before = _members_of(given)
         types = {str(leaf.dtype).rpartition(".")[2] for leaf in _arrays_in([given, before])}
@@ -36,7 +36,7 @@ class Key:
         }
         self.changes_arguments = bool(self._changed or exact.flaw(right.arguments, given, ""))
 
-    def flaw(self, answer: Answer) -> str | None:
+    def flaw(self, answer: VariantOutput) -> str | None:
         members = _members_of(answer.arguments) if self._changed else {}
         flaw, right = self._comparison.flaw, self._right
         return (

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from tuner.api.knobs import plain
-from tuner.drafting.signature import Entry, Parameter
-from tuner.drafting.usage import role_shown, roles_of
-from tuner.errors import InputError, suggestion
-from tuner.home import home_folder, replacing
+from tuner.core.errors import InputError, suggestion
+from tuner.core.home import home_folder, replacing
+from tuner.interop.drafting.signature import Parameter, Signature
+from tuner.interop.drafting.usage import role_shown, roles_of
 from tuner.measure.values import Array
 
 PLACE = "tune"
@@ -74,7 +74,7 @@ class Arrays:
                     file.unlink()
 
 
-def by_name(entry: Entry, args: Sequence[Any] | Mapping[str, Any]) -> dict[str, Any]:
+def by_name(entry: Signature, args: Sequence[Any] | Mapping[str, Any]) -> dict[str, Any]:
     names = [parameter.name for parameter in entry.parameters]
     if isinstance(args, Mapping):
         require_names("args", args, names)
@@ -93,7 +93,7 @@ def require_names(key: str, given: Mapping[str, Any], known: Sequence[str]) -> N
 
 
 def roles_for(
-    entry: Entry, expected: Mapping[str, Any] | None, given: Mapping[str, str]
+    entry: Signature, expected: Mapping[str, Any] | None, given: Mapping[str, str]
 ) -> dict[str, str]:
     """What is written must be expected, or be called scratch: a config could skip it and win."""
     roles = roles_of(entry)

@@ -8,10 +8,10 @@ from functools import partial
 from random import Random
 from typing import Any
 
-from tuner.api.answers import Answer, Key
+from tuner.api.answers import Key, VariantOutput
 from tuner.api.copies import Copies
 from tuner.backends.base import Sample
-from tuner.errors import InputError, TuningError
+from tuner.core.errors import InputError, TuningError
 from tuner.measure.gate import BASELINE, judge
 from tuner.measure.timing import HOPELESS_RATIO, WITNESS_S
 
@@ -20,7 +20,7 @@ Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 
 
 @dataclass(frozen=True)
-class Outcome:
+class VariantResult:
     variant: str
     verdict: str
     times_ms: dict[str, float]
@@ -37,7 +37,7 @@ class Contest:
     tolerance: float | None
     wait: Callable[[], object]
 
-    def run(self, arguments: Arguments) -> Outcome:
+    def run(self, arguments: Arguments) -> VariantResult:
         """What the reference raises is the caller's, as if they had called it."""
         try:
             copies = Copies(arguments)
@@ -68,14 +68,16 @@ class Contest:
             times_s |= dict(zip(names, found.times_s, strict=True))
             chosen = (found.proven or [BASELINE])[0]
         verdict = "tied" if names[chosen] == next(iter(times_s)) else "faster"
-        return Outcome(names[chosen], verdict, {k: 1e3 * s for k, s in times_s.items()}, rejected)
+        return VariantResult(
+            names[chosen], verdict, {k: 1e3 * s for k, s in times_s.items()}, rejected
+        )
 
-    def _answer(self, variant: Variant, copies: Copies[Arguments]) -> Answer:
+    def _answer(self, variant: Variant, copies: Copies[Arguments]) -> VariantOutput:
         args, keywords = own = copies()
         result = variant(*args, **keywords)
         self.wait()
         result = list(result) if isinstance(result, Iterator) else result
-        return Answer(copy.deepcopy(result), own)
+        return VariantOutput(copy.deepcopy(result), own)
 
     def _check(self, variant: Variant, copies: Copies[Arguments], key: Key) -> str | None:
         try:

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from tuner.config import Value
-from tuner.errors import InputError
+from tuner.core.config import Value
+from tuner.core.errors import InputError
 
 Knobs = Mapping[str, Iterable[Value]]
 

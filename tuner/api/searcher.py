@@ -7,9 +7,9 @@ from random import Random
 
 from tuner.api.knobs import Knobs, knob_tables, plain, rule_texts
 from tuner.backends import RECORDED
-from tuner.config import Config, Value, key_of, label_of
-from tuner.errors import InputError, suggestion
-from tuner.objective import Objective
+from tuner.core.config import Config, Value, key_of, label_of
+from tuner.core.errors import InputError, suggestion
+from tuner.core.objective import Objective
 from tuner.space.region import Region
 from tuner.strategies.base import Result
 from tuner.strategies.roster import DEFAULT, Roster, settings_of

@@ -20,16 +20,16 @@ from numpy.typing import ArrayLike
 
 from tuner.api.arrays import PLACE, Arrays, argument_of, by_name, roles_for
 from tuner.api.knobs import Knobs, knob_tables, plain, rule_texts
-from tuner.config import Config, Shape, Value, flags_of
-from tuner.drafting.draft import Draft
-from tuner.drafting.source import BACKENDS, Kernel, kernel_of, read_kernel
-from tuner.drafting.tokens import unit_of
-from tuner.errors import InputError, TuningError
+from tuner.core.config import Config, Shape, Value, flags_of
+from tuner.core.errors import InputError, TuningError
+from tuner.core.trial import Oracle
+from tuner.interop.drafting.draft import Draft
+from tuner.interop.drafting.source import BACKENDS, KernelFile, kernel_of, read_kernel
+from tuner.interop.drafting.tokens import unit_of
 from tuner.measure.values import fits
 from tuner.task.files import File, unpack
 from tuner.task.parse import parse_spec
 from tuner.task.spec import BY_BASELINE
-from tuner.trial import Oracle
 
 _SUFFIXES = {backend: suffix for suffix, backend in BACKENDS.items()}
 
@@ -126,7 +126,7 @@ def tune(
     return _run(files, words, quiet)
 
 
-def _kernel(source: str | PathLike[str], entry: str | None) -> Kernel:
+def _kernel(source: str | PathLike[str], entry: str | None) -> KernelFile:
     if not isinstance(source, str) or "(" not in source or Path(source[-8:]).suffix in BACKENDS:
         return read_kernel(Path(source), entry)
     code = unit_of(source).code
@@ -137,7 +137,7 @@ def _kernel(source: str | PathLike[str], entry: str | None) -> Kernel:
     return kernel_of(path, backend, {path: source.encode()}, [], entry, f"{PLACE}: source")
 
 
-def _tables(kernel: Kernel, given: Mapping[str, Sequence[Any] | None]) -> dict[str, Any]:
+def _tables(kernel: KernelFile, given: Mapping[str, Sequence[Any] | None]) -> dict[str, Any]:
     """What is written for CUDA goes for HIP too."""
     table: dict[str, Any] = {"source": kernel.path, "entry": kernel.entry.name}
     for key, each in given.items():

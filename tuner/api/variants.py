@@ -13,10 +13,10 @@ from filelock import FileLock
 from tuner.api.contest import Arguments, Contest
 from tuner.api.fingerprints import code_of, form_of, overlaps_of
 from tuner.backends.cpu import cpu_device
-from tuner.config import digest_of
-from tuner.errors import InputError
-from tuner.home import home_folder, write_private
-from tuner.trial import Oracle
+from tuner.core.config import digest_of
+from tuner.core.errors import InputError
+from tuner.core.home import home_folder, write_private
+from tuner.core.trial import Oracle
 
 FORMAT = 1
 

@@ -3,7 +3,7 @@
 from tuner.backends.base import Backend
 
 COMMAND = "command"
-# It builds and runs nothing, and no task file names it: see `tuner.backends.recorded`.
+# It builds and runs nothing, and no task file names it: see `tuner.interop.replay`.
 RECORDED = "recorded"
 
 _GPU_STATISTICS = "threads", "shared_bytes", "registers", "spills", "local_bytes", "occupancy"

@@ -6,14 +6,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
-from tuner.config import Config
-from tuner.trial import Rejection
+from tuner.core.config import Config
+from tuner.core.trial import Rejection
 
 if TYPE_CHECKING:  # Builders never import numpy: they would start five times slower.
     import numpy as np
     from numpy.typing import NDArray
 
-    from tuner.measure.problem import Argument
+    from tuner.core.problem import Argument
 
 CPU = "cpu"
 

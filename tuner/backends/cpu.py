@@ -7,8 +7,8 @@ from pathlib import Path
 import psutil
 
 from tuner.backends.base import Device
-from tuner.cpu_model import cpu_model
-from tuner.errors import InputError
+from tuner.core.cpu_model import cpu_model
+from tuner.core.errors import InputError
 
 ASSUMED_CACHE_BYTES = 32 * 2**20
 

@@ -9,7 +9,7 @@ from tuner.backends import COMMAND, GPU_BACKENDS, PORTABLE
 from tuner.backends.base import CPU, Device
 from tuner.backends.cpu import cpu_device
 from tuner.backends.survey import VARIABLE, Found, enabled_backends, may_have_a_gpu, survey
-from tuner.errors import InputError, suggestion
+from tuner.core.errors import InputError, suggestion
 
 GPU, ANY = "gpu", "any"
 SELECTOR = re.compile(rf"({'|'.join([CPU, *GPU_BACKENDS])})(?::([0-9]{{1,9}}))?", re.I)

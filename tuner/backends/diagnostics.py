@@ -2,8 +2,8 @@
 
 import re
 
-from tuner.errors import DeviceError
-from tuner.trial import Rejection, Status
+from tuner.core.errors import DeviceError
+from tuner.core.trial import Rejection, Status
 
 LINES_BEFORE = 3
 LINES_AFTER = 40

@@ -14,10 +14,10 @@ from pathlib import Path
 from tuner.backends import BACKENDS
 from tuner.backends.base import Device
 from tuner.backends.cpu import usable_cores
-from tuner.backends.gpu.identity import Sighting, device_of
-from tuner.errors import DeviceError, InputError, suggestion
-from tuner.measure.child import Child, Died, Overran
-from tuner.measure.serve import Limit
+from tuner.backends.gpu.identity import DeviceInfo, device_of
+from tuner.core.errors import DeviceError, InputError, suggestion
+from tuner.isolate.child import Child, Died, Overran
+from tuner.isolate.serve import Limit
 
 LIMIT_S = 60
 VARIABLE = "FLEET_BACKENDS"
@@ -72,8 +72,8 @@ def _ask(name: str) -> Found:
         closing(Child(f"{__name__}:Surveyor", {}, usable_cores(), Path(scratch))) as child,
     ):
         try:
-            sightings = child.call("look", function=backend.survey)
-            devices = [device_of(name, at, Sighting(**each)) for at, each in enumerate(sightings)]
+            infos = child.call("look", function=backend.survey)
+            devices = [device_of(name, at, DeviceInfo(**each)) for at, each in enumerate(infos)]
             if devices:
                 return Found(name, devices)
             problem = "it finds no device"
@@ -91,6 +91,6 @@ class Surveyor:
     def __init__(self, limit: Limit) -> None:
         self._limit = limit
 
-    def look(self, function: str) -> list[Sighting]:
+    def look(self, function: str) -> list[DeviceInfo]:
         self._limit(LIMIT_S)
         return list(pkgutil.resolve_name(function)())

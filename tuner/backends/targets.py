@@ -7,7 +7,7 @@ from tuner.backends.base import Device
 from tuner.backends.cpu import cpu_device
 from tuner.backends.gpu.identity import AMD, NVIDIA
 from tuner.backends.survey import lacking_module
-from tuner.errors import InputError
+from tuner.core.errors import InputError
 
 _TARGETS = {
     r"sm_[0-9]{2,3}[af]?": ("cuda", NVIDIA),

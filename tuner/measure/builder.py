@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from tuner.backends.base import Binary, Compiler, Source, Toolchain, plans_from
-from tuner.config import Config
-from tuner.measure.serve import Limit
+from tuner.core.config import Config
+from tuner.isolate.serve import Limit
 
 SET_UP_LIMIT_S = 120
 

@@ -15,10 +15,10 @@ from typing import Any
 
 from tuner.backends.base import Backend, Binary, Plans, Refused, Source, Toolchain
 from tuner.backends.gpu.compiler import on_paper, worst
-from tuner.config import Config, digest_of, key_of
-from tuner.errors import DeviceError, Halted
-from tuner.measure.child import Child, Died, Halt, Overran
-from tuner.trial import Rejection, Status
+from tuner.core.config import Config, digest_of, key_of
+from tuner.core.errors import DeviceError, Halted
+from tuner.core.trial import Rejection, Status
+from tuner.isolate.child import Child, Died, Halt, Overran
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tuner.measure.problem import Problem
+from tuner.core.problem import Problem
 from tuner.measure.values import Array
 
 
@@ -15,23 +15,23 @@ def case_count(problem_index: int) -> int:
 
 
 @dataclass(frozen=True)
-class Case:
+class CheckCase:
     inputs: dict[str, Array]
     expected: dict[str, Array]
 
 
-def save_cases(cases: list[Case], scratch: Path, problem_index: int) -> None:
+def save_cases(cases: list[CheckCase], scratch: Path, problem_index: int) -> None:
     for number, case in enumerate(cases):
         with (scratch / f"case-{problem_index}-{number}").open("wb") as file:
             for array in [*case.inputs.values(), *case.expected.values()]:
                 np.save(file, array.reshape(-1), allow_pickle=False)
 
 
-def load_cases(problem: Problem, scratch: Path, problem_index: int) -> list[Case]:
+def load_cases(problem: Problem, scratch: Path, problem_index: int) -> list[CheckCase]:
     cases = []
     for number in range(case_count(problem_index)):
         with (scratch / f"case-{problem_index}-{number}").open("rb") as file:
             inputs = {a.name: np.load(file) for a in problem.arrays if a.is_input}
             expected = {a.name: np.load(file) for a in problem.arrays if a.is_output}
-        cases.append(Case(inputs, expected))
+        cases.append(CheckCase(inputs, expected))
     return cases

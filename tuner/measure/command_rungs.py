@@ -6,19 +6,19 @@ from collections.abc import Callable
 from tuner.backends import COMMAND
 from tuner.backends.base import Binary, Refused, Sample
 from tuner.backends.command.figures import figures_of
-from tuner.backends.command.process import Done
+from tuner.backends.command.process import CommandResult
 from tuner.backends.command.words import expand, variables_of
-from tuner.config import Config, Shape, label_of
-from tuner.measure.child import Died, Halt, Overran
+from tuner.core.config import Config, Shape, label_of
+from tuner.core.objective import TIME, WALL, Objective
+from tuner.core.trial import Rejection, Status, Trial
+from tuner.isolate.child import Died, Halt, Overran
 from tuner.measure.gate import median_figures
 from tuner.measure.gauges import PAUSES_BEFORE_WINDOWS_S, Gauges, PowerTap
-from tuner.measure.instrument import Standing
+from tuner.measure.instrument import SearchState
 from tuner.measure.limits import timeout
-from tuner.measure.rig import Rig
 from tuner.measure.rungs import Built
 from tuner.measure.timing import DISTANT_RATIO
-from tuner.objective import TIME, WALL, Objective
-from tuner.trial import Rejection, Status, Trial
+from tuner.measure.workspace import Workspace
 
 REPEATS = 3
 MAX_DIAGNOSTIC = 4000
@@ -27,31 +27,31 @@ MAX_DIAGNOSTIC = 4000
 class CommandRungs:
     queued = False
 
-    def __init__(self, rig: Rig, gauges: Gauges) -> None:
-        self._rig = rig
+    def __init__(self, workspace: Workspace, gauges: Gauges) -> None:
+        self._workspace = workspace
         self._gauges = gauges
-        self._spec = rig.task.spec.kernel[COMMAND]
-        self._timing = rig.task.spec.timing
-        self._objective = rig.task.objective or Objective()
+        self._spec = workspace.task.spec.kernel[COMMAND]
+        self._timing = workspace.task.spec.timing
+        self._objective = workspace.task.objective or Objective()
         self._cpu_s = 0.0
-        self._tested = "check" in rig.source.commands
+        self._tested = "check" in workspace.source.commands
 
     def renew(self, halt: Halt, always: bool) -> None:
         """Always, so that nothing that one config's commands left running outlives them."""
-        self._rig.commands.close()
+        self._workspace.commands.close()
 
     def check(self, built: Built, halt: Halt) -> None:
         if self._tested:
-            for place in 0, *self._rig.check_problems(built.config):
-                self._run("check", built, self._rig.shapes[place], halt)
+            for place in 0, *self._workspace.check_problems(built.config):
+                self._run("check", built, self._workspace.shapes[place], halt)
 
     def check_again(self, built: Built, halt: Halt) -> None:
-        self._run("check" if self._tested else "measure", built, self._rig.shape, halt)
+        self._run("check" if self._tested else "measure", built, self._workspace.shape, halt)
 
     def measure(
         self,
         built: Built,
-        standing: Standing | None,
+        standing: SearchState | None,
         binary_of: Callable[[Config], Binary],
         halt: Halt,
     ) -> Trial:
@@ -74,14 +74,14 @@ class CommandRungs:
                     figures=median_figures(samples),
                     samples=len(samples),
                     launches=len(samples),
-                    objective=self._rig.task.objective,
+                    objective=self._workspace.task.objective,
                 )
         cause, detail = refusal or ("", "")
         return Trial(built.config, rejection=Rejection(Status.CONTENDED, cause, detail))
 
     def sample(self, built: Built, halt: Halt, launches: int) -> Sample:
         tap = PowerTap(None if self._timing.energy == 0 else self._gauges.power)
-        done = self._run("measure", built, self._rig.shape, tap.looking(halt))
+        done = self._run("measure", built, self._workspace.shape, tap.looking(halt))
         self._cpu_s += done.cpu_s
         name, pattern = self._objective.figure, self._spec.pattern
         own = tap.figures(done.seconds) | {WALL: 1e3 * done.seconds}
@@ -101,17 +101,19 @@ class CommandRungs:
             raise _no_figure(f"measure printed a {TIME} of {figures[TIME]:g}", done)
         return Sample(done.seconds, 1, cost=self._objective.cost(figures[name]), figures=figures)
 
-    def _run(self, step: str, built: Built, shape: Shape, halt: Halt) -> Done:
-        rig, folder = self._rig, built.binary.path
-        sizes = {name: str(size) for name, size in rig.task.sizes(shape).items()}
-        variables = variables_of(built.config, rig.source.variables | sizes)
-        words = expand(rig.source.commands[step], variables)
+    def _run(self, step: str, built: Built, shape: Shape, halt: Halt) -> CommandResult:
+        workspace, folder = self._workspace, built.binary.path
+        sizes = {name: str(size) for name, size in workspace.task.sizes(shape).items()}
+        variables = variables_of(built.config, workspace.source.variables | sizes)
+        words = expand(workspace.source.commands[step], variables)
         try:
-            done = Done(
-                **rig.commands.call("run", halt, words=words, folder=folder, variables=variables)
+            done = CommandResult(
+                **workspace.commands.call(
+                    "run", halt, words=words, folder=folder, variables=variables
+                )
             )
         except Overran:
-            raise Refused(timeout(rig.limits.seconds["run"], f"the {step} command")) from None
+            raise Refused(timeout(workspace.limits.seconds["run"], f"the {step} command")) from None
         except Died as death:
             detail = f"{step} ended its parent with {death.how}"
             raise Refused(Rejection(Status.CRASH, detail, detail)) from None
@@ -124,5 +126,5 @@ class CommandRungs:
         return done
 
 
-def _no_figure(detail: str, done: Done) -> Refused:
+def _no_figure(detail: str, done: CommandResult) -> Refused:
     return Refused(Rejection(Status.CRASH, "no figure", detail, done.output[-MAX_DIAGNOSTIC:]))

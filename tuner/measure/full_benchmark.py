@@ -5,13 +5,13 @@ import re
 from contextlib import closing
 from statistics import median
 
-from tuner.backends.command.process import Done
+from tuner.backends.command.process import CommandResult
 from tuner.backends.command.words import expand, variables_of
-from tuner.config import label_of
-from tuner.errors import InputError
-from tuner.measure.child import Died, Halt, Overran
-from tuner.measure.rig import Rig
+from tuner.core.config import label_of
+from tuner.core.errors import InputError
+from tuner.isolate.child import Died, Halt, Overran
 from tuner.measure.rungs import Built
+from tuner.measure.workspace import Workspace
 from tuner.task.spec import BenchmarkSpec
 
 
@@ -20,11 +20,11 @@ class _NoFigure(Exception):
 
 
 class FullBenchmark:
-    def __init__(self, spec: BenchmarkSpec, rig: Rig) -> None:
+    def __init__(self, spec: BenchmarkSpec, workspace: Workspace) -> None:
         self._spec = spec
-        self._rig = rig
-        self._place = rig.task.place
-        self._child = rig.command_child(spec.limit)
+        self._workspace = workspace
+        self._place = workspace.task.place
+        self._child = workspace.command_child(spec.limit)
 
     def objection(self, challenger: Built, baseline: Built, halt: Halt) -> str | None:
         """Why the challenger may not win, if it may not."""
@@ -53,10 +53,12 @@ class FullBenchmark:
 
     def _cost(self, built: Built, halt: Halt) -> float:
         config, binary = built.config, built.binary.path
-        variables = variables_of(config, self._rig.source.variables) | {"FLEET_BINARY": binary}
-        words, folder = expand(self._spec.command, variables), str(self._rig.folder)
+        variables = variables_of(config, self._workspace.source.variables) | {
+            "FLEET_BINARY": binary
+        }
+        words, folder = expand(self._spec.command, variables), str(self._workspace.folder)
         try:
-            done = Done(
+            done = CommandResult(
                 **self._child.call("run", halt, words=words, folder=folder, variables=variables)
             )
         except Overran:

@@ -11,7 +11,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from tuner.errors import InputError, suggestion
+from tuner.core.errors import InputError, suggestion
 
 
 class Function:

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Protocol
 
-from tuner.measure.child import Halt
-from tuner.objective import ENERGY, POWER
+from tuner.core.objective import ENERGY, POWER
+from tuner.isolate.child import Halt
 
 MAX_FOREIGN_SHARE = 0.25
 PAUSES_BEFORE_WINDOWS_S = (0, 0.05, 0.25)

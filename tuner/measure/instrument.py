@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from tuner.config import Config, key_of
-from tuner.measure.child import Halt
+from tuner.core.config import Config, key_of
+from tuner.core.trial import Trial, Verdict, Winner
+from tuner.isolate.child import Halt
 from tuner.measure.gate import BASELINE, Judgement
-from tuner.trial import Trial, Verdict, Winner
 
 
 @dataclass(frozen=True)
-class Standing:
+class SearchState:
     """The search so far: a config that is known to work, with its cost, and the best cost."""
 
     sentinel: Config
@@ -72,7 +72,7 @@ class Instrument(Protocol):
 
     def is_prepared(self, config: Config) -> bool: ...
 
-    def climb(self, config: Config, standing: Standing | None, halt: Halt) -> Trial: ...
+    def climb(self, config: Config, standing: SearchState | None, halt: Halt) -> Trial: ...
 
     def gate(self, lineup: Lineup, time_left_s: float, halt: Halt) -> Winner | Trial:
         """The winner, or else the failure of a contender that had passed before."""

@@ -6,17 +6,17 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from tuner.backends.base import Binary, Sample
-from tuner.config import Config
-from tuner.errors import DeviceError, InputError
-from tuner.measure.child import Halt
+from tuner.core.config import Config
+from tuner.core.errors import DeviceError, InputError
+from tuner.core.objective import ENERGY, POWER, TIME, WALL
+from tuner.core.trial import Rejection, Status, Trial
+from tuner.isolate.child import Halt
 from tuner.measure.gauges import PAUSES_BEFORE_WINDOWS_S, Gauges, PowerTap
-from tuner.measure.instrument import Standing
+from tuner.measure.instrument import SearchState
 from tuner.measure.limits import timeout
-from tuner.measure.rig import Rig
 from tuner.measure.rungs import Built
 from tuner.measure.timing import Pace, Window, is_hopeless
-from tuner.objective import ENERGY, POWER, TIME, WALL
-from tuner.trial import Rejection, Status, Trial
+from tuner.measure.workspace import Workspace
 
 # Sensors are read every 20 to 100 ms, and some give the mean of the last second.
 ENERGY_S = 0.2
@@ -27,15 +27,16 @@ MAX_ENERGY_DEPTH = 4096
 
 
 class KernelRungs:
-    def __init__(self, rig: Rig, gauges: Gauges) -> None:
-        self._rig = rig
+    def __init__(self, workspace: Workspace, gauges: Gauges) -> None:
+        self._workspace = workspace
         self._gauges = gauges
-        self._timing = timing = rig.task.spec.timing
-        self._objective = rig.task.objective
+        self._timing = timing = workspace.task.spec.timing
+        self._objective = workspace.task.objective
         if self._objective and gauges.power is None:
             raise InputError(
-                f"{rig.task.place}: objective: the power of {rig.device.name} cannot be read here, "
-                f"so it has no {self._objective.figure}. `fleet devices` shows what can be."
+                f"{workspace.task.place}: objective: the power of {workspace.device.name} cannot "
+                f"be read here, so it has no {self._objective.figure}. `fleet devices` shows what "
+                "can be."
             )
         usual_s = ENERGY_AS_OBJECTIVE_S if self._objective else ENERGY_S
         self._energy_s = usual_s if timing.energy is None else timing.energy
@@ -44,24 +45,24 @@ class KernelRungs:
         self.queued = timing.mode == "queued" and not self._objective
 
     def renew(self, halt: Halt, always: bool) -> None:
-        runner = self._rig.runner(halt)
+        runner = self._workspace.runner(halt)
         runner.close() if always else runner.replace_if_worn()
 
     def check(self, built: Built, halt: Halt) -> None:
-        runner = self._rig.runner(halt)
+        runner = self._workspace.runner(halt)
         runner.check(built.binary, 0, 0, halt)
         self._last_call = runner.check(built.binary, 0, 1, halt)
-        for problem in self._rig.check_problems(built.config):
+        for problem in self._workspace.check_problems(built.config):
             runner.check(built.binary, problem, 0, halt)
 
     def check_again(self, built: Built, halt: Halt) -> None:
         """On inputs that it has never seen: it may have been timed repeating an old answer."""
-        self._rig.runner(halt).check(built.binary, 0, 2, halt)
+        self._workspace.runner(halt).check(built.binary, 0, 2, halt)
 
     def measure(
         self,
         built: Built,
-        standing: Standing | None,
+        standing: SearchState | None,
         binary_of: Callable[[Config], Binary],
         halt: Halt,
     ) -> Trial:
@@ -80,7 +81,7 @@ class KernelRungs:
             cause, detail = window.refusal
             return Trial(built.config, rejection=Rejection(Status.CONTENDED, cause, detail))
         # The worker is killed only some way past the limit, so a launch may come back late.
-        if 1e3 * window.time_s > 1e3 * (limit_s := self._rig.limits.seconds["run"]):
+        if 1e3 * window.time_s > 1e3 * (limit_s := self._workspace.limits.seconds["run"]):
             return Trial(built.config, rejection=timeout(limit_s))
         self._drift = window.drift
         return Trial(
@@ -93,7 +94,7 @@ class KernelRungs:
         )
 
     def sample(self, built: Built, halt: Halt, launches: int) -> Sample:
-        sample = self._rig.runner(halt).sample(built.binary, launches, halt)
+        sample = self._workspace.runner(halt).sample(built.binary, launches, halt)
         if self._objective is None:
             return sample
         figures = self._energy(built.binary, sample.per_launch_s, halt)
@@ -104,7 +105,7 @@ class KernelRungs:
     def _window(
         self, binary: Binary, sentinel: Binary | None, pace: Pace | None, halt: Halt
     ) -> Window:
-        runner, queued = self._rig.runner(halt), self._timing.mode == "queued"
+        runner, queued = self._workspace.runner(halt), self._timing.mode == "queued"
         for pause_s in PAUSES_BEFORE_WINDOWS_S:
             time.sleep(pause_s)
             self._gauges.start()
@@ -118,7 +119,7 @@ class KernelRungs:
 
     def _energy(self, binary: Binary, launch_s: float, halt: Halt) -> dict[str, float]:
         """Keeps the device busy with it for a while."""
-        runner, batches = self._rig.runner(halt), []
+        runner, batches = self._workspace.runner(halt), []
         depth = max(1, round(min(MAX_ENERGY_DEPTH, ENERGY_BATCH_S / max(launch_s, 1e-9))))
         tap = PowerTap(self._gauges.power)
         while tap.elapsed_s < self._energy_s + COUNTER_PATIENCE_S * tap.awaits_a_step:
@@ -127,5 +128,5 @@ class KernelRungs:
         mean_s = sum(each.seconds for each in batches) / max(1, depth * len(batches)) or launch_s
         figures = tap.figures(mean_s)
         if self._objective and not figures:
-            raise DeviceError(f"the power of {self._rig.device.name} can no longer be read.")
+            raise DeviceError(f"the power of {self._workspace.device.name} can no longer be read.")
         return figures | ({WALL: 1e3 * tap.elapsed_s} if self._objective else {})

@@ -10,19 +10,19 @@ from random import Random
 
 from tuner.backends import COMMAND
 from tuner.backends.base import Binary, Refused, Sample
-from tuner.config import Config, key_of, label_of
-from tuner.errors import DeviceError
-from tuner.measure.child import Halt
+from tuner.core.config import Config, key_of, label_of
+from tuner.core.errors import DeviceError
+from tuner.core.objective import TIME
+from tuner.core.trial import Oracle, Rejection, Status, Trial, Winner
+from tuner.isolate.child import Halt
 from tuner.measure.command_rungs import CommandRungs
 from tuner.measure.full_benchmark import FullBenchmark
 from tuner.measure.gate import BASELINE, MIN_SPEEDUP, Judgement, judge
 from tuner.measure.gauges import Gauges
-from tuner.measure.instrument import Lineup, Standing, winner_of
+from tuner.measure.instrument import Lineup, SearchState, winner_of
 from tuner.measure.kernel_rungs import KernelRungs
-from tuner.measure.rig import Rig
 from tuner.measure.rungs import Built, Rungs
-from tuner.objective import TIME
-from tuner.trial import Oracle, Rejection, Status, Trial, Winner
+from tuner.measure.workspace import Workspace
 
 # Cores idle at the end of each batch of builds; but strategies learn nothing within one.
 BUILDS_AHEAD = 16
@@ -38,31 +38,33 @@ class _FailedAtGate(Exception):
 class Ladder:
     """The `Instrument` that runs real code."""
 
-    def __init__(self, rig: Rig, gauges: Gauges | None = None) -> None:
+    def __init__(self, workspace: Workspace, gauges: Gauges | None = None) -> None:
         gauges = gauges or Gauges()
-        self._rig = rig
+        self._workspace = workspace
         self._running = gauges.running
-        by_commands = rig.device.backend == COMMAND
-        self._rungs: Rungs = CommandRungs(rig, gauges) if by_commands else KernelRungs(rig, gauges)
+        by_commands = workspace.device.backend == COMMAND
+        self._rungs: Rungs = (
+            CommandRungs(workspace, gauges) if by_commands else KernelRungs(workspace, gauges)
+        )
         self._toolchain_proven = False
-        self.ahead = BUILDS_AHEAD if rig.builds.width > 1 else 1
-        self.terms = rig.task.gate_terms
+        self.ahead = BUILDS_AHEAD if workspace.builds.width > 1 else 1
+        self.terms = workspace.task.gate_terms
 
     def upholds(self, trial: Trial) -> bool:
-        return self._rig.limits.uphold(trial)
+        return self._workspace.limits.uphold(trial)
 
     def prepare(self, configs: Sequence[Config], halt: Halt) -> None:
         self._toolchain_proven = False
-        self._rig.builds.prepare(configs, halt)
+        self._workspace.builds.prepare(configs, halt)
 
     def is_prepared(self, config: Config) -> bool:
-        return self._rig.builds.has(config)
+        return self._workspace.builds.has(config)
 
-    def climb(self, config: Config, standing: Standing | None, halt: Halt) -> Trial:
-        build = self._rig.builds.get(config, halt)
+    def climb(self, config: Config, standing: SearchState | None, halt: Halt) -> Trial:
+        build = self._workspace.builds.get(config, halt)
         binary, costs = build.result, {"static": build.seconds}
         statistics = binary.statistics if isinstance(binary, Binary) else {}
-        if isinstance(binary, Binary) and (breach := self._rig.limits.judge(binary)):
+        if isinstance(binary, Binary) and (breach := self._workspace.limits.judge(binary)):
             return Trial(config, rejection=breach, statistics=statistics, rung_costs_s=costs)
         with self._running():
             try:
@@ -94,7 +96,7 @@ class Ladder:
                 return Trial(failure.config, rejection=failure.rejection)
 
     def _gate(self, lineup: Lineup, deadline: float, halt: Halt) -> Winner:
-        rungs, task = self._rungs, self._rig.task
+        rungs, task = self._rungs, self._workspace.task
         rungs.renew(halt, always=True)
 
         def sample(built: Built, launches: int) -> Sample:
@@ -123,7 +125,7 @@ class Ladder:
             terms=self.terms,
             note="; ".join(objections),
             objective=task.objective,
-            oracle=task.oracle(self._rig.device.backend) or Oracle.REFERENCE,
+            oracle=task.oracle(self._workspace.device.backend) or Oracle.REFERENCE,
         )
 
     def _admit(self, lineup: Lineup, halt: Halt) -> list[Built]:
@@ -132,7 +134,7 @@ class Ladder:
         by_code: dict[str, Built] = {}
         for config in first + lineup.finalists:
             with _blaming(config):
-                binary = self._rig.builds.get(config, halt).result
+                binary = self._workspace.builds.get(config, halt).result
                 if isinstance(binary, Rejection):
                     raise Refused(binary)
                 if binary.code not in by_code:
@@ -148,13 +150,13 @@ class Ladder:
         halt: Halt,
     ) -> tuple[int, list[str]]:
         """The first proven contender that the task's full benchmark has nothing against."""
-        rig = self._rig
+        workspace = self._workspace
         objections: list[str] = []
         for index in found.proven:
             # An incumbent has passed it before: under other terms it would not be one.
-            if (spec := rig.task.spec.benchmark) is None or index == incumbent:
+            if (spec := workspace.task.spec.benchmark) is None or index == incumbent:
                 return index, objections
-            benchmark = FullBenchmark(spec, rig)
+            benchmark = FullBenchmark(spec, workspace)
             if (
                 objection := benchmark.objection(contenders[index], contenders[BASELINE], halt)
             ) is None:
@@ -163,7 +165,7 @@ class Ladder:
         return BASELINE, objections
 
     def _known_good(self, config: Config, halt: Halt) -> Binary:
-        binary = self._rig.builds.get(config, halt).result
+        binary = self._workspace.builds.get(config, halt).result
         if isinstance(binary, Rejection):
             raise _broken(config, binary)
         return binary
@@ -172,9 +174,9 @@ class Ladder:
         """Before a config takes the blame: raises `DeviceError` if a good one now fails too."""
         if rejection.status in _BUILD_FAILURES:
             if good is None:
-                self._rig.builds.set_up(halt)
+                self._workspace.builds.set_up(halt)
             elif not self._toolchain_proven:
-                if failure := self._rig.builds.rebuild(good, halt):
+                if failure := self._workspace.builds.rebuild(good, halt):
                     raise _broken(good, failure)
                 self._toolchain_proven = True
         elif good is not None and rejection.status is not Status.STATIC_REJECT:

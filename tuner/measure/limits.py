@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from tuner.backends.base import Binary
-from tuner.objective import WALL
-from tuner.trial import Rejection, Status, Trial
+from tuner.core.objective import WALL
+from tuner.core.trial import Rejection, Status, Trial
 
 FLOORS = frozenset({"occupancy"})
 """Statistics whose limit is the least that is allowed."""

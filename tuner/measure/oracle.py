@@ -6,24 +6,26 @@ from contextlib import AbstractContextManager
 import numpy as np
 
 from tuner.backends.base import Buffer, Refused, Runtime, Sample
-from tuner.config import label_of
-from tuner.measure.cases import Case
-from tuner.measure.problem import Argument, Problem
+from tuner.core.config import label_of
+from tuner.core.problem import Argument, Problem
+from tuner.core.trial import Rejection, Status
+from tuner.measure.cases import CheckCase
 from tuner.measure.values import Array, as_bytes, mismatches, numeric, poison, scale_of, stored
-from tuner.trial import Rejection, Status
 
 CANARY_BYTES = 16384
 ROUNDING_ERROR = 0.01
 
 
-class Oracle:
+class Checker:
     """Holds one shape's buffers, each between canaries, and rewrites all of them for each call.
 
     Each call has a case of its own, on the same addresses, so a kernel that remembers an answer, or
     that counts on what an earlier call left behind, is wrong on a later one.
     """
 
-    def __init__(self, runtime: Runtime, problem: Problem, place: int, cases: list[Case]) -> None:
+    def __init__(
+        self, runtime: Runtime, problem: Problem, place: int, cases: list[CheckCase]
+    ) -> None:
         self._place = place
         self._runtime = runtime
         self._problem = problem
@@ -125,7 +127,7 @@ class Oracle:
         )
 
 
-def _before(argument: Argument, case: Case, turn: int) -> Array:
+def _before(argument: Argument, case: CheckCase, turn: int) -> Array:
     if argument.is_input:
         return case.inputs[argument.name]
     if argument.is_output:

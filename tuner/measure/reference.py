@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from tuner.config import label_of
-from tuner.errors import InputError
-from tuner.measure.cases import Case, case_count, save_cases
+from tuner.core.config import label_of
+from tuner.core.errors import InputError
+from tuner.core.problem import Argument, Problem
+from tuner.isolate.serve import Limit
+from tuner.measure.cases import CheckCase, case_count, save_cases
 from tuner.measure.functions import Function
-from tuner.measure.problem import Argument, Problem
-from tuner.measure.serve import Limit
 from tuner.measure.values import Array, draw, fits, numeric, stored
 
 LIMIT_S = 3600
@@ -46,7 +46,7 @@ class Reference:
             cases = [self._case(problem, rng) for _ in range(case_count(index))]
             save_cases(cases, Path(scratch), index)
 
-    def _case(self, problem: Problem, rng: np.random.Generator) -> Case:
+    def _case(self, problem: Problem, rng: np.random.Generator) -> CheckCase:
         inputs, at = {}, label_of(problem.shape)
         offered: dict[str, Any] = dict(problem.shape)
         for a in problem.arguments:
@@ -57,7 +57,7 @@ class Reference:
             offered[a.name] = numeric(inputs[a.name], a.type).reshape(a.extents or []).copy()
         outputs = [a for a in problem.arrays if a.is_output]
         if self._reference is None:
-            return Case(
+            return CheckCase(
                 inputs, {a.name: stored(np.zeros(a.extents or []), a.type) for a in outputs}
             )
         function = self._function(self._reference, "reference", "reference")
@@ -76,7 +76,7 @@ class Reference:
                     f"{source} only NaNs for {a.name!r} at {at}, which would check nothing. "
                     "Give the inputs a 'range' or 'data' on which it is defined."
                 )
-        return Case(inputs, expected)
+        return CheckCase(inputs, expected)
 
     def _input(
         self, argument: Argument, offered: dict[str, Any], rng: np.random.Generator, at: str

@@ -6,8 +6,8 @@ from collections.abc import Callable
 import numpy as np
 
 from tuner.backends.base import Buffer, Kernel, Runtime, Sample
-from tuner.measure.cases import Case
-from tuner.measure.problem import Problem
+from tuner.core.problem import Problem
+from tuner.measure.cases import CheckCase
 from tuner.measure.values import as_bytes
 
 CACHES_TO_FILL = 2
@@ -37,7 +37,9 @@ def _padded(size_bytes: int, alignment_bytes: int) -> int:
 class Rotation:
     """Copies of a case's arrays, taken in turn by every launch of every kernel."""
 
-    def __init__(self, runtime: Runtime, problem: Problem, case: Case, cache_bytes: int) -> None:
+    def __init__(
+        self, runtime: Runtime, problem: Problem, case: CheckCase, cache_bytes: int
+    ) -> None:
         self._runtime = runtime
         self._problem = problem
         line = runtime.alignment_bytes

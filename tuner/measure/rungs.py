@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from tuner.backends.base import Binary, Sample
-from tuner.config import Config
-from tuner.measure.child import Halt
-from tuner.measure.instrument import Standing
-from tuner.trial import Trial
+from tuner.core.config import Config
+from tuner.core.trial import Trial
+from tuner.isolate.child import Halt
+from tuner.measure.instrument import SearchState
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Rungs(Protocol):
     def measure(
         self,
         built: Built,
-        standing: Standing | None,
+        standing: SearchState | None,
         binary_of: Callable[[Config], Binary],
         halt: Halt,
     ) -> Trial:

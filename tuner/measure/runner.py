@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from tuner.backends.base import Binary, Refused, Sample
-from tuner.measure.child import Child, Died, Halt, Overran
+from tuner.core.trial import Rejection, Status
+from tuner.isolate.child import Child, Died, Halt, Overran
 from tuner.measure.limits import timeout
 from tuner.measure.timing import Pace, Window
-from tuner.trial import Rejection, Status
 
 # A worker unloads nothing, so this bounds what it holds, and what candidates leak.
 BINARIES_PER_WORKER = 64

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tuner.measure.problem import Argument
+from tuner.core.problem import Argument
 
 Array = NDArray[Any]
 

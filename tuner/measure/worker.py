@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from tuner.backends.base import Kernel, Runtime, Sample, Source
-from tuner.measure.cases import Case, load_cases, save_cases
-from tuner.measure.oracle import Oracle
-from tuner.measure.problem import Problem
+from tuner.core.problem import Problem
+from tuner.isolate.serve import Limit
+from tuner.measure.cases import CheckCase, load_cases, save_cases
+from tuner.measure.oracle import Checker
 from tuner.measure.rotation import Rotation
-from tuner.measure.serve import Limit
 from tuner.measure.timing import Pace, Sampler, take_window
 
 # Each renewal of the run limit wakes the parent, which may share the kernel's core.
@@ -49,7 +49,7 @@ class Worker:
         self._problems = [Problem.from_plain(problem) for problem in problems]
         self._cases = [load_cases(p, Path(scratch), i) for i, p in enumerate(self._problems)]
         self._oracles = [
-            Oracle(self._runtime, problem, place, self._cases[place])
+            Checker(self._runtime, problem, place, self._cases[place])
             for place, problem in enumerate(self._problems)
         ]
         self._parents_stderr = os.dup(2)
@@ -70,7 +70,9 @@ class Worker:
         for call, case in enumerate(self._cases[problem]):
             limited = partial(self._limited, self._allowance_s(binary, problem))
             outputs = self._oracles[problem].run(binary, call, limited)[1]
-            cases.append(Case(case.inputs, {name: each.copy() for name, each in outputs.items()}))
+            cases.append(
+                CheckCase(case.inputs, {name: each.copy() for name, each in outputs.items()})
+            )
         save_cases(cases, self._scratch, problem)
 
     def window(

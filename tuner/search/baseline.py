@@ -6,13 +6,13 @@ A declared one that is banned gives way too.
 from collections.abc import Iterator, Sequence
 from random import Random
 
-from tuner.census import census_of
-from tuner.config import Config, key_of, label_of
+from tuner.core.census import census_of
+from tuner.core.config import Config, key_of, label_of
+from tuner.core.trial import Status
 from tuner.search.memo import Memo
 from tuner.space.exclusion import Rule
 from tuner.space.region import Region
 from tuner.space.space import Space
-from tuner.trial import Status
 
 IN_ORDER = 16
 AT_RANDOM = 16

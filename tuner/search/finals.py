@@ -3,14 +3,14 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from tuner.config import Config, key_of
-from tuner.measure.child import Halt
+from tuner.core.config import Config, key_of
+from tuner.core.trial import Status, Trial, Verdict, Winner
+from tuner.isolate.child import Halt
 from tuner.measure.gate import GATE_BATCH_S, LOOKS
 from tuner.measure.instrument import Instrument, Lineup
 from tuner.measure.timing import LOSING_RATIO
 from tuner.search.journal import Journal
 from tuner.search.memo import Memo
-from tuner.trial import Status, Trial, Verdict, Winner
 
 MIN_FINALISTS = 3
 MAX_FINALISTS = 8

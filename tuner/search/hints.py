@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import combinations, product
 
-from tuner.config import Value, literal_of
-from tuner.trial import Trial
+from tuner.core.config import Value, literal_of
+from tuner.core.trial import Trial
 
 MIN_FAILURES = 5
 MAX_HINTS = 3

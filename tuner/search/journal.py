@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Protocol
 
-from tuner.config import Config
-from tuner.trial import Trial, Winner
+from tuner.core.config import Config
+from tuner.core.trial import Trial, Winner
 
 
 class Claim(StrEnum):

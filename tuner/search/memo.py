@@ -3,9 +3,9 @@
 from bisect import insort
 from collections.abc import Callable
 
-from tuner.config import Config, key_of
+from tuner.core.config import Config, key_of
+from tuner.core.trial import Status, Trial
 from tuner.space.space import Space
-from tuner.trial import Status, Trial
 
 
 class Memo:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from tuner.config import Config
+from tuner.core.config import Config
 from tuner.search.memo import Memo
 from tuner.space.region import Region
 

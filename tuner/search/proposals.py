@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from random import Random
 
-from tuner.config import Config, key_of
+from tuner.core.config import Config, key_of
+from tuner.core.trial import Status
 from tuner.search.journal import Claim, Journal
 from tuner.search.memo import Memo
 from tuner.search.migrants import ORIGIN, Migrants
@@ -16,7 +17,6 @@ from tuner.space.space import Space
 from tuner.strategies.base import Strategy, result_of
 from tuner.strategies.roster import Portfolio
 from tuner.strategies.steered import Helm
-from tuner.trial import Status
 
 
 @dataclass(frozen=True)

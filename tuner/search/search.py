@@ -6,10 +6,11 @@ from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from random import Random
 
-from tuner.config import Config, key_of
-from tuner.errors import Halted
-from tuner.measure.child import Halt
-from tuner.measure.instrument import Instrument, Standing
+from tuner.core.config import Config, key_of
+from tuner.core.errors import Halted
+from tuner.core.trial import Rejection, Status, Trial
+from tuner.isolate.child import Halt
+from tuner.measure.instrument import Instrument, SearchState
 from tuner.search.baseline import Baseline
 from tuner.search.finals import Finals
 from tuner.search.journal import Claim, Journal
@@ -21,7 +22,6 @@ from tuner.space.exclusion import Exclusion, Rule
 from tuner.space.space import Space
 from tuner.strategies.base import BASELINE, result_of
 from tuner.strategies.roster import Changes, Roster
-from tuner.trial import Rejection, Status, Trial
 
 DEATHS_ALLOWED = 2
 REFUSALS_IN_A_ROW = 8
@@ -295,11 +295,11 @@ class Search:
             elif self.memo.status(trial.config):
                 self._strategy.tell(result_of(trial))
 
-    def _standing(self) -> Standing | None:
+    def _standing(self) -> SearchState | None:
         best = next(iter(self.memo.best()), None)
         if best is None or best.cost is None:
             return None
         cost = self.memo.cost(self._sentinel) if self._sentinel else None
         if self._sentinel is None or cost is None or cost > SENTINEL_RATIO * best.cost:
             self._sentinel, cost = best.config, best.cost
-        return Standing(self._sentinel, cost, best.cost)
+        return SearchState(self._sentinel, cost, best.cost)

@@ -6,7 +6,7 @@ from itertools import islice
 from random import Random
 from typing import Protocol
 
-from tuner.config import Config, key_of
+from tuner.core.config import Config, key_of
 from tuner.search.memo import Memo
 from tuner.space.region import Region
 from tuner.strategies.base import Strategy

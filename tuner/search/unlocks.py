@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from itertools import islice
 from random import Random
 
-from tuner.config import Config
+from tuner.core.config import Config
+from tuner.core.trial import Trial
 from tuner.search.memo import Memo
 from tuner.space.region import Region
-from tuner.trial import Trial
 
 ORIGIN = "unlock"
 UNLOCK_MARGIN = 1.25

@@ -11,7 +11,7 @@ from functools import partial
 from itertools import pairwise
 from typing import Any
 
-from tuner.config import Value
+from tuner.core.config import Value
 
 Span = tuple[Any, Any]
 """The least and the greatest value. A truth is 0 or 1, and text has a span only if it is known.

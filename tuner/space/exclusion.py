@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Protocol
 
-from tuner.errors import InputError
+from tuner.core.errors import InputError
 from tuner.space.bounds import Spans
 from tuner.space.expression import Expression, Scope
 

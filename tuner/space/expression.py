@@ -7,8 +7,8 @@ import re
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
-from tuner.config import Value, label_of
-from tuner.errors import InputError, suggestion
+from tuner.core.config import Value, label_of
+from tuner.core.errors import InputError, suggestion
 from tuner.space.bounds import bounded
 
 MAX_CHARACTERS = 2000

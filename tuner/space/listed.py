@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from tuner.config import Config, Shape, Value
+from tuner.core.config import Config, Shape, Value
 from tuner.space.exclusion import Rule
 from tuner.space.space import Space
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from random import Random
 
-from tuner.config import Config, Value
+from tuner.core.config import Config, Value
 from tuner.space.space import Space
 
 UNIFORM_DRAWS = 200

@@ -7,8 +7,8 @@ from itertools import islice
 from random import Random
 from typing import Self
 
-from tuner.config import Config, Shape, Value
-from tuner.errors import InputError
+from tuner.core.config import Config, Shape, Value
+from tuner.core.errors import InputError
 from tuner.space import walk
 from tuner.space.exclusion import Rule
 from tuner.space.expression import Expression

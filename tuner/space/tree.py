@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from enum import StrEnum
 
-from tuner.config import Config, label_of
+from tuner.core.config import Config, label_of
 from tuner.space.bounds import Span, point
 from tuner.space.exclusion import Rule
 from tuner.space.space import Space
@@ -21,14 +21,14 @@ MAX_STEPS = 300_000
 OFF_THE_MENU = "beyond the menu, which --wide lifts"
 
 
-class State(StrEnum):
+class BranchState(StrEnum):
     OPEN = "open"
     REFUTED = "refuted"
     EXCLUDED = "excluded"
     UNCOUNTED = "uncounted"
 
 
-Tally = Counter[tuple[State, str]]
+Tally = Counter[tuple[BranchState, str]]
 """How many configs there are of each state and reason."""
 
 
@@ -40,7 +40,7 @@ class Branch:
     decided: Config
     depth: int
     run: range | None = None
-    state: State = State.OPEN
+    state: BranchState = BranchState.OPEN
     reason: str = ""
 
 
@@ -65,13 +65,13 @@ class Tree:
         self.root = self._judged(Branch("", {}, 0), since=-1)
 
     def children(self, branch: Branch) -> Iterator[Branch]:
-        if branch.state is not State.OPEN or branch.depth == len(self.order):
+        if branch.state is not BranchState.OPEN or branch.depth == len(self.order):
             return
         name, depth = self.order[branch.depth], branch.depth
         if self._is_active(name, branch) is False:
             onward = self._judged(replace(branch, depth=depth + 1), depth)
-            whole = onward.state is not State.OPEN or onward.depth == len(self.order)
-            label = "nothing more to decide" if onward.state is State.OPEN else f"no {name}"
+            whole = onward.state is not BranchState.OPEN or onward.depth == len(self.order)
+            label = "nothing more to decide" if onward.state is BranchState.OPEN else f"no {name}"
             yield from [replace(onward, label=label)] if whole else self.children(onward)
             return
         values = self._space.knobs[name]
@@ -89,7 +89,7 @@ class Tree:
 
     def leaves(self, branch: Branch | None = None) -> Iterator[Config]:
         branch = branch or self.root
-        if branch.state is State.OPEN and branch.depth == len(self.order):
+        if branch.state is BranchState.OPEN and branch.depth == len(self.order):
             yield {
                 name: branch.decided[name] for name in self._space.knobs if name in branch.decided
             }
@@ -98,16 +98,16 @@ class Tree:
 
     def tally(self, branch: Branch) -> Tally:
         """After `MAX_STEPS` branches, whatever is left is `UNCOUNTED`."""
-        if branch.state is not State.OPEN:
+        if branch.state is not BranchState.OPEN:
             return self._unexpanded(branch, branch.state, branch.reason)
         if branch.depth == len(self.order):
-            return Counter({(State.OPEN, ""): 1})
+            return Counter({(BranchState.OPEN, ""): 1})
         values = map(branch.decided.get, self._bearing[branch.depth])
         key = branch.depth, branch.run, repr(list(values))
         if key not in self._tallies:
             self._steps += 1
             if self._steps > MAX_STEPS:
-                return self._unexpanded(branch, State.UNCOUNTED, "")
+                return self._unexpanded(branch, BranchState.UNCOUNTED, "")
             self._tallies[key] = self._sum(branch)
         return self._tallies[key]
 
@@ -115,10 +115,10 @@ class Tree:
         name, depth = self.order[branch.depth], branch.depth + 1
         if branch.run is None and (more := len(self._lattice[name]) - len(self._space.knobs[name])):
             label = f"{name}: {more:,} more"
-            yield Branch(label, branch.decided, depth, None, State.EXCLUDED, OFF_THE_MENU)
+            yield Branch(label, branch.decided, depth, None, BranchState.EXCLUDED, OFF_THE_MENU)
 
     def _sum(self, branch: Branch) -> Tally:
-        name, total = self.order[branch.depth], Counter[tuple[State, str]]()
+        name, total = self.order[branch.depth], Counter[tuple[BranchState, str]]()
         free = name not in self._bearing[branch.depth] and self._is_active(name, branch)
         if free and branch.run is None and len(values := self._space.knobs[name]) > FAN_OUT:
             below = self.tally(Branch("", branch.decided | {name: values[0]}, branch.depth + 1))
@@ -130,15 +130,15 @@ class Tree:
             total.update(self.tally(child))
         return total
 
-    def _unexpanded(self, branch: Branch, state: State, reason: str) -> Tally:
+    def _unexpanded(self, branch: Branch, state: BranchState, reason: str) -> Tally:
         """The state is that of the menu's configs below it. The lattice's others are excluded."""
-        if state is State.EXCLUDED:
+        if state is BranchState.EXCLUDED:
             above = Branch("", branch.decided, branch.depth - 1)
             menu = replace(above, run=range(len(self._space.knobs[self.order[above.depth]])))
             return Counter({(state, reason): self._size(above, True) - self._size(menu, True)})
         size = self._size(branch, wide=False)
         more = self._size(branch, wide=True) - size
-        return Counter({(state, reason): size, (State.EXCLUDED, OFF_THE_MENU): more})
+        return Counter({(state, reason): size, (BranchState.EXCLUDED, OFF_THE_MENU): more})
 
     def _size(self, branch: Branch, wide: bool) -> int:
         """Whatever the rules say."""
@@ -167,7 +167,7 @@ class Tree:
                 spans = spans or self._spans(branch)
                 broken = rule.truth(spans) is False
             if broken:
-                return replace(branch, state=State.REFUTED, reason=rule.reason)
+                return replace(branch, state=BranchState.REFUTED, reason=rule.reason)
         return branch
 
     def _spans(self, branch: Branch) -> dict[str, Span | None]:

@@ -6,7 +6,7 @@ from contextlib import suppress
 from fractions import Fraction
 from typing import Any, cast
 
-from tuner.config import Value, label_of
+from tuner.core.config import Value, label_of
 
 SHOWN = 12
 

@@ -8,8 +8,8 @@ from collections.abc import Generator, Iterator
 from random import Random
 from typing import TYPE_CHECKING
 
-from tuner.config import Config, Value, label_of
-from tuner.errors import InputError
+from tuner.core.config import Config, Value, label_of
+from tuner.core.errors import InputError
 from tuner.space.bounds import Span, point
 from tuner.space.exclusion import Rule
 from tuner.space.values import Values

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from pydantic import Field
 
-from tuner.config import Config
+from tuner.core.config import Config
 from tuner.strategies import base
 from tuner.strategies.moves import adjacent, mutated
 from tuner.strategies.rounds import InRounds

@@ -7,7 +7,7 @@ from random import Random
 
 from pydantic import Field, field_validator
 
-from tuner.config import Config
+from tuner.core.config import Config
 from tuner.space.region import Region
 from tuner.space.space import Space
 from tuner.strategies import base

@@ -6,10 +6,10 @@ from typing import ClassVar
 
 from pydantic import BaseModel, ConfigDict
 
-from tuner.config import Config
+from tuner.core.config import Config
+from tuner.core.trial import Trial
 from tuner.space.region import Region
 from tuner.space.space import Space
-from tuner.trial import Trial
 
 BASELINE = "baseline"
 

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from pydantic import Field
 
-from tuner.config import Config, key_of
+from tuner.core.config import Config, key_of
 from tuner.strategies import base
 from tuner.strategies.moves import branches, changed, free_knobs, steps
 from tuner.strategies.rounds import InRounds

@@ -6,7 +6,7 @@ from itertools import islice
 
 from pydantic import Field
 
-from tuner.config import Config
+from tuner.core.config import Config
 from tuner.strategies import base
 from tuner.strategies.moves import mutated
 from tuner.strategies.rounds import InRounds

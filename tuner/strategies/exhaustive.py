@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from tuner.config import Config
+from tuner.core.config import Config
 from tuner.space.region import Region
 from tuner.strategies.steered import Roamer
 

@@ -5,7 +5,7 @@ from itertools import islice
 
 from pydantic import Field
 
-from tuner.config import Config, key_of
+from tuner.core.config import Config, key_of
 from tuner.strategies import base
 from tuner.strategies.moves import adjacent
 from tuner.strategies.rounds import InRounds

@@ -7,7 +7,7 @@ from typing import cast
 
 from pydantic import Field
 
-from tuner.config import Config, Value, key_of, label_of
+from tuner.core.config import Config, Value, key_of, label_of
 from tuner.space.region import Region
 from tuner.space.space import Space
 from tuner.strategies import base

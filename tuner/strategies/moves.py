@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from random import Random
 
-from tuner.config import Config, Value
+from tuner.core.config import Config, Value
 from tuner.space.space import Space
 from tuner.space.values import Values
 

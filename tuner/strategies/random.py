@@ -1,6 +1,6 @@
 """Random sampling without replacement."""
 
-from tuner.config import Config
+from tuner.core.config import Config
 from tuner.space.region import Region
 from tuner.strategies.steered import Roamer
 

@@ -10,8 +10,8 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from tuner.config import Config, Value, label_of
-from tuner.errors import InputError, suggestion
+from tuner.core.config import Config, Value, label_of
+from tuner.core.errors import InputError, suggestion
 from tuner.space.region import Region
 from tuner.space.space import Space
 from tuner.strategies.base import Result, Settings, Strategy

@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterable, Iterator
 from random import Random
 
-from tuner.config import Config, key_of
+from tuner.core.config import Config, key_of
 from tuner.space.region import Region
 from tuner.space.space import Space
 from tuner.strategies.base import Result, Settings, Strategy

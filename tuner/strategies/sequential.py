@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice, tee
 
-from tuner.config import Config
+from tuner.core.config import Config
 from tuner.strategies.moves import branches, changed
 from tuner.strategies.rounds import InRounds
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from tuner.config import Config
+from tuner.core.config import Config
 from tuner.space.region import Region
 from tuner.strategies.base import Strategy
 

@@ -8,18 +8,18 @@ from itertools import islice
 from random import Random
 
 from tuner.backends import BACKENDS, COMMAND
-from tuner.config import Shape, key_of, label_of
-from tuner.errors import InputError, suggestion
-from tuner.measure.problem import Argument
-from tuner.objective import ENERGY, POWER, TIME, WALL
-from tuner.roofline.model import Model
+from tuner.core.config import Shape, key_of, label_of
+from tuner.core.errors import InputError, suggestion
+from tuner.core.objective import ENERGY, POWER, TIME, WALL
+from tuner.core.problem import Argument
+from tuner.core.trial import Oracle
 from tuner.strategies.roster import settings_of, strategy_named
 from tuner.task.files import parse_module
 from tuner.task.kernels import flaws_of
 from tuner.task.knobs import values_of
+from tuner.task.roofline import Roofline
 from tuner.task.spec import KnobSpec
 from tuner.task.task import Task
-from tuner.trial import Oracle
 
 MAX_BASIN_VALUES = 1000
 
@@ -45,7 +45,7 @@ def check_task(task: Task) -> None:
             _check_kernel(task, backend)
         _check_objective(task)
         if task.spec.search.keep_fraction < 1 and not any(
-            Model(task, b, task.spec.shapes[0]).scores for b in task.spec.kernel
+            Roofline(task, b, task.spec.shapes[0]).scores for b in task.spec.kernel
         ):
             raise _Flaw(
                 "keep_fraction: no config has a score, as the task gives no 'bytes'. Add it."
@@ -179,7 +179,7 @@ def _check_kernel(task: Task, backend: str) -> None:
             raise _Flaw(f"baseline: {name} = {value!r} is not among {knobs[name]}. Pick one.")
     for shape in task.spec.shapes:
         space = task.space(backend, shape)
-        Model(task, backend, shape).validate(space.draw(Random(0)))
+        Roofline(task, backend, shape).validate(space.draw(Random(0)))
         if not space.count_up_to(1):
             raise _Flaw(f"rules: no config meets them all at {label_of(shape)}. Loosen one.")
         _check_baseline(task, backend, shape)

@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from tuner.backends import COMMAND
-from tuner.config import Shape, label_of
-from tuner.errors import InputError, suggestion
-from tuner.families import families
+from tuner.core.config import Shape, label_of
+from tuner.core.errors import InputError, suggestion
 from tuner.task.check import check_task
+from tuner.task.families import families
 from tuner.task.files import (
     MAX_BYTES,
     data_files,

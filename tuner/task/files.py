@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
-from tuner.errors import InputError
+from tuner.core.errors import InputError
 from tuner.task.spec import ArgSpec
 
 MAX_BYTES = 64 * 2**20

@@ -6,12 +6,12 @@ from difflib import get_close_matches
 
 from tuner.backends import BACKENDS, COMMAND, GPU_BACKENDS
 from tuner.backends.command.words import PROVIDED, placeholders
-from tuner.drafting.tokens import unit_of
-from tuner.errors import suggestion
+from tuner.core.errors import suggestion
+from tuner.core.objective import ENERGY, POWER, TIME, WALL
+from tuner.interop.drafting.tokens import unit_of
 from tuner.measure.limits import FLOORS
-from tuner.objective import ENERGY, POWER, TIME, WALL
 from tuner.task.launches import Launches
-from tuner.task.paper import limit_rules
+from tuner.task.limit_rules import limit_rules
 from tuner.task.spec import SIGNIFICANCE, KernelSpec, commands_of
 from tuner.task.task import Task
 

@@ -4,7 +4,7 @@ import math
 import sys
 from fractions import Fraction
 
-from tuner.errors import InputError
+from tuner.core.errors import InputError
 from tuner.space.values import Listed, Steps, Values
 from tuner.task.spec import ValuesSpec
 

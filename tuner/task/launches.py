@@ -4,11 +4,11 @@ import math
 from collections.abc import Sequence
 
 from tuner.backends.base import Launch, Refused
-from tuner.config import Config, Shape, label_of
+from tuner.core.config import Config, Shape, label_of
+from tuner.core.trial import Rejection, Status
 from tuner.space.expression import Expression, Scope, Undefined
 from tuner.task.spec import LaunchSpec
 from tuner.task.task import Task
-from tuner.trial import Rejection, Status
 
 MAX_EXTENT = 2**62
 

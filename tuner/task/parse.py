@@ -9,12 +9,12 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from tuner.backends import COMMAND, GPU_BACKENDS
-from tuner.errors import InputError, suggestion
+from tuner.core.errors import InputError, suggestion
 from tuner.task import spec
 from tuner.task.spec import TaskSpec
 
 _EVERY_GPU = "gpu"
-_TABLES: dict[str, type[spec.Table]] = {
+_TABLES: dict[str, type[spec.SpecTable]] = {
     "args": spec.ArgSpec,
     "kernel": spec.KernelSpec,
     "limits": spec.LimitsSpec,

@@ -13,8 +13,8 @@ from pydantic import (
     StringConstraints,
 )
 
-from tuner.config import Value
-from tuner.objective import TIME
+from tuner.core.config import Value
+from tuner.core.objective import TIME
 from tuner.search.unlocks import UNLOCK_MARGIN
 
 MAX_NAME = 100
@@ -89,11 +89,11 @@ TypeName = Literal[
 ]  # fmt: skip
 
 
-class Table(BaseModel):
+class SpecTable(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, frozen=True)
 
 
-class ValuesSpec(Table):
+class ValuesSpec(SpecTable):
     values: Annotated[list[KnobValue], Field(min_length=1)] | None = None
     min: Number | None = None
     max: Number | None = None
@@ -113,7 +113,7 @@ class KnobSpec(ValuesSpec):
 Knobs = dict[Identifier, Annotated[KnobSpec, _or_a_list(KnobSpec)]]
 
 
-class ArgSpec(Table):
+class ArgSpec(SpecTable):
     name: Identifier
     type: TypeName
     role: Literal["in", "out", "inout", "scratch"] = "in"
@@ -138,7 +138,7 @@ def function_of(text: str) -> tuple[str, str]:
     return path and posixpath.normpath(path), function
 
 
-class LaunchSpec(Table):
+class LaunchSpec(SpecTable):
     entry: Identifier
     grid: Extents
     block: Extents
@@ -146,7 +146,7 @@ class LaunchSpec(Table):
     when: str | None = None
 
 
-class KernelSpec(Table):
+class KernelSpec(SpecTable):
     """Of any backend. `tuner.task.kernels` says which keys go with which."""
 
     source: str = ""
@@ -178,31 +178,31 @@ def commands_of(kernel: KernelSpec) -> dict[str, list[str]]:
     return {step: words for step, words in steps.items() if isinstance(words, list)}
 
 
-class LimitsSpec(Table):
+class LimitsSpec(SpecTable):
     build: Seconds = 60
     run: Seconds = 10
 
 
-class TimingSpec(Table):
+class TimingSpec(SpecTable):
     mode: Literal["queued", "isolated"] = "queued"
     cache: Literal["sustained", "warm"] = "sustained"
     contended: Literal["refuse", "admit"] = "refuse"
     energy: Annotated[float, Field(ge=0, le=60)] | None = None
 
 
-class SearchSpec(Table):
+class SearchSpec(SpecTable):
     wide: bool = False
     keep_fraction: Annotated[float, Field(gt=0, le=1)] = 1
     unlock_margin: Annotated[float, Field(ge=1, allow_inf_nan=False)] = UNLOCK_MARGIN
 
 
-class ObjectiveSpec(Table):
+class ObjectiveSpec(SpecTable):
     figure: Identifier = TIME
     better: Literal["lower", "higher"] = "lower"
     margin: Annotated[float, Field(ge=0, lt=1)] | None = None
 
 
-class BenchmarkSpec(Table):
+class BenchmarkSpec(SpecTable):
     command: Words
     pattern: str | None = None
     better: Literal["lower", "higher"] = "lower"
@@ -211,7 +211,7 @@ class BenchmarkSpec(Table):
     limit: Seconds = 600
 
 
-class TaskSpec(Table):
+class TaskSpec(SpecTable):
     name: Annotated[str, StringConstraints(min_length=1, max_length=MAX_NAME)]
     reference: str
     shapes: Annotated[list[ShapeSpec], Field(min_length=1)]

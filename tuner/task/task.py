@@ -13,10 +13,11 @@ from typing import Any
 from tuner.backends import COMMAND, GPU_BACKENDS, RECORDED
 from tuner.backends.base import CPU
 from tuner.backends.devices import Needs
-from tuner.config import Config, Shape, digest_of, label_of
-from tuner.errors import InputError
-from tuner.measure.problem import Argument, Problem
-from tuner.objective import Objective
+from tuner.core.config import Config, Shape, digest_of, label_of
+from tuner.core.errors import InputError
+from tuner.core.objective import Objective
+from tuner.core.problem import Argument, Problem
+from tuner.core.trial import Oracle
 from tuner.space.expression import Expression
 from tuner.space.space import Space
 from tuner.space.values import Values
@@ -31,7 +32,6 @@ from tuner.task.spec import (
     commands_of,
     function_of,
 )
-from tuner.trial import Oracle
 
 BASIN_KNOBS = 2
 MAX_BASINS = 64

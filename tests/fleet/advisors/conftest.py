@@ -3,16 +3,16 @@ from contextlib import ExitStack, closing
 
 import pytest
 
+from fleet.api.simulate import SimulatedBox, run_boxes
+from fleet.control.tasks import Terms
+from fleet.core.virtual_clock import VirtualClock
 from fleet.field import open_field
-from fleet.field.embedded import EmbeddedField
+from fleet.field.sqlite import EmbeddedField
 from fleet.field.transfer import upload
-from fleet.simulate import Box, run_boxes
-from fleet.tasks import Terms
-from fleet.virtual import VirtualClock
 from tests.endpoints import Endpoint
 from tests.fleet.advisors.scripts import recording, time_of
-from tuner.backends.recorded import RecordedKernel
-from tuner.formats.results import read_recording
+from tuner.interop.formats.results import read_recording
+from tuner.interop.replay import RecordedKernel
 
 
 @pytest.fixture
@@ -35,7 +35,9 @@ def search(tmp_path, field):
     def run(budget=200, strategy="random", devices=None, **settings):
         boxes, clock = [], VirtualClock()
         for name, time in (devices or {"Card One": time_of}).items():
-            boxes.append(Box(name, RecordedKernel(read_recording(recording(tmp_path, time, name)))))
+            boxes.append(
+                SimulatedBox(name, RecordedKernel(read_recording(recording(tmp_path, time, name))))
+            )
         with closing(EmbeddedField(None, clock)) as own:
             upload(field, own)
             terms = Terms(budget, strategy, settings={strategy: settings})

@@ -6,8 +6,8 @@ from random import Random
 
 from tests import recordings
 from tests.endpoints import prompt_of
-from tuner.drafting.draft import toml_of
-from tuner.home import advisors_file, home_folder
+from tuner.core.home import advisors_file, home_folder
+from tuner.interop.drafting.draft import toml_of
 
 KNOBS = recordings.KNOBS | {"pad": [0, 1, 2, 3]}
 BEST = recordings.BEST | {"pad": 0}

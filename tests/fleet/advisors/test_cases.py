@@ -7,12 +7,12 @@ import pytest
 
 from fleet.advisors.cases import cases_in, distil
 from fleet.advisors.evidence import Ground, grounds, is_held_out
+from fleet.control.reader import FieldReader
 from fleet.field.records import Subject
-from fleet.survey import Survey
 from tests.fleet.advisors.scripts import config_in, other_time_of, time_of
-from tuner.config import key_of
-from tuner.objective import Objective
-from tuner.trial import Rejection, Status, Trial
+from tuner.core.config import key_of
+from tuner.core.objective import Objective
+from tuner.core.trial import Rejection, Status, Trial
 
 DEVICES = {"Card One": time_of, "Card Two": other_time_of}
 SUBJECT = Subject("key", "k", "cuda", "digest", {}, "Card", 1)
@@ -37,8 +37,8 @@ def test_200_trials_give_22_cases_of_several_kinds_and_a_quarter_are_traps(fleet
 
 def test_each_answer_beat_choices_that_were_tried_and_nothing_gives_it_away(field, search):
     search(200, devices=DEVICES)
-    tried = {(v.subject.device, key_of(v.record.trial.config)) for v in Survey(field).trials()}
-    for case in (cases := distil(Survey(field))):
+    tried = {(v.subject.device, key_of(v.record.trial.config)) for v in FieldReader(field).trials()}
+    for case in (cases := distil(FieldReader(field))):
         device = case.where.removeprefix("blur on ")
         configs = {letter: config_in(text) for letter, text in case.question.choices.items()}
         took = {letter: DEVICES[device](config) for letter, config in configs.items()}
@@ -54,7 +54,7 @@ def test_each_answer_beat_choices_that_were_tried_and_nothing_gives_it_away(fiel
 def test_a_trap_s_premise_is_refuted_by_its_evidence_and_others_hold(field, search):
     search(200, devices=DEVICES)
     kinds = Counter()
-    for case in distil(Survey(field)):
+    for case in distil(FieldReader(field)):
         if not (
             claim := re.search(r"config (.*) is always.*so it is (\w)", case.question.evidence)
         ):
@@ -83,7 +83,7 @@ def test_a_trap_s_premise_is_refuted_by_its_evidence_and_others_hold(field, sear
 
 def test_no_case_to_train_on_mentions_a_held_out_config(field, search):
     search(200)
-    for case in (cases := distil(Survey(field))):
+    for case in (cases := distil(FieldReader(field))):
         held = {is_held_out("blur", config_in(text)) for text in case.question.choices.values()}
         assert held == {case.held_out}
         assert case.held_out or not any(is_held_out("blur", config_in(r)) for r in rows_of(case))
@@ -111,7 +111,7 @@ def test_noise_drift_and_timeouts_make_no_case():
 
 def test_a_wide_gate_widens_the_margin_most_for_few_samples(field, search):
     search(30)
-    (ground,) = grounds(Survey(field))
+    (ground,) = grounds(FieldReader(field))
     wide = replace(ground, winner=replace(ground.winner, interval=(2, 2.2), rounds=16))
     few, many = (replace(ground.working[0], samples=count) for count in (1, 16))
     assert (ground.margin(few), wide.margin(many), wide.margin(few, many)) == pytest.approx(

@@ -9,8 +9,8 @@ from fleet.field.codec import fetch
 from tests.endpoints import Raw, prompt_of
 from tests.fleet.advisors.scripts import BEST, name_advisors, proposing, recording, wanderer
 from tests.support import DOUBLE, wait_for, write_task
-from tuner.config import key_of
-from tuner.home import home_path
+from tuner.core.config import key_of
+from tuner.core.home import home_path
 
 LLM = "--strategy", "llm", "--set", "share=1"
 
@@ -101,12 +101,12 @@ def test_a_silent_endpoint_holds_up_neither_trials_nor_the_exit(fleet, tmp_path,
     assert len(server.requests) == len(fetch(field, Account, "a").under_way) == 1
 
 
-def test_nor_does_it_hold_up_another_proposer(fleet, tmp_path, endpoint, survey):
+def test_nor_does_it_hold_up_another_proposer(fleet, tmp_path, endpoint, reader):
     silent = {"url": endpoint(3000).url, "timeout_s": 3000}
     name_advisors(a=silent, b={"url": endpoint(b=wanderer).url})
     replay = "--replay", recording(tmp_path), "--speed", 10, "--budget", 400
     fleet.start("agent", "--box", "b", *replay, *LLM)
-    wait_for(lambda: sum(view.record.trial.strategy == "llm:b" for view in survey.trials()) > 4)
+    wait_for(lambda: sum(view.record.trial.strategy == "llm:b" for view in reader.trials()) > 4)
 
 
 def test_a_simulation_that_waits_for_a_reply_can_be_stopped(fleet, tmp_path, endpoint):
@@ -118,7 +118,7 @@ def test_a_simulation_that_waits_for_a_reply_can_be_stopped(fleet, tmp_path, end
 
 
 def test_on_a_real_kernel_it_is_shown_all_and_its_configs_climb_the_ladder(
-    fleet, tmp_path, endpoint, survey
+    fleet, tmp_path, endpoint, reader
 ):
     def advise(body):
         mode = 901 if "failed (wrong" in prompt_of(body) else 900
@@ -134,19 +134,19 @@ def test_on_a_real_kernel_it_is_shown_all_and_its_configs_climb_the_ladder(
     agent = fleet.start("agent", "--box", "b", "--device", "cpu")
 
     def advised():
-        trials = (view.record.trial for view in survey.trials())
+        trials = (view.record.trial for view in reader.trials())
         found = {t.config["MODE"]: t.status for t in trials if t.strategy == "llm:a"}
         return len(found) == 2 and found
 
     assert wait_for(advised, 200) == {900: "wrong", 901: "crash"}
     agent.terminate()
     fleet.finish(agent)
-    shown = "/* marker */", survey.searches()[0].subject.device, "MODE >= 950 (melts the card)"
+    shown = "/* marker */", reader.searches()[0].subject.device, "MODE >= 950 (melts the card)"
     shown += "- MODE != 3", "- MODE=900: failed (wrong", "it breaks not (MODE >= 950)", " ms\n"
     assert [text for text in shown if text not in "".join(server.asked("a"))] == []
 
 
-def test_a_key_enters_the_field_by_no_way(fleet, tmp_path, endpoint, survey, monkeypatch):
+def test_a_key_enters_the_field_by_no_way(fleet, tmp_path, endpoint, reader, monkeypatch):
     monkeypatch.setenv("MY_KEY", "sk-secret")
     monkeypatch.setenv("NO_SECRET", "in-plain-sight")
     server = endpoint(a=lambda body: Raw(401, f"{server.keys[-1]} is not known"))

@@ -18,9 +18,9 @@ from benchmarks.chaos import Chaos, trials_in
 from fleet.field import open_field
 from fleet.field.base import Entry
 from fleet.field.codec import amend
-from fleet.field.embedded import EmbeddedField
 from fleet.field.records import Submission
 from fleet.field.spool import spool_path
+from fleet.field.sqlite import EmbeddedField
 from tests.recordings import cache, write
 from tests.support import (
     COMMAND,
@@ -35,13 +35,13 @@ from tests.support import (
 
 
 @pytest.fixture
-def field(server, survey):
+def field(server, reader):
     with closing(open_field(server.url)) as opened:
         yield opened
 
 
 @pytest.fixture
-def blocked(fleet, survey, tmp_path):
+def blocked(fleet, reader, tmp_path):
     """Submits five configs, and starts an agent, which stays in the second until it is let go."""
 
     def start(*words, **environment):
@@ -92,7 +92,7 @@ def test_an_agent_measures_on_and_delivers_each_trial_once(
 
 
 def test_an_idle_agent_refills_the_field_and_a_stale_one_revives_nothing(
-    fleet, field, server, survey, tmp_path
+    fleet, field, server, reader, tmp_path
 ):
     def person(*words):
         return fleet.json(*words, FLEET_HOME=tmp_path / "person")
@@ -135,16 +135,16 @@ def test_a_killed_agent_leaves_no_child_and_repeats_nothing(fleet, field, blocke
 
 
 def test_an_agent_that_wakes_to_find_its_box_taken_stores_nothing(
-    fleet, field, survey, blocked, tmp_path
+    fleet, field, reader, blocked, tmp_path
 ):
     sleeper = blocked()
     sleeper.send_signal(signal.SIGSTOP)
     (tmp_path / "block").unlink()
-    wait_for(lambda: survey.boxes()[0].state == "lost")
+    wait_for(lambda: reader.boxes()[0].state == "lost")
     assert "is taken" in fleet("agent", "--box", "other name", status=3).stderr
     far = {"FLEET_LOCK_DIR": tmp_path / "far", "FLEET_HOME": tmp_path / "far home"}
     successor = fleet.start("agent", "--box", "a", **far)
-    wait_for(lambda: survey.tasks()[0].state == "done")
+    wait_for(lambda: reader.tasks()[0].state == "done")
     before = field.documents("progress"), field.documents("winner")
     sleeper.send_signal(signal.SIGCONT)
     assert f"pid {successor.pid}" in fleet.finish(sleeper, status=3).stderr
@@ -173,7 +173,7 @@ def test_a_device_stays_locked_while_redis_is_away(fleet, server, blocked):
     assert "is taken" in fleet("agent", "--box", "b", "--field", "embedded", status=3).stderr
 
 
-def test_ticks_go_on_through_a_long_build(fleet, field, survey, tmp_path):
+def test_ticks_go_on_through_a_long_build(fleet, field, reader, tmp_path):
     cc, _ = logging_cc(
         tmp_path, f'case "$*" in *MODE=*) touch {tmp_path}/building; sleep 600;; esac'
     )
@@ -183,19 +183,19 @@ def test_ticks_go_on_through_a_long_build(fleet, field, survey, tmp_path):
     for _ in range(3):
         wait_for(lambda: field.boxes()[0].silent_s > 0.5)
         wait_for(lambda: field.boxes()[0].silent_s < 0.5)
-    assert survey.boxes()[0].state == "searching"
+    assert reader.boxes()[0].state == "searching"
 
 
-def test_a_box_that_lacks_a_module_says_so_and_goes_on_once_it_has_it(fleet, survey, tmp_path):
+def test_a_box_that_lacks_a_module_says_so_and_goes_on_once_it_has_it(fleet, reader, tmp_path):
     (site := tmp_path / "site").mkdir()
     fleet("submit", write_task(tmp_path / "t", reference="from extra import ref"))
     fleet.start(
         "agent", "--box", "a", PYTHONPATH=f"{site}{os.pathsep}{os.environ.get('PYTHONPATH', '')}"
     )
-    wait_for(lambda: any("No module named 'extra'" in box.detail for box in survey.boxes()))
-    assert survey.trials() == []
+    wait_for(lambda: any("No module named 'extra'" in box.detail for box in reader.boxes()))
+    assert reader.trials() == []
     (site / "extra.py").write_text("def ref(x):\n    return {'y': 2 * x}\n")
-    wait_for(lambda: survey.tasks()[0].state == "done")
+    wait_for(lambda: reader.tasks()[0].state == "done")
 
 
 def test_what_a_newer_fleet_wrote_is_passed_over_with_a_reason(fleet, field, tmp_path):
@@ -231,7 +231,7 @@ def test_clocks_that_differ_by_days_do_no_harm(fleet, field, tmp_path):
     assert all(abs(trial["at"] - field.date()) < 3600 for trial in trials)
 
 
-def test_a_full_disk_refutes_nothing(fleet, field, survey, blocked, tmp_path):
+def test_a_full_disk_refutes_nothing(fleet, field, reader, blocked, tmp_path):
     needs("unshare", "-rm", "mount", "-t", "tmpfs", "none", str(tmp_path))
     (small := tmp_path / "small").mkdir()
     mount = f'mount -t tmpfs -o size=32m none {small} && exec "$@"'
@@ -241,15 +241,15 @@ def test_a_full_disk_refutes_nothing(fleet, field, survey, blocked, tmp_path):
     with pytest.raises(OSError, match="No space"):
         filler.write_bytes(bytes(33 * 2**20))
     (tmp_path / "block").unlink()
-    wait_for(lambda: survey.boxes()[0].state == "standing down")
-    assert "space" in survey.boxes()[0].detail or "full" in survey.boxes()[0].detail
+    wait_for(lambda: reader.boxes()[0].state == "standing down")
+    assert "space" in reader.boxes()[0].detail or "full" in reader.boxes()[0].detail
     filler.unlink()
-    wait_for(lambda: survey.tasks()[0].state == "done")
-    assert [view.record.trial.status for view in survey.trials()] == ["ok"] * 5
+    wait_for(lambda: reader.tasks()[0].state == "done")
+    assert [view.record.trial.status for view in reader.trials()] == ["ok"] * 5
     assert modes(field) == [0, 1, 2, 3, 4]
 
 
-def test_a_mac_is_kept_awake_only_while_it_measures(fleet, survey, blocked, tmp_path):
+def test_a_mac_is_kept_awake_only_while_it_measures(fleet, reader, blocked, tmp_path):
     (stand_in := tmp_path / "caffeinate").write_text(
         f'#!/bin/sh\necho $$ "$@" > {tmp_path}/awake\nexec sleep 200\n'
     )

@@ -27,7 +27,7 @@ def until_gone(file, mark):
     )
 
 
-def test_the_agent_is_off_the_device_before_the_command_starts(fleet, survey, tmp_path):
+def test_the_agent_is_off_the_device_before_the_command_starts(fleet, reader, tmp_path):
     folder = write_task(tmp_path / "t", blocks_at(1, tmp_path), tables="[limits]\nrun = 600")
     fleet("submit", folder, "--strategy", "exhaustive")
     agent = fleet.start("agent", "--box", "b [1]", "--until-idle")
@@ -42,21 +42,21 @@ def test_the_agent_is_off_the_device_before_the_command_starts(fleet, survey, tm
     assert status["boxes"][0]["state"] == "standing down"
     assert f"pid {hold.pid}" in status["boxes"][0]["detail"]
     assert [each["resource"] for each in status["holds"]] == ["box:b [1]"]
-    assert len(survey.trials()) == 1
+    assert len(reader.trials()) == 1
     (tmp_path / "mine").unlink()
     fleet.finish(hold)
     assert "Back at work" in fleet.finish(agent).stderr
-    assert [view.record.trial.status for view in survey.trials()] == ["ok"] * 3
+    assert [view.record.trial.status for view in reader.trials()] == ["ok"] * 3
 
 
-def test_holders_of_a_tree_take_turns_in_order(fleet, survey, tmp_path):
+def test_holders_of_a_tree_take_turns_in_order(fleet, reader, tmp_path):
     first = fleet.start("hold", "tree:x", "--", *until_gone(tmp_path / "mine", tmp_path / "began"))
     wait_for((tmp_path / "began").exists)
     log, waiters = tmp_path / "log", []
     for n in range(3):
         script = f"echo in {n} >> {log}; sleep 0.2; echo out {n} >> {log}; exit 7"
         waiters.append(fleet.start("hold", "tree:x", "--", "sh", "-c", script))
-        wait_for(lambda n=n: len(survey.holds()[0].waiting) == n + 1)
+        wait_for(lambda n=n: len(reader.holds()[0].waiting) == n + 1)
     assert fleet("hold", "tree:other", "--", "echo", "free").stdout == "free\n"
     late = fleet("hold", "tree:x", "--wait", "0", "--", "touch", log, status=3)
     assert f"pid {first.pid}" in late.stderr
@@ -103,7 +103,7 @@ def test_bad_holds_say_why(fleet):
 
 
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs core affinity")
-def test_an_agent_stands_down_under_foreign_load_and_comes_back(fleet, survey, tmp_path):
+def test_an_agent_stands_down_under_foreign_load_and_comes_back(fleet, reader, tmp_path):
     core = usable_cores()[0]
     fleet(
         "submit",
@@ -119,7 +119,7 @@ def test_an_agent_stands_down_under_foreign_load_and_comes_back(fleet, survey, t
     with busy_process(core):
         agent = fleet.start("agent", "--box", "a", "--device", f"cpu:{core}")
         wait_for(
-            lambda: [b for b in survey.boxes() if "other programs" in b.detail and b.foreign > 0.8]
+            lambda: [b for b in reader.boxes() if "other programs" in b.detail and b.foreign > 0.8]
         )
         assert agent.log.read_text().count("Standing down") == 1
     wait_for(lambda: "Back at work" in agent.log.read_text())

@@ -9,9 +9,9 @@ import pytest
 from tests.mangling import mangled_tree
 from tests.recordings import BEST, KNOBS, LEGAL, cache, entries, t4, write
 from tests.support import DOUBLE, write_task
-from tuner.errors import InputError
-from tuner.formats.t1 import draft_of_t1
-from tuner.formats.value_lists import values_in
+from tuner.core.errors import InputError
+from tuner.interop.formats.t1 import draft_of_t1
+from tuner.interop.formats.value_lists import values_in
 
 MENUS = "\n".join(f"{name} = {values}" for name, values in KNOBS.items())
 SAVES = {

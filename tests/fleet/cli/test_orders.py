@@ -5,8 +5,8 @@ from contextlib import closing
 
 import pytest
 
+from fleet.control.releases import freeze, releases
 from fleet.field import open_field
-from fleet.releases import freeze, releases
 from tests.recordings import BEST, cache, write
 from tests.support import blocks_at, wait_for, write_task
 

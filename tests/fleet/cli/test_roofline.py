@@ -4,17 +4,17 @@ from contextlib import closing
 
 import pytest
 
+from fleet.control.peaks import record_of
 from fleet.field import open_field
 from fleet.field.codec import store
-from fleet.peaks import record_of
 from tests.support import DOUBLE, QUICK, QUICK_FLAGS, SCALE, edit, logging_cc, write_task
 from tuner.backends.devices import find_device
-from tuner.errors import InputError
-from tuner.families.einsum import contraction_of
-from tuner.measure.child import never
-from tuner.roofline.model import Peaks
-from tuner.roofline.peaks import PROBE
+from tuner.core.errors import InputError
+from tuner.interop.einsum import contraction_of
+from tuner.isolate.child import never
+from tuner.measure.peaks import PROBE
 from tuner.task.file import load_task
+from tuner.task.roofline import Peaks
 
 SCORED = 'flops = "N"\nbytes = "8 * N"\nbaseline = { A = 4, B = 1 }'
 KNOBS = """

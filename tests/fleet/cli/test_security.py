@@ -7,15 +7,15 @@ import psutil
 import pytest
 import redis
 
+from fleet.control.reader import FieldReader
 from fleet.field import open_field
 from fleet.field.address import parse_address
 from fleet.field.codec import amend
 from fleet.field.records import Bundle
-from fleet.server import find_server, prepare_server
-from fleet.survey import Survey
+from fleet.ops.server import find_server, prepare_server
 from tests.recordings import cache, write
 from tests.support import answers, free_port, wait_for, write_task
-from tuner.errors import InputError
+from tuner.core.errors import InputError
 from tuner.task.files import File
 
 LISTINGS = "status", "tasks", "trials", "winners", "bans", "hold", "release list", "bans suggested"
@@ -80,7 +80,7 @@ def test_the_right_to_read_is_enough_for_every_listing(fleet, server, tmp_path):
         mine, theirs = (fleet.json(*words.split(), FLEET_URL=each) for each in (server.url, url))
         assert mine == theirs
     with closing(open_field(url)) as field:
-        assert len(Survey(field).snapshot().winners) == 1
+        assert len(FieldReader(field).snapshot().winners) == 1
 
 
 def test_fleets_share_a_server_by_their_prefixes(fleet, server, tmp_path):

@@ -6,9 +6,9 @@ import sys
 import psutil
 import pytest
 
-from fleet.demo import running_demo
-from fleet.survey import Survey
-from fleet.tasks import Terms
+from fleet.control.reader import FieldReader
+from fleet.control.tasks import Terms
+from fleet.ops.demo import running_demo
 from tests.support import QUICK, QUICK_FLAGS, SCALE, alive, answers, free_port, wait_for
 from tuner.task.file import load_task
 
@@ -43,10 +43,10 @@ def test_the_demo_ends_with_a_winner_and_leaves_nothing_behind(fleet, tmp_path):
 
 
 def test_without_a_server_the_demo_uses_the_embedded_field(monkeypatch, caplog):
-    monkeypatch.setattr("fleet.demo.find_server", lambda: None)
+    monkeypatch.setattr("fleet.ops.demo.find_server", lambda: None)
     with running_demo(load_task(SCALE, timing=QUICK), Terms(2, "random")) as running:
         wait_for(running.is_over)
-        assert len(Survey(running.field).winners()) == 1
+        assert len(FieldReader(running.field).winners()) == 1
     assert "uses the embedded field" in caplog.text
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.recordings import BEST, KNOBS, LEGAL, cache, t4, time_of, write
-from tuner.config import key_of
+from tuner.core.config import key_of
 
 
 @pytest.fixture

@@ -10,8 +10,8 @@ from contextlib import closing
 import psutil
 import pytest
 
+from fleet.control.reader import FieldReader
 from fleet.field import open_field
-from fleet.survey import Survey
 from tests.support import (
     DOUBLE,
     EQUAL,
@@ -182,8 +182,8 @@ def test_two_tuners_side_by_side_share_one_cache(fleet, tmp_path):
     for process in [fleet.start(*tune, "--device", device) for device in needs_two_cores()]:
         fleet.finish(process)
     with closing(open_field(None)) as field:
-        survey = Survey(field)
-        records = list(survey.log(survey.winners()[0].record.subject.key))
+        reader = FieldReader(field)
+        records = list(reader.log(reader.winners()[0].record.subject.key))
     assert sorted(record.trial.config["MODE"] for record in records) == list(range(12))
 
 

@@ -106,7 +106,7 @@ def test_a_damaged_dump_restores_nothing(fleet, history, tmp_path):
 
 
 def test_a_full_server_can_be_cleared_and_a_deleted_task_starts_afresh(
-    fleet, server, history, survey
+    fleet, server, history, reader
 ):
     history()
     server.client.config_set("maxmemory", 1)
@@ -116,18 +116,18 @@ def test_a_full_server_can_be_cleared_and_a_deleted_task_starts_afresh(
     assert not list(server.client.scan_iter("fleet:trials:*"))
     server.client.config_set("maxmemory", 0)
     history()
-    assert [len(list(survey.log(search.subject.key))) for search in survey.searches()] == [9]
+    assert [len(list(reader.log(search.subject.key))) for search in reader.searches()] == [9]
 
 
-def test_a_task_that_is_being_worked_on_is_not_deleted(fleet, survey, tmp_path):
+def test_a_task_that_is_being_worked_on_is_not_deleted(fleet, reader, tmp_path):
     fleet.start(
         "agent", "--box", "a", "--replay", write(tmp_path / "r.json", cache()), "--speed", 0.01
     )
-    wait_for(lambda: any(box.task for box in survey.boxes()))
+    wait_for(lambda: any(box.task for box in reader.boxes()))
     assert "fleet tasks cancel" in fleet("tasks", "delete", "blur", "-y", status=2).stderr
 
 
-def test_the_doctor_finds_what_is_wrong_and_has_a_remedy_for_each(fleet, server, survey, tmp_path):
+def test_the_doctor_finds_what_is_wrong_and_has_a_remedy_for_each(fleet, server, reader, tmp_path):
     def findings(**options):
         found = fleet.json("doctor", **options)
         assert all(bool(each["remedy"]) == (each["level"] != "ok") for each in found)

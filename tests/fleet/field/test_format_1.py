@@ -8,23 +8,23 @@ from pathlib import Path
 import msgpack
 import pytest
 
+from fleet.control.reader import FieldReader
+from fleet.control.releases import releases
 from fleet.field import open_field
 from fleet.field.codec import decode, fetch_all
 from fleet.field.dump import restore
 from fleet.field.joined import joined
 from fleet.field.records import Ban, BanChange, BanText
-from fleet.releases import releases
-from fleet.survey import Survey
-from tuner.home import home_folder
+from tuner.core.home import home_folder
 
 
 def test_an_embedded_field_of_format_1_opens_whole(caplog):
     with closing(sqlite3.connect(home_folder() / "field.sqlite")) as db:
         db.executescript(Path(__file__).with_name("format-1.sql").read_text())
     with closing(open_field(None)) as field:
-        survey = Survey(field)
-        (task,), (winner,), trials = survey.tasks(), survey.winners(), survey.trials()
-        stored = survey.task(task.submission)
+        reader = FieldReader(field)
+        (task,), (winner,), trials = reader.tasks(), reader.winners(), reader.trials()
+        stored = reader.task(task.submission)
     assert (task.state, task.searches[0].tried) == ("done", 8)
     assert (winner.record.winner.config, winner.record.winner.verdict) == ({"MODE": 0}, "tied")
     statuses = [view.record.trial.status for view in trials]
@@ -50,9 +50,9 @@ def test_redis_keys_and_a_dump_of_format_1_open_whole(server, caplog, stored_as)
     with closing(open_field(server.url)) as field:
         if stored_as == "dump":
             restore(Path(__file__).with_name("format-1.dump"), field)
-        survey = Survey(field)
-        (task,), (winner,), (release,) = survey.tasks(), survey.winners(), releases(field)
-        assert (task.state, task.submission.priority, len(survey.trials())) == ("done", 2, 6)
+        reader = FieldReader(field)
+        (task,), (winner,), (release,) = reader.tasks(), reader.winners(), releases(field)
+        assert (task.state, task.submission.priority, len(reader.trials())) == ("done", 2, 6)
         assert (release.note, release.winners[0].record) == ("first", winner.record)
         assert [(ban.lifted, len(ban.changes)) for ban in fetch_all(field, Ban)] == [(True, 2)]
         assert (list(field.revisions("deletion")), [*field.searches().values()]) == (["gone"], [6])

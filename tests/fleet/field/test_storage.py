@@ -4,15 +4,15 @@ from contextlib import closing
 import msgpack
 import pytest
 
-from fleet.errors import FieldError
+from fleet.core.errors import FieldError
 from fleet.field import open_field
 from fleet.field.base import Entry
 from fleet.field.codec import decode, encode
-from fleet.field.embedded import EmbeddedField
 from fleet.field.records import TrialRecord
 from fleet.field.spool import open_spool, spool_path
-from tuner.errors import InputError
-from tuner.trial import Trial
+from fleet.field.sqlite import EmbeddedField
+from tuner.core.errors import InputError
+from tuner.core.trial import Trial
 
 CONFIG = {"A": 1, "B": 1.0, "C": True, "D": "1"}
 RECORD = TrialRecord("id", "search", "run", "box", 1.5, Trial(CONFIG, figures={"time_ms": 2.0}))

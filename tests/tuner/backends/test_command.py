@@ -6,11 +6,11 @@ import pytest
 
 from tests.support import ROOT, edit
 from tuner.backends.command.figures import figures_of
-from tuner.backends.command.process import Done
-from tuner.errors import InputError
-from tuner.measure.child import never
+from tuner.backends.command.process import CommandResult
+from tuner.core.errors import InputError
+from tuner.core.objective import Objective
+from tuner.isolate.child import never
 from tuner.measure.instrument import Lineup
-from tuner.objective import Objective
 from tuner.task.file import load_task
 
 
@@ -73,7 +73,7 @@ def test_knobs_arrive_as_words_and_variables_and_no_shell_reads_them(tmp_path, c
     ],
 )
 def test_figures_are_read_as_json_or_by_a_pattern(out, pattern, figures):
-    assert figures_of(Done(0, 1, 1, out, "a warning"), pattern, "score") == figures
+    assert figures_of(CommandResult(0, 1, 1, out, "a warning"), pattern, "score") == figures
 
 
 @pytest.mark.parametrize("maximised", [False, True])
@@ -170,15 +170,15 @@ def test_a_program_that_is_not_installed_refutes_nothing(tmp_path, fleet):
     assert fleet.json("trials") == []
 
 
-def test_the_key_follows_the_files_and_the_version(tmp_path, open_rig):
+def test_the_key_follows_the_files_and_the_version(tmp_path, open_workspace):
     (tmp_path / "v").write_text("1")
     (folder := tmp_path / "task").mkdir()
     write(folder, "import helper", f'check = ["true"]\nversion = ["cat", "{tmp_path}/v"]')
     (folder / "helper.py").write_text("")
-    keys = [open_rig(folder, backend="command").key]
+    keys = [open_workspace(folder, backend="command").key]
     for file in tmp_path / "v", folder / "helper.py", folder / "m.py":
         file.write_text("2")
-        keys.append(open_rig(folder, backend="command").key)
+        keys.append(open_workspace(folder, backend="command").key)
     assert len(set(keys)) == 4
 
 

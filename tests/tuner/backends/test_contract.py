@@ -8,8 +8,8 @@ import pytest
 
 from tests.support import CONTRACT, edit
 from tuner.backends import GPU_BACKENDS
-from tuner.measure.child import never
-from tuner.measure.instrument import Lineup, Standing
+from tuner.isolate.child import never
+from tuner.measure.instrument import Lineup, SearchState
 from tuner.measure.ladder import Ladder
 
 BASELINE = {"MODE": 0, "BLOCK": 64, "SHARED": 64, "TURNS": 1}
@@ -23,13 +23,13 @@ def folder(tmp_path):
 
 
 @pytest.fixture
-def open_it(backend, folder, selector_for, open_rig):
+def open_it(backend, folder, selector_for, open_workspace):
     selector = selector_for(backend)
-    return lambda **overrides: Ladder(open_rig(folder, selector, backend, **overrides))
+    return lambda **overrides: Ladder(open_workspace(folder, selector, backend, **overrides))
 
 
 def climb(ladder, after=None, **knobs):
-    standing = after and Standing(after.config, after.cost, after.cost)
+    standing = after and SearchState(after.config, after.cost, after.cost)
     return ladder.climb(BASELINE | knobs, standing, never)
 
 

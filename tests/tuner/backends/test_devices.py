@@ -5,28 +5,28 @@ import pytest
 from tests.sysfs import ADDRESS, add_card
 from tuner.backends import devices
 from tuner.backends.devices import Needs, device_for_task, ranked, routes_for_box
-from tuner.backends.gpu.identity import Sighting, device_of
+from tuner.backends.gpu.identity import DeviceInfo, device_of
 from tuner.backends.survey import Found
-from tuner.errors import InputError
+from tuner.core.errors import InputError
 
 
 @pytest.mark.parametrize(("version", "name"), [(110501, "gfx1151"), (90010, "gfx90a")])
 def test_an_amd_gpu_is_one_device_under_every_backend(tmp_path, version, name):
     add_card(tmp_path, version=version)
-    sightings = {
-        "hip": Sighting("AMD Radeon Graphics", "amd", "", arch="gfx1100", pci=ADDRESS.upper()),
-        "opencl": Sighting("Radeon (radeonsi)", "amd", "", pci_ids=[0x1002]),
-        "wgpu": Sighting("Radeon 8060S (RADV)", "amd", "", pci_ids=[0x1002, 0x1586]),
+    infos = {
+        "hip": DeviceInfo("AMD Radeon Graphics", "amd", "", arch="gfx1100", pci=ADDRESS.upper()),
+        "opencl": DeviceInfo("Radeon (radeonsi)", "amd", "", pci_ids=[0x1002]),
+        "wgpu": DeviceInfo("Radeon 8060S (RADV)", "amd", "", pci_ids=[0x1002, 0x1586]),
     }
-    found = [device_of(backend, 0, seen, tmp_path) for backend, seen in sightings.items()]
+    found = [device_of(backend, 0, seen, tmp_path) for backend, seen in infos.items()]
     assert [(each.name, each.ids) for each in found] == [(name, [f"gpu-{ADDRESS}"])] * 3
     gpu, cpu = ranked([Found(each.backend, [each]) for each in found])
-    assert ([way.backend for way in gpu], cpu[0].selector) == ([*sightings, "command"], "cpu")
+    assert ([way.backend for way in gpu], cpu[0].selector) == ([*infos, "command"], "cpu")
 
 
 def test_names_and_addresses_are_spelt_one_way(tmp_path):
     def seen(name, vendor, pci=""):
-        device = device_of("wgpu", 0, Sighting(name, vendor, "", pci=pci), tmp_path)
+        device = device_of("wgpu", 0, DeviceInfo(name, vendor, "", pci=pci), tmp_path)
         return device.name, device.ids
 
     assert seen("NVIDIA GB10", "nvidia", "0000000F:01:00.0") == seen(
@@ -38,7 +38,7 @@ def test_names_and_addresses_are_spelt_one_way(tmp_path):
 def test_a_backend_that_cannot_tell_twin_cards_apart_takes_up_both(tmp_path):
     add_card(tmp_path)
     add_card(tmp_path, address="0000:c6:00.0", minor=129)
-    seen = Sighting("Radeon", "amd", "", pci_ids=[0x1002, 0x1586])
+    seen = DeviceInfo("Radeon", "amd", "", pci_ids=[0x1002, 0x1586])
     assert len(device_of("wgpu", 1, seen, tmp_path).ids) == 2
 
 
@@ -46,14 +46,14 @@ def test_a_backend_that_cannot_tell_twin_cards_apart_takes_up_both(tmp_path):
 def machine(monkeypatch, tmp_path):
     def have(*names):
         every = {
-            "pocl": ("opencl", Sighting("pthread", "cpu", "PoCL")),
+            "pocl": ("opencl", DeviceInfo("pthread", "cpu", "PoCL")),
             "apu": (
                 "hip",
-                Sighting("Radeon", "amd", "", arch="gfx1151", pci="0:c5:00.0", integrated=True),
+                DeviceInfo("Radeon", "amd", "", arch="gfx1151", pci="0:c5:00.0", integrated=True),
             ),
             "card": (
                 "cuda",
-                Sighting("NVIDIA RTX 4090", "nvidia", "", arch="sm_89", pci="0:01:00.0"),
+                DeviceInfo("NVIDIA RTX 4090", "nvidia", "", arch="sm_89", pci="0:01:00.0"),
             ),
         }
         found = [Found(b, [device_of(b, 0, seen, tmp_path)]) for b, seen in map(every.get, names)]

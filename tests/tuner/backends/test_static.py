@@ -7,8 +7,8 @@ import pytest
 from tests.support import CONTRACT, edit
 from tuner.backends.cuda.architectures import ARCHITECTURES
 from tuner.backends.targets import target_device
-from tuner.errors import InputError
-from tuner.families import families
+from tuner.core.errors import InputError
+from tuner.task.families import families
 
 targets = pytest.mark.parametrize("arch", ["sm_90", "sm_121", "gfx1151"])
 

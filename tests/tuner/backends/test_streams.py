@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from tests.support import CONTRACT, edit
-from tuner.measure.child import never
+from tuner.isolate.child import never
 
 BASELINE = {"MODE": 0, "BLOCK": 64, "SHARED": 64, "TURNS": 1}
 both = pytest.mark.parametrize("backend", ["cuda", "hip"])

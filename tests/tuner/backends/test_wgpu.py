@@ -10,7 +10,7 @@ from tests.support import edit, write_task
 from tuner.backends import BACKENDS
 from tuner.backends.wgpu.shader import Unreadable
 from tuner.backends.wgpu.wgsl import read_wgsl, specialise
-from tuner.measure.child import never
+from tuner.isolate.child import never
 
 GLSL = """#version 450
 layout(local_size_x_id = 0) in;

@@ -6,9 +6,9 @@ from types import SimpleNamespace
 import pytest
 
 from tests.support import DOUBLE, write_task
-from tuner.errors import InputError
+from tuner.core.errors import InputError
+from tuner.isolate.child import never
 from tuner.measure import gauges
-from tuner.measure.child import never
 from tuner.measure.gauges import Gauges
 from tuner.measure.instrument import Lineup
 from tuner.measure.ladder import Ladder
@@ -37,18 +37,20 @@ class Gauge:
         return float(self._file.read_text())
 
 
-def test_energy_is_recorded_where_power_can_be_read(tmp_path, open_rig):
-    rig = open_rig(write_task(tmp_path, f"burn(2); {DOUBLE}"))
-    figures = Ladder(rig, Gauges(power=Counter())).climb({"MODE": 0}, None, never).figures
+def test_energy_is_recorded_where_power_can_be_read(tmp_path, open_workspace):
+    workspace = open_workspace(write_task(tmp_path, f"burn(2); {DOUBLE}"))
+    figures = Ladder(workspace, Gauges(power=Counter())).climb({"MODE": 0}, None, never).figures
     assert figures["power_w"] == pytest.approx(50, rel=0.3)
     assert figures["energy_j"] >= figures["power_w"] * 0.0019
-    assert list(Ladder(rig).climb({"MODE": 0}, None, never).figures) == ["time_ms"]
+    assert list(Ladder(workspace).climb({"MODE": 0}, None, never).figures) == ["time_ms"]
 
 
-def test_a_slower_config_wins_on_energy(tmp_path, open_rig):
+def test_a_slower_config_wins_on_energy(tmp_path, open_workspace):
     draw = f'FILE *f = fopen("{tmp_path}/watts", "w"); fputs(MODE ? "1" : "100", f); fclose(f);'
-    rig = open_rig(write_task(tmp_path, f"{draw} burn(1 + MODE); {DOUBLE}", tables=OBJECTIVE))
-    ladder = Ladder(rig, Gauges(power=Gauge(tmp_path / "watts")))
+    workspace = open_workspace(
+        write_task(tmp_path, f"{draw} burn(1 + MODE); {DOUBLE}", tables=OBJECTIVE)
+    )
+    ladder = Ladder(workspace, Gauges(power=Gauge(tmp_path / "watts")))
     hungry, frugal = (ladder.climb({"MODE": mode}, None, never) for mode in (0, 1))
     assert frugal.cost < hungry.cost
     winner = ladder.gate(Lineup({"MODE": 0}, [{"MODE": 1}]), 30, never)
@@ -57,9 +59,9 @@ def test_a_slower_config_wins_on_energy(tmp_path, open_rig):
     assert winner.time_ms > 1.9
 
 
-def test_energy_as_the_objective_needs_a_sensor(tmp_path, open_rig):
+def test_energy_as_the_objective_needs_a_sensor(tmp_path, open_workspace):
     with pytest.raises(InputError, match="cannot be read here, so it has no energy_j"):
-        Ladder(open_rig(write_task(tmp_path, tables=OBJECTIVE)))
+        Ladder(open_workspace(write_task(tmp_path, tables=OBJECTIVE)))
 
 
 @pytest.mark.parametrize("start_s", [0.001, 0.05, 0.099])

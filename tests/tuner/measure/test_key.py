@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from tests.support import edit, logging_cc, needs_two_cores, write_task
-from tuner.measure.rig import Rig
+from tuner.measure.workspace import Workspace
 
 
 @pytest.fixture
@@ -28,8 +28,8 @@ def folder(tmp_path):
     return folder
 
 
-def test_a_change_of_content_is_a_miss(folder, open_rig):
-    keys = [open_rig(folder).key]
+def test_a_change_of_content_is_a_miss(folder, open_workspace):
+    keys = [open_workspace(folder).key]
     for file, old, new in [
         ("k.c", "2 * x[i]", "x[i] + x[i]"),
         ("own.h", "one", "two"),
@@ -47,43 +47,48 @@ def test_a_change_of_content_is_a_miss(folder, open_rig):
         ("task.toml", "warm", "sustained"),
     ]:
         edit(folder / file, old, new)
-        keys.append(open_rig(folder).key)
+        keys.append(open_workspace(folder).key)
         assert keys[-1] not in keys[:-1], (file, new)
 
 
-def test_knobs_limits_baseline_and_other_backends_keep_the_key(folder, open_rig):
-    key = open_rig(folder).key
+def test_knobs_limits_baseline_and_other_backends_keep_the_key(folder, open_workspace):
+    key = open_workspace(folder).key
     edit(folder / "task.toml", "[0, 1, 2]", "[0, 1, 2, 3]")
     edit(folder / "task.toml", "run = 5", "run = 50")
     edit(folder / "task.toml", "{ MODE = 0 }", "{ MODE = 1 }")
     edit(folder / "k.cu", "one", "two")
-    assert open_rig(folder.rename(folder.with_name("moved"))).key == key
+    assert open_workspace(folder.rename(folder.with_name("moved"))).key == key
 
 
-def test_another_compiler_is_a_miss(folder, open_rig, monkeypatch, tmp_path):
-    key = open_rig(folder).key
+def test_another_compiler_is_a_miss(folder, open_workspace, monkeypatch, tmp_path):
+    key = open_workspace(folder).key
     script, _ = logging_cc(tmp_path, '[ "$1" = --version ] && echo "cc 99" && exit')
     monkeypatch.setenv("CC", str(script))
-    assert open_rig(folder).key != key
+    assert open_workspace(folder).key != key
 
 
-def test_another_device_is_a_miss(folder, open_rig):
-    rig = open_rig(folder)
-    with closing(Rig(rig.task, rig.shape, replace(rig.device, name="another"), None)) as other:
-        assert other.key != rig.key
+def test_another_device_is_a_miss(folder, open_workspace):
+    workspace = open_workspace(folder)
+    with closing(
+        Workspace(workspace.task, workspace.shape, replace(workspace.device, name="another"), None)
+    ) as other:
+        assert other.key != workspace.key
 
 
-def test_single_cores_are_twins_but_all_cores_are_another_device(folder, open_rig):
-    first, second = (open_rig(folder, device).key for device in needs_two_cores())
-    assert first == second != open_rig(folder, "cpu").key
+def test_single_cores_are_twins_but_all_cores_are_another_device(folder, open_workspace):
+    first, second = (open_workspace(folder, device).key for device in needs_two_cores())
+    assert first == second != open_workspace(folder, "cpu").key
 
 
-def test_openmps_settings_count_for_a_kernel_that_uses_it(tmp_path, open_rig, monkeypatch):
+def test_openmps_settings_count_for_a_kernel_that_uses_it(tmp_path, open_workspace, monkeypatch):
     folders = [
         write_task(tmp_path / "plain"),
         write_task(tmp_path / "openmp", kernel='flags = ["-D_OPENMP"]'),
     ]
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
-    keys = [open_rig(folder).key for folder in folders]
+    keys = [open_workspace(folder).key for folder in folders]
     monkeypatch.setenv("OMP_NUM_THREADS", "2")
-    assert [open_rig(f).key == key for f, key in zip(folders, keys, strict=True)] == [True, False]
+    assert [open_workspace(f).key == key for f, key in zip(folders, keys, strict=True)] == [
+        True,
+        False,
+    ]

@@ -11,15 +11,15 @@ from benchmarks.contention import busy_process
 from tests.support import DOUBLE, FAULTY, QUICK, alive, edit, logging_cc, wait_for, write_task
 from tuner.backends import BACKENDS
 from tuner.backends.cpu import usable_cores
-from tuner.errors import DeviceError, InputError
+from tuner.core.errors import DeviceError, InputError
+from tuner.core.trial import Trial
+from tuner.isolate.child import never
 from tuner.measure import runner
-from tuner.measure.child import never
 from tuner.measure.gauges import Gauges
-from tuner.measure.instrument import Lineup, Standing
+from tuner.measure.instrument import Lineup, SearchState
 from tuner.measure.ladder import Ladder
-from tuner.trial import Trial
 
-GOOD = Standing({"MODE": 0}, 1.0, 1.0)
+GOOD = SearchState({"MODE": 0}, 1.0, 1.0)
 
 
 def climb(ladder, mode, standing=None):
@@ -204,12 +204,12 @@ def test_a_static_rejection_never_reaches_the_device(tmp_path, open_ladder):
     assert not open_ladder(folder).upholds(trial)
 
 
-def test_spills_are_counted(open_rig):
-    rig = open_rig("gemm")
+def test_spills_are_counted(open_workspace):
+    workspace = open_workspace("gemm")
 
     def statistics(rows, vectors):
-        config = rig.task.baseline("c", rig.shape) | {"MR": rows, "NV": vectors}
-        return rig.builds.get(config, never).result.statistics
+        config = workspace.task.baseline("c", workspace.shape) | {"MR": rows, "NV": vectors}
+        return workspace.builds.get(config, never).result.statistics
 
     small, huge = statistics(2, 1), statistics(12, 4)
     assert huge["spills"] > small["spills"] + 10
@@ -253,32 +253,34 @@ def test_a_hang_takes_its_whole_process_group_with_it(tmp_path, open_ladder, mon
     wait_for(lambda: not any(alive(int(pid)) for pid in started))
 
 
-def test_identical_programs_are_built_once(tmp_path, open_rig, monkeypatch):
+def test_identical_programs_are_built_once(tmp_path, open_workspace, monkeypatch):
     script, log = logging_cc(tmp_path)
     monkeypatch.setenv("CC", str(script))
-    rig = open_rig(write_task(tmp_path, f"burn(MODE); {DOUBLE}", "MODE = [0, 1]\nIDLE = [0, 1, 2]"))
-    rig.builds.prepare(list(rig.task.space("c", rig.shape).walk()), never)
+    workspace = open_workspace(
+        write_task(tmp_path, f"burn(MODE); {DOUBLE}", "MODE = [0, 1]\nIDLE = [0, 1, 2]")
+    )
+    workspace.builds.prepare(list(workspace.task.space("c", workspace.shape).walk()), never)
     assert log.read_text().count(" -S ") == 2
 
 
-def test_the_worker_is_reused_and_what_is_kept_is_bounded(tmp_path, open_rig, monkeypatch):
+def test_the_worker_is_reused_and_what_is_kept_is_bounded(tmp_path, open_workspace, monkeypatch):
     monkeypatch.setitem(BACKENDS, "c", replace(BACKENDS["c"], kept_builds=2))
     monkeypatch.setattr(runner, "BINARIES_PER_WORKER", 3)
     note = f'FILE *f = fopen("{tmp_path}/pids", "a"); fprintf(f, "%d\\n", getpid()); fclose(f);'
     body = f"static int calls = MODE; if (calls++ == MODE) {{ {note} }} {DOUBLE}"
-    rig = open_rig(write_task(tmp_path, body, modes(6)))
-    ladder, files = Ladder(rig), []
+    workspace = open_workspace(write_task(tmp_path, body, modes(6)))
+    ladder, files = Ladder(workspace), []
     for mode in range(6):
         assert climb(ladder, mode).status == "ok"
         files.append(psutil.Process().num_fds())
     assert len(set((tmp_path / "pids").read_text().split())) == 2
-    assert len(list(rig.folder.parent.glob("build-*"))) == 2
+    assert len(list(workspace.folder.parent.glob("build-*"))) == 2
     assert files[0] == files[-1]
 
 
 def test_a_hopeless_config_gets_one_sample(tmp_path, open_ladder):
     ladder = open_ladder(write_task(tmp_path, f"burn(MODE * 40); {DOUBLE}"))
-    standing = Standing({"MODE": 0}, cost := climb(ladder, 0).cost, cost)
+    standing = SearchState({"MODE": 0}, cost := climb(ladder, 0).cost, cost)
     trial = climb(ladder, 1, standing)
     assert (trial.samples, trial.launches) == (1, 1)
     assert trial.time_ms >= 39
@@ -293,7 +295,7 @@ def test_a_busy_process_on_the_same_core_gets_the_window_refused(tmp_path, open_
     assert (trial.status, trial.time_ms) == ("contended", None)
 
 
-def test_foreign_load_refuses_a_bounded_number_of_windows(tmp_path, open_rig):
+def test_foreign_load_refuses_a_bounded_number_of_windows(tmp_path, open_workspace):
     class Crowded:
         windows = 0
 
@@ -303,8 +305,8 @@ def test_foreign_load_refuses_a_bounded_number_of_windows(tmp_path, open_rig):
         def foreign_share(self, busy_s):
             return 0.9
 
-    rig, meter = open_rig(write_task(tmp_path, timing={"mode": "isolated"})), Crowded()
-    assert climb(Ladder(rig, Gauges(meter)), 0).status == "contended"
+    workspace, meter = open_workspace(write_task(tmp_path, timing={"mode": "isolated"})), Crowded()
+    assert climb(Ladder(workspace, Gauges(meter)), 0).status == "contended"
     assert meter.windows == 3
 
 
@@ -343,10 +345,10 @@ def test_a_broken_reference_is_bad_input(tmp_path, open_ladder, reference, messa
     assert message in str(raised.value)
 
 
-def test_a_shape_too_large_for_the_device_is_refused(tmp_path, open_rig):
+def test_a_shape_too_large_for_the_device_is_refused(tmp_path, open_workspace):
     args = '[{ name = "y", role = "out", type = "float32", shape = ["N", "N"] }]'
     with pytest.raises(InputError, match="Use a smaller shape"):
-        open_rig(write_task(tmp_path, args=args, shapes="[{ N = 10000000 }]"))
+        open_workspace(write_task(tmp_path, args=args, shapes="[{ N = 10000000 }]"))
 
 
 def gate(ladder, *finalists):

@@ -1,4 +1,4 @@
-from tuner.measure.problem import Argument, Problem
+from tuner.core.problem import Argument, Problem
 from tuner.measure.rotation import copies_to_outgrow
 
 

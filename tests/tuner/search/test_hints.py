@@ -3,9 +3,9 @@ from random import Random
 import pytest
 
 from tests.tuner.strategies.driver import space_of
+from tuner.core.trial import Rejection, Status, Trial
 from tuner.search.hints import hints_from
 from tuner.space.expression import Expression
-from tuner.trial import Rejection, Status, Trial
 
 SPACE = space_of(
     {"A": [1, 2, 4, 8, 16], "B": [1, 2, 3, 4, 6], "C": ["x", "y", "z"], "D": [False, True]}

@@ -11,15 +11,16 @@ from fleet.agent.link import Link
 from fleet.agent.local import LocalHardware
 from fleet.agent.station import Station
 from fleet.agent.vigil import Vigil
+from fleet.core.virtual_clock import VirtualClock
 from fleet.field import open_field
 from fleet.field.base import Holder
 from fleet.field.records import Subject
-from fleet.virtual import VirtualClock
 from tests.tuner.measure.scripted import ScriptedDevice
 from tuner.backends.devices import find_device
-from tuner.config import key_of
-from tuner.errors import Halted
-from tuner.measure.child import never
+from tuner.core.config import key_of
+from tuner.core.errors import Halted
+from tuner.core.trial import Rejection, Status, Trial, Verdict, Winner
+from tuner.isolate.child import never
 from tuner.measure.gate import judge
 from tuner.measure.limits import Limits
 from tuner.measure.timing import Pace, take_window
@@ -28,7 +29,6 @@ from tuner.search.search import Plan, Search, Step
 from tuner.space.exclusion import Exclusion
 from tuner.space.expression import Expression
 from tuner.space.space import Space
-from tuner.trial import Rejection, Status, Trial, Verdict, Winner
 
 
 class ScriptedInstrument:

@@ -2,7 +2,7 @@ from random import Random
 
 import pytest
 
-from tuner.errors import InputError
+from tuner.core.errors import InputError
 from tuner.space.expression import Expression, Undefined
 
 SCOPE = {"BM": 64, "N": 10, "MODE": "fast", "WIDE": True}

@@ -5,8 +5,8 @@ from random import Random
 import pytest
 
 from tests.tuner.strategies.driver import space_of
-from tuner.config import key_of
-from tuner.errors import InputError
+from tuner.core.config import key_of
+from tuner.core.errors import InputError
 from tuner.space import walk as walk_module
 from tuner.space.listed import ListedSpace
 from tuner.space.region import Region

@@ -4,11 +4,11 @@ from random import Random
 
 import pytest
 
-from tuner.config import key_of
+from tuner.core.config import key_of
 from tuner.space import tree as module
 from tuner.space.expression import Expression
 from tuner.space.space import Space
-from tuner.space.tree import State, Tree
+from tuner.space.tree import BranchState, Tree
 from tuner.space.values import Listed, Steps
 
 RULES = [
@@ -60,7 +60,7 @@ def test_the_leaves_are_the_legal_set_and_the_counts_add_up():
         legal = sorted(key for key, config in every.items() if config in space)
         assert sorted(map(key_of, tree.leaves())) == legal, seed
         counts = [len(legal), len(every) - len(legal), len(brute_force(wide)) - len(every), 0]
-        assert [totals(tree.tally(tree.root))[state] for state in State] == counts, seed
+        assert [totals(tree.tally(tree.root))[state] for state in BranchState] == counts, seed
         refuted += 0 < len(legal) < len(every)
     assert refuted > 100
 
@@ -74,7 +74,7 @@ def test_a_box_is_refuted_at_its_best_corner_and_never_expanded():
         "breaks A * B <= 64",
         [],
     )
-    assert totals(tree.tally(tree.root))[State.OPEN] == sum(64 // a - 7 for a in range(1, 9))
+    assert totals(tree.tally(tree.root))[BranchState.OPEN] == sum(64 // a - 7 for a in range(1, 9))
 
 
 def test_knobs_that_unlock_others_are_decided_first():
@@ -91,4 +91,4 @@ def test_what_is_too_much_to_count_is_called_uncounted(monkeypatch):
     monkeypatch.setattr(module, "MAX_STEPS", 500)
     tree = Tree(space_of(dict.fromkeys("AB", Steps(1, 10**6, 1)), ["(A * B) % 7 == 3"]))
     counts = totals(tree.tally(tree.root))
-    assert (sum(counts.values()), counts[State.UNCOUNTED] > 10**11) == (10**12, True)
+    assert (sum(counts.values()), counts[BranchState.UNCOUNTED] > 10**11) == (10**12, True)

@@ -2,7 +2,7 @@
 
 from random import Random
 
-from tuner.config import key_of
+from tuner.core.config import key_of
 from tuner.space.expression import Expression
 from tuner.space.region import Region
 from tuner.space.space import Space

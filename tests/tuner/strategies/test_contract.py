@@ -9,15 +9,15 @@ import pytest
 
 from fleet.agent.agent import Agent
 from fleet.agent.replayed import ReplayedHardware, submit_recorded
+from fleet.api.simulate import simulate
+from fleet.control.reader import FieldReader
+from fleet.control.tasks import Terms
 from fleet.field import open_field
-from fleet.simulate import simulate
-from fleet.survey import Survey
-from fleet.tasks import Terms
 from tests.recordings import LEGAL, cache, write
 from tests.tuner.strategies.driver import Driver, space_of
-from tuner.backends.recorded import RecordedKernel
-from tuner.config import key_of
-from tuner.formats.results import read_recording
+from tuner.core.config import key_of
+from tuner.interop.formats.results import read_recording
+from tuner.interop.replay import RecordedKernel
 from tuner.space.values import Steps
 from tuner.strategies.roster import BUILT_IN
 
@@ -147,7 +147,7 @@ def test_a_search_resumes_from_stored_trials(name, kernel):
             with closing(Agent(field, "a", hardware, threading.Event())) as agent:
                 agent.run(until_idle=True, on_progress=lambda progress: None)
             (search,) = agent.results.values()
-            return [key_of(r.trial.config) for r in Survey(field).log(search.subject.key)]
+            return [key_of(r.trial.config) for r in FieldReader(field).log(search.subject.key)]
 
     first, same, more = run(15), run(15), run(30)
     assert first == same == more[:15]

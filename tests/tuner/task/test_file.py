@@ -4,7 +4,7 @@ import shutil
 import pytest
 
 from tests.support import SCALE, edit, write_task
-from tuner.errors import InputError
+from tuner.core.errors import InputError
 from tuner.task.file import load_task
 from tuner.task.files import File, unpack
 

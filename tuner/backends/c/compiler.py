@@ -17,8 +17,8 @@ from tuner.backends.c import driver
 from tuner.backends.c.statistics import statistics_of
 from tuner.backends.diagnostics import build_error, refuse_if_the_disk_is_full
 from tuner.backends.outside import outside_contents, search_path
-from tuner.config import Config, digest_of, flags_of
-from tuner.errors import DeviceError, InputError
+from tuner.core.config import Config, digest_of, flags_of
+from tuner.core.errors import DeviceError, InputError
 
 _NATIVE = "-march=native" if platform.machine() in ("x86_64", "AMD64") else "-mcpu=native"
 _SHARED = ["-shared", *(["-Wl,-z,defs"] if sys.platform == "linux" else [])]

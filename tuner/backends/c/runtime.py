@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from tuner.backends.base import Buffer, Kernel, Refused, Sample, Source
 from tuner.backends.c import driver
-from tuner.measure.problem import Argument
-from tuner.trial import Rejection, Status
+from tuner.core.problem import Argument
+from tuner.core.trial import Rejection, Status
 
 FENCE_BYTES = 1 << 20
 

@@ -8,8 +8,8 @@ from tuner.backends.base import Binary, Plans, Refused, Source, Toolchain
 from tuner.backends.command.process import run
 from tuner.backends.command.words import expand, placeholders, variables_of
 from tuner.backends.diagnostics import build_error, refuse_if_the_disk_is_full
-from tuner.config import Config, digest_of
-from tuner.errors import InputError
+from tuner.core.config import Config, digest_of
+from tuner.core.errors import InputError
 
 
 class CommandCompiler:

@@ -6,13 +6,13 @@ import re
 from contextlib import suppress
 from typing import Any
 
-from tuner.backends.command.process import Done
+from tuner.backends.command.process import CommandResult
 
 MAX_FIGURES = 32
 MAX_NAME = 64
 
 
-def figures_of(done: Done, pattern: str | None, objective: str) -> dict[str, float]:
+def figures_of(done: CommandResult, pattern: str | None, objective: str) -> dict[str, float]:
     """A number that has no name is the objective. What is not a finite number is left out."""
     named = _as_json(done.out, objective) if pattern is None else _by(pattern, done, objective)
     figures = {}
@@ -37,7 +37,7 @@ def _as_json(out: str, objective: str) -> dict[str, Any]:
     return {objective: out.strip().rpartition("\n")[2]}
 
 
-def _by(pattern: str, done: Done, objective: str) -> dict[str, Any]:
+def _by(pattern: str, done: CommandResult, objective: str) -> dict[str, Any]:
     named: dict[str, Any] = {}
     for found in re.finditer(pattern, f"{done.err}\n{done.out}", re.M):
         groups = found.groupdict() or {objective: found[1]}

@@ -11,14 +11,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
-from tuner.measure.serve import Limit
+from tuner.isolate.serve import Limit
 
 TAIL_BYTES = 1 << 16
 NOT_STARTED = 127
 
 
 @dataclass(frozen=True)
-class Done:
+class CommandResult:
     """`out` and `err` are the ends of what it printed. A negative `status` is a signal."""
 
     status: int
@@ -41,7 +41,7 @@ class Done:
         return names.get(-self.status, f"status {self.status}")
 
 
-def run(words: Sequence[str], folder: str | Path, variables: Mapping[str, str]) -> Done:
+def run(words: Sequence[str], folder: str | Path, variables: Mapping[str, str]) -> CommandResult:
     """Output goes to files: a pipe would stay open for as long as any daemon that it started."""
     with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
         cpu_s, started = _children_s(), time.perf_counter()
@@ -52,9 +52,9 @@ def run(words: Sequence[str], folder: str | Path, variables: Mapping[str, str]) 
             )
         except (OSError, ValueError) as error:
             reason = getattr(error, "strerror", error)
-            return Done(NOT_STARTED, 0, 0, "", f"{(words or [''])[0]}: {reason}")
+            return CommandResult(NOT_STARTED, 0, 0, "", f"{(words or [''])[0]}: {reason}")
         seconds = time.perf_counter() - started
-        return Done(status, seconds, _children_s() - cpu_s, _tail(out), _tail(err))
+        return CommandResult(status, seconds, _children_s() - cpu_s, _tail(out), _tail(err))
 
 
 class Command:
@@ -64,7 +64,7 @@ class Command:
         self._limit = limit
         self._limit_s = limit_s
 
-    def run(self, words: list[str], folder: str, variables: dict[str, str]) -> Done:
+    def run(self, words: list[str], folder: str, variables: dict[str, str]) -> CommandResult:
         self._limit(self._limit_s)
         return run(words, folder, variables)
 

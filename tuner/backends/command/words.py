@@ -6,7 +6,7 @@ import shlex
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 
-from tuner.config import Config, flags_of, macro_of
+from tuner.core.config import Config, flags_of, macro_of
 
 PROVIDED = "FLEET_FLAGS", "FLEET_CONFIG", "FLEET_DEVICE", "FLEET_PYTHON"
 

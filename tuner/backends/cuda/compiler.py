@@ -18,8 +18,8 @@ from tuner.backends.gpu import compiler as gpu
 from tuner.backends.gpu.headers import INTEGERS
 from tuner.backends.gpu.ptxas import ptxas_statistics
 from tuner.backends.outside import outside_contents
-from tuner.config import Config, digest_of, flags_of
-from tuner.errors import DeviceError, InputError
+from tuner.core.config import Config, digest_of, flags_of
+from tuner.core.errors import DeviceError, InputError
 
 _LAUNCH_LIMITS = gpu.launch_limits(1024, (1024, 1024, 64), (2**31 - 1, 65535, 65535))
 _HEADERS = {"cuda_runtime.h": "", "stdint.h": INTEGERS, "cstdint": "#include <stdint.h>\n"}

@@ -10,9 +10,9 @@ from cuda.bindings import driver as cu
 
 from tuner.backends.base import Launch, Source
 from tuner.backends.cuda.architectures import STATIC_SHARED_BYTES
-from tuner.backends.gpu.identity import NVIDIA, Sighting
+from tuner.backends.gpu.identity import NVIDIA, DeviceInfo
 from tuner.backends.gpu.stream import DriverError, StreamRuntime
-from tuner.errors import DeviceError
+from tuner.core.errors import DeviceError
 
 _TEXT_BYTES = 256
 
@@ -21,9 +21,9 @@ def open_runtime(source: Source, scratch: Path) -> StreamRuntime:
     return StreamRuntime(CudaDriver(source.index))
 
 
-def survey() -> list[Sighting]:
+def survey() -> list[DeviceInfo]:
     _start()
-    return list(map(_sighting, range(_call("cuDeviceGetCount"))))
+    return list(map(_info, range(_call("cuDeviceGetCount"))))
 
 
 class CudaDriver:
@@ -92,7 +92,7 @@ def _start() -> None:
     _call("cuInit", 0)
 
 
-def _sighting(index: int) -> Sighting:
+def _info(index: int) -> DeviceInfo:
     device = _call("cuDeviceGet", index)
     text = partial(_text, device=device)
 
@@ -102,7 +102,7 @@ def _sighting(index: int) -> Sighting:
 
     name, version = text("cuDeviceGetName"), _call("cuDriverGetVersion")
     unique = uuid.UUID(bytes=_call("cuDeviceGetUuid", device).bytes)
-    return Sighting(
+    return DeviceInfo(
         name=name,
         vendor=NVIDIA,
         driver=f"CUDA {version // 1000}.{version % 1000 // 10}{_kernel_module()}",

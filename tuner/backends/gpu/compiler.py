@@ -9,10 +9,10 @@ from functools import cached_property
 from pathlib import Path
 
 from tuner.backends.base import Binary, Launch, Plans, Refused, Source, plans_from
-from tuner.config import Config, digest_of
-from tuner.errors import InputError
+from tuner.core.config import Config, digest_of
+from tuner.core.errors import InputError
+from tuner.core.trial import Rejection, Status
 from tuner.measure.limits import FLOORS
-from tuner.trial import Rejection, Status
 
 AXES = "xyz"
 

@@ -16,7 +16,7 @@ _ADDRESS = re.compile(r"([0-9a-f]+):([0-9a-f]{2}):([0-9a-f]{2})\.([0-7])")
 
 
 @dataclass(frozen=True)
-class Sighting:
+class DeviceInfo:
     """What a backend's survey says of a device. Whatever it does not know is empty or 0."""
 
     name: str
@@ -33,7 +33,7 @@ class Sighting:
     integrated: bool = False
 
 
-def device_of(backend: str, index: int, seen: Sighting, root: Path = Path("/")) -> Device:
+def device_of(backend: str, index: int, seen: DeviceInfo, root: Path = Path("/")) -> Device:
     host = replace(cpu_device(), selector=f"{backend}:{index}", backend=backend, index=index)
     if seen.vendor == CPU:
         return replace(host, driver=seen.driver)
@@ -90,7 +90,7 @@ def _gfx_of(address: str, root: Path) -> str | None:
     return gfx_name(node["gfx_target_version"]) if node else None
 
 
-def _model(seen: Sighting) -> str:
+def _model(seen: DeviceInfo) -> str:
     if seen.vendor == AMD and (
         found := re.search(r"gfx[0-9a-f]+", f"{seen.arch} {seen.name}".lower())
     ):

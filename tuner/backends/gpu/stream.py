@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 
 from tuner.backends.base import Buffer, Kernel, Launch, Refused, Sample
 from tuner.backends.gpu.compiler import Manifest, launches_of
-from tuner.errors import DeviceError
-from tuner.measure.problem import Argument
-from tuner.trial import Rejection, Status
+from tuner.core.errors import DeviceError
+from tuner.core.problem import Argument
+from tuner.core.trial import Rejection, Status
 
 # Well within a stream's queue, which would block the host if it filled while the stream is held.
 LAUNCHES_AT_ONCE = 256

@@ -16,8 +16,8 @@ from tuner.backends.gpu import compiler as gpu
 from tuner.backends.gpu.headers import INTEGERS
 from tuner.backends.hip.library import include_folders, load
 from tuner.backends.outside import outside_contents
-from tuner.config import Config, digest_of, flags_of
-from tuner.errors import DeviceError, InputError
+from tuner.core.config import Config, digest_of, flags_of
+from tuner.core.errors import DeviceError, InputError
 
 _LAUNCH_LIMITS = gpu.launch_limits(1024, (1024,) * 3, (2**31 - 1, 65535, 65535))
 _REMARKS = "-Rpass-analysis=kernel-resource-usage"

@@ -18,10 +18,10 @@ from pathlib import Path
 from typing import Any
 
 from tuner.backends.base import Launch, Source
-from tuner.backends.gpu.identity import AMD, Sighting
+from tuner.backends.gpu.identity import AMD, DeviceInfo
 from tuner.backends.gpu.stream import DriverError, StreamRuntime
 from tuner.backends.hip.library import load
-from tuner.errors import DeviceError
+from tuner.core.errors import DeviceError
 
 _INTEGRATED, _MULTIPROCESSORS, _CAN_WAIT_FOR_A_VALUE = 16, 63, 10013
 _NON_BLOCKING, _SIGNAL_MEMORY, _AT_LEAST = 1, 2, 0
@@ -58,7 +58,7 @@ def open_runtime(source: Source, scratch: Path) -> StreamRuntime:
     return StreamRuntime(HipDriver(source.index))
 
 
-def survey() -> list[Sighting]:
+def survey() -> list[DeviceInfo]:
     if (
         not Path("/dev/kfd").exists()
         and not Path("/dev/dxg").exists()
@@ -66,7 +66,7 @@ def survey() -> list[Sighting]:
     ):
         raise DeviceError("no AMD GPU's driver is loaded, as there is no /dev/kfd.")
     _call("hipInit", 0)
-    return list(map(_sighting, range(_get("hipGetDeviceCount"))))
+    return list(map(_info, range(_get("hipGetDeviceCount"))))
 
 
 class HipDriver:
@@ -120,12 +120,12 @@ class HipDriver:
         return self._flag
 
 
-def _sighting(index: int) -> Sighting:
+def _info(index: int) -> DeviceInfo:
     properties, address = map(create_string_buffer, (_PROPERTIES_BYTES, _TEXT_BYTES))
     _call("hipGetDevicePropertiesR0600", properties, index)
     _call("hipDeviceGetPCIBusId", address, _TEXT_BYTES, index)
     version = _get("hipRuntimeGetVersion")
-    return Sighting(
+    return DeviceInfo(
         name=properties.value.decode(errors="replace"),
         vendor=AMD,
         driver=f"HIP {version // 10**7}.{version // 10**5 % 100}.{version % 10**5}",

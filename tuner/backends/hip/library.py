@@ -5,7 +5,7 @@ import os
 import sys
 from pathlib import Path
 
-from tuner.errors import DeviceError
+from tuner.core.errors import DeviceError
 
 _VARIABLES = "ROCM_PATH", "HIP_PATH"
 _SUFFIXES = ".so", ".so.7", ".so.6"

@@ -14,8 +14,8 @@ from tuner.backends.gpu import compiler as gpu
 from tuner.backends.gpu.ptxas import ptxas_statistics
 from tuner.backends.opencl.devices import open_device
 from tuner.backends.outside import outside_contents
-from tuner.config import Config, digest_of, flags_of, macro_of
-from tuner.errors import DeviceError
+from tuner.core.config import Config, digest_of, flags_of, macro_of
+from tuner.core.errors import DeviceError
 
 _TOO_MUCH = re.compile(r"local memory \((\d+)\) exceeds limit|too much shared data \((0x\w+) bytes")
 _SCALAR_BYTES = {"char": 1, "short": 2, "half": 2, "int": 4, "float": 4, "long": 8, "double": 8}

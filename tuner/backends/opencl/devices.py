@@ -7,8 +7,8 @@ from typing import Any
 import pyopencl as cl
 
 from tuner.backends.base import CPU
-from tuner.backends.gpu.identity import APPLE, PCI_VENDORS, Sighting
-from tuner.errors import DeviceError
+from tuner.backends.gpu.identity import APPLE, PCI_VENDORS, DeviceInfo
+from tuner.core.errors import DeviceError
 
 warnings.simplefilter("ignore", cl.CompilerWarning)
 
@@ -32,9 +32,9 @@ def open_device(index: int) -> tuple[Any, Any]:
         raise DeviceError(f"opencl:{index} cannot be opened: {error}") from None
 
 
-def survey() -> list[Sighting]:
+def survey() -> list[DeviceInfo]:
     return [
-        Sighting(
+        DeviceInfo(
             name=device.name.strip(),
             vendor=_vendor(device),
             driver=f"{device.platform.name} {device.driver_version}",

@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from tuner.backends.base import Buffer, Kernel, Launch, Refused, Sample, Source
 from tuner.backends.gpu.compiler import Manifest
 from tuner.backends.opencl.devices import open_device
-from tuner.errors import DeviceError
-from tuner.measure.problem import Argument
-from tuner.trial import Rejection, Status
+from tuner.core.errors import DeviceError
+from tuner.core.problem import Argument
+from tuner.core.trial import Rejection, Status
 
 LAUNCHES_AT_ONCE = 256
 MAX_REGIONS = 4096

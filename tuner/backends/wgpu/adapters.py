@@ -9,8 +9,8 @@ import wgpu
 from wgpu.backends.wgpu_native import _api, extras
 
 from tuner.backends.base import CPU
-from tuner.backends.gpu.identity import APPLE, PCI_VENDORS, Sighting
-from tuner.errors import DeviceError
+from tuner.backends.gpu.identity import APPLE, PCI_VENDORS, DeviceInfo
+from tuner.core.errors import DeviceError
 
 TIMESTAMPS = "timestamp-query"
 # Those that a compute shader may want. Asking for all would take in wgpu's experiments.
@@ -55,9 +55,9 @@ def driver_of(info: Any) -> str:
     return f"{info['backend_type']} {info['description']}".strip()
 
 
-def survey() -> list[Sighting]:
+def survey() -> list[DeviceInfo]:
     return [
-        Sighting(
+        DeviceInfo(
             name=info["device"],
             vendor=_vendor(info),
             driver=driver_of(info),

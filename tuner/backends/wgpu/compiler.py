@@ -14,8 +14,8 @@ from tuner.backends.wgpu.adapters import driver_of, open_device
 from tuner.backends.wgpu.shader import READ_ONLY, UNIFORM, Shader, Unreadable, pipelines
 from tuner.backends.wgpu.spirv import MAGIC, read_spirv
 from tuner.backends.wgpu.wgsl import read_wgsl, specialise
-from tuner.config import Config, digest_of
-from tuner.trial import Rejection, Status
+from tuner.core.config import Config, digest_of
+from tuner.core.trial import Rejection, Status
 
 
 class WgpuCompiler(gpu.GpuCompiler):

@@ -14,9 +14,9 @@ from tuner.backends.gpu.compiler import Manifest, entries_of
 from tuner.backends.wgpu import adapters
 from tuner.backends.wgpu.shader import pipelines
 from tuner.backends.wgpu.spirv import MAGIC
-from tuner.errors import DeviceError
-from tuner.measure.problem import Argument
-from tuner.trial import Rejection, Status
+from tuner.core.errors import DeviceError
+from tuner.core.problem import Argument
+from tuner.core.trial import Rejection, Status
 
 LAUNCHES_AT_ONCE = 256
 WORD_BYTES = 4

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from enum import IntEnum
 
 from tuner.backends.wgpu.shader import READ_ONLY, STORAGE, UNIFORM, EntryPoint, Shader, Unreadable
-from tuner.config import Config
+from tuner.core.config import Config
 
 MAGIC = b"\x03\x02\x23\x07"
 _HEADER_WORDS = 5

@@ -8,8 +8,8 @@ import re
 from collections.abc import Iterator
 
 from tuner.backends.wgpu.shader import READ_ONLY, STORAGE, UNIFORM, EntryPoint, Shader, Unreadable
-from tuner.config import Config, Value
-from tuner.errors import InputError
+from tuner.core.config import Config, Value
+from tuner.core.errors import InputError
 from tuner.space.expression import Expression
 
 _COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.S)

@@ -1,0 +1,18 @@
+"""The probe goes by who made the device, whichever backend reaches it."""
+
+from fleet.agent.probes import Probe
+from fleet.agent.probes.amd import AmdSensors
+from fleet.agent.probes.apple import AppleSensors
+from fleet.agent.probes.cpu import CpuWatch
+from fleet.agent.probes.gpu import GpuWatch, Sensors
+from fleet.agent.probes.nvidia import NvidiaSensors
+from tuner.backends.base import Device
+from tuner.backends.gpu.identity import AMD, APPLE, NVIDIA
+
+_SENSORS: dict[str, type[Sensors]] = {NVIDIA: NvidiaSensors, AMD: AmdSensors, APPLE: AppleSensors}
+
+
+def probe_for(device: Device) -> Probe:
+    if device.on_host:
+        return CpuWatch(device.cores)
+    return GpuWatch(_SENSORS.get(device.vendor, Sensors)(device))

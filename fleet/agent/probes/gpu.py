@@ -1,0 +1,154 @@
+"""From a vendor's readings to a GPU's load, with ours told from other programs'."""
+
+import math
+import os
+import threading
+import time
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
+
+import psutil
+
+from fleet.agent.probes import Load
+from tuner.backends.base import Device
+from tuner.measure.gauges import MAX_FOREIGN_SHARE, Gauges
+
+# A driver's busy share is a mean over as much as the last second.
+AFTERGLOW_S = 1.5
+FRESH_S = 1.5
+# Idle processes have pinned a busy figure at 100%, so a suspicion does not last.
+SUSPICION_S = 30.0
+
+Users = Mapping[int, float | None]
+"""The processes that have the device open, each with the share that it keeps busy, if known."""
+
+
+@dataclass(frozen=True)
+class Reading:
+    load: Load = field(default_factory=Load)
+    users: Users = field(default_factory=dict)
+
+
+class Sensors:
+    """Those of a GPU that tells nothing. No method raises."""
+
+    def __init__(self, device: Device) -> None:
+        self._device = device
+
+    def read(self) -> Reading:
+        return Reading()
+
+    def energy_j(self) -> float | None:
+        return None
+
+    def power_w(self) -> float | None:
+        return None
+
+
+class GpuWatch:
+    def __init__(self, sensors: Sensors, clock: Callable[[], float] = time.monotonic) -> None:
+        self._sensors = sensors
+        self._now = clock
+        self._lock = threading.Lock()
+        self._ran_until = self._read_at = -math.inf
+        self._attributed: float | None = None
+        self._suspects: set[int] = set()
+        self._suspected_share = self._suspected_at = 0.0
+        self.load()  # Counters only mean something from their second reading on.
+        self._read_at = -math.inf
+
+    def load(self) -> Load:
+        with self._lock:
+            ours, reading = own_pids(), self._sensors.read()
+            load, self._read_at = _sane(reading.load), self._now()
+            ours |= own_pids()
+            quiet = self._read_at > self._ran_until + AFTERGLOW_S
+            if quiet and not ours & reading.users.keys():
+                self._suspect(reading.users, load.busy or 0)
+            self._attributed = foreign_share(load.busy, reading.users, ours)
+            unknown = {pid for pid, share in reading.users.items() if share is None}
+            if self._suspects & unknown and self._read_at < self._suspected_at + SUSPICION_S:
+                self._attributed = max(
+                    self._attributed or 0, min(load.busy or 0, self._suspected_share)
+                )
+            return replace(load, foreign=load.busy if quiet else self._attributed)
+
+    def _suspect(self, users: Users, busy: float) -> None:
+        """Load from before we opened the device is put down to those whose share is not told."""
+        suspects = {
+            pid for pid, share in users.items() if share is None and busy > MAX_FOREIGN_SHARE
+        }
+        if suspects != self._suspects:
+            self._suspects, self._suspected_at = suspects, self._read_at
+        self._suspected_share = busy
+
+    def gauges(self) -> Gauges:
+        sensors = self._sensors
+        readable = sensors.energy_j() is not None or bool(sensors.power_w())
+        return Gauges(self, sensors if readable else None, self._running)
+
+    def start(self) -> None:
+        """A timing window is too short for a reading of its own."""
+
+    def foreign_share(self, busy_s: float) -> float | None:
+        """Never `busy` alone, which can stick at 100%."""
+        if self._now() - self._read_at > FRESH_S:
+            self.load()
+        return self._attributed
+
+    @contextmanager
+    def _running(self) -> Iterator[None]:
+        self._ran_until = math.inf
+        try:
+            yield
+        finally:
+            self._ran_until = self._now()
+
+
+def own_pids() -> set[int]:
+    with suppress(psutil.Error):
+        return {os.getpid(), *(child.pid for child in psutil.Process().children(recursive=True))}
+    return {os.getpid()}
+
+
+def foreign_share(busy: float | None, users: Users, ours: Collection[int]) -> float | None:
+    """Unless one of ours is listed, the ids may be another namespace's, and any may be ours."""
+    others = [share for pid, share in users.items() if pid not in ours]
+    if busy is None or len(others) == len(users):
+        return None
+    known = min(busy, sum(filter(None, others)))
+    return known if known or None not in others else None
+
+
+class Rates:
+    """Turns each process's total time on the device into its share since the last call."""
+
+    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
+        self._now = clock
+        self._before: Mapping[int, float] = {}
+        self._before_at = clock()
+
+    def of(self, totals_s: Mapping[int, float]) -> dict[int, float | None]:
+        before, span_s = self._before, self._now() - self._before_at
+        self._before, self._before_at = totals_s, self._now()
+        return {
+            pid: max(0, total_s - before[pid]) / span_s if pid in before and span_s > 0 else None
+            for pid, total_s in totals_s.items()
+        }
+
+
+def _sane(load: Load) -> Load:
+    """Drivers put 0 or all ones where they have no sensor."""
+
+    def within(value: float | None, least: float, most: float) -> float | None:
+        return value if value is not None and least <= value <= most else None
+
+    return replace(
+        load,
+        busy=within(load.busy, 0, 1),
+        memory=within(load.memory, 0, 1),
+        temperature_c=within(load.temperature_c, 1, 200),
+        power_w=within(load.power_w, 0.001, 10_000),
+        clock_mhz=within(load.clock_mhz, 1, 20_000),
+    )

@@ -1,0 +1,1 @@
+"""Tunes, submits, simulates and verifies in the caller's process."""

@@ -1,0 +1,114 @@
+"""Changes to bans. Each goes over the revision that it was made from, so that none is lost."""
+
+import ast
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import asdict, replace
+from itertools import chain, count
+
+from fleet.core.errors import FieldError
+from fleet.core.identity import author
+from fleet.field.base import Documents
+from fleet.field.codec import decode, fetch_all, store
+from fleet.field.records import Ban, BanChange, BanText, Dismissal, Subject
+from tuner.core.config import digest_of
+from tuner.search.hints import Hint
+
+ID_LENGTH = 6
+
+
+class Conflict(Exception):
+    """Someone else has changed the ban in a way that cannot be merged."""
+
+
+def region_of(text: BanText) -> str:
+    """Equal for bans that differ in nothing but their reason and their spacing."""
+    where = " ".join(text.where.splitlines()).strip()
+    with suppress(SyntaxError, ValueError, RecursionError, MemoryError):
+        where = ast.unparse(ast.parse(where, mode="eval"))
+    return digest_of(where, text.task, text.device, text.shape or None)
+
+
+def suggested(subject: Subject, hint: Hint) -> BanText:
+    reason = f"all {hint.failed} tried have failed ({hint.cause})"
+    return BanText(hint.where, subject.task, reason, subject.device, subject.shape or None)
+
+
+class Ledger:
+    def __init__(self, field: Documents) -> None:
+        self._field = field
+
+    def bans(self) -> list[Ban]:
+        """Lifted ones too, oldest first."""
+        return sorted(fetch_all(self._field, Ban), key=lambda ban: ban.changes[0].at)
+
+    def add(self, text: BanText, id: str | None = None) -> Ban:
+        """With no id, the same region comes to the same ban, whoever adds it and however often."""
+        if id is not None:
+            return self._change(id, lambda now: text)
+        same = (ban for ban in self.bans() if region_of(ban.text) == region_of(text))
+        known = [ban.id for ban in sorted(same, key=lambda ban: ban.lifted)]
+        return self._add_at(text, known, lambda now: region_of(now.text) == region_of(text))
+
+    def add_beside(self, text: BanText) -> Ban:
+        """Leaves every other ban as it is, even one of the same region."""
+        return self._add_at(text, [], lambda now: now.text == text and not now.lifted)
+
+    def _add_at(self, text: BanText, first: list[str], may_replace: Callable[[Ban], bool]) -> Ban:
+        def if_free(now: Ban | None) -> BanText:
+            if now and not may_replace(now):
+                raise Conflict
+            return text
+
+        ids = chain(first, (digest_of(region_of(text), salt)[:ID_LENGTH] for salt in count()))
+        while True:
+            with suppress(Conflict):
+                return self._change(next(ids), if_free)
+
+    def amend(self, seen: Ban, text: BanText) -> Ban:
+        """Makes the changes from `seen` to `text`, beside any that others made to other keys."""
+
+        def merged(now: Ban | None) -> BanText:
+            if now is None or now.lifted:
+                raise Conflict(f"{_who(now)} lifted it meanwhile")
+            before, theirs = asdict(seen.text), asdict(now.text)
+            mine = {key: value for key, value in asdict(text).items() if value != before[key]}
+            for key, value in mine.items():
+                if theirs[key] not in (before[key], value):
+                    raise Conflict(f"{_who(now)} changed its {key!r} meanwhile")
+            return replace(now.text, **mine)
+
+        return self._change(seen.id, merged)
+
+    def dismiss(self, text: BanText, dismissed: bool = True) -> None:
+        """Stops a suggestion from being shown, to anyone."""
+        store(self._field, region_of(text), Dismissal(region_of(text), dismissed, author()))
+
+    def lift(self, seen: Ban) -> Ban:
+        def if_unchanged(now: Ban | None) -> BanText:
+            if now and not now.lifted and now.text != seen.text:
+                raise Conflict(f"{_who(now)} changed it meanwhile")
+            return (now or seen).text
+
+        return self._change(seen.id, if_unchanged, lifted=True)
+
+    def _change(
+        self, id: str, text_of: Callable[[Ban | None], BanText], lifted: bool = False
+    ) -> Ban:
+        while True:
+            document = self._field.get(Ban.KIND, id)
+            now = decode(Ban, document.body) if document else None
+            if document and not now:
+                raise FieldError(f"ban {id} cannot be read here, so it is left as it is.")
+            text = text_of(now)
+            if now and (now.text, now.lifted) == (text, lifted):
+                return now
+            change = BanChange(text, lifted, author(), time.time())
+            ban = Ban(id, [*(now.changes if now else []), change])
+            if store(self._field, id, ban, over=document.revision if document else 0):
+                return ban
+
+
+def _who(ban: Ban | None) -> str:
+    return ban.changes[-1].author if ban else "someone"

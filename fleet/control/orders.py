@@ -1,0 +1,74 @@
+"""A person's orders about tasks and boxes."""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import replace
+
+from fleet.control.reader import FieldReader
+from fleet.control.tasks import no_such_task
+from fleet.core.identity import author
+from fleet.field.base import Documents, Field
+from fleet.field.codec import amend, fetch_all, store
+from fleet.field.deletion import erase, outrank
+from fleet.field.records import BoxOrder, Deletion, History, Order, Submission
+from fleet.field.spool import unattended
+from tuner.core.errors import InputError, suggestion
+
+
+def give_order(field: Documents, name: str, order: Order) -> Submission:
+    def ordered(now: Submission) -> Submission:
+        if now.order is Order.CANCEL and order is not Order.CANCEL:
+            raise InputError(
+                f"task {name!r} was cancelled. Submit it again: its trials are kept, and count."
+            )
+        return replace(now, order=order)
+
+    return _change(field, name, ordered)
+
+
+def prioritise(field: Documents, name: str, level: int | None) -> Submission:
+    """With no level, above every other task."""
+    if level is None:
+        others = (each.priority for each in fetch_all(field, Submission) if each.name != name)
+        level = 1 + max(others, default=0)
+    return _change(field, name, lambda now: replace(now, priority=level))
+
+
+def pause_box(field: Field, name: str, paused: bool) -> None:
+    known = {box.box for box in FieldReader(field).boxes()} | field.revisions(BoxOrder.KIND).keys()
+    if name not in known:
+        raise InputError(f"the field has no box {name!r}. {suggestion(name, known)}")
+    store(field, name, BoxOrder(paused, author(), time.time()))
+
+
+def require_data(field: Documents, name: str) -> None:
+    imported = {history.subject.task for history in fetch_all(field, History)}
+    if name not in (known := imported | field.revisions(Submission.KIND).keys()):
+        raise no_such_task(name, sorted(known))
+
+
+def delete(field: Field, name: str) -> int:
+    """Gives the number of its trials. Agents clear their spools when they hear of it."""
+    require_data(field, name)
+    if busy := [
+        box.box for box in FieldReader(field).boxes() if box.task == name and box.state != "lost"
+    ]:
+        raise InputError(
+            f"box {busy[0]!r} is working on {name!r}. First run: fleet tasks cancel NAME"
+        )
+    store(field, name, Deletion(author(), time.time()))
+    outrank(field, name, Deletion.KIND, Submission.KIND)
+    trials = erase(field, name, math.inf)
+    for spool in unattended(field.name) if field.remote else ():
+        erase(spool, name, math.inf)
+    return trials
+
+
+def _change(field: Documents, name: str, change: Callable[[Submission], Submission]) -> Submission:
+    def changed(now: Submission | None) -> Submission:
+        if now is None:
+            raise no_such_task(name, [each.name for each in fetch_all(field, Submission)])
+        return change(now)
+
+    return amend(field, Submission, name, changed)

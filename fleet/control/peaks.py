@@ -1,0 +1,18 @@
+"""A device's peaks are kept in the field: twins measure them once, and anyone can read them."""
+
+import time
+
+from fleet.field.base import Readable
+from fleet.field.codec import fetch
+from fleet.field.records import PeaksRecord, peaks_id
+from tuner.backends.base import Device
+from tuner.task.roofline import Peaks
+
+
+def peaks_of(field: Readable, device: str, backend: str, cores: int) -> Peaks | None:
+    record = fetch(field, PeaksRecord, peaks_id(device, backend, cores))
+    return record.peaks if record else None
+
+
+def record_of(device: Device, peaks: Peaks) -> PeaksRecord:
+    return PeaksRecord(device.name, device.backend, device.size, time.time(), peaks)

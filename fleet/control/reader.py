@@ -1,0 +1,361 @@
+"""Reads the field for people. What is listed is what holds for each task's current version."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TypeVar
+
+from fleet.control.bans.ledger import region_of, suggested
+from fleet.control.bans.scope import allowed_in, rules_for
+from fleet.control.tasks import no_such_task, task_of
+from fleet.core.text import duration_text
+from fleet.field.base import Field
+from fleet.field.cache import Cache
+from fleet.field.codec import decode, decode_all, read_log, warn_once
+from fleet.field.records import (
+    IMPORTED,
+    Ban,
+    Dismissal,
+    History,
+    Order,
+    PeaksRecord,
+    Presence,
+    Progress,
+    Subject,
+    Submission,
+    Ticket,
+    TrialRecord,
+    WinnerRecord,
+)
+from tuner.core.config import Config, key_of
+from tuner.core.errors import InputError
+from tuner.core.trial import Oracle
+from tuner.measure.limits import Limits
+from tuner.search.hints import Hint
+from tuner.task.roofline import Peaks, Roof, Roofline
+from tuner.task.task import Task
+
+About = TypeVar("About", Progress, WinnerRecord)
+
+
+@dataclass(frozen=True)
+class Explorers:
+    task: str
+    basin: Config
+    explorers: int
+
+
+@dataclass(frozen=True)
+class TaskView:
+    """`searches` are the current run's, and `manned` the devices of the boxes that are on it.
+
+    `skipped` gives the reason of each box that cannot run it.
+    """
+
+    submission: Submission
+    searches: Sequence[Progress] = ()
+    manned: Collection[str] = ()
+    skipped: Mapping[str, str] = field(default_factory=dict)
+
+    def state_of(self, search: Progress) -> str:
+        return search.result or self.unfinished(search.subject.device in self.manned)
+
+    def unfinished(self, manned: bool = False) -> str:
+        order = self.submission.order
+        return order if order is not Order.GO else "searching" if manned else "waiting"
+
+    @property
+    def state(self) -> str:
+        """Over the devices that have taken the task up."""
+        devices = {search.subject.where for search in self.searches}
+        if sum(s.stopped for s in self.searches) < (len(devices) or 1) * len(
+            self.submission.shapes
+        ):
+            return self.unfinished(bool(self.manned))
+        return "failed" if all(search.failure for search in self.searches) else "done"
+
+
+@dataclass(frozen=True)
+class WinnerView:
+    record: WinnerRecord
+    flops: float | None
+    version: str
+    roof: Roof | None = None
+
+    @property
+    def gflops(self) -> float | None:
+        return self.flops / self.record.winner.time_ms / 1e6 if self.flops else None
+
+
+@dataclass(frozen=True)
+class TrialView:
+    subject: Subject
+    record: TrialRecord
+    basin: Config
+    roof: Roof | None = None
+    oracle: Oracle | None = None
+
+    @property
+    def imported(self) -> bool:
+        return self.subject.backend == IMPORTED
+
+
+@dataclass(frozen=True)
+class HoldView:
+    holder: Ticket
+    waiting: list[Ticket]
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    boxes: list[Presence]
+    basins: list[Explorers]
+    tasks: list[TaskView]
+    winners: list[WinnerView]
+    holds: list[HoldView]
+
+
+def standing_winner(
+    task: Task, record: WinnerRecord | None, bans: Iterable[Ban], peaks: Peaks | None
+) -> WinnerView | None:
+    """The winner, unless a ban or a change of the task sends it back to the gate."""
+    if record is None:
+        return None
+    subject, winner = record.subject, record.winner
+    space, declared = allowed_in(task, subject, bans), task.baseline(subject.backend, subject.shape)
+    baseline = declared if declared and declared in space else winner.baseline
+    limits = Limits({}, task.limits(subject.backend), {})
+    stands = (
+        not winner.withdrawn
+        and winner.config in space
+        and key_of(baseline) == key_of(winner.baseline)
+        and winner.terms == task.gate_terms
+        and limits.breach(winner.statistics) is None
+    )
+    model = Roofline(task, subject.backend, subject.shape)
+    roof = model.roof(winner.config, winner.time_ms, peaks)
+    return WinnerView(record, model.flops(winner.config), task.version, roof) if stands else None
+
+
+class FieldReader:
+    def __init__(self, field: Field) -> None:
+        self._field = field
+        self._tasks: dict[str, dict[str, Task]] = {}
+        self._judged: dict[str, tuple[object, WinnerView | None]] = {}
+        cache = Cache(field)
+        self.records, self.at_one_moment = cache.all, cache.at_one_moment
+
+    def snapshot(self) -> Snapshot:
+        """Made from summaries: no trial is read."""
+        boxes = self.boxes()
+        with self.at_one_moment():
+            tasks, winners = self._task_views(boxes), self.winners()
+        return Snapshot(boxes, _explorers(boxes), tasks, winners, self.holds())
+
+    def boxes(self) -> list[Presence]:
+        found = []
+        for box in self._field.boxes():
+            if (presence := decode(Presence, box.presence)) and box.lost:
+                detail = f"silent for {duration_text(box.silent_s)}"
+                presence = replace(
+                    presence,
+                    state="lost",
+                    detail=detail,
+                    basin=None,
+                    choices=[],
+                    occupancy=None,
+                    foreign=None,
+                    config=None,
+                    left_s=None,
+                    skips={},
+                )
+            found += [presence] if presence else []
+        return found
+
+    def holds(self) -> list[HoldView]:
+        queues: dict[str, list[Ticket]] = {}
+        for ticket in decode_all(Ticket, self._field.tickets()):
+            queues.setdefault(ticket.resource, []).append(ticket)
+        return [HoldView(first, rest) for first, *rest in queues.values()]
+
+    def tasks(self) -> list[TaskView]:
+        return self._task_views(self.boxes())
+
+    def winners(self, name: str | None = None) -> list[WinnerView]:
+        submissions, bans = self.submissions(name), self.records(Ban)
+        with self.at_one_moment():
+            views = {
+                record.subject.key: self._standing(submissions, record, bans)
+                for record in self._current(WinnerRecord, submissions)
+            }
+        latest = _latest(view.record for view in views.values() if view)
+        return [view for record in latest if (view := views[record.subject.key])]
+
+    def searches(self, name: str | None = None) -> list[Progress]:
+        return _latest(self._current(Progress, self.submissions(name)))
+
+    def hints(self) -> list[tuple[Subject, Hint]]:
+        """The bans that agents suggest, less those that have been accepted or dismissed."""
+        bans = self.records(Ban)
+        dismissed = {each.region for each in self.records(Dismissal) if each.dismissed}
+        return [
+            (subject, hint)
+            for search in self.searches()
+            for subject in [search.subject]
+            for hint in search.hints
+            if hint.where not in rules_for(bans, subject.task, subject.device, subject.shape)
+            and region_of(suggested(subject, hint)) not in dismissed
+        ]
+
+    def trials(self, name: str | None = None) -> list[TrialView]:
+        """The latest attempt for each task, shape, device and config, oldest first.
+
+        An imported result gives way to a trial, however old that is.
+        """
+        histories = [each for each in self.records(History) if name in (None, each.subject.task)]
+        submissions = self.submissions(None if histories else name)
+        submissions = {key: each for key, each in submissions.items() if name in (None, key)}
+        views = {}
+        for subject in (each.subject for each in histories):
+            knobs = submissions[subject.task].basins if subject.task in submissions else {}
+            for record in self.log(subject.key):
+                config = record.trial.config
+                basin = {knob: config[knob] for knob in knobs if knob in config}
+                views[address_of(subject), key_of(config)] = TrialView(subject, record, basin)
+        subjects = (progress.subject for progress in self._current(Progress, submissions))
+        for subject in (each for each in subjects if self._fits(submissions, each)):
+            task = self.task(_behind(submissions, subject))
+            space = task.space(subject.backend, subject.shape)
+            model, peaks = Roofline(task, subject.backend, subject.shape), self.peaks(subject)
+            oracle = task.oracle(subject.backend)
+            for record in self.log(subject.key):
+                if (config := record.trial.config) in space:
+                    roof = model.roof(config, record.trial.time_ms, peaks)
+                    view = TrialView(subject, record, task.basin_of(config), roof, oracle)
+                    views[address_of(subject), key_of(config)] = view
+        return sorted(views.values(), key=lambda view: view.record.at)
+
+    def peaks(self, subject: Subject) -> Peaks | None:
+        where = subject.device, subject.backend, subject.cores
+        records = self.records(PeaksRecord)
+        return next((r.peaks for r in records if (r.device, r.backend, r.cores) == where), None)
+
+    def trial_of(self, search: str, config: Config) -> TrialRecord | None:
+        body = self._field.latest(search, key_of(config))
+        return None if body is None else decode(TrialRecord, body)
+
+    def log(self, search: str) -> Iterator[TrialRecord]:
+        for page in read_log(self._field, search):
+            yield from decode_all(TrialRecord, page)
+
+    def submissions(self, name: str | None = None) -> dict[str, Submission]:
+        found = {each.name: each for each in self.records(Submission)}
+        if name is not None and name not in found:
+            raise no_such_task(name, found)
+        return {key: found[key] for key in sorted(found) if name in (None, key)}
+
+    def task(self, submission: Submission) -> Task:
+        known = self._tasks.setdefault(submission.name, {})
+        if submission.version not in known:
+            for version in known.keys() - {each.version for each in submission.earlier}:
+                del known[version]
+            known[submission.version] = task_of(self._field, submission)
+        return known[submission.version]
+
+    def task_behind(self, subject: Subject) -> Task:
+        return self.task(_behind(self.submissions(subject.task), subject))
+
+    def readable_task(self, submission: Submission) -> Task | None:
+        """One that is corrupt, or of a newer Fleet, must not hide the others."""
+        try:
+            return self.task(submission)
+        except InputError as error:
+            warn_once(f"Skipping the results of {error}")
+            return None
+
+    def _standing(
+        self, submissions: dict[str, Submission], record: WinnerRecord, bans: list[Ban]
+    ) -> WinnerView | None:
+        subject, submission = record.subject, _behind(submissions, record.subject)
+        rules = rules_for(bans, subject.task, subject.device, subject.shape)
+        grounds = record, submission, rules, (peaks := self.peaks(subject))
+        if self._judged.get(subject.key, [None])[0] != grounds:
+            if not self._fits(submissions, subject):
+                return None
+            self._judged[subject.key] = (
+                grounds,
+                standing_winner(self.task(submission), record, bans, peaks),
+            )
+        return self._judged[subject.key][1]
+
+    def _fits(self, submissions: dict[str, Submission], subject: Subject) -> bool:
+        """Whether the task can be read, and its rules and sizes worked out for the subject."""
+        if (task := self.readable_task(_behind(submissions, subject))) is None:
+            return False
+        given = set(task.needed_variables) <= subject.shape.keys() <= set(task.variables)
+        if subject.backend not in task.spec.kernel or not given:
+            return False
+        try:
+            task.baseline(subject.backend, subject.shape)
+            task.space(subject.backend, subject.shape)
+            Roofline(task, subject.backend, subject.shape)
+        except InputError as error:
+            warn_once(f"Skipping some results of {error}")
+            return False
+        return True
+
+    def _task_views(self, boxes: list[Presence]) -> list[TaskView]:
+        submissions = self.submissions()
+        bans = self.records(Ban)
+        every = [
+            self._under(bans, progress, submissions[progress.subject.task])
+            for progress in self._current(Progress, submissions)
+        ]
+        return [
+            TaskView(
+                each,
+                _latest(progress for progress in every if progress.run == each.run),
+                {box.device for box in boxes if box.task == each.name and box.state != "lost"},
+                {box.box: box.skips[each.name] for box in boxes if each.name in box.skips},
+            )
+            for each in submissions.values()
+        ]
+
+    def _under(self, bans: list[Ban], search: Progress, submission: Submission) -> Progress:
+        """A search whose bans have changed has work to do again, and its best may be banned."""
+        subject = search.subject
+        if search.bans == rules_for(bans, subject.task, subject.device, subject.shape):
+            return search
+        best = search.best if self._fits({subject.task: submission}, subject) else None
+        if best and best.config not in allowed_in(self.task(submission), subject, bans):
+            search = replace(search, best=None, fastest_ms=None)
+        return replace(search, ending=None, failure=None)
+
+    def _current(self, kind: type[About], submissions: dict[str, Submission]) -> list[About]:
+        """The records about kernels as they are now, oldest first."""
+        return [
+            record
+            for record in self.records(kind)
+            if (submission := submissions.get(record.subject.task))
+            and submission.behind(record.subject)
+        ]
+
+
+def _behind(submissions: dict[str, Submission], subject: Subject) -> Submission:
+    return submissions[subject.task].behind(subject) or submissions[subject.task]
+
+
+def _explorers(boxes: Iterable[Presence]) -> list[Explorers]:
+    places = [(box.task, box.basin) for box in boxes if box.task and box.basin is not None]
+    counts, by_key = Counter(map(key_of, places)), {key_of(place): place for place in places}
+    return [Explorers(*by_key[key], count) for key, count in sorted(counts.items())]
+
+
+def address_of(subject: Subject) -> tuple[str, tuple[tuple[str, int], ...], str]:
+    return subject.task, tuple(sorted(subject.shape.items())), subject.where
+
+
+def _latest(records: Iterable[About]) -> list[About]:
+    """One for each task, shape and device: the toolchain or the cores in use may have changed."""
+    latest = {address_of(record.subject): record for record in records}
+    return [latest[address] for address in sorted(latest)]

@@ -1,0 +1,1 @@
+"""Clocks, errors, identity and text formatting, which every layer of Fleet shares."""

@@ -1,0 +1,120 @@
+"""Figures and foreign text, as they are shown to people."""
+
+import time
+from collections.abc import Collection, Iterable, Mapping
+from typing import TYPE_CHECKING
+
+from tuner.backends.base import Device
+from tuner.core.objective import ENERGY, POWER, TIME, WALL
+from tuner.core.trial import Trial, Winner
+
+if TYPE_CHECKING:  # `fleet --help` imports this file, and must not wait for pydantic.
+    from tuner.task.roofline import Roof
+
+MAX_GAIN = 1e5
+_JOULES = (1, "J"), (1e3, "mJ"), (1e6, "µJ"), (1e9, "nJ")
+
+
+def printable(text: str, keep: str = "") -> str:
+    """Names and compiler output come from other machines, and must not drive this terminal."""
+    return "".join(c if c.isprintable() or c in keep else " " if c.isspace() else "?" for c in text)
+
+
+def time_text(time_ms: float | None) -> str:
+    if time_ms is None:
+        return "-"
+    units = (999.5, 1e-3, "s"), (0.9995, 1, "ms"), (0.9995e-3, 1e3, "µs"), (0, 1e6, "ns")
+    value, unit = next((time_ms * scale, unit) for least, scale, unit in units if time_ms >= least)
+    return f"{value:.{0 if value >= 99.95 else 1 if value >= 9.995 else 2}f} {unit}"
+
+
+def figure_text(name: str, value: float | None) -> str:
+    if value is None or name in (TIME, WALL):
+        return time_text(value)
+    if name == ENERGY and value > 0:
+        scale, unit = next(
+            (scale, unit) for scale, unit in _JOULES if value * scale >= 0.9995 or scale == 1e9
+        )
+        return f"{value * scale:,.{0 if value * scale >= 99.95 else 2}f} {unit}"
+    number = f"{value:,.0f}" if 1e3 <= abs(value) < 1e12 else f"{value:.4g}"
+    return f"{number} {'W' if name == POWER else printable(name)}"
+
+
+def value_text(result: Trial | Winner) -> str:
+    """Its time, or whatever other figure it was tuned for."""
+    return figure_text(result.figure, result.value)
+
+
+def gain_text(ratio: float) -> str:
+    """A figure that reaches or crosses zero has no ratio to speak of."""
+    return f"{ratio:.2f}x" if ratio < MAX_GAIN else "n/a"
+
+
+def count_text(mean: float | None) -> str:
+    return "-" if mean is None else f"{mean:,.0f}"
+
+
+def share_text(share: float | None) -> str:
+    return "-" if share is None else f"{share:.0%}"
+
+
+def interval_text(interval: tuple[float, float] | None) -> str:
+    return "{:.2f}-{:.2f}".format(*interval) if interval and interval[1] < MAX_GAIN else ""
+
+
+def figures_text(figures: Mapping[str, float], but: Collection[str]) -> str:
+    labels = {TIME: "time ", WALL: "wall "}
+    shown = (name for name in figures if name not in but)
+    return ", ".join(labels.get(name, "") + figure_text(name, figures[name]) for name in shown)
+
+
+def measure_text(trial: Trial) -> str:
+    """All the figures of a trial that has some, and how they were taken."""
+    if WALL in trial.figures and trial.launches == trial.samples:
+        how = f"the median of {counted(trial.samples, 'run')}"
+    elif trial.objective:
+        how = f"over {time_text(trial.figures.get(WALL))} of launches"
+    else:
+        how = f"the least of {counted(trial.samples, 'sample')}, {trial.launches} launches in all"
+        how += f"; drift {trial.drift:.2f}"
+    others = figures_text(trial.figures, but=[trial.figure, WALL])
+    return f"{value_text(trial)}, {how}" + f"; {others}" * bool(others)
+
+
+def suspicion(roof: "Roof | None") -> str:
+    if roof is None or not roof.suspect:
+        return ""
+    return (
+        f"suspect: it beats the {roof.by} bound of {time_text(roof.bound_ms)}, so the kernel skips "
+        "work, or the task's flops and bytes or `fleet peaks` are wrong"
+    )
+
+
+def heading(results: Iterable[Trial | Winner]) -> str:
+    return "Figure" if any(each.figure not in (TIME, WALL) for each in results) else "Time"
+
+
+def duration_text(seconds: float) -> str:
+    minutes, rest = divmod(round(seconds), 60)
+    if minutes >= 60:
+        return f"{minutes // 60}h{minutes % 60:02}m"
+    return f"{minutes}m{rest:02}s" if minutes else f"{rest}s"
+
+
+def size_text(device: Device) -> str:
+    memory = f"{device.memory_bytes / 2**30:.0f} GiB"
+    if device.on_host:
+        return counted(device.size, "core")
+    return f"{counted(device.size, 'compute unit')}, {memory}" if device.size else memory
+
+
+def date_text(seconds: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M", time.localtime(seconds))
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 'es' if noun.endswith('x') else 's'}"
+
+
+def sentence(text: str) -> str:
+    return text[:1].upper() + text[1:]

@@ -1,0 +1,231 @@
+"""The field on a Redis or Valkey server.
+
+Reading takes no script and no transaction, so that a user with `+@read` alone can do it.
+"""
+
+import struct
+import time
+import uuid
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from typing import Any
+
+from redis.exceptions import RedisError, ResponseError
+
+from fleet.core.errors import FieldError
+from fleet.field.address import Address
+from fleet.field.base import (
+    BOX,
+    LAYOUT,
+    LEASE_TTL_S,
+    LOST_BOX_KEPT_S,
+    WATCHED_KINDS,
+    Box,
+    Document,
+    Entry,
+    Holder,
+    Spot,
+    Tick,
+)
+from fleet.field.redis import scripts
+from fleet.field.redis.connection import connect, reaching
+from fleet.field.spool import Keeper
+from tuner.search.journal import Claim
+
+# Short, since an agent measures nothing while it finds out that the server has hung.
+REPLY_TIMEOUT_S = 3
+BULK_TIMEOUT_S = 120
+BULK_KINDS = "bundle", "release"
+
+
+class RedisField:
+    """`keeper` is given each document that a person puts."""
+
+    remote = True
+
+    def __init__(self, address: Address, keeper: Keeper | None = None) -> None:
+        self.address = address
+        self.name = address.name
+        self._keeper = keeper
+        self._prefix = f"{address.prefix}:"
+        self._redis = connect(address, REPLY_TIMEOUT_S)
+        self._bulk = connect(address, BULK_TIMEOUT_S)
+        self._scripts: dict[str, Any] = {}
+        self.identity = uuid.uuid4().hex
+        self.introduce()
+
+    def introduce(self) -> None:
+        """Whoever comes first to an empty server, and may write, gives it an identity."""
+        fresh = {f"{self._prefix}layout": LAYOUT, f"{self._prefix}identity": self.identity}
+        with reaching(self.address):
+            layout, identity = self._redis.mget(list(fresh))
+            if layout is None:
+                with suppress(ResponseError):
+                    self._redis.msetnx(fresh)
+                layout, identity = self._redis.mget(list(fresh))
+        if layout not in (None, str(LAYOUT).encode()):
+            raise FieldError(f"the field at {self.name} is of a newer Fleet. Upgrade this one.")
+        self.identity = identity.decode(errors="replace") if identity else self.identity
+
+    def put(
+        self, kind: str, id: str, body: bytes, over: int | None = None, by: Holder | None = None
+    ) -> int:
+        fence = (by.box, by.agent) if by else ()
+        arguments = kind, id, body, "" if over is None else over, *fence
+        revision = int(self._run(scripts.PUT, *arguments, client=self._for(kind)))
+        if revision and self._keeper and by is None:
+            self._keeper.keep(kind, Document(id, revision, body))
+        return revision
+
+    def get(self, kind: str, id: str) -> Document | None:
+        return next(iter(self.documents(kind, [id])), None)
+
+    def documents(self, kind: str, ids: Collection[str] | None = None) -> list[Document]:
+        # Revisions first: a body that is newer than its revision says misleads no writer.
+        if not (ids := list(self.revisions(kind) if ids is None else ids)):
+            return []
+        with reaching(self.address):
+            reads = self._for(kind).pipeline(transaction=False)
+            reads.zmscore(f"{self._prefix}order:{kind}", ids)
+            revisions, bodies = reads.hmget(f"{self._prefix}bodies:{kind}", ids).execute()
+        found = zip(ids, revisions, bodies, strict=True)
+        whole = (Document(id, int(at), body) for id, at, body in found if at and body is not None)
+        return sorted(whole, key=lambda document: document.revision)
+
+    def revisions(self, kind: str) -> dict[str, int]:
+        with reaching(self.address):
+            order = self._redis.zrange(f"{self._prefix}order:{kind}", 0, -1, withscores=True)
+        return {id.decode(errors="replace"): int(revision) for id, revision in order}
+
+    def kinds(self) -> list[str]:
+        with reaching(self.address):
+            return sorted(kind.decode() for kind in self._redis.hkeys(f"{self._prefix}revisions"))
+
+    def merge(self, kind: str, documents: Sequence[Document]) -> int:
+        arguments = (part for d in documents for part in (d.id, d.revision, d.body))
+        return int(self._run(scripts.MERGE, kind, *arguments, client=self._for(kind)))
+
+    def drop(self, kind: str, id: str) -> None:
+        self._run(scripts.DROP, kind, id)
+
+    def searches(self) -> dict[str, int]:
+        with reaching(self.address):
+            keys = sorted(key.decode() for key in self._redis.smembers(f"{self._prefix}searches"))
+            reads = self._redis.pipeline(transaction=False)
+            for key in keys:
+                reads.llen(f"{self._prefix}trials:{key}")
+            return dict(zip(keys, reads.execute(), strict=True))
+
+    def drop_trials(self, search: str) -> None:
+        self._run(scripts.DROP_TRIALS, search)
+
+    def append(self, entries: Sequence[Entry], after: Entry | None = None) -> int | None:
+        parts = (part for e in entries for part in (e.id, e.search, e.config, e.body))
+        chain = (after.search, after.id) if after else ("", "")
+        added: int | None = self._run(scripts.APPEND, *chain, *parts)
+        return added
+
+    def read(self, search: str, cursor: int, limit: int) -> list[bytes]:
+        with reaching(self.address):
+            key = f"{self._prefix}trials:{search}"
+            return list(self._redis.lrange(key, cursor, cursor + limit - 1))
+
+    def latest(self, search: str, config: str) -> bytes | None:
+        with reaching(self.address):
+            length = self._redis.hget(f"{self._prefix}latest:{search}", config)
+        return next(iter(self.read(search, int(length) - 1, 1)), None) if length else None
+
+    def claim(self, search: str, key: str, holder: Holder, cursor: int, room: int | None) -> Claim:
+        bound = "" if room is None else room
+        answer = self._run(scripts.CLAIM, search, key, holder.box, holder.agent, cursor, bound)
+        return Claim(answer.decode())
+
+    def release(self, search: str, holder: Holder) -> None:
+        self._run(scripts.RELEASE, search, holder.box, holder.agent)
+
+    def tick(
+        self,
+        holder: Holder,
+        presence: bytes,
+        spot: Spot | None = None,
+        watched: Sequence[str] = (),
+        ttl_s: float = LEASE_TTL_S,
+    ) -> Tick:
+        who = holder.box, holder.agent, holder.seat, BOX + holder.box
+        place = f"{spot.slot} {spot.arena}" if spot else ""
+        times_ms = round(1e3 * ttl_s), 1000 * LOST_BOX_KEPT_S
+        answer = self._run(scripts.TICK, *who, presence, place, *times_ms, *watched)
+        rival, renewed, now_ms, changes, hold, *counters = answer
+        counts = dict(zip(WATCHED_KINDS, (int(each or 0) for each in changes), strict=True))
+        crowds = dict(zip(watched, map(_counts, counters), strict=True))
+        return Tick(rival, bool(renewed), now_ms / 1e3, counts, hold, crowds)
+
+    def leave(self, holder: Holder) -> None:
+        self._run(scripts.LEAVE, holder.box, holder.agent)
+
+    def boxes(self) -> list[Box]:
+        # Leases that no agent has swept away yet are discounted here.
+        now_ms = 1e3 * self.date()
+        with reaching(self.address):
+            reads = self._redis.pipeline(transaction=False).hgetall(f"{self._prefix}presences")
+            for name in "deadlines", "heard":
+                reads.zrange(self._prefix + name, 0, -1, withscores=True)
+            presences, deadlines, heard = reads.execute()
+        live = {box for box, deadline in deadlines if deadline > now_ms}
+        return [
+            Box(presences[box], max(0, now_ms - at_ms) / 1e3, box not in live)
+            for box, at_ms in sorted(heard)
+            if box in presences
+        ]
+
+    def queue(self, resource: str, id: str, ticket: bytes, ttl_s: float = LEASE_TTL_S) -> bytes:
+        return bytes(self._run(scripts.QUEUE, resource, id, ticket, round(1e3 * ttl_s)))
+
+    def unqueue(self, resource: str, id: str) -> None:
+        self._run(scripts.UNQUEUE, resource, id)
+
+    def tickets(self) -> list[bytes]:
+        with reaching(self.address):
+            reads = self._redis.pipeline(transaction=False)
+            for resource in sorted(self._redis.smembers(f"{self._prefix}queues")):
+                reads.hvals(f"{self._prefix}queue:".encode() + resource)
+            queues = reads.execute()
+        found, now_ms = [], 1e3 * self.date() if queues else 0
+        for queue in queues:
+            places = sorted((each.split(b" ", 2) for each in queue), key=lambda p: int(p[0]))
+            found += [body for _, ends_ms, body in places if int(ends_ms) > now_ms]
+        return found
+
+    def date(self) -> float:
+        """The server's; or this machine's, for a user who may not ask."""
+        with reaching(self.address), suppress(ResponseError):
+            seconds, micros = self._redis.time()
+            return float(seconds + micros / 1e6)
+        return time.time()
+
+    def info(self) -> dict[str, Any]:
+        """What the server says of itself, or nothing if this user may not ask."""
+        with reaching(self.address), suppress(ResponseError):
+            return dict(self._redis.info())
+        return {}
+
+    def close(self) -> None:
+        for client in self._redis, self._bulk:
+            with suppress(RedisError):
+                client.close()
+        if self._keeper:
+            self._keeper.close()
+
+    def _for(self, kind: str) -> Any:
+        return self._bulk if kind in BULK_KINDS else self._redis
+
+    def _run(self, script: str, *arguments: str | bytes | int, client: Any = None) -> Any:
+        if script not in self._scripts:
+            self._scripts[script] = self._redis.register_script(script)
+        with reaching(self.address):
+            return self._scripts[script]([self._prefix], arguments, client)
+
+
+def _counts(counters: bytes | None) -> dict[int, int]:
+    counts = enumerate(count for (count,) in struct.iter_unpack(">H", counters or b""))
+    return {slot: count for slot, count in counts if count}

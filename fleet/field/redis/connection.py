@@ -1,0 +1,90 @@
+"""Reaching a Redis server, and saying in plain words why that fails."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import redis
+from redis.backoff import NoBackoff
+from redis.exceptions import NoPermissionError
+from redis.retry import Retry
+from redis.sentinel import MasterNotFoundError
+
+from fleet.core.errors import FieldError, PasswordRefused, ReadOnly
+from fleet.field.address import PASSWORD_VARIABLE, Address
+
+CONNECT_TIMEOUT_S = 3
+SENTINEL_TIMEOUT_S = 1
+
+
+def connect(address: Address, timeout_s: float) -> Any:
+    """A client, which connects when it is first used."""
+    credentials = {"username": address.user or None, "password": address.password or None}
+    options: dict[str, Any] = {
+        "socket_connect_timeout": CONNECT_TIMEOUT_S,
+        "socket_timeout": timeout_s,
+        # Once, for a connection that a restart has broken. Every write may be repeated.
+        "retry": Retry(NoBackoff(), 1, (redis.ConnectionError,)),
+        "protocol": 2,
+    }
+    if address.scheme.startswith("rediss"):
+        options |= {"ssl": True, **dict(address.tls)}
+        verified = options.get("ssl_cert_reqs") != "none"
+        wanted = str(options.get("ssl_check_hostname")).lower() not in ("false", "0", "no")
+        options["ssl_check_hostname"] = verified and wanted
+    own: dict[str, Any] = options | credentials | {"db": address.db}
+    if address.scheme == "unix":
+        return redis.Redis(unix_socket_path=address.path, **own)
+    if not address.scheme.endswith("sentinel"):
+        return redis.Redis(*address.hosts[0], **own)
+    options |= dict.fromkeys(["socket_connect_timeout", "socket_timeout"], SENTINEL_TIMEOUT_S)
+    make: Any = redis.Sentinel
+    sentinel = make(address.hosts, sentinel_kwargs=options)
+    if address.password:  # Sentinels may ask for none, or for the field's.
+        sentinel.sentinels += make(address.hosts, sentinel_kwargs=options | credentials).sentinels
+    return sentinel.master_for(address.path, **own)
+
+
+@contextmanager
+def reaching(address: Address) -> Iterator[None]:
+    field = f"the field at {address.name}"
+    try:
+        yield
+    except redis.AuthenticationError:
+        wanted = f"wants a password. `fleet join URL` asks for it; or set {PASSWORD_VARIABLE}"
+        refused = "refuses the password. Check it, and the user that it is for"
+        raise PasswordRefused(f"{field} {refused if address.password else wanted}.") from None
+    except MasterNotFoundError:
+        raise FieldError(
+            f"cannot reach {field}: no Sentinel there knows a live master {address.path!r}."
+        ) from None
+    except (redis.ConnectionError, redis.TimeoutError, redis.InvalidResponse, OSError) as error:
+        raise FieldError(f"cannot reach {field}: {_reason(str(error), address)}") from None
+    except redis.RedisError as error:
+        if isinstance(error, NoPermissionError) or "NOPERM" in str(error):
+            who = f"user {address.user or 'default'!r}"
+            raise ReadOnly(f"{field} does not let {who} do this. Use one that may write.") from None
+        if "maxmemory" in str(error):
+            remedy = "Raise its maxmemory, or free some with `fleet tasks delete NAME`"
+            raise FieldError(f"{field} is full. {remedy}.") from None
+        why = _masked(str(error), address).rstrip(".")[:300]
+        raise FieldError(f"{field} refuses: {why}.") from None
+
+
+def _reason(text: str, address: Address) -> str:
+    if "CERTIFICATE_VERIFY_FAILED" in text:
+        cause = text.partition("verify failed: ")[2].partition(" (")[0].rstrip(".")
+        return (
+            f"its certificate is not trusted ({cause}). Name its own with `fleet join --ca FILE`."
+        )
+    lines = _masked(text, address).rstrip(".").rpartition(". ")[2].splitlines() or ["no answer"]
+    if "reset by peer" in text and address.scheme == "redis":
+        return f"{lines[0][:100]}. If it uses TLS, begin the URL with rediss://."
+    if "Timeout reading" in text:
+        return "it does not answer. See whether it is stopped or busy, or its network is down."
+    return f"{lines[0][:100]}. Start it with `fleet serve`, or correct --field or FLEET_URL."
+
+
+def _masked(text: str, address: Address) -> str:
+    """A server that does not know AUTH quotes its arguments."""
+    return text.replace(address.password, "***") if address.password else text

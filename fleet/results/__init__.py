@@ -1,0 +1,1 @@
+"""The field's results for people and programs: tables, JSON, exports and reports."""

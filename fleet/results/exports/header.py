@@ -1,0 +1,148 @@
+"""Winners as a C header, which selects by device and shape when compiled, or when run."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator, Sequence
+
+from fleet.core.text import gain_text, value_text
+from fleet.core.version import VERSION
+from fleet.field.records import Released
+from fleet.results.exports.selection import Selection, config_of, sizes_of, title_of
+from tuner.core.config import Value, digest_of, flags_of, macro_of
+
+_ON_THE_HOST = " && ".join(
+    f"!defined(__{name}__)" for name in ("OPENCL_VERSION", "CUDACC_RTC", "HIPCC_RTC")
+)
+_PREAMBLE = """\
+/* Written by Fleet {version} from {origin}. Export it again rather than edit it.
+ *
+ * When compiling, name a task, a device and a shape, and the winner's knobs are defined:
+ *
+ *     cc {example} -include THIS_FILE ...
+ *
+ * Without a winner for them it is an error; or, with -DFLEET_ALLOW_MISS, FLEET_MISS is defined.
+ * When running, fleet_TASK(device, sizes...) gives the winner, or NULL.
+ */
+"""
+
+
+def as_header(selection: Selection) -> str:
+    winners = selection.winners
+    tasks = _identifiers(each.record.subject.task for each in winners)
+    devices = _identifiers(each.record.subject.where for each in winners)
+    first = winners[0].record.subject
+    example = [f"-DFLEET_TASK_{tasks[first.task]}", f"-DFLEET_DEVICE_{devices[first.where]}"]
+    example += [f"-DFLEET_{name}={size}" for name, size in first.shape.items()]
+    lines = [_PREAMBLE.format(version=VERSION, origin=selection.origin, example=" ".join(example))]
+    for task, identifier in tasks.items():
+        own = [each for each in winners if each.record.subject.task == task]
+        guard = f"FLEET_HAS_{identifier}"
+        lines += [f"#if !defined({guard}) && {_ON_THE_HOST}", f"#define {guard} 1"]
+        lines += [*_when_run(identifier.lower(), own), "#endif", ""]
+        lines += [*_when_compiled(identifier, own, devices), ""]
+    for at, (device, identifier) in enumerate(devices.items()):
+        lines += ["#ifndef FLEET_DEVICE_NAME"] * (at == 0)
+        lines += [f"#{'elif' if at else 'if'} defined(FLEET_DEVICE_{identifier})"]
+        lines += [f"#define FLEET_DEVICE_NAME {_string(device)}"]
+    lines += ["#endif", "#endif", ""]
+    return "\n".join(lines)
+
+
+def identifier_of(name: str) -> str:
+    letters = unicodedata.normalize("NFKD", name).encode("ascii", "ignore").decode()
+    return re.sub(r"[^A-Z0-9]+", "_", letters.upper()).strip("_")
+
+
+def _identifiers(names: Iterable[str]) -> dict[str, str]:
+    """Names that would come out alike each get a suffix, so that neither stands for the other."""
+    plain = {name: identifier_of(name) for name in names}
+    every = list(plain.values())
+    return {
+        name: word
+        if word and every.count(word) == 1
+        else f"{word}_{digest_of(name)[:6].upper()}".lstrip("_")
+        for name, word in plain.items()
+    }
+
+
+def _variables(winners: Sequence[Released]) -> list[str]:
+    """Those that must be given come first, and then those that have a default."""
+    defaults = winners[0].defaults
+    given = (name for each in winners for name in each.record.subject.shape if name not in defaults)
+    return list(dict.fromkeys([*given, *defaults]))
+
+
+def _when_compiled(task: str, winners: list[Released], devices: dict[str, str]) -> Iterator[str]:
+    yield f"#ifdef FLEET_TASK_{task}"
+    for at, winner in enumerate(winners):
+        tests = [f"defined(FLEET_DEVICE_{devices[winner.record.subject.where]})"]
+        for name, size in sizes_of(winner).items():
+            if winner.defaults.get(name) == size:
+                tests.append(f"(!defined(FLEET_{name}) || FLEET_{name} == {size})")
+            else:
+                tests.append(f"defined(FLEET_{name}) && FLEET_{name} == {size}")
+        yield f"#{'elif' if at else 'if'} " + " && \\\n    ".join(tests)
+        yield f"/* {_remark(winner)} */"
+        for name, value in config_of(winner).items():
+            yield f"#define {name} {macro_of(value)}"
+    yield from ["#elif defined(FLEET_ALLOW_MISS)", "#define FLEET_MISS 1", "#else"]
+    yield f'#error "{task.lower()} has no winner for this device and shape."'
+    yield from ["#endif", "#endif"]
+
+
+def _remark(released: Released) -> str:
+    winner = released.record.winner
+    figures = [value_text(winner), gain_text(winner.speedup), winner.verdict, winner.oracle.caveat]
+    text = f"{title_of(released)}: {', '.join(filter(None, figures))}".replace("µ", "u")
+    return re.sub(r"[^ -~]|[*\\?]", "_", text)
+
+
+def _when_run(task: str, winners: list[Released]) -> Iterator[str]:
+    """Members have a prefix, since the knobs and the sizes may be macros by now."""
+    variables, configs = _variables(winners), list(map(config_of, winners))
+    knobs = {name: _type_of([c[name] for c in configs if name in c]) for c in configs for name in c}
+    yield from ["typedef struct {", "    const char *device;"]
+    yield from (f"    long long size_{name};" for name in variables)
+    yield from ["    const char *flags;", "    double time_ms;"]
+    yield from (f"    {kind}knob_{name};" for name, kind in knobs.items())
+    yield from [f"}} fleet_{task}_winner;", ""]
+    sizes = "".join(f", long long size_{name}" for name in variables)
+    yield f"static inline const fleet_{task}_winner *fleet_{task}(const char *device{sizes}) {{"
+    yield f"    static const fleet_{task}_winner all_[] = {{"
+    for winner, config in zip(winners, configs, strict=True):
+        cells = [_string(winner.record.subject.where)]
+        cells += [str(sizes_of(winner).get(name, -1)) for name in variables]
+        cells += [_string(" ".join(flags_of(config))), repr(winner.record.winner.time_ms)]
+        cells += [_literal(config.get(name), kind) for name, kind in knobs.items()]
+        yield f"        {{{', '.join(cells)}}},"
+    same = "".join(f" && at_->size_{name} == size_{name}" for name in variables)
+    yield "    };"
+    # It includes nothing: with -include it comes before a source's own feature macros.
+    yield f"    for (int i_ = 0; device && i_ < {len(winners)}; i_++) {{"
+    yield f"        const fleet_{task}_winner *at_ = all_ + i_;"
+    yield "        const char *ours_ = at_->device, *theirs_ = device;"
+    yield "        while (*ours_ && *ours_ == *theirs_) ours_++, theirs_++;"
+    yield f"        if (*ours_ == *theirs_{same}) return at_;"
+    yield from ["    }", "    return 0;", "}"]
+
+
+def _type_of(values: Sequence[Value]) -> str:
+    if any(isinstance(each, str) or abs(each) >= 2**63 for each in values):
+        return "const char *"
+    return "double " if any(isinstance(each, float) for each in values) else "long long "
+
+
+def _literal(value: Value | None, kind: str) -> str:
+    if value is None:
+        return "0"
+    return (
+        _string(macro_of(value))
+        if "char" in kind
+        else macro_of(value) + ".0" * (kind == "double " and isinstance(value, int))
+    )
+
+
+def _string(text: str) -> str:
+    """In octal where need be, which unlike hex ends after three digits. `??` begins a trigraph."""
+    plain = set(range(32, 127)) - set(b'"\\?')
+    return '"' + "".join(chr(b) if b in plain else f"\\{b:03o}" for b in text.encode()) + '"'

@@ -1,0 +1,144 @@
+"""`fleet report`'s page: one file, with no script, that asks for nothing else."""
+
+import math
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+from html import escape
+
+from fleet.control.reader import FieldReader
+from fleet.control.releases import view_of
+from fleet.core.text import counted, figure_text, gain_text, interval_text, suspicion, value_text
+from fleet.core.version import VERSION
+from fleet.field.base import Field
+from fleet.field.records import Released
+from fleet.results.exports.plain import date_of
+from fleet.results.exports.plots import knob_plot, progress_plot, thinned
+from fleet.results.exports.selection import Selection, config_of, title_of
+from tuner.core.census import census_of
+from tuner.core.config import Value, key_of, label_of, macro_of
+from tuner.core.trial import Status, Trial
+
+_STYLE = """
+:root { color-scheme: light dark; --ink: #1c2330; --paper: #fff; --faint: #667085; --rule: #e1e5ec;
+  --dot: #4a78c2; --good: #16794c; --bad: #c23b3b; --note: #8a5a00 }
+@media (prefers-color-scheme: dark) { :root { --ink: #e3e8f0; --paper: #14181f; --faint: #98a2b3;
+  --rule: #2b323d; --dot: #7aa7f0; --good: #4cd08d; --bad: #f07b7b; --note: #f0bf5e } }
+body { font: 15px/1.5 system-ui, sans-serif; color: var(--ink); background: var(--paper);
+  max-width: 62rem; margin: 2rem auto; padding: 0 1rem; overflow-wrap: anywhere }
+h2 { margin-top: 3rem; border-top: 1px solid var(--rule); padding-top: 1rem; font-size: 1.2rem }
+table { border-collapse: collapse; margin: 1rem 0 }
+th, td { text-align: left; vertical-align: top; padding: .25rem 1.2rem .25rem 0;
+  border-bottom: 1px solid var(--rule); overflow-wrap: break-word }
+th, .faint, figcaption { color: var(--faint); font-weight: normal }
+.note { color: var(--note) } a { color: inherit } figure { margin: 1rem 0 }
+svg { max-width: 100%; font-size: 11px } text { fill: var(--faint) } path { fill: none }
+circle { fill: var(--dot); opacity: .5 } circle.winner { fill: var(--good); opacity: 1 }
+.grid { stroke: var(--rule) } .best { stroke: var(--good); stroke-width: 1.5 }
+.failed { stroke: var(--bad); stroke-width: 1.5 }
+"""
+
+
+def as_page(field: Field, selection: Selection) -> str:
+    reader, release = FieldReader(field), selection.release
+    until = release.at if release else math.inf
+    about = f"Fleet {VERSION}, {date_of(time.time())}. {release.note if release else ''}"
+    head = "Search", "Result", "Speed-up", "Verdict", "GFLOP/s", "Roofline"
+    rows = (
+        [f'<a href="#search-{at}">{escape(title_of(each))}</a>', *map(escape, _summary(each))]
+        for at, each in enumerate(selection.winners)
+    )
+    parts = [
+        '<!doctype html>\n<html lang="en">\n<meta charset="utf-8">',
+        '<meta name="viewport" content="width=device-width, initial-scale=1">',
+        f"<title>Fleet: {selection.origin}</title>\n<style>{_STYLE}</style>",
+        f'<h1>Fleet: {selection.origin}</h1>\n<p class="faint">{escape(about)}</p>',
+        _table(head, rows),
+    ]
+    for at, each in enumerate(selection.winners):
+        records = (r for r in reader.log(each.record.subject.key) if r.at <= until)
+        trials = (r.trial for r in records if r.trial.status is not Status.CONTENDED)
+        latest = {key_of(trial.config): trial.in_brief() for trial in trials}
+        parts += [f'<h2 id="search-{at}">{escape(title_of(each))}</h2>']
+        parts += _section(each, list(latest.values()))
+    return "\n".join([*parts, "</html>\n"])
+
+
+def _table(head: Sequence[str], rows: Iterable[Iterable[str]]) -> str:
+    """Its cells are HTML."""
+    lines = ["".join(f"<th>{each}</th>" for each in head)] * bool(head)
+    lines += ["".join(f"<td>{cell}</td>" for cell in row) for row in rows]
+    return "<table>\n" + "".join(f"<tr>{line}</tr>\n" for line in lines) + "</table>"
+
+
+def _summary(released: Released) -> list[str]:
+    winner, gflops, roof = released.record.winner, view_of(released).gflops, released.roof
+    interval = interval_text(winner.interval)
+    return [
+        value_text(winner),
+        gain_text(winner.speedup) + f" ({interval})" * bool(interval),
+        winner.verdict + ", unchecked" * bool(winner.oracle.caveat),
+        f"{gflops:.1f}" if gflops else "-",
+        f"{roof.share:.0%}" + ", suspect" * roof.suspect if roof else "-",
+    ]
+
+
+def _section(released: Released, trials: list[Trial]) -> Iterator[str]:
+    record, winner = released.record, released.record.winner
+    baseline = f"{label_of(winner.baseline)}: {figure_text(winner.figure, winner.baseline_value)}"
+    gate = f"{counted(len(winner.considered), 'config')} in {winner.rounds} interleaved rounds"
+    facts = {
+        "Winner": f"{label_of(config_of(released))}: {value_text(winner)}",
+        "Baseline": baseline,
+        "Gate": f"{gate}, on box {record.box} at {date_of(record.at)}. A time is the least of "
+        "the rounds, and the speed-up the median of their ratios.",
+        "Compiler": "; ".join(filter(None, [released.toolchain, label_of(winner.statistics)])),
+        "Version": released.version,
+    }
+    yield _table([], ([name, escape(text)] for name, text in facts.items() if text))
+    doubts = [winner.oracle.caveat, winner.note, "its gate was contended" * winner.contended]
+    for doubt in filter(None, [*doubts, suspicion(released.roof)]):
+        yield f'<p class="note">Note: {escape(doubt)}.</p>'
+    if any(trial.value is not None for trial in trials):
+        yield from _plots(released, trials)
+    if causes := census_of([trial for trial in trials if trial.rejection]):
+        rows = (
+            [
+                str(c.count),
+                c.status,
+                c.cause,
+                f"{label_of(c.samples[0].config)}: {c.samples[0].detail}",
+            ]
+            for c in causes
+        )
+        yield _table(["Rejected", "Status", "Cause", "Such as"], (map(escape, row) for row in rows))
+
+
+def _plots(released: Released, trials: list[Trial]) -> Iterator[str]:
+    winner = released.record.winner
+    label = partial(figure_text, winner.figure)
+    values = [trial.value if trial.objective else trial.cost for trial in trials]
+    tips = [f"{label_of(t.config)}: {label(v)}" for t, v in zip(trials, values, strict=True)]
+    place = next((at for at, trial in enumerate(trials) if trial.config == winner.config), None)
+    better = max if winner.objective and winner.objective.maximised else min
+    yield (
+        f"<figure>{progress_plot(values, tips, place, better, label)}<figcaption>Each trial, with "
+        "the device's drift taken out. The line is the best so far, the large dot the winner, and "
+        "a red tick a failure.</figcaption></figure>"
+    )
+    own, plots = (None if place is None else values[place]) or winner.value or 0, []
+    for name in released.knobs or winner.config:
+        groups: dict[tuple[bool, Value], list[float]] = {}
+        texts = {}
+        for at in thinned(len(trials)):
+            if (value := values[at]) is not None and name in (config := trials[at].config):
+                key = isinstance(config[name], str), config[name]
+                groups.setdefault(key, []).append(value)
+                texts[key] = macro_of(config[name])
+        if len(groups) > 1:
+            columns = [(texts[key], groups[key]) for key in sorted(groups)]
+            plots.append(
+                knob_plot(name, columns, (macro_of(winner.config.get(name, "")), own), label)
+            )
+    if plots:
+        yield f"<figure>{''.join(plots)}<figcaption>The same trials, by knob.</figcaption></figure>"

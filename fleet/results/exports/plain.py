@@ -1,0 +1,99 @@
+"""The exports that are a list of winners: JSON, compiler flags, CSV and hanzo-kernel's TSV."""
+
+import csv
+import io
+import json
+import shlex
+import time
+import unicodedata
+from datetime import UTC, datetime
+from typing import Any
+
+from fleet.control.releases import view_of
+from fleet.core.version import VERSION
+from fleet.field.records import Released
+from fleet.results.documents import winner_document
+from fleet.results.exports.selection import Selection, config_of, title_of
+from tuner.core.config import flags_of, label_of, macro_of
+from tuner.core.errors import InputError
+from tuner.interop.look_up import FORMAT, KIND
+
+_COLUMNS = (
+    *("task", "shape", "device", "backend", "cores", "verdict", "oracle", "time_ms", "speedup"),
+    *("objective", "value", "toolchain", "version", "measured_at"),
+)
+
+
+def date_of(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="seconds")
+
+
+def entry_of(winner: Released) -> dict[str, Any]:
+    return winner_document(view_of(winner)) | {
+        "config": config_of(winner),
+        "defaults": winner.defaults,
+        "kernel": winner.record.subject.kernel,
+        "toolchain": winner.toolchain,
+        "measured_at": date_of(winner.record.at),
+    }
+
+
+def as_json(selection: Selection) -> str:
+    release = selection.release and {
+        "version": selection.release.version,
+        "author": selection.release.author,
+        "at": date_of(selection.release.at),
+        "note": selection.release.note,
+    }
+    head = {"kind": KIND, "format": FORMAT, "fleet": VERSION, "exported_at": date_of(time.time())}
+    winners = list(map(entry_of, selection.winners))
+    return json.dumps(head | {"release": release, "winners": winners}, indent=2) + "\n"
+
+
+def as_flags(selection: Selection) -> str:
+    return shlex.join(flags_of(config_of(selection.only("a line of flags")))) + "\n"
+
+
+def as_csv(selection: Selection) -> str:
+    entries = list(map(entry_of, selection.winners))
+    knobs = list(dict.fromkeys(name for entry in entries for name in entry["config"]))
+    rows: list[list[Any]] = [[*_COLUMNS, *(f"knob {k}" if k in _COLUMNS else k for k in knobs)]]
+    for entry in entries:
+        entry["shape"] = label_of(entry["shape"])
+        rows.append([*map(entry.get, _COLUMNS), *map(entry["config"].get, knobs)])
+    csv.writer(text := io.StringIO()).writerows([map(_cell, row) for row in rows])
+    return text.getvalue()
+
+
+def _cell(value: Any) -> Any:
+    """Where a spreadsheet splits at semicolons or tabs, a cell begins after each of those too."""
+    if not isinstance(value, str):
+        return int(value) if isinstance(value, bool) else value
+    safe, at_start = "", True
+    for character in value:
+        if at_start and unicodedata.normalize("NFKC", character)[:1] in "=+-@":
+            safe += "'"
+        safe += character
+        blank = character.isspace() or character == '"'
+        at_start = character in ";\t\r\n" or (at_start and blank)
+    return safe
+
+
+def as_hanzo(selection: Selection) -> str:
+    if len(devices := sorted({each.record.subject.where for each in selection.winners})) > 1:
+        raise InputError(
+            f"hanzo-kernel's file is of one device, and there are {len(devices)}: "
+            f"{', '.join(devices)}. Choose with --device."
+        )
+    lines = []
+    for winner in selection.winners:
+        config, shape = config_of(winner), winner.record.subject.shape
+        for name in (name for name, value in config.items() if not isinstance(value, int)):
+            raise InputError(
+                f"{title_of(winner)}: {name} is {config[name]!r}, and hanzo-kernel reads only "
+                "integers. Name another task, or number that knob's values."
+            )
+        key = ",".join(f"{name.lower()}={size}" for name, size in shape.items())
+        values = ",".join(f"{name}={macro_of(value)}" for name, value in config.items())
+        lines.append(f"{winner.record.subject.task}\t{key}\t{values}\n")
+    return "".join(lines)

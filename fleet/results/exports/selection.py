@@ -1,0 +1,106 @@
+"""Which winners go into an export, a report or a verification."""
+
+from dataclasses import dataclass
+
+from fleet.control.reader import FieldReader, address_of
+from fleet.control.releases import current_winners, release_named
+from fleet.field.base import Field
+from fleet.field.records import Release, Released, Subject
+from tuner.core.config import Config, Shape, label_of
+from tuner.core.cpu_model import cpu_model
+from tuner.core.errors import InputError, suggestion
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """None stands for any, and for the current winners. `shape` may give only some sizes."""
+
+    task: str | None = None
+    release: str | None = None
+    device: str | None = None
+    shape: Shape | None = None
+
+    @property
+    def model(self) -> str | None:
+        return cpu_model() if self.device == "cpu" else self.device
+
+
+@dataclass(frozen=True)
+class Selection:
+    winners: list[Released]
+    release: Release | None
+
+    @property
+    def origin(self) -> str:
+        return f"release {self.release.version}" if self.release else "the current winners"
+
+    def only(self, form: str) -> Released:
+        if len(self.winners) > 1:
+            listed = "; ".join(map(title_of, self.winners[:6])) + "; ..." * (len(self.winners) > 6)
+            raise InputError(
+                f"{form} has room for one task, shape and device, and there are "
+                f"{len(self.winners)}: {listed}. Choose with NAME, --shape and --device."
+            )
+        return self.winners[0]
+
+
+def select(field: Field, wanted: Wanted) -> Selection:
+    release = None if wanted.release is None else release_named(field, wanted.release)
+    winners = release.winners if release else current_winners(field, wanted.task)
+    if release and wanted.task is not None:
+        _require("NAME", wanted.task, [each.record.subject.task for each in winners])
+        winners = [each for each in winners if each.record.subject.task == wanted.task]
+    if winners and wanted.device is not None:
+        named = [each for each in winners if each.record.subject.where == wanted.device]
+        named = named or [each for each in winners if each.record.subject.device == wanted.model]
+        if not named:
+            _require("--device", wanted.device, [each.record.subject.where for each in winners])
+        winners = named
+    if winners and (shape := wanted.shape) is not None:
+        for name in shape:
+            _require("--shape", name, [variable for w in winners for variable in sizes_of(w)])
+        same = [w for w in winners if sizes_of(w) == w.defaults | shape]
+        fitting = same or [w for w in winners if shape.items() <= sizes_of(w).items()]
+        if not fitting:
+            known = "; ".join(dict.fromkeys(label_of(w.record.subject.shape) for w in winners))
+            raise InputError(f"--shape: no winner has {label_of(shape)}. Choose from: {known}.")
+        winners = fitting
+    return Selection(winners, release)
+
+
+def without_winner(field: Field, wanted: Wanted) -> list[Subject]:
+    """The wanted searches that have no winner now, so that an export would miss them."""
+    reader = FieldReader(field)
+    won = {address_of(view.record.subject) for view in reader.winners(wanted.task)}
+    return [
+        subject
+        for subject in (search.subject for search in reader.searches(wanted.task))
+        if address_of(subject) not in won
+        and wanted.model in (None, subject.device, subject.where)
+        and all(subject.shape.get(k, size) == size for k, size in (wanted.shape or {}).items())
+    ]
+
+
+def _require(option: str, word: str, known: list[str]) -> None:
+    if word not in known:
+        raise InputError(f"{option}: no winner has {word!r}. {suggestion(word, known)}")
+
+
+def sizes_of(winner: Released) -> Shape:
+    """Its shape, with the variables that are at their default."""
+    shape = winner.record.subject.shape
+    return shape | {name: size for name, size in winner.defaults.items() if name not in shape}
+
+
+def config_of(winner: Released) -> Config:
+    """In the order of the task's knobs."""
+    config = winner.record.winner.config
+    return {name: config[name] for name in winner.knobs if name in config} | config
+
+
+def title_of(winner: Released) -> str:
+    return subject_title(winner.record.subject)
+
+
+def subject_title(subject: Subject) -> str:
+    return " ".join(filter(None, [subject.task, label_of(subject.shape), "on", subject.where]))

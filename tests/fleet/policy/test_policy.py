@@ -1,0 +1,270 @@
+"""The formula, and real agents that follow it in virtual time."""
+
+import math
+import threading
+from collections import Counter
+from contextlib import closing
+from dataclasses import replace
+from itertools import groupby, pairwise
+from statistics import mean, median
+
+import pytest
+
+from fleet.agent.agent import Agent
+from fleet.agent.crowds import Crowds, Slots
+from fleet.agent.deference import MAX_WAIT_S, Deference
+from fleet.agent.replayed import ReplayedHardware, submit_recorded
+from fleet.agent.rota import SETTLING_S
+from fleet.control.bans.ledger import Ledger
+from fleet.control.orders import give_order, prioritise
+from fleet.control.reader import FieldReader
+from fleet.control.tasks import Terms, submission_of, submit
+from fleet.core.virtual_clock import VirtualClock
+from fleet.field.base import Spot
+from fleet.field.codec import encode
+from fleet.field.records import BanText, Order, Ticket
+from fleet.field.sqlite import EmbeddedField
+from fleet.policy import best_response as policy
+from fleet.policy.best_response import Option, best_response, weigh
+from tests.recordings import cache, write
+from tuner.core.config import key_of
+from tuner.interop.formats.results import read_recording
+from tuner.interop.replay import RecordedKernel
+
+KNOBS = {"block": [1, 2, 3], "tile": [1, 2], "unroll": [1], "x": [*range(20)], "y": [*range(20)]}
+
+
+def option(value, **rest):
+    return Option("t", {}, {}, value, **rest)
+
+
+def test_the_terms_are_as_the_formula_has_them():
+    stay, move, banned = weigh(
+        [option(0.8, crowd=3), option(0.4, move=0.5), option(9, banned=True, move=1)]
+    )
+    assert (stay.congestion, stay.switching, stay.payoff) == pytest.approx((0.6, 0, 0.2))
+    assert (move.congestion, move.switching, move.payoff) == pytest.approx((0, 0.1, 0.3))
+    assert banned.congestion == math.inf
+    assert best_response([stay, move, banned]) == 1
+
+
+def test_a_small_gain_does_not_pay_for_a_move():
+    assert best_response(weigh([option(1.1, move=policy.MOVE_BASIN), option(1)])) == 1
+
+
+def test_a_crowd_is_the_mean_of_recent_ticks_without_oneself():
+    crowds, here, seen = Crowds(), Spot("a", 1), []
+    for count in 1, 2, 2, 1, *[1] * 20:
+        crowds.note({"a": {1: count}}, here)
+        seen.append(crowds.at("a", 1))
+    assert seen[:4] == pytest.approx([0, 0.4, 0.64, 0.384])
+    assert seen[-1] == crowds.within("a") == crowds.within("unwatched") == 0
+
+
+def test_basins_have_slots_of_their_own():
+    slots = Slots({"A": [1, 1.0, True], "B": list(range(80))})
+    found = {slots.of({"A": a, "B": b}) for a in (1, 1.0, True) for b in range(80)}
+    assert len(found | {slots.of(None)}) == 241
+
+
+def test_foreign_load_is_waited_out_but_not_for_ever():
+    deference, busy = Deference(), [0.9] * 3
+    assert not deference.stands_down([0, 0.9, 0.9], False, 0)
+    assert deference.stands_down(busy, False, 1)
+    assert deference.stands_down([0.9, 0.9, 0], False, 2)
+    assert not deference.stands_down([0.9, 0, 0], False, 3)
+    assert deference.stands_down(busy, False, 4)
+    assert [deference.stands_down(busy, False, 4 + MAX_WAIT_S + t) for t in (0, 1)] == [False] * 2
+    assert deference.stands_down(busy, True, 100)
+    assert not deference.stands_down([None] * 3, True, 101)
+
+
+def rough(config):
+    """Every basin is as good as any other."""
+    return (
+        1
+        + abs(config["x"] - 7) / 9
+        + abs(config["y"] - 12) / 9
+        + (config["x"] * config["y"] % 7) / 5
+    )
+
+
+class World:
+    """Boxes on one field, looked at once in each virtual second."""
+
+    def __init__(self, folder):
+        self.clock = VirtualClock()
+        self.field = EmbeddedField(None, self.clock)
+        self.reader = FieldReader(self.field)
+        self.frames = []
+        self._folder = folder
+
+    def close(self):
+        self.field.close()
+
+    def device(self, name="Card", time=rough):
+        path = write(self._folder / f"{name}.json", cache(time, KNOBS, device_name=name))
+        return RecordedKernel(read_recording(path))
+
+    def submit(self, kernel, name, budget=2000, **terms):
+        task = kernel.task(name)
+        submit(self.field, task, submission_of(task, Terms(budget, "random", **terms)))
+
+    def run(self, kernels, seconds, script=None):
+        stop = threading.Event()
+
+        def box(name, kernel):
+            hardware = ReplayedHardware(kernel, name, clock=self.clock)
+            with closing(Agent(self.field, name, hardware, stop, clock=self.clock)) as agent:
+                agent.run(until_idle=False, on_progress=lambda progress: None)
+
+        def person():
+            try:
+                self.clock.sleep(0.5, bool)
+                for second in range(seconds):
+                    (script or {}).get(second, bool)()
+                    self.clock.sleep(1, bool)
+                    self.frames.append(self.reader.boxes())
+            finally:
+                stop.set()
+
+        boxes = [lambda i=i, k=k: box(f"box {i}", k) for i, k in enumerate(kernels)]
+        self.clock.run([*boxes, person])
+
+    def tasks_of(self, box=0):
+        return [frame[box].task for frame in self.frames]
+
+    def share_beside_another(self):
+        basins = [[key_of(box.basin) for box in frame if box.basin] for frame in self.frames[5:]]
+        return 1 - sum(len(set(frame)) for frame in basins) / sum(map(len, basins))
+
+
+@pytest.fixture
+def world(tmp_path):
+    with closing(World(tmp_path)) as made:
+        yield made
+
+
+@pytest.mark.parametrize("strategy", ["auto", "anneal"])
+def test_twins_that_start_together_spread_out_and_stay(tmp_path, monkeypatch, strategy):
+    def sharing_and_moving():
+        with closing(World(tmp_path)) as world:
+            kernel = world.device()
+            submit_recorded(world.field, kernel, Terms(2000, strategy))
+            world.run([kernel] * 4, 60)
+            trials = sorted(world.reader.trials(), key=lambda view: view.record.box)
+            return world.share_beside_another(), mean(
+                a.basin != b.basin for a, b in pairwise(trials)
+            )
+
+    sharing, moving = sharing_and_moving()
+    monkeypatch.setattr(Crowds, "note", lambda *_: None)
+    sharing_blind, moving_blind = sharing_and_moving()
+    assert sharing < 0.7 * sharing_blind
+    assert moving < 0.7 * moving_blind
+
+
+def test_only_a_device_that_agrees_is_a_crowd(tmp_path):
+    def steep(config):
+        return rough(config) + 20 * (config["block"] != 2) + 20 * (config["tile"] != 1)
+
+    crowding = {}
+    for name, time in (
+        ("twin", None),
+        ("alike", lambda c: 3 * steep(c)),
+        ("unlike", lambda c: 1 / steep(c)),
+    ):
+        each = World(tmp_path)
+        mine = each.device("mine", steep)
+        submit_recorded(each.field, mine, Terms(2000))
+        each.run([mine, each.device(name, time) if time else mine], 50)
+        chosen = [frame[0].choices[0] for frame in each.frames[25:]]
+        crowding[name] = sum(c.congestion / c.value for c in chosen) / len(chosen)
+        each.close()
+    assert crowding["twin"] > crowding["alike"] > 0.05 > crowding["unlike"]
+
+
+def test_a_banned_basin_is_left_and_shown_as_infinitely_congested(world):
+    kernel = world.device(time=lambda c: rough(c) + 5 * (c["block"] != 2) + 5 * (c["tile"] != 1))
+    submit_recorded(world.field, kernel, Terms(2000))
+    ban = BanText("block == 2 and tile == 1", "blur", "why")
+    world.run([kernel], 45, {30: lambda: Ledger(world.field).add(ban)})
+    best = {"block": 2, "tile": 1}
+    assert best in [box.basin for (box,) in world.frames[25:30]]
+    assert best not in [box.basin for (box,) in world.frames[32:]]
+    passed_over = [choice for (box,) in world.frames[32:] for choice in box.choices[1:]]
+    assert {c.congestion for c in passed_over if c.basin == best} == {math.inf}
+
+
+def test_no_task_starves_and_stays_are_long(world):
+    kernel = world.device()
+    world.submit(kernel, "old")
+    newer = {150 + 20 * i: lambda i=i: world.submit(kernel, f"new {i}", 15) for i in range(22)}
+    world.run([kernel], 600, newer)
+    tasks = world.tasks_of()
+    assert "old" in tasks[250:]
+    assert median(len(list(stay)) for _, stay in groupby(tasks)) >= SETTLING_S
+
+
+def test_a_priority_gets_most_of_the_box_but_not_all(world):
+    ticket = encode(Ticket("id", "box:box 0", "someone", "host", 1, "bench", 0))
+    kernel = world.device()
+    for name in "ab":
+        world.submit(kernel, name)
+    holds = {
+        t: lambda: world.field.queue("box:box 0", "id", ticket, 2) for t in range(250, 900, 100)
+    }
+    world.run([kernel], 900, {200: lambda: prioritise(world.field, "b", None), **holds})
+    before, after = Counter(world.tasks_of()[:200]), Counter(world.tasks_of()[204:])
+    assert min(before["a"], before["b"]) > 60
+    assert after["b"] > 10 * after["a"] > 0
+
+
+def test_twins_share_two_tasks_out(world):
+    kernel = world.device()
+    for name in "ab":
+        world.submit(kernel, name)
+    world.run([kernel] * 2, 300)
+    pairs = list(zip(world.tasks_of(0), world.tasks_of(1), strict=True))
+    assert sum(one != other for one, other in pairs) > 0.8 * len(pairs)
+    assert sum(one != other for one, other in pairwise(pairs)) <= 6
+
+
+def test_a_pause_takes_effect_at_once_and_uses_none_of_the_time(world):
+    kernel = world.device()
+    world.submit(kernel, "t", time_s=40)
+    script = {
+        10: lambda: give_order(world.field, "t", Order.PAUSE),
+        100: lambda: give_order(world.field, "t", Order.GO),
+    }
+    world.run([kernel], 150, script)
+    assert set(world.tasks_of()[14:100]) == {None}
+    (task,) = world.reader.tasks()
+    assert (task.state, task.searches[0].ending) == ("done", "out of time")
+    assert 20 <= task.searches[0].tried <= 40 / 1.5
+
+
+def test_shapes_that_take_turns_share_the_runs_time(world):
+    kernel = world.device()
+    task = kernel.task("t")
+    run = replace(
+        submission_of(task, Terms(2000, "random", time_s=180)), shapes=[{"X": 1}, {"X": 2}]
+    )
+    submit(world.field, task, run)
+
+    class Shaped(ReplayedHardware):
+        def set_up(self, task, shape, device, halt):
+            return replace(super().set_up(task, shape, device, halt), key=key_of(shape))
+
+    def work():
+        hardware = Shaped(kernel, "seat", clock=world.clock)
+        with closing(
+            Agent(world.field, "a", hardware, threading.Event(), clock=world.clock)
+        ) as agent:
+            agent.run(True, lambda progress: seen.append(progress))
+
+    seen = []
+    world.clock.run([work])
+    assert len(list(groupby(progress.subject.shape for progress in seen))) > 2
+    assert 165 < world.clock.now() <= 180
+    assert [80 < p.elapsed_s < 100 for p in seen if p.stopped] == [True, True]

@@ -1,0 +1,153 @@
+import gzip
+import json
+from collections import Counter
+
+import pytest
+
+from tests.recordings import BEST, KNOBS, LEGAL, cache, t4, write
+from tuner.core.errors import InputError
+from tuner.interop.formats.results import read_recording
+from tuner.interop.replay import RecordedKernel
+
+
+def gist(recording):
+    return [
+        (m.config, m.time_ms, m.rejection and m.rejection.status) for m in recording.measurements
+    ]
+
+
+def first_entry(document):
+    return next(iter(document["cache"].values())) if "cache" in document else document["results"][0]
+
+
+@pytest.mark.parametrize("name", ["r.json", "r.json.gz"])
+@pytest.mark.parametrize("make", [cache, t4])
+def test_times_and_failures_are_read(tmp_path, name, make):
+    recording = read_recording(write(tmp_path / name, make()))
+    assert recording.knobs == KNOBS
+    assert (BEST, 2, None) in gist(recording)
+    statuses = Counter(status for _, _, status in gist(recording))
+    assert statuses == {None: LEGAL - 10, "crash": 6, "build-error": 4}
+
+
+def test_costs_are_read_and_t4_times_its_runs(tmp_path):
+    def costs(document):
+        recording = read_recording(write(tmp_path / "r.json", document))
+        return RecordedKernel(recording).measurement(BEST).rung_costs_s
+
+    assert costs(cache()) == {"static": 1, "correctness": 0.2, "timing": 0.3}
+    assert costs(t4()) == pytest.approx({"static": 1, "correctness": 0, "timing": 0.006})
+
+
+def test_a_device_without_a_name_takes_the_files(tmp_path):
+    assert read_recording(write(tmp_path / "a.json", cache())).device == "Card One"
+    assert read_recording(write(tmp_path / "MI.json.gz", cache(device_name=""))).device == "MI"
+    assert read_recording(write(tmp_path / "v1.2_T4.json", t4())).device == "v1.2_T4"
+
+
+@pytest.mark.parametrize(
+    ("change", "status"),
+    [
+        ({"time": 0}, "crash"),
+        ({"time": -1.0}, "crash"),
+        ({"time": float("nan")}, "crash"),
+        ({"time": None}, "crash"),
+        ({"time": True}, "crash"),
+        ({"time": 1e20}, "crash"),
+        ({"time": "InvalidConfig"}, "static-reject"),
+        ({"__error__": "CompilationFailedConfig"}, "build-error"),
+    ],
+)
+def test_what_is_no_time_is_a_failure(tmp_path, change, status):
+    first_entry(document := cache()).update(change)
+    assert gist(read_recording(write(tmp_path / "r.json", document)))[0][1:] == (None, status)
+
+
+def test_t4_units_objectives_and_wrong_answers(tmp_path):
+    document = t4()
+    document["metadata"]["timeunit"] = "seconds"
+    one, two, three = document["results"][:3]
+    one |= {"objectives": ["latency"], "measurements": [{"name": "latency", "value": 0.5}]}
+    two["measurements"][1] |= {"value": 250, "unit": "us"}
+    three["correctness"] = 0
+    found = [each[1:] for each in gist(read_recording(write(tmp_path / "r.json", document)))[:3]]
+    assert found == [(500, None), (0.25, None), (None, "wrong")]
+
+
+@pytest.mark.parametrize("make", [cache, t4])
+def test_an_interrupted_file_gives_every_whole_record(tmp_path, caplog, make):
+    document = make()
+    text, whole = json.dumps(document), gist(read_recording(write(tmp_path / "r.json", document)))
+    last = json.dumps(
+        [*document["cache"].values()][-1] if make is cache else document["results"][-1]
+    )
+    end = text.rindex(last) + len(last)
+    for cut in range(end - len(last) - 8, len(text), 3):
+        caplog.clear()
+        found = gist(read_recording(write(tmp_path / "r.json", text[:cut])))
+        if cut > end - len(last):
+            assert found == (whole if cut >= end else whole[:-1])
+        assert found == whole[: len(found)] and len(found) >= LEGAL - 2
+        assert f"Using its {len(found)} whole records" in caplog.text
+    packed = gzip.compress(text.encode())
+    (tmp_path / "r.gz").write_bytes(packed[: 2 * len(packed) // 3])
+    found = gist(read_recording(str(tmp_path / "r.gz")))
+    assert found == whole[: len(found)] and 0 < len(found) < LEGAL
+
+
+def without(document, key):
+    del first_entry(document)[key]
+    return document
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "is not JSON"),
+        ("[1]", "has no 'cache' or 'results'"),
+        (json.dumps(cache()).replace('"time":', "time", 1), "is not JSON (line 1, column"),
+        ({"ConfigurationSpace": {}}, "is a T1 file"),
+        (cache() | {"cache": {}}, "has no results"),
+        (cache() | {"cache": []}, "'cache' should be an object"),
+        (cache() | {"cache": {"k": 3}}, "cache['k']: 3 should be an object"),
+        (without(cache(), "tile"), "cache['8,1,1,0,15']: 'tile' is missing"),
+        (without(cache(), "time"), "'time' is missing"),
+        (cache(lambda config: "1,5"), "the time '1,5' is text"),
+        (without(t4(), "measurements"), "results[0]: 'measurements' is missing"),
+        (json.dumps(t4()).replace('"correct"', '"Correct"'), "Did you mean 'correct'?"),
+        (t4() | {"metadata": {"timeunit": "ticks"}}, "'ticks' is not a unit of time"),
+        (json.dumps(t4()).replace('"tile"', '"til"', 1), "only some results have the knob 'til'"),
+    ],
+    ids=lambda value: value if isinstance(value, str) and len(value) < 50 else "",
+)
+def test_a_flaw_is_named_with_its_place(tmp_path, content, message):
+    with pytest.raises(InputError) as raised:
+        read_recording(path := write(tmp_path / "r.json", content))
+    assert str(raised.value).startswith(f"{path}: ")
+    assert message in str(raised.value)
+
+
+def test_a_task_is_its_kernel_knobs_and_size(tmp_path):
+    def digest(document):
+        return RecordedKernel(read_recording(write(tmp_path / "r.json", document))).digest
+
+    turned = {name: values[::-1] for name, values in reversed(KNOBS.items())}
+    assert digest(cache()) == digest(cache(lambda config: 1.0, turned, device_name="Other"))
+    assert digest(cache()) == digest(cache(problem_size=[512.0, 256.0]))
+    others = cache(kernel_name="k"), cache(problem_size=[9]), cache(knobs=KNOBS | {"width": [7]})
+    assert len({digest(cache()), *map(digest, others)}) == 4
+
+
+@pytest.mark.parametrize(("name", "unit"), [("GFLOPS", ""), ("hit_rate", ""), ("used", "J")])
+def test_a_t4_objective_that_is_no_time_gives_way_to_the_time(tmp_path, name, unit):
+    entries = [{"name": name, "value": 7000, "unit": unit}, {"name": "time", "value": 2}]
+    result = {"configuration": {"A": 1}, "objectives": [name], "measurements": entries}
+    (found,) = read_recording(write(tmp_path / "r.json", {"results": [result]})).measurements
+    assert found.time_ms == 2
+
+
+def test_a_file_may_break_off_within_a_character(tmp_path):
+    data = json.dumps(cache()).encode("utf-16")
+    (odd := tmp_path / "odd.json").write_bytes(data[:5001])
+    (even := tmp_path / "even.json").write_bytes(data[:5000])
+    assert gist(read_recording(str(odd))) == gist(read_recording(str(even))) != []

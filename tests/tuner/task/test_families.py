@@ -1,0 +1,109 @@
+"""Every built-in family, on each backend that it has, against its reference on random shapes."""
+
+import shutil
+from random import Random
+
+import pytest
+
+from tests.support import QUICK, edit
+from tuner.core.config import label_of
+from tuner.isolate.child import never
+from tuner.measure.ladder import Ladder
+from tuner.task.families import families
+from tuner.task.file import load_task
+from tuner.task.limit_rules import limit_rules
+
+RANGES = {
+    "gemm": {"M": 130, "N": 130, "K": 130, "BATCH": 3, "TA": 1, "TB": 1, "EPILOGUE": 2},
+    "conv2d": {"H": 14, "W": 19, "C": 20, "F": 40, "R": 4, "S": 4, "BATCH": 2, "PAD": 3},
+    "reduce": {"ROWS": 9, "LENGTH": 70_000},
+    "rms_norm": {"ROWS": 70, "WIDTH": 3000},
+    "matvec": {"ROWS": 150, "WIDTH": 3000},
+}
+# Each is tried at least once, where the backend has the knob.
+VARIANTS = {
+    "gemm": [
+        {"PACK_A": False, "PACK_B": False, "FUSED": True, "KC": 16},
+        {"PACK_A": True, "PACK_B": False, "FUSED": False, "WIDE": True},
+        {"PACK_A": False, "PACK_B": True, "WIDE": True, "NC": 96, "MC": 12},
+    ],
+    "conv2d": [
+        {"IMPLICIT": False},
+        {"IMPLICIT": True, "KC": 128},
+        {"IMPLICIT": True, "WIDE": True},
+    ],
+    "reduce": [{"METHOD": method} for method in ("SERIAL", "PRIVATISED", "SPLIT", "SPLIT")],
+    "rms_norm": [
+        {"BYPASS": True, "WIDE": True, "TX": 1},
+        {"BYPASS": True, "WIDE": False},
+        {"BYPASS": False},
+    ],
+    "matvec": [{"WIDE": True, "MR": 4}, {"WIDE": False, "TX": 1}, {"WIDE": True}],
+}
+EVERY = [(name, backend) for name in families() for backend in load_task(name).spec.kernel]
+
+
+def random_shapes(family, rng):
+    """The first has nothing empty. Then each size in turn is 0."""
+    ranges = RANGES[family]
+    steps = ["STRIDE", "DILATION"] * (family == "conv2d")
+
+    def draw():
+        sizes = {
+            name: rng.randint(most > 2 or name == "BATCH", most) for name, most in ranges.items()
+        }
+        return sizes | {name: rng.randint(1, 3) for name in steps}
+
+    return [ranges, *(draw() | {name: 0} for name in ranges), *(draw() for _ in range(10))]
+
+
+@pytest.mark.parametrize(("family", "backend"), EVERY)
+def test_a_family_is_right_for_any_shape(tmp_path, open_workspace, selector_for, family, backend):
+    rng, selector = Random(0), selector_for(backend)
+    first, *shapes = random_shapes(family, rng)
+    listed = "".join(f"{{ {label_of(shape).replace(' ', ', ')} }}," for shape in shapes)
+    folder = shutil.copytree(families()[family].parent, tmp_path / family)
+    edit(folder / "task.toml", "check_shapes = [", f"check_shapes = [{listed}")
+    edit(folder / "task.toml", "[knobs]", "[limits]\nrun = 60\nbuild = 200\n[knobs]")
+    if backend in ("cuda", "hip"):
+        edit(folder / "task.toml", "[kernel.gpu]", "[kernel.gpu]\nlimits = { spills = 9999 }")
+    ladder = Ladder(workspace := open_workspace(folder, selector, shapes=[first], timing=QUICK))
+    space = workspace.task.space(backend, workspace.shape, wide=backend == "c")
+    space = space.restricted(limit_rules(workspace.task, backend, workspace.toolchain.limits))
+
+    def is_quick(config):  # A software device takes many seconds to compile the largest tiles.
+        small = config.get("MR", 1) * config.get("NV", 1) <= 8
+        return backend == "c" or (small and config.get("TX", 1) * config.get("TY", 1) <= 256)
+
+    wanted = VARIANTS[family] * 2 if backend == "c" else VARIANTS[family][:4]
+    parts = (space.narrowed({k: v for k, v in each.items() if k in space.knobs}) for each in wanted)
+    configs = [part.find(rng, is_quick, draws=200) for part in parts]
+    ladder.prepare(configs, never)
+    trials = [ladder.climb(config, None, never) for config in configs]
+    assert [(trial.config, trial.rejection) for trial in trials if trial.rejection] == []
+
+
+@pytest.mark.parametrize(("family", "backend"), [("gemm", "cuda"), ("conv2d", "opencl")])
+def test_what_a_family_says_it_needs_is_no_more_than_it_does(
+    open_workspace, selector_for, family, backend
+):
+    workspace = open_workspace(family, selector_for(backend))
+    config = workspace.task.space(backend, workspace.shape).fitted(
+        {"IMPLICIT": True, "TX": 8, "TY": 8}
+    )
+    built = workspace.builds.get(config, never).result.statistics["shared_bytes"]
+    fits = [
+        all(
+            rule.holds(workspace.task.sizes(workspace.shape) | config, True)
+            for rule in limit_rules(workspace.task, backend, {"shared_bytes": room})
+        )
+        for room in (built, built - 64)
+    ]
+    assert fits == [True, False]
+
+
+def test_a_long_dot_product_keeps_its_precision_and_is_finished_once(open_ladder):
+    shape = {"M": 2, "N": 3, "K": 1_000_003, "TB": 1, "EPILOGUE": 2}
+    ladder = open_ladder("gemm", shapes=[shape], timing=QUICK)
+    config = load_task("gemm").space("c", shape).fitted({"PACK_B": False, "WIDE": False})
+    assert ladder.climb(config, None, never).rejection is None

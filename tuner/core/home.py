@@ -1,0 +1,54 @@
+"""Where local state lives."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO
+
+from platformdirs import user_data_path
+
+from tuner.core.errors import InputError
+
+
+def home_path() -> Path:
+    return Path(os.environ.get("FLEET_HOME") or user_data_path("fleet")).expanduser().absolute()
+
+
+def advisors_file() -> Path:
+    return home_path() / "advisors.toml"
+
+
+def home_folder(*parts: str) -> Path:
+    """A folder under `FLEET_HOME`, made if need be, for its owner alone."""
+    home = home_path()
+    try:
+        home.mkdir(mode=0o700, parents=True, exist_ok=True)
+        home.joinpath(*parts).mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(
+            f"{error.filename}: cannot keep Fleet's state here: {error.strerror}. "
+            "Set FLEET_HOME to a folder that you can write to."
+        ) from None
+    return home.joinpath(*parts)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[IO[bytes]]:
+    """A file for its owner alone, which takes the path's place only once it is whole."""
+    with tempfile.NamedTemporaryFile(
+        dir=path.parent, prefix=f".{path.name}.", delete=False
+    ) as file:
+        try:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+            Path(file.name).replace(path)
+        finally:
+            Path(file.name).unlink(missing_ok=True)
+
+
+def write_private(path: Path, text: str) -> None:
+    with replacing(path) as file:
+        file.write(text.encode())

@@ -1,0 +1,169 @@
+"""What became of one config, and of the gate."""
+
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
+from typing import Any
+
+from tuner.core.config import Config
+from tuner.core.objective import TIME, WALL, Objective
+
+_NOTHING: dict[str, Any] = {}
+
+
+class Status(StrEnum):
+    OK = "ok"
+    STATIC_REJECT = "static-reject"
+    BUILD_ERROR = "build-error"
+    BUILD_TIMEOUT = "build-timeout"
+    CRASH = "crash"
+    TIMEOUT = "timeout"
+    WRONG = "wrong"
+    CONTENDED = "contended"
+
+
+@dataclass(frozen=True)
+class Rejection:
+    """Why a config has no figures.
+
+    `cause` is the same for configs that fail alike, `detail` is one line on this config, and
+    `diagnostic` is the tool's own output. `limit` names the limit that was passed, if one was,
+    and `bound` is its value then, so that loosening it reopens the config.
+    """
+
+    status: Status
+    cause: str
+    detail: str
+    diagnostic: str = ""
+    limit: str | None = None
+    bound: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Trial:
+    """One config taken up the ladder. It has figures or a rejection, never both.
+
+    `drift` is how slow the device was while this config was timed, by the sentinel: 1.3 means 30%
+    slower than when the search began. Without an `objective`, it is the time.
+    """
+
+    config: Config
+    strategy: str = ""
+    figures: dict[str, float] = field(default_factory=dict)
+    rejection: Rejection | None = None
+    drift: float = 1.0
+    samples: int = 0
+    launches: int = 0
+    statistics: dict[str, int] = field(default_factory=dict)
+    rung_costs_s: dict[str, float] = field(default_factory=dict)
+    objective: Objective | None = None
+
+    def __post_init__(self) -> None:
+        if self.rejection is None and not 0 < self.figures.get(TIME, 0) < float("inf"):
+            raise ValueError("a trial needs a rejection or a positive, finite time")
+        if self.rejection is None and self.figure not in self.figures:
+            raise ValueError("a trial needs the figure that is its objective")
+        if not 0 < self.drift < float("inf"):
+            raise ValueError("drift must be positive and finite")
+
+    @property
+    def status(self) -> Status:
+        return self.rejection.status if self.rejection else Status.OK
+
+    def in_brief(self) -> "Trial":
+        """Without what only a person reads, for those who keep thousands."""
+        rejection = self.rejection and replace(self.rejection, diagnostic="")
+        return replace(self, rejection=rejection, statistics=_NOTHING, rung_costs_s=_NOTHING)
+
+    @property
+    def time_ms(self) -> float | None:
+        return self.figures.get(TIME)
+
+    @property
+    def seconds(self) -> float:
+        """How long it kept its box."""
+        return sum(self.rung_costs_s.values())
+
+    @property
+    def figure(self) -> str:
+        return self.objective.figure if self.objective else TIME
+
+    @property
+    def value(self) -> float | None:
+        """Of its objective."""
+        return self.figures.get(self.figure)
+
+    @property
+    def sample_s(self) -> float:
+        """How long one more sample of it would take."""
+        return self.figures.get(WALL, self.figures.get(TIME, 0) / self.drift) / 1e3
+
+    @property
+    def cost(self) -> float | None:
+        """What strategies and the choice of finalists minimise: by default the time, less drift."""
+        if self.rejection:
+            return None
+        if self.objective:
+            return self.objective.cost(self.figures[self.objective.figure])
+        return self.figures[TIME] / self.drift
+
+
+class Verdict(StrEnum):
+    FASTER = "faster"
+    TIED = "tied"
+
+
+class Oracle(StrEnum):
+    REFERENCE = "reference"
+    BASELINE = "baseline"
+    TESTS = "tests"
+    SIGNIFICANCE = "significance"
+
+    @property
+    def caveat(self) -> str:
+        """What goes with a result that is not known to be right."""
+        return {
+            Oracle.BASELINE: "it matches the baseline's output, which nothing has checked",
+            Oracle.SIGNIFICANCE: "no test checked it, as the task has none",
+        }.get(self, "")
+
+
+@dataclass(frozen=True)
+class Winner:
+    """The gate's answer. With the verdict `tied`, the config is the baseline.
+
+    `considered` lists the configs that took part and `terms` stands for the task's full benchmark:
+    while they and the baseline are unchanged, the gate need not run again. It is `withdrawn` if
+    its config has since failed. `speedup` is how many times better its `objective` is, and that is
+    the time if there is none. `oracle` is what showed it to be right.
+    """
+
+    config: Config
+    verdict: Verdict
+    time_ms: float
+    speedup: float
+    interval: tuple[float, float] | None
+    baseline: Config
+    baseline_ms: float
+    considered: list[Config]
+    rounds: int
+    statistics: dict[str, int] = field(default_factory=dict)
+    contended: bool = False
+    terms: str = ""
+    note: str = ""
+    withdrawn: bool = False
+    objective: Objective | None = None
+    figures: dict[str, float] = field(default_factory=dict)
+    baseline_figures: dict[str, float] = field(default_factory=dict)
+    oracle: Oracle = Oracle.REFERENCE
+
+    @property
+    def figure(self) -> str:
+        return self.objective.figure if self.objective else TIME
+
+    @property
+    def value(self) -> float | None:
+        return self.figures.get(self.figure) if self.objective else self.time_ms
+
+    @property
+    def baseline_value(self) -> float | None:
+        return self.baseline_figures.get(self.figure) if self.objective else self.baseline_ms

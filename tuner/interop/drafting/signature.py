@@ -1,0 +1,198 @@
+"""A kernel's entry point and its parameters."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from tuner.core.errors import InputError, suggestion
+from tuner.interop.drafting.tokens import Tokens, Unit, closing, split, subscripts, token_at
+
+_KERNEL_MARKS = {"__global__", "__kernel", "kernel"}
+_ATTRIBUTES = {"__attribute__", "__launch_bounds__", "__declspec", "alignas", "__align__"}
+_CONSTANT = {"const", "constant", "__constant"}
+QUALIFIERS = _CONSTANT | {
+    *("volatile", "restrict", "__restrict", "__restrict__", "register", "static", "std", "::"),
+    *("global", "__global", "private", "__private", "__grid_constant__"),
+}
+_TYPES = {
+    **dict.fromkeys(["half", "__half", "_Float16", "__fp16", "float16_t"], "float16"),
+    **dict.fromkeys(["__bf16", "__nv_bfloat16", "nv_bfloat16", "__hip_bfloat16"], "bfloat16"),
+    **dict.fromkeys(["bool", "_Bool", "uchar"], "uint8"),
+    **dict.fromkeys(["size_t", "ulong"], "uint64"),
+    **dict.fromkeys(["long", "ssize_t", "ptrdiff_t"], "int64"),
+    **{f"{sign}int{bits}_t": f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)},
+    "float": "float32",
+    "double": "float64",
+    "char": "int8",
+    "short": "int16",
+    "ushort": "uint16",
+    "int": "int32",
+    "uint": "uint32",
+}
+MAX_ALIASES = 8
+MAX_WORDS = 10_000
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """`type` is None where it is not one of a task's. `lanes` is 4 for a `float4`.
+
+    `dimensions` are those in its square brackets.
+    """
+
+    name: str
+    spelt: str
+    type: str | None
+    is_array: bool
+    is_constant: bool
+    lanes: int
+    dimensions: list[Tokens]
+
+
+@dataclass(frozen=True)
+class Signature:
+    name: str
+    parameters: list[Parameter]
+    body: Tokens
+
+
+@dataclass(frozen=True)
+class _Function:
+    name: str
+    head: Tokens
+    parameters: Tokens
+    body: Tokens
+
+
+def is_type(word: str) -> bool:
+    return word in ("void", "unsigned", "signed", "auto") or _vector(word)[0] in _TYPES
+
+
+def entry_of(unit: Unit, on_gpu: bool, wanted: str | None, likely: str, place: str) -> Signature:
+    """The one that is `wanted`; else the only one that can be, or the one named `likely`."""
+    macros = {each.name: each.body for each in reversed(unit.defines) if each.parameters is None}
+    functions = [replace(f, head=_expanded(f.head, macros)) for f in _functions(unit.code)]
+    if on_gpu:
+        found = {each.name: each for each in functions if _KERNEL_MARKS & set(each.head)}
+    else:
+        found = {f.name: f for f in functions if "static" not in f.head and f.name != "main"}
+    if not found:
+        kind = "__global__ or __kernel function" if on_gpu else "function that is not static"
+        raise InputError(f"{place}: it defines no {kind}, so there is nothing to call. Add one.")
+    if wanted is not None and wanted not in found:
+        raise InputError(f"{place}: it has no entry point {wanted!r}. {suggestion(wanted, found)}")
+    outermost = [n for n in found if not any(n in f.body for f in found.values() if f.name != n)]
+    name = wanted or (outermost[0] if len(outermost) == 1 else likely)
+    if name not in found:
+        raise InputError(
+            f"{place}: it has several entry points: {', '.join(found)}. Name one as the entry."
+        )
+    if "template" in found[name].head:
+        raise InputError(f"{place}: {name} is a template. Call it from a plain kernel.")
+    aliases, parts = macros | _aliases(unit), split(_expanded(found[name].parameters, macros), ",")
+    parameters = [
+        _parameter(part, aliases, f"{place}: {name}")
+        for part in parts
+        if list(part) not in ([], ["void"])
+    ]
+    return Signature(name, parameters, found[name].body)
+
+
+def _functions(code: Tokens) -> Iterator[_Function]:
+    start = at = 0
+    while at < len(code):
+        if code[at] == "{":
+            head = _without_attributes(code[start:at])
+            if "(" in head and "=" not in head[: head.index("(")]:
+                opening, end = head.index("("), closing(code, at)
+                parameters = head[opening + 1 : closing(head, opening)]
+                yield _Function(
+                    token_at(head, opening - 1), head[:opening], parameters, code[at:end]
+                )
+                at = end
+            elif head[:1] not in (["extern"], ["namespace"]):
+                at = closing(code, at)
+        if code[at] in ";{}":
+            start = at + 1
+        at += 1
+
+
+def _without_attributes(tokens: Tokens) -> list[str]:
+    kept, at = [], 0
+    while at < len(tokens):
+        if tokens[at] in _ATTRIBUTES:
+            at = closing(tokens, at + 1)
+        else:
+            kept.append(tokens[at])
+        at += 1
+    return kept
+
+
+def _expanded(tokens: Tokens, aliases: dict[str, Tokens]) -> list[str]:
+    """A macro that stands for a plain number stays, as it may be a knob's default."""
+    words = list(tokens)
+    for _ in range(MAX_ALIASES):
+        words = [
+            part
+            for word in words[:MAX_WORDS]
+            for part in (
+                aliases[word] if word in aliases and not _is_number(aliases[word]) else [word]
+            )
+        ]
+    return words
+
+
+def _is_number(body: Tokens) -> bool:
+    return len(body) == 1 and body[0].isdecimal()
+
+
+def _aliases(unit: Unit) -> dict[str, Tokens]:
+    """Of a type that is defined in several ways, the first."""
+    aliases: dict[str, Tokens] = {}
+    for at, token in enumerate(unit.code):
+        if token == "typedef":
+            words = split(unit.code[at + 1 :], ";")[0]
+            if words and not {"(", "{", "["} & set(words):
+                aliases.setdefault(words[-1], words[:-1])
+        elif token == "using" and token_at(unit.code, at + 2) == "=":
+            aliases.setdefault(unit.code[at + 1], split(unit.code[at + 3 :], ";")[0])
+    return aliases
+
+
+def _parameter(tokens: Tokens, aliases: dict[str, Tokens], place: str) -> Parameter:
+    spelt, tokens = " ".join(tokens), _without_attributes(tokens)
+    end = tokens.index("[") if "[" in tokens else len(tokens)
+    dimensions: list[Tokens] = [
+        [word for word in each if word not in QUALIFIERS] for each in subscripts(tokens, end)[0]
+    ]
+    *words, name = [word for word in tokens[:end] if word not in "()"] or [""]
+    words = _expanded(words, aliases)
+    stars = words.count("*")
+    if not name.isidentifier() or not words or is_type(name):
+        raise InputError(f"{place}: the parameter '{spelt}' has no name. Give it one.")
+    to_rows = "(" in tokens[:end]  # As in `float (*a)[n]`.
+    nested = stars > 1 or (stars and dimensions and not to_rows) or (to_rows and not dimensions)
+    if nested or {"&", "struct", "local", "__local"} & set(words):
+        raise InputError(
+            f"{place}: the parameter '{spelt}' cannot be passed. A kernel takes numbers, and "
+            "pointers to arrays of numbers: call it from one that does."
+        )
+    base = words[: words.index("*")] if stars else words
+    kind, lanes = _type_of([word for word in base if word not in QUALIFIERS])
+    dimensions = [[], *dimensions] if to_rows else dimensions
+    constant = bool(_CONSTANT & set(base))
+    return Parameter(name, spelt, kind, bool(stars or dimensions), constant, lanes, dimensions)
+
+
+def _type_of(words: list[str]) -> tuple[str | None, int]:
+    core = {word for word in words if word not in ("signed", "unsigned")} or {"int"}
+    core -= {"int"} if core & {"short", "long"} else set()
+    if len(core) > 1:
+        return None, 1
+    word, lanes = _vector(core.pop())
+    return _TYPES.get(word) and "u" * ("unsigned" in words) + _TYPES[word], lanes
+
+
+def _vector(word: str) -> tuple[str, int]:
+    found = re.fullmatch(r"(\w+?)(2|4|8|16)", word)
+    return (found[1], int(found[2])) if found and found[1] in _TYPES else (word, 1)

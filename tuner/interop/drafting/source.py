@@ -1,0 +1,212 @@
+"""From a kernel's source file to a draft of its task."""
+
+import codecs
+import keyword
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tuner.core.errors import InputError
+from tuner.interop.drafting.draft import Draft
+from tuner.interop.drafting.macros import Macro, is_block, knobs_of, switches_of
+from tuner.interop.drafting.signature import Parameter, Signature, entry_of
+from tuner.interop.drafting.tokens import Unit, unit_of
+from tuner.interop.drafting.usage import extents_shown, role_shown, roles_of
+from tuner.task.files import MAX_BYTES, is_inside, source_closure
+
+BACKENDS = {".c": "c", ".cu": "cuda", ".cl": "opencl", ".hip": "hip"}
+# By how many sizes there are, so that a call takes about a millisecond.
+SIZES = {1: 1_000_000, 2: 1024, 3: 256}
+SMALL_SIZE = 16
+# Not 1 and not 0, which would hide a factor or a term that is left out.
+FLOAT_VALUE = 1.5
+BLOCK = 256
+
+
+@dataclass(frozen=True)
+class KernelFile:
+    """`files` has its source and the headers beside that, and `unit` the text of them all."""
+
+    path: str
+    backend: str
+    files: dict[str, bytes]
+    system_headers: list[str]
+    unit: Unit
+    entry: Signature
+
+    @property
+    def uses_openmp(self) -> bool:
+        return any(list(each[:2]) == ["pragma", "omp"] for each in self.unit.directives)
+
+
+def read_kernel(file: Path, entry: str | None) -> KernelFile:
+    if (backend := BACKENDS.get(file.suffix.lower())) is None:
+        raise InputError(f"{file}: its name should end in one of {', '.join(BACKENDS)}.")
+
+    def read(path: str) -> bytes | None:
+        place = file.parent / path
+        if path != file.name and not (is_inside(path) and place.is_file()):
+            return None
+        if place.stat().st_size > MAX_BYTES:
+            raise InputError(f"{place}: is over {MAX_BYTES >> 20} MiB. Name a kernel's source.")
+        return place.read_bytes()
+
+    try:
+        closure = source_closure(file.name, [], read)
+        files = {path: read(path) or b"" for path in closure.paths}
+    except OSError as error:
+        raise InputError(f"{error.filename}: cannot be read: {error.strerror}.") from None
+    return kernel_of(file.name, backend, files, closure.system_headers, entry, str(file))
+
+
+def kernel_of(
+    path: str,
+    backend: str,
+    files: dict[str, bytes],
+    system_headers: list[str],
+    entry: str | None,
+    place: str,
+) -> KernelFile:
+    for name, content in files.items():
+        if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+            raise InputError(f"{name}: is UTF-16, which compilers do not read. Save it as UTF-8.")
+    texts = (content.decode("utf-8-sig", "replace") for content in reversed(files.values()))
+    unit = unit_of("\n".join(texts))
+    found = entry_of(unit, backend != "c", entry, Path(path).stem, place)
+    return KernelFile(path, backend, files, system_headers, unit, found)
+
+
+def argument_name(parameter: Parameter) -> str:
+    """One that the reference can have as a parameter."""
+    return parameter.name + "_" * keyword.iskeyword(parameter.name)
+
+
+def draft_of(kernel: KernelFile) -> Draft:
+    entry, on_gpu = kernel.entry, kernel.backend != "c"
+    knobs = knobs_of(kernel.unit, kernel.system_headers, on_gpu)
+    sizes = _sizes(entry, {knob.name for knob in knobs})
+    function = entry.name + "_" * keyword.iskeyword(entry.name)
+    draft = Draft({"name": entry.name, "reference": f"reference.py:{function}"})
+    draft.left.append(
+        f"Write {function}() in reference.py; or, to trust the baseline's output, set "
+        'reference = "baseline".'
+    )
+    length = "N" if "N" not in (knob.name for knob in knobs) else "LENGTH"
+    variables = list(sizes.values()) or [length]
+    args = _arguments(entry, sizes, variables, draft)
+    rank = max((len(arg.get("shape", [])) for arg in args), default=1)
+    size = SIZES.get(max(len(variables), rank), SMALL_SIZE)
+    draft.keys["shapes"] = [dict.fromkeys(variables, size)]
+    draft.remarks["shapes"] = "your problem sizes; each is tuned"
+    draft.keys["baseline"] = {
+        k.name: k.values[0] if k.default is None else k.default for k in knobs
+    }
+    draft.remarks["baseline"] = "the config to beat"
+    draft.keys |= {"rules": [], "args": args, "knobs": {knob.name: knob.values for knob in knobs}}
+    draft.remarks["rules"] = 'such as "BLOCK % UNROLL == 0"'
+    table: dict[str, Any] = {"source": kernel.path, "entry": entry.name}
+    if on_gpu:
+        table |= _launch(kernel, knobs, args, draft)
+    elif kernel.uses_openmp:
+        table["openmp"] = True
+    draft.keys["kernel"] = {kernel.backend: table}
+    draft.left.append(
+        "Set your sizes in shapes, and the values to try in [knobs]: all are guesses."
+    )
+    if not draft.keys["knobs"]:
+        draft.left.append(
+            "There is no knob yet. Use an undefined macro in the source, or put an #ifndef around "
+            "a #define, and list its values in [knobs]."
+        )
+    if switches := [name for name in switches_of(kernel.unit) if name not in draft.keys["knobs"]]:
+        draft.left.append(
+            f"To tune {', '.join(switches)}, test it with #if: a knob is always defined."
+        )
+    draft.files["reference.py"] = _reference(function, args).encode()
+    return draft
+
+
+def _sizes(entry: Signature, knobs: set[str]) -> dict[str, str]:
+    """The shape variable of each whole number among the parameters."""
+    names = [p.name for p in entry.parameters if not p.is_array and "int" in (p.type or "")]
+    taken = knobs | {parameter.name for parameter in entry.parameters}
+    sizes = {}
+    for name in names:
+        sizes[name] = name if name.upper() in taken else name.upper()
+        sizes[name] += "_" * keyword.iskeyword(sizes[name])
+        taken.add(sizes[name])
+    return sizes
+
+
+def _arguments(
+    entry: Signature, sizes: Mapping[str, str], variables: list[str], draft: Draft
+) -> list[dict[str, Any]]:
+    args, roles, doubtful = [], roles_of(entry), []
+    for parameter in entry.parameters:
+        arg: dict[str, Any] = {"name": argument_name(parameter)}
+        doubts = [f"its type, which is spelt '{parameter.spelt}'"] * (parameter.type is None)
+        if parameter.is_array:
+            extents = extents_shown(parameter, entry.body, sizes)
+            doubts += ["its shape"] * (extents is None)
+            doubts += ["its role"] * (role_shown(parameter, entry.body) is None)
+            shape = [
+                re.sub(r"\w+", lambda word: sizes.get(word[0], word[0]), extent)
+                for extent in extents or variables
+            ]
+            shape += [str(parameter.lanes)] * (parameter.lanes > 1)
+            arg |= {
+                "role": roles[parameter.name],
+                "type": parameter.type or "float32",
+                "shape": shape,
+            }
+        else:
+            doubts += ["its value"] * (parameter.name not in sizes)
+            arg |= {
+                "type": parameter.type or "float32",
+                "value": sizes.get(parameter.name, FLOAT_VALUE),
+            }
+        if doubts:
+            draft.remarks[f"args.{arg['name']}"] = f"check {' and '.join(doubts)}"
+            doubtful.append(arg["name"])
+        args.append(arg)
+    if doubtful:
+        draft.left.append(f"Check the args that the source leaves open: {', '.join(doubtful)}.")
+    if not any("out" in role for role in roles.values()):
+        draft.left.append("No array is written. Have the kernel put its result in one: an output.")
+    return args
+
+
+def _launch(
+    kernel: KernelFile, knobs: list[Macro], args: list[dict[str, Any]], draft: Draft
+) -> dict[str, list[str]]:
+    """A thread for each value of the first output."""
+    code = " ".join(kernel.unit.code)
+    planar = re.search(r"(block|thread)Idx \. y|get_(global|local|group)_id \( 1", code)
+    shape = next((arg["shape"] for arg in args if "out" in arg.get("role", "")), ["1"])
+    extents = [shape[-1], " * ".join(shape[:-1]) or "1"] if planar else [" * ".join(shape)]
+    named = sorted((k.name for k in knobs if is_block(k.name)), key=str.lower)
+    if required := re.search(r"reqd_work_group_size \( (\w+) , (\w+) ,", code):
+        named = list(required.groups())
+    if not named:  # The source need not know its block, which can be tuned all the same.
+        named = ["BLOCK_X", "BLOCK_Y"] if planar else ["BLOCK"]
+        values = [8, 16, 32] if planar else [64, 128, BLOCK, 512]
+        named = [name + "_" * (name in kernel.unit.code) for name in named]
+        draft.keys["knobs"] |= dict.fromkeys(named, values)
+        draft.keys["baseline"] |= dict.fromkeys(named, 16 if planar else BLOCK)
+    block = [*named, "1"][: len(extents)]
+    draft.left.append("Check grid and block: they give one thread to each value of the output.")
+    grid = [f"ceil({extent} / {threads})" for extent, threads in zip(extents, block, strict=True)]
+    return {"grid": grid, "block": block}
+
+
+def _reference(function: str, args: list[dict[str, Any]]) -> str:
+    inputs = [arg["name"] for arg in args if arg.get("role") != "out"]
+    outputs = ", ".join(f'"{arg["name"]}": ...' for arg in args if "out" in arg.get("role", ""))
+    return (
+        f"def {function}({', '.join(inputs)}):\n"
+        '    """What the kernel should compute. Arrays are shaped as in task.toml."""\n'
+        '    raise NotImplementedError("it is yet to be written")\n'
+        f"    return {{{outputs}}}\n"
+    )

@@ -1,0 +1,83 @@
+"""A JSON file of results, gzipped or not, and perhaps cut off by an interrupted run."""
+
+import gzip
+import io
+import json
+import os
+import zlib
+from collections import deque
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from tuner.core.errors import InputError
+from tuner.task.parse import decode
+
+MAX_BYTES = 2**30
+CHUNK_BYTES = 2**20
+# The most that deflate can pack.
+MAX_RATIO = 1032
+# A record's own braces may lie between the cut and the end of the last whole record.
+MAX_INNER_BRACES = 64
+_GZIP = b"\x1f\x8b"
+_LONGEST_TOKEN = len("-Infinity")
+
+
+def read_text(path: str) -> str:
+    try:
+        with Path(path).open("rb") as file:
+            if os.fstat(file.fileno()).st_size > MAX_BYTES:
+                raise _too_large(path)
+            data = b"".join(_bounded(iter(partial(file.read, CHUNK_BYTES), b""), path))
+        if data.startswith(_GZIP):
+            if len(data) * MAX_RATIO > MAX_BYTES:  # Measured first, so that a bomb takes no memory.
+                deque(_bounded(_inflated(data), path), maxlen=0)
+            data = b"".join(_inflated(data))
+    except (gzip.BadGzipFile, zlib.error) as error:
+        raise InputError(f"{path}: its gzip data is damaged ({error}). Copy it again.") from None
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read: {error.strerror}.") from None
+    return decode(data, path, whole=False)
+
+
+def _inflated(data: bytes) -> Iterator[bytes]:
+    """If it is cut off, what there is, is read as any interrupted file."""
+    with gzip.GzipFile(fileobj=io.BytesIO(data)) as file, suppress(EOFError):
+        while part := file.read1(CHUNK_BYTES):
+            yield part
+
+
+def _bounded(parts: Iterable[bytes], path: str) -> Iterator[bytes]:
+    total = 0
+    for part in parts:
+        if (total := total + len(part)) > MAX_BYTES:
+            raise _too_large(path)
+        yield part
+
+
+def _too_large(path: str) -> InputError:
+    return InputError(f"{path}: is over {MAX_BYTES / 2**30:g} GiB when unpacked. Split it.")
+
+
+def parse(text: str, path: str) -> tuple[Any, bool]:
+    """The document, and whether it is whole. If it is not, it has every record that is."""
+    try:
+        return json.loads(text), True
+    except json.JSONDecodeError as error:
+        cause = f"line {error.lineno}, column {error.colno}: {error.msg}"
+        at_end = len(text[error.pos :].strip()) <= _LONGEST_TOKEN
+        cut_off = at_end or error.msg.startswith("Unterminated string")
+    except (ValueError, RecursionError) as error:
+        cause, cut_off = str(error), False
+    end = len(text)
+    for _ in range(MAX_INNER_BRACES if cut_off else 0):
+        if (end := text.rfind("}", 0, end)) < 0:
+            break
+        for closing in "}}", "]}", "}":
+            try:
+                return json.loads(text[: end + 1] + closing), False
+            except ValueError:
+                continue
+    raise InputError(f"{path}: is not JSON ({cause}). Name a Kernel Tuner cache or a T4 file.")

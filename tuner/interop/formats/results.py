@@ -1,0 +1,230 @@
+"""Reads Kernel Tuner caches and T4 results."""
+
+import hashlib
+import logging
+import math
+import re
+from array import array
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from tuner.core.config import Config, Value, key_of
+from tuner.core.errors import InputError, suggestion
+from tuner.core.trial import Rejection, Status
+from tuner.interop.formats.document import parse, read_text
+from tuner.interop.formats.members import Flaw, member, refuse_slips
+from tuner.interop.formats.recording import Measurement, Recording
+from tuner.interop.formats.t1 import is_t1
+
+# Old caches write 1e20 for a failure. Nothing that is tuned takes a day.
+MAX_TIME_MS = 86_400_000
+_STATUSES = {
+    "CompilationFailedConfig": Status.BUILD_ERROR,
+    "RuntimeFailedConfig": Status.CRASH,
+    "InvalidConfig": Status.STATIC_REJECT,
+    "compile": Status.BUILD_ERROR,
+    "runtime": Status.CRASH,
+    "constraints": Status.STATIC_REJECT,
+    "correctness": Status.WRONG,
+    "timeout": Status.TIMEOUT,
+}
+_INVALIDITIES = ["correct", *filter(str.islower, _STATUSES)]
+NOT_TRIED = "not_tried"
+"""Marks the entries with which an exported cache is made whole."""
+_HEAD_KEYS = (
+    *("cache", "device_name", "kernel_name", "problem_size", "tune_params", "objective"),
+    *("tune_params_keys", "results", "metadata"),
+)
+_RESULT_KEYS = "configuration", "times", "invalidity", "correctness", "measurements", "objectives"
+_ENTRY_KEYS = "time", "times", "compile_time", "verification_time", "benchmark_time", "__error__"
+_NOT_A_TIME = re.compile(r"/|flop|throughput|bandwidth|energy|power|speed_?up|(\b|_)rate\b", re.I)
+_UNITS_MS = {
+    **dict.fromkeys(["s", "seconds"], 1e3),
+    **dict.fromkeys(["ms", "milliseconds", "miliseconds"], 1.0),
+    **dict.fromkeys(["us", "µs", "microseconds"], 1e-3),
+    **dict.fromkeys(["ns", "nanoseconds"], 1e-6),
+}
+
+log = logging.getLogger(__name__)
+
+
+def read_recording(path: str) -> Recording:
+    text = read_text(path)
+    return recording_of(text, *parse(text, path), path)
+
+
+def recording_of(text: str, document: Any, whole: bool, path: str) -> Recording:
+    try:
+        if is_t1(document):
+            raise Flaw("is a T1 file, which has a space and no times. Name its T4 results.")
+        refuse_slips(document, _HEAD_KEYS)
+        if isinstance(document, dict) and "cache" in document:
+            declared, measurements = _kernel_tuner(document)
+        elif isinstance(document, dict) and "results" in document:
+            declared, measurements = {}, _t4(document)
+        else:
+            raise Flaw("has no 'cache' or 'results'. Name a Kernel Tuner cache or a T4 file.")
+        if not measurements:
+            raise Flaw("has no results. Name a file of a run that measured something.")
+        knobs = _knobs(declared, measurements)
+        size = document.get("problem_size") or []
+        sizes = map(_value, size if isinstance(size, list) else [size])
+        problem_size = [_value(int(s)) if isinstance(s, float) and not s % 1 else s for s in sizes]
+    except Flaw as flaw:
+        raise InputError(f"{path}: {flaw}") from None
+    if not whole:
+        log.warning("%s breaks off. Using its %d whole records.", path, len(measurements))
+    own = _own_winner(document)
+    device = str(document.get("device_name") or own.get("device") or "").strip()
+    return Recording(
+        path=path,
+        digest=hashlib.sha256(text.encode()).hexdigest(),
+        device=device or stem_of(path),
+        kernel=str(own.get("task") or document.get("kernel_name") or "").strip(),
+        problem_size=problem_size,
+        knobs=knobs,
+        measurements=measurements,
+        names_device=bool(device),
+        named_shape=own.get("shape"),
+    )
+
+
+def _own_winner(document: Mapping[str, Any]) -> Mapping[str, Any]:
+    """What a file that Fleet exported says of its task, device and shape."""
+    head = document.get("metadata", document)
+    winner = head.get("winner") if isinstance(head, dict) else None
+    if not isinstance(winner, dict) or not isinstance(shape := winner.get("shape"), dict):
+        return {}
+    sound = all(k.isidentifier() and type(v) is int and 0 <= v < 2**63 for k, v in shape.items())
+    return winner if sound else {}
+
+
+def stem_of(path: str) -> str:
+    return re.sub(r"(\.json)?(\.gz)?$", "", Path(path).name, flags=re.I) or Path(path).name
+
+
+def _kernel_tuner(document: Mapping[str, Any]) -> tuple[dict[str, list[Value]], list[Measurement]]:
+    lists = member(document, "tune_params", dict)
+    declared = {name: list(map(_value, member(lists, name, list))) for name in lists}
+    objective = document.get("objective")
+    measurements = []
+    forms: set[tuple[str, ...]] = set()
+    for key, entry in member(document, "cache", dict).items():
+        try:
+            if member(entry, NOT_TRIED, object, False):
+                continue
+            if tuple(entry) not in forms:  # Thousands of entries have the same few.
+                forms.add(tuple(entry))
+                refuse_slips(entry, [*declared, *_ENTRY_KEYS])
+            config = {name: _value(member(entry, name, object)) for name in declared}
+            failure = entry.get("__error__") or entry.get(str(objective))
+            time = failure if isinstance(failure, str) else member(entry, "time", object)
+            rungs = (entry.get(f"{rung}_time") for rung in ("compile", "verification", "benchmark"))
+            measurements.append(_measurement(config, time, entry.get("times"), 1.0, *rungs))
+        except Flaw as flaw:
+            raise Flaw(f"cache[{key!r}]: {flaw}") from None
+    return declared, measurements
+
+
+def _t4(document: Mapping[str, Any]) -> list[Measurement]:
+    metadata = document.get("metadata")
+    refuse_slips(metadata, ["timeunit"])
+    file_ms = _unit_ms(isinstance(metadata, dict) and metadata.get("timeunit"), 1.0)
+    measurements = []
+    for index, result in enumerate(member(document, "results", list)):
+        try:
+            refuse_slips(result, _RESULT_KEYS, ["timestamp"])
+            config = {k: _value(v) for k, v in member(result, "configuration", dict).items()}
+            time = str(result.get("invalidity") or "correct")
+            if time not in _INVALIDITIES:
+                raise Flaw(f"invalidity: {time!r} is unknown. {suggestion(time, _INVALIDITIES)}")
+            if time == "correct":
+                own = "oracle" in result  # Fleet's has a time, and a 0 if it is only unchecked.
+                wrong = result.get("correctness") == 0 and not own
+                time = "correctness" if wrong else _time(result, file_ms, own)
+            times = member(result, "times", dict) if "times" in result else {}
+            build = times.get("compilation", times.get("compilation_time"))
+            runs, check = times.get("runtimes"), times.get("validation")
+            measurements.append(_measurement(config, time, runs, file_ms, build, check, None))
+        except Flaw as flaw:
+            raise Flaw(f"results[{index}]: {flaw}") from None
+    return measurements
+
+
+def _time(result: Mapping[str, Any], file_ms: float, own: bool) -> Any:
+    """In ms, from the objective's entry; from `time` where the objective is plainly not one."""
+
+    def is_other(name: str) -> bool:
+        unit = str(entries.get(name, {}).get("unit") or "ms").lower()
+        return bool(_NOT_A_TIME.search(name)) or ("time" in entries and unit not in _UNITS_MS)
+
+    entries = {member(e, "name", str): e for e in member(result, "measurements", list)}
+    objectives = member(result, "objectives", list) if "objectives" in result and not own else []
+    wanted = [name for name in map(str, objectives[:1]) if not is_other(name)] + ["time"]
+    if (entry := next((entries[name] for name in wanted if name in entries), None)) is None:
+        remedy = suggestion(wanted[0], entries)
+        raise Flaw(f"measurements: none is named {wanted[0]!r}, so there is no time. {remedy}")
+    refuse_slips(entry, ["name", "value", "unit"])
+    value = member(entry, "value", object)
+    return value * _unit_ms(entry.get("unit"), file_ms) if _is_time(value, math.inf) else value
+
+
+def _unit_ms(unit: Any, default: float) -> float:
+    if unit and str(unit).lower() not in _UNITS_MS:
+        raise Flaw(f"{unit!r} is not a unit of time. Use s, ms, us or ns.")
+    return _UNITS_MS[str(unit).lower()] if unit else default
+
+
+def _measurement(config: Config, time: Any, runs: Any, unit_ms: float, *rungs: Any) -> Measurement:
+    """`time` is in ms or a failure's name. The runs and the rungs' costs are in `unit_ms`."""
+    if isinstance(time, str) and re.fullmatch(r"\s*[-+]?[\d.,]+(e[-+]?\d+)?\s*", time, re.I):
+        raise Flaw(f"the time {time!r} is text. Write it as a number, without quotes.")
+    most = MAX_TIME_MS / unit_ms
+    runs = runs if isinstance(runs, list) else []
+    runs_ms = array("f", [unit_ms * r for r in runs if type(r) in (float, int) and 0 < r < most])
+    works = _is_time(time, MAX_TIME_MS)
+    build_ms, check_ms, timing_ms = (unit_ms * c if _is_time(c, most) else 0 for c in rungs)
+    timing_ms = timing_ms or sum(runs_ms) or (time if works else 0)
+    costs_s = {"static": build_ms / 1e3, "correctness": check_ms / 1e3, "timing": timing_ms / 1e3}
+    if works:
+        return Measurement(config, float(time), None, runs_ms, costs_s)
+    cause = f"recorded as {time}"[:100] if isinstance(time, str) else "recorded with no usable time"
+    rejection = Rejection(_STATUSES.get(str(time), Status.CRASH), cause, cause)
+    return Measurement(config, None, rejection, (), costs_s)
+
+
+def _knobs(
+    declared: Mapping[str, list[Value]], measurements: Iterable[Measurement]
+) -> dict[str, list[Value]]:
+    """Each knob's values in rising order, whatever order the file has them in."""
+    found = {name: {(type(v), v) for v in values} for name, values in declared.items()}
+    for index, measurement in enumerate(measurements):
+        found = found or {name: set() for name in measurement.config}
+        if odd := sorted(found.keys() ^ measurement.config.keys()):
+            both = " and ".join(map(repr, odd[:2]))
+            raise Flaw(f"results[{index}]: only some results have the knob {both}.")
+        for name, value in measurement.config.items():
+            found[name].add((type(value), value))
+    if not found:
+        raise Flaw("has no knobs, so there is nothing to tune.")
+    for name in found:
+        if not re.fullmatch(r"[A-Za-z_]\w*", name, re.A):
+            raise Flaw(f"the knob {name!r} should be named by letters, digits and underscores.")
+    return {
+        name: sorted((v for _, v in pairs), key=lambda v: (isinstance(v, str), v, type(v).__name__))
+        for name, pairs in found.items()
+    }
+
+
+def _is_time(value: Any, most: float) -> bool:
+    return type(value) in (float, int) and 0 < value < min(most, 1e300)
+
+
+def _value(value: Any) -> Value:
+    """What cannot be a knob's value, such as a list, stands as its JSON."""
+    if isinstance(value, int):
+        return value if abs(value) < 2**63 else str(value)
+    if isinstance(value, float) and math.isfinite(value):
+        return value
+    return value if isinstance(value, str) and value.isprintable() else key_of(value)

@@ -1,0 +1,296 @@
+"""From a T1 description of a tuning problem to a draft of its task."""
+
+import posixpath
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tuner.core.config import Config, Value, digest_of, label_of
+from tuner.core.errors import InputError, suggestion
+from tuner.interop.drafting.draft import Draft
+from tuner.interop.formats.members import Flaw, member, refuse_slips
+from tuner.interop.formats.value_lists import values_in
+from tuner.space.expression import Expression
+from tuner.task.files import is_inside, source_closure
+from tuner.task.spec import BY_BASELINE
+
+SPACE, KERNEL = "ConfigurationSpace", "KernelSpecification"
+_BACKENDS = {"cuda": "cuda", "hip": "hip", "opencl": "opencl", "c": "c", "vulkan": "wgpu"}
+_ROLES = {"ReadOnly": "in", "WriteOnly": "out", "ReadWrite": "inout"}
+_TYPES = {
+    **{f"{sign}int{bits}": f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)},
+    **{"half": "float16", "float": "float32", "double": "float64", "int": "int32", "bool": "uint8"},
+}
+_KERNEL_KEYS = (
+    *("Language", "KernelName", "KernelFile", "CompilerOptions", "SharedMemory", "Arguments"),
+    *(
+        "ProblemSize",
+        "LocalSize",
+        "GlobalSize",
+        "GlobalSizeType",
+        "GridDivX",
+        "GridDivY",
+        "GridDivZ",
+    ),
+)
+_ARGUMENT_KEYS = (
+    "Name",
+    "Type",
+    "MemoryType",
+    "AccessType",
+    "FillType",
+    "FillValue",
+    "Size",
+    "Output",
+)
+
+
+@dataclass(frozen=True)
+class _Names:
+    """What a size may be written in."""
+
+    knobs: Mapping[str, list[Value]]
+    shape: Mapping[str, int]
+
+    def translated(self, size: object) -> str:
+        """Kernel Tuner's `ProblemSize[0]` and `max(knob)` are a variable and a number here."""
+        axes = list(self.shape)
+
+        def axis(found: re.Match[str]) -> str:
+            return axes[int(found[1])] if int(found[1]) < len(axes) else found[0]
+
+        def extreme(found: re.Match[str]) -> str:
+            numbers = [v for v in self.knobs.get(found[2], []) if not isinstance(v, str)]
+            return str({"min": min, "max": max}[found[1]](numbers)) if numbers else found[0]
+
+        text = re.sub(r"ProblemSize\[(\d)\]", axis, str(size))
+        return re.sub(r"\b(min|max)\((\w+)\)", extreme, text)
+
+
+def is_t1(document: Any) -> bool:
+    return isinstance(document, dict) and any(
+        key.strip().lower() in (SPACE.lower(), KERNEL.lower()) for key in document
+    )
+
+
+def draft_of_t1(document: dict[str, Any], path: str) -> Draft:
+    draft = Draft({}, origin=f"From a T1 file with the digest {digest_of(document)}.")
+    with _at(path):
+        _note_unused(document, [SPACE, KERNEL], "", draft)
+        space, kernel = member(document, SPACE, dict), member(document, KERNEL, dict)
+    with _at(f"{path}: {SPACE}"):
+        _note_unused(space, ["TuningParameters", "Conditions"], f"{SPACE}.", draft)
+        parameters = member(space, "TuningParameters", list)
+        conditions = member(space, "Conditions", list, [])
+    knobs, baseline = _knobs(parameters, f"{path}: TuningParameters", draft)
+    rules = _rules(conditions, knobs, f"{path}: Conditions", draft)
+    baseline = _legal(baseline, knobs, rules, draft)
+    with _at(f"{path}: {KERNEL}"):
+        _note_unused(kernel, _KERNEL_KEYS, f"{KERNEL}.", draft)
+        names = _Names(knobs, _shape(kernel, knobs))
+        entry = member(kernel, "KernelName", str)
+        draft.keys = {
+            "name": entry,
+            "reference": BY_BASELINE,
+            "shapes": [names.shape],
+            "baseline": baseline,
+            "rules": [rule.text for rule in rules],
+            "args": _arguments(member(kernel, "Arguments", list, []), names, draft),
+            "knobs": knobs,
+            "kernel": _kernel(kernel, names, Path(path).parent, draft),
+        }
+    draft.left.append(
+        "Write a reference, and name it as FILE.py:FUNCTION. Until then configs are only held "
+        "against the baseline's output."
+    )
+    draft.left.sort(key=lambda line: line.startswith("Not carried over"))
+    return draft
+
+
+@contextmanager
+def _at(place: str) -> Iterator[None]:
+    try:
+        yield
+    except Flaw as flaw:
+        raise InputError(f"{place}: {flaw}") from None
+
+
+def _note_unused(holder: Any, known: Any, path: str, draft: Draft, quiet: Any = ()) -> None:
+    refuse_slips(holder, known, quiet)
+    keys = holder if isinstance(holder, dict) else {}
+    for key in (k for k in keys if k not in (*known, *quiet) and holder[k] is not None):
+        if (line := f"Not carried over: {path}{key}.") not in draft.left:
+            draft.left.append(line)
+
+
+def _knobs(
+    parameters: list[Any], place: str, draft: Draft
+) -> tuple[dict[str, list[Value]], Config]:
+    knobs, baseline = {}, {}
+    for index, parameter in enumerate(parameters):
+        with _at(f"{place}[{index}]"):
+            _note_unused(parameter, ["Name", "Type", "Values", "Default"], "a parameter's ", draft)
+            name, given = member(parameter, "Name", str), member(parameter, "Values", object)
+            if not (name.isascii() and name.isidentifier()) or name in knobs:
+                raise Flaw(f"{name!r} should be a new name of letters, digits and underscores.")
+            if not (values := values_in(str(given), f"{place}[{index}].Values")):
+                raise Flaw(f"{name} has no values. Give it at least one.")
+        default = parameter.get("Default", values[0])
+        default = default[0] if isinstance(default, list) and len(default) == 1 else default
+        knobs[name] = values
+        baseline[name] = values[values.index(default)] if default in values else values[0]
+        if default not in values:
+            draft.left.append(
+                f"Check the baseline: {name} is {values[0]!r}, as its default {default!r} is not "
+                "among its values."
+            )
+    return knobs, baseline
+
+
+def _rules(
+    conditions: list[Any], knobs: Mapping[str, object], place: str, draft: Draft
+) -> list[Expression]:
+    rules = []
+    for index, condition in enumerate(conditions):
+        with _at(f"{place}[{index}]"):
+            _note_unused(condition, ["Expression", "Parameters"], "a condition's ", draft)
+            text = member(condition, "Expression", str)
+        try:
+            rules.append(Expression(text, knobs, f"Conditions[{index}]"))
+        except InputError as error:
+            draft.left.append(f"Add the rule {text!r}, which was left out. {error}")
+    return rules
+
+
+def _legal(
+    defaults: Config, knobs: Mapping[str, list[Value]], rules: list[Expression], draft: Draft
+) -> Config:
+    """The defaults, or if they break a rule, one change of them that breaks none."""
+    if (broken := next((rule for rule in rules if not rule.holds(defaults)), None)) is None:
+        return defaults
+    for change in ({name: value} for name, values in knobs.items() for value in values):
+        if all(rule.holds(defaults | change) for rule in rules):
+            draft.left.append(
+                f"Check the baseline: it has {label_of(change)}, as the defaults break "
+                f"{broken.text}."
+            )
+            return defaults | change
+    draft.left.append(f"Choose a baseline: {label_of(defaults)} breaks {broken.text}.")
+    return defaults
+
+
+def _shape(kernel: dict[str, Any], knobs: Mapping[str, object]) -> dict[str, int]:
+    sizes = kernel.get("ProblemSize") or []
+    sizes = sizes if isinstance(sizes, list) else [sizes]
+    if len(sizes) > 3 or not all(type(size) is int and size >= 0 for size in sizes):
+        raise Flaw(f"'ProblemSize' should be up to three whole numbers, not {sizes!r:.40}.")
+    return {
+        axis + "_size" * (axis in knobs): size for axis, size in zip("XYZ", sizes, strict=False)
+    }
+
+
+def _arguments(arguments: list[Any], names: _Names, draft: Draft) -> list[dict[str, Any]]:
+    args = []
+    for index, argument in enumerate(arguments):
+        try:
+            args.append(_argument(argument, f"arg{index}", names, draft))
+        except Flaw as flaw:
+            raise Flaw(f"Arguments[{index}]: {flaw}") from None
+    if not any("out" in arg.get("role", "") for arg in args):
+        draft.left.append('List the kernel\'s args, and give each output role = "out".')
+    return args
+
+
+def _argument(argument: Any, unnamed: str, names: _Names, draft: Draft) -> dict[str, Any]:
+    _note_unused(argument, _ARGUMENT_KEYS, "an argument's ", draft, quiet=["MemType"])
+    name, spelt = member(argument, "Name", str, unnamed), member(argument, "Type", str)
+    vector = re.fullmatch(r"(half|float|double)(2|4|8|16)", spelt)
+    if (kind := _TYPES.get(vector[1] if vector else spelt)) is None:
+        draft.left.append(f"Give {name} its type, for {spelt!r}. {suggestion(spelt, _TYPES)}")
+    memory = _word(argument, "MemoryType", ["Vector", "Scalar", "Local", "Symbol"])
+    fill, value = member(argument, "FillType", str, "Random"), argument.get("FillValue", 0)
+    if not isinstance(value, int | float):
+        raise Flaw(f"'FillValue' should be a number, not {value!r:.40}.")
+    value = int(value) if "int" in (kind or "") and value % 1 == 0 else value
+    if memory == "Scalar":
+        return {"name": name, "type": kind or "float32", "value": value}
+    if memory != "Vector" or argument.get("MemType"):
+        draft.left.append(
+            f"{name} is {argument.get('MemType') or memory} memory there, and a plain array here. "
+            "Have the kernel read it from its parameter."
+        )
+    role = _ROLES[_word(argument, "AccessType", list(_ROLES), "ReadWrite")]
+    role = "inout" if role == "in" and argument.get("Output") else role
+    size = names.translated(member(argument, "Size", object))
+    _note_if_unreadable(size, list(names.shape), f"the shape of {name}", draft)
+    shape = [size, *([vector[2]] if vector else [])]
+    arg = {"name": name, "role": role, "type": kind or "float32", "shape": shape}
+    if role != "out" and fill == "Constant":
+        arg["range"] = [value, value]
+    elif role != "out" and fill != "Random":
+        draft.left.append(f"Give {name} its data, from a .npy file or a function: it was {fill!r}.")
+    return arg
+
+
+def _word(holder: Any, key: str, known: list[str], default: Any = ...) -> str:
+    if (word := member(holder, key, str, default)) not in known:
+        raise Flaw(f"{key}: {word!r} is unknown. {suggestion(word, known)}")
+    return str(word)
+
+
+def _kernel(kernel: dict[str, Any], names: _Names, folder: Path, draft: Draft) -> dict[str, Any]:
+    language, file = member(kernel, "Language", str), member(kernel, "KernelFile", str)
+    if (backend := _BACKENDS.get(language.lower())) is None:
+        raise Flaw(
+            f"Language: there is no backend for {language!r}. {suggestion(language, _BACKENDS)}"
+        )
+    source = posixpath.normpath(file) if is_inside(file) else posixpath.basename(file)
+
+    def read(path: str) -> bytes | None:
+        there = is_inside(path) and (folder / path).is_file()
+        return (folder / path).read_bytes() if there else None
+
+    draft.files |= {path: read(path) or b"" for path in source_closure(source, [], read).paths}
+    if source not in draft.files:
+        draft.left.insert(0, f"Copy the kernel's source into the task's folder, as {source}.")
+    table: dict[str, Any] = {"source": source, "entry": kernel["KernelName"]}
+    if flags := member(kernel, "CompilerOptions", list, []):
+        table["flags"] = list(map(str, flags))
+    if backend != "c":
+        table |= _launch(kernel, names, draft)
+    if kernel.get("SharedMemory") and backend in ("cuda", "hip"):
+        table["shared"] = names.translated(kernel["SharedMemory"])
+    return {backend: table}
+
+
+def _launch(kernel: dict[str, Any], names: _Names, draft: Draft) -> dict[str, list[str]]:
+    """Kernel Tuner divides the problem's size where it is told by what, and so does this."""
+    local, whole = member(kernel, "LocalSize", dict), member(kernel, "GlobalSize", dict, {})
+    in_threads = _word(kernel, "GlobalSizeType", ["OpenCL", "CUDA", "Vulkan"], "CUDA") == "OpenCL"
+    for sizes in local, whole:
+        refuse_slips(sizes, list("XYZ"))
+    grid, block, axes = [], [], list(names.shape)
+    for at, axis in enumerate("XYZ"):
+        block.append(names.translated(local.get(axis, 1)))
+        extent = names.translated(whole.get(axis, 1))
+        if (divisors := member(kernel, f"GridDiv{axis}", list, [])) and at < len(axes):
+            extent = f"ceil({axes[at]} / ({' * '.join(map(str, divisors))}))"
+        elif in_threads and block[-1] != "1":
+            extent = f"ceil(({extent}) / ({block[-1]}))"
+        grid.append(extent)
+    while len(grid) > 1 and grid[-1] == block[-1] == "1":
+        del grid[-1], block[-1]
+    for key, texts in ("grid", grid), ("block", block):
+        for text in texts:
+            _note_if_unreadable(text, [*names.knobs, *axes], f"the {key}", draft)
+    return {"grid": grid, "block": block}
+
+
+def _note_if_unreadable(text: str, known: list[str], what: str, draft: Draft) -> None:
+    try:
+        Expression(text, known, f"Mend {what}")
+    except InputError as error:
+        draft.left.append(str(error))

@@ -1,0 +1,119 @@
+"""A recording as a task, and as an instrument that replays its times, failures and costs."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
+from random import Random
+from statistics import median
+
+from tuner.backends import RECORDED
+from tuner.backends.base import Sample
+from tuner.core.config import Config, digest_of, key_of
+from tuner.core.objective import TIME
+from tuner.core.trial import Trial, Winner
+from tuner.interop.formats.recording import Measurement, Recording
+from tuner.isolate.child import Halt
+from tuner.measure.gate import BASELINE, judge
+from tuner.measure.instrument import Lineup, SearchState, winner_of
+from tuner.space.listed import ListedSpace
+from tuner.task.parse import parse_spec
+from tuner.task.spec import MAX_NAME
+from tuner.task.task import Task
+
+MIN_TRIAL_S = 0.001
+UNNAMED = "recording"
+
+
+class RecordedKernel:
+    """`digest` stands for the kernel's name, knobs and problem size, and for no time."""
+
+    def __init__(self, recording: Recording) -> None:
+        self.recording = recording
+        self.digest = digest_of(RECORDED, recording.kernel, recording.knobs, recording.problem_size)
+        printable = "".join(c if c.isprintable() else "?" for c in recording.kernel)
+        self.name = printable[: MAX_NAME - 10] or UNNAMED
+        self.shape = recording.shape
+
+    @cached_property
+    def space(self) -> ListedSpace:
+        """Another device's recording of the task may have other configs."""
+        configs = (measurement.config for measurement in self.recording.measurements)
+        return ListedSpace(self.recording.knobs, configs, self.shape)
+
+    @cached_property
+    def optimum_ms(self) -> float:
+        """For scoring a search when it is over."""
+        return min(filter(None, (each.time_ms for each in self._by_places.values())), default=0)
+
+    def task(self, name: str) -> Task:
+        spec = {
+            "name": name,
+            "reference": "",
+            "shapes": [self.shape],
+            "args": [],
+            "knobs": self.recording.knobs,
+            "kernel": {RECORDED: {"source": self.digest}},
+        }
+        return Task(parse_spec(spec, self.recording.path), {}, self.recording.path)
+
+    def measurement(self, config: Config) -> Measurement:
+        return self._by_places[self.space.places(config)]
+
+    @cached_property
+    def _by_places(self) -> dict[object, Measurement]:
+        """Of a config that is there twice, the later."""
+        return {self.space.places(each.config): each for each in self.recording.measurements}
+
+
+class Replay:
+    """The `Instrument` of a recording. `spend` lets so many recorded seconds pass."""
+
+    ahead = 1
+    terms = ""
+
+    def __init__(self, kernel: RecordedKernel, spend: Callable[[float, Halt], None]) -> None:
+        self._kernel = kernel
+        self._spend = spend
+
+    def upholds(self, trial: Trial) -> bool:
+        return True
+
+    def prepare(self, configs: Sequence[Config], halt: Halt) -> None:
+        """A build's time passes in `climb`, as the recorded tuner built one config at a time."""
+
+    def is_prepared(self, config: Config) -> bool:
+        return True
+
+    def climb(self, config: Config, standing: SearchState | None, halt: Halt) -> Trial:
+        found = self._kernel.measurement(config)
+        self._spend(max(MIN_TRIAL_S, sum(found.rung_costs_s.values())), halt)
+        trial = partial(Trial, config, rung_costs_s=found.rung_costs_s)
+        if found.time_ms is None:
+            return trial(rejection=found.rejection)
+        launches = max(1, len(found.runs_ms))
+        return trial(figures={TIME: found.time_ms}, samples=launches, launches=launches)
+
+    def gate(self, lineup: Lineup, time_left_s: float, halt: Halt) -> Winner:
+        """The real gate, on launches drawn from the recorded ones. Times stay as recorded."""
+        configs = [lineup.baseline, *lineup.finalists]
+        contenders = list(map(self._kernel.measurement, configs))
+        rng, spent_s = Random(key_of(configs)), 0.0
+
+        def sample(runs_s: list[float], launches: int) -> Sample:
+            nonlocal spent_s
+            seconds = launches * rng.choice(runs_s)
+            spent_s += seconds
+            return Sample(seconds, launches)
+
+        samplers = [partial(sample, _centred_runs_s(contender)) for contender in contenders]
+        incumbent = lineup.place_of_incumbent(configs)
+        found = judge(samplers, incumbent, True, rng, lambda: spent_s, time_left_s)
+        self._spend(spent_s, halt)
+        times_ms = [contender.time_ms or 0 for contender in contenders]
+        return winner_of(lineup, configs, found, (found.proven or [BASELINE])[0], times_ms)
+
+
+def _centred_runs_s(measurement: Measurement) -> list[float]:
+    """The gate compares medians and a file's time is a mean, so only the spread is the runs'."""
+    runs = measurement.runs_ms or [1]
+    scale = (measurement.time_ms or 0) / median(runs) / 1e3
+    return [scale * run for run in runs]

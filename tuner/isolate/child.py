@@ -1,0 +1,184 @@
+"""The parent's end of a disposable process. The other end is `tuner.isolate.serve`."""
+
+import os
+import select
+import signal
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import msgpack
+
+from tuner.backends.base import Refused
+from tuner.core.errors import DeviceError, Halted, InputError
+from tuner.core.trial import Rejection, Status
+
+POLL_S = 0.1
+START_LIMIT_S = 120
+STDERR_TAIL_BYTES = 4000
+SECRET_VARIABLES = "FLEET_URL", "FLEET_PASSWORD"
+
+Halt = Callable[[], bool]
+
+
+def never() -> bool:
+    return False
+
+
+class Died(Exception):
+    """The child ended during a call. `how` is like "SIGSEGV" or "exit status 3"."""
+
+    def __init__(self, how: str, stderr: str) -> None:
+        super().__init__(how)
+        self.how = how
+        self.stderr = stderr
+
+
+class Overran(Exception):
+    """The child passed the limit that it had announced, and has been killed."""
+
+
+class Child:
+    """Hosts one object in a process group of its own, started at the first call.
+
+    After any failure but a `Refused`, the whole group is gone and the next call starts afresh.
+    """
+
+    def __init__(
+        self, hosted: str, options: Mapping[str, Any], cores: list[int], scratch: Path
+    ) -> None:
+        self._opening = {"hosted": hosted, "options": options, "cores": cores}
+        self._scratch = scratch
+        self._process: subprocess.Popen[bytes] | None = None
+
+    def call(self, method: str, halt: Halt = never, /, **arguments: Any) -> Any:
+        try:
+            if self._process is None:
+                self._start(halt)
+            return self._exchange({"method": method, "arguments": arguments}, halt)
+        except Refused:
+            raise
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        if self._process is not None:
+            process, self._process = self._process, None
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
+            self._socket.close()
+            os.close(self._lifeline)
+            os.close(self._stderr)
+
+    def _start(self, halt: Halt) -> None:
+        self._socket, theirs = socket.socketpair()
+        lifeline, self._lifeline = os.pipe()
+        self._stderr, stderr = os.pipe()
+        os.set_blocking(self._stderr, False)
+        self._unpacker = msgpack.Unpacker()
+        descriptors = theirs.fileno(), lifeline
+        try:
+            self._process = subprocess.Popen(
+                # -P: a module in the person's folder must not shadow ours.
+                [sys.executable, "-P", "-m", "tuner.isolate.serve", *map(str, descriptors)],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                stderr=stderr,
+                pass_fds=descriptors,
+                start_new_session=True,
+                # What a killed compiler leaves behind goes when the scratch folder does.
+                env=_without_secrets() | {"TMPDIR": str(self._scratch)},
+            )
+        finally:
+            theirs.close()
+            os.close(lifeline)
+            os.close(stderr)
+        try:
+            self._exchange(self._opening, halt, START_LIMIT_S)
+        except Died as death:
+            last = death.stderr.rpartition("\n")[2]
+            raise DeviceError(f"a child process cannot start ({death.how}): {last}") from None
+        except Overran:
+            raise DeviceError(f"a child process did not start in {START_LIMIT_S} s.") from None
+
+    def _exchange(
+        self, request: Mapping[str, Any], halt: Halt, limit_s: float | None = None
+    ) -> Any:
+        assert self._process is not None
+        self._tail = b""
+        deadline = limit_s and time.monotonic() + limit_s
+        with suppress(BrokenPipeError, ConnectionResetError):
+            self._socket.sendall(msgpack.packb(request, default=asdict))
+        watched: list[Any] = [self._socket, self._stderr]
+        while True:
+            ready = select.select(watched, [], [], POLL_S)[0]
+            if self._stderr in ready and not self._drain():
+                watched.remove(self._stderr)
+            if self._socket in ready:
+                for kind, content in self._receive():
+                    if kind != "limit":
+                        return _answer(kind, content)
+                    deadline = content and time.monotonic() + content
+            elif self._process.poll() is not None:
+                raise self._death()
+            elif deadline and time.monotonic() > deadline:
+                raise Overran
+            if halt():
+                raise Halted
+
+    def _receive(self) -> list[tuple[str, Any]]:
+        # The socket is in the candidate's process, so anything at all may come through it.
+        with suppress(OSError, ValueError, TypeError, msgpack.UnpackException):
+            if data := self._socket.recv(1 << 16):
+                self._unpacker.feed(data)
+                return [(kind, content) for kind, content in self._unpacker]
+        raise self._death()
+
+    def _drain(self) -> bool:
+        try:
+            data = os.read(self._stderr, 1 << 16)
+        except BlockingIOError:
+            return True
+        self._tail = (self._tail + data)[-STDERR_TAIL_BYTES:]
+        return bool(data)
+
+    def _death(self) -> Died:
+        assert self._process is not None
+        try:
+            code = self._process.wait(timeout=5)
+            how = _signal_name(-code) if code < 0 else f"exit status {code}"
+        except subprocess.TimeoutExpired:
+            how = "a broken connection"
+        self._drain()
+        return Died(how, self._tail.decode(errors="replace").strip())
+
+
+def _without_secrets() -> dict[str, str]:
+    """What a child prints is kept in the field, and shown."""
+    secret = {*SECRET_VARIABLES, *os.environ.get("FLEET_SECRETS", "").split()}
+    return {name: value for name, value in os.environ.items() if name not in secret}
+
+
+def _signal_name(number: int) -> str:
+    try:
+        return signal.Signals(number).name
+    except ValueError:
+        return f"signal {number}"
+
+
+def _answer(kind: str, content: Any) -> Any:
+    if kind == "refused":
+        raise Refused(Rejection(**content | {"status": Status(content["status"])}))
+    if kind == "input-error":
+        raise InputError(content)
+    if kind == "device-error":
+        raise DeviceError(content)
+    return content

@@ -1,0 +1,84 @@
+"""The main program of a disposable process: hosts one object, and answers calls to it."""
+
+import fcntl
+import os
+import pkgutil
+import resource
+import signal
+import socket
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from functools import partial
+from typing import Any
+
+import msgpack
+
+from tuner.backends.base import Refused
+from tuner.core.errors import DeviceError, InputError
+
+Limit = Callable[[float | None], None]
+"""Tells the parent to kill this process unless it hears again within so many seconds."""
+
+
+def _die_with_parent(lifeline: int) -> None:
+    if hasattr(fcntl, "F_SETSIG"):
+        # Linux then kills the group itself, even if that is stopped or never lets this thread run.
+        fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
+        fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpgrp())
+        fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
+    os.read(lifeline, 1)  # Returns only when the parent's end closes.
+    os.killpg(0, signal.SIGKILL)
+
+
+@contextmanager
+def _no_blas_threads() -> Iterator[None]:
+    """numpy's BLAS would start threads that spin beside the kernel. A kernel's own BLAS may."""
+    name = "OPENBLAS_NUM_THREADS"
+    before, os.environ[name] = os.environ.get(name), "1"
+    yield
+    if before is None:
+        del os.environ[name]
+    else:
+        os.environ[name] = before
+
+
+def _attempt(action: Callable[[], Any]) -> tuple[str, Any]:
+    try:
+        return "done", action()
+    except Refused as refusal:
+        return "refused", refusal.rejection
+    except InputError as error:
+        return "input-error", str(error)
+    except (DeviceError, OSError, MemoryError) as error:
+        return "device-error", str(error) or "out of memory"
+
+
+def serve(channel: socket.socket) -> None:
+    def send(kind: str, content: Any) -> None:
+        channel.sendall(msgpack.packb((kind, content), default=asdict, unicode_errors="replace"))
+
+    hosted = None
+
+    def open_with(opening: dict[str, Any]) -> None:
+        nonlocal hosted
+        if hasattr(os, "sched_setaffinity"):
+            os.sched_setaffinity(0, opening["cores"])
+        with _no_blas_threads():
+            make = pkgutil.resolve_name(opening["hosted"])
+        hosted = make(partial(send, "limit"), **opening["options"])
+
+    for request in msgpack.Unpacker(channel.makefile("rb", buffering=0)):
+        if hosted is None:
+            send(*_attempt(partial(open_with, request)))
+        else:
+            send(*_attempt(partial(getattr(hosted, request["method"]), **request["arguments"])))
+
+
+if __name__ == "__main__":
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    threading.Thread(target=_die_with_parent, args=[int(sys.argv[2])], daemon=True).start()
+    serve(socket.socket(fileno=int(sys.argv[1])))
+    os.killpg(0, signal.SIGKILL)

@@ -1,0 +1,52 @@
+"""Measures a device's peaks, with a kernel that goes up the same ladder as any other."""
+
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+
+from tuner.backends.base import Device
+from tuner.core.config import Shape
+from tuner.core.errors import DeviceError
+from tuner.isolate.child import Halt
+from tuner.measure.gauges import Gauges
+from tuner.measure.ladder import Ladder
+from tuner.measure.workspace import Workspace
+from tuner.task.file import load_task
+from tuner.task.roofline import Peaks
+
+PROBE = Path(__file__).parent / "probe"
+ARITHMETIC = {"N": 3 << 13, "ROWS": 1, "TURNS": 1024}
+# Almost nothing but reads. On a CPU the sums stay in cache; a GPU needs many to be filled.
+HOST_STREAM = {"N": 3 << 14, "ROWS": 64, "TURNS": 0}
+GPU_STREAM = {"N": 3 << 17, "ROWS": 16, "TURNS": 0}
+COPY = {"N": 3 << 19, "ROWS": 1, "TURNS": 0}
+# A device that is done sooner was not filled, and gets so many times as much.
+FILLED_MS, GROWTH = 0.1, {"flops": 128, "bytes": 16}
+
+
+def measure_peaks(
+    device: Device, scratch: Path, gauges: Gauges, halt: Halt, contended: str = "refuse"
+) -> Peaks:
+    """Raises `DeviceError` if there is no timing that can be believed."""
+
+    def rate(shape: Shape, of: str, grown: bool = False) -> float:
+        task = load_task(
+            PROBE,
+            [shape],
+            {"cache": "warm" if of == "flops" else "sustained", "contended": contended},
+        )
+        with closing(Workspace(task, shape, device, scratch, halt)) as workspace:
+            ladder = Ladder(workspace, replace(gauges, power=None))
+            trials = [ladder.climb(c, None, halt) for c in task.space(device.backend, shape).walk()]
+        if (
+            time_ms := min(filter(None, (trial.time_ms for trial in trials)), default=None)
+        ) is None:
+            why = next(trial.rejection.detail for trial in trials if trial.rejection)
+            raise DeviceError(f"the peaks of {device.name} cannot be measured: {why.rstrip('.')}.")
+        if time_ms < FILLED_MS and not grown:
+            return rate(shape | {"N": shape["N"] * GROWTH[of]}, of, grown=True)
+        work = 2 * shape["TURNS"] if of == "flops" else 4 * (shape["ROWS"] + 1)
+        return shape["N"] * work / time_ms / 1e6
+
+    streams = HOST_STREAM if device.on_host else GPU_STREAM, COPY
+    return Peaks(rate(ARITHMETIC, "flops"), max(rate(shape, "bytes") for shape in streams))

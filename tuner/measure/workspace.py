@@ -1,0 +1,209 @@
+"""The folder and processes that measuring one task at one shape on one device needs."""
+
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from functools import cached_property
+from pathlib import Path
+
+import psutil
+
+from tuner.backends import BACKENDS, COMMAND, GPU_BACKENDS
+from tuner.backends.base import Device, Plans, Refused, Source
+from tuner.core.config import Config, Shape, digest_of, label_of
+from tuner.core.errors import InputError
+from tuner.core.trial import Rejection
+from tuner.isolate.child import Child, Died, Halt, Overran, never
+from tuner.measure.builds import Builds
+from tuner.measure.limits import Limits
+from tuner.measure.runner import Runner
+from tuner.task.files import unpack
+from tuner.task.launches import Launches
+from tuner.task.spec import commands_of
+from tuner.task.task import Task
+
+# Three cases, their poisons, the buffers for checking and timing, and numpy's temporaries.
+COPIES_IN_MEMORY = 10
+COPIES_ON_A_GPU = 3
+
+
+class Workspace:
+    """`key` stands for everything that could change a result measured here."""
+
+    def __init__(
+        self, task: Task, shape: Shape, device: Device, parent: Path | None, halt: Halt = never
+    ) -> None:
+        self.task, self.shape, self.device = task, shape, device
+        backend, spec = device.backend, task.spec
+        self.shapes = [shape, *spec.check_shapes]
+        self._problems = [task.problem(each) for each in self.shapes]
+        self._check_spaces = [task.space(backend, each) for each in spec.check_shapes]
+        self._launches = Launches(task, backend)
+        self._refuse_if_too_large()
+        self._solved = False
+        self._scratch = Path(tempfile.mkdtemp(prefix="fleet-", dir=parent)).absolute()
+        self.folder = self._scratch / "task"
+        with ExitStack() as stack:
+            stack.callback(shutil.rmtree, self._scratch, ignore_errors=True)
+            self.folder.mkdir()
+            unpack(task.files, self.folder)
+            self.builds = Builds(
+                BACKENDS[backend],
+                self.source,
+                self._plans,
+                spec.limits.build,
+                device.cores,
+                self._scratch,
+            )
+            stack.callback(self.builds.close)
+            self.toolchain = self.builds.set_up(halt)
+            self._runner = stack.enter_context(closing(self._new_runner()))
+            self.commands = stack.enter_context(closing(self.command_child(spec.limits.run)))
+            self._stack = stack.pop_all()
+        self.limits = Limits(spec.limits.model_dump(), task.limits(backend), self.toolchain.limits)
+        self.key = digest_of(
+            task.kernel_digest(backend),
+            shape,
+            device.name,
+            device.size,
+            self.toolchain.digest,
+            *filter(None, [device.driver]),
+        )
+
+    def close(self) -> None:
+        self._stack.close()
+
+    def rest(self) -> None:
+        """Ends its processes, which frees the device. They start again when they are needed."""
+        self._runner.close()
+        self.commands.close()
+        self.builds.close()
+
+    def command_child(self, limit_s: float) -> Child:
+        hosted = "tuner.backends.command.process:Command"
+        return Child(hosted, {"limit_s": limit_s}, self.device.cores, self._scratch)
+
+    def runner(self, halt: Halt) -> Runner:
+        """The reference runs at the first call, so a search that is all cached never pays it."""
+        if not self._solved:
+            self._solve(halt)
+            self._solved = True
+        return self._runner
+
+    def check_problems(self, config: Config) -> list[int]:
+        """The worker's index of each check shape at which the rules allow this config."""
+        return [
+            i + 1 for i, space in enumerate(self._check_spaces) if not space.broken_rule(config)
+        ]
+
+    @cached_property
+    def source(self) -> Source:
+        task, backend = self.task, self.device.backend
+        kernel = task.spec.kernel[backend]
+        return Source(
+            folder=str(self.folder),
+            path=kernel.source,
+            entry=task.entry(backend),
+            flags=kernel.flags,
+            system_headers=task.sources(backend).system_headers,
+            argument_types=[arg.type if arg.shape is None else None for arg in task.spec.args],
+            files=sorted(task.files) if backend == COMMAND else task.sources(backend).paths,
+            openmp=kernel.openmp,
+            index=self.device.index,
+            arch=self.device.arch,
+            commands=commands_of(kernel),
+            variables=dict.fromkeys(task.knobs(backend), "")
+            | {name: str(size) for name, size in task.sizes(self.shape).items()}
+            | {"FLEET_DEVICE": self.device.selector},
+        )
+
+    def _plans(self, config: Config) -> Plans:
+        allowed = [0, *self.check_problems(config)] if self.device.backend in GPU_BACKENDS else []
+        return [
+            self._launches.at(config, shape) if place in allowed else []
+            for place, shape in enumerate(self.shapes)
+        ]
+
+    def _new_runner(self) -> Runner:
+        sustained = self.task.spec.timing.cache == "sustained"
+        backend, limits = BACKENDS[self.device.backend], self.task.spec.limits
+        cache_bytes = min(self.device.cache_bytes, self.device.memory_bytes // 24)
+        options = {
+            "runtime": backend.runtime,
+            "source": self.source,
+            "problems": self._problems,
+            "cache_bytes": cache_bytes if sustained else 0,
+            "run_limit_s": limits.run,
+            "load_limit_s": limits.build * backend.builds_at_launch,
+            "scratch": str(self._scratch),
+        }
+        return Runner(options, self.device.cores, self._scratch)
+
+    def _solve(self, halt: Halt) -> None:
+        place, reference = self.task.place, self.task.reference
+        makers = {arg.name: arg.maker for arg in self.task.spec.args if arg.maker}
+        folder = str(self.folder)
+        options = {"folder": folder, "reference": reference, "makers": makers, "place": place}
+        hosted = "tuner.measure.reference:Reference"
+        # New inputs for every edit, and else the same ones, so that a failure can be reproduced.
+        seed, scratch = self.task.kernel_digest(self.device.backend), str(self._scratch)
+        with closing(Child(hosted, options, self.device.cores, self._scratch)) as child:
+            try:
+                child.call("solve", halt, problems=self._problems, scratch=scratch, seed=seed)
+            except Died as death:
+                raise InputError(
+                    f"{place}: reference: it ended with {death.how}. Mend it."
+                ) from None
+            except Overran:
+                raise InputError(f"{place}: reference: it does not return. Mend it.") from None
+        if reference is None:
+            self._adopt_the_baseline(halt)
+
+    def _adopt_the_baseline(self, halt: Halt) -> None:
+        """It must then match itself, which it cannot if it leaves output unwritten."""
+        binaries = []
+        for problem, shape in enumerate(self.shapes):
+            baseline = self.task.baseline(self.device.backend, shape) or {}
+            with self._as_reference(baseline, "fails", "Mend the kernel or its args"):
+                if isinstance(binary := self.builds.get(baseline, halt).result, Rejection):
+                    raise Refused(binary)
+                if breach := self.limits.judge(binary):
+                    raise Refused(breach)
+                self._runner.adopt(binary, problem, halt)
+            binaries.append((baseline, binary))
+        self._runner.close()
+        remedy = 'Give role = "inout" to an output that it reads or writes only in part'
+        for problem, (baseline, binary) in enumerate(binaries):
+            with self._as_reference(baseline, "answers otherwise on the same inputs", remedy):
+                for _ in "in a new process", "after another call":
+                    self._runner.check(binary, problem, 0, halt)
+
+    @contextmanager
+    def _as_reference(self, baseline: Config, flaw: str, remedy: str) -> Iterator[None]:
+        try:
+            yield
+        except Refused as refusal:
+            why = f"{refusal.rejection.status}: {refusal.rejection.detail.rstrip('.')}"
+            raise InputError(
+                f"{self.task.place}: the baseline {label_of(baseline)} is the reference, and it "
+                f"{flaw} ({why}). {remedy}, or declare another baseline."
+            ) from None
+
+    def _refuse_if_too_large(self) -> None:
+        size_bytes = sum(problem.size_bytes for problem in self._problems)
+        device, host_bytes = self.device, psutil.virtual_memory().total
+        rooms = [(COPIES_IN_MEMORY, device.name, device.memory_bytes)]
+        if not device.on_host:
+            rooms = [
+                (COPIES_IN_MEMORY, "this machine", host_bytes),
+                (COPIES_ON_A_GPU, device.name, device.memory_bytes),
+            ]
+        for copies, owner, room_bytes in rooms:
+            if copies * size_bytes > room_bytes and device.backend != COMMAND:
+                largest = max(self._problems, key=lambda problem: problem.size_bytes)
+                raise InputError(
+                    f"{self.task.place}: at {label_of(largest.shape)}, checking and timing need "
+                    f"{copies * size_bytes / 2**30:,.1f} GiB, and {owner} has "
+                    f"{room_bytes / 2**30:.1f}. Use a smaller shape."
+                )

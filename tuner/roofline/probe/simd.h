@@ -1,1 +1,0 @@
-../../families/simd.h

@@ -1,0 +1,147 @@
+"""Bayesian optimisation."""
+
+import math
+from collections import defaultdict
+from functools import cache
+from random import Random
+
+import numpy as np
+from pydantic import Field
+from threadpoolctl import ThreadpoolController
+
+from tuner.core.config import Config
+from tuner.space.region import Region
+from tuner.space.space import Space
+from tuner.strategies import base
+from tuner.strategies.base import Result
+from tuner.strategies.model.candidates import Candidates
+from tuner.strategies.model.evidence import Evidence, merit_of
+from tuner.strategies.model.features import Features
+from tuner.strategies.model.grid import Floats, Grid, Rows
+from tuner.strategies.model.peer import Peer, advice_of
+from tuner.strategies.model.process import Process
+from tuner.strategies.steered import Forecaster, Helm, Prospect
+
+LEADERS = 4
+MAX_FITTED = 400
+# Of a result and a candidate: the time of a proposal goes by their number.
+MAX_PAIRS = 80_000
+MAX_RELIEF = 0.7
+MARGIN = 0.3
+MIN_CHANCE = 0.05
+ROUND_HALF_LIFE = 15
+# What is proposed at once, so that it can be built at once, as a share of what is known.
+BATCH_SHARE = 0.125
+
+
+class Model(Forecaster):
+    """The greatest expected gain under a Gaussian process, times the chance of working."""
+
+    class Settings(base.Settings):
+        seeds: int = Field(default=5, ge=1, description="results to gather at random first")
+        exploration: float = Field(
+            default=2.0, ge=0.01, le=100, description="multiplies the model's uncertainty"
+        )
+        powers_of_two: float = Field(
+            default=4.0,
+            ge=0,
+            le=1000,
+            description="how strongly they are favoured early on; 0 for not at all",
+        )
+        batch: int = Field(
+            default=4, ge=1, description="proposals ahead of their results, at first"
+        )
+        peers: float = Field(
+            default=1.0,
+            ge=0,
+            le=100,
+            description="the first trust in other searches; 0 leaves them unheard",
+        )
+
+    settings: Settings
+
+    def __init__(self, space: Space, rng: Random, settings: Settings) -> None:
+        super().__init__(space, rng, settings)
+        self._grid = Grid(space)
+        self._candidates = Candidates(self._grid, rng)
+        self._thread_pools = _thread_pools()
+        self._evidence = Evidence(self._grid)
+        self._peers: defaultdict[str, Peer] = defaultdict(lambda: Peer(self._grid))
+        self._fit: tuple[Features, Process] | None = None
+        self._likeness: dict[str, float] = {}
+
+    def tell(self, result: Result) -> None:
+        self._evidence.add(result.config, result.cost)
+
+    def hear(self, source: str, result: Result) -> None:
+        if self.settings.peers and self._grid.axes:
+            self._peers[source].add(result.config, result.cost)
+
+    def ask(self, region: Region) -> Config | None:
+        return self.ask_at(None, region)
+
+    def ask_at(self, helm: Helm | None, region: Region) -> Config | None:
+        known = len(self._evidence)
+        if len(region.pending) >= max(self.settings.batch, BATCH_SHARE * known):
+            return None
+        self._candidates.grow(region)
+        if not (self._grid.axes and len(self._candidates.pool)):
+            return region.sample(self.rng)
+        rows, speeds = self._evidence.sample(MAX_FITTED)
+        peers = {
+            key: peer for key, peer in self._peers.items() if peer.heard >= self.settings.seeds
+        }
+        leaders = rows[: LEADERS if known >= self.settings.seeds or peers else 0]
+        others = [peer.leaders() for peer in peers.values()]
+        candidates = self._evidence.unknown(self._candidates.around(leaders, others, region))
+        candidates = candidates[: MAX_PAIRS // max(1, min(known, MAX_FITTED // 2))]
+        favour = self.settings.powers_of_two / (1 + known / ROUND_HALF_LIFE)
+        scores = -favour * self._grid.oddness(candidates)
+        if len(leaders) and len(candidates):
+            # Idle threads of the linear algebra would spin on the cores that are being timed.
+            with self._thread_pools.limit(limits=1):
+                seen = np.concatenate([rows, self._grid.rows(region.pending)])
+                promise, relief = self._log_promise(seen, speeds, candidates, peers)
+            scores = promise + (1 - relief) * scores
+        order = np.argsort(-scores, kind="stable")
+        ranked, scores = candidates[order], scores[order]
+        if (first := self._candidates.first_open(ranked, region)) is None:
+            return region.sample(self.rng)
+        if helm is None:
+            return self._grid.config(ranked[first])
+        heads = self._candidates.heads_of_basins(ranked, first, helm.knobs, region)
+        configs = [self._grid.config(ranked[at]) for at in heads]
+        prospects = [
+            Prospect({name: config[name] for name in helm.knobs}, math.exp(score - scores[first]))
+            for config, score in zip(configs, scores[heads].tolist(), strict=True)
+        ]
+        return configs[helm.choose(prospects, self._likeness)]
+
+    def _log_promise(
+        self, seen: Rows, speeds: Floats, candidates: Rows, peers: dict[str, Peer]
+    ) -> tuple[Floats, float]:
+        """Also gives the peers' relief, by which it explores and presumes less."""
+        if self._fit is None:
+            features = Features(self._grid, self._candidates.pool)
+            self._fit = features, Process(features.rates)
+        features, process = self._fit
+        merit, works, n = merit_of(speeds), speeds > 0, len(speeds)
+        points = features(np.concatenate([seen, candidates]))
+        advice = advice_of(list(peers.values()), features, points, merit)
+        self._likeness = dict(zip(peers, advice.likeness, strict=True))
+        hunch, points = self.settings.peers * advice.hunch, points.with_trends(advice.trends)
+        targets = np.stack([merit - hunch[:n], works - works.mean()], axis=1)
+        forecast = process.forecast(points[: len(seen)], targets, points[len(seen) :])
+        deviation = (
+            self.settings.exploration * (1 - MAX_RELIEF * advice.relief) * forecast.deviation
+        )
+        z = (forecast.means[:, 0] + hunch[len(seen) :] - merit.max() - MARGIN) / deviation
+        below = np.array([math.erfc(each) for each in (-z / math.sqrt(2)).tolist()]) / 2
+        gain = deviation * (z * below + np.exp(-z * z / 2) / np.sqrt(2 * np.pi))
+        chance = np.clip(works.mean() + forecast.means[:, 1], MIN_CHANCE, 1)
+        return np.asarray(np.log(np.maximum(gain * chance, 1e-300))), advice.relief
+
+
+@cache
+def _thread_pools() -> ThreadpoolController:
+    return ThreadpoolController()

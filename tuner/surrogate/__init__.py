@@ -1,1 +1,0 @@
-"""What the `model` strategy reasons with: configs as numbers, and a Gaussian process on them."""

@@ -1,0 +1,107 @@
+"""A task's flops and bytes at one shape: as a bound on its time, and as a score for its configs."""
+
+import math
+from contextlib import suppress
+from dataclasses import dataclass
+
+from tuner.core.config import Config, Shape
+from tuner.core.errors import InputError
+from tuner.space.expression import Expression, Undefined
+from tuner.task.task import Task
+
+# A measured peak is one reading on a noisy machine, and the truth may be a little higher.
+MEASURED_SLACK = 1.1
+
+
+@dataclass(frozen=True)
+class Peaks:
+    gflops: float
+    gbytes_per_s: float
+    measured: bool = True
+
+    def __post_init__(self) -> None:
+        if not all(1e-6 <= peak <= 1e12 for peak in (self.gflops, self.gbytes_per_s)):
+            raise ValueError("a peak is a positive number")
+
+    def with_earlier(self, earlier: "Peaks | None") -> "Peaks":
+        """A busy machine or a poor compiler only ever lowers a reading, so the highest stands."""
+        if earlier is None or not earlier.measured:
+            return self
+        return Peaks(max(self.gflops, earlier.gflops), max(self.gbytes_per_s, earlier.gbytes_per_s))
+
+
+@dataclass(frozen=True)
+class Roof:
+    """`share` is the bound over the time. A `suspect` time is shorter than the device allows."""
+
+    bound_ms: float
+    by: str
+    share: float
+    suspect: bool
+
+
+class Roofline:
+    """The task's own figures are the least that any kernel does, so they bound its time.
+
+    A kernel table's may charge a config for waste that a cache could hide, so they only rank.
+    """
+
+    def __init__(self, task: Task, backend: str, shape: Shape) -> None:
+        spec, kernel = task.spec, task.spec.kernel[backend]
+        self._sizes = task.sizes(shape)
+        self._is_warm = spec.timing.cache == "warm"
+        knobs = {name for each in spec.kernel for name in task.knobs(each)}
+
+        def compiled(key: str, text: str | None) -> Expression | None:
+            names = [*sorted(knobs), *self._sizes]
+            return None if text is None else Expression(text, names, f"{task.place}: {key}")
+
+        self._flops, self._bytes = compiled("flops", spec.flops), compiled("bytes", spec.bytes)
+        self._ranking = (
+            compiled(f"kernel.{backend}.flops", kernel.flops) or self._flops,
+            compiled(f"kernel.{backend}.bytes", kernel.bytes) or self._bytes,
+        )
+        self.scores = self._ranking[1] is not None
+        self.names = {name for each in self._ranking if each for name in each.names}
+
+    def validate(self, config: Config) -> None:
+        for expression in filter(None, [self._flops, self._bytes, *self._ranking]):
+            with suppress(KeyError, Undefined):
+                if isinstance(value := expression({**self._sizes, **config}), str) or value < 0:
+                    raise InputError(
+                        f"{expression.place}: {expression.text!r} is {value!r}, but should be a "
+                        "number from 0 up."
+                    )
+
+    def flops(self, config: Config) -> float | None:
+        return None if self._flops is None else self._value(self._flops, config)
+
+    def roof(self, config: Config, time_ms: float | None, peaks: Peaks | None) -> Roof | None:
+        """Warm data does not come from memory, so only arithmetic bounds it."""
+        if peaks is None or self._bytes is None or not time_ms:
+            return None
+        legs = self._legs_ms(self._flops, None if self._is_warm else self._bytes, config, peaks)
+        if legs is None or not (bound_ms := max(legs)):
+            return None
+        share, slack = bound_ms / time_ms, MEASURED_SLACK if peaks.measured else 1
+        return Roof(bound_ms, "compute" if legs[0] >= legs[1] else "memory", share, share > slack)
+
+    def score_ms(self, config: Config, peaks: Peaks) -> float | None:
+        """None where the model does not cover the config."""
+        legs = self._legs_ms(*self._ranking, config, peaks) if self.scores else None
+        return None if legs is None else max(legs)
+
+    def _legs_ms(
+        self, flops: Expression | None, traffic: Expression | None, config: Config, peaks: Peaks
+    ) -> tuple[float, float] | None:
+        work, moved = (self._value(each, config) if each else 0 for each in (flops, traffic))
+        if work is None or moved is None:
+            return None
+        return work / peaks.gflops / 1e6, moved / peaks.gbytes_per_s / 1e6
+
+    def _value(self, expression: Expression, config: Config) -> float | None:
+        with suppress(KeyError, InputError):
+            value = expression({**self._sizes, **config})
+            if not isinstance(value, str) and 0 <= value < math.inf:
+                return float(value)
+        return None
