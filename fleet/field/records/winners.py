@@ -1,0 +1,82 @@
+"""Records of winners, their releases, and the peak rates of devices."""
+
+from dataclasses import dataclass, field
+from typing import Annotated, ClassVar
+
+from pydantic import AfterValidator
+
+from fleet.field.records.bounds import Date
+from fleet.field.records.searches import Subject
+from tuner.core.config import Shape, digest_of
+from tuner.core.trial import Winner
+from tuner.task.roofline import Peaks, Roof
+
+
+def _timed(winner: Winner) -> Winner:
+    if winner.time_ms <= 0:
+        raise ValueError("a winner has a time")
+    return winner
+
+
+@dataclass(frozen=True)
+class WinnerRecord:
+    """Stored by the key of its subject."""
+
+    KIND: ClassVar[str] = "winner"
+
+    subject: Subject
+    run: str
+    box: str
+    at: Date
+    winner: Annotated[Winner, AfterValidator(_timed)]
+
+
+@dataclass(frozen=True)
+class PeaksRecord:
+    """Stored by `id`. What a backend can reach differs, so each has its own."""
+
+    KIND: ClassVar[str] = "peaks"
+
+    device: str
+    backend: str
+    cores: int
+    at: Date
+    peaks: Peaks
+
+    @property
+    def id(self) -> str:
+        return peaks_id(self.device, self.backend, self.cores)
+
+
+def peaks_id(device: str, backend: str, cores: int) -> str:
+    return digest_of(device, backend, cores)
+
+
+@dataclass(frozen=True)
+class Released:
+    """A winner, with the version of its task and the work of its shape.
+
+    `defaults` are those of the task's shape variables, and `knobs` are in the task's order.
+    """
+
+    record: WinnerRecord
+    version: str
+    flops: float | None
+    roof: Roof | None = None
+    toolchain: str = ""
+    defaults: Shape = field(default_factory=dict)
+    knobs: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Release:
+    """The winners of one moment. Stored by its version, and never changed."""
+
+    KIND: ClassVar[str] = "release"
+
+    version: int
+    id: str
+    author: str
+    at: Date
+    note: str
+    winners: list[Released]
