@@ -16,7 +16,7 @@ from fleet.advisors.evidence import Ground, grounds
 from fleet.api.simulate import SimulatedBox, run_boxes
 from fleet.control.reader import FieldReader
 from fleet.control.tasks import Terms
-from fleet.core.virtual_clock import VirtualClock
+from fleet.core.clock import VirtualClock
 from fleet.field.sqlite import EmbeddedField
 
 BUDGET = 200

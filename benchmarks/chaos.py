@@ -18,7 +18,7 @@ from random import Random
 import psutil
 
 from benchmarks.harness import FLEET, Server, environment, passes_task, private_home, wait_until
-from fleet.control.bans.ledger import Ledger
+from fleet.control.bans.store import BanStore
 from fleet.control.reader import FieldReader
 from fleet.control.tasks import Terms, submission_of, submit
 from fleet.core.errors import FieldError
@@ -179,7 +179,7 @@ class Chaos:
 
     def _change_a_ban(self) -> None:
         """The faults go on once one agent has heard of it, as nothing else keeps it."""
-        ledger = Ledger(self._field)
+        ledger = BanStore(self._field)
         if (
             standing := [ban for ban in ledger.bans() if not ban.lifted]
         ) and self._rng.random() < 0.6:

@@ -12,7 +12,7 @@ from fleet.advisors.records import Account
 from fleet.advisors.settings import usable_advisors
 from fleet.api.simulate import SimulatedBox, run_boxes
 from fleet.control.tasks import Terms
-from fleet.core.virtual_clock import VirtualClock
+from fleet.core.clock import VirtualClock
 from fleet.field.codec import fetch_all
 from fleet.field.records import ADVISED
 from fleet.field.sqlite import EmbeddedField

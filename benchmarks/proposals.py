@@ -13,8 +13,7 @@ from benchmarks import scores
 from benchmarks.harness import passes_task, private_home
 from fleet.agent.peers import MAX_PEERS
 from tuner.core.config import Config, key_of
-from tuner.space.region import Region
-from tuner.space.space import Space
+from tuner.space.space import Region, Space
 from tuner.strategies.base import Result
 from tuner.strategies.roster import BUILT_IN, DEFAULT, Roster
 from tuner.task.file import load_task

@@ -27,11 +27,11 @@ from fleet.agent.heartbeat import Heartbeat
 from fleet.agent.link import Link
 from fleet.agent.probes import Load
 from fleet.agent.work import work_of
-from fleet.control.bans.ledger import Ledger
+from fleet.control.bans.store import BanStore
 from fleet.control.tasks import Terms, submission_of, submit
 from fleet.core.clock import WallClock
 from fleet.field.address import parse_address
-from fleet.field.base import Entry, Holder, Spot
+from fleet.field.base import Entry, Holder, Position
 from fleet.field.codec import encode, store
 from fleet.field.records import (
     BanText,
@@ -103,7 +103,7 @@ def ticking(folder: Path, count: int, seconds: float) -> list[object]:
         def move(at: int) -> None:
             if at not in moved or rng.randrange(TICKS_PER_MOVE) == 0:
                 moved.add(at)
-                spot = Spot(arenas[at % DEVICES], 1 + rng.randrange(BASINS))
+                spot = Position(arenas[at % DEVICES], 1 + rng.randrange(BASINS))
                 where = {"task": "gemm", "shape": SHAPE, "basin": choices[0].basin}
                 beats[at].publish(spot, state="searching", choices=choices, config=CONFIG, **where)
 
@@ -127,7 +127,7 @@ def ticking(folder: Path, count: int, seconds: float) -> list[object]:
         delays_s = []
         for number in range(1, BANS + 1):
             started, unaware = clock.now(), list(beats)
-            Ledger(field).add(BanText(f"MR == {number}", "gemm", "scale"))
+            BanStore(field).add(BanText(f"MR == {number}", "gemm", "scale"))
 
             def all_know(unaware: list[Heartbeat] = unaware, number: int = number) -> bool:
                 while unaware and len(unaware[-1].bans) == number:

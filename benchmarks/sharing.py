@@ -13,7 +13,7 @@ from benchmarks.scores import Score, curve_of, in_parallel, kernel_in, print_tab
 from fleet.agent.crowds import Crowds
 from fleet.api.simulate import AFTER_BUDGET, SimulatedBox, run_boxes, simulate
 from fleet.control.tasks import Terms
-from fleet.core.virtual_clock import VirtualClock
+from fleet.core.clock import VirtualClock
 from fleet.field.sqlite import EmbeddedField
 from tuner.core.config import key_of
 from tuner.interop.replay import RecordedKernel

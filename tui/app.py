@@ -19,7 +19,7 @@ from textual.theme import Theme
 from textual.timer import Timer
 
 from fleet.cli.dashboard import Wishes
-from fleet.control.bans.ledger import Conflict
+from fleet.control.bans.store import Conflict
 from fleet.core.errors import FieldError
 from fleet.field import environment_for, title_of
 from fleet.field.base import Field

@@ -16,7 +16,7 @@ from textual.message import Message
 from textual.screen import ModalScreen
 from textual.widgets import Button, Input, Label, Static
 
-from fleet.control.bans.ledger import Conflict
+from fleet.control.bans.store import Conflict
 from fleet.core.errors import FieldError
 from fleet.core.text import printable
 from fleet.field.records import Ban, BanText

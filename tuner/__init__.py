@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from tuner.api.variants import Choice, Variants
     from tuner.core.errors import InputError, TuningError
     from tuner.interop.look_up import Match, look_up
-    from tuner.space.region import Region
+    from tuner.space.space import Region
     from tuner.strategies.base import Result, Settings, Strategy
 
 __all__ = [

@@ -15,10 +15,9 @@ from fleet.advisors.mutation import prompt_for, read_proposals, schema_for
 from fleet.advisors.records import Cycle, Flock, Item, in_order, newest
 from fleet.advisors.settings import Advisor
 from fleet.agent.scene import Scene
-from fleet.field.cache import Cache
-from fleet.field.codec import warn_once
+from fleet.field.codec import RecordCache, warn_once
 from tuner.core.config import Config
-from tuner.space.region import Region
+from tuner.space.space import Region
 
 
 class Counsel:
@@ -26,7 +25,7 @@ class Counsel:
 
     def __init__(self, scene: Scene, advisors: Sequence[Advisor], rng: Random) -> None:
         self._scene, self._advisors, self._rng = scene, advisors, rng
-        self._cache = Cache(scene.field)
+        self._cache = RecordCache(scene.field)
         self._clients: dict[str, Client] = {}
         self._refusals: dict[str, list[str]] = {}
 

@@ -16,12 +16,12 @@ from fleet.advisors.cases import Case
 from fleet.advisors.client import Client, account_of
 from fleet.advisors.flock import LEAST_CASES, Meter, Panel, measure
 from fleet.advisors.lineage import as_trained, cycles_in, model_of, with_model
-from fleet.advisors.pairs import Pair, census_of, lines_of
+from fleet.advisors.pairs import Pair, group_failures, lines_of
 from fleet.advisors.records import Account, Cycle, ItemOutcome
 from fleet.advisors.scoring import Mark, examine, score_of
 from fleet.advisors.settings import Advisor
 from fleet.core.identity import author
-from fleet.core.processes import see_through, start_tied
+from fleet.core.processes import start_child, wait_forwarding_signals
 from fleet.core.text import counted
 from fleet.field.base import Field
 from fleet.field.codec import amend, store
@@ -61,7 +61,9 @@ def run_cycle(
         before = _whole([m for m in marks[student.name] if m.case.held_out], held_out, cycle.old)
         if flock is None:
             raise _Failed("no advisor answered enough cases to be measured")
-        cycle = replace(cycle, flock=flock.version, pairs=census_of(pairs), before=score_of(before))
+        cycle = replace(
+            cycle, flock=flock.version, pairs=group_failures(pairs), before=score_of(before)
+        )
         cycle = replace(cycle, new=_train(command, cycle, pairs))
         with meter("Held-out cases", len(held_out)) as done:
             trained = Client(with_model(student, cycle.new), field, patient=True, on_trial=True)
@@ -122,10 +124,10 @@ def _train(command: Sequence[str], cycle: Cycle, pairs: Sequence[Pair]) -> str:
     }
     log.info("Training %s on %s in %s.", cycle.old, counted(len(pairs), "pair"), file)
     try:
-        process = start_tied(list(command), env=os.environ | told, stdout=sys.stderr.fileno())
+        process = start_child(list(command), env=os.environ | told, stdout=sys.stderr.fileno())
     except (OSError, subprocess.SubprocessError) as error:
         raise _Failed(f"{Path(command[0]).name} cannot be run: {error}") from None
-    if status := see_through(process):
+    if status := wait_forwarding_signals(process):
         raise _Failed(f"the training command ended with exit status {status}")
     if not (note := folder / "model").is_file():
         return cycle.new

@@ -8,8 +8,7 @@ from fleet.advisors.evidence import Ground, in_brief
 from fleet.advisors.replies import objects_in
 from fleet.agent.scene import Scene
 from tuner.core.config import Config, Value, label_of
-from tuner.space.region import Region
-from tuner.space.space import Space
+from tuner.space.space import Region, Space
 from tuner.space.values import Values
 
 MAX_LISTED = 64

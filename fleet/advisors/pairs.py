@@ -50,7 +50,7 @@ def lines_of(pairs: Iterable[Pair]) -> Iterator[str]:
         yield from [json.dumps(row) + "\n"] * COPIES[pair.label]
 
 
-def census_of(pairs: Sequence[Pair]) -> dict[str, int]:
+def group_failures(pairs: Sequence[Pair]) -> dict[str, int]:
     counts = Counter(pair.label for pair in pairs)
     return {label.value: counts[label] for label in Label}
 

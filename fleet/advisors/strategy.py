@@ -18,8 +18,7 @@ from fleet.field.codec import warn_once
 from fleet.field.records import ADVISED
 from tuner.core.config import Config
 from tuner.core.errors import InputError
-from tuner.space.region import Region
-from tuner.space.space import Space
+from tuner.space.space import Region, Space
 from tuner.strategies import base
 from tuner.strategies.base import Result
 from tuner.strategies.roster import Portfolio, Roster, member_named

@@ -22,7 +22,15 @@ from fleet.core.errors import FieldError
 from fleet.core.version import VERSION
 from fleet.field.base import Field, Holder
 from fleet.field.codec import fetch
-from fleet.field.records import Fault, Order, Presence, Progress, Subject, Submission, WinnerRecord
+from fleet.field.records import (
+    Fault,
+    Presence,
+    Progress,
+    RunState,
+    Subject,
+    Submission,
+    WinnerRecord,
+)
 from tuner.core.errors import Halted
 from tuner.core.trial import Winner
 from tuner.search.search import Step
@@ -166,7 +174,7 @@ class Agent:
         job = self._jobs.take_up(turn, rota.rules(work))
 
         def halt() -> bool:
-            overruled = rota.rules(work) != job.bans or rota.order(work) is not Order.GO
+            overruled = rota.rules(work) != job.bans or rota.order(work) is not RunState.ACTIVE
             displaced = self._heartbeat.hold is not None or self._heartbeat.paused_by is not None
             return overruled or displaced or self._station.vigil.slept or self._halted()
 
@@ -195,7 +203,7 @@ class Agent:
 
     def _is_paused(self) -> bool:
         orders = (work.submission.order for work in self._rota.works.values())
-        return self._only is not None and Order.PAUSE in orders
+        return self._only is not None and RunState.PAUSED in orders
 
     def _idle(self) -> Step | None:
         if self._is_paused():

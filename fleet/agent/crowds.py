@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from fleet.field.base import Spot
+from fleet.field.base import Position
 from fleet.field.records import Subject
 from tuner.core.config import Config, Value, digest_of, key_of
 
@@ -45,10 +45,10 @@ class Crowds:
     def __init__(self) -> None:
         self._means: dict[str, dict[int, float]] = {}
 
-    def note(self, counts: Mapping[str, Mapping[int, int]], own: Spot | None) -> None:
+    def note(self, counts: Mapping[str, Mapping[int, int]], own: Position | None) -> None:
         means = {}
         for arena, now in counts.items():
-            mine = own.slot if own and own.arena == arena else None
+            mine = own.slot if own and own.group == arena else None
             others = {slot: count - (slot == mine) for slot, count in now.items()}
             before = self._means.get(arena, others)
             averaged = {

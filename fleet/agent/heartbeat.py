@@ -13,9 +13,9 @@ from fleet.agent.probes import Load
 from fleet.core.clock import Clock
 from fleet.core.errors import BoxTaken, FieldError
 from fleet.core.identity import held_tickets
-from fleet.field.base import LEASE_TTL_S, Field, Holder, Spot
+from fleet.field.base import LEASE_TTL_S, Field, Holder, Position
 from fleet.field.codec import decode, decode_all, encode
-from fleet.field.records import Ban, BoxOrder, Deletion, Presence, Submission, Ticket
+from fleet.field.records import Ban, BoxPause, Deletion, Presence, Submission, Ticket
 
 TICK_S = 1.0
 MAX_BACK_OFF_S = 4.0
@@ -46,7 +46,7 @@ class Heartbeat:
         self._read_load = load
         self._load = Load()
         self._ticking = threading.Lock()
-        self._said: tuple[Presence, Spot | None] = idle, None
+        self._said: tuple[Presence, Position | None] = idle, None
         self._changes: Mapping[str, int] = {}
         self._back_off_s = 0.0
         self._not_before = 0.0
@@ -62,7 +62,7 @@ class Heartbeat:
         self._tick()
         self._cancel = clock.every(TICK_S, self._beat)
 
-    def publish(self, spot: Spot | None = None, **activity: Any) -> None:
+    def publish(self, spot: Position | None = None, **activity: Any) -> None:
         """Sets what the next ticks say. Whatever is left out is as for an idle box."""
         self._said = replace(self._idle, **activity), spot
 
@@ -120,7 +120,7 @@ class Heartbeat:
                 f"box {self._holder.box!r} is held by an agent{who}. Stop it, or name another "
                 f"--box. A dead agent's box comes free in {LEASE_TTL_S:g} s."
             )
-        self.crowds.note(tick.crowds, spot)
+        self.crowds.note(tick.explorers, spot)
         hold = decode(Ticket, tick.hold) if tick.hold else None
         self.hold = None if hold and hold.id in held_tickets() else hold
         changed = {kind for kind, count in tick.changes.items() if self._changes.get(kind) != count}
@@ -128,9 +128,9 @@ class Heartbeat:
             self.bans = decode_all(
                 Ban, (each.body for each in self._link.latest(Ban.KIND).values())
             )
-        if BoxOrder.KIND in changed:
-            document = self._link.latest(BoxOrder.KIND).get(self._holder.box)
-            order = decode(BoxOrder, document.body) if document else None
+        if BoxPause.KIND in changed:
+            document = self._link.latest(BoxPause.KIND).get(self._holder.box)
+            order = decode(BoxPause, document.body) if document else None
             self.paused_by = order.author if order and order.paused else None
         if changed & {Submission.KIND, Deletion.KIND}:
             deleted = {id: each.revision for id, each in self._link.latest(Deletion.KIND).items()}

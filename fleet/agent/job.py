@@ -194,7 +194,9 @@ class Job:
         texts = (ban.text for ban in self._station.heartbeat.bans if not ban.lifted)
         bans = [text for text in texts if covers(text, *where)]
         clock = link.clock
-        return Scene(task, subject, toolchain, bans, memo, link.field, clock.date, clock.aside)
+        return Scene(
+            task, subject, toolchain, bans, memo, link.field, clock.date, clock.in_background
+        )
 
     def _elapsed_s(self) -> float:
         return self._earlier_s + self._watch.read()

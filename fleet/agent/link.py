@@ -12,13 +12,13 @@ from fleet.core.errors import FieldError
 from fleet.core.text import sentence
 from fleet.field.base import Document, Entry, Field, Holder, Tick
 from fleet.field.codec import Record, encode
-from fleet.field.records import Ban, BoxOrder, Deletion, Submission
-from fleet.field.spool import attend, open_spool, spool_path, unattended
+from fleet.field.records import Ban, BoxPause, Deletion, Submission
+from fleet.field.spool import idle_spools, lock_spool, open_spool, spool_path
 from fleet.field.transfer import mirror, refill, upload
 from tuner.search.journal import Claim
 
 T = TypeVar("T")
-_OBEYED = Ban.KIND, BoxOrder.KIND, Deletion.KIND, Submission.KIND
+_OBEYED = Ban.KIND, BoxPause.KIND, Deletion.KIND, Submission.KIND
 
 log = logging.getLogger(__name__)
 
@@ -47,7 +47,7 @@ class Link:
         self._holder = holder
         self._path = spool_path(field.name, holder.box)
         self._spool = open_spool(self._path, self.clock) if field.remote else None
-        self._mark = attend(self._path) if field.remote else None
+        self._mark = lock_spool(self._path) if field.remote else None
         self._known = {
             kind: {each.id: each for each in (self._spool.documents(kind) if self._spool else ())}
             for kind in _OBEYED
@@ -135,7 +135,7 @@ class Link:
             self._closed = True
             self._wanted.set()
             with suppress(FieldError):
-                if not self.deliver() and self._spool.owes(self.field.name):
+                if not self.deliver() and self._spool.has_undelivered(self.field.name):
                     log.warning(
                         "What the field lacks is kept here, for the next agent or `fleet join`."
                     )
@@ -172,10 +172,10 @@ class Link:
 
     def _catch_up(self) -> None:
         assert self._spool is not None
-        self.field.introduce()
-        for kind in Ban.KIND, BoxOrder.KIND:  # What was heard just before the field went.
+        self.field.check_layout()
+        for kind in Ban.KIND, BoxPause.KIND:  # What was heard just before the field went.
             self._spool.merge(kind, list(self._known[kind].values()))
-        for other in unattended(self.field.name, but=self._path):
+        for other in idle_spools(self.field.name, but=self._path):
             refill(other, self.field)
         refill(self._spool, self.field)
         if self.state is LinkState.AWAY:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from fleet.agent.crowds import Crowds, Slots
 from fleet.agent.rota import PRESENT, Turn
-from fleet.field.base import Spot
+from fleet.field.base import Position
 from fleet.field.records import Decision
 from fleet.policy import best_response as policy
 from tuner.core.config import Config, key_of
@@ -53,8 +53,8 @@ class Pilot:
             here = [replace(only, basin=basin, switching=0.0)]
         return [*here, *filter(None, [self.turn.next_best])]
 
-    def spot(self, basin: Config | None) -> Spot:
-        return Spot(self.turn.work.arena, self._slots.of(basin))
+    def spot(self, basin: Config | None) -> Position:
+        return Position(self.turn.work.arena, self._slots.of(basin))
 
     def _weigh(self, prospects: Sequence[Prospect], restart: bool) -> list[Decision]:
         work, crowds = self.turn.work, self._crowds

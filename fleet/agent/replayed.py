@@ -12,8 +12,8 @@ from fleet.core.clock import WALL_CLOCK, Clock
 from fleet.core.errors import BoxTaken
 from fleet.field.base import Documents
 from fleet.field.codec import fetch, fetch_all, store
-from fleet.field.deletion import outrank
-from fleet.field.records import Deletion, Order, Submission
+from fleet.field.deletion import supersede
+from fleet.field.records import Deletion, RunState, Submission
 from tuner.backends import RECORDED
 from tuner.backends.base import Device
 from tuner.core.config import Shape, digest_of
@@ -97,9 +97,9 @@ def submit_recorded(field: Documents, kernel: RecordedKernel, terms: Terms) -> S
             break
         current = fetch(field, Submission, name)
         if current and current.kernels == submission.kernels:
-            if current.run != run or current.order is Order.CANCEL:
-                order = Order.PAUSE if current.order is Order.PAUSE else Order.GO
+            if current.run != run or current.order is RunState.CANCELLED:
+                order = RunState.PAUSED if current.order is RunState.PAUSED else RunState.ACTIVE
                 store(field, name, replace(submission, priority=current.priority, order=order))
             break
-    outrank(field, name, Submission.KIND, Deletion.KIND)
+    supersede(field, name, Submission.KIND, Deletion.KIND)
     return submission

@@ -10,7 +10,7 @@ from random import Random
 from fleet.agent.station import Station
 from fleet.agent.work import Work, work_of
 from fleet.control.bans.scope import rules_for
-from fleet.field.records import Decision, Fault, Order, Progress, Submission
+from fleet.field.records import Decision, Fault, Progress, RunState, Submission
 from fleet.policy import best_response as policy
 from tuner.backends import RECORDED
 from tuner.search.search import Ending
@@ -101,7 +101,7 @@ class Rota:
     def rules(self, work: Work) -> list[str]:
         return rules_for(self._heartbeat.bans, work.subject.task, work.subject.device, work.shape)
 
-    def order(self, work: Work) -> Order:
+    def order(self, work: Work) -> RunState:
         """As of the latest tick. A run that has been replaced is left at the end of its trial."""
         current = self._current(work.submission, self._heartbeat.submissions)
         return current.order
@@ -117,7 +117,7 @@ class Rota:
         for each in mine:
             if not isinstance(route := self._hardware.route(each), str):
                 works += [work_of(each, shape, route) for shape in each.shapes]
-            elif each.order is Order.GO:
+            elif each.order is RunState.ACTIVE:
                 skips[each.name] = route
         self._skip(skips)
         before = {work.subject.task: work.submission.priority for work in self.works.values()}
@@ -151,7 +151,7 @@ class Rota:
         if work.key in self.results and self.results[work.key].bans != self.rules(work):
             self._not_before.pop(work.key, None)
         ready = self._not_before.get(work.key, 0) <= self._now()
-        return ready and work.submission.order is Order.GO
+        return ready and work.submission.order is RunState.ACTIVE
 
     def _keep_accounts(self, due: list[Work]) -> None:
         """A task does not wait while this box or a twin is on it."""

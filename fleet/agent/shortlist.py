@@ -11,7 +11,7 @@ from fleet.field.records import PeaksRecord, Subject
 from tuner.core.errors import DeviceError, InputError
 from tuner.core.trial import Trial
 from tuner.isolate.child import Halt
-from tuner.space.exclusion import Rule
+from tuner.space.expression import Rule
 from tuner.task.ranking import Shortlist
 from tuner.task.roofline import Peaks, Roofline
 from tuner.task.task import Task

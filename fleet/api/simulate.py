@@ -11,8 +11,8 @@ from fleet.agent.agent import Agent
 from fleet.agent.replayed import ReplayedHardware, submit_recorded
 from fleet.control.reader import FieldReader
 from fleet.control.tasks import Terms
+from fleet.core.clock import VirtualClock
 from fleet.core.text import counted
-from fleet.core.virtual_clock import VirtualClock
 from fleet.field.codec import fetch, fetch_all
 from fleet.field.records import LLM, Progress, TrialRecord, WinnerRecord
 from fleet.field.sqlite import EmbeddedField

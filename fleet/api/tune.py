@@ -18,7 +18,7 @@ from fleet.core.errors import BoxTaken, FieldError
 from fleet.core.identity import held_tickets
 from fleet.field.base import BOX, Field
 from fleet.field.codec import fetch, fetch_all
-from fleet.field.records import BoxOrder, Failure, Fault, Order, Progress, Submission
+from fleet.field.records import BoxPause, Failure, Fault, Progress, RunState, Submission
 from fleet.results.report import Outcome, Report, report_of
 from tuner.backends.base import Device
 from tuner.backends.c.compiler import find_compiler
@@ -69,7 +69,7 @@ class Tuning:
             while not stop.is_set() and not self._work_or_watch(stop):
                 stop.wait(WATCH_S)
             current = fetch(self._field, Submission, self._task.name)
-            if self._submitted and current and current.order is Order.CANCEL:
+            if self._submitted and current and current.order is RunState.CANCELLED:
                 log.warning("The task was cancelled. Every finished trial is kept.")
             return report_of(self._field, self._task, list(self._searches.values()))
         except FieldError as error:
@@ -134,10 +134,10 @@ class Tuning:
             here = progress.subject.device, progress.subject.backend
             if progress.run == current.run and here == (self._device.name, self._device.backend):
                 self._note(progress)
-        if current.order is Order.CANCEL:
+        if current.order is RunState.CANCELLED:
             return True
-        plan = "the task is paused" if current.order is Order.PAUSE else "watching"
-        order = fetch(field, BoxOrder, occupant.box)
+        plan = "the task is paused" if current.order is RunState.PAUSED else "watching"
+        order = fetch(field, BoxPause, occupant.box)
         plan = f"{order.author} has paused it" if order and order.paused else plan
         plan = f"it is standing down for {hold.owner}" if hold else plan
         self._say(f"Box {occupant.box!r} holds {occupant.selector}; {plan}.")

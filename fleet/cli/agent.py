@@ -14,7 +14,7 @@ from fleet.cli.strategies import SearchOptions
 from fleet.cli.terminal import stop_on_signals
 from fleet.core.text import counted, gain_text, value_text
 from fleet.field import open_field, title_of
-from fleet.field.records import Order, Progress
+from fleet.field.records import Progress, RunState
 from tuner.backends.c.compiler import find_compiler
 from tuner.backends.devices import is_named, routes_for_box
 from tuner.core.config import label_of
@@ -63,11 +63,11 @@ def run_replay(
         closing(Agent(field, box, ReplayedHardware(kernel, lock.seat, speed), stop)) as agent,
     ):
         run = submitted(field, kernel)
-        if run and run.order is Order.CANCEL:
+        if run and run.order is RunState.CANCELLED:
             log.warning(
                 "%s was cancelled. This replay submits it again, for every agent.", run.name
             )
-        if run is None or run.order is Order.CANCEL or given != SearchOptions():
+        if run is None or run.order is RunState.CANCELLED or given != SearchOptions():
             run = submit_recorded(field, kernel, given.for_run(run) if run else given.for_task())
         log.info(
             "Box %r replays %s at %gx on %s: task %r, up to %s.",
@@ -111,6 +111,6 @@ def _serve(agent: Agent, until_idle: bool, stop: threading.Event) -> int:
             log.info("%s", line)
         return 0
     for each in agent.submissions:
-        if each.order is Order.PAUSE:
+        if each.order is RunState.PAUSED:
             log.info("%s is paused, and was left as it is.", each.name)
     return int(bool(searches) and all(search.failure or not search.best for search in searches))

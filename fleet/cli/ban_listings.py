@@ -7,8 +7,8 @@ from dataclasses import asdict
 
 from fleet.cli.terminal import print_file, print_json, show
 from fleet.control.bans.file import to_toml
-from fleet.control.bans.ledger import Ledger, suggested
 from fleet.control.bans.scope import is_stale, scope_text
+from fleet.control.bans.store import BanStore, suggested
 from fleet.control.reader import FieldReader
 from fleet.core.text import counted, date_text
 from fleet.field import open_field
@@ -40,7 +40,7 @@ def advice(subject: Subject, hint: Hint) -> str:
 
 def show_bans(url: str | None, as_json: bool) -> None:
     with closing(open_field(url)) as field:
-        reader, bans = FieldReader(field), [ban for ban in Ledger(field).bans() if not ban.lifted]
+        reader, bans = FieldReader(field), [ban for ban in BanStore(field).bans() if not ban.lifted]
         tasks = {name: reader.readable_task(each) for name, each in reader.submissions().items()}
         suggestions = len(reader.hints())
     stale = {ban.id: is_stale(ban.text, tasks.get(ban.text.task)) for ban in bans}
@@ -61,7 +61,7 @@ def show_bans(url: str | None, as_json: bool) -> None:
 
 def show_history(url: str | None, as_json: bool) -> None:
     with closing(open_field(url)) as field:
-        bans = Ledger(field).bans()
+        bans = BanStore(field).bans()
     changes = [(ban, at, change) for ban in bans for at, change in enumerate(ban.changes)]
     changes.sort(key=lambda each: each[2].at)
     if as_json:
@@ -86,7 +86,7 @@ def _row(ban: Ban, change: BanChange) -> list[Cell]:
 
 def export_bans(url: str | None) -> None:
     with closing(open_field(url)) as field:
-        print_file(to_toml(ban for ban in Ledger(field).bans() if not ban.lifted))
+        print_file(to_toml(ban for ban in BanStore(field).bans() if not ban.lifted))
 
 
 def show_suggested(url: str | None, as_json: bool) -> None:

@@ -15,11 +15,10 @@ import typer
 
 from fleet.cli.ban_listings import ban_document
 from fleet.cli.terminal import is_interactive, print_json, show
-from fleet.control.bans.draft import BanDraft
-from fleet.control.bans.file import Written, from_toml, written
-from fleet.control.bans.ledger import Conflict, Ledger, region_of
+from fleet.control.bans.file import BanDraft, ParsedBan, from_toml, parse_ban
 from fleet.control.bans.preview import Preview, preview_of, sentences
 from fleet.control.bans.scope import scope_text
+from fleet.control.bans.store import BanStore, Conflict, region_of
 from fleet.control.reader import FieldReader
 from fleet.field import open_field
 from fleet.field.base import Field
@@ -39,9 +38,9 @@ class Manner:
 
 def run_add(given: dict[str, Any], url: str | None, manner: Manner) -> int:
     table = {key: value for key, value in given.items() if value is not None}
-    ban = written(table, lambda key: "RULE" if key == "where" else f"--{key}")
+    ban = parse_ban(table, lambda key: "RULE" if key == "where" else f"--{key}")
     with closing(open_field(url)) as field:
-        return _carry_out(field, [ban], Ledger(field).bans(), [], manner)
+        return _carry_out(field, [ban], BanStore(field).bans(), [], manner)
 
 
 def run_apply(file: str, url: str | None, manner: Manner) -> int:
@@ -49,12 +48,12 @@ def run_apply(file: str, url: str | None, manner: Manner) -> int:
         from_toml(sys.stdin.buffer.read(), "standard input") if file == "-" else _read(Path(file))
     )
     with closing(open_field(url)) as field:
-        return _carry_out(field, bans, Ledger(field).bans(), [], manner)
+        return _carry_out(field, bans, BanStore(field).bans(), [], manner)
 
 
 def run_lift(ids: Sequence[str], url: str | None, manner: Manner) -> int:
     with closing(open_field(url)) as field:
-        known = {ban.id: ban for ban in Ledger(field).bans()}
+        known = {ban.id: ban for ban in BanStore(field).bans()}
         for id in ids:
             if id not in known:
                 remedy = suggestion(id, [id for id, ban in known.items() if not ban.lifted])
@@ -66,7 +65,7 @@ def run_lift(ids: Sequence[str], url: str | None, manner: Manner) -> int:
 
 def run_edit(kept: Path | None, url: str | None, manner: Manner) -> int:
     with closing(open_field(url)) as field:
-        bans = Ledger(field).bans()
+        bans = BanStore(field).bans()
         draft = BanDraft.begin(bans) if kept is None else BanDraft.resume(kept, bans)
         status = 2
         try:
@@ -92,7 +91,7 @@ def _edit_once(field: Field, draft: BanDraft, manner: Manner) -> int:
         return 2
 
 
-def _read(file: Path) -> list[Written]:
+def _read(file: Path) -> list[ParsedBan]:
     try:
         return from_toml(file.read_bytes(), str(file))
     except OSError as error:
@@ -110,10 +109,14 @@ def _open_in_editor(file: Path) -> None:
 
 
 def _carry_out(
-    field: Field, bans: list[Written], seen: list[Ban], lifts: list[Ban], manner: Manner
+    field: Field, bans: list[ParsedBan], seen: list[Ban], lifts: list[Ban], manner: Manner
 ) -> int:
     """`seen` are the bans as the person saw them, which others may since have changed."""
-    ledger, reader, standing = Ledger(field), FieldReader(field), [b for b in seen if not b.lifted]
+    ledger, reader, standing = (
+        BanStore(field),
+        FieldReader(field),
+        [b for b in seen if not b.lifted],
+    )
     by_id = {ban.id: ban for ban in standing}
     by_region = {region_of(ban.text): ban for ban in standing}
     plan = [
@@ -171,7 +174,7 @@ def _carry_out(
     return int(refused and not done)
 
 
-def _preview_document(ban: Written, preview: Preview) -> Document:
+def _preview_document(ban: ParsedBan, preview: Preview) -> Document:
     return asdict(ban.text) | {
         "closes": [{"shape": shape} | asdict(count) for shape, count in preview.counts],
         "winners": list(map(winner_document, preview.winners)),

@@ -45,7 +45,7 @@ def run_trial_again(
         view = find_trial(reader, name, id)
         if view.imported:
             raise InputError(f"trial {id} is imported. Give its config to a task's --config.")
-        task = reader.task_behind(view.subject)
+        task = reader.task_for(view.subject)
     needs = replace(task.needs, backends=[view.subject.backend])
     device = device_for_task(task.needs if selector else needs, selector, task.place)
     return _climb(task, device, [(view.subject.shape, view.record.trial.config)], as_json)

@@ -8,7 +8,7 @@ from pathlib import Path
 from fleet.cli.listings import NO_WINNERS
 from fleet.cli.terminal import print_file, write_file
 from fleet.cli.words import FORMATS
-from fleet.core.text import counted, suspicion
+from fleet.core.text import counted, suspect_text
 from fleet.field import open_field
 from fleet.field.base import Field
 from fleet.results.exports.header import as_header
@@ -75,6 +75,6 @@ def _write(wanted: Wanted, writer: Writer, to: Path | None, url: str | None) -> 
     for each in selection.winners:
         winner = each.record.winner
         doubts = winner.oracle.caveat, "its gate was contended" * winner.contended
-        for doubt in filter(None, [*doubts, suspicion(each.roof)]):
+        for doubt in filter(None, [*doubts, suspect_text(each.roof)]):
             log.warning("%s: %s.", title_of(each), doubt)
     return 0

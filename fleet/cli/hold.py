@@ -13,7 +13,7 @@ from fleet.control.holds import Hold, check_resource
 from fleet.control.reader import FieldReader
 from fleet.core.errors import BoxTaken
 from fleet.core.identity import HELD, held_tickets
-from fleet.core.processes import go_on_in_a_child, see_through, start_tied
+from fleet.core.processes import continue_in_child, start_child, wait_forwarding_signals
 from fleet.field import open_field
 from fleet.results.documents import hold_document
 from fleet.results.tables import holds_table
@@ -44,7 +44,7 @@ def run_hold(resource: str, command: list[str], wait_s: float | None, url: str |
         )
     held, pid = held_tickets(), os.getpid()
     deadline = time.monotonic() + (math.inf if wait_s is None else wait_s)
-    go_on_in_a_child()
+    continue_in_child()
     with closing(open_field(url)) as field:
         holders = (view.holder for view in FieldReader(field).holds())
         if any(each.resource == resource and each.id in held for each in holders):
@@ -62,7 +62,7 @@ def run_hold(resource: str, command: list[str], wait_s: float | None, url: str |
 def _run(command: list[str], held: list[str]) -> int:
     try:
         # Inherited files stay open, such as the pipes of make's jobserver.
-        process = start_tied(command, env=os.environ | {HELD: " ".join(held)}, close_fds=False)
+        process = start_child(command, env=os.environ | {HELD: " ".join(held)}, close_fds=False)
     except OSError as error:
         raise InputError(f"{command[0]}: cannot be run: {error.strerror}.") from None
-    return see_through(process)
+    return wait_forwarding_signals(process)

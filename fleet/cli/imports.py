@@ -17,8 +17,7 @@ from tuner.core.errors import InputError, suggestion
 from tuner.core.trial import Status
 from tuner.interop.drafting.draft import Draft
 from tuner.interop.formats.document import parse, read_text
-from tuner.interop.formats.recording import Recording
-from tuner.interop.formats.results import recording_of
+from tuner.interop.formats.results import Recording, recording_of
 from tuner.interop.formats.t1 import draft_of_t1, is_t1
 from tuner.task.parse import decode
 from tuner.task.spec import MAX_NAME

@@ -11,12 +11,11 @@ from pathlib import Path
 from fleet.cli.terminal import print_json, show
 from fleet.core.errors import PasswordRefused, ReadOnly
 from fleet.field import open_at
-from fleet.field.address import Address
+from fleet.field.address import Address, address_for, joined_file, save
 from fleet.field.base import Field
-from fleet.field.joined import address_for, joined_file, save
 from fleet.field.records import Submission
 from fleet.field.sqlite import EmbeddedField
-from fleet.field.transfer import Moved, bring
+from fleet.field.transfer import Transferred, merge_into
 from tuner.core.config import digest_of
 from tuner.core.errors import InputError
 from tuner.core.home import home_folder, write_private
@@ -37,7 +36,7 @@ def run_join(url: str, password_file: str | None, ca: Path | None, as_json: bool
             moved = _upload_history(field)
         except ReadOnly:
             log.warning("This user may only read, so this machine's history stays here.")
-            moved = Moved()
+            moved = Transferred()
     save(address)
     if as_json:
         print_json({"field": address.name, "tasks": moved.tasks, "trials": moved.trials})
@@ -70,10 +69,10 @@ def _open(address: Address) -> tuple[Address, Field]:
     return address, open_at(address)
 
 
-def _upload_history(field: Field) -> Moved:
+def _upload_history(field: Field) -> Transferred:
     with closing(open_at(None)) as embedded:
         assert isinstance(embedded, EmbeddedField)
-        moved = bring(embedded, field)
+        moved = merge_into(embedded, field)
         for name in embedded.revisions(Submission.KIND).keys() - field.revisions(Submission.KIND):
             log.warning(
                 "%s has been deleted from that field, so it stays here. To upload it all the same: "

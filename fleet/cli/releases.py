@@ -18,7 +18,7 @@ from fleet.control.releases import (
 )
 from fleet.core.text import counted, date_text, gain_text, value_text
 from fleet.field import open_field
-from fleet.field.records import Release, Released
+from fleet.field.records import Release, ReleasedWinner
 from fleet.results.documents import Document, winner_document
 from fleet.results.tables import plain, table, winners_table
 from tuner.core.config import key_of, label_of
@@ -113,7 +113,7 @@ def _difference_document(difference: Difference) -> Document:
 
 
 def _differences_table(found: list[Difference]) -> Table:
-    def figures(side: Released | None) -> str:
+    def figures(side: ReleasedWinner | None) -> str:
         winner = side and side.record.winner
         return f"{value_text(winner)} ({gain_text(winner.speedup)})" if winner else "-"
 

@@ -12,13 +12,13 @@ from fleet.core.text import counted
 from fleet.results.tables import Cell, census_table, plain, state, table
 from tuner.backends.base import Binary, Device
 from tuner.backends.targets import target_device
-from tuner.core.census import census_of
 from tuner.core.config import Config, Shape, key_of, label_of, macro_of
 from tuner.core.errors import DeviceError, Halted, InputError
+from tuner.core.failures import group_failures
 from tuner.core.trial import Rejection, Status, Trial
 from tuner.isolate.child import Halt
 from tuner.measure.workspace import Workspace
-from tuner.space.region import Region
+from tuner.space.space import Region
 from tuner.task.task import Task
 
 BATCH = 16
@@ -134,7 +134,7 @@ def _show(title: str, rows: list[Row]) -> None:
         for config, statistics, rejection in rows
     ]
     headers = ",".join(f">{name}" for name in [*knobs, *_COLUMNS.values()]) + ",Status"
-    rejected = census_of([Trial(config, rejection=why) for config, _, why in rows if why])
+    rejected = group_failures([Trial(config, rejection=why) for config, _, why in rows if why])
     passed = sum(rejection is None for *_, rejection in rows)
     show(plain(f"{title}; spills and shared memory in bytes", "dim"), table(headers, cells), "")
     if rejected:

@@ -5,26 +5,26 @@ from contextlib import closing
 import typer
 
 from fleet.cli.terminal import is_interactive, print_json, show
-from fleet.control.orders import delete, give_order, pause_box, prioritise, require_data
+from fleet.control.actions import delete, pause_box, prioritise, require_data, set_run_state
 from fleet.control.reader import FieldReader
 from fleet.core.text import counted
 from fleet.field import open_field
 from fleet.field.base import Field
-from fleet.field.records import Order
+from fleet.field.records import RunState
 from fleet.results.documents import task_document
 from tuner.core.errors import InputError
 
 _SAID = {
-    Order.GO: "{} may go on.",
-    Order.PAUSE: "Paused {}.",
-    Order.CANCEL: "Cancelled {}. Its trials and winners are kept.",
+    RunState.ACTIVE: "{} may go on.",
+    RunState.PAUSED: "Paused {}.",
+    RunState.CANCELLED: "Cancelled {}. Its trials and winners are kept.",
 }
 
 
 def run_order(name: str, word: str, url: str | None, as_json: bool) -> None:
     with closing(open_field(url)) as field:
-        give_order(field, name, Order(word))
-        _report(field, name, _SAID[Order(word)].format(name), as_json)
+        set_run_state(field, name, RunState(word))
+        _report(field, name, _SAID[RunState(word)].format(name), as_json)
 
 
 def run_prioritise(name: str, level: int | None, url: str | None, as_json: bool) -> None:

@@ -11,7 +11,7 @@ from fleet.advisors.cycle import revert, run_cycle
 from fleet.advisors.evidence import grounds
 from fleet.advisors.items import items_in, settlements
 from fleet.advisors.lineage import cycles_in
-from fleet.advisors.pairs import Pair, census_of, lines_of, pairs_of
+from fleet.advisors.pairs import Pair, group_failures, lines_of, pairs_of
 from fleet.advisors.records import Cycle, ItemOutcome
 from fleet.advisors.settings import usable_advisors
 from fleet.cli.cases import NO_CASES
@@ -38,7 +38,7 @@ def run_pairs(to: Path | None, task: str | None, url: str | None) -> int:
         print_file("".join(lines))
     else:
         write_file("".join(lines).encode(), to)
-    census = ", ".join(f"{count} {label}" for label, count in census_of(pairs).items())
+    census = ", ".join(f"{count} {label}" for label, count in group_failures(pairs).items())
     log.info("%d pairs (%s), in %d rows.", len(pairs), census, len(lines))
     return 0
 

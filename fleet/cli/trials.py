@@ -11,7 +11,7 @@ from rich.text import Text
 
 from fleet.cli.terminal import print_json, show
 from fleet.control.reader import FieldReader, TrialView
-from fleet.core.text import heading, measure_text, printable, suspicion, time_text
+from fleet.core.text import heading, measure_text, printable, suspect_text, time_text
 from fleet.field import open_field
 from fleet.results.documents import diagnostic_of, trial_document
 from fleet.results.tables import SHORT_ID, Cell, plain, state, table, trials_table
@@ -97,7 +97,7 @@ def show_trial(name: str | None, id: str, url: str | None, as_json: bool) -> Non
         ("Device", f"{subject.where}, box {view.record.box}"),
         ("From", trial.strategy),
         ("Checked", caveat_of(trial, view.oracle)),
-        ("Roofline", suspicion(view.roof) or (f"{view.roof.share:.0%}" if view.roof else "")),
+        ("Roofline", suspect_text(view.roof) or (f"{view.roof.share:.0%}" if view.roof else "")),
     ]
     if command:
         advice = f"To reproduce it on that device:\n  {command}"

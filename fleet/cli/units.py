@@ -5,7 +5,7 @@ import shlex
 
 from fleet.cli.options import check_box_name
 from fleet.cli.terminal import print_file
-from fleet.field.joined import joined
+from fleet.field.address import joined
 from fleet.ops.units import launchd_unit, systemd_unit
 from tuner.core.errors import InputError, suggestion
 

@@ -20,7 +20,7 @@ from fleet.core.identity import held_tickets
 from fleet.core.text import gain_text, time_text
 from fleet.field import open_field
 from fleet.field.base import BOX
-from fleet.field.records import Released, Subject
+from fleet.field.records import ReleasedWinner, Subject
 from fleet.results.exports.selection import Wanted, select, title_of
 from fleet.results.tables import Cell, plain, state, table
 from tuner.backends import COMMAND, GPU_BACKENDS
@@ -90,7 +90,7 @@ def _is_its(device: Device, subject: Subject) -> bool:
     return (device.name, device.backend, device.size) == its
 
 
-def _elsewhere(winner: Released) -> Verification:
+def _elsewhere(winner: ReleasedWinner) -> Verification:
     subject = winner.record.subject
     return Verification(
         VerifyStatus.ELSEWHERE, f"no such device with {subject.cores} cores or units is here"
@@ -112,7 +112,12 @@ def _holding(device: Device, lent: set[str]) -> Iterator[Path | None]:
 
 
 def _measure(
-    released: Released, device: Device, task: Task, lent: set[str], allowance: Allowance, halt: Halt
+    released: ReleasedWinner,
+    device: Device,
+    task: Task,
+    lent: set[str],
+    allowance: Allowance,
+    halt: Halt,
 ) -> Verification:
     log.info("Measuring %s.", title_of(released))
     with _holding(device, lent) as scratch:
@@ -128,7 +133,7 @@ def _measure(
     return finding
 
 
-def _document(released: Released, finding: Verification) -> dict[str, object]:
+def _document(released: ReleasedWinner, finding: Verification) -> dict[str, object]:
     subject, winner = released.record.subject, released.record.winner
     about = {"task": subject.task, "shape": subject.shape, "device": subject.device}
     before = {"before_ms": winner.time_ms, "before_speedup": winner.speedup}
@@ -136,7 +141,7 @@ def _document(released: Released, finding: Verification) -> dict[str, object]:
     return about | own | asdict(finding) | before
 
 
-def _show(winners: Sequence[Released], findings: Sequence[Verification]) -> None:
+def _show(winners: Sequence[ReleasedWinner], findings: Sequence[Verification]) -> None:
     def figures(time_ms: float | None, speedup: float | None) -> str:
         return f"{time_text(time_ms)} ({gain_text(speedup)})" if speedup else "-"
 

@@ -11,12 +11,11 @@ from fleet.field.base import Entry, Field
 from fleet.field.codec import encode, fetch, fetch_all, store
 from fleet.field.records import IMPORTED, History, Listing, Subject, TrialRecord
 from fleet.field.sqlite import EmbeddedField
-from fleet.field.transfer import bring
+from fleet.field.transfer import merge_into
 from tuner.core.config import Shape, digest_of, key_of
 from tuner.core.objective import TIME
 from tuner.core.trial import Trial
-from tuner.interop.formats.recording import Measurement, Recording
-from tuner.interop.formats.results import stem_of
+from tuner.interop.formats.results import Measurement, Recording, stem_of
 from tuner.task.spec import MAX_NAME
 
 
@@ -77,7 +76,7 @@ def add_history(field: Field, recording: Recording, subject: Subject) -> int:
         entries.append(Entry(id, subject.key, key_of(trial.config), body))
     with closing(EmbeddedField(None)) as parcel:
         parcel.append(entries)
-        added = bring(parcel, field).trials
+        added = merge_into(parcel, field).trials
     if history != before:
         field.put(f"{Listing.KIND}:{subject.task}", subject.key, encode(Listing(subject)))
         store(field, subject.key, history)

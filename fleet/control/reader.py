@@ -5,22 +5,21 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
-from fleet.control.bans.ledger import region_of, suggested
 from fleet.control.bans.scope import allowed_in, rules_for
+from fleet.control.bans.store import region_of, suggested
 from fleet.control.tasks import no_such_task, task_of
 from fleet.core.text import duration_text
 from fleet.field.base import Field
-from fleet.field.cache import Cache
-from fleet.field.codec import decode, decode_all, read_log, warn_once
+from fleet.field.codec import RecordCache, decode, decode_all, read_log, warn_once
 from fleet.field.records import (
     IMPORTED,
     Ban,
-    Dismissal,
+    DismissedHint,
     History,
-    Order,
     PeaksRecord,
     Presence,
     Progress,
+    RunState,
     Subject,
     Submission,
     Ticket,
@@ -62,7 +61,7 @@ class TaskView:
 
     def unfinished(self, manned: bool = False) -> str:
         order = self.submission.order
-        return order if order is not Order.GO else "searching" if manned else "waiting"
+        return order if order is not RunState.ACTIVE else "searching" if manned else "waiting"
 
     @property
     def state(self) -> str:
@@ -115,7 +114,7 @@ class Snapshot:
     holds: list[HoldView]
 
 
-def standing_winner(
+def valid_winner(
     task: Task, record: WinnerRecord | None, bans: Iterable[Ban], peaks: Peaks | None
 ) -> WinnerView | None:
     """The winner, unless a ban or a change of the task sends it back to the gate."""
@@ -142,7 +141,7 @@ class FieldReader:
         self._field = field
         self._tasks: dict[str, dict[str, Task]] = {}
         self._judged: dict[str, tuple[object, WinnerView | None]] = {}
-        cache = Cache(field)
+        cache = RecordCache(field)
         self.records, self.at_one_moment = cache.all, cache.at_one_moment
 
     def snapshot(self) -> Snapshot:
@@ -197,7 +196,7 @@ class FieldReader:
     def hints(self) -> list[tuple[Subject, Hint]]:
         """The bans that agents suggest, less those that have been accepted or dismissed."""
         bans = self.records(Ban)
-        dismissed = {each.region for each in self.records(Dismissal) if each.dismissed}
+        dismissed = {each.region for each in self.records(DismissedHint) if each.dismissed}
         return [
             (subject, hint)
             for search in self.searches()
@@ -262,7 +261,7 @@ class FieldReader:
             known[submission.version] = task_of(self._field, submission)
         return known[submission.version]
 
-    def task_behind(self, subject: Subject) -> Task:
+    def task_for(self, subject: Subject) -> Task:
         return self.task(_behind(self.submissions(subject.task), subject))
 
     def readable_task(self, submission: Submission) -> Task | None:
@@ -284,7 +283,7 @@ class FieldReader:
                 return None
             self._judged[subject.key] = (
                 grounds,
-                standing_winner(self.task(submission), record, bans, peaks),
+                valid_winner(self.task(submission), record, bans, peaks),
             )
         return self._judged[subject.key][1]
 
@@ -337,12 +336,12 @@ class FieldReader:
             record
             for record in self.records(kind)
             if (submission := submissions.get(record.subject.task))
-            and submission.behind(record.subject)
+            and submission.version_for(record.subject)
         ]
 
 
 def _behind(submissions: dict[str, Submission], subject: Subject) -> Submission:
-    return submissions[subject.task].behind(subject) or submissions[subject.task]
+    return submissions[subject.task].version_for(subject) or submissions[subject.task]
 
 
 def _explorers(boxes: Iterable[Presence]) -> list[Explorers]:

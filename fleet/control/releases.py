@@ -10,7 +10,7 @@ from fleet.control.reader import FieldReader, WinnerView, address_of
 from fleet.core.identity import author
 from fleet.field.base import Documents, Field
 from fleet.field.codec import encode, fetch_all
-from fleet.field.records import Progress, Release, Released
+from fleet.field.records import Progress, Release, ReleasedWinner
 from fleet.field.transfer import next_version
 from tuner.core.config import key_of
 from tuner.core.errors import InputError
@@ -28,11 +28,11 @@ class Change(StrEnum):
 class Difference:
     """Of one task, shape and device."""
 
-    before: Released | None
-    after: Released | None
+    before: ReleasedWinner | None
+    after: ReleasedWinner | None
 
     @property
-    def latest(self) -> Released:
+    def latest(self) -> ReleasedWinner:
         latest = self.after or self.before
         assert latest is not None
         return latest
@@ -47,24 +47,24 @@ class Difference:
         return Change.SAME if before.subject.key == after.subject.key else Change.KERNEL
 
 
-def current_winners(field: Field, name: str | None = None) -> list[Released]:
+def current_winners(field: Field, name: str | None = None) -> list[ReleasedWinner]:
     reader, winners = FieldReader(field), []
     with reader.at_one_moment():
         toolchains = {each.subject.key: each.toolchain for each in reader.records(Progress)}
         for view in reader.winners(name):
             subject = view.record.subject
-            task = reader.task_behind(subject)
+            task = reader.task_for(subject)
             defaults = {k: size for k, size in task.spec.variables.items() if isinstance(size, int)}
             about = toolchains.get(subject.key, ""), defaults, list(task.knobs(subject.backend))
-            winners.append(Released(view.record, view.version, view.flops, view.roof, *about))
+            winners.append(ReleasedWinner(view.record, view.version, view.flops, view.roof, *about))
     return winners
 
 
-def view_of(released: Released) -> WinnerView:
+def view_of(released: ReleasedWinner) -> WinnerView:
     return WinnerView(released.record, released.flops, released.version, released.roof)
 
 
-def freeze(field: Documents, winners: list[Released], note: str) -> Release:
+def freeze(field: Documents, winners: list[ReleasedWinner], note: str) -> Release:
     """Under the next free number. Of several who race for one, the rest go on to the next."""
     version, id = next_version(field.revisions(Release.KIND)), uuid.uuid4().hex
     while True:
@@ -90,6 +90,8 @@ def release_named(field: Documents, name: str) -> Release:
     return release
 
 
-def differences(before: Sequence[Released], after: Sequence[Released]) -> list[Difference]:
+def differences(
+    before: Sequence[ReleasedWinner], after: Sequence[ReleasedWinner]
+) -> list[Difference]:
     old, new = ({address_of(w.record.subject): w for w in side} for side in (before, after))
     return [Difference(old.get(at), new.get(at)) for at in sorted({*old, *new})]

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field, replace
 from fleet.core.version import VERSION
 from fleet.field.base import Documents, Readable
 from fleet.field.codec import amend, fetch, store
-from fleet.field.deletion import outrank
-from fleet.field.records import Bundle, Deletion, Earlier, Order, Submission
+from fleet.field.deletion import supersede
+from fleet.field.records import Bundle, Deletion, EarlierVersion, RunState, Submission
 from tuner.core.errors import InputError, suggestion
 from tuner.strategies.roster import DEFAULT, Changes
 from tuner.task.parse import parse_spec
@@ -49,7 +49,7 @@ def submission_of(task: Task, terms: Terms) -> Submission:
 def _following(before: Submission | None, submission: Submission) -> Submission:
     if before is None:
         return submission
-    versions = [*before.earlier, Earlier(before.version, before.shapes, before.kernels)]
+    versions = [*before.earlier, EarlierVersion(before.version, before.shapes, before.kernels)]
     same_code = bool(submission.code) and submission.code == before.code
     earlier = [each for each in versions if same_code and each.shapes != submission.shapes]
     return replace(submission, priority=before.priority, earlier=earlier)
@@ -60,8 +60,8 @@ def submit(field: Documents, task: Task, submission: Submission) -> None:
     before = fetch(field, Submission, task.name)
     _store_bundle(field, task)
     amend(field, Submission, task.name, lambda now: _following(now, submission))
-    outrank(field, task.name, Submission.KIND, Deletion.KIND)
-    if before and before.order is Order.PAUSE:
+    supersede(field, task.name, Submission.KIND, Deletion.KIND)
+    if before and before.order is RunState.PAUSED:
         log.info("%s was paused. This new run of it is not.", task.name)
     if before and before.budget > submission.budget:
         log.info("This replaces the run of %s that had a budget of %d.", task.name, before.budget)

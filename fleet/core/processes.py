@@ -22,14 +22,14 @@ _prctl: Callable[[int, int], object] = (
 )
 
 
-def start_tied(command: list[str], **options: Any) -> subprocess.Popen[bytes]:
+def start_child(command: list[str], **options: Any) -> subprocess.Popen[bytes]:
     """The child gets SIGTERM when the calling thread ends, however that comes about."""
     return subprocess.Popen(
         command, preexec_fn=lambda: _prctl(_PR_SET_PDEATHSIG, signal.SIGTERM), **options
     )
 
 
-def go_on_in_a_child() -> None:
+def continue_in_child() -> None:
     """Returns in a child, which gets SIGTERM even if this process is killed, and can clean up.
 
     This process passes signals on, and ends as the child does. It must have no thread yet.
@@ -44,7 +44,7 @@ def go_on_in_a_child() -> None:
     os._exit(_as_a_shell_has_it(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])))
 
 
-def see_through(process: subprocess.Popen[bytes]) -> int:
+def wait_forwarding_signals(process: subprocess.Popen[bytes]) -> int:
     """Its exit status. A signal goes to all that it started, and then they are waited for too."""
 
     def descendants() -> list[int]:

@@ -81,7 +81,7 @@ def measure_text(trial: Trial) -> str:
     return f"{value_text(trial)}, {how}" + f"; {others}" * bool(others)
 
 
-def suspicion(roof: "Roof | None") -> str:
+def suspect_text(roof: "Roof | None") -> str:
     if roof is None or not roof.suspect:
         return ""
     return (

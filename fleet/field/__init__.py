@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 def open_field(url: str | None) -> Field:
     """The Redis field at the URL; else the one that was joined; else the embedded field."""
-    from fleet.field.joined import address_for
+    from fleet.field.address import address_for
 
     return open_at(address_for(url))
 
@@ -21,9 +21,9 @@ def open_field(url: str | None) -> Field:
 def open_at(address: Address | None) -> Field:
     if address:
         from fleet.field.redis import RedisField
-        from fleet.field.spool import Keeper
+        from fleet.field.spool import SpoolWriter
 
-        return RedisField(address, Keeper(address.name))
+        return RedisField(address, SpoolWriter(address.name))
     from fleet.field.sqlite import EmbeddedField
 
     return EmbeddedField(home_folder() / "field.sqlite")
@@ -35,7 +35,7 @@ def title_of(field: Field) -> str:
 
 def environment_for(field: Field) -> dict[str, str]:
     """What makes another `fleet` command use this field."""
-    from fleet.field.joined import EMBEDDED
+    from fleet.field.address import EMBEDDED
 
     if (address := getattr(field, "address", None)) is None:
         return {"FLEET_URL": EMBEDDED}

@@ -1,10 +1,14 @@
 """A field's URL, taken apart so that its password goes nowhere but to the server."""
 
+import json
+import os
 import re
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from urllib.parse import parse_qsl, quote, unquote, urlencode
 
 from tuner.core.errors import InputError
+from tuner.core.home import home_path, write_private
 
 DEFAULT_PREFIX = "fleet"
 DEFAULT_PORT = 6379
@@ -99,3 +103,54 @@ def _hosts(text: str, sentinels: bool) -> tuple[tuple[str, int], ...]:
         port = int(found[3] or (SENTINEL_PORT if sentinels else DEFAULT_PORT))
         hosts.append((found[1] or found[2].lower() or "localhost", port))
     return tuple(hosts)
+
+
+FORMAT = 1
+EMBEDDED = "embedded"
+
+
+def joined_file() -> Path:
+    return home_path() / "joined.json"
+
+
+def joined() -> Address | None:
+    try:
+        saved = json.loads(joined_file().read_bytes())
+        if saved["format"] > FORMAT:
+            raise InputError(f"{joined_file()}: is of a newer Fleet. Upgrade this one.")
+        return replace(parse_address(saved["url"]), password=str(saved["password"]))
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except (OSError, ValueError, TypeError, KeyError, AttributeError):
+        raise InputError(
+            f"{joined_file()}: cannot be read. Run `fleet join URL` again, or `fleet leave`."
+        ) from None
+
+
+def save(address: Address) -> None:
+    saved = {"format": FORMAT, "url": address.url, "password": address.password}
+    write_private(joined_file(), json.dumps(saved))
+
+
+def address_for(url: str | None) -> Address | None:
+    """None for the embedded field. A URL without a password takes one that is known."""
+    if url == EMBEDDED:
+        return None
+    if not url:
+        return joined()
+    address = parse_address(url)
+    if password := address.password or os.environ.get(PASSWORD_VARIABLE):
+        return replace(address, password=password)
+    try:
+        saved = joined()
+    except InputError:
+        return address
+    if (
+        saved
+        and (saved.hosts, saved.path, saved.scheme) == (address.hosts, address.path, address.scheme)
+        and address.user in ("", saved.user)
+    ):
+        return replace(
+            address, user=saved.user, password=saved.password, tls=address.tls or saved.tls
+        )
+    return address

@@ -45,17 +45,17 @@ class Holder:
 
     box: str
     agent: str
-    seat: str
+    lock_id: str
 
 
 @dataclass(frozen=True)
-class Spot:
+class Position:
     """Where an agent is counted. Twins on one shape of a task share an `arena`.
 
     A `slot` is a small number that stands for a basin.
     """
 
-    arena: str
+    group: str
     slot: int
 
 
@@ -73,7 +73,7 @@ class Tick:
     date: float
     changes: Mapping[str, int]
     hold: bytes | None
-    crowds: Mapping[str, Mapping[int, int]]
+    explorers: Mapping[str, Mapping[int, int]]
 
 
 @dataclass(frozen=True)
@@ -154,7 +154,7 @@ class Leases(Protocol):
         self,
         holder: Holder,
         presence: bytes,
-        spot: Spot | None = None,
+        spot: Position | None = None,
         watched: Sequence[str] = (),
         ttl_s: float = LEASE_TTL_S,
     ) -> Tick:
@@ -188,7 +188,7 @@ class Field(Documents, Trials, Leases, Holds, Archive, Protocol):
     identity: str
     remote: bool
 
-    def introduce(self) -> None:
+    def check_layout(self) -> None:
         """Checks the field's layout, and marks an empty one as ours."""
 
     def close(self) -> None: ...

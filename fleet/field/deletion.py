@@ -7,7 +7,7 @@ from fleet.field.codec import decode, decode_all
 from fleet.field.records import ITEM, Bundle, History, Listing, Progress, Submission, WinnerRecord
 
 
-def outrank(field: Documents, task: str, kind: str, other: str) -> None:
+def supersede(field: Documents, task: str, kind: str, other: str) -> None:
     """Lifts a task's submission above its deletion or the reverse, where clocks have differed."""
     mine, theirs = field.get(kind, task), field.get(other, task)
     if mine and theirs and mine.revision <= theirs.revision:

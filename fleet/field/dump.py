@@ -24,7 +24,7 @@ from fleet.field.base import Document, Entry, Field
 from fleet.field.codec import decode, limit_of, read_log
 from fleet.field.records import Bundle, Deletion, Listing, Submission, TrialRecord
 from fleet.field.sqlite import EmbeddedField
-from fleet.field.transfer import Moved, bring
+from fleet.field.transfer import Transferred, merge_into
 from tuner.core.config import key_of
 from tuner.core.errors import InputError
 from tuner.core.home import home_folder
@@ -33,7 +33,7 @@ MARK = "fleet-dump"
 FORMAT = 1
 
 
-def dump(field: Field, file: IO[bytes]) -> Moved:
+def dump(field: Field, file: IO[bytes]) -> Transferred:
     """Documents go first, so that the trials behind each summary are all there."""
     trials = 0
     with gzip.GzipFile("", "wb", 3, file, mtime=0) as stream:
@@ -48,10 +48,10 @@ def dump(field: Field, file: IO[bytes]) -> Moved:
                 stream.write(msgpack.packb(["trials", search, page]))
                 trials += len(page)
         stream.write(msgpack.packb(["end"]))
-    return Moved(tasks, trials)
+    return Transferred(tasks, trials)
 
 
-def restore(path: Path, field: Field) -> Moved:
+def restore(path: Path, field: Field) -> Transferred:
     """Adds to the field, and only once the whole file has been read."""
     with (
         tempfile.TemporaryDirectory(dir=home_folder("scratch")) as folder,
@@ -68,7 +68,7 @@ def restore(path: Path, field: Field) -> Moved:
                 case _:
                     raise _damaged(path, "it holds something unknown")
         _revive(staged, field)
-        moved, present = bring(staged, field), field.revisions(Submission.KIND)
+        moved, present = merge_into(staged, field), field.revisions(Submission.KIND)
         # So that no spool brings those tasks back into a field that is rebuilt from this dump.
         deleted = [each for each in staged.documents(Deletion.KIND) if each.id not in present]
         field.merge(Deletion.KIND, deleted)

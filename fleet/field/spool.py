@@ -43,7 +43,7 @@ def open_spool(path: Path, clock: Clock = WALL_CLOCK) -> EmbeddedField:
         return EmbeddedField(path, clock)
 
 
-def attend(path: Path) -> IO[bytes] | None:
+def lock_spool(path: Path) -> IO[bytes] | None:
     """Marks a spool as looked after, until the file is closed. None if it is already."""
     try:
         file = path.with_suffix(".attended").open("ab")
@@ -57,16 +57,16 @@ def attend(path: Path) -> IO[bytes] | None:
     return file
 
 
-def unattended(field: str, but: Path | None = None) -> Iterator[EmbeddedField]:
+def idle_spools(field: str, but: Path | None = None) -> Iterator[EmbeddedField]:
     """The people's spool, and then those of the boxes that have no agent now."""
     people = spool_path(field)
     for path in sorted(people.parent.glob(f"{people.stem}*.sqlite")):
-        if path != but and (mark := attend(path)):
+        if path != but and (mark := lock_spool(path)):
             with mark, closing(open_spool(path)) as spool:
                 yield spool
 
 
-class Keeper:
+class SpoolWriter:
     """Copies documents to the people's spool, which it opens when the first comes."""
 
     def __init__(self, field: str) -> None:

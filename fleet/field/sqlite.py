@@ -22,7 +22,7 @@ from fleet.field.base import (
     Entry,
     Field,
     Holder,
-    Spot,
+    Position,
     Tick,
 )
 from tuner.search.journal import Claim
@@ -76,7 +76,7 @@ class EmbeddedField:
             self._db.executescript(_LATER_TABLES)
             self._db.execute("PRAGMA synchronous = FULL")
 
-    def introduce(self) -> None:
+    def check_layout(self) -> None:
         """That was done on opening."""
 
     def put(
@@ -187,18 +187,18 @@ class EmbeddedField:
         self,
         holder: Holder,
         presence: bytes,
-        spot: Spot | None = None,
+        spot: Position | None = None,
         watched: Sequence[str] = (),
         ttl_s: float = LEASE_TTL_S,
     ) -> Tick:
         with self._transaction() as db:
-            now, basin = self._clock.date(), f"{spot.slot} {spot.arena}" if spot else ""
+            now, basin = self._clock.date(), f"{spot.slot} {spot.group}" if spot else ""
             db.execute("DELETE FROM boxes WHERE heard < ?", (now - LOST_BOX_KEPT_S,))
             query = "SELECT agent, seat, presence FROM boxes WHERE box = ? AND deadline > ?"
             agent, seat, body = db.execute(query, (holder.box, now)).fetchone() or [None] * 3
-            rival = None if seat == holder.seat else body
+            rival = None if seat == holder.lock_id else body
             if rival is None:
-                row = holder.box, holder.agent, holder.seat, presence, basin, now, now + ttl_s
+                row = holder.box, holder.agent, holder.lock_id, presence, basin, now, now + ttl_s
                 db.execute("REPLACE INTO boxes VALUES (?, ?, ?, ?, ?, ?, ?)", row)
             crowds: dict[str, dict[int, int]] = {arena: {} for arena in watched}
             query = "SELECT basin, count(*) FROM boxes WHERE deadline > ? GROUP BY 1"
@@ -241,7 +241,7 @@ class EmbeddedField:
 
     def deliver(self, target: Field) -> bool:
         """Uploads the trials that the target has not acknowledged. False if it has lost some."""
-        while self.owes(target.name):
+        while self.has_undelivered(target.name):
             if self._send(target) is None:
                 return False
         return True
@@ -254,10 +254,10 @@ class EmbeddedField:
                 with self._transaction() as db:
                     db.execute("DELETE FROM deliveries WHERE target = ?", (target.name,))
             added += count or 0
-            if not self.owes(target.name):
+            if not self.has_undelivered(target.name):
                 return added
 
-    def owes(self, name: str) -> bool:
+    def has_undelivered(self, name: str) -> bool:
         """Whether it has trials that the field of this name has not acknowledged."""
         return bool(self._undelivered(name, 1)[1])
 

@@ -13,8 +13,8 @@ from fleet.core.text import counted
 from fleet.field.base import Document, Field
 from fleet.field.codec import decode, decode_all, encode
 from fleet.field.deletion import erase
-from fleet.field.records import Ban, BoxOrder, Bundle, Deletion, Dismissal, Release, Submission
-from fleet.field.spool import open_spool, spool_path, unattended
+from fleet.field.records import Ban, BoxPause, Bundle, Deletion, DismissedHint, Release, Submission
+from fleet.field.spool import idle_spools, open_spool, spool_path
 from fleet.field.sqlite import EmbeddedField
 
 BATCH = 100
@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Moved:
+class Transferred:
     tasks: list[str] = field(default_factory=list)
     trials: int = 0
 
@@ -34,7 +34,7 @@ class Moved:
         return f"{counted(len(self.tasks), 'task')}{names} and {counted(self.trials, 'trial')}"
 
 
-def bring(source: EmbeddedField, target: Field) -> Moved:
+def merge_into(source: EmbeddedField, target: Field) -> Transferred:
     """Adds another field's data. It deletes nothing, and is kept in this machine's spool too."""
     if not target.remote:
         return upload(source, target)
@@ -42,17 +42,17 @@ def bring(source: EmbeddedField, target: Field) -> Moved:
         exchange_deletions(spool, target)
         upload(source, spool)
         moved = [refill(spool, target)]
-    moved += [refill(spool, target) for spool in unattended(target.name)]
+    moved += [refill(spool, target) for spool in idle_spools(target.name)]
     tasks = sorted({name for each in moved for name in each.tasks})
-    return Moved(tasks, sum(each.trials for each in moved))
+    return Transferred(tasks, sum(each.trials for each in moved))
 
 
-def refill(spool: EmbeddedField, remote: Field) -> Moved:
+def refill(spool: EmbeddedField, remote: Field) -> Transferred:
     exchange_deletions(spool, remote)
     return upload(spool, remote)
 
 
-def upload(source: EmbeddedField, target: Field) -> Moved:
+def upload(source: EmbeddedField, target: Field) -> Transferred:
     """All but deletions, which are one field's own. Harmless to repeat, or to break off."""
     for kind in BEFORE_TRIALS:
         copy(source, target, kind)
@@ -62,13 +62,13 @@ def upload(source: EmbeddedField, target: Field) -> Moved:
             copy(source, target, kind)
     tasks = copy(source, target, Submission.KIND)
     _add_releases(source, target)
-    return Moved(sorted(each.id for each in tasks), trials)
+    return Transferred(sorted(each.id for each in tasks), trials)
 
 
 def mirror(remote: Field, spool: Field) -> None:
     """Keeps in the spool what people have written, so that any agent can bring it back."""
     exchange_deletions(spool, remote)
-    for kind in Ban.KIND, Submission.KIND, BoxOrder.KIND, Dismissal.KIND:
+    for kind in Ban.KIND, Submission.KIND, BoxPause.KIND, DismissedHint.KIND:
         copy(remote, spool, kind)
     current = decode_all(Submission, (each.body for each in spool.documents(Submission.KIND)))
     copy(remote, spool, Bundle.KIND, {submission.version for submission in current})

@@ -14,7 +14,7 @@ from typing import Any
 
 from fleet.control.tasks import Terms, submission_of, submit
 from fleet.core.errors import FieldError
-from fleet.core.processes import start_tied
+from fleet.core.processes import start_child
 from fleet.field.address import parse_address
 from fleet.field.base import Field
 from fleet.field.redis import RedisField
@@ -105,7 +105,7 @@ def _in_background(
 
 @contextmanager
 def _process(command: list[str], **options: Any) -> Iterator[subprocess.Popen[bytes]]:
-    process = start_tied(command, **options)
+    process = start_child(command, **options)
     try:
         yield process
     finally:

@@ -7,13 +7,13 @@ from enum import StrEnum
 
 from fleet.control.bans.scope import allowed, rules_for
 from fleet.control.peaks import peaks_of
-from fleet.control.reader import FieldReader, WinnerView, standing_winner
+from fleet.control.reader import FieldReader, WinnerView, valid_winner
 from fleet.field.base import Field
 from fleet.field.codec import fetch, fetch_all
 from fleet.field.records import Ban, Failure, Fault, Progress, WinnerRecord
 from tuner.backends.base import Device
-from tuner.core.census import Cause, census_of
 from tuner.core.config import Config, Shape, key_of
+from tuner.core.failures import Cause, group_failures
 from tuner.core.trial import Trial
 from tuner.measure.workspace import Workspace
 from tuner.search.baseline import Baseline, NoBaseline
@@ -76,7 +76,7 @@ def report_of(field: Field, task: Task, searches: Sequence[Progress]) -> Report:
         new_trials += len(new)
         refuted = search.failure is not None and not search.failure.mid_search
         peaks = peaks_of(field, subject.device, subject.backend, subject.cores)
-        winner = standing_winner(task, fetch(field, WinnerRecord, subject.key), bans, peaks)
+        winner = valid_winner(task, fetch(field, WinnerRecord, subject.key), bans, peaks)
         if winner and not refuted:
             winners.append(winner)
             gated |= winner.record.run == search.run
@@ -92,7 +92,9 @@ def report_of(field: Field, task: Task, searches: Sequence[Progress]) -> Report:
         outcome = Outcome.SEARCHED if new_trials or gated or cut_off else Outcome.CACHE_REPLAY
     refused = any(s.contended for s in searches) or any(w.record.winner.contended for w in winners)
     complete = finished and not (failures or refused or cut_off) and len(winners) == len(searches)
-    return Report(outcome, new_trials, complete, winners, searches, census_of(trials), (), failures)
+    return Report(
+        outcome, new_trials, complete, winners, searches, group_failures(trials), (), failures
+    )
 
 
 def look_up(field: Field, task: Task, device: Device) -> Report:
@@ -101,9 +103,7 @@ def look_up(field: Field, task: Task, device: Device) -> Report:
     peaks = peaks_of(field, device.name, device.backend, device.size)
     for shape in task.spec.shapes:
         with closing(Workspace(task, shape, device, None)) as workspace:
-            if winner := standing_winner(
-                task, fetch(field, WinnerRecord, workspace.key), bans, peaks
-            ):
+            if winner := valid_winner(task, fetch(field, WinnerRecord, workspace.key), bans, peaks):
                 winners.append(winner)
                 continue
         space, rules = (

@@ -14,14 +14,14 @@ from fleet.core.text import (
     heading,
     interval_text,
     printable,
-    suspicion,
+    suspect_text,
     time_text,
     value_text,
 )
 from fleet.core.version import VERSION
 from fleet.field.records import Presence, Progress
-from tuner.core.census import Cause
 from tuner.core.config import label_of
+from tuner.core.failures import Cause
 from tuner.task.roofline import Roof
 
 SHORT_ID = 8
@@ -229,7 +229,7 @@ def winners_table(views: Sequence[WinnerView], columns: int) -> RenderableType:
             f"{where}: the gate was contended, and a later run repeats it."
         ] * winner.contended
         if view.roof and view.roof.suspect:
-            notes.append(f"{where}: {suspicion(view.roof)}.")
+            notes.append(f"{where}: {suspect_text(view.roof)}.")
         if winner.oracle.caveat:
             notes.append(f"{where}: {winner.oracle.caveat}.")
     figure = heading(view.record.winner for view in views)
@@ -251,7 +251,9 @@ def trials_table(views: Sequence[TrialView]) -> Table:
     trials = [view.record.trial for view in views]
 
     def remark(view: TrialView) -> Text:
-        return plain("imported", "dim") if view.imported else plain(suspicion(view.roof), "yellow")
+        return (
+            plain("imported", "dim") if view.imported else plain(suspect_text(view.roof), "yellow")
+        )
 
     rows: Iterable[Sequence[Cell]] = (
         (

@@ -7,7 +7,7 @@ import pytest
 from fleet.api.simulate import SimulatedBox, run_boxes
 from fleet.control.releases import current_winners
 from fleet.control.tasks import Terms
-from fleet.core.virtual_clock import VirtualClock
+from fleet.core.clock import VirtualClock
 from fleet.field import open_field
 from fleet.field.base import Holder
 from fleet.field.codec import encode, store

@@ -11,7 +11,7 @@ from dataclasses import replace
 import pytest
 from textual.events import Key
 
-from fleet.control.bans.ledger import Ledger
+from fleet.control.bans.store import BanStore
 from fleet.control.reader import FieldReader
 from fleet.field.base import Holder
 from fleet.field.codec import encode
@@ -26,7 +26,7 @@ from tui.form import TYPING_PAUSE_S
 
 
 def standing(field):
-    return [ban.text.where for ban in Ledger(field).bans() if not ban.lifted]
+    return [ban.text.where for ban in BanStore(field).bans() if not ban.lifted]
 
 
 @run

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from fleet.cli.options import parse_shape
-from fleet.control.bans.file import Written, written
-from fleet.control.bans.ledger import Ledger, region_of
+from fleet.control.actions import pause_box, set_run_state
+from fleet.control.bans.file import ParsedBan, parse_ban
 from fleet.control.bans.preview import preview_of, sentences
-from fleet.control.orders import give_order, pause_box
+from fleet.control.bans.store import BanStore, region_of
 from fleet.control.reader import FieldReader
 from fleet.field.base import Field
 from fleet.field.codec import fetch
-from fleet.field.records import Ban, BanText, BoxOrder, Order
+from fleet.field.records import Ban, BanText, BoxPause, RunState
 from tuner.core.errors import InputError
 
 _LABELS = {"where": "Rule"}
@@ -25,7 +25,7 @@ class Done:
     undo: Callable[[], object]
 
 
-def read_form(fields: dict[str, str]) -> Written:
+def read_form(fields: dict[str, str]) -> ParsedBan:
     table: dict[str, Any] = {key: text.strip() for key, text in fields.items() if text.strip()}
     if missing := [key for key in ("where", "reason", "task") if key not in table]:
         raise InputError(
@@ -36,13 +36,13 @@ def read_form(fields: dict[str, str]) -> Written:
             table["shape"] = parse_shape(table["shape"])
         except InputError as error:
             raise InputError(str(error).replace("--shape", "Shape")) from None
-    return written(table, lambda key: _LABELS.get(key, key.capitalize()))
+    return parse_ban(table, lambda key: _LABELS.get(key, key.capitalize()))
 
 
 class Desk:
     def __init__(self, field: Field) -> None:
         self._field = field
-        self._ledger = Ledger(field)
+        self._ledger = BanStore(field)
 
     def preview(self, fields: dict[str, str], old: Ban | None) -> list[tuple[int, str]]:
         if not fields["where"].strip():
@@ -80,15 +80,17 @@ class Desk:
 
     def switch_box(self, name: str) -> Done:
         """By what the field has now: a frame may be older than the last key."""
-        order = fetch(self._field, BoxOrder, name)
+        order = fetch(self._field, BoxPause, name)
         paused = not (order and order.paused)
         pause_box(self._field, name, paused)
         message = f"{'Paused' if paused else 'Resumed'} box {name}."
         return Done(message, lambda: pause_box(self._field, name, not paused))
 
     def switch_task(self, name: str) -> Done:
-        paused = FieldReader(self._field).submissions(name)[name].order is not Order.PAUSE
-        order, back = (Order.PAUSE, Order.GO) if paused else (Order.GO, Order.PAUSE)
-        give_order(self._field, name, order)
+        paused = FieldReader(self._field).submissions(name)[name].order is not RunState.PAUSED
+        order, back = (
+            (RunState.PAUSED, RunState.ACTIVE) if paused else (RunState.ACTIVE, RunState.PAUSED)
+        )
+        set_run_state(self._field, name, order)
         message = f"{'Paused' if paused else 'Resumed'} task {name}."
-        return Done(message, lambda: give_order(self._field, name, back))
+        return Done(message, lambda: set_run_state(self._field, name, back))

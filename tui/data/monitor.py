@@ -5,8 +5,8 @@ import time
 from dataclasses import dataclass, field
 
 from fleet.advisors.standing import Council, Observer
-from fleet.control.bans.ledger import suggested
 from fleet.control.bans.scope import is_stale
+from fleet.control.bans.store import suggested
 from fleet.control.reader import FieldReader, Snapshot
 from fleet.field.base import Field
 from fleet.field.records import Ban, BanText, Presence, Progress, Release, Submission

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from tui.data.logs import LogRow
-from tuner.core.census import Cause, census_of
 from tuner.core.config import Value, label_of
 from tuner.core.errors import InputError
+from tuner.core.failures import Cause, group_failures
 from tuner.core.trial import Status, Trial
 from tuner.space.expression import Expression
 
@@ -89,7 +89,7 @@ class Sifter:
         self._merge(new, SORTS[sort], reverse, drifts=sort == "Speed")
         if len(self._rows) >= REJUDGED_AT * self._judged:
             self._influences, self._judged = _influences(self._rows, varied), len(self._rows)
-        census, left, funnel = census_of(self._failed), len(self._rows), []
+        census, left, funnel = group_failures(self._failed), len(self._rows), []
         for rung, refused in RUNGS.items():
             left -= sum(cause.count for cause in census if cause.status in refused)
             funnel.append((rung, left))

@@ -16,7 +16,7 @@ from fleet.core.text import (
     heading,
     interval_text,
     sentence,
-    suspicion,
+    suspect_text,
     value_text,
 )
 from fleet.field.records import Progress
@@ -102,7 +102,7 @@ def about(view: WinnerView, width: int) -> list[Line]:
         heading([winner]): f"{value_text(winner)}; the baseline's is {baseline}",
         "Compiler": label_of(winner.statistics) * (record.subject.backend in GPU_BACKENDS),
         "Checked": winner.oracle.caveat and f"{sentence(winner.oracle.caveat)}.",
-        "Roofline": suspicion(view.roof)
+        "Roofline": suspect_text(view.roof)
         or (f"{view.roof.share:.0%}, bound by {view.roof.by}" if view.roof else ""),
         "Verdict": f"{winner.verdict}, {gain_text(winner.speedup)} {_interval(view)}",
         "Baseline": label_of(winner.baseline),

@@ -13,8 +13,7 @@ import numpy as np
 from tuner.api.knobs import plain
 from tuner.core.errors import InputError, suggestion
 from tuner.core.home import home_folder, replacing
-from tuner.interop.drafting.signature import Parameter, Signature
-from tuner.interop.drafting.usage import role_shown, roles_of
+from tuner.interop.drafting.signature import Parameter, Signature, role_shown, roles_of
 from tuner.measure.values import Array
 
 PLACE = "tune"

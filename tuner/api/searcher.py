@@ -10,7 +10,7 @@ from tuner.backends import RECORDED
 from tuner.core.config import Config, Value, key_of, label_of
 from tuner.core.errors import InputError, suggestion
 from tuner.core.objective import Objective
-from tuner.space.region import Region
+from tuner.space.space import Region
 from tuner.strategies.base import Result
 from tuner.strategies.roster import DEFAULT, Roster, settings_of
 from tuner.task.parse import parse_spec

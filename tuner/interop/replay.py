@@ -10,7 +10,7 @@ from tuner.backends.base import Sample
 from tuner.core.config import Config, digest_of, key_of
 from tuner.core.objective import TIME
 from tuner.core.trial import Trial, Winner
-from tuner.interop.formats.recording import Measurement, Recording
+from tuner.interop.formats.results import Measurement, Recording
 from tuner.isolate.child import Halt
 from tuner.measure.gate import BASELINE, judge
 from tuner.measure.instrument import Lineup, SearchState, winner_of

@@ -6,13 +6,12 @@ A declared one that is banned gives way too.
 from collections.abc import Iterator, Sequence
 from random import Random
 
-from tuner.core.census import census_of
 from tuner.core.config import Config, key_of, label_of
+from tuner.core.failures import group_failures
 from tuner.core.trial import Status
 from tuner.search.memo import Memo
-from tuner.space.exclusion import Rule
-from tuner.space.region import Region
-from tuner.space.space import Space
+from tuner.space.expression import Rule
+from tuner.space.space import Region, Space
 
 IN_ORDER = 16
 AT_RANDOM = 16
@@ -65,7 +64,7 @@ class Baseline:
             return "every config is banned. Lift a ban: `fleet bans` lists them."
         settled = self._memo.settled
         failed = [settled[key] for key in map(key_of, self._candidates) if key in settled]
-        cause = census_of(failed)[0]
+        cause = group_failures(failed)[0]
         what = f"{cause.status}: {cause.samples[0].detail.rstrip('.')}"
         if self._declared:
             config = label_of(self._candidates[0])

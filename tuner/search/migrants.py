@@ -4,7 +4,7 @@ from collections import Counter
 
 from tuner.core.config import Config
 from tuner.search.memo import Memo
-from tuner.space.region import Region
+from tuner.space.space import Region
 
 ORIGIN = "migrant"
 TRIALS_PER_MIGRANT = 5

@@ -12,8 +12,7 @@ from tuner.search.memo import Memo
 from tuner.search.migrants import ORIGIN, Migrants
 from tuner.search.unlocks import ORIGIN as UNLOCK
 from tuner.search.unlocks import Unlocks
-from tuner.space.region import Region
-from tuner.space.space import Space
+from tuner.space.space import Region, Space
 from tuner.strategies.base import Strategy, result_of
 from tuner.strategies.roster import Portfolio
 from tuner.strategies.steered import Helm

@@ -18,7 +18,7 @@ from tuner.search.memo import Memo
 from tuner.search.proposals import Proposal, Proposals
 from tuner.search.steering import Compass, Steering
 from tuner.search.unlocks import UNLOCK_MARGIN, Unlocks
-from tuner.space.exclusion import Exclusion, Rule
+from tuner.space.expression import Exclusion, Rule
 from tuner.space.space import Space
 from tuner.strategies.base import BASELINE, result_of
 from tuner.strategies.roster import Changes, Roster

@@ -8,7 +8,7 @@ from typing import Protocol
 
 from tuner.core.config import Config, key_of
 from tuner.search.memo import Memo
-from tuner.space.region import Region
+from tuner.space.space import Region
 from tuner.strategies.base import Strategy
 from tuner.strategies.steered import Forecaster, Prospect, Roamer
 

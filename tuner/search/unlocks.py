@@ -11,7 +11,7 @@ from random import Random
 from tuner.core.config import Config
 from tuner.core.trial import Trial
 from tuner.search.memo import Memo
-from tuner.space.region import Region
+from tuner.space.space import Region
 
 ORIGIN = "unlock"
 UNLOCK_MARGIN = 1.25

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from tuner.core.config import Config, Shape, Value
-from tuner.space.exclusion import Rule
+from tuner.space.expression import Rule
 from tuner.space.space import Space
 
 

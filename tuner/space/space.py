@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, replace
 from itertools import islice
 from random import Random
 from typing import Self
@@ -10,8 +11,7 @@ from typing import Self
 from tuner.core.config import Config, Shape, Value
 from tuner.core.errors import InputError
 from tuner.space import walk
-from tuner.space.exclusion import Rule
-from tuner.space.expression import Expression
+from tuner.space.expression import Expression, Rule
 from tuner.space.values import Listed, Values
 from tuner.space.walk import TooSparse, Walk
 
@@ -136,3 +136,34 @@ def _in_order(names: list[str], when: Mapping[str, Expression]) -> list[str]:
     for name in names:
         place(name, [])
     return list(order)
+
+
+UNIFORM_DRAWS = 200
+
+
+@dataclass(frozen=True)
+class Region:
+    """A space, or a basin of it, less the configs that the search has closed.
+
+    `pending` are this box's proposals that are yet to be tried. They are closed too.
+    """
+
+    space: Space
+    is_open: Callable[[Config], bool]
+    pending: Sequence[Config] = ()
+
+    def __contains__(self, config: Config) -> bool:
+        return config in self.space and self.is_open(config)
+
+    def narrowed(self, fixed: Mapping[str, Value]) -> "Region":
+        return replace(self, space=self.space.narrowed(fixed))
+
+    def walk(self, rng: Random | None = None) -> Iterator[Config]:
+        return filter(self.is_open, self.space.walk(rng))
+
+    def sample(self, rng: Random, draws: int = UNIFORM_DRAWS) -> Config | None:
+        """A random open config, or None if there is none.
+
+        Uniform while draws hit often enough; a sparse region falls back on a shuffled walk.
+        """
+        return self.space.find(rng, self.is_open, draws)

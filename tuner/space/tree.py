@@ -12,7 +12,7 @@ from enum import StrEnum
 
 from tuner.core.config import Config, label_of
 from tuner.space.bounds import Span, point
-from tuner.space.exclusion import Rule
+from tuner.space.expression import Rule
 from tuner.space.space import Space
 from tuner.space.values import Values
 

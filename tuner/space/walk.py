@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from tuner.core.config import Config, Value, label_of
 from tuner.core.errors import InputError
 from tuner.space.bounds import Span, point
-from tuner.space.exclusion import Rule
+from tuner.space.expression import Rule
 from tuner.space.values import Values
 
 if TYPE_CHECKING:

@@ -8,8 +8,7 @@ from random import Random
 from pydantic import Field, field_validator
 
 from tuner.core.config import Config
-from tuner.space.region import Region
-from tuner.space.space import Space
+from tuner.space.space import Region, Space
 from tuner.strategies import base
 from tuner.strategies.base import Result, Strategy
 from tuner.strategies.roster import Portfolio, Roster, member_named

@@ -8,8 +8,7 @@ from pydantic import BaseModel, ConfigDict
 
 from tuner.core.config import Config
 from tuner.core.trial import Trial
-from tuner.space.region import Region
-from tuner.space.space import Space
+from tuner.space.space import Region, Space
 
 BASELINE = "baseline"
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from tuner.core.config import Config
-from tuner.space.region import Region
+from tuner.space.space import Region
 from tuner.strategies.steered import Roamer
 
 

@@ -8,8 +8,7 @@ from typing import cast
 from pydantic import Field
 
 from tuner.core.config import Config, Value, key_of, label_of
-from tuner.space.region import Region
-from tuner.space.space import Space
+from tuner.space.space import Region, Space
 from tuner.strategies import base
 from tuner.strategies.base import BASELINE, Result
 from tuner.strategies.moves import branches

@@ -1,7 +1,7 @@
 """Random sampling without replacement."""
 
 from tuner.core.config import Config
-from tuner.space.region import Region
+from tuner.space.space import Region
 from tuner.strategies.steered import Roamer
 
 

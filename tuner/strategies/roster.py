@@ -12,8 +12,7 @@ from pydantic import ValidationError
 
 from tuner.core.config import Config, Value, label_of
 from tuner.core.errors import InputError, suggestion
-from tuner.space.region import Region
-from tuner.space.space import Space
+from tuner.space.space import Region, Space
 from tuner.strategies.base import Result, Settings, Strategy
 
 DEFAULT = "auto"

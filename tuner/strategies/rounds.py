@@ -6,8 +6,7 @@ from collections.abc import Iterable, Iterator
 from random import Random
 
 from tuner.core.config import Config, key_of
-from tuner.space.region import Region
-from tuner.space.space import Space
+from tuner.space.space import Region, Space
 from tuner.strategies.base import Result, Settings, Strategy
 
 # A loop that keeps to known ground is given this long to leave it, and then a random config goes.

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from tuner.core.config import Config
-from tuner.space.region import Region
+from tuner.space.space import Region
 from tuner.strategies.base import Strategy
 
 

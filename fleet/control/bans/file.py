@@ -1,13 +1,18 @@
 """Bans as TOML. An error names its line."""
 
+import json
 import re
+import uuid
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
+from fleet.control.bans.store import region_of
 from fleet.core.text import date_text, printable
 from fleet.field.records import Ban, BanText
 from tuner.core.errors import InputError, suggestion
+from tuner.core.home import home_folder
 from tuner.interop.drafting.draft import toml_of
 from tuner.task.parse import decode, parse_toml
 
@@ -27,7 +32,7 @@ TEMPLATE += "# [[ban]]\n" + "".join(f"# {k} = {v}\n" for k, v in _EXAMPLES.items
 
 
 @dataclass(frozen=True)
-class Written:
+class ParsedBan:
     """`place` gives where a key of it stands, for an error message."""
 
     id: str | None
@@ -48,7 +53,7 @@ def to_toml(bans: Iterable[Ban]) -> str:
     return "\n".join(tables)
 
 
-def from_toml(data: bytes, name: str) -> list[Written]:
+def from_toml(data: bytes, name: str) -> list[ParsedBan]:
     document = parse_toml(data, name)
     lines = re.split(r"\r\n|\r|\n", decode(data, name))
 
@@ -61,20 +66,20 @@ def from_toml(data: bytes, name: str) -> list[Written]:
         if key != "ban" or not isinstance(value, list) or not all(type(t) is dict for t in value):
             raise InputError(f"{place(key)}: {key!r} is not a ban. Begin each with [[ban]].")
     starts = [at for at, line in enumerate(lines) if _HEADER.match(line)]
-    found: list[Written] = []
+    found: list[ParsedBan] = []
     for index, table in enumerate(document.get("ban", [])):
         first, last = [*starts[index : index + 2], None, None][:2]
 
         def place_in_table(key: str, first: int = first or 0, last: int | None = last) -> str:
             return f"{place(key, first, last)}: {key}"
 
-        found.append(written(table, place_in_table))
+        found.append(parse_ban(table, place_in_table))
         if found[-1].id is not None and found[-1].id in [each.id for each in found[:-1]]:
             raise InputError(f"{place_in_table('id')}: is used twice. Leave it out of a new ban.")
     return found
 
 
-def written(table: dict[str, Any], place: Callable[[str], str]) -> Written:
+def parse_ban(table: dict[str, Any], place: Callable[[str], str]) -> ParsedBan:
     for key in table:
         if key not in _EXAMPLES:
             raise InputError(f"{place(key)}: is not a key of a ban. {suggestion(key, _EXAMPLES)}")
@@ -93,4 +98,54 @@ def written(table: dict[str, Any], place: Callable[[str], str]) -> Written:
         raise InputError(f"{place('id')}: should be letters and digits. Leave it out of a new ban.")
     where, reason, shape = table["where"].strip(), table["reason"].strip(), table.get("shape")
     text = BanText(where, table["task"], reason, table.get("device"), shape or None)
-    return Written(table.get("id"), text, place)
+    return ParsedBan(table.get("id"), text, place)
+
+
+FORMAT = 1
+_HEAD = "# Save and quit to apply. A ban that you delete is lifted.\n"
+
+
+@dataclass(frozen=True)
+class BanDraft:
+    """`seen` tells the person's changes from those that others have made since."""
+
+    file: Path
+    seen: list[Ban]
+
+    @classmethod
+    def begin(cls, bans: list[Ban]) -> "BanDraft":
+        file = home_folder("edits") / f"bans-{uuid.uuid4().hex[:8]}.toml"
+        draft = cls(file, [ban for ban in bans if not ban.lifted])
+        file.write_bytes(draft._unedited())
+        changes = {ban.id: len(ban.changes) for ban in draft.seen}
+        _note(file).write_text(json.dumps({"format": FORMAT, "changes": changes}))
+        return draft
+
+    @classmethod
+    def resume(cls, file: Path, bans: list[Ban]) -> "BanDraft":
+        try:
+            changes = json.loads(_note(file).read_text())["changes"]
+        except (OSError, ValueError, KeyError):
+            raise InputError(
+                f"{file}: is not a text that `fleet bans edit` kept. Use `fleet bans apply`."
+            ) from None
+        seen = [replace(b, changes=b.changes[: changes[b.id]]) for b in bans if b.id in changes]
+        return cls(file, seen)
+
+    def deleted_in(self, bans: list[ParsedBan]) -> list[Ban]:
+        ids, regions = {b.id for b in bans}, {region_of(b.text) for b in bans if b.id is None}
+        return [b for b in self.seen if b.id not in ids and region_of(b.text) not in regions]
+
+    def is_worth_keeping(self) -> bool:
+        return self.file.is_file() and self.file.read_bytes() != self._unedited()
+
+    def discard(self) -> None:
+        self.file.unlink(missing_ok=True)
+        _note(self.file).unlink(missing_ok=True)
+
+    def _unedited(self) -> bytes:
+        return f"{_HEAD}{TEMPLATE}\n{to_toml(self.seen)}".encode()
+
+
+def _note(file: Path) -> Path:
+    return file.with_name(f".{file.name}.json")

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from logging import INFO, WARNING
 from random import Random
 
-from fleet.control.bans.file import Written
+from fleet.control.bans.file import ParsedBan
 from fleet.control.bans.scope import allowed, covers, expression_of, scope_text
 from fleet.control.reader import FieldReader, WinnerView
 from fleet.core.text import counted
@@ -46,7 +46,7 @@ class Preview:
     recorded: bool
 
 
-def preview_of(ban: Written, reader: FieldReader) -> Preview:
+def preview_of(ban: ParsedBan, reader: FieldReader) -> Preview:
     """Raises `InputError` if the ban cannot be what was meant."""
     text, submissions = ban.text, reader.submissions()
     if text.task not in submissions:
@@ -116,7 +116,7 @@ def sentences(text: BanText, preview: Preview, brief: bool = False) -> Iterator[
     yield from ((WARNING, warning) for warning in preview.warnings)
 
 
-def _check_device(ban: Written, reader: FieldReader) -> list[str]:
+def _check_device(ban: ParsedBan, reader: FieldReader) -> list[str]:
     device, boxes = ban.text.device, reader.boxes()
     known = {box.device for box in boxes} | {each.subject.device for each in reader.searches()}
     if device is None or device in known:

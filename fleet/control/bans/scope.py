@@ -6,8 +6,7 @@ from contextlib import suppress
 from fleet.field.records import Ban, BanText, Subject
 from tuner.core.config import Shape, label_of
 from tuner.core.errors import InputError
-from tuner.space.exclusion import Exclusion
-from tuner.space.expression import Expression
+from tuner.space.expression import Exclusion, Expression
 from tuner.space.space import Space
 from tuner.task.task import Task
 

@@ -3,9 +3,9 @@
 Member names are the stored format. A new member needs a default, so that old data still opens.
 """
 
-from fleet.field.records.bans import Ban, BanChange, BanText, Dismissal
+from fleet.field.records.bans import Ban, BanChange, BanText, DismissedHint
 from fleet.field.records.bounds import Cost, Count, Date, Share
-from fleet.field.records.boxes import BoxOrder, Decision, Presence, Ticket
+from fleet.field.records.boxes import BoxPause, Decision, Presence, Ticket
 from fleet.field.records.searches import (
     ADVISED,
     IMPORTED,
@@ -22,8 +22,8 @@ from fleet.field.records.searches import (
     Yield,
     where_of,
 )
-from fleet.field.records.tasks import Bundle, Deletion, Earlier, Order, Submission
-from fleet.field.records.winners import PeaksRecord, Release, Released, WinnerRecord, peaks_id
+from fleet.field.records.tasks import Bundle, Deletion, EarlierVersion, RunState, Submission
+from fleet.field.records.winners import PeaksRecord, Release, ReleasedWinner, WinnerRecord, peaks_id
 
 __all__ = [
     "ADVISED",
@@ -34,25 +34,25 @@ __all__ = [
     "BanChange",
     "BanText",
     "BasinSummary",
-    "BoxOrder",
+    "BoxPause",
     "Bundle",
     "Cost",
     "Count",
     "Date",
     "Decision",
     "Deletion",
-    "Dismissal",
-    "Earlier",
+    "DismissedHint",
+    "EarlierVersion",
     "Failure",
     "Fault",
     "History",
     "Listing",
-    "Order",
     "PeaksRecord",
     "Presence",
     "Progress",
     "Release",
-    "Released",
+    "ReleasedWinner",
+    "RunState",
     "Share",
     "Subject",
     "Submission",

@@ -49,7 +49,7 @@ class Ban:
 
 
 @dataclass(frozen=True)
-class Dismissal:
+class DismissedHint:
     """A person's word on a suggested ban. Stored by the region that it would close."""
 
     KIND: ClassVar[str] = "dismissal"

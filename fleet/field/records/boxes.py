@@ -71,7 +71,7 @@ class Presence:
 
 
 @dataclass(frozen=True)
-class BoxOrder:
+class BoxPause:
     """Stored by the box's name. It outlives the box's agent."""
 
     KIND: ClassVar[str] = "box"

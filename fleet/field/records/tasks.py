@@ -10,16 +10,16 @@ from tuner.core.config import Shape, Value
 from tuner.task.files import File
 
 
-class Order(StrEnum):
+class RunState(StrEnum):
     """What a person has told the agents to do about a run."""
 
-    GO = "go"
-    PAUSE = "paused"
-    CANCEL = "cancelled"
+    ACTIVE = "go"
+    PAUSED = "paused"
+    CANCELLED = "cancelled"
 
 
 @dataclass(frozen=True)
-class Earlier:
+class EarlierVersion:
     """An earlier version of a task, with the same code and the arguments for other shapes."""
 
     version: str
@@ -51,13 +51,13 @@ class Submission:
     time_s: float | None
     settings: dict[str, dict[str, Value]] = field(default_factory=dict)
     priority: int = 0
-    order: Order = Order.GO
+    order: RunState = RunState.ACTIVE
     fleet: str = ""
     commands_on: str = "cpu"
     code: str = ""
-    earlier: list[Earlier] = field(default_factory=list)
+    earlier: list[EarlierVersion] = field(default_factory=list)
 
-    def behind(self, subject: "Subject") -> "Submission | None":
+    def version_for(self, subject: "Subject") -> "Submission | None":
         """With the version that the search is of. None if its results no longer hold."""
         if self.kernels.get(subject.backend) == subject.kernel:
             return self

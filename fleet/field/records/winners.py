@@ -53,7 +53,7 @@ def peaks_id(device: str, backend: str, cores: int) -> str:
 
 
 @dataclass(frozen=True)
-class Released:
+class ReleasedWinner:
     """A winner, with the version of its task and the work of its shape.
 
     `defaults` are those of the task's shape variables, and `knobs` are in the task's order.
@@ -79,4 +79,4 @@ class Release:
     author: str
     at: Date
     note: str
-    winners: list[Released]
+    winners: list[ReleasedWinner]

@@ -24,12 +24,12 @@ from fleet.field.base import (
     Document,
     Entry,
     Holder,
-    Spot,
+    Position,
     Tick,
 )
 from fleet.field.redis import scripts
 from fleet.field.redis.connection import connect, reaching
-from fleet.field.spool import Keeper
+from fleet.field.spool import SpoolWriter
 from tuner.search.journal import Claim
 
 # Short, since an agent measures nothing while it finds out that the server has hung.
@@ -43,7 +43,7 @@ class RedisField:
 
     remote = True
 
-    def __init__(self, address: Address, keeper: Keeper | None = None) -> None:
+    def __init__(self, address: Address, keeper: SpoolWriter | None = None) -> None:
         self.address = address
         self.name = address.name
         self._keeper = keeper
@@ -52,9 +52,9 @@ class RedisField:
         self._bulk = connect(address, BULK_TIMEOUT_S)
         self._scripts: dict[str, Any] = {}
         self.identity = uuid.uuid4().hex
-        self.introduce()
+        self.check_layout()
 
-    def introduce(self) -> None:
+    def check_layout(self) -> None:
         """Whoever comes first to an empty server, and may write, gives it an identity."""
         fresh = {f"{self._prefix}layout": LAYOUT, f"{self._prefix}identity": self.identity}
         with reaching(self.address):
@@ -147,12 +147,12 @@ class RedisField:
         self,
         holder: Holder,
         presence: bytes,
-        spot: Spot | None = None,
+        spot: Position | None = None,
         watched: Sequence[str] = (),
         ttl_s: float = LEASE_TTL_S,
     ) -> Tick:
-        who = holder.box, holder.agent, holder.seat, BOX + holder.box
-        place = f"{spot.slot} {spot.arena}" if spot else ""
+        who = holder.box, holder.agent, holder.lock_id, BOX + holder.box
+        place = f"{spot.slot} {spot.group}" if spot else ""
         times_ms = round(1e3 * ttl_s), 1000 * LOST_BOX_KEPT_S
         answer = self._run(scripts.TICK, *who, presence, place, *times_ms, *watched)
         rival, renewed, now_ms, changes, hold, *counters = answer

@@ -12,7 +12,7 @@ from fleet.core.version import VERSION
 from fleet.field import open_field, title_of
 from fleet.field.base import Field
 from fleet.field.redis import RedisField
-from fleet.field.spool import unattended
+from fleet.field.spool import idle_spools
 from fleet.ops.doctor.finding import Finding, Level, failure, verdict
 from tuner.core.errors import InputError
 
@@ -46,7 +46,7 @@ def _connection(field: RedisField) -> Iterator[Finding]:
         remedy = "The listings and the dashboard work. For an agent, join as a user who may write."
         yield Finding("rights", Level.WARNING, "this user may only read", remedy)
     try:
-        owes = sum(spool.owes(field.name) for spool in unattended(field.name))
+        owes = sum(spool.has_undelivered(field.name) for spool in idle_spools(field.name))
     except FieldError as error:
         yield failure("spool", error)
         return

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from fleet.core.text import gain_text, value_text
 from fleet.core.version import VERSION
-from fleet.field.records import Released
+from fleet.field.records import ReleasedWinner
 from fleet.results.exports.selection import Selection, config_of, sizes_of, title_of
 from tuner.core.config import Value, digest_of, flags_of, macro_of
 
@@ -65,14 +65,16 @@ def _identifiers(names: Iterable[str]) -> dict[str, str]:
     }
 
 
-def _variables(winners: Sequence[Released]) -> list[str]:
+def _variables(winners: Sequence[ReleasedWinner]) -> list[str]:
     """Those that must be given come first, and then those that have a default."""
     defaults = winners[0].defaults
     given = (name for each in winners for name in each.record.subject.shape if name not in defaults)
     return list(dict.fromkeys([*given, *defaults]))
 
 
-def _when_compiled(task: str, winners: list[Released], devices: dict[str, str]) -> Iterator[str]:
+def _when_compiled(
+    task: str, winners: list[ReleasedWinner], devices: dict[str, str]
+) -> Iterator[str]:
     yield f"#ifdef FLEET_TASK_{task}"
     for at, winner in enumerate(winners):
         tests = [f"defined(FLEET_DEVICE_{devices[winner.record.subject.where]})"]
@@ -90,14 +92,14 @@ def _when_compiled(task: str, winners: list[Released], devices: dict[str, str]) 
     yield from ["#endif", "#endif"]
 
 
-def _remark(released: Released) -> str:
+def _remark(released: ReleasedWinner) -> str:
     winner = released.record.winner
     figures = [value_text(winner), gain_text(winner.speedup), winner.verdict, winner.oracle.caveat]
     text = f"{title_of(released)}: {', '.join(filter(None, figures))}".replace("µ", "u")
     return re.sub(r"[^ -~]|[*\\?]", "_", text)
 
 
-def _when_run(task: str, winners: list[Released]) -> Iterator[str]:
+def _when_run(task: str, winners: list[ReleasedWinner]) -> Iterator[str]:
     """Members have a prefix, since the knobs and the sizes may be macros by now."""
     variables, configs = _variables(winners), list(map(config_of, winners))
     knobs = {name: _type_of([c[name] for c in configs if name in c]) for c in configs for name in c}

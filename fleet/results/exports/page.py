@@ -8,15 +8,15 @@ from html import escape
 
 from fleet.control.reader import FieldReader
 from fleet.control.releases import view_of
-from fleet.core.text import counted, figure_text, gain_text, interval_text, suspicion, value_text
+from fleet.core.text import counted, figure_text, gain_text, interval_text, suspect_text, value_text
 from fleet.core.version import VERSION
 from fleet.field.base import Field
-from fleet.field.records import Released
+from fleet.field.records import ReleasedWinner
 from fleet.results.exports.plain import date_of
 from fleet.results.exports.plots import knob_plot, progress_plot, thinned
 from fleet.results.exports.selection import Selection, config_of, title_of
-from tuner.core.census import census_of
 from tuner.core.config import Value, key_of, label_of, macro_of
+from tuner.core.failures import group_failures
 from tuner.core.trial import Status, Trial
 
 _STYLE = """
@@ -71,7 +71,7 @@ def _table(head: Sequence[str], rows: Iterable[Iterable[str]]) -> str:
     return "<table>\n" + "".join(f"<tr>{line}</tr>\n" for line in lines) + "</table>"
 
 
-def _summary(released: Released) -> list[str]:
+def _summary(released: ReleasedWinner) -> list[str]:
     winner, gflops, roof = released.record.winner, view_of(released).gflops, released.roof
     interval = interval_text(winner.interval)
     return [
@@ -83,7 +83,7 @@ def _summary(released: Released) -> list[str]:
     ]
 
 
-def _section(released: Released, trials: list[Trial]) -> Iterator[str]:
+def _section(released: ReleasedWinner, trials: list[Trial]) -> Iterator[str]:
     record, winner = released.record, released.record.winner
     baseline = f"{label_of(winner.baseline)}: {figure_text(winner.figure, winner.baseline_value)}"
     gate = f"{counted(len(winner.considered), 'config')} in {winner.rounds} interleaved rounds"
@@ -97,11 +97,11 @@ def _section(released: Released, trials: list[Trial]) -> Iterator[str]:
     }
     yield _table([], ([name, escape(text)] for name, text in facts.items() if text))
     doubts = [winner.oracle.caveat, winner.note, "its gate was contended" * winner.contended]
-    for doubt in filter(None, [*doubts, suspicion(released.roof)]):
+    for doubt in filter(None, [*doubts, suspect_text(released.roof)]):
         yield f'<p class="note">Note: {escape(doubt)}.</p>'
     if any(trial.value is not None for trial in trials):
         yield from _plots(released, trials)
-    if causes := census_of([trial for trial in trials if trial.rejection]):
+    if causes := group_failures([trial for trial in trials if trial.rejection]):
         rows = (
             [
                 str(c.count),
@@ -114,7 +114,7 @@ def _section(released: Released, trials: list[Trial]) -> Iterator[str]:
         yield _table(["Rejected", "Status", "Cause", "Such as"], (map(escape, row) for row in rows))
 
 
-def _plots(released: Released, trials: list[Trial]) -> Iterator[str]:
+def _plots(released: ReleasedWinner, trials: list[Trial]) -> Iterator[str]:
     winner = released.record.winner
     label = partial(figure_text, winner.figure)
     values = [trial.value if trial.objective else trial.cost for trial in trials]

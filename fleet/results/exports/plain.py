@@ -11,7 +11,7 @@ from typing import Any
 
 from fleet.control.releases import view_of
 from fleet.core.version import VERSION
-from fleet.field.records import Released
+from fleet.field.records import ReleasedWinner
 from fleet.results.documents import winner_document
 from fleet.results.exports.selection import Selection, config_of, title_of
 from tuner.core.config import flags_of, label_of, macro_of
@@ -28,7 +28,7 @@ def date_of(seconds: float) -> str:
     return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="seconds")
 
 
-def entry_of(winner: Released) -> dict[str, Any]:
+def entry_of(winner: ReleasedWinner) -> dict[str, Any]:
     return winner_document(view_of(winner)) | {
         "config": config_of(winner),
         "defaults": winner.defaults,

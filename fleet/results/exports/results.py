@@ -11,7 +11,7 @@ from typing import Any
 from fleet.control.reader import FieldReader
 from fleet.control.tasks import task_at
 from fleet.field.base import Field
-from fleet.field.records import Released, TrialRecord
+from fleet.field.records import ReleasedWinner, TrialRecord
 from fleet.results.exports.plain import date_of, entry_of
 from fleet.results.exports.selection import Selection
 from tuner.core.config import Config, Value, key_of
@@ -37,7 +37,7 @@ log = logging.getLogger(__name__)
 class _Search:
     """`records` begin with the winner's, and go on from the best to the failures."""
 
-    winner: Released
+    winner: ReleasedWinner
     task: Task
     records: list[TrialRecord]
 
@@ -65,7 +65,7 @@ def _search(field: Field, selection: Selection, form: str) -> _Search:
     return _Search(released, task, records)
 
 
-def _in_order(trial: Trial, winner: Released) -> Trial:
+def _in_order(trial: Trial, winner: ReleasedWinner) -> Trial:
     config = {name: trial.config[name] for name in winner.knobs if name in trial.config}
     return replace(trial, config=config | trial.config)
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from fleet.control.reader import FieldReader, address_of
 from fleet.control.releases import current_winners, release_named
 from fleet.field.base import Field
-from fleet.field.records import Release, Released, Subject
+from fleet.field.records import Release, ReleasedWinner, Subject
 from tuner.core.config import Config, Shape, label_of
 from tuner.core.cpu_model import cpu_model
 from tuner.core.errors import InputError, suggestion
@@ -27,14 +27,14 @@ class Wanted:
 
 @dataclass(frozen=True)
 class Selection:
-    winners: list[Released]
+    winners: list[ReleasedWinner]
     release: Release | None
 
     @property
     def origin(self) -> str:
         return f"release {self.release.version}" if self.release else "the current winners"
 
-    def only(self, form: str) -> Released:
+    def only(self, form: str) -> ReleasedWinner:
         if len(self.winners) > 1:
             listed = "; ".join(map(title_of, self.winners[:6])) + "; ..." * (len(self.winners) > 6)
             raise InputError(
@@ -86,19 +86,19 @@ def _require(option: str, word: str, known: list[str]) -> None:
         raise InputError(f"{option}: no winner has {word!r}. {suggestion(word, known)}")
 
 
-def sizes_of(winner: Released) -> Shape:
+def sizes_of(winner: ReleasedWinner) -> Shape:
     """Its shape, with the variables that are at their default."""
     shape = winner.record.subject.shape
     return shape | {name: size for name, size in winner.defaults.items() if name not in shape}
 
 
-def config_of(winner: Released) -> Config:
+def config_of(winner: ReleasedWinner) -> Config:
     """In the order of the task's knobs."""
     config = winner.record.winner.config
     return {name: config[name] for name in winner.knobs if name in config} | config
 
 
-def title_of(winner: Released) -> str:
+def title_of(winner: ReleasedWinner) -> str:
     return subject_title(winner.record.subject)
 
 

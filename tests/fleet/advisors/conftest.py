@@ -5,7 +5,7 @@ import pytest
 
 from fleet.api.simulate import SimulatedBox, run_boxes
 from fleet.control.tasks import Terms
-from fleet.core.virtual_clock import VirtualClock
+from fleet.core.clock import VirtualClock
 from fleet.field import open_field
 from fleet.field.sqlite import EmbeddedField
 from fleet.field.transfer import upload

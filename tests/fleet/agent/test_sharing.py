@@ -22,8 +22,7 @@ from tuner.interop.formats.results import read_recording
 from tuner.interop.replay import RecordedKernel
 from tuner.search.memo import Memo
 from tuner.search.migrants import Migrants
-from tuner.space.region import Region
-from tuner.space.space import Space
+from tuner.space.space import Region, Space
 
 KNOBS = {
     "block": list(range(1, 13)),

@@ -10,8 +10,7 @@ from tests.mangling import mangled_tree
 from tests.recordings import BEST, KNOBS, LEGAL, cache, entries, t4, write
 from tests.support import DOUBLE, write_task
 from tuner.core.errors import InputError
-from tuner.interop.formats.t1 import draft_of_t1
-from tuner.interop.formats.value_lists import values_in
+from tuner.interop.formats.t1 import draft_of_t1, values_in
 
 MENUS = "\n".join(f"{name} = {values}" for name, values in KNOBS.items())
 SAVES = {

@@ -7,12 +7,12 @@ from contextlib import ExitStack, closing
 import pytest
 
 from fleet.field import open_field
-from fleet.field.base import Document, Entry, Holder, Spot
+from fleet.field.base import Document, Entry, Holder, Position
 from tests.support import wait_for
 
 A, B = Holder("box a", "agent-a", "seat-a"), Holder("bøx [b]", "agent-b", "seat-b")
 LONG = 3600
-HERE = Spot("arena", 3)
+HERE = Position("arena", 3)
 
 
 @pytest.fixture(params=["embedded", "redis"])
@@ -29,7 +29,7 @@ def field(connect):
 
 def crowd(field):
     onlooker = Holder("onlooker", "onlooker", "")
-    found = field.tick(onlooker, b"", None, ["arena"]).crowds["arena"]
+    found = field.tick(onlooker, b"", None, ["arena"]).explorers["arena"]
     field.leave(onlooker)
     return found
 
@@ -76,7 +76,7 @@ def test_the_highest_revision_wins_a_merge_and_every_change_shows_in_a_tick(fiel
 def test_an_agent_that_has_lost_its_box_stores_nothing(field):
     assert [field.tick(A, b"", ttl_s=LONG).renewed for _ in "12"] == [False, True]
     assert field.put("winner", "w", b"first", by=A)
-    assert not field.tick(Holder(A.box, "successor", A.seat), b"", ttl_s=LONG).renewed
+    assert not field.tick(Holder(A.box, "successor", A.lock_id), b"", ttl_s=LONG).renewed
     assert not field.put("winner", "w", b"stale", by=A)
     assert field.get("winner", "w").body == b"first"
 
@@ -137,7 +137,7 @@ def test_a_lapsed_lease_frees_the_box_its_basin_and_its_claims(field):
 def test_a_restart_on_the_same_seat_takes_over_at_once(field):
     field.tick(A, b"old", HERE, ttl_s=LONG)
     field.claim("s", "config", A, 0, None)
-    restarted = Holder(A.box, "restarted", A.seat)
+    restarted = Holder(A.box, "restarted", A.lock_id)
     assert field.tick(restarted, b"new", ttl_s=LONG).rival is None
     assert field.claim("s", "config", restarted, 0, 1) == "granted"
     assert crowd(field) == {}
@@ -147,10 +147,10 @@ def test_explorers_follow_the_agents(field):
     for holder in A, B, A:
         field.tick(holder, b"", HERE, ttl_s=LONG)
     assert crowd(field) == {3: 2}
-    field.tick(B, b"", Spot("arena", 251), ttl_s=LONG)
+    field.tick(B, b"", Position("arena", 251), ttl_s=LONG)
     assert crowd(field) == {3: 1, 251: 1}
     field.leave(A)
-    seen = field.tick(B, b"", Spot("other", 0), ["other", "arena"], LONG).crowds
+    seen = field.tick(B, b"", Position("other", 0), ["other", "arena"], LONG).explorers
     assert seen == {"other": {0: 1}, "arena": {}}
 
 

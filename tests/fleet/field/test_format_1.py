@@ -11,9 +11,9 @@ import pytest
 from fleet.control.reader import FieldReader
 from fleet.control.releases import releases
 from fleet.field import open_field
+from fleet.field.address import joined
 from fleet.field.codec import decode, fetch_all
 from fleet.field.dump import restore
-from fleet.field.joined import joined
 from fleet.field.records import Ban, BanChange, BanText
 from tuner.core.home import home_folder
 

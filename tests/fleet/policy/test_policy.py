@@ -15,14 +15,14 @@ from fleet.agent.crowds import Crowds, Slots
 from fleet.agent.deference import MAX_WAIT_S, Deference
 from fleet.agent.replayed import ReplayedHardware, submit_recorded
 from fleet.agent.rota import SETTLING_S
-from fleet.control.bans.ledger import Ledger
-from fleet.control.orders import give_order, prioritise
+from fleet.control.actions import prioritise, set_run_state
+from fleet.control.bans.store import BanStore
 from fleet.control.reader import FieldReader
 from fleet.control.tasks import Terms, submission_of, submit
-from fleet.core.virtual_clock import VirtualClock
-from fleet.field.base import Spot
+from fleet.core.clock import VirtualClock
+from fleet.field.base import Position
 from fleet.field.codec import encode
-from fleet.field.records import BanText, Order, Ticket
+from fleet.field.records import BanText, RunState, Ticket
 from fleet.field.sqlite import EmbeddedField
 from fleet.policy import best_response as policy
 from fleet.policy.best_response import Option, best_response, weigh
@@ -53,7 +53,7 @@ def test_a_small_gain_does_not_pay_for_a_move():
 
 
 def test_a_crowd_is_the_mean_of_recent_ticks_without_oneself():
-    crowds, here, seen = Crowds(), Spot("a", 1), []
+    crowds, here, seen = Crowds(), Position("a", 1), []
     for count in 1, 2, 2, 1, *[1] * 20:
         crowds.note({"a": {1: count}}, here)
         seen.append(crowds.at("a", 1))
@@ -188,7 +188,7 @@ def test_a_banned_basin_is_left_and_shown_as_infinitely_congested(world):
     kernel = world.device(time=lambda c: rough(c) + 5 * (c["block"] != 2) + 5 * (c["tile"] != 1))
     submit_recorded(world.field, kernel, Terms(2000))
     ban = BanText("block == 2 and tile == 1", "blur", "why")
-    world.run([kernel], 45, {30: lambda: Ledger(world.field).add(ban)})
+    world.run([kernel], 45, {30: lambda: BanStore(world.field).add(ban)})
     best = {"block": 2, "tile": 1}
     assert best in [box.basin for (box,) in world.frames[25:30]]
     assert best not in [box.basin for (box,) in world.frames[32:]]
@@ -234,8 +234,8 @@ def test_a_pause_takes_effect_at_once_and_uses_none_of_the_time(world):
     kernel = world.device()
     world.submit(kernel, "t", time_s=40)
     script = {
-        10: lambda: give_order(world.field, "t", Order.PAUSE),
-        100: lambda: give_order(world.field, "t", Order.GO),
+        10: lambda: set_run_state(world.field, "t", RunState.PAUSED),
+        100: lambda: set_run_state(world.field, "t", RunState.ACTIVE),
     }
     world.run([kernel], 150, script)
     assert set(world.tasks_of()[14:100]) == {None}

@@ -11,7 +11,7 @@ from fleet.agent.link import Link
 from fleet.agent.local import LocalHardware
 from fleet.agent.station import Station
 from fleet.agent.vigil import Vigil
-from fleet.core.virtual_clock import VirtualClock
+from fleet.core.clock import VirtualClock
 from fleet.field import open_field
 from fleet.field.base import Holder
 from fleet.field.records import Subject
@@ -26,8 +26,7 @@ from tuner.measure.limits import Limits
 from tuner.measure.timing import Pace, take_window
 from tuner.search.baseline import NoBaseline
 from tuner.search.search import Plan, Search, Step
-from tuner.space.exclusion import Exclusion
-from tuner.space.expression import Expression
+from tuner.space.expression import Exclusion, Expression
 from tuner.space.space import Space
 
 

@@ -6,8 +6,7 @@ from tuner.core.trial import Rejection, Status, Trial
 from tuner.search.memo import Memo
 from tuner.search.unlocks import Unlocks
 from tuner.space.expression import Expression
-from tuner.space.region import Region
-from tuner.space.space import Space
+from tuner.space.space import Region, Space
 
 KNOBS = {"A": range(100), "ON": [False, True], "T": range(100)}
 SPACE = Space(KNOBS, [], {}, {"T": Expression("ON", KNOBS, "")})

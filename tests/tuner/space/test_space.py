@@ -9,7 +9,7 @@ from tuner.core.config import key_of
 from tuner.core.errors import InputError
 from tuner.space import walk as walk_module
 from tuner.space.listed import ListedSpace
-from tuner.space.region import Region
+from tuner.space.space import Region
 from tuner.space.values import Steps
 
 

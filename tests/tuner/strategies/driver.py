@@ -4,8 +4,7 @@ from random import Random
 
 from tuner.core.config import key_of
 from tuner.space.expression import Expression
-from tuner.space.region import Region
-from tuner.space.space import Space
+from tuner.space.space import Region, Space
 from tuner.strategies.base import Result
 from tuner.strategies.roster import Roster
 

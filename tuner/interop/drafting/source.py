@@ -11,9 +11,15 @@ from typing import Any
 from tuner.core.errors import InputError
 from tuner.interop.drafting.draft import Draft
 from tuner.interop.drafting.macros import Macro, is_block, knobs_of, switches_of
-from tuner.interop.drafting.signature import Parameter, Signature, entry_of
+from tuner.interop.drafting.signature import (
+    Parameter,
+    Signature,
+    entry_of,
+    extents_shown,
+    role_shown,
+    roles_of,
+)
 from tuner.interop.drafting.tokens import Unit, unit_of
-from tuner.interop.drafting.usage import extents_shown, role_shown, roles_of
 from tuner.task.files import MAX_BYTES, is_inside, source_closure
 
 BACKENDS = {".c": "c", ".cu": "cuda", ".cl": "opencl", ".hip": "hip"}

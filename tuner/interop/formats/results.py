@@ -5,17 +5,56 @@ import logging
 import math
 import re
 from array import array
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tuner.core.config import Config, Value, key_of
+from tuner.core.config import Config, Shape, Value, key_of
 from tuner.core.errors import InputError, suggestion
 from tuner.core.trial import Rejection, Status
-from tuner.interop.formats.document import parse, read_text
-from tuner.interop.formats.members import Flaw, member, refuse_slips
-from tuner.interop.formats.recording import Measurement, Recording
+from tuner.interop.formats.document import Flaw, member, parse, read_text, refuse_slips
 from tuner.interop.formats.t1 import is_t1
+
+
+@dataclass(frozen=True, slots=True)
+class Measurement:
+    """It has a time or a rejection. `runs_ms` are the single launches, where the file has them."""
+
+    config: Config
+    time_ms: float | None
+    rejection: Rejection | None
+    runs_ms: Sequence[float]
+    rung_costs_s: dict[str, float]
+
+
+@dataclass(frozen=True)
+class Recording:
+    """`kernel` is empty and `problem_size` is too, where the file does not say.
+
+    `digest` stands for the file's content. Unless it `names_device`, `device` is the file's name.
+    """
+
+    path: str
+    digest: str
+    device: str
+    kernel: str
+    problem_size: list[Value]
+    knobs: dict[str, list[Value]]
+    measurements: list[Measurement]
+    names_device: bool = True
+    named_shape: Shape | None = None
+
+    @property
+    def shape(self) -> Shape:
+        if self.named_shape is not None:
+            return self.named_shape
+        return {
+            axis + "_size" * (axis in self.knobs): size
+            for axis, size in zip("XYZ", self.problem_size, strict=False)
+            if type(size) is int and size >= 0
+        }
+
 
 # Old caches write 1e20 for a failure. Nothing that is tuned takes a day.
 MAX_TIME_MS = 86_400_000

@@ -10,8 +10,7 @@ from pydantic import Field
 from threadpoolctl import ThreadpoolController
 
 from tuner.core.config import Config
-from tuner.space.region import Region
-from tuner.space.space import Space
+from tuner.space.space import Region, Space
 from tuner.strategies import base
 from tuner.strategies.base import Result
 from tuner.strategies.model.candidates import Candidates

@@ -5,7 +5,7 @@ from random import Random
 
 import numpy as np
 
-from tuner.space.region import Region
+from tuner.space.space import Region
 from tuner.strategies.model.grid import Grid, Rows
 
 FIRST_DRAWS = 100

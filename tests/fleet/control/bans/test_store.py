@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from fleet.control.bans.ledger import Conflict, Ledger
+from fleet.control.bans.store import BanStore, Conflict
 from fleet.field import open_field
 from fleet.field.records import BanText
 
@@ -15,7 +15,7 @@ TEXT = BanText("A > 1", "t", "spills")
 def ledger(request):
     url = request.getfixturevalue("server").url if request.param == "redis" else None
     with closing(open_field(url)) as field:
-        yield Ledger(field)
+        yield BanStore(field)
 
 
 def test_racing_changes_are_all_kept(ledger):

@@ -11,7 +11,7 @@ from fleet.core.errors import FieldError
 from fleet.core.identity import author
 from fleet.field.base import Documents
 from fleet.field.codec import decode, fetch_all, store
-from fleet.field.records import Ban, BanChange, BanText, Dismissal, Subject
+from fleet.field.records import Ban, BanChange, BanText, DismissedHint, Subject
 from tuner.core.config import digest_of
 from tuner.search.hints import Hint
 
@@ -35,7 +35,7 @@ def suggested(subject: Subject, hint: Hint) -> BanText:
     return BanText(hint.where, subject.task, reason, subject.device, subject.shape or None)
 
 
-class Ledger:
+class BanStore:
     def __init__(self, field: Documents) -> None:
         self._field = field
 
@@ -83,7 +83,7 @@ class Ledger:
 
     def dismiss(self, text: BanText, dismissed: bool = True) -> None:
         """Stops a suggestion from being shown, to anyone."""
-        store(self._field, region_of(text), Dismissal(region_of(text), dismissed, author()))
+        store(self._field, region_of(text), DismissedHint(region_of(text), dismissed, author()))
 
     def lift(self, seen: Ban) -> Ban:
         def if_unchanged(now: Ban | None) -> BanText:

@@ -23,7 +23,7 @@ class Cause:
     samples: list[FailureExample] = field(default_factory=list)
 
 
-def census_of(trials: Iterable[Trial]) -> list[Cause]:
+def group_failures(trials: Iterable[Trial]) -> list[Cause]:
     """The causes, commonest first, each with its first few distinct diagnostics."""
     causes: dict[tuple[Status, str], Cause] = {}
     for trial in trials:

@@ -10,15 +10,15 @@ from fleet.control.tasks import no_such_task
 from fleet.core.identity import author
 from fleet.field.base import Documents, Field
 from fleet.field.codec import amend, fetch_all, store
-from fleet.field.deletion import erase, outrank
-from fleet.field.records import BoxOrder, Deletion, History, Order, Submission
-from fleet.field.spool import unattended
+from fleet.field.deletion import erase, supersede
+from fleet.field.records import BoxPause, Deletion, History, RunState, Submission
+from fleet.field.spool import idle_spools
 from tuner.core.errors import InputError, suggestion
 
 
-def give_order(field: Documents, name: str, order: Order) -> Submission:
+def set_run_state(field: Documents, name: str, order: RunState) -> Submission:
     def ordered(now: Submission) -> Submission:
-        if now.order is Order.CANCEL and order is not Order.CANCEL:
+        if now.order is RunState.CANCELLED and order is not RunState.CANCELLED:
             raise InputError(
                 f"task {name!r} was cancelled. Submit it again: its trials are kept, and count."
             )
@@ -36,10 +36,10 @@ def prioritise(field: Documents, name: str, level: int | None) -> Submission:
 
 
 def pause_box(field: Field, name: str, paused: bool) -> None:
-    known = {box.box for box in FieldReader(field).boxes()} | field.revisions(BoxOrder.KIND).keys()
+    known = {box.box for box in FieldReader(field).boxes()} | field.revisions(BoxPause.KIND).keys()
     if name not in known:
         raise InputError(f"the field has no box {name!r}. {suggestion(name, known)}")
-    store(field, name, BoxOrder(paused, author(), time.time()))
+    store(field, name, BoxPause(paused, author(), time.time()))
 
 
 def require_data(field: Documents, name: str) -> None:
@@ -58,9 +58,9 @@ def delete(field: Field, name: str) -> int:
             f"box {busy[0]!r} is working on {name!r}. First run: fleet tasks cancel NAME"
         )
     store(field, name, Deletion(author(), time.time()))
-    outrank(field, name, Deletion.KIND, Submission.KIND)
+    supersede(field, name, Deletion.KIND, Submission.KIND)
     trials = erase(field, name, math.inf)
-    for spool in unattended(field.name) if field.remote else ():
+    for spool in idle_spools(field.name) if field.remote else ():
         erase(spool, name, math.inf)
     return trials
 
