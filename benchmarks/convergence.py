@@ -9,7 +9,7 @@ from benchmarks import scores
 from benchmarks.peers import PEERS
 from benchmarks.scores import MARKS, Score, print_table
 from fleet.control.tasks import Terms
-from tuner.strategies.roster import BUILT_IN, DEFAULT
+from tuner.strategies.registry import BUILT_IN, DEFAULT
 
 BUDGET = MARKS[-1]
 

@@ -9,7 +9,7 @@ import numpy as np
 from benchmarks import scores
 from benchmarks.scores import Score, print_table
 from fleet.control.tasks import Terms
-from tuner.strategies.roster import DEFAULT
+from tuner.strategies.registry import DEFAULT
 
 MARKS = 25, 50, 100
 MEMBERS = "anneal", "evolve", "beam", "mcts", "greedy", "sequential", "downsampled", "random"

@@ -11,11 +11,11 @@ from statistics import median
 
 from benchmarks import scores
 from benchmarks.harness import passes_task, private_home
-from fleet.agent.peers import MAX_PEERS
+from fleet.agent.journal import MAX_PEERS
 from tuner.core.config import Config, key_of
 from tuner.space.space import Region, Space
 from tuner.strategies.base import Result
-from tuner.strategies.roster import BUILT_IN, DEFAULT, Roster
+from tuner.strategies.registry import BUILT_IN, DEFAULT, StrategyFactory
 from tuner.task.file import load_task
 
 Cost = Callable[[Config], float | None]
@@ -56,7 +56,10 @@ def milliseconds(
     name: str, space: Space, cost: Cost, known: list[Result], peers: Sequence[list[Result]] = ()
 ) -> list[float]:
     """Of a strategy that resumes from these results: to propose, and to take in the result."""
-    strategy, tried = Roster(space).make(name, Random(0)), {key_of(r.config) for r in known}
+    strategy, tried = (
+        StrategyFactory(space).make(name, Random(0)),
+        {key_of(r.config) for r in known},
+    )
     region, took = Region(space, lambda config: key_of(config) not in tried), []
     for result in known:
         strategy.tell(result)
@@ -79,7 +82,10 @@ def bowl(config: Config) -> float:
 def first_proposal(space: str, strategy: str) -> None:
     """In a new process: prints the peak of its memory, in MB."""
     loaded = huge_space(space)
-    assert Roster(loaded).make(strategy, Random(0)).ask(Region(loaded, lambda _: True)) in loaded
+    assert (
+        StrategyFactory(loaded).make(strategy, Random(0)).ask(Region(loaded, lambda _: True))
+        in loaded
+    )
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     print(peak / (1e6 if sys.platform == "darwin" else 1e3), flush=True)
 

@@ -10,14 +10,14 @@ import numpy as np
 
 from benchmarks import scores
 from benchmarks.scores import Score, curve_of, in_parallel, kernel_in, print_table
-from fleet.agent.crowds import Crowds
+from fleet.agent.explorers import ExplorerCounts
 from fleet.api.simulate import AFTER_BUDGET, SimulatedBox, run_boxes, simulate
 from fleet.control.tasks import Terms
 from fleet.core.clock import VirtualClock
 from fleet.field.sqlite import EmbeddedField
 from tuner.core.config import key_of
 from tuner.interop.replay import RecordedKernel
-from tuner.search.migrants import Migrants
+from tuner.search.peer_winners import PeerWinners
 
 BUDGET = 100
 JOINING_BUDGET = 25
@@ -45,9 +45,9 @@ def terms_of(variant: str, budget: int, seed: int) -> Terms:
 def ablated(variant: str) -> AbstractContextManager[object]:
     """Without congestion an agent sees nobody, so it has no switching cost among basins either."""
     if variant == NO_CONGESTION:
-        return mock.patch.object(Crowds, "note", lambda *_: None)
+        return mock.patch.object(ExplorerCounts, "note", lambda *_: None)
     if variant in (NO_MIGRATION, ALONE):
-        return mock.patch.object(Migrants, "offer", lambda *_: None)
+        return mock.patch.object(PeerWinners, "offer", lambda *_: None)
     return nullcontext()
 
 

@@ -21,7 +21,7 @@ from tuner.core.errors import InputError
 from tuner.space.space import Region, Space
 from tuner.strategies import base
 from tuner.strategies.base import Result
-from tuner.strategies.roster import Portfolio, Roster, member_named
+from tuner.strategies.registry import Portfolio, StrategyFactory, member_named
 from tuner.strategies.steered import Forecaster, Helm
 
 # After rounds that gave nothing, it asks again after 1, 2, 4 and at last so many proposals.
@@ -57,12 +57,14 @@ class Llm(Portfolio, Forecaster):
 
     settings: Settings
 
-    def __init__(self, space: Space, rng: Random, settings: Settings, roster: Roster) -> None:
-        super().__init__(space, rng, settings, roster)
-        if not isinstance(roster.host, Scene):
+    def __init__(
+        self, space: Space, rng: Random, settings: Settings, factory: StrategyFactory
+    ) -> None:
+        super().__init__(space, rng, settings, factory)
+        if not isinstance(factory.host, Scene):
             raise InputError("the strategy 'llm' needs a task. Use it in tuner.tune or fleet tune.")
-        self._scene = roster.host
-        self._fallback = roster.make(settings.fallback, rng)
+        self._scene = factory.host
+        self._fallback = factory.make(settings.fallback, rng)
         self._ready: deque[tuple[str, Config]] = deque()
         self._asked = self._advised = 0
         self._turns: list[_Turn] = []

@@ -6,17 +6,16 @@ import os
 import socket
 import threading
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from contextlib import ExitStack, closing
 
-from fleet.agent.deference import Deference
+from fleet.agent.foreign_load import ForeignLoadGuard
 from fleet.agent.hardware import Hardware
 from fleet.agent.heartbeat import Heartbeat
-from fleet.agent.jobs import Jobs
+from fleet.agent.job import Job
 from fleet.agent.link import Link, LinkState
-from fleet.agent.rota import Rota, Turn, may_pass
-from fleet.agent.station import Station
-from fleet.agent.vigil import Vigil
+from fleet.agent.scheduler import Assignment, Scheduler, may_pass
+from fleet.agent.services import Services, SuspendDetector
 from fleet.core.clock import WALL_CLOCK, Clock
 from fleet.core.errors import FieldError
 from fleet.core.version import VERSION
@@ -40,6 +39,7 @@ MAX_BACK_OFF_S = 5.0
 STANDING_DOWN = "standing down"
 
 log = logging.getLogger(__name__)
+MAX_OPEN = 8
 
 
 class Agent:
@@ -61,7 +61,7 @@ class Agent:
         self._stop = stop
         self._only = only
         self._clock = clock
-        self._deference = Deference()
+        self._load_guard = ForeignLoadGuard()
         self._last_step: Step | None = None
         self._excuse = ""
         self._breaks = 0
@@ -73,13 +73,13 @@ class Agent:
             idle = Presence(*who, fleet=VERSION)
             heartbeat = self._heartbeat = Heartbeat(field, link, holder, idle, hardware.load, clock)
             stack.callback(heartbeat.close)
-            vigil = stack.enter_context(closing(Vigil(clock)))
+            suspension = stack.enter_context(closing(SuspendDetector(clock)))
             salt = "" if only else box
-            self._station = Station(link, holder, hardware, clock, salt, heartbeat, vigil)
-            self._jobs = stack.enter_context(closing(Jobs(self._station)))
-            self._rota = Rota(self._station, only)
+            self._services = Services(link, holder, hardware, clock, salt, heartbeat, suspension)
+            self._jobs = stack.enter_context(closing(OpenJobs(self._services)))
+            self._scheduler = Scheduler(self._services, only)
             self._stack = stack.pop_all()
-        self.results = self._rota.results
+        self.results = self._scheduler.results
 
     def close(self) -> None:
         self._stack.close()
@@ -103,7 +103,7 @@ class Agent:
         It then waits for a field that is away, but not past `give_up_at`.
         """
         back_off_s = 0.0
-        self._heartbeat.hurry()  # The caller may have submitted something since the last tick.
+        self._heartbeat.tick_now()  # The caller may have submitted something since the last tick.
         while not self._halted():
             try:
                 step = self._last_step = self._step(on_progress, retry=not until_idle)
@@ -122,11 +122,11 @@ class Agent:
                     raise FieldError(self._link.trouble)
             if step in (None, Step.WAITING):
                 self._clock.sleep(WAIT_S, self._halted)
-        if self._heartbeat.usurped:
-            raise self._heartbeat.usurped
+        if self._heartbeat.taken_over:
+            raise self._heartbeat.taken_over
 
     def _halted(self) -> bool:
-        return self._stop.is_set() or self._heartbeat.usurped is not None
+        return self._stop.is_set() or self._heartbeat.taken_over is not None
 
     def _step(self, on_progress: Callable[[Progress], None], retry: bool) -> Step | None:
         """None if there is no work."""
@@ -134,51 +134,55 @@ class Agent:
             return Step.WAITING
         job, heartbeat = self._jobs.in_hand, self._heartbeat
         waiting = job is not None and self._last_step is Step.WAITING
-        turn = self._rota.choose(stay=job is not None and job.is_busy(), waiting=waiting)
-        self._jobs.keep(self._rota.works)
+        assignment = self._scheduler.choose(stay=job is not None and job.is_busy(), waiting=waiting)
+        self._jobs.keep(self._scheduler.works)
         if hold := heartbeat.hold:
             self._rest(STANDING_DOWN, f"held by {hold.owner}", yields_to=hold.id)
-            return Step.WAITING if turn or self._is_paused() else None
+            return Step.WAITING if assignment or self._is_paused() else None
         if heartbeat.paused_by is not None:
             self._rest("paused", f"by {heartbeat.paused_by}")
-            return Step.WAITING if turn else None
-        if turn is None:
+            return Step.WAITING if assignment else None
+        if assignment is None:
             return self._idle()
-        if self._under_foreign_load(turn):
+        if self._under_foreign_load(assignment):
             self._rest(STANDING_DOWN, "other programs are using the device")
             return Step.WAITING
-        return self._work(turn, on_progress, retry)
+        return self._work(assignment, on_progress, retry)
 
     def _is_in_step(self) -> bool:
         """After a sleep or a break, claims are made anew, and what ended alone is looked over."""
-        link, vigil = self._link, self._station.vigil
-        if vigil.slept:
+        link, suspension = self._link, self._services.suspension
+        if suspension.suspended:
             log.warning("This process was stopped for a while. The trial in hand is dropped.")
-            vigil.reset()
+            suspension.reset()
             self._jobs.drop_claims()
-            self._heartbeat.hurry()
+            self._heartbeat.tick_now()
             return False
         if link.state is LinkState.DOUBTED:
             return False
         if self._breaks != (breaks := link.breaks):
             self._breaks = breaks
             if link.state is LinkState.UP and link.remote:
-                self._heartbeat.hurry()  # The spools may have brought tasks and bans back.
+                self._heartbeat.tick_now()  # The spools may have brought tasks and bans back.
             self._jobs.drop_claims()
-            self._rota.reopen(self._ended_alone)
+            self._scheduler.reopen(self._ended_alone)
             self._ended_alone.clear()
         return True
 
-    def _work(self, turn: Turn, on_progress: Callable[[Progress], None], retry: bool) -> Step:
-        rota, work = self._rota, turn.work
-        job = self._jobs.take_up(turn, rota.rules(work))
+    def _work(
+        self, assignment: Assignment, on_progress: Callable[[Progress], None], retry: bool
+    ) -> Step:
+        scheduler, work = self._scheduler, assignment.work
+        job = self._jobs.take_up(assignment, scheduler.rules(work))
 
         def halt() -> bool:
-            overruled = rota.rules(work) != job.bans or rota.order(work) is not RunState.ACTIVE
+            overruled = (
+                scheduler.rules(work) != job.bans or scheduler.order(work) is not RunState.ACTIVE
+            )
             displaced = self._heartbeat.hold is not None or self._heartbeat.paused_by is not None
-            return overruled or displaced or self._station.vigil.slept or self._halted()
+            return overruled or displaced or self._services.suspension.suspended or self._halted()
 
-        self._heartbeat.watched = list(dict.fromkeys([*rota.watched, *job.peers_arenas]))
+        self._heartbeat.watched = list(dict.fromkeys([*scheduler.watched, *job.peers_arenas]))
         try:
             step = job.step(halt)
         except Halted:
@@ -186,7 +190,7 @@ class Agent:
         if self._excuse:
             log.info("Back at work.")
             self._excuse = ""
-        rota.note(work, job.progress, retry)
+        scheduler.note(work, job.progress, retry)
         on_progress(job.progress)
         if step is Step.DONE:
             self._jobs.drop(work.key)
@@ -194,15 +198,15 @@ class Agent:
                 self._ended_alone.add(work.key)
         return step
 
-    def _under_foreign_load(self, turn: Turn) -> bool:
-        job = self._jobs.get(turn.work.key)
-        if self._only or not (job.minds_load if job else self._deference.is_waiting):
+    def _under_foreign_load(self, assignment: Assignment) -> bool:
+        job = self._jobs.get(assignment.work.key)
+        if self._only or not (job.minds_load if job else self._load_guard.is_waiting):
             return False
         foreign, now = self._heartbeat.foreign, self._clock.now()
-        return self._deference.stands_down(foreign, job is not None and job.was_refused(), now)
+        return self._load_guard.stands_down(foreign, job is not None and job.was_refused(), now)
 
     def _is_paused(self) -> bool:
-        orders = (work.submission.order for work in self._rota.works.values())
+        orders = (work.submission.order for work in self._scheduler.works.values())
         return self._only is not None and RunState.PAUSED in orders
 
     def _idle(self) -> Step | None:
@@ -223,9 +227,57 @@ class Agent:
     def _rest(self, state: str, why: str, yields_to: str | None = None) -> None:
         """Only once nothing of ours runs on the device is that published."""
         self._jobs.put_down()
-        self._rota.rest()
+        self._scheduler.rest()
         self._heartbeat.publish(state=state, detail=why, yields_to=yields_to)
         if why != self._excuse:
             log.info("%s: %s.", state.capitalize(), why)
             self._excuse = why
-            self._heartbeat.hurry()
+            self._heartbeat.tick_now()
+
+
+class OpenJobs:
+    def __init__(self, services: Services) -> None:
+        self._services = services
+        self._open: dict[str, Job] = {}
+        self.in_hand: Job | None = None
+
+    def get(self, key: str) -> Job | None:
+        return self._open.get(key)
+
+    def take_up(self, assignment: Assignment, bans: list[str]) -> Job:
+        """When its bans have changed, or it was one too many, a new job resumes from the trials."""
+        key = assignment.work.key
+        if key in self._open and self._open[key].bans != bans:
+            self.drop(key)
+        if (job := self._open.get(key)) is None or job is not self.in_hand:
+            self.put_down()
+            self._services.hardware.keep_awake(True)
+            if job is None and len(self._open) == MAX_OPEN:
+                # Jobs take turns, so the one that ran last is the last to be needed again.
+                self.drop(next(reversed(self._open)))
+            job = self.in_hand = self._open.pop(key, None) or Job(self._services, assignment, bans)
+            self._open[key] = job
+        job.pilot.assignment = assignment
+        return job
+
+    def put_down(self) -> None:
+        job, self.in_hand = self.in_hand, None
+        if job:
+            job.rest()
+        self._services.hardware.keep_awake(False)
+
+    def drop_claims(self) -> None:
+        for job in self._open.values():
+            job.drop_claims()
+
+    def keep(self, keys: Container[str]) -> None:
+        for key in [key for key in self._open if key not in keys]:
+            self.drop(key)
+
+    def drop(self, key: str) -> None:
+        if (job := self._open.pop(key)) is self.in_hand:
+            self.in_hand = None
+        job.close()
+
+    def close(self) -> None:
+        self.keep(())

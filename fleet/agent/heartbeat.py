@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from fleet.agent.crowds import Crowds
+from fleet.agent.explorers import ExplorerCounts
 from fleet.agent.link import Link
 from fleet.agent.probes import Load
 from fleet.core.clock import Clock
@@ -23,7 +23,7 @@ READINGS_KEPT = 5
 
 
 class Heartbeat:
-    """Raises `BoxTaken` at once if the box is held. If it is lost later, `usurped` says to whom.
+    """Raises `BoxTaken` at once if the box is held. If it is lost later, `taken_over` says to whom.
 
     It keeps the tasks, the bans and the box's hold current, so that each can stop a long build or
     trial. `foreign` has the foreign load at the latest ticks.
@@ -56,9 +56,9 @@ class Heartbeat:
         self.bans: list[Ban] = []
         self.hold: Ticket | None = None
         self.paused_by: str | None = None
-        self.crowds = Crowds()
+        self.explorers = ExplorerCounts()
         self.foreign: list[float | None] = []
-        self.usurped: BoxTaken | None = None
+        self.taken_over: BoxTaken | None = None
         self._tick()
         self._cancel = clock.every(TICK_S, self._beat)
 
@@ -66,21 +66,21 @@ class Heartbeat:
         """Sets what the next ticks say. Whatever is left out is as for an idle box."""
         self._said = replace(self._idle, **activity), spot
 
-    def hurry(self) -> None:
+    def tick_now(self) -> None:
         """Ticks now."""
         try:
-            if self.usurped is None:
+            if self.taken_over is None:
                 with self._ticking:
                     self._tick()
             self._back_off_s = self._not_before = 0.0
         except FieldError as error:
             self._link.lost(error)
-            self.crowds.note({}, None)
+            self.explorers.note({}, None)
             self._back_off_s = min(2 * self._back_off_s or TICK_S, MAX_BACK_OFF_S)
             # At random, so that a fleet does not come back all at once.
             self._not_before = self._now() + random.uniform(0.5, 1) * self._back_off_s
         except BoxTaken as taken:
-            self.usurped = taken
+            self.taken_over = taken
 
     def close(self) -> None:
         self._cancel()
@@ -92,7 +92,7 @@ class Heartbeat:
         self._load = self._read_load()
         self.foreign = [*self.foreign, self._load.foreign][-READINGS_KEPT:]
         if self._now() >= self._not_before:
-            self.hurry()
+            self.tick_now()
 
     def _tick(self) -> None:
         presence, spot = self._said
@@ -120,7 +120,7 @@ class Heartbeat:
                 f"box {self._holder.box!r} is held by an agent{who}. Stop it, or name another "
                 f"--box. A dead agent's box comes free in {LEASE_TTL_S:g} s."
             )
-        self.crowds.note(tick.explorers, spot)
+        self.explorers.note(tick.explorers, spot)
         hold = decode(Ticket, tick.hold) if tick.hold else None
         self.hold = None if hold and hold.id in held_tickets() else hold
         changed = {kind for kind, count in tick.changes.items() if self._changes.get(kind) != count}

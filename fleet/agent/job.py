@@ -8,11 +8,11 @@ from dataclasses import replace
 from fleet.agent.hardware import Setup
 from fleet.agent.journal import FieldJournal
 from fleet.agent.pilot import Pilot
-from fleet.agent.rota import Turn
 from fleet.agent.scene import Scene
+from fleet.agent.scheduler import Assignment
+from fleet.agent.services import Services
 from fleet.agent.shortlist import review_peaks, shortlist_for
-from fleet.agent.station import Station
-from fleet.agent.tally import Tally
+from fleet.agent.stats import TrialStats
 from fleet.control.bans.scope import covers, exclusions
 from fleet.control.tasks import task_of
 from fleet.core.clock import Stopwatch
@@ -45,25 +45,25 @@ _FAULTS = {InputError: Fault.INPUT, NoBaseline: Fault.BASELINE, DeviceError: Fau
 class Job:
     """`bans` are the rules that bind it. Its clock stands still while it rests."""
 
-    def __init__(self, station: Station, turn: Turn, bans: list[str]) -> None:
+    def __init__(self, services: Services, assignment: Assignment, bans: list[str]) -> None:
         self.bans = bans
-        self.pilot = Pilot(turn, station.heartbeat.crowds)
+        self.pilot = Pilot(assignment, services.heartbeat.explorers)
         self.minds_load = False
-        self._station = station
-        self._submission = turn.work.submission
-        self._shape = turn.work.shape
-        self._device = turn.work.device
+        self._services = services
+        self._submission = assignment.work.submission
+        self._shape = assignment.work.shape
+        self._device = assignment.work.device
         self._task: Task | None = None
         self._setup: Setup | None = None
         self._journal: FieldJournal | None = None
         self._search: Search | None = None
-        self._tally = Tally(list(self._submission.basins))
-        self._watch = Stopwatch(station.clock)
+        self._stats = TrialStats(list(self._submission.basins))
+        self._watch = Stopwatch(services.clock)
         self._earlier_s = 0.0
         self._size = 0
         self._steps = 0
         self._tried_at_first = 0
-        self.progress = Progress(turn.work.subject, self._submission.run, bans=bans)
+        self.progress = Progress(assignment.work.subject, self._submission.run, bans=bans)
 
     @property
     def peers_arenas(self) -> Iterable[str]:
@@ -100,7 +100,7 @@ class Job:
             self.progress = replace(self._summary(), failure=failure)
             # What is wrong with this box alone must not show as the end of its twins' search.
             if not (failure and failure.fault is not Fault.BASELINE and self.pilot.has_twins()):
-                self._station.link.store(self.progress.subject.key, self.progress)
+                self._services.link.store(self.progress.subject.key, self.progress)
         return step
 
     def rest(self) -> None:
@@ -126,7 +126,7 @@ class Job:
         if self._setup and self._task and len(search.memo.settled) > self._tried_at_first:
             for best in search.memo.best():
                 subject = self.progress.subject
-                review_peaks(self._station.link, self._task, subject, self._setup, best, halt)
+                review_peaks(self._services.link, self._task, subject, self._setup, best, halt)
 
     def _failure_of(self, error: Exception) -> Failure:
         begun = self._search is not None and self._search.baseline.config is not None
@@ -139,9 +139,9 @@ class Job:
         return Failure(_FAULTS[type(error)], detail, begun)
 
     def _open(self, halt: Halt) -> Search:
-        station, submission = self._station, self._submission
-        task = self._task = task_of(station.link, submission)
-        setup = self._setup = self._setup or station.hardware.set_up(
+        services, submission = self._services, self._submission
+        task = self._task = task_of(services.link, submission)
+        setup = self._setup = self._setup or services.hardware.set_up(
             task, self._shape, self._device, halt
         )
         subject = replace(self.progress.subject, key=setup.key)
@@ -152,11 +152,11 @@ class Job:
             exclusions(setup.space, self.bans),
         )
         refuse_if_unfit(baseline, setup.space, bans)
-        shortlist = shortlist_for(station.link, task, subject, setup, bans, halt)
+        shortlist = shortlist_for(services.link, task, subject, setup, bans, halt)
         plan = Plan(
             budget=submission.budget,
             strategy=submission.strategy,
-            seed=key_of([submission.seed, self._shape, station.salt]),
+            seed=key_of([submission.seed, self._shape, services.salt]),
             time_s=self._time_left_s(),
             baseline=baseline,
             seeds=self._earlier_winners(setup.space, subject),
@@ -166,7 +166,7 @@ class Job:
             settings=submission.settings,
             host=self._scene(task, subject, setup.toolchain, lambda: search.memo),
         )
-        self._journal = FieldJournal(station, subject, submission.run)
+        self._journal = FieldJournal(services, subject, submission.run)
         self.pilot.arenas = self._journal.peers.arenas
 
         def announce(config: Config | None) -> None:
@@ -190,8 +190,8 @@ class Job:
     def _scene(
         self, task: Task, subject: Subject, toolchain: str, memo: Callable[[], Memo]
     ) -> Scene:
-        link, where = self._station.link, (subject.task, subject.device, subject.shape)
-        texts = (ban.text for ban in self._station.heartbeat.bans if not ban.lifted)
+        link, where = self._services.link, (subject.task, subject.device, subject.shape)
+        texts = (ban.text for ban in self._services.heartbeat.bans if not ban.lifted)
         bans = [text for text in texts if covers(text, *where)]
         clock = link.clock
         return Scene(
@@ -208,7 +208,7 @@ class Job:
             return math.inf
         searches = {
             key_of(progress.subject.shape): progress
-            for progress in fetch_all(self._station.link, Progress)
+            for progress in fetch_all(self._services.link, Progress)
             if progress.run == submission.run and progress.subject.where == mine.where
         }
         if own := searches.pop(key_of(mine.shape), None):  # A twin may have gone on meanwhile.
@@ -221,7 +221,7 @@ class Job:
         """This device's winners under other keys, newest first, fitted to today's knobs."""
         earlier = [
             record
-            for record in reversed(fetch_all(self._station.link, WinnerRecord))
+            for record in reversed(fetch_all(self._services.link, WinnerRecord))
             if (record.subject.task, record.subject.where) == (subject.task, subject.where)
             and record.subject.key != subject.key
         ]
@@ -232,7 +232,7 @@ class Job:
     def _announce(
         self, state: str, basin: Config | None = None, config: Config | None = None
     ) -> None:
-        self._station.heartbeat.publish(
+        self._services.heartbeat.publish(
             self.pilot.spot(basin),
             state=state,
             choices=self.pilot.reasons(basin),
@@ -260,25 +260,25 @@ class Job:
     def _summary(self) -> Progress:
         if self._search is None:
             return self.progress
-        memo, tally = self._search.memo, self._tally
-        tally.catch_up(memo)
+        memo, stats = self._search.memo, self._stats
+        stats.catch_up(memo)
         return replace(
             self.progress,
             tried=len(memo.settled),
-            total=max(min(self._submission.budget, self._size + tally.banned), len(memo.settled)),
-            failed=tally.failed,
+            total=max(min(self._submission.budget, self._size + stats.banned), len(memo.settled)),
+            failed=stats.failed,
             contended=len(memo.contended()),
             elapsed_s=self._elapsed_s(),
             best=next(iter(memo.best()), None),
-            fastest_ms=tally.fastest_ms,
+            fastest_ms=stats.fastest_ms,
             baseline_cost=memo.cost(self._search.baseline.config or {}),
-            basins=tally.basins,
+            basins=stats.basins,
             cut_short=self._search.cut_short,
             ending=self._search.ending,
-            late_gain=tally.late_gain,
-            curve=tally.curve[-MAX_CURVE:],
-            migrants=tally.migrants,
-            advised=dict(tally.advised),
-            last_migrant=tally.last_migrant,
-            hints=tally.hints(memo, final=self._search.ending is not None),
+            late_gain=stats.late_gain,
+            curve=stats.curve[-MAX_CURVE:],
+            migrants=stats.migrants,
+            advised=dict(stats.advised),
+            last_migrant=stats.last_migrant,
+            hints=stats.hints(memo, final=self._search.ending is not None),
         )

@@ -54,9 +54,9 @@ class Link:
         }
         self._changes: object = None
         self._wanted, self._closed = threading.Event(), False
-        self._courier = threading.Thread(target=self._carry, name="courier", daemon=True)
+        self._sync_thread = threading.Thread(target=self._sync, name="sync", daemon=True)
         if self._spool:
-            self._courier.start()
+            self._sync_thread.start()
 
     def heard(self, tick: Tick) -> None:
         self.clock.set(tick.date)
@@ -139,7 +139,7 @@ class Link:
                     log.warning(
                         "What the field lacks is kept here, for the next agent or `fleet join`."
                     )
-            self._courier.join(1)
+            self._sync_thread.join(1)
             self._spool.close()
         if self._mark:
             self._mark.close()
@@ -159,7 +159,7 @@ class Link:
             self.state = LinkState.DOUBTED
         self._wanted.set()
 
-    def _carry(self) -> None:
+    def _sync(self) -> None:
         while self._wanted.wait() and not self._closed and self._spool:
             self._wanted.clear()
             try:

@@ -3,10 +3,11 @@
 import os
 import shutil
 import subprocess
-from contextlib import AbstractContextManager, ExitStack, closing, suppress
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
 from functools import partial
+from pathlib import Path
 
-from fleet.agent.attempts import attempt
 from fleet.agent.device_lock import DeviceLock
 from fleet.agent.hardware import Setup
 from fleet.agent.probes import Load
@@ -16,6 +17,7 @@ from tuner.backends import COMMAND, RECORDED
 from tuner.backends.base import Device
 from tuner.backends.devices import Needs, Routes
 from tuner.core.config import Shape
+from tuner.core.errors import DeviceError
 from tuner.core.home import home_folder
 from tuner.isolate.child import Halt
 from tuner.measure.ladder import Ladder
@@ -85,3 +87,25 @@ class LocalHardware:
     def close(self) -> None:
         self.keep_awake(False)
         self._lock.close()
+
+
+@contextmanager
+def attempt(note: Path) -> Iterator[int]:
+    """Gives the number of earlier attempts that never came back: the note has a byte for each."""
+    try:
+        with note.open("ab", buffering=0) as file:
+            deaths = file.tell()
+            file.write(b"!")
+            os.fsync(file.fileno())
+        folder = os.open(note.parent, os.O_RDONLY)
+        os.fsync(folder)
+        os.close(folder)
+    except OSError as error:
+        raise DeviceError(f"cannot write to {note.parent}: {error.strerror}.") from None
+    left = deaths
+    try:
+        yield deaths
+        left = 0
+    finally:
+        with suppress(OSError):
+            os.truncate(note, left) if left else note.unlink()

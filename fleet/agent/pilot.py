@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from fleet.agent.crowds import Crowds, Slots
-from fleet.agent.rota import PRESENT, Turn
+from fleet.agent.explorers import BasinSlots, ExplorerCounts
+from fleet.agent.scheduler import PRESENT, Assignment
 from fleet.field.base import Position
 from fleet.field.records import Decision
 from fleet.policy import best_response as policy
@@ -17,18 +17,18 @@ RUNNERS_UP = 2
 class Pilot:
     """A search's `Compass`. `arenas` has that of each search that it hears, by the search's key."""
 
-    def __init__(self, turn: Turn, crowds: Crowds) -> None:
-        self.turn = turn
-        self.knobs = list(turn.work.submission.basins)
+    def __init__(self, assignment: Assignment, crowds: ExplorerCounts) -> None:
+        self.assignment = assignment
+        self.knobs = list(assignment.work.submission.basins)
         self.arenas: Mapping[str, str] = {}
         self._crowds = crowds
-        self._slots = Slots(turn.work.submission.basins)
+        self._slots = BasinSlots(assignment.work.submission.basins)
         self._here: int | None = None
         self._likeness: Mapping[str, float] = {}
         self._reasons: dict[str, list[Decision]] = {}
 
     def has_twins(self) -> bool:
-        return self._crowds.within(self.turn.work.arena) > PRESENT
+        return self._crowds.within(self.assignment.work.arena) > PRESENT
 
     def choose(
         self, prospects: Sequence[Prospect], likeness: Mapping[str, float], restart: bool
@@ -51,13 +51,13 @@ class Pilot:
         if (here := self._reasons.get(key_of(basin))) is None:
             (only,) = self._weigh([Prospect(basin or {})], restart=False)
             here = [replace(only, basin=basin, switching=0.0)]
-        return [*here, *filter(None, [self.turn.next_best])]
+        return [*here, *filter(None, [self.assignment.next_best])]
 
     def spot(self, basin: Config | None) -> Position:
-        return Position(self.turn.work.arena, self._slots.of(basin))
+        return Position(self.assignment.work.arena, self._slots.of(basin))
 
     def _weigh(self, prospects: Sequence[Prospect], restart: bool) -> list[Decision]:
-        work, crowds = self.turn.work, self._crowds
+        work, crowds = self.assignment.work, self._crowds
         weights = {
             arena: policy.MAX_LIKENESS * self._likeness.get(search, 0)
             for search, arena in self.arenas.items()
@@ -72,12 +72,12 @@ class Pilot:
                 work.subject.task,
                 work.shape,
                 prospect.basin,
-                self.turn.value * prospect.promise,
+                self.assignment.value * prospect.promise,
                 crowd=sum(weight * crowds.at(arena, slot) for arena, weight in weights.items()),
                 twins=crowds.within(work.arena),
                 move=0 if self._here in (None, slot) else move,
                 banned=prospect.banned,
-                urgency=self.turn.urgency,
+                urgency=self.assignment.urgency,
             )
 
         return policy.weigh(list(map(option, prospects)))

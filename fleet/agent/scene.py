@@ -11,7 +11,7 @@ from tuner.task.task import Task
 
 @dataclass(frozen=True)
 class Scene:
-    """The `host` of a roster. `memo` may be called once the search is open.
+    """The `host` of a factory. `memo` may be called once the search is open.
 
     `date` and `aside` are the agent's clock's.
     """

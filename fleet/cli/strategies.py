@@ -13,7 +13,7 @@ from fleet.field.records import LLM, Submission
 from fleet.results.tables import Cell, plain, table
 from tuner.core.config import Value, label_of
 from tuner.core.errors import InputError
-from tuner.strategies.roster import DEFAULT, Changes, in_use, names, settings_of, strategy_named
+from tuner.strategies.registry import DEFAULT, Changes, in_use, names, settings_of, strategy_named
 from tuner.task.task import Task
 
 log = logging.getLogger(__name__)

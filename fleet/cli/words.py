@@ -26,7 +26,7 @@ def tasks(incomplete: str) -> list[str]:
 
 
 def strategies() -> list[str]:
-    from tuner.strategies.roster import names
+    from tuner.strategies.registry import names
 
     return names()
 

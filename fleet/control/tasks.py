@@ -11,7 +11,7 @@ from fleet.field.codec import amend, fetch, store
 from fleet.field.deletion import supersede
 from fleet.field.records import Bundle, Deletion, EarlierVersion, RunState, Submission
 from tuner.core.errors import InputError, suggestion
-from tuner.strategies.roster import DEFAULT, Changes
+from tuner.strategies.registry import DEFAULT, Changes
 from tuner.task.parse import parse_spec
 from tuner.task.task import Task
 

@@ -12,7 +12,7 @@ from tuner.core.errors import InputError, suggestion
 from tuner.core.objective import Objective
 from tuner.space.space import Region
 from tuner.strategies.base import Result
-from tuner.strategies.roster import DEFAULT, Roster, settings_of
+from tuner.strategies.registry import DEFAULT, StrategyFactory, settings_of
 from tuner.task.parse import parse_spec
 from tuner.task.task import Task
 
@@ -43,7 +43,9 @@ class Searcher:
             raise InputError(f"{_PLACE}: rules: no config meets them all. Loosen one.")
         settings_of(strategy, settings or {}, _PLACE)
         self._rng = Random(seed)
-        self._strategy = Roster(self._space, {strategy: settings or {}}).make(strategy, self._rng)
+        self._strategy = StrategyFactory(self._space, {strategy: settings or {}}).make(
+            strategy, self._rng
+        )
         self._objective = Objective(maximised=maximise)
         self._pending: dict[str, Config] = {}
         self._told: dict[str, tuple[Config, float | None]] = {}

@@ -16,7 +16,7 @@ class Claim(StrEnum):
 
 
 @dataclass(frozen=True)
-class News:
+class PeerUpdate:
     """From another search of the task: its trials since the last news, and its winner if any."""
 
     source: str
@@ -30,7 +30,7 @@ class Journal(Protocol):
     def unread(self) -> list[Trial]:
         """The trials recorded since the last call, by anyone."""
 
-    def elsewhere(self) -> list[News]:
+    def peer_updates(self) -> list[PeerUpdate]:
         """What other devices, shapes and versions have found since the last call."""
 
     def record(self, trial: Trial) -> None:
@@ -50,4 +50,4 @@ class Journal(Protocol):
 
     def winner(self) -> Winner | None: ...
 
-    def crown(self, winner: Winner) -> None: ...
+    def store_winner(self, winner: Winner) -> None: ...

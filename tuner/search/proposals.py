@@ -9,12 +9,12 @@ from tuner.core.config import Config, key_of
 from tuner.core.trial import Status
 from tuner.search.journal import Claim, Journal
 from tuner.search.memo import Memo
-from tuner.search.migrants import ORIGIN, Migrants
+from tuner.search.peer_winners import ORIGIN, PeerWinners
 from tuner.search.unlocks import ORIGIN as UNLOCK
 from tuner.search.unlocks import Unlocks
 from tuner.space.space import Region, Space
 from tuner.strategies.base import Strategy, result_of
-from tuner.strategies.roster import Portfolio
+from tuner.strategies.registry import Portfolio
 from tuner.strategies.steered import Helm
 
 
@@ -57,7 +57,7 @@ class Proposals:
             *(Proposal(t.config, t.strategy, key in owed) for key, t in memo.unsettled.items()),
             *(Proposal(config, "earlier winner") for config in seeds),
         ]
-        self._migrants = Migrants(memo)
+        self._peer_winners = PeerWinners(memo)
         self._refusals: Counter[str] = Counter()
         self._claimed: set[str] = set()
         self._taken: set[str] = set()
@@ -96,7 +96,7 @@ class Proposals:
     def _listen(self) -> None:
         """Another version may have other knobs. A trial with a value that is gone says nothing."""
         space = self._region.space
-        for news in self._journal.elsewhere():
+        for news in self._journal.peer_updates():
             for trial in news.trials:
                 config = space.fitted(trial.config)
                 shared = config.keys() & trial.config.keys()
@@ -104,7 +104,7 @@ class Proposals:
                 if kept and trial.status is not Status.CONTENDED:
                     self._strategy.hear(news.source, replace(result_of(trial), config=config))
             if news.winner is not None:
-                self._migrants.offer(news.source, space.fitted(news.winner))
+                self._peer_winners.offer(news.source, space.fitted(news.winner))
 
     def _next(self, room: int) -> Proposal | None:
         for proposal in self._first:
@@ -120,7 +120,7 @@ class Proposals:
         if len(again) < room:
             strategy, pending = self._strategy, [dict(proposal.config) for proposal in self.queue]
             region = replace(self._region, pending=pending)
-            if (config := self._migrants.take(region)) is not None:
+            if (config := self._peer_winners.take(region)) is not None:
                 return Proposal(config, ORIGIN)
             if (config := self._unlocks.take(region)) is not None:
                 return Proposal(config, UNLOCK)

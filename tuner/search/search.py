@@ -12,16 +12,17 @@ from tuner.core.trial import Rejection, Status, Trial
 from tuner.isolate.child import Halt
 from tuner.measure.instrument import Instrument, SearchState
 from tuner.search.baseline import Baseline
-from tuner.search.finals import Finals
+from tuner.search.basins import Compass, Steering
+from tuner.search.finalists import GateScheduler
 from tuner.search.journal import Claim, Journal
 from tuner.search.memo import Memo
 from tuner.search.proposals import Proposal, Proposals
-from tuner.search.steering import Compass, Steering
-from tuner.search.unlocks import UNLOCK_MARGIN, Unlocks
+from tuner.search.unlocks import Unlocks
 from tuner.space.expression import Exclusion, Rule
 from tuner.space.space import Space
 from tuner.strategies.base import BASELINE, result_of
-from tuner.strategies.roster import Changes, Roster
+from tuner.strategies.registry import Changes, StrategyFactory
+from tuner.task.spec import UNLOCK_MARGIN
 
 DEATHS_ALLOWED = 2
 REFUSALS_IN_A_ROW = 8
@@ -52,7 +53,7 @@ class Plan:
     """`seeds` are configs to try before the strategy's; those outside the space are passed over.
 
     Only configs that meet `shortlist` are proposed, but unlike a ban it unseats none.
-    `host` is as in `Roster`.
+    `host` is as in `StrategyFactory`.
     """
 
     budget: int
@@ -91,8 +92,8 @@ class Search:
         self._deadline = clock() + plan.time_s
         allowed = space.restricted(plan.bans)
         self.candidates = allowed.restricted(plan.shortlist)
-        roster = Roster(allowed, plan.settings, plan.host)
-        self._strategy = roster.make(plan.strategy, Random(plan.seed))
+        factory = StrategyFactory(allowed, plan.settings, plan.host)
+        self._strategy = factory.make(plan.strategy, Random(plan.seed))
         self._sentinel: Config | None = None
         self._refusals_in_a_row = 0
         self._holds_claims = False
@@ -100,7 +101,7 @@ class Search:
         self.ending: Ending | None = None
         self.memo = Memo(space, allowed, instrument.upholds)
         self.baseline = Baseline(plan.baseline, self.memo)
-        self.finals = Finals(self.memo, instrument, journal, clock)
+        self.gate = GateScheduler(self.memo, instrument, journal, clock)
         self._learn()
         self.baseline.forgive_build_errors()
         helm = Steering(compass, self.memo, Random(plan.seed)) if compass else None
@@ -175,14 +176,14 @@ class Search:
             return Step.WORKED
 
         share_s = min(GATE_SHARE_OF_TIME * self._plan.time_s, MAX_SHARED_RESERVE_S)
-        last_call = self._deadline - max(share_s, self.finals.reserve_s(baseline))
+        last_call = self._deadline - max(share_s, self.gate.reserve_s(baseline))
         if self._refusals_in_a_row >= REFUSALS_IN_A_ROW:
             return self._finish(baseline, Ending.CONTENTION, halt)
         if self._clock() >= last_call:
             return self._finish(baseline, Ending.BUDGET if spent else Ending.TIME, halt)
 
-        if not proposals.queue and not spent and self.finals.is_due(baseline):
-            self._gate(baseline, None, self.finals.is_due, halt)
+        if not proposals.queue and not spent and self.gate.is_due(baseline):
+            self._gate(baseline, None, self.gate.is_due, halt)
             self._learn(in_this_run=True)
             if self.baseline.config != baseline:
                 return Step.WORKED
@@ -256,13 +257,13 @@ class Search:
     def _finish(self, baseline: Config, ending: Ending, halt: Halt) -> Step:
         if self._proposals.queue:
             self._release()
-        gates = self.finals.gates
+        gates = self.gate.gates
         # With room for one, the claim is granted only when no twin has a trial under way.
         room = 1 if ending in (Ending.BUDGET, Ending.SPACE, Ending.STRATEGY) else None
-        ran = self._gate(baseline, room, lambda base: not self.finals.is_settled(base), halt)
+        ran = self._gate(baseline, room, lambda base: not self.gate.is_settled(base), halt)
         if ran is None:
             return Step.WAITING
-        if ran and self.finals.gates == gates:
+        if ran and self.gate.gates == gates:
             return Step.WORKED  # A contender failed, which changes the finalists and the budget.
         self.ending = ending
         return Step.DONE
@@ -276,7 +277,7 @@ class Search:
         # Asked under the claim, since a twin may just have run the same gate.
         if run := wanted(baseline):
             self._announce(None)
-            self.finals.run(baseline, self._deadline, halt)
+            self.gate.run(baseline, self._deadline, halt)
         self._release()
         return run
 

@@ -14,7 +14,6 @@ from tuner.search.memo import Memo
 from tuner.space.space import Region
 
 ORIGIN = "unlock"
-UNLOCK_MARGIN = 1.25
 FAIR_TRIALS = 3
 ONE_TURN_IN = 6
 DRAWS = 20

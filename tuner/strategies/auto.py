@@ -11,7 +11,7 @@ from tuner.core.config import Config
 from tuner.space.space import Region, Space
 from tuner.strategies import base
 from tuner.strategies.base import Result, Strategy
-from tuner.strategies.roster import Portfolio, Roster, member_named
+from tuner.strategies.registry import Portfolio, StrategyFactory, member_named
 from tuner.strategies.steered import Forecaster, Helm
 
 # The gain per trial that is hoped for of the first member, when none has gained for long.
@@ -49,15 +49,17 @@ class Auto(Portfolio, Forecaster):
 
     settings: Settings
 
-    def __init__(self, space: Space, rng: Random, settings: Settings, roster: Roster) -> None:
-        super().__init__(space, rng, settings, roster)
+    def __init__(
+        self, space: Space, rng: Random, settings: Settings, factory: StrategyFactory
+    ) -> None:
+        super().__init__(space, rng, settings, factory)
         first, *rest = self.members(settings)
         hope = HOPE * settings.others / (1 - settings.others) / max(1, len(rest))
         # The first draws as it would alone, so that what the others add can be told from luck.
-        self._members = [_Member(first, roster.make(first, copy(rng)), HOPE, gain=1.0)]
+        self._members = [_Member(first, factory.make(first, copy(rng)), HOPE, gain=1.0)]
         self.rng = Random(rng.getrandbits(64))
         for name in rest:
-            self._members.append(_Member(name, roster.make(name, Random(rng.random())), hope))
+            self._members.append(_Member(name, factory.make(name, Random(rng.random())), hope))
         self._best = math.inf
         self._usual_s = 0.0
         self._told = 0

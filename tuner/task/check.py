@@ -13,7 +13,7 @@ from tuner.core.errors import InputError, suggestion
 from tuner.core.objective import ENERGY, POWER, TIME, WALL
 from tuner.core.problem import Argument
 from tuner.core.trial import Oracle
-from tuner.strategies.roster import settings_of, strategy_named
+from tuner.strategies.registry import settings_of, strategy_named
 from tuner.task.files import parse_module
 from tuner.task.kernels import flaws_of
 from tuner.task.knobs import values_of

@@ -15,8 +15,8 @@ from pydantic import (
 
 from tuner.core.config import Value
 from tuner.core.objective import TIME
-from tuner.search.unlocks import UNLOCK_MARGIN
 
+UNLOCK_MARGIN = 1.25
 MAX_NAME = 100
 SIGNIFICANCE = "significance"
 BY_BASELINE = "baseline"

@@ -7,8 +7,8 @@ from contextlib import closing, suppress
 from pathlib import Path
 from statistics import median, quantiles
 
-from fleet.agent.deference import LOW_SHARE
 from fleet.agent.device_lock import DeviceLock, DeviceTaken
+from fleet.agent.foreign_load import LOW_SHARE
 from fleet.agent.probes.choice import probe_for
 from fleet.core.text import size_text
 from fleet.ops.doctor.finding import Finding, Level, failure, verdict

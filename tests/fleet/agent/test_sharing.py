@@ -5,9 +5,9 @@ from statistics import mean
 
 import pytest
 
-from fleet.agent import peers as peers_module
+from fleet.agent import journal as peers_module
+from fleet.agent.journal import MAX_PEERS, Peers
 from fleet.agent.link import Link
-from fleet.agent.peers import MAX_PEERS, Peers
 from fleet.api.simulate import simulate
 from fleet.control.tasks import Terms
 from fleet.core.clock import WALL_CLOCK
@@ -21,7 +21,7 @@ from tuner.core.trial import Trial
 from tuner.interop.formats.results import read_recording
 from tuner.interop.replay import RecordedKernel
 from tuner.search.memo import Memo
-from tuner.search.migrants import Migrants
+from tuner.search.peer_winners import PeerWinners
 from tuner.space.space import Region, Space
 
 KNOBS = {
@@ -59,7 +59,7 @@ def test_a_winner_migrates_as_a_config_and_is_measured_again(device):
 
 
 def test_the_model_learns_from_a_peers_trials_without_its_winner(device, monkeypatch):
-    monkeypatch.setattr(Migrants, "offer", lambda *_: None)
+    monkeypatch.setattr(PeerWinners, "offer", lambda *_: None)
     monkeypatch.setattr("fleet.api.simulate.AFTER_BUDGET", 60)
     near, far = device("near", bowl), device("far", lambda config: 30 * bowl(config) ** 2)
     heard = [best_of(near, 8, [far], seed=seed) for seed in range(3)]
@@ -77,7 +77,7 @@ def test_a_peer_that_disagrees_is_found_out(device, monkeypatch):
 def test_migrants_take_a_fifth_of_the_budget_and_duds_stop_them(time_ms, taken_at):
     space = Space({"A": range(100)}, [], {})
     memo, taken = Memo(space, space, lambda trial: True), []
-    migrants = Migrants(memo)
+    migrants = PeerWinners(memo)
     for count in range(20):
         if migrant := migrants.take(Region(space, lambda config: not memo.status(config))):
             taken.append(count)
@@ -88,7 +88,7 @@ def test_migrants_take_a_fifth_of_the_budget_and_duds_stop_them(time_ms, taken_a
 
 def test_winners_that_are_there_from_the_start_come_at_once():
     space = Space({"A": range(100)}, [], {})
-    migrants = Migrants(Memo(space, space, lambda trial: True))
+    migrants = PeerWinners(Memo(space, space, lambda trial: True))
     for a in range(8):
         migrants.offer(str(a), {"A": a})
     taken = [migrants.take(Region(space, bool)) for _ in range(6)]

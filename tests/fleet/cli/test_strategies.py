@@ -2,7 +2,7 @@ import pytest
 
 from tests.recordings import cache, write
 from tests.support import write_task
-from tuner.strategies.roster import BUILT_IN
+from tuner.strategies.registry import BUILT_IN
 
 PLUG_IN = '''
 import tuner

@@ -11,10 +11,10 @@ from statistics import mean, median
 import pytest
 
 from fleet.agent.agent import Agent
-from fleet.agent.crowds import Crowds, Slots
-from fleet.agent.deference import MAX_WAIT_S, Deference
+from fleet.agent.explorers import BasinSlots, ExplorerCounts
+from fleet.agent.foreign_load import MAX_WAIT_S, ForeignLoadGuard
 from fleet.agent.replayed import ReplayedHardware, submit_recorded
-from fleet.agent.rota import SETTLING_S
+from fleet.agent.scheduler import SETTLING_S
 from fleet.control.actions import prioritise, set_run_state
 from fleet.control.bans.store import BanStore
 from fleet.control.reader import FieldReader
@@ -53,7 +53,7 @@ def test_a_small_gain_does_not_pay_for_a_move():
 
 
 def test_a_crowd_is_the_mean_of_recent_ticks_without_oneself():
-    crowds, here, seen = Crowds(), Position("a", 1), []
+    crowds, here, seen = ExplorerCounts(), Position("a", 1), []
     for count in 1, 2, 2, 1, *[1] * 20:
         crowds.note({"a": {1: count}}, here)
         seen.append(crowds.at("a", 1))
@@ -62,13 +62,13 @@ def test_a_crowd_is_the_mean_of_recent_ticks_without_oneself():
 
 
 def test_basins_have_slots_of_their_own():
-    slots = Slots({"A": [1, 1.0, True], "B": list(range(80))})
+    slots = BasinSlots({"A": [1, 1.0, True], "B": list(range(80))})
     found = {slots.of({"A": a, "B": b}) for a in (1, 1.0, True) for b in range(80)}
     assert len(found | {slots.of(None)}) == 241
 
 
 def test_foreign_load_is_waited_out_but_not_for_ever():
-    deference, busy = Deference(), [0.9] * 3
+    deference, busy = ForeignLoadGuard(), [0.9] * 3
     assert not deference.stands_down([0, 0.9, 0.9], False, 0)
     assert deference.stands_down(busy, False, 1)
     assert deference.stands_down([0.9, 0.9, 0], False, 2)
@@ -158,7 +158,7 @@ def test_twins_that_start_together_spread_out_and_stay(tmp_path, monkeypatch, st
             )
 
     sharing, moving = sharing_and_moving()
-    monkeypatch.setattr(Crowds, "note", lambda *_: None)
+    monkeypatch.setattr(ExplorerCounts, "note", lambda *_: None)
     sharing_blind, moving_blind = sharing_and_moving()
     assert sharing < 0.7 * sharing_blind
     assert moving < 0.7 * moving_blind

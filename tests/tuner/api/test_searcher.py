@@ -3,7 +3,7 @@ import pytest
 
 import tuner
 from tests.recordings import BEST, KNOBS, LEGAL, time_of
-from tuner.strategies.roster import BUILT_IN
+from tuner.strategies.registry import BUILT_IN
 
 RULE = "unroll <= tile + 1"
 

@@ -9,8 +9,7 @@ import pytest
 from fleet.agent.journal import FieldJournal
 from fleet.agent.link import Link
 from fleet.agent.local import LocalHardware
-from fleet.agent.station import Station
-from fleet.agent.vigil import Vigil
+from fleet.agent.services import Services, SuspendDetector
 from fleet.core.clock import VirtualClock
 from fleet.field import open_field
 from fleet.field.base import Holder
@@ -84,11 +83,11 @@ class Run:
         holder = Holder(box, box, box)
         field.tick(holder, b"", ttl_s=3600)
         clock = VirtualClock()
-        station = Station(
-            Link(field, holder, clock), holder, hardware, clock, "", None, Vigil(clock)
+        services = Services(
+            Link(field, holder, clock), holder, hardware, clock, "", None, SuspendDetector(clock)
         )
         subject = Subject("key", "t", "c", "kernel", {}, "device", 1)
-        self.journal = FieldJournal(station, subject, "run")
+        self.journal = FieldJournal(services, subject, "run")
         self.instrument = ScriptedInstrument(script, device)
         self.climbed = self.instrument.climbed
         plan = replace(Plan(100, "exhaustive", "seed"), **plan)

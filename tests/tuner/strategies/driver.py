@@ -6,7 +6,7 @@ from tuner.core.config import key_of
 from tuner.space.expression import Expression
 from tuner.space.space import Region, Space
 from tuner.strategies.base import Result
-from tuner.strategies.roster import Roster
+from tuner.strategies.registry import StrategyFactory
 
 
 def space_of(knobs, *rules, shape=None, **when):
@@ -19,7 +19,7 @@ def space_of(knobs, *rules, shape=None, **when):
 
 class Driver:
     def __init__(self, name, space, cost, seed=0, banned=lambda config: False, **settings):
-        self.strategy = Roster(space, {name: settings}).make(name, Random(seed))
+        self.strategy = StrategyFactory(space, {name: settings}).make(name, Random(seed))
         self.space, self.cost, self.banned = space, cost, banned
         self.tried, self.pending, self.batches = {}, [], []
 

@@ -1,4 +1,4 @@
-"""What every strategy of the roster promises."""
+"""What every strategy of the factory promises."""
 
 import threading
 import tracemalloc
@@ -19,7 +19,7 @@ from tuner.core.config import key_of
 from tuner.interop.formats.results import read_recording
 from tuner.interop.replay import RecordedKernel
 from tuner.space.values import Steps
-from tuner.strategies.roster import BUILT_IN
+from tuner.strategies.registry import BUILT_IN
 
 KNOBS = {"A": [1, 2, 4, 8], "B": [8, 1, 4, 2], "C": ["x", "y", "z"], "D": [False, True]}
 SPACE = space_of(KNOBS, "B <= A")

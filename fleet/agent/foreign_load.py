@@ -9,7 +9,7 @@ READINGS = 3
 MAX_WAIT_S = 30.0
 
 
-class Deference:
+class ForeignLoadGuard:
     """A probe can read busy for ever, so each wait is bounded.
 
     After one that ran out, only a refused timing window starts another, until the load has gone.

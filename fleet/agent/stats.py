@@ -7,13 +7,13 @@ from tuner.core.config import key_of
 from tuner.core.trial import Trial
 from tuner.search.hints import Hint, hints_from
 from tuner.search.memo import Memo
-from tuner.search.migrants import ORIGIN
+from tuner.search.peer_winners import ORIGIN
 
 MAX_BASINS_LISTED = 256
 HINT_GROWTH = 1.25
 
 
-class Tally:
+class TrialStats:
     def __init__(self, basin_knobs: list[str]) -> None:
         self._knobs = basin_knobs
         self.fastest_ms: float | None

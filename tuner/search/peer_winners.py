@@ -13,7 +13,7 @@ DUD_RATIO = 1.5
 MAX_DUDS = 2
 
 
-class Migrants:
+class PeerWinners:
     """A few that are there from the start come at once, and later ones take a bounded share.
 
     None comes from a source of repeated duds.

@@ -85,7 +85,7 @@ def in_use(name: str, changes: Changes) -> set[str]:
 
 
 @dataclass(frozen=True)
-class Roster:
+class StrategyFactory:
     """Makes the strategies of one search.
 
     `host` is for a portfolio that needs more than a search can tell it. It comes from whoever
@@ -109,7 +109,9 @@ class Roster:
 class Portfolio(Strategy):
     """A strategy made of others. `proposer` names the one that made the latest proposal."""
 
-    def __init__(self, space: Space, rng: Random, settings: Settings, roster: Roster) -> None:
+    def __init__(
+        self, space: Space, rng: Random, settings: Settings, factory: StrategyFactory
+    ) -> None:
         super().__init__(space, rng, settings)
         self.proposer = ""
 

@@ -20,7 +20,7 @@ def arena_of(subject: Subject) -> str:
     ]
 
 
-class Slots:
+class BasinSlots:
     def __init__(self, basins: Mapping[str, Sequence[Value]]) -> None:
         self._places = {
             name: {key_of(value): place for place, value in enumerate(values)}
@@ -36,7 +36,7 @@ class Slots:
         return 1 + index % SLOTS
 
 
-class Crowds:
+class ExplorerCounts:
     """The other explorers of the watched arenas, averaged over recent ticks: fictitious play.
 
     One thread may `note` while another reads.

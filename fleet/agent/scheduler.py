@@ -7,12 +7,14 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from random import Random
 
-from fleet.agent.station import Station
-from fleet.agent.work import Work, work_of
+from fleet.agent.explorers import arena_of
+from fleet.agent.services import Services
 from fleet.control.bans.scope import rules_for
-from fleet.field.records import Decision, Fault, Progress, RunState, Submission
+from fleet.field.records import Decision, Fault, Progress, RunState, Subject, Submission
 from fleet.policy import best_response as policy
 from tuner.backends import RECORDED
+from tuner.backends.base import Device
+from tuner.core.config import Shape, digest_of, key_of
 from tuner.search.search import Ending
 
 SETTLING_S = 10.0
@@ -26,7 +28,29 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Turn:
+class Work:
+    """Until the toolchain is known there is no search, so `subject` has a stand-by key."""
+
+    submission: Submission
+    subject: Subject
+    key: str
+    arena: str
+    device: Device
+
+    @property
+    def shape(self) -> Shape:
+        return self.subject.shape
+
+
+def work_of(submission: Submission, shape: Shape, device: Device) -> Work:
+    kernel, cores = submission.kernels[device.backend], device.size
+    key = digest_of(kernel, shape, device.name, cores)
+    subject = Subject(key, submission.name, device.backend, kernel, shape, device.name, cores)
+    return Work(submission, subject, key_of([submission.run, shape]), arena_of(subject), device)
+
+
+@dataclass(frozen=True)
+class Assignment:
     """`value` is that of the work's best basin. `next_best` is the best of the other searches."""
 
     work: Work
@@ -35,17 +59,17 @@ class Turn:
     next_best: Decision | None
 
 
-class Rota:
+class Scheduler:
     """Given `only`, it knows that submission alone. `results` has the last word on each job."""
 
-    def __init__(self, station: Station, only: Submission | None) -> None:
-        self._hardware = station.hardware
-        self._now = station.clock.now
-        self._heartbeat = station.heartbeat
+    def __init__(self, services: Services, only: Submission | None) -> None:
+        self._hardware = services.hardware
+        self._now = services.clock.now
+        self._heartbeat = services.heartbeat
         self._only = only
-        self._salt = station.salt
+        self._salt = services.salt
         # Twins that all left at the same moment would only meet again.
-        self._settling_s = SETTLING_S * (1 + Random(station.salt).random())
+        self._settling_s = SETTLING_S * (1 + Random(services.salt).random())
         self._read: list[Submission] | None = None
         self._not_before: dict[str, float] = {}
         self._waited_s: dict[str, float] = {}
@@ -58,7 +82,7 @@ class Rota:
         self.results: dict[str, Progress] = {}
         self.watched: list[str] = []
 
-    def choose(self, stay: bool, waiting: bool) -> Turn | None:
+    def choose(self, stay: bool, waiting: bool) -> Assignment | None:
         """`stay` keeps it in the middle of a batch; `waiting` says that twins are in its way."""
         self._refresh()
         due = [work for work in self.works.values() if self._is_due(work)]
@@ -75,7 +99,7 @@ class Rota:
         others = sorted(set(range(len(due))) - {best}, key=lambda at: -options[at].value)
         self.watched = [due[at].arena for at in [best, *others][:MAX_WATCHED]]
         next_best = max((choices[at] for at in others), key=lambda c: c.payoff, default=None)
-        return Turn(due[best], options[best].value, options[best].urgency, next_best)
+        return Assignment(due[best], options[best].value, options[best].urgency, next_best)
 
     def note(self, work: Work, progress: Progress, retry: bool) -> None:
         """With `retry`, a job that stopped for the box's sake is taken up again later."""
@@ -155,7 +179,7 @@ class Rota:
 
     def _keep_accounts(self, due: list[Work]) -> None:
         """A task does not wait while this box or a twin is on it."""
-        now, crowds = self._now(), self._heartbeat.crowds
+        now, crowds = self._now(), self._heartbeat.explorers
         passed_s, self._weighed_at = now - self._weighed_at, now
         worked_s = passed_s * (self._in_hand is not None)
         names = {work.subject.task for work in due}
@@ -167,7 +191,7 @@ class Rota:
                 self._waited_s[work.subject.task] = 0
 
     def _options(self, due: list[Work], waiting: bool) -> list[policy.Option]:
-        now, crowds = self._now(), self._heartbeat.crowds
+        now, crowds = self._now(), self._heartbeat.explorers
         levels = sorted({work.submission.priority for work in due}, reverse=True)
         settled = any(work.key == self._in_hand for work in due)
         move = settled * policy.move_to_another_search(now - self._arrived_at, self._settling_s)

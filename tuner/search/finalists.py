@@ -23,7 +23,7 @@ MAX_SHARE_OF_TIME = 0.1
 START_UP_S = 0.7
 
 
-class Finals:
+class GateScheduler:
     def __init__(
         self, memo: Memo, instrument: Instrument, journal: Journal, clock: Callable[[], float]
     ) -> None:
@@ -91,7 +91,7 @@ class Finals:
         if isinstance(result, Trial):
             self._journal.record(replace(result, strategy="gate"))
             if before and key_of(before.config) == key_of(result.config):
-                self._journal.crown(replace(before, withdrawn=True))
+                self._journal.store_winner(replace(before, withdrawn=True))
             return
         self.gates += 1
         self._last_considered = set(map(key_of, result.considered))
@@ -99,7 +99,7 @@ class Finals:
         self._took_s = self._ended_at - started
         # Noise can hide a gain but not make one, so a disturbed tie unseats nobody.
         if not (result.contended and result.verdict is Verdict.TIED and before):
-            self._journal.crown(result)
+            self._journal.store_winner(result)
 
     def _finalists(self, baseline: Config) -> list[Trial]:
         """The best few, and those that only noise may have put behind them.
