@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip --disable-pip-version-check
 
-.PHONY: setup setup-gpu demo test test-gpu lint bench lock screenshot
+.PHONY: setup setup-gpu demo test test-fast test-gpu lint bench lock screenshot
 
 setup: .venv/.installed
 	@sh .make/find-redis .venv || true
@@ -16,6 +16,10 @@ demo: setup
 test: .venv/.test
 	@sh .make/find-redis .venv
 	$(BIN)/pytest -n auto --maxprocesses 4 $(PYTEST_FLAGS)
+
+test-fast: .venv/.test
+	@sh .make/find-redis .venv
+	$(BIN)/pytest -n auto --maxprocesses 4 -m "not slow" $(PYTEST_FLAGS)
 
 test-gpu: .venv/.gpu
 	$(BIN)/pytest --gpu tests/tuner/backends/test_contract.py tests/tuner/task/test_families.py

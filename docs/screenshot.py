@@ -9,8 +9,8 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 
 from benchmarks.harness import FLEET, Server, environment, private_home
-from fleet.cli.dashboard import Wishes
 from fleet.field import open_field
+from fleet.terminal.options import DashboardOptions
 from tui.app import Dashboard
 
 SIZE = 170, 46
@@ -29,7 +29,7 @@ def save(app: Dashboard, name: str) -> None:
 
 async def watch(url: str) -> None:
     with closing(open_field(url)) as field:
-        async with (app := Dashboard(field, Wishes())).run_test(size=SIZE) as pilot:
+        async with (app := Dashboard(field, DashboardOptions())).run_test(size=SIZE) as pilot:
             await asyncio.sleep(SEARCH_S)
             for name, keys in [
                 ("field", "2"),

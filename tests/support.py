@@ -1,23 +1,32 @@
-"""What tests share: waiting, tasks written on the spot, and real `fleet` and Redis processes."""
+"""What tests share: waiting, tasks written on the spot, the `fleet` command and a Redis server."""
 
 import json
+import logging
 import os
+import re
 import shlex
 import shutil
+import signal
 import socket
 import subprocess
 import sys
 import tempfile
+import threading
 import time
+from contextlib import ExitStack
 from pathlib import Path
+from unittest import mock
 
 import psutil
 import pytest
 import redis
 
+from fleet.cli import main
 from fleet.core.errors import FieldError
 from fleet.field import open_field
+from fleet.field.codec import warn_once
 from fleet.ops.server import INSTALL, config_file, find_server
+from fleet.terminal.logs import HANDLER
 from tuner.backends.cpu import usable_cores
 
 COMMAND = sys.executable, "-P", "-m", "fleet"
@@ -139,8 +148,83 @@ def needs_two_cores():
     return [f"cpu:{core}" for core in cores[:2]]
 
 
+def start_up_variables(environment):
+    """The variables that Python reads only once."""
+    prefixes = "PYTHON", "LC_", "LANG", "LD_", "TZ", "TMPDIR"
+    return {name: value for name, value in environment.items() if name.startswith(prefixes)}
+
+
+AT_START_UP = start_up_variables(os.environ)
+
+
+def can_run_in_process(words, environment):
+    """`serve` and a password in a URL call exec, `hold` forks, and signals need the main thread."""
+    return (
+        not {"serve", "hold"} & set(words)
+        and not any(re.search(r"://.*(:.*@|password=)", word) for word in words)
+        and start_up_variables(os.environ | environment) == AT_START_UP
+        and threading.current_thread() is threading.main_thread()
+    )
+
+
+def run_in_process(words, environment):
+    """Calls `main` as a new process would, and then restores all that it may have changed."""
+    with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err:
+        with ExitStack() as stack:
+            redirect(stack, "stdin", 0, stack.enter_context(Path(os.devnull).open()))
+            redirect(stack, "stdout", 1, out)
+            redirect(stack, "stderr", 2, err)
+            stack.callback(set_environment, dict(os.environ))
+            os.environ.update(environment)
+            stack.enter_context(mock.patch.object(sys, "argv", ["fleet", *words]))
+            stack.enter_context(mock.patch.dict(vars(HANDLER)))
+            for logger in map(logging.getLogger, ["fleet", "tuner"]):
+                stack.enter_context(mock.patch.multiple(logger, handlers=[], propagate=False))
+                stack.callback(logger.setLevel, logger.level)
+            for number in signal.SIGINT, signal.SIGTERM, signal.SIGHUP:
+                stack.callback(signal.signal, number, signal.getsignal(number))
+            warn_once.cache_clear()
+            stack.callback(warn_once.cache_clear)
+            status = 0
+            try:
+                main()
+            except SystemExit as stop:
+                status = stop.code or 0
+        out.seek(0)
+        err.seek(0)
+        return subprocess.CompletedProcess(words, status, out.read(), err.read())
+
+
+def redirect(stack, name, descriptor, file):
+    """Redirects both the stream of `sys` and the descriptor, which child processes inherit."""
+    stack.callback(os.close, saved := os.dup(descriptor))
+    stack.callback(os.dup2, saved, descriptor)
+    os.dup2(file.fileno(), descriptor)
+    errors = "backslashreplace" if name == "stderr" else "surrogateescape"
+    mode = "r" if name == "stdin" else "w"
+    stream = stack.enter_context(os.fdopen(descriptor, mode, 1, errors=errors, closefd=False))
+    stack.enter_context(mock.patch.object(sys, name, stream))
+
+
+def set_environment(variables):
+    """Never empties `os.environ` on the way, since other threads may be reading it."""
+    for name in os.environ.keys() - variables.keys():
+        del os.environ[name]
+    os.environ.update(variables)
+
+
+def checked(done, status):
+    assert "Traceback" not in done.stderr, done.stderr
+    assert done.returncode == status, done.stderr
+    return done
+
+
 class Fleet:
-    """The `fleet` command, as a process."""
+    """Runs the `fleet` command. Keyword arguments in capitals are environment variables.
+
+    `fleet(...)` and `fleet.json(...)` run in this process, unless only a new one can run the
+    command. `process`, `start` and `shell` always start a process.
+    """
 
     def __init__(self, folder):
         self._folder = folder
@@ -164,12 +248,18 @@ class Fleet:
     def finish(self, process, status=0):
         out = process.communicate(timeout=200)[0]
         err = process.log.read_text()
-        assert "Traceback" not in err, err
-        assert process.returncode == status, err
-        return subprocess.CompletedProcess(process.args, status, out, err)
+        done = subprocess.CompletedProcess(process.args, process.returncode, out, err)
+        return checked(done, status)
 
-    def __call__(self, *words, status=0, **environment):
+    def process(self, *words, status=0, **environment):
         return self.finish(self.start(*words, **environment), status)
+
+    def __call__(self, *words, status=0, command=COMMAND, **environment):
+        words = list(map(str, words))
+        environment = {key: str(value) for key, value in environment.items()}
+        if command == COMMAND and can_run_in_process(words, environment):
+            return checked(run_in_process(words, environment), status)
+        return self.process(*words, status=status, command=command, **environment)
 
     def shell(self, script, folder, status=0):
         """With this Python and its `fleet` first on the path, as in a user's environment."""

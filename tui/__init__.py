@@ -5,9 +5,9 @@ import shutil
 import sys
 from collections.abc import Callable
 
-from fleet.cli.dashboard import Wishes
-from fleet.cli.terminal import print_file
 from fleet.field.base import Field
+from fleet.terminal.options import DashboardOptions
+from fleet.terminal.output import print_file
 from tui.board import PANES
 from tuner.core.errors import InputError, suggestion
 
@@ -18,7 +18,7 @@ PIPE_SIZE = 120, 40
 SWITCH_S = 0.0005
 
 
-def run(field: Field, wishes: Wishes, is_over: Callable[[], bool]) -> None:
+def run(field: Field, wishes: DashboardOptions, is_over: Callable[[], bool]) -> None:
     if wishes.view not in PANES:
         raise InputError(
             f"--view: there is no view {wishes.view!r}. {suggestion(wishes.view, PANES)}"

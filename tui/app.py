@@ -18,12 +18,12 @@ from textual.screen import Screen
 from textual.theme import Theme
 from textual.timer import Timer
 
-from fleet.cli.dashboard import Wishes
 from fleet.control.bans.store import Conflict
 from fleet.core.errors import FieldError
 from fleet.field import environment_for, title_of
 from fleet.field.base import Field
 from fleet.field.records import Ban, BanText
+from fleet.terminal.options import DashboardOptions
 from tui.actions import Action, action_for, available, foot
 from tui.board import Board
 from tui.canvas import Canvas
@@ -73,7 +73,7 @@ class Dashboard(App[None]):
     CSS = "Screen { overflow: hidden; }"
 
     def __init__(
-        self, field: Field, wishes: Wishes, is_over: Callable[[], bool] = lambda: False
+        self, field: Field, wishes: DashboardOptions, is_over: Callable[[], bool] = lambda: False
     ) -> None:
         self._colourless = bool(os.environ.get("NO_COLOR"))
         super().__init__(ansi_color=self._colourless or None)

@@ -3,9 +3,9 @@
 import logging
 import sys
 
-from fleet.cli.logs import HANDLER
 from fleet.cli.secrets import hide_password
 from fleet.core.errors import BoxTaken, FieldError
+from fleet.terminal.logs import HANDLER
 from tuner.core.errors import DeviceError, InputError
 
 _EXIT_STATUS = {DeviceError: 1, OSError: 1, InputError: 2, BoxTaken: 3, FieldError: 3}

@@ -11,12 +11,12 @@ from fleet.advisors.questions import put, side_by_side
 from fleet.advisors.records import ALL, Question
 from fleet.advisors.settings import SHAPE, Advisor, read_advisors, usable_advisors
 from fleet.advisors.standing import AdvisorStatus, Observer
-from fleet.cli.terminal import print_json, show
 from fleet.control.reader import FieldReader
 from fleet.core.text import time_text
 from fleet.field import open_field
 from fleet.results.documents import Document
 from fleet.results.tables import plain, table
+from fleet.terminal.output import print_json, show
 from tuner.core.home import advisors_file
 
 _PROBE = Question(

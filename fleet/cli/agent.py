@@ -9,12 +9,12 @@ from fleet.agent.agent import Agent
 from fleet.agent.local import LocalHardware
 from fleet.agent.replayed import ReplayedHardware, seat_for, submit_recorded, submitted
 from fleet.cli.ban_listings import advice
-from fleet.cli.progress import ProgressLines, best_so_far
 from fleet.cli.strategies import SearchOptions
-from fleet.cli.terminal import stop_on_signals
 from fleet.core.text import counted, gain_text, value_text
 from fleet.field import open_field, title_of
 from fleet.field.records import Progress, RunState
+from fleet.terminal.output import stop_on_signals
+from fleet.terminal.progress import ProgressLines, best_so_far
 from tuner.backends.c.compiler import find_compiler
 from tuner.backends.devices import is_named, routes_for_box
 from tuner.core.config import label_of

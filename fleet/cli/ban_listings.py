@@ -5,7 +5,6 @@ import shlex
 from contextlib import closing
 from dataclasses import asdict
 
-from fleet.cli.terminal import print_file, print_json, show
 from fleet.control.bans.file import to_toml
 from fleet.control.bans.scope import is_stale, scope_text
 from fleet.control.bans.store import BanStore, suggested
@@ -15,6 +14,7 @@ from fleet.field import open_field
 from fleet.field.records import Ban, BanChange, Subject
 from fleet.results.documents import Document
 from fleet.results.tables import Cell, plain, table
+from fleet.terminal.output import print_file, print_json, show
 from tuner.core.config import label_of
 from tuner.search.hints import Hint
 

@@ -14,7 +14,6 @@ from typing import Any
 import typer
 
 from fleet.cli.ban_listings import ban_document
-from fleet.cli.terminal import is_interactive, print_json, show
 from fleet.control.bans.file import BanDraft, ParsedBan, from_toml, parse_ban
 from fleet.control.bans.preview import Preview, preview_of, sentences
 from fleet.control.bans.scope import scope_text
@@ -24,6 +23,7 @@ from fleet.field import open_field
 from fleet.field.base import Field
 from fleet.field.records import Ban
 from fleet.results.documents import Document, winner_document
+from fleet.terminal.output import is_interactive, print_json, show
 from tuner.core.errors import InputError, suggestion
 
 log = logging.getLogger(__name__)

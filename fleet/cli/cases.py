@@ -8,12 +8,12 @@ from dataclasses import asdict
 
 from fleet.advisors.cases import Case, distil
 from fleet.advisors.questions import text_of
-from fleet.cli.terminal import print_json, show
 from fleet.control.reader import FieldReader
 from fleet.core.text import counted
 from fleet.field import open_field
 from fleet.results.documents import Document
 from fleet.results.tables import Cell, plain, table
+from fleet.terminal.output import print_json, show
 from tuner.core.errors import InputError
 
 NO_CASES = "There are no cases yet. They come of a search of some dozens of trials: fleet tune gemm"

@@ -9,12 +9,12 @@ from dataclasses import replace
 from fleet.agent.device_lock import DeviceLock
 from fleet.agent.probes.choice import probe_for
 from fleet.api.tune import box_name
-from fleet.cli.options import parse_config
-from fleet.cli.terminal import INTERRUPTED, print_json, show, stop_on_signals
 from fleet.cli.trials import caveat_of, find_trial, trial_in_full
 from fleet.control.reader import FieldReader
 from fleet.field import open_field
 from fleet.results.documents import diagnostic_of, measurement_document
+from fleet.terminal.options import parse_config
+from fleet.terminal.output import INTERRUPTED, print_json, show, stop_on_signals
 from tuner.backends.base import Device
 from tuner.backends.devices import device_for_task
 from tuner.core.config import Config, Shape, label_of

@@ -16,11 +16,11 @@ from fleet.cli import (
     result_commands,
     task_commands,
 )
-from fleet.cli import options as o
 from fleet.cli.examples import with_examples
-from fleet.cli.logs import log_as_agent
 from fleet.cli.secrets import hide_keys
 from fleet.core.version import VERSION
+from fleet.terminal import options as o
+from fleet.terminal.logs import log_as_agent
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -226,9 +226,9 @@ def tui(
     field: o.FieldUrl = None,
 ) -> None:
     """Open the dashboard."""
-    from fleet.cli.dashboard import Wishes, run_dashboard
+    from fleet.cli.dashboard import run_dashboard
 
-    run_dashboard(field, Wishes(view, readonly, once, light))
+    run_dashboard(field, o.DashboardOptions(view, readonly, once, light))
 
 
 @app.command()

@@ -5,25 +5,17 @@ import signal
 import threading
 import time
 from contextlib import closing
-from dataclasses import dataclass
 from importlib.metadata import entry_points
 
-from fleet.cli.terminal import is_interactive
 from fleet.field import open_field
+from fleet.terminal.options import DashboardOptions
+from fleet.terminal.output import is_interactive
 from tuner.core.errors import InputError
 
 LOOK_S = 0.5
 
 
-@dataclass(frozen=True)
-class Wishes:
-    view: str = "fleet"
-    readonly: bool = False
-    once: bool = False
-    light: bool = False
-
-
-def run_dashboard(url: str | None, wishes: Wishes) -> None:
+def run_dashboard(url: str | None, wishes: DashboardOptions) -> None:
     found = entry_points(group="fleet.dashboard", name="default")
     if not found:
         raise InputError("the dashboard is not registered. Install Fleet again with pip.")

@@ -2,13 +2,13 @@
 
 import logging
 
-from fleet.cli.progress import ProgressLines
-from fleet.cli.terminal import is_interactive, show, stop_on_signals
 from fleet.cli.tune import explain, show_results
 from fleet.control.reader import FieldReader
 from fleet.control.tasks import Terms
 from fleet.ops.demo import running_demo
 from fleet.results.report import report_of
+from fleet.terminal.output import is_interactive, show, stop_on_signals
+from fleet.terminal.progress import ProgressLines
 from tuner.backends.c.compiler import find_compiler
 from tuner.task.task import Task
 

@@ -5,11 +5,11 @@ from dataclasses import asdict
 
 from fleet.agent.probes import Load
 from fleet.agent.probes.choice import probe_for
-from fleet.cli.terminal import print_json, show
 from fleet.core.text import size_text
 from fleet.field.records import where_of
 from fleet.results.exports.header import identifier_of
 from fleet.results.tables import Cell, plain, table
+from fleet.terminal.output import print_json, show
 from tuner.backends import COMMAND, GPU_BACKENDS
 from tuner.backends.base import Device
 from tuner.backends.c.compiler import find_compiler

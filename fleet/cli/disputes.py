@@ -7,11 +7,11 @@ from dataclasses import asdict
 from fleet.advisors.evidence import grounds, outcome_of
 from fleet.advisors.items import Label, Settlement, items_in, rule_on, settlements, tried_of
 from fleet.advisors.questions import text_of
-from fleet.cli.terminal import print_json, show
 from fleet.control.reader import FieldReader
 from fleet.core.text import date_text
 from fleet.field import open_field
 from fleet.results.documents import Document
+from fleet.terminal.output import print_json, show
 
 log = logging.getLogger(__name__)
 

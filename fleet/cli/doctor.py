@@ -2,11 +2,11 @@
 
 from dataclasses import asdict
 
-from fleet.cli.terminal import print_json, show
 from fleet.ops.doctor.field import check_field
 from fleet.ops.doctor.finding import Level
 from fleet.ops.doctor.machine import check_machine
 from fleet.results.tables import Cell, plain, state, table
+from fleet.terminal.output import print_json, show
 
 
 def run_doctor(selector: str | None, url: str | None, as_json: bool) -> int:

@@ -6,8 +6,6 @@ from contextlib import closing
 from pathlib import Path
 
 from fleet.cli.listings import NO_WINNERS
-from fleet.cli.terminal import print_file, write_file
-from fleet.cli.words import FORMATS
 from fleet.core.text import counted, suspect_text
 from fleet.field import open_field
 from fleet.field.base import Field
@@ -23,6 +21,8 @@ from fleet.results.exports.selection import (
     title_of,
     without_winner,
 )
+from fleet.terminal.completion import FORMATS
+from fleet.terminal.output import print_file, write_file
 from tuner.core.errors import InputError, suggestion
 
 Writer = Callable[[Field, Selection], str]

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from fleet.cli import options as o
+from fleet.terminal import options as o
 
 app = typer.Typer(rich_markup_mode=None)
 

@@ -10,13 +10,13 @@ from fleet.advisors.flock import LEAST_CASES, measure
 from fleet.advisors.lineage import as_trained, cycles_in
 from fleet.advisors.records import ALL, Flock, Member, newest
 from fleet.advisors.settings import usable_advisors
-from fleet.cli.progress import meter
-from fleet.cli.terminal import print_json, show
 from fleet.control.reader import FieldReader
 from fleet.core.text import count_text, counted, date_text, share_text
 from fleet.field import open_field
 from fleet.field.codec import fetch_all
 from fleet.results.tables import Cell, plain, table
+from fleet.terminal.output import print_json, show
+from fleet.terminal.progress import meter
 from tuner.core.errors import InputError
 
 log = logging.getLogger(__name__)

@@ -8,7 +8,6 @@ import time
 from contextlib import closing
 from pathlib import Path
 
-from fleet.cli.terminal import INTERRUPTED, print_json, show, stop_on_signals
 from fleet.control.holds import Hold, check_resource
 from fleet.control.reader import FieldReader
 from fleet.core.errors import BoxTaken
@@ -17,6 +16,7 @@ from fleet.core.processes import continue_in_child, start_child, wait_forwarding
 from fleet.field import open_field
 from fleet.results.documents import hold_document
 from fleet.results.tables import holds_table
+from fleet.terminal.output import INTERRUPTED, print_json, show, stop_on_signals
 from tuner.core.errors import InputError
 
 log = logging.getLogger(__name__)

@@ -7,12 +7,12 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 from fleet.cli.init import draft_document, name_for, show_draft, write_draft
-from fleet.cli.terminal import print_json, show
 from fleet.control.imports import ImportOptions, add_history, knobs_by_task, subject_for
 from fleet.core.text import counted
 from fleet.field import open_field
 from fleet.field.records import Subject
 from fleet.results.exports.selection import subject_title
+from fleet.terminal.output import print_json, show
 from tuner.core.errors import InputError, suggestion
 from tuner.core.trial import Status
 from tuner.interop.drafting.draft import Draft

@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from fleet.cli.terminal import print_json, show
+from fleet.terminal.output import print_json, show
 from tuner.core.errors import InputError
 from tuner.interop.drafting.draft import SCHEMA_FILE, Draft, toml_of
 from tuner.interop.drafting.source import draft_of, read_kernel

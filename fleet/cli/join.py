@@ -8,7 +8,6 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
-from fleet.cli.terminal import print_json, show
 from fleet.core.errors import PasswordRefused, ReadOnly
 from fleet.field import open_at
 from fleet.field.address import Address, address_for, joined_file, save
@@ -16,6 +15,7 @@ from fleet.field.base import Field
 from fleet.field.records import Submission
 from fleet.field.sqlite import EmbeddedField
 from fleet.field.transfer import Transferred, merge_into
+from fleet.terminal.output import print_json, show
 from tuner.core.config import digest_of
 from tuner.core.errors import InputError
 from tuner.core.home import home_folder, write_private

@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from fleet.cli import options as o
-from fleet.cli import words
+from fleet.terminal import completion
+from fleet.terminal import options as o
 
 app = typer.Typer()
 
@@ -22,7 +22,9 @@ def init(
     ] = None,
     family: Annotated[
         str | None,
-        Option(metavar="NAME", help="A built-in family to copy.", autocompletion=words.families),
+        Option(
+            metavar="NAME", help="A built-in family to copy.", autocompletion=completion.families
+        ),
     ] = None,
     einsum: Annotated[
         str | None, Option(metavar="bij,bjk->bik", help="A contraction to write a task for.")

@@ -4,7 +4,6 @@ import logging
 from contextlib import closing
 from dataclasses import asdict
 
-from fleet.cli.terminal import columns, print_json, show
 from fleet.control.reader import FieldReader
 from fleet.field import open_field
 from fleet.results.documents import status_document, task_document, winner_document
@@ -17,6 +16,7 @@ from fleet.results.tables import (
     tasks_table,
     winners_table,
 )
+from fleet.terminal.output import columns, print_json, show
 
 NO_BOXES = "No boxes. Add one: fleet agent --box NAME"
 NO_TASKS = "No tasks. Add one: fleet submit gemm"

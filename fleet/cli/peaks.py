@@ -7,13 +7,13 @@ from dataclasses import asdict
 from fleet.agent.device_lock import DeviceLock
 from fleet.agent.probes.choice import probe_for
 from fleet.api.tune import box_name
-from fleet.cli.terminal import INTERRUPTED, print_json, show, stop_on_signals
 from fleet.control.peaks import peaks_of, record_of
 from fleet.core.text import date_text
 from fleet.field import open_field
 from fleet.field.codec import fetch_all, store
 from fleet.field.records import PeaksRecord
 from fleet.results.tables import table
+from fleet.terminal.output import INTERRUPTED, print_json, show, stop_on_signals
 from tuner.backends.devices import routes_for_box
 from tuner.core.errors import Halted, InputError
 from tuner.measure.peaks import measure_peaks

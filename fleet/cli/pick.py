@@ -4,13 +4,13 @@ import logging
 import shlex
 from contextlib import closing
 
-from fleet.cli.terminal import print_json, show
 from fleet.control.bans.scope import allowed, rules_for
 from fleet.control.peaks import peaks_of
 from fleet.field import open_field
 from fleet.field.codec import fetch_all
 from fleet.field.records import Ban
 from fleet.results.tables import plain, table
+from fleet.terminal.output import print_json, show
 from tuner.backends.devices import device_for_task
 from tuner.core.config import Config, flags_of, label_of
 from tuner.measure.workspace import Workspace

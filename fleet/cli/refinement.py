@@ -7,10 +7,10 @@ from itertools import islice
 from typing import Any
 
 from fleet.cli.check import space_with
-from fleet.cli.options import parse_config
 from fleet.cli.target import target_workspace
-from fleet.cli.terminal import print_json, show
 from fleet.results.tables import Cell, plain, table
+from fleet.terminal.options import parse_config
+from fleet.terminal.output import print_json, show
 from tuner.backends.devices import device_for_task
 from tuner.backends.targets import target_device
 from tuner.core.config import label_of

@@ -5,7 +5,6 @@ from contextlib import closing
 
 from rich.table import Table
 
-from fleet.cli.terminal import columns, print_json, show
 from fleet.control.releases import (
     Change,
     Difference,
@@ -21,6 +20,7 @@ from fleet.field import open_field
 from fleet.field.records import Release, ReleasedWinner
 from fleet.results.documents import Document, winner_document
 from fleet.results.tables import plain, table, winners_table
+from fleet.terminal.output import columns, print_json, show
 from tuner.core.config import key_of, label_of
 from tuner.core.errors import InputError
 

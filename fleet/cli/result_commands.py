@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from fleet.cli import options as o
-from fleet.cli import words
+from fleet.terminal import completion
+from fleet.terminal import options as o
 
 app = typer.Typer()
 
@@ -29,7 +29,9 @@ def import_file(
     ] = None,
     task: Annotated[
         str | None,
-        Option(metavar="NAME", help="The task that it is for.", autocompletion=words.task_names),
+        Option(
+            metavar="NAME", help="The task that it is for.", autocompletion=completion.task_names
+        ),
     ] = None,
     shape: Annotated[
         str | None, Option(metavar="M=512,N=512", help="The shape that they were measured at.")
@@ -55,8 +57,8 @@ def export(
         Option(
             "--format",
             metavar="F",
-            help=f"One of {', '.join(words.FORMATS)}. By default as --to ends, or else json.",
-            autocompletion=words.among(words.FORMATS),
+            help=f"One of {', '.join(completion.FORMATS)}. By default as --to ends, or else json.",
+            autocompletion=completion.among(completion.FORMATS),
         ),
     ] = None,
     to: Annotated[

@@ -6,13 +6,13 @@ from itertools import accumulate
 from pathlib import Path
 
 from fleet.api.simulate import SimulatedBox, simulate
-from fleet.cli.terminal import INTERRUPTED, columns, print_json, show, stop_on_signals
 from fleet.cli.tree import graphviz
 from fleet.control.tasks import Terms
 from fleet.core.text import duration_text, time_text
 from fleet.results.curves import chart, mark
 from fleet.results.documents import Document
 from fleet.results.tables import Cell, plain, table
+from fleet.terminal.output import INTERRUPTED, columns, print_json, show, stop_on_signals
 from tuner.core.config import label_of
 from tuner.core.errors import InputError
 from tuner.core.trial import Trial

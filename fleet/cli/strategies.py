@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from fleet.cli.options import DEFAULT_BUDGET, parse_duration, parse_value
-from fleet.cli.terminal import print_json, show
 from fleet.control.tasks import Terms
 from fleet.field.records import LLM, Submission
 from fleet.results.tables import Cell, plain, table
+from fleet.terminal.options import DEFAULT_BUDGET, parse_duration, parse_value
+from fleet.terminal.output import print_json, show
 from tuner.core.config import Value, label_of
 from tuner.core.errors import InputError
 from tuner.strategies.registry import DEFAULT, Changes, in_use, names, settings_of, strategy_named

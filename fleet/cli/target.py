@@ -6,10 +6,10 @@ from contextlib import closing
 from random import Random
 
 from fleet.cli.check import config_for
-from fleet.cli.options import parse_config
-from fleet.cli.terminal import INTERRUPTED, print_json, show, stop_on_signals
 from fleet.core.text import counted
 from fleet.results.tables import Cell, census_table, plain, state, table
+from fleet.terminal.options import parse_config
+from fleet.terminal.output import INTERRUPTED, print_json, show, stop_on_signals
 from tuner.backends.base import Binary, Device
 from tuner.backends.targets import target_device
 from tuner.core.config import Config, Shape, key_of, label_of, macro_of

@@ -4,7 +4,6 @@ from contextlib import closing
 
 import typer
 
-from fleet.cli.terminal import is_interactive, print_json, show
 from fleet.control.actions import delete, pause_box, prioritise, require_data, set_run_state
 from fleet.control.reader import FieldReader
 from fleet.core.text import counted
@@ -12,6 +11,7 @@ from fleet.field import open_field
 from fleet.field.base import Field
 from fleet.field.records import RunState
 from fleet.results.documents import task_document
+from fleet.terminal.output import is_interactive, print_json, show
 from tuner.core.errors import InputError
 
 _SAID = {

@@ -15,13 +15,13 @@ from fleet.advisors.pairs import Pair, group_failures, lines_of, pairs_of
 from fleet.advisors.records import Cycle, ItemOutcome
 from fleet.advisors.settings import usable_advisors
 from fleet.cli.cases import NO_CASES
-from fleet.cli.progress import meter
-from fleet.cli.terminal import print_file, print_json, show, write_file
 from fleet.control.reader import FieldReader
 from fleet.core.text import date_text, share_text
 from fleet.field import open_field
 from fleet.field.base import Field
 from fleet.results.tables import table
+from fleet.terminal.output import print_file, print_json, show, write_file
+from fleet.terminal.progress import meter
 from tuner.core.errors import InputError
 
 log = logging.getLogger(__name__)

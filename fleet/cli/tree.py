@@ -5,10 +5,10 @@ from collections.abc import Iterable
 from contextlib import closing
 from random import Random
 
-from fleet.cli.terminal import print_file
 from fleet.cli.trials import Filter
 from fleet.control.reader import FieldReader, TrialView
 from fleet.field import open_field
+from fleet.terminal.output import print_file
 from tuner.core.config import label_of
 from tuner.core.trial import Status, Trial
 from tuner.space.space import Space

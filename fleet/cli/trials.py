@@ -9,12 +9,12 @@ from dataclasses import dataclass
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from fleet.cli.terminal import print_json, show
 from fleet.control.reader import FieldReader, TrialView
 from fleet.core.text import heading, measure_text, printable, suspect_text, time_text
 from fleet.field import open_field
 from fleet.results.documents import diagnostic_of, trial_document
 from fleet.results.tables import SHORT_ID, Cell, plain, state, table, trials_table
+from fleet.terminal.output import print_json, show
 from tuner.backends import RECORDED
 from tuner.core.config import label_of
 from tuner.core.errors import InputError, suggestion

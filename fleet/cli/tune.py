@@ -10,9 +10,6 @@ from rich.console import RenderableType
 
 from fleet.api.tune import Tuning
 from fleet.cli.ban_listings import advice
-from fleet.cli.options import parse_shape
-from fleet.cli.progress import advice_lines, best_so_far, progress_display
-from fleet.cli.terminal import INTERRUPTED, columns, print_json, show, stop_on_signals
 from fleet.control.reader import TaskView
 from fleet.control.tasks import Terms, submission_of, submit
 from fleet.core.text import counted
@@ -21,6 +18,9 @@ from fleet.field.records import LLM
 from fleet.results.documents import report_document, task_document
 from fleet.results.report import Outcome, Report, look_up
 from fleet.results.tables import census_table, winners_table
+from fleet.terminal.options import parse_shape
+from fleet.terminal.output import INTERRUPTED, columns, print_json, show, stop_on_signals
+from fleet.terminal.progress import advice_lines, best_so_far, progress_display
 from tuner.backends.base import CPU
 from tuner.backends.devices import device_for_task
 from tuner.core.config import label_of

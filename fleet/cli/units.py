@@ -3,10 +3,10 @@
 import logging
 import shlex
 
-from fleet.cli.options import check_box_name
-from fleet.cli.terminal import print_file
 from fleet.field.address import joined
 from fleet.ops.units import launchd_unit, systemd_unit
+from fleet.terminal.options import check_box_name
+from fleet.terminal.output import print_file
 from tuner.core.errors import InputError, suggestion
 
 _WRITERS = {"systemd": systemd_unit, "launchd": launchd_unit}

@@ -4,9 +4,9 @@ from contextlib import closing
 from dataclasses import asdict
 from pathlib import Path
 
-from fleet.cli.terminal import print_json, show
 from fleet.field import open_field, title_of
 from fleet.field.dump import dump, restore
+from fleet.terminal.output import print_json, show
 from tuner.core.errors import InputError
 from tuner.core.home import replacing
 

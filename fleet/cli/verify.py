@@ -12,7 +12,6 @@ from fleet.agent.probes.choice import probe_for
 from fleet.api.tune import box_name
 from fleet.api.verify import Allowance, Verification, VerifyStatus, verify
 from fleet.cli.listings import NO_WINNERS
-from fleet.cli.terminal import INTERRUPTED, print_json, show, stop_on_signals
 from fleet.control.reader import FieldReader
 from fleet.control.tasks import task_at
 from fleet.core.errors import BoxTaken
@@ -23,6 +22,7 @@ from fleet.field.base import BOX
 from fleet.field.records import ReleasedWinner, Subject
 from fleet.results.exports.selection import Wanted, select, title_of
 from fleet.results.tables import Cell, plain, state, table
+from fleet.terminal.output import INTERRUPTED, print_json, show, stop_on_signals
 from tuner.backends import COMMAND, GPU_BACKENDS
 from tuner.backends.base import Device
 from tuner.backends.cpu import cpu_device, usable_cores

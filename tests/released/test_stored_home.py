@@ -62,14 +62,15 @@ def test_the_example_and_the_families_keep_their_versions(release, fleet):
 
 def test_a_replay_finds_its_search_and_measures_nothing(release, home, fleet):
     # Another seed starts a new run, which would try other configs if it had lost the trials.
-    fleet(*stored_home.REPLAY, "--seed", 5)
-    assert list(differences(read(release, "listings")["trials"], fleet.json("trials"))) == []
+    fleet.process(*stored_home.REPLAY, "--seed", 5)
+    listed = run_together(fleet, {"trials": ["trials"]})
+    assert list(differences(read(release, "listings")["trials"], listed["trials"])) == []
 
 
 @needs_linux
 @pytest.mark.parametrize("task", ["scale", "failing", "scripted"])
 def test_tuning_again_finds_the_stored_search(release, home, fleet, task):
-    result = fleet.json(*stored_home.tune_commands(SCALE)[task])
+    result = json.loads(fleet.process(*stored_home.tune_commands(SCALE)[task], "--json").stdout)
     assert (result["outcome"], result["new_trials"]) == ("cache-replay", 0)
     old = [each for each in read(release, "listings")["winners"] if each["task"] == task]
     assert list(differences(old, result["winners"])) == []

@@ -6,8 +6,8 @@ import threading
 import time
 from contextlib import asynccontextmanager, closing
 
-from fleet.cli.dashboard import Wishes
 from fleet.field import open_field
+from fleet.terminal.options import DashboardOptions
 from tui.app import Dashboard
 
 
@@ -56,7 +56,7 @@ class Person:
 @asynccontextmanager
 async def dashboard(url, size=(120, 40), **wishes):
     with closing(open_field(url)) as field:
-        app = Dashboard(OffThread(field), Wishes(**wishes))
+        app = Dashboard(OffThread(field), DashboardOptions(**wishes))
         app.board.place = "the field"
         async with app.run_test(size=size) as pilot:
             yield Person(app, pilot)

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from fleet.cli.options import parse_shape
 from fleet.control.actions import pause_box, set_run_state
 from fleet.control.bans.file import ParsedBan, parse_ban
 from fleet.control.bans.preview import preview_of, sentences
@@ -14,6 +13,7 @@ from fleet.control.reader import FieldReader
 from fleet.field.base import Field
 from fleet.field.codec import fetch
 from fleet.field.records import Ban, BanText, BoxPause, RunState
+from fleet.terminal.options import parse_shape
 from tuner.core.errors import InputError
 
 _LABELS = {"where": "Rule"}

@@ -165,7 +165,7 @@ def test_after_kill_9_nothing_is_left_running_or_measured_twice(fleet, tmp_path)
 def test_a_config_that_kills_the_tuner_twice_is_a_crash(fleet, tmp_path):
     folder = write_task(tmp_path / "t", f"if (MODE == 1) kill(getppid(), SIGKILL); {DOUBLE}")
     for _ in range(2):
-        fleet("tune", folder, status=-signal.SIGKILL)
+        fleet.process("tune", folder, status=-signal.SIGKILL)
     (cause,) = fleet.json("tune", folder)["census"]
     assert (cause["status"], cause["samples"][0]["config"]) == ("crash", {"MODE": 1})
 

@@ -3,11 +3,12 @@
 import os
 import re
 import tomllib
+from dataclasses import dataclass
 from typing import Annotated
 
 from typer import Argument, BadParameter, Context, Option
 
-from fleet.cli import logs, words
+from fleet.terminal import completion, logs
 from tuner.core.config import Config, Shape, Value
 from tuner.core.errors import InputError, suggestion
 
@@ -41,12 +42,14 @@ TaskArg = Annotated[
     Argument(
         metavar="TASK",
         help="A task.toml, its folder, or a built-in family such as gemm.",
-        autocompletion=words.tasks,
+        autocompletion=completion.tasks,
     ),
 ]
 NameArg = Annotated[
     str | None,
-    Argument(metavar="NAME", help="Only the task of this name.", autocompletion=words.task_names),
+    Argument(
+        metavar="NAME", help="Only the task of this name.", autocompletion=completion.task_names
+    ),
 ]
 FieldUrl = Annotated[
     str | None,
@@ -75,7 +78,7 @@ Strategy = Annotated[
     Option(
         metavar="NAME",
         help="One of `fleet strategies`. By default the task's, or else auto.",
-        autocompletion=words.strategies,
+        autocompletion=completion.strategies,
     ),
 ]
 Set = Annotated[
@@ -104,7 +107,7 @@ Timing = Annotated[
         metavar="WORD",
         help="Replaces a [timing] key: queued or isolated, sustained or warm, refuse or admit "
         "(contended windows). May be repeated.",
-        autocompletion=words.among(words.TIMING),
+        autocompletion=completion.among(completion.TIMING),
     ),
 ]
 Wide = Annotated[
@@ -119,6 +122,16 @@ UnlockMargin = Annotated[
     float | None,
     Option(metavar="1.25", help="A family of configs is promoted until it is this much slower."),
 ]
+
+
+@dataclass(frozen=True)
+class DashboardOptions:
+    """The options of `fleet tui`, which the `fleet.dashboard` entry point receives."""
+
+    view: str = "fleet"
+    readonly: bool = False
+    once: bool = False
+    light: bool = False
 
 
 def check_box_name(box: str) -> None:

@@ -1,0 +1,1 @@
+"""What every command shares: option types, completion, output, log messages and progress bars."""
