@@ -8,13 +8,12 @@ import numpy as np
 
 from benchmarks import scores
 from benchmarks.scores import Z_95, print_table
-from fleet.advisors.records import Account
+from fleet.advisors.records import ADVISED, Account
 from fleet.advisors.settings import usable_advisors
 from fleet.api.simulate import SimulatedBox, run_boxes
 from fleet.control.tasks import Terms
 from fleet.core.clock import VirtualClock
 from fleet.field.codec import fetch_all
-from fleet.field.records import ADVISED
 from fleet.field.sqlite import EmbeddedField
 from tuner.core.errors import InputError
 

@@ -122,7 +122,7 @@ class BanForm(ModalScreen[Done | None]):
     def on_button_pressed(self, event: Button.Pressed) -> None:
         self.on_input_submitted(event) if event.button.id == "save" else self.dismiss(None)
 
-    def on_answer(self, answer: FormCheck) -> None:
+    def on_form_check(self, answer: FormCheck) -> None:
         if answer.job is not self._latest:
             return
         if isinstance(answer.result, Done):

@@ -14,7 +14,7 @@ from fleet.advisors.lineage import as_trained
 from fleet.advisors.mutation import prompt_for, read_proposals, schema_for
 from fleet.advisors.records import Cycle, Flock, Item, in_order, newest
 from fleet.advisors.settings import Advisor
-from fleet.agent.scene import Scene
+from fleet.agent.plugins import SearchContext
 from fleet.field.codec import RecordCache, warn_once
 from tuner.core.config import Config
 from tuner.space.space import Region
@@ -23,9 +23,9 @@ from tuner.space.space import Region
 class Counsel:
     """Rounds of different proposers may run side by side."""
 
-    def __init__(self, scene: Scene, advisors: Sequence[Advisor], rng: Random) -> None:
-        self._scene, self._advisors, self._rng = scene, advisors, rng
-        self._cache = RecordCache(scene.field)
+    def __init__(self, context: SearchContext, advisors: Sequence[Advisor], rng: Random) -> None:
+        self._context, self._advisors, self._rng = context, advisors, rng
+        self._cache = RecordCache(context.field)
         self._clients: dict[str, Client] = {}
         self._refusals: dict[str, list[str]] = {}
 
@@ -42,7 +42,7 @@ class Counsel:
         self._catch_up()
         client, count, space = self._clients[name], len(LETTERS), region.space
         refused = self._refusals.get(name, [])
-        messages = prompt_for(self._scene, ground, space, parent, refused, count, source_chars)
+        messages = prompt_for(self._context, ground, space, parent, refused, count, source_chars)
         wishes = {"temperature": temperature, "seed": self._rng.getrandbits(31)}
         try:
             reply = client.ask(messages, schema_for(space, count), **wishes)
@@ -71,9 +71,9 @@ class Counsel:
             return configs
         debate = None if agree(votes) else panel.debate(question, NEXT, votes)
         lettered = dict(zip(LETTERS, shuffled, strict=False))
-        scene = self._scene
-        made = uuid.uuid4().hex[:8], scene.date(), scene.subject, flock.version
-        keep_item(scene.field, Item(*made, question, lettered, votes, debate))
+        context = self._context
+        made = uuid.uuid4().hex[:8], context.date(), context.subject, flock.version
+        keep_item(context.field, Item(*made, question, lettered, votes, debate))
         backed = [lettered[letter] for letter in shares_of(debate or votes) | shares_of(votes)]
         ranked = backed + [config for config in configs if config not in backed]
         return ranked[: max(keep, len(backed) if debate else 0)]
@@ -83,7 +83,7 @@ class Counsel:
             known = self._clients.get(advisor.name)
             if known is None or known.advisor != advisor:
                 self._clients[advisor.name] = Client(
-                    advisor, self._scene.field, date=self._scene.date
+                    advisor, self._context.field, date=self._context.date
                 )
 
     @staticmethod

@@ -10,7 +10,6 @@ from fleet.advisors.records import Item
 from fleet.core.identity import author
 from fleet.field.base import Documents, Field
 from fleet.field.codec import decode_all, encode
-from fleet.field.records import ITEM
 from tuner.core.config import key_of
 from tuner.core.errors import InputError
 from tuner.core.trial import Trial
@@ -34,12 +33,12 @@ class Settlement:
 
 
 def keep_item(field: Documents, item: Item) -> None:
-    field.put(f"{ITEM}:{item.subject.task}", item.id, encode(item))
+    field.put(f"{Item.KIND}:{item.subject.task}", item.id, encode(item))
 
 
 def items_in(field: Field, task: str | None = None) -> list[Item]:
-    kinds = [k for k in field.kinds() if k.startswith(f"{ITEM}:")]
-    kinds = kinds if task is None else [f"{ITEM}:{task}"]
+    kinds = [k for k in field.kinds() if k.startswith(f"{Item.KIND}:")]
+    kinds = kinds if task is None else [f"{Item.KIND}:{task}"]
     bodies = (document.body for kind in kinds for document in field.documents(kind))
     return sorted(decode_all(Item, bodies), key=lambda item: item.at)
 

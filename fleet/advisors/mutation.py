@@ -6,7 +6,7 @@ from typing import Any
 
 from fleet.advisors.evidence import Ground, in_brief
 from fleet.advisors.replies import objects_in
-from fleet.agent.scene import Scene
+from fleet.agent.plugins import SearchContext
 from tuner.core.config import Config, Value, label_of
 from tuner.space.space import Region, Space
 from tuner.space.values import Values
@@ -18,7 +18,7 @@ SYSTEM = "You tune compute kernels. You propose configs, which are then built, c
 
 
 def prompt_for(
-    scene: Scene,
+    context: SearchContext,
     ground: Ground,
     space: Space,
     parent: Config,
@@ -27,7 +27,7 @@ def prompt_for(
     source_chars: int,
 ) -> list[dict[str, str]]:
     """What never changes comes first, so that a server can keep it in its cache."""
-    subject, varied = scene.subject, _varied(space)
+    subject, varied = context.subject, _varied(space)
     knobs = (
         f"- {name}: {_listed(values)}" + (f", only if {when.text}" if when else "")
         for name, values in varied.items()
@@ -37,12 +37,12 @@ def prompt_for(
     rules = (rule.text for rule in space.rules if not rule.reason.startswith("banned"))
     size = f"; cores or compute units: {subject.cores}" * bool(subject.cores)
     sections = {
-        "Its source": _source(scene, source_chars),
-        "The device": f"{subject.device}{size}; built by: {scene.toolchain}",
+        "Its source": _source(context, source_chars),
+        "The device": f"{subject.device}{size}; built by: {context.toolchain}",
         "Knobs": "\n".join(knobs),
         "Fixed": fixed,
         "Rules that a config must meet": "\n".join(f"- {rule}" for rule in rules),
-        "Banned": "\n".join(f"- {ban.where} ({ban.reason})" for ban in scene.bans[-MAX_BANS:]),
+        "Banned": "\n".join(f"- {ban.where} ({ban.reason})" for ban in context.bans[-MAX_BANS:]),
         "Measured so far": ground.rows(in_brief(ground.trials, best=6, others=4, failures=5)),
         "Your last proposals that were refused": "\n".join(f"- {each}" for each in refusals),
     }
@@ -117,9 +117,9 @@ def _listed(values: Values) -> str:
     return json.dumps(list(values)) if len(values) <= MAX_LISTED else str(values)
 
 
-def _source(scene: Scene, most: int) -> str:
+def _source(context: SearchContext, most: int) -> str:
     """The kernel's own file, and then what it includes. A recording or a command has none."""
-    task, backend = scene.task, scene.subject.backend
+    task, backend = context.task, context.subject.backend
     main = task.spec.kernel[backend].source
     paths = dict.fromkeys([main, *task.sources(backend).paths]) if task.read(main) else {}
     contents = ((path, task.read(path) or b"\0") for path in paths)

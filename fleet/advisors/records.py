@@ -7,12 +7,14 @@ from typing import Annotated, ClassVar
 
 from pydantic import Field
 
-from fleet.field.records import ITEM, Count, Date, Share, Subject
+from fleet.field.records import Count, Date, Share, Subject
 from tuner.core.config import Config
 
 Amount = Annotated[float, Field(ge=0)]
 DAY_S = 86400
 ALL = "all"
+ADVISED = "llm:"
+"""Prefix of `Trial.strategy` for a config that an advisor proposed. The advisor's name follows."""
 
 
 @dataclass(frozen=True)
@@ -143,7 +145,7 @@ class Item:
     `debate` has the second votes, if the first differed. `ruling` is a person's choice.
     """
 
-    KIND: ClassVar[str] = ITEM
+    KIND: ClassVar[str] = "item"
 
     id: str
     at: Date

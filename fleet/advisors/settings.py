@@ -3,6 +3,7 @@
 import os
 import re
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
 
@@ -17,7 +18,7 @@ from pydantic import (
 )
 
 from tuner.core.errors import InputError, suggestion
-from tuner.core.home import advisors_file
+from tuner.core.home import home_path
 from tuner.task.parse import parse_toml
 
 FORMAT = 1
@@ -77,6 +78,10 @@ class Advisor(_Table):
     @property
     def key(self) -> str:
         return os.environ.get(self.key_env or "", "").strip()
+
+
+def advisors_file() -> Path:
+    return home_path() / "advisors.toml"
 
 
 def read_advisors() -> list[Advisor]:

@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from fleet.advisors.records import Account, Cycle, Flock, Member, in_order, newest
+from fleet.advisors.records import ADVISED, Account, Cycle, Flock, Member, in_order, newest
 from fleet.control.reader import FieldReader, WinnerView
-from fleet.field.records import ADVISED, Progress, Subject, WinnerRecord, Yield
+from fleet.field.records import Progress, Subject, WinnerRecord, Yield
 from tuner.core.trial import Verdict
 
 

@@ -3,6 +3,7 @@
 import logging
 import math
 from collections import deque
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from random import Random
@@ -11,17 +12,20 @@ from pydantic import Field, field_validator
 
 from fleet.advisors.counsel import Counsel
 from fleet.advisors.evidence import Ground
+from fleet.advisors.records import ADVISED, Account
 from fleet.advisors.settings import read_advisors, usable_advisors
-from fleet.agent.scene import Scene
+from fleet.agent.plugins import Plugin, SearchContext
 from fleet.core.errors import FieldError
-from fleet.field.codec import warn_once
-from fleet.field.records import ADVISED
+from fleet.core.text import counted
+from fleet.field.base import Readable
+from fleet.field.codec import fetch_all, warn_once
+from fleet.field.records import Progress
 from tuner.core.config import Config
 from tuner.core.errors import InputError
 from tuner.space.space import Region, Space
 from tuner.strategies import base
 from tuner.strategies.base import Result
-from tuner.strategies.registry import Portfolio, StrategyFactory, member_named
+from tuner.strategies.registry import Changes, StrategyFactory, member_named
 from tuner.strategies.steered import Forecaster, Helm
 
 # After rounds that gave nothing, it asks again after 1, 2, 4 and at last so many proposals.
@@ -39,7 +43,7 @@ class _Turn:
     not_before: float = 0
 
 
-class Llm(Portfolio, Forecaster):
+class Llm(Plugin, Forecaster):
     """Language models mutate the best config, and a flock of judges ranks their proposals."""
 
     class Settings(base.Settings):
@@ -61,9 +65,9 @@ class Llm(Portfolio, Forecaster):
         self, space: Space, rng: Random, settings: Settings, factory: StrategyFactory
     ) -> None:
         super().__init__(space, rng, settings, factory)
-        if not isinstance(factory.host, Scene):
+        if not isinstance(factory.host, SearchContext):
             raise InputError("the strategy 'llm' needs a task. Use it in tuner.tune or fleet tune.")
-        self._scene = factory.host
+        self._context = factory.host
         self._fallback = factory.make(settings.fallback, rng)
         self._ready: deque[tuple[str, Config]] = deque()
         self._asked = self._advised = 0
@@ -72,7 +76,7 @@ class Llm(Portfolio, Forecaster):
         try:
             own = Random(str(rng.getstate()))  # The fallback draws just as it would alone.
             self._turns = list(map(_Turn, self.proposers(settings)))
-            self._counsel = Counsel(self._scene, read_advisors(), own)
+            self._counsel = Counsel(self._context, read_advisors(), own)
         except InputError as error:
             warn_once(f"This box searches by {settings.fallback} alone: {error}")
 
@@ -84,6 +88,27 @@ class Llm(Portfolio, Forecaster):
     def proposers(settings: Settings) -> list[str]:
         named = [name.strip() for name in settings.advisors.split(",") if name.strip()]
         return [advisor.name for advisor in usable_advisors(named, "propose")]
+
+    @classmethod
+    def check_ready(cls, settings: Changes) -> None:
+        cls.proposers(cls.Settings.model_validate(settings.get("llm", {})))
+
+    @classmethod
+    def after_tune(cls, searches: Sequence[Progress]) -> None:
+        if not any(search.advised for search in searches):
+            log.warning(
+                "No trial was an advisor's: no usable reply came in time. See: fleet advisors"
+            )
+
+    @classmethod
+    def after_simulation(cls, field: Readable) -> None:
+        """Logs the tokens spent. They are real, but their count is discarded with the field."""
+        for each in fetch_all(field, Account):
+            log.info(
+                "%s: %s, %s; %d of its %d proposals were not open.",
+                *(each.name, counted(each.requests, "request"), counted(each.tokens, "token")),
+                *(each.refused, each.proposed),
+            )
 
     def ask(self, region: Region) -> Config | None:
         return self.ask_at(None, region)
@@ -108,15 +133,17 @@ class Llm(Portfolio, Forecaster):
 
     def _begin_round(self, counsel: Counsel, region: Region) -> None:
         """For the proposer that has waited longest, of those that are neither busy nor paused."""
-        memo, due = self._scene.memo(), [t for t in self._turns if t.not_before <= self._asked]
+        memo, due = self._context.memo(), [t for t in self._turns if t.not_before <= self._asked]
         if due and (best := memo.best()):
             self._turns.remove(turn := due[0])
             self._turns.append(turn)
             fixed = frozenset(name for name, each in self.space.knobs.items() if len(each) == 1)
             trials = [trial for trial in memo.settled.values() if trial.config in memo.allowed]
-            ground = Ground(self._scene.subject, trials, fixed)
+            ground = Ground(self._context.subject, trials, fixed)
             turn.not_before = math.inf
-            self._scene.aside(partial(self._round, counsel, turn, ground, region, best[0].config))
+            self._context.in_background(
+                partial(self._round, counsel, turn, ground, region, best[0].config)
+            )
 
     def _round(
         self, counsel: Counsel, turn: _Turn, ground: Ground, region: Region, parent: Config

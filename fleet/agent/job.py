@@ -8,7 +8,7 @@ from dataclasses import replace
 from fleet.agent.hardware import Setup
 from fleet.agent.journal import FieldJournal
 from fleet.agent.pilot import Pilot
-from fleet.agent.scene import Scene
+from fleet.agent.plugins import SearchContext
 from fleet.agent.scheduler import Assignment
 from fleet.agent.services import Services
 from fleet.agent.shortlist import review_peaks, shortlist_for
@@ -164,7 +164,7 @@ class Job:
             shortlist=shortlist,
             unlock_margin=task.spec.search.unlock_margin,
             settings=submission.settings,
-            host=self._scene(task, subject, setup.toolchain, lambda: search.memo),
+            host=self._context(task, subject, setup.toolchain, lambda: search.memo),
         )
         self._journal = FieldJournal(services, subject, submission.run)
         self.pilot.arenas = self._journal.peers.arenas
@@ -187,14 +187,14 @@ class Job:
         self._tried_at_first = len(search.memo.settled)
         return search
 
-    def _scene(
+    def _context(
         self, task: Task, subject: Subject, toolchain: str, memo: Callable[[], Memo]
-    ) -> Scene:
+    ) -> SearchContext:
         link, where = self._services.link, (subject.task, subject.device, subject.shape)
         texts = (ban.text for ban in self._services.heartbeat.bans if not ban.lifted)
         bans = [text for text in texts if covers(text, *where)]
         clock = link.clock
-        return Scene(
+        return SearchContext(
             task, subject, toolchain, bans, memo, link.field, clock.date, clock.in_background
         )
 

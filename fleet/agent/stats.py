@@ -2,7 +2,7 @@
 
 from itertools import islice
 
-from fleet.field.records import ADVISED, BasinSummary, Yield
+from fleet.field.records import BasinSummary, Yield
 from tuner.core.config import key_of
 from tuner.core.trial import Trial
 from tuner.search.hints import Hint, hints_from
@@ -53,8 +53,8 @@ class TrialStats:
             self.banned += not legal
             if trial.strategy == ORIGIN:
                 self.migrants, self.last_migrant = self.migrants + 1, trial
-            if trial.strategy.startswith(ADVISED):
-                self._credit(trial, legal)
+            if proposer := trial.strategy.partition(":")[2]:
+                self._credit(proposer, trial, legal)
             if legal and trial.cost and not (self.curve and self.curve[-1][1] <= trial.cost):
                 self.curve.append((self._counted, trial.cost))
 
@@ -66,8 +66,8 @@ class TrialStats:
             self._hinted_at = self._counted
         return self._hints
 
-    def _credit(self, trial: Trial, legal: bool) -> None:
-        before = self.advised.get(name := trial.strategy.removeprefix(ADVISED), Yield())
+    def _credit(self, name: str, trial: Trial, legal: bool) -> None:
+        before = self.advised.get(name, Yield())
         gain = self.curve[-1][1] / trial.cost if legal and trial.cost and self.curve else 1
         self.advised[name] = Yield(
             before.tried + 1,

@@ -1,6 +1,5 @@
 """Real agents on recordings, with a field in memory and a virtual clock."""
 
-import logging
 import threading
 from collections.abc import Sequence
 from contextlib import closing
@@ -8,20 +7,18 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from fleet.agent.agent import Agent
+from fleet.agent.plugins import hooks_of
 from fleet.agent.replayed import ReplayedHardware, submit_recorded
 from fleet.control.reader import FieldReader
 from fleet.control.tasks import Terms
 from fleet.core.clock import VirtualClock
-from fleet.core.text import counted
-from fleet.field.codec import fetch, fetch_all
-from fleet.field.records import LLM, Progress, TrialRecord, WinnerRecord
+from fleet.field.codec import fetch
+from fleet.field.records import Progress, TrialRecord, WinnerRecord
 from fleet.field.sqlite import EmbeddedField
 from tuner.core.trial import Winner
 from tuner.interop.replay import RecordedKernel
 
 AFTER_BUDGET = 200
-
-log = logging.getLogger(__name__)
 
 
 @dataclass
@@ -53,21 +50,8 @@ def simulate(
                     earlier, replace(terms, budget=AFTER_BUDGET, time_s=None), shared, clock, stop
                 )
             run_boxes(together, terms, shared, clock, stop)
-            if terms.strategy == LLM:
-                _tell_spending(shared)
+            hooks_of(terms.strategy).after_simulation(shared)
     return boxes
-
-
-def _tell_spending(shared: EmbeddedField) -> None:
-    """The tokens are real, but their count goes with the field."""
-    from fleet.advisors.records import Account
-
-    for each in fetch_all(shared, Account):
-        log.info(
-            "%s: %s, %s; %d of its %d proposals were not open.",
-            *(each.name, counted(each.requests, "request"), counted(each.tokens, "token")),
-            *(each.refused, each.proposed),
-        )
 
 
 def _names(kernels: Sequence[RecordedKernel]) -> list[str]:

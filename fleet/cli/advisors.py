@@ -9,7 +9,7 @@ from fleet.advisors.client import Client, Unavailable, account_of
 from fleet.advisors.lineage import as_trained, cycles_in
 from fleet.advisors.questions import put, side_by_side
 from fleet.advisors.records import ALL, Question
-from fleet.advisors.settings import SHAPE, Advisor, read_advisors, usable_advisors
+from fleet.advisors.settings import SHAPE, Advisor, advisors_file, read_advisors, usable_advisors
 from fleet.advisors.standing import AdvisorStatus, Observer
 from fleet.control.reader import FieldReader
 from fleet.core.text import time_text
@@ -17,7 +17,6 @@ from fleet.field import open_field
 from fleet.results.documents import Document
 from fleet.results.tables import plain, table
 from fleet.terminal.output import print_json, show
-from tuner.core.home import advisors_file
 
 _PROBE = Question(
     "A kernel took 2 ms, and another 9 ms. Which time is the faster?", {"A": "9 ms", "B": "2 ms"}

@@ -17,7 +17,6 @@ from fleet.cli import (
     task_commands,
 )
 from fleet.cli.examples import with_examples
-from fleet.cli.secrets import hide_keys
 from fleet.core.version import VERSION
 from fleet.terminal import options as o
 from fleet.terminal.logs import log_as_agent
@@ -57,7 +56,6 @@ def fleet(
     ] = False,
 ) -> None:
     """Finds the fastest correct build of a kernel on each of your devices."""
-    hide_keys()
     if field is not None:
         os.environ["FLEET_URL"] = field
 
@@ -83,7 +81,8 @@ def tune(
     json: o.Json = False,
 ) -> None:
     """Submit a task and work on it here until it is done."""
-    from fleet.cli.strategies import SearchOptions, require_advisors
+    from fleet.agent.plugins import hooks_of
+    from fleet.cli.strategies import SearchOptions
     from fleet.cli.tune import load, run_tune
 
     loaded = load(
@@ -91,7 +90,7 @@ def tune(
     )
     terms = SearchOptions(budget, time, strategy, seed, settings).for_task(loaded)
     if not no_search:
-        require_advisors(terms)
+        hooks_of(terms.strategy).check_ready(terms.settings)
     raise typer.Exit(run_tune(loaded, terms, device, no_search, field, json))
 
 
@@ -192,11 +191,12 @@ def simulate(
     json: o.Json = False,
 ) -> None:
     """Run agents on recorded devices, in virtual time."""
+    from fleet.agent.plugins import hooks_of
     from fleet.cli.simulate import run_simulate
-    from fleet.cli.strategies import SearchOptions, require_advisors
+    from fleet.cli.strategies import SearchOptions
 
     terms = SearchOptions(budget, time, strategy, seed, settings).for_task()
-    require_advisors(terms)
+    hooks_of(terms.strategy).check_ready(terms.settings)
     raise typer.Exit(run_simulate(recordings, after or [], terms, alone, tree, json))
 
 

@@ -1,7 +1,6 @@
-"""Keeps a password out of the command line, and advisors' keys from the programs of tasks."""
+"""Keeps a password out of the command line."""
 
 import os
-import re
 import sys
 from contextlib import suppress
 
@@ -23,13 +22,3 @@ def hide_password() -> None:
     if password and "\0" not in password:
         start = sys.orig_argv[: len(sys.orig_argv) - len(words)]
         os.execve(sys.executable, [*start, *words], os.environ | {PASSWORD_VARIABLE: password})
-
-
-def hide_keys() -> None:
-    """What those programs print is kept in the field. A file with a mistake in it counts too."""
-    from tuner.core.home import advisors_file
-
-    with suppress(OSError):
-        text = advisors_file().read_bytes().replace(b"\0", b"").decode(errors="replace")
-        names = re.findall(r"key_env\W+(\w+)", text) + os.environ.get("FLEET_SECRETS", "").split()
-        os.environ["FLEET_SECRETS"] = " ".join(sorted(set(names) & os.environ.keys()))

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from fleet.control.tasks import Terms
-from fleet.field.records import LLM, Submission
+from fleet.field.records import Submission
 from fleet.results.tables import Cell, plain, table
 from fleet.terminal.options import DEFAULT_BUDGET, parse_duration, parse_value
 from fleet.terminal.output import print_json, show
@@ -50,14 +50,6 @@ class SearchOptions:
             parse_duration(self.time) or base.time_s,
             _settings(chosen, base.settings, self.assignments),
         )
-
-
-def require_advisors(terms: Terms) -> None:
-    """For a person who waits. An agent that has none goes on without."""
-    if terms.strategy == LLM:
-        from fleet.advisors.strategy import Llm
-
-        Llm.proposers(Llm.Settings.model_validate(terms.settings.get(LLM, {})))
 
 
 def _settings(chosen: str, own: Changes, assignments: Sequence[str] | None) -> Changes:

@@ -8,13 +8,13 @@ from typing import get_args
 from pydantic import ValidationError
 from rich.console import RenderableType
 
+from fleet.agent.plugins import hooks_of
 from fleet.api.tune import Tuning
 from fleet.cli.ban_listings import advice
 from fleet.control.reader import TaskView
 from fleet.control.tasks import Terms, submission_of, submit
 from fleet.core.text import counted
 from fleet.field import open_field, title_of
-from fleet.field.records import LLM
 from fleet.results.documents import report_document, task_document
 from fleet.results.report import Outcome, Report, look_up
 from fleet.results.tables import census_table, winners_table
@@ -95,8 +95,8 @@ def run_tune(
         summary = [counted(report.new_trials, "new trial"), *endings]
         summary += ["not complete"] * (not report.complete)
         show(f"Outcome: {report.outcome} ({', '.join(summary)}).")
-    if terms.strategy == LLM and report.new_trials and not any(s.advised for s in report.searches):
-        log.warning("No trial was an advisor's: no usable reply came in time. See: fleet advisors")
+    if report.new_trials:
+        hooks_of(terms.strategy).after_tune(report.searches)
     explain(report, interrupted)
     return INTERRUPTED if interrupted else report.exit_status
 

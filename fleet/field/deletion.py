@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from fleet.field.base import Documents, Field
 from fleet.field.codec import decode, decode_all
-from fleet.field.records import ITEM, Bundle, History, Listing, Progress, Submission, WinnerRecord
+from fleet.field.records import Bundle, History, Listing, Progress, Submission, WinnerRecord
 
 
 def supersede(field: Documents, task: str, kind: str, other: str) -> None:
@@ -36,9 +36,11 @@ def erase(field: Field, task: str, revision: float) -> int:
     for name, document in found:
         if document.id in gone:
             field.drop(name, document.id)
-    for id, at in field.revisions(items := f"{ITEM}:{task}").items():
-        if not (again and at > revision):
-            field.drop(items, id)
+    # Plug-ins keep a task's documents under kinds of the form KIND:TASK.
+    for name in {each for each in field.kinds() if each.partition(":")[2] == task} - {listings}:
+        for id, at in field.revisions(name).items():
+            if not (again and at > revision):
+                field.drop(name, id)
     for version in field.revisions(Bundle.KIND).keys() - {each.version for each in in_use}:
         bundles = decode_all(Bundle, (d.body for d in field.documents(Bundle.KIND, [version])))
         if any(bundle.spec.get("name") == task for bundle in bundles):

@@ -1,9 +1,10 @@
 """Where local state lives."""
 
 import os
+import re
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
@@ -16,8 +17,17 @@ def home_path() -> Path:
     return Path(os.environ.get("FLEET_HOME") or user_data_path("fleet")).expanduser().absolute()
 
 
-def advisors_file() -> Path:
-    return home_path() / "advisors.toml"
+def key_variables() -> set[str]:
+    """The environment variables that plug-ins' settings, `FLEET_HOME/*.toml`, name in `key_env`.
+
+    The files are searched as text, so that one with a syntax error still counts.
+    """
+    names: set[str] = set()
+    for file in home_path().glob("*.toml"):
+        with suppress(OSError):
+            text = file.read_bytes().replace(b"\0", b"").decode(errors="replace")
+            names.update(re.findall(r"key_env\W+(\w+)", text))
+    return names
 
 
 def home_folder(*parts: str) -> Path:

@@ -17,6 +17,7 @@ import msgpack
 
 from tuner.backends.base import Refused
 from tuner.core.errors import DeviceError, Halted, InputError
+from tuner.core.home import key_variables
 from tuner.core.trial import Rejection, Status
 
 POLL_S = 0.1
@@ -163,7 +164,7 @@ class Child:
 
 def _without_secrets() -> dict[str, str]:
     """What a child prints is kept in the field, and shown."""
-    secret = {*SECRET_VARIABLES, *os.environ.get("FLEET_SECRETS", "").split()}
+    secret = {*SECRET_VARIABLES, *key_variables(), *os.environ.get("FLEET_SECRETS", "").split()}
     return {name: value for name, value in os.environ.items() if name not in secret}
 
 

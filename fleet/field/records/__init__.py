@@ -7,10 +7,7 @@ from fleet.field.records.bans import Ban, BanChange, BanText, DismissedHint
 from fleet.field.records.bounds import Cost, Count, Date, Share
 from fleet.field.records.boxes import BoxPause, Decision, Presence, Ticket
 from fleet.field.records.searches import (
-    ADVISED,
     IMPORTED,
-    ITEM,
-    LLM,
     BasinSummary,
     Failure,
     Fault,
@@ -26,10 +23,7 @@ from fleet.field.records.tasks import Bundle, Deletion, EarlierVersion, RunState
 from fleet.field.records.winners import PeaksRecord, Release, ReleasedWinner, WinnerRecord, peaks_id
 
 __all__ = [
-    "ADVISED",
     "IMPORTED",
-    "ITEM",
-    "LLM",
     "Ban",
     "BanChange",
     "BanText",

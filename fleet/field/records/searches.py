@@ -102,17 +102,9 @@ class BasinSummary:
     best_cost: Cost | None
 
 
-LLM = "llm"
-ADVISED = f"{LLM}:"
-"""Before an advisor's name, it makes the strategy of the trials that it proposed."""
-
-ITEM = "item"
-"""What judges made of a task's proposals is stored under the kind `item:TASK`."""
-
-
 @dataclass(frozen=True)
 class Yield:
-    """Of an advisor's trials. `bests` were the best so far, and together gave the ratio `gain`."""
+    """Counts of one proposer's trials. `bests` were the best so far, and together gave the ratio `gain`."""
 
     tried: Count = 0
     failed: Count = 0

@@ -4,9 +4,10 @@ import json
 import re
 from random import Random
 
+from fleet.advisors.settings import advisors_file
 from tests import recordings
 from tests.endpoints import prompt_of
-from tuner.core.home import advisors_file, home_folder
+from tuner.core.home import home_folder
 from tuner.interop.drafting.draft import toml_of
 
 KNOBS = recordings.KNOBS | {"pad": [0, 1, 2, 3]}

@@ -2,11 +2,11 @@ import sys
 
 import pytest
 
-from fleet.advisors.settings import read_advisors
+from fleet.advisors.settings import advisors_file, read_advisors
 from tests.fleet.advisors.scripts import name_advisors, proposing, recording
 from tests.support import COMMAND, write_task
 from tuner.core.errors import InputError
-from tuner.core.home import advisors_file, home_folder
+from tuner.core.home import home_folder
 
 URL = "http://127.0.0.1:9/v1"
 
