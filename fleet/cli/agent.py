@@ -8,11 +8,11 @@ from contextlib import closing
 from fleet.agent.agent import Agent
 from fleet.agent.local import LocalHardware
 from fleet.agent.replayed import ReplayedHardware, seat_for, submit_recorded, submitted
-from fleet.cli.ban_listings import advice
-from fleet.cli.strategies import SearchOptions
+from fleet.cli.tune import SearchOptions
 from fleet.core.text import counted, gain_text, value_text
 from fleet.field import open_field, title_of
 from fleet.field.records import Progress, RunState
+from fleet.results.bans import suggested_ban_text
 from fleet.terminal.output import stop_on_signals
 from fleet.terminal.progress import ProgressLines, best_so_far
 from tuner.backends.c.compiler import find_compiler
@@ -102,7 +102,7 @@ def _serve(agent: Agent, until_idle: bool, stop: threading.Event) -> int:
                     extra={"facts": facts},
                 )
             for hint in progress.hints:
-                log.info("%s", advice(subject, hint))
+                log.info("%s", suggested_ban_text(subject, hint))
 
     agent.run(until_idle, on_progress)
     searches = agent.results.values()

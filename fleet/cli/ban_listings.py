@@ -1,22 +1,20 @@
 """`fleet bans`, with its history, its export and its suggestions."""
 
 import logging
-import shlex
 from contextlib import closing
 from dataclasses import asdict
 
 from fleet.control.bans.file import to_toml
 from fleet.control.bans.scope import is_stale, scope_text
-from fleet.control.bans.store import BanStore, suggested
+from fleet.control.bans.store import BanStore
 from fleet.control.reader import FieldReader
 from fleet.core.text import counted, date_text
 from fleet.field import open_field
-from fleet.field.records import Ban, BanChange, Subject
+from fleet.field.records import Ban, BanChange
+from fleet.results.bans import suggested_ban_text
 from fleet.results.documents import Document
 from fleet.results.tables import Cell, plain, table
 from fleet.terminal.output import print_file, print_json, show
-from tuner.core.config import label_of
-from tuner.search.hints import Hint
 
 log = logging.getLogger(__name__)
 
@@ -25,17 +23,6 @@ def ban_document(ban: Ban, change: BanChange | None = None) -> Document:
     change = change or ban.changes[-1]
     about = {"author": change.author, "at": change.at, "lifted": change.lifted}
     return {"id": ban.id} | asdict(change.text) | about
-
-
-def advice(subject: Subject, hint: Hint) -> str:
-    """A suggested ban with its evidence, and the command that accepts it."""
-    shape = ["--shape", label_of(subject.shape).replace(" ", ",")] if subject.shape else []
-    reason = suggested(subject, hint).reason
-    scope = ["--task", subject.task, "--device", subject.device, *shape]
-    safe_in_double_quotes = "'" in hint.where and not set('"$`!\\') & set(hint.where)
-    rule = f'"{hint.where}"' if safe_in_double_quotes else shlex.quote(hint.where)
-    command = f"fleet bans add {rule} {shlex.join([*scope, '--reason', reason])}"
-    return f"Where {hint.where}, {reason}. To ban that: {command}"
 
 
 def show_bans(url: str | None, as_json: bool) -> None:
@@ -97,6 +84,6 @@ def show_suggested(url: str | None, as_json: bool) -> None:
             [{"task": s.task, "device": s.device, "shape": s.shape} | asdict(h) for s, h in hints]
         )
     elif hints:
-        show(*(advice(subject, hint) for subject, hint in hints))
+        show(*(suggested_ban_text(subject, hint) for subject, hint in hints))
     else:
         log.info("No agent has found a region that only fails.")

@@ -1,7 +1,6 @@
 """The commands and their options. Each imports its work when run, so that `--help` is quick."""
 
 import os
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -15,6 +14,7 @@ from fleet.cli import (
     release_commands,
     result_commands,
     task_commands,
+    tune,
 )
 from fleet.cli.examples import with_examples
 from fleet.core.version import VERSION
@@ -27,6 +27,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
+app.add_typer(tune.app)
 app.add_typer(ban_commands.app, name="bans")
 app.add_typer(task_commands.app, name="tasks")
 app.add_typer(release_commands.app, name="release")
@@ -61,67 +62,6 @@ def fleet(
 
 
 @app.command()
-def tune(
-    task: o.TaskArg,
-    budget: o.Budget = o.DEFAULT_BUDGET,
-    time: o.Time = None,
-    strategy: o.Strategy = None,
-    settings: o.Set = None,
-    seed: o.Seed = 0,
-    device: o.Device = None,
-    shape: o.Shapes = None,
-    timing: o.Timing = None,
-    wide: o.Wide = None,
-    keep_fraction: o.KeepFraction = None,
-    unlock_margin: o.UnlockMargin = None,
-    no_search: Annotated[
-        bool, Option("--no-search", help="Measure nothing: give the cached winner or the baseline.")
-    ] = False,
-    field: o.FieldUrl = None,
-    json: o.Json = False,
-) -> None:
-    """Submit a task and work on it here until it is done."""
-    from fleet.agent.plugins import hooks_of
-    from fleet.cli.strategies import SearchOptions
-    from fleet.cli.tune import load, run_tune
-
-    loaded = load(
-        task, shape, timing, wide=wide, keep_fraction=keep_fraction, unlock_margin=unlock_margin
-    )
-    terms = SearchOptions(budget, time, strategy, seed, settings).for_task(loaded)
-    if not no_search:
-        hooks_of(terms.strategy).check_ready(terms.settings)
-    raise typer.Exit(run_tune(loaded, terms, device, no_search, field, json))
-
-
-@app.command()
-def submit(
-    task: o.TaskArg,
-    budget: o.Budget = o.DEFAULT_BUDGET,
-    time: o.Time = None,
-    strategy: o.Strategy = None,
-    settings: o.Set = None,
-    seed: o.Seed = 0,
-    shape: o.Shapes = None,
-    timing: o.Timing = None,
-    wide: o.Wide = None,
-    keep_fraction: o.KeepFraction = None,
-    unlock_margin: o.UnlockMargin = None,
-    field: o.FieldUrl = None,
-    json: o.Json = False,
-) -> None:
-    """Put a task, with its files, in the field for the agents."""
-    from fleet.cli.strategies import SearchOptions
-    from fleet.cli.tune import load, run_submit
-
-    loaded = load(
-        task, shape, timing, wide=wide, keep_fraction=keep_fraction, unlock_margin=unlock_margin
-    )
-    terms = SearchOptions(budget, time, strategy, seed, settings).for_task(loaded)
-    run_submit(loaded, terms, field, json)
-
-
-@app.command()
 def agent(
     box: Annotated[str, Option(metavar="NAME", help="Your name for this box.")],
     device: o.Device = None,
@@ -149,7 +89,7 @@ def agent(
 ) -> None:
     """Hold a box, and search on it for every task in the field."""
     from fleet.cli.agent import run_agent, run_replay
-    from fleet.cli.strategies import SearchOptions
+    from fleet.cli.tune import SearchOptions
 
     o.check_box_name(box)
     log_as_agent(box)
@@ -165,39 +105,6 @@ def agent(
         raise typer.BadParameter("--replay is the device. Leave out --device.")
     pace = 1 if speed is None else speed
     raise typer.Exit(run_replay(box, replay, pace, given, until_idle, field))
-
-
-@app.command()
-def simulate(
-    recordings: Annotated[
-        list[str],
-        Argument(metavar="RECORDING...", help="Kernel Tuner caches or T4 files: a box for each."),
-    ],
-    budget: o.Budget = o.DEFAULT_BUDGET,
-    time: o.Time = None,
-    strategy: o.Strategy = None,
-    settings: o.Set = None,
-    seed: o.Seed = 0,
-    alone: Annotated[bool, Option("--alone", help="Give each box a field of its own.")] = False,
-    after: Annotated[
-        list[str] | None,
-        Option(
-            metavar="RECORDING", help="A box that has tried 200 configs before. May be repeated."
-        ),
-    ] = None,
-    tree: Annotated[
-        Path | None, Option(metavar="FILE", help="Write each search's tree there, as Graphviz.")
-    ] = None,
-    json: o.Json = False,
-) -> None:
-    """Run agents on recorded devices, in virtual time."""
-    from fleet.agent.plugins import hooks_of
-    from fleet.cli.simulate import run_simulate
-    from fleet.cli.strategies import SearchOptions
-
-    terms = SearchOptions(budget, time, strategy, seed, settings).for_task()
-    hooks_of(terms.strategy).check_ready(terms.settings)
-    raise typer.Exit(run_simulate(recordings, after or [], terms, alone, tree, json))
 
 
 @app.command()

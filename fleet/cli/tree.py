@@ -1,30 +1,16 @@
 """`fleet tree`."""
 
 import logging
-from collections.abc import Iterable
 from contextlib import closing
-from random import Random
 
 from fleet.cli.trials import Filter
 from fleet.control.reader import FieldReader, TrialView
 from fleet.field import open_field
+from fleet.results.trees import graphviz
 from fleet.terminal.output import print_file
 from tuner.core.config import label_of
-from tuner.core.trial import Status, Trial
-from tuner.space.space import Space
-from tuner.strategies.base import result_of
-from tuner.strategies.mcts import Mcts
 
 log = logging.getLogger(__name__)
-
-
-def graphviz(space: Space, trials: Iterable[Trial], title: str = "all configs") -> str:
-    """The tree that `mcts` holds after these trials, whichever strategy proposed them."""
-    search = Mcts(space, Random(0), Mcts.Settings())
-    for trial in trials:
-        if trial.status is not Status.CONTENDED:
-            search.tell(result_of(trial))
-    return search.graphviz(title)
 
 
 def show_trees(name: str, device: str | None, url: str | None) -> None:

@@ -8,13 +8,14 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-
-from rich.console import Console, RenderableType
-from rich.text import Text
+from typing import TYPE_CHECKING
 
 from fleet.core.text import printable
 from tuner.core.errors import InputError
 from tuner.core.home import replacing
+
+if TYPE_CHECKING:  # `fleet --help` imports this file, and must not wait for rich.
+    from rich.console import RenderableType
 
 INTERRUPTED = 130
 PIPE_COLUMNS = 1000
@@ -29,8 +30,11 @@ def print_file(text: str) -> None:
     sys.stdout.buffer.write(text.encode(errors="replace"))
 
 
-def show(*parts: RenderableType) -> None:
+def show(*parts: "RenderableType") -> None:
     """A string is plain text, never markup. Nothing is wrapped or cut on its way into a pipe."""
+    from rich.console import Console
+    from rich.text import Text
+
     console = Console(highlight=False, width=columns())
     with console.capture() as captured:
         for part in parts:
@@ -69,6 +73,8 @@ def stop_on_signals() -> Iterator[threading.Event]:
 
 
 def columns() -> int:
+    from rich.console import Console
+
     return Console().width if sys.stdout.isatty() else PIPE_COLUMNS
 
 
