@@ -3,7 +3,7 @@
 import logging
 import math
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from random import Random
@@ -24,9 +24,8 @@ from tuner.core.config import Config
 from tuner.core.errors import InputError
 from tuner.space.space import Region, Space
 from tuner.strategies import base
-from tuner.strategies.base import Result
+from tuner.strategies.base import Result, Strategy
 from tuner.strategies.registry import Changes, StrategyFactory, member_named
-from tuner.strategies.steered import Forecaster, Helm
 
 # After rounds that gave nothing, it asks again after 1, 2, 4 and at last so many proposals.
 MAX_PAUSE = 16
@@ -43,7 +42,7 @@ class _Turn:
     not_before: float = 0
 
 
-class Llm(Plugin, Forecaster):
+class Llm(Plugin):
     """Language models mutate the best config, and a flock of judges ranks their proposals."""
 
     class Settings(base.Settings):
@@ -110,10 +109,7 @@ class Llm(Plugin, Forecaster):
                 *(each.refused, each.proposed),
             )
 
-    def ask(self, region: Region) -> Config | None:
-        return self.ask_at(None, region)
-
-    def ask_at(self, helm: Helm | None, region: Region) -> Config | None:
+    def members_to_ask(self, region: Region) -> Iterator[Strategy | Config]:
         self._asked += 1
         if self._counsel and not self._ready:
             self._begin_round(self._counsel, region)
@@ -121,9 +117,10 @@ class Llm(Plugin, Forecaster):
             name, config = self._ready.popleft()
             if config in region:
                 self.proposer, self._advised = ADVISED + name, self._advised + 1
-                return config
+                yield config
+                return
         self.proposer = self.settings.fallback
-        return helm.ask(self._fallback, region) if helm else self._fallback.ask(region)
+        yield self._fallback
 
     def tell(self, result: Result) -> None:
         self._fallback.tell(result)

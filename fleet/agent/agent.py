@@ -30,6 +30,8 @@ from fleet.field.records import (
     Submission,
     WinnerRecord,
 )
+from fleet.policy import best_response
+from fleet.policy.base import Policy
 from tuner.core.errors import Halted
 from tuner.core.trial import Winner
 from tuner.search.search import Step
@@ -57,6 +59,7 @@ class Agent:
         stop: threading.Event,
         only: Submission | None = None,
         clock: Clock = WALL_CLOCK,
+        policy: Policy = best_response,
     ) -> None:
         self._stop = stop
         self._only = only
@@ -75,7 +78,9 @@ class Agent:
             stack.callback(heartbeat.close)
             suspension = stack.enter_context(closing(SuspendDetector(clock)))
             salt = "" if only else box
-            self._services = Services(link, holder, hardware, clock, salt, heartbeat, suspension)
+            self._services = Services(
+                link, holder, hardware, clock, salt, heartbeat, suspension, policy
+            )
             self._jobs = stack.enter_context(closing(OpenJobs(self._services)))
             self._scheduler = Scheduler(self._services, only)
             self._stack = stack.pop_all()
@@ -134,7 +139,7 @@ class Agent:
             return Step.WAITING
         job, heartbeat = self._jobs.in_hand, self._heartbeat
         waiting = job is not None and self._last_step is Step.WAITING
-        assignment = self._scheduler.choose(stay=job is not None and job.is_busy(), waiting=waiting)
+        assignment = self._scheduler.choose(busy=job is not None and job.is_busy(), blocked=waiting)
         self._jobs.keep(self._scheduler.works)
         if hold := heartbeat.hold:
             self._rest(STANDING_DOWN, f"held by {hold.owner}", yields_to=hold.id)
@@ -257,7 +262,7 @@ class OpenJobs:
                 self.drop(next(reversed(self._open)))
             job = self.in_hand = self._open.pop(key, None) or Job(self._services, assignment, bans)
             self._open[key] = job
-        job.pilot.assignment = assignment
+        job.assignment = assignment
         return job
 
     def put_down(self) -> None:

@@ -59,8 +59,8 @@ class ExplorerCounts:
             means[arena] = {slot: mean for slot, mean in averaged.items() if mean > FORGOTTEN}
         self._means = means
 
-    def at(self, arena: str, slot: int) -> float:
-        return self._means.get(arena, {}).get(slot, 0.0)
+    def by_slot(self, arena: str) -> Mapping[int, float]:
+        return self._means.get(arena, {})
 
     def within(self, arena: str) -> float:
-        return sum(self._means.get(arena, {}).values())
+        return sum(self.by_slot(arena).values())

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
 
+from fleet.agent.basins import BasinChooser
 from fleet.agent.hardware import Setup
 from fleet.agent.journal import FieldJournal
-from fleet.agent.pilot import Pilot
 from fleet.agent.plugins import SearchContext
 from fleet.agent.scheduler import Assignment
 from fleet.agent.services import Services
@@ -33,6 +33,7 @@ from tuner.search.baseline import NoBaseline, refuse_if_unfit
 from tuner.search.memo import Memo
 from tuner.search.search import Plan, Search, Step
 from tuner.space.space import Space
+from tuner.strategies.offers import BasinOffer
 from tuner.task.task import Task
 
 EARLIER_WINNERS = 4
@@ -47,7 +48,8 @@ class Job:
 
     def __init__(self, services: Services, assignment: Assignment, bans: list[str]) -> None:
         self.bans = bans
-        self.pilot = Pilot(assignment, services.heartbeat.explorers)
+        self.assignment = assignment
+        self._basins = BasinChooser(services, assignment.work)
         self.minds_load = False
         self._services = services
         self._submission = assignment.work.submission
@@ -67,7 +69,7 @@ class Job:
 
     @property
     def peers_arenas(self) -> Iterable[str]:
-        return self.pilot.arenas.values()
+        return self._basins.peer_arenas.values()
 
     def is_busy(self) -> bool:
         """Whether to leave it now would waste its opening, or builds that are yet to be timed."""
@@ -88,9 +90,7 @@ class Job:
                 # A step of its own, so that what earlier runs found is published at once.
                 self._search, step = self._open(halt), Step.WORKED
             else:
-                if not self._search.in_a_batch:
-                    self.pilot.forget_reasons()
-                step = self._search.step(halt)
+                step = self._advance(self._search, halt)
                 if step is Step.DONE:
                     self._review_peaks(self._search, halt)
         except (InputError, NoBaseline, DeviceError, OSError) as error:
@@ -99,7 +99,7 @@ class Job:
         if step is not Step.WAITING:
             self.progress = replace(self._summary(), failure=failure)
             # What is wrong with this box alone must not show as the end of its twins' search.
-            if not (failure and failure.fault is not Fault.BASELINE and self.pilot.has_twins()):
+            if not (failure and failure.fault is not Fault.BASELINE and self._basins.has_twins()):
                 self._services.link.store(self.progress.subject.key, self.progress)
         return step
 
@@ -120,6 +120,15 @@ class Job:
         if self._journal:
             with suppress(FieldError):
                 self._journal.release()
+
+    def _advance(self, search: Search, halt: Halt) -> Step:
+        """Takes one step of the search, and answers its offers with the policy's choices."""
+        if not search.in_a_batch:
+            self._basins.begin_batch()
+        step = search.step(halt, self._basins.has_twins())
+        while isinstance(step, BasinOffer):
+            step = search.resume(self._basins.choose(self.assignment, step))
+        return step
 
     def _review_peaks(self, search: Search, halt: Halt) -> None:
         """Not after a search that was replayed from the cache, which measures nothing."""
@@ -164,10 +173,11 @@ class Job:
             shortlist=shortlist,
             unlock_margin=task.spec.search.unlock_margin,
             settings=submission.settings,
+            basin_knobs=list(submission.basins),
             host=self._context(task, subject, setup.toolchain, lambda: search.memo),
         )
         self._journal = FieldJournal(services, subject, submission.run)
-        self.pilot.arenas = self._journal.peers.arenas
+        self._basins.peer_arenas = self._journal.peers.arenas
 
         def announce(config: Config | None) -> None:
             basin = None if config is None else task.basin_of(config)
@@ -180,7 +190,6 @@ class Job:
             self._journal,
             self._watch.read,
             announce,
-            self.pilot,
         )
         size = search.candidates.count_up_to(min(submission.budget, MAX_COUNTED))
         self._size = size if size < MAX_COUNTED else submission.budget
@@ -233,9 +242,9 @@ class Job:
         self, state: str, basin: Config | None = None, config: Config | None = None
     ) -> None:
         self._services.heartbeat.publish(
-            self.pilot.spot(basin),
+            self._basins.position(basin),
             state=state,
-            choices=self.pilot.reasons(basin),
+            choices=self._basins.explain(self.assignment, basin),
             task=self._submission.name,
             shape=self._shape,
             basin=basin,

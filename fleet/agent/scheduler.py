@@ -11,7 +11,7 @@ from fleet.agent.explorers import arena_of
 from fleet.agent.services import Services
 from fleet.control.bans.scope import rules_for
 from fleet.field.records import Decision, Fault, Progress, RunState, Subject, Submission
-from fleet.policy import best_response as policy
+from fleet.policy.base import CurrentSearch, SearchCandidate
 from tuner.backends import RECORDED
 from tuner.backends.base import Device
 from tuner.core.config import Shape, digest_of, key_of
@@ -51,11 +51,10 @@ def work_of(submission: Submission, shape: Shape, device: Device) -> Work:
 
 @dataclass(frozen=True)
 class Assignment:
-    """`value` is that of the work's best basin. `next_best` is the best of the other searches."""
+    """The work that the policy chose, with its terms and those of the best other search."""
 
     work: Work
-    value: float
-    urgency: float
+    decision: Decision
     next_best: Decision | None
 
 
@@ -66,6 +65,7 @@ class Scheduler:
         self._hardware = services.hardware
         self._now = services.clock.now
         self._heartbeat = services.heartbeat
+        self._policy = services.policy
         self._only = only
         self._salt = services.salt
         # Twins that all left at the same moment would only meet again.
@@ -82,24 +82,26 @@ class Scheduler:
         self.results: dict[str, Progress] = {}
         self.watched: list[str] = []
 
-    def choose(self, stay: bool, waiting: bool) -> Assignment | None:
-        """`stay` keeps it in the middle of a batch; `waiting` says that twins are in its way."""
+    def choose(self, busy: bool, blocked: bool) -> Assignment | None:
+        """Asks the policy what to work on. The arguments are as in `CurrentSearch`."""
         self._refresh()
         due = [work for work in self.works.values() if self._is_due(work)]
         self._keep_accounts(due)
         if not due:
             self._in_hand, self.watched = None, []
             return None
-        options = self._options(due, waiting)
-        choices = policy.weigh(options)
-        here = [at for at, work in enumerate(due) if work.key == self._in_hand]
-        best = here[0] if here and stay else policy.best_response(choices)
-        if [best] != here:
-            self._in_hand, self._arrived_at = due[best].key, self._now()
-        others = sorted(set(range(len(due))) - {best}, key=lambda at: -options[at].value)
-        self.watched = [due[at].arena for at in [best, *others][:MAX_WATCHED]]
-        next_best = max((choices[at] for at in others), key=lambda c: c.payoff, default=None)
-        return Assignment(due[best], options[best].value, options[best].urgency, next_best)
+        current, keys = None, [work.key for work in due]
+        if self._in_hand in keys:
+            index, stayed_s = keys.index(self._in_hand), self._now() - self._arrived_at
+            current = CurrentSearch(index, stayed_s, self._settling_s, busy, blocked)
+        choice = self._policy.choose_search(list(map(self._candidate, due)), current)
+        if (work := due[choice.index]).key != self._in_hand:
+            self._in_hand, self._arrived_at = work.key, self._now()
+        others = [pair for pair in zip(due, choice.decisions, strict=True) if pair[0] is not work]
+        others.sort(key=lambda pair: -pair[1].value)
+        self.watched = [work.arena, *(other.arena for other, _ in others)][:MAX_WATCHED]
+        next_best = max((terms for _, terms in others), key=lambda d: d.payoff, default=None)
+        return Assignment(work, choice.chosen, next_best)
 
     def note(self, work: Work, progress: Progress, retry: bool) -> None:
         """With `retry`, a job that stopped for the box's sake is taken up again later."""
@@ -190,29 +192,18 @@ class Scheduler:
             if explorers > PRESENT:
                 self._waited_s[work.subject.task] = 0
 
-    def _options(self, due: list[Work], waiting: bool) -> list[policy.Option]:
-        now, crowds = self._now(), self._heartbeat.explorers
-        levels = sorted({work.submission.priority for work in due}, reverse=True)
-        settled = any(work.key == self._in_hand for work in due)
-        move = settled * policy.move_to_another_search(now - self._arrived_at, self._settling_s)
-
-        def option(work: Work) -> policy.Option:
-            task, here = work.subject.task, work.key == self._in_hand
-            seen = self.results.get(work.key) or Progress(work.subject, "")
-            gain = policy.expected_gain(seen.tried, seen.late_gain, self._searched_s[work.key])
-            ranks_below = levels.index(work.submission.priority)
-            urgency = policy.urgency(ranks_below, self._waited_s[task])
-            return policy.Option(
-                task,
-                work.shape,
-                None,
-                0 if here and waiting and len(due) > 1 else gain * urgency,
-                urgency=urgency,
-                twins=crowds.within(work.arena),
-                move=0 if here else move,
-            )
-
-        return list(map(option, due))
+    def _candidate(self, work: Work) -> SearchCandidate:
+        progress = self.results.get(work.key) or Progress(work.subject, "")
+        return SearchCandidate(
+            work.subject.task,
+            work.shape,
+            work.submission.priority,
+            progress.tried,
+            progress.late_gain,
+            self._searched_s[work.key],
+            self._waited_s[work.subject.task],
+            twins=self._heartbeat.explorers.within(work.arena),
+        )
 
 
 def may_pass(progress: Progress) -> bool:

@@ -7,6 +7,7 @@ from fleet.agent.heartbeat import Heartbeat
 from fleet.agent.link import Link
 from fleet.core.clock import Clock
 from fleet.field.base import Holder
+from fleet.policy.base import Policy
 
 PERIOD_S = 1.0
 GAP_S = 4.0
@@ -44,3 +45,4 @@ class Services:
     salt: str
     heartbeat: Heartbeat
     suspension: SuspendDetector
+    policy: Policy

@@ -1,41 +1,33 @@
-"""Keeps a search's strategy to the basin that its agent chooses."""
+"""Asks a strategy for a config, and lets the search's caller choose the basin."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from itertools import islice
+from collections.abc import Generator, Sequence
+from dataclasses import dataclass, replace
 from random import Random
-from typing import Protocol
+from typing import TypeVar
 
 from tuner.core.config import Config, key_of
 from tuner.search.memo import Memo
 from tuner.space.space import Region
 from tuner.strategies.base import Strategy
-from tuner.strategies.steered import Forecaster, Prospect, Roamer
+from tuner.strategies.offers import BasinOffer, BasinOption, GlobalStrategy
+from tuner.strategies.registry import Portfolio
 
-# What a basin is taken to promise before it has been tried, and for how many trials that counts.
+# The prior promise of an untried basin, and its weight in trials.
 UNTRIED_PROMISE = 0.8
 UNTRIED_WEIGHT = 2
+# This many trials without an improvement halve a basin's promise.
 STALE_HALF = 16
 DRAWS = 8
-MAX_WEIGHED = 64
+MAX_OFFERED = 64
 
-
-class Compass(Protocol):
-    """The agent's side. `restart` says that the strategy begins anew in another basin."""
-
-    @property
-    def knobs(self) -> Sequence[str]: ...
-
-    def has_twins(self) -> bool: ...
-
-    def choose(
-        self, prospects: Sequence[Prospect], likeness: Mapping[str, float], restart: bool
-    ) -> int: ...
+T = TypeVar("T")
+Offering = Generator[BasinOffer, BasinOption, T]
+"""A computation that pauses at each offer, and goes on when it is sent the chosen option."""
 
 
 @dataclass
-class _Record:
-    """`stale` counts the trials since `best` last fell."""
+class _BasinStats:
+    """The trials of one basin. `stale` counts those since `best` last improved."""
 
     basin: Config
     tried: int = 0
@@ -44,75 +36,90 @@ class _Record:
     banned: bool = False
 
 
-class Steering:
-    """A `Helm`. A strategy with no forecast has the whole space, unless twins need it shared out.
+class Basins:
+    """The basins of one search, with what their trials promise."""
 
-    Its basins are then judged by their trials: the fast ones, while they still improve.
-    """
-
-    def __init__(self, compass: Compass, memo: Memo, rng: Random) -> None:
-        self.knobs = compass.knobs
-        self._compass = compass
+    def __init__(self, knobs: Sequence[str], memo: Memo, rng: Random) -> None:
+        self._knobs = knobs
         self._memo = memo
         self._rng = rng
-        self._records: dict[str, _Record] = {}
+        self._stats: dict[str, _BasinStats] = {}
         self._counted = 0
         self._retractions = memo.retractions
-        self._spent: set[str] = set()
+        self._exhausted: set[str] = set()
 
-    def choose(self, prospects: Sequence[Prospect], likeness: Mapping[str, float]) -> int:
-        banned = [each for each in self._by_trials() if each.banned]
-        return self._compass.choose([*prospects, *banned], likeness, restart=False)
+    def ask(self, strategy: Strategy, region: Region, has_twins: bool) -> Offering[Config | None]:
+        """The strategy's next config, as from `Strategy.ask`.
 
-    def ask(self, strategy: Strategy, region: Region) -> Config | None:
-        if isinstance(strategy, Forecaster):
-            return strategy.ask_at(self, region)
-        if isinstance(strategy, Roamer) or not self._compass.has_twins():
-            return strategy.ask(region)
-        for _ in range(DRAWS):
-            if (drawn := region.space.draw(self._rng)) in region:
-                self._record_of(drawn)
-        prospects = [each for each in self._by_trials() if key_of(each.basin) not in self._spent]
-        while not all(each.banned for each in prospects):
-            basin = prospects.pop(self._compass.choose(prospects, {}, restart=True)).basin
-            if (config := strategy.ask(region.narrowed(basin))) is not None or region.pending:
-                return config
-            self._spent.add(key_of(basin))
+        An ordinary strategy gets the whole space when alone, and one basin when twins share the
+        search. A global strategy always gets the whole space, and may make an offer itself.
+        """
+        if isinstance(strategy, Portfolio):
+            for member in strategy.members_to_ask(region):
+                if not isinstance(member, Strategy):
+                    return member
+                config = yield from self.ask(member, region, has_twins)
+                if config is not None or region.pending:
+                    return config
+            return None
+        if isinstance(strategy, GlobalStrategy):
+            offer = strategy.offer(region, self._knobs)
+            if not isinstance(offer, BasinOffer):
+                return offer
+            # Banned basins are listed so that a person can see why they were passed over.
+            banned = [option for option in self._ranked() if option.banned]
+            return (yield replace(offer, options=[*offer.options, *banned])).config
+        if has_twins:
+            return (yield from self._ask_in_one_basin(strategy, region))
         return strategy.ask(region)
 
-    def _by_trials(self) -> list[Prospect]:
-        self._catch_up()
-        records = list(self._records.values())
-        best = min(filter(None, (record.best for record in records)), default=1.0)
+    def _ask_in_one_basin(self, strategy: Strategy, region: Region) -> Offering[Config | None]:
+        for _ in range(DRAWS):  # Finds basins that have no trial yet.
+            if (drawn := region.space.draw(self._rng)) in region:
+                self._stats_of(drawn)
+        ranked = self._ranked()
+        while True:
+            options = [option for option in ranked if key_of(option.basin) not in self._exhausted]
+            if all(option.banned for option in options):
+                return strategy.ask(region)
+            basin = (yield BasinOffer(options, restarts=True)).basin
+            if (config := strategy.ask(region.narrowed(basin))) is not None or region.pending:
+                return config
+            self._exhausted.add(key_of(basin))
 
-        def promise(record: _Record) -> float:
-            seen = record.tried * (best / record.best) ** 2 if record.best else 0
-            share = (seen + UNTRIED_WEIGHT * UNTRIED_PROMISE) / (record.tried + UNTRIED_WEIGHT)
-            return share / (1 + record.stale / STALE_HALF)
+    def _ranked(self) -> list[BasinOption]:
+        """The known basins, best first. A basin is promising if it is fast and still improves."""
+        self._update()
+        known = list(self._stats.values())
+        best = min(filter(None, (stats.best for stats in known)), default=1.0)
 
-        records.sort(key=promise, reverse=True)
+        def promise(stats: _BasinStats) -> float:
+            seen = stats.tried * (best / stats.best) ** 2 if stats.best else 0
+            share = (seen + UNTRIED_WEIGHT * UNTRIED_PROMISE) / (stats.tried + UNTRIED_WEIGHT)
+            return share / (1 + stats.stale / STALE_HALF)
+
+        known.sort(key=promise, reverse=True)
         return [
-            Prospect(record.basin, promise(record) / promise(records[0]), record.banned)
-            for record in records[:MAX_WEIGHED]
+            BasinOption(stats.basin, promise(stats) / promise(known[0]), stats.banned)
+            for stats in known[:MAX_OFFERED]
         ]
 
-    def _catch_up(self) -> None:
+    def _update(self) -> None:
         memo = self._memo
         if memo.retractions != self._retractions:
-            self._records, self._counted, self._retractions = {}, 0, memo.retractions
-        new = list(islice(reversed(memo.settled.values()), len(memo.settled) - self._counted))
-        self._counted += len(new)
-        for trial in reversed(new):
-            record = self._record_of(trial.config)
-            record.tried, record.stale = record.tried + 1, record.stale + 1
-            counts = record.banned or not memo.bans(trial.config)
-            if counts and trial.cost and (record.best is None or trial.cost < record.best):
-                record.best, record.stale = trial.cost, 0
+            self._stats, self._counted, self._retractions = {}, 0, memo.retractions
+        for trial in memo.settled_after(self._counted):
+            self._counted += 1
+            stats = self._stats_of(trial.config)
+            stats.tried, stats.stale = stats.tried + 1, stats.stale + 1
+            counts = stats.banned or not memo.bans(trial.config)
+            if counts and trial.cost and (stats.best is None or trial.cost < stats.best):
+                stats.best, stats.stale = trial.cost, 0
 
-    def _record_of(self, config: Config) -> _Record:
-        basin = {name: config[name] for name in self.knobs}
-        if (key := key_of(basin)) not in self._records:
+    def _stats_of(self, config: Config) -> _BasinStats:
+        basin = {name: config[name] for name in self._knobs}
+        if (key := key_of(basin)) not in self._stats:
             allowed = self._memo.allowed
             banned = config not in allowed and not allowed.narrowed(basin).count_up_to(1)
-            self._records[key] = _Record(basin, banned=banned)
-        return self._records[key]
+            self._stats[key] = _BasinStats(basin, banned=banned)
+        return self._stats[key]

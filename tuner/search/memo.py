@@ -2,6 +2,7 @@
 
 from bisect import insort
 from collections.abc import Callable
+from itertools import islice
 
 from tuner.core.config import Config, key_of
 from tuner.core.trial import Status, Trial
@@ -43,6 +44,10 @@ class Memo:
         trial = self.unsettled[key_of(config)] = self.settled.pop(key_of(config))
         self._viable = [each for each in self._viable if each is not trial]
         self.retractions += 1
+
+    def settled_after(self, count: int) -> list[Trial]:
+        """The settled trials that follow the first `count`, without walking those."""
+        return list(islice(reversed(self.settled.values()), len(self.settled) - count))[::-1]
 
     def bans(self, config: Config) -> bool:
         return config in self._space and config not in self.allowed

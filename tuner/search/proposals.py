@@ -7,6 +7,7 @@ from random import Random
 
 from tuner.core.config import Config, key_of
 from tuner.core.trial import Status
+from tuner.search.basins import Basins, Offering
 from tuner.search.journal import Claim, Journal
 from tuner.search.memo import Memo
 from tuner.search.peer_winners import ORIGIN, PeerWinners
@@ -15,7 +16,6 @@ from tuner.search.unlocks import Unlocks
 from tuner.space.space import Region, Space
 from tuner.strategies.base import Strategy, result_of
 from tuner.strategies.registry import Portfolio
-from tuner.strategies.steered import Helm
 
 
 @dataclass(frozen=True)
@@ -41,12 +41,12 @@ class Proposals:
         strategy: Strategy,
         name: str,
         seeds: Sequence[Config],
-        helm: Helm | None,
+        basins: Basins,
         candidates: Space,
         unlocks: Unlocks,
     ) -> None:
         self._unlocks = unlocks
-        self._helm = helm
+        self._basins = basins
         self._memo = memo
         self._journal = journal
         self._strategy = strategy
@@ -77,14 +77,14 @@ class Proposals:
             self._taken.add(key)
         return claim
 
-    def fill(self, most: int, budget: int) -> bool:
+    def fill(self, most: int, budget: int, has_twins: bool) -> Offering[bool]:
         """Claims up to `most` configs. False if twins stood in the way, so more may come later."""
         self._claimed.clear()
         self._taken.clear()
         self._listen()
         while len(self.queue) < most:
             room = budget - len(self._memo.settled) - len(self.queue)
-            if (proposal := self._next(room)) is None:
+            if (proposal := (yield from self._next(room, has_twins))) is None:
                 break
             if self.claim(proposal, None if proposal.owed else room) is Claim.FULL:
                 return False
@@ -106,7 +106,7 @@ class Proposals:
             if news.winner is not None:
                 self._peer_winners.offer(news.source, space.fitted(news.winner))
 
-    def _next(self, room: int) -> Proposal | None:
+    def _next(self, room: int, has_twins: bool) -> Offering[Proposal | None]:
         for proposal in self._first:
             if (proposal.owed or room > 0) and proposal.config in self._region:
                 return proposal
@@ -124,7 +124,7 @@ class Proposals:
                 return Proposal(config, ORIGIN)
             if (config := self._unlocks.take(region)) is not None:
                 return Proposal(config, UNLOCK)
-            config = self._helm.ask(strategy, region) if self._helm else strategy.ask(region)
+            config = yield from self._basins.ask(strategy, region, has_twins)
             if config is not None:
                 inner = strategy.proposer if isinstance(strategy, Portfolio) else None
                 return Proposal(config, inner or self._name)

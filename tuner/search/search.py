@@ -12,7 +12,7 @@ from tuner.core.trial import Rejection, Status, Trial
 from tuner.isolate.child import Halt
 from tuner.measure.instrument import Instrument, SearchState
 from tuner.search.baseline import Baseline
-from tuner.search.basins import Compass, Steering
+from tuner.search.basins import Basins, Offering
 from tuner.search.finalists import GateScheduler
 from tuner.search.journal import Claim, Journal
 from tuner.search.memo import Memo
@@ -21,6 +21,7 @@ from tuner.search.unlocks import Unlocks
 from tuner.space.expression import Exclusion, Rule
 from tuner.space.space import Space
 from tuner.strategies.base import BASELINE, result_of
+from tuner.strategies.offers import BasinOffer, BasinOption
 from tuner.strategies.registry import Changes, StrategyFactory
 from tuner.task.spec import UNLOCK_MARGIN
 
@@ -66,6 +67,7 @@ class Plan:
     settings: Changes = field(default_factory=dict)
     shortlist: Sequence[Rule] = ()
     unlock_margin: float = UNLOCK_MARGIN
+    basin_knobs: Sequence[str] = ()
     host: object = None
 
 
@@ -82,7 +84,6 @@ class Search:
         journal: Journal,
         clock: Callable[[], float],
         announce: Announce = lambda config: None,
-        compass: Compass | None = None,
     ) -> None:
         self._plan = plan
         self._instrument = instrument
@@ -98,20 +99,20 @@ class Search:
         self._refusals_in_a_row = 0
         self._holds_claims = False
         self._usual_step_s = 0.3
+        self._current_step: Offering[Step]
         self.ending: Ending | None = None
         self.memo = Memo(space, allowed, instrument.upholds)
         self.baseline = Baseline(plan.baseline, self.memo)
         self.gate = GateScheduler(self.memo, instrument, journal, clock)
         self._learn()
         self.baseline.forgive_build_errors()
-        helm = Steering(compass, self.memo, Random(plan.seed)) if compass else None
         self._proposals = Proposals(
             self.memo,
             journal,
             self._strategy,
             plan.strategy,
             plan.seeds,
-            helm,
+            Basins(plan.basin_knobs, self.memo, Random(plan.seed)),
             self.candidates,
             Unlocks(self.memo, plan.unlock_margin, Random(plan.seed)),
         )
@@ -145,16 +146,34 @@ class Search:
         aside = self._proposals.set_aside.items()
         return [proposal.config for key, proposal in aside if key not in self.memo.settled]
 
-    def step(self, halt: Halt) -> Step:
-        """Builds a batch, makes a trial or runs a gate. After any exception it may be called again.
+    def step(self, halt: Halt, has_twins: bool = False) -> Step | BasinOffer:
+        """Builds a batch, runs a trial or runs the gate.
 
-        Raises `NoBaseline`, `DeviceError`, `InputError` for a broken reference, and `Halted`.
+        If it needs a basin for a proposal, it returns an offer instead. Pass the chosen option to
+        `resume`, until a `Step` comes back. `has_twins` says that other boxes share the search.
+
+        Raises `NoBaseline`, `DeviceError`, `InputError` for a broken reference, and `Halted`. It
+        may be called again after any exception.
         """
+        self._current_step = self._guarded_step(halt, has_twins)
+        try:
+            return next(self._current_step)
+        except StopIteration as done:
+            return Step(done.value)
+
+    def resume(self, chosen: BasinOption) -> Step | BasinOffer:
+        """Continues the step that returned an offer. It returns and raises like `step`."""
+        try:
+            return self._current_step.send(chosen)
+        except StopIteration as done:
+            return Step(done.value)
+
+    def _guarded_step(self, halt: Halt, has_twins: bool) -> Offering[Step]:
         try:
             if self._holds_claims and not self._proposals.queue:
                 self._release()
             self._learn(in_this_run=True)
-            step = self._step(halt)
+            step = yield from self._step(halt, has_twins)
             self._learn(in_this_run=True)
         except BaseException:
             self._proposals.queue.clear()
@@ -162,7 +181,7 @@ class Search:
             raise
         return step
 
-    def _step(self, halt: Halt) -> Step:
+    def _step(self, halt: Halt, has_twins: bool) -> Offering[Step]:
         proposals, budget = self._proposals, self._plan.budget
         spent = len(self.memo.settled) >= budget
         if (baseline := self.baseline.config) is None:
@@ -188,7 +207,7 @@ class Search:
             if self.baseline.config != baseline:
                 return Step.WORKED
         if not proposals.queue:
-            unhindered = proposals.fill(self._instrument.ahead, budget)
+            unhindered = yield from proposals.fill(self._instrument.ahead, budget, has_twins)
             if not proposals.queue and not unhindered:
                 return Step.WAITING
         if proposals.queue:

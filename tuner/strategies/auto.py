@@ -1,18 +1,17 @@
 """A bandit over other strategies."""
 
 import math
+from collections.abc import Iterator
 from copy import copy
 from dataclasses import dataclass
 from random import Random
 
 from pydantic import Field, field_validator
 
-from tuner.core.config import Config
 from tuner.space.space import Region, Space
 from tuner.strategies import base
 from tuner.strategies.base import Result, Strategy
 from tuner.strategies.registry import Portfolio, StrategyFactory, member_named
-from tuner.strategies.steered import Forecaster, Helm
 
 # The gain per trial that is hoped for of the first member, when none has gained for long.
 HOPE = 0.002
@@ -30,7 +29,7 @@ class _Member:
     seconds: float = 0.0
 
 
-class Auto(Portfolio, Forecaster):
+class Auto(Portfolio):
     """Shares the budget among its members by what each has lately gained per second."""
 
     class Settings(base.Settings):
@@ -68,17 +67,11 @@ class Auto(Portfolio, Forecaster):
     def members(settings: Settings) -> list[str]:
         return settings.members.split(",")
 
-    def ask(self, region: Region) -> Config | None:
-        return self.ask_at(None, region)
-
-    def ask_at(self, helm: Helm | None, region: Region) -> Config | None:
-        """Members are drawn by their shares. If the one drawn waits for results, so do all."""
+    def members_to_ask(self, region: Region) -> Iterator[Strategy]:
+        """Draws the members at random, in proportion to their shares."""
         for member in sorted(self._members, key=lambda m: self.rng.expovariate(self._share(m))):
             self.proposer = member.name
-            config = helm.ask(member.strategy, region) if helm else member.strategy.ask(region)
-            if config is not None or region.pending:
-                return config
-        return None
+            yield member.strategy
 
     def tell(self, result: Result) -> None:
         seconds, self._told = max(result.seconds, MIN_SECONDS), self._told + 1

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 from tuner.core.config import Config
 from tuner.space.space import Region
-from tuner.strategies.steered import Roamer
+from tuner.strategies.offers import GlobalStrategy
 
 
-class Exhaustive(Roamer):
+class Exhaustive(GlobalStrategy):
     """Every config, in the order of the knob lists."""
 
     _rest: Iterator[Config] = iter(())

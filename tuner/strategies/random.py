@@ -2,10 +2,10 @@
 
 from tuner.core.config import Config
 from tuner.space.space import Region
-from tuner.strategies.steered import Roamer
+from tuner.strategies.offers import GlobalStrategy
 
 
-class RandomSampling(Roamer):
+class RandomSampling(GlobalStrategy):
     """Uniformly at random, without replacement."""
 
     def ask(self, region: Region) -> Config | None:

@@ -119,6 +119,20 @@ class Portfolio(Strategy):
     def members(settings: Any) -> list[str]:
         raise NotImplementedError
 
+    def members_to_ask(self, region: Region) -> Iterator[Strategy | Config]:
+        """The members to ask for the next config, in order, or a config that is already chosen.
+
+        It sets `proposer` before each. If a member waits for pending results, the rest wait too.
+        """
+        raise NotImplementedError
+
+    def ask(self, region: Region) -> Config | None:
+        for member in self.members_to_ask(region):
+            config = member.ask(region) if isinstance(member, Strategy) else member
+            if config is not None or region.pending:
+                return config
+        return None
+
 
 def member_named(name: str) -> str:
     """For a portfolio's settings, whose checks raise `ValueError`."""

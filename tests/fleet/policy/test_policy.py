@@ -25,7 +25,7 @@ from fleet.field.codec import encode
 from fleet.field.records import BanText, RunState, Ticket
 from fleet.field.sqlite import EmbeddedField
 from fleet.policy import best_response as policy
-from fleet.policy.best_response import Option, best_response, weigh
+from fleet.policy.best_response import Option, best_response
 from tests.recordings import cache, write
 from tuner.core.config import key_of
 from tuner.interop.formats.results import read_recording
@@ -39,24 +39,25 @@ def option(value, **rest):
 
 
 def test_the_terms_are_as_the_formula_has_them():
-    stay, move, banned = weigh(
+    choice = best_response(
         [option(0.8, crowd=3), option(0.4, move=0.5), option(9, banned=True, move=1)]
     )
+    stay, move, banned = choice.decisions
     assert (stay.congestion, stay.switching, stay.payoff) == pytest.approx((0.6, 0, 0.2))
     assert (move.congestion, move.switching, move.payoff) == pytest.approx((0, 0.1, 0.3))
     assert banned.congestion == math.inf
-    assert best_response([stay, move, banned]) == 1
+    assert choice.chosen is move
 
 
 def test_a_small_gain_does_not_pay_for_a_move():
-    assert best_response(weigh([option(1.1, move=policy.MOVE_BASIN), option(1)])) == 1
+    assert best_response([option(1.1, move=policy.MOVE_BASIN), option(1)]).index == 1
 
 
 def test_a_crowd_is_the_mean_of_recent_ticks_without_oneself():
     crowds, here, seen = ExplorerCounts(), Position("a", 1), []
     for count in 1, 2, 2, 1, *[1] * 20:
         crowds.note({"a": {1: count}}, here)
-        seen.append(crowds.at("a", 1))
+        seen.append(crowds.by_slot("a").get(1, 0))
     assert seen[:4] == pytest.approx([0, 0.4, 0.64, 0.384])
     assert seen[-1] == crowds.within("a") == crowds.within("unwatched") == 0
 

@@ -83,9 +83,8 @@ class Run:
         holder = Holder(box, box, box)
         field.tick(holder, b"", ttl_s=3600)
         clock = VirtualClock()
-        services = Services(
-            Link(field, holder, clock), holder, hardware, clock, "", None, SuspendDetector(clock)
-        )
+        link, suspension = Link(field, holder, clock), SuspendDetector(clock)
+        services = Services(link, holder, hardware, clock, "", None, suspension, None)
         subject = Subject("key", "t", "c", "kernel", {}, "device", 1)
         self.journal = FieldJournal(services, subject, "run")
         self.instrument = ScriptedInstrument(script, device)

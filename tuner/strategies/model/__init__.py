@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Sequence
 from functools import cache
 from random import Random
 
@@ -19,7 +20,7 @@ from tuner.strategies.model.features import Features
 from tuner.strategies.model.grid import Floats, Grid, Rows
 from tuner.strategies.model.peer import Peer, advice_of
 from tuner.strategies.model.process import Process
-from tuner.strategies.steered import Forecaster, Helm, Prospect
+from tuner.strategies.offers import BasinOffer, BasinOption, GlobalStrategy
 
 LEADERS = 4
 MAX_FITTED = 400
@@ -33,7 +34,7 @@ ROUND_HALF_LIFE = 15
 BATCH_SHARE = 0.125
 
 
-class Model(Forecaster):
+class Model(GlobalStrategy):
     """The greatest expected gain under a Gaussian process, times the chance of working."""
 
     class Settings(base.Settings):
@@ -77,9 +78,10 @@ class Model(Forecaster):
             self._peers[source].add(result.config, result.cost)
 
     def ask(self, region: Region) -> Config | None:
-        return self.ask_at(None, region)
+        offer = self.offer(region, basin_knobs=())
+        return offer.options[0].config if isinstance(offer, BasinOffer) else offer
 
-    def ask_at(self, helm: Helm | None, region: Region) -> Config | None:
+    def offer(self, region: Region, basin_knobs: Sequence[str]) -> BasinOffer | Config | None:
         known = len(self._evidence)
         if len(region.pending) >= max(self.settings.batch, BATCH_SHARE * known):
             return None
@@ -106,15 +108,12 @@ class Model(Forecaster):
         ranked, scores = candidates[order], scores[order]
         if (first := self._candidates.first_open(ranked, region)) is None:
             return region.sample(self.rng)
-        if helm is None:
-            return self._grid.config(ranked[first])
-        heads = self._candidates.heads_of_basins(ranked, first, helm.knobs, region)
-        configs = [self._grid.config(ranked[at]) for at in heads]
-        prospects = [
-            Prospect({name: config[name] for name in helm.knobs}, math.exp(score - scores[first]))
-            for config, score in zip(configs, scores[heads].tolist(), strict=True)
-        ]
-        return configs[helm.choose(prospects, self._likeness)]
+        options = []
+        for at in self._candidates.heads_of_basins(ranked, first, basin_knobs, region):
+            config = self._grid.config(ranked[at])
+            basin = {name: config[name] for name in basin_knobs}
+            options.append(BasinOption(basin, math.exp(scores[at] - scores[first]), config=config))
+        return BasinOffer(options, self._likeness)
 
     def _log_promise(
         self, seen: Rows, speeds: Floats, candidates: Rows, peers: dict[str, Peer]
