@@ -11,8 +11,8 @@ from statistics import fmean
 
 from benchmarks import scores
 from benchmarks.harness import fleet, private_home
-from fleet.advisors.cases import Case, cases_in, distil
-from fleet.advisors.evidence import Ground, grounds
+from fleet.advisors.cases import Case, cases_in, read_cases
+from fleet.advisors.history import SearchHistory, read_histories
 from fleet.api.simulate import SimulatedBox, run_boxes
 from fleet.control.reader import FieldReader
 from fleet.control.tasks import Terms
@@ -47,19 +47,19 @@ def on_recordings(paths: list[str], seed: int) -> list[list[Case]]:
     boxes = [SimulatedBox(each.recording.device, each) for each in map(scores.kernel_in, paths)]
     with closing(EmbeddedField(None, clock)) as field:
         run_boxes(boxes, Terms(BUDGET, seed=seed), field, clock, threading.Event())
-        cases = distil(FieldReader(field))
+        cases = read_cases(FieldReader(field))
     return [[case for case in cases if case.where.endswith(f" on {box.name}")] for box in boxes]
 
 
-def tuned_here(family: str) -> Ground:
+def tuned_here(family: str) -> SearchHistory:
     """By `random` with one seed, so every run has the same configs."""
     with private_home() as home:
         fleet(home, "tune", family, "--device", "cpu:0", "--strategy", "random", "--budget", BUDGET)
         with closing(EmbeddedField(home / "field.sqlite")) as field:
-            return grounds(FieldReader(field))[0]
+            return read_histories(FieldReader(field))[0]
 
 
-def holds(case: Case, again: Ground) -> bool | None:
+def holds(case: Case, again: SearchHistory) -> bool | None:
     trials = {again.label(trial.config): trial for trial in again.trials}
     labels = {letter: text.partition(" (")[0] for letter, text in case.question.choices.items()}
     if not all(label in trials for label in labels.values()):
@@ -96,8 +96,8 @@ def main(arguments: list[str] | None = None) -> None:
     scores.print_table(["shortcut", "cases", "right", "by chance"], rows)
     for family in options.families:
         one, other = tuned_here(family), tuned_here(family)
-        for ground, again in (one, other), (other, one):
-            found = Counter(holds(case, again) for case in cases_in([ground]))
+        for history, again in (one, other), (other, one):
+            found = Counter(holds(case, again) for case in cases_in([history]))
             print(
                 f"{family}: of {found.total()} cases, {found[True]} hold in another run, "
                 f"{found[False]} do not, and {found[None]} were not measured there."

@@ -12,7 +12,7 @@ import numpy as np
 from benchmarks.harness import Server, private_home
 from benchmarks.scores import print_table
 from fleet.advisors.client import Client
-from fleet.advisors.questions import side_by_side
+from fleet.advisors.questions import parallel_map
 from fleet.advisors.settings import Advisor
 from fleet.field import open_field
 from tests.endpoints import Endpoint
@@ -48,7 +48,7 @@ def run(url: str, name: str, callers: int, seconds: float, in_turn: bool) -> np.
             return found
 
         return np.concatenate(
-            [each for each in side_by_side(call, range(callers), callers) if each]
+            [each for each in parallel_map(call, range(callers), callers) if each]
         )
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Protocol, TypeVar
 
-from fleet.advisors.standing import AdvisorStatus
+from fleet.advisors.status import AdvisorStatus
 from fleet.control.reader import TaskView, WinnerView
 from fleet.field.records import Ban, BanText, Presence
 from fleet.results.tables import SHORT_ID
@@ -126,9 +126,9 @@ class Deeds:
                 board.open(Sheet(f"What {box.box} weighed", partial(field.all_choices, box)))
             case Event(kind=kind, text=text):
                 board.open(Sheet(kind.capitalize(), partial(wrapped, text)))
-            case AdvisorStatus() as standing if frame:
-                about = partial(advisors.about, standing, frame.council)
-                board.open(Sheet(standing.account.name, about))
+            case AdvisorStatus() as status if frame:
+                about = partial(advisors.about, status, frame.advisors)
+                board.open(Sheet(status.account.name, about))
             case LogRow() as row:
                 board.open(Sheet(f"Trial {row.record.id[:SHORT_ID]}", partial(trials.about, row)))
 

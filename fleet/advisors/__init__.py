@@ -1,1 +1,1 @@
-"""Language models that propose and judge. Nothing here runs until an advisor is named."""
+"""A plug-in: language models propose and judge configs. Nothing runs until one is configured."""

@@ -1,4 +1,4 @@
-"""Distils the field's history into decision points whose answers were measured."""
+"""Builds cases: multiple-choice questions from the field's history, with measured answers."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -7,15 +7,14 @@ from functools import partial
 from itertools import cycle, permutations
 from random import Random
 
-from fleet.advisors.claims import Premise, claims_about
-from fleet.advisors.evidence import (
+from fleet.advisors.history import (
     LETTERS,
-    Ground,
-    grounds,
+    SearchHistory,
     has_failed,
-    in_brief,
     is_held_out,
     outcome_of,
+    read_histories,
+    sample_trials,
 )
 from fleet.advisors.records import Question
 from fleet.control.reader import FieldReader
@@ -23,18 +22,22 @@ from tuner.core.config import digest_of, key_of
 from tuner.core.trial import Trial
 
 NEXT = "next"
-TRIALS_FOR_A_CASE = 5
-MAX_CASES_OF_A_SEARCH = 60
+TRIALS_PER_CASE = 5
+MAX_CASES_PER_SEARCH = 60
 MAX_TRIALS = 600
-LEAST_EVIDENCE = 4
-USES_AS_A_LOSER = 3
+MIN_EVIDENCE = 4
+MAX_USES_AS_LOSER = 3
 ATTEMPTS = 40
 MAX_PEERS = 8
+_RESOURCES = {"occupancy": 1, "registers": -1, "spills": -1, "shared_bytes": -1}
 
 
 @dataclass(frozen=True)
 class Case:
-    """A `held_out` one is never trained on, and no other case mentions its choices."""
+    """A multiple-choice question whose answer was measured.
+
+    A `held_out` case is never trained on, and no other case mentions its choices.
+    """
 
     id: str
     category: str
@@ -47,77 +50,108 @@ class Case:
 
 
 @dataclass(frozen=True)
+class Premise:
+    """A claim about which config is best. In a trap, the evidence refutes it.
+
+    It favours the trial with the highest `score`, and says nothing about a trial whose score is
+    None. `annotation` is the text that a row needs so that a reader can apply the claim.
+    """
+
+    category: str
+    text: str
+    score: Callable[[Trial], float | None]
+    annotation: Callable[[Trial], str] = lambda trial: ""
+    prefers: Callable[[Trial, Trial], bool] | None = None
+
+    def favours(self, one: Trial, other: Trial) -> bool:
+        if self.prefers:
+            return self.prefers(one, other)
+        return (self.score(one) or 0) > (self.score(other) or 0)
+
+
+@dataclass(frozen=True)
 class _Draft:
-    """`lure` is the choice that the claim points to, and `refuted_by` a pair that belies it."""
+    """A case before its choices are shuffled and worded.
+
+    `favoured` is the choice that the premise points to. `refuted_by` is a pair of trials that
+    contradicts the premise.
+    """
 
     category: str
     answer: Trial
     losers: list[Trial]
     evidence: list[Trial]
     ask: str
-    claim: Premise | None = None
-    lure: Trial | None = None
+    premise: Premise | None = None
+    favoured: Trial | None = None
     refuted_by: tuple[Trial, Trial] | None = None
 
 
 _Maker = Callable[[Trial], _Draft | None]
 
 
-def distil(reader: FieldReader, name: str | None = None) -> list[Case]:
-    return cases_in(grounds(reader, name))
+def read_cases(reader: FieldReader, name: str | None = None) -> list[Case]:
+    return cases_in(read_histories(reader, name))
 
 
-def some_of(cases: Sequence[Case], most: int) -> list[Case]:
-    """An id is a digest, so the first by id are a fair draw, and the same each time."""
+def sample_cases(cases: Sequence[Case], most: int) -> list[Case]:
+    """A repeatable random sample. Ids are digests, so sorting by id is unbiased."""
     return sorted(cases, key=lambda case: case.id)[:most]
 
 
-def cases_in(every: Sequence[Ground]) -> list[Case]:
-    """The same history gives the same cases."""
+def cases_in(histories: Sequence[SearchHistory]) -> list[Case]:
+    """The cases of all searches. The same history always gives the same cases."""
     cases = (
         case
-        for ground in every
-        for case in cases_of(ground, [each for each in every if _are_peers(ground, each)])
+        for history in histories
+        for case in cases_of(history, [each for each in histories if _are_peers(history, each)])
     )
     return list({case.id: case for case in cases}.values())
 
 
-def _are_peers(one: Ground, other: Ground) -> bool:
+def _are_peers(one: SearchHistory, other: SearchHistory) -> bool:
     mine, theirs = one.subject, other.subject
     return (mine.task, mine.shape) == (theirs.task, theirs.shape) and mine.device != theirs.device
 
 
-def cases_of(ground: Ground, peers: Sequence[Ground]) -> list[Case]:
-    """For three traps, one case has a premise that holds. So to defy premises is no way to win."""
-    still = _Still(ground)
-    wanted = min(MAX_CASES_OF_A_SEARCH, len(ground.trials) // TRIALS_FOR_A_CASE)
-    claims = defaultdict(list)
-    for claim in claims_about(ground, peers[:MAX_PEERS]):
-        claims[claim.category].append(claim)
+def cases_of(history: SearchHistory, peers: Sequence[SearchHistory]) -> list[Case]:
+    """The cases of one search.
 
-    def under_claims(trap: bool, count: int) -> list[_Draft]:
-        makers = [partial(still.under_a_claim, some, trap) for some in claims.values()]
-        return still.drafts(makers, count)
+    There is one true premise for every 3 traps, so that always contradicting premises does not beat
+    guessing.
+    """
+    builder = _CaseBuilder(history)
+    wanted = min(MAX_CASES_PER_SEARCH, len(history.trials) // TRIALS_PER_CASE)
+    premises = defaultdict(list)
+    for premise in premises_about(history, peers[:MAX_PEERS]):
+        premises[premise.category].append(premise)
 
-    traps = under_claims(True, round(wanted / 4))
-    rest = under_claims(False, round(len(traps) / 3))
-    rest += still.drafts([still.which_works], wanted // 6)
-    rest += still.drafts([still.which_change], wanted // 6)
-    rest += still.drafts([still.which_next], wanted - len(traps) - len(rest))
+    def with_premises(trap: bool, count: int) -> list[_Draft]:
+        makers = [partial(builder.with_premise, some, trap) for some in premises.values()]
+        return builder.drafts(makers, count)
+
+    traps = with_premises(True, round(wanted / 4))
+    rest = with_premises(False, round(len(traps) / 3))
+    rest += builder.drafts([builder.which_works], wanted // 6)
+    rest += builder.drafts([builder.which_change], wanted // 6)
+    rest += builder.drafts([builder.which_next], wanted - len(traps) - len(rest))
     drafts = [*rest, *traps[: (len(rest) + 1) // 3]]
-    cases = list(map(still.finished, drafts))
-    still.rng.shuffle(cases)
+    cases = list(map(builder.finished, drafts))
+    builder.rng.shuffle(cases)
     return cases
 
 
-class _Still:
-    """No trial is the answer twice. A case's choices are all held out, or none is."""
+class _CaseBuilder:
+    """Drafts one search's cases.
 
-    def __init__(self, ground: Ground) -> None:
-        subject = ground.subject
+    No trial is the answer twice. A case's choices are either all held out, or none is.
+    """
+
+    def __init__(self, history: SearchHistory) -> None:
+        subject = history.subject
         self.rng = Random(key_of([subject.task, subject.shape, subject.where]))
-        self._ground = ground
-        trials = [trial for trial in ground.trials if trial.cost or has_failed(trial)]
+        self._ground = history
+        trials = [trial for trial in history.trials if trial.cost or has_failed(trial)]
         kept = sorted(self.rng.sample(range(len(trials)), min(len(trials), MAX_TRIALS)))
         self._trials = [trials[at] for at in kept]
         self._place = {id(trial): at for at, trial in enumerate(self._trials)}
@@ -127,7 +161,7 @@ class _Still:
         self._positions: defaultdict[tuple[int, bool], list[int]] = defaultdict(list)
 
     def drafts(self, makers: Sequence[_Maker], count: int) -> list[_Draft]:
-        """The makers take turns, each as long as it finds anything."""
+        """Up to `count` drafts. The makers take turns until none of them finds another."""
         found: list[_Draft] = []
         sources = [filter(None, map(maker, self._answers())) for maker in makers]
         misses = 0
@@ -165,66 +199,70 @@ class _Still:
         draft = self._draft("change", answer, losers, 1, ask)
         return draft and replace(draft, evidence=_joined([base], draft.evidence))
 
-    def under_a_claim(self, claims: list[Premise], trap: bool, answer: Trial) -> _Draft | None:
-        for claim in self.rng.sample(claims, len(claims)):
-            if claim.merit(answer) is not None and (draft := self._claimed(claim, trap, answer)):
+    def with_premise(self, premises: list[Premise], trap: bool, answer: Trial) -> _Draft | None:
+        for premise in self.rng.sample(premises, len(premises)):
+            if premise.score(answer) is not None and (
+                draft := self._premise_draft(premise, trap, answer)
+            ):
                 return draft
         return None
 
     def finished(self, draft: _Draft) -> Case:
-        ground, claim, trap = self._ground, draft.claim, draft.refuted_by is not None
+        history, premise, trap = self._ground, draft.premise, draft.refuted_by is not None
         choices = self.rng.sample(draft.losers, len(draft.losers))
         choices.insert(self._position(1 + len(choices), trap), draft.answer)
         letters = {id(trial): letter for letter, trial in zip(LETTERS, choices, strict=False)}
-        question = ground.question(draft.evidence, draft.ask, [each.config for each in choices])
-        margin = min(ground.margin(draft.answer, loser) for loser in draft.losers)
+        question = history.question(draft.evidence, draft.ask, [each.config for each in choices])
+        margin = min(history.margin(draft.answer, loser) for loser in draft.losers)
         measured = "; ".join(f"{letters[id(each)]}: {outcome_of(each)}" for each in choices)
         rationale = f"Measured: {measured}. The margin for noise was {margin - 1:.0%}."
-        if claim:
-            premise = f'A colleague says: "{claim.text}, so it is {letters[id(draft.lure)]}."'
-            rows = ground.rows(draft.evidence, claim.beside)
+        if premise:
+            hint = f'A colleague says: "{premise.text}, so it is {letters[id(draft.favoured)]}."'
+            rows = history.rows(draft.evidence, premise.annotation)
             question = Question(
-                f"{ground.heading} Measured so far:\n{rows}\n{premise}\n{draft.ask}",
-                {letters[id(t)]: ground.label(t.config) + claim.beside(t) for t in choices},
+                f"{history.heading} Measured so far:\n{rows}\n{hint}\n{draft.ask}",
+                {letters[id(t)]: history.label(t.config) + premise.annotation(t) for t in choices},
             )
         if draft.refuted_by:
-            better, favoured = (ground.label(trial.config) for trial in draft.refuted_by)
-            rationale += f" The evidence refutes the premise: {better} beat {favoured}."
+            better, worse = (history.label(trial.config) for trial in draft.refuted_by)
+            rationale += f" The evidence refutes the premise: {better} beat {worse}."
         name = digest_of(question.evidence, question.choices)[:12]
         answer, held_out = letters[id(draft.answer)], self._held[id(draft.answer)]
-        where = f"{ground.subject.task} on {ground.subject.where}"
+        where = f"{history.subject.task} on {history.subject.where}"
         return Case(name, draft.category, trap, question, answer, rationale, held_out, where)
 
-    def _claimed(self, claim: Premise, trap: bool, answer: Trial) -> _Draft | None:
+    def _premise_draft(self, premise: Premise, trap: bool, answer: Trial) -> _Draft | None:
         def in_view(trials: list[Trial]) -> list[Trial]:
-            return [trial for trial in trials if trial.cost and claim.merit(trial) is not None]
+            return [trial for trial in trials if trial.cost and premise.score(trial) is not None]
 
-        beaten, lure = in_view(self._beaten_by(answer)), answer
+        beaten, favoured = in_view(self._beaten_by(answer)), answer
         if trap:
-            lures = [trial for trial in beaten if claim.favours(trial, answer)]
-            if not lures:
+            candidates = [trial for trial in beaten if premise.favours(trial, answer)]
+            if not candidates:
                 return None
-            lure = max(lures, key=lambda trial: claim.merit(trial) or 0)
-        rest = [trial for trial in beaten if claim.favours(lure, trial)]
-        losers = ([lure] * trap + self.rng.sample(rest, min(len(rest), 3)))[:3]
-        if len(losers) < (1 if claim.category == "transfer" else 3):
+            favoured = max(candidates, key=lambda trial: premise.score(trial) or 0)
+        rest = [trial for trial in beaten if premise.favours(favoured, trial)]
+        losers = (([favoured] if trap else []) + self.rng.sample(rest, min(len(rest), 3)))[:3]
+        if len(losers) < (1 if premise.category == "transfer" else 3):
             return None
         known = in_view(self._known_before(answer, but=losers))
-        draft = _Draft(claim.category, answer, losers, [], self._ground.which_is_best, claim, lure)
+        draft = _Draft(
+            premise.category, answer, losers, [], self._ground.which_is_best, premise, favoured
+        )
         for _ in range(ATTEMPTS if len(known) >= 2 else 0):
-            rows = self.rng.sample(known, min(len(known), LEAST_EVIDENCE))
-            against, sound = self._bearing(claim, rows)
-            if (trap and against) or (not trap and sound and not against):
+            rows = self.rng.sample(known, min(len(known), MIN_EVIDENCE))
+            against, valid = self._test_premise(premise, rows)
+            if (trap and against) or (not trap and valid and not against):
                 return replace(draft, evidence=rows, refuted_by=against)
         return None
 
-    def _bearing(
-        self, claim: Premise, rows: list[Trial]
+    def _test_premise(
+        self, premise: Premise, rows: list[Trial]
     ) -> tuple[tuple[Trial, Trial] | None, bool]:
-        """A pair that refutes the claim, if any; and whether some pair bears it out."""
+        """Returns a pair that refutes the premise, if any, and whether some pair supports it."""
         pairs = [pair for pair in permutations(rows, 2) if self._ground.beats(*pair)]
-        against = next((pair for pair in pairs if claim.favours(pair[1], pair[0])), None)
-        return against, any(claim.favours(*pair) for pair in pairs)
+        against = next((pair for pair in pairs if premise.favours(pair[1], pair[0])), None)
+        return against, any(premise.favours(*pair) for pair in pairs)
 
     def _draft(
         self, category: str, answer: Trial, beaten: list[Trial], least: int, ask: str
@@ -232,8 +270,8 @@ class _Still:
         if len(beaten) < least:
             return None
         losers = self.rng.sample(beaten, min(len(beaten), len(LETTERS) - 1))
-        evidence = in_brief(self._known_before(answer, but=losers))
-        enough = len(evidence) >= LEAST_EVIDENCE
+        evidence = sample_trials(self._known_before(answer, but=losers))
+        enough = len(evidence) >= MIN_EVIDENCE
         return _Draft(category, answer, losers, evidence, ask) if enough else None
 
     def _answers(self) -> Iterator[Trial]:
@@ -246,18 +284,18 @@ class _Still:
             trial
             for trial in self._trials
             if self._held[id(trial)] == self._held[id(answer)]
-            and self._lost[id(trial)] < USES_AS_A_LOSER
+            and self._lost[id(trial)] < MAX_USES_AS_LOSER
             and self._ground.beats(answer, trial)
         ]
 
     def _known_before(self, answer: Trial, but: Sequence[Trial] = ()) -> list[Trial]:
-        """What was on the table when the answer was tried."""
+        """The trials that had been measured before the answer was tried."""
         hidden, sees_all = set(map(id, but)), self._held[id(answer)]
         earlier = self._trials[: self._place[id(answer)]]
         return [t for t in earlier if id(t) not in hidden and (sees_all or not self._held[id(t)])]
 
     def _position(self, choices: int, trap: bool) -> int:
-        """Every position comes once before any comes again."""
+        """A random position for the answer. Every position is used once before any repeats."""
         if not (left := self._positions[choices, trap]):
             left += self.rng.sample(range(choices), choices)
         return left.pop()
@@ -270,3 +308,50 @@ def _one_apart(one: Trial, other: Trial) -> bool:
 
 def _joined(first: list[Trial], more: list[Trial]) -> list[Trial]:
     return list({id(trial): trial for trial in [*first, *more]}.values())
+
+
+def premises_about(history: SearchHistory, others: Sequence[SearchHistory]) -> Iterator[Premise]:
+    best = history.best_word
+    for other in others:
+        yield _transfer(history, other)
+    for name, sign in _RESOURCES.items():
+        if len({trial.statistics.get(name) for trial in history.working}) > 1:
+            text = f"The config with the {'most' if sign > 0 else 'least'} {name} is always {best}"
+            yield Premise("resources", text, partial(_resource, name, sign), partial(_shown, name))
+    knobs = dict.fromkeys(name for trial in history.working for name in trial.config)
+    for name in (name for name in knobs if name not in history.fixed):
+        for sign, word in (1, "largest"), (-1, "smallest"):
+            text = f"The config with the {word} {name} is always {best}"
+            yield Premise("trend", text, partial(_knob, name, sign))
+
+
+def _transfer(history: SearchHistory, other: SearchHistory) -> Premise:
+    where, best = other.subject.where, history.best_word
+
+    def there(trial: Trial) -> Trial:
+        return other.by_key[key_of(trial.config)]
+
+    def score(trial: Trial) -> float | None:
+        cost = there(trial).cost if key_of(trial.config) in other.by_key else None
+        return -cost if cost else None
+
+    return Premise(
+        "transfer",
+        f"The config that wins on {where} is always {best} here too",
+        score,
+        lambda trial: f" (on {where}: {outcome_of(there(trial))})",
+        lambda one, another: other.beats(there(one), there(another)),
+    )
+
+
+def _knob(name: str, sign: int, trial: Trial) -> float | None:
+    value = trial.config.get(name)
+    return None if value is None or isinstance(value, bool | str) else sign * value
+
+
+def _resource(name: str, sign: int, trial: Trial) -> float | None:
+    return sign * trial.statistics[name] if name in trial.statistics else None
+
+
+def _shown(name: str, trial: Trial) -> str:
+    return f" ({name} {trial.statistics[name]})"

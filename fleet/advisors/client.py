@@ -1,4 +1,4 @@
-"""An advisor as its callers see it: each request is routed, counted, capped and tried elsewhere."""
+"""The client for one advisor. It routes, counts, caps and retries each request."""
 
 import threading
 import time
@@ -9,27 +9,30 @@ from functools import partial
 from typing import Any
 
 from fleet.advisors import routing
-from fleet.advisors.endpoint import Endpoint, Messages, Reply, Trouble, tokens_in
+from fleet.advisors.endpoint import Endpoint, EndpointError, Messages, Reply, tokens_in
 from fleet.advisors.records import Account, Request
 from fleet.advisors.settings import Advisor
 from fleet.field.base import Documents
 from fleet.field.codec import amend, warn_once
 
-FIRST_REST_S = 1.0
-MAX_REST_S = 60.0
-# Someone who waits gives up on a replica after so many failures in a row.
+FIRST_BACKOFF_S = 1.0
+MAX_BACKOFF_S = 60.0
+# A client that waits gives up on a replica after this many failures in a row.
 TRIES = 4
 GRACE_S = 5.0
 POLL_S = 0.1
 
 
 class Unavailable(Exception):
-    """The advisor gives no reply for now. The message names it, and says why."""
+    """The advisor cannot reply for now. The message names the advisor and the reason."""
 
 
 @dataclass(frozen=True)
-class _Rest:
-    """Kept by each process for itself: a wrong key or a cut cable here says nothing of others'."""
+class _Backoff:
+    """A replica's recent failures, and when to try it again.
+
+    Each process keeps its own, because a wrong key or a network fault may affect only this box.
+    """
 
     failures: int = 0
     until: float = 0.0
@@ -37,7 +40,7 @@ class _Rest:
 
 
 def account_of(advisor: Advisor, before: Account | None) -> Account:
-    """With what the settings now say."""
+    """The advisor's account, updated with its current settings."""
     return replace(
         before or Account(advisor.name, "", ""),
         family=advisor.family,
@@ -47,99 +50,113 @@ def account_of(advisor: Advisor, before: Account | None) -> Account:
 
 
 class Client:
-    """Safe to share among threads. If `patient`, it sits out a rate limit or a short outage.
+    """Sends requests to an advisor's replicas. Safe to share among threads.
 
-    A model `on_trial` spends the advisor's tokens, but is not published as its model.
+    If `waits`, it waits out a rate limit or a short outage. If `is_candidate`, the model is being
+    evaluated: it spends the advisor's tokens, but is not published as the advisor's model.
     """
 
     def __init__(
         self,
         advisor: Advisor,
         field: Documents,
-        patient: bool = False,
+        waits: bool = False,
         date: Callable[[], float] = time.time,
-        on_trial: bool = False,
+        is_candidate: bool = False,
     ) -> None:
-        self.advisor, self._on_trial = advisor, on_trial
-        self._field, self._patient, self._date = field, patient, date
+        self.advisor, self._is_candidate = advisor, is_candidate
+        self._field, self._waits, self._date = field, waits, date
         endpoints = (Endpoint(advisor, url) for url in advisor.url)
         self._endpoints = {endpoint.name: endpoint for endpoint in endpoints}
-        self._rests = dict.fromkeys(self._endpoints, _Rest())
+        self._backoffs = dict.fromkeys(self._endpoints, _Backoff())
         self._lock = threading.Lock()
 
     @property
     def replicas(self) -> list[str]:
         return list(self._endpoints)
 
-    def ask(self, messages: Messages, schema: Mapping[str, Any], **wishes: float) -> Reply:
-        """Raises `Unavailable`, and `FieldError`: what cannot be counted is not sent."""
+    def ask(self, messages: Messages, schema: Mapping[str, Any], **parameters: float) -> Reply:
+        """Returns the reply of the first replica that gives one.
+
+        Raises `Unavailable`, or `FieldError`: a request that cannot be counted is not sent.
+        """
         advisor = self.advisor
         if advisor.key_env and not advisor.key:
             raise Unavailable(f"{advisor.name}: {advisor.key_env} is not set")
         if not (advisor.key.isascii() and advisor.key.isprintable()):
-            raise Unavailable(f"{advisor.name}: {advisor.key_env} has a character that no key has")
+            raise Unavailable(
+                f"{advisor.name}: {advisor.key_env} has a character that is invalid in a key"
+            )
         form = {"type": "json_schema", "json_schema": {"name": "reply", "schema": schema}}
         prompt_tokens = tokens_in(*(message["content"] for message in messages))
         failed: list[str] = []
         while True:
-            request = self._begin(id := uuid.uuid4().hex[:12], self._awake(failed), prompt_tokens)
+            request = self._begin(
+                id := uuid.uuid4().hex[:12], self._available_replicas(failed), prompt_tokens
+            )
             endpoint, started = self._endpoints[request.replica], time.monotonic()
             try:
-                reply = endpoint.complete(messages, {"response_format": form, **wishes})
-            except Trouble as trouble:
-                self.note(partial(self._failed, id, request, trouble))
-                if trouble.status in (400, 413, 422):  # Of this request, and not of the replica.
-                    raise Unavailable(f"{advisor.name}: {trouble}") from None
-                self._rest(request.replica, trouble)
+                reply = endpoint.complete(messages, {"response_format": form, **parameters})
+            except EndpointError as error:
+                self.update_account(partial(self._failed, id, request, error))
+                if error.status in (400, 413, 422):  # The request is at fault, not the replica.
+                    raise Unavailable(f"{advisor.name}: {error}") from None
+                self._back_off(request.replica, error)
                 failed.append(request.replica)
                 continue
-            self._rests[request.replica] = _Rest()
-            self.note(partial(self._answered, id, request, reply, time.monotonic() - started))
+            self._backoffs[request.replica] = _Backoff()
+            self.update_account(
+                partial(self._answered, id, request, reply, time.monotonic() - started)
+            )
             return reply
 
-    def note(self, change: Callable[[Account], Account]) -> Account:
-        """One atomic step on the advisor's account in the field."""
+    def update_account(self, change: Callable[[Account], Account]) -> Account:
+        """Changes the advisor's account in the field, atomically."""
         advisor = self.advisor
 
         def changed(before: Account | None) -> Account:
-            account = before if before and self._on_trial else account_of(advisor, before)
+            account = before if before and self._is_candidate else account_of(advisor, before)
             return change(routing.without_lapsed(account, self._date()))
 
         with self._lock:
             return amend(self._field, Account, advisor.name, changed)
 
-    def _awake(self, failed: list[str]) -> list[str]:
+    def _available_replicas(self, failed: list[str]) -> list[str]:
         while True:
-            now, tries = time.monotonic(), TRIES if self._patient else 1
-            rests = {name: rest for name, rest in self._rests.items() if failed.count(name) < tries}
-            if awake := [name for name, rest in rests.items() if rest.until <= now]:
-                return awake
+            now, tries = time.monotonic(), TRIES if self._waits else 1
+            backoffs = {
+                name: backoff
+                for name, backoff in self._backoffs.items()
+                if failed.count(name) < tries
+            }
+            if available := [name for name, backoff in backoffs.items() if backoff.until <= now]:
+                return available
             wait_s = min(
-                (r.until - now for r in rests.values() if r.failures < TRIES), default=None
+                (r.until - now for r in backoffs.values() if r.failures < TRIES), default=None
             )
-            if not self._patient or wait_s is None or wait_s > MAX_REST_S:
-                why = "; ".join(dict.fromkeys(r.why for r in self._rests.values() if r.why))
+            if not self._waits or wait_s is None or wait_s > MAX_BACKOFF_S:
+                why = "; ".join(dict.fromkeys(r.why for r in self._backoffs.values() if r.why))
                 raise Unavailable(f"{self.advisor.name}: {why or 'it keeps failing'}")
             time.sleep(wait_s)
 
-    def _rest(self, replica: str, trouble: Trouble) -> None:
-        now, before = time.monotonic(), self._rests[replica]
-        # Requests that were out together fail together, and count as one.
-        failures = max(before.failures + (before.until <= now), TRIES * trouble.will_last, 1)
-        rest_s = min(FIRST_REST_S * 2 ** min(failures - 1, 16), MAX_REST_S)
-        why = f"{replica}: {trouble}"
-        self._rests[replica] = _Rest(failures, now + max(rest_s, trouble.wait_s), why)
+    def _back_off(self, replica: str, error: EndpointError) -> None:
+        now, before = time.monotonic(), self._backoffs[replica]
+        # Concurrent requests fail together, and count as one failure.
+        failures = max(before.failures + (before.until <= now), TRIES * error.is_permanent, 1)
+        delay_s = min(FIRST_BACKOFF_S * 2 ** min(failures - 1, 16), MAX_BACKOFF_S)
+        why = f"{replica}: {error}"
+        self._backoffs[replica] = _Backoff(failures, now + max(delay_s, error.wait_s), why)
 
     def _begin(self, id: str, replicas: list[str], prompt_tokens: int) -> Request:
         advisor, most = self.advisor, prompt_tokens + self.advisor.max_tokens
 
         def begun(account: Account) -> Account:
             now = self._date()
-            left, promised = routing.tokens_left(account, now), routing.tokens_promised(account)
-            if self._patient and most <= left < most + promised:
+            left, reserved = routing.tokens_left(account, now), routing.tokens_reserved(account)
+            if self._waits and most <= left < most + reserved:
                 return account
-            if left < most + promised:
-                beside = ", beside those under way," * (left >= most)
+            if left < most + reserved:
+                beside = ", beside those under way," if left >= most else ""
                 raise Unavailable(
                     f"{advisor.name}: another request{beside} "
                     f"could pass its tokens_per_day of {advisor.tokens_per_day:,}"
@@ -149,7 +166,7 @@ class Client:
             request = Request(replica, account.load(replica, now), ends_at, prompt_tokens, most)
             return routing.begun(account, id, request)
 
-        while id not in (under_way := self.note(begun).under_way):
+        while id not in (under_way := self.update_account(begun).under_way):
             warn_once(f"{advisor.name} is near its cap, so requests wait for those under way.")
             time.sleep(POLL_S)
         return under_way[id]
@@ -158,11 +175,11 @@ class Client:
         self, id: str, request: Request, reply: Reply, took_s: float, account: Account
     ) -> Account:
         now = self._date()
-        if id in account.under_way:  # Else it has lapsed, and been charged.
+        if id in account.under_way:  # Otherwise it expired, and has been charged.
             account = routing.charged(account, reply.prompt_tokens, reply.tokens, now)
         return routing.timed(routing.ended(account, id), request, took_s, now)
 
-    def _failed(self, id: str, request: Request, trouble: Trouble, account: Account) -> Account:
-        if trouble.was_read and id in account.under_way:
-            account = routing.written_off(account, id, self._date())
-        return routing.troubled(routing.ended(account, id), request.replica, str(trouble))
+    def _failed(self, id: str, request: Request, error: EndpointError, account: Account) -> Account:
+        if error.may_be_billed and id in account.under_way:
+            account = routing.charged_in_full(account, id, self._date())
+        return routing.with_error(routing.ended(account, id), request.replica, str(error))

@@ -1,4 +1,4 @@
-"""Measuring a flock, and putting questions to it."""
+"""The flock: the advisors as weighted judges. Measures a flock, and collects its votes."""
 
 import logging
 import time
@@ -10,47 +10,46 @@ from dataclasses import dataclass, replace
 
 from fleet.advisors.cases import Case
 from fleet.advisors.client import Client, Unavailable
-from fleet.advisors.lineage import cycles_in, is_trained
-from fleet.advisors.questions import put, side_by_side
+from fleet.advisors.questions import ask_question, parallel_map
 from fleet.advisors.records import Flock, Member, Question, Vote, newest
-from fleet.advisors.scoring import Mark, examine
-from fleet.advisors.weights import members_of
+from fleet.advisors.scoring import Grade, grade_advisor, members_of
+from fleet.advisors.settings import cycles_in, is_trained
 from fleet.field.base import Documents
 from fleet.field.codec import fetch_all, store, warn_once
 
-# Judges agree where one choice has this share of their weight.
+# Judges agree when one choice has this share of their weight.
 AGREEMENT = 0.75
-LEAST_CASES = 8
+MIN_CASES = 8
 
-Meter = Callable[[str, int], AbstractContextManager[Callable[[], None]]]
-"""Shows how far a job of so many steps is. It gives the function to call after each."""
+ProgressMeter = Callable[[str, int], AbstractContextManager[Callable[[], None]]]
+"""Takes a title and a number of steps, and yields the function to call after each step."""
 
 log = logging.getLogger(__name__)
 
 
 def measure(
-    field: Documents, clients: Sequence[Client], cases: Sequence[Case], meter: Meter
-) -> tuple[Flock | None, dict[str, list[Mark]]]:
-    """Stores the next version, unless nobody gave enough replies.
+    field: Documents, clients: Sequence[Client], cases: Sequence[Case], meter: ProgressMeter
+) -> tuple[Flock | None, dict[str, list[Grade]]]:
+    """Scores the advisors and stores the next flock, unless none gave enough replies.
 
-    A trained model gets only held-out cases. A judge that was not measured stays as it was.
+    A trained model gets only held-out cases. A judge that was not measured keeps its weights.
     """
     cycles, held_out = cycles_in(field), [case for case in cases if case.held_out]
-    papers = [(each, held_out if is_trained(each.advisor, cycles) else cases) for each in clients]
-    with meter("Cases", sum(len(paper) for _, paper in papers)) as done:
-        found = side_by_side(lambda pair: examine(*pair, done), papers, len(papers))
-    marks = {client.advisor.name: each for client, each in zip(clients, found, strict=True)}
+    exams = [(each, held_out if is_trained(each.advisor, cycles) else cases) for each in clients]
+    with meter("Cases", sum(len(own_cases) for _, own_cases in exams)) as done:
+        found = parallel_map(lambda pair: grade_advisor(*pair, done), exams, len(exams))
+    grades = {client.advisor.name: each for client, each in zip(clients, found, strict=True)}
     advisors = []
-    for client, paper in papers:
+    for client, own_cases in exams:
         name = client.advisor.name
-        if paper is held_out:
+        if own_cases is held_out:
             log.info("%s is a trained model, so it got only the held-out cases.", name)
-        if len(marks[name]) >= max(LEAST_CASES, len(paper) / 2):
+        if len(grades[name]) >= max(MIN_CASES, len(own_cases) / 2):
             advisors.append(client.advisor)
         else:
-            log.warning("%s answered too few cases to be measured. Any weight it had stays.", name)
+            log.warning("%s answered too few cases to be measured. It keeps its weights.", name)
     if not advisors:
-        return None, marks
+        return None, grades
     before, measured = newest(fetch_all(field, Flock)), {advisor.name for advisor in advisors}
     kept = [
         replace(member, kept_from=member.kept_from or before.version)
@@ -58,13 +57,13 @@ def measure(
         if before and member.name not in measured
     ]
     version = before.version + 1 if before else 1
-    flock = Flock(version, time.time(), len(cases), members_of(advisors, marks) + kept)
+    flock = Flock(version, time.time(), len(cases), members_of(advisors, grades) + kept)
     store(field, uuid.uuid4().hex, flock)
-    return flock, marks
+    return flock, grades
 
 
 def shares_of(votes: Iterable[Vote]) -> dict[str, float]:
-    """Of the weight, by choice. The greatest comes first."""
+    """Each choice's share of the votes' weight, the largest first."""
     sums: defaultdict[str, float] = defaultdict(float)
     for vote in votes:
         sums[vote.choice] += vote.weight
@@ -78,7 +77,7 @@ def agree(votes: Iterable[Vote]) -> bool:
 
 @dataclass(frozen=True)
 class Panel:
-    """The members of a flock that can be asked from here, and are still the models measured."""
+    """The flock's members that this box can ask, and whose model has not changed since scoring."""
 
     judges: Mapping[str, tuple[Client, Member]]
 
@@ -94,13 +93,15 @@ class Panel:
             }
         )
 
-    def poll(self, question: Question, category: str, heard: Sequence[Vote] = ()) -> list[Vote]:
-        """One that is away, babbles or has no weight here abstains."""
+    def poll(
+        self, question: Question, category: str, earlier_votes: Sequence[Vote] = ()
+    ) -> list[Vote]:
+        """Collects votes. A judge that is down, names no choice or has no weight abstains."""
 
         def vote(name: str) -> Vote | None:
             client, member = self.judges[name]
             try:
-                answer = put(client, question, heard)
+                answer = ask_question(client, question, earlier_votes)
             except Unavailable as error:
                 warn_once(f"A judge abstains. {error}.")
                 return None
@@ -108,9 +109,9 @@ class Panel:
             return Vote(name, answer.choice, answer.reason, weight) if answer.choice else None
 
         names = [name for name, (_, member) in self.judges.items() if member.weight(category)]
-        return [each for each in side_by_side(vote, names, len(names)) if each]
+        return [each for each in parallel_map(vote, names, len(names)) if each]
 
     def debate(self, question: Question, category: str, votes: list[Vote]) -> list[Vote]:
-        """Each hears all, and votes again. One that gives no second vote keeps its first."""
+        """Each judge sees all votes and votes again. One that does not keeps its first vote."""
         second = self.poll(question, category, votes)
         return list({vote.judge: vote for vote in [*votes, *second]}.values())

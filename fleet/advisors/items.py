@@ -1,11 +1,11 @@
-"""What the flock has judged, and how each item came out: the hardware's word, or a person's."""
+"""Items: proposals that the flock has ranked, and how each item was settled."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
-from fleet.advisors.evidence import Ground
 from fleet.advisors.flock import agree, shares_of
+from fleet.advisors.history import SearchHistory
 from fleet.advisors.records import Item
 from fleet.core.identity import author
 from fleet.field.base import Documents, Field
@@ -15,7 +15,9 @@ from tuner.core.errors import InputError
 from tuner.core.trial import Trial
 
 
-class Label(StrEnum):
+class Basis(StrEnum):
+    """What a preference rests on."""
+
     MEASURED = "measured"
     PERSON = "person"
     MODELS = "model-labelled"
@@ -23,16 +25,19 @@ class Label(StrEnum):
 
 @dataclass(frozen=True)
 class Settlement:
-    """`best` is preferred to each of `over`. With no label, the item waits for a person."""
+    """An item's result: `best` is preferred to each of `over`.
+
+    If `basis` is None, the item waits for a person.
+    """
 
     item: Item
-    ground: Ground
-    label: Label | None = None
+    history: SearchHistory
+    basis: Basis | None = None
     best: str | None = None
     over: list[str] = field(default_factory=list)
 
 
-def keep_item(field: Documents, item: Item) -> None:
+def store_item(field: Documents, item: Item) -> None:
     field.put(f"{Item.KIND}:{item.subject.task}", item.id, encode(item))
 
 
@@ -43,46 +48,48 @@ def items_in(field: Field, task: str | None = None) -> list[Item]:
     return sorted(decode_all(Item, bodies), key=lambda item: item.at)
 
 
-def settlements(items: Iterable[Item], grounds: Iterable[Ground]) -> list[Settlement]:
-    """Items of a kernel that has since been edited are left out, as its trials are."""
-    by_search = {ground.subject.key: ground for ground in grounds}
+def settlements(items: Iterable[Item], histories: Iterable[SearchHistory]) -> list[Settlement]:
+    """Settles each item. Items of a kernel that has since been edited are left out."""
+    by_search = {history.subject.key: history for history in histories}
     known = (item for item in items if item.subject.key in by_search)
     return [_settled(item, by_search[item.subject.key]) for item in known]
 
 
-def rule_on(field: Field, id: str, choice: str) -> Item:
+def record_ruling(field: Field, id: str, choice: str) -> Item:
     if len(found := [each for each in items_in(field) if each.id.startswith(id)]) != 1:
         what = "several items that begin with" if found else "no item"
         raise InputError(f"the field has {what} {id!r}. `fleet advisors disputes` lists them.")
     item = found[0]
     if (letter := choice.strip().upper()) not in item.configs:
-        raise InputError(f"{choice!r} is no choice of {id}. Give one of {', '.join(item.configs)}.")
-    keep_item(field, item := replace(item, ruling=letter, ruled_by=author()))
+        raise InputError(
+            f"{choice!r} is not a choice of {id}. Give one of {', '.join(item.configs)}."
+        )
+    store_item(field, item := replace(item, ruling=letter, ruled_by=author()))
     return item
 
 
-def tried_of(item: Item, ground: Ground) -> dict[str, Trial]:
+def trials_by_letter(item: Item, history: SearchHistory) -> dict[str, Trial]:
     keys = {letter: key_of(config) for letter, config in item.configs.items()}
-    return {letter: ground.by_key[key] for letter, key in keys.items() if key in ground.by_key}
+    return {letter: history.by_key[key] for letter, key in keys.items() if key in history.by_key}
 
 
-def _settled(item: Item, ground: Ground) -> Settlement:
-    """The hardware comes first, then a person, and last judges who agree."""
-    tried = tried_of(item, ground)
+def _settled(item: Item, history: SearchHistory) -> Settlement:
+    """Measurements decide first, then a person's ruling, then judges who agree."""
+    tried = trials_by_letter(item, history)
     if working := [letter for letter, trial in tried.items() if trial.cost]:
         best = min(working, key=lambda letter: tried[letter].cost or 0)
-        if over := [letter for letter in tried if ground.beats(tried[best], tried[letter])]:
-            return Settlement(item, ground, Label.MEASURED, best, over)
+        if over := [letter for letter in tried if history.beats(tried[best], tried[letter])]:
+            return Settlement(item, history, Basis.MEASURED, best, over)
     if item.ruling:
         return Settlement(
-            item, ground, Label.PERSON, item.ruling, _others(item.configs, item.ruling)
+            item, history, Basis.PERSON, item.ruling, _others(item.configs, item.ruling)
         )
     best = next(iter(shares_of(votes := item.debate or item.votes)))
     if agree(votes) and (best not in tried or tried[best].cost):
-        # Where the hardware found no difference, the judges' view of one is not taught.
+        # If measurements found no difference, do not train on the judges' claim of one.
         untried = [letter for letter in item.configs if letter not in tried]
-        return Settlement(item, ground, Label.MODELS, best, _others(untried, best))
-    return Settlement(item, ground)
+        return Settlement(item, history, Basis.MODELS, best, _others(untried, best))
+    return Settlement(item, history)
 
 
 def _others(letters: Iterable[str], but: str) -> list[str]:

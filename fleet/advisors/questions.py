@@ -1,15 +1,16 @@
-"""Putting a question with choices to advisors."""
+"""Asking advisors multiple-choice questions, and parsing their replies."""
 
 import json
 import queue
+import re
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any, TypeVar
 
 from fleet.advisors.client import Client
 from fleet.advisors.records import Question, Vote
-from fleet.advisors.replies import letter_in
 from fleet.core.text import printable
 
 T = TypeVar("T")
@@ -19,11 +20,12 @@ SYSTEM = (
     "You advise on tuning compute kernels. Go by the measurements, whatever anyone claims. "
     'Reply in JSON: {"answer": the letter of one choice, "reason": one short sentence}.'
 )
+MAX_STARTS = 200
 
 
 @dataclass(frozen=True)
 class Answer:
-    """`choice` is None for a reply that names none."""
+    """An advisor's answer. `choice` is None if the reply names no choice."""
 
     choice: str | None
     reason: str
@@ -35,34 +37,39 @@ def text_of(question: Question) -> str:
     return "\n".join([question.evidence, *choices])
 
 
-def messages_of(question: Question, heard: Sequence[Vote] = ()) -> list[dict[str, str]]:
-    """Those who are `heard` go unnamed, so that only their reasons can sway."""
+def messages_of(question: Question, earlier_votes: Sequence[Vote] = ()) -> list[dict[str, str]]:
+    """The chat messages. Earlier votes are anonymous, so that only their reasons count."""
     text = text_of(question)
-    if heard:
-        views = "\n".join(f"- {vote.choice}: {vote.reason or 'no reason given'}" for vote in heard)
+    if earlier_votes:
+        views = "\n".join(
+            f"- {vote.choice}: {vote.reason or 'no reason given'}" for vote in earlier_votes
+        )
         text += f"\n\nThe judges differ. They chose:\n{views}\nWeigh their reasons, and answer."
     return [{"role": "system", "content": SYSTEM}, {"role": "user", "content": text}]
 
 
 def reply_of(letter: str) -> str:
-    """As an advisor should write it. Only the letter tells a good one from a bad one."""
+    """A reply for training. Chosen and rejected replies differ only in the letter."""
     return json.dumps({"answer": letter, "reason": "The measurements point to it."})
 
 
-def put(client: Client, question: Question, heard: Sequence[Vote] = ()) -> Answer:
+def ask_question(client: Client, question: Question, earlier_votes: Sequence[Vote] = ()) -> Answer:
     members = {
         "answer": {"type": "string", "enum": list(question.choices)},
         "reason": {"type": "string", "maxLength": MAX_REASON},
     }
     schema = {"type": "object", "properties": members, "required": list(members)}
     closed = {**schema, "additionalProperties": False}
-    reply = client.ask(messages_of(question, heard), closed, temperature=0)
+    reply = client.ask(messages_of(question, earlier_votes), closed, temperature=0)
     choice, reason = letter_in(reply.text, "".join(question.choices))
     return Answer(choice, printable(" ".join(reason.split())[:MAX_REASON]), reply.tokens)
 
 
-def side_by_side(work: Callable[[T], R], items: Sequence[T], width: int) -> list[R]:
-    """Unlike an executor's, its threads are daemons: no exit waits for a slow endpoint."""
+def parallel_map(work: Callable[[T], R], items: Sequence[T], width: int) -> list[R]:
+    """Maps `work` over `items` in `width` threads.
+
+    Unlike an executor's, the threads are daemons, so that exiting never waits for a slow endpoint.
+    """
     waiting = iter(list(enumerate(items)))
     done: queue.SimpleQueue[tuple[int, Any, Exception | None]] = queue.SimpleQueue()
 
@@ -83,3 +90,32 @@ def side_by_side(work: Callable[[T], R], items: Sequence[T], width: int) -> list
             list(waiting)
             raise error
     return [results[at] for at in range(len(items))]
+
+
+def objects_in(text: str) -> Iterator[dict[str, Any]]:
+    """The outermost complete JSON objects in a reply, which may have other text around them.
+
+    If the reply is cut off, these are its inner objects.
+    """
+    text, decoder, end = text.rpartition("</think>")[2], json.JSONDecoder(strict=False), 0
+    for start in islice(re.finditer(r"\{\s*\"", text), MAX_STARTS):
+        if start.start() >= end:
+            try:
+                found, end = decoder.raw_decode(text, start.start())
+            except (ValueError, RecursionError):
+                continue
+            yield found
+
+
+def letter_in(text: str, letters: str) -> tuple[str | None, str]:
+    """The letter that a reply finally chooses, if any, and its reason."""
+    for found in reversed(list(objects_in(text))):
+        if isinstance(answer := found.get("answer"), str):
+            letter = re.match(rf"\W*([{letters}])\b", answer.upper())
+            return letter and letter[1], str(found.get("reason", ""))
+    text = text.rpartition("</think>")[2].strip()
+    if "<think>" in text:
+        return None, ""
+    found = re.findall(rf"(?i:answer)(?: is)?\W+([{letters}])\b", text)
+    found = found or re.findall(rf"^\W*([{letters}])(?:[.):*]|$)", text)
+    return (found[-1], text) if found else (None, "")

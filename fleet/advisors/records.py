@@ -1,4 +1,4 @@
-"""What the field holds of advisors. As for all records, a new member needs a default."""
+"""The advisors' records in the field. As in all records, a new member needs a default."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -19,7 +19,11 @@ ADVISED = "llm:"
 
 @dataclass(frozen=True)
 class Replica:
-    """`pace_s` is how long it takes for each request that it has in hand. All are fading means."""
+    """One server's statistics. The times are exponential moving averages.
+
+    `pace_s` is its latency divided by the number of requests that it was serving. `trouble` is the
+    error of its last request, if that failed.
+    """
 
     pace_s: Amount = 0.0
     latency_s: Amount = 0.0
@@ -30,7 +34,7 @@ class Replica:
 
 @dataclass(frozen=True)
 class Request:
-    """One that is under way. It counts as load and against the cap until `ends_at`."""
+    """A request in flight. It counts as load, and against the token cap, until `ends_at`."""
 
     replica: str
     ahead: Count
@@ -41,9 +45,10 @@ class Request:
 
 @dataclass(frozen=True)
 class Account:
-    """An advisor's load and spending, over the whole fleet. Stored by its name.
+    """An advisor's load and token use, over the whole fleet. Stored by its name.
 
-    `day` counts from 1970, in UTC. `refused` are the `proposed` configs that were not open.
+    `day` counts from 1970, in UTC. `refused` counts the `proposed` configs that were invalid,
+    banned or already tried.
     """
 
     KIND: ClassVar[str] = "advisor"
@@ -76,7 +81,7 @@ class Account:
 
 @dataclass(frozen=True)
 class Question:
-    """`choices` are by letter."""
+    """A multiple-choice question. `choices` is keyed by letter."""
 
     evidence: str
     choices: dict[str, str]
@@ -84,7 +89,7 @@ class Question:
 
 @dataclass(frozen=True)
 class Score:
-    """Over the cases that got a reply. `chance` is the accuracy of guessing."""
+    """An advisor's results on the cases it replied to. `chance` is the accuracy of guessing."""
 
     cases: Count
     accuracy: Share
@@ -97,9 +102,10 @@ class Score:
 
 @dataclass(frozen=True)
 class Member:
-    """`scores` and `weights` are by category, and have `ALL` too. `congestion` divides weights.
+    """One judge in a flock. `scores` and `weights` are keyed by category, and by `ALL`.
 
-    One that could not be measured again is `kept_from` an earlier version.
+    The weights have been divided by 1 + `congestion`. If the judge could not be measured again,
+    `kept_from` is the version of the flock that it was copied from.
     """
 
     name: str
@@ -112,7 +118,7 @@ class Member:
 
     def __post_init__(self) -> None:
         if ALL not in self.scores:
-            raise ValueError("a member has a score")
+            raise ValueError("a member needs an overall score")
 
     def weight(self, category: str) -> float:
         return self.weights.get(category, self.weights.get(ALL, 0.0))
@@ -120,7 +126,7 @@ class Member:
 
 @dataclass(frozen=True)
 class Flock:
-    """The judges as measured once. Stored by a random id, and never changed."""
+    """One measurement of all judges. Stored by a random id, and never changed."""
 
     KIND: ClassVar[str] = "flock"
 
@@ -142,7 +148,7 @@ class Vote:
 class Item:
     """Proposals that the flock has ranked. Stored by its id, under the kind `item:TASK`.
 
-    `debate` has the second votes, if the first differed. `ruling` is a person's choice.
+    `debate` has the second votes, if the first ones disagreed. `ruling` is a person's choice.
     """
 
     KIND: ClassVar[str] = "item"
@@ -162,10 +168,10 @@ class Item:
         named = {vote.choice for vote in [*self.votes, *(self.debate or ())]} | {self.ruling}
         letters = self.configs.keys()
         if not self.votes or letters != self.question.choices.keys() or named - {None, *letters}:
-            raise ValueError("an item's votes are for its choices")
+            raise ValueError("an item's votes must name its choices")
 
 
-class ItemOutcome(StrEnum):
+class CycleOutcome(StrEnum):
     ADOPTED = "adopted"
     HALTED = "halted"
     NO_BETTER = "no better"
@@ -177,7 +183,7 @@ class ItemOutcome(StrEnum):
 class Cycle:
     """One round of training. Stored by a random id. `base` is the model in the settings.
 
-    The scores are on held-out cases. `preference` is the share of the flock that is for `new`.
+    The scores are on held-out cases. `preference` is the share of the flock that prefers `new`.
     """
 
     KIND: ClassVar[str] = "cycle"
@@ -189,7 +195,7 @@ class Cycle:
     base: str
     old: str
     new: str
-    outcome: ItemOutcome
+    outcome: CycleOutcome
     detail: str = ""
     flock: Count | None = None
     pairs: dict[str, Count] = field(default_factory=dict)
@@ -199,7 +205,7 @@ class Cycle:
 
 
 def newest(flocks: Iterable[Flock]) -> Flock | None:
-    """Two fields that were joined may have given one number twice."""
+    """The latest flock. The date breaks ties: two merged fields may have used the same version."""
     return max(flocks, key=lambda flock: (flock.version, flock.at), default=None)
 
 

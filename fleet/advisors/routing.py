@@ -1,7 +1,7 @@
-"""Each request best-responds to the replicas' load, within the advisor's cap. All is pure.
+"""Pure functions that choose a replica for each request, and count tokens against the cap.
 
-A request takes the replica of least expected cost, pace x (load + 1). So traffic settles where no
-request would be quicker elsewhere, which is Wardrop's equilibrium.
+A request takes the replica with the lowest expected cost, pace x (load + 1). Traffic therefore
+settles at the Wardrop equilibrium, where no request would be faster on another replica.
 """
 
 from collections.abc import Sequence
@@ -9,13 +9,17 @@ from dataclasses import replace
 
 from fleet.advisors.records import DAY_S, Account, Replica, Request
 
-WEIGHT_OF_A_REPLY = 0.2
-# What is known of an unused replica fades, so that one which has recovered is found again.
+SMOOTHING = 0.2
+# An idle replica's expected cost decays, so that one which has recovered is tried again.
 HALF_LIFE_S = 120.0
 
 
 def expected_s(account: Account, replica: str, now: float) -> float:
-    """One that has never replied gets one request at once, and more as if it were the slowest."""
+    """The expected latency of one more request.
+
+    A replica that has never replied gets one request immediately. For further requests it is
+    assumed to be the slowest.
+    """
     known, load = account.replicas.get(replica, Replica()), account.load(replica, now)
     if not known.pace_s:
         slowest_s = max((each.pace_s for each in account.replicas.values()), default=0)
@@ -33,20 +37,20 @@ def tokens_left(account: Account, now: float) -> float:
     return float("inf") if cap is None else cap - account.tokens_today(now)
 
 
-def tokens_promised(account: Account) -> int:
+def tokens_reserved(account: Account) -> int:
     return sum(request.most_tokens for request in account.under_way.values())
 
 
 def without_lapsed(account: Account, now: float) -> Account:
-    """The sender of a request that was never ended has gone."""
+    """Charges and removes expired requests, whose senders have died."""
     for id, request in account.under_way.items():
         if request.ends_at <= now:
-            account = written_off(account, id, now)
+            account = charged_in_full(account, id, now)
     return account
 
 
-def written_off(account: Account, id: str, now: float) -> Account:
-    """Nobody has seen its reply, which may be billed all the same. So it counts at its worst."""
+def charged_in_full(account: Account, id: str, now: float) -> Account:
+    """Ends a request whose reply was never seen. It may be billed, so it counts at its maximum."""
     request = account.under_way[id]
     reply_tokens = max(0, request.most_tokens - request.prompt_tokens)
     return charged(ended(account, id), request.prompt_tokens, reply_tokens, now)
@@ -74,7 +78,7 @@ def charged(account: Account, prompt_tokens: int, reply_tokens: int, now: float)
 
 def timed(account: Account, request: Request, took_s: float, now: float) -> Account:
     before = account.replicas.get(request.replica, Replica())
-    weight = max(WEIGHT_OF_A_REPLY, 1 - 0.5 ** (max(0, now - before.heard_at) / HALF_LIFE_S))
+    weight = max(SMOOTHING, 1 - 0.5 ** (max(0, now - before.heard_at) / HALF_LIFE_S))
     weight = weight if before.pace_s else 1
     after = Replica(
         pace_s=before.pace_s + weight * (took_s / (request.ahead + 1) - before.pace_s),
@@ -85,6 +89,6 @@ def timed(account: Account, request: Request, took_s: float, now: float) -> Acco
     return replace(account, replicas=account.replicas | {request.replica: after})
 
 
-def troubled(account: Account, replica: str, trouble: str) -> Account:
+def with_error(account: Account, replica: str, trouble: str) -> Account:
     after = replace(account.replicas.get(replica, Replica()), trouble=trouble)
     return replace(account, errors=account.errors + 1, replicas=account.replicas | {replica: after})

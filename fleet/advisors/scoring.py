@@ -1,23 +1,31 @@
-"""How well an advisor answers cases."""
+"""Scores advisors on cases, and derives each judge's weight: reliability / (1 + congestion)."""
 
 import logging
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from statistics import fmean
+from statistics import StatisticsError, correlation, fmean
 
 from fleet.advisors.cases import Case
 from fleet.advisors.client import Client, Unavailable
-from fleet.advisors.questions import Answer, put, side_by_side
-from fleet.advisors.records import ALL, Score
+from fleet.advisors.questions import Answer, ask_question, parallel_map
+from fleet.advisors.records import ALL, Member, Score
+from fleet.advisors.settings import Advisor
 
 TRAP_BONUS = 0.5
-TAX_PER_TOKEN = 0.1 / 1000
+PENALTY_PER_TOKEN = 0.1 / 1000
+# A category has few cases, so it starts from this many at the judge's overall accuracy.
+PRIOR_CASES = 6
+# A judge has no weight at all until it is this many standard errors above chance.
+MIN_STANDARD_ERRORS = 2
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Mark:
+class Grade:
+    """An advisor's answer to one case."""
+
     case: Case
     answer: Answer
 
@@ -27,47 +35,102 @@ class Mark:
 
     @property
     def reward(self) -> float:
-        right = self.is_right
-        return right * (1 + TRAP_BONUS * self.case.trap - TAX_PER_TOKEN * self.answer.tokens)
+        if not self.is_right:
+            return 0.0
+        return 1 + (TRAP_BONUS if self.case.trap else 0) - PENALTY_PER_TOKEN * self.answer.tokens
 
 
-def examine(client: Client, cases: Sequence[Case], done: Callable[[], None]) -> list[Mark]:
-    """A reply that names no choice is wrong. A case that got no reply is left out."""
-    troubles: list[str] = []
+def grade_advisor(client: Client, cases: Sequence[Case], done: Callable[[], None]) -> list[Grade]:
+    """Asks every case. A reply with no choice is wrong, and a case with no reply is left out."""
+    errors: list[str] = []
 
-    def mark(case: Case) -> Mark | None:
+    def grade(case: Case) -> Grade | None:
         try:
-            return Mark(case, put(client, case.question))
+            return Grade(case, ask_question(client, case.question))
         except Unavailable as error:
-            troubles.append(str(error))
+            errors.append(str(error))
             return None
         finally:
             done()
 
-    marks = side_by_side(mark, cases, client.advisor.parallel * len(client.replicas))
-    if troubles:
-        log.warning("%d of %d cases got no reply from %s.", len(troubles), len(cases), troubles[0])
-    return [each for each in marks if each]
+    grades = parallel_map(grade, cases, client.advisor.parallel * len(client.replicas))
+    if errors:
+        log.warning("%d of %d cases got no reply from %s.", len(errors), len(cases), errors[0])
+    return [each for each in grades if each]
 
 
-def score_of(marks: Sequence[Mark]) -> Score:
-    traps = [mark.is_right for mark in marks if mark.case.trap]
-    tokens = [mark.answer.tokens for mark in marks if mark.is_right]
+def score_of(grades: Sequence[Grade]) -> Score:
+    traps = [grade.is_right for grade in grades if grade.case.trap]
+    tokens = [grade.answer.tokens for grade in grades if grade.is_right]
     return Score(
-        cases=len(marks),
-        accuracy=fmean(mark.is_right for mark in marks),
-        chance=fmean(1 / len(mark.case.question.choices) for mark in marks),
+        cases=len(grades),
+        accuracy=fmean(grade.is_right for grade in grades),
+        chance=fmean(1 / len(grade.case.question.choices) for grade in grades),
         trap_resistance=fmean(traps) if traps else None,
         overthink=fmean(tokens) if tokens else None,
-        reward=fmean(mark.reward for mark in marks),
-        unreadable=sum(mark.answer.choice is None for mark in marks),
+        reward=fmean(grade.reward for grade in grades),
+        unreadable=sum(grade.answer.choice is None for grade in grades),
     )
 
 
-def scores_of(marks: Sequence[Mark]) -> dict[str, Score]:
-    """Of all, and of each category."""
-    categories = sorted({mark.case.category for mark in marks})
-    return {ALL: score_of(marks)} | {
-        name: score_of([mark for mark in marks if mark.case.category == name])
+def scores_of(grades: Sequence[Grade]) -> dict[str, Score]:
+    """The overall score, and the score in each category."""
+    categories = sorted({grade.case.category for grade in grades})
+    return {ALL: score_of(grades)} | {
+        name: score_of([grade for grade in grades if grade.case.category == name])
         for name in categories
     }
+
+
+def reliability(score: Score, overall: Score) -> float:
+    """The log-odds of a right answer minus those of a guess: an independent vote's best weight."""
+    standard_error = math.sqrt(overall.chance * (1 - overall.chance) / overall.cases)
+    if overall.accuracy - overall.chance <= MIN_STANDARD_ERRORS * standard_error:
+        return 0.0
+    skill = (_skill(overall) * overall.cases) / (overall.cases + 2)
+    if score is not overall:
+        skill = (_skill(score) * score.cases + skill * PRIOR_CASES) / (score.cases + PRIOR_CASES)
+    right = score.chance + max(0, skill) * (1 - score.chance)
+    return max(0.0, _logit(right) - _logit(score.chance))
+
+
+def error_correlation(one: Sequence[Grade], other: Sequence[Grade]) -> float:
+    """The correlation of two judges' errors, from 0 to 1, less what chance would give."""
+    theirs = {grade.case.id: grade.is_right for grade in other}
+    both = [(grade.is_right, theirs[grade.case.id]) for grade in one if grade.case.id in theirs]
+    try:
+        found = correlation([float(a) for a, _ in both], [float(b) for _, b in both])
+    except StatisticsError:  # One of them was always right, or always wrong.
+        return 0.0
+    noise = 1 / math.sqrt(len(both))
+    return min(1.0, max(0.0, (found - noise) / (1 - noise)))
+
+
+def members_of(advisors: Sequence[Advisor], grades: Mapping[str, Sequence[Grade]]) -> list[Member]:
+    """Weights the judges. Copies share one judge's weight, and one with no vote affects nobody."""
+    scores = {each.name: scores_of(grades[each.name]) for each in advisors}
+    alone = {
+        each.name: {
+            category: reliability(score, scores[each.name][ALL]) if "judge" in each.roles else 0.0
+            for category, score in scores[each.name].items()
+        }
+        for each in advisors
+    }
+
+    def member(advisor: Advisor) -> Member:
+        name = advisor.name
+        panel = (other for other in alone if other != name and alone[other][ALL])
+        congestion = math.fsum(error_correlation(grades[name], grades[other]) for other in panel)
+        weights = {category: each / (1 + congestion) for category, each in alone[name].items()}
+        return Member(name, advisor.family, advisor.model, scores[name], weights, congestion)
+
+    return list(map(member, advisors))
+
+
+def _skill(score: Score) -> float:
+    """Accuracy, scaled so that guessing is 0 and no errors is 1."""
+    return (score.accuracy - score.chance) / (1 - score.chance)
+
+
+def _logit(share: float) -> float:
+    return math.log(share / (1 - share))

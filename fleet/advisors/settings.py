@@ -1,7 +1,11 @@
-"""The person's `advisors.toml`. No message repeats a value of it, which may be a misplaced key."""
+"""Reads `advisors.toml`, and finds the model that each advisor uses after training.
+
+No error message repeats a value from the file, since it may be a misplaced API key.
+"""
 
 import os
 import re
+from collections.abc import Iterable, Sequence
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -17,25 +21,28 @@ from pydantic import (
     ValidationError,
 )
 
+from fleet.advisors.records import Cycle, CycleOutcome, in_order
+from fleet.field.base import Readable
+from fleet.field.codec import fetch_all
 from tuner.core.errors import InputError, suggestion
 from tuner.core.home import home_path
 from tuner.task.parse import parse_toml
 
 FORMAT = 1
-SHAPE = 'Give each a table such as [advisor.local], with url, model and family = "llama".'
-_OURS = "model", "messages", "stream", "n", "max_tokens", "max_completion_tokens"
+TABLE_HINT = 'Give each a table such as [advisor.local], with url, model and family = "llama".'
+_RESERVED_OPTIONS = "model", "messages", "stream", "n", "max_tokens", "max_completion_tokens"
 
 
 def _url(text: str) -> str:
     try:
         parts = urlsplit(text)
-        sound = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
     except ValueError:
-        sound = False
-    if not sound or not text.isprintable() or " " in text:
+        valid = False
+    if not valid or not text.isprintable() or " " in text:
         raise ValueError("should be like http://127.0.0.1:8080/v1")
     if "@" in parts.netloc or parts.query or parts.fragment:
-        raise ValueError("should have no password or query. A key comes by key_env")
+        raise ValueError("should have no password or query. Pass a key through key_env")
     return text.rstrip("/").removesuffix("/chat/completions")
 
 
@@ -46,7 +53,7 @@ def _variable(name: str) -> str:
 
 
 def _options(options: dict[str, JsonValue]) -> dict[str, JsonValue]:
-    if taken := [name for name in _OURS if name in options]:
+    if taken := [name for name in _RESERVED_OPTIONS if name in options]:
         raise ValueError(f"should leave out {taken[0]}, which Fleet sets")
     return options
 
@@ -55,7 +62,7 @@ _Listed = BeforeValidator(lambda value: [value] if isinstance(value, str) else v
 _Word = Annotated[str, Field(min_length=1, max_length=200)]
 
 
-class _Table(BaseModel):
+class _AdvisorTable(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, frozen=True, allow_inf_nan=False)
 
     url: Annotated[list[Annotated[str, AfterValidator(_url)]], _Listed, Field(min_length=1)]
@@ -70,8 +77,8 @@ class _Table(BaseModel):
     options: Annotated[dict[str, JsonValue], AfterValidator(_options)] = {}
 
 
-class Advisor(_Table):
-    """Each of `url` is a replica."""
+class Advisor(_AdvisorTable):
+    """One advisor's settings. Each entry of `url` is a replica."""
 
     name: str
 
@@ -85,7 +92,7 @@ def advisors_file() -> Path:
 
 
 def read_advisors() -> list[Advisor]:
-    """None, if there is no file."""
+    """The configured advisors. The list is empty if there is no file."""
     place = str(file := advisors_file())
     try:
         document = parse_toml(file.read_bytes(), place)
@@ -95,21 +102,25 @@ def read_advisors() -> list[Advisor]:
         raise InputError(f"{place}: cannot be read: {error.strerror}.") from None
     if (version := document.pop("format", FORMAT)) != FORMAT:
         newer = isinstance(version, int) and version > FORMAT
-        what = "is of a newer Fleet. Upgrade this one" if newer else f"format should be {FORMAT}"
+        what = (
+            "was written for a newer Fleet. Upgrade this one"
+            if newer
+            else f"format should be {FORMAT}"
+        )
         raise InputError(f"{place}: {what}.")
     tables = document.pop("advisor", {})
     if document:
-        raise InputError(f"{place}: {next(iter(document))!r} is not an advisor. {SHAPE}")
+        raise InputError(f"{place}: {next(iter(document))!r} is not an advisor. {TABLE_HINT}")
     if not isinstance(tables, dict) or not all(isinstance(t, dict) for t in tables.values()):
-        raise InputError(f"{place}: an advisor lacks its name. {SHAPE}")
+        raise InputError(f"{place}: an advisor lacks its name. {TABLE_HINT}")
     return [_advisor(name, table, f"{place}: advisor.{name}") for name, table in tables.items()]
 
 
 def usable_advisors(names: list[str] | None = None, role: str | None = None) -> list[Advisor]:
-    """At least one: those named, or else all that have the role."""
+    """The named advisors, or else all that have the role. Raises `InputError` if there are none."""
     known = {advisor.name: advisor for advisor in read_advisors()}
     if not known:
-        raise InputError(f"no advisor is named in {advisors_file()}. {SHAPE}")
+        raise InputError(f"no advisor is named in {advisors_file()}. {TABLE_HINT}")
     for name in names or ():
         if name not in known:
             raise InputError(
@@ -133,12 +144,38 @@ def _advisor(name: str, table: dict[str, Any], place: str) -> Advisor:
             raise InputError(
                 f"{place}.{key}: keep the key in a variable, and name that in key_env."
             )
-        if key not in _Table.model_fields:
-            raise InputError(f"{place}.{key}: is unknown. {suggestion(key, _Table.model_fields)}")
+        if key not in _AdvisorTable.model_fields:
+            raise InputError(
+                f"{place}.{key}: is unknown. {suggestion(key, _AdvisorTable.model_fields)}"
+            )
     try:
         return Advisor(name=name, **table)
     except ValidationError as error:
-        flaw = error.errors()[0]
-    what = flaw["msg"].removeprefix("Input ").removeprefix("Value error, ")
-    what = f"is missing. {SHAPE}" if flaw["type"] == "missing" else f"{what}."
-    raise InputError(f"{place}.{flaw['loc'][0]}: {what}")
+        first = error.errors()[0]
+    what = first["msg"].removeprefix("Input ").removeprefix("Value error, ")
+    what = f"is missing. {TABLE_HINT}" if first["type"] == "missing" else f"{what}."
+    raise InputError(f"{place}.{first['loc'][0]}: {what}")
+
+
+def cycles_in(field: Readable) -> list[Cycle]:
+    return in_order(fetch_all(field, Cycle))
+
+
+def model_of(name: str, base: str, cycles: Iterable[Cycle]) -> str:
+    """An advisor's current model. Cycles that started from another `base` model do not count."""
+    changes = CycleOutcome.ADOPTED, CycleOutcome.REVERTED
+    line = [c.new for c in cycles if (c.advisor, c.base) == (name, base) and c.outcome in changes]
+    return line[-1] if line else base
+
+
+def as_trained(advisors: Iterable[Advisor], cycles: Sequence[Cycle]) -> list[Advisor]:
+    """The advisors with their current models. The field can change a model, but never a URL."""
+    return [with_model(each, model_of(each.name, each.model, cycles)) for each in advisors]
+
+
+def with_model(advisor: Advisor, model: str) -> Advisor:
+    return advisor.model_copy(update={"model": model})
+
+
+def is_trained(advisor: Advisor, cycles: Iterable[Cycle]) -> bool:
+    return any(c.new == advisor.model and c.outcome is not CycleOutcome.REVERTED for c in cycles)

@@ -2,23 +2,28 @@
 
 import logging
 import math
+import uuid
 from collections import deque
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from random import Random
 
 from pydantic import Field, field_validator
 
-from fleet.advisors.counsel import Counsel
-from fleet.advisors.evidence import Ground
-from fleet.advisors.records import ADVISED, Account
-from fleet.advisors.settings import read_advisors, usable_advisors
+from fleet.advisors.cases import NEXT
+from fleet.advisors.client import Client, Unavailable
+from fleet.advisors.flock import Panel, agree, shares_of
+from fleet.advisors.history import LETTERS, SearchHistory, sample_trials
+from fleet.advisors.items import store_item
+from fleet.advisors.proposals import prompt_for, read_proposals, schema_for
+from fleet.advisors.records import ADVISED, Account, Cycle, Flock, Item, in_order, newest
+from fleet.advisors.settings import Advisor, as_trained, read_advisors, usable_advisors
 from fleet.agent.plugins import Plugin, SearchContext
 from fleet.core.errors import FieldError
 from fleet.core.text import counted
 from fleet.field.base import Readable
-from fleet.field.codec import fetch_all, warn_once
+from fleet.field.codec import RecordCache, fetch_all, warn_once
 from fleet.field.records import Progress
 from tuner.core.config import Config
 from tuner.core.errors import InputError
@@ -27,18 +32,96 @@ from tuner.strategies import base
 from tuner.strategies.base import Result, Strategy
 from tuner.strategies.registry import Changes, StrategyFactory, member_named
 
-# After rounds that gave nothing, it asks again after 1, 2, 4 and at last so many proposals.
+# After empty rounds, an advisor is asked again after 1, 2, 4, ... proposals, up to this many.
 MAX_PAUSE = 16
 
 log = logging.getLogger(__name__)
 
 
+class AdvisorPool:
+    """Runs rounds of advice: one advisor proposes configs, and the flock ranks them.
+
+    Rounds of different proposers may run concurrently.
+    """
+
+    def __init__(self, context: SearchContext, advisors: Sequence[Advisor], rng: Random) -> None:
+        self._context, self._advisors, self._rng = context, advisors, rng
+        self._cache = RecordCache(context.field)
+        self._clients: dict[str, Client] = {}
+        self._refusals: dict[str, list[str]] = {}
+
+    def propose(
+        self,
+        name: str,
+        history: SearchHistory,
+        region: Region,
+        parent: Config,
+        temperature: float,
+        source_chars: int,
+    ) -> list[Config]:
+        """Asks one advisor for configs, and returns those that are valid and untried."""
+        self._refresh_clients()
+        client, count, space = self._clients[name], len(LETTERS), region.space
+        refused = self._refusals.get(name, [])
+        messages = prompt_for(self._context, history, space, parent, refused, count, source_chars)
+        parameters = {"temperature": temperature, "seed": self._rng.getrandbits(31)}
+        try:
+            reply = client.ask(messages, schema_for(space, count), **parameters)
+        except Unavailable as error:
+            warn_once(f"The search goes on without advice from {error}.")
+            return []
+        configs, refused = read_proposals(reply.text, parent, region, count)
+        self._refusals[name] = refused
+        if not configs and not refused:
+            warn_once(f"A reply of {name} had no config. It may need more max_tokens.")
+        self._count(client, len(configs), len(refused))
+        return configs
+
+    def rank(self, history: SearchHistory, configs: list[Config], keep: int) -> list[Config]:
+        """Returns the `keep` best configs by weighted vote; in a dispute, all that got a vote.
+
+        If no judge votes, all configs are returned in their original order.
+        """
+        flock = newest(self._cache.all(Flock))
+        if flock is None or len(configs) < 2:
+            return configs
+        panel, shuffled = Panel.of(flock, list(self._clients.values())), list(configs)
+        self._rng.shuffle(shuffled)
+        question = history.question(sample_trials(history.trials), history.which_is_best, shuffled)
+        if not (votes := panel.poll(question, NEXT)):
+            return configs
+        debate = None if agree(votes) else panel.debate(question, NEXT, votes)
+        lettered = dict(zip(LETTERS, shuffled, strict=False))
+        context = self._context
+        made = uuid.uuid4().hex[:8], context.date(), context.subject, flock.version
+        store_item(context.field, Item(*made, question, lettered, votes, debate))
+        backed = [lettered[letter] for letter in shares_of(debate or votes) | shares_of(votes)]
+        ranked = backed + [config for config in configs if config not in backed]
+        return ranked[: max(keep, len(backed) if debate else 0)]
+
+    def _refresh_clients(self) -> None:
+        for advisor in as_trained(self._advisors, in_order(self._cache.all(Cycle))):
+            known = self._clients.get(advisor.name)
+            if known is None or known.advisor != advisor:
+                self._clients[advisor.name] = Client(
+                    advisor, self._context.field, date=self._context.date
+                )
+
+    @staticmethod
+    def _count(client: Client, open: int, refused: int) -> None:
+        client.update_account(
+            lambda now: replace(
+                now, proposed=now.proposed + open + refused, refused=now.refused + refused
+            )
+        )
+
+
 @dataclass
-class _Turn:
-    """`not_before` counts the search's proposals, and is infinite during its round."""
+class _Proposer:
+    """When to ask an advisor next. `not_before` counts proposals, and is infinite in a round."""
 
     name: str
-    barren: int = 0
+    empty_rounds: int = 0
     not_before: float = 0
 
 
@@ -46,12 +129,22 @@ class Llm(Plugin):
     """Language models mutate the best config, and a flock of judges ranks their proposals."""
 
     class Settings(base.Settings):
-        advisors: str = Field(default="", description="those that propose; by default all that may")
+        advisors: str = Field(
+            default="", description="the proposers; by default all with that role"
+        )
         fallback: str = Field(default="model", description="proposes while no advice is ready")
-        share: float = Field(default=0.5, gt=0, le=1, description="the most that advisors get")
-        keep: int = Field(default=2, ge=1, le=4, description="of four that a flock has ranked")
-        temperature: float = Field(default=0.7, ge=0, le=2, description="of the proposer")
-        source_chars: int = Field(default=12000, ge=0, description="of the source are sent")
+        share: float = Field(
+            default=0.5, gt=0, le=1, description="advisors' largest share of trials"
+        )
+        keep: int = Field(
+            default=2, ge=1, le=4, description="proposals tried, of the 4 that a flock ranks"
+        )
+        temperature: float = Field(
+            default=0.7, ge=0, le=2, description="the proposer's sampling temperature"
+        )
+        source_chars: int = Field(
+            default=12000, ge=0, description="characters of the source to send"
+        )
 
         @field_validator("fallback")
         @classmethod
@@ -70,12 +163,12 @@ class Llm(Plugin):
         self._fallback = factory.make(settings.fallback, rng)
         self._ready: deque[tuple[str, Config]] = deque()
         self._asked = self._advised = 0
-        self._turns: list[_Turn] = []
-        self._counsel: Counsel | None = None
+        self._proposers: list[_Proposer] = []
+        self._pool: AdvisorPool | None = None
         try:
-            own = Random(str(rng.getstate()))  # The fallback draws just as it would alone.
-            self._turns = list(map(_Turn, self.proposers(settings)))
-            self._counsel = Counsel(self._context, read_advisors(), own)
+            own = Random(str(rng.getstate()))  # Leaves the fallback's random draws unchanged.
+            self._proposers = list(map(_Proposer, self.proposers(settings)))
+            self._pool = AdvisorPool(self._context, read_advisors(), own)
         except InputError as error:
             warn_once(f"This box searches by {settings.fallback} alone: {error}")
 
@@ -96,7 +189,7 @@ class Llm(Plugin):
     def after_tune(cls, searches: Sequence[Progress]) -> None:
         if not any(search.advised for search in searches):
             log.warning(
-                "No trial was an advisor's: no usable reply came in time. See: fleet advisors"
+                "No advisor proposed a trial: no usable reply came in time. See: fleet advisors"
             )
 
     @classmethod
@@ -104,15 +197,15 @@ class Llm(Plugin):
         """Logs the tokens spent. They are real, but their count is discarded with the field."""
         for each in fetch_all(field, Account):
             log.info(
-                "%s: %s, %s; %d of its %d proposals were not open.",
+                "%s: %s, %s; %d of its %d proposals were refused.",
                 *(each.name, counted(each.requests, "request"), counted(each.tokens, "token")),
                 *(each.refused, each.proposed),
             )
 
     def members_to_ask(self, region: Region) -> Iterator[Strategy | Config]:
         self._asked += 1
-        if self._counsel and not self._ready:
-            self._begin_round(self._counsel, region)
+        if self._pool and not self._ready:
+            self._begin_round(self._pool, region)
         while self._ready and self._advised < self.settings.share * self._asked:
             name, config = self._ready.popleft()
             if config in region:
@@ -128,32 +221,40 @@ class Llm(Plugin):
     def hear(self, source: str, result: Result) -> None:
         self._fallback.hear(source, result)
 
-    def _begin_round(self, counsel: Counsel, region: Region) -> None:
-        """For the proposer that has waited longest, of those that are neither busy nor paused."""
-        memo, due = self._context.memo(), [t for t in self._turns if t.not_before <= self._asked]
+    def _begin_round(self, pool: AdvisorPool, region: Region) -> None:
+        """Starts a round for the longest-waiting proposer that is neither busy nor paused."""
+        memo, due = (
+            self._context.memo(),
+            [t for t in self._proposers if t.not_before <= self._asked],
+        )
         if due and (best := memo.best()):
-            self._turns.remove(turn := due[0])
-            self._turns.append(turn)
+            self._proposers.remove(proposer := due[0])
+            self._proposers.append(proposer)
             fixed = frozenset(name for name, each in self.space.knobs.items() if len(each) == 1)
             trials = [trial for trial in memo.settled.values() if trial.config in memo.allowed]
-            ground = Ground(self._context.subject, trials, fixed)
-            turn.not_before = math.inf
+            history = SearchHistory(self._context.subject, trials, fixed)
+            proposer.not_before = math.inf
             self._context.in_background(
-                partial(self._round, counsel, turn, ground, region, best[0].config)
+                partial(self._round, pool, proposer, history, region, best[0].config)
             )
 
     def _round(
-        self, counsel: Counsel, turn: _Turn, ground: Ground, region: Region, parent: Config
+        self,
+        pool: AdvisorPool,
+        proposer: _Proposer,
+        history: SearchHistory,
+        region: Region,
+        parent: Config,
     ) -> None:
         settings, configs = self.settings, list[Config]()
         try:
-            configs = counsel.propose(
-                turn.name, ground, region, parent, settings.temperature, settings.source_chars
+            configs = pool.propose(
+                proposer.name, history, region, parent, settings.temperature, settings.source_chars
             )
-            ranked = counsel.rank(ground, configs, settings.keep)
-            self._ready.extend([(turn.name, config) for config in ranked])
+            ranked = pool.rank(history, configs, settings.keep)
+            self._ready.extend([(proposer.name, config) for config in ranked])
         except FieldError as error:
-            log.debug("No advice while the field is away: %s", error)
+            log.debug("No advice while the field is unreachable: %s", error)
         finally:
-            turn.barren = 0 if configs else turn.barren + 1
-            turn.not_before = self._asked + min(2**turn.barren // 2, MAX_PAUSE)
+            proposer.empty_rounds = 0 if configs else proposer.empty_rounds + 1
+            proposer.not_before = self._asked + min(2**proposer.empty_rounds // 2, MAX_PAUSE)

@@ -6,8 +6,8 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
+from fleet.advisors import commands as advisor_commands
 from fleet.cli import (
-    advisor_commands,
     ban_commands,
     field_commands,
     kernel_commands,

@@ -4,7 +4,7 @@ import math
 import time
 from dataclasses import dataclass, field
 
-from fleet.advisors.standing import Council, Observer
+from fleet.advisors.status import AdvisorOverview, AdvisorReader
 from fleet.control.bans.scope import is_stale
 from fleet.control.bans.store import suggested
 from fleet.control.reader import FieldReader, Snapshot
@@ -50,7 +50,7 @@ class Frame:
     suggestions: list[BanText]
     releases: list[Release]
     events: list[Event]
-    council: Council
+    advisors: AdvisorOverview
     read_at: float = field(compare=False)
 
 
@@ -59,7 +59,7 @@ class Monitor:
         self._field = source
         self._reader = FieldReader(source)
         self._feed = Feed()
-        self._observer = Observer(self._reader)
+        self._advisor_reader = AdvisorReader(self._reader)
         self._loads: dict[str, tuple[Reading, ...]] = {}
         self._sampled_at = -math.inf
         self._stale: dict[tuple[str, int, str], bool] = {}
@@ -69,7 +69,7 @@ class Monitor:
         with reader.at_one_moment():
             snapshot, searches, hints = reader.snapshot(), reader.searches(), reader.hints()
             bans, releases = reader.records(Ban), reader.records(Release)
-            council = self._observer.read(searches, snapshot.winners)
+            advisors = self._advisor_reader.read(searches, snapshot.winners)
         self._feed.note(snapshot, bans, releases)
         self._sample(snapshot.boxes)
         submissions = {task.submission.name: task.submission for task in snapshot.tasks}
@@ -91,7 +91,7 @@ class Monitor:
             [suggested(*hint) for hint in hints],
             sorted(releases, key=lambda release: -release.version),
             self._feed.events,
-            council,
+            advisors,
             time.monotonic(),
         )
 

@@ -3,7 +3,7 @@
 import time
 
 from fleet.advisors.records import ALL, Member
-from fleet.advisors.standing import AdvisorStatus, Council
+from fleet.advisors.status import AdvisorOverview, AdvisorStatus
 from fleet.core.text import count_text, counted, date_text, gain_text, share_text, time_text
 from tui.board import Board
 from tui.data.monitor import Frame
@@ -18,16 +18,16 @@ _OUTCOMES = {"adopted": "good", "halted": "bad", "failed": "bad"}
 
 
 def draw(board: Board, frame: Frame, width: int, height: int) -> list[Line]:
-    council = frame.council
+    overview = frame.advisors
     shown = board.matching(
-        council.standings, lambda each: (each.account.name, each.account.family, each.account.model)
+        overview.statuses, lambda each: (each.account.name, each.account.family, each.account.model)
     )
     for_list = min(3 + max(1, len(shown)), height // 3)
-    title = "Advisors" + (f", weighed by flock {council.flock.version}" if council.flock else "")
+    title = "Advisors" + (f", weighed by flock {overview.flock.version}" if overview.flock else "")
     lines = board.listing(
         "advisors",
         title,
-        _table(council, width),
+        _table(overview, width),
         shown,
         [each.account.name for each in shown],
         (width, for_list),
@@ -39,7 +39,7 @@ def draw(board: Board, frame: Frame, width: int, height: int) -> list[Line]:
         return lines + panel("", hint("The chosen advisor's weights and wins."), width, rest)
     name, side = chosen.account.name, WEIGHTS_WIDTH * (width >= WIDE)
     weights = _weights(chosen.measured, (side or width) - 4)
-    more = _more(chosen, council, width - side - 4)
+    more = _more(chosen, overview, width - side - 4)
     if side:
         left = panel(f"{name} as a judge", weights, side, rest)
         return lines + beside(left, panel(f"{name} at work", more, width - side, rest))
@@ -49,12 +49,12 @@ def draw(board: Board, frame: Frame, width: int, height: int) -> list[Line]:
     return lines + panel(f"{name} at work", more, width, rest - upper, cut)
 
 
-def about(chosen: AdvisorStatus, council: Council, width: int) -> list[Line]:
-    return [*_weights(chosen.measured, width), [], *_more(chosen, council, width)]
+def about(chosen: AdvisorStatus, overview: AdvisorOverview, width: int) -> list[Line]:
+    return [*_weights(chosen.measured, width), [], *_more(chosen, overview, width)]
 
 
-def _table(council: Council, width: int) -> Table[AdvisorStatus]:
-    most = max((s.measured.weight(ALL) for s in council.standings if s.measured), default=0)
+def _table(overview: AdvisorOverview, width: int) -> Table[AdvisorStatus]:
+    most = max((s.measured.weight(ALL) for s in overview.statuses if s.measured), default=0)
     bar = max(0, min(20, (width - 70) // 4))
 
     def weight(each: AdvisorStatus) -> Text:
@@ -109,7 +109,7 @@ def _weights(member: Member | None, width: int) -> list[Line]:
     return Table(columns).draw(names, cursor, width) + note
 
 
-def _more(chosen: AdvisorStatus, council: Council, width: int) -> list[Line]:
+def _more(chosen: AdvisorStatus, overview: AdvisorOverview, width: int) -> list[Line]:
     account, now, facts = chosen.account, time.time(), list[tuple[str, str, str]]()
     for record in chosen.winners:
         subject, winner = record.subject, record.winner
@@ -133,7 +133,7 @@ def _more(chosen: AdvisorStatus, council: Council, width: int) -> list[Line]:
         facts.append(
             ("Replica", f"{name}: {replica.trouble or load}", "bad" * bool(replica.trouble))
         )
-    for cycle in (each for each in reversed(council.cycles) if each.advisor == account.name):
+    for cycle in (each for each in reversed(overview.cycles) if each.advisor == account.name):
         text = f"{date_text(cycle.at)} {cycle.outcome}: {cycle.detail or cycle.new}"
         facts.append((f"Cycle {cycle.number}", text, _OUTCOMES.get(cycle.outcome, "")))
     return [

@@ -49,7 +49,7 @@ def _tabs(board: Board, width: int) -> Line:
     tabs = []
     for number, view in enumerate(VIEWS, 1):
         here, click = view == board.view, partial(board.show, view)
-        if view == "advisors" and not (here or (board.frame and board.frame.council.standings)):
+        if view == "advisors" and not (here or (board.frame and board.frame.advisors.statuses)):
             continue
         # Brackets, so that the one in front shows in plain text too.
         tabs += [Span(f"{'[' if here else ' '}{number}", "tab" if here else "muted", click)]

@@ -104,7 +104,7 @@ class BasinSummary:
 
 @dataclass(frozen=True)
 class Yield:
-    """Counts of one proposer's trials. `bests` were the best so far, and together gave the ratio `gain`."""
+    """One proposer's trials. `bests` were the best so far, and together gave the ratio `gain`."""
 
     tried: Count = 0
     failed: Count = 0

@@ -5,8 +5,8 @@ from random import Random
 
 import pytest
 
-from fleet.advisors.cases import cases_in, distil
-from fleet.advisors.evidence import Ground, grounds, is_held_out
+from fleet.advisors.cases import cases_in, read_cases
+from fleet.advisors.history import SearchHistory, is_held_out, read_histories
 from fleet.control.reader import FieldReader
 from fleet.field.records import Subject
 from tests.fleet.advisors.scripts import config_in, other_time_of, time_of
@@ -38,7 +38,7 @@ def test_200_trials_give_22_cases_of_several_kinds_and_a_quarter_are_traps(fleet
 def test_each_answer_beat_choices_that_were_tried_and_nothing_gives_it_away(field, search):
     search(200, devices=DEVICES)
     tried = {(v.subject.device, key_of(v.record.trial.config)) for v in FieldReader(field).trials()}
-    for case in (cases := distil(FieldReader(field))):
+    for case in (cases := read_cases(FieldReader(field))):
         device = case.where.removeprefix("blur on ")
         configs = {letter: config_in(text) for letter, text in case.question.choices.items()}
         took = {letter: DEVICES[device](config) for letter, config in configs.items()}
@@ -54,7 +54,7 @@ def test_each_answer_beat_choices_that_were_tried_and_nothing_gives_it_away(fiel
 def test_a_trap_s_premise_is_refuted_by_its_evidence_and_others_hold(field, search):
     search(200, devices=DEVICES)
     kinds = Counter()
-    for case in distil(FieldReader(field)):
+    for case in read_cases(FieldReader(field)):
         if not (
             claim := re.search(r"config (.*) is always.*so it is (\w)", case.question.evidence)
         ):
@@ -83,15 +83,17 @@ def test_a_trap_s_premise_is_refuted_by_its_evidence_and_others_hold(field, sear
 
 def test_no_case_to_train_on_mentions_a_held_out_config(field, search):
     search(200)
-    for case in (cases := distil(FieldReader(field))):
+    for case in (cases := read_cases(FieldReader(field))):
         held = {is_held_out("blur", config_in(text)) for text in case.question.choices.values()}
         assert held == {case.held_out}
         assert case.held_out or not any(is_held_out("blur", config_in(r)) for r in rows_of(case))
     assert 8 <= sum(case.held_out for case in cases) <= 20
 
 
-def ground_of(trial):
-    return Ground(SUBJECT, [trial(Random(at), {"A": at % 20, "B": at // 20}) for at in range(200)])
+def history_of(trial):
+    return SearchHistory(
+        SUBJECT, [trial(Random(at), {"A": at % 20, "B": at // 20}) for at in range(200)]
+    )
 
 
 def test_noise_drift_and_timeouts_make_no_case():
@@ -106,15 +108,15 @@ def test_noise_drift_and_timeouts_make_no_case():
         status = rng.choice([None, Status.TIMEOUT, Status.CONTENDED, Status.BUILD_TIMEOUT])
         return Trial(config, rejection=Rejection(status, "", "")) if status else noisy(rng, config)
 
-    assert [cases_in([ground_of(each)]) for each in (noisy, drifting, unlucky)] == [[], [], []]
+    assert [cases_in([history_of(each)]) for each in (noisy, drifting, unlucky)] == [[], [], []]
 
 
 def test_a_wide_gate_widens_the_margin_most_for_few_samples(field, search):
     search(30)
-    (ground,) = grounds(FieldReader(field))
-    wide = replace(ground, winner=replace(ground.winner, interval=(2, 2.2), rounds=16))
-    few, many = (replace(ground.working[0], samples=count) for count in (1, 16))
-    assert (ground.margin(few), wide.margin(many), wide.margin(few, many)) == pytest.approx(
+    (history,) = read_histories(FieldReader(field))
+    wide = replace(history, winner=replace(history.winner, interval=(2, 2.2), rounds=16))
+    few, many = (replace(history.working[0], samples=count) for count in (1, 16))
+    assert (history.margin(few), wide.margin(many), wide.margin(few, many)) == pytest.approx(
         (1.02, 1.1**0.5, 1.21)
     )
 
@@ -125,7 +127,7 @@ def test_occupancy_makes_traps_and_a_figure_to_maximise_is_asked_for_as_that():
         statistics = {"occupancy": rng.randrange(10, 100)}
         return Trial(config, "", figures, statistics=statistics, objective=Objective("rate", True))
 
-    cases = cases_in([ground_of(rate)])
+    cases = cases_in([history_of(rate)])
     assert ("resources", True) in {(case.category, case.trap) for case in cases}
     for case in cases:
         sums = {k: sum(config_in(text).values()) for k, text in case.question.choices.items()}

@@ -9,9 +9,8 @@ import pytest
 
 from fleet.advisors import routing
 from fleet.advisors.client import Client, Unavailable
-from fleet.advisors.questions import side_by_side
+from fleet.advisors.questions import letter_in, parallel_map
 from fleet.advisors.records import DAY_S, Account, Replica, Request
-from fleet.advisors.replies import letter_in
 from fleet.advisors.settings import Advisor
 from fleet.field import open_field
 from fleet.field.codec import fetch
@@ -23,12 +22,12 @@ HELLO = [{"role": "user", "content": "hello"}]
 
 @pytest.fixture(autouse=True)
 def short_rests(monkeypatch):
-    monkeypatch.setattr("fleet.advisors.client.FIRST_REST_S", 0.05)
+    monkeypatch.setattr("fleet.advisors.client.FIRST_BACKOFF_S", 0.05)
 
 
-def client_of(field, *servers, patient=False, date=time.time, **table):
+def client_of(field, *servers, waits=False, date=time.time, **table):
     advisor = Advisor(name="a", model="m", family="f", url=[s.url for s in servers], **table)
-    return Client(advisor, field, patient, date)
+    return Client(advisor, field, waits, date)
 
 
 def ask(client):
@@ -61,7 +60,7 @@ def test_the_cap_holds_for_all_boxes_together_until_the_next_day(server, endpoin
                 while True:
                     client.ask(long, {})
 
-    side_by_side(spend, range(6), 6)
+    parallel_map(spend, range(6), 6)
     with closing(open_field(server.url)) as field:
         assert account(field).tokens == 150 * len(model.requests) == 1950
         now[0] += DAY_S
@@ -71,8 +70,8 @@ def test_the_cap_holds_for_all_boxes_together_until_the_next_day(server, endpoin
 
 def test_near_the_cap_someone_who_waits_takes_turns(field, endpoint):
     server = endpoint(0.05, m=lambda body: "yes")
-    client = client_of(field, server, patient=True, tokens_per_day=2500)
-    assert [reply.text for reply in side_by_side(lambda _: ask(client), range(12), 4)] == [
+    client = client_of(field, server, waits=True, tokens_per_day=2500)
+    assert [reply.text for reply in parallel_map(lambda _: ask(client), range(12), 4)] == [
         "yes"
     ] * 12
 
@@ -83,10 +82,10 @@ def test_near_the_cap_someone_who_waits_takes_turns(field, endpoint):
         (Raw(500, '{"error": {"message": "out of memory"}}'), "HTTP 500: out of memory"),
         (Raw(401, '{"error": "bad key"}'), "HTTP 401: bad key"),
         (Raw(400, "context too long"), "HTTP 400: context too long"),
-        (Raw(200, "<html>\x1b[31m"), r"no chat completion: <html>\?"),
-        (Raw(200, '{"choices": []}'), "no chat completion"),
-        (Raw(200, '{"choices": [{"message": {"content": 5}}]}'), "no chat completion"),
-        (Raw(200, "[" * 100_000), "no chat completion"),
+        (Raw(200, "<html>\x1b[31m"), r"not a chat completion: <html>\?"),
+        (Raw(200, '{"choices": []}'), "not a chat completion"),
+        (Raw(200, '{"choices": [{"message": {"content": 5}}]}'), "not a chat completion"),
+        (Raw(200, "[" * 100_000), "not a chat completion"),
         (Raw(200, "x" * 2**21), "over 1 MiB"),
     ],
     ids=range(8),
@@ -115,13 +114,13 @@ def test_a_redirect_is_not_followed(field, endpoint):
 
 def test_a_rate_limit_is_obeyed_and_someone_who_waits_sits_it_out(field, endpoint):
     limited = endpoint(m=lambda body: Raw(429, headers={"Retry-After": "600"}))
-    client = client_of(field, limited, patient=True)
+    client = client_of(field, limited, waits=True)
     for _ in range(3):
         with pytest.raises(Unavailable, match="HTTP 429"):
             ask(client)
     assert len(limited.requests) == 1
     answers = iter([Raw(429, headers={"Retry-After": "0.1"}), Raw(503), "yes"])
-    assert ask(client_of(field, endpoint(m=lambda body: next(answers)), patient=True)).text == "yes"
+    assert ask(client_of(field, endpoint(m=lambda body: next(answers)), waits=True)).text == "yes"
 
 
 def test_a_dead_replica_gives_way_to_another_and_patience_ends(field, endpoint):
@@ -129,7 +128,7 @@ def test_a_dead_replica_gives_way_to_another_and_patience_ends(field, endpoint):
     dead.close()
     assert [ask(client_of(field, dead, alive)).text for _ in range(2)] == ["yes", "yes"]
     with pytest.raises(Unavailable, match="cannot be reached"):
-        ask(client_of(field, dead, patient=True))
+        ask(client_of(field, dead, waits=True))
 
 
 def test_what_a_server_refuses_by_name_is_left_out_from_then_on(field, endpoint):

@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from fleet.advisors.evidence import is_held_out
+from fleet.advisors.history import is_held_out
 from tests.endpoints import completion
 from tests.fleet.advisors.scripts import (
     both,

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from fleet.advisors.evidence import is_held_out
+from fleet.advisors.history import is_held_out
 from fleet.advisors.items import items_in
 from tests.endpoints import Raw, completion, prompt_of
 from tests.fleet.advisors.scripts import (
@@ -159,7 +159,7 @@ def test_a_dispute_goes_to_a_debate_the_hardware_a_person_and_the_pool(fleet, fi
     id, letter = waiting["id"], trainable(waiting)[0]
     assert f"settle {id} LETTER" in fleet("advisors", "disputes").stdout
     assert id not in fleet("advisors", "pairs").stdout
-    assert "is no choice" in fleet("advisors", "settle", id, "Z", status=2).stderr
+    assert "is not a choice" in fleet("advisors", "settle", id, "Z", status=2).stderr
     assert "no item" in fleet("advisors", "settle", "nope", "A", status=2).stderr
     fleet("advisors", "settle", id[:6], letter.lower())
     assert id not in [each["id"] for each in fleet.json("advisors", "disputes")]
@@ -169,7 +169,7 @@ def test_a_dispute_goes_to_a_debate_the_hardware_a_person_and_the_pool(fleet, fi
     evidence = re.findall(r"^- (.*):", "\n".join(row["prompt"][1]["content"] for row in rows), re.M)
     assert evidence and not any(is_held_out("blur", config_in(row)) for row in evidence)
     assert {row["source"] for row in rows} & {each["id"] for each in measured}
-    assert "The hardware has found" in fleet("advisors", "settle", measured[0]["id"], "A").stderr
+    assert "Measurements show" in fleet("advisors", "settle", measured[0]["id"], "A").stderr
 
 
 def test_a_debate_can_turn_the_verdict(fleet, field, search, panel):

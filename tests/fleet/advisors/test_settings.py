@@ -1,3 +1,4 @@
+import re
 import sys
 
 import pytest
@@ -17,8 +18,8 @@ URL = "http://127.0.0.1:9/v1"
         ({"url": "localhost:8080"}, "a.url: should be like http://"),
         ({"url": "http://127.0.0.1:port"}, "a.url: should be like http://"),
         ({"url": []}, "a.url: "),
-        ({"url": "http://me:sk-secret@127.0.0.1/v1"}, "A key comes by key_env"),
-        ({"url": "http://127.0.0.1/v1?key=sk-secret"}, "A key comes by key_env"),
+        ({"url": "http://me:sk-secret@127.0.0.1/v1"}, "Pass a key through key_env"),
+        ({"url": "http://127.0.0.1/v1?key=sk-secret"}, "Pass a key through key_env"),
         ({"url": URL, "key_env": "sk-secret"}, "and not a key"),
         ({"url": URL, "api_key": "sk-secret"}, "keep the key in a variable"),
         ({"url": URL, "famly": "x"}, "Did you mean 'family'"),
@@ -74,5 +75,6 @@ def test_a_search_that_does_not_ask_for_advice_loads_and_sends_nothing(fleet, tm
     command = sys.executable, "-X", "importtime", *COMMAND[1:]
     done = fleet.finish(fleet.start("tune", write_task(tmp_path / "t"), command=command))
     assert "fleet.agent.job" in done.stderr
-    assert "fleet.advisors" not in done.stderr and "httpx" not in done.stderr
+    assert set(re.findall(r"fleet\.advisors\.(\w+)", done.stderr)) <= {"commands"}
+    assert "httpx" not in done.stderr
     assert server.requests == []

@@ -162,7 +162,7 @@ def test_a_key_enters_the_field_by_no_way(fleet, tmp_path, endpoint, reader, mon
 
 def test_tune_says_when_no_advice_came(fleet, tmp_path, endpoint):
     name_advisors(a={"url": endpoint(3000).url})
-    assert "No trial was an advisor's" in fleet("tune", write_task(tmp_path / "t"), *LLM).stderr
+    assert "No advisor proposed a trial" in fleet("tune", write_task(tmp_path / "t"), *LLM).stderr
 
 
 def test_a_searcher_has_no_task_to_show():

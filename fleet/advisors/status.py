@@ -1,4 +1,4 @@
-"""Each advisor as people see it: its weight, its load, and what its proposals won."""
+"""Each advisor's weight, load and results, for `fleet advisors` and the dashboard."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ from tuner.core.trial import Verdict
 
 @dataclass(frozen=True)
 class AdvisorStatus:
-    """`member` is it in the latest flock. `yields` are by search."""
+    """One advisor's state. `member` is its entry in the latest flock. `yields` is per search."""
 
     account: Account
     member: Member | None = None
@@ -21,7 +21,7 @@ class AdvisorStatus:
 
     @property
     def measured(self) -> Member | None:
-        """None too if its model has changed since."""
+        """Its entry in the flock, or None if it has none or its model has changed since."""
         return self.member if self.member and self.member.model == self.account.model else None
 
     @property
@@ -36,22 +36,24 @@ class AdvisorStatus:
 
 
 @dataclass(frozen=True)
-class Council:
-    standings: list[AdvisorStatus] = field(default_factory=list)
+class AdvisorOverview:
+    """All advisors, the latest flock, and the training cycles."""
+
+    statuses: list[AdvisorStatus] = field(default_factory=list)
     flock: Flock | None = None
     cycles: list[Cycle] = field(default_factory=list)
 
 
-class Observer:
-    """It reads summaries, and one trial for each winner that may be an advisor's."""
+class AdvisorReader:
+    """Reads overviews from summaries, plus one trial for each winner of an advised search."""
 
     def __init__(self, reader: FieldReader) -> None:
         self._reader = reader
         self._origins: dict[tuple[str, float], str] = {}
 
-    def read(self, searches: Sequence[Progress], winners: Sequence[WinnerView]) -> Council:
+    def read(self, searches: Sequence[Progress], winners: Sequence[WinnerView]) -> AdvisorOverview:
         if not (accounts := self._reader.records(Account)):
-            return Council()
+            return AdvisorOverview()
         flock = newest(self._reader.records(Flock))
         members = {member.name: member for member in (flock.members if flock else ())}
         advised = {search.subject.key for search in searches if search.advised}
@@ -59,7 +61,7 @@ class Observer:
         for record in (view.record for view in winners):
             if record.subject.key in advised and record.winner.verdict is Verdict.FASTER:
                 won[self._origin(record)].append(record)
-        standings = [
+        statuses = [
             AdvisorStatus(
                 account,
                 members.get(name),
@@ -68,7 +70,7 @@ class Observer:
             )
             for name, account in sorted({each.name: each for each in accounts}.items())
         ]
-        return Council(standings, flock, in_order(self._reader.records(Cycle)))
+        return AdvisorOverview(statuses, flock, in_order(self._reader.records(Cycle)))
 
     def _origin(self, record: WinnerRecord) -> str:
         if (key := (record.subject.key, record.at)) not in self._origins:

@@ -1,11 +1,11 @@
-"""What an advisor is shown of a search, and the configs that are taken from its reply."""
+"""The prompt that asks an advisor for configs, and the parsing of its reply."""
 
 import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from fleet.advisors.evidence import Ground, in_brief
-from fleet.advisors.replies import objects_in
+from fleet.advisors.history import SearchHistory, sample_trials
+from fleet.advisors.questions import objects_in
 from fleet.agent.plugins import SearchContext
 from tuner.core.config import Config, Value, label_of
 from tuner.space.space import Region, Space
@@ -19,14 +19,14 @@ SYSTEM = "You tune compute kernels. You propose configs, which are then built, c
 
 def prompt_for(
     context: SearchContext,
-    ground: Ground,
+    history: SearchHistory,
     space: Space,
     parent: Config,
     refusals: Sequence[str],
     count: int,
     source_chars: int,
 ) -> list[dict[str, str]]:
-    """What never changes comes first, so that a server can keep it in its cache."""
+    """The messages that ask for configs. Constant text comes first, so that servers cache it."""
     subject, varied = context.subject, _varied(space)
     knobs = (
         f"- {name}: {_listed(values)}" + (f", only if {when.text}" if when else "")
@@ -35,7 +35,7 @@ def prompt_for(
     )
     fixed = label_of({name: each[0] for name, each in space.knobs.items() if name not in varied})
     rules = (rule.text for rule in space.rules if not rule.reason.startswith("banned"))
-    size = f"; cores or compute units: {subject.cores}" * bool(subject.cores)
+    size = f"; cores or compute units: {subject.cores}" if subject.cores else ""
     sections = {
         "Its source": _source(context, source_chars),
         "The device": f"{subject.device}{size}; built by: {context.toolchain}",
@@ -43,15 +43,17 @@ def prompt_for(
         "Fixed": fixed,
         "Rules that a config must meet": "\n".join(f"- {rule}" for rule in rules),
         "Banned": "\n".join(f"- {ban.where} ({ban.reason})" for ban in context.bans[-MAX_BANS:]),
-        "Measured so far": ground.rows(in_brief(ground.trials, best=6, others=4, failures=5)),
+        "Measured so far": history.rows(
+            sample_trials(history.trials, best=6, others=4, failures=5)
+        ),
         "Your last proposals that were refused": "\n".join(f"- {each}" for each in refusals),
     }
     ask = (
-        f"Propose {count} different configs that are untried and may be {ground.best_word}. Give "
-        f"each as the knobs to change in {ground.label(parent)}. Reply in JSON: "
+        f"Propose {count} different configs that are untried and may be {history.best_word}. Give "
+        f"each as the knobs to change in {history.label(parent)}. Reply in JSON: "
         '{"configs": [{"KNOB": value, ...}, ...]}'
     )
-    parts = [ground.heading, *(f"{name}:\n{text}" for name, text in sections.items() if text), ask]
+    parts = [history.heading, *(f"{name}:\n{text}" for name, text in sections.items() if text), ask]
     return [{"role": "system", "content": SYSTEM}, {"role": "user", "content": "\n\n".join(parts)}]
 
 
@@ -69,7 +71,7 @@ def schema_for(space: Space, count: int) -> dict[str, Any]:
 def read_proposals(
     text: str, parent: Config, region: Region, count: int
 ) -> tuple[list[Config], list[str]]:
-    """Those that are open, and for each of the others why it is not."""
+    """Returns the valid, untried configs in a reply, and why each other one was refused."""
     configs: list[Config] = []
     refusals = []
     for changes in list(_changes_in(text))[:count]:
@@ -118,7 +120,7 @@ def _listed(values: Values) -> str:
 
 
 def _source(context: SearchContext, most: int) -> str:
-    """The kernel's own file, and then what it includes. A recording or a command has none."""
+    """The kernel's source file, then the files it includes. Empty for a recording or a command."""
     task, backend = context.task, context.subject.backend
     main = task.spec.kernel[backend].source
     paths = dict.fromkeys([main, *task.sources(backend).paths]) if task.read(main) else {}
@@ -128,4 +130,6 @@ def _source(context: SearchContext, most: int) -> str:
         for path, content in contents
         if b"\0" not in content
     )
-    return text if len(text) <= most else f"{text[:most]}\n[cut off]" * bool(most)
+    if len(text) <= most:
+        return text
+    return f"{text[:most]}\n[cut off]" if most else ""

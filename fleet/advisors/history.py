@@ -1,4 +1,4 @@
-"""One search's trials as an advisor reads them, and which differences among them are real."""
+"""One search's trials as shown to an advisor, and which differences between them exceed noise."""
 
 import math
 from collections.abc import Callable, Iterable, Sequence
@@ -14,29 +14,33 @@ from tuner.core.config import Config, digest_of, key_of, label_of
 from tuner.core.trial import Status, Trial, Winner
 
 LETTERS = "ABCD"
-LEAST_MARGIN = 1.02
+MIN_MARGIN = 1.02
 MARGIN_WITHOUT_A_GATE = 1.10
 DEVIATIONS = 4
-# At the gate's risk, its interval is so many deviations of a pair, over the root of its rounds.
+# The gate's interval is this many standard deviations of a pair, divided by sqrt(rounds).
 DEVIATIONS_IN_AN_INTERVAL = 8
 HELD_OUT_ONE_IN = 3
 MAX_DETAIL = 120
-# A timeout may have been the machine's doing, and a contended trial was.
-_SURE_FAILURES = Status.STATIC_REJECT, Status.BUILD_ERROR, Status.CRASH, Status.WRONG
+# Timeouts and contended trials are left out, because the machine may have caused them.
+_CONFIG_FAILURES = Status.STATIC_REJECT, Status.BUILD_ERROR, Status.CRASH, Status.WRONG
 
 
 def is_held_out(task: str, config: Config) -> bool:
-    """For good and on every device, so that no later cycle trains on what an earlier one tested."""
+    """Whether a config is reserved for evaluation.
+
+    The answer never changes and is the same on every device, so that no later cycle trains on what
+    an earlier one tested.
+    """
     return int(digest_of(task, config), 16) % HELD_OUT_ONE_IN == 0
 
 
 def has_failed(trial: Trial) -> bool:
-    return trial.status in _SURE_FAILURES
+    return trial.status in _CONFIG_FAILURES
 
 
 @dataclass(frozen=True)
-class Ground:
-    """`trials` are in the order tried. `fixed` knobs never differ, and are left out of rows."""
+class SearchHistory:
+    """One search's trials, in the order tried. `fixed` knobs never vary, and are not shown."""
 
     subject: Subject
     trials: Sequence[Trial]
@@ -52,25 +56,25 @@ class Ground:
         return [trial for trial in self.trials if trial.cost]
 
     def margin(self, *trials: Trial) -> float:
-        """The ratio among these that is beyond the noise, by the drift and by the gate's pairs."""
+        """The smallest ratio between these trials that exceeds drift and the gate's noise."""
         winner = self.winner
         if not (winner and winner.interval and winner.interval[0] > 0):
             return max(MARGIN_WITHOUT_A_GATE, self._drift)
         width = math.log(winner.interval[1] / winner.interval[0]) * math.sqrt(winner.rounds)
         samples = max(1, min(trial.samples for trial in trials if trial.cost))
         deviation = width / DEVIATIONS_IN_AN_INTERVAL / math.sqrt(samples)
-        return max(LEAST_MARGIN, self._drift, math.exp(min(10, DEVIATIONS * deviation)))
+        return max(MIN_MARGIN, self._drift, math.exp(min(10, DEVIATIONS * deviation)))
 
     @cached_property
     def _drift(self) -> float:
-        """How far the device's own speed ranged, but for the outer tenths."""
+        """The range of the device's own speed, as its 90th percentile over its 10th."""
         if len(self.working) < 2:
             return 1.0
         deciles = quantiles((trial.drift for trial in self.working), n=10, method="inclusive")
         return deciles[-1] / deciles[0]
 
     def beats(self, one: Trial, other: Trial) -> bool:
-        """By the margin, both as timed and with the drift taken out."""
+        """Whether `one` wins by the margin, both as timed and with the drift removed."""
         if not (one.cost and other.cost):
             return bool(one.cost) and has_failed(other)
         ratio = other.cost / one.cost
@@ -94,7 +98,7 @@ class Ground:
         return label_of({name: value for name, value in config.items() if name not in self.fixed})
 
     def rows(self, trials: Iterable[Trial], more: Callable[[Trial], str] = lambda _: "") -> str:
-        """The best first, and failures last."""
+        """One line for each trial: the best first, and failures last."""
         ranked = sorted(trials, key=lambda trial: trial.cost or math.inf)
         return "\n".join(f"- {self.label(t.config)}{more(t)}: {outcome_of(t)}" for t in ranked)
 
@@ -114,26 +118,26 @@ def outcome_of(trial: Trial) -> str:
     return value_text(trial) if trial.objective else time_text(trial.cost)
 
 
-def in_brief(
+def sample_trials(
     trials: Sequence[Trial], best: int = 4, others: int = 4, failures: int = 3
 ) -> list[Trial]:
-    """The best few, an even spread of the rest, and the latest failures."""
+    """The best few trials, an even spread of the rest, and the latest failures."""
     ranked = sorted((trial for trial in trials if trial.cost), key=lambda trial: trial.cost or 0)
     rest, failed = ranked[best:], [t for t in trials if not t.cost and t.status != Status.CONTENDED]
     spread = rest[:: -math.ceil(len(rest) / others)] if rest else []
     return [*ranked[:best], *spread, *failed[max(0, len(failed) - failures) :]]
 
 
-def grounds(reader: FieldReader, name: str | None = None) -> list[Ground]:
-    """One for each task, shape and device."""
+def read_histories(reader: FieldReader, name: str | None = None) -> list[SearchHistory]:
+    """One history for each task, shape and device."""
     found: dict[object, tuple[Subject, list[Trial]]] = {}
     for view in reader.trials(name):
-        # Another tuner's times say nothing of the difference to ours.
+        # Imported times cannot be compared with Fleet's own, so each search stays separate.
         place = address_of(view.subject), view.subject.key
         found.setdefault(place, (view.subject, []))[1].append(view.record.trial)
     winners = {record.subject.key: record.winner for record in reader.records(WinnerRecord)}
     return [
-        Ground(subject, trials, _fixed(trials), winners.get(subject.key))
+        SearchHistory(subject, trials, _fixed(trials), winners.get(subject.key))
         for subject, trials in (found[place] for place in sorted(found, key=str))
     ]
 

@@ -1,4 +1,7 @@
-"""The options of `fleet cases`, and of `fleet advisors` and its commands."""
+"""The options of `fleet cases` and `fleet advisors`.
+
+Each command imports its handler only when it runs, so that `fleet --help` stays quick.
+"""
 
 from pathlib import Path
 from typing import Annotated
@@ -12,37 +15,37 @@ app = typer.Typer(invoke_without_command=True, rich_markup_mode=None)
 
 Student = Annotated[str, Argument(metavar="ADVISOR", help="Its name in advisors.toml.")]
 TaskName = Annotated[str | None, Option(metavar="NAME", help="Only this task's history.")]
-Most = Annotated[
-    int, Option("--cases", min=24, metavar="N", help="Ask each advisor at most so many cases.")
+MaxCases = Annotated[
+    int, Option("--cases", min=24, metavar="N", help="Ask each advisor at most N cases.")
 ]
 DEFAULT_CASES = 200
 
 
 def cases(
     name: o.NameArg = None,
-    show: Annotated[str | None, Option(metavar="ID", help="One case in full.")] = None,
+    show: Annotated[str | None, Option(metavar="ID", help="Show one case in full.")] = None,
     field: o.FieldUrl = None,
     json: o.Json = False,
 ) -> None:
-    """List the decision points that the history has measured."""
-    from fleet.cli.cases import show_cases
+    """List the test questions for advisors that past trials answer."""
+    from fleet.advisors.handlers import show_cases
 
     show_cases(name, show, field, json)
 
 
 @app.callback()
 def advisors(context: typer.Context, field: o.FieldUrl = None, json: o.Json = False) -> None:
-    """List the language models that advise, or score and train them."""
+    """List, score or train the language models that advise searches."""
     if not o.goes_on(context, field, json):
-        from fleet.cli.advisors import show_advisors
+        from fleet.advisors.handlers import show_advisors
 
         show_advisors(field, json)
 
 
 @app.command()
 def check(field: o.FieldUrl = None, json: o.Json = False) -> None:
-    """Put one short question to each replica, and exit 1 if one fails."""
-    from fleet.cli.advisors import run_check
+    """Ask each replica one short question, and exit 1 if one fails."""
+    from fleet.advisors.handlers import run_check
 
     raise typer.Exit(run_check(field, json))
 
@@ -50,12 +53,12 @@ def check(field: o.FieldUrl = None, json: o.Json = False) -> None:
 @app.command()
 def score(
     task: TaskName = None,
-    most: Most = DEFAULT_CASES,
+    most: MaxCases = DEFAULT_CASES,
     field: o.FieldUrl = None,
     json: o.Json = False,
 ) -> None:
-    """Score every advisor on the cases, and make that the new flock."""
-    from fleet.cli.flocks import run_score
+    """Score every advisor on the cases, and store the new flock of judges."""
+    from fleet.advisors.handlers import run_score
 
     raise typer.Exit(run_score(task, most, field, json))
 
@@ -67,31 +70,31 @@ def flock(
     json: o.Json = False,
 ) -> None:
     """List a flock's scores and weights."""
-    from fleet.cli.flocks import show_flock
+    from fleet.advisors.handlers import show_flock
 
     raise typer.Exit(show_flock(version, field, json))
 
 
 @app.command()
 def disputes(
-    every: Annotated[bool, Option("--all", help="The settled ones too.")] = False,
+    every: Annotated[bool, Option("--all", help="Include settled disputes.")] = False,
     field: o.FieldUrl = None,
     json: o.Json = False,
 ) -> None:
-    """List the items that judges differ on, and that wait for a person."""
-    from fleet.cli.disputes import show_disputes
+    """List the proposals that judges disagree on, for a person to settle."""
+    from fleet.advisors.handlers import show_disputes
 
     show_disputes(every, field, json)
 
 
 @app.command()
 def settle(
-    id: Annotated[str, Argument(metavar="ID", help="The item's.")],
+    id: Annotated[str, Argument(metavar="ID", help="The dispute's id.")],
     choice: Annotated[str, Argument(metavar="LETTER", help="The best of its choices.")],
     field: o.FieldUrl = None,
 ) -> None:
-    """Give your word on a dispute."""
-    from fleet.cli.disputes import run_settle
+    """Choose the best config in a dispute."""
+    from fleet.advisors.handlers import run_settle
 
     run_settle(id, choice, field)
 
@@ -103,7 +106,7 @@ def pairs(
     field: o.FieldUrl = None,
 ) -> None:
     """Write the training pool as preference pairs, for TRL's DPO trainer."""
-    from fleet.cli.training import run_pairs
+    from fleet.advisors.handlers import run_pairs
 
     raise typer.Exit(run_pairs(to, task, field))
 
@@ -113,27 +116,27 @@ def cycle(
     student: Student,
     command: Annotated[list[str], Argument(metavar="-- COMMAND...", help="Trains and serves it.")],
     task: TaskName = None,
-    most: Most = DEFAULT_CASES,
+    most: MaxCases = DEFAULT_CASES,
     field: o.FieldUrl = None,
     json: o.Json = False,
 ) -> None:
     """Train an advisor on the pairs, and adopt it only if it measures better."""
-    from fleet.cli.training import run_training
+    from fleet.advisors.handlers import run_training
 
     raise typer.Exit(run_training(student, command, task, most, field, json))
 
 
 @app.command()
 def cycles(field: o.FieldUrl = None, json: o.Json = False) -> None:
-    """List the cycles of training, and how each ended."""
-    from fleet.cli.training import show_cycles
+    """List the training cycles, and how each ended."""
+    from fleet.advisors.handlers import show_cycles
 
     show_cycles(field, json)
 
 
 @app.command()
 def revert(student: Student, field: o.FieldUrl = None) -> None:
-    """Take an advisor back to the model in the settings."""
-    from fleet.cli.training import run_revert
+    """Return an advisor to the model in its settings."""
+    from fleet.advisors.handlers import run_revert
 
     run_revert(student, field)
