@@ -1,6 +1,8 @@
-"""The Field interface. Bodies are opaque here; `records` gives them meaning.
+"""The Field interface. It stores opaque bytes, and `records` gives them meaning.
 
-Every method is one atomic step, and harmless to repeat if its answer is lost.
+Each write is one atomic step: one Lua script or one SQLite transaction. Repeating a write whose
+answer was lost stores nothing twice, though the second answer may differ. A read on Redis may take
+several commands, so it can see a write that lands between them.
 """
 
 from collections.abc import Collection, Mapping, Sequence
@@ -15,14 +17,16 @@ LAYOUT = 1
 LEASE_TTL_S = 10.0
 LOST_BOX_KEPT_S = 24 * 3600
 WATCHED_KINDS = "task", "ban", "release", "deletion", "box", "dismissal"
-"""What people write, and each tick says whether that has changed."""
+"""The kinds of document that people write. Each tick reports whether they have changed."""
 
 BOX = "box:"
-"""Before a box's name, it makes the resource that the box's agent stands down for."""
+"""The prefix that makes a box's name a resource. The box's agent pauses while that is held."""
 
 
 @dataclass(frozen=True)
 class Document:
+    """The latest revision of a stored record."""
+
     id: str
     revision: int
     body: bytes
@@ -30,7 +34,7 @@ class Document:
 
 @dataclass(frozen=True)
 class Entry:
-    """A trial. `config` is the key of its config, by which it is claimed."""
+    """A trial in a search's log. `config` is its config's key, which claims use too."""
 
     id: str
     search: str
@@ -40,8 +44,11 @@ class Entry:
 
 @dataclass(frozen=True)
 class Holder:
-    """`agent` is unique to a process. `seat` stands for the device lock that it holds, so that
-    whoever comes with the same seat has proof that the earlier agent is dead."""
+    """An agent that holds a box, or asks for it.
+
+    `agent` is unique to a process. `lock_id` identifies the device lock that the process holds, so
+    a new agent with the same `lock_id` proves that the earlier one is dead.
+    """
 
     box: str
     agent: str
@@ -50,9 +57,9 @@ class Holder:
 
 @dataclass(frozen=True)
 class Position:
-    """Where an agent is counted. Twins on one shape of a task share an `arena`.
+    """Where an agent is counted as an explorer.
 
-    A `slot` is a small number that stands for a basin.
+    Twins on one shape of a task share a `group`. A `slot` is a small number that names a basin.
     """
 
     group: str
@@ -61,11 +68,12 @@ class Position:
 
 @dataclass(frozen=True)
 class Tick:
-    """`rival` is the presence of the agent that holds the box, if that is not the caller.
+    """The field's answer to a heartbeat.
 
-    It is not `renewed` if the caller had no lease until now. `changes` has a number for each
-    watched kind that changes when one of its documents does. `hold` is the first ticket for the
-    box, and `crowds` has the explorers by arena and slot.
+    `rival` is the presence of the agent that holds the box, if that is not the caller. `renewed`
+    is false if the caller had no lease until now. `changes` has a number for each watched kind,
+    which changes whenever one of its documents does. `hold` is the first ticket for the box.
+    `explorers` counts the agents by group and slot.
     """
 
     rival: bytes | None
@@ -78,7 +86,7 @@ class Tick:
 
 @dataclass(frozen=True)
 class Box:
-    """`silent_s` is by the field's clock, and `lost` means that the lease has run out."""
+    """A box's last heartbeat. `silent_s` is by the field's clock. A `lost` box's lease lapsed."""
 
     presence: bytes
     silent_s: float
@@ -86,34 +94,38 @@ class Box:
 
 
 class Readable(Protocol):
+    """A source of documents."""
+
     def get(self, kind: str, id: str) -> Document | None: ...
 
     def documents(self, kind: str, ids: Collection[str] | None = None) -> list[Document]:
-        """Oldest revision first."""
+        """The documents with these ids, or all of the kind, ordered by revision and then by id."""
 
 
 class Documents(Readable, Protocol):
-    """The few things that change: tasks, summaries of searches, winners."""
+    """The records that change, such as tasks, summaries of searches, and winners."""
 
     def put(
         self, kind: str, id: str, body: bytes, over: int | None = None, by: Holder | None = None
     ) -> int:
-        """Stores and gives a revision above all of the kind: the field's time in ms, or more.
+        """Stores a document, and returns its new revision.
 
-        It stores nothing and gives 0 unless the document is at the revision `over` (0: is not
-        there), or if another agent than `by` holds that box.
+        That is the field's time in ms, or more: it is above every revision the kind has ever had.
+        Stores nothing and returns 0 if the document is not at revision `over` (0 means absent), or
+        if an agent other than `by` has a live lease on `by`'s box.
         """
 
     def merge(self, kind: str, documents: Sequence[Document]) -> int:
-        """Stores those whose revision is the higher, as they are, and gives their number."""
+        """Stores each document whose revision is above the stored one. Returns how many."""
 
     def revisions(self, kind: str) -> dict[str, int]: ...
 
 
 class Archive(Protocol):
-    """For those who copy a whole field, or clear it out."""
+    """The methods that copy a whole field, or delete from it."""
 
-    def kinds(self) -> list[str]: ...
+    def kinds(self) -> list[str]:
+        """The kinds that have a document, sorted."""
 
     def searches(self) -> dict[str, int]:
         """The length of each log."""
@@ -124,64 +136,67 @@ class Archive(Protocol):
 
 
 class Trials(Protocol):
-    """A log for each search, and the claims by which twins share one."""
+    """A log for each search, and the claims by which twins share a search."""
 
     def append(self, entries: Sequence[Entry], after: Entry | None = None) -> int | None:
-        """Adds and counts the entries whose ids are new, and ends the claims on their configs.
+        """Adds the entries whose ids are new, ends the claims on their configs, and counts them.
 
-        If `after` is not there, it adds nothing and gives None: the field has lost something.
+        Adds nothing and returns None if `after` is missing, which means that the field lost data.
         """
 
     def read(self, search: str, cursor: int, limit: int) -> list[bytes]:
-        """Up to `limit` bodies, leaving out the first `cursor`."""
+        """Up to `limit` bodies, skipping the first `cursor`."""
 
     def latest(self, search: str, config: str) -> bytes | None:
         """The last trial of the config that has this key."""
 
     def claim(self, search: str, key: str, holder: Holder, cursor: int, room: int | None) -> Claim:
-        """See `Journal.claim`. A claim lasts as long as its holder's lease.
+        """See `Journal.claim`. A claim ends with its holder's lease.
 
-        An agent without its lease is told `FULL`.
+        The answer is `FULL` for an agent without a lease. It is also `FULL` if `cursor` is past the
+        log's end: the field has lost trials, so it cannot tell which the agent has read.
         """
 
-    def release(self, search: str, holder: Holder) -> None: ...
+    def release(self, search: str, holder: Holder) -> None:
+        """Ends the holder's claims in this search."""
 
 
 class Leases(Protocol):
-    """Who holds which box, and what each is doing."""
+    """Which agent holds each box, and what it is doing."""
 
     def tick(
         self,
         holder: Holder,
         presence: bytes,
-        spot: Position | None = None,
+        position: Position | None = None,
         watched: Sequence[str] = (),
         ttl_s: float = LEASE_TTL_S,
     ) -> Tick:
-        """Takes or renews the lease, counts the agent at its spot, and reads the watched arenas."""
+        """Takes or renews the lease, records the position, and counts the watched groups."""
 
-    def leave(self, holder: Holder) -> None: ...
+    def leave(self, holder: Holder) -> None:
+        """Removes the box, even after its lease has lapsed, unless another agent has taken it."""
 
     def boxes(self) -> list[Box]:
-        """By name."""
+        """The boxes, sorted by name."""
 
 
 class Holds(Protocol):
-    """A queue of tickets for each named resource. The first holds it."""
+    """A queue of tickets for each named resource. The first ticket holds the resource."""
 
     def queue(self, resource: str, id: str, ticket: bytes, ttl_s: float = LEASE_TTL_S) -> bytes:
-        """Joins the queue, or keeps a place in it. Gives the first ticket."""
+        """Adds the ticket, or only extends the lease of one with this id. Returns the first."""
 
     def unqueue(self, resource: str, id: str) -> None: ...
 
     def tickets(self) -> list[bytes]:
-        """By resource, and then in their order."""
+        """The live tickets, by resource and then in queue order."""
 
 
 class Field(Documents, Trials, Leases, Holds, Archive, Protocol):
-    """Safe to share among threads.
+    """The shared state. Threads may share one instance.
 
-    `name` is how it was reached, without any password; `identity` is the same by every address.
+    `name` is its address without the password. `identity` is the same under every address.
     """
 
     name: str
@@ -189,6 +204,6 @@ class Field(Documents, Trials, Leases, Holds, Archive, Protocol):
     remote: bool
 
     def check_layout(self) -> None:
-        """Checks the field's layout, and marks an empty one as ours."""
+        """Refuses a field of a newer layout, and marks an empty one with this layout."""
 
     def close(self) -> None: ...

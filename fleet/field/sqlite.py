@@ -46,15 +46,25 @@ CREATE TABLE deliveries (target TEXT PRIMARY KEY, serial INTEGER);
 PRAGMA user_version = {LAYOUT};
 COMMIT;
 """
-# Tables that a file of this layout may lack.
+# A file of this layout may lack these. `counters` has a number for each kind that is at least its
+# highest revision ever, and rises with every change. Triggers keep it, so an older Fleet does too.
 _LATER_TABLES = """
 CREATE TABLE IF NOT EXISTS tickets (
     serial INTEGER PRIMARY KEY, resource TEXT, id TEXT UNIQUE, body BLOB, deadline REAL);
+CREATE TABLE IF NOT EXISTS counters (kind TEXT PRIMARY KEY, counter INTEGER);
+CREATE TRIGGER IF NOT EXISTS count_stored AFTER INSERT ON documents BEGIN
+    INSERT INTO counters VALUES (new.kind, new.revision)
+    ON CONFLICT (kind) DO UPDATE SET counter = max(counter + 1, new.revision);
+END;
+CREATE TRIGGER IF NOT EXISTS count_dropped AFTER DELETE ON documents BEGIN
+    INSERT INTO counters VALUES (old.kind, old.revision)
+    ON CONFLICT (kind) DO UPDATE SET counter = max(counter + 1, old.revision);
+END;
 """
 
 
 class EmbeddedField:
-    """With no path it is in memory."""
+    """A `Field` in an SQLite file, or in memory if there is no path."""
 
     remote = False
 
@@ -64,7 +74,7 @@ class EmbeddedField:
         self._clock = clock
         self._lock = threading.Lock()
         # Turning WAL on does not wait for other connections as the other statements do.
-        with self._reaching(), FileLock(f"{path}.lock") if path else nullcontext():
+        with self._translating_errors(), FileLock(f"{path}.lock") if path else nullcontext():
             self._db = sqlite3.connect(
                 self.name, timeout=BUSY_TIMEOUT_S, isolation_level=None, check_same_thread=False
             )
@@ -77,18 +87,20 @@ class EmbeddedField:
             self._db.execute("PRAGMA synchronous = FULL")
 
     def check_layout(self) -> None:
-        """That was done on opening."""
+        """Does nothing: opening the file checked its layout."""
 
     def put(
         self, kind: str, id: str, body: bytes, over: int | None = None, by: Holder | None = None
     ) -> int:
         with self._transaction() as db:
-            now, query = self._clock.date(), "SELECT 1 FROM boxes WHERE box = ? AND agent != ?"
-            fenced = by and db.execute(query, (by.box, by.agent)).fetchone()
+            now = self._clock.date()
+            query = "SELECT 1 FROM boxes WHERE box = ? AND agent != ? AND deadline > ?"
+            fenced = by and db.execute(query, (by.box, by.agent, now)).fetchone()
             if fenced or (over is not None and self._revision(kind, id) != over):
                 return 0
             query = "SELECT coalesce(max(revision), 0) FROM documents WHERE kind = ?"
-            revision = max(int(1e3 * now), int(db.execute(query, (kind,)).fetchone()[0]) + 1)
+            highest = max(int(db.execute(query, (kind,)).fetchone()[0]), self._counter(kind))
+            revision = max(int(1e3 * now), highest + 1)
             db.execute("REPLACE INTO documents VALUES (?, ?, ?, ?)", (kind, id, revision, body))
             return revision
 
@@ -102,14 +114,17 @@ class EmbeddedField:
                 rows = db.execute(query, (kind,)).fetchall()
             else:
                 rows = [row for id in ids for row in db.execute(f"{query} AND id = ?", (kind, id))]
-        return sorted((Document(*row) for row in rows), key=lambda document: document.revision)
+        return sorted((Document(*row) for row in rows), key=lambda d: (d.revision, d.id))
 
     def merge(self, kind: str, documents: Sequence[Document]) -> int:
         with self._transaction() as db:
-            newer = [each for each in documents if each.revision > self._revision(kind, each.id)]
-            rows = ((kind, each.id, each.revision, each.body) for each in newer)
-            db.executemany("REPLACE INTO documents VALUES (?, ?, ?, ?)", rows)
-            return len(newer)
+            stored = 0
+            for each in documents:
+                if each.revision > self._revision(kind, each.id):
+                    row = kind, each.id, each.revision, each.body
+                    db.execute("REPLACE INTO documents VALUES (?, ?, ?, ?)", row)
+                    stored += 1
+            return stored
 
     def revisions(self, kind: str) -> dict[str, int]:
         with self._transaction("DEFERRED") as db:
@@ -117,7 +132,7 @@ class EmbeddedField:
 
     def kinds(self) -> list[str]:
         with self._transaction("DEFERRED") as db:
-            return [kind for (kind,) in db.execute("SELECT DISTINCT kind FROM documents")]
+            return sorted(kind for (kind,) in db.execute("SELECT DISTINCT kind FROM documents"))
 
     def searches(self) -> dict[str, int]:
         with self._transaction("DEFERRED") as db:
@@ -131,7 +146,7 @@ class EmbeddedField:
         with self._transaction() as db:
             for table in "trials", "claims":
                 db.execute(f"DELETE FROM {table} WHERE search = ?", (search,))
-            # The serials at the end are used again.
+            # SQLite reuses the serials of deleted rows at the end of the table.
             last = "SELECT coalesce(max(serial), 0) FROM trials"
             db.execute(f"UPDATE deliveries SET serial = min(serial, ({last}))")
 
@@ -166,15 +181,15 @@ class EmbeddedField:
         with self._transaction() as db:
             query = "SELECT agent FROM boxes WHERE deadline > ?"
             live = {agent for (agent,) in db.execute(query, (self._clock.date(),))}
-            if holder.agent not in live:
+            if holder.agent not in live or cursor > self._length(search):
                 return Claim.FULL
             claims = db.execute("SELECT config, agent FROM claims WHERE search = ?", (search,))
-            crowd = [config for config, agent in claims if agent in live and agent != holder.agent]
+            taken = [config for config, agent in claims if agent in live and agent != holder.agent]
             query = "SELECT config FROM trials WHERE search = ? AND position > ?"
-            crowd += [config for (config,) in db.execute(query, (search, cursor))]
-            if key in crowd:
+            taken += [config for (config,) in db.execute(query, (search, cursor))]
+            if key in taken:
                 return Claim.TAKEN
-            if room is not None and len(crowd) >= room:
+            if room is not None and len(taken) >= room:
                 return Claim.FULL
             db.execute("REPLACE INTO claims VALUES (?, ?, ?)", (search, key, holder.agent))
             return Claim.GRANTED
@@ -187,29 +202,31 @@ class EmbeddedField:
         self,
         holder: Holder,
         presence: bytes,
-        spot: Position | None = None,
+        position: Position | None = None,
         watched: Sequence[str] = (),
         ttl_s: float = LEASE_TTL_S,
     ) -> Tick:
         with self._transaction() as db:
-            now, basin = self._clock.date(), f"{spot.slot} {spot.group}" if spot else ""
+            now = self._clock.date()
+            basin = f"{position.slot} {position.group}" if position else ""
             db.execute("DELETE FROM boxes WHERE heard < ?", (now - LOST_BOX_KEPT_S,))
             query = "SELECT agent, seat, presence FROM boxes WHERE box = ? AND deadline > ?"
-            agent, seat, body = db.execute(query, (holder.box, now)).fetchone() or [None] * 3
-            rival = None if seat == holder.lock_id else body
+            agent, lock_id, body = db.execute(query, (holder.box, now)).fetchone() or [None] * 3
+            rival = None if lock_id == holder.lock_id else body
+            if agent != holder.agent:  # The claims of a lapsed lease must not come back.
+                db.execute("DELETE FROM claims WHERE agent = ?", (holder.agent,))
             if rival is None:
                 row = holder.box, holder.agent, holder.lock_id, presence, basin, now, now + ttl_s
                 db.execute("REPLACE INTO boxes VALUES (?, ?, ?, ?, ?, ?, ?)", row)
-            crowds: dict[str, dict[int, int]] = {arena: {} for arena in watched}
+            explorers: dict[str, dict[int, int]] = {group: {} for group in watched}
             query = "SELECT basin, count(*) FROM boxes WHERE deadline > ? GROUP BY 1"
             for place, count in db.execute(query, (now,)):
-                slot, _, arena = place.partition(" ")
-                if arena in crowds:
-                    crowds[arena][int(slot)] = count
-            query = "SELECT coalesce(sum(revision), 0) FROM documents WHERE kind = ?"
-            changes = {kind: db.execute(query, (kind,)).fetchone()[0] for kind in WATCHED_KINDS}
+                slot, _, group = place.partition(" ")
+                if group in explorers:
+                    explorers[group][int(slot)] = count
+            changes = {kind: self._counter(kind) for kind in WATCHED_KINDS}
             hold = self._first(BOX + holder.box, now)
-            return Tick(rival, agent == holder.agent, now, changes, hold, crowds)
+            return Tick(rival, agent == holder.agent, now, changes, hold, explorers)
 
     def leave(self, holder: Holder) -> None:
         with self._transaction() as db:
@@ -227,12 +244,12 @@ class EmbeddedField:
             db.execute("DELETE FROM tickets WHERE deadline <= ?", (now,))
             query = """INSERT INTO tickets VALUES (NULL, ?, ?, ?, ?)
                 ON CONFLICT (id) DO UPDATE SET deadline = excluded.deadline"""
-            db.execute(query, (resource, id, ticket, now + ttl_s))
-            return self._first(resource, now) or ticket
+            db.execute(query, (resource, _ticket_key(resource, id), ticket, now + ttl_s))
+            return ticket if (first := self._first(resource, now)) is None else first
 
     def unqueue(self, resource: str, id: str) -> None:
         with self._transaction() as db:
-            db.execute("DELETE FROM tickets WHERE resource = ? AND id = ?", (resource, id))
+            db.execute("DELETE FROM tickets WHERE id = ?", (_ticket_key(resource, id),))
 
     def tickets(self) -> list[bytes]:
         with self._transaction("DEFERRED") as db:
@@ -240,14 +257,14 @@ class EmbeddedField:
             return [body for (body,) in db.execute(query, (self._clock.date(),))]
 
     def deliver(self, target: Field) -> bool:
-        """Uploads the trials that the target has not acknowledged. False if it has lost some."""
+        """Uploads the unacknowledged trials. Returns False if the target has lost earlier ones."""
         while self.has_undelivered(target.name):
             if self._send(target) is None:
                 return False
         return True
 
     def refill(self, target: Field) -> int:
-        """Delivers, and makes any loss good. Gives the number that were new to the target."""
+        """Delivers, and resends what the target has lost. Returns how many were new to it."""
         added = 0
         while True:
             if (count := self._send(target)) is None:
@@ -271,7 +288,7 @@ class EmbeddedField:
         return row[0] if row else None
 
     def _send(self, target: Field) -> int | None:
-        """Trials go in order, so a target that has the last one sent has them all."""
+        """Sends one batch. Trials go in order, so a target that has the last has them all."""
         after, entries, serial = self._undelivered(target.name, DELIVERY_BATCH)
         added = target.append(entries, after) if entries or after else 0
         if entries and added is not None:
@@ -283,7 +300,7 @@ class EmbeddedField:
         return added
 
     def _undelivered(self, name: str, most: int) -> tuple[Entry | None, list[Entry], int]:
-        """The last that was delivered, the next few, and the serial of the last of those."""
+        """The last delivered trial, up to `most` after it, and the last serial among those."""
         trials = "SELECT serial, id, search, config, body FROM trials WHERE serial"
         sent = "(SELECT coalesce(max(serial), 0) FROM deliveries WHERE target = ?) ORDER BY serial"
         with self._transaction("DEFERRED") as db:
@@ -296,18 +313,22 @@ class EmbeddedField:
         query = "SELECT coalesce(max(revision), 0) FROM documents WHERE kind = ? AND id = ?"
         return int(self._db.execute(query, (kind, id)).fetchone()[0])
 
+    def _counter(self, kind: str) -> int:
+        query = "SELECT coalesce(max(counter), 0) FROM counters WHERE kind = ?"
+        return int(self._db.execute(query, (kind,)).fetchone()[0])
+
     def _length(self, search: str) -> int:
         query = "SELECT coalesce(max(position), 0) FROM trials WHERE search = ?"
         return int(self._db.execute(query, (search,)).fetchone()[0])
 
     @contextmanager
     def _transaction(self, mode: str = "IMMEDIATE") -> Iterator[sqlite3.Connection]:
-        with self._lock, self._reaching(), self._db:
+        with self._lock, self._translating_errors(), self._db:
             self._db.execute(f"BEGIN {mode}")
             yield self._db
 
     @contextmanager
-    def _reaching(self) -> Iterator[None]:
+    def _translating_errors(self) -> Iterator[None]:
         try:
             yield
         except (sqlite3.Error, OSError) as error:
@@ -317,3 +338,8 @@ class EmbeddedField:
                 f"cannot use {self.name}: {error}. Check the disk and the "
                 "file, or set FLEET_HOME to another folder."
             ) from None
+
+
+def _ticket_key(resource: str, id: str) -> str:
+    """The `id` column is unique in the table, but a ticket's id need only be so in its queue."""
+    return f"{resource}\n{id}"

@@ -1,6 +1,6 @@
 """The field on a Redis or Valkey server.
 
-Reading takes no script and no transaction, so that a user with `+@read` alone can do it.
+Reads use no script and no transaction, so that a Redis user with only `+@read` can make them.
 """
 
 import struct
@@ -8,6 +8,7 @@ import time
 import uuid
 from collections.abc import Collection, Sequence
 from contextlib import suppress
+from itertools import compress
 from typing import Any
 
 from redis.exceptions import RedisError, ResponseError
@@ -28,25 +29,25 @@ from fleet.field.base import (
     Tick,
 )
 from fleet.field.redis import scripts
-from fleet.field.redis.connection import connect, reaching
+from fleet.field.redis.connection import connect, translating_errors
 from fleet.field.spool import SpoolWriter
 from tuner.search.journal import Claim
 
-# Short, since an agent measures nothing while it finds out that the server has hung.
+# Short, because an agent measures nothing while it waits for a hung server.
 REPLY_TIMEOUT_S = 3
 BULK_TIMEOUT_S = 120
 BULK_KINDS = "bundle", "release"
 
 
 class RedisField:
-    """`keeper` is given each document that a person puts."""
+    """A `Field` in Redis. `spool` keeps a local copy of each document that a person puts."""
 
     remote = True
 
-    def __init__(self, address: Address, keeper: SpoolWriter | None = None) -> None:
+    def __init__(self, address: Address, spool: SpoolWriter | None = None) -> None:
         self.address = address
         self.name = address.name
-        self._keeper = keeper
+        self._spool = spool
         self._prefix = f"{address.prefix}:"
         self._redis = connect(address, REPLY_TIMEOUT_S)
         self._bulk = connect(address, BULK_TIMEOUT_S)
@@ -55,9 +56,9 @@ class RedisField:
         self.check_layout()
 
     def check_layout(self) -> None:
-        """Whoever comes first to an empty server, and may write, gives it an identity."""
+        """Checks the layout. The first client that may write gives a new field its identity."""
         fresh = {f"{self._prefix}layout": LAYOUT, f"{self._prefix}identity": self.identity}
-        with reaching(self.address):
+        with translating_errors(self.address):
             layout, identity = self._redis.mget(list(fresh))
             if layout is None:
                 with suppress(ResponseError):
@@ -72,44 +73,48 @@ class RedisField:
     ) -> int:
         fence = (by.box, by.agent) if by else ()
         arguments = kind, id, body, "" if over is None else over, *fence
-        revision = int(self._run(scripts.PUT, *arguments, client=self._for(kind)))
-        if revision and self._keeper and by is None:
-            self._keeper.keep(kind, Document(id, revision, body))
+        revision = int(self._run(scripts.PUT, *arguments, client=self._client_for(kind)))
+        if revision and self._spool and by is None:
+            self._spool.keep(kind, Document(id, revision, body))
         return revision
 
     def get(self, kind: str, id: str) -> Document | None:
         return next(iter(self.documents(kind, [id])), None)
 
     def documents(self, kind: str, ids: Collection[str] | None = None) -> list[Document]:
-        # Revisions first: a body that is newer than its revision says misleads no writer.
+        # Revisions are read first. If a body is then newer, a write over its revision just fails.
         if not (ids := list(self.revisions(kind) if ids is None else ids)):
             return []
-        with reaching(self.address):
-            reads = self._for(kind).pipeline(transaction=False)
+        with translating_errors(self.address):
+            reads = self._client_for(kind).pipeline(transaction=False)
             reads.zmscore(f"{self._prefix}order:{kind}", ids)
             revisions, bodies = reads.hmget(f"{self._prefix}bodies:{kind}", ids).execute()
         found = zip(ids, revisions, bodies, strict=True)
         whole = (Document(id, int(at), body) for id, at, body in found if at and body is not None)
-        return sorted(whole, key=lambda document: document.revision)
+        return sorted(whole, key=lambda d: (d.revision, d.id))
 
     def revisions(self, kind: str) -> dict[str, int]:
-        with reaching(self.address):
+        with translating_errors(self.address):
             order = self._redis.zrange(f"{self._prefix}order:{kind}", 0, -1, withscores=True)
         return {id.decode(errors="replace"): int(revision) for id, revision in order}
 
     def kinds(self) -> list[str]:
-        with reaching(self.address):
-            return sorted(kind.decode() for kind in self._redis.hkeys(f"{self._prefix}revisions"))
+        with translating_errors(self.address):
+            kinds = sorted(kind.decode() for kind in self._redis.hkeys(f"{self._prefix}revisions"))
+            reads = self._redis.pipeline(transaction=False)
+            for kind in kinds:
+                reads.zcard(f"{self._prefix}order:{kind}")
+            return list(compress(kinds, reads.execute()))
 
     def merge(self, kind: str, documents: Sequence[Document]) -> int:
         arguments = (part for d in documents for part in (d.id, d.revision, d.body))
-        return int(self._run(scripts.MERGE, kind, *arguments, client=self._for(kind)))
+        return int(self._run(scripts.MERGE, kind, *arguments, client=self._client_for(kind)))
 
     def drop(self, kind: str, id: str) -> None:
         self._run(scripts.DROP, kind, id)
 
     def searches(self) -> dict[str, int]:
-        with reaching(self.address):
+        with translating_errors(self.address):
             keys = sorted(key.decode() for key in self._redis.smembers(f"{self._prefix}searches"))
             reads = self._redis.pipeline(transaction=False)
             for key in keys:
@@ -126,12 +131,12 @@ class RedisField:
         return added
 
     def read(self, search: str, cursor: int, limit: int) -> list[bytes]:
-        with reaching(self.address):
+        with translating_errors(self.address):
             key = f"{self._prefix}trials:{search}"
-            return list(self._redis.lrange(key, cursor, cursor + limit - 1))
+            return list(self._redis.lrange(key, cursor, cursor + limit - 1)) if limit else []
 
     def latest(self, search: str, config: str) -> bytes | None:
-        with reaching(self.address):
+        with translating_errors(self.address):
             length = self._redis.hget(f"{self._prefix}latest:{search}", config)
         return next(iter(self.read(search, int(length) - 1, 1)), None) if length else None
 
@@ -147,26 +152,26 @@ class RedisField:
         self,
         holder: Holder,
         presence: bytes,
-        spot: Position | None = None,
+        position: Position | None = None,
         watched: Sequence[str] = (),
         ttl_s: float = LEASE_TTL_S,
     ) -> Tick:
         who = holder.box, holder.agent, holder.lock_id, BOX + holder.box
-        place = f"{spot.slot} {spot.group}" if spot else ""
+        place = f"{position.slot} {position.group}" if position else ""
         times_ms = round(1e3 * ttl_s), 1000 * LOST_BOX_KEPT_S
         answer = self._run(scripts.TICK, *who, presence, place, *times_ms, *watched)
         rival, renewed, now_ms, changes, hold, *counters = answer
         counts = dict(zip(WATCHED_KINDS, (int(each or 0) for each in changes), strict=True))
-        crowds = dict(zip(watched, map(_counts, counters), strict=True))
-        return Tick(rival, bool(renewed), now_ms / 1e3, counts, hold, crowds)
+        explorers = dict(zip(watched, map(_counts, counters), strict=True))
+        return Tick(rival, bool(renewed), now_ms / 1e3, counts, hold, explorers)
 
     def leave(self, holder: Holder) -> None:
         self._run(scripts.LEAVE, holder.box, holder.agent)
 
     def boxes(self) -> list[Box]:
-        # Leases that no agent has swept away yet are discounted here.
+        # A lapsed lease stays in `deadlines` until the next script removes it.
         now_ms = 1e3 * self.date()
-        with reaching(self.address):
+        with translating_errors(self.address):
             reads = self._redis.pipeline(transaction=False).hgetall(f"{self._prefix}presences")
             for name in "deadlines", "heard":
                 reads.zrange(self._prefix + name, 0, -1, withscores=True)
@@ -185,7 +190,7 @@ class RedisField:
         self._run(scripts.UNQUEUE, resource, id)
 
     def tickets(self) -> list[bytes]:
-        with reaching(self.address):
+        with translating_errors(self.address):
             reads = self._redis.pipeline(transaction=False)
             for resource in sorted(self._redis.smembers(f"{self._prefix}queues")):
                 reads.hvals(f"{self._prefix}queue:".encode() + resource)
@@ -197,15 +202,15 @@ class RedisField:
         return found
 
     def date(self) -> float:
-        """The server's; or this machine's, for a user who may not ask."""
-        with reaching(self.address), suppress(ResponseError):
+        """The server's time, or this machine's if the user may not run TIME."""
+        with translating_errors(self.address), suppress(ResponseError):
             seconds, micros = self._redis.time()
             return float(seconds + micros / 1e6)
         return time.time()
 
     def info(self) -> dict[str, Any]:
-        """What the server says of itself, or nothing if this user may not ask."""
-        with reaching(self.address), suppress(ResponseError):
+        """The server's INFO, or nothing if the user may not run that."""
+        with translating_errors(self.address), suppress(ResponseError):
             return dict(self._redis.info())
         return {}
 
@@ -213,16 +218,16 @@ class RedisField:
         for client in self._redis, self._bulk:
             with suppress(RedisError):
                 client.close()
-        if self._keeper:
-            self._keeper.close()
+        if self._spool:
+            self._spool.close()
 
-    def _for(self, kind: str) -> Any:
+    def _client_for(self, kind: str) -> Any:
         return self._bulk if kind in BULK_KINDS else self._redis
 
     def _run(self, script: str, *arguments: str | bytes | int, client: Any = None) -> Any:
         if script not in self._scripts:
             self._scripts[script] = self._redis.register_script(script)
-        with reaching(self.address):
+        with translating_errors(self.address):
             return self._scripts[script]([self._prefix], arguments, client)
 
 

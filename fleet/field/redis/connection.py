@@ -46,7 +46,7 @@ def connect(address: Address, timeout_s: float) -> Any:
 
 
 @contextmanager
-def reaching(address: Address) -> Iterator[None]:
+def translating_errors(address: Address) -> Iterator[None]:
     field = f"the field at {address.name}"
     try:
         yield

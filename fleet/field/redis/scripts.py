@@ -4,24 +4,26 @@ Under the prefix:
 
     layout                 the version of this list
     identity               a random name for the field
-    revisions              hash: kind -> a number above its revisions, raised by every change
+    revisions              hash: kind -> at least its highest revision ever; every change raises it
     bodies:KIND            hash: id -> body
     order:KIND             sorted set: id by revision
-    searches               set of those that have trials
+    searches               set of the searches that have trials
     trials:SEARCH          list of bodies
     ids:SEARCH             set of the ids in that list
     latest:SEARCH          hash: config -> the list's length after its latest trial
     claims:SEARCH          hash: config -> agent, a space, box
-    agents, seats, spots   hashes: box -> that of its lease's holder
+    claimed:BOX            set of the searches in which the box may have claims
+    agents, seats, spots   hashes: box -> the agent, lock id and position of its lease's holder
+    last_agents            hash: box -> the agent that last took its lease, live or lapsed
     deadlines              sorted set: box by the end of its lease, in ms
     presences              hash: box -> body
     heard                  sorted set: box by its latest tick, in ms
-    crowd:ARENA            string: a 16-bit count of explorers for each slot
+    crowd:GROUP            string: a 16-bit count of explorers for each slot
     queue:RESOURCE         hash: id -> its place, its deadline in ms and the ticket, with spaces
-    queues                 set of the resources that have one
+    queues                 set of the resources that have a queue
 
-A full server refuses a script whose first write could take memory. Those that must run even then,
-to keep a lease, to stop work or to make room, begin with one that cannot.
+A full server refuses a script whose first write could take memory. Scripts that must run even then
+(to keep a lease, stop work or make room) begin with a write that takes none.
 """
 
 from fleet.field.base import WATCHED_KINDS
@@ -40,10 +42,10 @@ local function whole(number) return string.format('%.0f', number) end
 _LEASES = (
     _CLOCK
     + """
-local function count(spot, by)
-  local slot, arena = string.match(spot or '', '^(%d+) (.*)$')
+local function count(position, by)
+  local slot, group = string.match(position or '', '^(%d+) (.*)$')
   if not slot then return end
-  local key = prefix .. 'crowd:' .. arena
+  local key = prefix .. 'crowd:' .. group
   local left = redis.call('BITFIELD', key, 'OVERFLOW', 'SAT', 'INCRBY', 'u16', '#' .. slot, by)[1]
   if left == 0 and redis.call('BITCOUNT', key) == 0 then redis.call('DEL', key) end
 end
@@ -54,7 +56,20 @@ local function vacate(box)
   end
   redis.call('ZREM', prefix .. 'deadlines', box)
 end
+local function end_claims(box)
+  for _, search in ipairs(redis.call('SMEMBERS', prefix .. 'claimed:' .. box)) do
+    local claims = prefix .. 'claims:' .. search
+    local held = redis.call('HGETALL', claims)
+    for at = 1, #held, 2 do
+      local owners_box = string.match(held[at + 1], '^%S+ (.*)$')
+      if owners_box == box then redis.call('HDEL', claims, held[at]) end
+    end
+  end
+  redis.call('DEL', prefix .. 'claimed:' .. box)
+end
 local function forget(box)
+  end_claims(box)
+  redis.call('HDEL', prefix .. 'last_agents', box)
   redis.call('HDEL', prefix .. 'presences', box)
   redis.call('ZREM', prefix .. 'heard', box)
 end
@@ -83,7 +98,7 @@ end
 """
 )
 
-# ARGV: kind, id, body, the revision to replace or nothing, and perhaps a box and its agent.
+# ARGV: kind, id, body, the revision to replace (or empty), and optionally a box and its agent.
 # Returns the new revision, or 0.
 PUT = (
     _DOCUMENTS
@@ -95,7 +110,8 @@ if kind == 'task' or kind == 'ban' or kind == 'deletion' or kind == 'box' then
 end
 local id, body, over, box, agent = unpack(ARGV, 2)
 if over ~= '' and tonumber(over) ~= revision_of(id) then return 0 end
-if box and (redis.call('HGET', prefix .. 'agents', box) or agent) ~= agent then return 0 end
+local leased = box and tonumber(redis.call('ZSCORE', prefix .. 'deadlines', box) or 0) > now
+if leased and redis.call('HGET', prefix .. 'agents', box) ~= agent then return 0 end
 local revision = raise(now)
 store(id, revision, body)
 return revision
@@ -136,8 +152,8 @@ end
 redis.call('SREM', KEYS[1] .. 'searches', ARGV[1])
 """
 
-# ARGV: the search and id of an entry that must be there, or nothing twice; then the id, search,
-# config and body of each entry. Returns how many were new, or nil if that entry is missing.
+# ARGV: the search and id of an entry that must be there (or two empty strings); then the id,
+# search, config and body of each entry. Returns how many were new, or nil if that entry is missing.
 APPEND = """
 local prefix = KEYS[1]
 if ARGV[2] ~= '' and redis.call('SISMEMBER', prefix .. 'ids:' .. ARGV[1], ARGV[2]) == 0 then
@@ -167,8 +183,8 @@ if redis.call('HGET', prefix .. 'agents', box) ~= agent then return 'full' end
 if tonumber(redis.call('HGET', prefix .. 'latest:' .. search, key) or 0) > cursor then
   return 'taken'
 end
-local crowd = redis.call('LLEN', prefix .. 'trials:' .. search) - cursor
-if crowd < 0 then return 'full' end
+local taken = redis.call('LLEN', prefix .. 'trials:' .. search) - cursor
+if taken < 0 then return 'full' end
 local held = redis.call('HGETALL', claims)
 for at = 1, #held, 2 do
   local owner, owners_box = string.match(held[at + 1], '^(%S+) (.*)$')
@@ -176,11 +192,12 @@ for at = 1, #held, 2 do
     redis.call('HDEL', claims, held[at])
   elseif owner ~= agent then
     if held[at] == key then return 'taken' end
-    crowd = crowd + 1
+    taken = taken + 1
   end
 end
-if room and crowd >= room then return 'full' end
+if room and taken >= room then return 'full' end
 redis.call('HSET', claims, key, agent .. ' ' .. box)
+redis.call('SADD', prefix .. 'claimed:' .. box, search)
 return 'granted'
 """
 )
@@ -192,9 +209,12 @@ local held = redis.call('HGETALL', claims)
 for at = 1, #held, 2 do
   if held[at + 1] == ARGV[3] .. ' ' .. ARGV[2] then redis.call('HDEL', claims, held[at]) end
 end
+if redis.call('HGET', KEYS[1] .. 'agents', ARGV[2]) == ARGV[3] then
+  redis.call('SREM', KEYS[1] .. 'claimed:' .. ARGV[2], ARGV[1])
+end
 """
 
-# Sweeps a queue, and gives its first ticket and its last place.
+# Removes a queue's lapsed tickets. Returns its first ticket and its last place.
 _QUEUES = """
 local function sweep(resource)
   local key, first, least, most = prefix .. 'queue:' .. resource, false, math.huge, 0
@@ -223,8 +243,9 @@ QUEUE = (
 local resource, id, ticket, lease = unpack(ARGV)
 local key = prefix .. 'queue:' .. resource
 local first, last = sweep(resource)
-local place = string.match(redis.call('HGET', key, id) or whole(last + 1), '^%d+')
-redis.call('HSET', key, id, place .. ' ' .. whole(now + lease) .. ' ' .. ticket)
+local place, body = string.match(redis.call('HGET', key, id) or '', '^(%d+) %d+ (.*)$')
+if not place then place, body = whole(last + 1), ticket end
+redis.call('HSET', key, id, place .. ' ' .. whole(now + lease) .. ' ' .. body)
 redis.call('SADD', prefix .. 'queues', resource)
 return first or ticket
 """
@@ -237,10 +258,10 @@ redis.call('HDEL', key, ARGV[2])
 if redis.call('EXISTS', key) == 0 then redis.call('SREM', KEYS[1] .. 'queues', ARGV[1]) end
 """
 
-# ARGV: box, agent, seat, the box as a resource, presence, spot, lease in ms, ms for which a lost
-# box is listed, and the watched arenas. Returns the rival's presence, whether the lease was the
-# caller's already, the time in ms, the watched kinds' changes, the box's first ticket and each
-# arena's counters. What is not there is nil.
+# ARGV: box, agent, lock id, the box as a resource, presence, position, lease in ms, ms for which a
+# lost box is listed, and the watched groups. Returns the rival's presence, whether the lease was
+# the caller's already, the time in ms, the watched kinds' changes, the box's first ticket and each
+# group's counters. A missing value is nil.
 TICK = (
     _EVEN_IF_FULL
     + _LEASES
@@ -249,21 +270,23 @@ TICK = (
 local changes = redis.call('HMGET', prefix .. 'revisions', {", ".join(map(repr, WATCHED_KINDS))})
 """
     + """
-local box, agent, seat, resource, presence, spot, lease, kept = unpack(ARGV)
+local box, agent, lock, resource, presence, position, lease, kept = unpack(ARGV)
 local renewed = redis.call('HGET', prefix .. 'agents', box) == agent
-local seated, rival = renewed and seat or redis.call('HGET', prefix .. 'seats', box), false
-if seated and seated ~= seat then
+local held_lock, rival = renewed and lock or redis.call('HGET', prefix .. 'seats', box), false
+if held_lock and held_lock ~= lock then
   rival = redis.call('HGET', prefix .. 'presences', box)
 else
   local was = redis.call('HGET', prefix .. 'spots', box)
-  if was ~= spot then
-    redis.call('HSET', prefix .. 'spots', box, spot)
-    count(spot, 1)
+  if was ~= position then
+    redis.call('HSET', prefix .. 'spots', box, position)
+    count(position, 1)
     count(was, -1)
   end
   if not renewed then
     for _, lost in before('heard', now - kept) do forget(lost) end
-    redis.call('HSET', prefix .. 'seats', box, seat)
+    end_claims(box)
+    redis.call('HSET', prefix .. 'last_agents', box, agent)
+    redis.call('HSET', prefix .. 'seats', box, lock)
     redis.call('HSET', prefix .. 'agents', box, agent)
   end
   redis.call('HSET', prefix .. 'presences', box, presence)
@@ -280,7 +303,8 @@ return answer
 LEAVE = (
     _LEASES
     + """
-if redis.call('HGET', prefix .. 'agents', ARGV[1]) == ARGV[2] then
+local holder = redis.call('HGET', prefix .. 'agents', ARGV[1])
+if (holder or redis.call('HGET', prefix .. 'last_agents', ARGV[1])) == ARGV[2] then
   vacate(ARGV[1])
   forget(ARGV[1])
 end

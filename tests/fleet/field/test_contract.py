@@ -1,5 +1,6 @@
-"""What both fields promise."""
+"""The behaviour that both fields promise."""
 
+import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
@@ -10,9 +11,9 @@ from fleet.field import open_field
 from fleet.field.base import Document, Entry, Holder, Position
 from tests.support import wait_for
 
-A, B = Holder("box a", "agent-a", "seat-a"), Holder("bøx [b]", "agent-b", "seat-b")
+A, B = Holder("box a", "agent-a", "lock-a"), Holder("bøx [b]", "agent-b", "lock-b")
 LONG = 3600
-HERE = Position("arena", 3)
+HERE = Position("group", 3)
 
 
 @pytest.fixture(params=["embedded", "redis"])
@@ -27,11 +28,17 @@ def field(connect):
     return connect()
 
 
-def crowd(field):
+def explorers(field):
     onlooker = Holder("onlooker", "onlooker", "")
-    found = field.tick(onlooker, b"", None, ["arena"]).explorers["arena"]
+    found = field.tick(onlooker, b"", None, ["group"]).explorers["group"]
     field.leave(onlooker)
     return found
+
+
+def lapse(field, holder):
+    """Lets the holder's lease run out, with no write that would clear it away."""
+    field.tick(holder, b"lapsed", ttl_s=0.001)
+    wait_for(lambda: any(box.lost and box.presence == b"lapsed" for box in field.boxes()))
 
 
 def entry(number, config="config", search="s"):
@@ -104,7 +111,7 @@ def test_a_box_has_one_agent_and_a_rival_learns_who(field):
     assert field.tick(rival, b"second", HERE).rival == b"first"
     field.leave(rival)
     assert field.tick(A, b"again", ttl_s=LONG).rival is None
-    assert ([box.presence for box in field.boxes()], crowd(field)) == (
+    assert ([box.presence for box in field.boxes()], explorers(field)) == (
         [b"again"],
         {},
     )
@@ -126,7 +133,7 @@ def test_a_lapsed_lease_frees_the_box_its_basin_and_its_claims(field):
     assert field.claim("s", "config", A, 0, None) == "granted"
     field.tick(A, b"a", HERE, ttl_s=0.05)
     wait_for(lambda: field.boxes()[0].lost)
-    assert crowd(field) == {}
+    assert explorers(field) == {}
     assert field.claim("s", "other", A, 0, None) == "full"
     field.tick(B, b"b", ttl_s=LONG)
     assert field.claim("s", "config", B, 0, 1) == "granted"
@@ -134,27 +141,27 @@ def test_a_lapsed_lease_frees_the_box_its_basin_and_its_claims(field):
     assert field.tick(Holder(A.box, "new", "elsewhere"), b"").rival is None
 
 
-def test_a_restart_on_the_same_seat_takes_over_at_once(field):
+def test_a_restart_on_the_same_device_lock_takes_over_at_once(field):
     field.tick(A, b"old", HERE, ttl_s=LONG)
     field.claim("s", "config", A, 0, None)
     restarted = Holder(A.box, "restarted", A.lock_id)
     assert field.tick(restarted, b"new", ttl_s=LONG).rival is None
     assert field.claim("s", "config", restarted, 0, 1) == "granted"
-    assert crowd(field) == {}
+    assert explorers(field) == {}
 
 
 def test_explorers_follow_the_agents(field):
     for holder in A, B, A:
         field.tick(holder, b"", HERE, ttl_s=LONG)
-    assert crowd(field) == {3: 2}
-    field.tick(B, b"", Position("arena", 251), ttl_s=LONG)
-    assert crowd(field) == {3: 1, 251: 1}
+    assert explorers(field) == {3: 2}
+    field.tick(B, b"", Position("group", 251), ttl_s=LONG)
+    assert explorers(field) == {3: 1, 251: 1}
     field.leave(A)
-    seen = field.tick(B, b"", Position("other", 0), ["other", "arena"], LONG).explorers
-    assert seen == {"other": {0: 1}, "arena": {}}
+    seen = field.tick(B, b"", Position("other", 0), ["other", "group"], LONG).explorers
+    assert seen == {"other": {0: 1}, "group": {}}
 
 
-def test_tickets_hold_in_the_order_of_their_coming(field):
+def test_tickets_hold_in_order_of_arrival(field):
     assert [field.queue("tree:x y", id, id.encode(), LONG) for id in "cab"] == [b"c"] * 3
     assert field.queue("box:" + A.box, "d", b"\x00 \xff", LONG) == b"\x00 \xff"
     assert field.queue("tree:x y", "a", b"a", LONG) == b"c"
@@ -196,3 +203,84 @@ def test_racing_claims_never_pass_the_room(connect):
 
     with ThreadPoolExecutor(8) as pool:
         assert Counter(pool.map(claim, range(8))) == {"granted": 3, "full": 5}
+
+
+def test_a_claim_past_the_end_of_the_log_is_refused(field):
+    field.tick(A, b"", ttl_s=LONG)
+    field.append([entry(1)])
+    assert [field.claim("s", "x", A, cursor, None) for cursor in (2, 1)] == ["full", "granted"]
+
+
+def test_a_lapsed_lease_fences_off_no_write(field):
+    lapse(field, Holder(A.box, "successor", A.lock_id))
+    assert field.put("winner", "w", b"first", by=A)
+    field.tick(B, b"", ttl_s=LONG)
+    assert field.put("winner", "w", b"second", by=A)
+
+
+def test_claims_do_not_come_back_with_a_new_lease(field):
+    field.tick(A, b"", ttl_s=LONG)
+    assert field.claim("s", "x", A, 0, None) == "granted"
+    lapse(field, A)
+    assert [field.tick(holder, b"", ttl_s=LONG).renewed for holder in (A, B)] == [False, False]
+    assert field.claim("s", "x", B, 0, 1) == "granted"
+
+
+def test_an_agent_that_leaves_after_its_lease_has_lapsed_is_not_listed_as_lost(field):
+    lapse(field, A)
+    field.leave(Holder(A.box, "other", "elsewhere"))
+    assert [box.lost for box in field.boxes()] == [True]
+    field.leave(A)
+    assert field.boxes() == []
+
+
+def test_a_revision_is_the_time_and_a_dropped_one_is_never_used_again(field):
+    before_ms = 1e3 * time.time()
+    assert before_ms - 1 <= field.put("task", "a", b"") <= 1e3 * time.time()
+    field.merge("task", [Document("a", 2**50, b"")])
+    field.drop("task", "a")
+    assert field.put("task", "a", b"") > 2**50
+
+
+def test_a_tick_shows_a_change_that_leaves_the_same_revisions(field):
+    field.merge("ban", [Document("a", 5, b"")])
+    before = field.tick(A, b"").changes["ban"]
+    field.drop("ban", "a")
+    field.merge("ban", [Document("b", 5, b"")])
+    assert field.tick(A, b"").changes["ban"] != before
+
+
+def test_the_highest_revision_wins_within_one_merge(field):
+    assert field.merge("ban", [Document("a", 9, b"newer"), Document("a", 5, b"older")]) == 1
+    assert field.get("ban", "a").body == b"newer"
+
+
+def test_documents_of_one_revision_are_ordered_by_id(field):
+    field.merge("ban", [Document(id, 5, b"") for id in "ba"])
+    for ids in None, ["b", "a"]:
+        assert [each.id for each in field.documents("ban", ids)] == ["a", "b"]
+
+
+def test_a_kind_with_no_document_left_is_not_listed(field):
+    for kind in "task", "other", "ban":
+        field.put(kind, "a", b"")
+    field.drop("other", "a")
+    assert field.kinds() == ["ban", "task"]
+
+
+def test_a_limit_of_zero_reads_nothing(field):
+    field.append([entry(1)])
+    assert field.read("s", 0, 0) == []
+
+
+def test_a_renewal_keeps_the_ticket_as_it_was_queued(field):
+    assert [field.queue("tree:x", "a", body, LONG) for body in (b"", b"other")] == [b"", b""]
+    assert field.tickets() == [b""]
+
+
+def test_a_tickets_id_counts_only_in_its_own_queue(field):
+    for resource in "tree:x", "tree:y":
+        field.queue(resource, "a", resource.encode(), LONG)
+    assert field.tickets() == [b"tree:x", b"tree:y"]
+    field.unqueue("tree:x", "a")
+    assert field.tickets() == [b"tree:y"]
