@@ -16,23 +16,23 @@ RUNNERS_UP = 2
 
 
 class BasinChooser:
-    """The basin choices of one job. `peer_arenas` maps each peer search's key to its arena."""
+    """The basin choices of one job. `peer_groups` maps each peer search's key to its group."""
 
     def __init__(self, services: Services, work: Work) -> None:
-        self.peer_arenas: Mapping[str, str] = {}
+        self.peer_groups: Mapping[str, str] = {}
         self._policy = services.policy
         self._explorers = services.heartbeat.explorers
-        self._arena = work.arena
+        self._group = work.group
         self._slots = BasinSlots(work.submission.basins)
         self._current_slot: int | None = None
         self._likeness: Mapping[str, float] = {}
         self._decisions: dict[str, list[Decision]] = {}
 
     def has_twins(self) -> bool:
-        return self._explorers.within(self._arena) > PRESENT
+        return self._explorers.within(self._group) > PRESENT
 
     def position(self, basin: Config | None) -> Position:
-        return Position(self._arena, self._slots.of(basin))
+        return Position(self._group, self._slots.of(basin))
 
     def begin_batch(self) -> None:
         self._decisions.clear()
@@ -56,12 +56,12 @@ class BasinChooser:
         return [*decisions, assignment.next_best] if assignment.next_best else decisions
 
     def _ask_policy(self, assignment: Assignment, offer: BasinOffer) -> PolicyChoice:
-        # Searches that differ only in their toolchain share an arena, whose agents count once.
-        keys = {arena: key for key, arena in self.peer_arenas.items() if arena != self._arena}
+        # Searches that differ only in their toolchain share a group, whose agents count once.
+        keys = {group: key for key, group in self.peer_groups.items() if group != self._group}
         crowding = Crowding(
             [self._slots.of(option.basin) for option in offer.options],
             self._current_slot,
-            twins=self._explorers.by_slot(self._arena),
-            peers={key: self._explorers.by_slot(arena) for arena, key in keys.items()},
+            twins=self._explorers.by_slot(self._group),
+            peers={key: self._explorers.by_slot(group) for group, key in keys.items()},
         )
         return self._policy.choose_basin(assignment.decision, offer, crowding)

@@ -1,7 +1,7 @@
-"""One process per physical device, under any box name, field or user.
+"""A file lock that allows one process for each physical device, whatever its box, field or user.
 
-A lease cannot promise that: it lapses while its agent is paused, and means nothing to another
-field. A file lock lasts exactly as long as its process.
+A lease cannot guarantee that: it expires while its agent is stopped, and other fields do not see
+it. A file lock lasts exactly as long as its process.
 """
 
 import fcntl
@@ -26,9 +26,10 @@ SHARED_FOLDER = "/tmp/fleet-locks"
 
 @dataclass(frozen=True)
 class Occupant:
-    """`serves` has the identity and the name of the field whose tasks it takes, with a space.
+    """The process that holds a device.
 
-    It is empty if the occupant soon leaves. `backends` are its own, the preferred first.
+    `serves` is "IDENTITY NAME" of the field whose tasks it runs, or empty if it will soon exit.
+    `backends` are those that it can use, the preferred one first.
     """
 
     box: str
@@ -39,6 +40,8 @@ class Occupant:
 
 
 class DeviceTaken(BoxTaken):
+    """Another process holds the device."""
+
     def __init__(self, device: Device, occupant: Occupant) -> None:
         super().__init__(
             f"{device.selector} is taken: box {occupant.box!r} holds {occupant.selector} on "
@@ -48,9 +51,9 @@ class DeviceTaken(BoxTaken):
 
 
 class DeviceLock:
-    """`seat` is the same for each successive holder of a device, and `scratch` is the holder's.
+    """Locks a device's hardware, or the lock files in `names`. Raises `DeviceTaken` if it is held.
 
-    It locks the device's hardware, or else the files that `names` gives.
+    `id` is the same for each successive holder of the lock. `scratch` is the holder's own folder.
     """
 
     def __init__(
@@ -70,15 +73,15 @@ class DeviceLock:
                     folder.mkdir(parents=True)
                     folder.chmod(0o1777)
                 files = [_open(folder / name, stack) for name in names]
-                seats = [_take(file, device, occupant) for file in files]
+                ids = [_take(file, device, occupant) for file in files]
             except OSError as error:
                 raise InputError(
                     f"{error.filename or folder}: cannot lock the device: {error.strerror}. Set "
                     "FLEET_LOCK_DIR to a folder that every agent of this machine can write to."
                 ) from None
-            self.seat = digest_of(socket.gethostname(), seats)
-            self.scratch = home_folder("scratch") / self.seat
-            # Whatever is there was left by a holder that was killed.
+            self.id = digest_of(socket.gethostname(), ids)
+            self.scratch = home_folder("scratch") / self.id
+            # Any files there were left by a holder that was killed.
             shutil.rmtree(self.scratch, ignore_errors=True)
             self.scratch.mkdir(exist_ok=True)
             stack.callback(shutil.rmtree, self.scratch, ignore_errors=True)
@@ -100,7 +103,7 @@ def _open(path: Path, stack: ExitStack) -> int:
 
 
 def _take(file: int, device: Device, occupant: Occupant) -> str:
-    """Locks the file, signs it, and gives the random name that it has had since it was made."""
+    """Locks the file, writes the occupant into it, and returns the file's permanent random id."""
     try:
         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:

@@ -1,4 +1,8 @@
-"""Where the others are, as the ticks tell it."""
+"""Counts of the other agents in each basin, from the field's ticks.
+
+The field counts agents by group and slot. A group is one shape of a task on one device, so twins
+share it. A slot is a small number that stands for a basin.
+"""
 
 from collections.abc import Mapping, Sequence
 
@@ -6,24 +10,25 @@ from fleet.field.base import Position
 from fleet.field.records import Subject
 from tuner.core.config import Config, Value, digest_of, key_of
 
-# A prime, so that every knob counts where there are more basins than slots, and some must share.
+# A prime, so that every knob affects the slot when there are more basins than slots.
 SLOTS = 251
 NO_BASIN = 0
-WEIGHT_OF_A_TICK = 0.4
-FORGOTTEN = 0.01
+TICK_WEIGHT = 0.4
+MIN_COUNT = 0.01
 
 
-def arena_of(subject: Subject) -> str:
-    """Unlike a search's key, it is known before the toolchain has been asked."""
-    return digest_of(subject.task, subject.kernel, subject.shape, subject.device, subject.cores)[
-        :12
-    ]
+def group_of(subject: Subject) -> str:
+    """The subject's group. Unlike a search's key, it does not depend on the toolchain."""
+    parts = subject.task, subject.kernel, subject.shape, subject.device, subject.cores
+    return digest_of(*parts)[:12]
 
 
 class BasinSlots:
+    """Maps a task's basins to slots."""
+
     def __init__(self, basins: Mapping[str, Sequence[Value]]) -> None:
-        self._places = {
-            name: {key_of(value): place for place, value in enumerate(values)}
+        self._indices = {
+            name: {key_of(value): index for index, value in enumerate(values)}
             for name, values in basins.items()
         }
 
@@ -31,13 +36,13 @@ class BasinSlots:
         if basin is None:
             return NO_BASIN
         index = 0
-        for name, places in self._places.items():
-            index = index * len(places) + places.get(key_of(basin.get(name)), 0)
+        for name, indices in self._indices.items():
+            index = index * len(indices) + indices.get(key_of(basin.get(name)), 0)
         return 1 + index % SLOTS
 
 
 class ExplorerCounts:
-    """The other explorers of the watched arenas, averaged over recent ticks: fictitious play.
+    """The other agents in the watched groups, as a moving average over ticks (fictitious play).
 
     One thread may `note` while another reads.
     """
@@ -47,20 +52,19 @@ class ExplorerCounts:
 
     def note(self, counts: Mapping[str, Mapping[int, int]], own: Position | None) -> None:
         means = {}
-        for arena, now in counts.items():
-            mine = own.slot if own and own.group == arena else None
+        for group, now in counts.items():
+            mine = own.slot if own and own.group == group else None
             others = {slot: count - (slot == mine) for slot, count in now.items()}
-            before = self._means.get(arena, others)
+            before = self._means.get(group, others)
             averaged = {
-                slot: WEIGHT_OF_A_TICK * others.get(slot, 0)
-                + (1 - WEIGHT_OF_A_TICK) * before.get(slot, 0)
+                slot: TICK_WEIGHT * others.get(slot, 0) + (1 - TICK_WEIGHT) * before.get(slot, 0)
                 for slot in sorted({*others, *before})
             }
-            means[arena] = {slot: mean for slot, mean in averaged.items() if mean > FORGOTTEN}
+            means[group] = {slot: mean for slot, mean in averaged.items() if mean > MIN_COUNT}
         self._means = means
 
-    def by_slot(self, arena: str) -> Mapping[int, float]:
-        return self._means.get(arena, {})
+    def by_slot(self, group: str) -> Mapping[int, float]:
+        return self._means.get(group, {})
 
-    def within(self, arena: str) -> float:
-        return sum(self.by_slot(arena).values())
+    def within(self, group: str) -> float:
+        return sum(self.by_slot(group).values())

@@ -1,4 +1,4 @@
-"""The seam between an agent and what it measures on: a device here, or a recording."""
+"""The interface between an agent and what it measures on: a local device, or a recording."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -18,9 +18,9 @@ from tuner.task.task import Task
 
 @dataclass(frozen=True)
 class Setup:
-    """What one task and shape is searched with. `key` stands for all that could change a result.
+    """What a search of one task and shape needs. `key` covers all that could change a result.
 
-    After `rest`, nothing of it runs until the instrument is used again.
+    `rest` stops its processes until the instrument is used again.
     """
 
     key: str
@@ -33,13 +33,13 @@ class Setup:
 
 
 class Hardware(Protocol):
-    """Held from its making until `close`. `seat` is as in `Holder`."""
+    """A device that the agent holds until `close`. `lock_id` is as in `Holder`."""
 
     device: Device
-    seat: str
+    lock_id: str
 
     def route(self, submission: Submission) -> Device | str:
-        """The device by the backend that it would use for the task; or why there is none."""
+        """The device, with the backend that it would use for the task, or why it cannot run it."""
 
     def set_up(self, task: Task, shape: Shape, device: Device, halt: Halt) -> Setup: ...
 
@@ -47,7 +47,7 @@ class Hardware(Protocol):
         """See `Journal.attempt`."""
 
     def load(self) -> Load:
-        """Since the last reading."""
+        """The device's load since the last call."""
 
     def keep_awake(self, wanted: bool) -> None: ...
 

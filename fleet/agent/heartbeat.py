@@ -1,4 +1,4 @@
-"""Holds the lease and publishes the box's presence, on ticks that no build or kernel delays."""
+"""Renews the lease and publishes the box's presence, in a thread that no trial can delay."""
 
 import random
 import threading
@@ -23,10 +23,10 @@ READINGS_KEPT = 5
 
 
 class Heartbeat:
-    """Raises `BoxTaken` at once if the box is held. If it is lost later, `taken_over` says to whom.
+    """Ticks once a second. Raises `BoxTaken` if the box is held; a later loss sets `taken_over`.
 
-    It keeps the tasks, the bans and the box's hold current, so that each can stop a long build or
-    trial. `foreign` has the foreign load at the latest ticks.
+    It keeps the tasks, the bans and the box's hold up to date, so that a change can stop a long
+    build or trial. `foreign` has the foreign load at the latest ticks.
     """
 
     def __init__(
@@ -46,7 +46,7 @@ class Heartbeat:
         self._read_load = load
         self._load = Load()
         self._ticking = threading.Lock()
-        self._said: tuple[Presence, Position | None] = idle, None
+        self._published: tuple[Presence, Position | None] = idle, None
         self._changes: Mapping[str, int] = {}
         self._back_off_s = 0.0
         self._not_before = 0.0
@@ -62,22 +62,21 @@ class Heartbeat:
         self._tick()
         self._cancel = clock.every(TICK_S, self._beat)
 
-    def publish(self, spot: Position | None = None, **activity: Any) -> None:
-        """Sets what the next ticks say. Whatever is left out is as for an idle box."""
-        self._said = replace(self._idle, **activity), spot
+    def publish(self, position: Position | None = None, **activity: Any) -> None:
+        """Sets the presence that the next ticks publish. Omitted fields are an idle box's."""
+        self._published = replace(self._idle, **activity), position
 
     def tick_now(self) -> None:
-        """Ticks now."""
         try:
             if self.taken_over is None:
                 with self._ticking:
                     self._tick()
             self._back_off_s = self._not_before = 0.0
         except FieldError as error:
-            self._link.lost(error)
+            self._link.go_offline(error)
             self.explorers.note({}, None)
             self._back_off_s = min(2 * self._back_off_s or TICK_S, MAX_BACK_OFF_S)
-            # At random, so that a fleet does not come back all at once.
+            # Jitter, so that a whole fleet does not reconnect at once.
             self._not_before = self._now() + random.uniform(0.5, 1) * self._back_off_s
         except BoxTaken as taken:
             self.taken_over = taken
@@ -95,7 +94,7 @@ class Heartbeat:
             self.tick_now()
 
     def _tick(self) -> None:
-        presence, spot = self._said
+        presence, position = self._published
         load = self._load
         presence = replace(
             presence,
@@ -108,11 +107,9 @@ class Heartbeat:
             throttled=load.throttled,
             skips=self.skips,
         )
-        if self._link.trouble and not presence.detail:
-            presence = replace(
-                presence, detail=f"its trials wait in its spool: {self._link.trouble}"
-            )
-        tick = self._field.tick(self._holder, encode(presence), spot, self.watched)
+        if self._link.error and not presence.detail:
+            presence = replace(presence, detail=f"its trials wait in its spool: {self._link.error}")
+        tick = self._field.tick(self._holder, encode(presence), position, self.watched)
         if tick.rival is not None:
             rival = decode(Presence, tick.rival)
             who = f" on {rival.host} (pid {rival.pid}, {rival.selector})" if rival else ""
@@ -120,7 +117,7 @@ class Heartbeat:
                 f"box {self._holder.box!r} is held by an agent{who}. Stop it, or name another "
                 f"--box. A dead agent's box comes free in {LEASE_TTL_S:g} s."
             )
-        self.explorers.note(tick.explorers, spot)
+        self.explorers.note(tick.explorers, position)
         hold = decode(Ticket, tick.hold) if tick.hold else None
         self.hold = None if hold and hold.id in held_tickets() else hold
         changed = {kind for kind, count in tick.changes.items() if self._changes.get(kind) != count}
@@ -138,4 +135,4 @@ class Heartbeat:
             live = (each.body for each in tasks if each.revision > deleted.get(each.id, 0))
             self.submissions = decode_all(Submission, live)
         self._changes = tick.changes
-        self._link.heard(tick)
+        self._link.on_tick(tick)

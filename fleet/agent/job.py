@@ -1,9 +1,10 @@
-"""One shape of one submitted task on this box: its search, and what is published of it."""
+"""A job: the search of one shape of one submission on this box, and its published progress."""
 
 import math
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
+from itertools import islice
 
 from fleet.agent.basins import BasinChooser
 from fleet.agent.hardware import Setup
@@ -19,17 +20,11 @@ from fleet.core.clock import Stopwatch
 from fleet.core.errors import FieldError
 from fleet.core.version import VERSION
 from fleet.field.codec import fetch_all
-from fleet.field.records import (
-    Failure,
-    Fault,
-    Progress,
-    Subject,
-    WinnerRecord,
-)
+from fleet.field.records import Failure, Fault, Progress, Subject, WinnerRecord
 from tuner.core.config import Config, key_of
 from tuner.core.errors import DeviceError, InputError
 from tuner.isolate.child import Halt
-from tuner.search.baseline import NoBaseline, refuse_if_unfit
+from tuner.search.baseline import NoBaseline, check_limits
 from tuner.search.memo import Memo
 from tuner.search.search import Plan, Search, Step
 from tuner.space.space import Space
@@ -38,19 +33,24 @@ from tuner.task.task import Task
 
 EARLIER_WINNERS = 4
 MAX_CURVE = 200
+MAX_BASINS_LISTED = 256
 MAX_COUNTED = 100_000
 
 _FAULTS = {InputError: Fault.INPUT, NoBaseline: Fault.BASELINE, DeviceError: Fault.DEVICE}
 
 
 class Job:
-    """`bans` are the rules that bind it. Its clock stands still while it rests."""
+    """Opens a search and runs it step by step. Its clock stops while it is paused.
+
+    `bans` are the ban rules that apply to it. `yields_to_load` is true if its task refuses
+    contended timings.
+    """
 
     def __init__(self, services: Services, assignment: Assignment, bans: list[str]) -> None:
         self.bans = bans
         self.assignment = assignment
         self._basins = BasinChooser(services, assignment.work)
-        self.minds_load = False
+        self.yields_to_load = False
         self._services = services
         self._submission = assignment.work.submission
         self._shape = assignment.work.shape
@@ -60,34 +60,34 @@ class Job:
         self._journal: FieldJournal | None = None
         self._search: Search | None = None
         self._stats = TrialStats(list(self._submission.basins))
-        self._watch = Stopwatch(services.clock)
+        self._stopwatch = Stopwatch(services.clock)
         self._earlier_s = 0.0
         self._size = 0
         self._steps = 0
-        self._tried_at_first = 0
+        self._tried_before = 0
         self.progress = Progress(assignment.work.subject, self._submission.run, bans=bans)
 
     @property
-    def peers_arenas(self) -> Iterable[str]:
-        return self._basins.peer_arenas.values()
+    def peer_groups(self) -> Iterable[str]:
+        return self._basins.peer_groups.values()
 
     def is_busy(self) -> bool:
-        """Whether to leave it now would waste its opening, or builds that are yet to be timed."""
+        """Whether leaving it now would waste its set-up, or builds that are not yet timed."""
         return self._steps < 2 or (self._search is not None and self._search.in_a_batch)
 
-    def was_refused(self) -> bool:
-        return self._search is not None and self._search.was_refused
+    def was_contended(self) -> bool:
+        return self._search is not None and self._search.was_contended
 
     def step(self, halt: Halt) -> Step:
         failure = None
-        if not self._watch.running:
+        if not self._stopwatch.running:
             if self._search:
-                self._search.allow(self._time_left_s())
-            self._watch.start()
+                self._search.set_time_left(self._time_left_s())
+            self._stopwatch.start()
             self._announce("searching")
         try:
             if self._search is None:
-                # A step of its own, so that what earlier runs found is published at once.
+                # Opening is a separate step, so that earlier runs' results are published at once.
                 self._search, step = self._open(halt), Step.WORKED
             else:
                 step = self._advance(self._search, halt)
@@ -98,13 +98,13 @@ class Job:
         self._steps += 1
         if step is not Step.WAITING:
             self.progress = replace(self._summary(), failure=failure)
-            # What is wrong with this box alone must not show as the end of its twins' search.
+            # A fault of this box must not mark the search as ended while twins still run it.
             if not (failure and failure.fault is not Fault.BASELINE and self._basins.has_twins()):
                 self._services.link.store(self.progress.subject.key, self.progress)
         return step
 
-    def rest(self) -> None:
-        self._watch.stop()
+    def pause(self) -> None:
+        self._stopwatch.stop()
         if self._setup:
             self._setup.rest()
         self.drop_claims()
@@ -112,7 +112,7 @@ class Job:
     def drop_claims(self) -> None:
         if self._search:
             with suppress(FieldError):
-                self._search.rest()
+                self._search.drop_claims()
 
     def close(self) -> None:
         if self._setup:
@@ -131,8 +131,8 @@ class Job:
         return step
 
     def _review_peaks(self, search: Search, halt: Halt) -> None:
-        """Not after a search that was replayed from the cache, which measures nothing."""
-        if self._setup and self._task and len(search.memo.settled) > self._tried_at_first:
+        """Checks the device's peaks against the best config, if this run measured anything."""
+        if self._setup and self._task and len(search.memo.settled) > self._tried_before:
             for best in search.memo.best():
                 subject = self.progress.subject
                 review_peaks(self._services.link, self._task, subject, self._setup, best, halt)
@@ -154,13 +154,11 @@ class Job:
             task, self._shape, self._device, halt
         )
         subject = replace(self.progress.subject, key=setup.key)
-        self.minds_load = task.spec.timing.contended == "refuse"
+        self.yields_to_load = task.spec.timing.contended == "refuse"
         self.progress = Progress(subject, submission.run, setup.toolchain, bans=self.bans)
-        baseline, bans = (
-            task.baseline(subject.backend, self._shape),
-            exclusions(setup.space, self.bans),
-        )
-        refuse_if_unfit(baseline, setup.space, bans)
+        baseline = task.baseline(subject.backend, self._shape)
+        bans = exclusions(setup.space, self.bans)
+        check_limits(baseline, setup.space, bans)
         shortlist = shortlist_for(services.link, task, subject, setup, bans, halt)
         plan = Plan(
             budget=submission.budget,
@@ -177,23 +175,18 @@ class Job:
             host=self._context(task, subject, setup.toolchain, lambda: search.memo),
         )
         self._journal = FieldJournal(services, subject, submission.run)
-        self._basins.peer_arenas = self._journal.peers.arenas
+        self._basins.peer_groups = self._journal.peers.groups
 
         def announce(config: Config | None) -> None:
             basin = None if config is None else task.basin_of(config)
             self._announce("gating" if config is None else "searching", basin, config)
 
         search: Search = Search(
-            setup.space,
-            plan,
-            setup.instrument,
-            self._journal,
-            self._watch.read,
-            announce,
+            setup.space, plan, setup.instrument, self._journal, self._stopwatch.read, announce
         )
         size = search.candidates.count_up_to(min(submission.budget, MAX_COUNTED))
         self._size = size if size < MAX_COUNTED else submission.budget
-        self._tried_at_first = len(search.memo.settled)
+        self._tried_before = len(search.memo.settled)
         return search
 
     def _context(
@@ -208,10 +201,10 @@ class Job:
         )
 
     def _elapsed_s(self) -> float:
-        return self._earlier_s + self._watch.read()
+        return self._earlier_s + self._stopwatch.read()
 
     def _time_left_s(self) -> float:
-        """A run's time is per device: what its ended shapes left is shared among the rest."""
+        """A run's time limit is per device. The unfinished shapes share what is left equally."""
         mine, submission = self.progress.subject, self._submission
         if submission.time_s is None and self._search:
             return math.inf
@@ -220,14 +213,14 @@ class Job:
             for progress in fetch_all(self._services.link, Progress)
             if progress.run == submission.run and progress.subject.where == mine.where
         }
-        if own := searches.pop(key_of(mine.shape), None):  # A twin may have gone on meanwhile.
-            self._earlier_s = max(self._earlier_s, own.elapsed_s - self._watch.read())
+        if own := searches.pop(key_of(mine.shape), None):  # A twin may have continued it.
+            self._earlier_s = max(self._earlier_s, own.elapsed_s - self._stopwatch.read())
         ended = [progress.elapsed_s for progress in searches.values() if progress.stopped]
         left_s = (submission.time_s or math.inf) - sum(ended)
         return left_s / max(1, len(submission.shapes) - len(ended)) - self._elapsed_s()
 
     def _earlier_winners(self, space: Space, subject: Subject) -> list[Config]:
-        """This device's winners under other keys, newest first, fitted to today's knobs."""
+        """This device's winners of other shapes and versions, newest first, fitted to `space`."""
         earlier = [
             record
             for record in reversed(fetch_all(self._services.link, WinnerRecord))
@@ -256,21 +249,21 @@ class Job:
         )
 
     def _estimate_s(self) -> float | None:
-        """Of the time that is left, by the pace since it opened, its twins' included."""
+        """Estimates the time left from the rate of trials since it opened, twins' included."""
         if self._search is None:
             return None
-        done, left_s = self.progress.tried - self._tried_at_first, self._search.time_left_s
+        done, left_s = self.progress.tried - self._tried_before, self._search.time_left_s
         if done > 0:
             left_s = min(
-                left_s, (self.progress.total - self.progress.tried) * self._watch.read() / done
+                left_s, (self.progress.total - self.progress.tried) * self._stopwatch.read() / done
             )
         return None if math.isinf(left_s) else max(0.0, left_s)
 
     def _summary(self) -> Progress:
         if self._search is None:
             return self.progress
-        memo, stats = self._search.memo, self._stats
-        stats.catch_up(memo)
+        memo = self._search.memo
+        stats = self._stats = self._stats.updated(memo)
         return replace(
             self.progress,
             tried=len(memo.settled),
@@ -281,7 +274,7 @@ class Job:
             best=next(iter(memo.best()), None),
             fastest_ms=stats.fastest_ms,
             baseline_cost=memo.cost(self._search.baseline.config or {}),
-            basins=stats.basins,
+            basins=list(islice(stats.basins.values(), MAX_BASINS_LISTED)),
             cut_short=self._search.cut_short,
             ending=self._search.ending,
             late_gain=stats.late_gain,

@@ -1,10 +1,10 @@
-"""A search's `Journal`, kept in the field and the spool."""
+"""A search's journal in the field, and its reader of other searches' trials."""
 
 import uuid
 from contextlib import AbstractContextManager
 from itertools import zip_longest
 
-from fleet.agent.explorers import arena_of
+from fleet.agent.explorers import group_of
 from fleet.agent.link import Link
 from fleet.agent.services import Services
 from fleet.field.base import Entry
@@ -16,11 +16,13 @@ from tuner.core.trial import Trial, Winner
 from tuner.search.journal import Claim, PeerUpdate
 
 MAX_PEERS = 8
-MAX_READS_APART = 32
-PAGES_OF_HISTORY = 40
+MAX_DISCOVERY_GAP = 32
+IMPORT_PAGES = 40
 
 
 class FieldJournal:
+    """A `Journal` that is kept in the field and the spool."""
+
     def __init__(self, services: Services, subject: Subject, run: str) -> None:
         self._services = services
         self._link = services.link
@@ -33,7 +35,7 @@ class FieldJournal:
         self._seen: set[int] = set()
 
     def unread(self) -> list[Trial]:
-        """The field's order comes first, as twins go by that too."""
+        """The field's trials come before the spool's, so that twins see the same order."""
         self._link.deliver()
         cursor, last, bodies = self._read_field()
         key = self._subject.key
@@ -42,15 +44,17 @@ class FieldJournal:
             spooled += page
         self._cursor, self._last = cursor, last
         self._spool_cursor += len(spooled)
-        new = {mark: body for body in bodies + spooled if (mark := hash(body)) not in self._seen}
+        new = {
+            digest: body for body in bodies + spooled if (digest := hash(body)) not in self._seen
+        }
         self._seen.update(new)
         return [record.trial for record in decode_all(TrialRecord, new.values())]
 
     def peer_updates(self) -> list[PeerUpdate]:
-        return self.peers.news()
+        return self.peers.updates()
 
     def record(self, trial: Trial) -> None:
-        self._refuse_if_void()
+        self._halt_if_suspended()
         search, box, at = self._subject.key, self._services.holder.box, self._link.clock.date()
         record = TrialRecord(uuid.uuid4().hex, search, self._run, box, at, trial)
         self._link.write(Entry(record.id, search, key_of(trial.config), encode(record)))
@@ -69,12 +73,12 @@ class FieldJournal:
         return record.winner if record else None
 
     def store_winner(self, winner: Winner) -> None:
-        self._refuse_if_void()
+        self._halt_if_suspended()
         box, at = self._services.holder.box, self._link.clock.date()
         self._link.store(self._subject.key, WinnerRecord(self._subject, self._run, box, at, winner))
 
     def _read_field(self) -> tuple[int, list[bytes], list[bytes]]:
-        """Each page begins with the last trial read. If that has moved, the log was refilled."""
+        """Reads the new trials. Pages overlap by one, to notice a log that was refilled."""
         cursor, last, bodies = self._cursor, self._last, []
         while (page := self._link.read(self._subject.key, cursor - len(last), PAGE)) is not None:
             if page[: len(last)] != last:
@@ -86,43 +90,48 @@ class FieldJournal:
                 break
         return cursor, last, bodies
 
-    def _refuse_if_void(self) -> None:
+    def _halt_if_suspended(self) -> None:
         if self._services.suspension.suspended:
             raise Halted
 
 
 class Peers:
+    """Reads the task's other searches: of other devices, shapes and versions, and imports.
+
+    It follows at most `MAX_PEERS`, a page at a time, however large the fleet is.
+    """
+
     def __init__(self, link: Link, subject: Subject) -> None:
         self._link = link
         self._subject = subject
         self._kind = f"{Listing.KIND}:{subject.task}"
         self._cursors: dict[str, int] = {}
-        self.arenas: dict[str, str] = {}
+        self.groups: dict[str, str] = {}
         self._imported: set[str] = set()
         self._reads = 0
-        self._look_at = 0
+        self._discover_at = 0
 
-    def news(self) -> list[PeerUpdate]:
+    def updates(self) -> list[PeerUpdate]:
         if self._reads == 0:
             self._link.store(self._subject.key, Listing(self._subject), self._kind)
-        if looking := self._reads >= self._look_at:
-            self._look_around()
-            # Often at first, for those who started a moment later.
-            self._look_at = self._reads + 1 + min(self._reads // 2, MAX_READS_APART)
+        if discovering := self._reads >= self._discover_at:
+            self._discover()
+            # Look often at first, to find searches that started a moment later.
+            self._discover_at = self._reads + 1 + min(self._reads // 2, MAX_DISCOVERY_GAP)
         self._reads += 1
         found, cursors = [], dict(self._cursors)
         for key, cursor in cursors.items():
-            if (page := self._unread(key, cursor)) or looking:
+            if (page := self._unread(key, cursor)) or discovering:
                 trials = [record.trial for record in decode_all(TrialRecord, page)]
                 found.append(PeerUpdate(key, trials, self._best_of(key)))
                 cursors[key] += len(page)
-        self._cursors = cursors  # Only now: the field may have failed on the way.
+        self._cursors = cursors  # Set last, in case a read fails.
         return found
 
     def _unread(self, key: str, cursor: int) -> list[bytes]:
-        """Imported results are all there from the start, and are of most use then."""
+        """One page, or many for an import: its results are most useful at the start."""
         bodies: list[bytes] = []
-        for _ in range(PAGES_OF_HISTORY if key in self._imported else 1):
+        for _ in range(IMPORT_PAGES if key in self._imported else 1):
             bodies += (page := self._link.read(key, cursor + len(bodies), PAGE) or [])
             if len(page) < PAGE:
                 break
@@ -135,8 +144,8 @@ class Peers:
         record = fetch(self._link, WinnerRecord, key)
         return record.winner.config if record and not record.winner.withdrawn else None
 
-    def _look_around(self) -> None:
-        """The newest first, taking turns between this device's and other devices'."""
+    def _discover(self) -> None:
+        """Follows more searches, newest first, alternating between this device and others."""
         if len(self._cursors) == MAX_PEERS:
             return
         mine, documents = self._subject, self._link.documents(self._kind)
@@ -148,6 +157,6 @@ class Peers:
         for subject in (each for pair in zip_longest(here, away) for each in pair if each):
             if len(self._cursors) < MAX_PEERS:
                 self._cursors.setdefault(subject.key, 0)
-                self.arenas[subject.key] = arena_of(subject)
+                self.groups[subject.key] = group_of(subject)
                 if subject.backend == IMPORTED:
                     self._imported.add(subject.key)

@@ -1,4 +1,4 @@
-"""An agent's way to the field. While a remote field is away, the spool stands in for it."""
+"""An agent's connection to the field. While Redis is unreachable, it uses the local spool."""
 
 import logging
 import threading
@@ -18,88 +18,88 @@ from fleet.field.transfer import mirror, refill, upload
 from tuner.search.journal import Claim
 
 T = TypeVar("T")
-_OBEYED = Ban.KIND, BoxPause.KIND, Deletion.KIND, Submission.KIND
+_CONTROL_KINDS = Ban.KIND, BoxPause.KIND, Deletion.KIND, Submission.KIND
 
 log = logging.getLogger(__name__)
 
 
 class LinkState(Enum):
     UP = auto()
-    DOUBTED = auto()
-    """The field answers, but may have lost something."""
-    AWAY = auto()
+    RESYNCING = auto()
+    """The field answers, but may have lost data, which the spool has yet to restore."""
+    OFFLINE = auto()
 
 
 class Link:
-    """`trouble` says why the field is away, and `breaks` counts the times that claims were lost.
+    """Reads and writes the field, and falls back on the spool. The embedded field has no spool.
 
-    A thread of its own catches up, so that neither ticks nor trials wait for that. With the
-    embedded field there is no spool, and a failure is raised.
+    A background thread syncs the two, so that neither ticks nor trials wait for it. `error` says
+    why the field is unreachable. `resets` counts the times that this agent's claims were lost.
     """
 
     def __init__(self, field: Field, holder: Holder, clock: Clock) -> None:
         self.clock = FieldClock(clock)
-        self.state = LinkState.DOUBTED if field.remote else LinkState.UP
+        self.state = LinkState.RESYNCING if field.remote else LinkState.UP
         self.remote = field.remote
-        self.trouble = ""
-        self.breaks = 0
+        self.error = ""
+        self.resets = 0
         self.field = field
         self._holder = holder
         self._path = spool_path(field.name, holder.box)
         self._spool = open_spool(self._path, self.clock) if field.remote else None
-        self._mark = lock_spool(self._path) if field.remote else None
+        self._spool_lock = lock_spool(self._path) if field.remote else None
         self._known = {
             kind: {each.id: each for each in (self._spool.documents(kind) if self._spool else ())}
-            for kind in _OBEYED
+            for kind in _CONTROL_KINDS
         }
         self._changes: object = None
-        self._wanted, self._closed = threading.Event(), False
+        self._sync_wanted, self._closed = threading.Event(), False
         self._sync_thread = threading.Thread(target=self._sync, name="sync", daemon=True)
         if self._spool:
             self._sync_thread.start()
 
-    def heard(self, tick: Tick) -> None:
+    def on_tick(self, tick: Tick) -> None:
         self.clock.set(tick.date)
         if not tick.renewed:
-            self.breaks += 1
-            self._doubt()
+            self.resets += 1
+            self._request_resync()
         if self.state is not LinkState.UP or tick.changes != self._changes:
             self._changes = tick.changes
-            self._wanted.set()
+            self._sync_wanted.set()
 
-    def lost(self, error: Exception) -> None:
-        if self._spool and self.state is not LinkState.AWAY:
+    def go_offline(self, error: Exception) -> None:
+        if self._spool and self.state is not LinkState.OFFLINE:
             log.warning("%s Measuring goes on, and nothing is lost.", sentence(str(error)))
-            self.state, self.trouble = LinkState.AWAY, str(error)
+            self.state, self.error = LinkState.OFFLINE, str(error)
 
     def latest(self, kind: str) -> dict[str, Document]:
-        """A field that has forgotten some does not make the agent forget. No disk is touched."""
+        """The newest revisions ever seen, even if the field has lost them. It uses no disk."""
         known, listed = self._known[kind], self.field.revisions(kind)
         newer = [id for id, at in listed.items() if id not in known or at > known[id].revision]
         self._known[kind] = known | {each.id: each for each in self.field.documents(kind, newer)}
         return self._known[kind]
 
     def store(self, id: str, record: Record, kind: str | None = None) -> None:
-        """Nothing is stored once another agent holds the box."""
+        """Stores a record, unless another agent has taken the box."""
         kind, body = kind or record.KIND, encode(record)
-        revision = self._either(
+        revision = self._field_or_spool(
             lambda: self.field.put(kind, id, body, by=self._holder), lambda spool: None
         )
         if self._spool and revision is None:
             self._spool.put(kind, id, body)
         elif self._spool and revision:
-            with suppress(FieldError):  # With a full disk, the field should still hear of that.
+            with suppress(FieldError):  # A full disk must not block a report of it.
                 self._spool.merge(kind, [Document(id, revision, body)])
 
     def get(self, kind: str, id: str) -> Document | None:
         kept = self._spool.get(kind, id) if self._spool else None
-        found = self._either(lambda: self.field.get(kind, id), lambda spool: None)
+        found = self._field_or_spool(lambda: self.field.get(kind, id), lambda spool: None)
         if found and self._spool and (kept is None or kept.revision < found.revision):
             self._spool.merge(kind, [found])
         return max(filter(None, [found, kept]), key=lambda each: each.revision, default=None)
 
     def documents(self, kind: str, ids: Collection[str] | None = None) -> list[Document]:
-        return self._either(
+        return self._field_or_spool(
             lambda: self.field.documents(kind, ids), lambda spool: spool.documents(kind, ids)
         )
 
@@ -107,79 +107,83 @@ class Link:
         (self._spool or self.field).append([entry])
 
     def deliver(self) -> bool:
-        """Whether the field has every trial."""
+        """Uploads the spooled trials. Returns whether the field now has all of them."""
         spool = self._spool
-        if spool and not self._either(lambda: bool(spool and spool.deliver(self.field)), bool):
-            self._doubt()
+        if spool and not self._field_or_spool(
+            lambda: bool(spool and spool.deliver(self.field)), bool
+        ):
+            self._request_resync()
         return self.state is LinkState.UP
 
     def read(self, search: str, cursor: int, limit: int) -> list[bytes] | None:
-        """None while the field is away."""
-        return self._either(lambda: self.field.read(search, cursor, limit), lambda spool: None)
+        """A page of a search's trials, or None while the field is unreachable."""
+        return self._field_or_spool(
+            lambda: self.field.read(search, cursor, limit), lambda spool: None
+        )
 
     def read_spool(self, search: str, cursor: int, limit: int) -> list[bytes]:
         return self._spool.read(search, cursor, limit) if self._spool else []
 
     def claim(self, search: str, key: str, cursor: int, room: int | None) -> Claim:
-        return self._either(
+        return self._field_or_spool(
             lambda: self.field.claim(search, key, self._holder, cursor, room),
-            lambda spool: Claim.GRANTED if self.state is LinkState.AWAY else Claim.FULL,
+            lambda spool: Claim.GRANTED if self.state is LinkState.OFFLINE else Claim.FULL,
         )
 
     def release(self, search: str) -> None:
-        self.deliver()  # First, or a twin could take a config that has been tried.
-        self._either(lambda: self.field.release(search, self._holder), lambda spool: None)
+        self.deliver()  # Upload first, or a twin could claim a config that has been tried.
+        self._field_or_spool(lambda: self.field.release(search, self._holder), lambda spool: None)
 
     def close(self) -> None:
         if self._spool:
             self._closed = True
-            self._wanted.set()
+            self._sync_wanted.set()
             with suppress(FieldError):
                 if not self.deliver() and self._spool.has_undelivered(self.field.name):
                     log.warning(
-                        "What the field lacks is kept here, for the next agent or `fleet join`."
+                        "The field lacks some results. The next agent or `fleet join` uploads them."
                     )
             self._sync_thread.join(1)
             self._spool.close()
-        if self._mark:
-            self._mark.close()
+        if self._spool_lock:
+            self._spool_lock.close()
 
-    def _either(self, there: Callable[[], T], here: Callable[[Field], T]) -> T:
+    def _field_or_spool(self, online: Callable[[], T], offline: Callable[[Field], T]) -> T:
         if self._spool is None:
-            return there()
+            return online()
         if self.state is LinkState.UP:
             try:
-                return there()
+                return online()
             except FieldError as error:
-                self.lost(error)
-        return here(self._spool)
+                self.go_offline(error)
+        return offline(self._spool)
 
-    def _doubt(self) -> None:
+    def _request_resync(self) -> None:
         if self._spool and self.state is LinkState.UP:
-            self.state = LinkState.DOUBTED
-        self._wanted.set()
+            self.state = LinkState.RESYNCING
+        self._sync_wanted.set()
 
     def _sync(self) -> None:
-        while self._wanted.wait() and not self._closed and self._spool:
-            self._wanted.clear()
+        while self._sync_wanted.wait() and not self._closed and self._spool:
+            self._sync_wanted.clear()
             try:
                 if self.state is not LinkState.UP:
-                    self._catch_up()
+                    self._resync()
                 mirror(self.field, self._spool)
-            except Exception as error:  # Whatever it is, this thread must try again.
+            except Exception as error:  # This thread must survive any error, and try again.
                 if not self._closed:
-                    self.lost(error)
+                    self.go_offline(error)
 
-    def _catch_up(self) -> None:
+    def _resync(self) -> None:
         assert self._spool is not None
         self.field.check_layout()
-        for kind in Ban.KIND, BoxPause.KIND:  # What was heard just before the field went.
+        for kind in Ban.KIND, BoxPause.KIND:  # Changes read just before the outage.
             self._spool.merge(kind, list(self._known[kind].values()))
         for other in idle_spools(self.field.name, but=self._path):
             refill(other, self.field)
         refill(self._spool, self.field)
-        if self.state is LinkState.AWAY:
+        if self.state is LinkState.OFFLINE:
             log.warning("The field is back, and has all that was measured here.")
-            self.breaks += 1
-        self.state, self.trouble = LinkState.UP, ""
-        upload(self._spool, self.field)  # What was written meanwhile.
+            self.resets += 1
+        self.state, self.error = LinkState.UP, ""
+        upload(self._spool, self.field)  # Trials written during the refill.

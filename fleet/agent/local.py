@@ -1,4 +1,4 @@
-"""A device of this machine."""
+"""The `Hardware` of a device in this machine."""
 
 import os
 import shutil
@@ -28,7 +28,7 @@ from tuner.task.task import Task
 
 
 class LocalHardware:
-    """Raises `DeviceTaken` if another process holds the device. `serves` is as in `Occupant`."""
+    """Locks the device, or raises `DeviceTaken`. `serves` is as in `Occupant`."""
 
     def __init__(self, routes: Routes, box: str, serves: str = "") -> None:
         self.device = routes[0]
@@ -38,11 +38,11 @@ class LocalHardware:
             self.device, box, serves, backends=[each.backend for each in routes]
         )
         self._caffeinate: subprocess.Popen[bytes] | None = None
-        self.seat = self._lock.seat
+        self.lock_id = self._lock.id
 
     def route(self, submission: Submission) -> Device | str:
         if RECORDED in submission.kernels:
-            return "it is a recording's"
+            return "it is a recorded task"
         needs = Needs(submission.kernels, submission.commands_on)
         return needs.route(self._routes) or needs.unmet(self._routes)
 
@@ -75,7 +75,7 @@ class LocalHardware:
         return self._probe.load()
 
     def keep_awake(self, wanted: bool) -> None:
-        """macOS has `caffeinate`, which with `-w` ends when this process does."""
+        """Runs `caffeinate` on macOS. With `-w`, it ends when this process does."""
         if wanted and self._caffeinate is None and (program := shutil.which("caffeinate")):
             with suppress(OSError):
                 self._caffeinate = subprocess.Popen([program, "-i", "-s", "-w", str(os.getpid())])
@@ -91,7 +91,10 @@ class LocalHardware:
 
 @contextmanager
 def attempt(note: Path) -> Iterator[int]:
-    """Gives the number of earlier attempts that never came back: the note has a byte for each."""
+    """Marks on disk that a config is about to run. The mark survives a crash of the machine.
+
+    Yields the number of earlier attempts that never returned. The file has one byte for each.
+    """
     try:
         with note.open("ab", buffering=0) as file:
             deaths = file.tell()

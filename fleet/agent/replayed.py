@@ -1,4 +1,4 @@
-"""A recorded device, and the submission of its task."""
+"""The `Hardware` of a recording, and the submission of its task."""
 
 import socket
 from contextlib import AbstractContextManager, nullcontext
@@ -27,8 +27,8 @@ def device_of(kernel: RecordedKernel) -> Device:
     return Device("replay", kernel.recording.device, RECORDED, [], 0, 0)
 
 
-def seat_for(kernel: RecordedKernel, box: str, field_name: str) -> DeviceLock:
-    """It locks no device, but the box's name, so that a restarted replay takes over at once."""
+def lock_replay(kernel: RecordedKernel, box: str, field_name: str) -> DeviceLock:
+    """Locks the box's name and no device, so that a restarted replay takes over at once."""
     names = [f"replay-{digest_of(field_name, box)}"]
     try:
         return DeviceLock(device_of(kernel), box, field_name, names)
@@ -40,13 +40,13 @@ def seat_for(kernel: RecordedKernel, box: str, field_name: str) -> DeviceLock:
 
 
 class ReplayedHardware:
-    """Runs `speed` times faster than it was recorded."""
+    """Replays a recording, `speed` times faster than it was recorded."""
 
     def __init__(
-        self, kernel: RecordedKernel, seat: str, speed: float = 1, clock: Clock = WALL_CLOCK
+        self, kernel: RecordedKernel, lock_id: str, speed: float = 1, clock: Clock = WALL_CLOCK
     ) -> None:
         self.device = device_of(kernel)
-        self.seat = seat
+        self.lock_id = lock_id
         self._kernel = kernel
         self._clock = clock
         self._speed = speed
@@ -61,10 +61,10 @@ class ReplayedHardware:
         return Setup(key, "a recording", kernel.space, Replay(kernel, self._spend))
 
     def attempt(self, name: str) -> AbstractContextManager[int]:
-        return nullcontext(0)  # Nothing runs, so no death is a config's doing.
+        return nullcontext(0)  # Nothing runs, so no config can kill the agent.
 
     def load(self) -> Load:
-        return Load()  # A recording does not say.
+        return Load()  # A recording has no load figures.
 
     def keep_awake(self, wanted: bool) -> None:
         """A replay loses nothing by sleeping."""
@@ -84,9 +84,9 @@ def submitted(field: Documents, kernel: RecordedKernel) -> Submission | None:
 
 
 def submit_recorded(field: Documents, kernel: RecordedKernel, terms: Terms) -> Submission:
-    """Under the kernel's name; with a suffix if another task has that.
+    """Submits a recording's task under the kernel's name, with a suffix if that name is taken.
 
-    The same terms make the same run, so agents that start together do not restart each other.
+    The same terms give the same run, so agents that start together do not restart each other.
     """
     before = submitted(field, kernel)
     for name in [before.name] if before else [kernel.name, f"{kernel.name}-{kernel.digest[:8]}"]:

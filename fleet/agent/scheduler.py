@@ -1,4 +1,4 @@
-"""Which task and shape an agent works on: the first half of its best response."""
+"""Tracks the work that an agent could do, and asks the policy which to do next."""
 
 import logging
 import math
@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from random import Random
 
-from fleet.agent.explorers import arena_of
+from fleet.agent.explorers import group_of
 from fleet.agent.services import Services
 from fleet.control.bans.scope import rules_for
 from fleet.field.records import Decision, Fault, Progress, RunState, Subject, Submission
@@ -22,6 +22,7 @@ FIRST_RETRY_S = 10.0
 MAX_RETRY_S = 300.0
 MAX_WATCHED = 8
 MAX_SKIPS_SHOWN = 8
+# The average count of agents above which one is taken to be there.
 PRESENT = 0.5
 
 log = logging.getLogger(__name__)
@@ -29,12 +30,15 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Work:
-    """Until the toolchain is known there is no search, so `subject` has a stand-by key."""
+    """One shape of one submission, as this device would run it.
+
+    A search's key depends on the toolchain, so `subject` has a provisional key until the job opens.
+    """
 
     submission: Submission
     subject: Subject
     key: str
-    arena: str
+    group: str
     device: Device
 
     @property
@@ -46,7 +50,7 @@ def work_of(submission: Submission, shape: Shape, device: Device) -> Work:
     kernel, cores = submission.kernels[device.backend], device.size
     key = digest_of(kernel, shape, device.name, cores)
     subject = Subject(key, submission.name, device.backend, kernel, shape, device.name, cores)
-    return Work(submission, subject, key_of([submission.run, shape]), arena_of(subject), device)
+    return Work(submission, subject, key_of([submission.run, shape]), group_of(subject), device)
 
 
 @dataclass(frozen=True)
@@ -59,7 +63,10 @@ class Assignment:
 
 
 class Scheduler:
-    """Given `only`, it knows that submission alone. `results` has the last word on each job."""
+    """Chooses among the shapes of all submissions, or of the submission `only`.
+
+    `results` has the latest progress of each job, and `watched` the groups to count explorers in.
+    """
 
     def __init__(self, services: Services, only: Submission | None) -> None:
         self._hardware = services.hardware
@@ -68,15 +75,15 @@ class Scheduler:
         self._policy = services.policy
         self._only = only
         self._salt = services.salt
-        # Twins that all left at the same moment would only meet again.
+        # Each box has its own time, or twins would all leave at once and meet again.
         self._settling_s = SETTLING_S * (1 + Random(services.salt).random())
-        self._read: list[Submission] | None = None
+        self._submissions: list[Submission] | None = None
         self._not_before: dict[str, float] = {}
         self._waited_s: dict[str, float] = {}
         self._searched_s: defaultdict[str, float] = defaultdict(float)
         self._retry_s: defaultdict[str, float] = defaultdict(float)
-        self._weighed_at = self._arrived_at = self._now()
-        self._in_hand: str | None = None
+        self._updated_at = self._arrived_at = self._now()
+        self._current: str | None = None
         self._skipped: set[str] = set()
         self.works: dict[str, Work] = {}
         self.results: dict[str, Progress] = {}
@@ -86,39 +93,39 @@ class Scheduler:
         """Asks the policy what to work on. The arguments are as in `CurrentSearch`."""
         self._refresh()
         due = [work for work in self.works.values() if self._is_due(work)]
-        self._keep_accounts(due)
+        self._update_times(due)
         if not due:
-            self._in_hand, self.watched = None, []
+            self._current, self.watched = None, []
             return None
         current, keys = None, [work.key for work in due]
-        if self._in_hand in keys:
-            index, stayed_s = keys.index(self._in_hand), self._now() - self._arrived_at
+        if self._current in keys:
+            index, stayed_s = keys.index(self._current), self._now() - self._arrived_at
             current = CurrentSearch(index, stayed_s, self._settling_s, busy, blocked)
         choice = self._policy.choose_search(list(map(self._candidate, due)), current)
-        if (work := due[choice.index]).key != self._in_hand:
-            self._in_hand, self._arrived_at = work.key, self._now()
+        if (work := due[choice.index]).key != self._current:
+            self._current, self._arrived_at = work.key, self._now()
         others = [pair for pair in zip(due, choice.decisions, strict=True) if pair[0] is not work]
         others.sort(key=lambda pair: -pair[1].value)
-        self.watched = [work.arena, *(other.arena for other, _ in others)][:MAX_WATCHED]
+        self.watched = [work.group, *(other.group for other, _ in others)][:MAX_WATCHED]
         next_best = max((terms for _, terms in others), key=lambda d: d.payoff, default=None)
         return Assignment(work, choice.chosen, next_best)
 
-    def note(self, work: Work, progress: Progress, retry: bool) -> None:
-        """With `retry`, a job that stopped for the box's sake is taken up again later."""
+    def record(self, work: Work, progress: Progress, retry: bool) -> None:
+        """Keeps a job's progress. With `retry`, a job that stopped on a fault is retried later."""
         before, self.results[work.key] = self.results.get(work.key), progress
         self._searched_s[work.key] = max(self._searched_s[work.key], progress.elapsed_s)
         if progress.stopped:
-            passing = retry and may_pass(progress)
+            again = retry and is_retryable(progress)
             wait_s = self._retry_s[work.key] = min(
                 2 * self._retry_s[work.key] or FIRST_RETRY_S, MAX_RETRY_S
             )
-            self._not_before[work.key] = self._now() + wait_s if passing else math.inf
+            self._not_before[work.key] = self._now() + wait_s if again else math.inf
         elif before and progress.tried > before.tried:
             self._retry_s.pop(work.key, None)
 
-    def rest(self) -> None:
-        """Time in which the box does nothing counts for no task, and against none."""
-        self._in_hand = None
+    def pause(self) -> None:
+        """Stops the accounting: idle time counts neither as searching nor as waiting."""
+        self._current = None
 
     def reopen(self, keys: Iterable[str]) -> None:
         for key in keys:
@@ -127,17 +134,16 @@ class Scheduler:
     def rules(self, work: Work) -> list[str]:
         return rules_for(self._heartbeat.bans, work.subject.task, work.subject.device, work.shape)
 
-    def order(self, work: Work) -> RunState:
-        """As of the latest tick. A run that has been replaced is left at the end of its trial."""
-        current = self._current(work.submission, self._heartbeat.submissions)
-        return current.order
+    def run_state(self, work: Work) -> RunState:
+        """The task's state at the latest tick. A replaced run still finishes its trial."""
+        return self._with_state(work.submission, self._heartbeat.submissions).order
 
     def _refresh(self) -> None:
-        if (found := self._heartbeat.submissions) is self._read:
+        if (found := self._heartbeat.submissions) is self._submissions:
             return
-        self._read = found
-        mine = [self._current(self._only, found)] if self._only else list(found)
-        # Among equals the first is taken, so twins that start together differ in their order.
+        self._submissions = found
+        mine = [self._with_state(self._only, found)] if self._only else list(found)
+        # Ties go to the first, so each box shuffles the list in its own way.
         mine.sort(key=lambda each: Random(self._salt + each.name).random())
         works, skips = [], {}
         for each in mine:
@@ -145,17 +151,17 @@ class Scheduler:
                 works += [work_of(each, shape, route) for shape in each.shapes]
             elif each.order is RunState.ACTIVE:
                 skips[each.name] = route
-        self._skip(skips)
+        self._report_skips(skips)
         before = {work.subject.task: work.submission.priority for work in self.works.values()}
         self.works = {work.key: work for work in works}
         if any(before.get(each.name, 0) != each.priority for each in mine):
-            self._arrived_at = -math.inf  # A person's ranking need not wait for a stay to end.
+            self._arrived_at = -math.inf  # A change of priority takes effect at once.
         for kept in self.results, self._not_before, self._searched_s, self._retry_s:
             for key in kept.keys() - self.works.keys():
                 del kept[key]
 
-    def _skip(self, skips: dict[str, str]) -> None:
-        """A replay skips every other task, which is no news."""
+    def _report_skips(self, skips: dict[str, str]) -> None:
+        """Reports the tasks that this box cannot run, unless it is a replay, which runs one."""
         if self._hardware.device.backend != RECORDED:
             for name in skips.keys() - self._skipped:
                 log.info("Skipping %s: %s.", name, skips[name])
@@ -163,31 +169,27 @@ class Scheduler:
             self._heartbeat.skips = dict(sorted(skips.items())[:MAX_SKIPS_SHOWN])
 
     @staticmethod
-    def _current(mine: Submission, found: Sequence[Submission]) -> Submission:
-        """Its own terms, under the orders that stand for the task's name."""
-        orders = (each.order for each in found if each.name == mine.name)
-        return (
-            mine
-            if (order := next(orders, mine.order)) is mine.order
-            else replace(mine, order=order)
-        )
+    def _with_state(mine: Submission, found: Sequence[Submission]) -> Submission:
+        """The submission, with the run state that the field now has for its task."""
+        state = next((each.order for each in found if each.name == mine.name), mine.order)
+        return mine if state is mine.order else replace(mine, order=state)
 
     def _is_due(self, work: Work) -> bool:
-        """A job that has ended is taken up again when its bans change."""
+        """Whether the work can run now. A job that has ended runs again when its bans change."""
         if work.key in self.results and self.results[work.key].bans != self.rules(work):
             self._not_before.pop(work.key, None)
         ready = self._not_before.get(work.key, 0) <= self._now()
         return ready and work.submission.order is RunState.ACTIVE
 
-    def _keep_accounts(self, due: list[Work]) -> None:
-        """A task does not wait while this box or a twin is on it."""
+    def _update_times(self, due: list[Work]) -> None:
+        """Adds to the times searched and waited. A task with this box or a twin is not waiting."""
         now, crowds = self._now(), self._heartbeat.explorers
-        passed_s, self._weighed_at = now - self._weighed_at, now
-        worked_s = passed_s * (self._in_hand is not None)
+        passed_s, self._updated_at = now - self._updated_at, now
+        worked_s = passed_s * (self._current is not None)
         names = {work.subject.task for work in due}
         self._waited_s = {name: self._waited_s.get(name, -worked_s) + worked_s for name in names}
         for work in due:
-            explorers = crowds.within(work.arena) + (work.key == self._in_hand)
+            explorers = crowds.within(work.group) + (work.key == self._current)
             self._searched_s[work.key] += explorers * passed_s
             if explorers > PRESENT:
                 self._waited_s[work.subject.task] = 0
@@ -202,11 +204,11 @@ class Scheduler:
             progress.late_gain,
             self._searched_s[work.key],
             self._waited_s[work.subject.task],
-            twins=self._heartbeat.explorers.within(work.arena),
+            twins=self._heartbeat.explorers.within(work.group),
         )
 
 
-def may_pass(progress: Progress) -> bool:
-    """Whether the job may have stopped for the box's sake: a module, say, can be installed."""
+def is_retryable(progress: Progress) -> bool:
+    """Whether the job stopped on a fault that may go away, such as a missing module or load."""
     broken = progress.failure is not None and progress.failure.fault is not Fault.BASELINE
     return broken or progress.ending == Ending.CONTENTION

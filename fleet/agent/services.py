@@ -1,4 +1,4 @@
-"""What a held box gives each of its jobs."""
+"""What an agent shares among its jobs."""
 
 from dataclasses import dataclass
 
@@ -14,29 +14,32 @@ GAP_S = 4.0
 
 
 class SuspendDetector:
-    """What was being measured across such a gap is void, and the lease may have gone."""
+    """Notices that the process was stopped for a while, as by Ctrl-Z or a paused virtual machine.
+
+    A measurement that spans such a gap is invalid, and the lease may have expired.
+    """
 
     def __init__(self, clock: Clock) -> None:
         self._now = clock.now
         self._seen_at = self._now()
         self._suspended = False
-        self.close = clock.every(PERIOD_S, self._look)
+        self.close = clock.every(PERIOD_S, self._check)
 
     @property
     def suspended(self) -> bool:
-        """Since the last `reset`. It does not wait for its own thread to wake."""
+        """Whether there was a gap since the last `reset`, even if the timer has not yet fired."""
         return self._now() - self._seen_at > GAP_S or self._suspended
 
     def reset(self) -> None:
         self._seen_at, self._suspended = self._now(), False
 
-    def _look(self) -> None:
+    def _check(self) -> None:
         self._suspended, self._seen_at = self.suspended, self._now()
 
 
 @dataclass(frozen=True)
 class Services:
-    """`salt` sets the box's draws apart from its twins'."""
+    """Services shared by an agent's jobs. `salt` makes its random draws differ from its twins'."""
 
     link: Link
     holder: Holder

@@ -1,4 +1,4 @@
-"""The roofline's part in a search: the device's peaks, and the configs worth measuring."""
+"""Measures a device's peaks, and shortlists the configs that the roofline ranks best."""
 
 import logging
 import time
@@ -22,7 +22,10 @@ log = logging.getLogger(__name__)
 def shortlist_for(
     link: Link, task: Task, subject: Subject, setup: Setup, bans: Sequence[Rule], halt: Halt
 ) -> list[Rule]:
-    """Peaks are measured also where all are kept, since winners are shown against them."""
+    """The rules that keep only the shortlist, if the task asks for one.
+
+    It measures missing peaks even without a shortlist, because winners are shown against them.
+    """
     model, fraction = Roofline(task, subject.backend, subject.shape), task.spec.search.keep_fraction
     peaks = None
     if model.scores:
@@ -40,7 +43,7 @@ def shortlist_for(
 def review_peaks(
     link: Link, task: Task, subject: Subject, setup: Setup, best: Trial, halt: Halt
 ) -> None:
-    """Measures them again if the best config beats them, since they may be what is wrong."""
+    """Measures the peaks again if the best config beats them, since they may be wrong."""
     peaks = peaks_of(link, subject.device, subject.backend, subject.cores)
     roof = Roofline(task, subject.backend, subject.shape).roof(best.config, best.time_ms, peaks)
     if peaks and peaks.measured and roof and roof.suspect:
@@ -57,7 +60,7 @@ def _measure(
     try:
         peaks = setup.measure_peaks(halt).with_earlier(earlier)
     except (DeviceError, InputError) as error:
-        log.warning("No new peaks for now: %s", error)
+        log.warning("Could not measure the peaks: %s", error)
         return None
     record = PeaksRecord(subject.device, subject.backend, subject.cores, time.time(), peaks)
     link.store(record.id, record)

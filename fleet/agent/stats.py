@@ -1,6 +1,6 @@
-"""A search's trials summed up by basin, at a cost that does not grow with the search."""
+"""Running totals of a search's trials. An update costs only as much as the new trials."""
 
-from itertools import islice
+from dataclasses import dataclass, field
 
 from fleet.field.records import BasinSummary, Yield
 from tuner.core.config import key_of
@@ -9,86 +9,75 @@ from tuner.search.hints import Hint, hints_from
 from tuner.search.memo import Memo
 from tuner.search.peer_winners import ORIGIN
 
-MAX_BASINS_LISTED = 256
 HINT_GROWTH = 1.25
 
 
+@dataclass
 class TrialStats:
-    def __init__(self, basin_knobs: list[str]) -> None:
-        self._knobs = basin_knobs
-        self.fastest_ms: float | None
-        self.migrants: int
-        self.last_migrant: Trial | None
-        self.advised: dict[str, Yield]
-        self.curve: list[tuple[int, float]]
-        self._hints: list[Hint]
-        self._hinted_at: int
-        self._start_over(0)
+    """The figures of `Progress` that come from trials. `curve` has a point for each new best."""
 
-    @property
-    def basins(self) -> list[BasinSummary]:
-        return list(islice(self._basins.values(), MAX_BASINS_LISTED))
+    basin_knobs: list[str]
+    retractions: int = 0
+    counted: int = 0
+    failed: int = 0
+    banned: int = 0
+    migrants: int = 0
+    last_migrant: Trial | None = None
+    fastest_ms: float | None = None
+    basins: dict[str, BasinSummary] = field(default_factory=dict)
+    advised: dict[str, Yield] = field(default_factory=dict)
+    curve: list[tuple[int, float]] = field(default_factory=list)
+    _hints: list[Hint] = field(default_factory=list)
+    _hinted_at: int = 0
 
     @property
     def late_gain(self) -> float:
         """The share that the later half of the trials took off the best cost."""
         if not self.curve:
             return 0.0
-        early = [cost for count, cost in self.curve if count <= self._counted / 2]
+        early = [cost for count, cost in self.curve if count <= self.counted / 2]
         return 1 - self.curve[-1][1] / min(early, default=self.curve[0][1])
 
-    def catch_up(self, memo: Memo) -> None:
-        if memo.retractions != self._retractions:
-            self._start_over(memo.retractions)
-        new = list(islice(reversed(memo.settled.values()), len(memo.settled) - self._counted))
-        for trial in reversed(new):
-            self._counted += 1
-            basin = {name: trial.config[name] for name in self._knobs}
-            before = self._basins.get(key := key_of(basin)) or BasinSummary(basin, 0, None)
-            legal = trial.config in memo.allowed
-            best = _least(before.best_cost, trial.cost if legal else None)
-            self._basins[key] = BasinSummary(basin, before.tried + 1, best)
-            self.failed += trial.cost is None
-            self.fastest_ms = _least(self.fastest_ms, trial.time_ms if legal else None)
-            self.banned += not legal
-            if trial.strategy == ORIGIN:
-                self.migrants, self.last_migrant = self.migrants + 1, trial
-            if proposer := trial.strategy.partition(":")[2]:
-                self._credit(proposer, trial, legal)
-            if legal and trial.cost and not (self.curve and self.curve[-1][1] <= trial.cost):
-                self.curve.append((self._counted, trial.cost))
+    def updated(self, memo: Memo) -> "TrialStats":
+        """Adds the new trials. If one was retracted, it returns new totals, counted from 0."""
+        if memo.retractions != self.retractions:
+            return TrialStats(self.basin_knobs, memo.retractions).updated(memo)
+        for trial in memo.settled_after(self.counted):
+            self._add(trial, allowed=trial.config in memo.allowed)
+        return self
 
     def hints(self, memo: Memo, final: bool) -> list[Hint]:
-        """Worked out again as the search grows by a share, since that takes every trial."""
-        if self._counted > self._hinted_at * (1 if final else HINT_GROWTH):
-            legal = (trial for trial in memo.settled.values() if trial.config in memo.allowed)
-            self._hints = hints_from(list(legal)) if self.failed else []
-            self._hinted_at = self._counted
+        """Suggested bans. They need every trial, so they are redone only after 25% more."""
+        if self.counted > self._hinted_at * (1 if final else HINT_GROWTH):
+            allowed = (trial for trial in memo.settled.values() if trial.config in memo.allowed)
+            self._hints = hints_from(list(allowed)) if self.failed else []
+            self._hinted_at = self.counted
         return self._hints
 
-    def _credit(self, name: str, trial: Trial, legal: bool) -> None:
-        before = self.advised.get(name, Yield())
-        gain = self.curve[-1][1] / trial.cost if legal and trial.cost and self.curve else 1
-        self.advised[name] = Yield(
+    def _add(self, trial: Trial, allowed: bool) -> None:
+        cost = trial.cost if allowed else None
+        self.counted += 1
+        self.failed += trial.cost is None
+        self.banned += not allowed
+        self.fastest_ms = _least(self.fastest_ms, trial.time_ms if allowed else None)
+        basin = {name: trial.config[name] for name in self.basin_knobs}
+        before = self.basins.get(key := key_of(basin)) or BasinSummary(basin, 0, None)
+        self.basins[key] = BasinSummary(basin, before.tried + 1, _least(before.best_cost, cost))
+        if trial.strategy == ORIGIN:
+            self.migrants, self.last_migrant = self.migrants + 1, trial
+        if proposer := trial.strategy.partition(":")[2]:
+            self._credit(proposer, trial, self.curve[-1][1] / cost if cost and self.curve else 1)
+        if cost and (not self.curve or cost < self.curve[-1][1]):
+            self.curve.append((self.counted, cost))
+
+    def _credit(self, proposer: str, trial: Trial, gain: float) -> None:
+        before = self.advised.get(proposer, Yield())
+        self.advised[proposer] = Yield(
             before.tried + 1,
             before.failed + (trial.cost is None),
             before.bests + (gain > 1),
             before.gain * max(1, gain),
         )
-
-    def _start_over(self, retractions: int) -> None:
-        self._retractions = retractions
-        self._counted = 0
-        self._basins: dict[str, BasinSummary] = {}
-        self.curve = []
-        self._hints = []
-        self._hinted_at = 0
-        self.advised = {}
-        self.migrants = 0
-        self.last_migrant = None
-        self.banned = 0
-        self.failed = 0
-        self.fastest_ms = None
 
 
 def _least(*values: float | None) -> float | None:

@@ -7,7 +7,7 @@ from contextlib import closing
 
 from fleet.agent.agent import Agent
 from fleet.agent.local import LocalHardware
-from fleet.agent.replayed import ReplayedHardware, seat_for, submit_recorded, submitted
+from fleet.agent.replayed import ReplayedHardware, lock_replay, submit_recorded, submitted
 from fleet.cli.tune import SearchOptions
 from fleet.core.text import counted, gain_text, value_text
 from fleet.field import open_field, title_of
@@ -59,8 +59,8 @@ def run_replay(
     with (
         stop_on_signals() as stop,
         closing(open_field(url)) as field,
-        closing(seat_for(kernel, box, field.name)) as lock,
-        closing(Agent(field, box, ReplayedHardware(kernel, lock.seat, speed), stop)) as agent,
+        closing(lock_replay(kernel, box, field.name)) as lock,
+        closing(Agent(field, box, ReplayedHardware(kernel, lock.id, speed), stop)) as agent,
     ):
         run = submitted(field, kernel)
         if run and run.order is RunState.CANCELLED:

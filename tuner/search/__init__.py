@@ -1,1 +1,1 @@
-"""One task, shape and device: a strategy, the ladder and a budget."""
+"""The search of one task, shape and device: it runs a strategy within a budget."""

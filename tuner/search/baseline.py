@@ -1,6 +1,6 @@
-"""The config that a winner has to beat: the declared one, or else the first that works.
+"""The baseline: the config that a winner has to beat.
 
-A declared one that is banned gives way too.
+It is the declared one. If none is declared, or that one is banned, it is the first that works.
 """
 
 from collections.abc import Iterator, Sequence
@@ -18,16 +18,18 @@ AT_RANDOM = 16
 
 
 class NoBaseline(Exception):
-    """Nothing works that a winner could be compared with, so the search does not start."""
+    """No baseline works, so the search cannot start."""
 
 
 class Baseline:
+    """Finds a search's baseline. `config` is None until a trial has shown that one works."""
+
     def __init__(self, declared: Config | None, memo: Memo) -> None:
         if declared is not None and declared not in memo.allowed:
             declared = None
         self._memo = memo
         self._declared = declared is not None
-        self._undrawn = candidates(memo.allowed) if declared is None else iter([declared])
+        self._remaining = candidates(memo.allowed) if declared is None else iter([declared])
         self._candidates: list[Config] = []
 
     @property
@@ -38,11 +40,11 @@ class Baseline:
     def next_to_try(self, budget_spent: bool) -> Config:
         first = self._first_not_refuted()
         if first is None or (budget_spent and not self._declared and not self._memo.best()):
-            raise NoBaseline(self._why())
+            raise NoBaseline(self._failure_message())
         return first
 
-    def forgive_build_errors(self) -> None:
-        """Where nothing works, a library may have been missing that is there now."""
+    def retry_build_errors(self) -> None:
+        """If no baseline works, retries failed builds: a missing library may be installed now."""
         if self.config is None:
             for config in self._candidates:
                 if self._memo.status(config) is Status.BUILD_ERROR:
@@ -53,13 +55,13 @@ class Baseline:
         for config in self._candidates:
             if self._memo.status(config) in alive:
                 return config
-        for config in self._undrawn:  # One at a time, as each may take long to find.
+        for config in self._remaining:  # Lazily, since each may be slow to find.
             self._candidates.append(config)
             if self._memo.status(config) in alive:
                 return config
         return None
 
-    def _why(self) -> str:
+    def _failure_message(self) -> str:
         if not self._candidates:
             return "every config is banned. Lift a ban: `fleet bans` lists them."
         settled = self._memo.settled
@@ -68,28 +70,28 @@ class Baseline:
         what = f"{cause.status}: {cause.samples[0].detail.rstrip('.')}"
         if self._declared:
             config = label_of(self._candidates[0])
-            return f"the baseline {config} fails ({what}). Mend it, or declare another."
+            return f"the baseline {config} fails ({what}). Fix it, or declare another."
         return (
-            f"none of the {len(failed)} configs tried works ({what}). Mend the kernel, or declare "
+            f"none of the {len(failed)} configs tried works ({what}). Fix the kernel, or declare "
             "a baseline that works."
         )
 
 
 def candidates(space: Space) -> Iterator[Config]:
-    """The first configs in order; then a spread, as one bad value of a knob may doom all those."""
+    """Yields the first configs in order, then random ones, as one bad value may fail all those."""
     found = set()
     for config in space.first(IN_ORDER):
         found.add(key_of(config))
         yield config
     rest = Region(space, lambda config: key_of(config) not in found)
-    rng = Random(0)  # Not the search's seed: every box must come to the same baseline.
+    rng = Random(0)  # Not the search's seed: every box must find the same baseline.
     while len(found) < IN_ORDER + AT_RANDOM and (drawn := rest.sample(rng)) is not None:
         found.add(key_of(drawn))
         yield drawn
 
 
-def refuse_if_unfit(declared: Config | None, space: Space, bans: Sequence[Rule]) -> None:
-    """A device's limits are rules of its space. Unlike a ban, they do not excuse the baseline."""
+def check_limits(declared: Config | None, space: Space, bans: Sequence[Rule]) -> None:
+    """Raises `NoBaseline` if the device's limits exclude every config, or an unbanned baseline."""
     scope = {**space.shape, **(declared or {})}
     rule = space.broken_rule(declared) if declared else None
     if declared and rule and all(ban.holds(scope) for ban in bans):

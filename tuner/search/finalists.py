@@ -1,4 +1,4 @@
-"""When the gate runs, on whom, and what is kept of its answer."""
+"""Decides when the gate runs and on which finalists, and stores its winner."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -14,7 +14,7 @@ from tuner.search.memo import Memo
 
 MIN_FINALISTS = 3
 MAX_FINALISTS = 8
-# One window on a shared machine can be off by several percent, sentinel or not.
+# On a shared machine one timing can be off by several percent, even with a sentinel.
 WITHIN_NOISE_RATIO = 1.1
 MIN_GAIN = 0.03
 FIRST_GATE_S = 10.0
@@ -24,6 +24,8 @@ START_UP_S = 0.7
 
 
 class GateScheduler:
+    """Runs the gate during a search and at its end. `gates` counts those that gave a verdict."""
+
     def __init__(
         self, memo: Memo, instrument: Instrument, journal: Journal, clock: Callable[[], float]
     ) -> None:
@@ -40,9 +42,9 @@ class GateScheduler:
         self._first_gate_s = 0.0 if banned else FIRST_GATE_S
 
     def winner(self, baseline: Config) -> Winner | None:
-        """The stored winner, if nothing has changed that it depends on."""
+        """The stored winner, if it is still valid."""
         winner = self._journal.winner()
-        stands = (
+        valid = (
             winner is not None
             and not winner.withdrawn
             and key_of(winner.baseline) == key_of(baseline)
@@ -50,10 +52,10 @@ class GateScheduler:
             and winner.terms == self._instrument.terms
             and self._memo.status(winner.config) in (Status.OK, Status.CONTENDED)
         )
-        return winner if stands else None
+        return winner if valid else None
 
     def is_settled(self, baseline: Config) -> bool:
-        """Whether the gate has seen every finalist, undisturbed or at least in this run."""
+        """Whether the gate has seen every finalist, either in this run or without contention."""
         if (winner := self.winner(baseline)) is None:
             return not self._memo.best()
         seen = self._last_considered | set(
@@ -62,7 +64,7 @@ class GateScheduler:
         return all(key_of(trial.config) in seen for trial in self._finalists(baseline))
 
     def is_due(self, baseline: Config) -> bool:
-        """Whether to break off the search, so that there is a good winner to ship meanwhile."""
+        """Whether to gate now, so that a good winner exists before the search ends."""
         since_s, best = self._clock() - self._ended_at, self._memo.best()
         if not best or since_s < (MIN_SPACING_S if self.gates else self._first_gate_s):
             return False
@@ -71,7 +73,7 @@ class GateScheduler:
         if key_of(best[0].config) in self._last_considered | set(map(key_of, winner.considered)):
             return False
         gain = 1 - (best[0].cost or 0) / (self._memo.cost(winner.config) or float("inf"))
-        # A gate may take as large a share of the search's time as it stands to gain.
+        # The gate's share of the search's time may be as large as the expected gain.
         return gain > MIN_GAIN and self._took_s < min(gain, MAX_SHARE_OF_TIME) * since_s
 
     def reserve_s(self, baseline: Config) -> float:
@@ -97,18 +99,18 @@ class GateScheduler:
         self._last_considered = set(map(key_of, result.considered))
         self._ended_at = self._clock()
         self._took_s = self._ended_at - started
-        # Noise can hide a gain but not make one, so a disturbed tie unseats nobody.
+        # Noise can hide a gain but not create one, so a contended tie keeps the old winner.
         if not (result.contended and result.verdict is Verdict.TIED and before):
             self._journal.store_winner(result)
 
     def _finalists(self, baseline: Config) -> list[Trial]:
-        """The best few, and those that only noise may have put behind them.
+        """The best 3 trials, and any others within noise of the best.
 
-        One that has clearly lost to the baseline is left out: it may take seconds a launch.
+        A config that is clearly slower than the baseline is left out: one launch may take seconds.
         """
         best = self._memo.best(MAX_FINALISTS)
         costs = [trial.cost or 0 for trial in best]
         to_beat = self._memo.cost(baseline) or min(costs, default=0)
         near = sum(cost <= WITHIN_NOISE_RATIO * costs[0] for cost in costs)
-        hopeful = sum(cost <= LOSING_RATIO * to_beat for cost in costs)
-        return best[: min(hopeful, max(MIN_FINALISTS, near))]
+        competitive = sum(cost <= LOSING_RATIO * to_beat for cost in costs)
+        return best[: min(competitive, max(MIN_FINALISTS, near))]

@@ -1,4 +1,4 @@
-"""Regions in which every config has failed, as rules that a person may ban. Time plays no part."""
+"""Suggests bans: regions in which every tried config has failed. Slowness is never a reason."""
 
 import math
 import operator
@@ -14,25 +14,25 @@ MIN_FAILURES = 5
 MAX_HINTS = 3
 MAX_KNOBS_PAIRED = 16
 MAX_CUTS = 12
-# The chance of any hint at all, where failures fall at random.
+# The greatest chance of giving any hint when failures are random.
 RISK = 0.01
 
 
 @dataclass(frozen=True)
 class Hint:
-    """All `failed` trials that meet `where` have failed, most of them by `cause`."""
+    """A suggested ban. `failed` trials meet the rule `where`. All failed, most by `cause`."""
 
     where: str
     failed: int
     cause: str
 
 
-Terms = dict[str, int]
-"""For a condition, the trials that meet it: a bit for each."""
+Conditions = dict[str, int]
+"""Maps a condition to a bit mask of the trials that meet it."""
 
 
 def hints_from(trials: Sequence[Trial]) -> list[Hint]:
-    """The widest first, and the simplest of equals. Each explains failures that no other does."""
+    """Up to 3 hints, widest first, then simplest. Each explains failures that no other does."""
     failed = sum(1 << at for at, trial in enumerate(trials) if trial.rejection)
     if not MIN_FAILURES <= failed.bit_count() < len(trials):
         return []
@@ -41,12 +41,10 @@ def hints_from(trials: Sequence[Trial]) -> list[Hint]:
     hints: list[Hint] = []
     while all_failed and len(hints) < MAX_HINTS:
         where, met = max(all_failed, key=lambda region: (region[1] & failed).bit_count())
-        news, left = (met & failed).bit_count(), len(trials) - sum(hint.failed for hint in hints)
-        # The chance that so many trials, drawn blindly from those left, would all be failures.
-        chance = math.comb(failed.bit_count(), news) / math.comb(
-            max(left, failed.bit_count()), news
-        )
-        if news < MIN_FAILURES or chance * len({met for _, met in regions}) > RISK:
+        new, left = (met & failed).bit_count(), len(trials) - sum(hint.failed for hint in hints)
+        # The chance that this many trials, drawn at random from those left, all failed.
+        chance = math.comb(failed.bit_count(), new) / math.comb(max(left, failed.bit_count()), new)
+        if new < MIN_FAILURES or chance * len({met for _, met in regions}) > RISK:
             break
         inside = (trial.rejection for at, trial in enumerate(trials) if met >> at & 1)
         causes = Counter(f"{each.status}: {each.cause}" for each in inside if each)
@@ -56,13 +54,13 @@ def hints_from(trials: Sequence[Trial]) -> list[Hint]:
 
 
 def _regions(trials: Sequence[Trial]) -> Iterator[tuple[str, int]]:
-    """One knob; two knobs together; and the product of two, which is what limits often act on."""
+    """Yields conditions on one knob, on two, and on their product, which limits often bound."""
     names = dict.fromkeys(name for trial in trials for name in trial.config)
     columns = {name: [trial.config.get(name) for trial in trials] for name in names}
     columns = {name: column for name, column in columns.items() if len(set(column) - {None}) > 1}
-    single = {name: _terms(name, column) for name, column in columns.items()}
-    for terms in single.values():
-        yield from terms.items()
+    single = {name: _conditions(name, column) for name, column in columns.items()}
+    for conditions in single.values():
+        yield from conditions.items()
     pairs = list(combinations(list(columns)[:MAX_KNOBS_PAIRED], 2))
     for one, other in pairs:
         for (first, a), (second, b) in product(single[one].items(), single[other].items()):
@@ -79,18 +77,20 @@ def _regions(trials: Sequence[Trial]) -> Iterator[tuple[str, int]]:
                 yield f"{one} * {other} >= {least}", met
 
 
-def _terms(name: str, column: Sequence[Value | None]) -> Terms:
+def _conditions(name: str, column: Sequence[Value | None]) -> Conditions:
     having: dict[Value, int] = {}
     for at, value in enumerate(column):
         if value is not None:
             having[value] = having.get(value, 0) | 1 << at
     ordered = len(having) > 2 and not any(isinstance(value, str | bool) for value in having)
     values = sorted(having)[:: math.ceil(len(having) / MAX_CUTS)] if ordered else list(having)
-    terms = {}
+    conditions = {}
     for sign, meets in ((">=", operator.ge), ("<=", operator.le)) if ordered else ():
         for value in values:
-            terms[f"{name} {sign} {value!r}"] = sum(m for v, m in having.items() if meets(v, value))
+            conditions[f"{name} {sign} {value!r}"] = sum(
+                m for v, m in having.items() if meets(v, value)
+            )
     for value in values[:MAX_CUTS]:
         text = literal_of(value)
-        terms[f"{name} == {text}"] = having[value]
-    return terms
+        conditions[f"{name} == {text}"] = having[value]
+    return conditions

@@ -1,4 +1,4 @@
-"""The seam between a search and wherever its results are kept."""
+"""The interface between a search and the store of its results."""
 
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ class Claim(StrEnum):
 
 @dataclass(frozen=True)
 class PeerUpdate:
-    """From another search of the task: its trials since the last news, and its winner if any."""
+    """The new trials of another search of the task, and its winner if it has one."""
 
     source: str
     trials: list[Trial]
@@ -34,19 +34,20 @@ class Journal(Protocol):
         """What other devices, shapes and versions have found since the last call."""
 
     def record(self, trial: Trial) -> None:
-        """Keeps the trial for good, and gives up the claim on its config."""
+        """Stores the trial durably, and releases the claim on its config."""
 
     def claim(self, key: str, room: int | None) -> Claim:
-        """`TAKEN` if a twin holds the key or has an unread trial of it.
+        """Reserves a config's key for this box.
 
-        `FULL` if the twins' claims and the unread trials come to `room` or more.
+        Returns `TAKEN` if a twin holds the key or has an unread trial of it, and `FULL` if the
+        twins' claims and the unread trials add up to `room` or more.
         """
 
     def release(self) -> None:
-        """Gives up all of this box's claims."""
+        """Releases all of this box's claims."""
 
     def attempt(self, config: Config) -> AbstractContextManager[int]:
-        """Notes durably that the config is about to run; gives how often it never came back."""
+        """Marks durably that the config is about to run. Yields how often it never returned."""
 
     def winner(self) -> Winner | None: ...
 

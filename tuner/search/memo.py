@@ -1,4 +1,4 @@
-"""What a search knows: the latest word on each config of its space."""
+"""The memo: the latest trial of each config of a search."""
 
 from bisect import insort
 from collections.abc import Callable
@@ -10,9 +10,9 @@ from tuner.space.space import Space
 
 
 class Memo:
-    """A `settled` trial stands, and uses the budget. An `unsettled` one is to be tried again.
+    """A search's trials by config. `settled` ones use the budget, and `unsettled` ones are retried.
 
-    `allowed` is the space less its bans. A banned trial has used the budget, but is never best.
+    `allowed` is the space without its bans. A banned trial has used the budget, but is never best.
     `settled` only grows at its end, except when `retractions` rises.
     """
 
@@ -23,13 +23,13 @@ class Memo:
         self.settled: dict[str, Trial] = {}
         self.unsettled: dict[str, Trial] = {}
         self.retractions = 0
-        self._viable: list[Trial] = []
+        self._ranked: list[Trial] = []
 
     def add(self, trial: Trial) -> bool:
-        """Whether the trial is news: false if it is outside the space or says nothing."""
+        """Returns false, and ignores the trial, if it is outside the space or adds nothing."""
         key = key_of(trial.config)
-        refused_twin = trial.status is Status.CONTENDED and key in self.settled
-        if refused_twin or trial.config not in self._space:
+        redundant = trial.status is Status.CONTENDED and key in self.settled
+        if redundant or trial.config not in self._space:
             return False
         if key in self.settled:
             self.reopen(trial.config)
@@ -37,12 +37,12 @@ class Memo:
         if self._upholds(trial):
             self.settled[key] = self.unsettled.pop(key)
             if brief.cost and brief.config in self.allowed:
-                insort(self._viable, brief, key=lambda each: each.cost or 0)
+                insort(self._ranked, brief, key=lambda each: each.cost or 0)
         return True
 
     def reopen(self, config: Config) -> None:
         trial = self.unsettled[key_of(config)] = self.settled.pop(key_of(config))
-        self._viable = [each for each in self._viable if each is not trial]
+        self._ranked = [each for each in self._ranked if each is not trial]
         self.retractions += 1
 
     def settled_after(self, count: int) -> list[Trial]:
@@ -53,7 +53,7 @@ class Memo:
         return config in self._space and config not in self.allowed
 
     def status(self, config: Config) -> Status | None:
-        """None if the config is yet to be tried."""
+        """The status of the config's trial, or None if it still has to be tried."""
         if trial := self.settled.get(key := key_of(config)):
             return trial.status
         contended = key in self.unsettled and self.unsettled[key].status is Status.CONTENDED
@@ -64,8 +64,8 @@ class Memo:
         return trial.cost if trial else None
 
     def best(self, count: int = 1) -> list[Trial]:
-        return self._viable[:count]
+        return self._ranked[:count]
 
     def contended(self) -> list[Trial]:
-        refused = (trial for trial in self.unsettled.values() if trial.status is Status.CONTENDED)
-        return [trial for trial in refused if trial.config in self.allowed]
+        contended = (trial for trial in self.unsettled.values() if trial.status is Status.CONTENDED)
+        return [trial for trial in contended if trial.config in self.allowed]

@@ -10,7 +10,8 @@ from tuner.core.trial import Status
 from tuner.search.basins import Basins, Offering
 from tuner.search.journal import Claim, Journal
 from tuner.search.memo import Memo
-from tuner.search.peer_winners import ORIGIN, PeerWinners
+from tuner.search.peer_winners import ORIGIN as PEER_WINNER
+from tuner.search.peer_winners import PeerWinners
 from tuner.search.unlocks import ORIGIN as UNLOCK
 from tuner.search.unlocks import Unlocks
 from tuner.space.space import Region, Space
@@ -20,7 +21,7 @@ from tuner.strategies.registry import Portfolio
 
 @dataclass(frozen=True)
 class Proposal:
-    """`owed` marks a config that an earlier run could not time: it is tried whatever the budget."""
+    """A config to try. If `owed`, an earlier run could not time it, so it needs no budget."""
 
     config: Config
     origin: str
@@ -28,10 +29,11 @@ class Proposal:
 
 
 class Proposals:
-    """First what earlier runs left open, earlier winners, migrants, unlocks, the strategy's.
+    """The queue of claimed configs, and the sources that fill it.
 
-    A config that is refused as contended gets a second chance before the budget's last places go.
-    One that is `set_aside`, for taking too much of a short run, comes when nothing else is left.
+    The sources are, in order: earlier runs' unsettled trials, this device's earlier winners, peers'
+    winners, unlocks, and the strategy. A contended config is retried once before the budget ends.
+    A config that was `deferred` for taking too long comes when nothing else is left.
     """
 
     def __init__(
@@ -58,14 +60,14 @@ class Proposals:
             *(Proposal(config, "earlier winner") for config in seeds),
         ]
         self._peer_winners = PeerWinners(memo)
-        self._refusals: Counter[str] = Counter()
+        self._contended: Counter[str] = Counter()
         self._claimed: set[str] = set()
         self._taken: set[str] = set()
         self.queue: deque[Proposal] = deque()
-        self.set_aside: dict[str, Proposal] = {}
+        self.deferred: dict[str, Proposal] = {}
 
-    def note_refusal(self, config: Config) -> None:
-        self._refusals[key_of(config)] += 1
+    def note_contended(self, config: Config) -> None:
+        self._contended[key_of(config)] += 1
 
     def claim(self, proposal: Proposal, room: int | None) -> Claim:
         key = key_of(proposal.config)
@@ -78,10 +80,10 @@ class Proposals:
         return claim
 
     def fill(self, most: int, budget: int, has_twins: bool) -> Offering[bool]:
-        """Claims up to `most` configs. False if twins stood in the way, so more may come later."""
+        """Claims up to `most` configs. Returns false if twins blocked it, so more may come."""
         self._claimed.clear()
         self._taken.clear()
-        self._listen()
+        self._read_peers()
         while len(self.queue) < most:
             room = budget - len(self._memo.settled) - len(self.queue)
             if (proposal := (yield from self._next(room, has_twins))) is None:
@@ -93,18 +95,18 @@ class Proposals:
     def any_open(self) -> bool:
         return self._region.sample(Random(0)) is not None
 
-    def _listen(self) -> None:
-        """Another version may have other knobs. A trial with a value that is gone says nothing."""
+    def _read_peers(self) -> None:
+        """Passes on peers' results, except those with a knob value that this version lacks."""
         space = self._region.space
-        for news in self._journal.peer_updates():
-            for trial in news.trials:
+        for update in self._journal.peer_updates():
+            for trial in update.trials:
                 config = space.fitted(trial.config)
                 shared = config.keys() & trial.config.keys()
                 kept = all(space.knobs[name].own(trial.config[name]) is not None for name in shared)
                 if kept and trial.status is not Status.CONTENDED:
-                    self._strategy.hear(news.source, replace(result_of(trial), config=config))
-            if news.winner is not None:
-                self._peer_winners.offer(news.source, space.fitted(news.winner))
+                    self._strategy.hear(update.source, replace(result_of(trial), config=config))
+            if update.winner is not None:
+                self._peer_winners.offer(update.source, space.fitted(update.winner))
 
     def _next(self, room: int, has_twins: bool) -> Offering[Proposal | None]:
         for proposal in self._first:
@@ -115,13 +117,13 @@ class Proposals:
         again = [
             Proposal(trial.config, trial.strategy)
             for trial in self._memo.contended()
-            if self._is_free(key_of(trial.config), refusals=1)
+            if self._is_free(key_of(trial.config), contended=1)
         ]
         if len(again) < room:
             strategy, pending = self._strategy, [dict(proposal.config) for proposal in self.queue]
             region = replace(self._region, pending=pending)
             if (config := self._peer_winners.take(region)) is not None:
-                return Proposal(config, ORIGIN)
+                return Proposal(config, PEER_WINNER)
             if (config := self._unlocks.take(region)) is not None:
                 return Proposal(config, UNLOCK)
             config = yield from self._basins.ask(strategy, region, has_twins)
@@ -130,13 +132,15 @@ class Proposals:
                 return Proposal(config, inner or self._name)
             if pending:
                 return None
-        slow = (p for key, p in self.set_aside.items() if self._is_free(key, refusals=0))
-        return again[0] if again else None if self.queue else next(slow, None)
+        if again:
+            return again[0]
+        slow = (p for key, p in self.deferred.items() if self._is_free(key, contended=0))
+        return None if self.queue else next(slow, None)
 
     def _is_open(self, config: Config) -> bool:
         key = key_of(config)
-        return self._is_free(key, refusals=0) and key not in self.set_aside
+        return self._is_free(key, contended=0) and key not in self.deferred
 
-    def _is_free(self, key: str, refusals: int) -> bool:
+    def _is_free(self, key: str, contended: int) -> bool:
         held = key in self._memo.settled or key in self._claimed or key in self._taken
-        return not held and self._refusals[key] == refusals
+        return not held and self._contended[key] == contended

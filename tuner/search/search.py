@@ -1,4 +1,4 @@
-"""The search, one step at a time, so that its caller can look up between trials."""
+"""The search. It runs one step at a time, so that its caller can act between trials."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -26,8 +26,8 @@ from tuner.strategies.registry import Changes, StrategyFactory
 from tuner.task.spec import UNLOCK_MARGIN
 
 DEATHS_ALLOWED = 2
-REFUSALS_IN_A_ROW = 8
-# Each change of sentinel passes its own error on to later trials, so it changes seldom.
+MAX_CONTENDED_IN_A_ROW = 8
+# A new sentinel passes its timing error on to later trials, so it changes only for a large gain.
 SENTINEL_RATIO = 1.5
 GATE_SHARE_OF_TIME = 0.2
 MAX_SHARED_RESERVE_S = 5.0
@@ -51,10 +51,11 @@ class Ending(StrEnum):
 
 @dataclass(frozen=True)
 class Plan:
-    """`seeds` are configs to try before the strategy's; those outside the space are passed over.
+    """The settings of one search.
 
-    Only configs that meet `shortlist` are proposed, but unlike a ban it unseats none.
-    `host` is as in `StrategyFactory`.
+    `seeds` are configs to try before the strategy's, if they are in the space. Only configs that
+    meet `shortlist` are proposed, but unlike a ban it removes no earlier winner. `host` is as in
+    `StrategyFactory`.
     """
 
     budget: int
@@ -72,10 +73,12 @@ class Plan:
 
 
 Announce = Callable[[Config | None], None]
-"""Hears of each config as its trial begins, and None as a gate does."""
+"""Called with the config when its build or trial starts, and with None when the gate starts."""
 
 
 class Search:
+    """Tries configs until the budget, the time or the space runs out, and gates the best."""
+
     def __init__(
         self,
         space: Space,
@@ -96,16 +99,16 @@ class Search:
         factory = StrategyFactory(allowed, plan.settings, plan.host)
         self._strategy = factory.make(plan.strategy, Random(plan.seed))
         self._sentinel: Config | None = None
-        self._refusals_in_a_row = 0
+        self._contended_in_a_row = 0
         self._holds_claims = False
         self._usual_step_s = 0.3
         self._current_step: Offering[Step]
         self.ending: Ending | None = None
         self.memo = Memo(space, allowed, instrument.upholds)
         self.baseline = Baseline(plan.baseline, self.memo)
-        self.gate = GateScheduler(self.memo, instrument, journal, clock)
-        self._learn()
-        self.baseline.forgive_build_errors()
+        self._gate = GateScheduler(self.memo, instrument, journal, clock)
+        self._read_journal()
+        self.baseline.retry_build_errors()
         self._proposals = Proposals(
             self.memo,
             journal,
@@ -119,32 +122,31 @@ class Search:
 
     @property
     def in_a_batch(self) -> bool:
-        """Whether it has claimed configs that it is yet to try."""
+        """Whether it has claimed configs that it has not yet tried."""
         return bool(self._proposals.queue)
 
     @property
-    def was_refused(self) -> bool:
+    def was_contended(self) -> bool:
         """Whether its latest timing window was contended."""
-        return self._refusals_in_a_row > 0
+        return self._contended_in_a_row > 0
 
     @property
     def time_left_s(self) -> float:
         return self._deadline - self._clock()
 
-    def rest(self) -> None:
-        """Leaves its claims to its twins. It goes on with the next step."""
-        self._refusals_in_a_row, self._holds_claims = 0, True
+    def drop_claims(self) -> None:
+        """Releases its claims to its twins. The next step continues the search."""
+        self._contended_in_a_row, self._holds_claims = 0, True
         self._release()
 
-    def allow(self, time_s: float) -> None:
-        """Sets the time that it has from now."""
+    def set_time_left(self, time_s: float) -> None:
         self._deadline = self._clock() + time_s
 
     @property
     def cut_short(self) -> list[Config]:
-        """The configs whose build or trial took too long for this run's time."""
-        aside = self._proposals.set_aside.items()
-        return [proposal.config for key, proposal in aside if key not in self.memo.settled]
+        """The configs that were stopped because they took too much of this run's time."""
+        deferred = self._proposals.deferred.items()
+        return [proposal.config for key, proposal in deferred if key not in self.memo.settled]
 
     def step(self, halt: Halt, has_twins: bool = False) -> Step | BasinOffer:
         """Builds a batch, runs a trial or runs the gate.
@@ -172,9 +174,9 @@ class Search:
         try:
             if self._holds_claims and not self._proposals.queue:
                 self._release()
-            self._learn(in_this_run=True)
+            self._read_journal(in_this_run=True)
             step = yield from self._step(halt, has_twins)
-            self._learn(in_this_run=True)
+            self._read_journal(in_this_run=True)
         except BaseException:
             self._proposals.queue.clear()
             self._holds_claims = True
@@ -195,38 +197,38 @@ class Search:
             return Step.WORKED
 
         share_s = min(GATE_SHARE_OF_TIME * self._plan.time_s, MAX_SHARED_RESERVE_S)
-        last_call = self._deadline - max(share_s, self.gate.reserve_s(baseline))
-        if self._refusals_in_a_row >= REFUSALS_IN_A_ROW:
+        gate_at = self._deadline - max(share_s, self._gate.reserve_s(baseline))
+        if self._contended_in_a_row >= MAX_CONTENDED_IN_A_ROW:
             return self._finish(baseline, Ending.CONTENTION, halt)
-        if self._clock() >= last_call:
+        if self._clock() >= gate_at:
             return self._finish(baseline, Ending.BUDGET if spent else Ending.TIME, halt)
 
-        if not proposals.queue and not spent and self.gate.is_due(baseline):
-            self._gate(baseline, None, self.gate.is_due, halt)
-            self._learn(in_this_run=True)
+        if not proposals.queue and not spent and self._gate.is_due(baseline):
+            self._run_gate(baseline, None, self._gate.is_due, halt)
+            self._read_journal(in_this_run=True)
             if self.baseline.config != baseline:
                 return Step.WORKED
         if not proposals.queue:
-            unhindered = yield from proposals.fill(self._instrument.ahead, budget, has_twins)
-            if not proposals.queue and not unhindered:
+            unblocked = yield from proposals.fill(self._instrument.ahead, budget, has_twins)
+            if not proposals.queue and not unblocked:
                 return Step.WAITING
         if proposals.queue:
-            return self._work_until(last_call, halt)
+            return self._work_until(gate_at, halt)
         if spent:
             return self._finish(baseline, Ending.BUDGET, halt)
         return self._finish(
             baseline, Ending.STRATEGY if proposals.any_open() else Ending.SPACE, halt
         )
 
-    def _work_until(self, last_call: float, halt: Halt) -> Step:
-        """Builds, or makes a trial. Neither may use up what is left while other configs wait."""
-        queue, aside, started = self._proposals.queue, self._proposals.set_aside, self._clock()
-        patience_s = max((last_call - started) / 2, PATIENCE_IN_STEPS * self._usual_step_s)
+    def _work_until(self, gate_at: float, halt: Halt) -> Step:
+        """Builds or runs a trial. It stops a config that takes too long while others wait."""
+        queue, deferred, started = self._proposals.queue, self._proposals.deferred, self._clock()
+        patience_s = max((gate_at - started) / 2, PATIENCE_IN_STEPS * self._usual_step_s)
 
         def halt_if(could_go_on: Callable[[], bool]) -> Halt:
             return lambda: (
                 halt()
-                or self._clock() >= last_call
+                or self._clock() >= gate_at
                 or (self._clock() > started + patience_s and could_go_on())
             )
 
@@ -236,10 +238,10 @@ class Search:
         proposal = ready()
         try:
             if proposal is None:
-                alone = len(queue) == 1 and key_of(queue[0].config) not in aside
+                alone = len(queue) == 1 and key_of(queue[0].config) not in deferred
                 self._prepare(halt_if(lambda: alone or ready() is not None))
             else:
-                first_time = key_of(proposal.config) not in aside
+                first_time = key_of(proposal.config) not in deferred
                 self._try(proposal, halt_if(lambda: first_time))
             self._usual_step_s += (self._clock() - started - self._usual_step_s) / 4
         except Halted:
@@ -248,7 +250,7 @@ class Search:
             if proposal is None and len(queue) == 1:
                 proposal = queue.pop()
             if proposal and self._clock() > started + patience_s:
-                aside[key_of(proposal.config)] = proposal
+                deferred[key_of(proposal.config)] = proposal
         return Step.WORKED
 
     def _prepare(self, halt: Halt) -> None:
@@ -266,37 +268,37 @@ class Search:
                 rejection = Rejection(Status.CRASH, "ends the agent", detail)
                 trial = Trial(proposal.config, rejection=rejection)
             else:
-                trial = self._instrument.climb(proposal.config, self._standing(), halt)
+                trial = self._instrument.climb(proposal.config, self._state(), halt)
             self._journal.record(replace(trial, strategy=proposal.origin))
         if trial.status is Status.CONTENDED:
-            self._refusals_in_a_row += 1
+            self._contended_in_a_row += 1
         elif trial.status is Status.OK:
-            self._refusals_in_a_row = 0
+            self._contended_in_a_row = 0
 
     def _finish(self, baseline: Config, ending: Ending, halt: Halt) -> Step:
         if self._proposals.queue:
             self._release()
-        gates = self.gate.gates
-        # With room for one, the claim is granted only when no twin has a trial under way.
+        gates = self._gate.gates
+        # With room for 1, the claim is granted only when no twin is running a trial.
         room = 1 if ending in (Ending.BUDGET, Ending.SPACE, Ending.STRATEGY) else None
-        ran = self._gate(baseline, room, lambda base: not self.gate.is_settled(base), halt)
+        ran = self._run_gate(baseline, room, lambda base: not self._gate.is_settled(base), halt)
         if ran is None:
             return Step.WAITING
-        if ran and self.gate.gates == gates:
+        if ran and self._gate.gates == gates:
             return Step.WORKED  # A contender failed, which changes the finalists and the budget.
         self.ending = ending
         return Step.DONE
 
-    def _gate(
+    def _run_gate(
         self, baseline: Config, room: int | None, wanted: Callable[[Config], bool], halt: Halt
     ) -> bool | None:
-        """Whether the gate ran; None if a twin is in the way."""
+        """Runs the gate if it is `wanted`. Returns whether it ran, or None if a twin blocks it."""
         if self._journal.claim(GATE_KEY, room) is not Claim.GRANTED:
             return None
-        # Asked under the claim, since a twin may just have run the same gate.
+        # Check while holding the claim, since a twin may just have run the same gate.
         if run := wanted(baseline):
             self._announce(None)
-            self.gate.run(baseline, self._deadline, halt)
+            self._gate.run(baseline, self._deadline, halt)
         self._release()
         return run
 
@@ -305,17 +307,17 @@ class Search:
         self._journal.release()
         self._holds_claims = False
 
-    def _learn(self, in_this_run: bool = False) -> None:
+    def _read_journal(self, in_this_run: bool = False) -> None:
         for trial in self._journal.unread():
             if not self.memo.add(trial) or trial.config not in self.memo.allowed:
                 continue
             if trial.status is Status.CONTENDED:
                 if in_this_run:
-                    self._proposals.note_refusal(trial.config)
+                    self._proposals.note_contended(trial.config)
             elif self.memo.status(trial.config):
                 self._strategy.tell(result_of(trial))
 
-    def _standing(self) -> SearchState | None:
+    def _state(self) -> SearchState | None:
         best = next(iter(self.memo.best()), None)
         if best is None or best.cost is None:
             return None

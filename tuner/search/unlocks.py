@@ -1,7 +1,7 @@
-"""Tries early the families of configs that some knobs unlock, until each is measured to lose.
+"""Proposes configs in which conditional knobs are active, until they are measured to be slower.
 
-A family is where one `when` holds. A strategy that stumbles on it once, with its own knobs at
-arbitrary values, would write it off.
+A branch is the set of configs in which one `when` condition holds. A strategy may sample a branch
+once, with poor values for its knobs, and never return to it.
 """
 
 from dataclasses import dataclass
@@ -14,25 +14,26 @@ from tuner.search.memo import Memo
 from tuner.space.space import Region
 
 ORIGIN = "unlock"
-FAIR_TRIALS = 3
+FIRST_TRIALS = 3
 ONE_TURN_IN = 6
 DRAWS = 20
 
 
 @dataclass(frozen=True)
-class _Family:
+class _ConditionalBranch:
     keys: list[str]
-    """The knobs that unlock it."""
+    """The knobs that its condition reads."""
     knobs: list[str]
+    """The knobs that are active only in it."""
 
     def has(self, config: Config) -> bool:
         return self.knobs[0] in config
 
 
 class Unlocks:
-    """A family has lost once it has had a fair trial, and the best config is `margin` times better.
+    """Gives each branch its first 3 trials at once, and then 1 proposal in 6.
 
-    Before its fair trial it has every turn. After that it has one in a few, unless it leads.
+    It stops for a branch that has the best config, or whose best is `margin` times worse than that.
     """
 
     def __init__(self, memo: Memo, margin: float, rng: Random) -> None:
@@ -40,48 +41,48 @@ class Unlocks:
         self._margin = margin
         self._rng = rng
         self._turns = 0
-        space, by_condition = memo.allowed, dict[str, _Family]()
+        space, by_condition = memo.allowed, dict[str, _ConditionalBranch]()
         for name, condition in space.when.items():
             if keys := sorted(condition.names & space.knobs.keys()):
-                by_condition.setdefault(condition.text, _Family(keys, [])).knobs.append(name)
-        self._families = list(by_condition.values())
+                by_condition.setdefault(condition.text, _ConditionalBranch(keys, [])).knobs.append(
+                    name
+                )
+        self._branches = list(by_condition.values())
 
     def take(self, region: Region) -> Config | None:
-        if not self._families:
+        if not self._branches:
             return None
         self._turns += 1
-        for family in self._rng.sample(self._families, len(self._families)):
-            if self._is_due(family, region) and (config := self._near_the_best(family, region)):
+        for branch in self._rng.sample(self._branches, len(self._branches)):
+            if self._is_due(branch, region) and (config := self._near_the_best(branch, region)):
                 return config
         return None
 
-    def _is_due(self, family: _Family, region: Region) -> bool:
+    def _is_due(self, branch: _ConditionalBranch, region: Region) -> bool:
         memo = self._memo
-        tried = (trial for trial in memo.settled.values() if family.has(trial.config))
-        if (
-            len(list(islice(tried, FAIR_TRIALS))) + sum(map(family.has, region.pending))
-            < FAIR_TRIALS
-        ):
+        tried = (trial for trial in memo.settled.values() if branch.has(trial.config))
+        pending = sum(map(branch.has, region.pending))
+        if len(list(islice(tried, FIRST_TRIALS))) + pending < FIRST_TRIALS:
             return True
-        if self._turns % ONE_TURN_IN or not (best := memo.best()) or family.has(best[0].config):
+        if self._turns % ONE_TURN_IN or not (best := memo.best()) or branch.has(best[0].config):
             return False
-        own = self._best_of(family)
+        own = self._best_of(branch)
         lost = own is None or (own.cost or 0) > self._margin * (best[0].cost or 0)
-        return not lost or any(family.has(trial.config) for trial in memo.contended())
+        return not lost or any(branch.has(trial.config) for trial in memo.contended())
 
-    def _best_of(self, family: _Family) -> Trial | None:
+    def _best_of(self, branch: _ConditionalBranch) -> Trial | None:
         ranked = self._memo.best(len(self._memo.settled))
-        return next((trial for trial in ranked if family.has(trial.config)), None)
+        return next((trial for trial in ranked if branch.has(trial.config)), None)
 
-    def _near_the_best(self, family: _Family, region: Region) -> Config | None:
-        """The best config with the family switched on; or, where rules forbid that, any member."""
+    def _near_the_best(self, branch: _ConditionalBranch, region: Region) -> Config | None:
+        """The best config moved into the branch or, if rules forbid that, any config of it."""
         space = region.space
         best = next((trial.config for trial in self._memo.best()), {})
         members = []
         for _ in range(DRAWS):
             drawn = {name: self._rng.choice(values) for name, values in space.knobs.items()}
-            changes = {name: drawn[name] for name in [*family.keys, *family.knobs]}
-            if family.has(config := space.fitted(drawn | best | changes)) and config in region:
+            changes = {name: drawn[name] for name in [*branch.keys, *branch.knobs]}
+            if branch.has(config := space.fitted(drawn | best | changes)) and config in region:
                 return config
             members += [space.fitted(drawn)]
-        return next((each for each in members if family.has(each) and each in region), None)
+        return next((each for each in members if branch.has(each) and each in region), None)

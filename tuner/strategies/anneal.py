@@ -16,11 +16,11 @@ FROZEN_SHARE = 0.02
 
 
 class Anneal(InRounds):
-    """Walks from neighbour to neighbour, and takes a slower one ever less often."""
+    """Walks from neighbour to neighbour, and accepts a slower one less often as it cools."""
 
     class Settings(base.Settings):
         temperature: float = Field(
-            default=0.1, gt=0, description="the loss taken one time in e at first"
+            default=0.1, gt=0, description="the loss first accepted with probability 1/e"
         )
         cooling: float = Field(
             default=0.97, gt=0, lt=1, description="the temperature's factor per trial"
@@ -37,14 +37,14 @@ class Anneal(InRounds):
             if (candidate := self._neighbour(current)) is None:
                 return
             yield [candidate]
-            # Metropolis's rule on the logarithm of the cost. From a failure, any way leads on.
+            # Metropolis's rule on the logarithm of the cost. After a failure, any move passes.
             allowed = temperature * self.rng.expovariate(1)
             if math.log(self.cost(candidate)) <= math.log(self.cost(current)) + allowed:
                 current = candidate
             temperature *= self.settings.cooling
 
     def _neighbour(self, config: Config) -> Config | None:
-        """One move away, and now and then more: a rule may allow two that it refuses singly."""
+        """One move away, or sometimes more: a rule may allow two moves only together."""
         for _ in range(DRAWS):
             candidate = self._moved(config)
             while self.rng.random() < FURTHER_MOVE_CHANCE:

@@ -13,18 +13,21 @@ from tuner.strategies import base
 from tuner.strategies.base import Result, Strategy
 from tuner.strategies.registry import Portfolio, StrategyFactory, member_named
 
-# The gain per trial that is hoped for of the first member, when none has gained for long.
-HOPE = 0.002
+# The prior gain per trial of the first member. It keeps every member's share above 0.
+PRIOR_GAIN = 0.002
 MIN_SECONDS = 1e-3
 
 
 @dataclass
 class _Member:
-    """`gain` is the fraction that it took off the best cost. It and `seconds` fade with age."""
+    """A member strategy. `gain` is the share that it took off the best cost, in `seconds`.
+
+    Both decay with each result.
+    """
 
     name: str
     strategy: Strategy
-    hope: float
+    prior: float
     gain: float = 0.0
     seconds: float = 0.0
 
@@ -33,9 +36,11 @@ class Auto(Portfolio):
     """Shares the budget among its members by what each has lately gained per second."""
 
     class Settings(base.Settings):
-        members: str = Field(default="model", description="the first of them opens the search")
+        members: str = Field(
+            default="model", description="comma-separated; the first starts the search"
+        )
         others: float = Field(
-            default=0.2, ge=0.001, lt=1, description="the share of the rest, while no member gains"
+            default=0.2, ge=0.001, lt=1, description="the other members' share while none gains"
         )
         half_life: float = Field(
             default=8, ge=0.1, description="trials after which a gain counts half"
@@ -53,14 +58,14 @@ class Auto(Portfolio):
     ) -> None:
         super().__init__(space, rng, settings, factory)
         first, *rest = self.members(settings)
-        hope = HOPE * settings.others / (1 - settings.others) / max(1, len(rest))
-        # The first draws as it would alone, so that what the others add can be told from luck.
-        self._members = [_Member(first, factory.make(first, copy(rng)), HOPE, gain=1.0)]
+        prior = PRIOR_GAIN * settings.others / (1 - settings.others) / max(1, len(rest))
+        # The first member draws as it would alone, so that the others' effect can be measured.
+        self._members = [_Member(first, factory.make(first, copy(rng)), PRIOR_GAIN, gain=1.0)]
         self.rng = Random(rng.getrandbits(64))
         for name in rest:
-            self._members.append(_Member(name, factory.make(name, Random(rng.random())), hope))
+            self._members.append(_Member(name, factory.make(name, Random(rng.random())), prior))
         self._best = math.inf
-        self._usual_s = 0.0
+        self._mean_s = 0.0
         self._told = 0
 
     @staticmethod
@@ -75,14 +80,14 @@ class Auto(Portfolio):
 
     def tell(self, result: Result) -> None:
         seconds, self._told = max(result.seconds, MIN_SECONDS), self._told + 1
-        self._usual_s += (seconds - self._usual_s) / self._told
+        self._mean_s += (seconds - self._mean_s) / self._told
         cost = min(self._best, result.cost or math.inf)
         gain, self._best = 1 - cost / self._best if self._best < math.inf else 0, cost
-        fading = 0.5 ** (1 / self.settings.half_life)
+        decay = 0.5 ** (1 / self.settings.half_life)
         for member in self._members:
             own = member.name == result.origin
-            member.gain = fading * member.gain + own * gain
-            member.seconds = fading * member.seconds + own * seconds
+            member.gain = decay * member.gain + own * gain
+            member.seconds = decay * member.seconds + own * seconds
             member.strategy.tell(result)
 
     def hear(self, source: str, result: Result) -> None:
@@ -90,5 +95,5 @@ class Auto(Portfolio):
             member.strategy.hear(source, result)
 
     def _share(self, member: _Member) -> float:
-        """Its gain in the time of a usual trial, as if one such trial had gained nothing."""
-        return member.hope + member.gain / (1 + member.seconds / (self._usual_s or 1))
+        """The member's gain per average trial time, with one trial of no gain as a prior."""
+        return member.prior + member.gain / (1 + member.seconds / (self._mean_s or 1))

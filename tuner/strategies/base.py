@@ -1,4 +1,4 @@
-"""The seam between a search and its strategies."""
+"""The interface between a search and its strategies."""
 
 from dataclasses import dataclass
 from random import Random
@@ -15,9 +15,9 @@ BASELINE = "baseline"
 
 @dataclass(frozen=True)
 class Result:
-    """`cost` is positive, and lower is better; it is None for a failure.
+    """The outcome of one trial. `cost` is positive, lower is better, and None means a failure.
 
-    `seconds` is how long the trial kept its box, and `origin` is who proposed the config.
+    `seconds` is how long the trial used its box, and `origin` names what proposed the config.
     """
 
     config: Config
@@ -50,17 +50,17 @@ class Strategy:
         self.settings = settings
 
     def ask(self, region: Region) -> Config | None:
-        """A config in the region. None if there is none, or to wait for `region.pending`."""
+        """Returns a config in the region, or None if there is none or it awaits `pending`."""
         raise NotImplementedError
 
     def tell(self, result: Result) -> None:
-        """A result may be late, another box's, an earlier run's, or a correction.
+        """Receives a result, which may be late, a twin's, an earlier run's, or a correction.
 
-        A proposal may never get one.
+        A proposal may never get a result.
         """
 
     def hear(self, source: str, result: Result) -> None:
-        """A result of another device, shape or version of the task, which may mislead.
+        """Receives a result of another device, shape or version of the task. It may mislead.
 
         Its cost compares only with those of the same source, and its config may break a rule.
         """

@@ -15,8 +15,8 @@ from tuner.strategies.rounds import InRounds
 T = TypeVar("T")
 
 
-def in_turns(kinds: Iterable[Iterator[T]]) -> Iterator[T]:
-    """One from each kind in turn, so that under a cap a long list of one kind starves no other."""
+def round_robin(kinds: Iterable[Iterator[T]]) -> Iterator[T]:
+    """Yields one of each kind in turn, so that under a cap no long list crowds out the rest."""
     turns = deque(kinds)
     while turns:
         for item in islice(turn := turns.popleft(), 1):
@@ -42,12 +42,12 @@ class Beam(InRounds):
         while True:
             offered: dict[str, Config] = {}
             for config in beam:
-                # Filtered before the cap, so that none of it goes on moves that cannot be made.
+                # Filter first, so that impossible moves do not use up the cap.
                 kinds = [
                     (c for c in kind if key_of(c) not in offered and c in self.region)
                     for kind in self._menu(config)
                 ]
-                for move in islice(in_turns(kinds), self.settings.cap):
+                for move in islice(round_robin(kinds), self.settings.cap):
                     offered[key_of(move)] = move
             if not offered:
                 return

@@ -1,4 +1,4 @@
-"""The cheap sibling of `sequential`."""
+"""Coordinate descent that samples each knob's values."""
 
 from pydantic import Field
 

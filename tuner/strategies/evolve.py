@@ -27,7 +27,7 @@ class Evolve(InRounds):
     settings: Settings
 
     def rounds(self) -> Iterator[Iterator[Config]]:
-        """The region leaves out what is banned, so it masks the seeding and both operators."""
+        """Seeds the population, then breeds it. Both draw from the region, which excludes bans."""
         parents = self.best(self.settings.population)
         if missing := self.settings.population - len(parents):
             yield islice(iter(lambda: self.region.sample(self.rng), None), missing)
@@ -35,7 +35,7 @@ class Evolve(InRounds):
             yield islice(iter(lambda: self._breed(parents), None), self.settings.offspring)
 
     def _breed(self, parents: list[Config]) -> Config | None:
-        # One may have been found wrong since its generation began, and then it never reproduces.
+        # A parent may have been found wrong since the generation began. Then it is dropped.
         parents = [parent for parent in parents if self.cost(parent) < math.inf]
         for _ in range(MATINGS if parents else 0):
             crossed = self._crossed(self._select(parents), self._select(parents))
@@ -44,7 +44,7 @@ class Evolve(InRounds):
         return self.region.sample(self.rng)
 
     def _select(self, parents: list[Config]) -> Config:
-        """The parents are in order of cost."""
+        """Tournament selection. `parents` is sorted by cost."""
         drawn = self.rng.sample(range(len(parents)), min(self.settings.tournament, len(parents)))
         return parents[min(drawn)]
 

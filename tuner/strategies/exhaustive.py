@@ -15,7 +15,7 @@ class Exhaustive(GlobalStrategy):
     def ask(self, region: Region) -> Config | None:
         config = next((config for config in self._rest if config in region), None)
         if config is None:
-            # Start over before giving up: a config that was passed may have come open again.
+            # Start over before giving up: a skipped config may be open again.
             self._rest = region.space.walk()
             config = next((config for config in self._rest if config in region), None)
         return config

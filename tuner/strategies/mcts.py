@@ -15,7 +15,7 @@ from tuner.strategies.moves import branches
 from tuner.strategies.rounds import InRounds
 from tuner.strategies.uct import Path, Uct
 
-# A failure's reward, and a hopeless config's: else the slowest one alone would set the range.
+# The reward of a failure, and the floor for slow configs, so that no outlier sets the range.
 WORST_REWARD = -1.0
 MIN_BRANCHES = 2
 DRAWS = 8
@@ -37,7 +37,7 @@ class Mcts(InRounds):
             default=0.7,
             ge=0,
             le=1,
-            description="the chance that a rollout's knob is as in the best config",
+            description="the chance that a rollout copies a knob from the best config",
         )
 
     settings: Settings
@@ -46,17 +46,17 @@ class Mcts(InRounds):
         super().__init__(space, rng, settings)
         self._results: dict[str, Result] = {}
         self._baseline: Result | None = None
-        self._plant()
+        self._rebuild_tree()
 
     def rounds(self) -> Iterator[Iterator[Config]]:
-        self._spent: set[Path] = set()
-        while () not in self._spent:
-            reach = max(0.0, self._tree.root.best - self._worst)
-            path = self._tree.select(c=self.settings.exploration * reach)
+        self._exhausted: set[Path] = set()
+        while () not in self._exhausted:
+            spread = max(0.0, self._tree.root.best - self._worst)
+            path = self._tree.select(c=self.settings.exploration * spread)
             yield self._rollouts(path)
 
     def tell(self, result: Result) -> None:
-        """The tree holds each result's whole path, so it follows from the results alone."""
+        """Backs up the result along its whole path, so the tree depends on the results alone."""
         super().tell(result)
         corrected = key_of(result.config) in self._results
         self._results[key_of(result.config)] = result
@@ -64,14 +64,14 @@ class Mcts(InRounds):
         if result.cost and (before is None or result.origin == BASELINE):
             self._baseline = result
         if corrected or self._baseline is not before:
-            self._plant()
+            self._rebuild_tree()
         else:
             self._back_up(result)
 
     def graphviz(self, title: str) -> str:
         return self._tree.graphviz(lambda path: label_of(_prefix(path[-1:])) or title)
 
-    def _plant(self) -> None:
+    def _rebuild_tree(self) -> None:
         self._tree = Uct(self._choices, self.rng, worth=lambda node: node.best)
         self._worst = math.inf
         for result in self._results.values():
@@ -89,25 +89,25 @@ class Mcts(InRounds):
         return [n for n in self.space.order if n in config and len(self.space.knobs[n]) > 1]
 
     def _choices(self, path: Path) -> list[Hashable]:
-        """A state widens with its visits, or a long knob would take the budget before the next."""
+        """A node's actions. They grow with its visits, or one long knob would use the budget."""
         names = self._decided(self.space.fitted(_prefix(path)))
         if len(path) == len(names):
             return []
         name, node = names[len(path)], self._tree.node_at(path)
         values = self.region.space.knobs[name]
         tried = [c for c in node.children if cast(Choice, c)[2] in values]
-        live = [choice for choice in tried if (*path, choice) not in self._spent]
+        live = [choice for choice in tried if (*path, choice) not in self._exhausted]
         if len(live) >= max(MIN_BRANCHES, math.sqrt(node.visits)):
             return live
         others = (_choice(name, value) for value in branches(values, self.rng))
         return live + [
-            c for c in others if c not in node.children and (*path, c) not in self._spent
+            c for c in others if c not in node.children and (*path, c) not in self._exhausted
         ]
 
     def _rollouts(self, path: Path) -> Iterator[Config]:
         for _ in range(self.settings.rollouts):
             if (config := self._completed(self.region.narrowed(_prefix(path)))) is None:
-                self._spent.add(path)
+                self._exhausted.add(path)
                 return
             yield config
 

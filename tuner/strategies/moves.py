@@ -1,4 +1,4 @@
-"""The ways from one config to another near it. None of them checks a rule."""
+"""Moves from a config to its neighbours. None of them checks the space's rules."""
 
 from collections.abc import Iterator
 from random import Random
@@ -16,12 +16,12 @@ def free_knobs(space: Space, config: Config) -> list[str]:
 
 
 def changed(space: Space, config: Config, changes: Config) -> Config:
-    """A knob that the changes wake takes its first value."""
+    """Applies the changes. A knob that they activate takes its first value."""
     return space.fitted(config | changes) if space.when else config | changes
 
 
 def steps(values: Values, value: Value, direction: int) -> list[Value]:
-    """The next number up or down. Text has no order, so all other text is one step up."""
+    """The next number up or down. Strings have no order, so all others are one step up."""
     if values.rising is None:
         return [other for other in values if other != value] if direction > 0 else []
     place = (values.rising.place(value) or 0) + direction
@@ -29,7 +29,7 @@ def steps(values: Values, value: Value, direction: int) -> list[Value]:
 
 
 def branches(values: Values, rng: Random) -> list[Value]:
-    """All the values in random order, or of a long range, a sample."""
+    """All the values in random order, or a sample of a long range."""
     return [values[i] for i in rng.sample(range(len(values)), min(len(values), MAX_BRANCHES))]
 
 
@@ -42,7 +42,7 @@ def adjacent(space: Space, config: Config) -> Iterator[Config]:
 
 
 def mutated(space: Space, config: Config, rng: Random) -> Config:
-    """One knob takes any other value."""
+    """The config with one random knob set to another random value."""
     if not (free := free_knobs(space, config)):
         return config
     values = space.knobs[name := rng.choice(free)]

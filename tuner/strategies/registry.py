@@ -1,4 +1,4 @@
-"""Every strategy by name, built in or plugged in, and its settings."""
+"""Finds strategies by name, built in or from entry points, and checks their settings."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -32,7 +32,7 @@ BUILT_IN = {
 }
 
 Changes = Mapping[str, Mapping[str, Value]]
-"""By strategy, the settings that differ from its defaults."""
+"""For each strategy's name, the settings that differ from its defaults."""
 
 
 @cache
@@ -51,13 +51,15 @@ def strategy_named(name: str, place: str = "--strategy") -> type[Strategy]:
         point = _plugged_in()[name]
     else:
         raise InputError(f"{place}: unknown strategy {name!r}. {suggestion(name, names())}")
-    with _blaming(name):
+    with _reporting_errors(name):
         found = point.load()
         if not (isinstance(found, type) and issubclass(found, Strategy)):
             raise TypeError(f"{point.value} is not a subclass of tuner.Strategy")
         for key, setting in found.Settings.model_fields.items():
             if not isinstance(setting.default, Value | None):
-                raise TypeError(f"its setting {key!r} needs a number, text or truth as its default")
+                raise TypeError(
+                    f"its setting {key!r} needs a number, string or bool as its default"
+                )
     return found
 
 
@@ -78,7 +80,7 @@ def settings_of(name: str, changes: Mapping[str, Value], place: str) -> Settings
 
 
 def in_use(name: str, changes: Changes) -> set[str]:
-    """The strategy, and its members if it has any."""
+    """The names of the strategy and of its members, if it has any."""
     if not issubclass(kind := strategy_named(name), Portfolio):
         return {name}
     return {name, *kind.members(settings_of(name, changes.get(name, {}), "settings"))}
@@ -88,8 +90,8 @@ def in_use(name: str, changes: Changes) -> set[str]:
 class StrategyFactory:
     """Makes the strategies of one search.
 
-    `host` is for a portfolio that needs more than a search can tell it. It comes from whoever
-    runs the search, and means nothing here.
+    `host` is extra context for plug-in portfolios. Whoever runs the search supplies it, and this
+    package never reads it.
     """
 
     space: Space
@@ -101,7 +103,7 @@ class StrategyFactory:
         settings = settings_of(name, self.changes.get(name, {}), "settings")
         if issubclass(kind, Portfolio):
             return kind(self.space, rng, settings, self)
-        with _blaming(name):
+        with _reporting_errors(name):
             strategy = kind(self.space, rng, settings)
         return strategy if name in BUILT_IN else _Guarded(name, strategy)
 
@@ -135,7 +137,7 @@ class Portfolio(Strategy):
 
 
 def member_named(name: str) -> str:
-    """For a portfolio's settings, whose checks raise `ValueError`."""
+    """Validates a member's name in a portfolio's settings. Raises `ValueError`, for pydantic."""
     if name not in names():
         raise ValueError(f"should name strategies ({suggestion(name, names())})")
     if issubclass(strategy_named(name), Portfolio):
@@ -144,29 +146,29 @@ def member_named(name: str) -> str:
 
 
 class _Guarded(Strategy):
-    """A plug-in that fails or breaks the contract stops its task, and not the agent."""
+    """Wraps a plug-in, so that its errors and illegal proposals stop its task, not the agent."""
 
     def __init__(self, name: str, strategy: Strategy) -> None:
         self._name = name
         self._strategy = strategy
 
     def ask(self, region: Region) -> Config | None:
-        with _blaming(self._name):
+        with _reporting_errors(self._name):
             if (config := self._strategy.ask(region)) is not None and config not in region:
                 raise ValueError(f"it proposed {label_of(config)}, which is not in the region")
         return config and dict(config)
 
     def tell(self, result: Result) -> None:
-        with _blaming(self._name):
+        with _reporting_errors(self._name):
             self._strategy.tell(replace(result, config=dict(result.config)))
 
     def hear(self, source: str, result: Result) -> None:
-        with _blaming(self._name):
+        with _reporting_errors(self._name):
             self._strategy.hear(source, result)
 
 
 @contextmanager
-def _blaming(name: str) -> Iterator[None]:
+def _reporting_errors(name: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
@@ -174,5 +176,5 @@ def _blaming(name: str) -> Iterator[None]:
             raise
         raise InputError(
             f"the strategy {name!r} ({_plugged_in()[name].value}) failed: "
-            f"{type(error).__name__}: {error}. Mend it, or choose another."
+            f"{type(error).__name__}: {error}. Fix it, or choose another."
         ) from error

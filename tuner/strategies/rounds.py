@@ -9,16 +9,16 @@ from tuner.core.config import Config, key_of
 from tuner.space.space import Region, Space
 from tuner.strategies.base import Result, Settings, Strategy
 
-# A loop that keeps to known ground is given this long to leave it, and then a random config goes.
+# After this many rounds with no new config, a random one is proposed.
 MAX_IDLE_ROUNDS = 40
 
 
 class InRounds(Strategy):
-    """`rounds` resumes once none of the configs that it yielded is pending.
+    """Base class for a strategy written as a generator, `rounds`, that yields batches of configs.
 
-    It is started again when it returns, or when the region moves to another basin. A config that
-    is not open is passed over, so one that is known costs nothing. A round may be lazy: its
-    configs are taken one at a time.
+    The generator resumes when none of its batch is pending. It restarts when it returns, or when
+    the region moves to another basin. Configs that are not open are skipped, so a known one costs
+    nothing. A batch may be lazy: its configs are taken one at a time.
     """
 
     region: Region
@@ -36,7 +36,7 @@ class InRounds(Strategy):
         raise NotImplementedError
 
     def cost(self, config: Config) -> float:
-        """Infinite if it failed or has no result."""
+        """The config's cost, or infinity if it failed or has no result."""
         return self._viable.get(key_of(config), (math.inf,))[0]
 
     def best(self, count: int) -> list[Config]:
@@ -44,7 +44,7 @@ class InRounds(Strategy):
         return [config for _, config in found]
 
     def start(self) -> Config | None:
-        """The best known config at first, so that earlier runs are built on; later a random one."""
+        """Where to start: first the best known config, and after a restart a random one."""
         fresh, self._fresh = self._fresh, False
         for config in self.best(1) if fresh else ():
             if (config := self.region.space.fitted(config)) in self.region.space:

@@ -23,7 +23,7 @@ class Sequential(InRounds):
             before, prefix = current, Config()
             for name in self.space.order:
                 if name in current:
-                    # One at a time, as a rule can make each slow to find.
+                    # Lazily, since a rule can make each branch slow to find.
                     batch, options = tee(
                         islice(self._branches(current, prefix, name), self.width())
                     )
@@ -33,7 +33,7 @@ class Sequential(InRounds):
                     prefix[name] = current[name]
 
     def _branches(self, current: Config, prefix: Config, name: str) -> Iterator[Config]:
-        """The later knobs stay as they are, unless a rule is in the way."""
+        """Yields a config for each other value. Later knobs change only if a rule requires it."""
         space = self.region.space
         for value in branches(space.knobs[name], self.rng):
             if value == current[name]:
@@ -41,10 +41,10 @@ class Sequential(InRounds):
             if (config := changed(space, current, {name: value})) in space:
                 yield config
             elif other := next(self.region.narrowed(prefix | {name: value}).walk(self.rng), None):
-                yield self._like(current, other)
+                yield self._closest(current, other)
 
-    def _like(self, current: Config, config: Config) -> Config:
-        """The config, with as many of its later knobs set back as the rules let."""
+    def _closest(self, current: Config, config: Config) -> Config:
+        """`config`, with as many later knobs reset to `current`'s values as the rules allow."""
         space = self.region.space
         differing = [n for n in space.order if n in config and config[n] != current.get(n)]
         for name in differing[1:]:

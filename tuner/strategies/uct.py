@@ -22,9 +22,9 @@ class Node:
 
 
 class Uct:
-    """`actions` gives what may be done in a state, and nothing in a final one.
+    """A search tree. `actions` returns the actions of a state, and none for a final state.
 
-    `worth` is the Q of the score Q + c * sqrt(2 ln N / n).
+    `worth` is the Q in the score Q + c * sqrt(2 ln N / n).
     """
 
     def __init__(
@@ -39,7 +39,7 @@ class Uct:
         self.root = Node()
 
     def search(self, reward: Callable[[Path], float], rounds: int, c: float) -> Path:
-        """Plays so many rounds, and gives the path of greatest worth, as far as it is known."""
+        """Plays `rounds` rounds, and returns the known path of greatest worth."""
         for _ in range(rounds):
             path = self.select(c)
             self.back_up(path, reward(self.roll_out(path)))
@@ -89,7 +89,7 @@ class Uct:
             figures = f"best {node.best:.3f}, mean {node.mean:.3f}\n" if node.visits else ""
             text = f"{label(path)}\n{figures}visits {node.visits}"
             quoted = text.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n")
-            bold = ", penwidth=3" * (node.best == self.root.best)
+            bold = ", penwidth=3" if node.best == self.root.best else ""
             yield f'  {name} [label="{quoted}"{bold}];'
             for index, (action, child) in enumerate(node.children.items()):
                 if node.visits > 1:

@@ -101,12 +101,12 @@ def test_a_read_is_bounded_however_large_the_fleet(monkeypatch):
     with closing(open_field(None)) as field:
         link = Link(field, Holder("box", "agent", "seat"), WALL_CLOCK)
         for subject in subjects:
-            Peers(link, subject).news()
+            Peers(link, subject).updates()
             trials = (Trial({"A": a}, figures={"time_ms": 1}) for a in range(6))
             records = (TrialRecord("", subject.key, "", "", 0, trial) for trial in trials)
             field.append([Entry(str(i), subject.key, "", encode(r)) for i, r in enumerate(records)])
         mine = Peers(link, subjects[0])
-        sizes = [[len(news.trials) for news in mine.news()] for _ in range(3)]
+        sizes = [[len(news.trials) for news in mine.updates()] for _ in range(3)]
     assert sizes == [[4] * MAX_PEERS, [2] * MAX_PEERS, [0] * MAX_PEERS]
 
 

@@ -10,7 +10,7 @@ import pytest
 from tests.tuner.strategies.driver import Driver, space_of
 from tuner.space.values import Steps
 from tuner.strategies.base import Result
-from tuner.strategies.beam import in_turns
+from tuner.strategies.beam import round_robin
 
 CUBE = space_of({name: range(10) for name in "ABCDEF"})
 MIDDLE = dict.fromkeys("ABCDEF", 4)
@@ -79,7 +79,7 @@ def test_a_branch_that_breaks_a_rule_is_completed_otherwise():
 
 
 def test_a_cap_is_shared_among_kinds_and_what_one_leaves_goes_to_the_rest():
-    assert "".join(islice(in_turns(map(iter, ["aaaaaa", "b", "", "ccc"])), 8)) == "abcacaca"
+    assert "".join(islice(round_robin(map(iter, ["aaaaaa", "b", "", "ccc"])), 8)) == "abcacaca"
 
 
 def test_the_beams_menu_is_filtered_before_its_cap():

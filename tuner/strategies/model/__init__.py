@@ -18,19 +18,21 @@ from tuner.strategies.model.candidates import Candidates
 from tuner.strategies.model.evidence import Evidence, merit_of
 from tuner.strategies.model.features import Features
 from tuner.strategies.model.grid import Floats, Grid, Rows
-from tuner.strategies.model.peer import Peer, advice_of
+from tuner.strategies.model.peer import Peer, prior_of
 from tuner.strategies.model.process import Process
 from tuner.strategies.offers import BasinOffer, BasinOption, GlobalStrategy
 
 LEADERS = 4
 MAX_FITTED = 400
-# Of a result and a candidate: the time of a proposal goes by their number.
+# A proposal's time grows with results x candidates, so that product is capped.
 MAX_PAIRS = 80_000
-MAX_RELIEF = 0.7
+# The greatest share by which peers' results reduce the exploration.
+MAX_EXPLORATION_CUT = 0.7
 MARGIN = 0.3
 MIN_CHANCE = 0.05
+# The results after which the preference for powers of two has halved.
 ROUND_HALF_LIFE = 15
-# What is proposed at once, so that it can be built at once, as a share of what is known.
+# The size of a batch of parallel builds, as a share of the results so far.
 BATCH_SHARE = 0.125
 
 
@@ -55,7 +57,7 @@ class Model(GlobalStrategy):
             default=1.0,
             ge=0,
             le=100,
-            description="the first trust in other searches; 0 leaves them unheard",
+            description="the initial weight of other searches; 0 ignores them",
         )
 
     settings: Settings
@@ -99,11 +101,11 @@ class Model(GlobalStrategy):
         favour = self.settings.powers_of_two / (1 + known / ROUND_HALF_LIFE)
         scores = -favour * self._grid.oddness(candidates)
         if len(leaders) and len(candidates):
-            # Idle threads of the linear algebra would spin on the cores that are being timed.
+            # Idle BLAS threads would spin on the cores that are being timed.
             with self._thread_pools.limit(limits=1):
                 seen = np.concatenate([rows, self._grid.rows(region.pending)])
-                promise, relief = self._log_promise(seen, speeds, candidates, peers)
-            scores = promise + (1 - relief) * scores
+                promise, coverage = self._log_promise(seen, speeds, candidates, peers)
+            scores = promise + (1 - coverage) * scores
         order = np.argsort(-scores, kind="stable")
         ranked, scores = candidates[order], scores[order]
         if (first := self._candidates.first_open(ranked, region)) is None:
@@ -118,26 +120,28 @@ class Model(GlobalStrategy):
     def _log_promise(
         self, seen: Rows, speeds: Floats, candidates: Rows, peers: dict[str, Peer]
     ) -> tuple[Floats, float]:
-        """Also gives the peers' relief, by which it explores and presumes less."""
+        """The log of each candidate's expected gain, and the `coverage` of the peers' prior."""
         if self._fit is None:
             features = Features(self._grid, self._candidates.pool)
             self._fit = features, Process(features.rates)
         features, process = self._fit
         merit, works, n = merit_of(speeds), speeds > 0, len(speeds)
         points = features(np.concatenate([seen, candidates]))
-        advice = advice_of(list(peers.values()), features, points, merit)
-        self._likeness = dict(zip(peers, advice.likeness, strict=True))
-        hunch, points = self.settings.peers * advice.hunch, points.with_trends(advice.trends)
-        targets = np.stack([merit - hunch[:n], works - works.mean()], axis=1)
+        prior = prior_of(list(peers.values()), features, points, merit)
+        self._likeness = dict(zip(peers, prior.likeness, strict=True))
+        mean, points = self.settings.peers * prior.mean, points.with_trends(prior.trends)
+        targets = np.stack([merit - mean[:n], works - works.mean()], axis=1)
         forecast = process.forecast(points[: len(seen)], targets, points[len(seen) :])
         deviation = (
-            self.settings.exploration * (1 - MAX_RELIEF * advice.relief) * forecast.deviation
+            self.settings.exploration
+            * (1 - MAX_EXPLORATION_CUT * prior.coverage)
+            * forecast.deviation
         )
-        z = (forecast.means[:, 0] + hunch[len(seen) :] - merit.max() - MARGIN) / deviation
+        z = (forecast.means[:, 0] + mean[len(seen) :] - merit.max() - MARGIN) / deviation
         below = np.array([math.erfc(each) for each in (-z / math.sqrt(2)).tolist()]) / 2
         gain = deviation * (z * below + np.exp(-z * z / 2) / np.sqrt(2 * np.pi))
         chance = np.clip(works.mean() + forecast.means[:, 1], MIN_CHANCE, 1)
-        return np.asarray(np.log(np.maximum(gain * chance, 1e-300))), advice.relief
+        return np.asarray(np.log(np.maximum(gain * chance, 1e-300))), prior.coverage
 
 
 @cache

@@ -23,7 +23,7 @@ MAX_REMEMBERED = 50_000
 
 
 class Candidates:
-    """Rules are slow to check, so most are scored first, and checked only if they score well.
+    """Generates candidates. Rules are slow to check, so only those that score well are checked.
 
     A pool of configs that are known to be legal grows a little with each proposal.
     """
@@ -43,7 +43,7 @@ class Candidates:
         self.pool = np.concatenate([self._grid.rows(drawn), self.pool[:POOL]])
 
     def around(self, leaders: Rows, others: Sequence[Rows], region: Region) -> Rows:
-        """Near the leaders, the best first, and anywhere; in random order.
+        """Candidates near the best configs (`leaders`) and anywhere else, in random order.
 
         `others` are the leaders of other searches.
         """
@@ -76,7 +76,7 @@ class Candidates:
     def heads_of_basins(
         self, rows: Rows, first: int, knobs: Sequence[str], region: Region
     ) -> list[int]:
-        """The place of the first open row of each of a few basins. `first` is that of any."""
+        """The index of the first open row in each of a few basins. `first` is the very first."""
         basins = rows[:, [at for at, axis in enumerate(self._grid.axes) if axis.name in knobs]]
         heads, left = [first], np.flatnonzero((basins != basins[first]).any(axis=1))
         left = left[left > first]

@@ -1,16 +1,16 @@
-"""One search's results, as a process is fitted to them."""
+"""One search's results, in the form that the Gaussian process is fitted to."""
 
 import numpy as np
 
 from tuner.core.config import Config
 from tuner.strategies.model.grid import Floats, Grid, Rows
 
-# How slow the slow configs are says little about the fast ones, so they all count alike.
+# The slowest configs say little about the fast ones, so this share of them all count as equal.
 SLOW_SHARE = 0.3
 
 
 class Evidence:
-    """A failure has a speed of 0."""
+    """The speed, 1 / cost, of each tried config. A failure has a speed of 0."""
 
     def __init__(self, grid: Grid) -> None:
         self._grid = grid
@@ -26,7 +26,7 @@ class Evidence:
         return rows[[row.tobytes() not in self._speeds for row in rows]]
 
     def sample(self, most: int) -> tuple[Rows, Floats]:
-        """Fastest first. Of over `most`: the best, the latest, and a spread of the rest."""
+        """The results, fastest first. Beyond `most`: the best, the latest and a sample."""
         speeds = np.fromiter(self._speeds.values(), float)
         rows = np.frombuffer(b"".join(self._speeds), np.int64).reshape(-1, len(self._grid.axes))
         order = np.argsort(-speeds, kind="stable")
@@ -44,9 +44,9 @@ class Evidence:
 
 
 def merit_of(speeds: Floats) -> Floats:
-    """Half by the square of speed, which sets the fastest apart, and half by rank.
+    """The fitted target: half the squared speed, which separates the fastest, and half the rank.
 
-    Ranks keep their spread whether the speeds differ by a percent or a hundredfold.
+    Ranks keep their spread whether the speeds differ by 1% or by 100 x.
     """
     floored = np.maximum(speeds, np.quantile(speeds, SLOW_SHARE)) / (speeds.max() or 1)
     rising = np.sort(floored)

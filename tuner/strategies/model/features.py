@@ -1,4 +1,4 @@
-"""What the process sees of a config. No knob's name plays a part."""
+"""The features that the Gaussian process sees of a config. Knob names are not used."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -10,7 +10,7 @@ from tuner.strategies.model.grid import INACTIVE, Floats, Grid, Rows
 
 Singles = NDArray[np.float32]
 
-# How fast likeness is expected to fade over the whole of a column, before anything is measured.
+# The prior rate at which correlation decays across the whole range of each kind of column.
 RATES = {"size": 1.0, "switch": 0.5, "word": 0.3, "odd": 0.5}
 # The expected scale of each kind of trend, beside a local variation of 1.
 SLOPE = 1.5
@@ -25,7 +25,7 @@ _WORK_KNOTS = np.arange(-3, 4, dtype=np.float32)
 
 @dataclass(frozen=True)
 class Points:
-    """Configs are alike by the distance between their `columns`. `trends` act everywhere."""
+    """Configs as features: `columns` for the local kernel, and the rest for global trends."""
 
     columns: Singles
     trends: Singles
@@ -52,9 +52,9 @@ class Points:
 
 
 class Features:
-    """`sample` is of legal configs, to learn the usual product of the sizes.
+    """Turns rows into `Points`. `sample` has legal configs, for the typical product of the sizes.
 
-    That product stands for the work of one block or thread, which limits act on as a whole.
+    That product stands for the work of one block or thread, which hardware limits apply to.
     """
 
     def __init__(self, grid: Grid, sample: Rows) -> None:

@@ -10,7 +10,7 @@ from tuner.space.space import Space
 from tuner.space.values import Steps, Values
 
 Rows = NDArray[np.int64]
-"""A row for each config, and in it the rank of each varying knob's value."""
+"""One row for each config, with the rank of each varying knob's value."""
 
 Floats = NDArray[np.float64]
 
@@ -20,7 +20,7 @@ HUGE = 1e300
 
 
 class Axis:
-    """One knob. A `size` has three or more numbers; only an integer one can be a power of two."""
+    """One knob. It is a size if it has 3 or more numbers. `round_ranks` are its powers of two."""
 
     def __init__(self, name: str, values: Values) -> None:
         self.name = name
@@ -34,7 +34,7 @@ class Axis:
         else:
             self._table = np.array(self.values if self.ordered else range(self.length), float)
         self._first, second, last = self._numbers(np.array([0, 1, self.length - 1]))
-        # Sizes act by their ratios. From 0 or less there are none, so such a knob is moved up.
+        # Sizes matter by their ratios, so a knob that starts at 0 or below is shifted up.
         counts = isinstance(self.values[0], int) and self._first == 0
         self._unit = (
             self._first if self._first > 0 else second if counts else last - self._first
@@ -45,19 +45,19 @@ class Axis:
         self.round_ranks = np.array(round_ranks if 1 < len(round_ranks) < self.length else [], int)
 
     def logs(self, ranks: Rows) -> Floats:
-        """From 0 at the least value, or where the knob is inactive, up to `reach`."""
+        """Log-scaled values, from 0 (the least value, or an inactive knob) up to `reach`."""
         above = self._numbers(np.maximum(ranks, 0)) - self._first
         return np.asarray(np.log(above + self._unit) - np.log(self._unit))
 
     def is_odd(self, ranks: Rows) -> NDArray[np.bool_]:
-        """Not a power of two, where the knob offers some."""
+        """Which values are not a power of two, if the knob has any that are."""
         if not len(self.round_ranks):
             return np.zeros(len(ranks), bool)
         nearest = self.round_ranks.take(self.round_ranks.searchsorted(ranks), mode="clip")
         return np.asarray((nearest != ranks) & (ranks != INACTIVE))
 
     def others(self, rank: int, rng: np.random.Generator) -> Rows:
-        """Every rank; or of a long range, some at each distance, and the powers of two."""
+        """The ranks to move to: all, or in a long range some at each scale and the powers of 2."""
         if self.length <= MAX_MOVES:
             return np.arange(self.length)
         reach = np.floor(float(self.length // 2) ** rng.random(MAX_MOVES // 2)).astype(np.int64)
@@ -70,6 +70,8 @@ class Axis:
 
 
 class Grid:
+    """Converts between configs and rows, and generates rows near others."""
+
     def __init__(self, space: Space) -> None:
         self.space = space
         self.axes = [Axis(name, values) for name, values in space.knobs.items() if len(values) > 1]
@@ -113,7 +115,7 @@ class Grid:
         return rows
 
     def round_draws(self, count: int, rng: np.random.Generator) -> Rows:
-        """At random, but with powers of two wherever a knob offers them."""
+        """Random rows, with a power of two for each knob that has some."""
         rows = rng.integers(self._lengths, size=(count, len(self.axes)))
         for at, axis in enumerate(self.axes):
             if len(axis.round_ranks):
@@ -121,7 +123,7 @@ class Grid:
         return rows
 
     def fitted(self, rows: Rows, part: Space, rng: np.random.Generator) -> Rows:
-        """Moved into a basin of the space, and with a value for just the active knobs."""
+        """Moves the rows into the subspace `part`, and gives values to exactly the active knobs."""
         rows = np.where(rows == INACTIVE, rng.integers(self._lengths, size=rows.shape), rows)
         for at, axis in enumerate(self.axes):
             if len(values := part.knobs[axis.name]) == 1:

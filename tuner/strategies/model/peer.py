@@ -1,4 +1,4 @@
-"""What another search's results say of every config: another device's, shape's or version's."""
+"""Predictions from the results of other searches: other devices, shapes or versions."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,13 +15,15 @@ MAX_FITTED = 200
 MAX_KEPT = 1000
 REFIT_GROWTH = 1.1
 LEADERS = 12
-# The correlation at which peers count as agreeing, and for how many results that is assumed.
+# The correlation at which peers count as agreeing. It is also the prior, worth 5 results.
 GOOD_LIKENESS = 0.5
-BENEFIT_OF_DOUBT = 5
+PRIOR_WEIGHT = 5
 HEARD_PER_TRIED = 10
 
 
 class Peer:
+    """The results of one other search, and a model fitted to them."""
+
     def __init__(self, grid: Grid) -> None:
         self._evidence = Evidence(grid)
         self._process: Process | None = None
@@ -42,38 +44,38 @@ class Peer:
         if self._surface is None or self.heard >= REFIT_GROWTH * self._fitted_at:
             rows, speeds = self._evidence.sample(MAX_FITTED)
             self._process = self._process or Process(features.rates)
-            self._surface = self._process.surface(features(rows), merit_of(speeds))
+            self._surface = self._process.fit_mean(features(rows), merit_of(speeds))
             self._fitted_at = self.heard
         return np.asarray(self._surface(points))
 
 
 @dataclass(frozen=True)
-class Advice:
-    """`hunch` is the merit that peers expect, and `trends` are the ways in which each may be off.
+class PeerPrior:
+    """What the peers predict. `mean` is their mean merit, and `trends` has each one's own.
 
-    `relief`, from 0 to 1, is how much of the exploring they have done for this search, and
-    `likeness` how much of its results each of them explains.
+    `coverage`, from 0 to 1, is how much of this search's exploring they have already done.
+    `likeness` is how much of this search's results each peer explains.
     """
 
-    hunch: Floats
+    mean: Floats
     trends: Floats
-    relief: float
+    coverage: float
     likeness: list[float]
 
 
-def advice_of(peers: list[Peer], features: Features, points: Points, merit: Floats) -> Advice:
-    """The first of the points are this search's own results, and have that merit."""
+def prior_of(peers: list[Peer], features: Features, points: Points, merit: Floats) -> PeerPrior:
+    """Combines the peers. The first of `points` are this search's results, with `merit`."""
     if not peers:
-        return Advice(np.zeros(len(points)), np.zeros((len(points), 0)), 0.0, [])
+        return PeerPrior(np.zeros(len(points)), np.zeros((len(points), 0)), 0.0, [])
     surfaces, n = np.stack([peer.merit(features, points) for peer in peers], axis=1), len(merit)
     surfaces -= surfaces[:n].mean(axis=0)
-    hunch = surfaces.mean(axis=1)
-    likeness = hunch[:n] @ merit / (np.linalg.norm(hunch[:n]) * np.linalg.norm(merit) + 1e-9)
-    agreement = (n * likeness / GOOD_LIKENESS + BENEFIT_OF_DOUBT) / (n + BENEFIT_OF_DOUBT)
+    mean = surfaces.mean(axis=1)
+    likeness = mean[:n] @ merit / (np.linalg.norm(mean[:n]) * np.linalg.norm(merit) + 1e-9)
+    agreement = (n * likeness / GOOD_LIKENESS + PRIOR_WEIGHT) / (n + PRIOR_WEIGHT)
     heard = sum(peer.heard for peer in peers)
-    relief = np.clip(agreement, 0, 1) * heard / (heard + HEARD_PER_TRIED * n)
+    coverage = np.clip(agreement, 0, 1) * heard / (heard + HEARD_PER_TRIED * n)
     each = (
         merit @ surfaces[:n] / (np.linalg.norm(surfaces[:n], axis=0) * np.linalg.norm(merit) + 1e-9)
     )
-    explained = np.maximum(each, 0) ** 2 * n / (n + BENEFIT_OF_DOUBT)
-    return Advice(hunch, surfaces / len(peers) ** 0.25, float(relief), explained.tolist())
+    explained = np.maximum(each, 0) ** 2 * n / (n + PRIOR_WEIGHT)
+    return PeerPrior(mean, surfaces / len(peers) ** 0.25, float(coverage), explained.tolist())

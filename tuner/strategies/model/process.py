@@ -13,14 +13,14 @@ from tuner.strategies.model.grid import Floats
 
 NOISE = 0.01
 # The standard deviation of a rate's logarithm, before anything is measured.
-RATE_DOUBT = 0.7
+RATE_PRIOR_STD = 0.7
 LEARNING_RATE = 0.25
 SMALL_BLOCK = 32
 
 
 @dataclass(frozen=True)
 class Forecast:
-    """`means` has a column for each of the targets'. `deviation` is the first target's."""
+    """A prediction. `means` has a column for each target, and `deviation` is the first target's."""
 
     means: Floats
     deviation: Floats
@@ -35,15 +35,18 @@ class _Fit:
 
 
 class Process:
-    """Each fit also moves the rates one step up their likelihood, so that none takes long."""
+    """A Gaussian process with one decay rate (inverse length scale) for each column.
+
+    Each fit takes one gradient step on the rates' likelihood, so that no single fit is slow.
+    """
 
     def __init__(self, rates: Floats) -> None:
         self._prior = np.log(rates)
         self._log_rates = self._prior.copy()
-        self._steepness = np.ones_like(rates)
+        self._mean_square = np.ones_like(rates)
 
     def forecast(self, seen: Points, targets: Floats, wanted: Points) -> Forecast:
-        """Points past the last target are about to be measured: they only narrow the deviation."""
+        """Predicts at `wanted`. Points of `seen` with no target yet only narrow the deviation."""
         fit = self._fit(seen, targets)
         across = _covariance(wanted, seen, fit.rates)
         explained = across @ fit.whitener.T
@@ -51,56 +54,56 @@ class Process:
         deviation = np.sqrt(fit.scale * np.maximum(variance, 1e-6, dtype=float))
         return Forecast((across[:, : len(targets)] @ fit.weights).astype(float), deviation)
 
-    def surface(self, seen: Points, targets: Floats) -> Callable[[Points], Floats]:
-        """The mean alone, which is cheap to ask again and again."""
+    def fit_mean(self, seen: Points, targets: Floats) -> Callable[[Points], Floats]:
+        """Fits once, and returns the mean as a function that is cheap to call."""
         fit = self._fit(seen, targets[:, None])
         rates, weights = fit.rates, fit.weights[:, 0]
         return lambda wanted: (_covariance(wanted, seen, rates) @ weights).astype(float)
 
     def _fit(self, seen: Points, targets: Floats) -> _Fit:
         rates, n = np.exp(self._log_rates), len(targets)
-        local = _likeness(seen, seen, rates)
+        local = _local_kernel(seen, seen, rates)
         covariance = (local + seen.trend_covariance(seen)).astype(float)
         covariance[np.diag_indices(len(seen))] += NOISE
         whitener = _inverted(np.linalg.cholesky(covariance)).astype(np.float32)
         inverse = whitener[:n, :n].T @ whitener[:n, :n]
         weights = inverse @ targets.astype(np.float32)
         scale = float(targets[:, 0] @ weights[:, 0]) / n or 1.0
-        surprise = np.outer(weights[:, 0], weights[:, 0] / scale) - inverse
-        self._learn(seen.columns[:n], surprise * local[:n, :n], rates)
+        residual = np.outer(weights[:, 0], weights[:, 0] / scale) - inverse
+        self._update_rates(seen.columns[:n], residual * local[:n, :n], rates)
         return _Fit(rates, whitener, weights, scale)
 
-    def _learn(self, columns: Singles, pull: Singles, rates: Floats) -> None:
-        slopes = [np.vdot(gaps, pull) for gaps in _gaps(columns, columns)]
-        gradient = -0.5 * rates * slopes - (self._log_rates - self._prior) / RATE_DOUBT**2
-        self._steepness += 0.1 * (gradient**2 - self._steepness)
-        self._log_rates += LEARNING_RATE * gradient / (np.sqrt(self._steepness) + 0.3)
+    def _update_rates(self, columns: Singles, weights: Singles, rates: Floats) -> None:
+        slopes = [np.vdot(distances, weights) for distances in _distances(columns, columns)]
+        gradient = -0.5 * rates * slopes - (self._log_rates - self._prior) / RATE_PRIOR_STD**2
+        self._mean_square += 0.1 * (gradient**2 - self._mean_square)
+        self._log_rates += LEARNING_RATE * gradient / (np.sqrt(self._mean_square) + 0.3)
 
 
 def _covariance(these: Points, those: Points, rates: Floats) -> Singles:
-    covariance = _likeness(these, those, rates)
+    covariance = _local_kernel(these, those, rates)
     covariance += these.trend_covariance(those)
     return covariance
 
 
-def _likeness(these: Points, those: Points, rates: Floats) -> Singles:
+def _local_kernel(these: Points, those: Points, rates: Floats) -> Singles:
     exponent, scaling = np.zeros((len(these), len(those)), np.float32), rates.astype(np.float32)
-    for gaps in _gaps(these.columns * scaling, those.columns * scaling):
-        exponent -= gaps
+    for distances in _distances(these.columns * scaling, those.columns * scaling):
+        exponent -= distances
     return np.exp(exponent, out=exponent)
 
 
-def _gaps(these: Singles, those: Singles) -> Iterator[Singles]:
-    """For each column in turn, in one buffer."""
-    gaps = np.empty((len(these), len(those)), np.float32)
+def _distances(these: Singles, those: Singles) -> Iterator[Singles]:
+    """Yields the pairwise distances in each column, reusing one buffer."""
+    distances = np.empty((len(these), len(those)), np.float32)
     for one, other in zip(these.T.copy(), those.T.copy(), strict=True):
-        gaps[:] = other
-        gaps -= one[:, None]
-        yield np.abs(gaps, out=gaps)
+        distances[:] = other
+        distances -= one[:, None]
+        yield np.abs(distances, out=distances)
 
 
 def _inverted(lower: Floats) -> Floats:
-    """A triangle, in place and by halves: numpy's own inverse does not use the zeros."""
+    """Inverts a lower triangle in place, by halves. numpy's inverse does not use the zeros."""
     if len(lower) <= SMALL_BLOCK:
         lower[:] = np.tril(np.linalg.inv(lower))
     else:
