@@ -36,7 +36,7 @@ def cases(
 @app.callback()
 def advisors(context: typer.Context, field: o.FieldUrl = None, json: o.Json = False) -> None:
     """List, score or train the language models that advise searches."""
-    if not o.goes_on(context, field, json):
+    if not o.has_subcommand(context, field, json):
         from fleet.advisors.handlers import show_advisors
 
         show_advisors(field, json)

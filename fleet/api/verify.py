@@ -1,17 +1,42 @@
 """Measures a winner again, beside its baseline, and says whether it still holds."""
 
+import logging
 import math
+import shlex
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
 from enum import StrEnum
+from pathlib import Path
 
+from fleet.agent.device_lock import DeviceLock, DeviceTaken
+from fleet.agent.probes.choice import probe_for
+from fleet.api.tune import box_name
+from fleet.control.reader import FieldReader
+from fleet.control.tasks import task_at
+from fleet.core.errors import BoxTaken
+from fleet.core.identity import held_tickets
 from fleet.core.text import gain_text, time_text
+from fleet.field.base import BOX, Field
+from fleet.field.records import ReleasedWinner, Subject
+from fleet.results.exports.selection import winner_title
+from tuner.backends import COMMAND, GPU_BACKENDS
+from tuner.backends.base import Device
+from tuner.backends.cpu import cpu_device, usable_cores
+from tuner.backends.devices import find_device, routes_of
+from tuner.backends.survey import enabled_backends, survey
 from tuner.core.errors import DeviceError
 from tuner.core.trial import Status, Trial, Verdict, Winner
 from tuner.isolate.child import Halt
 from tuner.measure.instrument import Instrument, Lineup
+from tuner.measure.ladder import Ladder
+from tuner.measure.workspace import Workspace
+from tuner.task.task import Task
 
 # A slow spell of the machine passes, and a regression does not.
 ATTEMPTS = 3
+
+log = logging.getLogger(__name__)
 
 
 class VerifyStatus(StrEnum):
@@ -95,3 +120,84 @@ def _turned(result: Winner | Trial) -> Winner | Trial:
 def _broken(who: str, trial: Trial) -> Verification:
     detail = trial.rejection.detail.rstrip(".") if trial.rejection else ""
     return Verification(VerifyStatus.BROKEN, f"{who} now fails ({trial.status}: {detail})")
+
+
+def verify_winners(
+    field: Field,
+    winners: list[ReleasedWinner],
+    selector: str | None,
+    allowance: Allowance,
+    halt: Halt,
+) -> list[Verification]:
+    """Verifies each winner whose device is on this machine. The others are marked as elsewhere."""
+    devices = _devices(selector, {each.record.subject.backend for each in winners})
+    plans = [
+        (device, task_at(field, subject.task, each.version)) if device else None
+        for each in winners
+        for subject in [each.record.subject]
+        for device in [next((d for d in devices if _is_its(d, subject)), None)]
+    ]
+    holders = (each.holder for each in FieldReader(field).holds())
+    lent = {ticket.resource for ticket in holders if ticket.id in held_tickets()}
+    return [
+        _measure(winner, *plan, lent, allowance, halt) if plan else _elsewhere(winner)
+        for winner, plan in zip(winners, plans, strict=True)
+    ]
+
+
+def _devices(selector: str | None, backends: set[str]) -> list[Device]:
+    if selector is not None:
+        return list(routes_of(find_device(selector)))
+    asked = [name for name in enabled_backends() if name in GPU_BACKENDS]
+    found = survey([name for name in asked if backends & {name, COMMAND}])
+    devices = [cpu_device(), cpu_device(usable_cores()[-1])]
+    devices += [device for each in found for device in each.devices]
+    return [route for device in devices for route in routes_of(device)]
+
+
+def _is_its(device: Device, subject: Subject) -> bool:
+    its = subject.device, subject.backend, subject.cores
+    return (device.name, device.backend, device.size) == its
+
+
+def _elsewhere(winner: ReleasedWinner) -> Verification:
+    subject = winner.record.subject
+    return Verification(
+        VerifyStatus.ELSEWHERE, f"no such device with {subject.cores} cores or units is here"
+    )
+
+
+@contextmanager
+def _holding(device: Device, lent: set[str]) -> Iterator[Path | None]:
+    """An agent keeps its lock while it stands down for this command's own `fleet hold`."""
+    with ExitStack() as stack:
+        try:
+            scratch = stack.enter_context(closing(DeviceLock(device, box_name(device)))).scratch
+        except DeviceTaken as taken:
+            if (resource := BOX + taken.occupant.box) not in lent:
+                way = f" Or borrow it: fleet hold {shlex.quote(resource)} -- fleet verify"
+                raise BoxTaken(f"{taken}{way * bool(taken.occupant.serves)}") from None
+            scratch = None
+        yield scratch
+
+
+def _measure(
+    released: ReleasedWinner,
+    device: Device,
+    task: Task,
+    lent: set[str],
+    allowance: Allowance,
+    halt: Halt,
+) -> Verification:
+    log.info("Measuring %s.", winner_title(released))
+    with _holding(device, lent) as scratch:
+        try:
+            workspace = Workspace(task, released.record.subject.shape, device, scratch, halt)
+        except DeviceError as error:
+            return Verification(VerifyStatus.BROKEN, str(error))
+        with closing(workspace):
+            ladder = Ladder(workspace, probe_for(device).gauges())
+            finding = verify(released.record.winner, ladder, allowance, halt)
+    if workspace.key != released.record.subject.key:
+        log.info("Its compiler or driver has changed, so `fleet tune` would search anew.")
+    return finding

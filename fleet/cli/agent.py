@@ -1,36 +1,83 @@
-"""`fleet agent`."""
+"""`fleet agent`, on a real device or on a recording."""
 
 import logging
 import re
 import threading
 from contextlib import closing
+from typing import TYPE_CHECKING, Annotated
 
-from fleet.agent.agent import Agent
-from fleet.agent.local import LocalHardware
-from fleet.agent.replayed import ReplayedHardware, lock_replay, submit_recorded, submitted
+import typer
+from typer import Option
+
 from fleet.cli.tune import SearchOptions
 from fleet.core.text import counted, gain_text, value_text
 from fleet.field import open_field, title_of
-from fleet.field.records import Progress, RunState
-from fleet.results.bans import suggested_ban_text
+from fleet.terminal import options as o
+from fleet.terminal.logs import log_as_agent
 from fleet.terminal.output import stop_on_signals
-from fleet.terminal.progress import ProgressLines, best_so_far
-from tuner.backends.c.compiler import find_compiler
-from tuner.backends.devices import is_named, routes_for_box
 from tuner.core.config import label_of
 from tuner.core.errors import InputError
-from tuner.interop.formats.results import read_recording
-from tuner.interop.replay import RecordedKernel
+
+if TYPE_CHECKING:
+    from fleet.agent.agent import Agent
 
 _MODEL_NAME = re.compile(
     r"gfx\d|sm_\d|[rg]tx|(?<![a-z])((mi|g[bh]|[ahbvlw])\d{2}|m\d\W?(max|pro))", re.I
 )
 _GPU_NAME = re.compile(rf"{_MODEL_NAME.pattern}|gpu|cuda|rocm|nvidia|radeon", re.I)
 
+app = typer.Typer()
 log = logging.getLogger(__name__)
 
 
+@app.command()
+def agent(
+    box: Annotated[str, Option(metavar="NAME", help="Your name for this box.")],
+    device: o.Device = None,
+    until_idle: Annotated[
+        bool, Option("--until-idle", help="Exit when no work is left, instead of waiting.")
+    ] = False,
+    replay: Annotated[
+        str | None,
+        Option(metavar="RECORDING", help="Play this recorded device, and submit its task."),
+    ] = None,
+    speed: Annotated[
+        float | None, Option(metavar="X", help="Replay so many times faster than recorded.")
+    ] = None,
+    budget: Annotated[
+        int | None,
+        Option(min=1, max=o.MAX_BUDGET, metavar="N", help="Configs for each device of the replay."),
+    ] = None,
+    strategy: o.Strategy = None,
+    settings: o.Set = None,
+    seed: Annotated[
+        int | None, Option(min=0, max=o.MAX_SEED, metavar="S", help="Seeds the replay's strategy.")
+    ] = None,
+    url: o.FieldUrl = None,
+    log: o.Log = None,
+) -> None:
+    """Hold a box, and search on it for every task in the field."""
+    o.check_box_name(box)
+    log_as_agent(box)
+    given = SearchOptions(budget, None, strategy, seed, settings or None)
+    if replay is None:
+        if given != SearchOptions() or speed is not None:
+            raise typer.BadParameter(
+                "--speed, --budget, --strategy, --set and --seed go with --replay. For a real "
+                "device, give the last four to `fleet submit`."
+            )
+        raise typer.Exit(run_agent(box, device, until_idle, url))
+    if device is not None:
+        raise typer.BadParameter("--replay is the device. Leave out --device.")
+    raise typer.Exit(run_replay(box, replay, 1 if speed is None else speed, given, until_idle, url))
+
+
 def run_agent(box: str, selector: str | None, until_idle: bool, url: str | None) -> int:
+    from fleet.agent.agent import Agent
+    from fleet.agent.local import LocalHardware
+    from tuner.backends.c.compiler import find_compiler
+    from tuner.backends.devices import is_named, routes_for_box
+
     routes = routes_for_box(box, selector)
     if (device := routes[0]).backend == "c":
         find_compiler()
@@ -53,6 +100,12 @@ def run_replay(
     box: str, path: str, speed: float, given: SearchOptions, until_idle: bool, url: str | None
 ) -> int:
     """It joins the task's run if there is one, changing just the terms that were given."""
+    from fleet.agent.agent import Agent
+    from fleet.agent.replayed import ReplayedHardware, lock_replay, submit_recorded, submitted
+    from fleet.field.records import RunState
+    from tuner.interop.formats.results import read_recording
+    from tuner.interop.replay import RecordedKernel
+
     if not speed > 0:
         raise InputError(f"--speed: {speed:g} should be above 0, such as 10.")
     kernel = RecordedKernel(read_recording(path))
@@ -77,7 +130,11 @@ def run_replay(
         return _serve(agent, until_idle, stop)
 
 
-def _serve(agent: Agent, until_idle: bool, stop: threading.Event) -> int:
+def _serve(agent: "Agent", until_idle: bool, stop: threading.Event) -> int:
+    from fleet.field.records import Progress, RunState
+    from fleet.results.bans import suggested_ban_text
+    from fleet.terminal.progress import ProgressLines, best_so_far
+
     lines = ProgressLines()
     complaints: dict[str, str] = {}
 

@@ -1,75 +1,157 @@
-"""The commands that change bans. Each checks all that it is given before it changes anything."""
+"""`fleet bans` and its commands. Each checks all its input before it changes anything."""
 
 import logging
 import os
 import shlex
 import subprocess
 import sys
-from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
+from typer import Argument, Option
 
-from fleet.cli.ban_listings import ban_document
-from fleet.control.bans.file import BanDraft, ParsedBan, from_toml, parse_ban
-from fleet.control.bans.preview import Preview, preview_of, sentences
-from fleet.control.bans.scope import scope_text
-from fleet.control.bans.store import BanStore, Conflict, region_of
-from fleet.control.reader import FieldReader
+from fleet.core.text import counted
 from fleet.field import open_field
-from fleet.field.base import Field
-from fleet.field.records import Ban
-from fleet.results.documents import Document, winner_document
-from fleet.terminal.output import is_interactive, print_json, show
+from fleet.terminal import options as o
+from fleet.terminal.output import is_interactive, print_file, print_json, show, show_list
 from tuner.core.errors import InputError, suggestion
 
+if TYPE_CHECKING:
+    from fleet.control.bans.file import BanDraft, ParsedBan
+    from fleet.field.base import Field
+    from fleet.field.records import Ban
+
+Yes = Annotated[bool, Option("--yes", "-y", help="Do not ask, even on a terminal.")]
+DryRun = Annotated[bool, Option("--dry-run", help="Only show what it would close.")]
+
+app = typer.Typer(invoke_without_command=True, rich_markup_mode=None)
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Manner:
+class ChangeOptions:
     yes: bool = False
     dry_run: bool = False
     as_json: bool = False
 
 
-def run_add(given: dict[str, Any], url: str | None, manner: Manner) -> int:
-    table = {key: value for key, value in given.items() if value is not None}
-    ban = parse_ban(table, lambda key: "RULE" if key == "where" else f"--{key}")
+@app.callback()
+def list_bans(
+    context: typer.Context,
+    history: Annotated[
+        bool, Option("--history", help="Every change, those of lifted bans too.")
+    ] = False,
+    url: o.FieldUrl = None,
+    as_json: o.Json = False,
+) -> None:
+    """List the bans, or change them."""
+    if not o.has_subcommand(context, url, history or as_json):
+        (_show_history if history else _show_bans)(url, as_json)
+
+
+def _show_bans(url: str | None, as_json: bool) -> None:
+    from fleet.control.bans.scope import is_stale
+    from fleet.control.bans.store import BanStore
+    from fleet.control.reader import FieldReader
+    from fleet.results.bans import ban_document, bans_table
+
     with closing(open_field(url)) as field:
-        return _carry_out(field, [ban], BanStore(field).bans(), [], manner)
+        reader, bans = FieldReader(field), [ban for ban in BanStore(field).bans() if not ban.lifted]
+        tasks = {name: reader.readable_task(each) for name, each in reader.submissions().items()}
+        suggestions = len(reader.hints())
+    stale = {ban.id for ban in bans if is_stale(ban.text, tasks.get(ban.text.task))}
+    if as_json:
+        print_json([ban_document(ban) | {"stale": ban.id in stale} for ban in bans])
+        return
+    if bans:
+        show(bans_table(bans, stale))
+    else:
+        log.info("No bans. Add one: fleet bans add RULE --task NAME --reason TEXT")
+    if stale:
+        log.info("A stale ban names something that its task no longer has, and closes nothing.")
+    if suggestions:
+        log.info("Agents suggest %s: fleet bans suggested", counted(suggestions, "ban"))
 
 
-def run_apply(file: str, url: str | None, manner: Manner) -> int:
-    bans = (
-        from_toml(sys.stdin.buffer.read(), "standard input") if file == "-" else _read(Path(file))
-    )
+def _show_history(url: str | None, as_json: bool) -> None:
+    from fleet.control.bans.store import BanStore
+    from fleet.results.bans import ban_document, history_table
+
     with closing(open_field(url)) as field:
-        return _carry_out(field, bans, BanStore(field).bans(), [], manner)
+        changes = [(ban, at) for ban in BanStore(field).bans() for at in range(len(ban.changes))]
+    changes.sort(key=lambda each: each[0].changes[each[1]].at)
+    show_list(changes, as_json, lambda each: ban_document(*each), history_table, "No bans.")
 
 
-def run_lift(ids: Sequence[str], url: str | None, manner: Manner) -> int:
+@app.command()
+def add(
+    rule: Annotated[str, Argument(metavar="RULE", help="Such as 'BM >= 128 and BUFFERS == 2'.")],
+    task: Annotated[str, Option(metavar="NAME", help="The task's name.")],
+    reason: Annotated[str, Option(metavar="TEXT", help="Why, for whoever finds it later.")],
+    device: o.Model = None,
+    shape: Annotated[
+        str | None, Option(metavar="M=512", help="Only the shapes that have these sizes.")
+    ] = None,
+    yes: Yes = False,
+    dry_run: DryRun = False,
+    url: o.FieldUrl = None,
+    as_json: o.Json = False,
+) -> None:
+    """Close the configs that meet a rule."""
+    from fleet.control.bans.file import parse_ban
+    from fleet.control.bans.store import BanStore
+
+    sizes = None if shape is None else o.parse_shape(shape)
+    given = {"where": rule, "task": task, "reason": reason, "device": device, "shape": sizes}
+    keys = {key: value for key, value in given.items() if value is not None}
+    ban = parse_ban(keys, lambda key: "RULE" if key == "where" else f"--{key}")
+    options = ChangeOptions(yes, dry_run, as_json)
+    with closing(open_field(url)) as field:
+        raise typer.Exit(_change(field, [ban], BanStore(field).bans(), [], options))
+
+
+@app.command()
+def lift(
+    ids: Annotated[list[str], Argument(metavar="ID...", help="As `fleet bans` lists them.")],
+    url: o.FieldUrl = None,
+    as_json: o.Json = False,
+) -> None:
+    """Open what a ban closed. Its history is kept."""
+    from fleet.control.bans.store import BanStore
+
     with closing(open_field(url)) as field:
         known = {ban.id: ban for ban in BanStore(field).bans()}
         for id in ids:
             if id not in known:
                 remedy = suggestion(id, [id for id, ban in known.items() if not ban.lifted])
                 raise InputError(f"there is no ban {id!r}. {remedy}")
-        return _carry_out(
-            field, [], [], [known[id] for id in dict.fromkeys(ids) if not known[id].lifted], manner
-        )
+        lifts = [known[id] for id in dict.fromkeys(ids) if not known[id].lifted]
+        raise typer.Exit(_change(field, [], [], lifts, ChangeOptions(as_json=as_json)))
 
 
-def run_edit(kept: Path | None, url: str | None, manner: Manner) -> int:
+@app.command()
+def edit(
+    kept: Annotated[
+        Path | None, Argument(metavar="FILE", help="Go on with a text that was kept.")
+    ] = None,
+    yes: Yes = False,
+    url: o.FieldUrl = None,
+    as_json: o.Json = False,
+) -> None:
+    """Open them all in $EDITOR. A ban that you delete is lifted."""
+    from fleet.control.bans.file import BanDraft
+    from fleet.control.bans.store import BanStore
+
+    options = ChangeOptions(yes, as_json=as_json)
     with closing(open_field(url)) as field:
         bans = BanStore(field).bans()
         draft = BanDraft.begin(bans) if kept is None else BanDraft.resume(kept, bans)
         status = 2
         try:
-            while (status := _edit_once(field, draft, manner)) == 2 and is_interactive():
+            while (status := _edit_once(field, draft, options)) == 2 and is_interactive():
                 if not typer.confirm("Nothing was applied. Edit it again?", True, err=True):
                     break
         finally:
@@ -78,20 +160,70 @@ def run_edit(kept: Path | None, url: str | None, manner: Manner) -> int:
                 log.info("Your text is kept. Go on with: %s", command)
             else:
                 draft.discard()
-        return status
+    raise typer.Exit(status)
 
 
-def _edit_once(field: Field, draft: BanDraft, manner: Manner) -> int:
+@app.command()
+def export(url: o.FieldUrl = None) -> None:
+    """Print them as TOML."""
+    from fleet.control.bans.file import to_toml
+    from fleet.control.bans.store import BanStore
+
+    with closing(open_field(url)) as field:
+        print_file(to_toml(ban for ban in BanStore(field).bans() if not ban.lifted))
+
+
+@app.command()
+def apply(
+    file: Annotated[str, Argument(metavar="FILE", help="TOML, or - for standard input.")],
+    yes: Yes = False,
+    dry_run: DryRun = False,
+    url: o.FieldUrl = None,
+    as_json: o.Json = False,
+) -> None:
+    """Add and change the bans in a file. None is lifted."""
+    from fleet.control.bans.file import from_toml
+    from fleet.control.bans.store import BanStore
+
+    bans = (
+        from_toml(sys.stdin.buffer.read(), "standard input") if file == "-" else _read(Path(file))
+    )
+    options = ChangeOptions(yes, dry_run, as_json)
+    with closing(open_field(url)) as field:
+        raise typer.Exit(_change(field, bans, BanStore(field).bans(), [], options))
+
+
+@app.command()
+def suggested(url: o.FieldUrl = None, as_json: o.Json = False) -> None:
+    """List the regions in which agents have seen only failures."""
+    from fleet.control.reader import FieldReader
+    from fleet.results.bans import suggested_ban_text
+
+    with closing(open_field(url)) as field:
+        hints = FieldReader(field).hints()
+    if as_json:
+        print_json(
+            [{"task": s.task, "device": s.device, "shape": s.shape} | asdict(h) for s, h in hints]
+        )
+    elif hints:
+        show(*(suggested_ban_text(subject, hint) for subject, hint in hints))
+    else:
+        log.info("No agent has found a region that only fails.")
+
+
+def _edit_once(field: "Field", draft: "BanDraft", options: ChangeOptions) -> int:
     try:
         _open_in_editor(draft.file)
         bans = _read(draft.file)
-        return _carry_out(field, bans, draft.seen, draft.deleted_in(bans), manner)
+        return _change(field, bans, draft.seen, draft.deleted_in(bans), options)
     except InputError as error:
         log.error("%s", error)
         return 2
 
 
-def _read(file: Path) -> list[ParsedBan]:
+def _read(file: Path) -> "list[ParsedBan]":
+    from fleet.control.bans.file import from_toml
+
     try:
         return from_toml(file.read_bytes(), str(file))
     except OSError as error:
@@ -108,22 +240,26 @@ def _open_in_editor(file: Path) -> None:
         raise InputError(f"the editor ended with status {status}, so nothing was applied.")
 
 
-def _carry_out(
-    field: Field, bans: list[ParsedBan], seen: list[Ban], lifts: list[Ban], manner: Manner
+def _change(
+    field: "Field",
+    bans: "list[ParsedBan]",
+    seen: "list[Ban]",
+    lifts: "list[Ban]",
+    options: ChangeOptions,
 ) -> int:
-    """`seen` are the bans as the person saw them, which others may since have changed."""
-    ledger, reader, standing = (
-        BanStore(field),
-        FieldReader(field),
-        [b for b in seen if not b.lifted],
-    )
-    by_id = {ban.id: ban for ban in standing}
-    by_region = {region_of(ban.text): ban for ban in standing}
-    plan = [
-        (ban, by_id.get(ban.id) if ban.id else by_region.get(region_of(ban.text))) for ban in bans
-    ]
-    plan = [(ban, old) for ban, old in plan if old is None or old.text != ban.text]
-    # A new reason closes nothing, and may be given to a stale ban too.
+    """Previews the changes, asks for confirmation on a terminal, and applies them.
+
+    `seen` are the bans as the user saw them. Others may have changed them since.
+    """
+    from fleet.control.bans.changes import apply_changes, plan_changes
+    from fleet.control.bans.preview import preview_of, sentences
+    from fleet.control.bans.scope import scope_text
+    from fleet.control.bans.store import BanStore, region_of
+    from fleet.control.reader import FieldReader
+    from fleet.results.bans import ban_document, preview_document
+
+    plan, reader = plan_changes(bans, seen), FieldReader(field)
+    # A changed reason closes nothing, so it needs no preview, and a stale ban may get one too.
     previews = [
         (ban, preview_of(ban, reader))
         for ban, old in plan
@@ -132,50 +268,22 @@ def _carry_out(
     for ban, preview in previews:
         for level, line in sentences(ban.text, preview):
             log.log(level, "%s", line)
-    for gone in lifts if seen else ():
+    deleted_in_editor = lifts if seen else []
+    for gone in deleted_in_editor:
         log.info("%r will be lifted for %s.", gone.text.where, scope_text(gone.text))
-    asks = (
-        (previews or (lifts and seen)) and is_interactive() and not (manner.yes or manner.dry_run)
-    )
+    if options.dry_run:
+        if options.as_json:
+            print_json([preview_document(ban, preview) for ban, preview in previews])
+        return 0
+    asks = (previews or deleted_in_editor) and is_interactive() and not options.yes
     if asks and not typer.confirm("Apply?", err=True):
         log.info("Nothing was applied.")
         return 1
-
-    if manner.dry_run:
-        if manner.as_json:
-            print_json([_preview_document(ban, preview) for ban, preview in previews])
-        return 0
-    done: list[tuple[str, Ban]] = []
-    for ban, old in plan:
-        try:
-            new = ledger.amend(old, ban.text) if old else ledger.add(ban.text, ban.id)
-            done.append(("Changed" if old else "Added", new))
-        except Conflict as conflict:
-            log.warning("Ban %s: %s, so yours goes in as a new ban.", old and old.id, conflict)
-            done.append(("Added", ledger.add_beside(ban.text)))
-    refused = False
-    for gone in lifts:
-        try:
-            done.append(("Lifted", ledger.lift(gone)))
-        except Conflict as conflict:
-            log.warning(
-                "Ban %s: %s, so it stays. To lift it: fleet bans lift %s",
-                gone.id,
-                conflict,
-                gone.id,
-            )
-            refused = True
-    if manner.as_json:
+    done = apply_changes(BanStore(field), plan, lifts)
+    if options.as_json:
         print_json([ban_document(ban) for _, ban in done])
     elif done:
         show(*(f"{what} ban {b.id}: {b.text.where}, for {scope_text(b.text)}." for what, b in done))
     else:
         log.info("Nothing was changed.")
-    return int(refused and not done)
-
-
-def _preview_document(ban: ParsedBan, preview: Preview) -> Document:
-    return asdict(ban.text) | {
-        "closes": [{"shape": shape} | asdict(count) for shape, count in preview.counts],
-        "winners": list(map(winner_document, preview.winners)),
-    }
+    return 1 if lifts and not done else 0

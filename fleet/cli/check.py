@@ -1,45 +1,93 @@
-"""`fleet check`: one config up the ladder, with nothing recorded."""
+"""`fleet check`: runs one config, only builds (`--target`), or shows the space (`--tree`)."""
 
 import logging
-import shlex
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
+from typing import TYPE_CHECKING, Annotated, Any
 
-from fleet.agent.device_lock import DeviceLock
-from fleet.agent.probes.choice import probe_for
-from fleet.api.tune import box_name
-from fleet.cli.trials import caveat_of, find_trial, trial_in_full
-from fleet.control.reader import FieldReader
+import typer
+from typer import Option
+
+from fleet.cli.tune import load
+from fleet.core.text import counted
 from fleet.field import open_field
-from fleet.results.documents import diagnostic_of, measurement_document
-from fleet.terminal.options import parse_config
-from fleet.terminal.output import INTERRUPTED, print_json, show, stop_on_signals
-from tuner.backends.base import Device
-from tuner.backends.devices import device_for_task
+from fleet.terminal import options as o
+from fleet.terminal.output import exit_on_signals, print_json, show, show_block
 from tuner.core.config import Config, Shape, label_of
-from tuner.core.errors import Halted, InputError, suggestion
+from tuner.core.errors import InputError
 from tuner.core.trial import Status
-from tuner.measure.ladder import Ladder
-from tuner.measure.workspace import Workspace
-from tuner.search.baseline import candidates
-from tuner.space.space import Space
-from tuner.task.limit_rules import limit_rules
-from tuner.task.task import Task
 
+if TYPE_CHECKING:
+    from tuner.backends.base import Device
+    from tuner.task.task import Task
+
+app = typer.Typer()
 log = logging.getLogger(__name__)
 
 
-def run_check(task: Task, changes: str | None, selector: str | None, as_json: bool) -> int:
-    device = device_for_task(task.needs, selector, task.place)
-    wanted = {} if changes is None else parse_config(changes)
-    cases = [(shape, config_for(task, device, shape, wanted)) for shape in task.spec.shapes]
-    return _climb(task, device, cases, as_json)
+@app.command()
+def check(
+    task: o.TaskArg,
+    config: Annotated[
+        str | None, Option(metavar="BLOCK=64", help="Knobs that differ from the baseline.")
+    ] = None,
+    trial: Annotated[
+        str | None,
+        Option(metavar="ID", help="Repeat this trial. TASK is then a name in the field."),
+    ] = None,
+    target: Annotated[
+        str | None,
+        Option(metavar="ARCH", help="Only build, for sm_90 or gfx1151 say, and list statistics."),
+    ] = None,
+    budget: Annotated[
+        int | None,
+        Option(min=1, max=100_000, metavar="N", help=f"Configs for --target: {o.TARGET_BUDGET}."),
+    ] = None,
+    tree: Annotated[
+        bool, Option("--tree", help="Build nothing: show the space as a tree of decisions.")
+    ] = False,
+    depth: Annotated[
+        int | None, Option(min=0, max=100, metavar="N", help=f"Levels of --tree: {o.TREE_DEPTH}.")
+    ] = None,
+    wide: o.Wide = None,
+    device: o.Device = None,
+    shape: o.Shapes = None,
+    timing: o.Timing = None,
+    url: o.FieldUrl = None,
+    as_json: o.Json = False,
+) -> None:
+    """Validate a task, and try one config without tuning."""
+    from fleet.api.check import config_for
+    from tuner.backends.devices import device_for_task
+
+    if budget is not None and (target is None or tree):
+        raise typer.BadParameter("--budget goes with --target, and not with --tree.")
+    if depth is not None and not tree:
+        raise typer.BadParameter("--depth goes with --tree.")
+    if target is not None and device is not None:
+        raise typer.BadParameter("--target is the device. Leave out --device.")
+    if trial is not None:
+        if config or shape or timing or wide or tree or target:
+            raise typer.BadParameter("a trial has its own config, shape and timing, and is run.")
+        raise typer.Exit(_repeat_trial(task, trial, device, url, as_json))
+    loaded = load(task, shape, timing, wide=wide)
+    if tree:
+        levels = o.TREE_DEPTH if depth is None else depth
+        raise typer.Exit(_show_tree(loaded, config, device, target, levels, as_json))
+    if target is not None:
+        raise typer.Exit(run_target(loaded, target, config, budget or o.TARGET_BUDGET, as_json))
+    found = device_for_task(loaded.needs, device, loaded.place)
+    wanted = {} if config is None else o.parse_config(config)
+    cases = [(each, config_for(loaded, found, each, wanted)) for each in loaded.spec.shapes]
+    raise typer.Exit(_run_configs(loaded, found, cases, as_json))
 
 
-def run_trial_again(
-    name: str, id: str, selector: str | None, url: str | None, as_json: bool
-) -> int:
+def _repeat_trial(name: str, id: str, selector: str | None, url: str | None, as_json: bool) -> int:
+    from fleet.control.reader import FieldReader
+    from fleet.results.trials import find_trial
+    from tuner.backends.devices import device_for_task
+
     with closing(open_field(url)) as field:
         reader = FieldReader(field)
         view = find_trial(reader, name, id)
@@ -48,69 +96,96 @@ def run_trial_again(
         task = reader.task_for(view.subject)
     needs = replace(task.needs, backends=[view.subject.backend])
     device = device_for_task(task.needs if selector else needs, selector, task.place)
-    return _climb(task, device, [(view.subject.shape, view.record.trial.config)], as_json)
+    return _run_configs(task, device, [(view.subject.shape, view.record.trial.config)], as_json)
 
 
-def space_with(task: Task, backend: str, shape: Shape, wanted: Config) -> Space:
-    """The task's space, if it has the wanted values."""
-    space = task.space(backend, shape)
-    for name, value in wanted.items():
-        if name not in space.knobs:
-            raise InputError(f"--config: unknown knob {name!r}. {suggestion(name, space.knobs)}")
-        if value not in space.knobs[name]:
-            hint = " With --wide, it is." * (value in task.knobs(backend, wide=True)[name])
-            raise InputError(
-                f"--config: {name} = {value!r} is not among {space.knobs[name]}.{hint}"
-            )
-    return space
+def _run_configs(
+    task: "Task", device: "Device", cases: Sequence[tuple[Shape, Config]], as_json: bool
+) -> int:
+    from fleet.api.check import run_configs
+    from fleet.results.documents import diagnostic_of, measurement_document, subject_document
+    from fleet.results.trials import caveat_of, trial_in_full
 
-
-def config_for(task: Task, device: Device, shape: Shape, wanted: Config) -> Config:
-    space = space_with(task, device.backend, shape, wanted)
-    config = space.fitted(
-        (task.baseline(device.backend, shape) or next(candidates(space))) | wanted
-    )
-    for name in sorted(wanted.keys() - config.keys()):
-        raise InputError(f"--config: {name} is active only when {space.when[name].text!r}.")
-    if rule := space.broken_rule(config):
-        raise InputError(f"--config: {label_of(config)} breaks the rule {rule.text!r}.")
-    return config
-
-
-def _climb(task: Task, device: Device, cases: Sequence[tuple[Shape, Config]], as_json: bool) -> int:
     documents, works, oracle = [], True, task.oracle(device.backend)
-    with stop_on_signals() as stop, closing(DeviceLock(device, box_name(device))) as lock:
-        for shape, config in cases:
-            try:
-                with closing(
-                    Workspace(task, shape, device, lock.scratch, stop.is_set)
-                ) as workspace:
-                    trial = Ladder(workspace, probe_for(device).gauges()).climb(
-                        config, None, stop.is_set
-                    )
-                    limits = limit_rules(task, device.backend, workspace.toolchain.limits)
-                    build = shlex.join(workspace.builds.command(config, stop.is_set))
-            except Halted:
-                return INTERRUPTED
-            if rule := task.space(device.backend, shape).restricted(limits).broken_rule(config):
-                log.warning("No search will try this config, for its %s.", rule.reason)
+    with exit_on_signals() as halt:
+        for shape, trial, build, toolchain in run_configs(task, device, cases, halt):
             works &= trial.status in (Status.OK, Status.CONTENDED)
-            about = {
-                "task": task.name,
-                "shape": shape,
-                "device": device.name,
-                "backend": device.backend,
-            }
+            about = subject_document(task.name, shape, device)
             more = {"diagnostic": diagnostic_of(trial), "build": build, "oracle": oracle}
             documents.append(about | measurement_document(trial) | more)
             if not as_json:
                 context = [
                     ("Task", f"{task.name} {label_of(shape)}"),
-                    ("Device", f"{device.name}, {workspace.toolchain.description}"),
+                    ("Device", f"{device.name}, {toolchain}"),
                     ("Build", build),
                     ("Checked", caveat_of(trial, oracle)),
                 ]
-                show(*[""] * (len(documents) > 1), trial_in_full(trial, context))
+                show_block(trial_in_full(trial, context), first=len(documents) == 1)
     if as_json:
         print_json(documents)
     return int(not works)
+
+
+def run_target(task: "Task", arch: str, changes: str | None, most: int, as_json: bool) -> int:
+    """Builds configs and checks their static limits, for a device that need not be here."""
+    from fleet.api.check import build_configs, config_for, sample_configs, target_workspace
+    from fleet.results.documents import subject_document
+    from fleet.results.trials import build_document, builds_summary
+    from tuner.backends.targets import target_device
+
+    device, documents, works = target_device(arch), [], True
+    for shape in task.spec.shapes:
+        with (
+            exit_on_signals() as halt,
+            closing(target_workspace(task, shape, device, halt)) as workspace,
+        ):
+            if changes is None:
+                configs = sample_configs(task, device, shape, most)
+            else:
+                configs = [config_for(task, device, shape, o.parse_config(changes))]
+            compiler = workspace.toolchain.description
+            log.info("Building %s with %s.", counted(len(configs), "config"), compiler)
+            rows = list(build_configs(workspace, configs, halt))
+        declared = changes is not None or task.baseline(device.backend, shape) is not None
+        works &= any(rejection is None for *_, rejection in (rows[:1] if declared else rows))
+        about = subject_document(task.name, shape, device)
+        documents += [about | build_document(*row) for row in rows]
+        if not as_json:
+            show(*builds_summary(f"{task.name} {label_of(shape)} for {device.name}", rows))
+    if as_json:
+        print_json(documents)
+    return int(not works)
+
+
+def _show_tree(
+    task: "Task",
+    fixed: str | None,
+    selector: str | None,
+    arch: str | None,
+    depth: int,
+    as_json: bool,
+) -> int:
+    """Shows the space as a tree. `fixed` gives values to some knobs, which narrows it."""
+    from fleet.api.check import space_trees
+    from fleet.results.documents import subject_document
+    from fleet.results.tables import plain
+    from fleet.results.trees import branch_document, branches_table, reasons_table
+    from tuner.backends.devices import device_for_task
+    from tuner.backends.targets import target_device
+    from tuner.space.tree import BranchState
+
+    device = target_device(arch) if arch else device_for_task(task.needs, selector, task.place)
+    wanted = {} if fixed is None else o.parse_config(fixed)
+    documents: list[dict[str, Any]] = []
+    for shape, tree in space_trees(task, device, wanted, is_target=bool(arch)):
+        root = branch_document(tree, tree.root, depth)
+        documents.append(subject_document(task.name, shape, device) | {"order": tree.order} | root)
+        if not as_json:
+            title = (
+                f"{task.name} {label_of(shape)} on {device.name}, deciding {', '.join(tree.order)}"
+            )
+            parts = plain(title, "dim"), branches_table(root), "", reasons_table(root)
+            show_block(*parts, first=len(documents) == 1)
+    if as_json:
+        print_json(documents)
+    return int(not all(each[BranchState.OPEN] or each[BranchState.UNCOUNTED] for each in documents))

@@ -1,25 +1,109 @@
-"""The commands and their options. Each imports its work when run, so that `--help` is quick."""
+"""Assembles the command groups, and adds the examples at the end of each command's help."""
 
 import os
 from typing import Annotated, Any
 
 import typer
-from typer import Argument, Option
+from typer import Option
 
 from fleet.advisors import commands as advisor_commands
 from fleet.cli import (
-    ban_commands,
-    field_commands,
-    kernel_commands,
-    release_commands,
-    result_commands,
-    task_commands,
+    agent,
+    bans,
+    check,
+    exports,
+    kernels,
+    listings,
+    ops,
+    releases,
+    tasks,
     tune,
 )
-from fleet.cli.examples import with_examples
 from fleet.core.version import VERSION
 from fleet.terminal import options as o
-from fleet.terminal.logs import log_as_agent
+
+EXAMPLES = {
+    "": ["fleet tune gemm", "fleet init kernel.c", "fleet export --to winners.h"],
+    "tune": ["fleet tune .", "fleet tune gemm --shape M=8,N=4096,K=4096 --budget 200 --time 5m"],
+    "submit": ["fleet submit gemm --budget 500 --time 8h"],
+    "agent": ["fleet agent --box gfx1151", "fleet agent --box a100 --replay A100.json --speed 10"],
+    "simulate": ["fleet simulate A100.json MI250X.json --budget 100 --seed 1"],
+    "strategies": ["fleet strategies evolve"],
+    "tui": ["fleet tui", "fleet tui --once --view winners"],
+    "status": ["fleet status --json"],
+    "hold": ["fleet hold box:gfx1151 -- ./my-benchmark", "fleet hold"],
+    "trials": [
+        'fleet trials gemm --status wrong --where "MR >= 8"',
+        "fleet trials --show 09daeb30",
+    ],
+    "winners": ["fleet winners", "fleet winners gemm --matrix"],
+    "tree": ["fleet tree gemm | dot -Tsvg > tree.svg"],
+    "demo": ["fleet demo --time 2m"],
+    "init": [
+        "fleet init kernel.c",
+        "fleet init --family conv2d",
+        'fleet init --einsum "ij,jk->ik"',
+    ],
+    "schema": ["fleet schema > task.schema.json"],
+    "check": [
+        "fleet check .",
+        "fleet check . --config BLOCK=256",
+        "fleet check gemm --target gfx1151",
+        "fleet check gemm --tree",
+    ],
+    "pick": ["fleet pick gemm --shape M=64,N=4096,K=4096"],
+    "peaks": ["fleet peaks --measure", "fleet peaks --gflops 59000 --bandwidth 256"],
+    "devices": ["fleet devices", "fleet devices --macro cpu"],
+    "import": [
+        "fleet import cache.json",
+        'fleet import results_T4.json --task conv --device "NVIDIA A100"',
+        "fleet import convolution_T1.json --to conv",
+    ],
+    "export": [
+        "fleet export --to winners.json",
+        "fleet export --release 3 --to winners.h",
+        "fleet export gemm --format flags --device gfx1151 --shape M=512",
+    ],
+    "verify": ["fleet verify", "fleet verify gemm --release latest --slowdown 1.2"],
+    "report": ["fleet report gemm --to gemm.html"],
+    "serve": ["fleet serve", "fleet serve --listen 0.0.0.0 --tls"],
+    "join": ["fleet join redis://127.0.0.1:7379"],
+    "leave": ["fleet leave"],
+    "pause": ["fleet pause gfx1151"],
+    "resume": ["fleet resume gfx1151"],
+    "doctor": ["fleet doctor --device cpu:0"],
+    "dump": ["fleet dump fleet.dump"],
+    "restore": ["fleet restore fleet.dump"],
+    "unit": ["fleet unit systemd --box gfx1151 > ~/.config/systemd/user/fleet-agent.service"],
+    "bans": ["fleet bans", "fleet bans --history"],
+    "bans add": ['fleet bans add "MR >= 12 and NV >= 2" --task gemm --reason "spills"'],
+    "bans lift": ["fleet bans lift 4f09c2"],
+    "bans edit": ["fleet bans edit"],
+    "bans export": ["fleet bans export > bans.toml"],
+    "bans apply": ["fleet bans apply bans.toml --dry-run"],
+    "bans suggested": ["fleet bans suggested"],
+    "tasks": ["fleet tasks"],
+    "tasks pause": ["fleet tasks pause gemm"],
+    "tasks resume": ["fleet tasks resume gemm"],
+    "tasks cancel": ["fleet tasks cancel gemm"],
+    "tasks delete": ["fleet tasks delete gemm --yes"],
+    "tasks prioritise": ["fleet tasks prioritise gemm", "fleet tasks prioritise gemm -1"],
+    "cases": ["fleet cases", "fleet cases gemm --json", "fleet cases --show 3fa1c09e"],
+    "advisors": ["fleet advisors", "fleet advisors --json"],
+    "advisors check": ["fleet advisors check"],
+    "advisors score": ["fleet advisors score", "fleet advisors score --task gemm --cases 40"],
+    "advisors flock": ["fleet advisors flock", "fleet advisors flock 2"],
+    "advisors disputes": ["fleet advisors disputes", "fleet advisors disputes --all"],
+    "advisors settle": ["fleet advisors settle 7be410c2 B"],
+    "advisors pairs": ["fleet advisors pairs --to pairs.jsonl"],
+    "advisors cycle": ["fleet advisors cycle local -- python train.py"],
+    "advisors cycles": ["fleet advisors cycles"],
+    "advisors revert": ["fleet advisors revert local"],
+    "release": ['fleet release --note "for 2.4"'],
+    "release list": ["fleet release list"],
+    "release show": ["fleet release show latest"],
+    "release compare": ["fleet release compare 2 3", "fleet release compare 3"],
+}
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -27,19 +111,26 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-app.add_typer(tune.app)
-app.add_typer(ban_commands.app, name="bans")
-app.add_typer(task_commands.app, name="tasks")
-app.add_typer(release_commands.app, name="release")
+for group in tune, agent, listings, kernels, check, exports, ops:
+    app.add_typer(group.app)
+app.add_typer(bans.app, name="bans")
+app.add_typer(tasks.app, name="tasks")
+app.add_typer(releases.app, name="release")
 app.add_typer(advisor_commands.app, name="advisors")
 app.command()(advisor_commands.cases)
-app.add_typer(kernel_commands.app)
-app.add_typer(result_commands.app)
-app.add_typer(field_commands.app)
 
 
 def command() -> Any:
-    return with_examples(typer.main.get_command(app))
+    return _with_examples(typer.main.get_command(app))
+
+
+def _with_examples(command: Any, path: str = "") -> Any:
+    if lines := EXAMPLES.get(path):
+        # Click does not wrap a paragraph that begins with a backspace.
+        command.epilog = "\b\nExamples:\n" + "\n".join(f"  {line}" for line in lines)
+    for name, inner in getattr(command, "commands", {}).items():
+        _with_examples(inner, f"{path} {name}".strip())
+    return command
 
 
 def _print_version(wanted: bool) -> None:
@@ -59,182 +150,3 @@ def fleet(
     """Finds the fastest correct build of a kernel on each of your devices."""
     if field is not None:
         os.environ["FLEET_URL"] = field
-
-
-@app.command()
-def agent(
-    box: Annotated[str, Option(metavar="NAME", help="Your name for this box.")],
-    device: o.Device = None,
-    until_idle: Annotated[
-        bool, Option("--until-idle", help="Exit when no work is left, instead of waiting.")
-    ] = False,
-    replay: Annotated[
-        str | None,
-        Option(metavar="RECORDING", help="Play this recorded device, and submit its task."),
-    ] = None,
-    speed: Annotated[
-        float | None, Option(metavar="X", help="Replay so many times faster than recorded.")
-    ] = None,
-    budget: Annotated[
-        int | None,
-        Option(min=1, max=o.MAX_BUDGET, metavar="N", help="Configs for each device of the replay."),
-    ] = None,
-    strategy: o.Strategy = None,
-    settings: o.Set = None,
-    seed: Annotated[
-        int | None, Option(min=0, max=o.MAX_SEED, metavar="S", help="Seeds the replay's strategy.")
-    ] = None,
-    field: o.FieldUrl = None,
-    log: o.Log = None,
-) -> None:
-    """Hold a box, and search on it for every task in the field."""
-    from fleet.cli.agent import run_agent, run_replay
-    from fleet.cli.tune import SearchOptions
-
-    o.check_box_name(box)
-    log_as_agent(box)
-    given = SearchOptions(budget, None, strategy, seed, settings or None)
-    if replay is None:
-        if given != SearchOptions() or speed is not None:
-            raise typer.BadParameter(
-                "--speed, --budget, --strategy, --set and --seed go with --replay. For a real "
-                "device, give the last four to `fleet submit`."
-            )
-        raise typer.Exit(run_agent(box, device, until_idle, field))
-    if device is not None:
-        raise typer.BadParameter("--replay is the device. Leave out --device.")
-    pace = 1 if speed is None else speed
-    raise typer.Exit(run_replay(box, replay, pace, given, until_idle, field))
-
-
-@app.command()
-def strategies(
-    name: Annotated[str | None, Argument(metavar="NAME", help="Only this strategy.")] = None,
-    json: o.Json = False,
-) -> None:
-    """List the strategies, with their settings."""
-    from fleet.cli.strategies import show_strategies
-
-    show_strategies(name, json)
-
-
-@app.command()
-def tui(
-    view: Annotated[
-        str, Option(metavar="NAME", help="Open on fleet, field, winners, trials, bans or advisors.")
-    ] = "fleet",
-    readonly: Annotated[
-        bool, Option("--readonly", help="Offer nothing that changes the field.")
-    ] = False,
-    once: Annotated[
-        bool, Option("--once", help="Print one frame, of COLUMNS by LINES, and exit.")
-    ] = False,
-    light: Annotated[bool, Option("--light", help="For a light terminal.")] = False,
-    field: o.FieldUrl = None,
-) -> None:
-    """Open the dashboard."""
-    from fleet.cli.dashboard import run_dashboard
-
-    run_dashboard(field, o.DashboardOptions(view, readonly, once, light))
-
-
-@app.command()
-def status(field: o.FieldUrl = None, json: o.Json = False) -> None:
-    """List the boxes, why each is where it is, and the tasks."""
-    from fleet.cli.listings import show_status
-
-    show_status(field, json)
-
-
-@app.command()
-def hold(
-    resource: Annotated[
-        str | None,
-        Argument(
-            metavar="RESOURCE",
-            help="box:NAME, tree:NAME or any KIND:NAME. With none, list what is held.",
-        ),
-    ] = None,
-    command: Annotated[list[str] | None, Argument(metavar="-- COMMAND...")] = None,
-    wait: Annotated[
-        str | None, Option(metavar="10m", help="Exit 3 if its turn has not come by then.")
-    ] = None,
-    field: o.FieldUrl = None,
-    json: o.Json = False,
-) -> None:
-    """Own a box or any named thing while a command runs."""
-    from fleet.cli.hold import run_hold, show_holds
-
-    if resource is None:
-        show_holds(field, json)
-    elif json:
-        raise typer.BadParameter("--json is for the list. Put the command's options after --.")
-    else:
-        wait_s = 0 if wait in ("0", "0s") else o.parse_duration(wait, "--wait")
-        raise typer.Exit(run_hold(resource, command or [], wait_s, field))
-
-
-@app.command()
-def trials(
-    name: o.NameArg = None,
-    status: Annotated[
-        list[str] | None, Option(metavar="S", help="Only this status. May be repeated.")
-    ] = None,
-    device: Annotated[str | None, Option(metavar="MODEL", help="Only this detected model.")] = None,
-    box: Annotated[str | None, Option(metavar="NAME", help="Only this box.")] = None,
-    where: Annotated[
-        str | None, Option(metavar="RULE", help="Only configs and shapes that meet this rule.")
-    ] = None,
-    show: Annotated[
-        str | None, Option(metavar="ID", help="One trial in full, and how to reproduce it.")
-    ] = None,
-    field: o.FieldUrl = None,
-    json: o.Json = False,
-) -> None:
-    """List the trials, oldest first."""
-    from fleet.cli.trials import Filter, show_trial, show_trials
-
-    if show is None:
-        show_trials(name, Filter(status or [], device, box, where), field, json)
-    else:
-        show_trial(name, show, field, json)
-
-
-@app.command()
-def winners(
-    name: o.NameArg = None,
-    matrix: Annotated[
-        bool, Option("--matrix", help="How each device's winner runs on the others.")
-    ] = False,
-    field: o.FieldUrl = None,
-    json: o.Json = False,
-) -> None:
-    """List the winner of each task, shape and device."""
-    from fleet.cli.listings import show_matrix, show_winners
-
-    (show_matrix if matrix else show_winners)(name, field, json)
-
-
-@app.command()
-def tree(
-    name: Annotated[str, Argument(metavar="NAME", help="The task's name.")],
-    device: Annotated[str | None, Option(metavar="MODEL", help="Only this detected model.")] = None,
-    field: o.FieldUrl = None,
-) -> None:
-    """Print the mcts tree of a task's trials, as Graphviz."""
-    from fleet.cli.tree import show_trees
-
-    show_trees(name, device, field)
-
-
-@app.command()
-def demo(
-    budget: o.Budget = o.DEFAULT_BUDGET, time: o.Time = "45s", timing: o.Timing = None
-) -> None:
-    """Tune gemm with a server, an agent per core and the dashboard."""
-    from fleet.cli.demo import run_demo
-    from fleet.cli.tune import load
-    from fleet.control.tasks import Terms
-
-    terms = Terms(budget, time_s=o.parse_duration(time))
-    raise typer.Exit(run_demo(load("gemm", None, timing), terms))

@@ -1,37 +1,54 @@
-"""`fleet status`, `tasks` and `winners`."""
+"""`fleet status`, `trials`, `winners`, `tree`, `strategies` and `tui`."""
 
 import logging
+import os
+import shlex
+import signal
+import threading
+import time
 from contextlib import closing
 from dataclasses import asdict
+from functools import partial
+from typing import Annotated
 
-from fleet.control.reader import FieldReader
+import typer
+from typer import Argument, Option
+
+from fleet.core.text import suspect_text
 from fleet.field import open_field
-from fleet.results.documents import status_document, task_document, winner_document
-from fleet.results.matrix import matrices, matrix_table
-from fleet.results.tables import (
-    boxes_table,
-    choices_table,
-    explorers_table,
-    holds_table,
-    tasks_table,
-    winners_table,
-)
-from fleet.terminal.output import columns, print_json, show
+from fleet.terminal import options as o
+from fleet.terminal.output import columns, is_interactive, print_file, print_json, show, show_list
+from tuner.core.config import label_of
+from tuner.core.errors import InputError
 
-NO_BOXES = "No boxes. Add one: fleet agent --box NAME"
 NO_TASKS = "No tasks. Add one: fleet submit gemm"
 NO_WINNERS = "No winners yet. `fleet status` shows how far the searches are."
+TERMINAL_POLL_S = 0.5
 
+app = typer.Typer()
 log = logging.getLogger(__name__)
 
 
-def show_status(url: str | None, as_json: bool) -> None:
+@app.command()
+def status(url: o.FieldUrl = None, as_json: o.Json = False) -> None:
+    """List the boxes, why each is where it is, and the tasks."""
+    from fleet.control.reader import FieldReader
+    from fleet.results.documents import status_document
+    from fleet.results.tables import (
+        boxes_table,
+        choices_table,
+        explorers_table,
+        holds_table,
+        tasks_table,
+    )
+
     with closing(open_field(url)) as field:
         snapshot = FieldReader(field).snapshot()
     if as_json:
         print_json(status_document(snapshot))
         return
-    show(f"Field: {field.name}", "", boxes_table(snapshot.boxes) if snapshot.boxes else NO_BOXES)
+    no_boxes = "No boxes. Add one: fleet agent --box NAME"
+    show(f"Field: {field.name}", "", boxes_table(snapshot.boxes) if snapshot.boxes else no_boxes)
     if any(box.choices for box in snapshot.boxes):
         show("", choices_table(snapshot.boxes))
     if snapshot.holds:
@@ -41,35 +58,177 @@ def show_status(url: str | None, as_json: bool) -> None:
     show("", tasks_table(snapshot.tasks) if snapshot.tasks else NO_TASKS)
 
 
-def show_tasks(url: str | None, as_json: bool) -> None:
+@app.command()
+def trials(
+    name: o.NameArg = None,
+    status: Annotated[
+        list[str] | None, Option(metavar="S", help="Only this status. May be repeated.")
+    ] = None,
+    device: o.Model = None,
+    box: Annotated[str | None, Option(metavar="NAME", help="Only this box.")] = None,
+    where: Annotated[
+        str | None, Option(metavar="RULE", help="Only configs and shapes that meet this rule.")
+    ] = None,
+    trial: Annotated[
+        str | None,
+        Option("--show", metavar="ID", help="Show one trial in full, and how to reproduce it."),
+    ] = None,
+    url: o.FieldUrl = None,
+    as_json: o.Json = False,
+) -> None:
+    """List the trials, oldest first."""
+    from fleet.control.reader import FieldReader
+    from fleet.results.documents import trial_document
+    from fleet.results.trials import filter_trials, trials_table
+
+    if trial is not None:
+        _show_trial(name, trial, url, as_json)
+        return
     with closing(open_field(url)) as field:
-        tasks = FieldReader(field).tasks()
-    if as_json:
-        print_json([task_document(task) for task in tasks])
-    elif tasks:
-        show(tasks_table(tasks))
+        views = filter_trials(FieldReader(field).trials(name), device, status or [], box, where)
+    show_list(views, as_json, trial_document, trials_table, "No trials to list.")
+
+
+def _show_trial(name: str | None, id: str, url: str | None, as_json: bool) -> None:
+    from fleet.control.reader import FieldReader
+    from fleet.results.documents import diagnostic_of, trial_document
+    from fleet.results.tables import SHORT_ID
+    from fleet.results.trials import caveat_of, find_trial, trial_in_full
+    from tuner.backends import RECORDED
+
+    with closing(open_field(url)) as field:
+        view = find_trial(FieldReader(field), name, id)
+    subject, trial = view.subject, view.record.trial
+    if view.imported:
+        command, note = "", "It was imported."
+    elif subject.backend == RECORDED:
+        command, note = "", "It comes from a recording."
     else:
-        log.info(NO_TASKS)
-
-
-def show_winners(name: str | None, url: str | None, as_json: bool) -> None:
-    with closing(open_field(url)) as field:
-        winners = FieldReader(field).winners(name)
+        words = ["fleet", "check", subject.task, "--trial", view.record.id[:SHORT_ID]]
+        command = shlex.join([*words, *(["--field", field.name] if url else [])])
+        note = f"To reproduce it on that device:\n  {command}"
     if as_json:
-        print_json([winner_document(winner) for winner in winners])
-    elif winners:
-        show(winners_table(winners, columns()))
-    else:
-        log.info(NO_WINNERS)
+        print_json(trial_document(view) | {"diagnostic": diagnostic_of(trial), "command": command})
+        return
+    context = [
+        ("Task", f"{subject.task} {label_of(subject.shape)}"),
+        ("Device", f"{subject.where}, box {view.record.box}"),
+        ("From", trial.strategy),
+        ("Checked", caveat_of(trial, view.oracle)),
+        ("Roofline", suspect_text(view.roof) or (f"{view.roof.share:.0%}" if view.roof else "")),
+    ]
+    show(trial_in_full(trial, context), "", note)
 
 
-def show_matrix(name: str | None, url: str | None, as_json: bool) -> None:
+@app.command()
+def winners(
+    name: o.NameArg = None,
+    matrix: Annotated[
+        bool, Option("--matrix", help="How each device's winner runs on the others.")
+    ] = False,
+    url: o.FieldUrl = None,
+    as_json: o.Json = False,
+) -> None:
+    """List the winner of each task, shape and device."""
+    from fleet.control.reader import FieldReader
+    from fleet.results.documents import winner_document
+    from fleet.results.matrix import matrices, matrix_table
+    from fleet.results.tables import winners_table
+
     with closing(open_field(url)) as field:
-        found = matrices(FieldReader(field), name)
+        reader = FieldReader(field)
+        if not matrix:
+            render = partial(winners_table, columns=columns())
+            show_list(reader.winners(name), as_json, winner_document, render, NO_WINNERS)
+            return
+        found = matrices(reader, name)
     if as_json:
-        rows = (row for matrix in found for row in matrix)
+        rows = (row for each in found for row in each)
         print_json([winner_document(r.winner) | {"on": list(map(asdict, r.runs))} for r in rows])
     elif found:
-        show(*[part for matrix in found for part in ("", matrix_table(matrix))][1:])
+        show(*[part for each in found for part in ("", matrix_table(each))][1:])
     else:
         log.info(NO_WINNERS)
+
+
+@app.command()
+def tree(
+    name: Annotated[str, Argument(metavar="NAME", help="The task's name.")],
+    device: o.Model = None,
+    url: o.FieldUrl = None,
+) -> None:
+    """Print the mcts tree of a task's trials, as Graphviz."""
+    from fleet.control.reader import FieldReader
+    from fleet.results.trees import search_graphs
+
+    with closing(open_field(url)) as field:
+        graphs = search_graphs(FieldReader(field), name, device)
+    for graph in graphs:
+        print_file(graph + "\n")
+    if not graphs:
+        log.info("No trials yet.")
+
+
+@app.command()
+def strategies(
+    name: Annotated[str | None, Argument(metavar="NAME", help="Only this strategy.")] = None,
+    as_json: o.Json = False,
+) -> None:
+    """List the strategies, with their settings."""
+    from fleet.results.documents import strategy_document
+    from fleet.results.tables import strategies_table
+    from tuner.strategies.registry import names, strategy_named
+
+    if name is not None:
+        strategy_named(name, "NAME")
+    documents = []
+    for each in names() if name is None else [name]:
+        try:
+            documents.append(strategy_document(each))
+        except InputError as error:
+            log.warning("%s", error)
+    if as_json:
+        print_json(documents)
+    else:
+        show(strategies_table(documents), "", "Change a setting with --set STRATEGY.KEY=VALUE.")
+
+
+@app.command()
+def tui(
+    view: Annotated[
+        str, Option(metavar="NAME", help="Open on fleet, field, winners, trials, bans or advisors.")
+    ] = "fleet",
+    readonly: Annotated[
+        bool, Option("--readonly", help="Offer nothing that changes the field.")
+    ] = False,
+    once: Annotated[
+        bool, Option("--once", help="Print one frame, of COLUMNS by LINES, and exit.")
+    ] = False,
+    light: Annotated[bool, Option("--light", help="For a light terminal.")] = False,
+    url: o.FieldUrl = None,
+) -> None:
+    """Open the dashboard."""
+    from importlib.metadata import entry_points
+
+    # The dashboard is a layer above this one, so it is loaded through its entry point.
+    found = entry_points(group="fleet.dashboard", name="default")
+    if not found:
+        raise InputError("the dashboard is not registered. Install Fleet again with pip.")
+    # SIGTERM only asks the dashboard to exit, since it must first restore the terminal.
+    signals: list[int] = []
+    signal.signal(signal.SIGTERM, lambda number, frame: signals.append(number))
+    with closing(open_field(url)) as field:
+        if not (once or is_interactive()):
+            raise InputError("the dashboard needs a terminal. For a pipe, add --once.")
+        if not once:
+            threading.Thread(target=_exit_when_terminal_closes, daemon=True).start()
+        options = o.DashboardOptions(view, readonly, once, light)
+        next(iter(found)).load()(field, options, lambda: bool(signals))
+
+
+def _exit_when_terminal_closes() -> None:
+    """Without a SIGHUP, Textual would spin forever on a closed terminal and ignore SIGTERM."""
+    terminal = os.dup(0)
+    while os.isatty(terminal):
+        time.sleep(TERMINAL_POLL_S)
+    os._exit(128 + signal.SIGHUP)

@@ -5,18 +5,21 @@ import os
 import subprocess
 import sys
 import tempfile
+import threading
 import time
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from fleet.control.reader import FieldReader
 from fleet.control.tasks import Terms, submission_of, submit
 from fleet.core.errors import FieldError
 from fleet.core.processes import start_child
 from fleet.field.address import parse_address
 from fleet.field.base import Field
+from fleet.field.records import Progress
 from fleet.field.redis import RedisField
 from fleet.field.sqlite import EmbeddedField
 from fleet.ops.server import INSTALL, find_server, prepare_server
@@ -24,6 +27,7 @@ from tuner.backends.cpu import usable_cores
 from tuner.task.task import Task
 
 MAX_AGENTS = 4
+POLL_S = 0.5
 START_LIMIT_S = 20
 STOP_LIMIT_S = 10
 _FLEET = [sys.executable, "-P", "-m", "fleet"]
@@ -38,14 +42,28 @@ class Demo:
     logs: list[Path]
     environment: dict[str, str]
 
+    def searches(self) -> Sequence[Progress]:
+        return FieldReader(self.field).tasks()[0].searches
+
+    def watch(
+        self, stop: threading.Event, with_dashboard: bool, on_progress: Callable[[Progress], None]
+    ) -> None:
+        """Waits until the agents finish or `stop` is set. Closing the dashboard sets `stop`."""
+        if with_dashboard:
+            # In its own process, since Textual can hang on a closed terminal and the demo must not.
+            with _process([*_FLEET, "tui"], env=self.environment) as dashboard:
+                while dashboard.poll() is None and not self.is_over() and not stop.wait(POLL_S):
+                    pass
+            if not self.is_over():
+                stop.set()
+        while not self.is_over() and not stop.wait(POLL_S):
+            for search in self.searches():
+                on_progress(search)
+
     def is_over(self) -> bool:
         return all(agent.poll() is not None for agent in self.agents)
 
-    def dashboard(self) -> AbstractContextManager[subprocess.Popen[bytes]]:
-        """A process of its own: Textual can hang on a closed terminal, and the demo must not."""
-        return _process([*_FLEET, "tui"], env=self.environment)
-
-    def last_words(self) -> list[tuple[int, str]]:
+    def failures(self) -> list[tuple[int, str]]:
         """The exit status and the last line of each agent that has failed."""
         return [
             (agent.returncode, file.read_text(errors="replace").strip().rpartition("\n")[2])

@@ -6,6 +6,7 @@ import ipaddress
 import json
 import os
 import secrets
+import shlex
 import shutil
 import socket
 import subprocess
@@ -163,3 +164,24 @@ def _bindable(listen: str, port: int) -> tuple[IpAddress, int]:
                 "Name another --port or --listen."
             ) from None
         return address, probe.getsockname()[1]
+
+
+def join_instructions(server: Server) -> list[str]:
+    certificate = server.own_certificate
+    options = f" --ca {shlex.quote(certificate.name)}" if certificate else ""
+    lines = [
+        f"Copy {certificate} to each box, and there run:" if certificate else "On each box, run:",
+        f"  fleet join {shlex.quote(server.url)}{options}",
+    ]
+    if server.password_file is not None:
+        viewer_url = server.url.replace("//", f"//{VIEWER}@")
+        lines += [
+            f"It asks for the password, which is in {server.password_file}.",
+            "A task is code: whoever has that password can run programs on every box.",
+            "For read-only access:",
+            f"  fleet join {shlex.quote(viewer_url)}{options}",
+            f"with the password in {server.viewer_password_file}.",
+        ]
+    elif not certificate:
+        lines.append(f"or, for one shell: export FLEET_URL={server.url}")
+    return lines

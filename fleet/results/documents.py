@@ -1,5 +1,6 @@
 """The JSON that commands print. Scripts rely on it: fields may be added, never changed."""
 
+import inspect
 import math
 from dataclasses import asdict
 from typing import Any
@@ -7,7 +8,10 @@ from typing import Any
 from fleet.control.reader import HoldView, Snapshot, TaskView, TrialView, WinnerView
 from fleet.field.records import Decision, Presence, Progress
 from fleet.results.report import Report, Unmeasured
+from tuner.backends.base import Device
+from tuner.core.config import Shape
 from tuner.core.trial import Trial, Verdict
+from tuner.strategies.registry import DEFAULT, strategy_named
 
 Document = dict[str, Any]
 
@@ -164,4 +168,21 @@ def report_document(report: Report) -> Document:
         ],
         "errors": [failure.detail for failure in report.failures],
         "census": [asdict(cause) for cause in report.census],
+    }
+
+
+def subject_document(task: str, shape: Shape, device: Device) -> Document:
+    return {"task": task, "shape": shape, "device": device.name, "backend": device.backend}
+
+
+def strategy_document(name: str) -> dict[str, Any]:
+    kind = strategy_named(name)
+    return {
+        "name": name,
+        "default": name == DEFAULT,
+        "summary": inspect.cleandoc(kind.__doc__ or "").partition("\n")[0],
+        "settings": [
+            {"name": key, "default": field.default, "description": field.description or ""}
+            for key, field in kind.Settings.model_fields.items()
+        ],
     }

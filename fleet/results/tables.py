@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from fleet.control.reader import Explorers, HoldView, TaskView, TrialView, WinnerView
+from fleet.control.reader import Explorers, HoldView, TaskView, WinnerView
 from fleet.core.text import (
     date_text,
     gain_text,
@@ -78,6 +79,13 @@ def table(headers: str, rows: Iterable[Sequence[Cell]]) -> Table:
     return grid
 
 
+def details_table(rows: Iterable[Sequence[Cell]]) -> Table:
+    """Two columns of names and values, with no header."""
+    grid = table(",~", rows)
+    grid.show_header = False
+    return grid
+
+
 def best_text(search: Progress) -> str:
     best = search.best
     time = value_text(best) if best and best.objective else time_text(search.fastest_ms)
@@ -90,7 +98,7 @@ def roof_cell(roof: Roof | None) -> Text:
     return plain(f"{roof.share:.0%}" + "!" * roof.suspect, "yellow" * roof.suspect)
 
 
-def _noted(grid: Table, notes: Iterable[str]) -> RenderableType:
+def with_notes(grid: Table, notes: Iterable[str]) -> RenderableType:
     return Group(grid, *(plain(note, "yellow") for note in notes))
 
 
@@ -114,7 +122,7 @@ def boxes_table(boxes: Sequence[Presence], bar_width: int = 0) -> RenderableType
     notes += [f"{box.box}: its clock is throttled." for box in boxes if box.throttled]
     if len(versions := sorted({box.fleet or VERSION for box in boxes} | {VERSION})) > 1:
         notes.append(f"Fleet {' and '.join(versions)} are both in use. `fleet doctor` says where.")
-    return _noted(table("~Box,~Device,State,>Busy,~Task,~Basin,>Tried", rows), notes)
+    return with_notes(table("~Box,~Device,State,>Busy,~Task,~Basin,>Tried", rows), notes)
 
 
 def explorers_table(basins: Iterable[Explorers]) -> Table:
@@ -196,7 +204,7 @@ def tasks_table(tasks: Sequence[TaskView], bar_width: int = 0) -> RenderableType
     }
     ranked = (task.submission for task in tasks if task.submission.priority)
     notes |= {f"{each.name} has priority {each.priority}.": None for each in ranked}
-    return _noted(table("~Task,~Shape,~Device,State,>Tried,>Failed,>Best", rows), notes)
+    return with_notes(table("~Task,~Shape,~Device,State,>Tried,>Failed,>Best", rows), notes)
 
 
 def winners_table(views: Sequence[WinnerView], columns: int) -> RenderableType:
@@ -239,44 +247,6 @@ def winners_table(views: Sequence[WinnerView], columns: int) -> RenderableType:
     return Group(table(headers, rows), *below, *(plain(note, "yellow") for note in notes))
 
 
-def trials_table(views: Sequence[TrialView]) -> Table:
-    """What all the trials have in common is said once, above the table."""
-    context = {
-        "Task": [view.subject.task for view in views],
-        "Shape": [label_of(view.subject.shape) for view in views],
-        "Device": [view.subject.where for view in views],
-        "Box": [view.record.box for view in views],
-    }
-    varying = {name: cells for name, cells in context.items() if len(set(cells)) > 1}
-    trials = [view.record.trial for view in views]
-
-    def remark(view: TrialView) -> Text:
-        return (
-            plain("imported", "dim") if view.imported else plain(suspect_text(view.roof), "yellow")
-        )
-
-    rows: Iterable[Sequence[Cell]] = (
-        (
-            plain(view.record.id[:SHORT_ID], "dim"),
-            *(cells[index] for cells in varying.values()),
-            label_of(trial.config),
-            state(trial.status),
-            value_text(trial),
-            trial.rejection.detail if trial.rejection else remark(view),
-        )
-        for index, (view, trial) in enumerate(zip(views, trials, strict=True))
-    )
-    middle = "".join(f"~{name}," for name in varying)
-    grid = table(f"Id,{middle}~Config,Status,>{heading(trials)},~Detail", rows)
-    common = [
-        f"{name.lower()} {cells[0]}"
-        for name, cells in context.items()
-        if name not in varying and cells[0]
-    ]
-    grid.title, grid.title_justify = plain(", ".join(common), "dim") if common else None, "left"
-    return grid
-
-
 def census_table(census: Iterable[Cause]) -> Table:
     rows: list[list[Cell]] = []
     for cause in census:
@@ -285,3 +255,14 @@ def census_table(census: Iterable[Cause]) -> Table:
             rows.append([*head, f"{label_of(sample.config)}: {sample.detail}"])
             head = ["", "", ""]
     return table(">Rejected,Status,~Cause,~Such as", rows)
+
+
+def strategies_table(documents: Iterable[dict[str, Any]]) -> Table:
+    rows: list[list[Cell]] = []
+    for each in documents:
+        name = f"{each['name']} (default)" if each["default"] else each["name"]
+        rows.append([plain(name, "bold"), each["summary"]])
+        for setting in each["settings"]:
+            assignment = label_of({setting["name"]: setting["default"]})
+            rows.append([plain(f"  {assignment}", "cyan"), plain(setting["description"], "dim")])
+    return table("Strategy,What it does~", rows)

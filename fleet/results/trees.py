@@ -1,12 +1,31 @@
-"""Trees of a task's space."""
+"""Trees of a task's space: the decisions of `check --tree`, and the search tree of `mcts`."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from decimal import Decimal
+from itertools import islice
 from random import Random
+from typing import Any
 
+from rich.table import Table
+
+from fleet.control.reader import FieldReader, TrialView
+from fleet.results.documents import Document
+from fleet.results.tables import Cell, plain, table
+from fleet.results.trials import filter_trials
+from tuner.core.config import label_of
 from tuner.core.trial import Status, Trial
 from tuner.space.space import Space
+from tuner.space.tree import Branch, BranchState, Tally, Tree
 from tuner.strategies.base import result_of
 from tuner.strategies.mcts import Mcts
+
+MAX_CHILDREN = 64
+_STYLES = {
+    BranchState.OPEN: "",
+    BranchState.REFUTED: "red",
+    BranchState.EXCLUDED: "yellow",
+    BranchState.UNCOUNTED: "dim",
+}
 
 
 def graphviz(space: Space, trials: Iterable[Trial], title: str = "all configs") -> str:
@@ -16,3 +35,78 @@ def graphviz(space: Space, trials: Iterable[Trial], title: str = "all configs") 
         if trial.status is not Status.CONTENDED:
             search.tell(result_of(trial))
     return search.graphviz(title)
+
+
+def search_graphs(reader: FieldReader, name: str, device: str | None) -> list[str]:
+    """One Graphviz graph for each search of the task, without its imported trials."""
+    views = filter_trials([view for view in reader.trials(name) if not view.imported], device)
+    task = reader.task(reader.submissions(name)[name])
+    searches: dict[str, list[TrialView]] = {}
+    for view in views:
+        searches.setdefault(view.subject.key, []).append(view)
+    graphs = []
+    for found in searches.values():
+        subject = found[0].subject
+        title = f"{subject.task} {label_of(subject.shape)}\n{subject.device}"
+        trials = (view.record.trial for view in found)
+        graphs.append(graphviz(task.space(subject.backend, subject.shape), trials, title))
+    return graphs
+
+
+def branch_document(tree: Tree, branch: Branch, depth: int) -> dict[str, Any]:
+    tally: Tally = tree.tally(branch)
+    counts = {
+        state.value: sum(n for (its, _), n in tally.items() if its is state)
+        for state in BranchState
+    }
+    below = islice(tree.children(branch), MAX_CHILDREN) if depth else ()
+    return {
+        "decision": branch.label,
+        "state": branch.state,
+        "reason": branch.reason,
+        **counts,
+        "reasons": [
+            {"state": state, "reason": reason, "configs": count}
+            for (state, reason), count in sorted(
+                tally.items(), key=lambda item: (list(BranchState).index(item[0][0]), -item[1])
+            )
+            if count
+        ],
+        "children": [branch_document(tree, child, depth - 1) for child in below],
+    }
+
+
+def branches_table(root: Document) -> Table:
+    return table("Decision,>Open,>Refuted,>Excluded,~Why", _rows(root, "", "all"))
+
+
+def reasons_table(root: Document) -> Table:
+    rows: list[list[Cell]] = []
+    for each in root["reasons"]:
+        state = each["state"]
+        why = "there are too many to count" if state is BranchState.UNCOUNTED else each["reason"]
+        rows.append([_count(each["configs"]), plain(state, _STYLES[state]), why])
+    return table(">Configs,Are,~Because", rows)
+
+
+def _rows(node: dict[str, Any], indent: str, head: str) -> Iterator[list[Cell]]:
+    counts = [
+        _count(node[state])
+        for state in (BranchState.OPEN, BranchState.REFUTED, BranchState.EXCLUDED)
+    ]
+    counts[0] = f"{counts[0] or 0}+" if node[BranchState.UNCOUNTED] else counts[0]
+    style = _STYLES[node["state"]]
+    yield [
+        plain(head, "dim") + plain(node["decision"], f"not dim {style}"),
+        *counts,
+        plain(node["reason"], style),
+    ]
+    for at, child in enumerate(node["children"]):
+        stem, rest = ("└ ", "  ") if at == len(node["children"]) - 1 else ("├ ", "│ ")
+        yield from _rows(child, indent + rest, indent + stem)
+
+
+def _count(number: int) -> str:
+    if number >= 10**12:
+        return f"{Decimal(number):.2e}"
+    return f"{number:,}" if number else ""

@@ -97,6 +97,7 @@ Device = Annotated[
         help="cpu, cpu:K (one core), cuda:K, hip:K, opencl:K or wgpu:K. See `fleet devices`.",
     ),
 ]
+Model = Annotated[str | None, Option(metavar="MODEL", help="Only this detected model.")]
 Shapes = Annotated[
     list[str] | None,
     Option(metavar="M=512,N=512", help="Replaces the task's shapes. May be repeated."),
@@ -141,7 +142,7 @@ def check_box_name(box: str) -> None:
         )
 
 
-def goes_on(context: Context, url: str | None, other_options: bool) -> bool:
+def has_subcommand(context: Context, url: str | None, other_options: bool) -> bool:
     """Whether a group's name is followed by a command. Of the options before it, --field counts."""
     if context.invoked_subcommand is None:
         return False

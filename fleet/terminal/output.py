@@ -1,17 +1,18 @@
 """Standard output, files that a person names, and the signals by which a person stops a command."""
 
 import json
+import logging
 import os
 import signal
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from fleet.core.text import printable
-from tuner.core.errors import InputError
+from tuner.core.errors import Halted, InputError
 from tuner.core.home import replacing
 
 if TYPE_CHECKING:  # `fleet --help` imports this file, and must not wait for rich.
@@ -19,6 +20,10 @@ if TYPE_CHECKING:  # `fleet --help` imports this file, and must not wait for ric
 
 INTERRUPTED = 130
 PIPE_COLUMNS = 1000
+
+T = TypeVar("T")
+
+log = logging.getLogger(__name__)
 
 
 def print_json(document: object) -> None:
@@ -46,6 +51,27 @@ def show(*parts: "RenderableType") -> None:
     print(text.encode(console.encoding, "replace").decode(console.encoding))
 
 
+def show_block(*parts: "RenderableType", first: bool) -> None:
+    """Shows one of several blocks, with a blank line before all but the first."""
+    show(*parts) if first else show("", *parts)
+
+
+def show_list(
+    items: Sequence[T],
+    as_json: bool,
+    document: Callable[[T], object],
+    table: Callable[[Sequence[T]], "RenderableType"],
+    if_empty: str,
+) -> None:
+    """Prints a JSON list or a table. In place of an empty table, it logs a message."""
+    if as_json:
+        print_json([document(item) for item in items])
+    elif items:
+        show(table(items))
+    else:
+        log.info("%s", if_empty)
+
+
 def is_interactive() -> bool:
     return sys.stdin is not None and sys.stdin.isatty() and sys.stdout.isatty()
 
@@ -70,6 +96,16 @@ def stop_on_signals() -> Iterator[threading.Event]:
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)
+
+
+@contextmanager
+def exit_on_signals() -> Iterator[Callable[[], bool]]:
+    """Yields a `halt` function for work that raises Halted, and then exits with status 130."""
+    with stop_on_signals() as stop:
+        try:
+            yield stop.is_set
+        except Halted:
+            sys.exit(INTERRUPTED)
 
 
 def columns() -> int:

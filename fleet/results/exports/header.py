@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from fleet.core.text import gain_text, value_text
 from fleet.core.version import VERSION
 from fleet.field.records import ReleasedWinner
-from fleet.results.exports.selection import Selection, config_of, sizes_of, title_of
+from fleet.results.exports.selection import Selection, config_of, sizes_of, winner_title
 from tuner.core.config import Value, digest_of, flags_of, macro_of
 
 _ON_THE_HOST = " && ".join(
@@ -95,7 +95,7 @@ def _when_compiled(
 def _remark(released: ReleasedWinner) -> str:
     winner = released.record.winner
     figures = [value_text(winner), gain_text(winner.speedup), winner.verdict, winner.oracle.caveat]
-    text = f"{title_of(released)}: {', '.join(filter(None, figures))}".replace("µ", "u")
+    text = f"{winner_title(released)}: {', '.join(filter(None, figures))}".replace("µ", "u")
     return re.sub(r"[^ -~]|[*\\?]", "_", text)
 
 

@@ -14,7 +14,7 @@ from fleet.field.base import Field
 from fleet.field.records import ReleasedWinner
 from fleet.results.exports.plain import date_of
 from fleet.results.exports.plots import knob_plot, progress_plot, thinned
-from fleet.results.exports.selection import Selection, config_of, title_of
+from fleet.results.exports.selection import Selection, config_of, winner_title
 from tuner.core.config import Value, key_of, label_of, macro_of
 from tuner.core.failures import group_failures
 from tuner.core.trial import Status, Trial
@@ -45,7 +45,7 @@ def as_page(field: Field, selection: Selection) -> str:
     about = f"Fleet {VERSION}, {date_of(time.time())}. {release.note if release else ''}"
     head = "Search", "Result", "Speed-up", "Verdict", "GFLOP/s", "Roofline"
     rows = (
-        [f'<a href="#search-{at}">{escape(title_of(each))}</a>', *map(escape, _summary(each))]
+        [f'<a href="#search-{at}">{escape(winner_title(each))}</a>', *map(escape, _summary(each))]
         for at, each in enumerate(selection.winners)
     )
     parts = [
@@ -59,7 +59,7 @@ def as_page(field: Field, selection: Selection) -> str:
         records = (r for r in reader.log(each.record.subject.key) if r.at <= until)
         trials = (r.trial for r in records if r.trial.status is not Status.CONTENDED)
         latest = {key_of(trial.config): trial.in_brief() for trial in trials}
-        parts += [f'<h2 id="search-{at}">{escape(title_of(each))}</h2>']
+        parts += [f'<h2 id="search-{at}">{escape(winner_title(each))}</h2>']
         parts += _section(each, list(latest.values()))
     return "\n".join([*parts, "</html>\n"])
 

@@ -13,7 +13,7 @@ from fleet.control.releases import view_of
 from fleet.core.version import VERSION
 from fleet.field.records import ReleasedWinner
 from fleet.results.documents import winner_document
-from fleet.results.exports.selection import Selection, config_of, title_of
+from fleet.results.exports.selection import Selection, config_of, winner_title
 from tuner.core.config import flags_of, label_of, macro_of
 from tuner.core.errors import InputError
 from tuner.interop.look_up import FORMAT, KIND
@@ -90,7 +90,7 @@ def as_hanzo(selection: Selection) -> str:
         config, shape = config_of(winner), winner.record.subject.shape
         for name in (name for name, value in config.items() if not isinstance(value, int)):
             raise InputError(
-                f"{title_of(winner)}: {name} is {config[name]!r}, and hanzo-kernel reads only "
+                f"{winner_title(winner)}: {name} is {config[name]!r}, and hanzo-kernel reads only "
                 "integers. Name another task, or number that knob's values."
             )
         key = ",".join(f"{name.lower()}={size}" for name, size in shape.items())

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from fleet.control.reader import FieldReader, address_of
 from fleet.control.releases import current_winners, release_named
+from fleet.core.text import suspect_text
 from fleet.field.base import Field
 from fleet.field.records import Release, ReleasedWinner, Subject
 from tuner.core.config import Config, Shape, label_of
@@ -12,7 +13,7 @@ from tuner.core.errors import InputError, suggestion
 
 
 @dataclass(frozen=True)
-class Wanted:
+class WinnerFilter:
     """None stands for any, and for the current winners. `shape` may give only some sizes."""
 
     task: str | None = None
@@ -36,7 +37,9 @@ class Selection:
 
     def only(self, form: str) -> ReleasedWinner:
         if len(self.winners) > 1:
-            listed = "; ".join(map(title_of, self.winners[:6])) + "; ..." * (len(self.winners) > 6)
+            listed = "; ".join(map(winner_title, self.winners[:6])) + "; ..." * (
+                len(self.winners) > 6
+            )
             raise InputError(
                 f"{form} has room for one task, shape and device, and there are "
                 f"{len(self.winners)}: {listed}. Choose with NAME, --shape and --device."
@@ -44,7 +47,7 @@ class Selection:
         return self.winners[0]
 
 
-def select(field: Field, wanted: Wanted) -> Selection:
+def select(field: Field, wanted: WinnerFilter) -> Selection:
     release = None if wanted.release is None else release_named(field, wanted.release)
     winners = release.winners if release else current_winners(field, wanted.task)
     if release and wanted.task is not None:
@@ -68,7 +71,7 @@ def select(field: Field, wanted: Wanted) -> Selection:
     return Selection(winners, release)
 
 
-def without_winner(field: Field, wanted: Wanted) -> list[Subject]:
+def without_winner(field: Field, wanted: WinnerFilter) -> list[Subject]:
     """The wanted searches that have no winner now, so that an export would miss them."""
     reader = FieldReader(field)
     won = {address_of(view.record.subject) for view in reader.winners(wanted.task)}
@@ -98,9 +101,16 @@ def config_of(winner: ReleasedWinner) -> Config:
     return {name: config[name] for name in winner.knobs if name in config} | config
 
 
-def title_of(winner: ReleasedWinner) -> str:
+def winner_title(winner: ReleasedWinner) -> str:
     return subject_title(winner.record.subject)
 
 
 def subject_title(subject: Subject) -> str:
     return " ".join(filter(None, [subject.task, label_of(subject.shape), "on", subject.where]))
+
+
+def caveats_of(released: ReleasedWinner) -> list[str]:
+    """The reasons to doubt a winner."""
+    winner = released.record.winner
+    contended = "its gate was contended" if winner.contended else ""
+    return list(filter(None, [winner.oracle.caveat, contended, suspect_text(released.roof)]))

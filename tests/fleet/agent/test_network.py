@@ -35,7 +35,7 @@ def test_boxes_that_are_cut_off_go_on_and_each_config_counts_once(fleet, tmp_pat
         hub = Host(stack)
         hub.ip("link set lo up", f"addr add {SERVER}/32 dev lo")
         server = fleet.start("serve", "--listen", SERVER, command=hub.fleet)
-        wait_for(lambda: "only look" in server.log.read_text())
+        wait_for(lambda: "read-only access" in server.log.read_text())
         line = next(each for each in server.log.read_text().splitlines() if "fleet join" in each)
         password = tmp_path / "home" / "server" / "password"
         join = *line.split()[1:], "--password-file", password

@@ -27,7 +27,7 @@ def test_recordings_of_one_kernel_are_one_task_on_a_live_field(fleet, replay, se
     assert all(t["time_ms"] == time_of(t["config"]) for t in trials if t["status"] == "ok")
     winners = [(w["device"], w["config"], w["verdict"]) for w in fleet.json("winners")]
     assert winners == [("Card One", BEST, "faster"), ("Card Two", BEST, "faster")]
-    assert "It is a recording's." in fleet("trials", "--show", trials[0]["id"]).stdout
+    assert "It comes from a recording." in fleet("trials", "--show", trials[0]["id"]).stdout
 
 
 def test_the_matrix_shows_each_winner_on_the_other_devices(fleet, replay):

@@ -4,7 +4,7 @@ from contextlib import closing
 import pytest
 
 from fleet.field import open_field
-from fleet.results.exports.selection import Wanted, select
+from fleet.results.exports.selection import WinnerFilter, select
 from tests.support import DOUBLE, Fleet, write_task
 
 BODY = f"""
@@ -38,4 +38,4 @@ def tuned(tuned_home, tmp_path):
     """The test's own field, in which task `t` has the winner TILE=8 MODE=1 for two shapes."""
     shutil.copytree(tuned_home, tmp_path / "home")
     with closing(open_field(None)) as field:
-        return select(field, Wanted())
+        return select(field, WinnerFilter())

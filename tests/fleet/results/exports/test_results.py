@@ -11,7 +11,7 @@ import pytest
 
 from fleet.field import open_field
 from fleet.results.exports import results
-from fleet.results.exports.selection import Wanted, select
+from fleet.results.exports.selection import WinnerFilter, select
 from tests.fleet.results.exports.winners import WINNER
 from tests.support import write_task
 
@@ -57,7 +57,7 @@ def test_kernel_tuner_replays_the_cache_and_finds_the_winner(fleet, tuned, tmp_p
 def test_a_space_too_large_for_a_cache_keeps_its_best(tuned, tmp_path, monkeypatch, caplog):
     monkeypatch.setattr(results, "MAX_ENTRIES", 4)
     field = open_field(None)
-    text = results.as_kernel_tuner(field, select(field, Wanted(shape={"N": 100})))
+    text = results.as_kernel_tuner(field, select(field, WinnerFilter(shape={"N": 100})))
     field.close()
     (file := tmp_path / "out.json").write_text(text)
     found, best = replayed(file)

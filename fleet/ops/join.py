@@ -1,8 +1,7 @@
-"""`fleet join` and `fleet leave`."""
+"""Joins this machine to a Redis field."""
 
 import getpass
 import logging
-import os
 import sys
 from contextlib import closing
 from dataclasses import replace
@@ -10,12 +9,11 @@ from pathlib import Path
 
 from fleet.core.errors import PasswordRefused, ReadOnly
 from fleet.field import open_at
-from fleet.field.address import Address, address_for, joined_file, save
+from fleet.field.address import Address, address_for, save
 from fleet.field.base import Field
 from fleet.field.records import Submission
 from fleet.field.sqlite import EmbeddedField
 from fleet.field.transfer import Transferred, merge_into
-from fleet.terminal.output import print_json, show
 from tuner.core.config import digest_of
 from tuner.core.errors import InputError
 from tuner.core.home import home_folder, write_private
@@ -23,14 +21,15 @@ from tuner.core.home import home_folder, write_private
 log = logging.getLogger(__name__)
 
 
-def run_join(url: str, password_file: str | None, ca: Path | None, as_json: bool) -> None:
+def join_field(url: str, password_file: str | None, ca: Path | None) -> tuple[Address, Transferred]:
+    """Uploads the embedded field's history, and saves the address as this machine's default."""
     if not url or (address := address_for(url)) is None:
         raise InputError("name a Redis field to join. `fleet leave` goes back to the embedded one.")
     if password_file is not None:
         address = replace(address, password=_read(password_file, "--password-file").strip())
     if ca is not None:
-        address = _trusting(address, ca)
-    address, field = _open(address)
+        address = _with_certificate(address, ca)
+    address, field = _open_asking_for_password(address)
     with closing(field):
         try:
             moved = _upload_history(field)
@@ -38,23 +37,10 @@ def run_join(url: str, password_file: str | None, ca: Path | None, as_json: bool
             log.warning("This user may only read, so this machine's history stays here.")
             moved = Transferred()
     save(address)
-    if as_json:
-        print_json({"field": address.name, "tasks": moved.tasks, "trials": moved.trials})
-    else:
-        show(f"Joined {address.name}, which is now this machine's field. It gained {moved}.")
-    if os.environ.get("FLEET_URL") not in (None, "", url):
-        log.warning("FLEET_URL is set, and goes before it. Unset that.")
+    return address, moved
 
 
-def run_leave() -> None:
-    was_there = joined_file().exists()
-    joined_file().unlink(missing_ok=True)
-    show(
-        f"{'Left the field' if was_there else 'None was joined'}. Commands use the embedded field."
-    )
-
-
-def _open(address: Address) -> tuple[Address, Field]:
+def _open_asking_for_password(address: Address) -> tuple[Address, Field]:
     try:
         return address, open_at(address)
     except PasswordRefused:
@@ -82,7 +68,7 @@ def _upload_history(field: Field) -> Transferred:
     return moved
 
 
-def _trusting(address: Address, ca: Path) -> Address:
+def _with_certificate(address: Address, ca: Path) -> Address:
     if not address.scheme.startswith("rediss"):
         raise InputError("--ca goes with TLS. Begin the URL with rediss://.")
     if "BEGIN CERTIFICATE" not in (text := _read(str(ca), "--ca")):

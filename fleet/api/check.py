@@ -1,0 +1,134 @@
+"""Builds or runs a task's configs without tuning. Nothing is recorded in the field."""
+
+import logging
+import shlex
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from random import Random
+from typing import NamedTuple
+
+from fleet.agent.device_lock import DeviceLock
+from fleet.agent.probes.choice import probe_for
+from fleet.api.tune import box_name
+from fleet.results.trials import BuildRow
+from tuner.backends.base import Binary, Device
+from tuner.core.config import Config, Shape, key_of, label_of
+from tuner.core.errors import DeviceError, InputError, suggestion
+from tuner.core.trial import Trial
+from tuner.isolate.child import Halt, never
+from tuner.measure.ladder import Ladder
+from tuner.measure.workspace import Workspace
+from tuner.search.baseline import candidates
+from tuner.space.space import Region, Space
+from tuner.space.tree import Tree
+from tuner.task.limit_rules import limit_rules
+from tuner.task.task import Task
+
+BATCH = 16
+
+log = logging.getLogger(__name__)
+
+
+class ConfigRun(NamedTuple):
+    shape: Shape
+    trial: Trial
+    build_command: str
+    toolchain: str
+
+
+def run_configs(
+    task: Task, device: Device, cases: Sequence[tuple[Shape, Config]], halt: Halt
+) -> Iterator[ConfigRun]:
+    """Takes each config up the ladder at its shape, while holding the device's lock."""
+    with closing(DeviceLock(device, box_name(device))) as lock:
+        for shape, config in cases:
+            with closing(Workspace(task, shape, device, lock.scratch, halt)) as workspace:
+                trial = Ladder(workspace, probe_for(device).gauges()).climb(config, None, halt)
+                limits = limit_rules(task, device.backend, workspace.toolchain.limits)
+                build = shlex.join(workspace.builds.command(config, halt))
+            if rule := task.space(device.backend, shape).restricted(limits).broken_rule(config):
+                log.warning("No search will try this config, for its %s.", rule.reason)
+            yield ConfigRun(shape, trial, build, workspace.toolchain.description)
+
+
+def config_for(task: Task, device: Device, shape: Shape, wanted: Config) -> Config:
+    space = _space_with(task, device.backend, shape, wanted)
+    config = space.fitted(
+        (task.baseline(device.backend, shape) or next(candidates(space))) | wanted
+    )
+    for name in sorted(wanted.keys() - config.keys()):
+        raise InputError(f"--config: {name} is active only when {space.when[name].text!r}.")
+    if rule := space.broken_rule(config):
+        raise InputError(f"--config: {label_of(config)} breaks the rule {rule.text!r}.")
+    return config
+
+
+def _space_with(task: Task, backend: str, shape: Shape, wanted: Config) -> Space:
+    """The task's space, if it has the wanted values."""
+    space = task.space(backend, shape)
+    for name, value in wanted.items():
+        if name not in space.knobs:
+            raise InputError(f"--config: unknown knob {name!r}. {suggestion(name, space.knobs)}")
+        if value not in space.knobs[name]:
+            hint = " With --wide, it is." * (value in task.knobs(backend, wide=True)[name])
+            raise InputError(
+                f"--config: {name} = {value!r} is not among {space.knobs[name]}.{hint}"
+            )
+    return space
+
+
+def target_workspace(task: Task, shape: Shape, device: Device, halt: Halt) -> Workspace:
+    if device.backend not in task.spec.kernel:
+        raise InputError(
+            f"{task.place}: there is no [kernel.{device.backend}], which {device.name} needs. "
+            "Add one."
+        )
+    try:
+        return Workspace(task, shape, device, None, halt)
+    except DeviceError:  # hiprtc does not refuse a name that it does not know: it dies.
+        raise InputError(
+            f"--target {device.name}: the compiler fails on a plain kernel for it, so it may not "
+            "know that architecture. Check the name, or install a newer compiler."
+        ) from None
+
+
+def sample_configs(task: Task, device: Device, shape: Shape, most: int) -> list[Config]:
+    """The baseline first; then all the others, or the same draw of them each time."""
+    space, baseline = task.space(device.backend, shape), task.baseline(device.backend, shape)
+    chosen = {key_of(baseline): baseline} if baseline else {}
+    if space.count_up_to(most + 1) <= most:
+        return list((chosen | {key_of(config): config for config in space.first(most)}).values())
+    rest, rng = Region(space, lambda config: key_of(config) not in chosen), Random(0)
+    while len(chosen) < most and (drawn := rest.sample(rng)) is not None:
+        chosen[key_of(drawn)] = drawn
+    configs, fixed = list(chosen.values()), baseline is not None
+    return configs[:fixed] + sorted(
+        configs[fixed:], key=lambda c: [(k, isinstance(v, str), v) for k, v in c.items()]
+    )
+
+
+def build_configs(workspace: Workspace, configs: list[Config], halt: Halt) -> Iterator[BuildRow]:
+    for at, config in enumerate(configs):
+        if at % BATCH == 0:
+            workspace.builds.prepare(configs[at : at + BATCH], halt)
+        if isinstance(built := workspace.builds.get(config, halt).result, Binary):
+            yield config, built.statistics, workspace.limits.judge(built)
+        else:
+            yield config, {}, built
+
+
+def space_trees(
+    task: Task, device: Device, wanted: Config, is_target: bool
+) -> Iterator[tuple[Shape, Tree]]:
+    """Each shape's space as a tree, within the device's limits and with the wanted values fixed."""
+    backend, first = device.backend, task.spec.shapes[0]
+    with closing(
+        target_workspace(task, first, device, never)
+        if is_target
+        else Workspace(task, first, device, None)
+    ) as workspace:
+        limits = limit_rules(task, backend, workspace.toolchain.limits)
+    for shape in task.spec.shapes:
+        space = _space_with(task, backend, shape, wanted).restricted(limits)
+        lattice = task.space(backend, shape, wide=True).narrowed(wanted).knobs
+        yield shape, Tree(space.narrowed(wanted), lattice)

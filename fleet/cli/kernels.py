@@ -1,0 +1,220 @@
+"""`fleet init`, `schema`, `pick`, `peaks` and `devices`: the first steps with a kernel."""
+
+import logging
+import shlex
+import time
+from contextlib import closing
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Argument, Option
+
+from fleet.cli.tune import load
+from fleet.field import open_field
+from fleet.terminal import completion
+from fleet.terminal import options as o
+from fleet.terminal.output import exit_on_signals, print_json, show, show_block, show_list
+from tuner.core.config import flags_of, label_of
+from tuner.core.errors import InputError
+
+if TYPE_CHECKING:
+    from tuner.backends.survey import Found
+
+LOAD_SAMPLE_S = 0.3
+
+app = typer.Typer()
+log = logging.getLogger(__name__)
+
+
+@app.command()
+def init(
+    source: Annotated[
+        Path | None, Argument(metavar="SOURCE", help="Your kernel: a .c, .cu, .cl or .hip file.")
+    ] = None,
+    entry: Annotated[
+        str | None, Option(metavar="NAME", help="The function to tune, if SOURCE has several.")
+    ] = None,
+    family: Annotated[
+        str | None,
+        Option(
+            metavar="NAME", help="A built-in family to copy.", autocompletion=completion.families
+        ),
+    ] = None,
+    einsum: Annotated[
+        str | None, Option(metavar="bij,bjk->bik", help="A contraction to write a task for.")
+    ] = None,
+    to: Annotated[
+        Path | None, Option(metavar="FOLDER", help="A new folder, which also names the task.")
+    ] = None,
+    as_json: o.Json = False,
+) -> None:
+    """Write a task that you can edit."""
+    from fleet.ops.new_task import task_from_family, task_from_source
+
+    if [source, family, einsum].count(None) != 2:
+        raise typer.BadParameter("give either a kernel's source, --family or --einsum.")
+    if source is not None:
+        written = task_from_source(source, entry, to)
+    elif entry is not None:
+        raise typer.BadParameter("--entry goes with a kernel's source.")
+    else:
+        written = task_from_family(family, einsum, to)
+    print_json(written.document) if as_json else show(*written.lines)
+
+
+@app.command()
+def schema() -> None:
+    """Print the JSON Schema of a task.toml, for editors."""
+    from fleet.ops.new_task import schema_text
+
+    print(schema_text(), end="")
+
+
+@app.command()
+def pick(
+    task: o.TaskArg,
+    device: o.Device = None,
+    shape: o.Shapes = None,
+    wide: o.Wide = None,
+    url: o.FieldUrl = None,
+    as_json: o.Json = False,
+) -> None:
+    """Name a config by the roofline model, measuring nothing."""
+    from fleet.api.roofline import pick_configs
+    from fleet.results.documents import subject_document
+    from fleet.results.tables import details_table, plain
+    from tuner.backends.devices import device_for_task
+
+    loaded = load(task, shape, None, wide=wide)
+    found = device_for_task(loaded.needs, device, loaded.place)
+    with closing(open_field(url)) as field:
+        picks = list(pick_configs(field, loaded, found))
+    documents = []
+    for each in picks:
+        if each.config is None:
+            where = label_of(each.shape)
+            log.error("At %s, limits and bans leave no config. See `fleet check --tree`.", where)
+            raise typer.Exit(1)
+        why = each.why_baseline
+        documents.append(
+            subject_document(loaded.name, each.shape, found)
+            | {"config": each.config, "source": "baseline" if why else "model"}
+            | {"detail": why, "score_ms": each.score_ms}
+        )
+        if not as_json:
+            rows = [
+                ("Task", f"{loaded.name} {label_of(each.shape)} on {found.name}"),
+                ("Config", label_of(each.config)),
+                ("Flags", shlex.join(flags_of(each.config))),
+                ("From", f"the baseline, as {why}" if why else "the roofline model"),
+            ]
+            show_block(details_table(rows), first=len(documents) == 1)
+    if as_json:
+        print_json(documents)
+    else:
+        show(plain("It was not built, checked or timed. `fleet check --config` does that.", "dim"))
+
+
+@app.command()
+def peaks(
+    device: o.Device = None,
+    measure: Annotated[bool, Option("--measure", help="Measure this device's, anew.")] = False,
+    gflops: Annotated[float | None, Option(metavar="X", help="Set its float32 GFLOP/s.")] = None,
+    bandwidth: Annotated[float | None, Option(metavar="X", help="Set its memory's GB/s.")] = None,
+    url: o.FieldUrl = None,
+    as_json: o.Json = False,
+) -> None:
+    """List the devices' peaks, or measure or set this one's."""
+    from fleet.api.roofline import set_peaks, update_peaks
+    from fleet.field.codec import fetch_all
+    from fleet.field.records import PeaksRecord
+    from fleet.results.devices import peaks_document, peaks_table
+
+    given = gflops is not None or bandwidth is not None
+    if measure and given:
+        raise typer.BadParameter("either measure the peaks or set them.")
+    if device is not None and not (measure or given):
+        raise typer.BadParameter("--device goes with --measure, --gflops or --bandwidth.")
+    with closing(open_field(url)) as field:
+        if measure:
+            with exit_on_signals() as halt:
+                update_peaks(field, device, halt)
+        elif given:
+            set_peaks(field, device, gflops, bandwidth)
+        records = sorted(
+            fetch_all(field, PeaksRecord), key=lambda r: (r.device, r.backend, r.cores)
+        )
+    no_peaks = "No peaks yet. A search measures them, and so does: fleet peaks --measure"
+    show_list(records, as_json, peaks_document, peaks_table, no_peaks)
+
+
+@app.command()
+def devices(
+    macro: Annotated[
+        str | None,
+        Option(metavar="D", help="Print only what an exported header calls this device, as cpu."),
+    ] = None,
+    as_json: o.Json = False,
+) -> None:
+    """List this machine's devices, and what a backend lacks."""
+    show_devices(as_json) if macro is None else show_macro(macro, as_json)
+
+
+def show_devices(as_json: bool) -> None:
+    """Lists the devices in the order in which an agent would take them."""
+    from fleet.agent.probes.choice import probe_for
+    from fleet.results.devices import device_document, devices_table
+    from fleet.results.tables import Cell, plain, table
+    from tuner.backends import COMMAND, GPU_BACKENDS
+    from tuner.backends.devices import ranked
+    from tuner.backends.survey import VARIABLE, Found, enabled_backends, survey
+
+    enabled = [name for name in enabled_backends() if name in GPU_BACKENDS]
+    found = survey(enabled)
+    devices = [[way for way in routes if way.backend != COMMAND] for routes in ranked(found)]
+    probes = [probe_for(ways[0]) for ways in devices]
+    time.sleep(LOAD_SAMPLE_S)
+    loads = [probe.load() for probe in probes]
+    off = (name for name in GPU_BACKENDS if name not in enabled)
+    found += [Found(name, [], f"{VARIABLE} leaves it out", "Add it there.") for name in off]
+    lacking = [each for each in [_c(), *found] if each.problem]
+    if as_json:
+        print_json(
+            {
+                "devices": list(map(device_document, devices, loads)),
+                "unavailable": [
+                    {"backend": each.backend, "problem": each.problem, "remedy": each.remedy}
+                    for each in lacking
+                ],
+            }
+        )
+        return
+    show(devices_table(devices, loads))
+    if lacking:
+        rows: list[list[Cell]] = []
+        for each in lacking:
+            rows += [plain(each.backend, "bold"), each.problem], ["", plain(each.remedy, "yellow")]
+        show("", table("Backend,~Why it cannot start", rows))
+
+
+def _c() -> "Found":
+    from tuner.backends.c.compiler import find_compiler
+    from tuner.backends.survey import Found
+
+    try:
+        find_compiler()
+    except InputError as error:
+        problem, _, remedy = str(error).partition(". ")
+        return Found("c", [], problem, remedy)
+    return Found("c")
+
+
+def show_macro(selector: str, as_json: bool) -> None:
+    from fleet.field.records import where_of
+    from fleet.results.exports.header import identifier_of
+    from tuner.backends.devices import find_device
+
+    device = find_device(selector)
+    macro = f"FLEET_DEVICE_{identifier_of(where_of(device.name, device.backend))}"
+    print_json({"device": device.name, "macro": macro}) if as_json else show(macro)

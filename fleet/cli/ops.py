@@ -1,0 +1,298 @@
+"""The commands that set up a fleet and maintain it, and `fleet demo`."""
+
+import logging
+import math
+import os
+import shlex
+import shutil
+import time
+from contextlib import closing
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Argument, Option
+
+from fleet.cli.tune import explain, load, show_results
+from fleet.core.errors import BoxTaken
+from fleet.core.identity import HELD, held_tickets
+from fleet.field import open_field, title_of
+from fleet.field.address import joined, joined_file
+from fleet.terminal import options as o
+from fleet.terminal.output import (
+    INTERRUPTED,
+    is_interactive,
+    print_file,
+    print_json,
+    show,
+    show_list,
+    stop_on_signals,
+)
+from tuner.core.errors import InputError, suggestion
+from tuner.core.home import home_folder, replacing
+
+if TYPE_CHECKING:
+    from fleet.control.tasks import Terms
+    from tuner.task.task import Task
+
+app = typer.Typer()
+log = logging.getLogger(__name__)
+
+
+@app.command()
+def serve(
+    port: Annotated[
+        int | None, Option(min=1, max=65535, metavar="P", help="By default that of redis.conf.")
+    ] = None,
+    listen: Annotated[
+        str | None, Option(metavar="ADDRESS", help="Beyond loopback, a password is required.")
+    ] = None,
+    password: Annotated[bool, Option("--password", help="Require one on loopback too.")] = False,
+    tls: Annotated[bool, Option("--tls", help="Encrypt, with a certificate made here.")] = False,
+    tls_cert: Annotated[Path | None, Option(metavar="FILE", help="Encrypt, with this one.")] = None,
+    tls_key: Annotated[Path | None, Option(metavar="FILE", help="Its private key.")] = None,
+) -> None:
+    """Run the field's Redis server in the foreground."""
+    from fleet.ops.server import Tls, join_instructions, prepare_server
+
+    if (tls_cert is None) != (tls_key is None):
+        raise typer.BadParameter("--tls-cert and --tls-key go together.")
+    folder, encryption = home_folder("server"), Tls(tls_cert, tls_key) if tls or tls_cert else None
+    server = prepare_server(folder, port, listen, encryption, password)
+    log.info("Serving the field, with its data in %s.", folder)
+    for line in join_instructions(server):
+        log.info("%s", line)
+    os.set_inheritable(server.lock, True)
+    os.dup2(2, 1)  # Redis logs to standard output, which is for results.
+    # With exec, any signal that ends this process ends the server.
+    os.execve(server.command[0], server.command, server.environment)
+
+
+@app.command()
+def join(
+    url: Annotated[str, Argument(metavar="URL", help="As `fleet serve` prints it.")],
+    password_file: Annotated[
+        str | None,
+        Option(metavar="FILE", help="Or - for standard input. By default it is asked for."),
+    ] = None,
+    ca: Annotated[Path | None, Option(metavar="FILE", help="The certificate to trust.")] = None,
+    as_json: o.Json = False,
+) -> None:
+    """Use a field from now on, and upload the history here to it."""
+    from fleet.ops.join import join_field
+
+    address, moved = join_field(url, password_file, ca)
+    if as_json:
+        print_json({"field": address.name, "tasks": moved.tasks, "trials": moved.trials})
+    else:
+        show(f"Joined {address.name}, which is now this machine's field. It gained {moved}.")
+    if os.environ.get("FLEET_URL") not in (None, "", url):
+        log.warning("FLEET_URL is set, and overrides the joined field. Unset it.")
+
+
+@app.command()
+def leave() -> None:
+    """Forget the joined field, and its password."""
+    what = "Left the field" if joined_file().exists() else "None was joined"
+    joined_file().unlink(missing_ok=True)
+    show(f"{what}. Commands use the embedded field.")
+
+
+@app.command()
+def pause(box: Annotated[str, Argument(metavar="BOX")], url: o.FieldUrl = None) -> None:
+    """Take a box off all work until it is resumed."""
+    from fleet.control.actions import pause_box
+
+    with closing(open_field(url)) as field:
+        pause_box(field, box, True)
+    show(f"Paused box {box}.")
+
+
+@app.command()
+def resume(box: Annotated[str, Argument(metavar="BOX")], url: o.FieldUrl = None) -> None:
+    """Let a paused box go on."""
+    from fleet.control.actions import pause_box
+
+    with closing(open_field(url)) as field:
+        pause_box(field, box, False)
+    show(f"Resumed box {box}.")
+
+
+@app.command()
+def hold(
+    resource: Annotated[
+        str | None,
+        Argument(
+            metavar="RESOURCE",
+            help="box:NAME, tree:NAME or any KIND:NAME. With none, list what is held.",
+        ),
+    ] = None,
+    command: Annotated[list[str] | None, Argument(metavar="-- COMMAND...")] = None,
+    wait: Annotated[
+        str | None, Option(metavar="10m", help="Exit 3 if its turn has not come by then.")
+    ] = None,
+    url: o.FieldUrl = None,
+    as_json: o.Json = False,
+) -> None:
+    """Own a box or any named thing while a command runs."""
+    from fleet.control.reader import FieldReader
+    from fleet.results.documents import hold_document
+    from fleet.results.tables import holds_table
+
+    if resource is None:
+        with closing(open_field(url)) as field:
+            holds = FieldReader(field).holds()
+        no_holds = "Nothing is held. To hold a box: fleet hold box:NAME -- COMMAND"
+        show_list(holds, as_json, hold_document, holds_table, no_holds)
+    elif as_json:
+        raise typer.BadParameter("--json is for the list. Put the command's options after --.")
+    else:
+        wait_s = 0 if wait in ("0", "0s") else o.parse_duration(wait, "--wait")
+        raise typer.Exit(_run_holding(resource, command or [], wait_s, url))
+
+
+def _run_holding(resource: str, command: list[str], wait_s: float | None, url: str | None) -> int:
+    from fleet.control.holds import Hold, check_resource
+    from fleet.control.reader import FieldReader
+    from fleet.core.processes import continue_in_child
+
+    check_resource(resource)
+    if not command:
+        raise InputError(f"there is no command to run. Write: fleet hold {resource} -- COMMAND")
+    if shutil.which(command[0]) is None:
+        raise InputError(
+            f"{command[0]!r} is not a program that can be run. For a shell's syntax, write: "
+            "-- sh -c '...'"
+        )
+    held, pid = held_tickets(), os.getpid()
+    deadline = time.monotonic() + (math.inf if wait_s is None else wait_s)
+    continue_in_child()
+    with closing(open_field(url)) as field:
+        holders = (view.holder for view in FieldReader(field).holds())
+        if any(each.resource == resource and each.id in held for each in holders):
+            return _run_child(command, held)
+        program = Path(command[0]).name
+        with stop_on_signals() as stop, closing(Hold(field, resource, program, pid)) as hold:
+            obstacle = hold.wait(stop.is_set, deadline)
+            if stop.is_set():
+                return INTERRUPTED
+            if obstacle:
+                raise BoxTaken(f"{obstacle}, and --wait has run out. The command was not run.")
+            return _run_child(command, [*held, hold.ticket.id])
+
+
+def _run_child(command: list[str], held: list[str]) -> int:
+    from fleet.core.processes import start_child, wait_forwarding_signals
+
+    try:
+        # Inherited files stay open, such as the pipes of make's jobserver.
+        process = start_child(command, env=os.environ | {HELD: " ".join(held)}, close_fds=False)
+    except OSError as error:
+        raise InputError(f"{command[0]}: cannot be run: {error.strerror}.") from None
+    return wait_forwarding_signals(process)
+
+
+@app.command()
+def doctor(device: o.Device = None, url: o.FieldUrl = None, as_json: o.Json = False) -> None:
+    """Check the field, toolchain, device, probe and timing noise."""
+    from fleet.ops.doctor import Level, check_field, check_machine, findings_table
+
+    findings = [*check_field(url), *check_machine(device)]
+    print_json(list(map(asdict, findings))) if as_json else show(findings_table(findings))
+    raise typer.Exit(int(any(each.level is Level.FAILED for each in findings)))
+
+
+@app.command("dump")
+def dump_field(
+    file: Annotated[Path, Argument(metavar="FILE")], url: o.FieldUrl = None, as_json: o.Json = False
+) -> None:
+    """Write all that the field has stored to a file."""
+    from fleet.field.dump import dump
+
+    if str(file) == "-" or (file.exists() and not file.is_file()):
+        raise InputError(f"{file}: is not a plain file. Name one, such as fleet.dump.")
+    with closing(open_field(url)) as field:
+        try:
+            with replacing(file) as stream:
+                moved = dump(field, stream)
+        except OSError as error:
+            raise InputError(f"{file}: cannot be written: {error.strerror}.") from None
+    print_json(asdict(moved)) if as_json else show(f"Wrote {moved} to {file}.")
+
+
+@app.command("restore")
+def restore_field(
+    file: Annotated[Path, Argument(metavar="FILE")], url: o.FieldUrl = None, as_json: o.Json = False
+) -> None:
+    """Add a dump to the field. What is newer there stays."""
+    from fleet.field.dump import restore
+
+    with closing(open_field(url)) as field:
+        moved = restore(file, field)
+    print_json(asdict(moved)) if as_json else show(f"Added {moved} to {title_of(field)}.")
+
+
+@app.command()
+def unit(
+    manager: Annotated[str, Argument(metavar="systemd|launchd")],
+    box: Annotated[str | None, Option(metavar="NAME", help="For the agent of this box.")] = None,
+    device: o.Device = None,
+    serve: Annotated[
+        str | None, Option(metavar="OPTIONS", help="For the server, such as '--listen 0.0.0.0'.")
+    ] = None,
+) -> None:
+    """Print a unit that keeps an agent or the server running."""
+    from fleet.ops.units import launchd_unit, systemd_unit
+
+    writers = {"systemd": systemd_unit, "launchd": launchd_unit}
+    if manager not in writers:
+        raise InputError(f"there is no unit for {manager!r}. {suggestion(manager, writers)}")
+    if box is not None and serve is None:
+        o.check_box_name(box)
+        words = ["agent", "--box", box, *(["--device", device] if device else [])]
+        if joined() is None:
+            log.warning("It will use the embedded field, until `fleet join URL` is run here.")
+    elif serve is not None and box is None:
+        try:
+            words = ["serve", *shlex.split(serve)]
+        except ValueError as error:
+            raise InputError(f"--serve: {error}.") from None
+    else:
+        raise InputError("give either --box NAME, or --serve with its options or ''.")
+    print_file(writers[manager](words))
+
+
+@app.command()
+def demo(
+    budget: o.Budget = o.DEFAULT_BUDGET, time: o.Time = "45s", timing: o.Timing = None
+) -> None:
+    """Tune gemm with a server, an agent per core and the dashboard."""
+    from fleet.control.tasks import Terms
+
+    terms = Terms(budget, time_s=o.parse_duration(time))
+    raise typer.Exit(_run_demo(load("gemm", None, timing), terms))
+
+
+def _run_demo(task: "Task", terms: "Terms") -> int:
+    from fleet.ops.demo import running_demo
+    from fleet.results.report import report_of
+    from fleet.terminal.progress import ProgressLines
+    from tuner.backends.c.compiler import find_compiler
+
+    find_compiler()
+    with stop_on_signals() as stop, running_demo(task, terms) as running:
+        running.watch(stop, is_interactive(), ProgressLines())
+        report = report_of(running.field, task, running.searches())
+        failures = running.failures()
+    if failures and not report.searches:
+        status, line = failures[0]
+        log.error("%s", line.removeprefix("error: "))
+        return status
+    show_results(report)
+    for view in report.winners:
+        winner = view.record.winner
+        gain = f"{winner.speedup:.2f} times as fast as" if winner.interval else "tied with"
+        show(f"The winner runs at {view.gflops:.1f} GFLOP/s, {gain} the baseline.")
+    explain(report, interrupted=False)
+    return 0 if stop.is_set() else report.exit_status

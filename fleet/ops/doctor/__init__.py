@@ -1,1 +1,0 @@
-"""Checks of the field and of this machine, each with a remedy for what it finds."""

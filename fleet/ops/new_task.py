@@ -1,0 +1,136 @@
+"""Writes the files of a new task: from a kernel's source, a family, an einsum or a T1 file."""
+
+import json
+import re
+import shlex
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from fleet.core.text import counted
+from fleet.results.documents import Document
+from tuner.core.errors import InputError
+from tuner.interop.drafting.draft import SCHEMA_FILE, Draft, toml_of
+from tuner.interop.drafting.source import draft_of, read_kernel
+from tuner.interop.einsum import contraction_of, files_for
+from tuner.task.families import family_files
+from tuner.task.parse import decode
+from tuner.task.schema import task_schema
+from tuner.task.spec import MAX_NAME
+
+
+@dataclass(frozen=True)
+class WrittenTask:
+    """What was written, as JSON for programs and as lines for people."""
+
+    document: Document
+    lines: list[str]
+
+
+def task_from_source(source: Path, entry: str | None, to: Path | None) -> WrittenTask:
+    """By default the task goes beside the source, so that there is only one copy to edit."""
+    draft = draft_of(kernel := read_kernel(source, entry))
+    folder = to or source.parent
+    if folder.resolve() != source.parent.resolve():
+        draft.files |= kernel.files
+        draft.keys["name"] = _name_for(folder)
+    if kept := (folder / "reference.py").exists():
+        del draft.files["reference.py"]
+    knobs, args = ", ".join(draft.keys["knobs"]) or "none", draft.keys["args"]
+    signature = ", ".join(" ".join(filter(None, [a.get("role"), a["name"]])) for a in args)
+    found = f"Found {kernel.entry.name}({signature}), with the knobs: {knobs}."
+    written = _write_draft(draft, folder, found)
+    if kept:
+        written.lines.append("The reference.py that was there is kept.")
+    return written
+
+
+def task_from_family(family: str | None, einsum: str | None, to: Path | None) -> WrittenTask:
+    if einsum is None:
+        texts, name, axes = family_files(family or ""), family or "", {}
+    else:
+        contraction = contraction_of(einsum)
+        texts, name, axes = files_for(contraction), contraction.name, contraction.roles
+    name = _name_for(folder := to or Path(name))
+    named = f"name = {toml_of(name)}"
+    text = re.sub(r"^name = .*", lambda _: named, texts["task.toml"], count=1, flags=re.M)
+    texts["task.toml"] = f"#:schema ./{SCHEMA_FILE}\n{text}"
+    files = _write_new(folder, {path: text.encode() for path, text in texts.items()})
+    roles = (f"{role} {', '.join(letters) or 'none'}" for role, letters in axes.items())
+    lines = [f"Axes: {'; '.join(roles)}."] if axes else []
+    lines.append(f"Wrote {', '.join(files)} to {folder}. Set your shapes in task.toml, and run:")
+    lines.append(f"  fleet tune {shlex.quote(str(folder))}")
+    document = {"task": name, "folder": str(folder), "files": files, "axes": axes, "left": []}
+    return WrittenTask(document, lines)
+
+
+def task_from_t1(draft: Draft, name: str | None, to: Path | None) -> WrittenTask:
+    """Writes nothing if the folder already has the task from this T1 file."""
+    draft.keys["name"] = name = name or (_name_for(to) if to else draft.keys["name"])
+    folder = to or Path(re.sub(r"[^\w-]+", "_", name) or "task")
+    if _is_from(draft, file := folder / "task.toml"):
+        line = f"{file} is from this file already, and is left as it is."
+        return WrittenTask(_document(draft, folder, []), [line])
+    knobs, rules = (
+        counted(len(draft.keys["knobs"]), "knob"),
+        counted(len(draft.keys["rules"]), "rule"),
+    )
+    return _write_draft(draft, folder, f"Task {name}: {knobs} and {rules}.")
+
+
+def schema_text() -> str:
+    return json.dumps(task_schema(), indent=2) + "\n"
+
+
+def _is_from(draft: Draft, file: Path) -> bool:
+    with suppress(OSError, InputError):
+        return draft.origin in decode(file.read_bytes(), str(file))
+    return False
+
+
+def _name_for(folder: Path) -> str:
+    if not (name := folder.resolve().name).isprintable() or not 0 < len(name) <= MAX_NAME:
+        raise InputError(f"--to: {name!r} cannot name a task. Name another folder.")
+    return name
+
+
+def _write_draft(draft: Draft, folder: Path, first_line: str) -> WrittenTask:
+    files = _write_new(folder, draft.files | {"task.toml": draft.toml().encode(errors="replace")})
+    lines = [
+        first_line,
+        f"Wrote {', '.join(files)} to {'this folder' if folder == Path() else folder}. Left to do:",
+        *(f"  - {line}" for line in draft.left),
+        f"Then run: fleet check {shlex.quote(str(folder))}",
+    ]
+    return WrittenTask(_document(draft, folder, files), lines)
+
+
+def _document(draft: Draft, folder: Path, files: Sequence[str]) -> Document:
+    about = {"task": draft.keys["name"], "folder": str(folder), "files": files}
+    return about | {"axes": {}, "left": draft.left, "knobs": draft.keys["knobs"]}
+
+
+def _write_new(folder: Path, files: Mapping[str, bytes]) -> list[str]:
+    """All of them with the schema, or none. One that is there as it should be is left alone."""
+
+    def is_there(name: str) -> bool:
+        return (folder / name).is_symlink() or (folder / name).exists()
+
+    try:
+        new = {name: content for name, content in files.items() if not is_there(name)}
+        for name in sorted(files.keys() - new.keys(), key=lambda name: name != "task.toml"):
+            same = (folder / name).is_file() and (folder / name).read_bytes() == files[name]
+            if name == "task.toml" or not same:
+                raise InputError(
+                    f"{folder / name} is there already, so nothing was written. Name another "
+                    "folder with --to."
+                )
+        if not is_there(SCHEMA_FILE):
+            new[SCHEMA_FILE] = schema_text().encode()
+        for name, content in new.items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_bytes(content)
+    except OSError as error:
+        raise InputError(f"{error.filename}: cannot be written: {error.strerror}.") from None
+    return sorted(new)
