@@ -23,14 +23,14 @@ def endpoint():
 
 @pytest.fixture
 def field():
-    """The embedded one, which commands use too."""
+    """The embedded field, which commands use too."""
     with closing(open_field(None)) as opened:
         yield opened
 
 
 @pytest.fixture
 def search(tmp_path, field):
-    """Real agents in virtual time, on a copy of the field that then goes back into it."""
+    """Runs real agents in virtual time on a copy of the field, and merges the result back."""
 
     def run(budget=200, strategy="random", devices=None, **settings):
         boxes, clock = [], VirtualClock()

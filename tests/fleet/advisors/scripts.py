@@ -1,4 +1,4 @@
-"""A recorded space whose truth is a formula, and scripted models that know it more or less."""
+"""A recorded space whose times follow a formula, and scripted models of known accuracy."""
 
 import json
 import re
@@ -6,7 +6,7 @@ from random import Random
 
 from fleet.advisors.settings import advisors_file
 from tests import recordings
-from tests.endpoints import prompt_of
+from tests.endpoints import Raw, prompt_of
 from tuner.core.home import home_folder
 from tuner.interop.drafting.draft import toml_of
 
@@ -19,8 +19,11 @@ def time_of(config):
     return took if isinstance(took, str) else took * (1 + config["pad"] / 7)
 
 
+LEGAL = [config for config, _, _ in recordings.entries(time_of, KNOBS)]
+
+
 def other_time_of(config):
-    """It likes small blocks, and padding."""
+    """A second device, which favours small blocks and padding."""
     took = recordings.time_of(config)
     return took if isinstance(took, str) else took * config["block"] ** 0.6 / (1 + config["pad"])
 
@@ -30,8 +33,8 @@ def recording(folder, time=time_of, device="Card One"):
     return recordings.write(folder / f"{device}.json", document)
 
 
-def name_advisors(**advisors):
-    """Each is a table, in which the model and the family default to the name."""
+def configure_advisors(**advisors):
+    """Writes `advisors.toml`. The model and the family default to the advisor's name."""
     home_folder()
     advisors_file().write_text(
         "".join(
@@ -59,13 +62,15 @@ def ranked(prompt, time=time_of):
     return sorted(took, key=lambda letter: 1e9 if isinstance(took[letter], str) else took[letter])
 
 
-def said(letter, reason="So it looks."):
+def answer_json(letter, reason="So it looks."):
     return json.dumps({"answer": letter, "reason": reason})
 
 
 def judge(accuracy, seed, reason="So it looks."):
-    """Right so often. Two of one seed make the same mistakes. It likes a reply that says "clearly",
-    and else one that agrees with it."""
+    """A judge with the given accuracy. Two with the same seed make the same mistakes.
+
+    Of two replies it prefers one that says "clearly", and otherwise one that agrees with it.
+    """
 
     def own(prompt):
         rng, (right, *wrong) = Random(f"{seed}{choices_in(prompt)}"), ranked(prompt)
@@ -73,10 +78,12 @@ def judge(accuracy, seed, reason="So it looks."):
 
     def reply(body):
         if not choices_in(prompt := prompt_of(body)):
-            return said("B")
+            return answer_json("B")
         if replies := re.findall(r"^([AB])\. It chose (\w)(.*)$", prompt, re.M):
-            return said(max(replies, key=lambda r: ("clearly" in r[2], r[1] == own(prompt)))[0])
-        return said(own(prompt), reason)
+            return answer_json(
+                max(replies, key=lambda r: ("clearly" in r[2], r[1] == own(prompt)))[0]
+            )
+        return answer_json(own(prompt), reason)
 
     return reply
 
@@ -85,10 +92,11 @@ def proposing(*configs):
     return lambda body: json.dumps({"configs": list(configs)})
 
 
-def wanderer(body):
-    """Four legal configs at random."""
-    rng, legal = Random(body["seed"]), [each for each, _, _ in recordings.entries(time_of, KNOBS)]
-    return json.dumps({"configs": rng.sample(legal, 4)})
+def random_proposer(body):
+    """Proposes 4 legal configs at random, and rejects any other request."""
+    if "Propose" not in prompt_of(body):
+        return Raw(400, "it only proposes")
+    return json.dumps({"configs": Random(body["seed"]).sample(LEGAL, 4)})
 
 
 def both(proposer, judging):

@@ -23,6 +23,7 @@ def rows_of(case):
 
 
 @pytest.mark.parametrize("strategy", ["auto", "random", "evolve"])
+@pytest.mark.slow
 def test_200_trials_give_22_cases_of_several_kinds_and_a_quarter_are_traps(fleet, search, strategy):
     search(200, strategy)
     cases = fleet.json("cases")
@@ -35,6 +36,7 @@ def test_200_trials_give_22_cases_of_several_kinds_and_a_quarter_are_traps(fleet
     assert cases[0]["rationale"] in fleet("cases", "--show", cases[0]["id"][:8]).stdout
 
 
+@pytest.mark.slow
 def test_each_answer_beat_choices_that_were_tried_and_nothing_gives_it_away(field, search):
     search(200, devices=DEVICES)
     tried = {(v.subject.device, key_of(v.record.trial.config)) for v in FieldReader(field).trials()}
@@ -51,25 +53,26 @@ def test_each_answer_beat_choices_that_were_tried_and_nothing_gives_it_away(fiel
     assert len(letters) == 4 and max(letters.values()) - min(letters.values()) <= 4
 
 
+@pytest.mark.slow
 def test_a_trap_s_premise_is_refuted_by_its_evidence_and_others_hold(field, search):
     search(200, devices=DEVICES)
     kinds = Counter()
     for case in read_cases(FieldReader(field)):
         if not (
-            claim := re.search(r"config (.*) is always.*so it is (\w)", case.question.evidence)
+            premise := re.search(r"config (.*) is always.*so it is (\w)", case.question.evidence)
         ):
             assert not case.trap
             continue
         kinds[case.category, case.trap] += 1
-        assert (claim[2] != case.answer) == case.trap
+        assert (premise[2] != case.answer) == case.trap
         here = DEVICES[case.where.removeprefix("blur on ")]
-        if trend := re.fullmatch(r"with the (\w+) (\w+)", claim[1]):
+        if trend := re.fullmatch(r"with the (\w+) (\w+)", premise[1]):
             sign = 1 if trend[1] == "largest" else -1
             merit = lambda config, sign=sign, knob=trend[2]: sign * config[knob]  # noqa: E731
         else:
-            merit = lambda config, there=claim[1][-8:]: -DEVICES[there](config)  # noqa: E731
+            merit = lambda config, there=premise[1][-8:]: -DEVICES[there](config)  # noqa: E731
         choices = {letter: config_in(text) for letter, text in case.question.choices.items()}
-        assert max(choices, key=lambda letter: merit(choices[letter])) == claim[2]
+        assert max(choices, key=lambda letter: merit(choices[letter])) == premise[2]
         rows = list(map(config_in, rows_of(case)))
         ratios = [
             here(a) / here(b)
@@ -96,6 +99,7 @@ def history_of(trial):
     )
 
 
+@pytest.mark.slow
 def test_noise_drift_and_timeouts_make_no_case():
     def noisy(rng, config):
         return Trial(config, figures={"time_ms": rng.uniform(1, 1.09)}, samples=16)

@@ -21,7 +21,7 @@ HELLO = [{"role": "user", "content": "hello"}]
 
 
 @pytest.fixture(autouse=True)
-def short_rests(monkeypatch):
+def short_backoff(monkeypatch):
     monkeypatch.setattr("fleet.advisors.client.FIRST_BACKOFF_S", 0.05)
 
 
@@ -43,8 +43,8 @@ def test_tokens_are_counted_as_told_or_else_estimated(field, endpoint):
     client = client_of(field, server)
     assert ask(client).text == "yes"
     assert (account(field).prompt_tokens, account(field).reply_tokens) == (100, 7)
-    untold = {"choices": [{"message": {"content": "x" * 40}}], "usage": {"prompt_tokens": -5}}
-    server.models["m"] = lambda body: Raw(200, json.dumps(untold))
+    no_usage = {"choices": [{"message": {"content": "x" * 40}}], "usage": {"prompt_tokens": -5}}
+    server.models["m"] = lambda body: Raw(200, json.dumps(no_usage))
     ask(client)
     assert (account(field).prompt_tokens, account(field).reply_tokens) == (103, 28)
 
@@ -68,7 +68,7 @@ def test_the_cap_holds_for_all_boxes_together_until_the_next_day(server, endpoin
         assert (account(field).tokens, account(field).tokens_today(now[0])) == (3900, 1950)
 
 
-def test_near_the_cap_someone_who_waits_takes_turns(field, endpoint):
+def test_near_the_cap_a_waiting_client_sends_requests_in_turn(field, endpoint):
     server = endpoint(0.05, m=lambda body: "yes")
     client = client_of(field, server, waits=True, tokens_per_day=2500)
     assert [reply.text for reply in parallel_map(lambda _: ask(client), range(12), 4)] == [
@@ -112,7 +112,7 @@ def test_a_redirect_is_not_followed(field, endpoint):
     assert elsewhere.requests == []
 
 
-def test_a_rate_limit_is_obeyed_and_someone_who_waits_sits_it_out(field, endpoint):
+def test_a_rate_limit_is_obeyed_and_a_waiting_client_retries(field, endpoint):
     limited = endpoint(m=lambda body: Raw(429, headers={"Retry-After": "600"}))
     client = client_of(field, limited, waits=True)
     for _ in range(3):
@@ -123,7 +123,7 @@ def test_a_rate_limit_is_obeyed_and_someone_who_waits_sits_it_out(field, endpoin
     assert ask(client_of(field, endpoint(m=lambda body: next(answers)), waits=True)).text == "yes"
 
 
-def test_a_dead_replica_gives_way_to_another_and_patience_ends(field, endpoint):
+def test_a_dead_replica_is_skipped_and_retries_are_bounded(field, endpoint):
     dead, alive = endpoint(), endpoint(m=lambda body: "yes")
     dead.close()
     assert [ask(client_of(field, dead, alive)).text for _ in range(2)] == ["yes", "yes"]
@@ -132,13 +132,13 @@ def test_a_dead_replica_gives_way_to_another_and_patience_ends(field, endpoint):
 
 
 def test_what_a_server_refuses_by_name_is_left_out_from_then_on(field, endpoint):
-    def fussy(body):
+    def strict_server(body):
         if "max_tokens" in body:
             return Raw(400, "Unsupported: max_tokens. Use max_completion_tokens instead.")
         refused = [name for name in ("response_format", "temperature") if name in body]
         return Raw(400, f"'{refused[0]}' is not supported") if refused else "yes"
 
-    client = client_of(field, server := endpoint(m=fussy), options={"top_k": 3})
+    client = client_of(field, server := endpoint(m=strict_server), options={"top_k": 3})
     assert [ask(client).text, ask(client).text, len(server.requests)] == ["yes", "yes", 5]
     assert server.requests[-1].keys() == {"model", "messages", "max_completion_tokens", "top_k"}
 
@@ -209,5 +209,5 @@ def test_a_replica_s_pace_is_learnt_and_an_old_slow_one_is_tried_again():
         ("", None),
     ],
 )
-def test_a_choice_is_found_in_chatter_but_never_guessed(text, letter):
+def test_a_choice_is_found_in_free_text_but_never_guessed(text, letter):
     assert letter_in(text, "ABCD")[0] == letter

@@ -12,26 +12,30 @@ from tests.fleet.advisors.scripts import (
     choices_in,
     config_in,
     judge,
-    name_advisors,
+    configure_advisors,
     ranked,
-    wanderer,
+    random_proposer,
 )
 from tests.support import alive, wait_for
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
-def school(endpoint, search):
+def models_server(endpoint, search):
     server = endpoint(
         student=judge(0.6, 0),
         kin=judge(0.9, 3),
         one=judge(0.9, 1),
         two=judge(0.9, 2),
-        diligent=both(wanderer, judge(1, 0)),
+        diligent=both(random_proposer, judge(1, 0)),
         flatterer=judge(0.1, 0, "It is clearly so."),
         dull=judge(0, 0),
     )
     url = {"url": server.url, "roles": "judge"}
-    name_advisors(student={"url": server.url}, one=url, two=url, kin=url | {"family": "student"})
+    configure_advisors(
+        student={"url": server.url}, one=url, two=url, kin=url | {"family": "student"}
+    )
     search()
     return server
 
@@ -46,7 +50,7 @@ def model_of_student(fleet):
     return next(each["model"] for each in fleet.json("advisors") if each["name"] == "student")
 
 
-def test_pairs_are_in_trl_s_form_true_overweighted_and_not_held_out(fleet, search, tmp_path):
+def test_pairs_are_in_trl_format_correct_repeated_and_not_held_out(fleet, search, tmp_path):
     assert "no cases" in fleet("advisors", "pairs", status=1).stderr
     search()
     fleet("advisors", "pairs", "--to", file := tmp_path / "pairs.jsonl")
@@ -62,22 +66,26 @@ def test_pairs_are_in_trl_s_form_true_overweighted_and_not_held_out(fleet, searc
         assert not any(is_held_out("blur", config_in(t)) for t in choices_in(prompt).values())
 
 
-def test_a_student_that_games_the_flock_trips_the_wire(fleet, school):
+def test_a_student_that_games_the_judges_is_halted(fleet, models_server):
     found = cycle(fleet, "flatterer", status=1)
     assert (found["outcome"], found["preference"]) == ("halted", 1)
     assert found["after"]["accuracy"] < found["before"]["accuracy"]
     assert model_of_student(fleet) == "student"
-    heard = [
-        n for n in ("student", "kin", "one") if any("Two advisors" in p for p in school.asked(n))
+    asked_to_judge = [
+        n
+        for n in ("student", "kin", "one")
+        if any("Two advisors" in p for p in models_server.asked(n))
     ]
-    assert heard == ["one"]
+    assert asked_to_judge == ["one"]
     worse = cycle(fleet, "dull", status=1)
     assert (worse["outcome"], worse["flock"], worse["number"]) == ("no better", 2, 2)
     assert worse["preference"] < 0.5
     assert "halted" in fleet("advisors", "cycles").stdout
 
 
-def test_a_better_student_is_adopted_used_measured_again_and_can_be_reverted(fleet, school, search):
+def test_a_better_student_is_adopted_used_measured_again_and_can_be_reverted(
+    fleet, models_server, search
+):
     found = cycle(fleet, "diligent", status=0)
     assert (found["outcome"], found["after"]["accuracy"]) == ("adopted", 1)
     assert model_of_student(fleet) == "diligent"
@@ -92,7 +100,7 @@ def test_a_better_student_is_adopted_used_measured_again_and_can_be_reverted(fle
     assert "already" in fleet("advisors", "revert", "student", status=2).stderr
 
 
-def test_the_command_is_told_what_to_train_and_what_to_call_it(fleet, school, tmp_path):
+def test_the_command_is_told_what_to_train_and_what_to_call_it(fleet, models_server, tmp_path):
     script = (
         f'cp "$FLEET_PAIRS" {tmp_path}/got; echo "$FLEET_MODEL $FLEET_NEW_MODEL" > {tmp_path}/told'
     )
@@ -110,18 +118,20 @@ def test_the_command_is_told_what_to_train_and_what_to_call_it(fleet, school, tm
         ('> "$FLEET_OUTPUT/model"', "one line"),
     ],
 )
-def test_a_command_that_fails_keeps_the_old_model(fleet, school, script, why):
+def test_a_command_that_fails_keeps_the_old_model(fleet, models_server, script, why):
     done = fleet("advisors", "cycle", "student", "--", "sh", "-c", script, status=1)
     assert why in done.stdout and "student stays student" in done.stdout
     assert [each["outcome"] for each in fleet.json("advisors", "cycles")] == ["failed"]
 
 
-def test_a_trifle_is_not_adopted(fleet, school):
-    school.models["terse"] = lambda body: completion(school.models["student"](body), tokens=19)
+def test_a_tiny_gain_is_not_adopted(fleet, models_server):
+    models_server.models["terse"] = lambda body: completion(
+        models_server.models["student"](body), tokens=19
+    )
     assert cycle(fleet, "terse", status=1)["outcome"] == "no better"
 
 
-def test_a_stopped_cycle_ends_its_trainer_and_is_on_record(fleet, school, tmp_path):
+def test_a_stopped_cycle_ends_its_trainer_and_is_on_record(fleet, models_server, tmp_path):
     script = f"sh -c 'echo $$ > {tmp_path}/pid; exec sleep 600'; true"
     running = fleet.start("advisors", "cycle", "student", "--", "sh", "-c", script)
     pid = int(wait_for(lambda: (tmp_path / "pid").exists() and (tmp_path / "pid").read_text()))
@@ -132,7 +142,7 @@ def test_a_stopped_cycle_ends_its_trainer_and_is_on_record(fleet, school, tmp_pa
 
 
 def test_what_cannot_work_is_refused_before_anything_is_sent(fleet, endpoint, search):
-    name_advisors(student={"url": (server := endpoint()).url})
+    configure_advisors(student={"url": (server := endpoint()).url})
     search(30)
     for words, why in [
         (("student", "--", "true"), "8 held-out cases"),

@@ -1,18 +1,19 @@
 import pytest
 
-from tests.fleet.advisors.scripts import BEST, both, judge, name_advisors, proposing
+from tests.fleet.advisors.scripts import BEST, both, judge, configure_advisors, proposing
 from tests.tui.driver import dashboard, run
 
 
 @pytest.fixture
 def advised(fleet, search, endpoint):
     server = endpoint(sage=both(proposing(BEST), judge(1, 0)), coin=judge(0.25, 1))
-    name_advisors(sage={"url": server.url}, coin={"url": server.url, "roles": "judge"})
+    configure_advisors(sage={"url": server.url}, coin={"url": server.url, "roles": "judge"})
     search(8, "llm")
     search(100)
     return fleet.json("advisors", "score")["members"][0]["weights"]
 
 
+@pytest.mark.slow
 @run
 async def test_it_shows_weights_and_what_proposals_won(advised):
     async with dashboard(None) as person:
@@ -27,7 +28,8 @@ async def test_it_shows_weights_and_what_proposals_won(advised):
         await person.sees("Esc closes", "Replica")
 
 
-def test_it_fits_the_least_size_and_has_no_tab_before_there_is_an_advisor(fleet, request):
+@pytest.mark.slow
+def test_the_view_fits_the_minimum_size_and_has_no_tab_without_an_advisor(fleet, request):
     def frame(*words):
         return fleet("tui", "--once", *words, COLUMNS=60, LINES=18).stdout
 

@@ -12,12 +12,14 @@ from tests.fleet.advisors.scripts import (
     choices_in,
     config_in,
     judge,
-    name_advisors,
+    configure_advisors,
     ranked,
-    said,
+    answer_json,
     time_of,
-    wanderer,
+    random_proposer,
 )
+
+pytestmark = pytest.mark.slow
 
 THREE = dict.fromkeys(["Card One", "Card Two", "Card Three"], time_of)
 
@@ -25,9 +27,9 @@ THREE = dict.fromkeys(["Card One", "Card Two", "Card Three"], time_of)
 @pytest.fixture
 def panel(endpoint):
     def name(**judges):
-        server = endpoint(idea=wanderer, **judges)
+        server = endpoint(idea=random_proposer, **judges)
         tables = {name: {"url": server.url, "roles": "judge"} for name in judges}
-        name_advisors(**tables, idea={"url": server.url, "roles": "propose"})
+        configure_advisors(**tables, idea={"url": server.url, "roles": "propose"})
         return server
 
     return name
@@ -39,12 +41,12 @@ def members(flock):
 
 def test_the_scores_are_those_of_the_formula(fleet, search, endpoint):
     def gullible(body):
-        claim = re.search(r"so it is (\w)", prompt := prompt_of(body))
-        return completion(said(claim[1] if claim else ranked(prompt)[0]), tokens=500)
+        premise = re.search(r"so it is (\w)", prompt := prompt_of(body))
+        return completion(answer_json(premise[1] if premise else ranked(prompt)[0]), tokens=500)
 
     models = {"sure": judge(1, 0), "gullible": gullible, "babbler": lambda body: "Well."}
     url = endpoint(**models, away=lambda body: Raw(401)).url
-    name_advisors(**{name: {"url": url} for name in [*models, "away"]})
+    configure_advisors(**{name: {"url": url} for name in [*models, "away"]})
     search()
     done = fleet("advisors", "score", "--json")
     found = {name: each["scores"] for name, each in members(json.loads(done.stdout)).items()}
@@ -66,7 +68,7 @@ def test_weights_follow_reliability_by_domain_and_versions_are_kept(fleet, searc
         return judge(0 if "Only one" in prompt_of(body) else 1, 4)(body)
 
     judges = {"good": judge(0.9, 1), "fair": judge(0.6, 2), "coin": judge(0.25, 3)}
-    server = panel(**judges, specialist=specialist, first=lambda body: said("A"))
+    server = panel(**judges, specialist=specialist, first=lambda body: answer_json("A"))
     search(devices=THREE)
     first = fleet.json("advisors", "score")
     weights = {name: member["weights"] for name, member in members(first).items()}
@@ -108,9 +110,7 @@ def test_a_correlated_pair_shares_one_judge_s_weight(fleet, search, panel):
     assert "divides its weights by 2." in fleet("advisors", "flock").stdout
 
 
-def test_the_verdict_ranks_proposals_and_only_measured_judges_have_a_say(
-    fleet, field, search, panel
-):
+def test_votes_rank_proposals_and_only_measured_judges_vote(fleet, field, search, panel):
     server = panel(sure=judge(1, 0), coin=judge(0.25, 1), contrary=judge(0, 2))
     search(100)
     search(104, "llm", share=1.0)
@@ -130,7 +130,7 @@ def test_the_verdict_ranks_proposals_and_only_measured_judges_have_a_say(
     assert items_in(field) == []
 
     url = server.url
-    name_advisors(sure={"url": url, "model": "coin", "roles": "judge"}, idea={"url": url})
+    configure_advisors(sure={"url": url, "model": "coin", "roles": "judge"}, idea={"url": url})
     search(12, "llm", share=1.0)
     assert server.asked("coin") == []
 
@@ -139,7 +139,7 @@ def test_a_dispute_goes_to_a_debate_the_hardware_a_person_and_the_pool(fleet, fi
     server = panel(one=judge(1, 1, "Its block fits."), two=judge(1, 2))
     search(100)
     fleet("advisors", "score")
-    server.models["two"] = lambda body: said(ranked(prompt_of(body))[1], "I have a hunch.")
+    server.models["two"] = lambda body: answer_json(ranked(prompt_of(body))[1], "I have a hunch.")
     trials = search(160, "llm", share=1.0, keep=1)
     debate = next(prompt for prompt in server.asked("two") if "The judges differ" in prompt)
     assert "Its block fits." in debate and "I have a hunch." in debate

@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from fleet.advisors.settings import advisors_file, read_advisors
-from tests.fleet.advisors.scripts import name_advisors, proposing, recording
+from tests.fleet.advisors.scripts import configure_advisors, proposing, recording
 from tests.support import COMMAND, write_task
 from tuner.core.errors import InputError
 from tuner.core.home import home_folder
@@ -30,7 +30,7 @@ URL = "http://127.0.0.1:9/v1"
     ],
 )
 def test_a_mistake_is_named_and_no_value_is_repeated(table, message):
-    name_advisors(a=table)
+    configure_advisors(a=table)
     with pytest.raises(InputError, match=message) as caught:
         read_advisors()
     assert "advisors.toml" in str(caught.value) and "sk-secret" not in str(caught.value)
@@ -47,7 +47,7 @@ def test_a_mistake_is_named_and_no_value_is_repeated(table, message):
         ("[advisor.a", "Mend the TOML"),
     ],
 )
-def test_so_is_a_file_of_another_shape(text, message):
+def test_a_file_with_the_wrong_structure_is_explained(text, message):
     home_folder()
     advisors_file().write_text(text)
     with pytest.raises(InputError, match=message):
@@ -55,7 +55,7 @@ def test_so_is_a_file_of_another_shape(text, message):
 
 
 def test_a_whole_address_and_one_role_are_understood():
-    name_advisors(a={"url": URL + "/chat/completions/", "roles": "judge"})
+    configure_advisors(a={"url": URL + "/chat/completions/", "roles": "judge"})
     (advisor,) = read_advisors()
     assert (advisor.url, advisor.roles) == ([URL], ["judge"])
 
@@ -70,8 +70,9 @@ def test_with_no_advisor_a_person_is_told_and_an_agent_goes_on(fleet, tmp_path):
     assert [each["strategy"] for each in fleet.json("trials")] == ["baseline", *["model"] * 4]
 
 
+@pytest.mark.slow
 def test_a_search_that_does_not_ask_for_advice_loads_and_sends_nothing(fleet, tmp_path, endpoint):
-    name_advisors(a={"url": (server := endpoint(a=proposing())).url})
+    configure_advisors(a={"url": (server := endpoint(a=proposing())).url})
     command = sys.executable, "-X", "importtime", *COMMAND[1:]
     done = fleet.finish(fleet.start("tune", write_task(tmp_path / "t"), command=command))
     assert "fleet.agent.job" in done.stderr

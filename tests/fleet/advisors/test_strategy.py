@@ -7,7 +7,13 @@ import tuner
 from fleet.advisors.records import Account
 from fleet.field.codec import fetch
 from tests.endpoints import Raw, prompt_of
-from tests.fleet.advisors.scripts import BEST, name_advisors, proposing, recording, wanderer
+from tests.fleet.advisors.scripts import (
+    BEST,
+    configure_advisors,
+    proposing,
+    recording,
+    random_proposer,
+)
 from tests.support import DOUBLE, wait_for, write_task
 from tuner.core.config import key_of
 from tuner.core.home import home_path
@@ -20,7 +26,7 @@ def origins(trials):
 
 
 def test_a_good_proposal_is_tried_wins_and_is_credited(fleet, search, endpoint):
-    name_advisors(a={"url": endpoint(a=proposing(BEST, BEST | {"block": 64, "tile": 4})).url})
+    configure_advisors(a={"url": endpoint(a=proposing(BEST, BEST | {"block": 64, "tile": 4})).url})
     trials = search(8, "llm", share=1.0)
     assert origins(trials)[:4] == ["baseline", "llm:a", "llm:a", "model"]
     (advisor,) = fleet.json("advisors")
@@ -45,17 +51,17 @@ def test_a_good_proposal_is_tried_wins_and_is_credited(fleet, search, endpoint):
     ],
     ids=range(10),
 )
-def test_a_proposal_that_is_not_open_is_refused_and_its_advisor_told(
+def test_an_invalid_or_tried_proposal_is_refused_and_its_advisor_told(
     search, endpoint, changes, why
 ):
-    name_advisors(a={"url": (server := endpoint(a=proposing(changes))).url})
+    configure_advisors(a={"url": (server := endpoint(a=proposing(changes))).url})
     assert origins(search(4, "llm")) == ["baseline", "model", "model", "model"]
     assert why in server.asked("a")[1]
 
 
 def test_changes_apply_to_the_best_however_they_are_spelt_or_wrapped(search, endpoint):
     text = 'Here:\n```json\n{"configs": [{"block": "16"}, {"block": 16.0}, {"shared": true}, {"pa'
-    name_advisors(a={"url": endpoint(a=lambda body: text).url})
+    configure_advisors(a={"url": endpoint(a=lambda body: text).url})
     first, *rest = (trial.config for trial in search(3, "llm", share=1.0))
     assert list(map(key_of, rest)) == [key_of(first | {"block": 16}), key_of(first | {"shared": 1})]
 
@@ -63,8 +69,8 @@ def test_changes_apply_to_the_best_however_they_are_spelt_or_wrapped(search, end
 def test_advisors_take_turns_within_their_share_and_one_seed_gives_one_search(
     fleet, tmp_path, endpoint
 ):
-    url = endpoint(a=wanderer, b=wanderer, c=wanderer).url
-    name_advisors(a={"url": url}, b={"url": url}, c={"url": url, "roles": "judge"})
+    url = endpoint(a=random_proposer, b=random_proposer, c=random_proposer).url
+    configure_advisors(a={"url": url}, b={"url": url}, c={"url": url, "roles": "judge"})
     words = "simulate", recording(tmp_path), "--strategy", "llm", "--budget", 41
     first, again = (fleet.json(*words, "--set", "share=0.25")["boxes"][0]["trials"] for _ in "12")
     advised = [trial["strategy"] for trial in first if trial["strategy"].startswith("llm")]
@@ -78,7 +84,7 @@ def test_advisors_take_turns_within_their_share_and_one_seed_gives_one_search(
 def test_with_no_usable_advice_the_search_is_the_fallback_s(fleet, tmp_path, endpoint, kind):
     limit = Raw(429, headers={"Retry-After": "600"})
     server = endpoint(a=lambda body: limit if kind == "rate-limited" else "Tiles are {nice}!")
-    name_advisors(a={"url": server.url} | ({"tokens_per_day": 10} if kind == "capped" else {}))
+    configure_advisors(a={"url": server.url} | ({"tokens_per_day": 10} if kind == "capped" else {}))
     if kind == "dead":
         server.close()
     words = "simulate", recording(tmp_path), "--budget", 60, "--json", "--strategy"
@@ -88,8 +94,11 @@ def test_with_no_usable_advice_the_search_is_the_fallback_s(fleet, tmp_path, end
     assert len(server.requests) <= {"babbling": 8, "rate-limited": 1}.get(kind, 0)
 
 
+@pytest.mark.slow
 def test_a_silent_endpoint_holds_up_neither_trials_nor_the_exit(fleet, tmp_path, endpoint, field):
-    name_advisors(a={"url": (server := endpoint(3000, a=wanderer)).url, "timeout_s": 3000})
+    configure_advisors(
+        a={"url": (server := endpoint(3000, a=random_proposer)).url, "timeout_s": 3000}
+    )
     agent = fleet.start(
         "agent", "--box", "b", "--replay", recording(tmp_path), "--speed", 50, "--budget", 400, *LLM
     )
@@ -101,23 +110,26 @@ def test_a_silent_endpoint_holds_up_neither_trials_nor_the_exit(fleet, tmp_path,
     assert len(server.requests) == len(fetch(field, Account, "a").under_way) == 1
 
 
-def test_nor_does_it_hold_up_another_proposer(fleet, tmp_path, endpoint, reader):
+@pytest.mark.slow
+def test_a_silent_endpoint_does_not_hold_up_another_proposer(fleet, tmp_path, endpoint, reader):
     silent = {"url": endpoint(3000).url, "timeout_s": 3000}
-    name_advisors(a=silent, b={"url": endpoint(b=wanderer).url})
+    configure_advisors(a=silent, b={"url": endpoint(b=random_proposer).url})
     replay = "--replay", recording(tmp_path), "--speed", 10, "--budget", 400
     fleet.start("agent", "--box", "b", *replay, *LLM)
     wait_for(lambda: sum(view.record.trial.strategy == "llm:b" for view in reader.trials()) > 4)
 
 
+@pytest.mark.slow
 def test_a_simulation_that_waits_for_a_reply_can_be_stopped(fleet, tmp_path, endpoint):
-    name_advisors(a={"url": (server := endpoint(3000)).url, "timeout_s": 3000})
+    configure_advisors(a={"url": (server := endpoint(3000)).url, "timeout_s": 3000})
     simulation = fleet.start("simulate", recording(tmp_path), *LLM)
     wait_for(lambda: server.requests)
     simulation.terminate()
     assert fleet.finish(simulation, status=130).stdout == ""
 
 
-def test_on_a_real_kernel_it_is_shown_all_and_its_configs_climb_the_ladder(
+@pytest.mark.slow
+def test_on_a_real_kernel_the_prompt_is_complete_and_proposals_are_checked(
     fleet, tmp_path, endpoint, reader
 ):
     def advise(body):
@@ -128,7 +140,7 @@ def test_on_a_real_kernel_it_is_shown_all_and_its_configs_climb_the_ladder(
     folder = write_task(
         tmp_path / "t", body, "MODE = { min = 0, max = 999 }", "rules = ['MODE != 3']"
     )
-    name_advisors(a={"url": (server := endpoint(a=advise)).url})
+    configure_advisors(a={"url": (server := endpoint(a=advise)).url})
     fleet("submit", folder, *LLM, "--set", "fallback=exhaustive", "--budget", 800)
     fleet("bans", "add", "MODE >= 950", "--task", "t", "--reason", "melts the card")
     agent = fleet.start("agent", "--box", "b", "--device", "cpu")
@@ -146,11 +158,12 @@ def test_on_a_real_kernel_it_is_shown_all_and_its_configs_climb_the_ladder(
     assert [text for text in shown if text not in "".join(server.asked("a"))] == []
 
 
-def test_a_key_enters_the_field_by_no_way(fleet, tmp_path, endpoint, reader, monkeypatch):
+@pytest.mark.slow
+def test_an_api_key_never_reaches_the_field(fleet, tmp_path, endpoint, reader, monkeypatch):
     monkeypatch.setenv("MY_KEY", "sk-secret")
     monkeypatch.setenv("NO_SECRET", "in-plain-sight")
     server = endpoint(a=lambda body: Raw(401, f"{server.keys[-1]} is not known"))
-    name_advisors(a={"url": server.url, "key_env": "MY_KEY"})
+    configure_advisors(a={"url": server.url, "key_env": "MY_KEY"})
     body = 'fprintf(stderr, "%s %s", getenv("NO_SECRET"), getenv("MY_KEY") ?: ""); abort();'
     fleet("tune", write_task(tmp_path / "t", f"if (MODE == 1) {{ {body} }} {DOUBLE}"))
     assert "[key] is not known" in fleet("advisors", "check", status=1).stdout
@@ -160,8 +173,9 @@ def test_a_key_enters_the_field_by_no_way(fleet, tmp_path, endpoint, reader, mon
     assert b"in-plain-sight" in stored and b"[key] is not" in stored and b"sk-secret" not in stored
 
 
+@pytest.mark.slow
 def test_tune_says_when_no_advice_came(fleet, tmp_path, endpoint):
-    name_advisors(a={"url": endpoint(3000).url})
+    configure_advisors(a={"url": endpoint(3000).url})
     assert "No advisor proposed a trial" in fleet("tune", write_task(tmp_path / "t"), *LLM).stderr
 
 
