@@ -3,6 +3,7 @@
 import argparse
 
 from benchmarks import (
+    cached_call,
     cases,
     chaos,
     contention,
@@ -24,6 +25,7 @@ from benchmarks import (
 ON_RECORDINGS = convergence, proposals, defaults, sharing, cases
 ON_THIS_MACHINE = (
     start_up,
+    cached_call,
     look_up,
     verdicts,
     contention,

@@ -1,14 +1,15 @@
 """Tuning on one box: tasks, spaces, strategies and the ladder.
 
-Each public name is imported on first use, as builders and look-ups must start quickly.
+Each public name is imported on first use, since builders and look-ups must start quickly. `tune`
+needs a field and an agent, so it comes from `fleet.api`: the one exception to the layers.
 """
 
 from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from fleet.api.kernel import Tuned, TunedTrial, TuningProgress, tune
     from tuner.api.searcher import Searcher
-    from tuner.api.tuning import Tuned, tune
     from tuner.api.variants import Choice, Variants
     from tuner.core.errors import InputError, TuningError
     from tuner.interop.look_up import Match, look_up
@@ -25,26 +26,28 @@ __all__ = [
     "Settings",
     "Strategy",
     "Tuned",
+    "TunedTrial",
     "TuningError",
+    "TuningProgress",
     "Variants",
     "look_up",
     "tune",
 ]
 _MODULES = {
-    "api.searcher": ["Searcher"],
-    "api.tuning": ["Tuned", "tune"],
-    "api.variants": ["Choice", "Variants"],
-    "core.errors": ["InputError", "TuningError"],
-    "interop.look_up": ["Match", "look_up"],
-    "strategies.base": ["Region", "Result", "Settings", "Strategy"],
+    "fleet.api.kernel": ["Tuned", "TunedTrial", "TuningProgress", "tune"],
+    "tuner.api.searcher": ["Searcher"],
+    "tuner.api.variants": ["Choice", "Variants"],
+    "tuner.core.errors": ["InputError", "TuningError"],
+    "tuner.interop.look_up": ["Match", "look_up"],
+    "tuner.strategies.base": ["Region", "Result", "Settings", "Strategy"],
 }
 
-if not TYPE_CHECKING:  # Or a type checker would take any name to be there.
+if not TYPE_CHECKING:  # Otherwise a type checker would accept any name.
 
     def __getattr__(name: str) -> object:
         for module, names in _MODULES.items():
             if name in names:
-                return globals().setdefault(name, getattr(import_module(f"tuner.{module}"), name))
+                return globals().setdefault(name, getattr(import_module(module), name))
         raise AttributeError(f"module 'tuner' has no attribute {name!r}")
 
     def __dir__() -> list[str]:

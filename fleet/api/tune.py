@@ -1,44 +1,128 @@
-"""`fleet tune`: see one submission through on one device, whoever holds that device."""
+"""Submits a task, and tunes it on one device of this machine."""
 
 import logging
 import math
 import socket
+import subprocess
 import threading
 import time
 from collections.abc import Callable
-from contextlib import closing
-from dataclasses import replace
+from contextlib import closing, suppress
+from dataclasses import dataclass, replace
 
 from fleet.agent.agent import Agent
-from fleet.agent.device_lock import DeviceTaken, Occupant
+from fleet.agent.device_lock import DeviceLock, DeviceTaken, Occupant
 from fleet.agent.local import LocalHardware
+from fleet.agent.plugins import hooks_of
+from fleet.api.finished import FinishedRun
+from fleet.api.options import FLAGS, OptionNames
+from fleet.control import tasks
 from fleet.control.reader import FieldReader
-from fleet.control.tasks import Terms, submission_of, submit
+from fleet.control.tasks import Terms, submission_of
 from fleet.core.errors import BoxTaken, FieldError
 from fleet.core.identity import held_tickets
+from fleet.core.text import counted
+from fleet.field import open_field, title_of
 from fleet.field.base import BOX, Field
-from fleet.field.codec import fetch, fetch_all
+from fleet.field.codec import fetch, fetch_all, store
 from fleet.field.records import BoxPause, Failure, Fault, Progress, RunState, Submission
-from fleet.results.report import Outcome, Report, report_of
-from tuner.backends.base import Device
+from fleet.results.bans import suggested_ban_text
+from fleet.results.report import Outcome, Report, cached_report, report_of
+from tuner.backends.base import CPU, Device
 from tuner.backends.c.compiler import find_compiler
-from tuner.core.config import key_of
+from tuner.backends.devices import device_for_task
+from tuner.core.config import key_of, label_of
 from tuner.core.errors import InputError
+from tuner.strategies.registry import DEFAULT, local_class
 from tuner.task.task import Task
 
-WATCH_S = 0.3
+POLL_S = 0.3
 
 log = logging.getLogger(__name__)
 
 
+@dataclass(frozen=True)
+class Submitted:
+    """The result of `submit`. `field` is the field's name as it is shown to people."""
+
+    submission: Submission
+    field: str
+    has_agents: bool
+
+
+def submit(task: Task, terms: Terms, url: str | None = None) -> Submitted:
+    """Starts a run of the task in the field, for its agents to work on."""
+    with closing(open_field(url)) as field:
+        submission = submission_of(task, terms)
+        tasks.submit(field, task, submission)
+        return Submitted(submission, title_of(field), any(not box.lost for box in field.boxes()))
+
+
+def tune(
+    task: Task,
+    terms: Terms,
+    stop: threading.Event,
+    on_progress: Callable[[Progress], None],
+    selector: str | None = None,
+    url: str | None = None,
+    names: OptionNames = FLAGS,
+) -> Report:
+    """Submits the task, and works on it until it is done or `stop` is set.
+
+    If an agent of the same field holds the device, that agent does the work. If another call
+    holds it, this one waits.
+    """
+    hooks = hooks_of(terms.strategy)
+    hooks.check_ready(terms.settings)
+    device = _choose_device(task, selector, names)
+    with closing(open_field(url)) as field:
+        report = _LocalRun(field, task, terms, device, on_progress, names).run(stop)
+    if report.new_trials:
+        hooks.after_tune(report.searches)
+    return report
+
+
+def look_up(task: Task, selector: str | None = None, url: str | None = None) -> Report:
+    """Reports the cached winners, and the baseline where there is none. It measures nothing."""
+    device = _choose_device(task, selector, FLAGS)
+    with closing(open_field(url)) as field:
+        return cached_report(field, task, device)
+
+
+def log_advice(report: Report, names: OptionNames = FLAGS) -> None:
+    """Logs what the run could not measure, and the bans that its searches suggest."""
+    if contended := sum(search.contended for search in report.searches):
+        log.warning(
+            "%s could not be timed while the device was busy. Run this again when it is quiet, "
+            "or add %s.",
+            counted(contended, "config"),
+            names.admit,
+        )
+    for search in report.searches:
+        for config in search.cut_short:
+            log.warning("%s took too long to be judged within %s.", label_of(config), names.time)
+        for hint in search.hints:
+            log.info("%s", suggested_ban_text(search.subject, hint))
+
+
 def box_name(device: Device) -> str:
-    """The host's name; with the device's where several may be tuned side by side."""
+    """The host's name, plus the device's if several devices can be tuned side by side."""
     host = socket.gethostname()
-    return host if device.selector == "cpu" else f"{host}/{device.selector}"
+    return host if device.selector == CPU else f"{host}/{device.selector}"
 
 
-class Tuning:
-    """Nothing is submitted until the work can begin, so a refused call disturbs no running task."""
+def _choose_device(task: Task, selector: str | None, names: OptionNames) -> Device:
+    device = device_for_task(task.needs, selector, task.place, names.device)
+    if selector is None and device.selector != CPU:
+        log.info("Tuning on %s (%s).", device.selector, device.name)
+    return device
+
+
+class _LocalRun:
+    """One call of `tune`.
+
+    It submits only once the work can begin, so that a refused call disturbs no running task.
+    """
 
     def __init__(
         self,
@@ -47,16 +131,19 @@ class Tuning:
         terms: Terms,
         device: Device,
         on_progress: Callable[[Progress], None],
+        names: OptionNames,
     ) -> None:
         self._field = field
         self._task = task
         self._device = device
         self._on_progress = on_progress
+        self._names = names
         self._submission = submission_of(task, terms)
         self._submitted = False
+        self._finished: FinishedRun | None = None
         self._searches: dict[str, Progress] = {}
         self._tried_before: dict[str, int] = {}
-        self._said = ""
+        self._last_message = ""
 
     def run(self, stop: threading.Event) -> Report:
         try:
@@ -67,11 +154,14 @@ class Tuning:
             return Report(Outcome.PRE_SEARCH_FAILURE, failures=[failure])
         try:
             while not stop.is_set() and not self._work_or_watch(stop):
-                stop.wait(WATCH_S)
+                stop.wait(POLL_S)
             current = fetch(self._field, Submission, self._task.name)
             if self._submitted and current and current.order is RunState.CANCELLED:
                 log.warning("The task was cancelled. Every finished trial is kept.")
-            return report_of(self._field, self._task, list(self._searches.values()))
+            report = report_of(self._field, self._task, list(self._searches.values()))
+            if self._finished and report.complete:
+                self._finished.write(report.searches)
+            return report
         except FieldError as error:
             if not self._searches:
                 raise
@@ -81,46 +171,75 @@ class Tuning:
             return Report(Outcome.SEARCH_DIED, new_trials, searches=searches, failures=[failure])
 
     def _work_or_watch(self, stop: threading.Event) -> bool:
-        """Whether it is done."""
-        device = self._device
+        """Returns whether the run is over."""
+        device, box = self._device, box_name(self._device)
         try:
-            hardware = LocalHardware([device], box_name(device))
+            with closing(DeviceLock(device, box)):
+                if self._repeat_finished_run():
+                    return True
+            hardware = LocalHardware([device], box)
         except DeviceTaken as taken:
+            self._finished = None
             occupant = taken.occupant
             identity, _, name = occupant.serves.partition(" ")
             if identity == self._field.identity or name == self._field.name:
-                self._require_the_same_backend(occupant)
+                self._check_agent_can_run(occupant)
                 return self._watch(occupant)
             if occupant.serves:
                 raise BoxTaken(f"{taken} It serves another field.") from None
-            self._say(f"Box {occupant.box!r} holds {occupant.selector}; waiting for it to finish.")
+            self._log_once(
+                f"Box {occupant.box!r} holds {occupant.selector}; waiting for it to finish."
+            )
             return False
         with (
             closing(hardware),
-            closing(
-                Agent(self._field, box_name(device), hardware, stop, self._submission)
-            ) as agent,
+            closing(Agent(self._field, box, hardware, stop, self._submission)) as agent,
         ):
             self._submit()
             give_up_at = time.monotonic() + (self._submission.time_s or math.inf)
-            agent.run(until_idle=True, on_progress=self._note, give_up_at=give_up_at)
+            agent.run(until_idle=True, on_progress=self._record, give_up_at=give_up_at)
         return True
 
-    def _require_the_same_backend(self, occupant: Occupant) -> None:
+    def _repeat_finished_run(self) -> bool:
+        """If the same run has finished before, stores its searches as this run's."""
+        # Only an agent waits for a hold on the box.
+        if self._device.backend != "c" or self._submitted or self._field.tickets():
+            return False
+        with suppress(OSError, subprocess.SubprocessError):  # The agent reports a bad compiler.
+            budget = self._submission.budget
+            self._finished = FinishedRun(self._field, self._task, budget, self._device)
+        if not (self._finished and (searches := self._finished.read())):
+            return False
+        self._finished = None
+        self._submit()
+        for search in searches:
+            repeated = replace(search, run=self._submission.run, elapsed_s=0.0)
+            store(self._field, search.subject.key, repeated)
+            self._record(repeated)
+        return True
+
+    def _check_agent_can_run(self, occupant: Occupant) -> None:
         theirs = [replace(self._device, backend=backend) for backend in occupant.backends]
         if theirs and self._task.needs.route(theirs) != self._device:
             raise BoxTaken(
                 f"box {occupant.box!r} holds this device as {occupant.selector}, and would not use "
                 f"the {self._device.backend} backend for this task. Stop it, or name another "
-                "--device."
+                f"{self._names.device}."
+            )
+        if local_class(self._submission.strategy):
+            raise BoxTaken(
+                f"the agent of box {occupant.box!r} holds {occupant.selector}, and cannot load the "
+                f"class {self._submission.strategy}. Stop the agent, or install the strategy as a "
+                "plug-in and give its name."
             )
 
     def _watch(self, occupant: Occupant) -> bool:
+        """Reads the progress of the agent that holds the device. Returns whether it is done."""
         holds = {view.holder.resource: view.holder for view in FieldReader(self._field).holds()}
         if (hold := holds.get(BOX + occupant.box)) and hold.id in held_tickets():
             raise BoxTaken(
                 f"the agent of box {occupant.box!r} does the tuning on {occupant.selector}, and "
-                "this command's own hold keeps it from that. Run it without `fleet hold`."
+                "this command's own hold stops that agent. Run it without `fleet hold`."
             )
         self._submit()
         mine, field = self._submission, self._field
@@ -133,29 +252,36 @@ class Tuning:
         for progress in fetch_all(field, Progress):
             here = progress.subject.device, progress.subject.backend
             if progress.run == current.run and here == (self._device.name, self._device.backend):
-                self._note(progress)
+                self._record(progress)
         if current.order is RunState.CANCELLED:
             return True
-        plan = "the task is paused" if current.order is RunState.PAUSED else "watching"
-        order = fetch(field, BoxPause, occupant.box)
-        plan = f"{order.author} has paused it" if order and order.paused else plan
-        plan = f"it is standing down for {hold.owner}" if hold else plan
-        self._say(f"Box {occupant.box!r} holds {occupant.selector}; {plan}.")
+        if hold:
+            state = f"it is standing down for {hold.owner}"
+        elif (pause := fetch(field, BoxPause, occupant.box)) and pause.paused:
+            state = f"{pause.author} has paused it"
+        else:
+            state = "the task is paused" if current.order is RunState.PAUSED else "watching"
+        self._log_once(f"Box {occupant.box!r} holds {occupant.selector}; {state}.")
         done = [s for s in self._searches.values() if s.stopped and s.run == current.run]
         return len(done) == len(mine.shapes)
 
     def _submit(self) -> None:
-        if not self._submitted:
-            submit(self._field, self._task, self._submission)
-            self._submitted = True
+        if self._submitted:
+            return
+        shared = self._submission
+        if local_class(shared.strategy):  # Other agents cannot load it.
+            settings = {k: v for k, v in shared.settings.items() if k != shared.strategy}
+            shared = replace(shared, strategy=DEFAULT, settings=settings)
+        tasks.submit(self._field, self._task, shared)
+        self._submitted = True
 
-    def _note(self, progress: Progress) -> None:
+    def _record(self, progress: Progress) -> None:
         shape = key_of(progress.subject.shape)
         self._searches[shape] = progress
         self._tried_before.setdefault(shape, progress.tried)
         self._on_progress(progress)
 
-    def _say(self, message: str) -> None:
-        if message != self._said:
+    def _log_once(self, message: str) -> None:
+        if message != self._last_message:
             log.info("%s", message)
-            self._said = message
+            self._last_message = message

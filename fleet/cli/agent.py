@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Option
 
-from fleet.cli.tune import SearchOptions
+from fleet.cli.tune import search_options
 from fleet.core.text import counted, gain_text, value_text
 from fleet.field import open_field, title_of
 from fleet.terminal import options as o
@@ -20,6 +20,7 @@ from tuner.core.errors import InputError
 
 if TYPE_CHECKING:
     from fleet.agent.agent import Agent
+    from fleet.api.options import SearchOptions
 
 _MODEL_NAME = re.compile(
     r"gfx\d|sm_\d|[rg]tx|(?<![a-z])((mi|g[bh]|[ahbvlw])\d{2}|m\d\W?(max|pro))", re.I
@@ -59,9 +60,9 @@ def agent(
     """Hold a box, and search on it for every task in the field."""
     o.check_box_name(box)
     log_as_agent(box)
-    given = SearchOptions(budget, None, strategy, seed, settings or None)
+    given = search_options(budget, None, strategy, seed, settings)
     if replay is None:
-        if given != SearchOptions() or speed is not None:
+        if given.any_given or speed is not None:
             raise typer.BadParameter(
                 "--speed, --budget, --strategy, --set and --seed go with --replay. For a real "
                 "device, give the last four to `fleet submit`."
@@ -97,7 +98,7 @@ def run_agent(box: str, selector: str | None, until_idle: bool, url: str | None)
 
 
 def run_replay(
-    box: str, path: str, speed: float, given: SearchOptions, until_idle: bool, url: str | None
+    box: str, path: str, speed: float, given: "SearchOptions", until_idle: bool, url: str | None
 ) -> int:
     """It joins the task's run if there is one, changing just the terms that were given."""
     from fleet.agent.agent import Agent
@@ -120,7 +121,7 @@ def run_replay(
             log.warning(
                 "%s was cancelled. This replay submits it again, for every agent.", run.name
             )
-        if run is None or run.order is RunState.CANCELLED or given != SearchOptions():
+        if run is None or run.order is RunState.CANCELLED or given.any_given:
             run = submit_recorded(field, kernel, given.for_run(run) if run else given.for_task())
         log.info(
             "Box %r replays %s at %gx on %s: task %r, up to %s.",
@@ -133,7 +134,8 @@ def run_replay(
 def _serve(agent: "Agent", until_idle: bool, stop: threading.Event) -> int:
     from fleet.field.records import Progress, RunState
     from fleet.results.bans import suggested_ban_text
-    from fleet.terminal.progress import ProgressLines, best_so_far
+    from fleet.results.report import ProgressLines
+    from fleet.terminal.progress import best_so_far
 
     lines = ProgressLines()
     complaints: dict[str, str] = {}

@@ -276,8 +276,7 @@ def demo(
 
 def _run_demo(task: "Task", terms: "Terms") -> int:
     from fleet.ops.demo import running_demo
-    from fleet.results.report import report_of
-    from fleet.terminal.progress import ProgressLines
+    from fleet.results.report import ProgressLines, report_of
     from tuner.backends.c.compiler import find_compiler
 
     find_compiler()

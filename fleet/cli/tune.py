@@ -2,30 +2,26 @@
 
 import logging
 from collections.abc import Sequence
-from contextlib import closing
-from dataclasses import dataclass
 from itertools import accumulate
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, get_args
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Argument, Option
 
 from fleet.core.text import counted, duration_text, time_text
 from fleet.terminal import options as o
-from fleet.terminal.options import DEFAULT_BUDGET, parse_duration, parse_shape, parse_value
+from fleet.terminal.options import parse_duration, parse_shape, parse_value
 from fleet.terminal.output import INTERRUPTED, columns, print_json, show, stop_on_signals
-from tuner.core.config import Value, label_of
-from tuner.core.errors import InputError, suggestion
+from tuner.core.config import label_of
+from tuner.core.errors import InputError
 from tuner.core.trial import Trial
 
 if TYPE_CHECKING:
+    from fleet.api.options import SearchOptions
     from fleet.api.simulate import SimulatedBox
-    from fleet.control.tasks import Terms
-    from fleet.field.records import Submission
     from fleet.results.documents import Document
     from fleet.results.report import Report
-    from tuner.strategies.registry import Changes
     from tuner.task.task import Task
 
 CHART_COLUMNS = 100
@@ -56,15 +52,31 @@ def tune(
     json: o.Json = False,
 ) -> None:
     """Submit a task and work on it here until it is done."""
-    from fleet.agent.plugins import hooks_of
+    from fleet.api import tune as api
+    from fleet.results.documents import report_document
+    from fleet.results.report import Outcome
+    from fleet.terminal.progress import progress_display
 
     loaded = load(
         task, shape, timing, wide=wide, keep_fraction=keep_fraction, unlock_margin=unlock_margin
     )
-    terms = SearchOptions(budget, time, strategy, seed, settings).for_task(loaded)
-    if not no_search:
-        hooks_of(terms.strategy).check_ready(terms.settings)
-    raise typer.Exit(run_tune(loaded, terms, device, no_search, field, json))
+    terms = search_options(budget, time, strategy, seed, settings).for_task(loaded)
+    if no_search:
+        report, interrupted = api.look_up(loaded, device, field), False
+    else:
+        with stop_on_signals() as stop, progress_display() as on_progress:
+            report = api.tune(loaded, terms, stop, on_progress, device, field)
+        interrupted = stop.is_set() and report.outcome is Outcome.SEARCH_DIED
+    if json:
+        print_json(report_document(report))
+    elif report.winners or report.exit_status != 2:
+        show_results(report)
+        summary = [counted(report.new_trials, "new trial")]
+        summary += dict.fromkeys(search.ending for search in report.searches if search.ending)
+        summary += [] if report.complete else ["not complete"]
+        show(f"Outcome: {report.outcome} ({', '.join(summary)}).")
+    explain(report, interrupted)
+    raise typer.Exit(INTERRUPTED if interrupted else report.exit_status)
 
 
 @app.command()
@@ -84,11 +96,24 @@ def submit(
     json: o.Json = False,
 ) -> None:
     """Put a task, with its files, in the field for the agents."""
+    from fleet.api import tune as api
+    from fleet.control.reader import TaskView
+    from fleet.results.documents import task_document
+
     loaded = load(
         task, shape, timing, wide=wide, keep_fraction=keep_fraction, unlock_margin=unlock_margin
     )
-    terms = SearchOptions(budget, time, strategy, seed, settings).for_task(loaded)
-    run_submit(loaded, terms, field, json)
+    terms = search_options(budget, time, strategy, seed, settings).for_task(loaded)
+    submitted = api.submit(loaded, terms, field)
+    if json:
+        print_json(task_document(TaskView(submitted.submission)))
+    else:
+        show(
+            f"Submitted {loaded.name} (version {loaded.version[:8]}) to {submitted.field}: up to "
+            f"{counted(terms.budget, 'config')} for each shape and device."
+        )
+    if not submitted.has_agents:
+        log.info("No agent is on this field yet. Start one: fleet agent --box NAME")
 
 
 @app.command()
@@ -115,91 +140,66 @@ def simulate(
     json: o.Json = False,
 ) -> None:
     """Run agents on recorded devices, in virtual time."""
-    from fleet.agent.plugins import hooks_of
+    from fleet.api import simulate as api
+    from fleet.results.trees import graphviz
 
-    terms = SearchOptions(budget, time, strategy, seed, settings).for_task()
-    hooks_of(terms.strategy).check_ready(terms.settings)
-    raise typer.Exit(run_simulate(recordings, after or [], terms, alone, tree, json))
-
-
-@dataclass(frozen=True)
-class SearchOptions:
-    """The terms of a run as the command line has them. None is for an option that was left out.
-
-    An assignment is `STRATEGY.KEY=VALUE`, or `KEY=VALUE` for the chosen strategy.
-    """
-
-    budget: int | None = None
-    time: str | None = None
-    strategy: str | None = None
-    seed: int | None = None
-    assignments: Sequence[str] | None = None
-
-    def for_task(self, task: "Task | None" = None) -> "Terms":
-        from fleet.control.tasks import Terms
-        from tuner.strategies.registry import DEFAULT
-
-        if task is None:
-            return self._over(Terms(DEFAULT_BUDGET))
-        strategy = task.spec.strategy or DEFAULT
-        return self._over(Terms(DEFAULT_BUDGET, strategy, settings=task.spec.strategies))
-
-    def for_run(self, run: "Submission") -> "Terms":
-        from fleet.control.tasks import Terms
-
-        return self._over(Terms(run.budget, run.strategy, run.seed, run.time_s, run.settings))
-
-    def _over(self, base: "Terms") -> "Terms":
-        from fleet.control.tasks import Terms
-
-        chosen = base.strategy if self.strategy is None else self.strategy
-        return Terms(
-            self.budget or base.budget,
-            chosen,
-            base.seed if self.seed is None else self.seed,
-            parse_duration(self.time) or base.time_s,
-            _settings(chosen, base.settings, self.assignments),
-        )
+    terms = search_options(budget, time, strategy, seed, settings).for_task()
+    try:
+        if tree:
+            tree.open("a").close()
+    except OSError as error:
+        raise InputError(f"--tree: {tree} cannot be written: {error.strerror}.") from None
+    kernels, earlier = api.read_kernels(recordings, after or [])
+    with stop_on_signals() as stop:
+        boxes = api.simulate(kernels, terms, earlier, alone, stop)
+    if stop.is_set():
+        raise typer.Exit(INTERRUPTED)
+    searches = api.group_twins(boxes, alone)
+    if tree:
+        graphs = (graphviz(twins[0].kernel.space, _trials(twins)) for twins in searches)
+        tree.write_text("\n".join(graphs) + "\n", encoding="utf-8")
+    failures = {box.search.failure for box in boxes if box.search and box.search.failure}
+    if json:
+        print_json({"boxes": list(map(_box_document, boxes))})
+    elif searches:
+        _show_simulation(searches)
+    elif not failures:
+        log.info("No box had anything to try: --after had spent the budget of each.")
+    for failure in sorted(failures, key=str):
+        log.error("%s", failure.detail)
+    raise typer.Exit(max((failure.exit_status for failure in failures), default=0))
 
 
-def _settings(chosen: str, own: "Changes", assignments: Sequence[str] | None) -> "Changes":
-    from tuner.strategies.registry import in_use, settings_of, strategy_named
+def search_options(
+    budget: int | None,
+    time: str | None,
+    strategy: str | None,
+    seed: int | None,
+    assignments: Sequence[str] | None,
+) -> "SearchOptions":
+    """Parses `--time` and `--set`."""
+    from fleet.api.options import SearchOptions
 
-    strategy_named(chosen)
-    changes: dict[str, dict[str, Value]] = {}
+    settings = {}
     for text in assignments or []:
         path, equals, word = (part.strip() for part in text.partition("="))
-        name, _, key = path.rpartition(".")
-        if not (key and equals and word):
+        if not (path.rpartition(".")[2] and equals and word):
             raise InputError(f"--set: cannot read {text!r}. Write it as in evolve.offspring=32.")
-        changes.setdefault(name or chosen, {})[key] = parse_value(word)
-    merged = {name: {**own.get(name, {}), **changes.get(name, {})} for name in [*own, *changes]}
-    for name, settings in merged.items():
-        settings_of(name, settings, "--set")
-    for name in sorted(changes.keys() - in_use(chosen, merged)):
-        log.warning("--set: %s takes no part in a search by %s.", name, chosen)
-    return merged
+        settings[path] = parse_value(word)
+    return SearchOptions(budget, parse_duration(time), strategy, seed, settings)
 
 
 def load(
     argument: str, shapes: Sequence[str] | None, timing: Sequence[str] | None, **search: object
 ) -> "Task":
-    """`search` has keys of that table, where None is for an option that was left out."""
+    """Loads a task. `search` has keys of `[search]`, with None for a flag that was left out."""
     from pydantic import ValidationError
 
+    from fleet.api.options import FLAGS, timing_table
     from tuner.task.file import load_task
-    from tuner.task.spec import SearchSpec, TimingSpec
+    from tuner.task.spec import SearchSpec
 
-    keys = {
-        word: key
-        for key, field in TimingSpec.model_fields.items()
-        for word in get_args(field.annotation)
-        if isinstance(word, str)
-    }
-    for word in timing or []:
-        if word not in keys:
-            raise InputError(f"--timing: unknown word {word!r}. {suggestion(word, keys)}")
-    changes = {keys[word]: word for word in timing or []}
+    changes = timing_table(timing or [], FLAGS.timing)
     given = {key: value for key, value in search.items() if value is not None}
     try:
         SearchSpec.model_validate(given)
@@ -208,70 +208,6 @@ def load(
         option, reason = str(flaw["loc"][0]).replace("_", "-"), flaw["msg"].removeprefix("Input ")
         raise InputError(f"--{option}: {reason}.") from None
     return load_task(argument, [parse_shape(shape) for shape in shapes or []], changes, given)
-
-
-def run_submit(task: "Task", terms: "Terms", url: str | None, as_json: bool) -> None:
-    from fleet.control.reader import TaskView
-    from fleet.control.tasks import submission_of, submit
-    from fleet.field import open_field, title_of
-    from fleet.results.documents import task_document
-
-    with closing(open_field(url)) as field:
-        submission = submission_of(task, terms)
-        submit(field, task, submission)
-        unmanned = all(box.lost for box in field.boxes())
-    if as_json:
-        print_json(task_document(TaskView(submission)))
-    else:
-        where = title_of(field)
-        show(
-            f"Submitted {task.name} (version {task.version[:8]}) to {where}: up to "
-            f"{counted(terms.budget, 'config')} for each shape and device."
-        )
-    if unmanned:
-        log.info("No agent is on this field yet. Start one: fleet agent --box NAME")
-
-
-def run_tune(
-    task: "Task",
-    terms: "Terms",
-    selector: str | None,
-    no_search: bool,
-    url: str | None,
-    as_json: bool,
-) -> int:
-    from fleet.agent.plugins import hooks_of
-    from fleet.api.tune import Tuning
-    from fleet.field import open_field
-    from fleet.results.documents import report_document
-    from fleet.results.report import Outcome, look_up
-    from fleet.terminal.progress import progress_display
-    from tuner.backends.base import CPU
-    from tuner.backends.devices import device_for_task
-
-    device = device_for_task(task.needs, selector, task.place)
-    if selector is None and device.selector != CPU:
-        log.info("Tuning on %s (%s).", device.selector, device.name)
-    interrupted = False
-    with closing(open_field(url)) as field:
-        if no_search:
-            report = look_up(field, task, device)
-        else:
-            with stop_on_signals() as stop, progress_display() as on_progress:
-                report = Tuning(field, task, terms, device, on_progress).run(stop)
-            interrupted = stop.is_set() and report.outcome is Outcome.SEARCH_DIED
-    if as_json:
-        print_json(report_document(report))
-    elif report.winners or report.exit_status != 2:
-        show_results(report)
-        endings = dict.fromkeys(search.ending for search in report.searches if search.ending)
-        summary = [counted(report.new_trials, "new trial"), *endings]
-        summary += ["not complete"] * (not report.complete)
-        show(f"Outcome: {report.outcome} ({', '.join(summary)}).")
-    if report.new_trials:
-        hooks_of(terms.strategy).after_tune(report.searches)
-    explain(report, interrupted)
-    return INTERRUPTED if interrupted else report.exit_status
 
 
 def show_results(report: "Report") -> None:
@@ -297,72 +233,17 @@ def show_results(report: "Report") -> None:
 
 
 def explain(report: "Report", interrupted: bool) -> None:
-    from fleet.results.bans import suggested_ban_text
+    """Logs the run's errors and advice."""
+    from fleet.api.tune import log_advice
 
     for failure in report.failures:
         log.error("%s", failure.detail)
-    if contended := sum(search.contended for search in report.searches):
-        log.warning(
-            "%s could not be timed while the device was busy. Run this again when it is quiet, "
-            "or add --timing admit.",
-            counted(contended, "config"),
-        )
-    for config in (config for search in report.searches for config in search.cut_short):
-        log.warning("%s took too long to be judged within --time.", label_of(config))
-    for search in report.searches:
-        for hint in search.hints:
-            log.info("%s", suggested_ban_text(search.subject, hint))
+    log_advice(report)
     if interrupted:
         log.info("Stopped. Every finished trial is kept.")
 
 
-def run_simulate(
-    paths: Sequence[str],
-    after: Sequence[str],
-    terms: "Terms",
-    alone: bool,
-    tree: Path | None,
-    as_json: bool,
-) -> int:
-    from fleet.api.simulate import simulate as run_boxes
-    from fleet.results.trees import graphviz
-    from tuner.interop.formats.results import read_recording
-    from tuner.interop.replay import RecordedKernel
-
-    try:
-        if tree:
-            tree.open("a").close()
-    except OSError as error:
-        raise InputError(f"--tree: {tree} cannot be written: {error.strerror}.") from None
-    kernels = {
-        path: RecordedKernel(read_recording(path)) for path in dict.fromkeys([*paths, *after])
-    }
-    for path in after:
-        if all(kernels[path].digest != kernels[other].digest for other in paths):
-            log.warning("--after: %s is of another task than every box's.", path)
-    with stop_on_signals() as stop:
-        boxes = run_boxes(
-            [kernels[p] for p in paths], terms, [kernels[p] for p in after], alone, stop
-        )
-        if stop.is_set():
-            return INTERRUPTED
-    searches = _searches(boxes, alone)
-    if tree:
-        graphs = (graphviz(twins[0].kernel.space, _trials(twins)) for twins in searches)
-        tree.write_text("\n".join(graphs) + "\n", encoding="utf-8")
-    failures = {box.search.failure for box in boxes if box.search and box.search.failure}
-    if as_json:
-        print_json({"boxes": list(map(_document, boxes))})
-    elif searches:
-        _show(searches)
-    elif not failures:
-        log.info("No box had anything to try: --after had spent the budget of each.")
-    for failure in sorted(failures, key=str):
-        log.error("%s", failure.detail)
-    return max((failure.exit_status for failure in failures), default=0)
-
-
-def _document(box: "SimulatedBox") -> "Document":
+def _box_document(box: "SimulatedBox") -> "Document":
     trials = [
         {
             "config": record.trial.config,
@@ -386,23 +267,12 @@ def _document(box: "SimulatedBox") -> "Document":
     }
 
 
-def _searches(boxes: "list[SimulatedBox]", alone: bool) -> "list[list[SimulatedBox]]":
-    """The boxes that tried something, with twins together."""
-    from fleet.api.simulate import SimulatedBox
-
-    found: dict[str, list[SimulatedBox]] = {}
-    for box in boxes:
-        if box.search and box.trials:
-            found.setdefault(box.name if alone else box.search.subject.key, []).append(box)
-    return list(found.values())
-
-
 def _trials(twins: "list[SimulatedBox]") -> list[Trial]:
     records = sorted((record for box in twins for record in box.trials), key=lambda r: r.at)
     return [record.trial for record in records]
 
 
-def _show(searches: "list[list[SimulatedBox]]") -> None:
+def _show_simulation(searches: "list[list[SimulatedBox]]") -> None:
     from fleet.results.curves import chart, mark
     from fleet.results.tables import Cell, plain, table
 
@@ -418,7 +288,7 @@ def _show(searches: "list[list[SimulatedBox]]") -> None:
         rows.append(
             [
                 mark(index),
-                plain(kernel.recording.device + f" x{len(twins)}" * (len(twins) > 1), "bold"),
+                plain(kernel.recording.device + (f" x{len(twins)}" if twins[1:] else ""), "bold"),
                 str(len(trials)),
                 str(sum(trial.time_ms is None for trial in trials)),
                 duration_text(max(box.trials[-1].at for box in twins)),
@@ -428,7 +298,7 @@ def _show(searches: "list[list[SimulatedBox]]") -> None:
             ]
         )
         varied = {k: v for k, v in best.config.items() if len(kernel.recording.knobs[k]) > 1}
-        task = f"{kernel.name}: " * (len(tasks) > 1)
+        task = f"{kernel.name}: " if len(tasks) > 1 else ""
         bests.append([mark(index), task + (label_of(varied) if best.time_ms else "-")])
     grid = table(",Device~,Tried>,Failed>,Took>,Best>,At>,Score>", rows)
     if columns() < NARROW_COLUMNS:

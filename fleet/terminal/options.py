@@ -8,16 +8,16 @@ from typing import Annotated
 
 from typer import Argument, BadParameter, Context, Option
 
+from fleet.api import DEFAULT_BUDGET as DEFAULT_BUDGET
+from fleet.api import MAX_BUDGET as MAX_BUDGET
+from fleet.api import MAX_SEED as MAX_SEED
 from fleet.terminal import completion, logs
 from tuner.core.config import Config, Shape, Value
 from tuner.core.errors import InputError, suggestion
 
-DEFAULT_BUDGET = 100
 TARGET_BUDGET = 32
 TREE_DEPTH = 2
 MAX_BOX_NAME = 200
-MAX_BUDGET = 10**9
-MAX_SEED = 2**63 - 1
 _SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 
 

@@ -10,23 +10,10 @@ from rich.console import Console
 
 from fleet.core.text import counted, printable, value_text
 from fleet.field.records import Progress
-from fleet.results.tables import best_text
+from fleet.results.report import ProgressLines, search_label, search_summary
 from tuner.core.config import key_of, label_of
 
-LINES_PER_SEARCH = 10
-
 log = logging.getLogger(__name__)
-
-
-def _name(progress: Progress) -> str:
-    return printable(f"{progress.subject.task} {label_of(progress.subject.shape)}".strip())
-
-
-def _summary(progress: Progress) -> str:
-    parts = [f"best {best_text(progress)}"] if progress.best else []
-    parts += [f"{progress.failed} failed"] * bool(progress.failed)
-    parts += [f"{progress.contended} contended"] * bool(progress.contended)
-    return ", ".join(parts)
 
 
 def best_so_far(search: Progress) -> str | None:
@@ -34,14 +21,14 @@ def best_so_far(search: Progress) -> str | None:
     if search.best is None or search.ending:
         return None
     return (
-        f"Best so far for {_name(search)}, not confirmed by the gate: "
+        f"Best so far for {search_label(search)}, not confirmed by the gate: "
         f"{label_of(search.best.config)}, {value_text(search.best)}."
     )
 
 
 def advice_lines(search: Progress) -> list[str]:
     return [
-        f"{printable(name)} proposed {counted(each.tried, 'trial')} of {_name(search)}: "
+        f"{printable(name)} proposed {counted(each.tried, 'trial')} of {search_label(search)}: "
         f"{each.bests} the best so far, {each.failed} failed."
         for name, each in search.advised.items()
     ]
@@ -60,30 +47,6 @@ def meter(title: str, total: int) -> Iterator[Callable[[], None]]:
     ) as display:
         row = display.add_task(title, total=total)
         yield lambda: display.advance(row)
-
-
-class ProgressLines:
-    def __init__(self) -> None:
-        self._said: dict[str, tuple[str, int, bool]] = {}
-
-    def __call__(self, progress: Progress) -> None:
-        mark = (
-            progress.run,
-            LINES_PER_SEARCH * progress.tried // max(1, progress.total),
-            progress.stopped,
-        )
-        if self._said.get(progress.subject.key) != mark and not progress.failure:
-            self._said[progress.subject.key] = mark
-            parts = f"{progress.tried}/{progress.total} tried", _summary(progress), progress.ending
-            facts = {
-                "task": progress.subject.task,
-                "shape": progress.subject.shape,
-                "tried": progress.tried,
-                "total": progress.total,
-            }
-            log.info(
-                "%s: %s", _name(progress), ", ".join(filter(None, parts)), extra={"facts": facts}
-            )
 
 
 @contextmanager
@@ -106,8 +69,8 @@ def progress_display() -> Iterator[Callable[[Progress], None]]:
 
     def update(progress: Progress) -> None:
         if (shape := key_of(progress.subject.shape)) not in rows:
-            rows[shape] = display.add_task(_name(progress), summary="")
-        summary = _summary(progress)
+            rows[shape] = display.add_task(search_label(progress), summary="")
+        summary = search_summary(progress)
         display.update(rows[shape], completed=progress.tried, total=progress.total, summary=summary)
 
     with display:

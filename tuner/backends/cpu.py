@@ -13,11 +13,11 @@ from tuner.core.errors import InputError
 ASSUMED_CACHE_BYTES = 32 * 2**20
 
 
-def cpu_device(core: int | None = None) -> Device:
+def cpu_device(core: int | None = None, option: str = "--device") -> Device:
     cores = usable_cores()
     if core is not None and core not in cores:
         listed = ", ".join(map(str, cores))
-        raise InputError(f"--device cpu:{core}: there is no such core here. Choose from: {listed}.")
+        raise InputError(f"{option} cpu:{core}: there is no such core here. Choose from: {listed}.")
     cores = cores if core is None else [core]
     return Device(
         selector="cpu" if core is None else f"cpu:{core}",

@@ -40,24 +40,24 @@ class Needs:
         return device.backend in self.backends and (suits or device.backend != COMMAND)
 
 
-def find_device(selector: str | None = None) -> Device:
-    """By default the CPU."""
+def find_device(selector: str | None = None, option: str = "--device") -> Device:
+    """By default the CPU. `option` names the selector in errors."""
     selector = selector or CPU
     if not (found := SELECTOR.fullmatch(selector)):
         forms = [CPU, f"{CPU}:K", *(f"{name}:K" for name in GPU_BACKENDS)]
         raise InputError(
-            f"--device: {selector!r} is not a device. {suggestion(selector, forms)} "
+            f"{option}: {selector!r} is not a device. {suggestion(selector, forms)} "
             "`fleet devices` lists them."
         )
     backend, index = found[1].lower(), found[2] and int(found[2])
     if backend == CPU:
-        return cpu_device(None if index is None else int(index))
+        return cpu_device(None if index is None else int(index), option)
     (surveyed,) = survey([backend])
     if not surveyed.devices:
-        raise InputError(f"--device {selector}: {_trouble(surveyed)}")
+        raise InputError(f"{option} {selector}: {_trouble(surveyed)}")
     if int(index or 0) >= len(surveyed.devices):
         listed = ", ".join(f"{each.selector} ({each.name})" for each in surveyed.devices)
-        raise InputError(f"--device {selector}: there is no such device. Choose from: {listed}.")
+        raise InputError(f"{option} {selector}: there is no such device. Choose from: {listed}.")
     return surveyed.devices[int(index or 0)]
 
 
@@ -94,15 +94,17 @@ def routes_for_box(box: str, selector: str | None) -> Routes:
     return next((routes for routes in candidates if is_named(routes[0], box)), candidates[0])
 
 
-def device_for_task(needs: Needs, selector: str | None, place: str) -> Device:
+def device_for_task(
+    needs: Needs, selector: str | None, place: str, option: str = "--device"
+) -> Device:
     if selector is not None:
-        routes = routes_of(find_device(selector))
+        routes = routes_of(find_device(selector, option))
         if device := needs.route(routes):
             return device
         if COMMAND in needs.backends:
             raise InputError(
                 f"{place}: {needs.unmet(routes)}, and {selector} is not one. Set device = "
-                '"any" in [kernel.command], or name another --device.'
+                f'"any" in [kernel.command], or name another {option}.'
             )
         raise InputError(
             f"{place}: there is no [kernel.{routes[0].backend}], which {selector} needs. Add one."

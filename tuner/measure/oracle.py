@@ -79,7 +79,7 @@ class Checker:
             if argument.is_output:
                 outputs[name] = raw.view(before[name].dtype)
             elif argument.is_input and not np.array_equal(raw, as_bytes(before[name])):
-                detail = f'{name} was changed; declare it role = "inout" if that is meant'
+                detail = f'{name} was changed; give it the role "inout" if that is meant'
                 raise self._wrong("damages an input", detail)
         return sample, outputs
 
@@ -114,7 +114,7 @@ class Checker:
         cause, detail = "wrong values", f"{count} are wrong (error {error:.2g}): {first}"
         if argument.role == "out" and actual[bad].tobytes() == before[bad].tobytes():
             cause, detail = "leaves output unwritten", f"{count} were not written: {first}"
-            detail += f'. If it adds to {name} or writes only a part, declare it role = "inout".'
+            detail += f'. If it adds to {name} or writes only a part, give it the role "inout".'
         elif error < ROUNDING_ERROR and "float" in argument.type:
             detail += ". If that is only rounding, raise the tolerance."
         elif call:

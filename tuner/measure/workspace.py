@@ -173,7 +173,7 @@ class Workspace:
                 self._runner.adopt(binary, problem, halt)
             binaries.append((baseline, binary))
         self._runner.close()
-        remedy = 'Give role = "inout" to an output that it reads or writes only in part'
+        remedy = 'Give the role "inout" to an output that it reads or writes only in part'
         for problem, (baseline, binary) in enumerate(binaries):
             with self._as_reference(baseline, "answers otherwise on the same inputs", remedy):
                 for _ in "in a new process", "after another call":

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
@@ -34,6 +35,8 @@ BUILT_IN = {
 Changes = Mapping[str, Mapping[str, Value]]
 """For each strategy's name, the settings that differ from its defaults."""
 
+_LOCAL_CLASS: ContextVar[type[Strategy] | None] = ContextVar("strategy class", default=None)
+
 
 @cache
 def _plugged_in() -> dict[str, EntryPoint]:
@@ -44,7 +47,34 @@ def names() -> list[str]:
     return [*BUILT_IN, *sorted(_plugged_in())]
 
 
+@contextmanager
+def using_class(strategy: str | type[Strategy] | None, place: str) -> Iterator[str | None]:
+    """Yields the strategy's name. A class goes by its own name, in this thread and block alone."""
+    if strategy is None or isinstance(strategy, str):
+        yield strategy
+        return
+    if not (isinstance(strategy, type) and issubclass(strategy, Strategy)):
+        raise InputError(
+            f"{place}: should be a name or a subclass of tuner.Strategy, not {strategy!r:.60}."
+        )
+    if strategy.__name__ in BUILT_IN:
+        raise InputError(f"{place}: {strategy.__name__!r} is a built-in name. Rename the class.")
+    token = _LOCAL_CLASS.set(strategy)
+    try:
+        yield strategy.__name__
+    finally:
+        _LOCAL_CLASS.reset(token)
+
+
+def local_class(name: str) -> type[Strategy] | None:
+    """The class that `using_class` has given this name, if any."""
+    kind = _LOCAL_CLASS.get()
+    return kind if kind and kind.__name__ == name else None
+
+
 def strategy_named(name: str, place: str = "--strategy") -> type[Strategy]:
+    if kind := local_class(name):
+        return kind
     if name in BUILT_IN:
         point = EntryPoint(name, f"tuner.strategies.{name}:{BUILT_IN[name]}", GROUP)
     elif name in _plugged_in():
@@ -174,7 +204,8 @@ def _reporting_errors(name: str) -> Iterator[None]:
     except Exception as error:
         if name in BUILT_IN or isinstance(error, InputError):
             raise
+        origin = kind.__module__ if (kind := local_class(name)) else _plugged_in()[name].value
         raise InputError(
-            f"the strategy {name!r} ({_plugged_in()[name].value}) failed: "
+            f"the strategy {name!r} ({origin}) failed: "
             f"{type(error).__name__}: {error}. Fix it, or choose another."
         ) from error

@@ -1,0 +1,161 @@
+"""Remembers finished runs of C tasks, so that repeating one needs no agent and no builder.
+
+The key of a search includes the toolchain, and a builder process takes about 0.5 s to identify
+that. A note in `FLEET_HOME/finished` instead says that the run finished, and what the compiler, the
+headers and the field were like then. If any of them differs, the agent runs as usual, and may
+still find every result in the field. Deleting a note therefore costs only time.
+"""
+
+import hashlib
+import os
+import platform
+import resource
+import signal
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import msgpack
+
+from fleet.control.peaks import peaks_of
+from fleet.core.version import VERSION
+from fleet.field.base import Field
+from fleet.field.codec import decode_all, encode, read_log
+from fleet.field.records import Ban, BoxPause, Progress, WinnerRecord
+from tuner.backends.base import Device
+from tuner.backends.c.compiler import find_compiler
+from tuner.backends.outside import search_path
+from tuner.core.config import digest_of
+from tuner.core.errors import InputError
+from tuner.core.home import home_folder, replacing
+from tuner.task.files import included_names, unpack
+from tuner.task.task import Task
+
+MAX_NOTES = 256
+COMPILER_LIMIT_S = 2
+_NATIVE = "-march=native" if platform.machine() in ("x86_64", "AMD64") else "-mcpu=native"
+
+
+class FinishedRun:
+    """The note for one task, budget and device. Make it before the search starts.
+
+    Raises `OSError` or `SubprocessError` if the compiler does not answer.
+    """
+
+    def __init__(self, field: Field, task: Task, budget: int, device: Device) -> None:
+        self._field = field
+        self._task = task
+        self._device = device
+        compiler, self._include_folders = _describe_compiler(task)
+        orders = [field.revisions(kind.KIND) for kind in (Ban, BoxPause)]
+        where = field.identity, device.name, device.size
+        self._name = digest_of(VERSION, task.version, budget, where, compiler, orders)
+        self._paths: list[str] = []
+        self._files = ""
+
+    def read(self) -> list[Progress]:
+        """The searches of the run, if it finished and nothing has changed since. Else none."""
+        with suppress(OSError, InputError, ValueError, TypeError):
+            note = (home_folder("finished") / self._name).read_bytes()
+            paths, files, results, bodies = msgpack.unpackb(note)
+            searches = decode_all(Progress, bodies)
+            if files == _stat_digest(paths) and results == self._results_digest(searches):
+                return searches
+        # Taken before the search, so that a header that is edited during it voids the note.
+        self._paths = _outside_paths(self._task, self._include_folders)
+        self._files = _stat_digest(self._paths)
+        return []
+
+    def write(self, searches: Sequence[Progress]) -> None:
+        """Call it after `read` found nothing, and the run then finished."""
+        results, bodies = self._results_digest(searches), list(map(encode, searches))
+        with suppress(OSError, InputError, UnicodeError):
+            folder = home_folder("finished")
+            with replacing(folder / self._name) as file:
+                file.write(msgpack.packb([self._paths, self._files, results, bodies]))
+            for old in sorted(folder.iterdir(), key=os.path.getmtime)[:-MAX_NOTES]:
+                old.unlink()
+
+    def _results_digest(self, searches: Sequence[Progress]) -> str:
+        field, device = self._field, self._device
+        peaks = peaks_of(field, device.name, device.backend, device.size)
+        digest = hashlib.sha256(repr(peaks).encode())
+        for key in (search.subject.key for search in searches):
+            winner = field.get(WinnerRecord.KIND, key)
+            digest.update(winner.body if winner else b"")
+            for page in read_log(field, key):
+                digest.update(b"".join(page))
+        return digest.hexdigest()
+
+
+def _describe_compiler(task: Task) -> tuple[str, list[Path]]:
+    """A digest of the compiler's version, macros and environment, and its include folders.
+
+    The compiler is asked each time, since `CC` may be a script that picks another one.
+    """
+    compiler, kernel = find_compiler(), task.spec.kernel["c"]
+    flags = ["-O3", _NATIVE] if kernel.flags is None else list(kernel.flags)
+    flags += ["-fopenmp"] if kernel.openmp else []
+    with tempfile.TemporaryDirectory(prefix="fleet-") as folder:
+        unpack({path: task.files[path] for path in task.sources("c").paths}, Path(folder))
+        version = _run([*compiler, "--version"], folder)[0]
+        macros, verbose = _run([*compiler, *flags, "-E", "-dM", "-v", "-x", "c", "-"], folder)
+    folders = search_path(verbose)
+    openmp = {k: v for k, v in os.environ.items() if k.startswith(("OMP_", "GOMP_", "KMP_"))}
+    stack_bytes = resource.getrlimit(resource.RLIMIT_STACK)[0]
+    parts = compiler, version, sorted(macros.splitlines()), list(map(str, folders))
+    return digest_of(*parts, openmp, stack_bytes), folders
+
+
+def _run(command: list[str], folder: str) -> tuple[str, str]:
+    with subprocess.Popen(
+        command,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        errors="replace",
+        cwd=folder,
+        env=os.environ | {"LC_ALL": "C"},
+        start_new_session=True,
+    ) as process:
+        try:
+            output = process.communicate(timeout=COMPILER_LIMIT_S)
+        except BaseException:
+            os.killpg(process.pid, signal.SIGKILL)
+            raise
+    if process.returncode:
+        raise subprocess.CalledProcessError(process.returncode, command)
+    return output
+
+
+def _outside_paths(task: Task, folders: Sequence[Path]) -> list[str]:
+    """Each path that `outside_contents` looks at for a key, whether or not a file is there."""
+    flags, names = task.spec.kernel["c"].flags or [], set(task.sources("c").system_headers)
+    paths = [folder / name for name in names for folder in folders]
+    paths += [Path(flag) for flag in flags if flag.startswith("/")]
+    for folder in (Path(flag[2:]) for flag in flags if flag.startswith("-L/")):
+        paths += [folder, *folder.glob("libm.*")]
+        for library in (flag[2:] for flag in flags if flag.startswith("-l")):
+            paths += folder.glob(f"lib{library}.*")
+    seen = set()
+    for path in paths:  # The list grows as headers are read.
+        with suppress(OSError):
+            if path.is_file() and (real := path.resolve()) not in seen:
+                seen.add(real)
+                for name in included_names(path.read_bytes()):
+                    unsearched = () if name in names else folders
+                    paths += [home / name for home in (path.parent, *unsearched)]
+                    names.add(name)
+    return sorted(set(map(str, paths)))
+
+
+def _stat_digest(paths: Sequence[str]) -> str:
+    """Changes when any of the files is written, replaced, created or removed."""
+    found = []
+    for path in paths:
+        with suppress(OSError):
+            status = os.stat(path)  # noqa: PTH116  A `Path` for each would triple the time.
+            found.append((path, status.st_ino, status.st_size, status.st_ctime_ns))
+    return digest_of(found)

@@ -1,0 +1,251 @@
+"""`tuner.tune`: makes a task from a kernel's source and a program's arrays, and tunes it."""
+
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, overload
+
+from fleet.api import tune as engine
+from fleet.api.background import Post, run_in_background
+from fleet.api.options import KEYWORDS, SearchOptions, check_seconds, timing_table
+from fleet.core.errors import BoxTaken, FieldError
+from fleet.field.records import Fault, Progress
+from fleet.results.report import ProgressLines, Report
+from tuner.api.kernel_task import Arguments, Expected, KernelDefinition, calls_of
+from tuner.api.knobs import Knobs, plain
+from tuner.core.config import Config, Shape, Value, flags_of
+from tuner.core.errors import DeviceError, InputError, TuningError
+from tuner.core.trial import Oracle, Trial
+from tuner.strategies.base import Strategy
+from tuner.strategies.registry import using_class
+from tuner.task.task import Task
+
+# A shape whose time has run out still gets its baseline checked and timed.
+MIN_TIME_S = 1e-3
+
+
+@dataclass(frozen=True)
+class TunedTrial:
+    """One config that was tried. Unless its `status` is "ok", `detail` says why it has no time."""
+
+    config: Config
+    status: str
+    time_ms: float | None
+    detail: str
+    strategy: str
+
+
+@dataclass(frozen=True)
+class TuningProgress:
+    """The state of one shape's search. `best` is the fastest trial, before the gate checks it."""
+
+    shape: Shape
+    tried: int
+    total: int
+    failed: int
+    best: TunedTrial | None
+    done: bool
+
+
+@dataclass(frozen=True)
+class Tuned:
+    """The winner for one shape.
+
+    If `verdict` is "tied", no gain was proven and the config is the baseline. `oracle` is
+    "baseline" if `expected` was not given: the config then only matches the baseline's output.
+    `trials` has the latest attempt at each config, oldest first, and `new_trials` counts those
+    that did not come from the cache.
+    """
+
+    config: Config
+    time_ms: float
+    speedup: float
+    verdict: str
+    oracle: str
+    device: str
+    shape: Shape
+    new_trials: int
+    trials: Sequence[TunedTrial] = field(default=(), repr=False, compare=False)
+
+    @property
+    def flags(self) -> list[str]:
+        """The config as compiler flags."""
+        return flags_of(self.config)
+
+
+@overload
+def tune(
+    source: str | os.PathLike[str],
+    args: Arguments,
+    knobs: Knobs,
+    *,
+    expected: Expected | Callable[..., Expected] | None = ...,
+    rules: Iterable[str] = ...,
+    baseline: Mapping[str, Value] | None = ...,
+    tolerance: float | None = ...,
+    roles: Mapping[str, str] | None = ...,
+    entry: str | None = ...,
+    flags: Sequence[str] | None = ...,
+    grid: Sequence[str | int] | None = ...,
+    block: Sequence[str | int] | None = ...,
+    name: str | None = ...,
+    budget: int | None = ...,
+    time_s: float | None = ...,
+    strategy: str | type[Strategy] | None = ...,
+    seed: int | None = ...,
+    device: str | None = ...,
+    timing: Iterable[str] = ...,
+    quiet: bool = ...,
+    settings: Mapping[str, Value] | None = ...,
+    progress: Callable[[TuningProgress], object] | None = ...,
+) -> Tuned: ...
+
+
+@overload
+def tune(
+    source: str | os.PathLike[str],
+    args: Callable[..., Arguments],
+    knobs: Knobs,
+    *,
+    shapes: Iterable[Mapping[str, int]],
+    **options: Any,
+) -> list[Tuned]: ...
+
+
+def tune(  # type: ignore[misc]
+    source: str | os.PathLike[str],
+    args: Arguments | Callable[..., Arguments],
+    knobs: Knobs,
+    *,
+    expected: Expected | Callable[..., Expected] | None = None,
+    rules: Iterable[str] = (),
+    baseline: Mapping[str, Value] | None = None,
+    tolerance: float | None = None,
+    roles: Mapping[str, str] | None = None,
+    entry: str | None = None,
+    flags: Sequence[str] | None = None,
+    grid: Sequence[str | int] | None = None,
+    block: Sequence[str | int] | None = None,
+    name: str | None = None,
+    budget: int | None = None,
+    time_s: float | None = None,
+    strategy: str | type[Strategy] | None = None,
+    seed: int | None = None,
+    device: str | None = None,
+    timing: Iterable[str] = (),
+    quiet: bool = False,
+    settings: Mapping[str, Value] | None = None,
+    progress: Callable[[TuningProgress], object] | None = None,
+    shapes: Iterable[Mapping[str, int]] | None = None,
+) -> Tuned | list[Tuned]:
+    """Finds the fastest correct config of a C, CUDA, HIP or OpenCL kernel, given as text or a path.
+
+    `args` are numpy arrays and numbers, in call order or by name. None of them is changed.
+    `expected` has the correct values of each output, or is a function of the arguments that returns
+    them. With `shapes`, `args` is a function of a shape's variables, and the result is a list.
+
+    Raises `InputError` for a bad argument, and `TuningError` if there is no winner.
+    """
+    if progress is not None and not callable(progress):
+        raise InputError(f"progress: should be a function, not {progress!r:.60}.")
+    timings = timing_table([timing] if isinstance(timing, str) else timing, KEYWORDS.timing)
+    kernel = KernelDefinition(
+        source,
+        entry,
+        knobs,
+        rules,
+        baseline,
+        roles,
+        launch={"flags": flags, "grid": grid, "block": block},
+        keys={"name": name or None, "tolerance": tolerance, "timing": timings},
+    )
+    calls = calls_of(args, shapes)
+    options = SearchOptions(budget, None, None, seed, _plain_settings(settings), KEYWORDS)
+    limit_s = None if time_s is None else check_seconds(time_s, KEYWORDS.time)
+    started, results = time.monotonic(), list[Tuned]()
+    for shape, arguments in calls:
+        if limit_s:
+            share_s = (limit_s - (time.monotonic() - started)) / (len(calls) - len(results))
+            options = replace(options, time_s=max(round(share_s, 2), MIN_TIME_S))
+        task = kernel.task(shape, arguments(), expected)
+        work = partial(_run, task, options, strategy, device, progress)
+        results.append(_result(run_in_background(work, partial(_say, quiet)), quiet))
+    return results[0] if shapes is None else results
+
+
+def _plain_settings(settings: Mapping[str, Value] | None) -> dict[str, Value]:
+    if not isinstance(settings, Mapping | None):
+        raise InputError(f'settings: should be like {{"offspring": 32}}, not {settings!r:.60}.')
+    return {str(key): plain(value) for key, value in (settings or {}).items()}
+
+
+def _run(
+    task: Task,
+    options: SearchOptions,
+    strategy: str | type[Strategy] | None,
+    selector: str | None,
+    callback: Callable[[TuningProgress], object] | None,
+    stop: threading.Event,
+    post: Post,
+) -> Report:
+    log_line, last = ProgressLines(), None
+
+    def on_progress(search: Progress) -> None:
+        nonlocal last
+        log_line(search)
+        best = _trial(search.best) if search.best else None
+        counts = search.tried, search.total, search.failed
+        now = TuningProgress(dict(search.subject.shape), *counts, best, search.stopped)
+        if callback is not None and now != last:
+            post(partial(callback, last := now))
+
+    selector = None if selector is None else str(selector)
+    with using_class(strategy, KEYWORDS.strategy) as name:
+        terms = replace(options, strategy=name).for_task(task)
+        url = os.environ.get("FLEET_URL")
+        try:
+            report = engine.tune(task, terms, stop, on_progress, selector, url, KEYWORDS)
+        except (BoxTaken, DeviceError, FieldError, OSError) as error:
+            raise TuningError(str(error)) from error
+    engine.log_advice(report, KEYWORDS)
+    return report
+
+
+def _result(report: Report, quiet: bool) -> Tuned:
+    if report.exit_status:
+        bad_input = any(failure.fault is Fault.INPUT for failure in report.failures)
+        cause = " ".join(failure.detail for failure in report.failures)
+        raise (InputError if bad_input else TuningError)(cause or "no config became a winner.")
+    (view,) = report.winners
+    subject, winner = view.record.subject, view.record.winner
+    oracle = Oracle(str(winner.oracle))
+    for group in report.census:
+        _say(quiet, f"{group.count} rejected, {group.status}: {group.samples[0].detail}")
+    if oracle.caveat:
+        _say(quiet, f"The winner may be wrong: {oracle.caveat}. Give `expected`.")
+    return Tuned(
+        config=winner.config,
+        time_ms=winner.time_ms,
+        speedup=winner.speedup,
+        verdict=winner.verdict.value,
+        oracle=oracle.value,
+        device=subject.device,
+        shape=subject.shape,
+        new_trials=report.new_trials,
+        trials=list(map(_trial, report.trials[subject.key])),
+    )
+
+
+def _trial(trial: Trial) -> TunedTrial:
+    detail = trial.rejection.detail if trial.rejection else ""
+    return TunedTrial(dict(trial.config), trial.status.value, trial.time_ms, detail, trial.strategy)
+
+
+def _say(quiet: bool, line: str) -> None:
+    """A notebook shows only what goes through `sys.stderr`, which it may replace at any time."""
+    if not quiet:
+        print(line, file=sys.stderr)

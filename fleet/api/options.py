@@ -1,0 +1,127 @@
+"""Checks the options of a run. An error names an option as the caller wrote it."""
+
+import logging
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from numbers import Integral, Real
+from typing import Any, get_args
+
+from fleet.api import DEFAULT_BUDGET, MAX_BUDGET, MAX_SEED
+from fleet.control.tasks import Terms
+from fleet.field.records import Submission
+from tuner.core.config import Value
+from tuner.core.errors import InputError, suggestion
+from tuner.strategies.registry import DEFAULT, Changes, in_use, settings_of, strategy_named
+from tuner.task.spec import TimingSpec
+from tuner.task.task import Task
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class OptionNames:
+    """How messages refer to each option. `admit` is how the caller accepts contended timings."""
+
+    budget: str
+    time: str
+    strategy: str
+    seed: str
+    settings: str
+    device: str
+    timing: str
+    admit: str
+
+
+FLAGS = OptionNames(
+    "--budget", "--time", "--strategy", "--seed", "--set", "--device", "--timing", "--timing admit"
+)
+KEYWORDS = OptionNames(
+    "budget", "time_s", "strategy", "seed", "settings", "device", "timing", 'timing=["admit"]'
+)
+
+
+@dataclass(frozen=True)
+class SearchOptions:
+    """The options that a caller gave, with None for each that was left out.
+
+    A key of `settings` is `STRATEGY.KEY`, or `KEY` for the chosen strategy.
+    """
+
+    budget: int | None = None
+    time_s: float | None = None
+    strategy: str | None = None
+    seed: int | None = None
+    settings: Mapping[str, Value] = field(default_factory=dict)
+    names: OptionNames = FLAGS
+
+    @property
+    def any_given(self) -> bool:
+        return self != SearchOptions(names=self.names)
+
+    def for_task(self, task: Task | None = None) -> Terms:
+        """The terms of a new run. The task may give a default strategy and settings."""
+        if task is None:
+            return self._over(Terms(DEFAULT_BUDGET))
+        strategy = task.spec.strategy or DEFAULT
+        return self._over(Terms(DEFAULT_BUDGET, strategy, settings=task.spec.strategies))
+
+    def for_run(self, run: Submission) -> Terms:
+        """The terms of an existing run, changed by the options that were given."""
+        return self._over(Terms(run.budget, run.strategy, run.seed, run.time_s, run.settings))
+
+    def _over(self, base: Terms) -> Terms:
+        names, strategy = self.names, base.strategy if self.strategy is None else self.strategy
+        strategy_named(strategy, names.strategy)
+        return Terms(
+            base.budget
+            if self.budget is None
+            else _whole(self.budget, 1, MAX_BUDGET, names.budget),
+            strategy,
+            base.seed if self.seed is None else _whole(self.seed, 0, MAX_SEED, names.seed),
+            base.time_s if self.time_s is None else check_seconds(self.time_s, names.time),
+            self._settings_over(base.settings, strategy),
+        )
+
+    def _settings_over(self, base: Changes, strategy: str) -> Changes:
+        place = self.names.settings
+        given: dict[str, dict[str, Value]] = {}
+        for path, value in self.settings.items():
+            name, _, key = path.rpartition(".")
+            given.setdefault(name or strategy, {})[key] = value
+        merged = {name: {**base.get(name, {}), **given.get(name, {})} for name in [*base, *given]}
+        for name, settings in merged.items():
+            settings_of(name, settings, place)
+        for name in sorted(given.keys() - in_use(strategy, merged)):
+            log.warning("%s: %s takes no part in a search by %s.", place, name, strategy)
+        return merged
+
+
+def timing_table(words: Iterable[str], place: str) -> dict[str, str]:
+    """The `[timing]` keys that words such as "isolated" and "admit" set."""
+    keys = {
+        word: key
+        for key, spec in TimingSpec.model_fields.items()
+        for word in get_args(spec.annotation)
+        if isinstance(word, str)
+    }
+    table = {}
+    for word in map(str, words):
+        if word not in keys:
+            raise InputError(f"{place}: unknown word {word!r}. {suggestion(word, keys)}")
+        table[keys[word]] = word
+    return table
+
+
+def _whole(value: Any, least: int, most: int, place: str) -> int:
+    if isinstance(value, bool) or not (isinstance(value, Integral) and least <= int(value) <= most):
+        raise InputError(
+            f"{place}: should be a whole number from {least} to {most:,}, not {value!r:.60}."
+        )
+    return int(value)
+
+
+def check_seconds(value: Any, place: str) -> float:
+    if isinstance(value, bool) or not (isinstance(value, Real) and 0 < float(value) < math.inf):
+        raise InputError(f"{place}: should be a positive number of seconds, not {value!r:.60}.")
+    return float(value)
