@@ -64,13 +64,14 @@ def config_for(task: Task, device: Device, shape: Shape, wanted: Config) -> Conf
 
 
 def _space_with(task: Task, backend: str, shape: Shape, wanted: Config) -> Space:
-    """The task's space, if it has the wanted values."""
+    """The task's space. Raises InputError if it lacks one of the wanted values."""
     space = task.space(backend, shape)
     for name, value in wanted.items():
         if name not in space.knobs:
             raise InputError(f"--config: unknown knob {name!r}. {suggestion(name, space.knobs)}")
         if value not in space.knobs[name]:
-            hint = " With --wide, it is." * (value in task.knobs(backend, wide=True)[name])
+            is_wide = value in task.knobs(backend, wide=True)[name]
+            hint = " With --wide, it is." if is_wide else ""
             raise InputError(
                 f"--config: {name} = {value!r} is not among {space.knobs[name]}.{hint}"
             )
@@ -85,7 +86,7 @@ def target_workspace(task: Task, shape: Shape, device: Device, halt: Halt) -> Wo
         )
     try:
         return Workspace(task, shape, device, None, halt)
-    except DeviceError:  # hiprtc does not refuse a name that it does not know: it dies.
+    except DeviceError:  # hiprtc crashes on an architecture that it does not know.
         raise InputError(
             f"--target {device.name}: the compiler fails on a plain kernel for it, so it may not "
             "know that architecture. Check the name, or install a newer compiler."
@@ -93,7 +94,7 @@ def target_workspace(task: Task, shape: Shape, device: Device, halt: Halt) -> Wo
 
 
 def sample_configs(task: Task, device: Device, shape: Shape, most: int) -> list[Config]:
-    """The baseline first; then all the others, or the same draw of them each time."""
+    """Up to `most` configs: the baseline, then all the others or a seeded sample of them."""
     space, baseline = task.space(device.backend, shape), task.baseline(device.backend, shape)
     chosen = {key_of(baseline): baseline} if baseline else {}
     if space.count_up_to(most + 1) <= most:
@@ -101,7 +102,7 @@ def sample_configs(task: Task, device: Device, shape: Shape, most: int) -> list[
     rest, rng = Region(space, lambda config: key_of(config) not in chosen), Random(0)
     while len(chosen) < most and (drawn := rest.sample(rng)) is not None:
         chosen[key_of(drawn)] = drawn
-    configs, fixed = list(chosen.values()), baseline is not None
+    configs, fixed = list(chosen.values()), 0 if baseline is None else 1
     return configs[:fixed] + sorted(
         configs[fixed:], key=lambda c: [(k, isinstance(v, str), v) for k, v in c.items()]
     )

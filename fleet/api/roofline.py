@@ -64,7 +64,7 @@ def pick_configs(field: Field, task: Task, device: Device) -> Iterator[Pick]:
 def _choose(
     task: Task, model: Roofline, peaks: Peaks | None, space: Space, baseline: Config
 ) -> tuple[Config, str]:
-    """With the reason, if it is the baseline."""
+    """The best-scored config and "", or else the baseline and the reason for that."""
     if task.objective:
         return baseline, f"the model knows nothing of {task.objective.figure}"
     if not model.scores:
@@ -74,7 +74,7 @@ def _choose(
     if model.score_ms(baseline, peaks) is None:
         return baseline, "the model does not cover the baseline"
     config = best_scored(space, lambda each: model.score_ms(each, peaks), baseline)
-    return config, "no config has a better score" * (config == baseline)
+    return config, "no config has a better score" if config == baseline else ""
 
 
 def update_peaks(field: Field, selector: str | None, halt: Halt) -> None:

@@ -176,7 +176,7 @@ def _holding(device: Device, lent: set[str]) -> Iterator[Path | None]:
         except DeviceTaken as taken:
             if (resource := BOX + taken.occupant.box) not in lent:
                 way = f" Or borrow it: fleet hold {shlex.quote(resource)} -- fleet verify"
-                raise BoxTaken(f"{taken}{way * bool(taken.occupant.serves)}") from None
+                raise BoxTaken(f"{taken}{way if taken.occupant.serves else ''}") from None
             scratch = None
         yield scratch
 

@@ -43,7 +43,7 @@ def agent(
         Option(metavar="RECORDING", help="Play this recorded device, and submit its task."),
     ] = None,
     speed: Annotated[
-        float | None, Option(metavar="X", help="Replay so many times faster than recorded.")
+        float | None, Option(metavar="X", help="Replay X times as fast as recorded.")
     ] = None,
     budget: Annotated[
         int | None,
@@ -100,7 +100,7 @@ def run_agent(box: str, selector: str | None, until_idle: bool, url: str | None)
 def run_replay(
     box: str, path: str, speed: float, given: "SearchOptions", until_idle: bool, url: str | None
 ) -> int:
-    """It joins the task's run if there is one, changing just the terms that were given."""
+    """Replays a recording. If its task is already running, only the given options change."""
     from fleet.agent.agent import Agent
     from fleet.agent.replayed import ReplayedHardware, lock_replay, submit_recorded, submitted
     from fleet.field.records import RunState
@@ -138,18 +138,18 @@ def _serve(agent: "Agent", until_idle: bool, stop: threading.Event) -> int:
     from fleet.terminal.progress import best_so_far
 
     lines = ProgressLines()
-    complaints: dict[str, str] = {}
+    last_errors: dict[str, str] = {}
 
     def on_progress(progress: Progress) -> None:
         lines(progress)
         subject = progress.subject
         where = f"{subject.task} {label_of(subject.shape)}".strip()
         if progress.failure:
-            if complaints.get(where) != progress.failure.detail:
+            if last_errors.get(where) != progress.failure.detail:
                 log.error("%s: %s", where, progress.failure.detail)
-            complaints[where] = progress.failure.detail
+            last_errors[where] = progress.failure.detail
         elif progress.ending:
-            complaints.pop(where, None)
+            last_errors.pop(where, None)
             if won := agent.winner_of(subject):
                 figures = f"{value_text(won)}, {gain_text(won.speedup)}, {won.verdict}"
                 facts = {"task": subject.task, "shape": subject.shape, "winner": won.config}

@@ -42,7 +42,7 @@ class ChangeOptions:
 def list_bans(
     context: typer.Context,
     history: Annotated[
-        bool, Option("--history", help="Every change, those of lifted bans too.")
+        bool, Option("--history", help="List every change, including lifted bans.")
     ] = False,
     url: o.FieldUrl = None,
     as_json: o.Json = False,
@@ -90,7 +90,7 @@ def _show_history(url: str | None, as_json: bool) -> None:
 def add(
     rule: Annotated[str, Argument(metavar="RULE", help="Such as 'BM >= 128 and BUFFERS == 2'.")],
     task: Annotated[str, Option(metavar="NAME", help="The task's name.")],
-    reason: Annotated[str, Option(metavar="TEXT", help="Why, for whoever finds it later.")],
+    reason: Annotated[str, Option(metavar="TEXT", help="Why it is banned.")],
     device: o.Model = None,
     shape: Annotated[
         str | None, Option(metavar="M=512", help="Only the shapes that have these sizes.")
@@ -100,7 +100,7 @@ def add(
     url: o.FieldUrl = None,
     as_json: o.Json = False,
 ) -> None:
-    """Close the configs that meet a rule."""
+    """Ban the configs that meet a rule."""
     from fleet.control.bans.file import parse_ban
     from fleet.control.bans.store import BanStore
 
@@ -115,11 +115,11 @@ def add(
 
 @app.command()
 def lift(
-    ids: Annotated[list[str], Argument(metavar="ID...", help="As `fleet bans` lists them.")],
+    ids: Annotated[list[str], Argument(metavar="ID...", help="Ids from `fleet bans`.")],
     url: o.FieldUrl = None,
     as_json: o.Json = False,
 ) -> None:
-    """Open what a ban closed. Its history is kept."""
+    """Lift bans. Their history is kept."""
     from fleet.control.bans.store import BanStore
 
     with closing(open_field(url)) as field:
@@ -135,13 +135,13 @@ def lift(
 @app.command()
 def edit(
     kept: Annotated[
-        Path | None, Argument(metavar="FILE", help="Go on with a text that was kept.")
+        Path | None, Argument(metavar="FILE", help="Continue an edit that was not applied.")
     ] = None,
     yes: Yes = False,
     url: o.FieldUrl = None,
     as_json: o.Json = False,
 ) -> None:
-    """Open them all in $EDITOR. A ban that you delete is lifted."""
+    """Edit all bans in $EDITOR. Deleting one lifts it."""
     from fleet.control.bans.file import BanDraft
     from fleet.control.bans.store import BanStore
 
@@ -165,7 +165,7 @@ def edit(
 
 @app.command()
 def export(url: o.FieldUrl = None) -> None:
-    """Print them as TOML."""
+    """Print the bans as TOML."""
     from fleet.control.bans.file import to_toml
     from fleet.control.bans.store import BanStore
 
@@ -181,7 +181,7 @@ def apply(
     url: o.FieldUrl = None,
     as_json: o.Json = False,
 ) -> None:
-    """Add and change the bans in a file. None is lifted."""
+    """Add or change bans from a file. This lifts no ban."""
     from fleet.control.bans.file import from_toml
     from fleet.control.bans.store import BanStore
 

@@ -38,17 +38,23 @@ def check(
     ] = None,
     target: Annotated[
         str | None,
-        Option(metavar="ARCH", help="Only build, for sm_90 or gfx1151 say, and list statistics."),
+        Option(metavar="ARCH", help="Only build, for an architecture such as sm_90 or gfx1151."),
     ] = None,
     budget: Annotated[
         int | None,
-        Option(min=1, max=100_000, metavar="N", help=f"Configs for --target: {o.TARGET_BUDGET}."),
+        Option(
+            min=1,
+            max=100_000,
+            metavar="N",
+            help=f"Configs for --target; {o.TARGET_BUDGET} by default.",
+        ),
     ] = None,
     tree: Annotated[
         bool, Option("--tree", help="Build nothing: show the space as a tree of decisions.")
     ] = False,
     depth: Annotated[
-        int | None, Option(min=0, max=100, metavar="N", help=f"Levels of --tree: {o.TREE_DEPTH}.")
+        int | None,
+        Option(min=0, max=100, metavar="N", help=f"Levels of --tree; {o.TREE_DEPTH} by default."),
     ] = None,
     wide: o.Wide = None,
     device: o.Device = None,

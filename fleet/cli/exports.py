@@ -37,7 +37,7 @@ _SUFFIXES = {
 
 ReleaseName = Annotated[
     str | None,
-    Option(metavar="N", help="Use the winners of this release, or of the latest: give `latest`."),
+    Option(metavar="N", help="Use a release's winners: its number, or the word latest."),
 ]
 Sizes = Annotated[str | None, Option(metavar="M=512,N=512", help="Only shapes with these sizes.")]
 
@@ -51,12 +51,12 @@ def import_file(
         Path, Argument(metavar="FILE", help="A Kernel Tuner cache, T4 results or a T1 file.")
     ],
     device: Annotated[
-        str | None, Option(metavar="MODEL", help="What the results were measured on.")
+        str | None, Option(metavar="MODEL", help="The device that the results are from.")
     ] = None,
     task: Annotated[
         str | None,
         Option(
-            metavar="NAME", help="The task that it is for.", autocompletion=completion.task_names
+            metavar="NAME", help="The task to import into.", autocompletion=completion.task_names
         ),
     ] = None,
     shape: Annotated[
@@ -68,7 +68,7 @@ def import_file(
     url: o.FieldUrl = None,
     as_json: o.Json = False,
 ) -> None:
-    """Take in another tuner's results, or its space."""
+    """Import another tuner's results or search space."""
     from fleet.control.imports import ImportOptions
     from fleet.ops.new_task import task_from_t1
     from tuner.interop.formats.document import parse, read_text
@@ -129,9 +129,9 @@ def _explain_import(
     tasks: dict[str, list[set[str]]],
 ) -> None:
     if not (recording.names_device or given.device):
-        log.info("The file names no device, so its own name stands for one. --device sets that.")
+        log.info("The file names no device, so the file's name is used. Set one with --device.")
     if subject.task not in tasks:
-        others = f" For another, add --task. {suggestion(subject.task, tasks)}" * bool(tasks)
+        others = f" For another, add --task. {suggestion(subject.task, tasks)}" if tasks else ""
         log.info("They will steer the search of any task named %r.%s", subject.task, others)
         return
     known = set().union(*tasks[subject.task])
@@ -148,12 +148,12 @@ def export(
         Option(
             "--format",
             metavar="F",
-            help=f"One of {', '.join(completion.FORMATS)}. By default as --to ends, or else json.",
+            help=f"One of {', '.join(completion.FORMATS)}. By default from --to's suffix, or json.",
             autocompletion=completion.among(completion.FORMATS),
         ),
     ] = None,
     to: Annotated[
-        Path | None, Option("--to", "-o", metavar="FILE", help="In place of standard output.")
+        Path | None, Option("--to", "-o", metavar="FILE", help="Write here, not to stdout.")
     ] = None,
     release: ReleaseName = None,
     device: o.Model = None,
@@ -196,7 +196,7 @@ def export(
 def report(
     name: o.NameArg = None,
     to: Annotated[
-        Path, Option("--to", "-o", metavar="FILE", help="Or - for standard output.")
+        Path, Option("--to", "-o", metavar="FILE", help="The page, or - for stdout.")
     ] = Path("fleet-report.html"),
     release: ReleaseName = None,
     device: o.Model = None,
@@ -254,7 +254,7 @@ def verify(
         float, Option(metavar="X", help="The share of its speed-up that a winner may lose.")
     ] = 0.15,
     slowdown: Annotated[
-        float, Option(metavar="X", help="How many times longer than then a winner may take.")
+        float, Option(metavar="X", help="The factor by which a winner's time may grow.")
     ] = 1.5,
     url: o.FieldUrl = None,
     as_json: o.Json = False,
@@ -325,9 +325,8 @@ def _show_verifications(
             figures(finding.time_ms, finding.speedup),
         )
         rows.append([*about, then, now, state(finding.state)])
-        said = filter(
-            None, [finding.detail, winner.oracle.caveat * (finding.state is VerifyStatus.HOLDS)]
-        )
+        caveat = winner.oracle.caveat if finding.state is VerifyStatus.HOLDS else ""
+        said = filter(None, [finding.detail, caveat])
         notes += [
             plain(f"{winner_title(released)}: {each.rstrip('.')}.", "yellow") for each in said
         ]

@@ -80,7 +80,7 @@ def pick(
     url: o.FieldUrl = None,
     as_json: o.Json = False,
 ) -> None:
-    """Name a config by the roofline model, measuring nothing."""
+    """Pick a config by the roofline model, without measuring."""
     from fleet.api.roofline import pick_configs
     from fleet.results.documents import subject_document
     from fleet.results.tables import details_table, plain
@@ -119,13 +119,13 @@ def pick(
 @app.command()
 def peaks(
     device: o.Device = None,
-    measure: Annotated[bool, Option("--measure", help="Measure this device's, anew.")] = False,
+    measure: Annotated[bool, Option("--measure", help="Measure this device's peaks.")] = False,
     gflops: Annotated[float | None, Option(metavar="X", help="Set its float32 GFLOP/s.")] = None,
     bandwidth: Annotated[float | None, Option(metavar="X", help="Set its memory's GB/s.")] = None,
     url: o.FieldUrl = None,
     as_json: o.Json = False,
 ) -> None:
-    """List the devices' peaks, or measure or set this one's."""
+    """List, measure or set peak GFLOP/s and bandwidth."""
     from fleet.api.roofline import set_peaks, update_peaks
     from fleet.field.codec import fetch_all
     from fleet.field.records import PeaksRecord
@@ -153,7 +153,7 @@ def peaks(
 def devices(
     macro: Annotated[
         str | None,
-        Option(metavar="D", help="Print only what an exported header calls this device, as cpu."),
+        Option(metavar="D", help="Print only the header macro of this device, such as cpu."),
     ] = None,
     as_json: o.Json = False,
 ) -> None:
@@ -178,7 +178,7 @@ def show_devices(as_json: bool) -> None:
     loads = [probe.load() for probe in probes]
     off = (name for name in GPU_BACKENDS if name not in enabled)
     found += [Found(name, [], f"{VARIABLE} leaves it out", "Add it there.") for name in off]
-    lacking = [each for each in [_c(), *found] if each.problem]
+    lacking = [each for each in [_c_backend(), *found] if each.problem]
     if as_json:
         print_json(
             {
@@ -198,7 +198,7 @@ def show_devices(as_json: bool) -> None:
         show("", table("Backend,~Why it cannot start", rows))
 
 
-def _c() -> "Found":
+def _c_backend() -> "Found":
     from tuner.backends.c.compiler import find_compiler
     from tuner.backends.survey import Found
 

@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 
 @app.command()
 def status(url: o.FieldUrl = None, as_json: o.Json = False) -> None:
-    """List the boxes, why each is where it is, and the tasks."""
+    """List the boxes, what each chose and why, and the tasks."""
     from fleet.control.reader import FieldReader
     from fleet.results.documents import status_document
     from fleet.results.tables import (
@@ -199,12 +199,12 @@ def tui(
         str, Option(metavar="NAME", help="Open on fleet, field, winners, trials, bans or advisors.")
     ] = "fleet",
     readonly: Annotated[
-        bool, Option("--readonly", help="Offer nothing that changes the field.")
+        bool, Option("--readonly", help="Disable all changes to the field.")
     ] = False,
     once: Annotated[
         bool, Option("--once", help="Print one frame, of COLUMNS by LINES, and exit.")
     ] = False,
-    light: Annotated[bool, Option("--light", help="For a light terminal.")] = False,
+    light: Annotated[bool, Option("--light", help="Use colours for a light terminal.")] = False,
     url: o.FieldUrl = None,
 ) -> None:
     """Open the dashboard."""

@@ -43,14 +43,20 @@ log = logging.getLogger(__name__)
 @app.command()
 def serve(
     port: Annotated[
-        int | None, Option(min=1, max=65535, metavar="P", help="By default that of redis.conf.")
+        int | None,
+        Option(min=1, max=65535, metavar="P", help="By default, the port in redis.conf."),
     ] = None,
     listen: Annotated[
-        str | None, Option(metavar="ADDRESS", help="Beyond loopback, a password is required.")
+        str | None,
+        Option(metavar="ADDRESS", help="Where to listen. Beyond loopback, a password is required."),
     ] = None,
-    password: Annotated[bool, Option("--password", help="Require one on loopback too.")] = False,
-    tls: Annotated[bool, Option("--tls", help="Encrypt, with a certificate made here.")] = False,
-    tls_cert: Annotated[Path | None, Option(metavar="FILE", help="Encrypt, with this one.")] = None,
+    password: Annotated[
+        bool, Option("--password", help="Require a password on loopback too.")
+    ] = False,
+    tls: Annotated[bool, Option("--tls", help="Use TLS with a generated certificate.")] = False,
+    tls_cert: Annotated[
+        Path | None, Option(metavar="FILE", help="Use TLS with this certificate.")
+    ] = None,
     tls_key: Annotated[Path | None, Option(metavar="FILE", help="Its private key.")] = None,
 ) -> None:
     """Run the field's Redis server in the foreground."""
@@ -71,15 +77,15 @@ def serve(
 
 @app.command()
 def join(
-    url: Annotated[str, Argument(metavar="URL", help="As `fleet serve` prints it.")],
+    url: Annotated[str, Argument(metavar="URL", help="The URL that `fleet serve` prints.")],
     password_file: Annotated[
         str | None,
-        Option(metavar="FILE", help="Or - for standard input. By default it is asked for."),
+        Option(metavar="FILE", help="Read the password from here, or - for stdin; else prompt."),
     ] = None,
     ca: Annotated[Path | None, Option(metavar="FILE", help="The certificate to trust.")] = None,
     as_json: o.Json = False,
 ) -> None:
-    """Use a field from now on, and upload the history here to it."""
+    """Make a field the default, and upload local history to it."""
     from fleet.ops.join import join_field
 
     address, moved = join_field(url, password_file, ca)
@@ -111,7 +117,7 @@ def pause(box: Annotated[str, Argument(metavar="BOX")], url: o.FieldUrl = None) 
 
 @app.command()
 def resume(box: Annotated[str, Argument(metavar="BOX")], url: o.FieldUrl = None) -> None:
-    """Let a paused box go on."""
+    """Resume a paused box."""
     from fleet.control.actions import pause_box
 
     with closing(open_field(url)) as field:
@@ -130,12 +136,12 @@ def hold(
     ] = None,
     command: Annotated[list[str] | None, Argument(metavar="-- COMMAND...")] = None,
     wait: Annotated[
-        str | None, Option(metavar="10m", help="Exit 3 if its turn has not come by then.")
+        str | None, Option(metavar="10m", help="Wait at most this long, then exit 3.")
     ] = None,
     url: o.FieldUrl = None,
     as_json: o.Json = False,
 ) -> None:
-    """Own a box or any named thing while a command runs."""
+    """Hold a box or any named resource while a command runs."""
     from fleet.control.reader import FieldReader
     from fleet.results.documents import hold_document
     from fleet.results.tables import holds_table
@@ -225,7 +231,7 @@ def dump_field(
 def restore_field(
     file: Annotated[Path, Argument(metavar="FILE")], url: o.FieldUrl = None, as_json: o.Json = False
 ) -> None:
-    """Add a dump to the field. What is newer there stays."""
+    """Add a dump to the field, keeping any newer records."""
     from fleet.field.dump import restore
 
     with closing(open_field(url)) as field:
@@ -236,10 +242,10 @@ def restore_field(
 @app.command()
 def unit(
     manager: Annotated[str, Argument(metavar="systemd|launchd")],
-    box: Annotated[str | None, Option(metavar="NAME", help="For the agent of this box.")] = None,
+    box: Annotated[str | None, Option(metavar="NAME", help="Run this box's agent.")] = None,
     device: o.Device = None,
     serve: Annotated[
-        str | None, Option(metavar="OPTIONS", help="For the server, such as '--listen 0.0.0.0'.")
+        str | None, Option(metavar="OPTIONS", help="Run the server, as with '--listen 0.0.0.0'.")
     ] = None,
 ) -> None:
     """Print a unit that keeps an agent or the server running."""

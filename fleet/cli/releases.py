@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 @app.callback()
 def make_release(
     context: typer.Context,
-    note: Annotated[str, Option(metavar="TEXT", help="What it is for.", show_default=False)] = "",
+    note: Annotated[str, Option(metavar="TEXT", help="A description.", show_default=False)] = "",
     url: o.FieldUrl = None,
     as_json: o.Json = False,
 ) -> None:
@@ -84,7 +84,7 @@ def show_release(
 def compare(
     old: Annotated[str, Argument(metavar="OLD", help="A release's number.")],
     new: Annotated[
-        str | None, Argument(metavar="NEW", help="Another. By default the current winners.")
+        str | None, Argument(metavar="NEW", help="Another release; by default the current winners.")
     ] = None,
     url: o.FieldUrl = None,
     as_json: o.Json = False,

@@ -49,7 +49,7 @@ def pause(name: Name, url: o.FieldUrl = None, as_json: o.Json = False) -> None:
 
 @app.command()
 def resume(name: Name, url: o.FieldUrl = None, as_json: o.Json = False) -> None:
-    """Let a paused task go on."""
+    """Resume a paused task."""
     from fleet.control.actions import set_run_state
     from fleet.field.records import RunState
 

@@ -1,4 +1,4 @@
-"""A small fleet on this machine, in a folder of its own that is gone afterwards."""
+"""Runs a small fleet on this machine, in a temporary folder."""
 
 import logging
 import os
@@ -114,7 +114,7 @@ def _start_field(home: Path, stack: ExitStack) -> tuple[Field, str]:
 def _in_background(
     command: list[str], output: Path, environment: dict[str, str]
 ) -> Iterator[subprocess.Popen[bytes]]:
-    """In a session of its own: Ctrl-C is the demo's, which ends its parts in order."""
+    """Starts a process in its own session. Only the demo gets Ctrl-C, and stops all in order."""
     with output.open("wb") as file:
         streams = {"stdin": subprocess.DEVNULL, "stdout": file, "stderr": file}
         with _process(command, env=environment, start_new_session=True, **streams) as process:

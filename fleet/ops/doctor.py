@@ -99,7 +99,7 @@ def _connection(field: RedisField) -> Iterator[Finding]:
     skew_s, trip_s = time.time() - field.date(), time.monotonic() - started
     remedy = "Each trial waits for a dozen of these. Put the server nearer."
     yield _finding("round trip", trip_s < MAX_ROUND_TRIP_S, f"{1e3 * trip_s:.1f} ms", remedy)
-    remedy = "Searches go by the field's, but bans and logs show this one. Turn on time sync."
+    remedy = "Searches use the field's clock, but bans and logs use this one. Turn on time sync."
     yield _finding("clock", abs(skew_s) < MAX_SKEW_S, f"{skew_s:+.1f} s from the field's", remedy)
     try:
         field.drop("doctor", "nothing")
@@ -107,17 +107,21 @@ def _connection(field: RedisField) -> Iterator[Finding]:
         remedy = "The listings and the dashboard work. For an agent, join as a user who may write."
         yield Finding("rights", Level.WARNING, "this user may only read", remedy)
     try:
-        owes = sum(spool.has_undelivered(field.name) for spool in idle_spools(field.name))
+        undelivered = sum(spool.has_undelivered(field.name) for spool in idle_spools(field.name))
     except FieldError as error:
         yield _failure("spool", error)
         return
-    detail = "it has trials that the field lacks" if owes else "none waits to be delivered"
-    yield _finding("spool", not owes, detail, "Start an agent here, or run `fleet join URL`.")
+    detail = "it has trials that the field lacks" if undelivered else "none waits to be delivered"
+    yield _finding(
+        "spool", not undelivered, detail, "Start an agent here, or run `fleet join URL`."
+    )
 
 
 def _server(info: dict[str, Any]) -> Iterator[Finding]:
     if "redis_version" not in info:
-        yield Finding("server", Level.WARNING, "it may not be asked", "Give this user +info.")
+        yield Finding(
+            "server", Level.WARNING, "this user may not run INFO", "Give this user +info."
+        )
         return
     version = str(info.get("valkey_version") or info["redis_version"])
     new_enough = int(version.partition(".")[0]) >= 7
@@ -126,7 +130,7 @@ def _server(info: dict[str, Any]) -> Iterator[Finding]:
     detail = "every write is logged" if kept else "its log is off or cannot be written"
     yield _finding("persistence", kept, detail, "Set appendonly yes, and check the server's disk.")
     used, most = info.get("used_memory", 0), info.get("maxmemory", 0)
-    detail = f"{used >> 20:,} MiB used" + f" of {most >> 20:,}" * bool(most)
+    detail = f"{used >> 20:,} MiB used" + (f" of {most >> 20:,}" if most else "")
     remedy = "Raise maxmemory, or free some with `fleet tasks delete NAME`."
     memory = _finding("memory", not most or used < MAX_MEMORY_SHARE * most, detail, remedy)
     yield replace(memory, level=Level.FAILED) if most and used >= most else memory
@@ -138,7 +142,7 @@ def _server(info: dict[str, Any]) -> Iterator[Finding]:
 def _boxes(field: Field) -> Iterator[Finding]:
     boxes = FieldReader(field).boxes()
     if lost := [box.box for box in boxes if box.state == "lost"]:
-        remedy = "Start their agents again; `fleet unit` has that done for you."
+        remedy = "Start their agents again; a `fleet unit` does that automatically."
         yield Finding("boxes", Level.WARNING, f"lost: {_first_five(lost)}", remedy)
     if others := [f"{box.box} has {box.fleet}" for box in boxes if box.fleet not in ("", VERSION)]:
         detail = f"this is Fleet {VERSION}, and {_first_five(others)}"
@@ -146,7 +150,7 @@ def _boxes(field: Field) -> Iterator[Finding]:
 
 
 def _first_five(names: list[str]) -> str:
-    return ", ".join(names[:5]) + f" and {len(names) - 5} more" * (len(names) > 5)
+    return ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
 
 
 def check_machine(selector: str | None) -> Iterator[Finding]:
@@ -195,16 +199,13 @@ def _probe(device: Device) -> Iterator[Finding]:
         remedy = "Foreign load will go unseen. In a container, let it read /proc and /sys."
         yield Finding("probe", Level.WARNING, "the device's load cannot be read", remedy)
     else:
-        remedy = (
-            "End them"
-            + ", or give the agent a core of its own with --device cpu:K" * device.on_host
-            + "."
-        )
+        own_core = ", or give the agent a core of its own with --device cpu:K"
+        remedy = f"End them{own_core if device.on_host else ''}."
         yield _finding("probe", foreign < LOW_SHARE, f"other programs use {foreign:.0%}", remedy)
 
 
 def _toolchain_and_noise(device: Device, scratch: Path) -> Iterator[Finding]:
-    """The built-in gemm's baseline, timed against itself as the gate would time two configs."""
+    """Times the built-in gemm's baseline against itself, as the gate times two configs."""
     task = load_task("gemm", [SHAPE], {"cache": "warm"})
     with closing(Workspace(task, SHAPE, device, scratch)) as workspace:
         config = task.baseline(device.backend, SHAPE) or next(

@@ -112,7 +112,7 @@ def _document(draft: Draft, folder: Path, files: Sequence[str]) -> Document:
 
 
 def _write_new(folder: Path, files: Mapping[str, bytes]) -> list[str]:
-    """All of them with the schema, or none. One that is there as it should be is left alone."""
+    """Writes the files and the schema, or nothing if one of them exists with other content."""
 
     def is_there(name: str) -> bool:
         return (folder / name).is_symlink() or (folder / name).exists()

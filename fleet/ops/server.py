@@ -23,7 +23,7 @@ INSTALL = (
     "conda install --channel conda-forge redis-server."
 )
 VIEWER = "viewer"
-VIEWER_MAY = "~* +@read -@dangerous +ping +select +time +info"
+VIEWER_PERMISSIONS = "~* +@read -@dangerous +ping +select +time +info"
 CERTIFICATE_DAYS = 3650
 
 IpAddress = ipaddress.IPv4Address | ipaddress.IPv6Address
@@ -31,7 +31,7 @@ IpAddress = ipaddress.IPv4Address | ipaddress.IPv6Address
 
 @dataclass(frozen=True)
 class Tls:
-    """Without files, a certificate is made for this host."""
+    """The server's TLS files. Without them, a certificate is generated for this host."""
 
     certificate: Path | None = None
     key: Path | None = None
@@ -39,9 +39,10 @@ class Tls:
 
 @dataclass(frozen=True)
 class Server:
-    """`lock` is the open file that keeps a second server off the folder; the server inherits it.
+    """How to start the server, and what its clients need.
 
-    `own_certificate` is the one that was made, which each box must be given.
+    The server inherits `lock`, an open file that keeps a second server off the folder.
+    `own_certificate` is the generated certificate, which each box must be given.
     """
 
     command: list[str]
@@ -59,7 +60,7 @@ def find_server() -> str | None:
 
 
 def config_file() -> Path:
-    """In the package when installed, and beside it in a checkout."""
+    """`redis.conf`, which is in the package when installed, and beside it in a checkout."""
     package = Path(__file__).parents[1]
     return next(path for d in (package, package.parent) if (path := d / "redis.conf").is_file())
 
@@ -71,7 +72,7 @@ def prepare_server(
     tls: Tls | None = None,
     password: bool = False,
 ) -> Server:
-    """Port None is that of `redis.conf`, and 0 any free one. Data goes in `folder`."""
+    """Writes the server's settings in `folder`. Port None is `redis.conf`'s, and 0 any free one."""
     if (program := find_server()) is None:
         raise InputError(f"there is no redis-server or valkey-server on PATH. {INSTALL}")
     settings = config_file().read_text().splitlines()
@@ -82,9 +83,9 @@ def prepare_server(
     host = socket.gethostname() if address.is_unspecified else str(address)
     settings += [f"bind {address}", f"port {0 if tls else port}"]
     own, viewers = folder / "password", folder / "viewer-password"
-    if guarded := password or not address.is_loopback:
+    if needs_password := password or not address.is_loopback:
         settings.append(f"user default on #{_hash_of(own)} ~* &* +@all")
-        settings.append(f"user {VIEWER} on #{_hash_of(viewers)} {VIEWER_MAY}")
+        settings.append(f"user {VIEWER} on #{_hash_of(viewers)} {VIEWER_PERMISSIONS}")
     made = None
     if tls:
         if tls.certificate is None:
@@ -103,8 +104,8 @@ def prepare_server(
         environment=os.environ | {"LC_ALL": "C"},
         url=f"{'rediss' if tls else 'redis'}://{f'[{host}]' if ':' in host else host}:{port}",
         lock=lock,
-        password_file=own if guarded else None,
-        viewer_password_file=viewers if guarded else None,
+        password_file=own if needs_password else None,
+        viewer_password_file=viewers if needs_password else None,
         own_certificate=made,
     )
 
@@ -122,7 +123,7 @@ def _lock(folder: Path) -> int:
 
 
 def _hash_of(file: Path) -> str:
-    """Of the password in the file, which is made if there is none. The server sees only this."""
+    """Hashes the file's password, generating one if needed. The server sees only the hash."""
     if not (file.exists() and file.read_bytes().strip()):
         write_private(file, secrets.token_hex(24))
     file.chmod(0o600)
@@ -130,12 +131,13 @@ def _hash_of(file: Path) -> str:
 
 
 def _make_certificate(folder: Path, host: str, address: IpAddress) -> Tls:
-    """One for each name, so that boxes need not be given it again after a restart."""
+    """Generates a certificate once for each host name, so that boxes trust it after a restart."""
     stem = host.replace(":", "-")
     certificate, key = folder / f"{stem}.crt", folder / f"{stem}.key"
     if not certificate.exists():
         names = [f"DNS:{socket.gethostname()}", "DNS:localhost", "IP:127.0.0.1"]
-        names += [f"IP:{address}"] * (not address.is_unspecified)
+        if not address.is_unspecified:
+            names.append(f"IP:{address}")
         command = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=fleet"]
         command += ["-days", str(CERTIFICATE_DAYS), "-addext", f"subjectAltName={','.join(names)}"]
         command += ["-keyout", str(key), "-out", str(certificate)]

@@ -1,4 +1,4 @@
-"""Files that have systemd or launchd keep a `fleet` command running."""
+"""systemd and launchd units that keep a `fleet` command running."""
 
 import os
 import plistlib
@@ -13,7 +13,7 @@ PASSED_ON = "PATH", "CC", "ROCM_PATH", "FLEET_BACKENDS", "FLEET_LOCK_DIR", "FLEE
 
 
 def systemd_unit(words: Sequence[str]) -> str:
-    """For a user's own systemd. It has no private /tmp, since the devices' locks are there."""
+    """A systemd user unit. It has no private /tmp, since the devices' locks are there."""
     lines = [
         "[Unit]",
         f"Description=Fleet {words[0]}",
@@ -55,7 +55,7 @@ def _command(words: Sequence[str]) -> list[str]:
 
 
 def _environment() -> dict[str, str]:
-    """The field is the joined one, so that no password is in the file."""
+    """The unit's variables. It uses the joined field, so that no password is in the file."""
     given = {name: os.environ[name] for name in PASSED_ON if os.environ.get(name)}
     return given | {"FLEET_HOME": str(home_path())}
 

@@ -132,7 +132,7 @@ def hold_document(view: HoldView) -> Document:
 
 
 def _choice_document(choice: Decision) -> Document:
-    """JSON has no infinity."""
+    """A box's choice. JSON has no infinity, so infinite congestion becomes `banned`."""
     banned = not math.isfinite(choice.congestion)
     return asdict(choice) | {"congestion": None if banned else choice.congestion, "banned": banned}
 

@@ -16,7 +16,10 @@ from tuner.core.trial import Status
 
 @dataclass(frozen=True)
 class Run:
-    """`slowdown` is over that device's own winner. `status` is None if it was not tried."""
+    """How a winner runs on one device. `status` is None if it was not tried there.
+
+    `slowdown` is relative to that device's own winner.
+    """
 
     device: str
     status: Status | None = None
@@ -38,32 +41,34 @@ class MatrixRow:
 
 
 def matrices(reader: FieldReader, name: str | None) -> list[list[MatrixRow]]:
-    """One for each task and shape."""
+    """A matrix for each task and shape."""
     groups: dict[tuple[str, str], list[WinnerView]] = {}
     for view in reader.winners(name):
         subject = view.record.subject
         groups.setdefault((subject.task, key_of(subject.shape)), []).append(view)
 
-    return [[row_of(reader.trial_of, guest, views) for guest in views] for views in groups.values()]
+    return [
+        [row_of(reader.trial_of, winner, views) for winner in views] for views in groups.values()
+    ]
 
 
 def row_of(
     trial_of: Callable[[str, Config], TrialRecord | None],
-    guest: WinnerView,
-    hosts: Iterable[WinnerView],
+    winner: WinnerView,
+    winners: Iterable[WinnerView],
 ) -> MatrixRow:
-    def run(host: WinnerView) -> Run:
-        subject = host.record.subject
-        if (theirs := trial_of(subject.key, guest.record.winner.config)) is None:
+    def run(other: WinnerView) -> Run:
+        subject = other.record.subject
+        if (theirs := trial_of(subject.key, winner.record.winner.config)) is None:
             return Run(subject.device, backend=subject.backend)
-        own = trial_of(subject.key, host.record.winner.config)
+        own = trial_of(subject.key, other.record.winner.config)
         cost, own_cost = theirs.trial.cost, own.trial.cost if own else None
         slowdown = cost / own_cost if cost and own_cost else None
         trial = theirs.trial
         figure = trial.value, trial.figure
         return Run(subject.device, trial.status, trial.time_ms, slowdown, *figure, subject.backend)
 
-    return MatrixRow(guest, list(map(run, hosts)))
+    return MatrixRow(winner, list(map(run, winners)))
 
 
 def matrix_table(rows: list[MatrixRow]) -> RenderableType:

@@ -1,4 +1,4 @@
-"""The tables that the command line and the dashboard share. Every cell is text, never markup."""
+"""Tables of boxes, tasks and winners for a terminal. Every cell is plain text, never markup."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -58,14 +58,8 @@ def state(word: str) -> Text:
     return plain(word, _STYLES.get(word, "red"))
 
 
-def bar(share: float, width: int, label: str) -> Text:
-    """The rest is drawn thinner as well as dimmer, so that it reads without colour."""
-    filled = round(min(1, share) * width)
-    return Text.assemble(("━" * filled, "green"), ("─" * (width - filled), "dim"), f" {label}")
-
-
 def table(headers: str, rows: Iterable[Sequence[Cell]]) -> Table:
-    """Headers are split at commas. `>` aligns a column right, and `~` lets it wrap."""
+    """A table with comma-separated headers. `>` aligns a column right, and `~` lets it wrap."""
     grid = Table(box=None, pad_edge=False, header_style="bold")
     for header in headers.split(","):
         grid.add_column(
@@ -95,23 +89,20 @@ def best_text(search: Progress) -> str:
 def roof_cell(roof: Roof | None) -> Text:
     if roof is None:
         return plain("-")
-    return plain(f"{roof.share:.0%}" + "!" * roof.suspect, "yellow" * roof.suspect)
+    return plain(f"{roof.share:.0%}!", "yellow") if roof.suspect else plain(f"{roof.share:.0%}")
 
 
 def with_notes(grid: Table, notes: Iterable[str]) -> RenderableType:
     return Group(grid, *(plain(note, "yellow") for note in notes))
 
 
-def boxes_table(boxes: Sequence[Presence], bar_width: int = 0) -> RenderableType:
-    def busy(share: float | None) -> Cell:
-        return "?" if share is None else bar(share, bar_width, f"{share:4.0%}")
-
+def boxes_table(boxes: Sequence[Presence]) -> RenderableType:
     rows = (
         (
             plain(box.box, "bold"),
             f"{box.device} ({box.selector})",
             state(box.state),
-            busy(box.occupancy),
+            "?" if box.occupancy is None else f" {box.occupancy:4.0%}",
             box.task or "-",
             label_of(box.basin or {}) or "-",
             f"{box.tried}/{box.total}" if box.task else "-",
@@ -130,8 +121,8 @@ def explorers_table(basins: Iterable[Explorers]) -> Table:
     return table("~Task,~Basin,>Explorers", rows)
 
 
-def choices_table(boxes: Iterable[Presence], most: int | None = None) -> Table:
-    """For each box, where it is, and below that what it passed over."""
+def choices_table(boxes: Iterable[Presence]) -> Table:
+    """Each box's choice of search and basin, followed by the alternatives that it passed over."""
 
     def share(term: float) -> str:
         return "banned" if math.isinf(term) else f"{term:.2%}" if term < 10 else "over 999%"
@@ -146,12 +137,12 @@ def choices_table(boxes: Iterable[Presence], most: int | None = None) -> Table:
                     f"{choice.task} {label_of(choice.shape)}",
                     label_of(choice.basin or {}) or "-",
                     *map(share, (choice.value, choice.congestion, choice.switching)),
-                    f"urgency {choice.urgency:.2g}x" * (abs(choice.urgency - 1) > 0.05),
+                    f"urgency {choice.urgency:.2g}x" if abs(choice.urgency - 1) > 0.05 else "",
                 )
             ),
         ]
         for box in boxes
-        for at, choice in enumerate(box.choices[:most])
+        for at, choice in enumerate(box.choices)
     )
     return table("~Box,,~Search,~Basin,>Value,>Congestion,>Switching,~", rows)
 
@@ -169,15 +160,14 @@ def holds_table(holds: Iterable[HoldView]) -> Table:
     return table("~Resource,~Held by,Asked at,~Waiting", rows)
 
 
-def tasks_table(tasks: Sequence[TaskView], bar_width: int = 0) -> RenderableType:
+def tasks_table(tasks: Sequence[TaskView]) -> RenderableType:
     def row(task: TaskView, search: Progress) -> list[Cell]:
-        count = f"{search.tried}/{search.total}"
         return [
             plain(search.subject.task, "bold"),
             label_of(search.subject.shape),
             search.subject.where,
             state(task.state_of(search)),
-            bar(search.tried / max(1, search.total), bar_width, count),
+            f" {search.tried}/{search.total}",
             str(search.failed),
             best_text(search),
         ]
@@ -208,14 +198,13 @@ def tasks_table(tasks: Sequence[TaskView], bar_width: int = 0) -> RenderableType
 
 
 def winners_table(views: Sequence[WinnerView], columns: int) -> RenderableType:
-    """On a screen of few columns, the configs go below the table."""
+    """A row for each winner. On a narrow screen, the configs go below the table."""
     rows: list[list[Cell]] = []
     below: list[Text] = []
     notes: list[str] = []
-    roofed = any(view.roof for view in views)
-    wide = columns >= 100 + 10 * roofed + max(
-        len(label_of(view.record.winner.config)) for view in views
-    )
+    has_roofline = any(view.roof for view in views)
+    config_width = max(len(label_of(view.record.winner.config)) for view in views)
+    wide = columns >= (110 if has_roofline else 100) + config_width
     for view in views:
         subject, winner = view.record.subject, view.record.winner
         shape, config = label_of(subject.shape), label_of(winner.config)
@@ -224,30 +213,28 @@ def winners_table(views: Sequence[WinnerView], columns: int) -> RenderableType:
         if (interval := interval_text(winner.interval)) and columns >= 100:
             speedup.append(f" ({interval})", "not bold dim")
         gflops = "-" if view.gflops is None else f"{view.gflops:.1f}"
-        roof = [roof_cell(view.roof)] * roofed
+        roof = [roof_cell(view.roof)] if has_roofline else []
         figures: list[Cell] = [value_text(winner), gflops, *roof, speedup, state(winner.verdict)]
-        rows.append([plain(subject.task, "bold"), shape, subject.where, *figures, *[config] * wide])
-        if not wide:
+        rows.append([plain(subject.task, "bold"), shape, subject.where, *figures])
+        if wide:
+            rows[-1].append(config)
+        else:
             below.append(
                 plain(f"{where if len(views) > 1 else 'Config'}: ", "dim")
                 + plain(config, "not dim")
             )
-        notes += [f"{where}: {winner.note}."] * bool(winner.note)
-        notes += [
-            f"{where}: the gate was contended, and a later run repeats it."
-        ] * winner.contended
-        if view.roof and view.roof.suspect:
-            notes.append(f"{where}: {suspect_text(view.roof)}.")
-        if winner.oracle.caveat:
-            notes.append(f"{where}: {winner.oracle.caveat}.")
+        contended = "the gate was contended, and a later run repeats it" if winner.contended else ""
+        remarks = winner.note, contended, suspect_text(view.roof), winner.oracle.caveat
+        notes += [f"{where}: {remark}." for remark in remarks if remark]
     figure = heading(view.record.winner for view in views)
     gain = "Speed-up" if figure == "Time" else "Gain"
-    headers = f"~Task,~Shape,~Device,>{figure},>GFLOP/s" + ",>Roofline" * roofed
-    headers += f",>{gain},Verdict" + ",Config" * wide
+    headers = f"~Task,~Shape,~Device,>{figure},>GFLOP/s" + (",>Roofline" if has_roofline else "")
+    headers += f",>{gain},Verdict" + (",Config" if wide else "")
     return Group(table(headers, rows), *below, *(plain(note, "yellow") for note in notes))
 
 
 def census_table(census: Iterable[Cause]) -> Table:
+    """The rejected configs by cause, with samples."""
     rows: list[list[Cell]] = []
     for cause in census:
         head: list[Cell] = [str(cause.count), state(cause.status), cause.cause]

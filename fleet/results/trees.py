@@ -29,7 +29,7 @@ _STYLES = {
 
 
 def graphviz(space: Space, trials: Iterable[Trial], title: str = "all configs") -> str:
-    """The tree that `mcts` holds after these trials, whichever strategy proposed them."""
+    """The tree that `mcts` would hold after these trials, whichever strategy proposed them."""
     search = Mcts(space, Random(0), Mcts.Settings())
     for trial in trials:
         if trial.status is not Status.CONTENDED:

@@ -92,7 +92,7 @@ def caveat_of(trial: Trial, oracle: Oracle | None) -> str:
 
 
 def trials_table(views: Sequence[TrialView]) -> RenderableType:
-    """What all the trials have in common is said once, above the table."""
+    """A row for each trial. Columns that are the same in every row go in the title."""
     context = {
         "Task": [view.subject.task for view in views],
         "Shape": [label_of(view.subject.shape) for view in views],

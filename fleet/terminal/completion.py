@@ -1,4 +1,4 @@
-"""What the shell offers when Tab is pressed. Nothing here may be slow, or fail aloud."""
+"""Shell completion. These functions must be quick, and must not print errors."""
 
 import os
 from collections.abc import Callable, Iterable

@@ -12,16 +12,16 @@ VARIABLE = "FLEET_LOG"
 FORMS = "plain", "text", "json"
 
 
-class Stderr(logging.Handler):
-    """Looks up `sys.stderr` each time, since a progress bar replaces it while it is shown."""
+class StderrHandler(logging.Handler):
+    """Logs to the current `sys.stderr`, which a progress bar replaces while it is shown."""
 
     def __init__(self) -> None:
         super().__init__()
-        self.usual_form = "plain"
+        self.default_form = "plain"
         self.context: dict[str, str] = {}
 
     def emit(self, record: logging.LogRecord) -> None:
-        form, level = os.environ.get(VARIABLE) or self.usual_form, record.levelname.lower()
+        form, level = os.environ.get(VARIABLE) or self.default_form, record.levelname.lower()
         at, message = datetime.fromtimestamp(record.created).astimezone(), record.getMessage()
         if form == "json":
             head = {"time": at.isoformat(timespec="milliseconds"), "level": level}
@@ -29,17 +29,18 @@ class Stderr(logging.Handler):
                 head | self.context | {"message": message} | getattr(record, "facts", {})
             )
         else:
-            line = f"{at:%Y-%m-%d %H:%M:%S} " * (form == "text")
-            line += f"{level}: " * (record.levelno > logging.INFO) + printable(message)
+            stamp = f"{at:%Y-%m-%d %H:%M:%S} " if form == "text" else ""
+            label = f"{level}: " if record.levelno > logging.INFO else ""
+            line = stamp + label + printable(message)
         try:
             print(line, file=sys.stderr, flush=True)
         except OSError:
             return  # A full disk or a closed pipe is no reason to stop a search.
 
 
-HANDLER = Stderr()
+HANDLER = StderrHandler()
 
 
 def log_as_agent(box: str) -> None:
-    """Its log is read hours later, and beside other boxes'."""
-    HANDLER.usual_form, HANDLER.context = "text", {"box": box}
+    """Adds the time and the box to messages, since an agent's log is read later, beside others."""
+    HANDLER.default_form, HANDLER.context = "text", {"box": box}

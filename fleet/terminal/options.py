@@ -1,4 +1,4 @@
-"""The options that commands share, and the small languages in them."""
+"""The options that commands share, and parsers for durations, shapes and configs."""
 
 import os
 import re
@@ -34,7 +34,7 @@ Log = Annotated[
         metavar="FORM",
         envvar=logs.VARIABLE,
         callback=_set_log,
-        help="Of messages: plain, text (with the time; an agent's default) or json.",
+        help="Message format: plain, text (with the time; an agent's default) or json.",
     ),
 ]
 TaskArg = Annotated[
@@ -57,7 +57,7 @@ FieldUrl = Annotated[
         "--field",
         metavar="URL",
         envvar="FLEET_URL",
-        help="A Redis field, or the word embedded. By default the joined one, or else that.",
+        help="A Redis URL, or the word embedded. By default the joined field, else embedded.",
     ),
 ]
 Json = Annotated[bool, Option("--json", help="Print one JSON document.")]
@@ -86,7 +86,7 @@ Set = Annotated[
     Option(
         "--set",
         metavar="KEY=VALUE",
-        help="A setting of the strategy; or of any, as evolve.offspring=32. May be repeated.",
+        help="A strategy's setting, as offspring=32 or evolve.offspring=32. May be repeated.",
     ),
 ]
 Seed = Annotated[int, Option(min=0, max=MAX_SEED, metavar="S", help="Seeds the strategy.")]
@@ -143,7 +143,7 @@ def check_box_name(box: str) -> None:
 
 
 def has_subcommand(context: Context, url: str | None, other_options: bool) -> bool:
-    """Whether a group's name is followed by a command. Of the options before it, --field counts."""
+    """Whether a subcommand follows the group's name. Only --field may come between the two."""
     if context.invoked_subcommand is None:
         return False
     if other_options:
@@ -179,7 +179,7 @@ def parse_config(text: str) -> Config:
 
 
 def parse_value(word: str) -> Value:
-    """What TOML would not read as a number or a truth is taken as a string."""
+    """Reads a number, a boolean or a quoted string as TOML does. Anything else stays a string."""
     try:
         value = tomllib.loads(f"value = {word}")["value"]
     except (ValueError, RecursionError):

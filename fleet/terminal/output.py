@@ -1,4 +1,4 @@
-"""Standard output, files that a person names, and the signals by which a person stops a command."""
+"""A command's output to the terminal or to a file, and the signals that stop a command."""
 
 import json
 import logging
@@ -31,12 +31,12 @@ def print_json(document: object) -> None:
 
 
 def print_file(text: str) -> None:
-    """For a file of another program, which is UTF-8 whatever the locale."""
+    """Prints a file's content for another program, as UTF-8 whatever the locale."""
     sys.stdout.buffer.write(text.encode(errors="replace"))
 
 
 def show(*parts: "RenderableType") -> None:
-    """A string is plain text, never markup. Nothing is wrapped or cut on its way into a pipe."""
+    """Prints tables and strings, never as markup. Output to a pipe is not wrapped or cut."""
     from rich.console import Console
     from rich.text import Text
 
@@ -78,7 +78,7 @@ def is_interactive() -> bool:
 
 @contextmanager
 def stop_on_signals() -> Iterator[threading.Event]:
-    """The first signal only sets the event, so that no write is cut short. A second one kills."""
+    """Yields an event that the first signal sets, so no write is cut short. A second one kills."""
     stop = threading.Event()
     # Under nohup a hang-up is meant to be ignored.
     numbers = [signal.SIGINT, signal.SIGTERM]
@@ -86,7 +86,7 @@ def stop_on_signals() -> Iterator[threading.Event]:
         numbers.append(signal.SIGHUP)
 
     def on_signal(number: int, frame: object) -> None:
-        # From another thread: this one may have been interrupted while it held the event's lock.
+        # Set it from another thread, since the interrupted one may hold the event's lock.
         threading.Thread(target=stop.set).start()
         signal.signal(number, signal.SIG_DFL)
 
@@ -115,7 +115,7 @@ def columns() -> int:
 
 
 def write_file(data: bytes, to: Path) -> None:
-    """A program that reads the file meanwhile gets the old one or the new."""
+    """Replaces the file atomically, and keeps its permissions."""
     try:
         if to.exists() and not to.is_file():  # Such as /dev/stdout.
             to.write_bytes(data)

@@ -1,4 +1,4 @@
-"""Progress on standard error: a bar on a terminal, and else a line now and then."""
+"""Progress on standard error: a bar on a terminal, or else occasional log lines."""
 
 import logging
 import sys
@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 
 
 def best_so_far(search: Progress) -> str | None:
-    """For a search that was broken off."""
+    """A line about the best config of an interrupted search."""
     if search.best is None or search.ending:
         return None
     return (
@@ -36,7 +36,7 @@ def advice_lines(search: Progress) -> list[str]:
 
 @contextmanager
 def meter(title: str, total: int) -> Iterator[Callable[[], None]]:
-    """For a job of so many steps. Any thread may call what it gives, after each."""
+    """A progress bar of `total` steps. Any thread may call the yielded function after a step."""
     if not sys.stderr.isatty():
         log.info("%s: %d to go through.", title, total)
         yield lambda: None
@@ -61,7 +61,7 @@ def progress_display() -> Iterator[Callable[[Progress], None]]:
         bars.TimeElapsedColumn(),
         bars.TextColumn("{task.fields[summary]}", markup=False),
         console=Console(stderr=True),
-        refresh_per_second=2,  # Drawing takes the CPU that is being measured.
+        refresh_per_second=2,  # Drawing uses the CPU that is being measured.
         redirect_stdout=False,
         transient=True,
     )

@@ -1,4 +1,4 @@
-"""Winners as a C header, which selects by device and shape when compiled, or when run."""
+"""Winners as a C header, which selects by device and shape at compile time or at run time."""
 
 import re
 import unicodedata
@@ -38,10 +38,10 @@ def as_header(selection: Selection) -> str:
         own = [each for each in winners if each.record.subject.task == task]
         guard = f"FLEET_HAS_{identifier}"
         lines += [f"#if !defined({guard}) && {_ON_THE_HOST}", f"#define {guard} 1"]
-        lines += [*_when_run(identifier.lower(), own), "#endif", ""]
-        lines += [*_when_compiled(identifier, own, devices), ""]
+        lines += [*_run_time_selection(identifier.lower(), own), "#endif", ""]
+        lines += [*_compile_time_selection(identifier, own, devices), ""]
+    lines.append("#ifndef FLEET_DEVICE_NAME")
     for at, (device, identifier) in enumerate(devices.items()):
-        lines += ["#ifndef FLEET_DEVICE_NAME"] * (at == 0)
         lines += [f"#{'elif' if at else 'if'} defined(FLEET_DEVICE_{identifier})"]
         lines += [f"#define FLEET_DEVICE_NAME {_string(device)}"]
     lines += ["#endif", "#endif", ""]
@@ -54,7 +54,7 @@ def identifier_of(name: str) -> str:
 
 
 def _identifiers(names: Iterable[str]) -> dict[str, str]:
-    """Names that would come out alike each get a suffix, so that neither stands for the other."""
+    """A C identifier for each name. Identifiers that would collide each get a hash suffix."""
     plain = {name: identifier_of(name) for name in names}
     every = list(plain.values())
     return {
@@ -66,13 +66,13 @@ def _identifiers(names: Iterable[str]) -> dict[str, str]:
 
 
 def _variables(winners: Sequence[ReleasedWinner]) -> list[str]:
-    """Those that must be given come first, and then those that have a default."""
+    """The shape variables: first the required ones, then those with a default."""
     defaults = winners[0].defaults
     given = (name for each in winners for name in each.record.subject.shape if name not in defaults)
     return list(dict.fromkeys([*given, *defaults]))
 
 
-def _when_compiled(
+def _compile_time_selection(
     task: str, winners: list[ReleasedWinner], devices: dict[str, str]
 ) -> Iterator[str]:
     yield f"#ifdef FLEET_TASK_{task}"
@@ -84,7 +84,7 @@ def _when_compiled(
             else:
                 tests.append(f"defined(FLEET_{name}) && FLEET_{name} == {size}")
         yield f"#{'elif' if at else 'if'} " + " && \\\n    ".join(tests)
-        yield f"/* {_remark(winner)} */"
+        yield f"/* {_comment(winner)} */"
         for name, value in config_of(winner).items():
             yield f"#define {name} {macro_of(value)}"
     yield from ["#elif defined(FLEET_ALLOW_MISS)", "#define FLEET_MISS 1", "#else"]
@@ -92,15 +92,15 @@ def _when_compiled(
     yield from ["#endif", "#endif"]
 
 
-def _remark(released: ReleasedWinner) -> str:
+def _comment(released: ReleasedWinner) -> str:
     winner = released.record.winner
     figures = [value_text(winner), gain_text(winner.speedup), winner.verdict, winner.oracle.caveat]
     text = f"{winner_title(released)}: {', '.join(filter(None, figures))}".replace("µ", "u")
     return re.sub(r"[^ -~]|[*\\?]", "_", text)
 
 
-def _when_run(task: str, winners: list[ReleasedWinner]) -> Iterator[str]:
-    """Members have a prefix, since the knobs and the sizes may be macros by now."""
+def _run_time_selection(task: str, winners: list[ReleasedWinner]) -> Iterator[str]:
+    """The look-up function. Members have a prefix, since knobs and sizes may be macros here."""
     variables, configs = _variables(winners), list(map(config_of, winners))
     knobs = {name: _type_of([c[name] for c in configs if name in c]) for c in configs for name in c}
     yield from ["typedef struct {", "    const char *device;"]
@@ -119,7 +119,7 @@ def _when_run(task: str, winners: list[ReleasedWinner]) -> Iterator[str]:
         yield f"        {{{', '.join(cells)}}},"
     same = "".join(f" && at_->size_{name} == size_{name}" for name in variables)
     yield "    };"
-    # It includes nothing: with -include it comes before a source's own feature macros.
+    # No strcmp: with -include, an #include here would precede the source's feature macros.
     yield f"    for (int i_ = 0; device && i_ < {len(winners)}; i_++) {{"
     yield f"        const fleet_{task}_winner *at_ = all_ + i_;"
     yield "        const char *ours_ = at_->device, *theirs_ = device;"
@@ -137,14 +137,12 @@ def _type_of(values: Sequence[Value]) -> str:
 def _literal(value: Value | None, kind: str) -> str:
     if value is None:
         return "0"
-    return (
-        _string(macro_of(value))
-        if "char" in kind
-        else macro_of(value) + ".0" * (kind == "double " and isinstance(value, int))
-    )
+    if "char" in kind:
+        return _string(macro_of(value))
+    return macro_of(value) + (".0" if kind == "double " and isinstance(value, int) else "")
 
 
 def _string(text: str) -> str:
-    """In octal where need be, which unlike hex ends after three digits. `??` begins a trigraph."""
+    """A C string literal. Escapes are octal, since hex has no fixed length; `??` is a trigraph."""
     plain = set(range(32, 127)) - set(b'"\\?')
     return '"' + "".join(chr(b) if b in plain else f"\\{b:03o}" for b in text.encode()) + '"'

@@ -1,4 +1,4 @@
-"""`fleet report`'s page: one file, with no script, that asks for nothing else."""
+"""The HTML page of `fleet report`: one self-contained file with no scripts."""
 
 import math
 import time
@@ -8,13 +8,13 @@ from html import escape
 
 from fleet.control.reader import FieldReader
 from fleet.control.releases import view_of
-from fleet.core.text import counted, figure_text, gain_text, interval_text, suspect_text, value_text
+from fleet.core.text import counted, figure_text, gain_text, interval_text, value_text
 from fleet.core.version import VERSION
 from fleet.field.base import Field
 from fleet.field.records import ReleasedWinner
 from fleet.results.exports.plain import date_of
 from fleet.results.exports.plots import knob_plot, progress_plot, thinned
-from fleet.results.exports.selection import Selection, config_of, winner_title
+from fleet.results.exports.selection import Selection, caveats_of, config_of, winner_title
 from tuner.core.config import Value, key_of, label_of, macro_of
 from tuner.core.failures import group_failures
 from tuner.core.trial import Status, Trial
@@ -65,8 +65,8 @@ def as_page(field: Field, selection: Selection) -> str:
 
 
 def _table(head: Sequence[str], rows: Iterable[Iterable[str]]) -> str:
-    """Its cells are HTML."""
-    lines = ["".join(f"<th>{each}</th>" for each in head)] * bool(head)
+    """A table whose cells are already escaped."""
+    lines = ["".join(f"<th>{each}</th>" for each in head)] if head else []
     lines += ["".join(f"<td>{cell}</td>" for cell in row) for row in rows]
     return "<table>\n" + "".join(f"<tr>{line}</tr>\n" for line in lines) + "</table>"
 
@@ -76,10 +76,10 @@ def _summary(released: ReleasedWinner) -> list[str]:
     interval = interval_text(winner.interval)
     return [
         value_text(winner),
-        gain_text(winner.speedup) + f" ({interval})" * bool(interval),
-        winner.verdict + ", unchecked" * bool(winner.oracle.caveat),
+        gain_text(winner.speedup) + (f" ({interval})" if interval else ""),
+        winner.verdict + (", unchecked" if winner.oracle.caveat else ""),
         f"{gflops:.1f}" if gflops else "-",
-        f"{roof.share:.0%}" + ", suspect" * roof.suspect if roof else "-",
+        f"{roof.share:.0%}" + (", suspect" if roof.suspect else "") if roof else "-",
     ]
 
 
@@ -96,9 +96,8 @@ def _section(released: ReleasedWinner, trials: list[Trial]) -> Iterator[str]:
         "Version": released.version,
     }
     yield _table([], ([name, escape(text)] for name, text in facts.items() if text))
-    doubts = [winner.oracle.caveat, winner.note, "its gate was contended" * winner.contended]
-    for doubt in filter(None, [*doubts, suspect_text(released.roof)]):
-        yield f'<p class="note">Note: {escape(doubt)}.</p>'
+    for note in filter(None, [winner.note, *caveats_of(released)]):
+        yield f'<p class="note">Note: {escape(note)}.</p>'
     if any(trial.value is not None for trial in trials):
         yield from _plots(released, trials)
     if causes := group_failures([trial for trial in trials if trial.rejection]):

@@ -66,7 +66,7 @@ def as_csv(selection: Selection) -> str:
 
 
 def _cell(value: Any) -> Any:
-    """Where a spreadsheet splits at semicolons or tabs, a cell begins after each of those too."""
+    """Quotes what a spreadsheet would read as a formula, also after a semicolon or a tab."""
     if not isinstance(value, str):
         return int(value) if isinstance(value, bool) else value
     safe, at_start = "", True

@@ -12,13 +12,13 @@ MAX_DOTS = 2000
 Label = Callable[[float], str]
 
 
-class _Frame:
-    """`x` runs from 0 to 1. `y` is a value, on a logarithmic axis if all are positive."""
+class _Axes:
+    """A plot's axes. `x` runs from 0 to 1, and `y` is logarithmic if all values are positive."""
 
     def __init__(self, values: Sequence[float], width: int, height: int) -> None:
         self.width, self.height = width, height
         self._logarithmic = min(values) > 0
-        self._low, self._high = self._warp(min(values)), self._warp(max(values))
+        self._low, self._high = self._scaled(min(values)), self._scaled(max(values))
         margin = (self._high - self._low) / 20 or 0.05
         self._low, self._high = self._low - margin, self._high + margin
 
@@ -26,7 +26,7 @@ class _Frame:
         return round(LEFT + share * (self.width - LEFT - RIGHT), 1)
 
     def y(self, value: float) -> float:
-        share = (self._warp(value) - self._low) / (self._high - self._low)
+        share = (self._scaled(value) - self._low) / (self._high - self._low)
         return round(self.height - BOTTOM - share * (self.height - TOP - BOTTOM), 1)
 
     def svg(self, title: str, label: Label, ticks: int, marks: Sequence[str]) -> str:
@@ -49,7 +49,7 @@ class _Frame:
         place = f'cx="{self.x(share)}" cy="{self.y(value)}" r="{4 if kind else 2.5}"'
         return f'<circle class="{kind}" {place}>{tip and f"<title>{escape(tip)}</title>"}</circle>'
 
-    def _warp(self, value: float) -> float:
+    def _scaled(self, value: float) -> float:
         return math.log(value) if self._logarithmic else value
 
 
@@ -68,8 +68,8 @@ def progress_plot(
     better: Callable[[float, float], float],
     label: Label,
 ) -> str:
-    """Each trial in its order, with None for a failure, and the best so far."""
-    frame = _Frame([each for each in values if each is not None], WIDTH, HEIGHT)
+    """Plots the trials in order, and the best so far. A value of None is a failure."""
+    axes = _Axes([each for each in values if each is not None], WIDTH, HEIGHT)
 
     def share(at: int) -> float:
         return (at + 0.5) / len(values)
@@ -78,20 +78,20 @@ def progress_plot(
         best, path = None, ""
         for at, value in enumerate(values):
             if value is not None and (best is None or better(best, value) != best):
-                x, y = frame.x(share(at)), frame.y(best := value)
+                x, y = axes.x(share(at)), axes.y(best := value)
                 path += f"H{x}V{y}" if path else f"M{x} {y}"
-        yield f'<path class="best" d="{path}H{frame.x(1)}"/>'
+        yield f'<path class="best" d="{path}H{axes.x(1)}"/>'
         for at in thinned(len(values)):
             if (value := values[at]) is None:
-                yield f'<path class="failed" d="M{frame.x(share(at))} {HEIGHT - BOTTOM}v-6"/>'
+                yield f'<path class="failed" d="M{axes.x(share(at))} {HEIGHT - BOTTOM}v-6"/>'
             else:
-                yield frame.dot(share(at), value, tip=tips[at])
+                yield axes.dot(share(at), value, tip=tips[at])
         if winner is not None and (value := values[winner]) is not None:
-            yield frame.dot(share(winner), value, "winner", tips[winner])
+            yield axes.dot(share(winner), value, "winner", tips[winner])
         for at in sorted({round(step * (len(values) - 1) / 4) for step in range(5)}):
-            yield frame.under(share(at), str(at + 1))
+            yield axes.under(share(at), str(at + 1))
 
-    return frame.svg("configs tried", label, 5, list(marks()))
+    return axes.svg("configs tried", label, 5, list(marks()))
 
 
 def knob_plot(
@@ -102,13 +102,15 @@ def knob_plot(
 ) -> str:
     """A column of trials for each value of a knob."""
     every = [value for _, values in groups for value in values]
-    frame, marks = _Frame([*every, winner[1]], KNOB_WIDTH, KNOB_HEIGHT), []
+    axes, marks = _Axes([*every, winner[1]], KNOB_WIDTH, KNOB_HEIGHT), []
     step = math.ceil(len(groups) / MAX_LABELS)
     room = max(3, 26 * step // len(groups))
     for at, (text, values) in enumerate(groups):
         share = (at + 0.5) / len(groups)
-        marks += [frame.dot(share, value) for value in values]
-        marks += [frame.dot(share, winner[1], "winner")] * (text == winner[0])
+        marks += [axes.dot(share, value) for value in values]
+        if text == winner[0]:
+            marks.append(axes.dot(share, winner[1], "winner"))
         short = text if len(text) <= room + 1 else f"{text[:room]}…"
-        marks += [frame.under(share, short)] * (at % step == 0)
-    return frame.svg(name, label, 3, marks)
+        if at % step == 0:
+            marks.append(axes.under(share, short))
+    return axes.svg(name, label, 3, marks)

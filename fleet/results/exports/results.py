@@ -35,7 +35,7 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class _Search:
-    """`records` begin with the winner's, and go on from the best to the failures."""
+    """A search's trials: the winner's, then the others from best to worst, then the failures."""
 
     winner: ReleasedWinner
     task: Task
@@ -71,7 +71,7 @@ def _in_order(trial: Trial, winner: ReleasedWinner) -> Trial:
 
 
 def _figures(trial: Trial) -> dict[str, float]:
-    """With the device's drift taken out of the time, so that trials compare."""
+    """A trial's figures, with the time corrected for drift so that trials are comparable."""
     others = {name: value for name, value in trial.figures.items() if name != TIME}
     return {"time": trial.figures[TIME] / trial.drift} | others
 
@@ -86,7 +86,7 @@ def _costs_ms(trial: Trial) -> list[float]:
 
 
 def as_t4(field: Field, selection: Selection) -> str:
-    """T4 has no word for unchecked, so such a result is valid and has a `correctness` of 0."""
+    """T4 results. T4 cannot say "unchecked", so such a result is valid with `correctness` 0."""
     search, results = _search(field, selection, "a T4 file"), []
     oracle = search.winner.record.winner.oracle
     for record in search.records:
@@ -103,7 +103,7 @@ def as_t4(field: Field, selection: Selection) -> str:
                 "correctness": int(not (failure or oracle.caveat)),
                 "oracle": oracle,
                 "measurements": [
-                    {"name": name, "value": value, "unit": "ms" * (name == "time")}
+                    {"name": name, "value": value, "unit": "ms" if name == "time" else ""}
                     for name, value in figures.items()
                 ],
                 "objectives": [_objective(search)],
@@ -115,7 +115,7 @@ def as_t4(field: Field, selection: Selection) -> str:
 
 
 def as_kernel_tuner(field: Field, selection: Selection) -> str:
-    """Kernel Tuner replays only a cache that has every combination of its lists."""
+    """A Kernel Tuner cache. It lists every combination of values, or it cannot be replayed."""
     search = _search(field, selection, "a Kernel Tuner cache")
     subject = search.winner.record.subject
     trials = [record.trial for record in search.records]
@@ -123,11 +123,13 @@ def as_kernel_tuner(field: Field, selection: Selection) -> str:
     if math.prod(map(len, menus.values())) <= MAX_ENTRIES:
         knobs = {name: list(values) for name, values in menus.items()}
     else:
-        knobs = _fewer({name: values[0] for name, values in menus.items()}, trials)
+        knobs = _reduced_knobs({name: values[0] for name, values in menus.items()}, trials)
     entries = {
-        _key(config): config | _entry(trial) for trial in trials for config in _forms(trial, knobs)
+        _key(config): config | _entry(trial)
+        for trial in trials
+        for config in _completions(trial, knobs)
     }
-    if left_out := sum(not any(_forms(trial, knobs)) for trial in trials):
+    if left_out := sum(not any(_completions(trial, knobs)) for trial in trials):
         log.warning("The space is too large for a cache, so %d trials are left out.", left_out)
     untried = _entry(None)
     cache = {_key(c): entries.get(_key(c)) or c | untried for c in _combinations(knobs)}
@@ -141,11 +143,11 @@ def as_kernel_tuner(field: Field, selection: Selection) -> str:
         "winner": entry_of(search.winner),
     }
     lines = ",\n".join(json.dumps({key: entry})[1:-1] for key, entry in cache.items())
-    # Kernel Tuner takes a file that does not end just so for one that was cut off.
+    # Kernel Tuner treats a file with any other ending as truncated.
     return f'{json.dumps(head)[:-1]},\n"cache": {{\n{lines}}}\n}}'
 
 
-def _fewer(firsts: Config, trials: Sequence[Trial]) -> dict[str, list[Value]]:
+def _reduced_knobs(firsts: Config, trials: Sequence[Trial]) -> dict[str, list[Value]]:
     """The values of the winner, and of as many of the next best as there is room for."""
     knobs = {name: [value] for name, value in (firsts | trials[0].config).items()}
     for config in (trial.config for trial in trials):
@@ -165,8 +167,8 @@ def _combinations(knobs: dict[str, list[Value]]) -> Iterator[Config]:
     return (dict(zip(knobs, values, strict=True)) for values in product(*knobs.values()))
 
 
-def _forms(trial: Trial, knobs: dict[str, list[Value]]) -> Iterator[Config]:
-    """A knob that is not active may have any value."""
+def _completions(trial: Trial, knobs: dict[str, list[Value]]) -> Iterator[Config]:
+    """The trial's config with every value of each inactive knob."""
     return _combinations(
         {
             name: [v for v in values if key_of(v) == key_of(trial.config.get(name, v))]

@@ -14,7 +14,10 @@ from tuner.core.errors import InputError, suggestion
 
 @dataclass(frozen=True)
 class WinnerFilter:
-    """None stands for any, and for the current winners. `shape` may give only some sizes."""
+    """Which winners to select. None means any, or for `release` the current winners.
+
+    `shape` may give only some sizes.
+    """
 
     task: str | None = None
     release: str | None = None
@@ -37,9 +40,8 @@ class Selection:
 
     def only(self, form: str) -> ReleasedWinner:
         if len(self.winners) > 1:
-            listed = "; ".join(map(winner_title, self.winners[:6])) + "; ..." * (
-                len(self.winners) > 6
-            )
+            more = "; ..." if len(self.winners) > 6 else ""
+            listed = "; ".join(map(winner_title, self.winners[:6])) + more
             raise InputError(
                 f"{form} has room for one task, shape and device, and there are "
                 f"{len(self.winners)}: {listed}. Choose with NAME, --shape and --device."
@@ -90,13 +92,13 @@ def _require(option: str, word: str, known: list[str]) -> None:
 
 
 def sizes_of(winner: ReleasedWinner) -> Shape:
-    """Its shape, with the variables that are at their default."""
+    """The winner's shape, including the variables that are at their default."""
     shape = winner.record.subject.shape
     return shape | {name: size for name, size in winner.defaults.items() if name not in shape}
 
 
 def config_of(winner: ReleasedWinner) -> Config:
-    """In the order of the task's knobs."""
+    """The winner's config, in the order of the task's knobs."""
     config = winner.record.winner.config
     return {name: config[name] for name in winner.knobs if name in config} | config
 
