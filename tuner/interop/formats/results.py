@@ -78,6 +78,7 @@ _HEAD_KEYS = (
 _RESULT_KEYS = "configuration", "times", "invalidity", "correctness", "measurements", "objectives"
 _ENTRY_KEYS = "time", "times", "compile_time", "verification_time", "benchmark_time", "__error__"
 _NOT_A_TIME = re.compile(r"/|flop|throughput|bandwidth|energy|power|speed_?up|(\b|_)rate\b", re.I)
+_NUMBER = re.compile(r"\s*[-+]?[\d.,]+(e[-+]?\d+)?\s*", re.I)
 _UNITS_MS = {
     **dict.fromkeys(["s", "seconds"], 1e3),
     **dict.fromkeys(["ms", "milliseconds", "miliseconds"], 1.0),
@@ -114,6 +115,13 @@ def recording_of(text: str, document: Any, whole: bool, path: str) -> Recording:
         raise InputError(f"{path}: {flaw}") from None
     if not whole:
         log.warning("%s breaks off. Using its %d whole records.", path, len(measurements))
+    if quoted := [name for name, values in knobs.items() if all(map(_is_quoted_number, values))]:
+        log.warning(
+            "%s: the values of %s are numbers in quotes, so rules and bans compare them as text. "
+            "Remove the quotes if they are meant as numbers.",
+            path,
+            ", ".join(quoted),
+        )
     own = _own_winner(document)
     device = str(document.get("device_name") or own.get("device") or "").strip()
     return Recording(
@@ -217,7 +225,7 @@ def _unit_ms(unit: Any, default: float) -> float:
 
 def _measurement(config: Config, time: Any, runs: Any, unit_ms: float, *rungs: Any) -> Measurement:
     """`time` is in ms or a failure's name. The runs and the rungs' costs are in `unit_ms`."""
-    if isinstance(time, str) and re.fullmatch(r"\s*[-+]?[\d.,]+(e[-+]?\d+)?\s*", time, re.I):
+    if _is_quoted_number(time):
         raise Flaw(f"the time {time!r} is text. Write it as a number, without quotes.")
     most = MAX_TIME_MS / unit_ms
     runs = runs if isinstance(runs, list) else []
@@ -254,6 +262,10 @@ def _knobs(
         name: sorted((v for _, v in pairs), key=lambda v: (isinstance(v, str), v, type(v).__name__))
         for name, pairs in found.items()
     }
+
+
+def _is_quoted_number(value: Any) -> bool:
+    return isinstance(value, str) and bool(_NUMBER.fullmatch(value))
 
 
 def _is_time(value: Any, most: float) -> bool:
