@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 
 from tuner.core.errors import InputError
+from tuner.interop.drafting.draft import inline
 from tuner.task.families import family_files
 
 BATCH_SIZE, MATRIX_SIZE = 4, 256
@@ -11,7 +12,7 @@ BATCH_SIZE, MATRIX_SIZE = 4, 256
 
 @dataclass(frozen=True)
 class Contraction:
-    """Each member is a run of axes. `a` has the rows, so it may be the second operand."""
+    """An einsum's axes by role. `a` has the rows; if `swapped`, it was the second operand."""
 
     a: str
     b: str
@@ -84,13 +85,15 @@ def _classify(first: str, second: str, out: str) -> Contraction:
         ):
             return Contraction(a, b, out, batch, rows, columns, summed, bool(swapped))
     raise ValueError(
-        "its axes are interleaved, so it is no matrix product as the arrays lie in memory. Batch "
+        "its axes are interleaved, so it is not a matrix product in this memory layout. Batch "
         f"axes come first, and each kind is together and in one order. Transpose to {layouts[0]}."
     )
 
 
 def files_for(found: Contraction) -> dict[str, str]:
-    """The gemm family, with a shape variable for each axis."""
+    """The gemm family's files, changed to have a shape variable for each axis."""
+    import tomlkit  # Only `fleet init --einsum` needs it.
+
     files, axes = family_files("gemm"), found.batch + found.rows + found.columns + found.summed
     runs = {"BATCH": found.batch, "M": found.rows, "N": found.columns, "K": found.summed}
     sizes = {
@@ -98,7 +101,7 @@ def files_for(found: Contraction) -> dict[str, str]:
         for name, run in runs.items()
         for axis in run
     }
-    # Odd sizes: one axis of each kind is past the tiles, and the rest are short.
+    # Odd sizes for a check shape. One axis of each role is larger than a tile; the rest are short.
     ragged = {
         axis: odd if axis == run[-1] else 2
         for run, odd in zip(runs.values(), (3, 67, 131, 45), strict=True)
@@ -109,17 +112,13 @@ def files_for(found: Contraction) -> dict[str, str]:
     variables["TB"] = str(int(found.b != found.batch + found.summed + found.columns))
     variables["EPILOGUE"] = "0"
     formula = f"{found.a},{found.b}->{found.out}"
-    order = " (a is the second operand as it was given)" * found.swapped
-    text = re.sub(r"\A(#.*\n)+", f"# c = einsum({formula!r}, a, b){order}\n", files["task.toml"])
-    lines = [
-        f"shapes = [{_table(sizes)}]",
-        f"check_shapes = [{_table(dict.fromkeys(axes, 1))}, {_table(ragged)}]",
-    ]
-    text = re.sub(r"^shapes = .*?^\]\n", "\n".join(lines) + "\n", text, count=1, flags=re.M | re.S)
-    table = "".join(f'{name} = "{value}"\n' for name, value in variables.items())
-    files["task.toml"] = re.sub(
-        r"^\[variables\]\n(.+\n)+", f"[variables]\n{table}", text, flags=re.M
-    )
+    order = " (a is the second operand as it was given)" if found.swapped else ""
+    # The family's comments on the whole task and on its check shapes do not hold for this one.
+    task = tomlkit.parse(re.sub(r"\A(#.*\n)+|(#.*\n)+(?=check_shapes)", "", files["task.toml"]))
+    task["shapes"] = inline([_shape(sizes)])
+    task["check_shapes"] = inline([_shape(dict.fromkeys(axes, 1)), _shape(ragged)])
+    task["variables"] = variables
+    files["task.toml"] = f"# c = einsum({formula!r}, a, b){order}\n{task.as_string()}"
     names = ", ".join(f"n_{axis}" for axis in axes)
     a, b = (", ".join(f"n_{axis}" for axis in run) for run in (found.a, found.b))
     files["reference.py"] = (
@@ -130,5 +129,5 @@ def files_for(found: Contraction) -> dict[str, str]:
     return files
 
 
-def _table(sizes: dict[str, int]) -> str:
-    return "{ " + ", ".join(f"n_{axis} = {size}" for axis, size in sizes.items()) + " }"
+def _shape(sizes: dict[str, int]) -> dict[str, int]:
+    return {f"n_{axis}": size for axis, size in sizes.items()}

@@ -1,10 +1,12 @@
-"""Bans as TOML. An error names its line."""
+"""Bans as TOML, and the temporary file in which a person edits them."""
 
 import json
 import re
+import tomllib
 import uuid
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +15,7 @@ from fleet.core.text import date_text, printable
 from fleet.field.records import Ban, BanText
 from tuner.core.errors import InputError, suggestion
 from tuner.core.home import home_folder
-from tuner.interop.drafting.draft import toml_of
+from tuner.interop.drafting.draft import inline
 from tuner.task.parse import decode, parse_toml
 
 _EXAMPLES = {
@@ -24,8 +26,7 @@ _EXAMPLES = {
     "shape": "{ M = 512 }",
     "id": '"4f09c2"',
 }
-_NEEDED = "where", "task", "reason"
-_HEADER = re.compile(r"""\s*\[\[\s*["']?ban["']?\s*\]\]""")
+_REQUIRED = "where", "task", "reason"
 
 TEMPLATE = "# To add a ban, write a table like this one. `device` and `shape` may be left out.\n#\n"
 TEMPLATE += "# [[ban]]\n" + "".join(f"# {k} = {v}\n" for k, v in _EXAMPLES.items() if k != "id")
@@ -33,7 +34,7 @@ TEMPLATE += "# [[ban]]\n" + "".join(f"# {k} = {v}\n" for k, v in _EXAMPLES.items
 
 @dataclass(frozen=True)
 class ParsedBan:
-    """`place` gives where a key of it stands, for an error message."""
+    """A ban as read from a file, a form or the command line. `place` locates a key for errors."""
 
     id: str | None
     text: BanText
@@ -41,41 +42,62 @@ class ParsedBan:
 
 
 def to_toml(bans: Iterable[Ban]) -> str:
-    tables = []
+    import tomlkit  # Most commands that import this module write no bans.
+
+    tables = tomlkit.aot()
     for ban in bans:
         text, last = ban.text, ban.changes[-1]
-        words = {"id": ban.id, "where": text.where, "task": text.task, "device": text.device}
-        lines = [f"[[ban]]  # {printable(last.author)}, {date_text(last.at)}"]
-        lines += [f"{key} = {toml_of(word)}" for key, word in words.items() if word is not None]
-        if text.shape:
-            lines.append(f"shape = {{ {', '.join(f'{k} = {v}' for k, v in text.shape.items())} }}")
-        tables.append("\n".join([*lines, f"reason = {toml_of(text.reason)}", ""]))
-    return "\n".join(tables)
+        keys = {"id": ban.id, "where": text.where, "task": text.task, "device": text.device}
+        values = {**keys, "shape": text.shape or None, "reason": text.reason}
+        table = tomlkit.table()
+        table.update({key: inline(value) for key, value in values.items() if value is not None})
+        tables.append(table.comment(f"{printable(last.author)}, {date_text(last.at)}"))
+    return tomlkit.dumps({"ban": tables})
 
 
 def from_toml(data: bytes, name: str) -> list[ParsedBan]:
-    document = parse_toml(data, name)
-    lines = re.split(r"\r\n|\r|\n", decode(data, name))
+    document, lines = parse_toml(data, name), _key_lines(decode(data, name))
 
-    def place(key: str, first: int = 0, last: int | None = None) -> str:
-        pattern = re.compile(rf"""[\s\[]*["']?{re.escape(key)}["']?\s*[=.\]]""")
-        at = next((i for i, line in enumerate(lines[first:last]) if pattern.match(line)), 0)
-        return f"{name}: line {first + at + 1}"
+    def place(number: int, key: str) -> str:
+        line = lines.get((number, key)) or lines.get((number, "")) or lines[0, "ban"]
+        return f"{name}: line {line}: {key}"
 
     for key, value in document.items():
         if key != "ban" or not isinstance(value, list) or not all(type(t) is dict for t in value):
-            raise InputError(f"{place(key)}: {key!r} is not a ban. Begin each with [[ban]].")
-    starts = [at for at, line in enumerate(lines) if _HEADER.match(line)]
+            raise InputError(
+                f"{name}: line {lines[0, key]}: {key!r} is not a ban. Begin each with [[ban]]."
+            )
     found: list[ParsedBan] = []
-    for index, table in enumerate(document.get("ban", [])):
-        first, last = [*starts[index : index + 2], None, None][:2]
+    for number, table in enumerate(document.get("ban", []), 1):
+        ban = parse_ban(table, partial(place, number))
+        if ban.id is not None and ban.id in (each.id for each in found):
+            raise InputError(f"{ban.place('id')}: is used twice. Leave it out of a new ban.")
+        found.append(ban)
+    return found
 
-        def place_in_table(key: str, first: int = first or 0, last: int | None = last) -> str:
-            return f"{place(key, first, last)}: {key}"
 
-        found.append(parse_ban(table, place_in_table))
-        if found[-1].id is not None and found[-1].id in [each.id for each in found[:-1]]:
-            raise InputError(f"{place_in_table('id')}: is used twice. Leave it out of a new ban.")
+def _key_lines(text: str) -> dict[tuple[int, str], int]:
+    """The line of each key of valid TOML, by the number of its ban (0 for the top level).
+
+    A ban's header has the key "". Neither tomllib nor tomlkit keeps positions, and tomlkit moves
+    tables when it renders them, so this parses one statement at a time.
+    """
+    lines, start, number = re.split(r"\r\n|\r|\n", text), 0, 0
+    found: dict[tuple[int, str], int] = {}
+    for end in range(1, len(lines) + 1):
+        statement = "\n".join(lines[start:end])
+        try:
+            parsed = tomllib.loads(statement)
+        except tomllib.TOMLDecodeError:
+            continue  # The value goes on in the next line.
+        for key, value in parsed.items():
+            if statement.lstrip().startswith("["):
+                found.setdefault((0, key), start + 1)
+                if value == [{}] and key == "ban":
+                    number += 1
+                key = next(iter(value)) if value and isinstance(value, dict) else ""
+            found.setdefault((number, key), start + 1)
+        start = end
     return found
 
 
@@ -83,7 +105,7 @@ def parse_ban(table: dict[str, Any], place: Callable[[str], str]) -> ParsedBan:
     for key in table:
         if key not in _EXAMPLES:
             raise InputError(f"{place(key)}: is not a key of a ban. {suggestion(key, _EXAMPLES)}")
-    for key in _NEEDED:
+    for key in _REQUIRED:
         if key not in table:
             raise InputError(f"{place(key)}: is missing. Add it, such as: {key} = {_EXAMPLES[key]}")
     for key, value in table.items():
@@ -107,7 +129,10 @@ _HEAD = "# Save and quit to apply. A ban that you delete is lifted.\n"
 
 @dataclass(frozen=True)
 class BanDraft:
-    """`seen` tells the person's changes from those that others have made since."""
+    """The file of a `fleet bans edit`.
+
+    `seen` has the bans as they were when the edit began, to tell its changes from other people's.
+    """
 
     file: Path
     seen: list[Ban]
@@ -118,16 +143,16 @@ class BanDraft:
         draft = cls(file, [ban for ban in bans if not ban.lifted])
         file.write_bytes(draft._unedited())
         changes = {ban.id: len(ban.changes) for ban in draft.seen}
-        _note(file).write_text(json.dumps({"format": FORMAT, "changes": changes}))
+        _sidecar(file).write_text(json.dumps({"format": FORMAT, "changes": changes}))
         return draft
 
     @classmethod
     def resume(cls, file: Path, bans: list[Ban]) -> "BanDraft":
         try:
-            changes = json.loads(_note(file).read_text())["changes"]
+            changes = json.loads(_sidecar(file).read_text())["changes"]
         except (OSError, ValueError, KeyError):
             raise InputError(
-                f"{file}: is not a text that `fleet bans edit` kept. Use `fleet bans apply`."
+                f"{file}: is not a file that `fleet bans edit` kept. Use `fleet bans apply`."
             ) from None
         seen = [replace(b, changes=b.changes[: changes[b.id]]) for b in bans if b.id in changes]
         return cls(file, seen)
@@ -141,11 +166,12 @@ class BanDraft:
 
     def discard(self) -> None:
         self.file.unlink(missing_ok=True)
-        _note(self.file).unlink(missing_ok=True)
+        _sidecar(self.file).unlink(missing_ok=True)
 
     def _unedited(self) -> bytes:
         return f"{_HEAD}{TEMPLATE}\n{to_toml(self.seen)}".encode()
 
 
-def _note(file: Path) -> Path:
+def _sidecar(file: Path) -> Path:
+    """The hidden file that records how many changes each ban had when the edit began."""
     return file.with_name(f".{file.name}.json")

@@ -1,9 +1,13 @@
+from itertools import product
 from random import Random
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
+from tests.properties import QUICK
 from tuner.core.errors import InputError
-from tuner.space.expression import Expression, Undefined
+from tuner.space.expression import Exclusion, Expression, Undefined
 
 SCOPE = {"BM": 64, "N": 10, "MODE": "fast", "WIDE": True}
 
@@ -76,12 +80,12 @@ def test_random_text_gives_a_value_or_an_input_error():
     assert values > 500
 
 
-def grown(rng, depth):
+def random_expression(rng, depth):
     """A random expression, and a function that works it out by Python's own operators."""
     if depth == 0:
         leaf = rng.choice(["BM", "N", *range(-3, 9)])
         return f"({leaf})", lambda: SCOPE.get(leaf, leaf)
-    (a, left), (b, right) = (grown(rng, rng.randrange(depth)) for _ in "ab")
+    (a, left), (b, right) = (random_expression(rng, rng.randrange(depth)) for _ in "ab")
     forms = {
         f"{a} + {b}": lambda: left() + right(),
         f"{a} - {b}": lambda: left() - right(),
@@ -101,7 +105,7 @@ def grown(rng, depth):
 
 def test_random_expressions_agree_with_python():
     rng = Random(2)
-    for text, python in (grown(rng, 5) for _ in range(3000)):
+    for text, python in (random_expression(rng, 5) for _ in range(3000)):
         try:
             expected = python()
         except ZeroDivisionError:
@@ -109,3 +113,28 @@ def test_random_expressions_agree_with_python():
                 value(text)
         else:
             assert value(text) == expected, text
+
+
+TERMS = st.builds(
+    "({} {} {})".format,
+    st.sampled_from("AB"),
+    st.sampled_from(["+", "-", "*", "//", "%"]),
+    st.sampled_from(["A", "B", "2", "-3"]),
+)
+COMPARISONS = st.builds(
+    "{} {} {}".format, TERMS, st.sampled_from(["<", ">=", "==", "!="]), st.integers(-9, 9)
+)
+RULES = COMPARISONS | st.builds(
+    "{} {} {}".format, COMPARISONS, st.sampled_from(["and", "or", "and not"]), COMPARISONS
+)
+SPANS = st.builds(lambda low, width: (low, low + width), st.integers(-4, 6), st.integers(0, 3))
+
+
+@QUICK
+@given(RULES, SPANS, SPANS)
+def test_a_rule_or_ban_that_is_false_by_its_bounds_holds_nowhere_within_them(text, a, b):
+    rule = Expression(text, "AB", "rules[0]")
+    scopes = [{"A": x, "B": y} for x, y in product(range(a[0], a[1] + 1), range(b[0], b[1] + 1))]
+    assert all(Exclusion(rule).holds(scope) != rule.holds(scope) for scope in scopes)
+    for each in rule, Exclusion(rule):
+        assert each.truth({"A": a, "B": b}) is not False or not any(map(each.holds, scopes))

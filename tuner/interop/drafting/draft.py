@@ -1,6 +1,8 @@
-"""A task file that a person is to finish."""
+"""A task file for a person to finish.
 
-import json
+tomlkit is imported only to write one, because every reader of recordings imports this module.
+"""
+
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,9 +12,10 @@ SCHEMA_FILE = "task.schema.json"
 
 @dataclass
 class Draft:
-    """`keys` are the task's. `remarks` go beside the key or the argument of that name.
+    """The keys of a task, with notes for the person who will finish it.
 
-    `left` says what a person still has to do, and `files` go beside the task's.
+    Each of `remarks` becomes a comment beside the top-level key or the `args.NAME` that it names.
+    `left` lists what is left to do, and `files` are written beside the task file.
     """
 
     keys: dict[str, Any]
@@ -22,48 +25,64 @@ class Draft:
     origin: str = ""
 
     def toml(self) -> str:
-        lines = [f"#:schema ./{SCHEMA_FILE}", *[_comment(self.origin)] * bool(self.origin)]
+        import tomlkit
+
+        document = tomlkit.document()
+        notes = [self.origin] if self.origin else []
         if self.left:
-            lines += ["# Left to do:", *(_comment(f"- {each}") for each in self.left)]
-        keys = dict(self.keys)
-        tables: dict[str, Any] = {
-            name: keys.pop(name) for name in ("knobs", "timing") if name in keys
-        }
-        tables |= {f"kernel.{name}": table for name, table in keys.pop("kernel").items()}
-        lines += ["", *self._lines(keys, "")]
-        for name, table in tables.items():
-            lines += ["", f"[{name}]", *self._lines(table, f"{name}.")]
-        return "\n".join(lines) + "\n"
+            notes += ["Left to do:", *(f"- {each}" for each in self.left)]
+        for note in notes:
+            document.add(tomlkit.comment(_one_line(note)))
+        document.add(tomlkit.nl())
+        for key, value in self.keys.items():
+            if key not in ("knobs", "timing", "kernel"):
+                document[key] = self._item(key, value)
+        for key in "knobs", "timing":
+            if key in self.keys:
+                document[key] = _table(self.keys[key])
+        document["kernel"] = {name: _table(table) for name, table in self.keys["kernel"].items()}
+        return f"#:schema ./{SCHEMA_FILE}\n{document.as_string()}"
 
-    def _lines(self, table: Mapping[str, Any], path: str) -> list[str]:
-        lines = []
-        for key, value in table.items():
-            if not path and key in ("args", "rules") and value:
-                names = [f"args.{item['name']}" if key == "args" else "" for item in value]
-                items = zip(value, map(self._remark, names), strict=True)
-                lines += [f"{key} = [", *(f"  {toml_of(v)},{remark}" for v, remark in items), "]"]
-            else:
-                lines.append(f"{_key(key)} = {toml_of(value)}{self._remark(path + key)}")
-        return lines
+    def _item(self, key: str, value: Any) -> Any:
+        """A top-level value with its remarks. Each argument and rule has a line of its own."""
+        if key not in ("args", "rules") or not value:
+            item = inline(value)
+            return item.comment(_one_line(self.remarks[key])) if key in self.remarks else item
+        array = inline([])
+        for each in value:
+            remark = self.remarks.get(f"args.{each['name']}", "") if key == "args" else ""
+            array.add_line(inline(each), indent="  ", comment=_one_line(remark) or None)
+        array.add_line(indent="")
+        return array
 
-    def _remark(self, name: str) -> str:
-        return f"  {_comment(self.remarks[name])}" if name in self.remarks else ""
+
+def inline(value: Any) -> Any:
+    """The value as a tomlkit item on one line. Left alone, tomlkit gives each dict a [header]."""
+    import tomlkit
+
+    if isinstance(value, Mapping):
+        table = tomlkit.inline_table()
+        table.update({key: inline(each) for key, each in value.items()})
+        return table
+    if isinstance(value, list | tuple):
+        array = tomlkit.array()
+        array.extend(map(inline, value))
+        return array
+    return tomlkit.item(value)
 
 
 def toml_of(value: Any) -> str:
-    if isinstance(value, Mapping):
-        pairs = ", ".join(f"{_key(key)} = {toml_of(each)}" for key, each in value.items())
-        return f"{{ {pairs} }}" if pairs else "{}"
-    if isinstance(value, list | tuple):
-        return f"[{', '.join(map(toml_of, value))}]"
-    if isinstance(value, float):
-        return repr(value)
-    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
+    """The value as TOML text on one line."""
+    return str(inline(value).as_string())
 
 
-def _key(key: str) -> str:
-    return key if key.isascii() and key.isidentifier() else toml_of(key)
+def _table(values: Mapping[str, Any]) -> Any:
+    import tomlkit
+
+    table = tomlkit.table()
+    table.update({key: inline(value) for key, value in values.items()})
+    return table
 
 
-def _comment(text: str) -> str:
-    return "# " + "".join(each if each.isprintable() else " " for each in text)
+def _one_line(text: str) -> str:
+    return "".join(each if each.isprintable() else " " for each in text)

@@ -3,14 +3,18 @@ import json
 from collections import Counter
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
+from tests.properties import QUICK, VALUES
 from tests.recordings import BEST, KNOBS, LEGAL, cache, t4, write
 from tuner.core.errors import InputError
-from tuner.interop.formats.results import read_recording
+from tuner.interop.formats.document import parse
+from tuner.interop.formats.results import read_recording, recording_of
 from tuner.interop.replay import RecordedKernel
 
 
-def gist(recording):
+def summary(recording):
     return [
         (m.config, m.time_ms, m.rejection and m.rejection.status) for m in recording.measurements
     ]
@@ -25,8 +29,8 @@ def first_entry(document):
 def test_times_and_failures_are_read(tmp_path, name, make):
     recording = read_recording(write(tmp_path / name, make()))
     assert recording.knobs == KNOBS
-    assert (BEST, 2, None) in gist(recording)
-    statuses = Counter(status for _, _, status in gist(recording))
+    assert (BEST, 2, None) in summary(recording)
+    statuses = Counter(status for _, _, status in summary(recording))
     assert statuses == {None: LEGAL - 10, "crash": 6, "build-error": 4}
 
 
@@ -58,9 +62,9 @@ def test_a_device_without_a_name_takes_the_files(tmp_path):
         ({"__error__": "CompilationFailedConfig"}, "build-error"),
     ],
 )
-def test_what_is_no_time_is_a_failure(tmp_path, change, status):
+def test_an_unusable_time_is_a_failure(tmp_path, change, status):
     first_entry(document := cache()).update(change)
-    assert gist(read_recording(write(tmp_path / "r.json", document)))[0][1:] == (None, status)
+    assert summary(read_recording(write(tmp_path / "r.json", document)))[0][1:] == (None, status)
 
 
 def test_t4_units_objectives_and_wrong_answers(tmp_path):
@@ -70,28 +74,31 @@ def test_t4_units_objectives_and_wrong_answers(tmp_path):
     one |= {"objectives": ["latency"], "measurements": [{"name": "latency", "value": 0.5}]}
     two["measurements"][1] |= {"value": 250, "unit": "us"}
     three["correctness"] = 0
-    found = [each[1:] for each in gist(read_recording(write(tmp_path / "r.json", document)))[:3]]
+    found = [each[1:] for each in summary(read_recording(write(tmp_path / "r.json", document)))[:3]]
     assert found == [(500, None), (0.25, None), (None, "wrong")]
 
 
 @pytest.mark.parametrize("make", [cache, t4])
 def test_an_interrupted_file_gives_every_whole_record(tmp_path, caplog, make):
     document = make()
-    text, whole = json.dumps(document), gist(read_recording(write(tmp_path / "r.json", document)))
+    text, whole = (
+        json.dumps(document),
+        summary(read_recording(write(tmp_path / "r.json", document))),
+    )
     last = json.dumps(
         [*document["cache"].values()][-1] if make is cache else document["results"][-1]
     )
     end = text.rindex(last) + len(last)
     for cut in range(end - len(last) - 8, len(text), 3):
         caplog.clear()
-        found = gist(read_recording(write(tmp_path / "r.json", text[:cut])))
+        found = summary(read_recording(write(tmp_path / "r.json", text[:cut])))
         if cut > end - len(last):
             assert found == (whole if cut >= end else whole[:-1])
         assert found == whole[: len(found)] and len(found) >= LEGAL - 2
         assert f"Using its {len(found)} whole records" in caplog.text
     packed = gzip.compress(text.encode())
     (tmp_path / "r.gz").write_bytes(packed[: 2 * len(packed) // 3])
-    found = gist(read_recording(str(tmp_path / "r.gz")))
+    found = summary(read_recording(str(tmp_path / "r.gz")))
     assert found == whole[: len(found)] and 0 < len(found) < LEGAL
 
 
@@ -120,7 +127,7 @@ def without(document, key):
     ],
     ids=lambda value: value if isinstance(value, str) and len(value) < 50 else "",
 )
-def test_a_flaw_is_named_with_its_place(tmp_path, content, message):
+def test_a_format_error_is_named_with_its_place(tmp_path, content, message):
     with pytest.raises(InputError) as raised:
         read_recording(path := write(tmp_path / "r.json", content))
     assert str(raised.value).startswith(f"{path}: ")
@@ -139,7 +146,7 @@ def test_a_task_is_its_kernel_knobs_and_size(tmp_path):
 
 
 @pytest.mark.parametrize(("name", "unit"), [("GFLOPS", ""), ("hit_rate", ""), ("used", "J")])
-def test_a_t4_objective_that_is_no_time_gives_way_to_the_time(tmp_path, name, unit):
+def test_a_t4_objective_that_is_not_a_time_is_ignored(tmp_path, name, unit):
     entries = [{"name": name, "value": 7000, "unit": unit}, {"name": "time", "value": 2}]
     result = {"configuration": {"A": 1}, "objectives": [name], "measurements": entries}
     (found,) = read_recording(write(tmp_path / "r.json", {"results": [result]})).measurements
@@ -150,4 +157,27 @@ def test_a_file_may_break_off_within_a_character(tmp_path):
     data = json.dumps(cache()).encode("utf-16")
     (odd := tmp_path / "odd.json").write_bytes(data[:5001])
     (even := tmp_path / "even.json").write_bytes(data[:5000])
-    assert gist(read_recording(str(odd))) == gist(read_recording(str(even))) != []
+    assert summary(read_recording(str(odd))) == summary(read_recording(str(even))) != []
+
+
+def test_knob_values_that_are_numbers_in_quotes_get_a_warning(tmp_path, caplog):
+    read_recording(write(tmp_path / "r.json", document := t4()))
+    assert caplog.text == ""
+    for result in document["results"]:
+        result["configuration"]["tile"] = str(result["configuration"]["tile"])
+    assert read_recording(write(tmp_path / "r.json", document)).knobs["tile"] == list("1234")
+    assert "the values of tile are numbers in quotes" in caplog.text
+
+
+@QUICK
+@given(st.lists(st.tuples(VALUES, st.floats(1e-6, 1e6)), min_size=1, max_size=4))
+def test_a_cache_and_a_t4_file_both_give_back_each_value_and_time(rows):
+    entries = {str(at): {"A": value, "time": time} for at, (value, time) in enumerate(rows)}
+    results = [
+        {"configuration": {"A": value}, "measurements": [{"name": "time", "value": time}]}
+        for value, time in rows
+    ]
+    for document in {"tune_params": {"A": []}, "cache": entries}, {"results": results}:
+        text = json.dumps(document)
+        found = recording_of(text, *parse(text, "f"), "f").measurements
+        assert repr([(each.config["A"], each.time_ms) for each in found]) == repr(rows)
