@@ -23,8 +23,8 @@ from fleet.results.documents import status_document, trial_document
 from tests.mangling import mangled_bytes, mangled_tree
 from tests.recordings import cache, t4, write
 from tests.support import SCALE
-from tui.board import PANES
-from tui.once import one_frame
+from tui import one_frame
+from tui.state import PANES
 from tuner.core.errors import InputError
 from tuner.interop.formats.results import read_recording
 from tuner.interop.replay import RecordedKernel

@@ -5,31 +5,46 @@ import shutil
 import sys
 from collections.abc import Callable
 
+from fleet.field import title_of
 from fleet.field.base import Field
 from fleet.terminal.options import DashboardOptions
 from fleet.terminal.output import print_file
-from tui.board import PANES
+from tui.data.frames import FrameReader
+from tui.data.loader import ViewLoader
+from tui.draw.lines import Line
+from tui.state import PANES, ScreenState
+from tui.views import screen
 from tuner.core.errors import InputError, suggestion
 
 __all__: list[str] = []
 
 PIPE_SIZE = 120, 40
-# How long a key may wait for a thread that is reading the field to let go of the interpreter.
+# The longest that a key press waits for a reading thread to release the GIL.
 SWITCH_S = 0.0005
 
 
-def run(field: Field, wishes: DashboardOptions, is_over: Callable[[], bool]) -> None:
-    if wishes.view not in PANES:
+def run(field: Field, options: DashboardOptions, should_exit: Callable[[], bool]) -> None:
+    if options.view not in PANES:
         raise InputError(
-            f"--view: there is no view {wishes.view!r}. {suggestion(wishes.view, PANES)}"
+            f"--view: there is no view {options.view!r}. {suggestion(options.view, PANES)}"
         )
-    if wishes.once:
-        from tui.once import one_frame
-
-        print_file(one_frame(field, wishes.view, *shutil.get_terminal_size(PIPE_SIZE)))
+    if options.once:
+        print_file(one_frame(field, options.view, *shutil.get_terminal_size(PIPE_SIZE)))
         return
     from tui.app import Dashboard
 
     sys.setswitchinterval(SWITCH_S)
     gc.freeze()
-    Dashboard(field, wishes, is_over).run()
+    Dashboard(field, options, should_exit).run()
+
+
+def text_of(lines: list[Line]) -> str:
+    return "".join("".join(span.text for span in line).rstrip() + "\n" for line in lines)
+
+
+def one_frame(field: Field, view: str, width: int, height: int) -> str:
+    """Renders one frame as plain text, without a terminal or threads."""
+    state = ScreenState(title_of(field), view, frame=(frame := FrameReader(field).read()))
+    screen.draw(state, width, height, None)  # Sets the selection, which the query needs.
+    state.latest_data = ViewLoader(field).load(state.query, frame)
+    return text_of(screen.draw(state, width, height, None))

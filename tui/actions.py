@@ -1,14 +1,47 @@
-"""The one table behind the keys, the foot, the help, the command palette and clicks."""
+"""The table of actions, from which keys, clicks, the footer, help and the palette are built."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-from tui.board import PANES, Board, Sheet
-from tui.deeds import Deeds
 from tui.draw.lines import Line, Span, joined, line_of, width_of, wrapped
-from tui.views.help import ABOUT
+from tui.handlers import Handlers
+from tui.state import PANES, Overlay, ScreenState
 
+VIEW_HELP = {
+    "fleet": (
+        "Boxes with a problem come first, with the reason. In Load, solid bars (▁▄█) are the "
+        "agent's own work, and hatching (░▒▓) is other programs'. Won is the range of the winners' "
+        "speed-ups. Tab moves among the boxes, the tasks and the events."
+    ),
+    "field": (
+        "A cell is all configs with those two values. It shows its best speed as a share of the "
+        "device's best (for all devices, the mean share) and, if there is room, how many of its "
+        "configs were tried. ● is an agent at work, · is untried, ✗ has only failed, ╳ is banned "
+        "and * is partly banned. Each agent picks the highest value - congestion - switching."
+    ),
+    "winners": (
+        "A winner beat the baseline in fresh paired timings, or tied with it. From is the strategy "
+        "that proposed it; a migrant is another search's winner. Each curve is a device's best so "
+        "far, and its letter is beside the device on the right."
+    ),
+    "trials": (
+        "Speed is a share of that device's best, corrected for the device's drift. The filter "
+        "takes words, such as `crash` or `BM=64`, or a rule, such as `BM >= 64 and BN < 32`, and "
+        "also applies to the panels below. A knob's share is the variance of speed that it "
+        "explains alone, among the configs that the search tried."
+    ),
+    "bans": (
+        "Running agents obey a ban within 2 seconds. A stale ban names something that its task no "
+        "longer has. Agents suggest a ban for a region in which every trial has failed."
+    ),
+    "advisors": (
+        "Weights come only from measured cases, and judges that make the same errors share one. "
+        "Bests are proposals that were the best of their search so far, and Winners passed the "
+        "gate. Traps is the accuracy on cases with a false premise, and Overthink is the mean "
+        "tokens of a right answer. ✗ marks a replica whose last request failed."
+    ),
+}
 _SHOWN_AS = {
     "escape": "Esc",
     "enter": "Enter",
@@ -29,11 +62,14 @@ _SCOPED = "map choices trials"
 
 @dataclass(frozen=True)
 class Action:
-    """It is there in `panes`, or else everywhere. With a `label` it is in the foot too."""
+    """A key binding. It applies in `panes`, or everywhere if that is empty.
+
+    With a `label` it also appears in the footer. `writes` marks an action that changes the field.
+    """
 
     keys: str
     help: str
-    run: Callable[[Deeds], None]
+    run: Callable[[Handlers], None]
     label: str = ""
     panes: str = ""
     writes: bool = False
@@ -43,108 +79,114 @@ class Action:
         return [_SHOWN_AS.get(key, key.replace("ctrl+", "Ctrl-")) for key in self.keys.split()]
 
 
-def _shell(name: str) -> Callable[[Deeds], None]:
-    return lambda deeds: deeds.shell.perform(name)
+def _app_command(name: str) -> Callable[[Handlers], None]:
+    return lambda handlers: handlers.app.perform(name)
 
 
-def _show(view: str, deeds: Deeds) -> None:
-    deeds.board.show(view)
+def _show(view: str, handlers: Handlers) -> None:
+    handlers.state.show(view)
 
 
-def _help(deeds: Deeds) -> None:
-    board, board.sheet = deeds.board, None
-    actions, title = available(board), f"Help: {board.view.capitalize()}"
-    board.open(Sheet(title, lambda width: _help_lines(board.view, actions, width)))
+def _help(handlers: Handlers) -> None:
+    state, state.overlay = handlers.state, None
+    actions, title = available(state), f"Help: {state.view.capitalize()}"
+    state.open(Overlay(title, lambda width: _help_lines(state.view, actions, width)))
 
 
 ACTIONS = [
-    Action("enter", "Show all about the box", Deeds.look_closer, "details", "boxes"),
-    Action("enter", "Show the task's map", Deeds.look_closer, "map", "tasks"),
-    Action("enter", "List the trials of this cell", Deeds.trials_of_cell, "trials", "map"),
-    Action("enter", "Show all that the agent weighed", Deeds.look_closer, "details", "choices"),
-    Action("enter", "Show the whole event", Deeds.look_closer, "details", "events"),
-    Action("enter", "Show all about the winner", Deeds.look_closer, "details", "winners"),
-    Action("enter", "Show the trial's full diagnostic", Deeds.look_closer, "diagnostic", "trials"),
-    Action("enter", "Show all about the advisor", Deeds.look_closer, "details", "advisors"),
-    Action("enter", "Edit the ban, or bring it back", Deeds.edit_or_accept, "edit", "bans", True),
-    Action("enter", "Accept the suggestion", Deeds.edit_or_accept, "accept", "suggested", True),
-    Action("p", "Pause or resume the box", Deeds.pause, "pause/resume", "boxes", True),
-    Action("p", "Pause or resume the task", Deeds.pause, "pause/resume", "tasks", True),
-    Action("b", "Ban this cell or trial", Deeds.ban, "ban", "map trials", True),
-    Action("b", "Write a new ban", Deeds.ban, "new", "bans suggested", True),
-    Action("x", "Lift the ban", Deeds.lift_or_dismiss, "lift", "bans", True),
-    Action("x", "Dismiss the suggestion", Deeds.lift_or_dismiss, "dismiss", "suggested", True),
-    Action("u", "Undo your last change", _shell("undo"), "undo", "bans suggested", True),
-    Action("e", "Open all bans in $EDITOR", _shell("editor"), "editor", "bans suggested", True),
-    Action("x", "Take the next knob across", lambda d: d.next_knob(0, 1), "across", "map"),
-    Action("y", "Take the next knob down", lambda d: d.next_knob(1, 1), "down", "map"),
-    Action("X", "Take the previous knob across", lambda d: d.next_knob(0, -1), panes="map"),
-    Action("Y", "Take the previous knob down", lambda d: d.next_knob(1, -1), panes="map"),
-    Action("s", "Sort by the next column", Deeds.next_sort, "sort", "trials"),
-    Action("S", "Reverse the order", Deeds.reverse_sort, panes="trials"),
-    Action("d", "Show the next device, or all", lambda d: d.next_device(1), "device", _SCOPED),
-    Action("D", "Show the previous device", lambda d: d.next_device(-1), panes=_SCOPED),
-    Action("t", "Show the next task or shape", lambda d: d.next_scope(1), "task", _SCOPED),
-    Action("T", "Show the previous task or shape", lambda d: d.next_scope(-1), panes=_SCOPED),
+    Action("enter", "Show the box's details", Handlers.show_details, "details", "boxes"),
+    Action("enter", "Show the task's map", Handlers.show_details, "map", "tasks"),
+    Action("enter", "List the trials of this cell", Handlers.trials_of_cell, "trials", "map"),
+    Action("enter", "Show all the agent's choices", Handlers.show_details, "details", "choices"),
+    Action("enter", "Show the whole event", Handlers.show_details, "details", "events"),
+    Action("enter", "Show the winner's details", Handlers.show_details, "details", "winners"),
     Action(
-        "c", "Copy the config as JSON", lambda d: d.copy(False), "copy config", "winners trials"
+        "enter", "Show the trial's full diagnostic", Handlers.show_details, "diagnostic", "trials"
     ),
-    Action("f", "Copy the compiler flags", lambda d: d.copy(True), "copy flags", "winners trials"),
-    Action("tab", "Go to the next panel", lambda d: d.next_pane(1), "panel", _SEVERAL),
-    Action("shift+tab", "Go to the previous panel", lambda d: d.next_pane(-1), panes=_SEVERAL),
-    Action("h left", "Move left", lambda d: d.sideways(-1), panes="map"),
-    Action("l right", "Move right", lambda d: d.sideways(1), panes="map"),
-    Action("escape q", "Close this", Deeds.back, "close", "sheet"),
-    Action("j down", "Move down", lambda d: d.move(1)),
-    Action("k up", "Move up", lambda d: d.move(-1)),
-    Action("pagedown ctrl+d", "Move a page down", lambda d: d.move(pages=1)),
-    Action("pageup ctrl+u", "Move a page up", lambda d: d.move(pages=-1)),
-    Action("g home", "Go to the top", Deeds.top),
-    Action("G end", "Go to the bottom", Deeds.bottom),
-    Action("/", "Filter", Deeds.ask_for_filter, "filter", f"{_SEVERAL} winners trials advisors"),
-    Action("escape", "Clear the filter, or go back to Fleet", Deeds.back),
-    Action("u", "Undo your last change", _shell("undo"), writes=True),
-    Action("e", "Open all bans in $EDITOR", _shell("editor"), writes=True),
+    Action("enter", "Show the advisor's details", Handlers.show_details, "details", "advisors"),
+    Action("enter", "Edit the ban, or restore it", Handlers.edit_or_accept, "edit", "bans", True),
+    Action("enter", "Accept the suggestion", Handlers.edit_or_accept, "accept", "suggested", True),
+    Action("p", "Pause or resume the box", Handlers.pause, "pause/resume", "boxes", True),
+    Action("p", "Pause or resume the task", Handlers.pause, "pause/resume", "tasks", True),
+    Action("b", "Ban this cell or trial", Handlers.ban, "ban", "map trials", True),
+    Action("b", "Write a new ban", Handlers.ban, "new", "bans suggested", True),
+    Action("x", "Lift the ban", Handlers.lift_or_dismiss, "lift", "bans", True),
+    Action("x", "Dismiss the suggestion", Handlers.lift_or_dismiss, "dismiss", "suggested", True),
+    Action("u", "Undo your last change", _app_command("undo"), "undo", "bans suggested", True),
+    Action(
+        "e", "Open all bans in $EDITOR", _app_command("editor"), "editor", "bans suggested", True
+    ),
+    Action("x", "Next horizontal knob", lambda h: h.next_knob(0, 1), "across", "map"),
+    Action("y", "Next vertical knob", lambda h: h.next_knob(1, 1), "down", "map"),
+    Action("X", "Previous horizontal knob", lambda h: h.next_knob(0, -1), panes="map"),
+    Action("Y", "Previous vertical knob", lambda h: h.next_knob(1, -1), panes="map"),
+    Action("s", "Sort by the next column", Handlers.next_sort, "sort", "trials"),
+    Action("S", "Reverse the order", Handlers.reverse_sort, panes="trials"),
+    Action("d", "Show the next device, or all", lambda h: h.next_device(1), "device", _SCOPED),
+    Action("D", "Show the previous device", lambda h: h.next_device(-1), panes=_SCOPED),
+    Action("t", "Show the next task or shape", lambda h: h.next_scope(1), "task", _SCOPED),
+    Action("T", "Show the previous task or shape", lambda h: h.next_scope(-1), panes=_SCOPED),
+    Action(
+        "c", "Copy the config as JSON", lambda h: h.copy(False), "copy config", "winners trials"
+    ),
+    Action("f", "Copy the compiler flags", lambda h: h.copy(True), "copy flags", "winners trials"),
+    Action("tab", "Go to the next panel", lambda h: h.next_pane(1), "panel", _SEVERAL),
+    Action("shift+tab", "Go to the previous panel", lambda h: h.next_pane(-1), panes=_SEVERAL),
+    Action("h left", "Move left", lambda h: h.move_column(-1), panes="map"),
+    Action("l right", "Move right", lambda h: h.move_column(1), panes="map"),
+    Action("escape q", "Close this", Handlers.back, "close", "overlay"),
+    Action("j down", "Move down", lambda h: h.move(1)),
+    Action("k up", "Move up", lambda h: h.move(-1)),
+    Action("pagedown ctrl+d", "Move a page down", lambda h: h.move(pages=1)),
+    Action("pageup ctrl+u", "Move a page up", lambda h: h.move(pages=-1)),
+    Action("g home", "Go to the top", Handlers.top),
+    Action("G end", "Go to the bottom", Handlers.bottom),
+    Action("/", "Filter", Handlers.ask_for_filter, "filter", f"{_SEVERAL} winners trials advisors"),
+    Action("escape", "Clear the filter, or go back to Fleet", Handlers.back),
+    Action("u", "Undo your last change", _app_command("undo"), writes=True),
+    Action("e", "Open all bans in $EDITOR", _app_command("editor"), writes=True),
     *(
         Action(str(n), f"Show {view.capitalize()}", partial(_show, view))
         for n, view in enumerate(PANES, 1)
     ),
-    Action("L", "Switch between light and dark", _shell("theme")),
-    Action(": ctrl+p", "Open the command palette", _shell("palette"), "commands"),
+    Action("L", "Switch between light and dark", _app_command("theme")),
+    Action(": ctrl+p", "Open the command palette", _app_command("palette"), "commands"),
     Action("?", "Help for this view", _help, "help"),
-    Action("q ctrl+c", "Quit", _shell("quit"), "quit"),
+    Action("q ctrl+c", "Quit", _app_command("quit"), "quit"),
 ]
 
 
-def _here(board: Board) -> list[Action]:
-    return [each for each in ACTIONS if not each.panes or board.pane in each.panes.split()]
+def _in_pane(state: ScreenState) -> list[Action]:
+    return [each for each in ACTIONS if not each.panes or state.pane in each.panes.split()]
 
 
-def action_for(board: Board, key: str) -> Action | None:
-    """The first in the table; one that writes even for a reader, who is then told why not."""
-    return next((each for each in _here(board) if key in each.keys.split()), None)
+def action_for(state: ScreenState, key: str) -> Action | None:
+    """The first action for this key. In read-only mode it may be one that the app then refuses."""
+    return next((each for each in _in_pane(state) if key in each.keys.split()), None)
 
 
-def available(board: Board) -> list[Action]:
-    reachable = (each for each in _here(board) if action_for(board, each.keys.split()[0]) is each)
-    return [each for each in reachable if not (each.writes and board.readonly)]
+def available(state: ScreenState) -> list[Action]:
+    reachable = (
+        each for each in _in_pane(state) if action_for(state, each.keys.split()[0]) is each
+    )
+    return [each for each in reachable if not (each.writes and state.readonly)]
 
 
-def foot(board: Board, width: int, run: Callable[[Action], None]) -> Line:
-    """The last two always have room."""
-    if board.typing:
-        typed = board.filters[board.view][-(width - 40) :]
+def footer(state: ScreenState, width: int, run: Callable[[Action], None]) -> Line:
+    """The bottom line. When labels do not fit, the last two (help and quit) are always kept."""
+    if state.typing:
+        typed = state.filters[state.view][-(width - 40) :]
         return line_of(
             Span(" / ", "bold accent"),
             typed,
             Span(" ", "here"),
             Span("   Enter keeps it, Esc clears it", "muted"),
         )
-    if board.toast:
-        return line_of(" ", Span(*board.toast))
+    if state.toast:
+        return line_of(" ", Span(*state.toast))
     parts = [
         [Span(each.shown_keys[0], "bold accent", click), Span(f" {each.label}", "", click)]
-        for each in available(board)
+        for each in available(state)
         if each.label
         for click in [partial(run, each)]
     ]
@@ -155,4 +197,4 @@ def foot(board: Board, width: int, run: Callable[[Action], None]) -> Line:
 
 def _help_lines(view: str, actions: list[Action], width: int) -> list[Line]:
     keys = [line_of(Span(" ".join(a.shown_keys).ljust(13), "bold accent"), a.help) for a in actions]
-    return [*wrapped(ABOUT[view], min(width, 100)), [], *keys]
+    return [*wrapped(VIEW_HELP[view], min(width, 100)), [], *keys]

@@ -1,4 +1,4 @@
-"""The shell: it hands keys and clicks to the actions, and draws the board when that changes."""
+"""The Textual app. It passes keys and clicks to the actions, and redraws when the state changes."""
 
 import os
 import queue
@@ -11,12 +11,17 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
+from rich.cells import cell_len
+from rich.segment import Segment
 from textual import events
 from textual.app import App, ComposeResult, SuspendNotSupported, SystemCommand
+from textual.geometry import Region
 from textual.message import Message
 from textual.screen import Screen
+from textual.strip import Strip
 from textual.theme import Theme
 from textual.timer import Timer
+from textual.widget import Widget
 
 from fleet.control.bans.store import Conflict
 from fleet.core.errors import FieldError
@@ -24,25 +29,68 @@ from fleet.field import environment_for, title_of
 from fleet.field.base import Field
 from fleet.field.records import Ban, BanText
 from fleet.terminal.options import DashboardOptions
-from tui.actions import Action, action_for, available, foot
-from tui.board import Board
-from tui.canvas import Canvas
-from tui.data.desk import Desk, Done
-from tui.data.watch import Watch
-from tui.deeds import Deeds
-from tui.draw.palette import DARK, LIGHT, PLAIN, Palette
+from tui.actions import Action, action_for, available, footer
+from tui.data.edits import FieldEditor, UndoableEdit
+from tui.data.poller import Poller
+from tui.draw.lines import Line, Span
+from tui.draw.palette import DARK, LIGHT, PLAIN, Palette, style_of
 from tui.form import BanForm
+from tui.handlers import Handlers
+from tui.state import ScreenState
 from tui.views import screen
 from tuner.core.errors import InputError
 
+Plain = list[tuple[str, str]]
 TOAST_S = 5.0
-LOOK_S = 0.5
+EXIT_POLL_S = 0.5
 WHEEL_ROWS = 3
 _PALETTES = {"fleet-dark": DARK, "fleet-light": LIGHT}
 
 
+class Canvas(Widget):
+    """The only widget. It shows lines, repaints those that changed, and finds what was clicked.
+
+    Textual's own tables are not used, since they take 25% of a core at 1,000 rows.
+    """
+
+    ALLOW_SELECT = False
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.lines: list[Line] = []
+        self._shown: list[Plain] = []
+        self._palette = DARK
+
+    def show(self, lines: list[Line], palette: Palette) -> None:
+        before, self.lines = self._shown if palette is self._palette else [], lines
+        self._shown, self._palette = list(map(_merged, lines)), palette
+        changed = [y for y, line in enumerate(self._shown) if before[y : y + 1] != [line]]
+        if changed:
+            self.refresh(*(Region(0, y, self.size.width, 1) for y in changed))
+
+    def render_line(self, y: int) -> Strip:
+        line = self._shown[y] if y < len(self._shown) else [(" " * self.size.width, "")]
+        return Strip([Segment(text, style_of(self._palette, style)) for text, style in line])
+
+    def span_at(self, x: int, y: int) -> Span | None:
+        for span in self.lines[y] if 0 <= y < len(self.lines) else ():
+            if (x := x - cell_len(span.text)) < 0:
+                return span
+        return None
+
+
+def _merged(line: Line) -> Plain:
+    merged: Plain = []
+    for text, style, _ in line:
+        if merged and merged[-1][1] == style:
+            merged[-1] = merged[-1][0] + text, style
+        elif text:
+            merged.append((text, style))
+    return merged
+
+
 def _theme(name: str, palette: Palette) -> Theme:
-    """For Textual's own widgets: the form and the command palette."""
+    """The theme for Textual's own widgets: the form and the command palette."""
     return Theme(
         name,
         primary=palette.accent,
@@ -64,7 +112,7 @@ class NewData(Message):
 
 @dataclass
 class Changed(Message):
-    result: Done | Exception | str
+    result: UndoableEdit | Exception | str
 
 
 class Dashboard(App[None]):
@@ -73,33 +121,36 @@ class Dashboard(App[None]):
     CSS = "Screen { overflow: hidden; }"
 
     def __init__(
-        self, field: Field, wishes: DashboardOptions, is_over: Callable[[], bool] = lambda: False
+        self,
+        field: Field,
+        options: DashboardOptions,
+        should_exit: Callable[[], bool] = lambda: False,
     ) -> None:
         self._colourless = bool(os.environ.get("NO_COLOR"))
         super().__init__(ansi_color=self._colourless or None)
-        self.board = Board(title_of(field), wishes.view, wishes.readonly)
+        self.state = ScreenState(title_of(field), options.view, options.readonly)
         self.canvas = Canvas()
-        self._field, self._is_over = field, is_over
-        self._deeds, self._desk = Deeds(self.board, self), Desk(field)
-        self._watch = Watch(field, lambda: self.post_message(NewData()))
-        self._changes: queue.SimpleQueue[Callable[[], Done | str]] = queue.SimpleQueue()
-        self._done: list[Done] = []
+        self._field, self._should_exit = field, should_exit
+        self._handlers, self._editor = Handlers(self.state, self), FieldEditor(field)
+        self._poller = Poller(field, lambda: self.post_message(NewData()))
+        self._changes: queue.SimpleQueue[Callable[[], UndoableEdit | str]] = queue.SimpleQueue()
+        self._undo_stack: list[UndoableEdit] = []
         self._toast_timer: Timer | None = None
         for name, palette in _PALETTES.items():
             self.register_theme(_theme(name, palette))
-        self.theme = "fleet-light" if wishes.light else "fleet-dark"
-        self._watch.start()
+        self.theme = "fleet-light" if options.light else "fleet-dark"
+        self._poller.start()
 
     def compose(self) -> ComposeResult:
         yield self.canvas
 
     def on_mount(self) -> None:
-        threading.Thread(target=self._keep_changing, name="desk", daemon=True).start()
-        self.set_interval(LOOK_S, lambda: self.exit() if self._is_over() else None)
+        threading.Thread(target=self._apply_changes, name="edits", daemon=True).start()
+        self.set_interval(EXIT_POLL_S, lambda: self.exit() if self._should_exit() else None)
         self.draw()
 
     def on_unmount(self) -> None:
-        self._watch.close()
+        self._poller.close()
 
     def on_resize(self) -> None:
         self.call_after_refresh(self.draw)
@@ -108,18 +159,18 @@ class Dashboard(App[None]):
         self.draw()
 
     def draw(self) -> None:
-        board, watch, (width, height) = self.board, self._watch, self.size
-        board.frame, board.latest_study, board.trouble = watch.frame, watch.study, watch.trouble
-        lines = screen.draw(board, width, height, foot(board, width, self.run_deed))
+        state, poller, (width, height) = self.state, self._poller, self.size
+        state.frame, state.latest_data, state.error = (poller.frame, poller.data, poller.error)
+        lines = screen.draw(state, width, height, footer(state, width, self.dispatch))
         self.canvas.show(lines, PLAIN if self._colourless else _PALETTES.get(self.theme, DARK))
-        watch.look_at(board.focus)
+        poller.set_query(state.query)
 
-    def run_deed(self, action: Action) -> None:
-        self.board.toast = None
-        if action.writes and self.board.readonly:
-            self.say("The dashboard is read-only.", "warn")
+    def dispatch(self, action: Action) -> None:
+        self.state.toast = None
+        if action.writes and self.state.readonly:
+            self.show_toast("The dashboard is read-only.", "warn")
         else:
-            action.run(self._deeds)
+            action.run(self._handlers)
         self.draw()
 
     def on_key(self, event: events.Key) -> None:
@@ -128,31 +179,31 @@ class Dashboard(App[None]):
             self.screen.type_ahead(text)
         elif len(self.screen_stack) > 1:
             return
-        elif self.board.typing:
+        elif self.state.typing:
             event.prevent_default()
-            self._deeds.type_in_filter(event.key, text)
+            self._handlers.type_in_filter(event.key, text)
             self.draw()
-        elif action := action_for(self.board, text or event.key):
+        elif action := action_for(self.state, text or event.key):
             event.prevent_default()
-            if not self.board.too_small or action.label == "quit":
-                self.run_deed(action)
+            if not self.state.too_small or action.label == "quit":
+                self.dispatch(action)
 
     def on_paste(self, event: events.Paste) -> None:
-        if self.board.typing:
-            self._deeds.type_in_filter("", " ".join(event.text.split()))
+        if self.state.typing:
+            self._handlers.type_in_filter("", " ".join(event.text.split()))
             self.draw()
 
     def on_click(self, event: events.Click) -> None:
         span = self.canvas.span_at(event.screen_x, event.screen_y)
         if len(self.screen_stack) > 1 or span is None or span.click is None:
             return
-        self.board.typing = False
+        self.state.typing = False
         span.click()
         self.draw()
         chosen = self.canvas.span_at(event.screen_x, event.screen_y)
         on_chosen = chosen is not None and bool({"chosen", "here"} & {*chosen.style.split()})
-        if event.chain == 2 and on_chosen and (action := action_for(self.board, "enter")):
-            self.run_deed(action)
+        if event.chain == 2 and on_chosen and (action := action_for(self.state, "enter")):
+            self.dispatch(action)
 
     def on_mouse_scroll_down(self) -> None:
         self._wheel(WHEEL_ROWS)
@@ -161,61 +212,61 @@ class Dashboard(App[None]):
         self._wheel(-WHEEL_ROWS)
 
     def on_changed(self, changed: Changed) -> None:
-        self._note(changed.result)
+        self._show_result(changed.result)
 
     def get_system_commands(self, screen: Screen[object]) -> Iterable[SystemCommand]:
-        for action in available(self.board):
+        for action in available(self.state):
             yield SystemCommand(
-                action.help, "  ".join(action.shown_keys), partial(self.run_deed, action)
+                action.help, "  ".join(action.shown_keys), partial(self.dispatch, action)
             )
 
-    def change(self, work: Callable[[Desk], Done]) -> None:
-        self._changes.put(partial(work, self._desk))
+    def change(self, work: Callable[[FieldEditor], UndoableEdit]) -> None:
+        self._changes.put(partial(work, self._editor))
 
     def open_form(self, text: BanText, old: Ban | None = None) -> None:
-        self.push_screen(BanForm(self._desk, text, old), self._note)
+        self.push_screen(BanForm(self._editor, text, old), self._show_result)
 
     def copy(self, text: str, what: str) -> None:
         self.copy_to_clipboard(text)
-        self.say(f"Copied the {what}: {text}", "good")
+        self.show_toast(f"Copied the {what}: {text}", "good")
 
-    def say(self, message: str, style: str = "") -> None:
+    def show_toast(self, message: str, style: str = "") -> None:
         def clear() -> None:
-            self.board.toast = None
+            self.state.toast = None
             self.draw()
 
         if self._toast_timer:
             self._toast_timer.stop()
-        self.board.toast, self._toast_timer = (message, style), self.set_timer(TOAST_S, clear)
+        self.state.toast, self._toast_timer = (message, style), self.set_timer(TOAST_S, clear)
 
     def perform(self, name: str) -> None:
-        deeds: dict[str, Callable[[], object]] = {
+        commands: dict[str, Callable[[], object]] = {
             "quit": self.exit,
             "palette": self.action_command_palette,
             "theme": self._switch_theme,
             "undo": self._undo,
             "editor": self._open_editor,
         }
-        deeds[name]()
+        commands[name]()
 
     def _wheel(self, rows: int) -> None:
         if len(self.screen_stack) == 1:
-            self._deeds.move(rows)
+            self._handlers.move(rows)
             self.draw()
 
     def _switch_theme(self) -> None:
         self.theme = "fleet-light" if self.current_theme.dark else "fleet-dark"
 
     def _undo(self) -> None:
-        if not self._done:
-            return self.say("There is nothing to undo.", "warn")
-        done = self._done.pop()
+        if not self._undo_stack:
+            return self.show_toast("There is nothing to undo.", "warn")
+        done = self._undo_stack.pop()
         return self._changes.put(lambda: (done.undo(), f"Undone: {done.message}")[1])
 
     def _open_editor(self) -> None:
-        """`fleet bans edit` does it all, in a process of its own and on the bare terminal."""
+        """Suspends the dashboard, and runs `fleet bans edit` on the terminal."""
         command = [sys.executable, "-P", "-m", "fleet", "bans", "edit"]
-        # Ctrl-C is for that command. Were it ignored here, it would be ignored there too.
+        # Ctrl-C should reach only the child. SIG_IGN would be inherited, so use a no-op handler.
         before = signal.signal(signal.SIGINT, lambda number, frame: None)
         try:
             with self.suspend():
@@ -224,21 +275,21 @@ class Dashboard(App[None]):
                     if status:
                         input("Press Enter to go back to the dashboard.")
         except SuspendNotSupported:
-            self.say("No editor can be opened here. Run: fleet bans edit", "warn")
+            self.show_toast("No editor can be opened here. Run: fleet bans edit", "warn")
         finally:
             signal.signal(signal.SIGINT, before)
-        self._watch.hurry()
+        self._poller.refresh_now()
 
-    def _note(self, result: Done | Exception | str | None) -> None:
-        if isinstance(result, Done):
-            self._done.append(result)
-            self.say(f"{result.message} u undoes it.", "good")
+    def _show_result(self, result: UndoableEdit | Exception | str | None) -> None:
+        if isinstance(result, UndoableEdit):
+            self._undo_stack.append(result)
+            self.show_toast(f"{result.message} u undoes it.", "good")
         elif result is not None:
-            self.say(str(result), "good" if isinstance(result, str) else "bad")
-        self._watch.hurry()
+            self.show_toast(str(result), "good" if isinstance(result, str) else "bad")
+        self._poller.refresh_now()
         self.draw()
 
-    def _keep_changing(self) -> None:
+    def _apply_changes(self) -> None:
         while True:
             work = self._changes.get()
             try:

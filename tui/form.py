@@ -1,4 +1,4 @@
-"""The form for a ban, which checks it as it is typed."""
+"""The form for a ban. It checks the ban while the user types."""
 
 import logging
 import queue
@@ -20,7 +20,7 @@ from fleet.control.bans.store import Conflict
 from fleet.core.errors import FieldError
 from fleet.core.text import printable
 from fleet.field.records import Ban, BanText
-from tui.data.desk import Desk, Done
+from tui.data.edits import FieldEditor, UndoableEdit
 from tuner.core.config import label_of
 from tuner.core.errors import InputError
 
@@ -39,17 +39,17 @@ _MARKS = {
     logging.ERROR: ("✗", "$error"),
 }
 
-Job = Callable[[], list[tuple[int, str]] | Done]
+FormJob = Callable[[], list[tuple[int, str]] | UndoableEdit]
 
 
 @dataclass
 class FormCheck(Message):
-    job: Job
-    result: list[tuple[int, str]] | Done
+    job: FormJob
+    result: list[tuple[int, str]] | UndoableEdit
 
 
-class BanForm(ModalScreen[Done | None]):
-    """A thread of its own previews and saves, always the latest that was asked for."""
+class BanForm(ModalScreen[UndoableEdit | None]):
+    """The ban form. A background thread runs the latest preview or save that was requested."""
 
     CSS = """
     BanForm { align: center middle; background: $background 60%; }
@@ -68,11 +68,11 @@ class BanForm(ModalScreen[Done | None]):
         Binding("up", "app.focus_previous"),
     ]
 
-    def __init__(self, desk: Desk, text: BanText, old: Ban | None) -> None:
+    def __init__(self, editor: FieldEditor, text: BanText, old: Ban | None) -> None:
         super().__init__()
-        self._desk, self._text, self._old = desk, text, old
-        self._jobs: queue.SimpleQueue[Job | None] = queue.SimpleQueue()
-        self._latest: Job | None = None
+        self._editor, self._text, self._old = editor, text, old
+        self._jobs: queue.SimpleQueue[FormJob | None] = queue.SimpleQueue()
+        self._latest: FormJob | None = None
         self._saving = False
         self._typed_ahead = ""
 
@@ -96,7 +96,7 @@ class BanForm(ModalScreen[Done | None]):
         self.on_input_changed()
 
     def type_ahead(self, text: str) -> None:
-        """For keys that came before the form could take them."""
+        """Inserts the keys that were pressed before the form was ready."""
         self._typed_ahead += text
         if not isinstance(self.focused, Button):
             for rule in self.query("#where").results(Input):
@@ -111,13 +111,13 @@ class BanForm(ModalScreen[Done | None]):
             event.stop()
         if not self._saving:
             fields = self._fields()
-            self._ask(lambda: self._desk.preview(fields, self._old))
+            self._ask(lambda: self._editor.preview(fields, self._old))
 
     def on_input_submitted(self, event: Message) -> None:
         event.stop()
         if not self._saving:
             self._saving, fields = True, self._fields()
-            self._ask(lambda: self._desk.save(fields, self._old))
+            self._ask(lambda: self._editor.save(fields, self._old))
 
     def on_button_pressed(self, event: Button.Pressed) -> None:
         self.on_input_submitted(event) if event.button.id == "save" else self.dismiss(None)
@@ -125,22 +125,23 @@ class BanForm(ModalScreen[Done | None]):
     def on_form_check(self, answer: FormCheck) -> None:
         if answer.job is not self._latest:
             return
-        if isinstance(answer.result, Done):
+        if isinstance(answer.result, UndoableEdit):
             self.dismiss(answer.result)
             return
         self._saving = False
-        said, more = answer.result[:MAX_SENTENCES], answer.result[MAX_SENTENCES:]
-        said += [(max(level for level, _ in more), f"And {len(more)} more.")] if more else []
+        messages, more = answer.result[:MAX_SENTENCES], answer.result[MAX_SENTENCES:]
+        if more:
+            messages.append((max(level for level, _ in more), f"And {len(more)} more."))
         lines = (
             Content.styled(f"{_MARKS[level][0]} {printable(text)}", _MARKS[level][1])
-            for level, text in said
+            for level, text in messages
         )
         self.query_one("#preview", Static).update(Content("\n").join(lines))
 
     def _fields(self) -> dict[str, str]:
         return {key: self.query_one(f"#{key}", Input).value for key in _FIELDS}
 
-    def _ask(self, job: Job) -> None:
+    def _ask(self, job: FormJob) -> None:
         self._latest = job
         self._jobs.put(job)
 
@@ -152,8 +153,8 @@ class BanForm(ModalScreen[Done | None]):
                 result = [(logging.ERROR, str(error))]
             self.post_message(FormCheck(job, result))
 
-    def _after_typing(self) -> Job | None:
-        """The last job before a pause, or None once the form is closed."""
+    def _after_typing(self) -> FormJob | None:
+        """Waits for a pause in typing and returns the last job, or None once the form is closed."""
         job = self._jobs.get()
         with suppress(queue.Empty):
             while job:

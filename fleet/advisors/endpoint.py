@@ -147,7 +147,7 @@ class Endpoint:
         )
 
     def _redact(self, text: str, shortest: int = 0) -> str:
-        key = self._advisor.key * (len(self._advisor.key) >= shortest)
+        key = self._advisor.key if len(self._advisor.key) >= shortest else ""
         for spelling in {key, json.dumps(key)[1:-1], key.replace("/", "\\/")} - {""}:
             alone = r"\b" if len(key) < MIN_KEY_CHARS and key.isalnum() else ""
             text = re.sub(alone + re.escape(spelling) + alone, "[key]", text)

@@ -257,7 +257,7 @@ def _show_flock(flock: Flock, as_json: bool) -> None:
 def _score_rows(member: Member) -> list[list[Cell]]:
     return [
         [
-            plain(member.name * (category == ALL), "bold"),
+            plain(member.name if category == ALL else "", "bold"),
             category,
             str(score.cases),
             share_text(score.accuracy),

@@ -1,3 +1,4 @@
+import functools
 import threading
 import time
 from contextlib import closing
@@ -28,20 +29,41 @@ def other_time(config):
     return took if isinstance(took, str) else took * (1 + config["block"] / 40)
 
 
+@pytest.fixture(autouse=True)
+def quick_polling(monkeypatch):
+    monkeypatch.setattr("tui.data.poller.POLL_S", 0.15)
+
+
+@pytest.fixture(scope="session")
+def searched(tmp_path_factory):
+    """Returns an in-memory field with two finished searches.
+
+    It is built on first use, when the test's own environment is in place.
+    """
+    clock = VirtualClock()
+
+    @functools.cache
+    def build():
+        boxes, file = [], tmp_path_factory.mktemp("recordings") / "r.json"
+        for name, times in ("One", time_of), ("Two", other_time):
+            write(file, cache(times, device_name=f"Card {name}"))
+            boxes.append(SimulatedBox(name.lower(), RecordedKernel(read_recording(file))))
+        run_boxes(boxes, Terms(90, "random"), field, clock, threading.Event())
+        return field
+
+    with closing(EmbeddedField(None, clock)) as field:
+        yield build
+
+
 @pytest.fixture
-def still(server, tmp_path, monkeypatch):
-    """A field on Redis that is the same every time: two searches, and three boxes as if stopped."""
+def seeded(server, searched, monkeypatch):
+    """A Redis field that is the same every time: two searches, and three frozen boxes."""
     monkeypatch.setenv("TZ", "UTC")
     monkeypatch.setenv("FLEET_AUTHOR", "tester")
-    monkeypatch.setattr("tui.data.monitor.READING_EVERY_S", 1e9)
+    monkeypatch.setattr("tui.data.frames.SAMPLE_EVERY_S", 1e9)
     time.tzset()
-    clock, boxes = VirtualClock(), []
-    for name, times in ("One", time_of), ("Two", other_time):
-        path = write(tmp_path / "r.json", cache(times, device_name=f"Card {name}"))
-        boxes.append(SimulatedBox(name.lower(), RecordedKernel(read_recording(path))))
-    with closing(EmbeddedField(None, clock)) as made, closing(open_field(server.url)) as field:
-        run_boxes(boxes, Terms(90, "random"), made, clock, threading.Event())
-        upload(made, field)
+    with closing(open_field(server.url)) as field:
+        upload(searched(), field)
         store(field, "1", Release(1, "id", "tester", 200, "first", current_winners(field)))
         for id, where in ("b1", "block == 8"), ("b2", "block == 24 and unroll == 1"):
             change = BanChange(BanText(where, "blur", "x[/slow] \x1b[31m"), False, "tester", 300)

@@ -6,9 +6,12 @@ import threading
 import time
 from contextlib import asynccontextmanager, closing
 
+from textual.events import Key
+
 from fleet.field import open_field
 from fleet.terminal.options import DashboardOptions
 from tui.app import Dashboard
+from tui.state import PANES
 
 
 class OffThread:
@@ -23,7 +26,7 @@ class OffThread:
         return found
 
 
-class Person:
+class User:
     def __init__(self, app, pilot):
         self.app, self.pilot, self.press = app, pilot, pilot.press
 
@@ -35,7 +38,9 @@ class Person:
     async def until(self, condition):
         deadline = time.monotonic() + 90
         while not condition():
-            assert time.monotonic() < deadline, f"it never came to hold:\n{self.screen}"
+            assert time.monotonic() < deadline, (
+                f"timed out waiting for the condition:\n{self.screen}"
+            )
             await asyncio.sleep(0.03)
 
     async def sees(self, *texts):
@@ -43,6 +48,17 @@ class Person:
 
     async def type(self, text):
         await self.press(*text)
+
+    def burst(self, keys):
+        """Sends keys all at once. `press` waits for the app to be idle after each."""
+        for key in keys:
+            self.app.post_message(Key(key, key if len(key) == 1 else None))
+
+    async def opens(self, view):
+        """Shows a view, and waits until its data is loaded."""
+        state = self.app.state
+        await self.press(str(list(PANES).index(view) + 1))
+        await self.until(lambda: state.latest_data and state.latest_data.query == state.query)
 
     async def click(self, text, times=1):
         await self.sees(text)
@@ -54,16 +70,16 @@ class Person:
 
 
 @asynccontextmanager
-async def dashboard(url, size=(120, 40), **wishes):
+async def dashboard(url, size=(120, 40), **options):
     with closing(open_field(url)) as field:
-        app = Dashboard(OffThread(field), DashboardOptions(**wishes))
-        app.board.place = "the field"
+        app = Dashboard(OffThread(field), DashboardOptions(**options))
+        app.state.field_title = "the field"
         async with app.run_test(size=size) as pilot:
-            yield Person(app, pilot)
+            yield User(app, pilot)
 
 
 def run(test):
-    """For a test that is a coroutine."""
+    """Runs an async test."""
 
     @functools.wraps(test)
     def wrapper(*arguments, **fixtures):

@@ -1,1 +1,1 @@
-"""What the dashboard shows, read and worked out away from the thread that draws it."""
+"""The dashboard's data. It is read and computed off the drawing thread."""

@@ -1,4 +1,4 @@
-"""A space seen along two knobs: what is there, what was tried, how fast, and what is banned."""
+"""The heat map's data: a space projected on two knobs, with its trials, speeds and bans."""
 
 import math
 from collections import Counter
@@ -9,7 +9,7 @@ from itertools import islice
 from random import Random
 
 from fleet.control.bans.scope import allowed
-from tui.data.logs import LogRow
+from tui.data.trials import LogRow
 from tuner.core.config import Config, Value
 from tuner.space.space import QUICK, Space
 from tuner.space.walk import TooSparse
@@ -18,15 +18,15 @@ MAX_SAMPLE = 12_000
 MAX_VALUES = 64
 
 Axes = tuple[str, str]
-"""The knob across, and the one down. With only one knob the second is empty."""
+"""The horizontal and the vertical knob. With only one knob, the second is empty."""
 
-Spot = tuple[str, str]
-"""A cell, by the `repr` of its values, which tells 1 from true."""
+CellKey = tuple[str, str]
+"""The `repr` of a cell's two values, so that 1 and True differ."""
 
 
 @dataclass(frozen=True)
 class Cell:
-    """`size` is its number of configs, and `banned` the share of them that is closed."""
+    """The configs with two given values. `size` counts them, and `banned` is the share banned."""
 
     size: float = 0.0
     banned: float = 0.0
@@ -36,93 +36,103 @@ class Cell:
 
     @property
     def speed(self) -> float | None:
-        """The mean, over the devices that have timed something here, of their best."""
+        """The mean of each device's best speed, over the devices that timed a config here."""
         speeds = [row.speed or 0 for row in self.bests.values()]
         return sum(speeds) / len(speeds) if speeds else None
 
 
 @dataclass(frozen=True)
-class Heat:
-    """Sizes are `exact`, or else from a sample. They count once for each device.
+class HeatMap:
+    """The cells of a map. Sizes count once per device, and are estimates unless `exact`.
 
-    `when` has the condition of each knob that can be off, which is an empty value.
+    `when` has the condition of each knob that can be inactive. An inactive knob's value is the
+    empty string.
     """
 
     knobs: list[str]
     axes: Axes
     across: list[Value]
     down: list[Value]
-    cells: dict[Spot, Cell]
+    cells: dict[CellKey, Cell]
     exact: bool
     when: dict[str, str]
 
 
-def spot_of(config: Config, axes: Axes) -> Spot:
+def cell_key_of(config: Config, axes: Axes) -> CellKey:
     return repr(config.get(axes[0], "")), repr(config.get(axes[1], ""))
 
 
-class Atlas:
-    """Of one space, which it knows by a sample of its configs."""
+class HeatMapBuilder:
+    """Builds the heat maps of one space, from a sample of its configs."""
 
     def __init__(self, space: Space, basin_knobs: Sequence[str]) -> None:
         self._space = space
         varied = [name for name, values in space.knobs.items() if len(values) > 1]
         self.knobs = list(dict.fromkeys([*basin_knobs, *varied])) or list(space.knobs)[:1]
-        self._sample, self._weight = _sample_of(space)
-        self._grounds: object = None
+        self._sample, self._configs_per_sample = _sample_of(space)
+        self._inputs: object = None
         self._rows: list[LogRow] = []
         self._counted = 0
-        self._cells: dict[Spot, Cell] = {}
+        self._cells: dict[CellKey, Cell] = {}
         self._seen: tuple[dict[str, Value], dict[str, Value]] = {}, {}
 
-    def heat(self, axes: Axes | None, rows: list[LogRow], rules: list[str], devices: int) -> Heat:
-        """`rules` are the bans that bind every device in view. Only new rows cost anything."""
+    def heat(
+        self, axes: Axes | None, rows: list[LogRow], rules: list[str], devices: int
+    ) -> HeatMap:
+        """Updates the map with new rows. `rules` are the bans that apply to all shown devices."""
         if axes is None or not set(axes) <= {*self.knobs, ""}:
             axes = self.knobs[0], [*self.knobs, ""][1]
-        if self._grounds != (axes, rules, devices):
-            self._grounds, self._rows = (axes, rules, devices), []
+        if self._inputs != (axes, rules, devices):
+            self._inputs, self._rows = (axes, rules, devices), []
             self._cells = self._empty_cells(axes, rules, max(1, devices))
         if rows is not self._rows:
-            self._cells = {spot: Cell(c.size, c.banned) for spot, c in self._cells.items()}
+            self._cells = {cell_key: Cell(c.size, c.banned) for cell_key, c in self._cells.items()}
             self._rows, self._counted, self._seen = rows, 0, ({}, {})
         for row in rows[self._counted :]:
             self._add(row, axes)
         self._counted = len(rows)
         across, down = (self._values(axes[side], self._seen[side].values()) for side in (0, 1))
         when = {name: each.text for name, each in self._space.when.items()}
-        return Heat(self.knobs, axes, across, down, dict(self._cells), self._weight == 1, when)
+        return HeatMap(
+            self.knobs, axes, across, down, dict(self._cells), self._configs_per_sample == 1, when
+        )
 
     def _add(self, row: LogRow, axes: Axes) -> None:
         """Cells are replaced and never changed, since another thread draws them."""
         config, device = row.record.trial.config, row.subject.device
-        cell = self._cells.get(spot := spot_of(config, axes)) or Cell()
+        cell = self._cells.get(cell_key := cell_key_of(config, axes)) or Cell()
         bests, best = cell.bests, cell.bests.get(device)
         if row.cost and (best is None or row.cost < (best.cost or 0)):
             bests = bests | {device: row}
         failed = cell.failed + (row.cost is None)
-        self._cells[spot] = Cell(cell.size, cell.banned, cell.tried + 1, failed, bests)
+        self._cells[cell_key] = Cell(cell.size, cell.banned, cell.tried + 1, failed, bests)
         for side in 0, 1:
-            self._seen[side][spot[side]] = config.get(axes[side], "")
+            self._seen[side][cell_key[side]] = config.get(axes[side], "")
 
-    def _empty_cells(self, axes: Axes, rules: list[str], devices: int) -> dict[Spot, Cell]:
-        sizes = Counter(spot_of(config, axes) for config in self._sample)
+    def _empty_cells(self, axes: Axes, rules: list[str], devices: int) -> dict[CellKey, Cell]:
+        sizes = Counter(cell_key_of(config, axes) for config in self._sample)
         bans = allowed(Space(self._space.knobs, [], self._space.shape), rules)
-        closed = Counter(spot_of(c, axes) for c in self._sample if rules and bans.broken_rule(c))
-        return {at: Cell(n * self._weight * devices, closed[at] / n) for at, n in sizes.items()}
+        closed = Counter(
+            cell_key_of(c, axes) for c in self._sample if rules and bans.broken_rule(c)
+        )
+        return {
+            at: Cell(n * self._configs_per_sample * devices, closed[at] / n)
+            for at, n in sizes.items()
+        }
 
     def _values(self, knob: str, tried: Iterable[Value]) -> list[Value]:
-        """Of a long range, only those that were tried. An inactive knob's is empty."""
+        """An axis's values. For a long range, only those that were tried."""
         if not knob:
             return [""]
         values = self._space.knobs[knob]
         if len(values) > MAX_VALUES:
             known = [value for value in tried if value in values] or [values[0]]
             return sorted(known, key=lambda value: values.place(value) or 0)
-        return [*values, *[""] * (knob in self._space.when)]
+        return [*values, ""] if knob in self._space.when else list(values)
 
 
 def _sample_of(space: Space) -> tuple[list[Config], float]:
-    """Also gives how many configs each stands for."""
+    """A sample of the space, and how many configs each sampled one represents."""
     with suppress(TooSparse):
         if len(whole := list(islice(space.walk(patience=QUICK), MAX_SAMPLE + 1))) <= MAX_SAMPLE:
             return whole, 1

@@ -1,25 +1,34 @@
-"""What a set of trials comes to: in order, as a funnel, by cause of failure, and by knob."""
+"""The latest trials of the searches in view: cached, filtered, sorted and summarised."""
 
+import gc
 import re
 from bisect import bisect
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
-from tui.data.logs import LogRow
-from tuner.core.config import Value, label_of
+from fleet.field.base import Field
+from fleet.field.codec import decode_all, read_log
+from fleet.field.records import Progress, Subject, TrialRecord
+from tuner.core.config import Value, key_of, label_of
 from tuner.core.errors import InputError
 from tuner.core.failures import Cause, group_failures
 from tuner.core.trial import Status, Trial
 from tuner.space.expression import Expression
+from tuner.space.space import Space
+from tuner.task.task import Task
 
-MIN_JUDGED = 8
-MAX_JUDGED = 3000
-REJUDGED_AT = 1.05
-FEW = 100
+MAX_TRIALS = 20_000
+MIN_PER_SEARCH = 20
+TRIM_RATIO = 1.25
+GC_FREEZE_ROWS = 100
+MIN_SAMPLED = 8
+MAX_SAMPLED = 3000
+RESAMPLE_GROWTH = 1.05
+MAX_INSERTED = 100
 
-SORTS: dict[str, Callable[[LogRow], Any]] = {
+SORTS: dict[str, Callable[["LogRow"], Any]] = {
     "When": lambda row: -row.record.at,
     "Time": lambda row: (row.speed is None, row.record.trial.value),
     "Speed": lambda row: -(row.speed or 0),
@@ -27,7 +36,7 @@ SORTS: dict[str, Callable[[LogRow], Any]] = {
     "Device": lambda row: row.subject.device,
     "From": lambda row: row.record.trial.strategy,
 }
-# What each rung of the ladder turns away.
+# The statuses that each rung of the ladder rejects.
 RUNGS = {
     "tried": (),
     "built": (Status.BUILD_ERROR, Status.BUILD_TIMEOUT),
@@ -35,6 +44,105 @@ RUNGS = {
     "correct": (Status.WRONG, Status.CRASH, Status.TIMEOUT),
     "timed": (Status.CONTENDED,),
 }
+
+
+@dataclass
+class LogSource:
+    """A search and its current best cost. Rows refer to this, not to `Log`, to avoid cycles."""
+
+    subject: Subject
+    best: float | None = None
+
+
+@dataclass
+class Log:
+    source: LogSource
+    space: Space
+    cursor: int
+    limit: int
+    seen: tuple[int, int] = -1, -1
+    rows: dict[str, "LogRow"] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class LogRow:
+    source: LogSource
+    record: TrialRecord
+    cost: float | None
+
+    @property
+    def subject(self) -> Subject:
+        return self.source.subject
+
+    @property
+    def speed(self) -> float | None:
+        """Speed as a share of the search's best, or None for a failure."""
+        return self.cost and (self.source.best or self.cost) / self.cost
+
+
+class TrialCache:
+    """Keeps the latest trials of each search in view, and reads only new ones."""
+
+    def __init__(self, source: Field) -> None:
+        self._field = source
+        self._logs: dict[str, Log] = {}
+        self._rows: list[LogRow] = []
+        self._task: Task | None = None
+
+    def forget(self) -> None:
+        """Drops the cache. After an outage, the field may have been refilled in another order."""
+        self._logs = {}
+
+    def rows(self, task: Task, searches: Sequence[Progress]) -> list[LogRow]:
+        """The searches' rows. It is the same list object, extended, unless a row was dropped.
+
+        A search outlives an edit to the knobs, so trials outside the current space are left out.
+        """
+        if task is not self._task:
+            self._task, self._logs = task, {}
+        limit = max(MIN_PER_SEARCH, MAX_TRIALS // max(1, len(searches)))
+        kept = {
+            search.subject.key: log
+            for search in searches
+            if (log := self._logs.get(search.subject.key))
+            if log.limit == limit and log.seen[0] <= search.tried
+        }
+        only_grown = len(kept) == len(self._logs) == len(searches)
+        lengths = self._field.searches() if len(kept) < len(searches) else {}
+        self._logs, before, self._rows, new = kept, self._rows, [], []
+        for search in searches:
+            if (key := search.subject.key) not in kept:
+                kept[key] = Log(
+                    LogSource(search.subject),
+                    task.space(search.subject.backend, search.subject.shape),
+                    max(0, lengths.get(key, 0) - limit),
+                    limit,
+                )
+            log = kept[key]
+            log.source.best = search.best.cost if search.best else None
+            if log.seen != (search.tried, search.contended):
+                new += self._read_new(log)
+                log.seen = search.tried, search.contended
+        if only_grown and len(before) + len(new) == sum(len(log.rows) for log in kept.values()):
+            before += new
+            self._rows = before
+        else:
+            self._rows = [row for log in kept.values() for row in log.rows.values()]
+        return self._rows
+
+    def _read_new(self, log: Log) -> list[LogRow]:
+        new = []
+        for page in read_log(self._field, log.source.subject.key, log.cursor):
+            log.cursor += len(page)
+            for record in decode_all(TrialRecord, page):
+                if record.trial.config in log.space:
+                    new.append(LogRow(log.source, record, record.trial.cost))
+                    log.rows[key_of(record.trial.config)] = new[-1]
+            if len(page) > GC_FREEZE_ROWS:
+                gc.freeze()  # A full garbage collection over them would delay key presses.
+        if len(log.rows) > TRIM_RATIO * log.limit:
+            log.rows = dict(list(log.rows.items())[-log.limit :])
+        return new
 
 
 @dataclass(frozen=True)
@@ -48,24 +156,27 @@ class Influence:
 
 @dataclass(frozen=True)
 class TrialSummary:
-    """`varied` are the knobs that differ among the rows. `problem` is with the filter."""
+    """What the Trials view shows.
+
+    `varied` are the knobs that differ among the rows. `problem` is the filter's error, if any.
+    """
 
     rows: list[LogRow]
     ids: list[str]
     varied: list[str]
     funnel: list[tuple[str, int]]
-    census: list[Cause]
+    rejections: list[Cause]
     influences: list[Influence]
     problem: str
 
 
-class Sifter:
-    """Keeps one list of rows filtered and in order as it grows."""
+class TrialFilter:
+    """Keeps a growing list of rows filtered and sorted."""
 
     def __init__(self, source: list[LogRow], text: str, sort: str, reverse: bool) -> None:
-        self.grounds = text, sort, reverse
+        self.inputs = text, sort, reverse
         self.source = source
-        self._counted = self._judged = 0
+        self._counted = self._sampled_at = 0
         self._values: defaultdict[str, set[Value]] = defaultdict(set)
         self._rows: list[LogRow] = []
         self._ids: list[str] = []
@@ -73,9 +184,9 @@ class Sifter:
         self._influences: list[Influence] = []
 
     def trials(self) -> TrialSummary:
-        text, sort, reverse = self.grounds
+        text, sort, reverse = self.inputs
         new, self._counted = self.source[self._counted :], len(self.source)
-        for row in new[:: len(new) // MAX_JUDGED + 1]:
+        for row in new[:: len(new) // MAX_SAMPLED + 1]:
             for name, value in row.record.trial.config.items():
                 self._values[name].add(value)
         knobs = list(self._values)
@@ -84,24 +195,27 @@ class Sifter:
             shape = self.source[0].subject.shape if self.source else {}
             new, problem = list(filter(_filter(text, [*knobs, *shape]), new)), ""
         except InputError as error:
-            new, problem = [], str(error) * bool(self.source)
+            new, problem = [], str(error) if self.source else ""
         self._failed += (row.record.trial for row in new if row.cost is None)
         self._merge(new, SORTS[sort], reverse, drifts=sort == "Speed")
-        if len(self._rows) >= REJUDGED_AT * self._judged:
-            self._influences, self._judged = _influences(self._rows, varied), len(self._rows)
-        census, left, funnel = group_failures(self._failed), len(self._rows), []
+        if len(self._rows) >= RESAMPLE_GROWTH * self._sampled_at:
+            self._influences, self._sampled_at = _influences(self._rows, varied), len(self._rows)
+        rejections, left, funnel = group_failures(self._failed), len(self._rows), []
         for rung, refused in RUNGS.items():
-            left -= sum(cause.count for cause in census if cause.status in refused)
+            left -= sum(cause.count for cause in rejections if cause.status in refused)
             funnel.append((rung, left))
         return TrialSummary(
-            self._rows, self._ids, varied, funnel, census, self._influences, problem
+            self._rows, self._ids, varied, funnel, rejections, self._influences, problem
         )
 
     def _merge(
         self, new: list[LogRow], key: Callable[[LogRow], Any], reverse: bool, drifts: bool
     ) -> None:
-        """Into new lists, since another thread draws the old. Keys that drift are sorted anew."""
-        if drifts or reverse or len(new) > FEW:
+        """Adds rows to new lists, since another thread draws the old ones.
+
+        If `drifts`, the keys of old rows may have changed, so all rows are sorted again.
+        """
+        if drifts or reverse or len(new) > MAX_INSERTED:
             self._rows = sorted([*self._rows, *new], key=key, reverse=reverse)
             self._ids = [row.record.id for row in self._rows]
             return
@@ -112,7 +226,7 @@ class Sifter:
 
 
 def _filter(text: str, knobs: list[str]) -> Callable[[LogRow], bool]:
-    """A rule over the knobs, such as `BM >= 64`; or else words that must all be there."""
+    """Parses a filter: a rule such as `BM >= 64`, or else words that must all be present."""
     if re.search(r"[<>]|[=!]=|^not\b| in [\[(]", text):
         rule = Expression(text, knobs, "Filter")
         return lambda row: rule.holds(row.subject.shape | row.record.trial.config)
@@ -121,17 +235,17 @@ def _filter(text: str, knobs: list[str]) -> Callable[[LogRow], bool]:
     def has_words(row: LogRow) -> bool:
         record, trial = row.record, row.record.trial
         detail = trial.rejection.detail if trial.rejection else ""
-        about = record.id, row.subject.device, record.box, trial.status, trial.strategy, detail
-        whole = f"{' '.join(about)} {label_of(trial.config)} ".lower()
+        searchable = record.id, row.subject.device, record.box, trial.status, trial.strategy, detail
+        whole = f"{' '.join(searchable)} {label_of(trial.config)} ".lower()
         return all((f" {word} " if "=" in word.strip("=") else word) in whole for word in words)
 
     return has_words if words else lambda row: True
 
 
 def _influences(rows: Sequence[LogRow], knobs: list[str]) -> list[Influence]:
-    """Omega squared, which unlike a plain share does not favour a knob for its many values."""
+    """Each knob's omega squared, which does not favour knobs with many values as R squared does."""
     timed = [(row.record.trial.config, row.speed) for row in rows if row.speed]
-    if len(timed := timed[:: len(timed) // MAX_JUDGED + 1]) < MIN_JUDGED:
+    if len(timed := timed[:: len(timed) // MAX_SAMPLED + 1]) < MIN_SAMPLED:
         return []
     mean = sum(speed for _, speed in timed) / len(timed)
     total, found = sum((speed - mean) ** 2 for _, speed in timed), []

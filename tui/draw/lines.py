@@ -1,4 +1,4 @@
-"""Text is kept apart from its style throughout, so that no name can ever be read as markup."""
+"""Lines of styled text. Text and style stay separate, so that no name is ever parsed as markup."""
 
 import textwrap
 from collections.abc import Callable, Iterable, Sequence
@@ -9,11 +9,13 @@ from rich.cells import cell_len, set_cell_size
 
 from fleet.core.text import printable
 
+LABEL_WIDTH = 10
+
 Click = Callable[[], None]
 
 
 class Span(NamedTuple):
-    """`style` has names from the palette."""
+    """A piece of text. `style` holds style names from the palette."""
 
     text: str
     style: str = ""
@@ -38,15 +40,10 @@ def width_of(line: Line) -> int:
 
 
 def fitted(line: Line, width: int, right: bool = False) -> Line:
-    """Padded or cut to just this width."""
+    """The line, padded or truncated to exactly this width."""
     if (spare := width - width_of(line)) >= 0:
-        return (
-            line
-            if not spare
-            else [Span(" " * spare), *line]
-            if right
-            else [*line, Span(" " * spare)]
-        )
+        padding = [Span(" " * spare)] if spare else []
+        return padding + line if right else line + padding
     kept: Line = []
     room = width - 1
     for span in line if width > 0 else ():
@@ -57,8 +54,8 @@ def fitted(line: Line, width: int, right: bool = False) -> Line:
     return kept
 
 
-def apart(left: Line, right: Line, width: int) -> Line:
-    """At the two ends. The right gives way."""
+def justified(left: Line, right: Line, width: int) -> Line:
+    """Aligns two lines left and right. The right one is truncated if both do not fit."""
     return left + fitted(right, max(0, width - width_of(left)), right=True)
 
 
@@ -74,6 +71,16 @@ def wrapped(text: str, width: int, style: str = "") -> list[Line]:
     return [[Span(line, style)] for each in lines for line in each]
 
 
+def labelled(label: str, text: str, width: int, style: str = "") -> list[Line]:
+    """Wrapped text with a label to its left. Empty text gives no lines."""
+    lines = wrapped(text, width - LABEL_WIDTH, style) if text else []
+    labels = [label, *[""] * len(lines)]
+    return [
+        [Span(name.ljust(LABEL_WIDTH), "muted"), *line]
+        for name, line in zip(labels, lines, strict=False)
+    ]
+
+
 def beside(*blocks: Sequence[Line]) -> list[Line]:
     return [[span for line in row for span in line] for row in zip_longest(*blocks, fillvalue=[])]
 
@@ -83,10 +90,10 @@ def panel(
     body: Sequence[Line],
     width: int,
     height: int,
-    foot: Text = "",
+    footer: Text = "",
     focused: bool = False,
 ) -> list[Line]:
-    """Its body has four columns and two rows less."""
+    """A box with a title. The body gets `width - 4` columns and `height - 2` rows."""
     edge = "accent" if focused else "edge"
     head = (
         [Span(title, "title accent" if focused else "title")] if isinstance(title, str) else title
@@ -104,11 +111,11 @@ def panel(
 
     left, right = Span("│ ", edge), Span(" │", edge)
     rows = [*body, *[[] for _ in range(height - 2 - len(body))]][: max(0, height - 2)]
-    note = line_of(Span(foot, "muted") if isinstance(foot, str) else foot)
+    note = line_of(Span(footer, "muted") if isinstance(footer, str) else footer)
     inside = ([left, *fitted(row, width - 4), right] for row in rows)
     return [rule("╭╮", line_of(head), False), *inside, rule("╰╯", note, True)][:height]
 
 
 def hint(text: str, command: str = "") -> list[Line]:
-    """For an empty panel."""
+    """The text for an empty panel."""
     return [line_of(Span(text, "muted"), Span(command, "bold accent"))]

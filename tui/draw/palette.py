@@ -1,4 +1,4 @@
-"""What each style's name looks like: on dark, on light, and with no colour."""
+"""The colours of each style name, for dark, light and colourless terminals."""
 
 from dataclasses import dataclass
 from functools import cache
@@ -76,7 +76,7 @@ _COMMON = {"title": "bold", "dim": "muted"}
 
 @cache
 def style_of(palette: Palette, names: str) -> Style:
-    """Later names go over earlier ones."""
+    """Combines style names. Later names override earlier ones."""
     words = (_COMMON.get(name, name) for name in names.split())
     own = (Style.parse(palette.styles.get(word, word)) for word in words)
     return sum(own, Style(color=palette.text, bgcolor=palette.background))

@@ -1,4 +1,4 @@
-"""A table that draws only the rows in sight, and keeps its selection as the rows change."""
+"""A table that draws only its visible rows, and keeps its selection when the rows change."""
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
@@ -13,22 +13,27 @@ GAP = 2
 
 @dataclass(frozen=True)
 class Column(Generic[T]):
-    """Where room is short, columns shrink to `least`, and then the highest `rank` goes.
+    """A table column. It is hidden if all its cells are empty.
 
-    One with nothing in it is left out.
+    When space is short, columns shrink to `min_width`, and then the column with the highest
+    `drop_order` is dropped.
     """
 
     title: str
     cell: Callable[[T], Text]
-    rank: int = 0
+    drop_order: int = 0
     right: bool = False
-    least: int = 1000
+    min_width: int = 1000
     click: Click | None = None
 
 
 @dataclass
 class Cursor:
-    """Until it is `pinned` to a row, it stays at its place. `item` is that row as last drawn."""
+    """A table's selection and scroll position.
+
+    It keeps its index until it is `pinned`, and then follows its row. `item` is that row as last
+    drawn.
+    """
 
     index: int = 0
     top: int = 0
@@ -41,7 +46,7 @@ class Cursor:
     def move_to(self, index: int) -> None:
         self.index, self.pinned = max(0, min(index, len(self.keys) - 1)), True
 
-    def settle(self, keys: Sequence[Hashable], page: int) -> None:
+    def update(self, keys: Sequence[Hashable], page: int) -> None:
         key = self.keys[self.index] if self.pinned and self.keys else None
         if (
             key is not None
@@ -62,11 +67,11 @@ class Cursor:
 
 @dataclass(frozen=True)
 class Table(Generic[T]):
-    """`aside` may give a row a text that takes the place of the columns from `aside_from` on."""
+    """A list of columns. A row's `note`, if any, replaces its columns from `note_from` on."""
 
     columns: Sequence[Column[T]]
-    aside: Callable[[T], Text] = lambda item: ""
-    aside_from: str = ""
+    note: Callable[[T], Text] = lambda item: ""
+    note_from: str = ""
 
     def draw(
         self,
@@ -76,7 +81,7 @@ class Table(Generic[T]):
         focused: bool = False,
         on_click: Callable[[int], None] | None = None,
     ) -> list[Line]:
-        """The cursor must have been settled on these items."""
+        """Draws the header and the visible rows. Call `cursor.update` for these items first."""
         shown = items[cursor.top : cursor.top + cursor.page]
         cursor.item = items[cursor.index] if items else None
         cells = [[line_of(column.cell(item)) for column in self.columns] for item in shown]
@@ -87,24 +92,25 @@ class Table(Generic[T]):
             chosen = focused and index == cursor.index
             line = [
                 Span("▌" if chosen else " ", "accent"),
-                *self._row(row, widths, line_of(self.aside(item))),
+                *self._row(row, widths, line_of(self.note(item))),
             ]
-            click, more = on_click and partial(on_click, index), " chosen" * chosen
+            click, more = on_click and partial(on_click, index), " chosen" if chosen else ""
             lines.append([Span(s.text, s.style + more, click) for s in fitted(line, width)])
         return lines
 
-    def _row(self, cells: list[Line], widths: dict[int, int], aside: Line) -> Line:
+    def _row(self, cells: list[Line], widths: dict[int, int], note: Line) -> Line:
         line: Line = []
         titles = [column.title for column in self.columns]
         for at, width in widths.items():
-            line += [Span(" " * GAP)] * bool(line)
-            if width_of(aside) and at >= titles.index(self.aside_from):
-                return line + aside
+            if line:
+                line.append(Span(" " * GAP))
+            if width_of(note) and at >= titles.index(self.note_from):
+                return line + note
             line += fitted(cells[at], width, self.columns[at].right)
-        return line + [Span(" " * GAP), *aside] * bool(width_of(aside))
+        return [*line, Span(" " * GAP), *note] if width_of(note) else line
 
     def _widths(self, cells: list[list[Line]], cursor: Cursor, room: int) -> dict[int, int]:
-        """They only ever grow, so that columns do not jump about as figures change."""
+        """The width of each shown column. Widths only grow, so that columns do not jump."""
         for at in range(len(self.columns)):
             widest = max((width_of(row[at]) for row in cells), default=0)
             cursor.widths[at] = max(cursor.widths.get(at, 0), widest)
@@ -114,12 +120,12 @@ class Table(Generic[T]):
             if cursor.widths[at]
         }
 
-        def least(at: int) -> int:
-            return min(wanted[at], self.columns[at].least)
+        def min_width(at: int) -> int:
+            return min(wanted[at], self.columns[at].min_width)
 
-        while len(wanted) > 1 and sum(least(at) + GAP for at in wanted) - GAP > room:
-            del wanted[max(wanted, key=lambda at: (self.columns[at].rank, at))]
-        widths = {at: least(at) for at in wanted}
+        while len(wanted) > 1 and sum(min_width(at) + GAP for at in wanted) - GAP > room:
+            del wanted[max(wanted, key=lambda at: (self.columns[at].drop_order, at))]
+        widths = {at: min_width(at) for at in wanted}
         spare = room + GAP - sum(width + GAP for width in widths.values())
         while spare > 0 and (short := [at for at in widths if widths[at] < wanted[at]]):
             for at in short[:spare]:

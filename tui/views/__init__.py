@@ -1,1 +1,1 @@
-"""Each view is a function from what is known, and a size, to lines."""
+"""The views. Each is a function from the state and a size to lines."""

@@ -1,16 +1,15 @@
-"""Whether every box is working, how far the tasks are, and what has happened."""
+"""The Fleet view: boxes, tasks, winners and events."""
 
 import time
 
 from fleet.control.reader import TaskView
 from fleet.core.text import counted, duration_text, gain_text
 from fleet.field.records import Presence
-from tui.board import Board
-from tui.data.events import Event
-from tui.data.monitor import Frame
-from tui.draw import marks
-from tui.draw.lines import Line, Span, Text, beside, fitted, hint, line_of, panel, wrapped
+from tui.data.frames import Event, Frame
+from tui.draw import glyphs
+from tui.draw.lines import Line, Span, Text, beside, fitted, hint, labelled, line_of, panel
 from tui.draw.table import Column, Table
+from tui.state import NO_TASKS, ScreenState
 from tui.views import winners
 from tuner.core.config import label_of
 
@@ -26,44 +25,44 @@ _KINDS = {
 }
 
 
-def draw(board: Board, frame: Frame, width: int, height: int) -> list[Line]:
-    boxes = board.matching(frame.boxes, lambda b: (b.box, b.device, b.state, b.task, b.detail))
-    tasks = board.matching(frame.snapshot.tasks, lambda t: (t.submission.name, t.state))
-    events = board.matching(frame.events, lambda each: (each.kind, each.text))
-    for_tasks = 3 + max(1, min(len(tasks), height // 6))
-    for_boxes = min(3 + max(1, len(boxes)), height - for_tasks - max(4, height // 4))
+def draw(state: ScreenState, frame: Frame, width: int, height: int) -> list[Line]:
+    boxes = state.matching(frame.boxes, lambda b: (b.box, b.device, b.state, b.task, b.detail))
+    tasks = state.matching(frame.snapshot.tasks, lambda t: (t.submission.name, t.state))
+    events = state.matching(frame.events, lambda each: (each.kind, each.text))
+    tasks_height = 3 + max(1, min(len(tasks), height // 6))
+    boxes_height = min(3 + max(1, len(boxes)), height - tasks_height - max(4, height // 4))
     won = frame.snapshot.winners
-    for_won = min(3 + len(won), (height - for_boxes - for_tasks) // 2) * bool(won)
-    for_won *= for_won >= min(8, 3 + len(won))
-    rest = height - for_boxes - for_tasks - for_won
+    winners_height = min(3 + len(won), (height - boxes_height - tasks_height) // 2)
+    if not won or winners_height < min(8, 3 + len(won)):
+        winners_height = 0
+    rest = height - boxes_height - tasks_height - winners_height
     no_boxes = hint("No boxes. On each, run: ", "fleet agent --box NAME")
-    no_tasks = hint("No tasks. Add one: ", "fleet submit gemm")
-    lines = board.listing(
+    lines = state.table_panel(
         "boxes",
         "Boxes",
         _boxes(frame, width),
         boxes,
         [b.box for b in boxes],
-        (width, for_boxes),
+        (width, boxes_height),
         no_boxes,
     )
     names = [task.submission.name for task in tasks]
-    lines += board.listing(
-        "tasks", "Tasks", _tasks(frame, width), tasks, names, (width, for_tasks), no_tasks
+    lines += state.table_panel(
+        "tasks", "Tasks", _tasks(frame, width), tasks, names, (width, tasks_height), NO_TASKS
     )
-    if for_won:
-        lines += board.listing(
+    if winners_height:
+        lines += state.table_panel(
             "won",
             "Winners",
-            winners.table_of(board, won),
+            winners.table_of(state, won),
             won,
             [v.record.subject.key for v in won],
-            (width, for_won),
+            (width, winners_height),
             [],
         )
-    chosen: Presence | None = board.cursors["boxes"].item
+    chosen: Presence | None = state.cursors["boxes"].item
     side = 2 * width // 5 if width >= WIDE and chosen else 0
-    feed = board.listing(
+    feed = state.table_panel(
         "events",
         "Events",
         _EVENTS,
@@ -74,36 +73,33 @@ def draw(board: Board, frame: Frame, width: int, height: int) -> list[Line]:
         follows=True,
     )
     if chosen and side:
-        return lines + beside(feed, panel(chosen.box, about(chosen, frame, side - 4), side, rest))
+        return lines + beside(feed, panel(chosen.box, details(chosen, frame, side - 4), side, rest))
     return lines + feed
 
 
-def about(box: Presence, frame: Frame, width: int) -> list[Line]:
-    """All that is known of a box."""
+def details(box: Presence, frame: Frame, width: int) -> list[Line]:
+    """Everything known about a box."""
+    clock = f"{box.clock_mhz:.0f} MHz" if box.clock_mhz else ""
     facts = {
         "Why": box.detail,
         "Device": f"{box.device} ({box.selector})",
-        "Agent": f"pid {box.pid} on {box.host}" + f", Fleet {box.fleet}" * bool(box.fleet),
+        "Agent": f"pid {box.pid} on {box.host}" + (f", Fleet {box.fleet}" if box.fleet else ""),
         "Load": _load_text(box),
         "Memory": "" if box.memory is None else f"{box.memory:.0%} in use",
         "Heat": "" if box.temperature_c is None else f"{box.temperature_c:.0f} °C",
         "Power": "" if box.power_w is None else f"{box.power_w:.0f} W",
-        "Clock": ", ".join(
-            [f"{box.clock_mhz or 0:.0f} MHz"] * bool(box.clock_mhz)
-            + ["throttled"] * bool(box.throttled)
-        ),
+        "Clock": ", ".join(filter(None, [clock, "throttled" if box.throttled else ""])),
         "Skips": "; ".join(f"{task}: {why}" for task, why in box.skips.items()),
         "Task": box.task and f"{box.task} {label_of(box.shape or {})}",
         "Strategy": box.strategy,
         "Progress": box.task
-        and f"{box.tried:,} of {box.total:,}" + f", {_left(box)} left" * bool(_left(box)),
+        and f"{box.tried:,} of {box.total:,}" + (f", {_left(box)} left" if _left(box) else ""),
         "Basin": label_of(box.basin or {}),
         "Trying": label_of(box.config or {}),
     }
-    lines = [line_of(Span("State".ljust(10), "muted"), marks.state(box.state))]
+    lines = [line_of(Span("State".ljust(10), "muted"), glyphs.state(box.state))]
     for name, text in facts.items():
-        for at, line in enumerate(wrapped(text, width - 10) if text else []):
-            lines.append([Span((name * (at == 0)).ljust(10), "muted"), *line])
+        lines += labelled(name, text or "", width)
     if loads := frame.loads.get(box.box):
         legend = line_of(
             Span("▁▄█", "good"),
@@ -111,14 +107,16 @@ def about(box: Presence, frame: Frame, width: int) -> list[Line]:
             Span("░▒▓", "warn"),
             Span(" other programs'", "muted"),
         )
-        lines += [[], marks.sparkline(loads, width), fitted(legend, width, right=True)]
+        lines += [[], glyphs.sparkline(loads, width), fitted(legend, width, right=True)]
     return lines
 
 
 def _load_text(box: Presence) -> str:
     if box.occupancy is None:
         return ""
-    return f"{box.occupancy:.0%}" + f", of which {box.foreign or 0:.0%} foreign" * bool(box.foreign)
+    return f"{box.occupancy:.0%}" + (
+        f", of which {box.foreign or 0:.0%} foreign" if box.foreign else ""
+    )
 
 
 def _left(box: Presence) -> str:
@@ -129,39 +127,44 @@ def _boxes(frame: Frame, width: int) -> Table[Presence]:
     spark, bar = max(6, min(40, (width - 90) // 5)), max(0, min(30, (width - 100) // 5))
 
     def load(box: Presence) -> Text:
-        if not (readings := frame.loads.get(box.box)):
+        if not (samples := frame.loads.get(box.box)):
             return ""
         busy = "   -" if box.occupancy is None else f"{box.occupancy:4.0%}"
-        return [*marks.sparkline(readings, spark), Span(f" {busy}")]
+        return [*glyphs.sparkline(samples, spark), Span(f" {busy}")]
 
     def heat(box: Presence) -> Text:
         degrees = box.temperature_c
         hot = bool(box.throttled) or (degrees or 0) >= HOT_C
-        return "" if degrees is None else Span(f"{degrees:.0f}°", "bad" * hot)
+        return "" if degrees is None else Span(f"{degrees:.0f}°", "bad" if hot else "")
 
     def why(box: Presence) -> Text:
         if box.skips and not box.detail and not box.task:
             task, reason = next(iter(box.skips.items()))
             return Span(f"skips {task}: {reason}", "warn")
-        return Span(box.detail, "muted" if box.state == "idle" else marks.state(box.state).style)
+        return Span(box.detail, "muted" if box.state == "idle" else glyphs.state(box.state).style)
 
     columns: list[Column[Presence]] = [
-        Column("Box", lambda b: Span(b.box, "bold"), least=12),
+        Column("Box", lambda b: Span(b.box, "bold"), min_width=12),
         Column(
             "Device",
-            lambda b: Span(b.device if width >= WIDE else marks.model(b.device), "muted"),
-            rank=4,
-            least=14,
+            lambda b: Span(b.device if width >= WIDE else glyphs.short_device(b.device), "muted"),
+            drop_order=4,
+            min_width=14,
         ),
-        Column("State", lambda b: marks.state(b.state)),
-        Column("Load", load, rank=1),
+        Column("State", lambda b: glyphs.state(b.state)),
+        Column("Load", load, drop_order=1),
         Column("Mem", lambda b: "" if b.memory is None else f"{b.memory:.0%}", 5, right=True),
-        Column("Temp", heat, rank=5, right=True),
-        Column("Task", lambda b: b.task or "", least=8),
-        Column("Basin", lambda b: marks.knobs(b.basin or {}, (width - 50) // 4), rank=3, least=14),
-        Column("Strategy", lambda b: Span(b.strategy or "", "muted"), rank=6),
-        Column("Progress", lambda b: marks.progress(b.tried, b.total, bar) if b.task else ""),
-        Column("Left", _left, rank=2, right=True),
+        Column("Temp", heat, drop_order=5, right=True),
+        Column("Task", lambda b: b.task or "", min_width=8),
+        Column(
+            "Basin",
+            lambda b: glyphs.knobs(b.basin or {}, (width - 50) // 4),
+            drop_order=3,
+            min_width=14,
+        ),
+        Column("Strategy", lambda b: Span(b.strategy or "", "muted"), drop_order=6),
+        Column("Progress", lambda b: glyphs.progress(b.tried, b.total, bar) if b.task else ""),
+        Column("Left", _left, drop_order=2, right=True),
     ]
     return Table(columns, why, "Task")
 
@@ -169,7 +172,7 @@ def _boxes(frame: Frame, width: int) -> Table[Presence]:
 def _tasks(frame: Frame, width: int) -> Table[TaskView]:
     def progress(task: TaskView) -> Text:
         tried, total = sum(s.tried for s in task.searches), sum(s.total for s in task.searches)
-        return marks.progress(tried, total, max(0, min(40, (width - 55) // 3))) if total else ""
+        return glyphs.progress(tried, total, max(0, min(40, (width - 55) // 3))) if total else ""
 
     def best(task: TaskView) -> Text:
         name = task.submission.name
@@ -196,19 +199,24 @@ def _tasks(frame: Frame, width: int) -> Table[TaskView]:
         return Span(counted(1 + len(rest), "shape") if rest else label_of(first), "muted")
 
     columns: list[Column[TaskView]] = [
-        Column("Task", lambda t: Span(t.submission.name, "bold"), least=18),
-        Column("Shape", shapes, rank=4, least=12),
-        Column("State", lambda t: marks.state(t.state)),
-        Column("Priority", lambda t: str(t.submission.priority or ""), rank=2, right=True),
+        Column("Task", lambda t: Span(t.submission.name, "bold"), min_width=18),
+        Column("Shape", shapes, drop_order=4, min_width=12),
+        Column("State", lambda t: glyphs.state(t.state)),
+        Column("Priority", lambda t: str(t.submission.priority or ""), drop_order=2, right=True),
         Column("Progress", progress),
         Column(
             "Devices", lambda t: str(len({s.subject.device for s in t.searches}) or ""), 3, True
         ),
         Column(
-            "Failed", lambda t: str(sum(s.failed for s in t.searches) or ""), rank=3, right=True
+            "Failed",
+            lambda t: str(sum(s.failed for s in t.searches) or ""),
+            drop_order=3,
+            right=True,
         ),
-        Column("Skipped by", lambda t: Span(", ".join(t.skipped), "warn"), rank=2, least=10),
-        Column("Won", best, rank=1),
+        Column(
+            "Skipped by", lambda t: Span(", ".join(t.skipped), "warn"), drop_order=2, min_width=10
+        ),
+        Column("Won", best, drop_order=1),
     ]
     return Table(columns, failure, "Progress")
 
@@ -225,6 +233,6 @@ _EVENTS = Table[Event](
             ),
         ),
         Column("", lambda e: Span(e.kind, _KINDS.get(e.kind, "muted"))),
-        Column("", lambda e: e.text, least=10),
+        Column("", lambda e: e.text, min_width=10),
     ]
 )

@@ -4,10 +4,10 @@ import math
 from collections import Counter
 from functools import partial
 
-from tui.board import Board
-from tui.data.heat import Cell, Heat, Spot
-from tui.draw import marks
+from tui.data.heat import Cell, CellKey, HeatMap
+from tui.draw import glyphs
 from tui.draw.lines import Line, Span, beside, fitted, line_of, width_of
+from tui.state import ScreenState
 from tuner.core.config import Value, label_of
 
 MIN_CELL, MAX_CELL = 4, 16
@@ -15,7 +15,7 @@ _STEPS = 0.4, 0.6, 0.75, 0.88, 0.97
 _RISING = "▁▂▃▅▆▇"
 
 
-def word(value: Value) -> str:
+def value_label(value: Value) -> str:
     return label_of({"": value})[1:] or "off"
 
 
@@ -29,31 +29,31 @@ def _legend(tried: str) -> Line:
     )
 
 
-def chosen_spot(board: Board, heat: Heat) -> tuple[Value, Value]:
-    across, down = board.column.index, board.cursors["map"].index
+def chosen_values(state: ScreenState, heat: HeatMap) -> tuple[Value, Value]:
+    across, down = state.column.index, state.cursors["map"].index
     return heat.across[min(across, len(heat.across) - 1)], heat.down[min(down, len(heat.down) - 1)]
 
 
 def draw(
-    board: Board, heat: Heat, explorers: Counter[Spot], width: int, height: int
+    state: ScreenState, heat: HeatMap, explorers: Counter[CellKey], width: int, height: int
 ) -> tuple[list[Line], Line]:
-    """Also gives its legend."""
-    margin = 1 + min(10, max(len(word(value)) for value in heat.down)) if heat.axes[1] else 0
+    """Returns the map's lines and its legend."""
+    margin = 1 + min(10, max(len(value_label(value)) for value in heat.down)) if heat.axes[1] else 0
     step = max(MIN_CELL, min(MAX_CELL, (width - margin) // len(heat.across)))
     rows = max(1, min(3, (height - 1) // len(heat.down)))
     whole = all(len(_coverage(c, heat.exact)) < step for c in heat.cells.values() if c.tried)
-    across, down = board.column, board.cursors["map"]
+    across, down = state.column, state.cursors["map"]
     if not across.pinned and (timed := [s for s, cell in heat.cells.items() if cell.speed]):
-        _start_at(board, heat, max(timed, key=lambda spot: heat.cells[spot].speed or 0))
-    across.settle(list(map(repr, heat.across)), (width - margin) // step)
-    down.settle(list(map(repr, heat.down)), (height - 1) // rows)
+        _start_at(state, heat, max(timed, key=lambda cell_key: heat.cells[cell_key].speed or 0))
+    across.update(list(map(repr, heat.across)), (width - margin) // step)
+    down.update(list(map(repr, heat.down)), (height - 1) // rows)
     columns = list(enumerate(heat.across))[across.top : across.top + across.page]
 
     def label(value: Value, chosen: bool, room: int) -> Line:
         return fitted(
             line_of(
                 Span(
-                    word(value).center(room - (room > MIN_CELL + 1)),
+                    value_label(value).center(room - (room > MIN_CELL + 1)),
                     "bold accent" if chosen else "muted",
                 )
             ),
@@ -67,94 +67,102 @@ def draw(
         cells = [
             _cell(
                 heat,
-                spot := (repr(other), repr(value)),
-                explorers[spot],
+                cell_key := (repr(other), repr(value)),
+                explorers[cell_key],
                 step,
                 rows,
                 whole,
-                board.pane == "map" and (x, y) == (across.index, down.index),
+                state.pane == "map" and (x, y) == (across.index, down.index),
             )
             for x, other in columns
         ]
         for row in range(rows):
             line = label(value if row == 0 else " ", y == down.index, margin)
             for (x, _), cell in zip(columns, cells, strict=True):
-                line += [span._replace(click=partial(_pick, board, x, y)) for span in cell[row]]
+                line += [span._replace(click=partial(_pick, state, x, y)) for span in cell[row]]
             lines.append(line)
     return lines, _legend("" if rows == 1 else "  n/m tried" if whole else "  (tried)")
 
 
-def miniatures(board: Board, heat: Heat, devices: list[str], width: int, height: int) -> list[Line]:
-    """Each device's own map, side by side, if there is room for them all."""
+def thumbnails(
+    state: ScreenState, heat: HeatMap, devices: list[str], width: int, height: int
+) -> list[Line]:
+    """A small map for each device, side by side, if all of them fit."""
     tall = len(heat.down) + 2
-    abreast = math.ceil(len(devices) / max(1, min(height // tall, math.ceil(len(devices) / 3))))
-    step = min(4, (width // abreast - 2) // len(heat.across))
-    wide = max(min(20, width // abreast - 2), step * len(heat.across)) + 2
+    per_row = math.ceil(len(devices) / max(1, min(height // tall, math.ceil(len(devices) / 3))))
+    step = min(4, (width // per_row - 2) // len(heat.across))
+    wide = max(min(20, width // per_row - 2), step * len(heat.across)) + 2
     if height < tall or step < 1:
         return []
 
-    def mark(device: str, spot: Spot) -> Span:
-        best = (heat.cells.get(spot) or Cell()).bests.get(device)
+    def mark(device: str, cell_key: CellKey) -> Span:
+        best = (heat.cells.get(cell_key) or Cell()).bests.get(device)
         level = _level(best.speed or 0) if best else 0
         return (
             Span(_RISING[level] * step, f"ink{level}") if best else Span("·".center(step), "edge")
         )
 
-    def miniature(device: str) -> list[Line]:
+    def thumbnail(device: str) -> list[Line]:
         rows = [[mark(device, (repr(x), repr(y))) for x in heat.across] for y in heat.down]
-        click = partial(board.look_at, board.scope_key, device)
-        lines = [[], line_of(Span(marks.model(device), "muted")), *rows]
+        click = partial(state.select_scope, state.scope_key, device)
+        lines = [[], line_of(Span(glyphs.short_device(device), "muted")), *rows]
         return [[span._replace(click=click) for span in fitted(line, wide)] for line in lines]
 
-    bands = (devices[at : at + abreast] for at in range(0, len(devices), abreast))
-    return [line for band in bands for line in beside(*map(miniature, band))]
+    bands = (devices[at : at + per_row] for at in range(0, len(devices), per_row))
+    return [line for band in bands for line in beside(*map(thumbnail, band))]
 
 
 def _level(speed: float) -> int:
     return sum(speed >= each for each in _STEPS)
 
 
-def _start_at(board: Board, heat: Heat, spot: Spot) -> None:
+def _start_at(state: ScreenState, heat: HeatMap, cell_key: CellKey) -> None:
     for cursor, values, key in (
-        (board.column, heat.across, spot[0]),
-        (board.cursors["map"], heat.down, spot[1]),
+        (state.column, heat.across, cell_key[0]),
+        (state.cursors["map"], heat.down, cell_key[1]),
     ):
         cursor.keys = keys = list(map(repr, values))
         cursor.move_to(keys.index(key) if key in keys else 0)
 
 
-def _pick(board: Board, x: int, y: int) -> None:
-    board.column.move_to(x)
-    board.select("map", y)
+def _pick(state: ScreenState, x: int, y: int) -> None:
+    state.column.move_to(x)
+    state.select("map", y)
 
 
 def _cell(
-    heat: Heat, spot: Spot, explorers: int, step: int, rows: int, whole: bool, chosen: bool
+    heat: HeatMap,
+    cell_key: CellKey,
+    explorers: int,
+    step: int,
+    rows: int,
+    whole: bool,
+    chosen: bool,
 ) -> list[Line]:
-    cell, gap = heat.cells.get(spot) or Cell(), step > MIN_CELL + 1
+    cell, gap = heat.cells.get(cell_key) or Cell(), 1 if step > MIN_CELL + 1 else 0
     room = step - gap
     if cell.banned == 1:
         text, style = "╳", "banned"
     elif (speed := cell.speed) is not None:
         text, style = (
-            f"{min(100, int(100 * speed))}" + "%" * (room > 6),
+            f"{min(100, int(100 * speed))}" + ("%" if room > 6 else ""),
             f"heat{_level(speed)}",
         )
     else:
         text, style = (
             ("fail" if room > 6 else "✗", "failed")
             if cell.tried
-            else ("·" * bool(cell.size), "muted")
+            else ("·" if cell.size else "", "muted")
         )
     style = "here" if chosen else style
     dots = "●" * explorers if explorers <= (room - 5) // 2 or explorers <= 1 else f"●{explorers}"
     dots = dots if len(text) + len(dots) < room else dots[:1]
     head = [
-        Span(text + "*" * (0 < cell.banned < 1), style),
-        Span(dots, style + " explorer" * (not chosen)),
+        Span(text + ("*" if 0 < cell.banned < 1 else ""), style),
+        Span(dots, style + (" explorer" if not chosen else "")),
     ]
     below = _coverage(cell, heat.exact) if whole else f"({_brief(cell.tried)})"
-    below = below * (cell.tried > 0 and len(below) <= room)
+    below = below if cell.tried and len(below) <= room else ""
     lines = []
     for line in [head, [Span(below, style)], []][:rows]:
         spare, fill = max(0, room - width_of(line)), "" if rows == 3 and not line else style
@@ -164,7 +172,7 @@ def _cell(
 
 
 def _coverage(cell: Cell, exact: bool) -> str:
-    return f"{_brief(cell.tried)}/{'~' * (not exact)}{_brief(cell.size)}"
+    return f"{_brief(cell.tried)}/{'' if exact else '~'}{_brief(cell.size)}"
 
 
 def _brief(count: float) -> str:

@@ -1,14 +1,14 @@
-"""A whole frame: the tabs, any banner, the view or a sheet over it, and the foot."""
+"""The whole screen: the tabs, any banners, the view or an overlay, and the footer."""
 
 import time
 from collections import Counter
 from functools import partial
 
 from fleet.core.text import counted, duration_text
-from tui.board import Board
-from tui.data.monitor import Frame
-from tui.draw import marks
-from tui.draw.lines import Line, Span, apart, fitted, hint, joined, line_of, panel, width_of
+from tui.data.frames import Frame
+from tui.draw import glyphs
+from tui.draw.lines import Line, Span, fitted, hint, joined, justified, line_of, panel, width_of
+from tui.state import ScreenState
 from tui.views import advisors, bans, field, fleet, trials, winners
 
 MIN_SIZE = 60, 18
@@ -22,18 +22,18 @@ VIEWS = {
 }
 
 
-def draw(board: Board, width: int, height: int, foot: Line | None) -> list[Line]:
-    board.too_small = width < MIN_SIZE[0] or height < MIN_SIZE[1]
-    if board.too_small:
+def draw(state: ScreenState, width: int, height: int, footer: Line | None) -> list[Line]:
+    state.too_small = width < MIN_SIZE[0] or height < MIN_SIZE[1]
+    if state.too_small:
         lines = hint("The dashboard needs {}x{}.".format(*MIN_SIZE))
         return [fitted(line, width) for line in [*lines, *[[] for _ in range(height - 1)]]]
-    top = [_on_bar(_tabs(board, width), width), *_banners(board, width)]
-    bottom = [] if foot is None else [_on_bar(foot, width)]
+    top = [_on_bar(_tabs(state, width), width), *_banners(state, width)]
+    bottom = [] if footer is None else [_on_bar(footer, width)]
     room = height - len(top) - len(bottom)
-    if board.sheet:
-        body = _sheet(board, width, room)
-    elif board.frame:
-        body = VIEWS[board.view](board, board.frame, width, room)
+    if state.overlay:
+        body = _overlay(state, width, room)
+    elif state.frame:
+        body = VIEWS[state.view](state, state.frame, width, room)
     else:
         body = panel("", hint("Reading the field…"), width, room)
     return (
@@ -45,45 +45,45 @@ def _on_bar(line: Line, width: int) -> Line:
     return [span._replace(style=f"bar {span.style}") for span in fitted(line, width)]
 
 
-def _tabs(board: Board, width: int) -> Line:
+def _tabs(state: ScreenState, width: int) -> Line:
     tabs = []
     for number, view in enumerate(VIEWS, 1):
-        here, click = view == board.view, partial(board.show, view)
-        if view == "advisors" and not (here or (board.frame and board.frame.advisors.statuses)):
+        here, click = view == state.view, partial(state.show, view)
+        if view == "advisors" and not (here or (state.frame and state.frame.advisors.statuses)):
             continue
-        # Brackets, so that the one in front shows in plain text too.
+        # Brackets, so that the current tab shows in plain text too.
         tabs += [Span(f"{'[' if here else ' '}{number}", "tab" if here else "muted", click)]
-        tabs += [Span(f" {view.capitalize()}{']' if here else ' '}", "tab" * here, click)]
-    parts = _summary(board.frame) if board.frame else []
-    parts[1:1] = [Span("read-only", "warn")] * board.readonly
-    parts.append(Span(board.place, "muted"))
+        tabs += [Span(f" {view.capitalize()}{']' if here else ' '}", "tab" if here else "", click)]
+    parts = _summary(state.frame) if state.frame else []
+    parts[1:1] = [Span("read-only", "warn")] if state.readonly else []
+    parts.append(Span(state.field_title, "muted"))
     while len(parts) > 1 and width_of(joined(parts, " · ")) + 2 > width - width_of(tabs):
         parts.pop()
-    return apart(tabs, line_of(joined(parts, Span(" · ", "muted")), " "), width)
+    return justified(tabs, line_of(joined(parts, Span(" · ", "muted")), " "), width)
 
 
 def _summary(frame: Frame) -> list[Span]:
-    """What matters most comes first."""
+    """The status items for the top bar, the most important first."""
     states, count = Counter(box.state for box in frame.boxes), len(frame.boxes)
     working = states["searching"] + states["gating"]
     parts = [Span(f"{working}/{count} working", "bold good" if 0 < working == count else "bold")]
-    troubles = ((word, states[word]) for word in ("lost", "standing down", "paused"))
-    parts += [Span(f"{n} {word}", marks.state(word).style) for word, n in troubles if n]
+    problems = ((word, states[word]) for word in ("lost", "standing down", "paused"))
+    parts += [Span(f"{n} {word}", glyphs.state(word).style) for word, n in problems if n]
     tried = sum(search.tried for scope in frame.scopes for search in scope.searches)
     return [*parts, Span(counted(len(frame.snapshot.winners), "winner")), Span(f"{tried:,} tried")]
 
 
-def _banners(board: Board, width: int) -> list[Line]:
+def _banners(state: ScreenState, width: int) -> list[Line]:
     lines = []
-    if board.trouble:
+    if state.error:
         age = (
-            f"What you see is {duration_text(time.monotonic() - board.frame.read_at)} old. "
-            if board.frame
+            f"What you see is {duration_text(time.monotonic() - state.frame.read_at)} old. "
+            if state.frame
             else ""
         )
-        text = line_of(f" ✗ {age}Reconnecting: {board.trouble}")
+        text = line_of(f" ✗ {age}Reconnecting: {state.error}")
         lines.append([span._replace(style="alarm") for span in fitted(text, width)])
-    if (text := line_of(board.filters[board.view].strip())) and width_of(text):
+    if (text := line_of(state.filters[state.view].strip())) and width_of(text):
         lines.append(
             fitted(
                 line_of(Span(" Filter: ", "warn"), text, Span("   Esc clears it", "muted")), width
@@ -92,10 +92,12 @@ def _banners(board: Board, width: int) -> list[Line]:
     return lines
 
 
-def _sheet(board: Board, width: int, height: int) -> list[Line]:
-    assert board.sheet is not None
-    lines, cursor, page = board.sheet.lines(width - 4), board.cursors["sheet"], height - 2
-    cursor.settle(range(max(1, len(lines) - page + 1)), 1)
+def _overlay(state: ScreenState, width: int, height: int) -> list[Line]:
+    assert state.overlay is not None
+    lines, cursor, page = state.overlay.lines(width - 4), state.cursors["overlay"], height - 2
+    cursor.update(range(max(1, len(lines) - page + 1)), 1)
     cursor.page = page
-    more = f"line {cursor.index + 1} of {len(lines)} · " * (len(lines) > page)
-    return panel(board.sheet.title, lines[cursor.index :], width, height, f"{more}Esc closes", True)
+    more = f"line {cursor.index + 1} of {len(lines)} · " if len(lines) > page else ""
+    return panel(
+        state.overlay.title, lines[cursor.index :], width, height, f"{more}Esc closes", True
+    )

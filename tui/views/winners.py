@@ -1,4 +1,4 @@
-"""What has been won, how it came about, and how it runs elsewhere."""
+"""The Winners view: the winners, their searches' convergence, and their speed on other devices."""
 
 import math
 from bisect import bisect_right
@@ -22,12 +22,12 @@ from fleet.core.text import (
 from fleet.field.records import Progress
 from fleet.results.curves import chart, mark
 from fleet.results.matrix import MatrixRow, Run
-from tui.board import Board
-from tui.data.monitor import Frame
-from tui.draw import marks
+from tui.data.frames import Frame
+from tui.draw import glyphs
 from tui.draw.lines import Line, Span, Text, beside, fitted, hint, joined, line_of, panel, wrapped
 from tui.draw.palette import SERIES
 from tui.draw.table import Column, Table
+from tui.state import ScreenState
 from tuner.backends import GPU_BACKENDS
 from tuner.core.config import flags_of, label_of
 
@@ -35,22 +35,24 @@ POINTS = 240
 _COLOURS = [f"series{at}" for at in range(SERIES)]
 
 
-def draw(board: Board, frame: Frame, width: int, height: int) -> list[Line]:
+def draw(state: ScreenState, frame: Frame, width: int, height: int) -> list[Line]:
     def words(view: WinnerView) -> list[object]:
         subject = view.record.subject
         return [subject.task, label_of(subject.shape), subject.device, view.record.winner.verdict]
 
-    winners = board.matching(frame.snapshot.winners, words)
+    winners = state.matching(frame.snapshot.winners, words)
     keys = [view.record.subject.key for view in winners]
     empty = (
         hint("No config has been through the gate yet.")
         if frame.scopes
         else hint("No winners. Start with: ", "fleet tune gemm")
     )
-    for_list = min(3 + len(winners), max(5, 2 * height // 5 + 1)) if winners else height
-    table = table_of(board, winners)
-    lines = board.listing("winners", "Winners", table, winners, keys, (width, for_list), empty)
-    if (chosen := board.cursors["winners"].item) is None:
+    list_height = min(3 + len(winners), max(5, 2 * height // 5 + 1)) if winners else height
+    table = table_of(state, winners)
+    lines = state.table_panel(
+        "winners", "Winners", table, winners, keys, (width, list_height), empty
+    )
+    if (chosen := state.cursors["winners"].item) is None:
         return lines
     subject = chosen.record.subject
     scope = next(
@@ -60,8 +62,8 @@ def draw(board: Board, frame: Frame, width: int, height: int) -> list[Line]:
     searches = [search for search in scope.searches if search.curve] if scope else []
     searches.sort(key=lambda search: search.subject.key != subject.key and len(searches) > SERIES)
     config = wrapped(label_of(chosen.record.winner.config), width - 4)
-    for_config = 2 + min(len(config), 3) if height >= 28 else 0
-    rest, side = height - for_list - for_config, max(33, min(72, 2 * width // 5))
+    config_height = 2 + min(len(config), 3) if height >= 28 else 0
+    rest, side = height - list_height - config_height, max(33, min(72, 2 * width // 5))
     letters = {search.subject.device: at for at, search in enumerate(searches[:SERIES])}
     curves = panel(
         "Convergence",
@@ -72,7 +74,7 @@ def draw(board: Board, frame: Frame, width: int, height: int) -> list[Line]:
     )
     rows = [
         row
-        for row in (board.study.matrix if board.study else [])
+        for row in (state.data.matrix if state.data else [])
         if row.winner.record.subject.task == subject.task
         and row.winner.record.subject.shape == subject.shape
     ]
@@ -88,10 +90,10 @@ def draw(board: Board, frame: Frame, width: int, height: int) -> list[Line]:
         if fits
         else []
     )
-    return lines + beside(curves, elsewhere) + panel("Config", config, width, for_config)
+    return lines + beside(curves, elsewhere) + panel("Config", config, width, config_height)
 
 
-def about(view: WinnerView, width: int) -> list[Line]:
+def details(view: WinnerView, width: int) -> list[Line]:
     record, winner = view.record, view.record.winner
     gate = f"{winner.rounds} rounds among {len(winner.considered)} configs"
     gate += f", on box {record.box}, at {date_text(record.at)}"
@@ -100,13 +102,13 @@ def about(view: WinnerView, width: int) -> list[Line]:
         "Config": label_of(winner.config),
         "Flags": " ".join(flags_of(winner.config)),
         heading([winner]): f"{value_text(winner)}; the baseline's is {baseline}",
-        "Compiler": label_of(winner.statistics) * (record.subject.backend in GPU_BACKENDS),
+        "Compiler": label_of(winner.statistics) if record.subject.backend in GPU_BACKENDS else "",
         "Checked": winner.oracle.caveat and f"{sentence(winner.oracle.caveat)}.",
         "Roofline": suspect_text(view.roof)
         or (f"{view.roof.share:.0%}, bound by {view.roof.by}" if view.roof else ""),
         "Verdict": f"{winner.verdict}, {gain_text(winner.speedup)} {_interval(view)}",
         "Baseline": label_of(winner.baseline),
-        "Gate": gate + "; it was contended" * winner.contended,
+        "Gate": gate + ("; it was contended" if winner.contended else ""),
         "Note": winner.note,
     }
     return [
@@ -121,8 +123,8 @@ def _interval(view: WinnerView) -> str:
     return interval_text(view.record.winner.interval)
 
 
-def table_of(board: Board, winners: Sequence[WinnerView]) -> Table[WinnerView]:
-    origins = board.study.origins if board.study else {}
+def table_of(state: ScreenState, winners: Sequence[WinnerView]) -> Table[WinnerView]:
+    origins = state.data.origins if state.data else {}
     several = len({(v.record.subject.task, label_of(v.record.subject.shape)) for v in winners}) > 1
 
     figure = heading(view.record.winner for view in winners)
@@ -136,36 +138,48 @@ def table_of(board: Board, winners: Sequence[WinnerView]) -> Table[WinnerView]:
         if view.roof is None:
             return ""
         return Span(
-            f"{view.roof.share:.0%}" + " suspect" * view.roof.suspect, "warn" * view.roof.suspect
+            f"{view.roof.share:.0%}" + (" suspect" if view.roof.suspect else ""),
+            "warn" if view.roof.suspect else "",
         )
 
     def verdict(view: WinnerView) -> Text:
         return line_of(
-            marks.state(view.record.winner.verdict),
-            Span(" (contended)" * view.record.winner.contended, "warn"),
+            glyphs.state(view.record.winner.verdict),
+            Span(" (contended)" if view.record.winner.contended else "", "warn"),
         )
 
     return Table(
         [
             Column(
-                "Task", lambda v: Span(v.record.subject.task, "bold"), 0 if several else 6, least=8
+                "Task",
+                lambda v: Span(v.record.subject.task, "bold"),
+                0 if several else 6,
+                min_width=8,
             ),
             Column(
-                "Shape", lambda v: label_of(v.record.subject.shape), 1 if several else 7, least=10
+                "Shape",
+                lambda v: label_of(v.record.subject.shape),
+                1 if several else 7,
+                min_width=10,
             ),
-            Column("Device", lambda v: marks.model(v.record.subject.where), least=16),
+            Column("Device", lambda v: glyphs.short_device(v.record.subject.where), min_width=16),
             Column(figure, lambda v: value_text(v.record.winner), right=True),
-            Column("GFLOP/s", lambda v: f"{v.gflops:,.1f}" if v.gflops else "", rank=3, right=True),
+            Column(
+                "GFLOP/s",
+                lambda v: f"{v.gflops:,.1f}" if v.gflops else "",
+                drop_order=3,
+                right=True,
+            ),
             Column(
                 "Speed-up" if figure == "Time" else "Gain",
                 lambda v: Span(gain_text(v.record.winner.speedup), "bold"),
                 right=True,
             ),
-            Column("Roofline", roof, rank=2, right=True),
-            Column("Interval", lambda v: Span(_interval(v), "muted"), rank=2),
-            Column("Verdict", verdict, least=8),
-            Column("From", lambda v: origin(v, box=False), rank=4, least=8),
-            Column("Found on", lambda v: origin(v, box=True), rank=5, least=10),
+            Column("Roofline", roof, drop_order=2, right=True),
+            Column("Interval", lambda v: Span(_interval(v), "muted"), drop_order=2),
+            Column("Verdict", verdict, min_width=8),
+            Column("From", lambda v: origin(v, box=False), drop_order=4, min_width=8),
+            Column("Found on", lambda v: origin(v, box=True), drop_order=5, min_width=10),
         ]
     )
 
@@ -176,7 +190,7 @@ def _curves(searches: list[Progress], width: int, height: int) -> list[Line]:
     longest = max(max(search.tried, search.curve[-1][0]) for search in searches)
 
     curves = tuple((tuple(search.curve), search.tried) for search in searches)
-    # The scale moves in steps, so that the picture is not drawn anew for every trial.
+    # The scale moves in steps, so that the chart is not redrawn for every trial.
     scale = next(n for n in (m * 10**power for power in count() for m in (1, 2, 5)) if n >= longest)
     points = [round(scale ** (at / (POINTS - 1))) for at in range(POINTS)]
     ends = tuple((curve, bisect_right(points, max(1, tried))) for curve, tried in curves)
@@ -212,7 +226,7 @@ def _matrix(rows: list[MatrixRow], letters: dict[str, int], chosen: WinnerView) 
     ]
     lines = [line_of(Span("of \\ on", "muted"), head)]
     for row in rows:
-        mine = " chosen" * (row.winner.record.subject.key == chosen.record.subject.key)
+        mine = " chosen" if row.winner.record.subject.key == chosen.record.subject.key else ""
         line = line_of(
             fitted(_letter(row.winner.record.subject.device, letters), 7), *map(cell, row.runs)
         )
@@ -243,18 +257,18 @@ def _runs(runs: list[Run], letters: dict[str, int], width: int, height: int) -> 
     for run in runs:
         letter = _letter(run.device, letters)
         if run.time_ms is None:
-            result = line_of(marks.state(run.status) if run.status else Span("not tried", "muted"))
+            result = line_of(glyphs.state(run.status) if run.status else Span("not tried", "muted"))
         else:
             ratio = run.slowdown or 1
             style = _style(ratio)
             result = line_of(
-                marks.bar(1 / ratio, bar, style) if bar else "",
-                f" {run.value_text:>8}" * (width > 40),
+                glyphs.bar(1 / ratio, bar, style) if bar else "",
+                f" {run.value_text:>8}" if width > 40 else "",
                 Span(f"{ratio:6.2f}x", style),
             )
-        room = 9 + 7 * (width > 40) + bar
-        name = fitted(line_of(marks.model(run.device)), width - room - 3)
-        lines += [joined([letter, name, fitted(result, room, right=True)], " ")] + [[]] * (
-            height >= 2 * len(runs) > 0
-        )
+        room = bar + (16 if width > 40 else 9)
+        name = fitted(line_of(glyphs.short_device(run.device)), width - room - 3)
+        lines += [joined([letter, name, fitted(result, room, right=True)], " ")]
+        if height >= 2 * len(runs):
+            lines.append([])
     return lines

@@ -11,10 +11,10 @@ from tests.fleet.advisors.scripts import (
     both,
     choices_in,
     config_in,
-    judge,
     configure_advisors,
-    ranked,
+    judge,
     random_proposer,
+    ranked,
 )
 from tests.support import alive, wait_for
 

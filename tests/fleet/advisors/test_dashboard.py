@@ -1,6 +1,6 @@
 import pytest
 
-from tests.fleet.advisors.scripts import BEST, both, judge, configure_advisors, proposing
+from tests.fleet.advisors.scripts import BEST, both, configure_advisors, judge, proposing
 from tests.tui.driver import dashboard, run
 
 
@@ -16,16 +16,16 @@ def advised(fleet, search, endpoint):
 @pytest.mark.slow
 @run
 async def test_it_shows_weights_and_what_proposals_won(advised):
-    async with dashboard(None) as person:
-        await person.sees("6 Advisors")
-        await person.press("6")
-        await person.sees("weighed by flock 1", "coin as a judge")
-        await person.press("j")
-        await person.sees("sage at work", "Winner    blur on Card One", "Overthink")
-        assert f"{advised['all']:.2f}" in person.chosen()
-        assert f"next {advised['next']:.2f}" in " ".join(person.screen.split())
-        await person.press("enter")
-        await person.sees("Esc closes", "Replica")
+    async with dashboard(None) as user:
+        await user.sees("6 Advisors")
+        await user.press("6")
+        await user.sees("weighed by flock 1", "coin as a judge")
+        await user.press("j")
+        await user.sees("sage at work", "Winner    blur on Card One", "Overthink")
+        assert f"{advised['all']:.2f}" in user.chosen()
+        assert f"next {advised['next']:.2f}" in " ".join(user.screen.split())
+        await user.press("enter")
+        await user.sees("Esc closes", "Replica")
 
 
 @pytest.mark.slow

@@ -9,14 +9,14 @@ from fleet.advisors.history import is_held_out
 from fleet.advisors.items import items_in
 from tests.endpoints import Raw, completion, prompt_of
 from tests.fleet.advisors.scripts import (
+    answer_json,
     choices_in,
     config_in,
-    judge,
     configure_advisors,
-    ranked,
-    answer_json,
-    time_of,
+    judge,
     random_proposer,
+    ranked,
+    time_of,
 )
 
 pytestmark = pytest.mark.slow

@@ -11,8 +11,8 @@ from tests.fleet.advisors.scripts import (
     BEST,
     configure_advisors,
     proposing,
-    recording,
     random_proposer,
+    recording,
 )
 from tests.support import DOUBLE, wait_for, write_task
 from tuner.core.config import key_of

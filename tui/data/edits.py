@@ -1,4 +1,4 @@
-"""Every change that a person makes, each with its way back. All of it calls the field."""
+"""The changes that a user can make to the field, each with its undo."""
 
 import logging
 from collections.abc import Callable
@@ -20,7 +20,7 @@ _LABELS = {"where": "Rule"}
 
 
 @dataclass(frozen=True)
-class Done:
+class UndoableEdit:
     message: str
     undo: Callable[[], object]
 
@@ -39,58 +39,58 @@ def read_form(fields: dict[str, str]) -> ParsedBan:
     return parse_ban(table, lambda key: _LABELS.get(key, key.capitalize()))
 
 
-class Desk:
+class FieldEditor:
     def __init__(self, field: Field) -> None:
         self._field = field
-        self._ledger = BanStore(field)
+        self._bans = BanStore(field)
 
     def preview(self, fields: dict[str, str], old: Ban | None) -> list[tuple[int, str]]:
         if not fields["where"].strip():
             return [(logging.WARNING, "Write a rule over the task's knobs.")]
         ban = read_form(fields | {"reason": fields["reason"].strip() or "to come"})
-        said = list(sentences(ban.text, preview_of(ban, FieldReader(self._field)), brief=True))
-        if (same := self._standing_for(ban.text)) and same.id != (old and old.id):
-            text = f"Ban {same.id} closes just this already, for: {same.text.reason}"
-            said.insert(0, (logging.WARNING, text))
-        return said
+        messages = list(sentences(ban.text, preview_of(ban, FieldReader(self._field)), brief=True))
+        if (same := self._active_ban_for(ban.text)) and same.id != (old and old.id):
+            text = f"Ban {same.id} already closes this region: {same.text.reason}"
+            messages.insert(0, (logging.WARNING, text))
+        return messages
 
-    def _standing_for(self, text: BanText) -> Ban | None:
-        same = (ban for ban in self._ledger.bans() if region_of(ban.text) == region_of(text))
+    def _active_ban_for(self, text: BanText) -> Ban | None:
+        same = (ban for ban in self._bans.bans() if region_of(ban.text) == region_of(text))
         return next((ban for ban in same if not ban.lifted), None)
 
-    def save(self, fields: dict[str, str], old: Ban | None) -> Done:
-        ban, ledger = read_form(fields), self._ledger
+    def save(self, fields: dict[str, str], old: Ban | None) -> UndoableEdit:
+        ban, store = read_form(fields), self._bans
         if old is None or region_of(old.text) != region_of(ban.text):
             preview_of(ban, FieldReader(self._field))
         if old is None or old.lifted:
-            old, id = self._standing_for(ban.text), old.id if old else None
+            old, id = self._active_ban_for(ban.text), old.id if old else None
             if old is None:
-                added = ledger.add(ban.text, id)
-                return Done(f"Banned {ban.text.where}.", lambda: ledger.lift(added))
-        changed, before = ledger.amend(old, ban.text), old.text
-        return Done(f"Changed ban {old.id}.", lambda: ledger.amend(changed, before))
+                added = store.add(ban.text, id)
+                return UndoableEdit(f"Banned {ban.text.where}.", lambda: store.lift(added))
+        changed, before = store.amend(old, ban.text), old.text
+        return UndoableEdit(f"Changed ban {old.id}.", lambda: store.amend(changed, before))
 
-    def lift(self, ban: Ban) -> Done:
-        self._ledger.lift(ban)
-        return Done(f"Lifted {ban.text.where}.", lambda: self._ledger.add(ban.text, ban.id))
+    def lift(self, ban: Ban) -> UndoableEdit:
+        self._bans.lift(ban)
+        return UndoableEdit(f"Lifted {ban.text.where}.", lambda: self._bans.add(ban.text, ban.id))
 
-    def dismiss(self, text: BanText) -> Done:
-        self._ledger.dismiss(text)
-        return Done(f"Dismissed {text.where}.", lambda: self._ledger.dismiss(text, False))
+    def dismiss(self, text: BanText) -> UndoableEdit:
+        self._bans.dismiss(text)
+        return UndoableEdit(f"Dismissed {text.where}.", lambda: self._bans.dismiss(text, False))
 
-    def switch_box(self, name: str) -> Done:
-        """By what the field has now: a frame may be older than the last key."""
+    def toggle_box(self, name: str) -> UndoableEdit:
+        """Pauses or resumes a box. It reads the field, since the frame may predate the last key."""
         order = fetch(self._field, BoxPause, name)
         paused = not (order and order.paused)
         pause_box(self._field, name, paused)
         message = f"{'Paused' if paused else 'Resumed'} box {name}."
-        return Done(message, lambda: pause_box(self._field, name, not paused))
+        return UndoableEdit(message, lambda: pause_box(self._field, name, not paused))
 
-    def switch_task(self, name: str) -> Done:
+    def toggle_task(self, name: str) -> UndoableEdit:
         paused = FieldReader(self._field).submissions(name)[name].order is not RunState.PAUSED
         order, back = (
             (RunState.PAUSED, RunState.ACTIVE) if paused else (RunState.ACTIVE, RunState.PAUSED)
         )
         set_run_state(self._field, name, order)
         message = f"{'Paused' if paused else 'Resumed'} task {name}."
-        return Done(message, lambda: set_run_state(self._field, name, back))
+        return UndoableEdit(message, lambda: set_run_state(self._field, name, back))

@@ -1,4 +1,4 @@
-"""All that a frame is drawn from: what is known of the field, and where the person is."""
+"""The state that a screen is drawn from: the field's data, and the user's selections."""
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
@@ -7,11 +7,12 @@ from functools import partial
 from typing import TypeVar
 
 from fleet.control.reader import WinnerView
+from tui.data.frames import Frame, Scope
 from tui.data.heat import Axes
-from tui.data.monitor import Frame, Scope
-from tui.data.study import Focus, Study
-from tui.draw.lines import Line, Text, hint, panel
+from tui.data.loader import ViewData, ViewQuery
+from tui.draw.lines import Line, Span, Text, hint, line_of, panel
 from tui.draw.table import Cursor, Table
+from tuner.core.config import label_of
 
 T = TypeVar("T")
 
@@ -23,31 +24,35 @@ PANES = {
     "bans": ("bans", "suggested"),
     "advisors": ("advisors",),
 }
-"""By view, the panels that can have the keys."""
+"""The panels of each view that can take the keyboard focus."""
+NO_TASKS = hint("No tasks. Add one: ", "fleet submit gemm")
 
 
 @dataclass
-class Sheet:
-    """A text over the whole view."""
+class Overlay:
+    """A scrollable text that covers the view."""
 
     title: str
     lines: Callable[[int], list[Line]]
 
 
 @dataclass
-class Board:
-    """`column` is the map's cursor across; its cursor down is that of the pane."""
+class ScreenState:
+    """Everything that the views draw.
 
-    place: str
+    `column` is the map's horizontal cursor. Its vertical cursor is `cursors["map"]`.
+    """
+
+    field_title: str
     view: str = "fleet"
     readonly: bool = False
     frame: Frame | None = None
-    latest_study: Study | None = None
-    trouble: str = ""
+    latest_data: ViewData | None = None
+    error: str = ""
     typing: bool = False
     too_small: bool = False
     toast: tuple[str, str] | None = None
-    sheet: Sheet | None = None
+    overlay: Overlay | None = None
     scope_key: str = ""
     device: str | None = None
     axes: Axes | None = None
@@ -60,7 +65,7 @@ class Board:
 
     @property
     def pane(self) -> str:
-        return "sheet" if self.sheet else self.panes[self.view]
+        return "overlay" if self.overlay else self.panes[self.view]
 
     @property
     def cursor(self) -> Cursor:
@@ -68,34 +73,34 @@ class Board:
 
     @property
     def scope(self) -> Scope | None:
-        """At first, one that is being searched."""
+        """The selected task and shape. By default, one that is being searched."""
         scopes = self.frame.scopes if self.frame else []
         if chosen := next((each for each in scopes if each.key == self.scope_key), None):
             return chosen
         busy = [each for each in scopes if any(not search.stopped for search in each.searches)]
         first = next(iter(busy or [each for each in scopes if each.searches] or scopes), None)
         if first and self.view in ("field", "trials"):
-            self.look_at(first.key, None)
+            self.select_scope(first.key, None)
         return first
 
     @property
-    def focus(self) -> Focus:
+    def query(self) -> ViewQuery:
         if self.view == "winners":
             chosen: WinnerView | None = self.cursors["winners"].item
-            return Focus(self.view, winner=chosen.record.subject.key if chosen else "")
+            return ViewQuery(self.view, winner=chosen.record.subject.key if chosen else "")
         if self.view not in ("field", "trials") or (scope := self.scope) is None:
-            return Focus("")
+            return ViewQuery("")
         order = self.filters["trials"], self.sort, self.reverse
-        return Focus(self.view, scope.key, self.device, self.axes, *order)
+        return ViewQuery(self.view, scope.key, self.device, self.axes, *order)
 
     @property
-    def study(self) -> Study | None:
-        """The latest, unless it is about something else."""
-        mine, study = self.focus, self.latest_study
-        fits = study and (study.focus.view, study.focus.scope) == (mine.view, mine.scope)
-        return study if fits else None
+    def data(self) -> ViewData | None:
+        """The latest loaded data, or None if it belongs to another view or scope."""
+        mine, data = self.query, self.latest_data
+        fits = data and (data.query.view, data.query.scope) == (mine.view, mine.scope)
+        return data if fits else None
 
-    def look_at(self, scope_key: str, device: str | None) -> None:
+    def select_scope(self, scope_key: str, device: str | None) -> None:
         if scope_key != self.scope_key:
             self.axes, self.column = None, Cursor()
             self.cursors.pop("map", None)
@@ -103,10 +108,10 @@ class Board:
         self.cursors.pop("trials", None)
 
     def show(self, view: str) -> None:
-        self.view, self.sheet = view, None
+        self.view, self.overlay = view, None
 
-    def open(self, sheet: Sheet) -> None:
-        self.sheet, self.cursors["sheet"] = sheet, Cursor()
+    def open(self, overlay: Overlay) -> None:
+        self.overlay, self.cursors["overlay"] = overlay, Cursor()
 
     def select(self, pane: str, index: int) -> None:
         self.panes[self.view] = pane
@@ -119,7 +124,7 @@ class Board:
     def matching(
         self, items: Sequence[T], words_of: Callable[[T], Iterable[object]]
     ) -> Sequence[T]:
-        """Those that have every word of the view's filter."""
+        """The items that contain every word of the view's filter."""
         if not (wanted := self.filters[self.view].lower().split()):
             return items
         texts = (" ".join(map(str, filter(None, words_of(item)))).lower() for item in items)
@@ -127,7 +132,7 @@ class Board:
             item for item, text in zip(items, texts, strict=True) if all(w in text for w in wanted)
         ]
 
-    def listing(
+    def table_panel(
         self,
         pane: str,
         title: Text,
@@ -138,10 +143,10 @@ class Board:
         empty: list[Line],
         follows: bool = False,
     ) -> list[Line]:
-        """A panel with a table. One that `follows` keeps to its top row until the person moves."""
+        """A panel with a table. If `follows`, the top row stays selected until the user moves."""
         (width, height), cursor, focused = size, self.cursors[pane], self.pane == pane
         headed = any(column.title for column in table.columns)
-        cursor.settle(keys, height - 2 - headed)
+        cursor.update(keys, height - 2 - headed)
         cursor.pinned |= bool(items) and not follows and pane in PANES[self.view]
         body = table.draw(
             items,
@@ -152,6 +157,20 @@ class Board:
         )
         if not items and self.filters[self.view]:
             empty = hint("Nothing matches. Esc clears the filter.")
-        return panel(
-            title, body[not headed :] if items else empty, width, height, cursor.place, focused
-        )
+        rows = body if headed else body[1:]
+        return panel(title, rows if items else empty, width, height, cursor.place, focused)
+
+
+def loading_hint(state: ScreenState) -> list[Line]:
+    return hint(
+        "Its trials will be read once the field is back." if state.error else "Reading its trials…"
+    )
+
+
+def scope_title(state: ScreenState, scope: Scope) -> Line:
+    devices = [search.subject.device for search in scope.searches]
+    where = state.device or (devices[0] if len(devices) == 1 else f"all {len(devices)} devices")
+    title = line_of(
+        Span(scope.submission.name, "title accent"), f" {label_of(scope.shape)}".rstrip()
+    )
+    return line_of(title, Span(" on ", "muted"), Span(where, "title")) if devices else title

@@ -1,4 +1,4 @@
-"""Small pictures in a line. Each reads without its colour."""
+"""State symbols, bars, sparklines and short labels. Each is readable without colour."""
 
 from collections.abc import Sequence
 
@@ -29,8 +29,8 @@ _STATES = {
     "lifted": ("○", "muted"),
 }
 
-Reading = tuple[float, float] | None
-"""The busy share of a device, and the foreign part of that."""
+LoadSample = tuple[float, float] | None
+"""The busy share of a device, and the share that other programs cause."""
 
 
 def state(word: str) -> Span:
@@ -38,13 +38,13 @@ def state(word: str) -> Span:
     return Span(f"{mark} {word}", style)
 
 
-def model(device: str) -> str:
-    """Without its maker, where room is short."""
+def short_device(device: str) -> str:
+    """The device's name without its vendor."""
     return device.removeprefix("NVIDIA ").removeprefix("AMD ")
 
 
 def initials(names: Sequence[str]) -> list[str]:
-    """Such as `bsx` for `block_size_x`, if those tell them apart."""
+    """Abbreviates names, as `bsx` for `block_size_x`, if the abbreviations are distinct."""
     short = ["".join(word[:1] for word in n.split("_")) if "_" in n else n for n in names]
     return short if len(set(short)) == len(names) else list(names)
 
@@ -67,15 +67,15 @@ def bar(share: float, width: int, style: str) -> Span:
     return Span(("━" * whole + "╸" * half).ljust(width), style)
 
 
-def sparkline(readings: Sequence[Reading], width: int) -> Line:
-    """Our load is solid, by its height. Foreign load is hatched, by its density."""
+def sparkline(samples: Sequence[LoadSample], width: int) -> Line:
+    """Draws the agent's load as solid bars, and other programs' load as hatching."""
 
-    def mark(reading: Reading) -> Span:
-        if reading is None:
+    def mark(sample: LoadSample) -> Span:
+        if sample is None:
             return Span(" ")
-        busy, foreign = reading
+        busy, foreign = sample
         if foreign >= FOREIGN_SHOWN:
             return Span(_SHADES[min(2, int(4 * foreign) - 1)], "warn")
         return Span(_BLOCKS[min(7, int(8 * busy))], "good")
 
-    return [Span(" " * (width - len(readings))), *map(mark, readings[-width:])]
+    return [Span(" " * (width - len(samples))), *map(mark, samples[-width:])]

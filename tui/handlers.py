@@ -1,0 +1,217 @@
+"""What the actions do. None calls the field: changes go to the app's background thread."""
+
+import json
+import shlex
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Protocol, TypeVar
+
+from fleet.advisors.status import AdvisorStatus
+from fleet.control.reader import TaskView, WinnerView
+from fleet.field.records import Ban, BanText, Presence
+from fleet.results.tables import SHORT_ID
+from tui.data.edits import FieldEditor, UndoableEdit
+from tui.data.frames import BanRow, Event
+from tui.data.trials import SORTS, LogRow
+from tui.draw.lines import Line, wrapped
+from tui.draw.table import Cursor
+from tui.state import PANES, Overlay, ScreenState
+from tui.views import advisors, field, fleet, trials, winners
+from tuner.core.config import Config, flags_of, label_of, literal_of
+
+T = TypeVar("T")
+
+
+class AppControls(Protocol):
+    """What the handlers need from the app."""
+
+    def change(self, work: Callable[[FieldEditor], UndoableEdit]) -> None: ...
+
+    def open_form(self, text: BanText, old: Ban | None = None) -> None: ...
+
+    def copy(self, text: str, what: str) -> None: ...
+
+    def show_toast(self, message: str, style: str = "") -> None: ...
+
+    def perform(self, name: str) -> None:
+        """Runs one of `quit`, `palette`, `theme`, `undo` and `editor`."""
+
+
+@dataclass(frozen=True)
+class Handlers:
+    state: ScreenState
+    app: AppControls
+
+    def move(self, rows: int = 0, pages: int = 0) -> None:
+        cursor = self.state.cursor
+        cursor.move_to(cursor.index + rows + pages * cursor.page)
+
+    def top(self) -> None:
+        self.state.cursor.move_to(0)
+        self.state.cursor.pinned = self.state.pane not in ("trials", "events")
+
+    def bottom(self) -> None:
+        self.state.cursor.move_to(len(self.state.cursor.keys))
+
+    def move_column(self, columns: int) -> None:
+        self.state.column.move_to(self.state.column.index + columns)
+
+    def next_pane(self, step: int) -> None:
+        state = self.state
+        state.panes[state.view] = _cycled(PANES[state.view], state.panes[state.view], step)
+
+    def back(self) -> None:
+        if self.state.overlay:
+            self.state.overlay = None
+        elif not self.state.filters.pop(self.state.view, ""):
+            self.state.show("fleet")
+
+    def type_in_filter(self, key: str, text: str) -> None:
+        state, now = self.state, self.state.filters[self.state.view]
+        edits = {"backspace": now[:-1], "ctrl+u": "", "escape": "", "ctrl+c": ""}
+        state.filters[state.view] = edits.get(key, now + text)
+        state.typing = key not in ("enter", "escape", "ctrl+c")
+
+    def ask_for_filter(self) -> None:
+        self.state.typing = True
+
+    def next_scope(self, step: int) -> None:
+        if (scope := self.state.scope) and self.state.frame:
+            self.state.select_scope(
+                _cycled([s.key for s in self.state.frame.scopes], scope.key, step), None
+            )
+
+    def next_device(self, step: int) -> None:
+        if scope := self.state.scope:
+            devices = [None, *(search.subject.device for search in scope.searches)]
+            self.state.select_scope(scope.key, _cycled(devices, self.state.device, step))
+
+    def next_knob(self, side: int, step: int) -> None:
+        """Changes one axis of the map. If there are only two knobs, they swap."""
+        state = self.state
+        if state.data and (heat := state.data.heat) and len(heat.knobs) > 1:
+            axes = list(state.axes or heat.axes)
+            free = [knob for knob in heat.knobs if knob != axes[1 - side]]
+            axes[side] = _cycled(free, axes[side], step)
+            state.axes = (axes[0], axes[1]) if len(free) > 1 else (axes[1], axes[0])
+
+    def next_sort(self) -> None:
+        self.state.sort_by(_cycled(list(SORTS), self.state.sort, 1))
+
+    def reverse_sort(self) -> None:
+        self.state.sort_by(self.state.sort)
+
+    def show_details(self) -> None:
+        state, frame = self.state, self.state.frame
+        match state.cursor.item:
+            case Presence() as chosen if frame:
+
+                def live(width: int) -> list[Line]:
+                    now = state.frame or frame
+                    return fleet.details(
+                        next((b for b in now.boxes if b.box == chosen.box), chosen), now, width
+                    )
+
+                state.open(Overlay(chosen.box, live))
+            case TaskView(submission=submission) if frame:
+                scopes = (each for each in frame.scopes if each.submission.name == submission.name)
+                state.select_scope(next((each.key for each in scopes), ""), None)
+                state.show("field")
+            case WinnerView(record=record) as view:
+                subject = record.subject
+                title = f"{subject.task} {label_of(subject.shape)} on {subject.device}"
+                state.open(Overlay(title, partial(winners.details, view)))
+            case (Presence() as box, _, _):
+                state.open(Overlay(f"Choices of {box.box}", partial(field.all_choices, box)))
+            case Event(kind=kind, text=text):
+                state.open(Overlay(kind.capitalize(), partial(wrapped, text)))
+            case AdvisorStatus() as status if frame:
+                details = partial(advisors.details, status, frame.advisors)
+                state.open(Overlay(status.account.name, details))
+            case LogRow() as row:
+                state.open(
+                    Overlay(f"Trial {row.record.id[:SHORT_ID]}", partial(trials.details, row))
+                )
+
+    def trials_of_cell(self) -> None:
+        state = self.state
+        if state.data and state.data.heat:
+            state.filters["trials"] = field.rule_of_cell(state, state.data.heat)
+            state.cursors["trials"] = Cursor()
+            state.show("trials")
+
+    def pause(self) -> None:
+        match self.state.cursor.item:
+            case Presence(box=name):
+                self.app.change(lambda editor: editor.toggle_box(name))
+            case TaskView(submission=each):
+                self.app.change(lambda editor: editor.toggle_task(each.name))
+
+    def copy(self, as_flags: bool) -> None:
+        match self.state.cursor.item:
+            case WinnerView(record=won):
+                config = won.winner.config
+            case LogRow(record=tried):
+                config = tried.trial.config
+            case _:
+                return
+        text = shlex.join(flags_of(config)) if as_flags else json.dumps(config)
+        self.app.copy(text, "compiler flags" if as_flags else "config")
+
+    def ban(self) -> None:
+        """Opens the ban form for the selection, with its results as the default reason."""
+        state, scope = self.state, self.state.scope
+        if scope is None:
+            return self.app.show_toast("There is no task to ban anything in.", "warn")
+        shape = scope.shape if len(scope.submission.shapes) > 1 else None
+        text = partial(BanText, task=scope.submission.name, shape=shape)
+        if state.view == "field" and state.data and (heat := state.data.heat):
+            cell = field.chosen_cell(state, heat)
+            reason = (
+                f"at best {cell.speed:.0%} of the fastest, in {cell.tried} tried"
+                if cell.speed
+                else f"all {cell.tried} tried have failed"
+            )
+            where = field.rule_of_cell(state, heat)
+            return self.app.open_form(
+                text(
+                    where, reason=reason if cell.tried else "not worth trying", device=state.device
+                )
+            )
+        if isinstance(row := state.cursor.item, LogRow) and state.data and state.data.trials:
+            trial, varied = row.record.trial, state.data.trials.varied
+            where = _rule_for(
+                {name: value for name, value in trial.config.items() if name in varied}
+            )
+            reason = (
+                f"{trial.status}: {trial.rejection.cause}"
+                if trial.rejection
+                else f"{row.speed:.0%} of the fastest"
+            )
+            return self.app.open_form(text(where, reason=reason, device=row.subject.device))
+        return self.app.open_form(BanText("", scope.submission.name, ""))
+
+    def edit_or_accept(self) -> None:
+        match self.state.cursor.item:
+            case BanRow(ban=ban):
+                self.app.open_form(ban.text, ban)
+            case BanText() as text:
+                self.app.open_form(text)
+
+    def lift_or_dismiss(self) -> None:
+        match self.state.cursor.item:
+            case BanRow(ban=ban) if ban.lifted:
+                self.app.show_toast("It is lifted already. Enter restores it.", "warn")
+            case BanRow(ban=ban):
+                self.app.change(lambda editor: editor.lift(ban))
+            case BanText() as text:
+                self.app.change(lambda editor: editor.dismiss(text))
+
+
+def _cycled(items: Sequence[T], now: T, step: int) -> T:
+    return items[(items.index(now) + step) % len(items) if now in items else 0]
+
+
+def _rule_for(fixed: Config) -> str:
+    return " and ".join(f"{name} == {literal_of(value)}" for name, value in fixed.items())
