@@ -33,7 +33,7 @@ from tuner.measure.ladder import Ladder
 from tuner.measure.workspace import Workspace
 from tuner.task.task import Task
 
-# A slow spell of the machine passes, and a regression does not.
+# A busy machine is slow for a while, but a regression shows in every attempt.
 ATTEMPTS = 3
 
 log = logging.getLogger(__name__)
@@ -49,7 +49,11 @@ class VerifyStatus(StrEnum):
 
 @dataclass(frozen=True)
 class Allowance:
-    """`margin` is the share of its speed-up that it may lose, and `slowdown` a ratio of times."""
+    """How much worse a winner may be than when it won.
+
+    `margin` is the share of its speed-up that it may lose. `slowdown` is the largest ratio of its
+    time now to its time then.
+    """
 
     margin: float
     slowdown: float
@@ -67,7 +71,7 @@ def verify(
     winner: Winner, instrument: Instrument, allowance: Allowance, halt: Halt
 ) -> Verification:
     try:
-        # The gate does not hold a build against the static limits, and a new compiler may spill.
+        # The gate does not check the static limits, and a new compiler may spill registers.
         trial = instrument.climb(winner.config, None, halt)
         if trial.rejection and trial.status is not Status.CONTENDED:
             return _broken("it", trial)
@@ -88,7 +92,7 @@ def _attempt(
     lineup = Lineup(baseline, [config], config) if gained else Lineup(baseline, [])
     now = instrument.gate(lineup, math.inf, halt)
     if isinstance(now, Winner) and gained and now.verdict is Verdict.TIED:
-        now = _turned(instrument.gate(Lineup(config, [baseline], baseline), math.inf, halt))
+        now = _inverted(instrument.gate(Lineup(config, [baseline], baseline), math.inf, halt))
     if isinstance(now, Trial):
         return _broken("it" if now.config == config else "its baseline", now)
     least = (winner.interval[0] if winner.interval else 1) * (1 - allowance.margin)
@@ -107,8 +111,8 @@ def _attempt(
     return replace(found, state=VerifyStatus.REGRESSED, detail=detail)
 
 
-def _turned(result: Winner | Trial) -> Winner | Trial:
-    """From a gate in which the winner stood as the baseline, to learn whether it now loses."""
+def _inverted(result: Winner | Trial) -> Winner | Trial:
+    """Inverts the result of a gate that had the winner as its baseline, to see if it now loses."""
     if isinstance(result, Trial):
         return result
     interval = result.interval and (1 / result.interval[1], 1 / result.interval[0])
@@ -135,12 +139,12 @@ def verify_winners(
         (device, task_at(field, subject.task, each.version)) if device else None
         for each in winners
         for subject in [each.record.subject]
-        for device in [next((d for d in devices if _is_its(d, subject)), None)]
+        for device in [next((d for d in devices if _matches(d, subject)), None)]
     ]
     holders = (each.holder for each in FieldReader(field).holds())
-    lent = {ticket.resource for ticket in holders if ticket.id in held_tickets()}
+    own_holds = {ticket.resource for ticket in holders if ticket.id in held_tickets()}
     return [
-        _measure(winner, *plan, lent, allowance, halt) if plan else _elsewhere(winner)
+        _measure(winner, *plan, own_holds, allowance, halt) if plan else _elsewhere(winner)
         for winner, plan in zip(winners, plans, strict=True)
     ]
 
@@ -155,9 +159,9 @@ def _devices(selector: str | None, backends: set[str]) -> list[Device]:
     return [route for device in devices for route in routes_of(device)]
 
 
-def _is_its(device: Device, subject: Subject) -> bool:
-    its = subject.device, subject.backend, subject.cores
-    return (device.name, device.backend, device.size) == its
+def _matches(device: Device, subject: Subject) -> bool:
+    wanted = subject.device, subject.backend, subject.cores
+    return (device.name, device.backend, device.size) == wanted
 
 
 def _elsewhere(winner: ReleasedWinner) -> Verification:
@@ -168,13 +172,17 @@ def _elsewhere(winner: ReleasedWinner) -> Verification:
 
 
 @contextmanager
-def _holding(device: Device, lent: set[str]) -> Iterator[Path | None]:
-    """An agent keeps its lock while it stands down for this command's own `fleet hold`."""
+def _locked(device: Device, own_holds: set[str]) -> Iterator[Path | None]:
+    """Locks the device, and yields its scratch folder.
+
+    An agent that stands down for this command's own `fleet hold` keeps the lock. This then goes on
+    without it, and yields None.
+    """
     with ExitStack() as stack:
         try:
             scratch = stack.enter_context(closing(DeviceLock(device, box_name(device)))).scratch
         except DeviceTaken as taken:
-            if (resource := BOX + taken.occupant.box) not in lent:
+            if (resource := BOX + taken.occupant.box) not in own_holds:
                 way = f" Or borrow it: fleet hold {shlex.quote(resource)} -- fleet verify"
                 raise BoxTaken(f"{taken}{way if taken.occupant.serves else ''}") from None
             scratch = None
@@ -185,12 +193,12 @@ def _measure(
     released: ReleasedWinner,
     device: Device,
     task: Task,
-    lent: set[str],
+    own_holds: set[str],
     allowance: Allowance,
     halt: Halt,
 ) -> Verification:
     log.info("Measuring %s.", winner_title(released))
-    with _holding(device, lent) as scratch:
+    with _locked(device, own_holds) as scratch:
         try:
             workspace = Workspace(task, released.record.subject.shape, device, scratch, halt)
         except DeviceError as error:

@@ -1,1 +1,1 @@
-"""What a Python program calls: `tuner.__all__` lists it."""
+"""The Python interface: `Searcher`, `Variants`, and the task that `tuner.tune` works on."""

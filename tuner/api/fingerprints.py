@@ -1,4 +1,4 @@
-"""What a choice among variants depends on: their code, and the form of the arguments."""
+"""The cache key of a choice among variants: their code, and the form of the arguments."""
 
 import dis
 import functools
@@ -14,13 +14,13 @@ from typing import Any
 import numpy as np
 
 MAX_DEPTH = 6
-# Their globals are their own affair, and may differ from run to run.
+# The globals of installed code may differ from run to run, so they stay out of the key.
 _LIBRARIES = tuple(map(sysconfig.get_path, ("stdlib", "purelib", "platlib")))
 _PLAIN = bool, int, float, str, bytes, type(None)
 
 
 def form_of(value: Any) -> Hashable:
-    """All that may decide which variant is fastest, but for an array's or a float's values."""
+    """What may decide which variant is fastest. It leaves out the values of arrays and floats."""
     if isinstance(value, bool | int | type(None)):
         return value
     if hasattr(value, "shape") and hasattr(value, "dtype"):
@@ -40,13 +40,14 @@ def form_of(value: Any) -> Hashable:
 
 
 def overlaps_of(values: Iterable[Any]) -> tuple[tuple[int, int], ...]:
-    """Which of the arrays share memory, since a variant may be right only if none do."""
+    """Which of the arrays share memory, since a variant may be correct only if none do."""
     arrays = [each for each in values if isinstance(each, np.ndarray)]
     pairs = combinations(range(len(arrays)), 2)
     return tuple((a, b) for a, b in pairs if np.may_share_memory(arrays[a], arrays[b]))
 
 
 def code_of(function: Any) -> str:
+    """A hash of the function's code, and of the user's code that it uses."""
     return hashlib.sha256(repr(_parts(function, MAX_DEPTH, set())).encode()).hexdigest()
 
 
@@ -81,7 +82,8 @@ def _parts(thing: Any, depth: int, seen: set[int]) -> Any:
 
 
 def _is_own(module: ModuleType | None) -> bool:
-    """A notebook's `__main__` has no file, and a package may have only a folder."""
+    """Whether the module is the user's, and not an installed one."""
+    # A notebook's `__main__` has no file, and a package may have only a folder.
     place = getattr(module, "__file__", None) or next(iter(getattr(module, "__path__", ())), None)
     return not place.startswith(_LIBRARIES) if place else module is sys.modules["__main__"]
 
@@ -99,13 +101,16 @@ def _version(thing: Any) -> str:
 
 
 def _used_by(function: FunctionType) -> list[Any]:
-    """A variable that it assigns to, such as a count of its calls, is state and not code."""
+    """The globals, closure variables and module members that the function reads.
+
+    A variable that it assigns to, such as a count of its calls, is state and is left out.
+    """
     names, attributes, changed = _names(function.__code__)
     cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
     used = [function.__globals__.get(name) for name in names if name not in changed]
     for name, cell in cells:
-        with suppress(ValueError):  # It is yet to be filled.
-            used += [cell.cell_contents] * (name not in changed)
+        with suppress(ValueError):  # The cell is still empty.
+            used += [] if name in changed else [cell.cell_contents]
     modules: list[ModuleType] = []
     for each in used:  # The list grows as modules are found.
         if isinstance(each, ModuleType) and each not in modules and _is_own(each):

@@ -1,4 +1,4 @@
-"""Knobs and rules as a Python program gives them."""
+"""Converts the knobs and rules of a Python call to those of a task file."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -12,11 +12,12 @@ Knobs = Mapping[str, Iterable[Value]]
 
 
 def plain(value: Any) -> Any:
+    """Turns a numpy scalar into a Python one."""
     return value.item() if isinstance(value, np.generic) else value
 
 
 def knob_tables(knobs: Knobs, place: str) -> dict[str, Any]:
-    """As a task file has them, where a long range is not written out."""
+    """The task's `[knobs]` table. A `range` becomes its bounds and step, and is not listed."""
     if not isinstance(knobs, Mapping) or not knobs:
         raise InputError(
             f'{place}: knobs should be like {{"BLOCK": [64, 256]}}, not {knobs!r:.60}.'

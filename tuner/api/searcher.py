@@ -1,4 +1,4 @@
-"""Ask and tell, for a person who measures in a loop of their own."""
+"""An ask-and-tell search, for a program that measures configs in its own loop."""
 
 import math
 from collections.abc import Iterable, Mapping
@@ -43,15 +43,14 @@ class Searcher:
             raise InputError(f"{_PLACE}: rules: no config meets them all. Loosen one.")
         settings_of(strategy, settings or {}, _PLACE)
         self._rng = Random(seed)
-        self._strategy = StrategyFactory(self._space, {strategy: settings or {}}).make(
-            strategy, self._rng
-        )
+        factory = StrategyFactory(self._space, {strategy: settings or {}})
+        self._strategy = factory.make(strategy, self._rng)
         self._objective = Objective(maximised=maximise)
         self._pending: dict[str, Config] = {}
         self._told: dict[str, tuple[Config, float | None]] = {}
 
     def ask(self) -> Config | None:
-        """The next config, or None once there is no other. Several may be out at a time."""
+        """The next config, or None once none is left. Several may await their `tell` at a time."""
         region = Region(self._space, self._is_open, list(map(dict, self._pending.values())))
         if (config := self._strategy.ask(region)) is None and self._pending:
             config = region.sample(self._rng)  # The strategy would wait, and the caller cannot.
@@ -61,7 +60,7 @@ class Searcher:
         return dict(config)
 
     def tell(self, config: Mapping[str, Value], value: float | None) -> None:
-        """None, a NaN or an infinity is a failure. The config need not have been asked for."""
+        """Reports any legal config's value. None, a NaN or an infinity means a failure."""
         told = {name: plain(each) for name, each in config.items()}
         self._require_legal(told)
         if value is not None and not isinstance(value, Real):

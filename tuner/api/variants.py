@@ -1,4 +1,4 @@
-"""Named Python variants of one operation, of which a call runs the fastest that is right."""
+"""Named Python variants of one operation. A call runs the fastest one that is correct."""
 
 import json
 import platform
@@ -10,8 +10,8 @@ from typing import Any, Generic, ParamSpec, TypeVar
 
 from filelock import FileLock
 
-from tuner.api.contest import Arguments, Contest
 from tuner.api.fingerprints import code_of, form_of, overlaps_of
+from tuner.api.selection import Arguments, VariantSelector
 from tuner.backends.cpu import cpu_device
 from tuner.core.config import digest_of
 from tuner.core.errors import InputError
@@ -28,8 +28,8 @@ R = TypeVar("R")
 class Choice:
     """The variant that a call ran, and whether that call `timed` anything.
 
-    The rest is from when it was chosen. With the `verdict` "tied", none was proven faster than the
-    first that is right. `oracle` is "baseline" if there is no reference.
+    The other members date from when the variant was chosen. If `verdict` is "tied", none was proven
+    faster than the first correct one. `oracle` is "baseline" if there is no reference.
     """
 
     variant: str
@@ -41,9 +41,10 @@ class Choice:
 
 
 class Variants(Generic[P, R]):
-    """Called like any of its variants. `last` tells of the latest call.
+    """A function that runs its fastest correct variant. `last` describes the last call.
 
-    The first call for a device and a form of the arguments checks and times them all, on copies.
+    The first call for a device and a form of the arguments checks and times all variants, on
+    copies.
     Work on a GPU needs its model as `device`, and a `wait` that returns once it is idle.
     """
 
@@ -64,7 +65,9 @@ class Variants(Generic[P, R]):
             raise InputError(f"{name}: tolerance should be 0 or more, not {tolerance!r}.")
         self.last: Choice | None = None
         self._variants = dict(variants)
-        self._contest = Contest(name, self._variants, reference, tolerance, wait or (lambda: None))
+        self._selector = VariantSelector(
+            name, self._variants, reference, tolerance, wait or (lambda: None)
+        )
         self._device = device
         self._knows_its_gpu = device is not None and wait is not None
         self._chosen: dict[Hashable, Choice] = {}
@@ -86,21 +89,21 @@ class Variants(Generic[P, R]):
 
     def _choose(self, form: Hashable, arguments: Arguments) -> Choice:
         self._require_a_known_device(arguments)
-        contest, cpu = self._contest, cpu_device()
+        selector, cpu = self._selector, cpu_device()
         code = [(name, code_of(each)) for name, each in self._variants.items()]
-        code += [("", code_of(contest.reference))]
+        code += [("", code_of(selector.reference))]
         place = self._device, cpu.name, cpu.size, platform.python_version()
-        key = digest_of(FORMAT, code, contest.tolerance, place, repr(form))
+        key = digest_of(FORMAT, code, selector.tolerance, place, repr(form))
         file = self._folder() / f"{key}.json"
         if choice := self._read(file):
             return choice
-        # Of processes that start together, one times and the others wait for its word.
+        # If processes start together, one times the variants and the others read its result.
         with FileLock(file.with_suffix(".lock")):
             if choice := self._read(file):
                 return choice
-            oracle = Oracle.REFERENCE if contest.reference else Oracle.BASELINE
-            choice = Choice(timed=True, oracle=oracle.value, **asdict(contest.run(arguments)))
-            about = {"format": FORMAT, "name": contest.name, "arguments": repr(form)}
+            oracle = Oracle.REFERENCE if selector.reference else Oracle.BASELINE
+            choice = Choice(timed=True, oracle=oracle.value, **asdict(selector.run(arguments)))
+            about = {"format": FORMAT, "name": selector.name, "arguments": repr(form)}
             write_private(file, json.dumps(about | {"choice": asdict(choice)}, indent=1))
         return choice
 
@@ -111,13 +114,13 @@ class Variants(Generic[P, R]):
         return None
 
     def _folder(self) -> Path:
-        return home_folder("variants", digest_of(self._contest.name))
+        return home_folder("variants", digest_of(self._selector.name))
 
     def _require_a_known_device(self, arguments: Arguments) -> None:
         for value in () if self._knows_its_gpu else (*arguments[0], *arguments[1].values()):
             place = str(getattr(value, "device", "cpu"))
             if hasattr(value, "shape") and "cpu" not in place.lower():
                 raise InputError(
-                    f"{self._contest.name}: an argument is on {place}, where a call returns before "
+                    f"{self._selector.name}: an argument is on {place}, where a call returns before "
                     "its work is done. Give its model as device=, and a function to wait= for it."
                 )

@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 from tests.recordings import BEST, KNOBS, LEGAL, cache, t4, time_of, write
@@ -34,7 +36,7 @@ def test_trials_have_the_recorded_times_failures_and_costs(fleet, one, tmp_path)
     assert not (tmp_path / "home").exists() and not (tmp_path / "locks").exists()
 
 
-def test_a_speed_up_is_that_of_the_recorded_times_however_the_runs_lie(fleet, tmp_path):
+def test_a_speed_up_is_that_of_the_recorded_times_whatever_the_single_runs_say(fleet, tmp_path):
     document = cache()
     for entry in document["cache"].values():
         entry["times"] = [entry["tile"]] * 3
@@ -43,12 +45,14 @@ def test_a_speed_up_is_that_of_the_recorded_times_however_the_runs_lie(fleet, tm
     assert box["winner"]["speedup"] == pytest.approx(box["trials"][0]["time_ms"] / 2)
 
 
+@pytest.mark.slow
 def test_one_seed_gives_one_result(fleet, one, two):
-    def run(seed, hashing):
+    def run(seed, **environment):
         words = "simulate", one, two, one, "--budget", 40, "--seed", seed
-        return fleet.json(*words, PYTHONHASHSEED=hashing)
+        return fleet.json(*words, **environment)
 
-    assert run(1, 1) == run(1, 2) != run(2, 1)
+    other_hashing = 2 if os.environ.get("PYTHONHASHSEED") == "1" else 1
+    assert run(1, PYTHONHASHSEED=other_hashing) == run(1) != run(2)
 
 
 def test_times_that_were_not_measured_change_nothing(fleet, one, tmp_path):
@@ -58,6 +62,7 @@ def test_times_that_were_not_measured_change_nothing(fleet, one, tmp_path):
     assert again["trials"] == box["trials"]
 
 
+@pytest.mark.slow
 def test_twins_share_a_budget_and_finish_sooner_unless_alone(fleet, one, two):
     first, other, *twins = fleet.json("simulate", one, two, one, one, "--budget", 45)["boxes"]
     assert [box["box"] for box in (other, *twins)] == ["two", "Card One #2", "Card One #3"]
@@ -69,7 +74,8 @@ def test_twins_share_a_budget_and_finish_sooner_unless_alone(fleet, one, two):
     assert ended_s < alone[0]["trials"][-1]["at_s"] / 2.5
 
 
-def test_a_box_after_others_starts_at_zero_and_a_twin_of_theirs_has_nothing_left(fleet, one, two):
+@pytest.mark.slow
+def test_a_box_after_others_starts_at_zero_and_their_twin_has_nothing_left(fleet, one, two):
     boxes = fleet.json("simulate", one, two, "--after", two, "--budget", 10)["boxes"]
     assert [len(box["trials"]) for box in boxes] == [10, 0]
     assert boxes[0]["trials"][0]["at_s"] == 1.5
@@ -81,6 +87,7 @@ def test_other_tasks_of_one_name_are_kept_apart(fleet, one, tmp_path):
     assert [len(box["trials"]) for box in boxes["boxes"]] == [9, 9, 9]
 
 
+@pytest.mark.slow
 def test_without_json_it_draws_the_curves(fleet, one, two, tmp_path):
     tree = tmp_path / "tree.dot"
     text = fleet("simulate", one, two, "--budget", 200, "--strategy", "mcts", "--tree", tree).stdout

@@ -29,6 +29,7 @@ from tests.support import (
 ONE_IS_FAST = f"burn(MODE == 1 ? 0.01 : 8); {DOUBLE}"
 
 
+@pytest.mark.slow
 def test_a_search_is_cached_and_a_larger_budget_goes_on(fleet):
     first = fleet.json("tune", SCALE, "--budget", 4, *QUICK_FLAGS)
     assert (first["outcome"], first["new_trials"], first["complete"]) == ("searched", 4, True)
@@ -51,6 +52,7 @@ def test_a_search_is_cached_and_a_larger_budget_goes_on(fleet):
     assert (task["state"], task["searches"][0]["tried"]) == ("done", 6)
 
 
+@pytest.mark.slow
 def test_faults_are_counted_listed_and_reproduced(fleet):
     report = fleet.json("tune", FAULTY, *QUICK_FLAGS)
     census = {cause["status"]: cause["count"] for cause in report["census"]}
@@ -69,12 +71,14 @@ def test_faults_are_counted_listed_and_reproduced(fleet):
     assert "this tile does not fit" in repeated
 
 
+@pytest.mark.slow
 def test_identical_configs_are_tied(fleet):
     (winner,) = fleet.json("tune", EQUAL, *QUICK_FLAGS)["winners"]
     assert (winner["verdict"], winner["config"], winner["speedup"]) == ("tied", {"UNUSED": 0}, 1)
 
 
-def test_an_edit_is_a_miss_and_the_old_winner_is_tried_first(fleet, tmp_path):
+@pytest.mark.slow
+def test_an_edit_is_a_cache_miss_and_the_old_winner_is_tried_first(fleet, tmp_path):
     folder = write_task(tmp_path / "t", ONE_IS_FAST, "MODE = [0, 2, 1]")
     tune = "tune", folder, "--strategy", "exhaustive"
     (winner,) = fleet.json(*tune)["winners"]
@@ -92,6 +96,7 @@ def test_an_edit_is_a_miss_and_the_old_winner_is_tried_first(fleet, tmp_path):
     assert [trial["config"]["MODE"] for trial in fleet.json("trials")] == [0, 1, 2]
 
 
+@pytest.mark.slow
 def test_each_shape_has_its_own_budget_and_winner(fleet, tmp_path):
     shapes = "--shape", "N=10", "--shape", "N=20"
     report = fleet.json("tune", write_task(tmp_path / "t"), "--budget", 2, *shapes)
@@ -99,7 +104,8 @@ def test_each_shape_has_its_own_budget_and_winner(fleet, tmp_path):
     assert [winner["shape"] for winner in report["winners"]] == [{"N": 10}, {"N": 20}]
 
 
-def test_when_everything_fails_nothing_is_crowned(fleet, tmp_path):
+@pytest.mark.slow
+def test_when_everything_fails_there_is_no_winner(fleet, tmp_path):
     folder = write_task(tmp_path / "t", "nonsense", f"MODE = {list(range(200))}")
     report = fleet.json("tune", folder, "--budget", 200, status=1)
     assert (report["outcome"], report["winners"]) == ("pre-search-failure", [])
@@ -109,13 +115,15 @@ def test_when_everything_fails_nothing_is_crowned(fleet, tmp_path):
     assert fleet.json("winners") == []
 
 
-def test_a_device_that_wedges_mid_search_is_not_blamed_on_configs(fleet, tmp_path):
+@pytest.mark.slow
+def test_a_device_that_breaks_mid_search_is_not_blamed_on_configs(fleet, tmp_path):
     mark = tmp_path / "wedged"
     body = f'if (MODE == 1) fclose(fopen("{mark}", "w")); if (!access("{mark}", F_OK)) abort();'
     report = fleet.json("tune", write_task(tmp_path / "t", body + DOUBLE), status=1)
     assert (report["outcome"], report["census"]) == ("search-died", [])
 
 
+@pytest.mark.slow
 def test_time_ends_a_search_with_a_winner_even_in_a_hang(fleet, tmp_path):
     folder = write_task(tmp_path / "t", blocks_at(1, tmp_path), tables="[limits]\nrun = 600")
     report = fleet.json("tune", folder, "--time", "4s", "--strategy", "exhaustive")
@@ -123,6 +131,7 @@ def test_time_ends_a_search_with_a_winner_even_in_a_hang(fleet, tmp_path):
     assert (report["outcome"], report["complete"]) == ("searched", False)
 
 
+@pytest.mark.slow
 def test_no_search_gives_neither_a_refuted_config_nor_a_stale_winner(fleet, tmp_path):
     folder = write_task(tmp_path / "t", f"if (!MODE) abort(); {DOUBLE}")
     fleet("tune", folder, "--budget", 1, status=1)
@@ -135,9 +144,10 @@ def test_no_search_gives_neither_a_refuted_config_nor_a_stale_winner(fleet, tmp_
     assert fleet.json("winners") == []
 
 
+@pytest.mark.slow
 def test_ctrl_c_prints_the_best_so_far_and_loses_nothing(fleet, tmp_path):
     tune = "tune", write_task(tmp_path / "t", blocks_at(2, tmp_path)), "--strategy", "exhaustive"
-    for _ in range(2):  # As often as would condemn the config, if these were deaths.
+    for _ in range(2):  # Two deaths of the process would mark the config as a crash.
         process = fleet.start(*tune)
         wait_for((tmp_path / "reached").exists)
         process.send_signal(signal.SIGINT)
@@ -148,6 +158,7 @@ def test_ctrl_c_prints_the_best_so_far_and_loses_nothing(fleet, tmp_path):
     assert (report["new_trials"], report["census"]) == (1, [])
 
 
+@pytest.mark.slow
 def test_after_kill_9_nothing_is_left_running_or_measured_twice(fleet, tmp_path):
     tune = "tune", write_task(tmp_path / "t", blocks_at(2, tmp_path)), "--strategy", "exhaustive"
     process = fleet.start(*tune)
@@ -162,6 +173,7 @@ def test_after_kill_9_nothing_is_left_running_or_measured_twice(fleet, tmp_path)
     assert not list((tmp_path / "home" / "scratch").iterdir())
 
 
+@pytest.mark.slow
 def test_a_config_that_kills_the_tuner_twice_is_a_crash(fleet, tmp_path):
     folder = write_task(tmp_path / "t", f"if (MODE == 1) kill(getppid(), SIGKILL); {DOUBLE}")
     for _ in range(2):
@@ -170,6 +182,7 @@ def test_a_config_that_kills_the_tuner_twice_is_a_crash(fleet, tmp_path):
     assert (cause["status"], cause["samples"][0]["config"]) == ("crash", {"MODE": 1})
 
 
+@pytest.mark.slow
 def test_two_tuners_on_one_device_take_turns(fleet, tmp_path):
     folders = [write_task(tmp_path / name, name=name) for name in "ab"]
     for process in [fleet.start("tune", folder, "--json") for folder in folders]:
@@ -177,6 +190,7 @@ def test_two_tuners_on_one_device_take_turns(fleet, tmp_path):
     assert len(fleet.json("trials")) == 6
 
 
+@pytest.mark.slow
 def test_two_tuners_side_by_side_share_one_cache(fleet, tmp_path):
     tune = "tune", write_task(tmp_path / "t", knobs=f"MODE = {list(range(12))}")
     for process in [fleet.start(*tune, "--device", device) for device in needs_two_cores()]:
@@ -187,6 +201,7 @@ def test_two_tuners_side_by_side_share_one_cache(fleet, tmp_path):
     assert sorted(record.trial.config["MODE"] for record in records) == list(range(12))
 
 
+@pytest.mark.slow
 def test_a_space_of_10_to_the_12_is_tuned_without_being_built(fleet, tmp_path):
     knobs = "".join(f"K{i} = {list(range(10))}\n" for i in range(12))
     folder = write_task(tmp_path / "t", knobs=knobs, top='rules = ["K0 > 7", "K1 + K11 == 17"]')

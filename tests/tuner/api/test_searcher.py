@@ -13,7 +13,7 @@ def value_of(config):
 
 
 @pytest.mark.parametrize("strategy", BUILT_IN)
-def test_each_legal_config_is_asked_once_though_several_are_out_at_a_time(strategy):
+def test_each_legal_config_is_asked_once_with_several_pending(strategy):
     searcher, asked = tuner.Searcher(KNOBS, [RULE], strategy=strategy), []
     while batch := [config for _ in range(3) if (config := searcher.ask())]:
         asked += batch
@@ -58,6 +58,6 @@ def test_a_seed_gives_one_order_and_what_was_told_unasked_is_not_asked():
         (lambda: tuner.Searcher({"a": [1, 2]}, "a < 2").tell({"a": 2}, 1), "breaks the rule"),
     ],
 )
-def test_a_slip_is_named(use, message):
+def test_bad_input_is_named(use, message):
     with pytest.raises(tuner.InputError, match=message):
         use()

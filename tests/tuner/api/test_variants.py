@@ -29,6 +29,7 @@ def slow(x):
     return 2 * x
 
 
+@pytest.mark.slow
 def test_one_process_times_and_every_other_runs_only_the_winner(fleet, tmp_path):
     (program := tmp_path / "program.py").write_text(PROGRAM)
 
@@ -181,6 +182,7 @@ def test_what_the_reference_does_to_an_object_is_checked_and_done_once():
 
 
 @pytest.mark.parametrize("use", ["lambda x: own.quick(x)", "own.Quick()", "own.Quick().run"])
+@pytest.mark.slow
 def test_an_edit_of_a_modules_function_or_a_method_is_noticed(fleet, tmp_path, use):
     (module := tmp_path / "own.py").write_text(
         "def quick(x): return x + x\nclass Quick:\n"

@@ -1,4 +1,4 @@
-"""Whether a Python variant answers as the reference does."""
+"""Compares the output of a Python variant with the reference's."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -14,47 +14,56 @@ _RESULT, _ARGUMENTS = "its result", "its arguments"
 
 @dataclass(frozen=True)
 class VariantOutput:
-    """What a call does to its arguments is a part of its answer."""
+    """What a call returned, and its arguments afterwards."""
 
     result: Any
     arguments: Any
 
 
-class Key:
-    """Of an argument that has no `==`, only the members that the reference changes are compared:
-    it may be a whole model, in which a variant keeps things of its own."""
+class ReferenceOutput:
+    """The reference's output, against which variants are checked.
 
-    def __init__(self, right: VariantOutput, given: Any, tolerance: float | None) -> None:
-        self._right = right
+    For an argument that has no `==`, only the members that the reference changes are compared. The
+    argument may be a whole model, in which a variant keeps state of its own.
+    """
+
+    def __init__(self, correct: VariantOutput, given: Any, tolerance: float | None) -> None:
+        self._correct = correct
         before = _members_of(given)
         types = {str(leaf.dtype).rpartition(".")[2] for leaf in _arrays_in([given, before])}
         self._comparison, exact = _Comparison(tolerance, types), _Comparison(0, types)
         self._changed = {
             path: member
-            for path, member in _members_of(right.arguments).items()
-            if path in before and exact.flaw(member, before[path], "")
+            for path, member in _members_of(correct.arguments).items()
+            if path in before and exact.mismatch(member, before[path], "")
         }
-        self.changes_arguments = bool(self._changed or exact.flaw(right.arguments, given, ""))
+        self.changes_arguments = bool(self._changed or exact.mismatch(correct.arguments, given, ""))
 
-    def flaw(self, answer: VariantOutput) -> str | None:
+    def mismatch(self, answer: VariantOutput) -> str | None:
+        """The first difference from the reference, or None if there is none."""
         members = _members_of(answer.arguments) if self._changed else {}
-        flaw, right = self._comparison.flaw, self._right
+        mismatch, correct = self._comparison.mismatch, self._correct
         return (
-            flaw(answer.result, right.result, _RESULT)
-            or flaw(answer.arguments, right.arguments, _ARGUMENTS)
-            or flaw({path: members.get(path) for path in self._changed}, self._changed, _ARGUMENTS)
+            mismatch(answer.result, correct.result, _RESULT)
+            or mismatch(answer.arguments, correct.arguments, _ARGUMENTS)
+            or mismatch(
+                {path: members.get(path) for path in self._changed}, self._changed, _ARGUMENTS
+            )
         )
 
 
 @dataclass(frozen=True)
 class _Comparison:
-    """A reference may work in a wider type than the arguments have. An answer in one of their
-    `types` is held to that type's precision, and any other to the reference's."""
+    """Compares nested values. `types` are the dtypes of the call's arguments.
+
+    A reference may work in a wider type than the arguments have. A result in one of their `types`
+    must be accurate to that type's precision, and any other result to the reference's.
+    """
 
     tolerance: float | None
     types: set[str]
 
-    def flaw(self, got: Any, want: Any, what: str) -> str | None:
+    def mismatch(self, got: Any, want: Any, what: str) -> str | None:
         if isinstance(want, Mapping) and isinstance(got, Mapping) and got.keys() == want.keys():
             got, want = [got[key] for key in want], list(want.values())
         if isinstance(want, list | tuple) and isinstance(got, list | tuple):
@@ -64,27 +73,29 @@ class _Comparison:
             if kinds <= {int, str} and list(got) == list(want):
                 return None
             if kinds != {float}:
-                flaws = (self.flaw(a, b, what) for a, b in zip(got, want, strict=True))
-                return next(filter(None, flaws), None)
+                mismatchs = (self.mismatch(a, b, what) for a, b in zip(got, want, strict=True))
+                return next(filter(None, mismatchs), None)
         ours, theirs = _array(got), _array(want)
         if ours is not None and theirs is not None:
-            return self._array_flaw(ours, theirs, what)
+            return self._array_mismatch(ours, theirs, what)
         if type(got) is type(want) and _is_opaque(want):
             members = [getattr(each, "__dict__", {}) for each in (got, want)]
-            return self.flaw(members[0], members[1], what) if what == _RESULT else None
+            return self.mismatch(members[0], members[1], what) if what == _RESULT else None
         return None if np.all(got == want) else f"{what} is {got!r:.60}, not {want!r:.60}"
 
-    def _array_flaw(self, got: Array, want: Array, what: str) -> str | None:
+    def _array_mismatch(self, got: Array, want: Array, what: str) -> str | None:
         if got.shape != want.shape:
             return f"{what} has the shape {got.shape}, not {want.shape}"
         if got.ndim and got.dtype != want.dtype and "f" not in got.dtype.kind + want.dtype.kind:
-            return f"{what} is of {got.dtype}, not {want.dtype}"
-        natural = got.dtype.name in self.types or got.real.dtype.name in self.types
+            return f"{what} has the type {got.dtype}, not {want.dtype}"
+        argument_type = got.dtype.name in self.types or got.real.dtype.name in self.types
         if "c" in got.dtype.kind + want.dtype.kind:
             got, want = (np.stack([each.real, each.imag]) for each in (got, want))
         if "f" in got.dtype.kind + want.dtype.kind:
             whole = want.dtype.kind != "f"
-            sizes = [got.itemsize] * (natural and got.dtype.kind == "f") + [want.itemsize, 8]
+            sizes = [want.itemsize, 8]
+            if argument_type and got.dtype.kind == "f":
+                sizes.append(got.itemsize)
             kind = f"float{64 if whole else 8 * min(sizes)}"
             got, want = (stored(each, kind).reshape(-1) + 0 for each in (got, want))
             tolerance = (self.tolerance or 0) if whole else self.tolerance
@@ -101,7 +112,7 @@ class _Comparison:
 
 
 def _array(value: Any) -> Array | None:
-    """Also of PyTorch's and CuPy's, which may be on a GPU."""
+    """The value as a numpy array of numbers, or None. It copies PyTorch and CuPy arrays over."""
     if hasattr(value, "detach"):
         value = value.detach().cpu()
         value = value.float() if "bfloat16" in str(value.dtype) else value
@@ -127,7 +138,7 @@ def _is_opaque(value: Any) -> bool:
 
 
 def _members_of(value: Any) -> dict[str, Any]:
-    """What its opaque objects hold, however deep, by the path to each."""
+    """The members of the value's opaque objects, at any depth, by their paths."""
     seen: set[int] = set()
 
     def walk(thing: Any, path: str, inside: bool) -> Iterator[tuple[str, Any]]:
@@ -138,7 +149,8 @@ def _members_of(value: Any) -> dict[str, Any]:
                     yield from walk(item, f"{path}[{key!r}]", inside)
                 return
         if not (_is_opaque(thing) and hasattr(thing, "__dict__")):
-            yield from [(path, thing)] * inside
+            if inside:
+                yield path, thing
         elif id(thing) not in seen and not isinstance(thing, type):
             seen.add(id(thing))
             for name, member in vars(thing).items():
