@@ -104,7 +104,7 @@ def test_the_first_kernel_is_tuned_exported_and_verified(fleet, folder):
 
 def test_the_python_examples_run_and_the_first_is_short(fleet, folder):
     follow(fleet, folder, "python")
-    assert [winner["task"] for winner in fleet.json("winners")] == ["twice"]
+    assert [winner["task"] for winner in fleet.json("winners")] == ["twice"] * 3
     assert len(blocks("python")[0][2].splitlines()) < 10
 
 

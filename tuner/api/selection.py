@@ -23,6 +23,56 @@ Variant = Callable[..., Any]
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 
 
+class _Copies:
+    """Makes copies of a call's arguments, laid out in memory as the originals are.
+
+    `deepcopy` alone would make a strided array contiguous, and separate arrays that share memory.
+    A variant that is wrong only for such arrays would then pass.
+    """
+
+    def __init__(self, original: Arguments) -> None:
+        self._original = original
+        memo: dict[int, Any] = {}
+        copy.deepcopy(original, memo)
+        copied = memo.get(id(memo), [])  # `deepcopy` lists the originals there.
+        arrays = (each for each in copied if type(each) is np.ndarray)
+        self._arrays = [each for each in arrays if each.size and not each.dtype.hasobject]
+
+    def __call__(self) -> Arguments:
+        memo: dict[int, Any] = {}
+        for low, high, group in _overlapping(self._arrays):
+            # Pages in the gaps between the values are never touched, and so cost nothing.
+            block = np.zeros(high - low + ALIGNMENT, np.uint8)
+            shift = (low - block.ctypes.data) % ALIGNMENT - low
+            for each in group:
+                duplicate = np.ndarray(
+                    each.shape, each.dtype, block, each.ctypes.data + shift, each.strides
+                )
+                duplicate[...] = each
+                duplicate.flags.writeable = each.flags.writeable
+                memo[id(each)] = duplicate
+        return copy.deepcopy(self._original, memo)
+
+
+def _overlapping(arrays: list[Array]) -> list[tuple[int, int, list[Array]]]:
+    groups: list[tuple[int, int, list[Array]]] = []
+    for array in sorted(arrays, key=_span):
+        low, high = _span(array)
+        if groups and low < groups[-1][1]:
+            first, last, earlier = groups.pop()
+            groups.append((first, max(last, high), [*earlier, array]))
+        else:
+            groups.append((low, high, [array]))
+    return groups
+
+
+def _span(array: Array) -> tuple[int, int]:
+    steps = [(size - 1) * stride for size, stride in zip(array.shape, array.strides, strict=True)]
+    start = array.ctypes.data
+    low, high = (start + sum(pick(step, 0) for step in steps) for pick in (min, max))
+    return low, high + array.itemsize
+
+
 @dataclass(frozen=True)
 class VariantResult:
     variant: str
@@ -106,53 +156,3 @@ class VariantSelector:
             self.wait()
             seconds += time.perf_counter() - started
         return Sample(seconds, calls)
-
-
-class _Copies:
-    """Makes copies of a call's arguments, laid out in memory as the originals are.
-
-    `deepcopy` alone would make a strided array contiguous, and separate arrays that share memory.
-    A variant that is wrong only for such arrays would then pass.
-    """
-
-    def __init__(self, original: Arguments) -> None:
-        self._original = original
-        memo: dict[int, Any] = {}
-        copy.deepcopy(original, memo)
-        copied = memo.get(id(memo), [])  # `deepcopy` lists the originals there.
-        arrays = (each for each in copied if type(each) is np.ndarray)
-        self._arrays = [each for each in arrays if each.size and not each.dtype.hasobject]
-
-    def __call__(self) -> Arguments:
-        memo: dict[int, Any] = {}
-        for low, high, group in _overlapping(self._arrays):
-            # Pages in the gaps between the values are never touched, and so cost nothing.
-            block = np.zeros(high - low + ALIGNMENT, np.uint8)
-            shift = (low - block.ctypes.data) % ALIGNMENT - low
-            for each in group:
-                duplicate = np.ndarray(
-                    each.shape, each.dtype, block, each.ctypes.data + shift, each.strides
-                )
-                duplicate[...] = each
-                duplicate.flags.writeable = each.flags.writeable
-                memo[id(each)] = duplicate
-        return copy.deepcopy(self._original, memo)
-
-
-def _overlapping(arrays: list[Array]) -> list[tuple[int, int, list[Array]]]:
-    groups: list[tuple[int, int, list[Array]]] = []
-    for array in sorted(arrays, key=_span):
-        low, high = _span(array)
-        if groups and low < groups[-1][1]:
-            first, last, earlier = groups.pop()
-            groups.append((first, max(last, high), [*earlier, array]))
-        else:
-            groups.append((low, high, [array]))
-    return groups
-
-
-def _span(array: Array) -> tuple[int, int]:
-    steps = [(size - 1) * stride for size, stride in zip(array.shape, array.strides, strict=True)]
-    start = array.ctypes.data
-    low, high = (start + sum(pick(step, 0) for step in steps) for pick in (min, max))
-    return low, high + array.itemsize

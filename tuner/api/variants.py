@@ -121,6 +121,7 @@ class Variants(Generic[P, R]):
             place = str(getattr(value, "device", "cpu"))
             if hasattr(value, "shape") and "cpu" not in place.lower():
                 raise InputError(
-                    f"{self._selector.name}: an argument is on {place}, where a call returns before "
-                    "its work is done. Give its model as device=, and a function to wait= for it."
+                    f"{self._selector.name}: an argument is on {place}, where a call returns "
+                    "before its work is done. Give the GPU's model as `device`, and a function "
+                    "that waits for it as `wait`."
                 )

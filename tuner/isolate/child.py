@@ -118,12 +118,14 @@ class Child:
         deadline = limit_s and time.monotonic() + limit_s
         with suppress(BrokenPipeError, ConnectionResetError):
             self._socket.sendall(msgpack.packb(request, default=asdict))
-        watched: list[Any] = [self._socket, self._stderr]
+        watched = select.poll()  # `select.select` fails in a caller with over 1,024 open files.
+        for each in self._socket, self._stderr:
+            watched.register(each, select.POLLIN)
         while True:
-            ready = select.select(watched, [], [], POLL_S)[0]
+            ready = dict(watched.poll(1000 * POLL_S))
             if self._stderr in ready and not self._drain():
-                watched.remove(self._stderr)
-            if self._socket in ready:
+                watched.unregister(self._stderr)
+            if self._socket.fileno() in ready:
                 for kind, content in self._receive():
                     if kind != "limit":
                         return _answer(kind, content)

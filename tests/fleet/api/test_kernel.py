@@ -3,9 +3,11 @@
 import asyncio
 import logging
 import os
+import resource
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import numpy as np
 import psutil
@@ -260,6 +262,17 @@ def test_an_error_in_the_callback_stops_the_search_and_frees_the_device():
     with pytest.raises(ZeroDivisionError):
         tune(progress=lambda progress: 1 / 0)
     assert process_state() == before
+
+
+@pytest.mark.slow
+def test_a_caller_may_have_over_1024_files_open():
+    with ExitStack() as stack:
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, 2048), hard))
+        stack.callback(resource.setrlimit, resource.RLIMIT_NOFILE, (soft, hard))
+        for _ in range(1024):
+            stack.callback(os.close, os.open(os.devnull, os.O_RDONLY))
+        assert tune(knobs={"MODE": [1]}, expected={"y": 2 * X}).new_trials == 1
 
 
 @pytest.mark.slow
