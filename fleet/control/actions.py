@@ -1,4 +1,4 @@
-"""A person's orders about tasks and boxes."""
+"""What people do to tasks and boxes: pause, cancel, prioritise and delete."""
 
 import math
 import time
@@ -17,18 +17,18 @@ from tuner.core.errors import InputError, suggestion
 
 
 def set_run_state(field: Documents, name: str, order: RunState) -> Submission:
-    def ordered(now: Submission) -> Submission:
+    def updated(now: Submission) -> Submission:
         if now.order is RunState.CANCELLED and order is not RunState.CANCELLED:
             raise InputError(
                 f"task {name!r} was cancelled. Submit it again: its trials are kept, and count."
             )
         return replace(now, order=order)
 
-    return _change(field, name, ordered)
+    return _change(field, name, updated)
 
 
 def prioritise(field: Documents, name: str, level: int | None) -> Submission:
-    """With no level, above every other task."""
+    """Sets a task's priority. With no level, puts it above every other task."""
     if level is None:
         others = (each.priority for each in fetch_all(field, Submission) if each.name != name)
         level = 1 + max(others, default=0)
@@ -49,7 +49,7 @@ def require_data(field: Documents, name: str) -> None:
 
 
 def delete(field: Field, name: str) -> int:
-    """Gives the number of its trials. Agents clear their spools when they hear of it."""
+    """Deletes a task, and returns its number of trials. Agents then clear their own spools."""
     require_data(field, name)
     if busy := [
         box.box for box in FieldReader(field).boxes() if box.task == name and box.state != "lost"

@@ -1,4 +1,4 @@
-"""Owning a named resource for a while: a box, a working tree, or anything else."""
+"""Holds: exclusive use of a named resource, such as a box or a working tree."""
 
 import logging
 import re
@@ -35,7 +35,7 @@ def check_resource(resource: str) -> None:
 
 
 class Hold:
-    """Has a place in the resource's queue from its making until `close`."""
+    """A place in a resource's queue, which is renewed until `close`."""
 
     def __init__(self, field: Field, resource: str, program: str, pid: int) -> None:
         self._field = field
@@ -43,18 +43,18 @@ class Hold:
         self.ticket = Ticket(uuid.uuid4().hex, resource, *who, program, time.time())
         self._body = encode(self.ticket)
         self._owned = self._is_first = False
-        self._said = ""
+        self._last_message = ""
         self._renewed_at = time.monotonic()
         self._renew()
-        self._cancel = WALL_CLOCK.every(RENEW_S, self._keep)
+        self._cancel = WALL_CLOCK.every(RENEW_S, self._keep_alive)
 
     def wait(self, halt: Callable[[], bool], deadline: float) -> str | None:
-        """None once the resource is ours and free; or else what was still in the way."""
+        """Waits until the resource is ours and free. On a halt or timeout, returns the obstacle."""
         while (obstacle := self._obstacle()) and not halt():
-            # An agent needs a tick to hear of the hold, however little patience there is.
-            if time.monotonic() > deadline + STAND_DOWN_S * self._is_first:
+            # An agent needs a tick to see the hold, however short the timeout is.
+            if time.monotonic() > deadline + (STAND_DOWN_S if self._is_first else 0):
                 break
-            self._say(logging.INFO, f"Waiting: {obstacle}.")
+            self._log_once(logging.INFO, f"Waiting: {obstacle}.")
             WALL_CLOCK.sleep(POLL_S, halt)
         self._owned = obstacle is None
         return obstacle
@@ -75,7 +75,7 @@ class Hold:
             return str(error).rstrip(".")
 
     def _agent_in_the_way(self) -> str | None:
-        """An agent that starts later is told of the hold by its first tick."""
+        """Why the box is not free yet. An agent that starts later sees the hold at once."""
         name = self.ticket.resource.removeprefix(BOX)
         boxes = {box.box: box for box in FieldReader(self._field).boxes()}
         if name not in boxes:
@@ -89,27 +89,29 @@ class Hold:
             return f"the agent of box {name!r} is yet to stand down"
         return None
 
-    def _keep(self) -> None:
+    def _keep_alive(self) -> None:
         self._check_lapse()
         with suppress(FieldError):
             if (first := self._renew()) != self._body and self._owned:
                 what = f"{_owner(first)} has {self.ticket.resource}"
-                self._say(logging.WARNING, f"The hold has lapsed, and {what}.")
+                self._log_once(logging.WARNING, f"The hold has lapsed, and {what}.")
 
     def _check_lapse(self) -> None:
         if self._owned and time.monotonic() > self._renewed_at + LEASE_TTL_S:
             why = "the field was away, or this process was stopped"
-            self._say(logging.WARNING, f"The hold on {self.ticket.resource} has lapsed: {why}.")
+            self._log_once(
+                logging.WARNING, f"The hold on {self.ticket.resource} has lapsed: {why}."
+            )
 
     def _renew(self) -> bytes:
         first = self._field.queue(self.ticket.resource, self.ticket.id, self._body)
         self._renewed_at, self._is_first = time.monotonic(), first == self._body
         return first
 
-    def _say(self, level: int, message: str) -> None:
-        if message != self._said:
+    def _log_once(self, level: int, message: str) -> None:
+        if message != self._last_message:
             log.log(level, "%s", message)
-            self._said = message
+            self._last_message = message
 
 
 def _owner(body: bytes) -> str:

@@ -21,7 +21,7 @@ from tuner.task.spec import MAX_NAME
 
 @dataclass(frozen=True)
 class ImportOptions:
-    """What a person says of a file, in place of what that says itself."""
+    """Options that override what an imported file says."""
 
     task: str | None = None
     device: str | None = None
@@ -29,7 +29,7 @@ class ImportOptions:
 
 
 def subject_for(field: Field, recording: Recording, given: ImportOptions) -> Subject:
-    """A file that has been imported before goes where it went then."""
+    """The task, device and shape to import into. A file imported before keeps its earlier ones."""
     histories = fetch_all(field, History)
     before = next((h.subject for h in reversed(histories) if recording.digest in h.files), None)
     task = given.task or (before.task if before else _task_for(field, recording, histories))
@@ -40,14 +40,14 @@ def subject_for(field: Field, recording: Recording, given: ImportOptions) -> Sub
 
 
 def knobs_by_task(field: Field) -> dict[str, list[set[str]]]:
-    """Of each submitted task, the knobs of each of its backends."""
+    """The knobs of each backend of each submitted task."""
     reader = FieldReader(field)
     tasks = filter(None, map(reader.readable_task, reader.submissions().values()))
     return {task.name: [set(task.knobs(each)) for each in task.spec.kernel] for task in tasks}
 
 
 def _task_for(field: Field, recording: Recording, histories: list[History]) -> str:
-    """The kernel's name if a task has that; else the only task that has just these knobs."""
+    """The task named like the kernel, or else the only task with exactly these knobs."""
     tasks, knobs = knobs_by_task(field), set(recording.knobs)
     name = printable(recording.kernel)[:MAX_NAME]
     alike = {task for task, each in tasks.items() if knobs in each}
@@ -59,7 +59,7 @@ def _task_for(field: Field, recording: Recording, histories: list[History]) -> s
 
 
 def add_history(field: Field, recording: Recording, subject: Subject) -> int:
-    """Gives the number of results that are new."""
+    """Stores a recording's results, and returns how many were new."""
     trials, box = list(map(_trial, recording.measurements)), printable(Path(recording.path).name)
     before = fetch(field, History, subject.key)
     history = before or History(subject, list(recording.knobs), [], None)
@@ -74,9 +74,9 @@ def add_history(field: Field, recording: Recording, subject: Subject) -> int:
         id = digest_of(subject.key, trial.config, trial.status, trial.time_ms)
         body = encode(TrialRecord(id, subject.key, "", box, at, trial))
         entries.append(Entry(id, subject.key, key_of(trial.config), body))
-    with closing(EmbeddedField(None)) as parcel:
-        parcel.append(entries)
-        added = merge_into(parcel, field).trials
+    with closing(EmbeddedField(None)) as staged:
+        staged.append(entries)
+        added = merge_into(staged, field).trials
     if history != before:
         field.put(f"{Listing.KIND}:{subject.task}", subject.key, encode(Listing(subject)))
         store(field, subject.key, history)

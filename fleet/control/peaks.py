@@ -1,4 +1,4 @@
-"""A device's peaks are kept in the field: twins measure them once, and anyone can read them."""
+"""A device's peak rates. The field stores them, so twins measure them only once."""
 
 import time
 

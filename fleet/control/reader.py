@@ -1,4 +1,4 @@
-"""Reads the field for people. What is listed is what holds for each task's current version."""
+"""Views of the field for people, with only the results that are valid for each current task."""
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
@@ -34,11 +34,13 @@ from tuner.search.hints import Hint
 from tuner.task.roofline import Peaks, Roof, Roofline
 from tuner.task.task import Task
 
-About = TypeVar("About", Progress, WinnerRecord)
+SearchRecord = TypeVar("SearchRecord", Progress, WinnerRecord)
 
 
 @dataclass(frozen=True)
 class Explorers:
+    """The number of agents in one basin of a task."""
+
     task: str
     basin: Config
     explorers: int
@@ -46,36 +48,39 @@ class Explorers:
 
 @dataclass(frozen=True)
 class TaskView:
-    """`searches` are the current run's, and `manned` the devices of the boxes that are on it.
+    """A task and the searches of its current run.
 
-    `skipped` gives the reason of each box that cannot run it.
+    `active_devices` are those of the boxes that work on it. `skipped` has the reason of each box
+    that cannot run it.
     """
 
     submission: Submission
     searches: Sequence[Progress] = ()
-    manned: Collection[str] = ()
+    active_devices: Collection[str] = ()
     skipped: Mapping[str, str] = field(default_factory=dict)
 
     def state_of(self, search: Progress) -> str:
-        return search.result or self.unfinished(search.subject.device in self.manned)
+        return search.result or self.unfinished(search.subject.device in self.active_devices)
 
-    def unfinished(self, manned: bool = False) -> str:
+    def unfinished(self, active: bool = False) -> str:
         order = self.submission.order
-        return order if order is not RunState.ACTIVE else "searching" if manned else "waiting"
+        return order if order is not RunState.ACTIVE else "searching" if active else "waiting"
 
     @property
     def state(self) -> str:
-        """Over the devices that have taken the task up."""
+        """The task's state, over the devices that have started it."""
         devices = {search.subject.where for search in self.searches}
         if sum(s.stopped for s in self.searches) < (len(devices) or 1) * len(
             self.submission.shapes
         ):
-            return self.unfinished(bool(self.manned))
+            return self.unfinished(bool(self.active_devices))
         return "failed" if all(search.failure for search in self.searches) else "done"
 
 
 @dataclass(frozen=True)
 class WinnerView:
+    """A valid winner, with its task's version, its flops and its roofline bound."""
+
     record: WinnerRecord
     flops: float | None
     version: str
@@ -88,6 +93,8 @@ class WinnerView:
 
 @dataclass(frozen=True)
 class TrialView:
+    """A trial with its search, basin and roofline bound."""
+
     subject: Subject
     record: TrialRecord
     basin: Config
@@ -101,12 +108,16 @@ class TrialView:
 
 @dataclass(frozen=True)
 class HoldView:
+    """The ticket that holds a resource, and those that wait for it."""
+
     holder: Ticket
     waiting: list[Ticket]
 
 
 @dataclass(frozen=True)
 class Snapshot:
+    """Everything that `fleet status` shows."""
+
     boxes: list[Presence]
     basins: list[Explorers]
     tasks: list[TaskView]
@@ -117,14 +128,14 @@ class Snapshot:
 def valid_winner(
     task: Task, record: WinnerRecord | None, bans: Iterable[Ban], peaks: Peaks | None
 ) -> WinnerView | None:
-    """The winner, unless a ban or a change of the task sends it back to the gate."""
+    """The winner, or None if a ban or a change of the task means that it needs the gate again."""
     if record is None:
         return None
     subject, winner = record.subject, record.winner
     space, declared = allowed_in(task, subject, bans), task.baseline(subject.backend, subject.shape)
     baseline = declared if declared and declared in space else winner.baseline
     limits = Limits({}, task.limits(subject.backend), {})
-    stands = (
+    valid = (
         not winner.withdrawn
         and winner.config in space
         and key_of(baseline) == key_of(winner.baseline)
@@ -133,19 +144,21 @@ def valid_winner(
     )
     model = Roofline(task, subject.backend, subject.shape)
     roof = model.roof(winner.config, winner.time_ms, peaks)
-    return WinnerView(record, model.flops(winner.config), task.version, roof) if stands else None
+    return WinnerView(record, model.flops(winner.config), task.version, roof) if valid else None
 
 
 class FieldReader:
+    """Reads views from a field. It caches records and tasks, so repeated reads are cheap."""
+
     def __init__(self, field: Field) -> None:
         self._field = field
         self._tasks: dict[str, dict[str, Task]] = {}
-        self._judged: dict[str, tuple[object, WinnerView | None]] = {}
+        self._checked_winners: dict[str, tuple[object, WinnerView | None]] = {}
         cache = RecordCache(field)
         self.records, self.at_one_moment = cache.all, cache.at_one_moment
 
     def snapshot(self) -> Snapshot:
-        """Made from summaries: no trial is read."""
+        """The whole field's state. It reads summaries, and no trials."""
         boxes = self.boxes()
         with self.at_one_moment():
             tasks, winners = self._task_views(boxes), self.winners()
@@ -184,7 +197,7 @@ class FieldReader:
         submissions, bans = self.submissions(name), self.records(Ban)
         with self.at_one_moment():
             views = {
-                record.subject.key: self._standing(submissions, record, bans)
+                record.subject.key: self._valid_winner(submissions, record, bans)
                 for record in self._current(WinnerRecord, submissions)
             }
         latest = _latest(view.record for view in views.values() if view)
@@ -194,7 +207,7 @@ class FieldReader:
         return _latest(self._current(Progress, self.submissions(name)))
 
     def hints(self) -> list[tuple[Subject, Hint]]:
-        """The bans that agents suggest, less those that have been accepted or dismissed."""
+        """The bans that agents suggest, without those that were accepted or dismissed."""
         bans = self.records(Ban)
         dismissed = {each.region for each in self.records(DismissedHint) if each.dismissed}
         return [
@@ -207,9 +220,9 @@ class FieldReader:
         ]
 
     def trials(self, name: str | None = None) -> list[TrialView]:
-        """The latest attempt for each task, shape, device and config, oldest first.
+        """The latest trial for each task, shape, device and config, oldest first.
 
-        An imported result gives way to a trial, however old that is.
+        A measured trial replaces an imported result, however old the trial is.
         """
         histories = [each for each in self.records(History) if name in (None, each.subject.task)]
         submissions = self.submissions(None if histories else name)
@@ -223,7 +236,7 @@ class FieldReader:
                 views[address_of(subject), key_of(config)] = TrialView(subject, record, basin)
         subjects = (progress.subject for progress in self._current(Progress, submissions))
         for subject in (each for each in subjects if self._fits(submissions, each)):
-            task = self.task(_behind(submissions, subject))
+            task = self.task(_version_for(submissions, subject))
             space = task.space(subject.backend, subject.shape)
             model, peaks = Roofline(task, subject.backend, subject.shape), self.peaks(subject)
             oracle = task.oracle(subject.backend)
@@ -262,34 +275,34 @@ class FieldReader:
         return known[submission.version]
 
     def task_for(self, subject: Subject) -> Task:
-        return self.task(_behind(self.submissions(subject.task), subject))
+        return self.task(_version_for(self.submissions(subject.task), subject))
 
     def readable_task(self, submission: Submission) -> Task | None:
-        """One that is corrupt, or of a newer Fleet, must not hide the others."""
+        """The task, or None with a warning if it is corrupt or from a newer Fleet."""
         try:
             return self.task(submission)
         except InputError as error:
             warn_once(f"Skipping the results of {error}")
             return None
 
-    def _standing(
+    def _valid_winner(
         self, submissions: dict[str, Submission], record: WinnerRecord, bans: list[Ban]
     ) -> WinnerView | None:
-        subject, submission = record.subject, _behind(submissions, record.subject)
+        subject, submission = record.subject, _version_for(submissions, record.subject)
         rules = rules_for(bans, subject.task, subject.device, subject.shape)
-        grounds = record, submission, rules, (peaks := self.peaks(subject))
-        if self._judged.get(subject.key, [None])[0] != grounds:
+        inputs = record, submission, rules, (peaks := self.peaks(subject))
+        if self._checked_winners.get(subject.key, [None])[0] != inputs:
             if not self._fits(submissions, subject):
                 return None
-            self._judged[subject.key] = (
-                grounds,
+            self._checked_winners[subject.key] = (
+                inputs,
                 valid_winner(self.task(submission), record, bans, peaks),
             )
-        return self._judged[subject.key][1]
+        return self._checked_winners[subject.key][1]
 
     def _fits(self, submissions: dict[str, Submission], subject: Subject) -> bool:
-        """Whether the task can be read, and its rules and sizes worked out for the subject."""
-        if (task := self.readable_task(_behind(submissions, subject))) is None:
+        """Whether the task can be read, and its rules and sizes evaluated for the subject."""
+        if (task := self.readable_task(_version_for(submissions, subject))) is None:
             return False
         given = set(task.needed_variables) <= subject.shape.keys() <= set(task.variables)
         if subject.backend not in task.spec.kernel or not given:
@@ -307,7 +320,7 @@ class FieldReader:
         submissions = self.submissions()
         bans = self.records(Ban)
         every = [
-            self._under(bans, progress, submissions[progress.subject.task])
+            self._with_bans(bans, progress, submissions[progress.subject.task])
             for progress in self._current(Progress, submissions)
         ]
         return [
@@ -320,8 +333,8 @@ class FieldReader:
             for each in submissions.values()
         ]
 
-    def _under(self, bans: list[Ban], search: Progress, submission: Submission) -> Progress:
-        """A search whose bans have changed has work to do again, and its best may be banned."""
+    def _with_bans(self, bans: list[Ban], search: Progress, submission: Submission) -> Progress:
+        """Marks a search as unfinished if its bans have changed, and drops a banned best config."""
         subject = search.subject
         if search.bans == rules_for(bans, subject.task, subject.device, subject.shape):
             return search
@@ -330,8 +343,10 @@ class FieldReader:
             search = replace(search, best=None, fastest_ms=None)
         return replace(search, ending=None, failure=None)
 
-    def _current(self, kind: type[About], submissions: dict[str, Submission]) -> list[About]:
-        """The records about kernels as they are now, oldest first."""
+    def _current(
+        self, kind: type[SearchRecord], submissions: dict[str, Submission]
+    ) -> list[SearchRecord]:
+        """The records whose kernels are still current, oldest first."""
         return [
             record
             for record in self.records(kind)
@@ -340,7 +355,7 @@ class FieldReader:
         ]
 
 
-def _behind(submissions: dict[str, Submission], subject: Subject) -> Submission:
+def _version_for(submissions: dict[str, Submission], subject: Subject) -> Submission:
     return submissions[subject.task].version_for(subject) or submissions[subject.task]
 
 
@@ -354,7 +369,7 @@ def address_of(subject: Subject) -> tuple[str, tuple[tuple[str, int], ...], str]
     return subject.task, tuple(sorted(subject.shape.items())), subject.where
 
 
-def _latest(records: Iterable[About]) -> list[About]:
-    """One for each task, shape and device: the toolchain or the cores in use may have changed."""
+def _latest(records: Iterable[SearchRecord]) -> list[SearchRecord]:
+    """The last record for each task, shape and device, of whichever toolchain and cores."""
     latest = {address_of(record.subject): record for record in records}
     return [latest[address] for address in sorted(latest)]

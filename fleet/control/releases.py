@@ -1,4 +1,4 @@
-"""Numbered sets of winners that never change, and the differences between two."""
+"""Releases, which are numbered copies of the winners, and the differences between two."""
 
 import time
 import uuid
@@ -26,7 +26,7 @@ class Change(StrEnum):
 
 @dataclass(frozen=True)
 class Difference:
-    """Of one task, shape and device."""
+    """The winners of one task, shape and device in two releases."""
 
     before: ReleasedWinner | None
     after: ReleasedWinner | None
@@ -65,12 +65,12 @@ def view_of(released: ReleasedWinner) -> WinnerView:
 
 
 def freeze(field: Documents, winners: list[ReleasedWinner], note: str) -> Release:
-    """Under the next free number. Of several who race for one, the rest go on to the next."""
+    """Stores a release under the next free number. The loser of a race takes the next one."""
     version, id = next_version(field.revisions(Release.KIND)), uuid.uuid4().hex
     while True:
         release = Release(version, id, author(), time.time(), note, winners)
         field.put(Release.KIND, str(version), body := encode(release), over=0)
-        # Not by its answer: if that was lost and the write sent again, it refuses itself.
+        # Read it back: if the answer was lost, the retried write fails although ours is stored.
         if (stored := field.get(Release.KIND, str(version))) and stored.body == body:
             return release
         version += 1

@@ -1,4 +1,4 @@
-"""Tasks travel through the field with their files, so boxes share no disk."""
+"""Submits tasks and reads them back. Their files are in the field, so boxes share no disk."""
 
 import logging
 import uuid
@@ -20,6 +20,8 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Terms:
+    """The budget, strategy and other options of one run of a task."""
+
     budget: int
     strategy: str = DEFAULT
     seed: int = 0
@@ -47,6 +49,7 @@ def submission_of(task: Task, terms: Terms) -> Submission:
 
 
 def _following(before: Submission | None, submission: Submission) -> Submission:
+    """The submission, with the priority and the still valid versions of the one before it."""
     if before is None:
         return submission
     versions = [*before.earlier, EarlierVersion(before.version, before.shapes, before.kernels)]
@@ -68,7 +71,7 @@ def submit(field: Documents, task: Task, submission: Submission) -> None:
 
 
 def submit_if_new(field: Documents, task: Task, submission: Submission) -> bool:
-    """Whether it was submitted: it is not if the field has a task of this name."""
+    """Submits the task unless the field has one of this name. Returns whether it did."""
     _store_bundle(field, task)
     return store(field, task.name, submission, over=0)
 

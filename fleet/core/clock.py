@@ -1,4 +1,4 @@
-"""Time, as an argument: the simulator gives agents a clock of its own."""
+"""Clocks. Agents take one as an argument, so that the simulator can give them virtual time."""
 
 import heapq
 import itertools
@@ -13,23 +13,27 @@ from tuner.isolate.child import POLL_S, Halt, never
 
 
 class Clock(Protocol):
+    """A source of time, with the ways to wait for it."""
+
     def now(self) -> float:
-        """Seconds that only ever rise."""
+        """Monotonic seconds."""
 
     def date(self) -> float:
         """Seconds since 1970."""
 
     def sleep(self, seconds: float, halt: Halt) -> None:
-        """Returns early once `halt` says so."""
+        """Sleeps, and returns early once `halt()` is true."""
 
     def every(self, period_s: float, tick: Callable[[], None]) -> Callable[[], None]:
-        """Calls `tick` whatever else is going on, until the function that it gives is called."""
+        """Calls `tick` periodically in the background. Returns a function that stops that."""
 
     def in_background(self, work: Callable[[], None]) -> None:
-        """Runs it so that none of the caller's time passes. No exit waits for it."""
+        """Runs `work` without using the caller's time. The process does not wait for it at exit."""
 
 
 class WallClock:
+    """The real clock."""
+
     def now(self) -> float:
         return time.monotonic()
 
@@ -61,7 +65,7 @@ class WallClock:
 
 
 class FieldClock:
-    """A `Clock` whose date is the field's, as last heard, so that boxes' own need not agree."""
+    """A `Clock` that takes its date from the field, so that boxes' clocks need not agree."""
 
     def __init__(self, clock: Clock) -> None:
         self.now, self.sleep, self.every = clock.now, clock.sleep, clock.every
@@ -76,6 +80,8 @@ class FieldClock:
 
 
 class Stopwatch:
+    """Adds up the time between each `start` and `stop`."""
+
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
         self._before_s = 0.0
@@ -99,11 +105,10 @@ WALL_CLOCK: Clock = WallClock()
 
 
 class VirtualClock:
-    """A `Clock` whose time passes only while every actor sleeps.
+    """A simulated `Clock`, whose time passes only while every actor sleeps.
 
-    Each actor has a thread, but just one runs at a time, and events of the same moment keep the
-    order in which they were made. So a run is the same every time. `halt` ends a wait for work
-    that was set aside.
+    Each actor has a thread, but only one runs at a time, and simultaneous events keep the order in
+    which they were scheduled. So every run is the same. `halt` ends a wait for background work.
     """
 
     def __init__(self, halt: Halt = never) -> None:
@@ -122,7 +127,7 @@ class VirtualClock:
     def sleep(self, seconds: float, halt: Halt) -> None:
         if not halt():
             self._after(seconds, turn := threading.Semaphore(0))
-            self._hand_on()
+            self._run_next()
             turn.acquire()
 
     def every(self, period_s: float, tick: Callable[[], None]) -> Callable[[], None]:
@@ -142,7 +147,7 @@ class VirtualClock:
             thread.join(POLL_S)
 
     def run(self, actors: Sequence[Callable[[], None]]) -> None:
-        """Starts them all at this moment, and returns when the last has."""
+        """Starts all the actors at the current time, and returns when the last one ends."""
 
         def act(actor: Callable[[], None], turn: threading.Semaphore) -> None:
             turn.acquire()
@@ -150,7 +155,7 @@ class VirtualClock:
                 actor()
             finally:
                 self._actors -= 1
-                self._hand_on()
+                self._run_next()
 
         self._actors = len(actors)
         with ThreadPoolExecutor(len(actors)) as threads:
@@ -158,15 +163,15 @@ class VirtualClock:
             for actor in actors:
                 self._after(0, turn := threading.Semaphore(0))
                 running.append(threads.submit(partial(act, actor, turn)))
-            self._hand_on()
+            self._run_next()
         for each in running:
             each.result()
 
     def _after(self, seconds: float, event: threading.Semaphore | Callable[[], None]) -> None:
         heapq.heappush(self._events, (self._now + seconds, next(self._serials), event))
 
-    def _hand_on(self) -> None:
-        """Runs the ticks that are due before the next actor is, and wakes that."""
+    def _run_next(self) -> None:
+        """Runs the ticks that are due before the next actor, and then wakes that actor."""
         while self._actors:
             self._now, _, event = heapq.heappop(self._events)
             if isinstance(event, threading.Semaphore):

@@ -6,7 +6,7 @@ class FieldError(Exception):
 
 
 class PasswordRefused(FieldError):
-    """The field wants a password, or another."""
+    """The field needs a password, or refuses the one given."""
 
 
 class ReadOnly(FieldError):
@@ -14,7 +14,7 @@ class ReadOnly(FieldError):
 
 
 class FieldDamaged(FieldError):
-    """A file of SQLite is not as it was written."""
+    """An SQLite file is corrupt."""
 
 
 class BoxTaken(Exception):

@@ -1,4 +1,4 @@
-"""Who is giving a command."""
+"""Who runs a command, and under which holds."""
 
 import getpass
 import os

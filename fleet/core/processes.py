@@ -1,4 +1,4 @@
-"""Children that do not outlive this process. Only Linux can promise that."""
+"""Child processes that do not outlive this one. Only Linux can guarantee that."""
 
 import ctypes
 import os
@@ -23,16 +23,16 @@ _prctl: Callable[[int, int], object] = (
 
 
 def start_child(command: list[str], **options: Any) -> subprocess.Popen[bytes]:
-    """The child gets SIGTERM when the calling thread ends, however that comes about."""
+    """Starts a child that gets SIGTERM when the calling thread ends, for whatever reason."""
     return subprocess.Popen(
         command, preexec_fn=lambda: _prctl(_PR_SET_PDEATHSIG, signal.SIGTERM), **options
     )
 
 
 def continue_in_child() -> None:
-    """Returns in a child, which gets SIGTERM even if this process is killed, and can clean up.
+    """Forks, and returns in the child, which gets SIGTERM even if the parent is killed.
 
-    This process passes signals on, and ends as the child does. It must have no thread yet.
+    The parent forwards signals, and exits with the child's status. It must have no threads yet.
     """
     if sys.platform != "linux":
         return
@@ -40,49 +40,52 @@ def continue_in_child() -> None:
         _prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)
         _prctl(_PR_SET_CHILD_SUBREAPER, 1)
         return
-    _pass_signals_to(lambda: [pid])
-    os._exit(_as_a_shell_has_it(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])))
+    _forward_signals(lambda: [pid])
+    os._exit(_shell_status(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])))
 
 
 def wait_forwarding_signals(process: subprocess.Popen[bytes]) -> int:
-    """Its exit status. A signal goes to all that it started, and then they are waited for too."""
+    """Waits for the process, and returns its exit status.
+
+    A signal is forwarded to all descendants, and then they are waited for too.
+    """
 
     def descendants() -> list[int]:
         return [child.pid for child in psutil.Process().children(recursive=True)]
 
     before = {number: signal.getsignal(number) for number in _ENDING}
-    signals = _pass_signals_to(descendants)
+    signals = _forward_signals(descendants)
     status = process.wait()
     with suppress(ChildProcessError):
         while signals:
             os.wait()
     for number, handler in before.items():
         signal.signal(number, handler)
-    return _as_a_shell_has_it(status)
+    return _shell_status(status)
 
 
-def _pass_signals_to(pids: Callable[[], list[int]]) -> list[int]:
-    """Gives a list that grows by each signal that comes."""
-    came: list[int] = []
+def _forward_signals(pids: Callable[[], list[int]]) -> list[int]:
+    """Installs the handlers. Returns a list to which each received signal is added."""
+    received: list[int] = []
 
-    def pass_on(number: int, frame: object) -> None:
-        came.append(number)
+    def forward(number: int, frame: object) -> None:
+        received.append(number)
         for pid in [] if _was_typed(number) else pids():
             with suppress(ProcessLookupError, PermissionError):
                 os.kill(pid, number)
 
     for number in _ENDING:
         if signal.getsignal(number) is not signal.SIG_IGN:
-            signal.signal(number, pass_on)
-    return came
+            signal.signal(number, forward)
+    return received
 
 
 def _was_typed(number: int) -> bool:
-    """The terminal then sends it to the children itself."""
+    """Whether the signal came from the keyboard. The terminal then sends it to the children too."""
     with suppress(OSError), Path("/dev/tty").open("rb") as terminal:
         return number in _TYPED and os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
     return False
 
 
-def _as_a_shell_has_it(status: int) -> int:
+def _shell_status(status: int) -> int:
     return status if status >= 0 else 128 - status

@@ -1,4 +1,4 @@
-"""Figures and foreign text, as they are shown to people."""
+"""Formats numbers, dates and untrusted text for people."""
 
 import time
 from collections.abc import Collection, Iterable, Mapping
@@ -16,7 +16,7 @@ _JOULES = (1, "J"), (1e3, "mJ"), (1e6, "µJ"), (1e9, "nJ")
 
 
 def printable(text: str, keep: str = "") -> str:
-    """Names and compiler output come from other machines, and must not drive this terminal."""
+    """Replaces control characters, so that text from other machines cannot drive the terminal."""
     return "".join(c if c.isprintable() or c in keep else " " if c.isspace() else "?" for c in text)
 
 
@@ -41,12 +41,12 @@ def figure_text(name: str, value: float | None) -> str:
 
 
 def value_text(result: Trial | Winner) -> str:
-    """Its time, or whatever other figure it was tuned for."""
+    """The result's time, or whichever other figure it was tuned for."""
     return figure_text(result.figure, result.value)
 
 
 def gain_text(ratio: float) -> str:
-    """A figure that reaches or crosses zero has no ratio to speak of."""
+    """A speed-up, or "n/a" for the huge ratio of a figure that reaches or crosses zero."""
     return f"{ratio:.2f}x" if ratio < MAX_GAIN else "n/a"
 
 
@@ -69,7 +69,7 @@ def figures_text(figures: Mapping[str, float], but: Collection[str]) -> str:
 
 
 def measure_text(trial: Trial) -> str:
-    """All the figures of a trial that has some, and how they were taken."""
+    """All the figures of a measured trial, and how they were taken."""
     if WALL in trial.figures and trial.launches == trial.samples:
         how = f"the median of {counted(trial.samples, 'run')}"
     elif trial.objective:
@@ -78,10 +78,11 @@ def measure_text(trial: Trial) -> str:
         how = f"the least of {counted(trial.samples, 'sample')}, {trial.launches} launches in all"
         how += f"; drift {trial.drift:.2f}"
     others = figures_text(trial.figures, but=[trial.figure, WALL])
-    return f"{value_text(trial)}, {how}" + f"; {others}" * bool(others)
+    return f"{value_text(trial)}, {how}" + (f"; {others}" if others else "")
 
 
 def suspect_text(roof: "Roof | None") -> str:
+    """A warning if the result beats its roofline bound."""
     if roof is None or not roof.suspect:
         return ""
     return (

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 
 def open_field(url: str | None) -> Field:
-    """The Redis field at the URL; else the one that was joined; else the embedded field."""
+    """Opens the Redis field at the URL. With no URL, opens the joined one, or the embedded one."""
     from fleet.field.address import address_for
 
     return open_at(address_for(url))
@@ -34,7 +34,7 @@ def title_of(field: Field) -> str:
 
 
 def environment_for(field: Field) -> dict[str, str]:
-    """What makes another `fleet` command use this field."""
+    """The environment variables that make another `fleet` command use this field."""
     from fleet.field.address import EMBEDDED
 
     if (address := getattr(field, "address", None)) is None:

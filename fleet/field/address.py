@@ -1,4 +1,4 @@
-"""A field's URL, taken apart so that its password goes nowhere but to the server."""
+"""A field's URL, and the one that `fleet join` saves. The password is never shown."""
 
 import json
 import os
@@ -22,7 +22,10 @@ _HOST = re.compile(r"(?:\[([0-9a-fA-F:.%\w]+)\]|([\w.-]*))(?::([0-9]{1,5}))?")
 
 @dataclass(frozen=True)
 class Address:
-    """`path` is the socket's, or with Sentinel the master's name. `tls` is as redis-py takes it."""
+    """A parsed URL of a Redis field.
+
+    `path` is the socket's path, or with Sentinel the master's name. `tls` has redis-py's options.
+    """
 
     scheme: str
     hosts: tuple[tuple[str, int], ...] = ()
@@ -35,23 +38,23 @@ class Address:
 
     @property
     def name(self) -> str:
-        """The same for every user of the field, and safe to show."""
+        """The URL without the user and TLS options: the same for all users, and safe to show."""
         return replace(self, user="", tls=()).url
 
     @property
     def url(self) -> str:
-        """All but the password."""
+        """The URL without the password."""
         hosts = ",".join(f"[{h}]:{port}" if ":" in h else f"{h}:{port}" for h, port in self.hosts)
-        options = [("db", str(self.db))] * bool(self.db)
-        options += [("prefix", self.prefix)] * (self.prefix != DEFAULT_PREFIX)
+        options = [("db", str(self.db))] if self.db else []
+        options += [("prefix", self.prefix)] if self.prefix != DEFAULT_PREFIX else []
         query = urlencode([*options, *self.tls], safe="/")
-        user = f"{quote(self.user, safe='')}@" * bool(self.user)
-        path = "/" * bool(self.hosts and self.path) + quote(self.path, safe="/@")
-        return f"{self.scheme}://{user}{hosts}{path}{'?' * bool(query)}{query}"
+        user = f"{quote(self.user, safe='')}@" if self.user else ""
+        path = ("/" if self.hosts and self.path else "") + quote(self.path, safe="/@")
+        return f"{self.scheme}://{user}{hosts}{path}{'?' if query else ''}{query}"
 
 
 def parse_address(url: str) -> Address:
-    """No message quotes the URL, as there is no telling which part of a bad one is a password."""
+    """Parses a URL. No error quotes it, because any part of a bad one may be a password."""
     try:
         return _parse(url.strip())
     except ValueError as error:
@@ -72,7 +75,7 @@ def _parse(url: str) -> Address:
     if not rest.startswith("/"):
         mark = "@/" if scheme == "unix" else "@"
         credentials, _, rest = rest.rpartition(mark)
-        rest = "/" * bool(scheme == "unix" and credentials) + rest
+        rest = f"/{rest}" if scheme == "unix" and credentials else rest
     user, _, written = credentials.partition(":")
     place, _, query = rest.partition("?")
     options = dict(parse_qsl(query, keep_blank_values=True))
@@ -99,7 +102,7 @@ def _hosts(text: str, sentinels: bool) -> tuple[tuple[str, int], ...]:
     hosts = []
     for part in text.split(",") if sentinels else [text]:
         if (found := _HOST.fullmatch(part)) is None or int(found[3] or 1) not in range(1, 65536):
-            raise ValueError("its host or port is not one")
+            raise ValueError("its host or port is invalid")
         port = int(found[3] or (SENTINEL_PORT if sentinels else DEFAULT_PORT))
         hosts.append((found[1] or found[2].lower() or "localhost", port))
     return tuple(hosts)
@@ -114,10 +117,11 @@ def joined_file() -> Path:
 
 
 def joined() -> Address | None:
+    """The address that `fleet join` made this machine's default, if any."""
     try:
         saved = json.loads(joined_file().read_bytes())
         if saved["format"] > FORMAT:
-            raise InputError(f"{joined_file()}: is of a newer Fleet. Upgrade this one.")
+            raise InputError(f"{joined_file()}: was written by a newer Fleet. Upgrade this one.")
         return replace(parse_address(saved["url"]), password=str(saved["password"]))
     except (FileNotFoundError, NotADirectoryError):
         return None
@@ -133,7 +137,10 @@ def save(address: Address) -> None:
 
 
 def address_for(url: str | None) -> Address | None:
-    """None for the embedded field. A URL without a password takes one that is known."""
+    """The address to use, or None for the embedded field.
+
+    A URL without a password takes it from the environment, or from the joined address.
+    """
     if url == EMBEDDED:
         return None
     if not url:

@@ -1,4 +1,4 @@
-"""Records as bytes: the msgpack array [format, kind, fields], checked on reading."""
+"""Encodes, stores and caches records. Each is the msgpack array [format, kind, members]."""
 
 import dataclasses
 import logging
@@ -41,11 +41,11 @@ def encode(record: Record) -> bytes:
 
 
 def limit_of(kind: str) -> int:
-    return MAX_RECORD_BYTES + MAX_FILES_BYTES * (kind == "bundle")
+    return MAX_RECORD_BYTES + (MAX_FILES_BYTES if kind == "bundle" else 0)
 
 
 def decode(kind: type[R], body: bytes) -> R | None:
-    """The record; or None, with a warning, so that one bad record never hides the rest."""
+    """Checks and returns the record. A bad one gives None and a warning, and hides no others."""
     if len(body) > limit_of(kind.KIND):
         warn_once(f"Skipping a {kind.KIND} record of over {limit_of(kind.KIND) >> 20} MiB.")
         return None
@@ -59,9 +59,7 @@ def decode(kind: type[R], body: bytes) -> R | None:
             return record
     except (ValueError, TypeError, RecursionError, msgpack.UnpackException):
         pass
-    warn_once(
-        f"Skipping a {kind.KIND} record that is corrupt, or of a Fleet that this cannot read."
-    )
+    warn_once(f"Skipping a {kind.KIND} record that is corrupt, or in an unknown format.")
     return None
 
 
@@ -79,7 +77,7 @@ def fetch(field: Readable, kind: type[R], id: str) -> R | None:
 
 
 def amend(field: Documents, kind: type[R], id: str, change: Callable[[R | None], R]) -> R:
-    """Stores the change of the record, made anew if someone else has changed that meanwhile."""
+    """Stores `change(record)`, and tries again if someone else has changed the record meanwhile."""
     while True:
         document = field.get(kind.KIND, id)
         now = decode(kind, document.body) if document else None
@@ -89,7 +87,7 @@ def amend(field: Documents, kind: type[R], id: str, change: Callable[[R | None],
 
 
 def fetch_all(field: Readable, kind: type[R]) -> list[R]:
-    """Oldest revision first."""
+    """All records of a kind, oldest revision first."""
     return decode_all(kind, (document.body for document in field.documents(kind.KIND)))
 
 
@@ -101,13 +99,13 @@ def read_log(field: Trials, search: str, cursor: int = 0) -> Iterator[list[bytes
 
 
 def _members(record: Any) -> dict[str, Any]:
-    """Unlike `asdict` it copies nothing: msgpack comes back for the records within."""
+    """A record's members. Unlike `asdict` it copies nothing: msgpack calls it for nested ones."""
     return {member.name: getattr(record, member.name) for member in dataclasses.fields(record)}
 
 
 @cache
 def _adapter(kind: type) -> TypeAdapter[Any]:
-    """Of a list, since only then does the setting reach a plain dataclass."""
+    """A validator for a list of the kind. Pydantic refuses a config for a bare dataclass."""
     return TypeAdapter(list[kind], config=ConfigDict(allow_inf_nan=False))  # type: ignore[valid-type]
 
 
@@ -117,7 +115,7 @@ def warn_once(message: str) -> None:
 
 
 class RecordCache:
-    """Only what has changed is read, and an unchanged record is the same object as before."""
+    """Reads only the records that have changed. An unchanged one is the same object as before."""
 
     def __init__(self, field: Documents) -> None:
         self._field = field
@@ -126,7 +124,7 @@ class RecordCache:
 
     @contextmanager
     def at_one_moment(self) -> Iterator[None]:
-        """Within it, each kind is asked for only once."""
+        """Within this context, the field is asked for each kind only once."""
         outer, self._fresh = self._fresh, set() if self._fresh is None else self._fresh
         try:
             yield
@@ -134,7 +132,7 @@ class RecordCache:
             self._fresh = outer
 
     def all(self, kind: type[R]) -> list[R]:
-        """Oldest revision first."""
+        """All records of a kind, oldest revision first."""
         kept = self._kept.get(kind.KIND, {})
         if kind.KIND not in (self._fresh or ()):
             listed = self._field.revisions(kind.KIND)

@@ -8,14 +8,20 @@ from fleet.field.records import Bundle, History, Listing, Progress, Submission, 
 
 
 def supersede(field: Documents, task: str, kind: str, other: str) -> None:
-    """Lifts a task's submission above its deletion or the reverse, where clocks have differed."""
+    """Raises the revision of a task's `kind` document above that of its `other` document.
+
+    The later of a submission and a deletion must win, even if their writers' clocks differed.
+    """
     mine, theirs = field.get(kind, task), field.get(other, task)
     if mine and theirs and mine.revision <= theirs.revision:
         field.merge(kind, [replace(mine, revision=theirs.revision + 1)])
 
 
 def erase(field: Field, task: str, revision: float) -> int:
-    """Gives the number of trials. If the task was submitted after `revision`, later data stays."""
+    """Removes the task's data, and returns the number of trials removed.
+
+    If the task was submitted again after `revision`, the data from after that stays.
+    """
     submitted = field.get(Submission.KIND, task)
     again = submitted is not None and submitted.revision > revision
     in_use = decode_all(Submission, [submitted.body] if submitted and again else [])
@@ -45,6 +51,6 @@ def erase(field: Field, task: str, revision: float) -> int:
         bundles = decode_all(Bundle, (d.body for d in field.documents(Bundle.KIND, [version])))
         if any(bundle.spec.get("name") == task for bundle in bundles):
             field.drop(Bundle.KIND, version)
-    if not again:  # Last, so that a deletion that was broken off can be asked for again.
+    if not again:  # Last, so that an interrupted deletion can be repeated.
         field.drop(Submission.KIND, task)
     return sum(lengths.get(search, 0) for search in gone)

@@ -34,7 +34,7 @@ FORMAT = 1
 
 
 def dump(field: Field, file: IO[bytes]) -> Transferred:
-    """Documents go first, so that the trials behind each summary are all there."""
+    """Writes the field. Documents go first, so the file has every trial that a summary counts."""
     trials = 0
     with gzip.GzipFile("", "wb", 3, file, mtime=0) as stream:
         stream.write(msgpack.packb([MARK, FORMAT]))
@@ -52,7 +52,7 @@ def dump(field: Field, file: IO[bytes]) -> Transferred:
 
 
 def restore(path: Path, field: Field) -> Transferred:
-    """Adds to the field, and only once the whole file has been read."""
+    """Adds a dump to the field, but only once the whole file has been read."""
     with (
         tempfile.TemporaryDirectory(dir=home_folder("scratch")) as folder,
         closing(EmbeddedField(Path(folder) / "dump.sqlite")) as staged,
@@ -82,24 +82,24 @@ def _items(path: Path) -> Iterator[Any]:
             match next(items, None):
                 case [str(mark), int(version)] if mark == MARK:
                     if version > FORMAT:
-                        raise InputError(f"{path}: is of a newer Fleet. Upgrade this one.")
+                        raise InputError(f"{path}: was written by a newer Fleet. Upgrade this one.")
                 case _:
                     raise gzip.BadGzipFile
             for item in items:
                 if item == ["end"]:
-                    stream.read(1)  # Checks the sum.
+                    stream.read(1)  # Makes gzip verify its checksum.
                     return
                 yield item
     except gzip.BadGzipFile:
         raise InputError(
-            f"{path}: is not a sound file of `fleet dump`. Nothing was restored."
+            f"{path}: is not a valid file from `fleet dump`. Nothing was restored."
         ) from None
     except OSError as error:
         raise InputError(f"{path}: cannot be read: {error.strerror}.") from None
     except EOFError:
         pass
     except (ValueError, zlib.error, msgpack.UnpackException):
-        raise _damaged(path, "its data is not as it was written") from None
+        raise _damaged(path, "its data is corrupt") from None
     raise _damaged(path, "it is cut off")
 
 
@@ -114,7 +114,7 @@ def _entry(search: str, body: bytes) -> Entry:
 
 
 def _revive(staged: Field, field: Field) -> None:
-    """Whoever restores a task that has since been deleted wants it back."""
+    """Raises the revisions of restored tasks above their deletions, so that they come back."""
     submitted = staged.revisions(Submission.KIND)
     for task, deleted in field.revisions(Deletion.KIND).items():
         if submitted.get(task, deleted + 1) <= deleted:

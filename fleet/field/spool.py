@@ -1,7 +1,7 @@
-"""This machine's copies of what it has written to a remote field, from which that can be refilled.
+"""Spools: local copies of what this machine wrote to a remote field, which can refill it.
 
-Each box has a file of its own, so that an agent which is stopped in the middle of a write holds up
-no other. One more has what people's commands wrote.
+Each box has its own file, so that an agent that is stopped in the middle of a write blocks no
+other. One more file, the commands' spool, has what people's commands wrote.
 """
 
 import fcntl
@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 
 
 def spool_path(field: str, box: str | None = None) -> Path:
-    """By the field's name, so that none is sent another's trials."""
+    """The spool of a box, or the commands' spool. Each field has its own, so none are mixed."""
     stem = digest_of(field) + ("" if box is None else f"_{digest_of(box)[:12]}")
     return home_path() / "spool" / f"{stem}.sqlite"
 
@@ -39,12 +39,12 @@ def open_spool(path: Path, clock: Clock = WALL_CLOCK) -> EmbeddedField:
         for suffix in "", "-wal", "-shm":
             if (part := Path(f"{path}{suffix}")).exists():
                 part.rename(aside + suffix)
-        log.warning("A spool was damaged, and is now %s. A new one is begun.", aside)
+        log.warning("A spool was damaged, and is now %s. Starting a new one.", aside)
         return EmbeddedField(path, clock)
 
 
 def lock_spool(path: Path) -> IO[bytes] | None:
-    """Marks a spool as looked after, until the file is closed. None if it is already."""
+    """Locks a spool until the returned file is closed. None if it is locked already."""
     try:
         file = path.with_suffix(".attended").open("ab")
     except OSError:
@@ -58,16 +58,16 @@ def lock_spool(path: Path) -> IO[bytes] | None:
 
 
 def idle_spools(field: str, but: Path | None = None) -> Iterator[EmbeddedField]:
-    """The people's spool, and then those of the boxes that have no agent now."""
-    people = spool_path(field)
-    for path in sorted(people.parent.glob(f"{people.stem}*.sqlite")):
-        if path != but and (mark := lock_spool(path)):
-            with mark, closing(open_spool(path)) as spool:
+    """The unlocked spools: that of the commands, then those of boxes that have no agent now."""
+    commands = spool_path(field)
+    for path in sorted(commands.parent.glob(f"{commands.stem}*.sqlite")):
+        if path != but and (lock := lock_spool(path)):
+            with lock, closing(open_spool(path)) as spool:
                 yield spool
 
 
 class SpoolWriter:
-    """Copies documents to the people's spool, which it opens when the first comes."""
+    """Copies documents to the commands' spool, which it opens on first use."""
 
     def __init__(self, field: str) -> None:
         self._path = spool_path(field)

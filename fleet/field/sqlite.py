@@ -73,7 +73,7 @@ class EmbeddedField:
         self.identity = str(path.resolve()) if path else uuid.uuid4().hex
         self._clock = clock
         self._lock = threading.Lock()
-        # Turning WAL on does not wait for other connections as the other statements do.
+        # The file lock is needed because turning WAL on ignores the busy timeout.
         with self._translating_errors(), FileLock(f"{path}.lock") if path else nullcontext():
             self._db = sqlite3.connect(
                 self.name, timeout=BUSY_TIMEOUT_S, isolation_level=None, check_same_thread=False
@@ -82,7 +82,9 @@ class EmbeddedField:
             if layout == 0:
                 self._db.executescript(_TABLES)
             elif layout != LAYOUT:
-                raise FieldError(f"the field in {path} is of a newer Fleet. Upgrade this one.")
+                raise FieldError(
+                    f"the field in {path} was written by a newer Fleet. Upgrade this one."
+                )
             self._db.executescript(_LATER_TABLES)
             self._db.execute("PRAGMA synchronous = FULL")
 

@@ -1,4 +1,4 @@
-"""From one field into another: the highest revision of each document, and each trial once.
+"""Copies one field into another: the highest revision of each document, and each trial once.
 
 This is how a spool refills a field, and how `fleet join` and `fleet restore` upload.
 """
@@ -18,7 +18,7 @@ from fleet.field.spool import idle_spools, open_spool, spool_path
 from fleet.field.sqlite import EmbeddedField
 
 BATCH = 100
-# Whoever sees a task must find its bans, its files and its trials there before it.
+# A task is copied last, so that an agent that sees it also finds its bans, files and trials.
 BEFORE_TRIALS = Ban.KIND, Bundle.KIND
 
 log = logging.getLogger(__name__)
@@ -26,16 +26,18 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Transferred:
+    """The tasks that were copied, and the number of trials."""
+
     tasks: list[str] = field(default_factory=list)
     trials: int = 0
 
     def __str__(self) -> str:
-        names = f" ({', '.join(self.tasks)})" * bool(self.tasks)
+        names = f" ({', '.join(self.tasks)})" if self.tasks else ""
         return f"{counted(len(self.tasks), 'task')}{names} and {counted(self.trials, 'trial')}"
 
 
 def merge_into(source: EmbeddedField, target: Field) -> Transferred:
-    """Adds another field's data. It deletes nothing, and is kept in this machine's spool too."""
+    """Adds the source's data to the target, and to this machine's spool. Deletes nothing."""
     if not target.remote:
         return upload(source, target)
     with closing(open_spool(spool_path(target.name))) as spool:
@@ -53,7 +55,7 @@ def refill(spool: EmbeddedField, remote: Field) -> Transferred:
 
 
 def upload(source: EmbeddedField, target: Field) -> Transferred:
-    """All but deletions, which are one field's own. Harmless to repeat, or to break off."""
+    """Copies everything but deletions, which belong to one field. Safe to repeat or interrupt."""
     for kind in BEFORE_TRIALS:
         copy(source, target, kind)
     trials = source.refill(target)
@@ -66,7 +68,7 @@ def upload(source: EmbeddedField, target: Field) -> Transferred:
 
 
 def mirror(remote: Field, spool: Field) -> None:
-    """Keeps in the spool what people have written, so that any agent can bring it back."""
+    """Copies what people have written into the spool, so that any agent can restore it."""
     exchange_deletions(spool, remote)
     for kind in Ban.KIND, Submission.KIND, BoxPause.KIND, DismissedHint.KIND:
         copy(remote, spool, kind)
@@ -75,7 +77,7 @@ def mirror(remote: Field, spool: Field) -> None:
     _add_releases(spool, remote)
     held = spool.revisions(Release.KIND)
     for id, revision in remote.revisions(Release.KIND).items():
-        if held.get(id) != revision:  # The field settles which has a number.
+        if held.get(id) != revision:  # The field decides which release has each number.
             spool.drop(Release.KIND, id)
             spool.merge(Release.KIND, remote.documents(Release.KIND, [id]))
 
@@ -83,10 +85,10 @@ def mirror(remote: Field, spool: Field) -> None:
 def copy(
     source: Field, target: Field, kind: str, only: Iterable[str] | None = None
 ) -> list[Document]:
-    """Gives the documents that the target lacked, but for bundles, which are large."""
+    """Copies the documents that the target lacks. Returns them, unless they are large bundles."""
     ours = source.revisions(kind)
     theirs = target.revisions(kind) if ours else {}
-    if kind == Bundle.KIND:  # Its id is its content's.
+    if kind == Bundle.KIND:  # Its id is a digest of its content.
         for id in (ours.keys() - theirs.keys()) & set(ours if only is None else only):
             target.merge(kind, source.documents(kind, [id]))
         return []
@@ -98,12 +100,12 @@ def copy(
 
 
 def exchange_deletions(one: Field, other: Field) -> None:
-    """Between a field and a spool of it. One is carried out where it arrives, and then noted."""
+    """Applies a field's deletions to its spool, and the reverse. Each is recorded once applied."""
     for source, target in (other, one), (one, other):
         if deletions := source.documents(Deletion.KIND):
             known, tasks = target.revisions(Deletion.KIND), target.revisions(Submission.KIND)
         for each in deletions:
-            # A spool that had not heard of it may have brought the task back meanwhile.
+            # A spool that did not know of the deletion may have restored the task.
             revived = tasks.get(each.id, math.inf) <= each.revision
             if revived or each.revision > known.get(each.id, 0):
                 erase(target, each.id, each.revision)
@@ -115,7 +117,7 @@ def next_version(ids: Iterable[str]) -> int:
 
 
 def _add_releases(source: Field, target: Field) -> None:
-    """Two fields may have given one number to different releases. Neither is lost."""
+    """Copies releases. One whose number is taken by a different release gets a new number."""
     theirs = target.revisions(Release.KIND)
     ids = [id for id, at in source.revisions(Release.KIND).items() if theirs.get(id) != at]
     for document in source.documents(Release.KIND, sorted(ids, key=lambda id: id in theirs)):

@@ -10,7 +10,7 @@ Shape = dict[str, int]
 
 
 def key_of(values: object) -> str:
-    """Text that is equal for equal values in any key order, and tells 1 from 1.0 from true."""
+    """Canonical JSON, which ignores the order of keys and keeps 1, 1.0 and true apart."""
     return json.dumps(values, sort_keys=True, separators=(",", ":"))
 
 
@@ -32,7 +32,7 @@ def macro_of(value: Value) -> str:
 
 
 def literal_of(value: Value) -> str:
-    """A knob's value as a rule has it."""
+    """A knob's value as it is written in a rule."""
     return str(value).lower() if isinstance(value, bool) else repr(value)
 
 

@@ -11,12 +11,16 @@ MAX_SAMPLES = 3
 
 @dataclass(frozen=True)
 class FailureExample:
+    """A rejected config with its diagnostic."""
+
     config: Config
     detail: str
 
 
 @dataclass
 class Cause:
+    """One cause of rejections, with its count and a few examples."""
+
     status: Status
     cause: str
     count: int = 0

@@ -31,7 +31,7 @@ def key_variables() -> set[str]:
 
 
 def home_folder(*parts: str) -> Path:
-    """A folder under `FLEET_HOME`, made if need be, for its owner alone."""
+    """A folder under `FLEET_HOME`, created if needed. Only its owner can enter the home."""
     home = home_path()
     try:
         home.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -46,7 +46,7 @@ def home_folder(*parts: str) -> Path:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[IO[bytes]]:
-    """A file for its owner alone, which takes the path's place only once it is whole."""
+    """Opens a private temporary file, which replaces `path` once it is completely written."""
     with tempfile.NamedTemporaryFile(
         dir=path.parent, prefix=f".{path.name}.", delete=False
     ) as file:

@@ -1,4 +1,4 @@
-"""The figure that a task is tuned for, and the cost that strategies and the gate see of it."""
+"""The figure that a task is tuned for, and its cost as strategies and the gate see it."""
 
 import math
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ TIME = "time_ms"
 ENERGY = "energy_j"
 POWER = "power_w"
 WALL = "wall_ms"
-"""How long it took to get the figures once, where that is more than a launch."""
+"""The wall time of one measurement, where that is more than one launch."""
 
 _NEAR_ZERO = 1e-9
 _FAR = 1e100
@@ -15,13 +15,15 @@ _FAR = 1e100
 
 @dataclass(frozen=True)
 class Objective:
+    """The figure to tune, and whether higher is better."""
+
     figure: str = TIME
     maximised: bool = False
 
     def cost(self, value: float) -> float:
-        """Positive, and lower for a better value, whatever its sign.
+        """A positive number that is lower for a better value, whatever the value's sign.
 
-        For a positive value it is the value or its inverse, so ratios mean what they should.
+        For a positive value it is the value or its inverse, so a ratio of costs is a speed-up.
         """
         root = math.hypot(size := min(abs(value), _FAR), _NEAR_ZERO)
         positive = (size + root) / 2 if value >= 0 else _NEAR_ZERO**2 / (size + root) / 2

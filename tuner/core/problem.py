@@ -1,4 +1,4 @@
-"""A kernel's arguments at one shape, in a form that a child process can be sent."""
+"""A kernel's arguments at one shape, in a form that can be sent to a child process."""
 
 import math
 from dataclasses import dataclass
@@ -9,9 +9,10 @@ from tuner.core.config import Shape
 
 @dataclass(frozen=True)
 class Argument:
-    """An array if it has `extents`, else a scalar. `bounds` hold an input's random values.
+    """A kernel's argument: an array if it has `extents`, else a scalar.
 
-    `data` names the file or the function that gives them instead.
+    `bounds` limit an input's random values. `data` names a file or function that supplies the
+    values instead.
     """
 
     name: str
@@ -47,6 +48,8 @@ class Argument:
 
 @dataclass(frozen=True)
 class Problem:
+    """A shape, and the kernel's arguments at that shape."""
+
     shape: Shape
     arguments: list[Argument]
 

@@ -1,4 +1,4 @@
-"""Reads the winners that `fleet export` wrote. It needs the standard library alone."""
+"""Reads the winners that `fleet export` wrote. It needs only the standard library."""
 
 import json
 import math
@@ -34,7 +34,7 @@ class Match(NamedTuple):
 
 
 class _Winners:
-    """Of one task. Where a device has several backends, its own comes first."""
+    """The winners of one task. If a device has several backends, its native one comes first."""
 
     def __init__(self, entries: list[dict[str, Any]]) -> None:
         self.defaults: dict[str, int] = dict(entries[0]["defaults"])
@@ -60,8 +60,8 @@ def look_up(
 ) -> Match | None:
     """The winner for this device's model and shape, or None. "cpu" is this machine's.
 
-    With `nearest`, the nearest shape's on the device, or else on the one of the likest name. That
-    config has been neither timed nor checked where you will run it.
+    With `nearest`, it falls back on the nearest shape on this device, or else on the device with
+    the most similar name. That config has been neither timed nor checked where you will run it.
     """
     if device.endswith((" (opencl)", " (wgpu)")):  # As `fleet winners` names it.
         device, _, backend = device[:-1].rpartition(" (")
@@ -106,7 +106,7 @@ def _nearest(
 
 
 def _tasks(path: str) -> dict[str, _Winners]:
-    """A file is read again only once it has changed."""
+    """The winners by task. The file is read again only if it has changed."""
     try:
         status = os.stat(path)  # noqa: PTH116 (to import pathlib takes longer than all of this)
         stamp = status.st_ino, status.st_mtime_ns, status.st_size
@@ -123,7 +123,7 @@ def _parsed(data: bytes, path: str) -> dict[str, _Winners]:
         document = json.loads(data)
         if document["kind"] == KIND:
             if document["format"] > FORMAT:
-                raise InputError(f"{path}: is of a newer Fleet. Upgrade this one.")
+                raise InputError(f"{path}: was written by a newer Fleet. Upgrade this one.")
             tasks: dict[str, list[dict[str, Any]]] = {}
             for entry in document["winners"]:
                 tasks.setdefault(entry["task"], []).append(entry)

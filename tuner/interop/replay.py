@@ -24,7 +24,7 @@ UNNAMED = "recording"
 
 
 class RecordedKernel:
-    """`digest` stands for the kernel's name, knobs and problem size, and for no time."""
+    """A recording as a task. `digest` covers its name, knobs and problem size, but no times."""
 
     def __init__(self, recording: Recording) -> None:
         self.recording = recording
@@ -35,13 +35,13 @@ class RecordedKernel:
 
     @cached_property
     def space(self) -> ListedSpace:
-        """Another device's recording of the task may have other configs."""
+        """The recorded configs. Another device's recording of the task may have others."""
         configs = (measurement.config for measurement in self.recording.measurements)
         return ListedSpace(self.recording.knobs, configs, self.shape)
 
     @cached_property
     def optimum_ms(self) -> float:
-        """For scoring a search when it is over."""
+        """The best recorded time, for scoring a finished search."""
         return min(filter(None, (each.time_ms for each in self._by_places.values())), default=0)
 
     def task(self, name: str) -> Task:
@@ -60,12 +60,12 @@ class RecordedKernel:
 
     @cached_property
     def _by_places(self) -> dict[object, Measurement]:
-        """Of a config that is there twice, the later."""
+        """Each config's measurement. If a config was recorded twice, the later one counts."""
         return {self.space.places(each.config): each for each in self.recording.measurements}
 
 
 class Replay:
-    """The `Instrument` of a recording. `spend` lets so many recorded seconds pass."""
+    """The `Instrument` of a recording. `spend` lets the given recorded seconds pass."""
 
     ahead = 1
     terms = ""
@@ -78,7 +78,7 @@ class Replay:
         return True
 
     def prepare(self, configs: Sequence[Config], halt: Halt) -> None:
-        """A build's time passes in `climb`, as the recorded tuner built one config at a time."""
+        """Does nothing. The recorded tuner built one config at a time, so a trial includes that."""
 
     def is_prepared(self, config: Config) -> bool:
         return True
@@ -93,7 +93,7 @@ class Replay:
         return trial(figures={TIME: found.time_ms}, samples=launches, launches=launches)
 
     def gate(self, lineup: Lineup, time_left_s: float, halt: Halt) -> Winner:
-        """The real gate, on launches drawn from the recorded ones. Times stay as recorded."""
+        """Runs the real gate on launches drawn from the recorded ones. Times stay as recorded."""
         configs = [lineup.baseline, *lineup.finalists]
         contenders = list(map(self._kernel.measurement, configs))
         rng, spent_s = Random(key_of(configs)), 0.0
@@ -113,7 +113,7 @@ class Replay:
 
 
 def _centred_runs_s(measurement: Measurement) -> list[float]:
-    """The gate compares medians and a file's time is a mean, so only the spread is the runs'."""
+    """The runs, scaled so that their median (which the gate compares) is the recorded mean."""
     runs = measurement.runs_ms or [1]
     scale = (measurement.time_ms or 0) / median(runs) / 1e3
     return [scale * run for run in runs]

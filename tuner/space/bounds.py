@@ -1,6 +1,6 @@
-"""Bounds on an expression while some names are only known to lie in a span.
+"""Interval arithmetic: bounds on an expression whose names are only known to lie in a span.
 
-They are never too tight, so a rule that is false by its bounds is false for every completion.
+The bounds are never too tight, so a rule that is false by its bounds is false for all values.
 """
 
 import ast
@@ -14,7 +14,7 @@ from typing import Any
 from tuner.core.config import Value
 
 Span = tuple[Any, Any]
-"""The least and the greatest value. A truth is 0 or 1, and text has a span only if it is known.
+"""The lowest and highest value. A boolean is 0 or 1, and text has a span only if it is known.
 
 A name's span has two integers only if all its values are integers.
 """
@@ -45,9 +45,9 @@ def point(value: Value) -> Span:
 
 
 def bounded(tree: ast.expr) -> Callable[[Spans], bool | None]:
-    """Gives the expression's truth, if that is the same throughout the spans.
+    """Compiles a test that gives the expression's truth if that is the same over the spans.
 
-    A span of None is any value, or none.
+    The test returns None otherwise. A span of None means any value, or no value.
     """
     root = _compile(tree)
 
@@ -87,10 +87,10 @@ def _compile(node: ast.expr) -> _Node:
         case ast.Compare(left=one_side, ops=[ast.Eq()], comparators=[other_side]) if factors := max(
             _factors(one_side), _factors(other_side), key=len
         ):
-            return on(_divided, one_side, other_side, *factors)
+            return on(_product_equals, one_side, other_side, *factors)
         case ast.Compare(left=left, ops=ops, comparators=others):
             return _chain(ops, [_compile(each) for each in (left, *others)])
-        # `and` and `or` give an operand, which is a truth only if each operand is one.
+        # `and` and `or` give an operand, which is a boolean only if every operand is.
         case ast.BoolOp(op=joint, values=values) if all(map(_is_truth, values)):
             join, parts = max if isinstance(joint, ast.Or) else min, list(map(_compile, values))
             return lambda spans: _joined(join, [part(spans) for part in parts])
@@ -118,7 +118,7 @@ def _truth(span: Span | None) -> Span:
 
 
 def _joined(join: Callable[..., Any], parts: list[Span | None]) -> Span | None:
-    """A part that may have no value leaves the whole without one, unless another settles it."""
+    """Bounds of `and` or `or`. None if a part may be undefined and no other part decides it."""
     lows, highs = zip(*map(_truth, parts), strict=True)
     span = join(lows), join(highs)
     return None if span == _EITHER and None in parts else span
@@ -138,15 +138,15 @@ def _among(wanted: bool, item: Span, *options: Span) -> Span:
 
 
 def _factors(node: ast.expr, top: bool = True) -> list[ast.expr]:
-    """Of a product of names and numbers; of anything else, none."""
+    """The factors of a product of names and numbers. Empty for any other expression."""
     if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mult):
         left, right = _factors(node.left, top=False), _factors(node.right, top=False)
         return left + right if left and right else []
     return [node] if not top and isinstance(node, ast.Name | ast.Constant) else []
 
 
-def _divided(a: Span, b: Span, *factors: Span) -> Span | None:
-    """Whether a product equals a number. Whole factors must divide it, alone and together."""
+def _product_equals(a: Span, b: Span, *factors: Span) -> Span | None:
+    """Whether a product equals a number. Integer factors must divide it, alone and together."""
     total = next((side[0] for side in (a, b) if side[0] == side[1]), None)
     whole = all(type(end) is int and end > 0 for factor in factors for end in factor)
     if whole and type(total) is int:
@@ -178,7 +178,7 @@ def _arithmetic(op: ast.operator, a: Span, b: Span) -> Span | None:
 
 
 def _remainder(a: Span, b: Span) -> Span | None:
-    """Known where the quotient is the same throughout, which finds divisors in a long range."""
+    """Bounds of `a % b` where the quotient is constant. This finds divisors in a long range."""
     if a[0] == a[1] and b[0] == b[1]:
         return point(a[0] % b[0])
     whole = all(isinstance(end, int) for end in (*a, *b))

@@ -1,4 +1,4 @@
-"""The one evaluator for rules and sizes: a small part of Python's syntax, turned into closures."""
+"""The evaluator for rules, bans and sizes. It compiles a small subset of Python to closures."""
 
 import ast
 import math
@@ -20,7 +20,7 @@ _Node = Callable[[Scope], Any]
 
 
 class Undefined(InputError):
-    """An expression has no value here, as when it divides by zero."""
+    """An expression has no value, for example because it divides by zero."""
 
 
 class _TooLarge(Exception):
@@ -94,10 +94,10 @@ _RESPELLINGS = (
 
 
 class Expression:
-    """A checked expression over the given names. `place` opens each of its error messages.
+    """A checked expression over the known names.
 
-    `truth` tells whether it holds, where that is the same throughout given spans of its names.
-    `reason` is what is said of a config for which it does not hold.
+    `place` starts each of its error messages. `truth(spans)` says whether it holds, if that is the
+    same over those spans of its names. `reason` describes a config for which it does not hold.
     """
 
     def __init__(self, text: str, known: Collection[str], place: str, reason: str = "") -> None:
@@ -111,7 +111,7 @@ class Expression:
         self.truth = bounded(tree)
 
     def holds(self, scope: Scope, inactive: bool = False) -> bool:
-        """False where it has no value, and `inactive` where it turns on a name that has none."""
+        """Whether it is true. False if it is undefined; `inactive` if it needs an inactive knob."""
         try:
             return bool(self(scope))
         except Undefined:
@@ -150,8 +150,8 @@ class Expression:
         return tree
 
     def _remedy(self) -> str:
-        slips = ((re.search(pattern, self.text), remedy) for pattern, remedy in _RESPELLINGS)
-        found = [remedy.format(slip[0]) for slip, remedy in slips if slip]
+        typos = ((re.search(pattern, self.text), remedy) for pattern, remedy in _RESPELLINGS)
+        found = [remedy.format(typo[0]) for typo, remedy in typos if typo]
         return " ".join(found) or "Write it as in Python, such as 'BLOCK % UNROLL == 0'."
 
     def _compile(self, node: ast.expr, depth: int) -> _Node:
@@ -199,7 +199,7 @@ class Expression:
 
 
 def _joins_comparisons_by_bits(tree: ast.expr, line: bytes) -> bool:
-    """As in `A == 2 | B == 2`, which C reads as it is meant, and Python does not."""
+    """Finds `A == 2 | B == 2`, which is an "or" in C but a chained comparison in Python."""
     return any(
         isinstance(middle, ast.BinOp)
         and isinstance(middle.op, ast.BitAnd | ast.BitOr)
@@ -213,7 +213,7 @@ def _joins_comparisons_by_bits(tree: ast.expr, line: bytes) -> bool:
 def _arithmetic(apply: Callable[[Any, Any], Any], left: _Node, right: _Node) -> _Node:
     def evaluate(scope: Scope) -> Any:
         a, b = left(scope), right(scope)
-        # Text and lists would repeat, join and format, without bound.
+        # On text and lists, *, + and % could build values of any size.
         if isinstance(a, str | list) or isinstance(b, str | list):
             raise TypeError("arithmetic needs numbers")
         result = apply(a, b)
@@ -232,7 +232,7 @@ def _logic(stop_at: bool, parts: list[_Node]) -> _Node:
                 if bool(value := part(scope)) is stop_at:
                     return value
             except KeyError as error:
-                inactive = error  # A later part may settle it all the same.
+                inactive = error  # A later part may still decide the result.
         if inactive:
             raise inactive
         return value
@@ -261,7 +261,7 @@ def _chain(links: list[Callable[[Any, Any], Any]], parts: list[_Node]) -> _Node:
 
 
 class Exclusion:
-    """Holds wherever `where` does not match. That matches no config which lacks a knob of it."""
+    """A ban as a rule: it holds unless `where` matches, which needs all its knobs active."""
 
     def __init__(self, where: Expression) -> None:
         self._where = where
@@ -282,7 +282,7 @@ class Exclusion:
 
 
 class Rule(Protocol):
-    """See `Expression`."""
+    """A condition on the configs of a space: an `Expression` or an `Exclusion`."""
 
     text: str
     place: str

@@ -12,6 +12,8 @@ from tuner.space.space import Space
 
 
 class ListedSpace(Space):
+    """A `Space` that contains only the given configs."""
+
     def __init__(
         self, knobs: Mapping[str, Iterable[Value]], configs: Iterable[Config], shape: Shape
     ) -> None:

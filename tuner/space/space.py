@@ -1,4 +1,4 @@
-"""The configs that a task's rules allow for one shape. Nothing here enumerates ahead of need."""
+"""The configs that a task's rules allow for one shape. They are enumerated only on demand."""
 
 import copy
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -21,8 +21,9 @@ GROWTH = 2
 
 
 class Space:
-    """A knob with a condition in `when` is active only where that holds, and else has no value.
+    """Knobs and rules at one shape.
 
+    A knob with a condition in `when` is active only where that holds, and otherwise has no value.
     `order` lists the knobs as declared, but each after those that its condition names.
     """
 
@@ -57,7 +58,7 @@ class Space:
         return next((rule for rule in self.rules if not rule.holds(scope, inactive=True)), None)
 
     def fitted(self, wanted: Mapping[str, Value]) -> Config:
-        """The active knobs with the wanted values, or else their first. No rule is checked."""
+        """A config with each active knob at its wanted value, or its first. Checks no rule."""
         scope: Config = dict(self.shape)
         for name in self.order:
             if name not in self.when or self.when[name].holds(scope):
@@ -79,14 +80,14 @@ class Space:
         return part
 
     def count_up_to(self, most: int) -> int:
-        """`most` too if there is a config, but they are too far apart to count."""
+        """Counts up to `most` configs. A non-empty space too sparse to count also gives `most`."""
         try:
             return sum(1 for _ in islice(self.walk(patience=QUICK), most))
         except TooSparse:
             return most if self.find(Random(0), lambda config: True, draws=0) is not None else 0
 
     def draw(self, rng: Random) -> Config:
-        """Each knob at random. It may break a rule."""
+        """A random value for each knob. The config may break a rule."""
         config = {name: rng.choice(values) for name, values in self.knobs.items()}
         return self.fitted(config) if self.when else config
 
@@ -98,14 +99,15 @@ class Space:
         return Walk(self, rng, patience).descend(0)
 
     def first(self, most: int) -> Iterator[Config]:
-        """The first configs in order, as far as they are quickly found."""
+        """Up to `most` configs in order. Stops early if the next is slow to find."""
         with suppress(TooSparse):
             yield from islice(self.walk(patience=QUICK), most)
 
     def find(self, rng: Random, wanted: Callable[[Config], bool], draws: int) -> Config | None:
-        """By draws, and then by a shuffled walk; again and again with more patience for each.
+        """A random config that is `wanted`, or None if there is none.
 
-        So one barren branch does not hold it for long. None if there is no such config.
+        It alternates random draws with shuffled walks, and doubles their limits each round, so one
+        empty branch cannot delay it for long.
         """
         patience = FIRST_PATIENCE
         while True:
@@ -143,9 +145,9 @@ UNIFORM_DRAWS = 200
 
 @dataclass(frozen=True)
 class Region:
-    """A space, or a basin of it, less the configs that the search has closed.
+    """What a strategy may propose from: a space or a basin, without the closed configs.
 
-    `pending` are this box's proposals that are yet to be tried. They are closed too.
+    `pending` are this box's proposals that have not been tried yet. They are closed too.
     """
 
     space: Space

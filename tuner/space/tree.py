@@ -1,7 +1,7 @@
 """A space as a lazy tree of decisions, whose branches are open, refuted or excluded.
 
-Each level decides a knob, those that unlock others first; a long range takes several, by halves.
-A branch is refuted if a rule fails even at the most favourable corner of what is still undecided.
+Each level decides a knob, and knobs that activate others come first. A long range is halved over
+several levels. A branch is refuted if a rule fails for every value of the undecided knobs.
 """
 
 import math
@@ -18,7 +18,7 @@ from tuner.space.values import Values
 
 FAN_OUT = 8
 MAX_STEPS = 300_000
-OFF_THE_MENU = "beyond the menu, which --wide lifts"
+WIDE_ONLY = "beyond the menu, which --wide lifts"
 
 
 class BranchState(StrEnum):
@@ -34,7 +34,11 @@ Tally = Counter[tuple[BranchState, str]]
 
 @dataclass(frozen=True)
 class Branch:
-    """`decided` has the first `depth` knobs, where active. `run` narrows the next one."""
+    """A node of the tree.
+
+    `decided` has the active ones among the first `depth` knobs. `run` limits the next knob to a
+    range of its values.
+    """
 
     label: str
     decided: Config
@@ -45,7 +49,7 @@ class Branch:
 
 
 class Tree:
-    """`lattice` has the values that each knob would have with no menu."""
+    """The decision tree of a space. `lattice` has each knob's values under `--wide`."""
 
     def __init__(self, space: Space, lattice: Mapping[str, Values] | None = None) -> None:
         self._space = space
@@ -56,20 +60,20 @@ class Tree:
         self._last = [(rule, self._last_of(rule)) for rule in space.rules]
         conditions = [(rule, self._depths[name]) for name, rule in space.when.items()]
         # What is below a level depends on these knobs alone, so equal subtrees are counted once.
-        self._bearing = [
+        self._relevant = [
             sorted({n for rule, last in self._last + conditions if last >= at for n in rule.names})
             for at in range(len(self.order) + 1)
         ]
         self._tallies: dict[object, Tally] = {}
         self._steps = 0
-        self.root = self._judged(Branch("", {}, 0), since=-1)
+        self.root = self._checked(Branch("", {}, 0), since=-1)
 
     def children(self, branch: Branch) -> Iterator[Branch]:
         if branch.state is not BranchState.OPEN or branch.depth == len(self.order):
             return
         name, depth = self.order[branch.depth], branch.depth
         if self._is_active(name, branch) is False:
-            onward = self._judged(replace(branch, depth=depth + 1), depth)
+            onward = self._checked(replace(branch, depth=depth + 1), depth)
             whole = onward.state is not BranchState.OPEN or onward.depth == len(self.order)
             label = "nothing more to decide" if onward.state is BranchState.OPEN else f"no {name}"
             yield from [replace(onward, label=label)] if whole else self.children(onward)
@@ -79,13 +83,13 @@ class Tree:
         if len(run) > FAN_OUT and values.rising is values:
             for half in run[: len(run) // 2], run[len(run) // 2 :]:
                 label = f"{name}={values[half[0]]}..{values[half[-1]]}"
-                yield self._judged(replace(branch, label=label, run=half), depth)
+                yield self._checked(replace(branch, label=label, run=half), depth)
         else:
             for place in run:
                 decision = {name: values[place]}
                 child = Branch(label_of(decision), branch.decided | decision, depth + 1)
-                yield self._judged(child, depth)
-        yield from self._off_the_menu(branch)
+                yield self._checked(child, depth)
+        yield from self._wide_only(branch)
 
     def leaves(self, branch: Branch | None = None) -> Iterator[Config]:
         branch = branch or self.root
@@ -97,12 +101,12 @@ class Tree:
             yield from self.leaves(child)
 
     def tally(self, branch: Branch) -> Tally:
-        """After `MAX_STEPS` branches, whatever is left is `UNCOUNTED`."""
+        """Counts the configs below a branch. After `MAX_STEPS` steps, the rest is `UNCOUNTED`."""
         if branch.state is not BranchState.OPEN:
             return self._unexpanded(branch, branch.state, branch.reason)
         if branch.depth == len(self.order):
             return Counter({(BranchState.OPEN, ""): 1})
-        values = map(branch.decided.get, self._bearing[branch.depth])
+        values = map(branch.decided.get, self._relevant[branch.depth])
         key = branch.depth, branch.run, repr(list(values))
         if key not in self._tallies:
             self._steps += 1
@@ -111,19 +115,19 @@ class Tree:
             self._tallies[key] = self._sum(branch)
         return self._tallies[key]
 
-    def _off_the_menu(self, branch: Branch) -> Iterator[Branch]:
+    def _wide_only(self, branch: Branch) -> Iterator[Branch]:
         name, depth = self.order[branch.depth], branch.depth + 1
         if branch.run is None and (more := len(self._lattice[name]) - len(self._space.knobs[name])):
             label = f"{name}: {more:,} more"
-            yield Branch(label, branch.decided, depth, None, BranchState.EXCLUDED, OFF_THE_MENU)
+            yield Branch(label, branch.decided, depth, None, BranchState.EXCLUDED, WIDE_ONLY)
 
     def _sum(self, branch: Branch) -> Tally:
         name, total = self.order[branch.depth], Counter[tuple[BranchState, str]]()
-        free = name not in self._bearing[branch.depth] and self._is_active(name, branch)
+        free = name not in self._relevant[branch.depth] and self._is_active(name, branch)
         if free and branch.run is None and len(values := self._space.knobs[name]) > FAN_OUT:
             below = self.tally(Branch("", branch.decided | {name: values[0]}, branch.depth + 1))
             total.update({key: count * len(values) for key, count in below.items()})
-            children = self._off_the_menu(branch)
+            children = self._wide_only(branch)
         else:
             children = self.children(branch)
         for child in children:
@@ -131,17 +135,17 @@ class Tree:
         return total
 
     def _unexpanded(self, branch: Branch, state: BranchState, reason: str) -> Tally:
-        """The state is that of the menu's configs below it. The lattice's others are excluded."""
+        """Counts a branch without visiting it. Configs that only `--wide` adds are excluded."""
         if state is BranchState.EXCLUDED:
             above = Branch("", branch.decided, branch.depth - 1)
             menu = replace(above, run=range(len(self._space.knobs[self.order[above.depth]])))
             return Counter({(state, reason): self._size(above, True) - self._size(menu, True)})
         size = self._size(branch, wide=False)
         more = self._size(branch, wide=True) - size
-        return Counter({(state, reason): size, (BranchState.EXCLUDED, OFF_THE_MENU): more})
+        return Counter({(state, reason): size, (BranchState.EXCLUDED, WIDE_ONLY): more})
 
     def _size(self, branch: Branch, wide: bool) -> int:
-        """Whatever the rules say."""
+        """The number of configs below a branch, ignoring the rules."""
         decided, depth = branch.decided, branch.depth
         if depth == len(self.order):
             return 1
@@ -150,13 +154,13 @@ class Tree:
             return self._size(Branch("", decided, depth + 1), wide)
         values = self._lattice[name] if wide and branch.run is None else self._space.knobs[name]
         places = range(len(values)) if branch.run is None else branch.run
-        # An unlocking knob with very many values is counted by a spread of them.
+        # A knob that activates others is estimated from up to 256 evenly spaced values.
         spread = places[:: math.ceil(len(places) / 256)] if name in self._unlocking else places[:1]
         below = (Branch("", decided | {name: values[at]}, depth + 1) for at in spread)
         return sum(self._size(each, wide) for each in below) * len(places) // len(spread)
 
-    def _judged(self, branch: Branch, since: int) -> Branch:
-        """By the rules that were not settled above the level `since`."""
+    def _checked(self, branch: Branch, since: int) -> Branch:
+        """The branch, marked as refuted if it breaks a rule still open at level `since`."""
         scope, spans = {**self._space.shape, **branch.decided}, None
         for rule, last in self._last:
             if last < since:
@@ -182,7 +186,7 @@ class Tree:
         return spans
 
     def _is_active(self, name: str, branch: Branch) -> bool | None:
-        """None while that turns on an undecided knob."""
+        """Whether the knob is active, or None while that depends on an undecided knob."""
         if (condition := self._space.when.get(name)) is None:
             return True
         if self._last_of(condition) >= branch.depth:

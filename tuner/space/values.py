@@ -1,4 +1,4 @@
-"""A knob's values. A range is worked out on demand, so it may be of any length."""
+"""A knob's values. A range is computed on demand, so it may have any length."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -12,16 +12,16 @@ SHOWN = 12
 
 
 class Values(Sequence[Value]):
-    """`rising` holds the same values in rising order, or is None unless all are numbers."""
+    """A knob's values. `rising` has them in ascending order, or is None unless all are numbers."""
 
     rising: "Values | None"
 
     def place(self, value: Value) -> int | None:
-        """Like `index`, but at once, and telling 1 from 1.0 from true."""
+        """The value's index or None, in constant time. 1, 1.0 and true are different values."""
         raise NotImplementedError
 
     def own(self, value: Value) -> Value | None:
-        """Its spelling of a value from elsewhere, where 1 may be 1.0, "1" or true."""
+        """This knob's form of a value from elsewhere, where 1 may be 1.0, "1" or true."""
         spellings = [value]
         with suppress(ValueError, OverflowError):
             number = float(value)
@@ -29,7 +29,7 @@ class Values(Sequence[Value]):
         return next((each for each in spellings if each in self), None)
 
     def span(self, first: int, last: int) -> tuple[Any, Any]:
-        """Of rising values, those at these places: two integers only if all between are."""
+        """Bounds on ascending values between two indices. They are integers only if all are."""
         return self[first], self[last]
 
     def __contains__(self, value: Any) -> bool:
@@ -42,6 +42,8 @@ class Values(Sequence[Value]):
 
 
 class Listed(Values):
+    """Values that are listed one by one."""
+
     def __init__(self, values: Iterable[Value]) -> None:
         self._values: list[Any] = list(values)
         self._places = {(type(value), value): i for i, value in enumerate(self._values)}
@@ -66,11 +68,11 @@ class Listed(Values):
 
 
 class Steps(Values):
-    """From `low` by `step`, as far as `high`: integers if all three are, and else floats."""
+    """The range from `low` to `high` by `step`: integers if all three are, and otherwise floats."""
 
     def __init__(self, low: float, high: float, step: float) -> None:
         self._whole = all(isinstance(number, int) for number in (low, high, step))
-        # As written, in decimals: three steps of 0.1 come to 0.3.
+        # Decimal arithmetic, so that three steps of 0.1 give exactly 0.3.
         exact = [Fraction(str(number)) for number in (low, high, step)]
         self._scale = math.lcm(*(number.denominator for number in exact))
         self._low, end, self._step = (int(number * self._scale) for number in exact)

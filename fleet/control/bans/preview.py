@@ -30,7 +30,7 @@ PROBES = 200
 
 @dataclass(frozen=True)
 class Count:
-    """`closed` of `total` configs: of all there are if it is `exact`, and else of a sample."""
+    """A ban closes `closed` of `total` configs: of the whole space if `exact`, else of a sample."""
 
     closed: int
     total: int
@@ -40,6 +40,8 @@ class Count:
 
 @dataclass(frozen=True)
 class Preview:
+    """What a ban would close at each shape, and the winners that it would withdraw."""
+
     counts: list[tuple[Shape, Count]]
     winners: list[WinnerView]
     warnings: list[str]
@@ -47,7 +49,7 @@ class Preview:
 
 
 def preview_of(ban: ParsedBan, reader: FieldReader) -> Preview:
-    """Raises `InputError` if the ban cannot be what was meant."""
+    """Works out a ban's effect. Raises `InputError` if the ban is clearly a mistake."""
     text, submissions = ban.text, reader.submissions()
     if text.task not in submissions:
         remedy = suggestion(text.task, submissions) if submissions else "Submit it first."
@@ -83,15 +85,15 @@ def preview_of(ban: ParsedBan, reader: FieldReader) -> Preview:
     conditional = {name for each in spaces for space in each for name in space.when} & where.names
     if conditional and len(where.names) > 1:
         warnings.append(f"No part of it matches a config in which {min(conditional)} is inactive.")
-    standing = reader.winners(text.task)
-    winners = [view for view in standing if _closes(text, view, view.record.winner.config, task)]
-    if any(_closes(text, view, view.record.winner.baseline, task) for view in standing):
+    current = reader.winners(text.task)
+    winners = [view for view in current if _closes(text, view, view.record.winner.config, task)]
+    if any(_closes(text, view, view.record.winner.baseline, task) for view in current):
         warnings.append("It closes the baseline, so speed-ups will be against another config.")
     return Preview(counts, winners, warnings, RECORDED in task.spec.kernel)
 
 
 def sentences(text: BanText, preview: Preview, brief: bool = False) -> Iterator[tuple[int, str]]:
-    """Each with its level in a log."""
+    """The preview as messages, each with its log level."""
     what = "combinations (recorded or not)" if preview.recorded else "configs"
     for shape, count in preview.counts:
         share = f"{count.closed:,} of {count.total:,} {what}"
@@ -130,12 +132,12 @@ def _check_device(ban: ParsedBan, reader: FieldReader) -> list[str]:
     if same := by_lower.get(device.lower().strip()):
         raise InputError(f"{ban.place('device')}: did you mean {same!r}?")
     return [
-        f"No device {device!r} has been in this field, so the ban binds none yet. {seen}".strip()
+        f"No device {device!r} has been in this field, so the ban has no effect yet. {seen}".strip()
     ]
 
 
 def _count(space: Space, where: Expression) -> Count:
-    """Within a couple of seconds, whatever the space."""
+    """Counts the configs that the rule closes, in about 2 s at most for any space."""
     rng, rest = Random(0), allowed(space, [where.text])
     for _ in range(PROBES):
         with suppress(KeyError, Undefined):

@@ -1,4 +1,4 @@
-"""Which bans bind a search, and what they close."""
+"""Which bans apply to a search, and what they close."""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -27,7 +27,7 @@ def rules_for(bans: Iterable[Ban], task: str, device: str, shape: Shape) -> list
 
 
 def exclusions(space: Space, rules: Iterable[str]) -> list[Exclusion]:
-    """A rule that names a knob which this space lacks closes nothing in it."""
+    """The bans as rules of the space. One that names a knob the space lacks is left out."""
     found = []
     for rule in rules:
         with suppress(InputError):
@@ -46,13 +46,13 @@ def allowed_in(task: Task, subject: Subject, bans: Iterable[Ban]) -> Space:
 
 
 def expression_of(text: BanText, task: Task, place: str) -> Expression:
-    """Over the knobs of any of the task's backends."""
+    """Compiles a ban's rule, which may name the knobs of any of the task's backends."""
     knobs = (name for backend in task.spec.kernel for name in task.knobs(backend))
     return Expression(text.where, [*dict.fromkeys(knobs), *task.variables], place)
 
 
 def is_stale(text: BanText, task: Task | None) -> bool:
-    """Whether it names a task, knob or shape variable that is not there now."""
+    """Whether the ban names a task, knob or shape variable that no longer exists."""
     if task is None or not (text.shape or {}).keys() <= set(task.variables):
         return True
     try:

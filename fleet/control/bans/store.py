@@ -1,4 +1,4 @@
-"""Changes to bans. Each goes over the revision that it was made from, so that none is lost."""
+"""Stores bans. Each write names the revision that it changes, so no concurrent change is lost."""
 
 import ast
 import time
@@ -23,7 +23,7 @@ class Conflict(Exception):
 
 
 def region_of(text: BanText) -> str:
-    """Equal for bans that differ in nothing but their reason and their spacing."""
+    """A digest that is equal for bans that differ only in their reason and their spacing."""
     where = " ".join(text.where.splitlines()).strip()
     with suppress(SyntaxError, ValueError, RecursionError, MemoryError):
         where = ast.unparse(ast.parse(where, mode="eval"))
@@ -36,15 +36,17 @@ def suggested(subject: Subject, hint: Hint) -> BanText:
 
 
 class BanStore:
+    """Adds, changes and lifts the bans in a field."""
+
     def __init__(self, field: Documents) -> None:
         self._field = field
 
     def bans(self) -> list[Ban]:
-        """Lifted ones too, oldest first."""
+        """All bans, including lifted ones, oldest first."""
         return sorted(fetch_all(self._field, Ban), key=lambda ban: ban.changes[0].at)
 
     def add(self, text: BanText, id: str | None = None) -> Ban:
-        """With no id, the same region comes to the same ban, whoever adds it and however often."""
+        """Adds or updates a ban. With no id, the same region always gives the same ban."""
         if id is not None:
             return self._change(id, lambda now: text)
         same = (ban for ban in self.bans() if region_of(ban.text) == region_of(text))
@@ -52,7 +54,7 @@ class BanStore:
         return self._add_at(text, known, lambda now: region_of(now.text) == region_of(text))
 
     def add_beside(self, text: BanText) -> Ban:
-        """Leaves every other ban as it is, even one of the same region."""
+        """Adds a ban without changing any other, even one of the same region."""
         return self._add_at(text, [], lambda now: now.text == text and not now.lifted)
 
     def _add_at(self, text: BanText, first: list[str], may_replace: Callable[[Ban], bool]) -> Ban:
@@ -67,7 +69,7 @@ class BanStore:
                 return self._change(next(ids), if_free)
 
     def amend(self, seen: Ban, text: BanText) -> Ban:
-        """Makes the changes from `seen` to `text`, beside any that others made to other keys."""
+        """Applies the changes from `seen` to `text`, and keeps others' changes to other keys."""
 
         def merged(now: Ban | None) -> BanText:
             if now is None or now.lifted:
@@ -82,7 +84,7 @@ class BanStore:
         return self._change(seen.id, merged)
 
     def dismiss(self, text: BanText, dismissed: bool = True) -> None:
-        """Stops a suggestion from being shown, to anyone."""
+        """Hides a suggested ban from everyone."""
         store(self._field, region_of(text), DismissedHint(region_of(text), dismissed, author()))
 
     def lift(self, seen: Ban) -> Ban:

@@ -20,6 +20,8 @@ class BanText:
 
 @dataclass(frozen=True)
 class BanChange:
+    """One entry in a ban's history."""
+
     text: BanText
     lifted: bool
     author: str
@@ -28,7 +30,7 @@ class BanChange:
 
 @dataclass(frozen=True)
 class Ban:
-    """Stored by its id, with every change that it has been through. It is never deleted."""
+    """A ban with its whole history. Stored by its id, and never deleted."""
 
     KIND: ClassVar[str] = "ban"
 
@@ -50,7 +52,7 @@ class Ban:
 
 @dataclass(frozen=True)
 class DismissedHint:
-    """A person's word on a suggested ban. Stored by the region that it would close."""
+    """Whether a person has dismissed a suggested ban. Stored by the region that it would close."""
 
     KIND: ClassVar[str] = "dismissal"
 

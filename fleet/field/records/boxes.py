@@ -11,11 +11,11 @@ from tuner.core.config import Config, Shape
 
 @dataclass(frozen=True)
 class Decision:
-    """A place that an agent has weighed. Without a `basin`, it is a search that is not in hand.
+    """A choice that an agent has scored: a basin, or another search if `basin` is None.
 
-    The terms are shares of the best time that a minute's work may take off. `switching` includes
+    Each term is the fraction of the best time that a minute's work may save. `switching` includes
     kappa, and `congestion` is infinite under a ban. `value` includes the factor `urgency`, which
-    comes of the task's priority and of how long it has waited.
+    depends on the task's priority and on how long it has waited.
     """
 
     task: str
@@ -33,11 +33,11 @@ class Decision:
 
 @dataclass(frozen=True)
 class Presence:
-    """What an agent says of itself at each tick.
+    """The status that an agent publishes at each tick.
 
-    `occupancy` is from 0 to 1, and `foreign` is the part of it that is not the agent's. `choices`
-    begins with where it is. `yields_to` is the id of the ticket that it has left the device to.
-    `skips` gives, for tasks that it cannot run, the reason.
+    `occupancy` is from 0 to 1, and `foreign` is the part of it that other programs cause. The first
+    of `choices` is the current one. `yields_to` is the id of the ticket that the agent has paused
+    for. `skips` has the reason for each task that it cannot run.
     """
 
     KIND: ClassVar[str] = "presence"
@@ -72,7 +72,7 @@ class Presence:
 
 @dataclass(frozen=True)
 class BoxPause:
-    """Stored by the box's name. It outlives the box's agent."""
+    """Whether a person has paused a box. Stored by the box's name, so it outlives the agent."""
 
     KIND: ClassVar[str] = "box"
 
@@ -83,7 +83,7 @@ class BoxPause:
 
 @dataclass(frozen=True)
 class Ticket:
-    """A place in the queue for a resource. `program` has no arguments, which may be secret."""
+    """A place in the queue for a resource. `program` omits its arguments, which may be secret."""
 
     KIND: ClassVar[str] = "ticket"
 

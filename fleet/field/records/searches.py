@@ -15,7 +15,7 @@ from tuner.search.hints import Hint
 
 @dataclass(frozen=True)
 class Subject:
-    """What a search is about. `key` stands for all of it, and for the toolchain."""
+    """The task, shape and device of a search. `key` is a digest of them and of the toolchain."""
 
     key: str
     task: str
@@ -31,13 +31,16 @@ class Subject:
 
 
 def where_of(device: str, backend: str) -> str:
-    """The device, with the backend if that is one of several ways to it."""
+    """The device's name, followed by the backend if that is a portable one such as OpenCL."""
     return f"{device} ({backend})" if backend in PORTABLE else device
 
 
 @dataclass(frozen=True)
 class Listing:
-    """Lets a task's searches find each other. Stored by its key, under the kind `listing:TASK`."""
+    """An index entry by which a task's searches find each other.
+
+    Stored by the subject's key, under the kind `listing:TASK`.
+    """
 
     KIND: ClassVar[str] = "listing"
 
@@ -45,7 +48,7 @@ class Listing:
 
 
 IMPORTED = "imported"
-"""The backend and the strategy of another tuner's results."""
+"""The backend and strategy name that marks another tuner's results."""
 
 
 @dataclass(frozen=True)
@@ -65,7 +68,7 @@ class History:
 
 @dataclass(frozen=True)
 class TrialRecord:
-    """Stored in the log of its search, whose key is `search`."""
+    """A trial with its run, box and date. Stored in the log whose key is `search`."""
 
     KIND: ClassVar[str] = "trial"
 
@@ -78,6 +81,8 @@ class TrialRecord:
 
 
 class Fault(StrEnum):
+    """What made a search fail."""
+
     INPUT = "input"
     BASELINE = "baseline"
     DEVICE = "device"
@@ -86,6 +91,8 @@ class Fault(StrEnum):
 
 @dataclass(frozen=True)
 class Failure:
+    """Why a search failed, and whether it had started by then."""
+
     fault: Fault
     detail: str
     mid_search: bool
@@ -97,6 +104,8 @@ class Failure:
 
 @dataclass(frozen=True)
 class BasinSummary:
+    """How many configs of a basin were tried, and the best cost among them."""
+
     basin: Config
     tried: Count
     best_cost: Cost | None
@@ -104,7 +113,10 @@ class BasinSummary:
 
 @dataclass(frozen=True)
 class Yield:
-    """One proposer's trials. `bests` were the best so far, and together gave the ratio `gain`."""
+    """Counts of one proposer's trials.
+
+    `bests` of them were the best so far, and `gain` is their combined speed-up.
+    """
 
     tried: Count = 0
     failed: Count = 0
@@ -114,11 +126,12 @@ class Yield:
 
 @dataclass(frozen=True)
 class Progress:
-    """A search in brief, so that no view has to read its trials. Stored by its subject's key.
+    """A summary of a search, so that no view has to read its trials. Stored by its subject's key.
 
     `ending` or `failure` is set once it has stopped. `bans` are the rules that it obeyed, and
-    `hints` those that it suggests. `late_gain` is the share that the later half of its trials took
-    off the best cost. `curve` has the number and the cost of each trial that was the best so far.
+    `hints` the bans that it suggests. `late_gain` is the fraction by which the second half of its
+    trials lowered the best cost. `curve` has the number and cost of each trial that was the best so
+    far.
     """
 
     KIND: ClassVar[str] = "progress"
@@ -148,7 +161,7 @@ class Progress:
 
     @property
     def gain(self) -> float | None:
-        """The best trial's speed-up over the baseline's, which no gate has confirmed."""
+        """The best trial's speed-up over the baseline. The gate has not confirmed it."""
         cost = self.best and self.best.cost
         return self.baseline_cost / cost if cost and self.baseline_cost else None
 

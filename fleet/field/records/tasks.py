@@ -11,7 +11,7 @@ from tuner.task.files import File
 
 
 class RunState(StrEnum):
-    """What a person has told the agents to do about a run."""
+    """Whether a person has paused or cancelled a run."""
 
     ACTIVE = "go"
     PAUSED = "paused"
@@ -20,7 +20,7 @@ class RunState(StrEnum):
 
 @dataclass(frozen=True)
 class EarlierVersion:
-    """An earlier version of a task, with the same code and the arguments for other shapes."""
+    """An earlier version of a task that has the same code, and arguments for other shapes."""
 
     version: str
     shapes: list[Shape]
@@ -29,12 +29,12 @@ class EarlierVersion:
 
 @dataclass(frozen=True)
 class Submission:
-    """A task's current version, and the terms of its current run. Stored by the task's name.
+    """A task's current version, and the options of its current run. Stored by the task's name.
 
-    `kernels` gives each backend's digest, and `basins` the values of each basin knob.
-    `settings` has, by strategy, those that differ from its defaults. `fleet` is the submitter's
-    version, and `commands_on` the kind of device that its commands use. The results of `earlier`
-    versions that had the same `code` still hold.
+    `kernels` has each backend's digest, and `basins` the values of each basin knob. `settings` has,
+    for each strategy, the settings that differ from its defaults. `fleet` is the submitter's Fleet
+    version, and `commands_on` the kind of device that the task's commands use. The results of
+    `earlier` versions with the same `code` are still valid.
     """
 
     KIND: ClassVar[str] = "task"
@@ -58,7 +58,7 @@ class Submission:
     earlier: list[EarlierVersion] = field(default_factory=list)
 
     def version_for(self, subject: "Subject") -> "Submission | None":
-        """With the version that the search is of. None if its results no longer hold."""
+        """This submission at the search's version of the task. None if that version is outdated."""
         if self.kernels.get(subject.backend) == subject.kernel:
             return self
         for each in self.earlier:
@@ -69,7 +69,7 @@ class Submission:
 
 @dataclass(frozen=True)
 class Deletion:
-    """Stored by the task's name, so that no spool brings back what it has of earlier revisions."""
+    """Marks a task as deleted, so that no spool restores its older data. Stored by its name."""
 
     KIND: ClassVar[str] = "deletion"
 

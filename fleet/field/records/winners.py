@@ -20,7 +20,7 @@ def _timed(winner: Winner) -> Winner:
 
 @dataclass(frozen=True)
 class WinnerRecord:
-    """Stored by the key of its subject."""
+    """A winner with its run, box and date. Stored by its subject's key."""
 
     KIND: ClassVar[str] = "winner"
 
@@ -33,7 +33,7 @@ class WinnerRecord:
 
 @dataclass(frozen=True)
 class PeaksRecord:
-    """Stored by `id`. What a backend can reach differs, so each has its own."""
+    """A device's peak rates, which differ by backend and number of cores. Stored by `id`."""
 
     KIND: ClassVar[str] = "peaks"
 
@@ -54,9 +54,9 @@ def peaks_id(device: str, backend: str, cores: int) -> str:
 
 @dataclass(frozen=True)
 class ReleasedWinner:
-    """A winner, with the version of its task and the work of its shape.
+    """A winner in a release, with its task's version and its shape's flops.
 
-    `defaults` are those of the task's shape variables, and `knobs` are in the task's order.
+    `defaults` has the default of each shape variable, and `knobs` are in the task's order.
     """
 
     record: WinnerRecord
@@ -70,7 +70,7 @@ class ReleasedWinner:
 
 @dataclass(frozen=True)
 class Release:
-    """The winners of one moment. Stored by its version, and never changed."""
+    """A copy of the winners at one moment. Stored by its version, and never changed."""
 
     KIND: ClassVar[str] = "release"
 

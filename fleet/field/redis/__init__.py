@@ -65,7 +65,9 @@ class RedisField:
                     self._redis.msetnx(fresh)
                 layout, identity = self._redis.mget(list(fresh))
         if layout not in (None, str(LAYOUT).encode()):
-            raise FieldError(f"the field at {self.name} is of a newer Fleet. Upgrade this one.")
+            raise FieldError(
+                f"the field at {self.name} was written by a newer Fleet. Upgrade this one."
+            )
         self.identity = identity.decode(errors="replace") if identity else self.identity
 
     def put(

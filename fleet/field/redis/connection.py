@@ -1,4 +1,4 @@
-"""Reaching a Redis server, and saying in plain words why that fails."""
+"""Connects to a Redis server, and explains its errors in plain words."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -23,7 +23,7 @@ def connect(address: Address, timeout_s: float) -> Any:
     options: dict[str, Any] = {
         "socket_connect_timeout": CONNECT_TIMEOUT_S,
         "socket_timeout": timeout_s,
-        # Once, for a connection that a restart has broken. Every write may be repeated.
+        # One retry, for a connection that a restart broke. Every write is safe to repeat.
         "retry": Retry(NoBackoff(), 1, (redis.ConnectionError,)),
         "protocol": 2,
     }
@@ -40,7 +40,7 @@ def connect(address: Address, timeout_s: float) -> Any:
     options |= dict.fromkeys(["socket_connect_timeout", "socket_timeout"], SENTINEL_TIMEOUT_S)
     make: Any = redis.Sentinel
     sentinel = make(address.hosts, sentinel_kwargs=options)
-    if address.password:  # Sentinels may ask for none, or for the field's.
+    if address.password:  # Sentinels may need no password, or the field's.
         sentinel.sentinels += make(address.hosts, sentinel_kwargs=options | credentials).sentinels
     return sentinel.master_for(address.path, **own)
 
@@ -86,5 +86,5 @@ def _reason(text: str, address: Address) -> str:
 
 
 def _masked(text: str, address: Address) -> str:
-    """A server that does not know AUTH quotes its arguments."""
+    """Hides the password, which a server that does not know AUTH quotes in its error."""
     return text.replace(address.password, "***") if address.password else text

@@ -96,8 +96,8 @@ def test_a_damaged_dump_restores_nothing(fleet, history, tmp_path):
     whole, other = file.read_bytes(), {"FLEET_HOME": tmp_path / "other"}
     for data, cause in [
         (whole[:-30], "cut off"),
-        (whole[:-8] + bytes(8), "not a sound file"),
-        (b"", "not a sound file"),
+        (whole[:-8] + bytes(8), "not a valid file"),
+        (b"", "not a valid file"),
         (gzip.compress(msgpack.packb(["fleet-dump", 2])), "newer Fleet"),
     ]:
         file.write_bytes(data)

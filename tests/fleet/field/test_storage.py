@@ -24,13 +24,13 @@ def test_a_record_comes_back_with_the_types_of_its_knobs():
     assert list(map(type, back.trial.config.values())) == [int, float, bool, str]
 
 
-def test_a_field_that_a_later_release_adds_is_passed_over():
+def test_a_field_that_a_later_release_adds_is_ignored():
     version, kind, fields = msgpack.unpackb(encode(RECORD))
     assert decode(TrialRecord, msgpack.packb([version, kind, fields | {"new": 1}])) == RECORD
 
 
 @pytest.mark.parametrize("time_ms", [0.0, -1.0, float("nan"), float("inf"), "fast"])
-def test_a_stored_time_that_cannot_be_is_corrupt(time_ms):
+def test_a_stored_time_that_is_impossible_is_corrupt(time_ms):
     version, kind, fields = msgpack.unpackb(encode(RECORD))
     fields["trial"]["figures"]["time_ms"] = time_ms
     assert decode(TrialRecord, msgpack.packb([version, kind, fields])) is None
@@ -63,7 +63,7 @@ def test_a_newer_layout_is_refused(server):
             open_field(url)
 
 
-def test_a_spool_makes_good_whatever_the_field_has_lost(server):
+def test_a_spool_resends_whatever_the_field_has_lost(server):
     def entries(numbers):
         return [Entry(str(number), "s", "config", b"%d" % number) for number in numbers]
 

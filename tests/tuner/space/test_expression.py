@@ -68,6 +68,7 @@ def test_division_by_zero_is_undefined():
         value("1 % (N - 10)")
 
 
+@pytest.mark.slow
 def test_random_text_gives_a_value_or_an_input_error():
     rng, values = Random(1), 0
     words = "BM N MODE 0 2 99 1.5 'a' + - * / // % ** << ( ) [ ] , < == in and not if else min"
@@ -103,6 +104,7 @@ def random_expression(rng, depth):
     return f"({text})", forms[text]
 
 
+@pytest.mark.slow
 def test_random_expressions_agree_with_python():
     rng = Random(2)
     for text, python in (random_expression(rng, 5) for _ in range(3000)):

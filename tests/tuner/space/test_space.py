@@ -98,7 +98,7 @@ def test_bounds_and_conditions_lose_no_config(seed, monkeypatch):
 @pytest.mark.parametrize(
     "rule", ["{sum} >= 115", "{sum} == 100", "{product} == 2 ** 36", "9e11 < {product} or K0 < 0"]
 )
-def test_a_rule_over_all_the_knobs_is_met_without_a_long_hunt(rule, monkeypatch):
+def test_a_rule_over_all_the_knobs_is_met_in_few_steps(rule, monkeypatch):
     monkeypatch.setattr(walk_module, "MAX_DEAD_ENDS", 2000)
     knobs = {f"K{i}": [1, 2, 4, 8] if "**" in rule else range(1, 11) for i in range(12)}
     space = space_of(knobs, rule.format(sum=" + ".join(knobs), product=" * ".join(knobs)))
@@ -116,7 +116,7 @@ def test_a_rule_over_all_the_knobs_is_met_without_a_long_hunt(rule, monkeypatch)
         "(A if C > 5000 else B) > 9000",
     ],
 )
-def test_usual_rules_over_long_ranges_are_met_without_a_long_hunt(rule, monkeypatch):
+def test_usual_rules_over_long_ranges_are_met_in_few_steps(rule, monkeypatch):
     monkeypatch.setattr(walk_module, "MAX_DEAD_ENDS", 4000)
     space = space_of(dict.fromkeys("ABC", Steps(1, 10000, 1)), rule)
     assert space.count_up_to(20) == 20

@@ -45,22 +45,24 @@ def random_spaces(rng):
 
 def brute_force(space):
     every = (dict(zip(space.knobs, each, strict=True)) for each in product(*space.knobs.values()))
-    return {key_of(config): config for config in map(space.fitted, every)}
+    return {tuple(config.items()): config for config in map(space.fitted, every)}
 
 
 def totals(tally):
     return sum((Counter({state: count}) for (state, _), count in tally.items()), Counter())
 
 
+@pytest.mark.slow
 def test_the_leaves_are_the_legal_set_and_the_counts_add_up():
     refuted = 0
     for seed in range(300):
         space, wide = random_spaces(Random(seed))
         every, tree = brute_force(space), Tree(space, wide.knobs)
-        legal = sorted(key for key, config in every.items() if config in space)
+        legal = sorted(key_of(config) for config in every.values() if config in space)
         assert sorted(map(key_of, tree.leaves())) == legal, seed
         counts = [len(legal), len(every) - len(legal), len(brute_force(wide)) - len(every), 0]
-        assert [totals(tree.tally(tree.root))[state] for state in BranchState] == counts, seed
+        found = totals(tree.tally(tree.root))
+        assert [found[state] for state in BranchState] == counts, seed
         refuted += 0 < len(legal) < len(every)
     assert refuted > 100
 

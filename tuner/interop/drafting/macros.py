@@ -1,4 +1,4 @@
-"""The names that a source uses and leaves undefined: its knobs, each with values to start from."""
+"""Finds a source's knobs, which are the macros it uses but does not define, and guesses values."""
 
 import re
 import subprocess
@@ -36,7 +36,7 @@ _THREADS = re.compile(r"block|thread|local|group", re.I)
 
 @dataclass(frozen=True)
 class Macro:
-    """`default` is what the source gives it under an `#ifndef`."""
+    """A knob found in the source. `default` is its value under an `#ifndef`."""
 
     name: str
     values: list[Value]
@@ -62,7 +62,7 @@ def knobs_of(unit: Unit, system_headers: Sequence[str], on_gpu: bool) -> list[Ma
 
 
 def switches_of(unit: Unit) -> list[str]:
-    """Those that are only asked whether they are defined, as a knob always is."""
+    """The macros that are only tested for being defined. They cannot be knobs, which always are."""
     defined = {each.name for each in unit.defines}
     asked = [name for each in unit.directives for name in _asked(each)]
     return [n for n in dict.fromkeys(asked) if n not in defined and not _RESERVED.fullmatch(n)]
@@ -106,7 +106,7 @@ def _used(tokens: Tokens) -> Iterator[str]:
 
 
 def _declared(tokens: Tokens) -> Iterator[str]:
-    """Variables, functions, types, labels and the members of enumerations."""
+    """The declared names: variables, functions, types, labels and members of enumerations."""
     for at, name in names_in(tokens):
         following = token_at(tokens, at + 1)
         if name == "enum" and "{" in tokens[at : at + 3]:
@@ -142,7 +142,7 @@ def _begins_a_declaration(tokens: Tokens, at: int) -> bool:
 
 
 def _declarators(tokens: Tokens, at: int) -> Iterator[str]:
-    """The first name of each part, as far as the declaration goes."""
+    """The names that one declaration declares, such as `a` and `b` in `int a = 1, b;`."""
     wanted = True
     while at < len(tokens) and tokens[at] not in (";", ")", "}"):
         token = tokens[at]
@@ -160,7 +160,7 @@ def _declarators(tokens: Tokens, at: int) -> Iterator[str]:
 
 
 def _system_names(headers: Collection[str]) -> set[str]:
-    """The macros and variables of those headers that this machine's C compiler has."""
+    """The macros and variables that these headers define, by this machine's C compiler."""
     probe = "".join(f"#if __has_include(<{h}>)\n#include <{h}>\n#endif\n" for h in headers)
     with suppress(InputError, OSError, subprocess.TimeoutExpired):
         command = [*find_compiler(), "-E", "-P", "-dD", "-x", "c", "-"]
@@ -201,5 +201,5 @@ def _values(name: str, default: Value | None, unit: Unit, on_gpu: bool) -> list[
 
 
 def is_block(name: str) -> bool:
-    """Whether, on a GPU, it sounds like the threads of a block."""
+    """Whether the name suggests the number of threads in a GPU block."""
     return bool(_THREADS.search(name)) and not re.search("per|use", name, re.I)

@@ -1,4 +1,4 @@
-"""A kernel's entry point and its parameters."""
+"""A kernel's entry point, its parameters, and how its body uses each array."""
 
 import re
 from collections.abc import Collection, Iterator, Mapping
@@ -43,9 +43,10 @@ MAX_WORDS = 10_000
 
 @dataclass(frozen=True)
 class Parameter:
-    """`type` is None where it is not one of a task's. `lanes` is 4 for a `float4`.
+    """A parameter of a kernel.
 
-    `dimensions` are those in its square brackets.
+    `type` is None if tasks have no such type. `lanes` is 4 for a `float4`. `dimensions` are the
+    sizes in its square brackets.
     """
 
     name: str
@@ -59,6 +60,8 @@ class Parameter:
 
 @dataclass(frozen=True)
 class Signature:
+    """A kernel's entry point."""
+
     name: str
     parameters: list[Parameter]
     body: Tokens
@@ -77,7 +80,7 @@ def is_type(word: str) -> bool:
 
 
 def entry_of(unit: Unit, on_gpu: bool, wanted: str | None, likely: str, place: str) -> Signature:
-    """The one that is `wanted`; else the only one that can be, or the one named `likely`."""
+    """The entry point named `wanted`, or else the only candidate, or else `likely`."""
     macros = {each.name: each.body for each in reversed(unit.defines) if each.parameters is None}
     functions = [replace(f, head=_expanded(f.head, macros)) for f in _functions(unit.code)]
     if on_gpu:
@@ -137,7 +140,7 @@ def _without_attributes(tokens: Tokens) -> list[str]:
 
 
 def _expanded(tokens: Tokens, aliases: dict[str, Tokens]) -> list[str]:
-    """A macro that stands for a plain number stays, as it may be a knob's default."""
+    """Expands aliases. A macro for a plain number stays, because it may be a knob's default."""
     words = list(tokens)
     for _ in range(MAX_ALIASES):
         words = [
@@ -155,7 +158,7 @@ def _is_number(body: Tokens) -> bool:
 
 
 def _aliases(unit: Unit) -> dict[str, Tokens]:
-    """Of a type that is defined in several ways, the first."""
+    """The `typedef` and `using` aliases. If a type is defined several times, the first counts."""
     aliases: dict[str, Tokens] = {}
     for at, token in enumerate(unit.code):
         if token == "typedef":
@@ -198,7 +201,7 @@ def _type_of(words: list[str]) -> tuple[str | None, int]:
     if len(core) > 1:
         return None, 1
     word, lanes = _vector(core.pop())
-    return _TYPES.get(word) and "u" * ("unsigned" in words) + _TYPES[word], lanes
+    return _TYPES.get(word) and ("u" if "unsigned" in words else "") + _TYPES[word], lanes
 
 
 def _vector(word: str) -> tuple[str, int]:
@@ -210,7 +213,7 @@ _UPDATES = {"+=", "-=", "*=", "/=", "%=", "&=", "|=", "^=", "<<=", ">>=", "++", 
 
 
 def role_shown(parameter: Parameter, body: Tokens) -> str | None:
-    """None if it is handed on, or never named, and is not seen to be written."""
+    """The role that the body shows. None if the array is unused, or passed on and not written."""
     if parameter.is_constant:
         return "in"
     uses = list(_uses(parameter.name, body))
@@ -220,7 +223,7 @@ def role_shown(parameter: Parameter, body: Tokens) -> str | None:
 
 
 def roles_of(entry: Signature) -> dict[str, str]:
-    """Where nothing is shown: one who marks inputs as const has left it off for a reason."""
+    """Each array's role. An unclear one is an output if others are const, or none is an output."""
     arrays = [each for each in entry.parameters if each.is_array]
     roles = {each.name: role_shown(each, entry.body) for each in arrays}
     for name in [name for name, role in roles.items() if role is None]:
@@ -237,7 +240,7 @@ def _uses(name: str, body: Tokens) -> Iterator[str]:
         if token_at(body, after) == ".":
             after += 2
         if not (indices or (before == "*" and is_prefix)) or (before == "&" and is_prefix):
-            yield "handed on"
+            yield "passed on"
         elif token_at(body, after) == "=":
             yield "update" if name in split(body[after:], ";")[0] else "write"
         else:
@@ -246,7 +249,7 @@ def _uses(name: str, body: Tokens) -> Iterator[str]:
 
 
 def extents_shown(parameter: Parameter, body: Tokens, sizes: Collection[str]) -> list[str] | None:
-    """In terms of `sizes`, if every subscript is a plain one, such as `a[i * n + j]`."""
+    """The array's extents in terms of `sizes`, if each subscript is like `a[i * n + j]`."""
     declared = parameter.dimensions
     if declared and all(d and all(t in sizes or not t.isidentifier() for t in d) for d in declared):
         return [" ".join(each) for each in declared]
@@ -259,7 +262,7 @@ def extents_shown(parameter: Parameter, body: Tokens, sizes: Collection[str]) ->
 
 
 def _bounds(body: Tokens, sizes: Collection[str]) -> dict[str, str]:
-    """The size that each index stays under, where it has just one."""
+    """The size that bounds each index, for the indices that have exactly one."""
     found: dict[str, set[str]] = {}
     for at, name in names_in(body):
         if token_at(body, at + 1) in ("<", ">=") and token_at(body, at + 2) in sizes:

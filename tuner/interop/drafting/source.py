@@ -1,4 +1,4 @@
-"""From a kernel's source file to a draft of its task."""
+"""Drafts a task from a kernel's source file."""
 
 import codecs
 import keyword
@@ -23,7 +23,7 @@ from tuner.interop.drafting.tokens import Unit, unit_of
 from tuner.task.files import MAX_BYTES, is_inside, source_closure
 
 BACKENDS = {".c": "c", ".cu": "cuda", ".cl": "opencl", ".hip": "hip"}
-# By how many sizes there are, so that a call takes about a millisecond.
+# The size to guess, by the number of shape variables, so that a call takes about 1 ms.
 SIZES = {1: 1_000_000, 2: 1024, 3: 256}
 SMALL_SIZE = 16
 # Not 1 and not 0, which would hide a factor or a term that is left out.
@@ -33,7 +33,7 @@ BLOCK = 256
 
 @dataclass(frozen=True)
 class KernelFile:
-    """`files` has its source and the headers beside that, and `unit` the text of them all."""
+    """A parsed kernel. `files` has its source and local headers, and `unit` all their tokens."""
 
     path: str
     backend: str
@@ -85,15 +85,19 @@ def kernel_of(
 
 
 def argument_name(parameter: Parameter) -> str:
-    """One that the reference can have as a parameter."""
-    return parameter.name + "_" * keyword.iskeyword(parameter.name)
+    """The parameter's name, changed if it is a Python keyword, which a reference could not use."""
+    return _python_name(parameter.name)
+
+
+def _python_name(name: str) -> str:
+    return f"{name}_" if keyword.iskeyword(name) else name
 
 
 def draft_of(kernel: KernelFile) -> Draft:
     entry, on_gpu = kernel.entry, kernel.backend != "c"
     knobs = knobs_of(kernel.unit, kernel.system_headers, on_gpu)
     sizes = _sizes(entry, {knob.name for knob in knobs})
-    function = entry.name + "_" * keyword.iskeyword(entry.name)
+    function = _python_name(entry.name)
     draft = Draft({"name": entry.name, "reference": f"reference.py:{function}"})
     draft.left.append(
         f"Write {function}() in reference.py; or, to trust the baseline's output, set "
@@ -135,13 +139,12 @@ def draft_of(kernel: KernelFile) -> Draft:
 
 
 def _sizes(entry: Signature, knobs: set[str]) -> dict[str, str]:
-    """The shape variable of each whole number among the parameters."""
+    """A shape variable's name for each integer parameter."""
     names = [p.name for p in entry.parameters if not p.is_array and "int" in (p.type or "")]
     taken = knobs | {parameter.name for parameter in entry.parameters}
     sizes = {}
     for name in names:
-        sizes[name] = name if name.upper() in taken else name.upper()
-        sizes[name] += "_" * keyword.iskeyword(sizes[name])
+        sizes[name] = _python_name(name if name.upper() in taken else name.upper())
         taken.add(sizes[name])
     return sizes
 
@@ -152,23 +155,23 @@ def _arguments(
     args, roles, doubtful = [], roles_of(entry), []
     for parameter in entry.parameters:
         arg: dict[str, Any] = {"name": argument_name(parameter)}
-        doubts = [f"its type, which is spelt '{parameter.spelt}'"] * (parameter.type is None)
+        doubts = [f"its type, which is spelt '{parameter.spelt}'"] if parameter.type is None else []
         if parameter.is_array:
             extents = extents_shown(parameter, entry.body, sizes)
-            doubts += ["its shape"] * (extents is None)
-            doubts += ["its role"] * (role_shown(parameter, entry.body) is None)
+            doubts += ["its shape"] if extents is None else []
+            doubts += ["its role"] if role_shown(parameter, entry.body) is None else []
             shape = [
                 re.sub(r"\w+", lambda word: sizes.get(word[0], word[0]), extent)
                 for extent in extents or variables
             ]
-            shape += [str(parameter.lanes)] * (parameter.lanes > 1)
+            shape += [str(parameter.lanes)] if parameter.lanes > 1 else []
             arg |= {
                 "role": roles[parameter.name],
                 "type": parameter.type or "float32",
                 "shape": shape,
             }
         else:
-            doubts += ["its value"] * (parameter.name not in sizes)
+            doubts += ["its value"] if parameter.name not in sizes else []
             arg |= {
                 "type": parameter.type or "float32",
                 "value": sizes.get(parameter.name, FLOAT_VALUE),
@@ -187,7 +190,7 @@ def _arguments(
 def _launch(
     kernel: KernelFile, knobs: list[Macro], args: list[dict[str, Any]], draft: Draft
 ) -> dict[str, list[str]]:
-    """A thread for each value of the first output."""
+    """A grid and block that give one thread to each value of the first output."""
     code = " ".join(kernel.unit.code)
     planar = re.search(r"(block|thread)Idx \. y|get_(global|local|group)_id \( 1", code)
     shape = next((arg["shape"] for arg in args if "out" in arg.get("role", "")), ["1"])
@@ -195,10 +198,10 @@ def _launch(
     named = sorted((k.name for k in knobs if is_block(k.name)), key=str.lower)
     if required := re.search(r"reqd_work_group_size \( (\w+) , (\w+) ,", code):
         named = list(required.groups())
-    if not named:  # The source need not know its block, which can be tuned all the same.
+    if not named:  # The block size can be tuned even if the source never names it.
         named = ["BLOCK_X", "BLOCK_Y"] if planar else ["BLOCK"]
         values = [8, 16, 32] if planar else [64, 128, BLOCK, 512]
-        named = [name + "_" * (name in kernel.unit.code) for name in named]
+        named = [f"{name}_" if name in kernel.unit.code else name for name in named]
         draft.keys["knobs"] |= dict.fromkeys(named, values)
         draft.keys["baseline"] |= dict.fromkeys(named, 16 if planar else BLOCK)
     block = [*named, "1"][: len(extents)]

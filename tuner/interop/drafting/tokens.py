@@ -1,4 +1,4 @@
-"""C and its GPU dialects as tokens. No compiler is asked: the knobs are yet to be defined."""
+"""A tokeniser for C and its GPU dialects. A compiler cannot help: the knobs are undefined."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -17,7 +17,7 @@ _OPENING, _CLOSING = "([{", ")]}"
 
 @dataclass(frozen=True)
 class Define:
-    """`parameters` is None unless it is called like a function."""
+    """A `#define`. `parameters` is None unless it is a function-like macro."""
 
     name: str
     parameters: Tokens | None
@@ -26,7 +26,7 @@ class Define:
 
 @dataclass(frozen=True)
 class Unit:
-    """`code` has both sides of every `#if`. A directive is its tokens after the `#`."""
+    """A source as tokens. `code` has both sides of every `#if`. A directive omits its `#`."""
 
     code: Tokens
     directives: Sequence[Tokens]
@@ -51,7 +51,7 @@ def unit_of(text: str) -> Unit:
 
 
 def closing(tokens: Tokens, at: int) -> int:
-    """The place of the bracket that closes the one at `at`, or else the last place."""
+    """The index of the bracket that closes the one at `at`, or else the last index."""
     depth = 0
     for place in range(at, len(tokens)):
         depth += (tokens[place] in _OPENING) - (tokens[place] in _CLOSING)
@@ -61,7 +61,7 @@ def closing(tokens: Tokens, at: int) -> int:
 
 
 def split(tokens: Tokens, separator: str) -> list[Tokens]:
-    """At each separator that is outside all brackets."""
+    """Splits at each separator that is outside all brackets."""
     parts: list[Tokens] = []
     start = at = 0
     while at < len(tokens):
@@ -73,7 +73,7 @@ def split(tokens: Tokens, separator: str) -> list[Tokens]:
 
 
 def subscripts(tokens: Tokens, at: int) -> tuple[list[Tokens], int]:
-    """The contents of the square brackets from `at` on, and the place after them."""
+    """The contents of the square brackets from `at` on, and the index after them."""
     found = []
     while token_at(tokens, at) == "[":
         end = closing(tokens, at)
@@ -87,7 +87,7 @@ def token_at(tokens: Tokens, at: int) -> str:
 
 
 def names_in(tokens: Tokens) -> Iterator[tuple[int, str]]:
-    """Each name with its place, but for members of something else."""
+    """Each identifier with its index, except members such as the `x` of `a.x`."""
     for at, token in enumerate(tokens):
         if token.isidentifier() and token_at(tokens, at - 1) not in (".", "->", "::"):
             yield at, token

@@ -1,4 +1,4 @@
-"""A JSON file of results, gzipped or not, and perhaps cut off by an interrupted run."""
+"""Reads another tuner's JSON file, which may be gzipped or cut off, and checks its members."""
 
 import gzip
 import io
@@ -18,7 +18,7 @@ from tuner.task.parse import decode
 
 MAX_BYTES = 2**30
 CHUNK_BYTES = 2**20
-# The most that deflate can pack.
+# Deflate's highest compression ratio.
 MAX_RATIO = 1032
 # A record's own braces may lie between the cut and the end of the last whole record.
 MAX_INNER_BRACES = 64
@@ -44,7 +44,7 @@ def read_text(path: str) -> str:
 
 
 def _inflated(data: bytes) -> Iterator[bytes]:
-    """If it is cut off, what there is, is read as any interrupted file."""
+    """Decompresses gzip data. If the data is cut off, yields the part that is there."""
     with gzip.GzipFile(fileobj=io.BytesIO(data)) as file, suppress(EOFError):
         while part := file.read1(CHUNK_BYTES):
             yield part
@@ -63,7 +63,7 @@ def _too_large(path: str) -> InputError:
 
 
 def parse(text: str, path: str) -> tuple[Any, bool]:
-    """The document, and whether it is whole. If it is not, it has every record that is."""
+    """The document, and whether it is complete. One that is cut off keeps its complete records."""
     try:
         return json.loads(text), True
     except json.JSONDecodeError as error:
@@ -85,32 +85,33 @@ def parse(text: str, path: str) -> tuple[Any, bool]:
 
 
 _KINDS: dict[type, str] = {dict: "an object", list: "a list", str: "text"}
-# Other tools add keys of their own, so only a key this near to one of ours is taken for a slip.
-NEARNESS = 0.88
+# Other tools add keys of their own, so only a key this near to one of ours is taken for a typo.
+TYPO_SIMILARITY = 0.88
 
 
-class Flaw(Exception):
-    """An `InputError` that still lacks its place."""
+class FormatError(Exception):
+    """A mistake in a file. The caller adds its place, and raises an `InputError`."""
 
 
 def member(holder: Any, key: str, kind: type, default: Any = ...) -> Any:
+    """`holder[key]`, checked to be of this type."""
     if not isinstance(holder, dict):
-        raise Flaw(f"{holder!r:.40} should be an object.")
+        raise FormatError(f"{holder!r:.40} should be an object.")
     if default is not ... and holder.get(key) is None:
         return default
     if key not in holder:
-        raise Flaw(f"{key!r} is missing.")
+        raise FormatError(f"{key!r} is missing.")
     if not isinstance(holder[key], kind):
-        raise Flaw(f"{key!r} should be {_KINDS[kind]}, not {holder[key]!r:.40}.")
+        raise FormatError(f"{key!r} should be {_KINDS[kind]}, not {holder[key]!r:.40}.")
     return holder[key]
 
 
-def refuse_slips(holder: Any, known: Collection[str], others: Collection[str] = ()) -> None:
-    """A key that is nearly a known one which is not there. `others` are right as they are."""
+def refuse_typos(holder: Any, known: Collection[str], others: Collection[str] = ()) -> None:
+    """Raises if a key looks like a typo for a missing `known` one. `others` are never typos."""
     if not isinstance(holder, dict):
         return
-    if strange := [key for key in holder if key not in known and key not in others]:
+    if unknown := [key for key in holder if key not in known and key not in others]:
         absent = {name.lower(): name for name in known if name not in holder}
-        for key in strange:
-            if near := get_close_matches(key.strip().lower(), absent, 1, NEARNESS):
-                raise Flaw(f"unknown key {key!r}. Did you mean {absent[near[0]]!r}?")
+        for key in unknown:
+            if near := get_close_matches(key.strip().lower(), absent, 1, TYPO_SIMILARITY):
+                raise FormatError(f"unknown key {key!r}. Did you mean {absent[near[0]]!r}?")

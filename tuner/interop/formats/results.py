@@ -13,13 +13,13 @@ from typing import Any
 from tuner.core.config import Config, Shape, Value, key_of
 from tuner.core.errors import InputError, suggestion
 from tuner.core.trial import Rejection, Status
-from tuner.interop.formats.document import Flaw, member, parse, read_text, refuse_slips
-from tuner.interop.formats.t1 import is_t1
+from tuner.interop.formats.document import FormatError, member, parse, read_text, refuse_typos
+from tuner.interop.formats.t1 import axis_name, is_t1
 
 
 @dataclass(frozen=True, slots=True)
 class Measurement:
-    """It has a time or a rejection. `runs_ms` are the single launches, where the file has them."""
+    """One config's recorded time or rejection. `runs_ms` has the single launches, if recorded."""
 
     config: Config
     time_ms: float | None
@@ -30,9 +30,10 @@ class Measurement:
 
 @dataclass(frozen=True)
 class Recording:
-    """`kernel` is empty and `problem_size` is too, where the file does not say.
+    """A space that was measured on some device earlier.
 
-    `digest` stands for the file's content. Unless it `names_device`, `device` is the file's name.
+    `kernel` and `problem_size` are empty if the file does not give them. `digest` covers the file's
+    content. If `names_device` is false, `device` is the file's name.
     """
 
     path: str
@@ -50,7 +51,7 @@ class Recording:
         if self.named_shape is not None:
             return self.named_shape
         return {
-            axis + "_size" * (axis in self.knobs): size
+            axis_name(axis, self.knobs): size
             for axis, size in zip("XYZ", self.problem_size, strict=False)
             if type(size) is int and size >= 0
         }
@@ -70,7 +71,7 @@ _STATUSES = {
 }
 _INVALIDITIES = ["correct", *filter(str.islower, _STATUSES)]
 NOT_TRIED = "not_tried"
-"""Marks the entries with which an exported cache is made whole."""
+"""Marks the placeholder entries that an exported cache has for untried configs."""
 _HEAD_KEYS = (
     *("cache", "device_name", "kernel_name", "problem_size", "tune_params", "objective"),
     *("tune_params_keys", "results", "metadata"),
@@ -97,22 +98,24 @@ def read_recording(path: str) -> Recording:
 def recording_of(text: str, document: Any, whole: bool, path: str) -> Recording:
     try:
         if is_t1(document):
-            raise Flaw("is a T1 file, which has a space and no times. Name its T4 results.")
-        refuse_slips(document, _HEAD_KEYS)
+            raise FormatError("is a T1 file, which has a space and no times. Name its T4 results.")
+        refuse_typos(document, _HEAD_KEYS)
         if isinstance(document, dict) and "cache" in document:
             declared, measurements = _kernel_tuner(document)
         elif isinstance(document, dict) and "results" in document:
             declared, measurements = {}, _t4(document)
         else:
-            raise Flaw("has no 'cache' or 'results'. Name a Kernel Tuner cache or a T4 file.")
+            raise FormatError(
+                "has no 'cache' or 'results'. Name a Kernel Tuner cache or a T4 file."
+            )
         if not measurements:
-            raise Flaw("has no results. Name a file of a run that measured something.")
+            raise FormatError("has no results. Name a file of a run that measured something.")
         knobs = _knobs(declared, measurements)
         size = document.get("problem_size") or []
         sizes = map(_value, size if isinstance(size, list) else [size])
         problem_size = [_value(int(s)) if isinstance(s, float) and not s % 1 else s for s in sizes]
-    except Flaw as flaw:
-        raise InputError(f"{path}: {flaw}") from None
+    except FormatError as error:
+        raise InputError(f"{path}: {error}") from None
     if not whole:
         log.warning("%s breaks off. Using its %d whole records.", path, len(measurements))
     if quoted := [name for name, values in knobs.items() if all(map(_is_quoted_number, values))]:
@@ -138,13 +141,13 @@ def recording_of(text: str, document: Any, whole: bool, path: str) -> Recording:
 
 
 def _own_winner(document: Mapping[str, Any]) -> Mapping[str, Any]:
-    """What a file that Fleet exported says of its task, device and shape."""
+    """The task, device and shape that a file exported by Fleet names."""
     head = document.get("metadata", document)
     winner = head.get("winner") if isinstance(head, dict) else None
     if not isinstance(winner, dict) or not isinstance(shape := winner.get("shape"), dict):
         return {}
-    sound = all(k.isidentifier() and type(v) is int and 0 <= v < 2**63 for k, v in shape.items())
-    return winner if sound else {}
+    valid = all(k.isidentifier() and type(v) is int and 0 <= v < 2**63 for k, v in shape.items())
+    return winner if valid else {}
 
 
 def stem_of(path: str) -> str:
@@ -161,46 +164,48 @@ def _kernel_tuner(document: Mapping[str, Any]) -> tuple[dict[str, list[Value]], 
         try:
             if member(entry, NOT_TRIED, object, False):
                 continue
-            if tuple(entry) not in forms:  # Thousands of entries have the same few.
+            if tuple(entry) not in forms:  # Thousands of entries share a few sets of keys.
                 forms.add(tuple(entry))
-                refuse_slips(entry, [*declared, *_ENTRY_KEYS])
+                refuse_typos(entry, [*declared, *_ENTRY_KEYS])
             config = {name: _value(member(entry, name, object)) for name in declared}
             failure = entry.get("__error__") or entry.get(str(objective))
             time = failure if isinstance(failure, str) else member(entry, "time", object)
             rungs = (entry.get(f"{rung}_time") for rung in ("compile", "verification", "benchmark"))
             measurements.append(_measurement(config, time, entry.get("times"), 1.0, *rungs))
-        except Flaw as flaw:
-            raise Flaw(f"cache[{key!r}]: {flaw}") from None
+        except FormatError as error:
+            raise FormatError(f"cache[{key!r}]: {error}") from None
     return declared, measurements
 
 
 def _t4(document: Mapping[str, Any]) -> list[Measurement]:
     metadata = document.get("metadata")
-    refuse_slips(metadata, ["timeunit"])
+    refuse_typos(metadata, ["timeunit"])
     file_ms = _unit_ms(isinstance(metadata, dict) and metadata.get("timeunit"), 1.0)
     measurements = []
     for index, result in enumerate(member(document, "results", list)):
         try:
-            refuse_slips(result, _RESULT_KEYS, ["timestamp"])
+            refuse_typos(result, _RESULT_KEYS, ["timestamp"])
             config = {k: _value(v) for k, v in member(result, "configuration", dict).items()}
             time = str(result.get("invalidity") or "correct")
             if time not in _INVALIDITIES:
-                raise Flaw(f"invalidity: {time!r} is unknown. {suggestion(time, _INVALIDITIES)}")
+                raise FormatError(
+                    f"invalidity: {time!r} is unknown. {suggestion(time, _INVALIDITIES)}"
+                )
             if time == "correct":
-                own = "oracle" in result  # Fleet's has a time, and a 0 if it is only unchecked.
+                own = "oracle" in result  # Fleet's exports write a 0 for merely unchecked.
                 wrong = result.get("correctness") == 0 and not own
                 time = "correctness" if wrong else _time(result, file_ms, own)
             times = member(result, "times", dict) if "times" in result else {}
             build = times.get("compilation", times.get("compilation_time"))
             runs, check = times.get("runtimes"), times.get("validation")
             measurements.append(_measurement(config, time, runs, file_ms, build, check, None))
-        except Flaw as flaw:
-            raise Flaw(f"results[{index}]: {flaw}") from None
+        except FormatError as error:
+            raise FormatError(f"results[{index}]: {error}") from None
     return measurements
 
 
 def _time(result: Mapping[str, Any], file_ms: float, own: bool) -> Any:
-    """In ms, from the objective's entry; from `time` where the objective is plainly not one."""
+    """The time in ms, from the objective's entry, or from `time` if the objective is not a time."""
 
     def is_other(name: str) -> bool:
         unit = str(entries.get(name, {}).get("unit") or "ms").lower()
@@ -211,22 +216,24 @@ def _time(result: Mapping[str, Any], file_ms: float, own: bool) -> Any:
     wanted = [name for name in map(str, objectives[:1]) if not is_other(name)] + ["time"]
     if (entry := next((entries[name] for name in wanted if name in entries), None)) is None:
         remedy = suggestion(wanted[0], entries)
-        raise Flaw(f"measurements: none is named {wanted[0]!r}, so there is no time. {remedy}")
-    refuse_slips(entry, ["name", "value", "unit"])
+        raise FormatError(
+            f"measurements: none is named {wanted[0]!r}, so there is no time. {remedy}"
+        )
+    refuse_typos(entry, ["name", "value", "unit"])
     value = member(entry, "value", object)
     return value * _unit_ms(entry.get("unit"), file_ms) if _is_time(value, math.inf) else value
 
 
 def _unit_ms(unit: Any, default: float) -> float:
     if unit and str(unit).lower() not in _UNITS_MS:
-        raise Flaw(f"{unit!r} is not a unit of time. Use s, ms, us or ns.")
+        raise FormatError(f"{unit!r} is not a unit of time. Use s, ms, us or ns.")
     return _UNITS_MS[str(unit).lower()] if unit else default
 
 
 def _measurement(config: Config, time: Any, runs: Any, unit_ms: float, *rungs: Any) -> Measurement:
-    """`time` is in ms or a failure's name. The runs and the rungs' costs are in `unit_ms`."""
+    """Builds a measurement. `time` is in ms or names a failure; the rest is in `unit_ms`."""
     if _is_quoted_number(time):
-        raise Flaw(f"the time {time!r} is text. Write it as a number, without quotes.")
+        raise FormatError(f"the time {time!r} is text. Write it as a number, without quotes.")
     most = MAX_TIME_MS / unit_ms
     runs = runs if isinstance(runs, list) else []
     runs_ms = array("f", [unit_ms * r for r in runs if type(r) in (float, int) and 0 < r < most])
@@ -244,20 +251,22 @@ def _measurement(config: Config, time: Any, runs: Any, unit_ms: float, *rungs: A
 def _knobs(
     declared: Mapping[str, list[Value]], measurements: Iterable[Measurement]
 ) -> dict[str, list[Value]]:
-    """Each knob's values in rising order, whatever order the file has them in."""
+    """Each knob's values in ascending order, whatever their order in the file."""
     found = {name: {(type(v), v) for v in values} for name, values in declared.items()}
     for index, measurement in enumerate(measurements):
         found = found or {name: set() for name in measurement.config}
         if odd := sorted(found.keys() ^ measurement.config.keys()):
             both = " and ".join(map(repr, odd[:2]))
-            raise Flaw(f"results[{index}]: only some results have the knob {both}.")
+            raise FormatError(f"results[{index}]: only some results have the knob {both}.")
         for name, value in measurement.config.items():
             found[name].add((type(value), value))
     if not found:
-        raise Flaw("has no knobs, so there is nothing to tune.")
+        raise FormatError("has no knobs, so there is nothing to tune.")
     for name in found:
         if not re.fullmatch(r"[A-Za-z_]\w*", name, re.A):
-            raise Flaw(f"the knob {name!r} should be named by letters, digits and underscores.")
+            raise FormatError(
+                f"the knob {name!r} should be named by letters, digits and underscores."
+            )
     return {
         name: sorted((v for _, v in pairs), key=lambda v: (isinstance(v, str), v, type(v).__name__))
         for name, pairs in found.items()
@@ -273,7 +282,7 @@ def _is_time(value: Any, most: float) -> bool:
 
 
 def _value(value: Any) -> Value:
-    """What cannot be a knob's value, such as a list, stands as its JSON."""
+    """A knob's value. Anything that cannot be one, such as a list, becomes its JSON text."""
     if isinstance(value, int):
         return value if abs(value) < 2**63 else str(value)
     if isinstance(value, float) and math.isfinite(value):

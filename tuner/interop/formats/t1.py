@@ -1,4 +1,4 @@
-"""From a T1 description of a tuning problem to a draft of its task."""
+"""Drafts a task from a T1 description of a tuning problem."""
 
 import ast
 import posixpath
@@ -13,7 +13,7 @@ from typing import Any
 from tuner.core.config import Config, Value, digest_of, label_of
 from tuner.core.errors import InputError, suggestion
 from tuner.interop.drafting.draft import Draft
-from tuner.interop.formats.document import Flaw, member, refuse_slips
+from tuner.interop.formats.document import FormatError, member, refuse_typos
 from tuner.space.expression import MAX_CHARACTERS, Expression, Scope
 from tuner.task.files import is_inside, source_closure
 from tuner.task.spec import BY_BASELINE
@@ -51,13 +51,13 @@ _ARGUMENT_KEYS = (
 
 @dataclass(frozen=True)
 class _Names:
-    """What a size may be written in."""
+    """The knobs and shape variables that a size may use."""
 
     knobs: Mapping[str, list[Value]]
     shape: Mapping[str, int]
 
     def translated(self, size: object) -> str:
-        """Kernel Tuner's `ProblemSize[0]` and `max(knob)` are a variable and a number here."""
+        """The size with `ProblemSize[0]` as a shape variable, and `max(knob)` as a number."""
         axes = list(self.shape)
 
         def axis(found: re.Match[str]) -> str:
@@ -69,6 +69,11 @@ class _Names:
 
         text = re.sub(r"ProblemSize\[(\d)\]", axis, str(size))
         return re.sub(r"\b(min|max)\((\w+)\)", extreme, text)
+
+
+def axis_name(axis: str, knobs: Mapping[str, object]) -> str:
+    """The shape variable for an axis of the problem size, kept apart from the knobs' names."""
+    return f"{axis}_size" if axis in knobs else axis
 
 
 def is_t1(document: Any) -> bool:
@@ -104,8 +109,8 @@ def draft_of_t1(document: dict[str, Any], path: str) -> Draft:
             "kernel": _kernel(kernel, names, Path(path).parent, draft),
         }
     draft.left.append(
-        "Write a reference, and name it as FILE.py:FUNCTION. Until then configs are only held "
-        "against the baseline's output."
+        "Write a reference, and name it as FILE.py:FUNCTION. Until then configs are only compared "
+        "with the baseline's output."
     )
     draft.left.sort(key=lambda line: line.startswith("Not carried over"))
     return draft
@@ -115,12 +120,12 @@ def draft_of_t1(document: dict[str, Any], path: str) -> Draft:
 def _at(place: str) -> Iterator[None]:
     try:
         yield
-    except Flaw as flaw:
-        raise InputError(f"{place}: {flaw}") from None
+    except FormatError as error:
+        raise InputError(f"{place}: {error}") from None
 
 
 def _note_unused(holder: Any, known: Any, path: str, draft: Draft, quiet: Any = ()) -> None:
-    refuse_slips(holder, known, quiet)
+    refuse_typos(holder, known, quiet)
     keys = holder if isinstance(holder, dict) else {}
     for key in (k for k in keys if k not in (*known, *quiet) and holder[k] is not None):
         if (line := f"Not carried over: {path}{key}.") not in draft.left:
@@ -136,9 +141,11 @@ def _knobs(
             _note_unused(parameter, ["Name", "Type", "Values", "Default"], "a parameter's ", draft)
             name, given = member(parameter, "Name", str), member(parameter, "Values", object)
             if not (name.isascii() and name.isidentifier()) or name in knobs:
-                raise Flaw(f"{name!r} should be a new name of letters, digits and underscores.")
+                raise FormatError(
+                    f"{name!r} should be a new name of letters, digits and underscores."
+                )
             if not (values := values_in(str(given), f"{place}[{index}].Values")):
-                raise Flaw(f"{name} has no values. Give it at least one.")
+                raise FormatError(f"{name} has no values. Give it at least one.")
         default = parameter.get("Default", values[0])
         default = default[0] if isinstance(default, list) and len(default) == 1 else default
         knobs[name] = values
@@ -169,7 +176,7 @@ def _rules(
 def _legal(
     defaults: Config, knobs: Mapping[str, list[Value]], rules: list[Expression], draft: Draft
 ) -> Config:
-    """The defaults, or if they break a rule, one change of them that breaks none."""
+    """The defaults. If they break a rule, changes one knob so that they break none."""
     if (broken := next((rule for rule in rules if not rule.holds(defaults)), None)) is None:
         return defaults
     for change in ({name: value} for name, values in knobs.items() for value in values):
@@ -187,10 +194,8 @@ def _shape(kernel: dict[str, Any], knobs: Mapping[str, object]) -> dict[str, int
     sizes = kernel.get("ProblemSize") or []
     sizes = sizes if isinstance(sizes, list) else [sizes]
     if len(sizes) > 3 or not all(type(size) is int and size >= 0 for size in sizes):
-        raise Flaw(f"'ProblemSize' should be up to three whole numbers, not {sizes!r:.40}.")
-    return {
-        axis + "_size" * (axis in knobs): size for axis, size in zip("XYZ", sizes, strict=False)
-    }
+        raise FormatError(f"'ProblemSize' should be up to three whole numbers, not {sizes!r:.40}.")
+    return {axis_name(axis, knobs): size for axis, size in zip("XYZ", sizes, strict=False)}
 
 
 def _arguments(arguments: list[Any], names: _Names, draft: Draft) -> list[dict[str, Any]]:
@@ -198,8 +203,8 @@ def _arguments(arguments: list[Any], names: _Names, draft: Draft) -> list[dict[s
     for index, argument in enumerate(arguments):
         try:
             args.append(_argument(argument, f"arg{index}", names, draft))
-        except Flaw as flaw:
-            raise Flaw(f"Arguments[{index}]: {flaw}") from None
+        except FormatError as error:
+            raise FormatError(f"Arguments[{index}]: {error}") from None
     if not any("out" in arg.get("role", "") for arg in args):
         draft.left.append('List the kernel\'s args, and give each output role = "out".')
     return args
@@ -214,7 +219,7 @@ def _argument(argument: Any, unnamed: str, names: _Names, draft: Draft) -> dict[
     memory = _word(argument, "MemoryType", ["Vector", "Scalar", "Local", "Symbol"])
     fill, value = member(argument, "FillType", str, "Random"), argument.get("FillValue", 0)
     if not isinstance(value, int | float):
-        raise Flaw(f"'FillValue' should be a number, not {value!r:.40}.")
+        raise FormatError(f"'FillValue' should be a number, not {value!r:.40}.")
     value = int(value) if "int" in (kind or "") and value % 1 == 0 else value
     if memory == "Scalar":
         return {"name": name, "type": kind or "float32", "value": value}
@@ -238,14 +243,14 @@ def _argument(argument: Any, unnamed: str, names: _Names, draft: Draft) -> dict[
 
 def _word(holder: Any, key: str, known: list[str], default: Any = ...) -> str:
     if (word := member(holder, key, str, default)) not in known:
-        raise Flaw(f"{key}: {word!r} is unknown. {suggestion(word, known)}")
+        raise FormatError(f"{key}: {word!r} is unknown. {suggestion(word, known)}")
     return str(word)
 
 
 def _kernel(kernel: dict[str, Any], names: _Names, folder: Path, draft: Draft) -> dict[str, Any]:
     language, file = member(kernel, "Language", str), member(kernel, "KernelFile", str)
     if (backend := _BACKENDS.get(language.lower())) is None:
-        raise Flaw(
+        raise FormatError(
             f"Language: there is no backend for {language!r}. {suggestion(language, _BACKENDS)}"
         )
     source = posixpath.normpath(file) if is_inside(file) else posixpath.basename(file)
@@ -268,11 +273,11 @@ def _kernel(kernel: dict[str, Any], names: _Names, folder: Path, draft: Draft) -
 
 
 def _launch(kernel: dict[str, Any], names: _Names, draft: Draft) -> dict[str, list[str]]:
-    """Kernel Tuner divides the problem's size where it is told by what, and so does this."""
+    """The grid and block. As in Kernel Tuner, `GridDiv` divides the problem size."""
     local, whole = member(kernel, "LocalSize", dict), member(kernel, "GlobalSize", dict, {})
     in_threads = _word(kernel, "GlobalSizeType", ["OpenCL", "CUDA", "Vulkan"], "CUDA") == "OpenCL"
     for sizes in local, whole:
-        refuse_slips(sizes, list("XYZ"))
+        refuse_typos(sizes, list("XYZ"))
     grid, block, axes = [], [], list(names.shape)
     for at, axis in enumerate("XYZ"):
         block.append(names.translated(local.get(axis, 1)))
@@ -292,7 +297,7 @@ def _launch(kernel: dict[str, Any], names: _Names, draft: Draft) -> dict[str, li
 
 def _note_if_unreadable(text: str, known: list[str], what: str, draft: Draft) -> None:
     try:
-        Expression(text, known, f"Mend {what}")
+        Expression(text, known, f"Fix {what}")
     except InputError as error:
         draft.left.append(str(error))
 
@@ -301,9 +306,10 @@ MAX_VALUES = 100_000
 
 
 def values_in(text: str, place: str) -> list[Value]:
+    """The values of a T1 list, which is written in Python. The text is parsed, and never run."""
     try:
         tree = ast.parse(text.strip(), mode="eval").body
-        values = list(islice(_Reader(place).items(tree, {}), MAX_VALUES))
+        values = list(islice(_ListParser(place).items(tree, {}), MAX_VALUES))
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         remedy = "Write straight quotes." if "\u201c" in text or "\u2018" in text else ""
         raise InputError(
@@ -313,7 +319,7 @@ def values_in(text: str, place: str) -> list[Value]:
     return list({(type(value), value): value for value in values}.values())
 
 
-class _Reader:
+class _ListParser:
     def __init__(self, place: str) -> None:
         self._place = place
         self._steps = 0
@@ -362,7 +368,7 @@ class _Reader:
         self._count()
         value = Expression(ast.unparse(node), scope, self._place)(scope)
         if not isinstance(value, Value):
-            raise InputError(f"{self._place}: {value!r} is not a number, a text or a truth.")
+            raise InputError(f"{self._place}: {value!r} is not a number, text or a boolean.")
         return value
 
     def _count(self) -> None:

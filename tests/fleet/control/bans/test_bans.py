@@ -58,7 +58,7 @@ def rules(fleet):
     return [each["where"] for each in fleet.json("bans")]
 
 
-def test_a_ban_binds_its_device_alone_and_lifting_opens_it(fleet, replay, ban):
+def test_a_ban_applies_only_to_its_device_and_lifting_opens_it(fleet, replay, ban):
     replay("--budget", 1)
     assert "closes 48 of 144" in ban("block <= 16", "--device", "Card One").stderr
     replay("--budget", 999)
@@ -89,7 +89,7 @@ def test_a_banned_winner_is_withdrawn_regated_and_restored(fleet, replay, ban, s
     assert len(fleet.json("trials")) == 60  # What was tried has used the budget, banned or not.
 
 
-def test_a_ban_stops_the_trial_in_hand_and_the_builds_that_wait(fleet, ban, tmp_path):
+def test_a_ban_stops_the_current_trial_and_the_queued_builds(fleet, ban, tmp_path):
     folder = write_task(
         tmp_path / "t", blocks_at(1, tmp_path), "MODE = [0, 1, 2, 3]", tables="[limits]\nrun = 999"
     )
@@ -100,7 +100,7 @@ def test_a_ban_stops_the_trial_in_hand_and_the_builds_that_wait(fleet, ban, tmp_
     assert [trial["config"]["MODE"] for trial in fleet.json("trials")] == [0, 3]
 
 
-def test_a_banned_baseline_gives_way_and_is_never_built(fleet, ban, tmp_path):
+def test_a_banned_baseline_is_replaced_and_is_never_built(fleet, ban, tmp_path):
     folder = write_task(tmp_path / "t", top="baseline = { MODE = 2 }")
     fleet("submit", folder)
     ban("MODE != 1", task="t")
@@ -160,7 +160,7 @@ def test_a_sparse_space_is_previewed_by_its_legal_configs(fleet, ban, tmp_path):
         (["block > 8", "--shape", "M=1"], "--shape: unknown variable 'M'"),
     ],
 )
-def test_a_ban_that_cannot_be_meant_is_refused(fleet, replay, ban, words, message):
+def test_a_ban_that_is_clearly_a_mistake_is_refused(fleet, replay, ban, words, message):
     replay("--budget", 1, "--strategy", "random")
     assert message in ban(*words, status=2).stderr
     assert rules(fleet) == []

@@ -72,6 +72,7 @@ def test_in_a_real_kernel_it_finds_the_knobs_that_its_author_declared(file):
     assert [a["type"] for a in draft.keys["args"]] == [a.type for a in task.spec.args]
 
 
+@pytest.mark.slow
 def test_a_draft_says_what_is_left_and_passes_once_that_is_done(fleet, tmp_path):
     (folder := tmp_path / "mes noyaux é").mkdir()
     (folder / "transpose.c").write_text(TRANSPOSE)
@@ -87,6 +88,7 @@ def test_a_draft_says_what_is_left_and_passes_once_that_is_done(fleet, tmp_path)
     assert (folder / "task.toml").read_bytes() == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("suffix", "backend"), [(".cu", "cuda"), (".hip", "hip"), (".cl", "opencl")]
 )

@@ -78,6 +78,7 @@ def test_t4_units_objectives_and_wrong_answers(tmp_path):
     assert found == [(500, None), (0.25, None), (None, "wrong")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("make", [cache, t4])
 def test_an_interrupted_file_gives_every_whole_record(tmp_path, caplog, make):
     document = make()
