@@ -15,18 +15,8 @@ from tests.support import DOUBLE, blocks_at, edit, logging_cc, wait_for, write_t
 def replay(fleet, tmp_path):
     def start(*words, device="Card One", wait=True):
         path = write(tmp_path / f"{device}.json", cache(device_name=device))
-        agent = fleet.start(
-            "agent",
-            "--box",
-            device,
-            "--replay",
-            path,
-            "--speed",
-            1e6,
-            *words,
-            *["--until-idle"] * wait,
-        )
-        return fleet.finish(agent) if wait else agent
+        command = "agent", "--box", device, "--replay", path, "--speed", 1e6, *words
+        return fleet(*command, "--until-idle") if wait else fleet.start(*command)
 
     return start
 
@@ -58,6 +48,7 @@ def rules(fleet):
     return [each["where"] for each in fleet.json("bans")]
 
 
+@pytest.mark.slow
 def test_a_ban_applies_only_to_its_device_and_lifting_opens_it(fleet, replay, ban):
     replay("--budget", 1)
     assert "closes 48 of 144" in ban("block <= 16", "--device", "Card One").stderr
@@ -73,6 +64,7 @@ def test_a_ban_applies_only_to_its_device_and_lifting_opens_it(fleet, replay, ba
     assert [each["lifted"] for each in fleet.json("bans", "--history")] == [False, True]
 
 
+@pytest.mark.slow
 def test_a_banned_winner_is_withdrawn_regated_and_restored(fleet, replay, ban, server, monkeypatch):
     monkeypatch.setenv("FLEET_URL", server.url)
     replay("--budget", 60)
@@ -89,6 +81,7 @@ def test_a_banned_winner_is_withdrawn_regated_and_restored(fleet, replay, ban, s
     assert len(fleet.json("trials")) == 60  # What was tried has used the budget, banned or not.
 
 
+@pytest.mark.slow
 def test_a_ban_stops_the_current_trial_and_the_queued_builds(fleet, ban, tmp_path):
     folder = write_task(
         tmp_path / "t", blocks_at(1, tmp_path), "MODE = [0, 1, 2, 3]", tables="[limits]\nrun = 999"
@@ -100,6 +93,7 @@ def test_a_ban_stops_the_current_trial_and_the_queued_builds(fleet, ban, tmp_pat
     assert [trial["config"]["MODE"] for trial in fleet.json("trials")] == [0, 3]
 
 
+@pytest.mark.slow
 def test_a_banned_baseline_is_replaced_and_is_never_built(fleet, ban, tmp_path):
     folder = write_task(tmp_path / "t", top="baseline = { MODE = 2 }")
     fleet("submit", folder)
@@ -114,6 +108,7 @@ def test_a_banned_baseline_is_replaced_and_is_never_built(fleet, ban, tmp_path):
     assert fleet.json("tasks")[0]["searches"][0]["tried"] == 1
 
 
+@pytest.mark.slow
 def test_a_ban_outlives_edits_skips_inactive_knobs_and_goes_stale(fleet, ban, tmp_path):
     knobs = 'MODE = [0, 1]\nX = { values = [1, 2], when = "MODE == 1" }'
     folder = write_task(tmp_path / "t", knobs=knobs, shapes="[{ N = 10 }, { N = 20 }]")
@@ -127,6 +122,7 @@ def test_a_ban_outlives_edits_skips_inactive_knobs_and_goes_stale(fleet, ban, tm
     assert fleet.json("bans")[0]["stale"] and "stale" in fleet("bans").stdout
 
 
+@pytest.mark.slow
 def test_a_huge_space_is_previewed_by_estimate_and_searched_around_the_ban(fleet, ban, tmp_path):
     folder = write_task(tmp_path / "t", knobs="MODE = { min = 1, max = 1_000_000_000_000 }")
     fleet("submit", folder)
@@ -138,6 +134,7 @@ def test_a_huge_space_is_previewed_by_estimate_and_searched_around_the_ban(fleet
     assert fleet.json("tune", folder)["new_trials"] == 3
 
 
+@pytest.mark.slow
 def test_a_sparse_space_is_previewed_by_its_legal_configs(fleet, ban, tmp_path):
     knobs = "".join(f"{name} = {{ min = 1, max = 10000 }}\n" for name in "ABC")
     top = 'rules = ["A % 128 == 0", "B % 128 == 0", "C % 128 == 0"]'
@@ -179,6 +176,7 @@ def test_apply_adds_and_changes_but_never_lifts(fleet, replay, ban, tmp_path):
     assert rules(fleet) == ["tile == 2", "tile == 3", "tile == 4"]
 
 
+@pytest.mark.slow
 def test_an_export_is_utf_8_in_any_locale(fleet, replay, ban):
     replay("--budget", 1)
     ban("tile == 1", "--reason", "Zoë's")
@@ -202,6 +200,7 @@ def test_a_typo_applies_nothing_and_the_text_is_kept(fleet, replay, ban, editor)
     assert list(kept.parent.iterdir()) == []
 
 
+@pytest.mark.slow
 def test_two_people_editing_at_once_lose_nothing(fleet, replay, ban, editor):
     replay("--budget", 1)
     ban("tile == 1")
@@ -217,6 +216,7 @@ text = text[: text.rindex("[[ban]]")].replace('"why"', '"mine"')
     assert found == [("1", "theirs"), ("2", "theirs"), ("3", "theirs"), ("1", "mine")]
 
 
+@pytest.mark.slow
 def test_an_agent_suggests_a_ban_that_can_be_accepted_as_printed(fleet, replay):
     assert "all 6 tried have failed" in replay("--budget", 999).stderr
     (hint,) = fleet.json("bans", "suggested")
