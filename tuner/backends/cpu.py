@@ -1,16 +1,20 @@
 """This machine's CPU as a device."""
 
-import os
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 import psutil
 
 from tuner.backends.base import Device
-from tuner.cpu_model import cpu_model
+from tuner.cpu_model import ROOT, cpu_model
+from tuner.cpu_model import usable_cores as usable_cores
 from tuner.errors import InputError
 
 ASSUMED_CACHE_BYTES = 32 * 2**20
+# Other cores' caches count up to this size. It covers a system cache that the kernel does not
+# list, as on GB10, and spares a one-core box on a large server a gigabyte of copies.
+OTHER_CACHES_BYTES = 64 * 2**20
 
 
 def cpu_device(core: int | None = None) -> Device:
@@ -21,24 +25,31 @@ def cpu_device(core: int | None = None) -> Device:
     cores = cores if core is None else [core]
     return Device(
         selector="cpu" if core is None else f"cpu:{core}",
-        name=cpu_model(),
+        name=cpu_model(cores),
         backend="c",
         cores=cores,
-        cache_bytes=_largest_cache(),
+        cache_bytes=last_level_cache_bytes(cores),
         memory_bytes=psutil.virtual_memory().total,
         ids=[f"cpu-{each}" for each in cores],
     )
 
 
-def usable_cores() -> list[int]:
-    if hasattr(os, "sched_getaffinity"):
-        return sorted(os.sched_getaffinity(0))
-    return list(range(os.cpu_count() or 1))
+def last_level_cache_bytes(cores: list[int], root: Path = ROOT) -> int:
+    """The sum of the last-level caches that could keep these cores' data."""
+    caches = _last_level_caches(root)
+    own = dict(caches[core] for core in cores if core in caches)
+    every = dict(caches.values())
+    size_bytes = max(sum(own.values()), min(sum(every.values()), OTHER_CACHES_BYTES))
+    return size_bytes or ASSUMED_CACHE_BYTES
 
 
-def _largest_cache() -> int:
-    sizes = []
-    for file in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*/size"):
+@cache
+def _last_level_caches(root: Path) -> dict[int, tuple[str, int]]:
+    """For each core, the cores that share its last cache, and that cache's size."""
+    caches = {}
+    for folder in sorted(root.glob("sys/devices/system/cpu/cpu[0-9]*/cache/index[0-9]")):
         with suppress(OSError, ValueError):
-            sizes.append(int(file.read_text().strip().removesuffix("K")) * 1024)
-    return max(sizes, default=0) or ASSUMED_CACHE_BYTES
+            size_bytes = int((folder / "size").read_text().strip().removesuffix("K")) * 1024
+            core = int(folder.parent.parent.name.removeprefix("cpu"))
+            caches[core] = (folder / "shared_cpu_list").read_text(), size_bytes
+    return caches
