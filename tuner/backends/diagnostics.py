@@ -12,6 +12,7 @@ MAX_LINE = 400
 _ERROR = re.compile(
     r"^(?:\S[^:]*:(?:\d+:)* |ptxas )?(?:fatal |internal compiler |catastrophic )?"
     r"[Ee]rror(?:\[\w+\])? *: (?P<message>.*)"
+    r"|^ptxas (?:.*; error|fatal) *: (?P<ptxas>.*)"
     r"|(?P<linker>undefined reference to .*|Undefined symbols.*|cannot find -l.*)"
 )
 
@@ -20,7 +21,7 @@ def build_error(output: str) -> Rejection:
     lines = [line[:MAX_LINE] for line in output.splitlines() if line.strip()] or ["no output"]
     matches = ((index, _ERROR.search(line)) for index, line in enumerate(lines))
     at, found = next(((i, match) for i, match in matches if match), (len(lines) - 1, None))
-    message = (found["message"] or found["linker"] or "") if found else lines[at]
+    message = (found["message"] or found["ptxas"] or found["linker"] or "") if found else lines[at]
     return Rejection(
         Status.BUILD_ERROR,
         cause=re.sub(r"\b\d+\b", "N", message),

@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from tests.support import CONTRACT, edit
-from tuner.backends.cuda.architectures import ARCHITECTURES
+from tuner.backends.cuda.architectures import ARCHITECTURES, runs_on
 from tuner.backends.targets import target_device
 from tuner.errors import InputError
 from tuner.families import families
@@ -109,3 +109,63 @@ def test_the_usual_headers_can_be_included(check, arch, tmp_path, monkeypatch):
     edit(folder / "task.toml", 'block = ["BLOCK"] }', "block = [1] }")
     (row,) = check(folder, "--budget", 1)
     assert (row["status"], row["statistics"]["occupancy"]) == ("ok", 100)
+
+
+def contract_with(folder, code="", flags=(), backend="cuda"):
+    """Its first kernel starts with this code."""
+    folder = shutil.copytree(CONTRACT, folder / "task")
+    if code:
+        edit(folder / "kernel.cu", "#if MODE == 2", "#include <cuda.h>\n#if MODE == 2")
+    edit(folder / "kernel.cu", "    __shared__ float", f"{code}\n    __shared__ float")
+    edit(folder / "task.toml", f"[kernel.{backend}]", f"[kernel.{backend}]\nflags = {list(flags)}")
+    return folder
+
+
+WGMMA = 'asm volatile("wgmma.fence.sync.aligned;");'
+TMA = """asm volatile(
+    "cp.async.bulk.tensor.1d.shared::cta.global.mbarrier::complete_tx::bytes [%0], [%1, {0}], [%0];"
+    :: "r"(n), "l"((const CUtensorMap *)x));"""
+BLOCK_SCALED = 'asm volatile("{ .reg .b8 q; cvt.rn.satfinite.e2m1x2.f32 q, %0, %0; }" :: "f"(*x));'
+
+
+@pytest.mark.parametrize(
+    ("arch", "code"), [("sm_90", WGMMA + TMA), ("sm_121", BLOCK_SCALED + TMA)], ids=["90", "121"]
+)
+def test_a_device_s_own_instructions_compile(check, code, tmp_path):
+    assert check(contract_with(tmp_path, code), "--budget", 1)[0]["detail"] == ""
+
+
+@pytest.mark.parametrize("arch", ["sm_121"])
+def test_the_assembler_s_own_error_is_shown(check, tmp_path):
+    (row,) = check(contract_with(tmp_path, WGMMA), "--budget", 1, status=1)
+    assert row["detail"].endswith("'wgmma.fence' not supported on .target 'sm_121a'")
+
+
+@pytest.mark.parametrize(
+    ("arch", "flag", "named"),
+    [
+        ("sm_121", "-arch=sm_90a", "sm_90a"),
+        ("sm_90", "--gpu-architecture=sm_80", "sm_80"),
+        ("sm_90", "-arch=compute_90", "a virtual architecture"),
+        ("gfx1151", "--offload-arch=gfx90a", "gfx90a"),
+    ],
+)
+def test_flags_for_another_architecture_are_refused(check, fleet, arch, flag, named, tmp_path):
+    folder = contract_with(tmp_path, flags=[flag], backend="cuda" if "sm" in arch else "hip")
+    message = fleet("check", folder, "--target", arch, status=2).stderr
+    assert f"build for {named}, and {arch} cannot load that" in message
+
+
+@pytest.mark.parametrize(
+    ("built_for", "arch", "runs"),
+    [
+        ("sm_80", "sm_86", True),
+        ("sm_86", "sm_80", False),
+        ("sm_90", "sm_90a", True),
+        ("sm_120f", "sm_121", True),
+        ("sm_120a", "sm_121", False),
+        ("sm_100", "sm_120", False),
+    ],
+)
+def test_which_binaries_a_device_loads(built_for, arch, runs):
+    assert runs_on(built_for, arch) == runs

@@ -58,5 +58,17 @@ def capability(arch: str) -> int:
     return int(re.sub(r"\D", "", arch))
 
 
+def native_target(arch: str) -> str:
+    """What to build for. A driver reports sm_90, and only sm_90a has all of its instructions."""
+    return f"{arch}a" if arch[-1].isdigit() and capability(arch) >= 90 else arch
+
+
+def runs_on(built_for: str, arch: str) -> bool:
+    """A cubin runs on later minor versions too, unless its name ends in `a`."""
+    built, device = capability(built_for), capability(arch)
+    later = built // 10 == device // 10 and built < device
+    return built == device or (later and not built_for.endswith("a"))
+
+
 def _up(number: int, step: int) -> int:
     return -(-number // step) * step

@@ -12,7 +12,13 @@ from cuda.bindings import nvrtc
 from cuda.pathfinder import find_nvidia_header_directory
 
 from tuner.backends.base import Binary, Launch, Plans, Refused, Toolchain
-from tuner.backends.cuda.architectures import ARCHITECTURES, STATIC_SHARED_BYTES, capability
+from tuner.backends.cuda.architectures import (
+    ARCHITECTURES,
+    STATIC_SHARED_BYTES,
+    capability,
+    native_target,
+    runs_on,
+)
 from tuner.backends.diagnostics import build_error
 from tuner.backends.gpu import compiler as gpu
 from tuner.backends.gpu.headers import INTEGERS
@@ -22,7 +28,12 @@ from tuner.config import Config, digest_of, flags_of
 from tuner.errors import DeviceError, InputError
 
 _LAUNCH_LIMITS = gpu.launch_limits(1024, (1024, 1024, 64), (2**31 - 1, 65535, 65535))
-_HEADERS = {"cuda_runtime.h": "", "stdint.h": INTEGERS, "cstdint": "#include <stdint.h>\n"}
+_HEADERS = {
+    "cuda_runtime.h": "",
+    "stdlib.h": "",  # <cuda.h>, which declares CUtensorMap, includes it and uses nothing of it.
+    "stdint.h": INTEGERS,
+    "cstdint": "#include <stdint.h>\n",
+}
 _PARAMETER = re.compile(r"\.param .*?\.[a-z](\d+) .*?(?:\[(\d+)\])?,?$", re.M)
 
 
@@ -45,14 +56,18 @@ class CudaCompiler(gpu.GpuCompiler):
         if capability(arch) not in known:
             listed = ", ".join(f"sm_{each}" for each in known)
             raise InputError(f"{version} cannot build for {arch}, only for {listed}.")
-        if not (plain := self._compile("__global__ void k() {}", self._options({}), ["k"])).cubin:
+        plain = self._compile("__global__ void k() {}", self._options({}), ["k"])
+        if not plain.ptx:
             raise DeviceError(f"{version} cannot build a plain kernel: {plain.log.strip()[:300]}")
+        found = re.search(r"entry function .* for '(sm_\w+)'", plain.log)
+        if not (found and runs_on(target := found[1], arch)):
+            raise gpu.wrong_target(found[1] if found else "a virtual architecture", arch, "-arch")
         architecture = ARCHITECTURES.get(capability(arch))
         shared = {"shared_bytes": architecture.shared_bytes} if architecture else {}
         folders = [Path(flag[2:]) for flag in self._options({}) if flag.startswith("-I/")]
         outside = outside_contents(self._source.system_headers, folders, [])
-        digest = digest_of(version, arch, outside)
-        return Toolchain(f"{version} for {arch}", digest, _LAUNCH_LIMITS | shared)
+        digest = digest_of(version, target, outside)
+        return Toolchain(f"{version} for {target}", digest, _LAUNCH_LIMITS | shared)
 
     def build(self, config: Config, folder: Path, plans: Plans) -> Binary:
         options, entries = self._options(config), gpu.entries_of(plans)
@@ -85,15 +100,12 @@ class CudaCompiler(gpu.GpuCompiler):
         return self._binary(file, output.cubin, manifest, statistics_of_each, unfit_ones)
 
     def command(self, config: Config) -> list[str]:
-        source = self._source
-        return [
-            "nvcc",
-            "-cubin",
-            f"-arch={source.arch}",
-            *self._flags,
-            *flags_of(config),
-            source.path,
-        ]
+        return ["nvcc", "-cubin", *self._arch, *self._flags, *flags_of(config), self._source.path]
+
+    @property
+    def _arch(self) -> list[str]:
+        named = any(re.match(r"-arch|--gpu-architecture", flag) for flag in self._flags)
+        return [] if named else [f"-arch={native_target(self._source.arch)}"]
 
     @cached_property
     def _toolkit(self) -> list[str]:
@@ -103,11 +115,11 @@ class CudaCompiler(gpu.GpuCompiler):
     def _options(self, config: Config) -> list[str]:
         """NVRTC always optimises, and refuses the -O3 that every nvcc line has."""
         flags = [flag for flag in self._flags if not re.fullmatch(r"-O\d", flag)]
-        named = any(re.match(r"-arch|--gpu-architecture", flag) for flag in flags)
-        arch = [] if named else [f"-arch={self._source.arch}"]
+        # <cuda.h> has host functions, which NVRTC refuses unless it may take them for the device's.
+        flags += ["-default-device"] if "cuda.h" in self._source.system_headers else []
         # With its cache, it would start the driver in each builder, and a hit has no statistics.
         return [
-            *arch,
+            *self._arch,
             "--no-cache",
             "--ptxas-options=-v",
             *flags,

@@ -99,6 +99,13 @@ def bad_option(log: str) -> InputError:
     return InputError(f"{log.strip().splitlines()[0]}. Mend the kernel's flags.")
 
 
+def wrong_target(built_for: str, arch: str, flag: str) -> InputError:
+    return InputError(
+        f"the kernel's flags build for {built_for}, and {arch} cannot load that. Remove {flag} "
+        "from them: Fleet sets it for each device."
+    )
+
+
 def launches_of(plans: Plans) -> list[Launch]:
     return [launch for plan in plans for launch in plan]
 

@@ -41,6 +41,10 @@ class HipCompiler(gpu.GpuCompiler):
     def set_up(self, scratch: Path) -> Toolchain:
         major, minor, arch = c_int(), c_int(), self._source.arch
         self._hiprtc.hiprtcVersion(byref(major), byref(minor))
+        for flag in self._flags:
+            named = re.fullmatch(r"(--offload-arch|--gpu-architecture|-mcpu|-arch)=([^:]+).*", flag)
+            if named and named[2] != arch.partition(":")[0]:
+                raise gpu.wrong_target(named[2], arch, named[1])
         plain = self._compile("__global__ void k() {}", self._options({}), ["k"])
         if re.search(r"unknown argument|unsupported option", plain.log):
             raise gpu.bad_option(build_error(plain.log).detail)
