@@ -61,6 +61,7 @@ def measurement_document(trial: Trial) -> Document:
         "launches": trial.launches,
         "statistics": trial.statistics,
         "rung_costs_s": trial.rung_costs_s,
+        "note": trial.note,
     }
 
 

@@ -7,7 +7,7 @@ from fleet.field import open_field
 from fleet.field.codec import warn_once
 from fleet.survey import Survey
 from tests.support import Fleet, RedisServer
-from tests.toolchains import lacks, needs_compiler, selector_for, stand_in  # noqa: F401
+from tests.toolchains import OnGpus, lacks, needs_compiler, selector_for, stand_in  # noqa: F401
 from tuner.backends.base import Device
 from tuner.backends.devices import find_device
 from tuner.measure.ladder import Ladder
@@ -18,6 +18,16 @@ from tuner.task.file import load_task
 def pytest_addoption(parser):
     parser.addoption("--gpu", action="store_true", help="Use this machine's GPUs, and no stand-in.")
     parser.addoption("--all-toolchains", action="store_true", help="Fail where one is missing.")
+    parser.addoption("--device", action="append", default=[], help="With --gpu: only this one.")
+    parser.addoption(
+        "--faults", action="store_true", help="With --gpu: fault and hang kernels too."
+    )
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "faults: its kernel faults or hangs on purpose")
+    if config.getoption("--gpu"):
+        config.pluginmanager.register(OnGpus())
 
 
 @pytest.fixture(autouse=True)

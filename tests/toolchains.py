@@ -6,7 +6,7 @@ from functools import cache
 import pytest
 
 from tests import standin
-from tuner.backends import PORTABLE
+from tuner.backends import GPU_BACKENDS, PORTABLE
 from tuner.backends.survey import lacking_module, survey
 from tuner.backends.targets import target_device
 from tuner.errors import InputError
@@ -14,6 +14,42 @@ from tuner.measure.rig import Rig
 from tuner.task.file import load_task
 
 _surveyed = cache(lambda backend: survey([backend])[0])
+
+
+def _gpus(config, found):
+    """Software counts only if --device names it."""
+    if named := config.getoption("--device"):
+        return [each.selector for each in found.devices if each.selector in named]
+    return [each.selector for each in found.devices if not each.on_host]
+
+
+class OnGpus:
+    """The plug-in behind --gpu. A run that tests nothing on a GPU must not pass."""
+
+    def __init__(self):
+        self._ran = 0
+
+    def pytest_sessionstart(self, session):
+        named = {each.partition(":")[0] for each in session.config.getoption("--device")}
+        found = [_surveyed(name) for name in GPU_BACKENDS if not named or name in named]
+        if not any(_gpus(session.config, each) for each in found):
+            why = (f"\n  {f.backend}: {f.problem or 'only software, or not named'}" for f in found)
+            pytest.exit(f"No GPU was found.{''.join(why)}", returncode=1)
+
+    def pytest_collection_modifyitems(self, config, items):
+        def is_wanted(item):
+            allowed = config.getoption("--faults") or not item.get_closest_marker("faults")
+            return allowed and "selector_for" in item.fixturenames
+
+        config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])
+        items[:] = filter(is_wanted, items)
+
+    def pytest_runtest_logreport(self, report):
+        self._ran += report.when == "call" and not report.skipped
+
+    def pytest_sessionfinish(self, session):
+        if not self._ran and session.exitstatus == 0:
+            pytest.exit("Every test was skipped, so nothing ran on a GPU.", returncode=1)
 
 
 @pytest.fixture(scope="session")
@@ -56,9 +92,13 @@ def selector_for(pytestconfig, monkeypatch, lacks, needs_compiler, stand_in):
     def select(backend):
         monkeypatch.setenv("FLEET_BACKENDS", f"c,command,{backend}")
         if pytestconfig.getoption("--gpu"):
-            found = _surveyed(backend) if backend not in ("c", "command") else None
-            real = [each for each in (found.devices if found else []) if not each.on_host]
-            return real[0].selector if real else pytest.skip(f"no GPU is here for {backend}")
+            if backend in ("c", "command"):
+                pytest.skip(f"{backend} runs on the CPU")
+            found = _surveyed(backend)
+            if found.failed:
+                pytest.fail(f"the {backend} backend cannot start: {found.problem}")
+            gpus = _gpus(pytestconfig, found)
+            return gpus[0] if gpus else pytest.skip(f"{backend}: {found.problem or 'no GPU'}")
         if backend in ("c", "command"):
             return "cpu"
         if lacking := lacking_module(backend):

@@ -43,7 +43,8 @@ class Trial:
     """One config taken up the ladder. It has figures or a rejection, never both.
 
     `drift` is how slow the device was while this config was timed, by the sentinel: 1.3 means 30%
-    slower than when the search began. Without an `objective`, it is the time.
+    slower than when the search began. Without an `objective`, it is the time. `note` says if the
+    device's clock was corrected or replaced.
     """
 
     config: Config
@@ -56,6 +57,7 @@ class Trial:
     statistics: dict[str, int] = field(default_factory=dict)
     rung_costs_s: dict[str, float] = field(default_factory=dict)
     objective: Objective | None = None
+    note: str = ""
 
     def __post_init__(self) -> None:
         if self.rejection is None and not 0 < self.figures.get(TIME, 0) < float("inf"):

@@ -117,6 +117,7 @@ def trial_in_full(trial: Trial, context: Sequence[tuple[str, str]]) -> Renderabl
         ("Config", label_of(trial.config)),
         ("Status", state(trial.status)),
         ("Detail", rejection.detail) if rejection else (heading([trial]), measure_text(trial)),
+        ("Note", trial.note),
         ("Compiler", label_of(trial.statistics)),
         ("Cost", ", ".join(f"{rung} {time_text(1e3 * seconds)}" for rung, seconds in costs)),
     ]

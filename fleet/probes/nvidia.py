@@ -78,8 +78,8 @@ class NvidiaSensors(Sensors):
         function = getattr(self._nvml, f"nvmlDeviceGet{what}", None)
         try:
             return function(self._handle, *arguments) if function and self._handle else None
-        except self._nvml.NVMLError:
-            return None
+        except (self._nvml.NVMLError, self._nvml.NVMLLibraryMismatchError):
+            return None  # The second means that the driver is older than pynvml.
 
 
 def _in_thousands(value: int | None) -> float | None:

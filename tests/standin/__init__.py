@@ -4,11 +4,23 @@ The real compilers still build each kernel. The stand-in then builds the same so
 runs its threads as fibres. That checks Fleet's calls and a kernel's logic, and nothing of speed.
 """
 
+import os
 import subprocess
 import sys
 from pathlib import Path
 
 HERE = Path(__file__).parent
+
+
+def install_sensors(folder):
+    """Adds NVML and nvidia-smi to the CUDA stand-in in `folder`, and gives their environment."""
+    library = folder / "lib" / "libnvidia-ml.so.1"
+    command = ["g++", "-std=c++17", "-shared", "-fPIC", HERE / "nvml.cpp", "-o", library]
+    subprocess.run(command, check=True)
+    tool = folder / "nvidia-smi"
+    subprocess.run(["g++", "-std=c++17", "-DSMI", HERE / "nvml.cpp", "-o", tool], check=True)
+    path = f"{folder}{os.pathsep}{os.environ['PATH']}"
+    return {"STANDIN_ACTIVITY": str(folder / "activity"), "PATH": path}
 
 
 def install(folder, backend):

@@ -6,7 +6,7 @@
 #define R(code) return (CUresult)(code)
 using namespace device;
 
-CUresult cuInit(unsigned flags) { started = !flags; R(flags ? INVALID : OK); }
+CUresult cuInit(unsigned flags) { if (auto code = getenv("STANDIN_INIT_ERROR")) R(atoi(code)); started = !flags; R(flags ? INVALID : OK); }
 CUresult cuDriverGetVersion(int *version) { *version = CUDA_VERSION; R(OK); }
 CUresult cuGetErrorString(CUresult, const char **text) { *text = "the stand-in refuses"; R(OK); }
 CUresult cuDeviceGetCount(int *count) { *count = COUNT; R(known(0)); }

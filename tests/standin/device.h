@@ -18,6 +18,7 @@
 #include <string>
 #include <vector>
 
+#include "activity.h"
 #include "work.h"
 
 // Both vendors use these numbers.
@@ -92,7 +93,8 @@ static Code record(void *event, void *handle) {
 
 static Code elapsed(float *ms, void *first, void *last) {
     if (((Event *)first)->ms < 0 || ((Event *)last)->ms < 0) return NOT_READY;
-    *ms = ((Event *)last)->ms - ((Event *)first)->ms;
+    const char *rate = getenv("STANDIN_CLOCK_RATE");
+    *ms = (((Event *)last)->ms - ((Event *)first)->ms) * (rate ? atof(rate) : 1);
     return ready();
 }
 
@@ -121,7 +123,7 @@ static Code launch(void *handle, Extent grid, Extent block, unsigned shared, voi
     if (!grid.x || !grid.y || !grid.z || !threads || threads > 1024) return INVALID;
     if (!at || shared > function->most_shared) return INVALID;
     std::shared_ptr<Work> work((Work *)function->pack(at));
-    return enqueue(stream, [=] { work->run(grid, block); });
+    return enqueue(stream, [=] { activity::record([&] { work->run(grid, block); }); });
 }
 
 static Code bus_id(char *text, int size, int index, int first_bus) {

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
 from tuner.config import Config
+from tuner.errors import DeviceError
 from tuner.trial import Rejection
 
 if TYPE_CHECKING:  # Builders never import numpy: they would start five times slower.
@@ -128,7 +129,8 @@ class Binary:
 class Sample:
     """One batch of launches. `cpu_s` is None where the kernel does not run on the host.
 
-    `cost` and `figures` are set where the clock's reading is not what is minimised.
+    `cost` and `figures` are set where the clock's reading is not what is minimised. `wall_s`
+    includes the gaps between a GPU's launches. `note` says if the device's clock was corrected.
     """
 
     seconds: float
@@ -136,6 +138,12 @@ class Sample:
     cpu_s: float | None = None
     cost: float | None = None
     figures: dict[str, float] | None = None
+    wall_s: float | None = None
+    note: str = ""
+
+    @property
+    def elapsed_s(self) -> float:
+        return self.seconds if self.wall_s is None else self.wall_s
 
     @property
     def score(self) -> float:
@@ -152,6 +160,10 @@ class Refused(Exception):
     def __init__(self, rejection: Rejection) -> None:
         super().__init__(rejection.detail)
         self.rejection = rejection
+
+
+class NoDevice(DeviceError):
+    """A backend has no driver or no device here. Any other failure of a survey is a fault."""
 
 
 class Compiler(Protocol):

@@ -1,5 +1,6 @@
 """Picks a device: the one that `--device` or a box's name names, or else the best."""
 
+import logging
 import os
 import re
 from collections.abc import Collection, Sequence
@@ -13,6 +14,8 @@ from tuner.errors import InputError, suggestion
 
 GPU, ANY = "gpu", "any"
 SELECTOR = re.compile(rf"({'|'.join([CPU, *GPU_BACKENDS])})(?::([0-9]{{1,9}}))?", re.I)
+
+log = logging.getLogger(__name__)
 
 Routes = Sequence[Device]
 """One physical device by each backend that a box may use on it, the preferred first."""
@@ -90,7 +93,8 @@ def routes_for_box(box: str, selector: str | None) -> Routes:
             pass  # Then it is only a name.
     if selector is not None:
         return routes_of(find_device(selector))
-    candidates = ranked(survey(_worth_asking(GPU_BACKENDS)))
+    candidates = ranked(found := survey(_worth_asking(GPU_BACKENDS)))
+    _warn_of_failures(found)
     return next((routes for routes in candidates if is_named(routes[0], box)), candidates[0])
 
 
@@ -112,6 +116,7 @@ def device_for_task(needs: Needs, selector: str | None, place: str) -> Device:
     has_cpu = needs.route(routes_of(cpu_device())) is not None
     found = survey(_worth_asking(wanted) if has_cpu else _enabled(wanted))
     if device := next(filter(None, map(needs.route, ranked(found))), None):
+        _warn_of_failures(found)
         return device
     reasons = " ".join(_trouble(each) for each in found if each.problem)
     building = ", and `fleet check --target` builds it here" * bool(
@@ -146,6 +151,13 @@ def _enabled(backends: Collection[str]) -> list[str]:
 def _worth_asking(backends: Collection[str]) -> list[str]:
     """Where software would lose to the CPU anyway, a second is not spent on finding it."""
     return _enabled(backends) if may_have_a_gpu() or os.environ.get(VARIABLE) else []
+
+
+def _warn_of_failures(found: Sequence[Found]) -> None:
+    """Or a GPU with a broken driver would be passed over for the CPU in silence."""
+    for each in found:
+        if each.failed:
+            log.warning("%s", _trouble(each))
 
 
 def _trouble(found: Found) -> str:

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from tuner.backends import BACKENDS
-from tuner.backends.base import Device
+from tuner.backends.base import Device, NoDevice
 from tuner.backends.cpu import usable_cores
 from tuner.backends.gpu.identity import Sighting, device_of
 from tuner.errors import DeviceError, InputError, suggestion
@@ -26,12 +26,16 @@ _GPU_NODES = "nvidia[0-9]*", "dri/renderD*", "kfd", "dxg", "mali*", "nvgpu*"
 
 @dataclass(frozen=True)
 class Found:
-    """A backend's devices; or why it has none, and what to do about that."""
+    """A backend's devices; or why it has none, and what to do about that.
+
+    `failed` means that its driver is here and does not work, so a GPU may have been missed.
+    """
 
     backend: str
     devices: list[Device] = field(default_factory=list)
     problem: str = ""
     remedy: str = ""
+    failed: bool = False
 
 
 def enabled_backends() -> list[str]:
@@ -72,11 +76,10 @@ def _ask(name: str) -> Found:
         closing(Child(f"{__name__}:Surveyor", {}, usable_cores(), Path(scratch))) as child,
     ):
         try:
-            sightings = child.call("look", function=backend.survey)
-            devices = [device_of(name, at, Sighting(**each)) for at, each in enumerate(sightings)]
-            if devices:
+            seen, absence = child.call("look", function=backend.survey)
+            if devices := [device_of(name, at, Sighting(**each)) for at, each in enumerate(seen)]:
                 return Found(name, devices)
-            problem = "it finds no device"
+            return Found(name, problem=absence, remedy=f"Install {backend.driver}.")
         except DeviceError as error:
             problem = str(error).rstrip(".")
         except Died as death:
@@ -84,13 +87,17 @@ def _ask(name: str) -> Found:
             problem = f"it ended with {death.how}" + f": {last}" * bool(last)
         except Overran:
             problem = f"its driver gave no answer in {LIMIT_S} s"
-    return Found(name, problem=problem, remedy=f"Install {backend.driver}.")
+    return Found(name, [], problem, f"Repair or reinstall {backend.driver}.", failed=True)
 
 
 class Surveyor:
     def __init__(self, limit: Limit) -> None:
         self._limit = limit
 
-    def look(self, function: str) -> list[Sighting]:
+    def look(self, function: str) -> tuple[list[Sighting], str]:
+        """The devices, and the reason to give if there are none."""
         self._limit(LIMIT_S)
-        return list(pkgutil.resolve_name(function)())
+        try:
+            return list(pkgutil.resolve_name(function)()), "it finds no device"
+        except NoDevice as absence:
+            return [], str(absence).rstrip(".")

@@ -11,7 +11,7 @@ from tuner.backends.command.words import expand, variables_of
 from tuner.config import Config, Shape, label_of
 from tuner.measure.child import Died, Halt, Overran
 from tuner.measure.gate import median_figures
-from tuner.measure.gauges import PAUSES_BEFORE_WINDOWS_S, Gauges, PowerTap
+from tuner.measure.gauges import PAUSES_BEFORE_WINDOWS_S, Gauges, PowerTap, energy_figures
 from tuner.measure.instrument import Standing
 from tuner.measure.limits import timeout
 from tuner.measure.rig import Rig
@@ -84,7 +84,7 @@ class CommandRungs:
         done = self._run("measure", built, self._rig.shape, tap.looking(halt))
         self._cpu_s += done.cpu_s
         name, pattern = self._objective.figure, self._spec.pattern
-        own = tap.figures(done.seconds) | {WALL: 1e3 * done.seconds}
+        own = energy_figures(tap.mean_w(), done.seconds) | {WALL: 1e3 * done.seconds}
         # What is ranked comes from one source: the wall time never stands in for a missing word.
         printed = figures_of(done, pattern, TIME if name in own else name)
         if pattern is not None and not printed:

@@ -45,7 +45,7 @@ class Ratio:
 class Judgement:
     """`proven` lists the contenders that beat the baseline, the one to ship first.
 
-    `figures` has each contender's medians, where samples have figures.
+    `figures` has each contender's medians, where samples have figures. `note` is theirs.
     """
 
     proven: list[int]
@@ -54,6 +54,7 @@ class Judgement:
     rounds: int
     contended: bool
     figures: list[dict[str, float]]
+    note: str = ""
 
 
 def median_interval(values: Sequence[float], risk: float) -> tuple[float, float]:
@@ -168,4 +169,5 @@ def judge(
         rounds=rounds.count,
         contended=share is not None and share < MIN_CPU_SHARE,
         figures=list(map(median_figures, rounds.samples)),
+        note=max(samples[-1].note for samples in rounds.samples),
     )

@@ -12,6 +12,10 @@ from tuner.objective import ENERGY, POWER
 
 MAX_FOREIGN_SHARE = 0.25
 PAUSES_BEFORE_WINDOWS_S = (0, 0.05, 0.25)
+COUNTER_PATIENCE_S = 0.3
+IDLE_S = 0.2
+# Some gauges give the mean of the last second.
+GAUGE_LAG_S = 1.0
 
 Refusal = tuple[str, str]
 """The cause and the detail, for a timing that should not be believed."""
@@ -95,13 +99,31 @@ class PowerTap:
 
         return look_and_ask
 
-    def figures(self, launch_s: float) -> dict[str, float]:
-        """Power times the launch's own time, so that the gaps between launches are not charged."""
+    def mean_w(self) -> float:
+        """It is 0 if the power cannot be read."""
         if self._meter is None:
-            return {}
+            return 0
         if len(self._steps) > 1:
             (first_s, first_j), (last_s, last_j) = self._steps[0], self._steps[-1]
-            watts = (last_j - first_j) / (last_s - first_s)
-        else:
-            watts = fmean(self._looks or [self._meter.power_w() or 0])
-        return {ENERGY: watts * launch_s, POWER: watts} if watts > 0 else {}
+            return (last_j - first_j) / (last_s - first_s)
+        return fmean(self._looks or [self._meter.power_w() or 0])
+
+
+def idle_power_w(meter: PowerMeter) -> float:
+    """Waits while the device does nothing, and gives the power that it draws then."""
+    if meter.energy_j() is None:
+        time.sleep(GAUGE_LAG_S)
+    tap = PowerTap(meter)
+    while tap.elapsed_s < IDLE_S + COUNTER_PATIENCE_S * tap.awaits_a_step:
+        time.sleep(0.005)
+        tap.look()
+    return tap.mean_w()
+
+
+def working_power_w(mean_w: float, idle_w: float, duty: float) -> float:
+    """The power of a device while it works, if it worked for the part `duty` of the time."""
+    return mean_w + max(0, mean_w - idle_w) * (1 - duty) / duty
+
+
+def energy_figures(watts: float, launch_s: float) -> dict[str, float]:
+    return {ENERGY: watts * launch_s, POWER: watts} if watts > 0 else {}

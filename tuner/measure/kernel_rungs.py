@@ -9,7 +9,15 @@ from tuner.backends.base import Binary, Sample
 from tuner.config import Config
 from tuner.errors import DeviceError, InputError
 from tuner.measure.child import Halt
-from tuner.measure.gauges import PAUSES_BEFORE_WINDOWS_S, Gauges, PowerTap
+from tuner.measure.gauges import (
+    COUNTER_PATIENCE_S,
+    PAUSES_BEFORE_WINDOWS_S,
+    Gauges,
+    PowerTap,
+    energy_figures,
+    idle_power_w,
+    working_power_w,
+)
 from tuner.measure.instrument import Standing
 from tuner.measure.limits import timeout
 from tuner.measure.rig import Rig
@@ -22,8 +30,9 @@ from tuner.trial import Rejection, Status, Trial
 ENERGY_S = 0.2
 ENERGY_AS_OBJECTIVE_S = 1.0
 ENERGY_BATCH_S = 0.005
-COUNTER_PATIENCE_S = 0.3
 MAX_ENERGY_DEPTH = 4096
+# The part of the time that a GPU works. Under the minimum, a sensor's noise would be the result.
+FULL_DUTY, MIN_DUTY = 0.98, 0.05
 
 
 class KernelRungs:
@@ -41,6 +50,7 @@ class KernelRungs:
         self._energy_s = usual_s if timing.energy is None else timing.energy
         self._last_call = Sample(0, 1)
         self._drift = 1.0
+        self._idle_w = 0.0
         self.queued = timing.mode == "queued" and not self._objective
 
     def renew(self, halt: Halt, always: bool) -> None:
@@ -69,7 +79,8 @@ class KernelRungs:
         if standing and not self._objective:
             pace = Pace(standing.sentinel_cost / 1e3, standing.best_cost / 1e3)
         if pace and is_hopeless(self._last_call, replace(pace, best_s=pace.best_s * self._drift)):
-            window = Window(self._last_call.seconds, self._drift, samples=1, launches=1)
+            call = self._last_call
+            window = Window(call.seconds, self._drift, samples=1, launches=1, note=call.note)
         else:
             sentinel = binary_of(standing.sentinel) if standing and pace else None
             window = self._window(built.binary, sentinel, pace, halt)
@@ -90,6 +101,7 @@ class KernelRungs:
             samples=window.samples,
             launches=window.launches,
             objective=self._objective,
+            note=window.note,
         )
 
     def sample(self, built: Built, halt: Halt, launches: int) -> Sample:
@@ -99,7 +111,7 @@ class KernelRungs:
         figures = self._energy(built.binary, sample.per_launch_s, halt)
         figures[TIME] = 1e3 * figures[ENERGY] / figures[POWER]
         cost = self._objective.cost(figures[self._objective.figure])
-        return Sample(figures[WALL] / 1e3, 1, cost=cost, figures=figures)
+        return Sample(figures[WALL] / 1e3, 1, cost=cost, figures=figures, note=sample.note)
 
     def _window(
         self, binary: Binary, sentinel: Binary | None, pace: Pace | None, halt: Halt
@@ -117,15 +129,30 @@ class KernelRungs:
         return window
 
     def _energy(self, binary: Binary, launch_s: float, halt: Halt) -> dict[str, float]:
-        """Keeps the device busy with it for a while."""
+        """Keeps the device busy with the kernel for a while, and reads its power."""
+        device, meter = self._rig.device, self._gauges.power
         runner, batches = self._rig.runner(halt), []
         depth = max(1, round(min(MAX_ENERGY_DEPTH, ENERGY_BATCH_S / max(launch_s, 1e-9))))
-        tap = PowerTap(self._gauges.power)
+        if not device.on_host:
+            runner.sample(binary, 1, halt)  # Any warm-up must be over before the reading starts.
+        tap = PowerTap(meter)
         while tap.elapsed_s < self._energy_s + COUNTER_PATIENCE_S * tap.awaits_a_step:
             batches.append(runner.sample(binary, depth, halt))
             tap.look()
-        mean_s = sum(each.seconds for each in batches) / max(1, depth * len(batches)) or launch_s
-        figures = tap.figures(mean_s)
+        watts, wall_s, busy_s = tap.mean_w(), tap.elapsed_s, sum(each.seconds for each in batches)
+        # A GPU is idle while the host queues the next batch, which would lower the mean.
+        if meter and batches and not device.on_host and (duty := busy_s / wall_s) < FULL_DUTY:
+            if duty < MIN_DUTY:
+                if self._objective:
+                    raise InputError(
+                        f"{self._rig.task.place}: objective: the kernel keeps {device.name} busy "
+                        f"for only {duty:.1%} of the time, too little to measure its energy. Use "
+                        "a larger shape."
+                    )
+                return {}
+            self._idle_w = self._idle_w or idle_power_w(meter)
+            watts = working_power_w(watts, self._idle_w, duty) if self._idle_w else 0
+        figures = energy_figures(watts, busy_s / max(1, depth * len(batches)) or launch_s)
         if self._objective and not figures:
-            raise DeviceError(f"the power of {self._rig.device.name} can no longer be read.")
-        return figures | ({WALL: 1e3 * tap.elapsed_s} if self._objective else {})
+            raise DeviceError(f"the power of {device.name} can no longer be read.")
+        return figures | ({WALL: 1e3 * wall_s} if self._objective else {})

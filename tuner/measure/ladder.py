@@ -121,7 +121,7 @@ class Ladder:
             statistics=contenders[chosen].binary.statistics,
             contended=found.contended and task.spec.timing.contended == "refuse",
             terms=self.terms,
-            note="; ".join(objections),
+            note="; ".join(filter(None, [*objections, found.note])),
             objective=task.objective,
             oracle=task.oracle(self._rig.device.backend) or Oracle.REFERENCE,
         )

@@ -136,6 +136,7 @@ class Rig:
             "cache_bytes": cache_bytes if sustained else 0,
             "run_limit_s": limits.run,
             "load_limit_s": limits.build * backend.builds_at_launch,
+            "slows_when_idle": not self.device.on_host,
             "scratch": str(self._scratch),
         }
         return Runner(options, self.device.cores, self._scratch)

@@ -1,6 +1,7 @@
 """The buffers on which kernels are timed."""
 
 import math
+import time
 from collections.abc import Callable
 
 import numpy as np
@@ -57,7 +58,7 @@ class Rotation:
         kernel = guarded(self._runtime.bind(binary, 0, self._problem.arguments, self._buffers))
 
         def sample(launches: int) -> Sample:
-            parts, left = [], launches
+            parts, left, started = [], launches, time.perf_counter()
             while left:
                 # An in-place kernel must never be fed its own output: it would sort sorted data,
                 # or decay into denormals. So a batch pauses when it has used every copy.
@@ -66,8 +67,11 @@ class Rotation:
                 self._fill(self._in_place, self._next, count)
                 self._next = (self._next + count) % self._copies
                 left -= count
-            cpu = [part.cpu_s for part in parts if part.cpu_s is not None]
-            return Sample(sum(part.seconds for part in parts), launches, sum(cpu) if cpu else None)
+            seconds = sum(part.seconds for part in parts)
+            if cpu := [part.cpu_s for part in parts if part.cpu_s is not None]:
+                return Sample(seconds, launches, sum(cpu))
+            wall_s = time.perf_counter() - started
+            return Sample(seconds, launches, wall_s=wall_s, note=parts[-1].note)
 
         return sample
 

@@ -9,6 +9,11 @@ from tuner.backends.base import Sample
 BATCH_S = 0.010
 MAX_DEPTH = 200
 WARM_UP_S = 0.003
+# A GPU that has been idle may keep its idle clock for a while, which would look steady.
+COLD_WARM_UP_S = 0.1
+COLD_AFTER_S = 0.5
+MAX_WARM_UP_S = 1.0
+STEADY_RATIO = 0.99
 # Several of the scheduler's time slices: a shorter window could slip between a rival's turns.
 WITNESS_S = 0.020
 MAX_DOUBLINGS = 24
@@ -44,6 +49,7 @@ class Window:
     samples: int
     launches: int
     refusal: Sequence[str] | None = None
+    note: str = ""
 
 
 def batch_depth(launch_s: float, queued: bool, batch_s: float = BATCH_S) -> int:
@@ -69,13 +75,26 @@ def is_hopeless(call: Sample, pace: Pace) -> bool:
 def spin(sample: Sampler, seconds: float = WARM_UP_S) -> list[Sample]:
     """Batches of doubling depth that take about so long: at least one, of one launch."""
     batches = [sample(1)]
-    while (left_s := seconds - sum(b.seconds for b in batches)) > 0 and len(
-        batches
-    ) < MAX_DOUBLINGS:
+    while (left_s := seconds - _elapsed_s(batches)) > 0 and len(batches) < MAX_DOUBLINGS:
         last = batches[-1]
-        wanted = left_s / last.per_launch_s if last.seconds > 0 else 1
+        wanted = left_s * last.launches / last.elapsed_s if last.elapsed_s > 0 else 1
         batches.append(sample(math.ceil(min(wanted, 2 * last.launches))))
     return batches
+
+
+def warm_up(sample: Sampler, least_s: float = WARM_UP_S) -> list[Sample]:
+    """Doubles the time spent until the best launch stops improving, or `MAX_WARM_UP_S` is over."""
+    batches = spin(sample, least_s / 2)
+    while (spent_s := _elapsed_s(batches)) < MAX_WARM_UP_S:
+        best_s = min(batch.per_launch_s for batch in batches)
+        batches += spin(sample, min(spent_s, MAX_WARM_UP_S - spent_s))
+        if not 0 < min(batch.per_launch_s for batch in batches) < STEADY_RATIO * best_s:
+            break
+    return batches
+
+
+def _elapsed_s(batches: Sequence[Sample]) -> float:
+    return sum(batch.elapsed_s for batch in batches)
 
 
 def take_window(
@@ -93,7 +112,7 @@ def take_window(
     it, since fixed steps would miss the short fast spells that a minimum is made of. It is timed at
     fixed steps too, so that one stalled reading cannot make a config look fast.
     """
-    others = spin(sample) if last_call_s < BATCH_S else []
+    others = warm_up(sample) if last_call_s < BATCH_S else []
     depth = batch_depth(min((b.per_launch_s for b in others), default=last_call_s), queued)
     samples: list[Sample] = []
     time_s = sentinel_s = math.inf
@@ -113,10 +132,11 @@ def take_window(
                 drift = sentinel_s / pace.sentinel_s
         if _has_lost(time_s / drift / pace.best_s, samples):
             break
-    if (short_s := WITNESS_S - sum(batch.seconds for batch in others + samples)) > 0:
+    if (short_s := WITNESS_S - _elapsed_s(others + samples)) > 0:
         others += spin(sample, short_s)
     launches = sum(s.launches for s in samples)
-    return Window(time_s, drift, len(samples), launches, _refusal(samples, others + samples))
+    refusal = _refusal(samples, others + samples)
+    return Window(time_s, drift, len(samples), launches, refusal, samples[-1].note)
 
 
 def _has_lost(ratio: float, samples: Sequence[Sample]) -> bool:

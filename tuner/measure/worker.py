@@ -1,5 +1,6 @@
 """The object that the worker process hosts. It alone runs candidates."""
 
+import math
 import os
 import pkgutil
 import time
@@ -15,7 +16,7 @@ from tuner.measure.oracle import Oracle
 from tuner.measure.problem import Problem
 from tuner.measure.rotation import Rotation
 from tuner.measure.serve import Limit
-from tuner.measure.timing import Pace, Sampler, take_window
+from tuner.measure.timing import COLD_AFTER_S, COLD_WARM_UP_S, Pace, Sampler, take_window, warm_up
 
 # Each renewal of the run limit wakes the parent, which may share the kernel's core.
 RENEWAL_S = 0.1
@@ -24,7 +25,8 @@ RENEWAL_S = 0.1
 class Worker:
     """`problems[0]` is the tuned shape, and the rest are the check shapes.
 
-    A first launch may take `load_limit_s` longer than others.
+    A first launch may take `load_limit_s` longer than others. With `slows_when_idle`, the
+    device is warmed up again after each pause in timing.
     """
 
     def __init__(
@@ -36,6 +38,7 @@ class Worker:
         cache_bytes: int,
         run_limit_s: float,
         load_limit_s: float,
+        slows_when_idle: bool,
         scratch: str,
     ) -> None:
         os.chdir(source["folder"])
@@ -55,6 +58,8 @@ class Worker:
         self._parents_stderr = os.dup(2)
         self._renewed_at = 0.0
         self._last_call_s = 0.0
+        self._slows_when_idle = slows_when_idle
+        self._timed_at = -math.inf
 
     def check(self, binary: str, problem: int, call: int) -> Sample:
         os.dup2(self._parents_stderr, 2)
@@ -95,7 +100,10 @@ class Worker:
             self._oracles[0].check(binary, 0, partial(self._limited, self._allowance_s(binary, 0)))
         os.dup2(1, 2)  # Output goes nowhere while timing: reading it would take the parent's time.
         self._renewed_at = 0.0
-        return self._rotation.sampler(binary, self._renewing)
+        sampler = self._rotation.sampler(binary, self._renewing)
+        if self._slows_when_idle and time.monotonic() > self._timed_at + COLD_AFTER_S:
+            warm_up(sampler, COLD_WARM_UP_S)
+        return sampler
 
     def _allowance_s(self, binary: str, problem: int) -> float:
         first = (binary, problem) not in self._launched
@@ -113,6 +121,8 @@ class Worker:
             if (now := time.monotonic()) > self._renewed_at + RENEWAL_S:
                 self._renewed_at = now
                 self._limit(self._run_limit_s + 2 * RENEWAL_S)
-            return kernel(first, launches, copies)
+            sample = kernel(first, launches, copies)
+            self._timed_at = time.monotonic()
+            return sample
 
         return launch

@@ -61,6 +61,7 @@ def test_each_fault_is_one_trial_and_the_next_config_works(open_it):
 
 
 # A WGSL shader cannot fault. Its hang, below, stands for a lost device.
+@pytest.mark.faults
 @pytest.mark.parametrize("backend", ["cuda", "hip", "opencl", "command"])
 def test_a_fresh_worker_follows_a_poisoned_context(open_it):
     ladder = open_it()
@@ -71,6 +72,7 @@ def test_a_fresh_worker_follows_a_poisoned_context(open_it):
     assert climb(ladder, good, BLOCK=32).status == "ok"
 
 
+@pytest.mark.faults
 @every
 def test_a_fresh_worker_follows_a_hang(open_it, folder):
     edit(folder / "task.toml", "run = 60", "run = 5\nbuild = 15")

@@ -3,11 +3,15 @@
 import shutil
 import subprocess
 import sys
+import time
 
 import pytest
 
 from tests.support import CONTRACT, edit
+from tuner.backends.devices import Needs, device_for_task
+from tuner.backends.survey import survey
 from tuner.measure.child import never
+from tuner.measure.timing import COLD_AFTER_S, COLD_WARM_UP_S
 
 BASELINE = {"MODE": 0, "BLOCK": 64, "SHARED": 64, "TURNS": 1}
 both = pytest.mark.parametrize("backend", ["cuda", "hip"])
@@ -71,3 +75,28 @@ def test_the_real_hip_runtime_has_every_function_that_is_called(needs_compiler):
         "print(sum(hasattr(real, name) for name in SIGNATURES) / len(SIGNATURES))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "1.0\n"
+
+
+@pytest.mark.parametrize(("code", "failed"), [(100, False), (803, True)])
+def test_a_broken_driver_is_told_from_a_missing_gpu(
+    code, failed, selector_for, monkeypatch, caplog
+):
+    selector_for("cuda")
+    monkeypatch.setenv("STANDIN_INIT_ERROR", str(code))
+    assert survey(["cuda"])[0].failed == failed
+    assert device_for_task(Needs(["c", "cuda"]), None, "t").selector == "cpu"
+    assert ("CUDA_ERROR_SYSTEM_DRIVER_MISMATCH" in caplog.text) == failed
+
+
+def test_a_gpu_is_warmed_up_after_a_pause_and_not_between_samples(selector_for, open_rig):
+    rig = open_rig(CONTRACT, selector_for("cuda"))
+    runner, binary = rig.runner(never), rig.builds.get(BASELINE, never).result
+
+    def call_s():
+        started = time.monotonic()
+        runner.sample(binary, 1, never)
+        return time.monotonic() - started
+
+    assert min(call_s() for _ in range(20)) < COLD_WARM_UP_S
+    time.sleep(1.1 * COLD_AFTER_S)
+    assert call_s() >= COLD_WARM_UP_S

@@ -2,6 +2,7 @@
 
 import shutil
 import subprocess
+import sys
 from dataclasses import replace
 
 import pytest
@@ -60,23 +61,36 @@ def test_knobs_set_a_spirv_module_s_constants(tmp_path, selector_for, open_ladde
 def test_ticks_are_multiplied_by_the_device_s_period(
     tmp_path, selector_for, open_ladder, monkeypatch
 ):
-    """Mesa's is 1 ns, so the worker is told of another."""
+    """Mesa's is 1 ns, so the worker is told of another, and its ticks are made to match."""
     selector = selector_for("wgpu")
     (tmp_path / "k.wgsl").write_text(WGSL)
     (tmp_path / "slow_ticks.py").write_text(
         "from tuner.backends.wgpu import adapters\n"
         "from tuner.backends.wgpu.runtime import WgpuRuntime\n"
         "real = adapters.tick_s\n"
-        "adapters.tick_s = lambda device: 1000 * real(device)\n"
+        "adapters.tick_s = lambda device: 8 * real(device)\n"
+        "read = WgpuRuntime._read_stamps\n"
+        "WgpuRuntime._read_stamps = lambda self: [ticks // 8 for ticks in read(self)]\n"
     )
     folder = task_with(tmp_path, "k.wgsl")
-    true_ms = open_ladder(folder, selector).climb(CONFIG, None, never).time_ms
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     monkeypatch.setitem(
         BACKENDS, "wgpu", replace(BACKENDS["wgpu"], runtime="slow_ticks:WgpuRuntime")
     )
-    assert 1e-4 < true_ms < 1e3
-    assert 30 < open_ladder(folder, selector).climb(CONFIG, None, never).time_ms / true_ms < 30_000
+    trial = open_ladder(folder, selector).climb(CONFIG, None, never)
+    assert (trial.status, trial.note) == ("ok", "")  # The clock's check found nothing wrong.
+
+
+def test_modules_are_made_with_bounds_checks_and_without_loop_counters(selector_for):
+    code = (
+        "from tuner.backends.wgpu.adapters import _api, open_device\n"
+        "from tuner.backends.wgpu.shader import pipelines\n"
+        "real = _api.libf.wgpuDeviceCreateShaderModuleTrusted\n"
+        "_api.libf.wgpuDeviceCreateShaderModuleTrusted = lambda *a: print(a[2]) or real(*a)\n"
+        f"device = open_device({selector_for('wgpu').partition(':')[2]})\n"
+        "pipelines(device, '@compute @workgroup_size(1) fn k() {}', ['k'], [])"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "1\n"
 
 
 def test_a_workgroup_size_that_is_not_the_task_s_is_refused(tmp_path, selector_for, open_ladder):

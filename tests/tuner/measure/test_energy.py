@@ -5,13 +5,14 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.support import DOUBLE, write_task
+from tests.support import CONTRACT, DOUBLE, write_task
 from tuner.errors import InputError
 from tuner.measure import gauges
 from tuner.measure.child import never
 from tuner.measure.gauges import Gauges
 from tuner.measure.instrument import Lineup
 from tuner.measure.ladder import Ladder
+from tuner.measure.runner import Runner
 
 OBJECTIVE = 'energy = 0.02\n[objective]\nfigure = "energy_j"'
 
@@ -70,4 +71,21 @@ def test_a_counter_that_moves_in_steps_gives_the_true_power(monkeypatch, start_s
     while tap.elapsed_s < 0.25:
         now[0] += 0.004
         tap.look()
-    assert tap.figures(1)["power_w"] == pytest.approx(100, rel=0.05)
+    assert tap.mean_w() == pytest.approx(100, rel=0.05)
+
+
+def test_a_gpu_s_power_is_that_of_the_time_at_work(selector_for, open_rig, monkeypatch):
+    """It draws 50 W idle and 300 W at work, and is idle for twice as long as it works."""
+    busy_s, real = [0.0], Runner.sample
+
+    def sample_and_idle(*arguments):
+        busy_s[0] += (sample := real(*arguments)).seconds
+        time.sleep(2 * sample.seconds)
+        return sample
+
+    monkeypatch.setattr(Runner, "sample", sample_and_idle)
+    meter = SimpleNamespace(energy_j=lambda: 50 * time.monotonic() + 250 * busy_s[0])
+    rig = open_rig(CONTRACT, selector_for("cuda"), timing={"energy": 1.5})
+    config = {"MODE": 0, "BLOCK": 64, "SHARED": 64, "TURNS": 2000}
+    trial = Ladder(rig, Gauges(power=meter)).climb(config, None, never)
+    assert trial.figures["power_w"] == pytest.approx(300, rel=0.25)

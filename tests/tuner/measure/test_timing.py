@@ -5,7 +5,7 @@ import pytest
 
 from tests.tuner.measure.scripted import ScriptedDevice
 from tuner.backends.base import Sample
-from tuner.measure.timing import Pace, batch_depth, take_window
+from tuner.measure.timing import MAX_WARM_UP_S, WARM_UP_S, Pace, batch_depth, take_window, warm_up
 
 
 @pytest.mark.parametrize(
@@ -73,3 +73,23 @@ def test_the_shortest_window_still_outlasts_a_rivals_turn():
     device = ScriptedDevice()
     take_window(device.kernel(1e-7), queued=False)
     assert device.now >= 0.02
+
+
+@pytest.mark.parametrize("ramp_s", [0.02, 0.1, 0.3])
+def test_the_warm_up_lasts_while_the_clock_rises(ramp_s):
+    device = ScriptedDevice(slowness=lambda now: 1980 / min(1980, 345 + 1635 * now / ramp_s))
+    warm_up(device.kernel(1e-5))
+    assert ramp_s < device.now < 4.5 * ramp_s
+
+
+def test_the_warm_up_is_short_on_a_steady_device_and_bounded_on_one_that_never_is():
+    steady, rising = ScriptedDevice(), ScriptedDevice(slowness=lambda now: 1 / (1 + 100 * now))
+    for device in steady, rising:
+        warm_up(device.kernel(1e-3 if device is rising else 1e-4))
+    assert steady.now == pytest.approx(WARM_UP_S, rel=0.1)
+    assert rising.now == pytest.approx(MAX_WARM_UP_S, rel=0.1)
+
+
+def test_the_warm_up_counts_the_gaps_between_launches():
+    batches = warm_up(lambda n: Sample(n * 1e-6, n, wall_s=n * 1e-4), 0.1)
+    assert sum(batch.wall_s for batch in batches) == pytest.approx(0.1, rel=0.1)

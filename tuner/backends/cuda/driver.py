@@ -8,11 +8,10 @@ from typing import Any
 
 from cuda.bindings import driver as cu
 
-from tuner.backends.base import Launch, Source
+from tuner.backends.base import Launch, NoDevice, Source
 from tuner.backends.cuda.architectures import STATIC_SHARED_BYTES
 from tuner.backends.gpu.identity import NVIDIA, Sighting
-from tuner.backends.gpu.stream import DriverError, StreamRuntime
-from tuner.errors import DeviceError
+from tuner.backends.gpu.stream import DriverError, StreamRuntime, no_device_if
 
 _TEXT_BYTES = 256
 
@@ -22,7 +21,8 @@ def open_runtime(source: Source, scratch: Path) -> StreamRuntime:
 
 
 def survey() -> list[Sighting]:
-    _start()
+    with no_device_if("CUDA_ERROR_NO_DEVICE", "CUDA_ERROR_STUB_LIBRARY"):
+        _start()
     return list(map(_sighting, range(_call("cuDeviceGetCount"))))
 
 
@@ -88,7 +88,7 @@ def _start() -> None:
     try:
         cu.cuDriverGetVersion()
     except RuntimeError:
-        raise DeviceError("libcuda.so.1 cannot be loaded.") from None
+        raise NoDevice("libcuda.so.1 cannot be loaded.") from None
     _call("cuInit", 0)
 
 

@@ -10,6 +10,11 @@ _FIGURES = {
 }
 
 
+def most_threads(registers: int) -> int:
+    """In a block. A multiprocessor has 4 x 16,384 registers, and allots them to warps by 256."""
+    return 4 * 32 * (16384 // (256 * max(1, -(-registers // 8))))
+
+
 def ptxas_statistics(log: str) -> dict[str, dict[str, int]]:
     """By symbol. A function that was not inlined follows its caller, and counts for it."""
     _, *parts = re.split(r"Compiling entry function '([^']+)'", log)

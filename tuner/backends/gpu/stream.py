@@ -2,6 +2,7 @@
 
 import ctypes
 import threading
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, Protocol, cast
@@ -9,7 +10,8 @@ from typing import Any, Protocol, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from tuner.backends.base import Buffer, Kernel, Launch, Refused, Sample
+from tuner.backends.base import Buffer, Kernel, Launch, NoDevice, Refused, Sample
+from tuner.backends.gpu.clock import DeviceClock
 from tuner.backends.gpu.compiler import Manifest, launches_of
 from tuner.errors import DeviceError
 from tuner.measure.problem import Argument
@@ -24,6 +26,16 @@ class DriverError(DeviceError):
     def __init__(self, call: str, name: str, meaning: str) -> None:
         super().__init__(f"{call} failed with {name}: {meaning}")
         self.name = name
+
+
+@contextmanager
+def no_device_if(*names: str) -> Iterator[None]:
+    try:
+        yield
+    except DriverError as error:
+        if error.name in names:
+            raise NoDevice(str(error)) from None
+        raise
 
 
 class Driver(Protocol):
@@ -76,6 +88,12 @@ class StreamRuntime:
         self._plans: dict[tuple[str, int], list[tuple[Any, Launch]]] = {}
         self._launched: set[tuple[str, int]] = set()
         self._turn = 0
+        driver.mark(0)
+        self._clock = DeviceClock(self._read_clock_s)
+
+    def _read_clock_s(self) -> float:
+        self._driver.mark(1)
+        return self._driver.elapsed_s()
 
     def allocate(self, size_bytes: int) -> DeviceMemory:
         return DeviceMemory(self._driver, size_bytes)
@@ -96,6 +114,7 @@ class StreamRuntime:
             seconds = 0.0
             for start in range(first, first + launches, step):
                 with _blamed():
+                    started = time.perf_counter()
                     # A first launch may wait for the stream, to load code or grow its stack.
                     with self._held(key in self._launched):
                         driver.mark(0)
@@ -104,9 +123,10 @@ class StreamRuntime:
                             for function, launch in plan:
                                 driver.launch(function, launch, address)
                         driver.mark(1)
-                    seconds += driver.elapsed_s()
+                    device_s = driver.elapsed_s()
+                    seconds += self._clock.seconds(device_s, time.perf_counter() - started)
                 self._launched.add(key)
-            return Sample(seconds, launches)
+            return Sample(seconds, launches, note=self._clock.note)
 
         return kernel
 

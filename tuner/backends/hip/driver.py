@@ -17,9 +17,9 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from tuner.backends.base import Launch, Source
+from tuner.backends.base import Launch, NoDevice, Source
 from tuner.backends.gpu.identity import AMD, Sighting
-from tuner.backends.gpu.stream import DriverError, StreamRuntime
+from tuner.backends.gpu.stream import DriverError, StreamRuntime, no_device_if
 from tuner.backends.hip.library import load
 from tuner.errors import DeviceError
 
@@ -64,9 +64,12 @@ def survey() -> list[Sighting]:
         and not Path("/dev/dxg").exists()
         and "ROCM_PATH" not in os.environ
     ):
-        raise DeviceError("no AMD GPU's driver is loaded, as there is no /dev/kfd.")
-    _call("hipInit", 0)
-    return list(map(_sighting, range(_get("hipGetDeviceCount"))))
+        raise NoDevice("no AMD GPU's driver is loaded, as there is no /dev/kfd.")
+    # Depending on its version, ROCm says either when it has no GPU.
+    with no_device_if("hipErrorNoDevice", "hipErrorInvalidDevice"):
+        _call("hipInit", 0)
+        count = _get("hipGetDeviceCount")
+    return list(map(_sighting, range(count)))
 
 
 class HipDriver:

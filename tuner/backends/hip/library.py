@@ -5,6 +5,7 @@ import os
 import sys
 from pathlib import Path
 
+from tuner.backends.base import NoDevice
 from tuner.errors import DeviceError
 
 _VARIABLES = "ROCM_PATH", "HIP_PATH"
@@ -24,7 +25,9 @@ def load(name: str) -> ctypes.CDLL:
                     return ctypes.CDLL(path)
             except OSError as error:
                 trouble = trouble or f"cannot be loaded ({error})" * bool(folder)
-    raise DeviceError(f"lib{name}.so {trouble or 'is not here'}.")
+    if trouble:
+        raise DeviceError(f"lib{name}.so {trouble}.")
+    raise NoDevice(f"lib{name}.so is not here.")
 
 
 def include_folders() -> list[Path]:

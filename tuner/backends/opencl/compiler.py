@@ -11,8 +11,8 @@ from tuner.backends.base import Binary, Launch, Plans, Refused, Toolchain
 from tuner.backends.diagnostics import build_error
 from tuner.backends.gpu import amdgpu
 from tuner.backends.gpu import compiler as gpu
-from tuner.backends.gpu.ptxas import ptxas_statistics
-from tuner.backends.opencl.devices import open_device
+from tuner.backends.gpu.ptxas import most_threads, ptxas_statistics
+from tuner.backends.opencl.devices import AMD_EXTENSION, NVIDIA_EXTENSION, open_device
 from tuner.backends.outside import outside_contents
 from tuner.config import Config, digest_of, flags_of, macro_of
 from tuner.errors import DeviceError
@@ -31,17 +31,25 @@ class OpenClCompiler(gpu.GpuCompiler):
             raise DeviceError(
                 f"{device.name} cannot build a plain kernel: {build_error(log).detail}"
             )
-        limits = gpu.launch_limits(device.max_work_group_size, device.max_work_item_sizes, ())
+        threads = device.max_work_group_size
+        if AMD_EXTENSION in device.extensions:  # AMD reports its preferred 256, not its limit.
+            threads = max(threads, device.max_work_item_sizes[0])
+        limits = gpu.launch_limits(threads, device.max_work_item_sizes, ())
         version = f"{device.platform.name} {device.driver_version}"
         folders = [Path(flag[2:]) for flag in self._flags if flag.startswith("-I/")]
         outside = outside_contents(self._source.system_headers, folders, [])
-        digest = digest_of(version, device.platform.version, device.name, outside)
+        # Times that were taken there without converting its ticks are 42 times too short.
+        ticks = ["converted ticks"] if device.platform.name == "Apple" else []
+        digest = digest_of(version, device.platform.version, device.name, outside, *ticks)
         return Toolchain(version, digest, limits | {"shared_bytes": device.local_mem_size})
 
     def build(self, config: Config, folder: Path, plans: Plans) -> Binary:
         # Not as -D: drivers differ in how they split options that have spaces or quotes.
         defines = "".join(f"#define {name} {macro_of(value)}\n" for name, value in config.items())
-        program, log = self._compile(f'{defines}#line 1 "{self._source.path}"\n{self._text}')
+        text = f'{defines}#line 1 "{self._source.path}"\n{self._text}'
+        program, log = self._compile(text)
+        if program is not None and (wider := self._for_large_blocks(text, program, plans)) != text:
+            program, log = self._compile(wider)
         if program is None:
             if over := _TOO_MUCH.search(log):
                 statistics = {"shared_bytes": int(over[1] or over[2], 0)}
@@ -50,7 +58,10 @@ class OpenClCompiler(gpu.GpuCompiler):
         image = bytes(program.get_info(cl.program_info.BINARIES)[0])
         vendors = ptxas_statistics(log)
         vendors |= {k: amdgpu.amdgpu_statistics(v) for k, v in amdgpu.kernels(image).items()}
-        found = [self._inspect(program, launch) for launch in gpu.launches_of(plans)]
+        found = [
+            self._inspect(program, launch, vendors.get(launch.entry, {}))
+            for launch in gpu.launches_of(plans)
+        ]
         of_each = [own for own, _ in found] + [vendors.get(e, {}) for e in gpu.entries_of(plans)]
         (file := folder / "kernel.bin").write_bytes(image)
         manifest = gpu.Manifest(plans, self._source.path, self._options)
@@ -80,7 +91,22 @@ class OpenClCompiler(gpu.GpuCompiler):
             return None, str(error)
         return program, program.get_build_info(device, cl.program_build_info.LOG)
 
-    def _inspect(self, program: Any, launch: Launch) -> tuple[dict[str, int], str | None]:
+    def _for_large_blocks(self, text: str, program: Any, plans: Plans) -> str:
+        """AMD builds a kernel for at most 256 threads, unless an attribute asks for more."""
+        device = self._opened[0]
+        for kernel in program.all_kernels() if AMD_EXTENSION in device.extensions else []:
+            name, names = kernel.function_name, cl.kernel_work_group_info
+            launches = (each for each in gpu.launches_of(plans) if each.entry == name)
+            threads = max((launch.threads for launch in launches), default=0)
+            fixed = any(kernel.get_work_group_info(names.COMPILE_WORK_GROUP_SIZE, device))
+            if not fixed and threads > kernel.get_work_group_info(names.WORK_GROUP_SIZE, device):
+                attribute = f"__attribute__((amdgpu_flat_work_group_size(1, {threads})))"
+                text = re.sub(rf"\bvoid(?=\s+{name}\s*\()", f"{attribute} void", text)
+        return text
+
+    def _inspect(
+        self, program: Any, launch: Launch, statistics: dict[str, int]
+    ) -> tuple[dict[str, int], str | None]:
         """Private memory is left out: what drivers report of it means little."""
         try:
             kernel = cl.Kernel(program, launch.entry)
@@ -88,10 +114,15 @@ class OpenClCompiler(gpu.GpuCompiler):
             raise self._no_entry(launch.entry, "kernel") from None
         self._check_arguments(launch.entry, [_size(kernel, at) for at in range(kernel.num_args)])
         names, device = cl.kernel_work_group_info, self._opened[0]
-        unfit = gpu.over_bound(launch, kernel.get_work_group_info(names.WORK_GROUP_SIZE, device))
         required = list(kernel.get_work_group_info(names.COMPILE_WORK_GROUP_SIZE, device))
         if any(required) and required != launch.block:
             raise gpu.mismatch(f"{launch.entry} requires a block of {required}, not {launch.block}")
+        most = kernel.get_work_group_info(names.WORK_GROUP_SIZE, device)
+        if NVIDIA_EXTENSION in device.extensions:  # It reports 256 for every kernel.
+            most = most_threads(statistics.get("registers", 0))
+        unfit = gpu.over_bound(launch, most)
+        if unfit and AMD_EXTENSION in device.extensions and not any(required):
+            unfit += ". Give it __attribute__((reqd_work_group_size(X, Y, Z)))"
         return {"shared_bytes": kernel.get_work_group_info(names.LOCAL_MEM_SIZE, device)}, unfit
 
 

@@ -10,17 +10,33 @@ from tuner.backends.base import CPU
 from tuner.backends.gpu.identity import APPLE, PCI_VENDORS, Sighting
 from tuner.errors import DeviceError
 
+AMD_EXTENSION = "cl_amd_device_attribute_query"
+NVIDIA_EXTENSION = "cl_nv_device_attribute_query"
+
 warnings.simplefilter("ignore", cl.CompilerWarning)
 
 
 def all_devices() -> list[Any]:
     """GPUs first, so that `opencl:0` is one wherever there is one."""
-    devices = []
-    with suppress(cl.Error):
-        for platform in cl.get_platforms():
-            with suppress(cl.Error):
-                devices += platform.get_devices()
+    devices, faults = [], []
+    for platform in _platforms():
+        try:
+            devices += platform.get_devices()
+        except cl.Error as error:
+            if error.code != cl.status_code.DEVICE_NOT_FOUND:
+                faults.append(f"{platform.name}: {error}")
+    if faults and not devices:
+        raise DeviceError("; ".join(faults))
     return sorted(devices, key=lambda device: bool(device.type & cl.device_type.CPU))
+
+
+def _platforms() -> list[Any]:
+    try:
+        return list(cl.get_platforms())
+    except cl.Error as error:
+        if error.code == cl.status_code.PLATFORM_NOT_FOUND_KHR:
+            return []
+        raise DeviceError(str(error)) from None
 
 
 def open_device(index: int) -> tuple[Any, Any]:
@@ -63,11 +79,11 @@ def _is_integrated(device: Any) -> bool:
 def _address(device: Any) -> str:
     """By each vendor's own extension: pyopencl does not read the standard one."""
     with suppress(cl.Error, AttributeError):
-        if "cl_nv_device_attribute_query" in device.extensions:
+        if NVIDIA_EXTENSION in device.extensions:
             domain, slot = device.pci_domain_id_nv, device.pci_slot_id_nv
             return f"{domain:04x}:{device.pci_bus_id_nv:02x}:{slot >> 3:02x}.{slot & 7}"
     with suppress(cl.Error, AttributeError):
-        if "cl_amd_device_attribute_query" in device.extensions:
+        if AMD_EXTENSION in device.extensions:
             at = device.topology_amd
             return f"0000:{at.bus & 0xFF:02x}:{at.device & 0xFF:02x}.{at.function}"
     return ""

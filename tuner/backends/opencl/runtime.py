@@ -1,5 +1,6 @@
 """Launches OpenCL kernels, and times them by the device's own events."""
 
+import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, cast
@@ -9,6 +10,7 @@ import pyopencl as cl
 from numpy.typing import NDArray
 
 from tuner.backends.base import Buffer, Kernel, Launch, Refused, Sample, Source
+from tuner.backends.gpu.clock import DeviceClock
 from tuner.backends.gpu.compiler import Manifest
 from tuner.backends.opencl.devices import open_device
 from tuner.errors import DeviceError
@@ -56,6 +58,23 @@ class OpenClRuntime:
         self._queue = cl.CommandQueue(context, self._device, profiled)
         self._loaded: dict[str, tuple[Manifest, dict[str, Any]]] = {}
         self.alignment_bytes = max(256, self._device.mem_base_addr_align // 8)
+        self._clock = self._check_clock()
+
+    def _check_clock(self) -> DeviceClock:
+        """With a kernel, because a driver may stamp copies and markers by another clock."""
+
+        def read_s() -> float:
+            (event := cl.enqueue_nd_range_kernel(self._queue, kernel, [1], [1])).wait()
+            return float(event.profile.end / 1e9)
+
+        try:
+            text = "kernel void k(global int *x) { *x = 0; }"
+            kernel = cl.Kernel(cl.Program(self._queue.context, text).build(), "k")
+            word = cl.Buffer(self._queue.context, cl.mem_flags.READ_WRITE, 4)
+            kernel.set_arg(0, word)
+            return DeviceClock(read_s)
+        except cl.Error as error:
+            raise DeviceError(f"{self._device.name} cannot run a plain kernel: {error}") from None
 
     def allocate(self, size_bytes: int) -> ClMemory:
         return ClMemory(self._queue, size_bytes)
@@ -83,19 +102,22 @@ class OpenClRuntime:
             return [(scalars | regions)[argument.name] for argument in arguments]
 
         def kernel(first: int, launches: int, copies: int) -> Sample:
-            nanoseconds, end = 0, first + launches
+            seconds, end = 0.0, first + launches
             try:
                 for start in range(first, end, LAUNCHES_AT_ONCE):
                     turns = range(start, min(end, start + LAUNCHES_AT_ONCE))
                     given = [values(turn % copies) for turn in turns]
+                    started = time.perf_counter()
                     events = [self._enqueue(*step, each) for each in given for step in plan]
                     if events:
                         cl.wait_for_events(events)
-                    nanoseconds += sum(event.profile.end - event.profile.start for event in events)
+                    host_s = time.perf_counter() - started
+                    nanoseconds = sum(event.profile.end - event.profile.start for event in events)
+                    seconds += self._clock.seconds(nanoseconds / 1e9, host_s)
             except cl.Error as error:
                 detail = str(error).partition("\n")[0]
                 raise Refused(Rejection(Status.CRASH, detail, detail, str(error))) from None
-            return Sample(nanoseconds / 1e9, launches)
+            return Sample(seconds, launches, note=self._clock.note)
 
         return kernel
 

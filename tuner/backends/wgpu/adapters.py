@@ -36,14 +36,22 @@ def all_adapters() -> list[Any]:
 
 
 def open_device(index: int) -> Any:
+    _api.libf.wgpuDeviceCreateShaderModule = _create_module_with_plain_loops
     try:
         adapter = all_adapters()[index]
-        if TIMESTAMPS not in adapter.features:
-            raise DeviceError(f"wgpu:{index} has no timestamp queries, so it cannot time a kernel.")
-        features = [TIMESTAMPS, *(name for name in _WANTED if name in adapter.features)]
+        features = [name for name in (TIMESTAMPS, *_WANTED) if name in adapter.features]
         return adapter.request_device_sync(required_features=features)
     except (IndexError, RuntimeError, wgpu.GPUError) as error:
         raise DeviceError(f"wgpu:{index} cannot be opened: {error}") from None
+
+
+def _create_module_with_plain_loops(device: Any, descriptor: Any) -> Any:
+    """By default wgpu adds a counter to every loop, which would be timed with the kernel.
+
+    Bounds checks stay on. An endless loop is ended with its worker. wgpu-py has no option for this.
+    """
+    checks = _api.lib.WGPUShaderRuntimeChecks_BoundsChecks
+    return _api.libf.wgpuDeviceCreateShaderModuleTrusted(device, descriptor, checks)
 
 
 def tick_s(device: Any) -> float:

@@ -28,7 +28,9 @@ class WgpuCompiler(gpu.GpuCompiler):
             [limits["max-compute-workgroups-per-dimension"]] * 3,
         )
         shared = {"shared_bytes": self._shared_limit}
-        return Toolchain(version, digest_of(version, info["device"]), launch | shared)
+        # Times that were taken with wgpu's loop counters are not comparable.
+        digest = digest_of(version, info["device"], "plain loops")
+        return Toolchain(version, digest, launch | shared)
 
     def build(self, config: Config, folder: Path, plans: Plans) -> Binary:
         try:

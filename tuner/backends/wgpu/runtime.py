@@ -1,5 +1,6 @@
 """Dispatches wgpu pipelines, and times them by timestamp queries."""
 
+import time
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from pathlib import Path
@@ -10,6 +11,7 @@ import wgpu
 from numpy.typing import NDArray
 
 from tuner.backends.base import Buffer, Kernel, Launch, Refused, Sample, Source
+from tuner.backends.gpu.clock import DeviceClock
 from tuner.backends.gpu.compiler import Manifest, entries_of
 from tuner.backends.wgpu import adapters
 from tuner.backends.wgpu.shader import pipelines
@@ -59,9 +61,11 @@ class WgpuRuntime:
     def __init__(self, source: Source, scratch: Path) -> None:
         self._device = device = adapters.open_device(source.index)
         self._tick_s = adapters.tick_s(device)
-        self._queries = device.create_query_set(type="timestamp", count=2)
+        stamped = adapters.TIMESTAMPS in device.features
+        self._queries = device.create_query_set(type="timestamp", count=2) if stamped else None
         self._stamps = device.create_buffer(size=16, usage=wgpu.BufferUsage.QUERY_RESOLVE | _COPIED)
         self._loaded: dict[str, tuple[Manifest, Any, dict[str, Any]]] = {}
+        self._clock = self._check_clock()
 
     def allocate(self, size_bytes: int) -> WgpuMemory:
         return WgpuMemory(self._device, size_bytes)
@@ -100,35 +104,56 @@ class WgpuRuntime:
             try:
                 for start in range(first, end, LAUNCHES_AT_ONCE):
                     turns = range(start, min(end, start + LAUNCHES_AT_ONCE))
-                    seconds += self._dispatch(plan, [group(turn % copies) for turn in turns])
+                    seconds += self._time(plan, [group(turn % copies) for turn in turns])
             except (wgpu.GPUError, RuntimeError) as error:
                 cause = _cause(error)
                 raise Refused(Rejection(Status.CRASH, cause, cause, str(error))) from None
-            return Sample(seconds, launches)
+            return Sample(seconds, launches, note=self._clock.note)
 
         return kernel
 
-    def _dispatch(self, plan: Sequence[tuple[Any, Launch]], groups: Sequence[Any]) -> float:
-        device, ends = (
-            self._device,
-            {"beginning_of_pass_write_index": 0, "end_of_pass_write_index": 1},
-        )
+    def _time(self, plan: Sequence[tuple[Any, Launch]], groups: Sequence[Any]) -> float:
+        began_s, ended_s, host_s = self._dispatch(plan, groups)
+        if plan and not 0 < began_s < ended_s:  # Metal may also stop giving them at any pass.
+            self._clock.use_host("the device gives no timestamps")
+        return self._clock.seconds(ended_s - began_s, host_s) if plan else 0
+
+    def _check_clock(self) -> DeviceClock:
+        """With a dispatch, because Metal does not stamp an empty pass."""
+        text = "@compute @workgroup_size(1) fn k() {}"
+        layout, by_entry = pipelines(self._device, text, ["k"], [])
+        plan = [(by_entry["k"], Launch("k", [1, 1, 1], [1, 1, 1]))]
+        groups = [self._device.create_bind_group(layout=layout, entries=[])]
+        return DeviceClock(lambda: self._dispatch(plan, groups)[1])
+
+    def _dispatch(
+        self, plan: Sequence[tuple[Any, Launch]], groups: Sequence[Any]
+    ) -> tuple[float, float, float]:
+        """The device's times at the start and the end of one pass, and the host's time for it."""
+        device = self._device
+        ends = {"beginning_of_pass_write_index": 0, "end_of_pass_write_index": 1}
+        writes = {"query_set": self._queries} | ends if self._queries else None
         encoder = device.create_command_encoder()
-        work = encoder.begin_compute_pass(timestamp_writes={"query_set": self._queries} | ends)
+        work = encoder.begin_compute_pass(timestamp_writes=writes)
         for group in groups:
             for pipeline, launch in plan:
                 work.set_pipeline(pipeline)
                 work.set_bind_group(0, group)
                 work.dispatch_workgroups(*launch.grid)
         work.end()
-        device.queue.submit([encoder.finish()])
+        commands, started = encoder.finish(), time.perf_counter()
+        device.queue.submit([commands])
         # This waits for the pass: only then is its last stamp sure to have been written.
         device.queue.read_buffer(self._stamps)
-        encoder = device.create_command_encoder()
+        host_s = time.perf_counter() - started
+        began, ended = self._read_stamps() if self._queries else (0, 0)
+        return began * self._tick_s, ended * self._tick_s, host_s
+
+    def _read_stamps(self) -> list[int]:
+        queue, encoder = self._device.queue, self._device.create_command_encoder()
         encoder.resolve_query_set(self._queries, 0, 2, self._stamps, 0)
-        device.queue.submit([encoder.finish()])
-        began, ended = map(int, np.frombuffer(device.queue.read_buffer(self._stamps), np.uint64))
-        return (ended - began) * self._tick_s
+        queue.submit([encoder.finish()])
+        return list(map(int, np.frombuffer(queue.read_buffer(self._stamps), np.uint64)))
 
     def _scalar(self, argument: Argument) -> Any:
         data = np.array(argument.value, argument.type).tobytes().ljust(UNIFORM_BYTES, b"\0")
