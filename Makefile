@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip --disable-pip-version-check
+GPU_FLAGS := $(if $(DEVICE),--device "$(DEVICE)") $(if $(filter-out 0,$(FAULTS)),--faults)
 
-.PHONY: setup setup-gpu demo test test-gpu lint bench lock screenshot
+.PHONY: setup setup-gpu demo test test-gpu gpu-kit gpu-report lint bench lock screenshot
 
 setup: .venv/.installed
 	@sh .make/find-redis .venv || true
@@ -18,7 +19,16 @@ test: .venv/.test
 	$(BIN)/pytest -n auto --maxprocesses 4 $(PYTEST_FLAGS)
 
 test-gpu: .venv/.gpu
-	$(BIN)/pytest --gpu tests/tuner/backends/test_contract.py tests/tuner/test_families.py
+	$(BIN)/pytest --gpu $(GPU_FLAGS) tests/tuner/backends/test_contract.py tests/tuner/test_families.py
+
+gpu-kit: .venv/.installed
+	$(BIN)/python -m benchmarks.gpu.kit --without "$(WITHOUT)" \
+		$(if $(PYTHON_VERSION),--python-version "$(PYTHON_VERSION)") $(if $(PLATFORM),--platform "$(PLATFORM)")
+
+# It installs nothing, so that it runs with no network. A kit is made for the machine's own Python.
+gpu-report:
+	@$(if $(wildcard .gpu-kit),$(PYTHON),$(or $(wildcard $(BIN)/python),$(PYTHON))) \
+		-m benchmarks.gpu "$(or $(OUT),gpu-report)" $(GPU_FLAGS)
 
 lint: .venv/.installed
 	$(BIN)/ruff check .

@@ -1,0 +1,135 @@
+"""The main job: `fleet tune gemm`, and then its winner beside the vendor's library."""
+
+import json
+import subprocess
+import time
+from collections import Counter
+from collections.abc import Callable
+from importlib.util import find_spec
+from pathlib import Path
+from statistics import median, quantiles
+
+from benchmarks.gpu.chain import chain_task, launch, locked_device, open_task
+from benchmarks.gpu.step import StepRun
+from benchmarks.harness import FLEET
+from tuner.backends.base import Device
+from tuner.backends.gpu.identity import AMD, APPLE, NVIDIA
+from tuner.task.file import load_task
+
+# Beyond the largest, checking each config on the host would be most of the time.
+SIZES = 64, 128, 256, 512, 1024, 2048
+LAUNCHES_OF_WORK = 4
+ROUNDS, TURN_S = 20, 0.03
+
+Product = Callable[[int], None]
+"""Multiplies two matrices so many times, and waits for the device."""
+
+
+def tune(run: StepRun) -> None:
+    with locked_device(run) as device:
+        shape = chain_task(run, device).spec.shapes[0]
+    work = LAUNCHES_OF_WORK * shape["N"] * shape["TURNS"]  # Multiply-adds in about 4 ms.
+    size = max((each for each in SIZES if each**3 <= work), default=SIZES[0])
+    words = ["tune", "gemm", "--device", run.selector, "--shape", f"M={size},N={size},K={size}"]
+    words += ["--budget", str(run.budget), "--time", f"{max(1, int(0.8 * run.left_s - 8))}s"]
+    run.record(command=" ".join(["fleet", *words]))
+    started = time.monotonic()
+    done = subprocess.run([*FLEET, *words, "--json"], stdout=subprocess.PIPE)
+    minutes = (time.monotonic() - started) / 60
+    run.require(done.returncode == 0, f"It ended with status {done.returncode}. See the log.")
+    if not done.stdout:
+        return
+    report = json.loads(done.stdout)
+    trials = json.loads(subprocess.check_output([*FLEET, "trials", "--json"]))
+    costs_s: Counter[str] = Counter()
+    for trial in trials:
+        costs_s.update(trial["rung_costs_s"])
+    rate = report["new_trials"] / minutes
+    failures = Counter(f"{t['status']}: {t['cause']}" for t in trials if t["status"] != "ok")
+    run.record(trials=len(trials), trials_a_minute=rate, failures=failures, rung_costs_s=costs_s)
+    broken = [trial for trial in trials if trial["status"] in ("wrong", "crash", "build-error")]
+    run.require(not broken, f"{len(broken)} configs are broken, such as {broken[:1]}.")
+    run.require(report["winners"], "It found no winner.")
+    for winner in report["winners"]:
+        Path(run.scratch, "winner.json").write_text(json.dumps(winner))
+        run.record(
+            f"{len(trials)} trials at {size}^3, {rate:.0f} a minute; the winner does "
+            f"{winner['gflops']:,.1f} GFLOP/s, {winner['speedup']:.2f}x the baseline",
+            winner=winner,
+        )
+
+
+def library(run: StepRun) -> None:
+    """In turns, in float32 and on warm caches. The library is timed by the host, in batches."""
+    if not (saved := Path(run.scratch, "winner.json")).exists():
+        return run.skip("the tune step gave no winner")
+    winner = json.loads(saved.read_text())
+    size, task = winner["shape"]["M"], load_task("gemm", [winner["shape"]], {"cache": "warm"})
+    with locked_device(run) as device:
+        if not (found := _torch(device, size) or _cupy(device, size)):
+            return run.skip("neither torch nor CuPy is here for this device")
+        name, product = found
+        depth = max(1, round(TURN_S / (winner["time_ms"] / 1e3)))
+        product(depth)
+        ours_s, theirs_s = [], []
+        with open_task(run, task, device) as rig:
+            while len(ours_s) < ROUNDS and (len(ours_s) < 2 or run.left_s > 3):
+                ours_s.append(launch(rig, depth, winner["config"]).seconds / depth)
+                started = time.perf_counter()
+                product(depth)
+                theirs_s.append((time.perf_counter() - started) / depth)
+    low, ratio, high = quantiles([b / a for a, b in zip(ours_s, theirs_s, strict=True)])
+    return run.record(
+        f"the winner has {ratio:.2f} of the speed of {name}",
+        library=name,
+        speed_ratio=ratio,
+        quartiles=[low, high],
+        winner_gflops=2 * size**3 / median(ours_s) / 1e9,
+        library_gflops=2 * size**3 / median(theirs_s) / 1e9,
+    )
+
+
+def _index(device: Device) -> int:
+    """CUDA and HIP number their devices as the libraries do. Other backends get the first."""
+    return device.index if device.backend in ("cuda", "hip") else 0
+
+
+def _torch(device: Device, size: int) -> tuple[str, Product] | None:
+    if not find_spec("torch"):
+        return None
+    import torch
+
+    if device.on_host:
+        place, module = "cpu", torch.cpu
+    elif device.vendor == APPLE and torch.backends.mps.is_available():
+        place, module = "mps", torch.mps
+    elif device.vendor == (AMD if torch.version.hip else NVIDIA) and torch.cuda.is_available():
+        place, module = "cuda", torch.cuda
+        torch.cuda.set_device(_index(device))
+    else:
+        return None
+    torch.set_float32_matmul_precision("highest")
+    a, b, c = (torch.randn(size, size, device=place) for _ in range(3))
+
+    def product(times: int) -> None:
+        for _ in range(times):
+            torch.mm(a, b, out=c)
+        module.synchronize()
+
+    return f"torch {torch.__version__} on {place}", product
+
+
+def _cupy(device: Device, size: int) -> tuple[str, Product] | None:
+    if device.vendor not in (NVIDIA, AMD) or not find_spec("cupy"):
+        return None
+    import cupy
+
+    (gpu := cupy.cuda.Device(_index(device))).use()
+    a, b, c = (cupy.random.standard_normal((size, size), dtype="float32") for _ in range(3))
+
+    def product(times: int) -> None:
+        for _ in range(times):
+            cupy.dot(a, b, out=c)
+        gpu.synchronize()
+
+    return f"CuPy {cupy.__version__}", product
