@@ -6,9 +6,9 @@ from functools import cache
 import pytest
 
 from tests import standin
-from tuner.backends import GPU_BACKENDS, PORTABLE
 from tuner.backends.survey import lacking_module, survey
 from tuner.backends.targets import target_device
+from tuner.core.backends import PORTABLE, gpu_backends
 from tuner.core.errors import InputError
 from tuner.measure.workspace import Workspace
 from tuner.task.file import load_task
@@ -31,7 +31,7 @@ class OnGpus:
 
     def pytest_sessionstart(self, session):
         named = {each.partition(":")[0] for each in session.config.getoption("--device")}
-        found = [_surveyed(name) for name in GPU_BACKENDS if not named or name in named]
+        found = [_surveyed(name) for name in gpu_backends() if not named or name in named]
         if not any(_gpus(session.config, each) for each in found):
             why = (f"\n  {f.backend}: {f.problem or 'only software, or not named'}" for f in found)
             pytest.exit(f"No GPU was found.{''.join(why)}", returncode=1)

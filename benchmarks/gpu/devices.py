@@ -13,12 +13,12 @@ from benchmarks.gpu.chain import chain_task, foreign_program, locked_device
 from benchmarks.gpu.step import StepRun
 from fleet.agent.probes.choice import probe_for
 from fleet.core.version import VERSION
-from tuner.backends import COMMAND, GPU_BACKENDS
 from tuner.backends.base import Device
 from tuner.backends.cpu import cpu_device
-from tuner.backends.devices import find_device, ranked
+from tuner.backends.devices import find_device, own_routes, ranked
 from tuner.backends.gpu.identity import AMD, APPLE, NVIDIA, addresses_of
 from tuner.backends.survey import enabled_backends, survey
+from tuner.core.backends import gpu_backends
 
 PACKAGES = "numpy", "cuda-bindings", "nvidia-cuda-nvrtc", "pyopencl", "wgpu", "torch", "triton"
 SETTLE_S = 2
@@ -40,8 +40,8 @@ def devices(run: StepRun) -> None:
     run.record(versions=versions | {name: installed.get(name) for name in PACKAGES})
     named = find_device(run.selector) if run.selector else None
     backends = [named.backend] if named else enabled_backends()
-    found = survey([name for name in backends if name in GPU_BACKENDS])
-    every = [[way for way in ways if way.backend != COMMAND] for ways in ranked(found)]
+    found = survey([name for name in backends if name in gpu_backends()])
+    every = list(map(own_routes, ranked(found)))
     run.record(
         devices=[asdict(way) for ways in every for way in ways],
         unavailable={
@@ -49,7 +49,7 @@ def devices(run: StepRun) -> None:
         },
     )
     ways = [named] if named else [way for way in every[0] if not way.on_host]
-    if not ways or ways[0].backend not in GPU_BACKENDS:
+    if not ways or ways[0].backend not in gpu_backends():
         run.require(False, "No GPU was found. DEVICE=opencl:0 or wgpu:0 can name a software one.")
         ways = []
     for each in found:

@@ -16,7 +16,7 @@ from benchmarks.gpu.chain import (
 )
 from benchmarks.gpu.step import StepRun
 from fleet.agent.probes.choice import probe_for
-from tuner.backends.base import CPU
+from tuner.core.backends import CPU
 from tuner.core.config import Config
 from tuner.core.errors import DeviceError
 from tuner.core.trial import Status, Trial, Verdict

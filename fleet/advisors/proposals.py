@@ -122,8 +122,7 @@ def _listed(values: Values) -> str:
 def _source(context: SearchContext, most: int) -> str:
     """The kernel's source file, then the files it includes. Empty for a recording or a command."""
     task, backend = context.task, context.subject.backend
-    main = task.spec.kernel[backend].source
-    paths = dict.fromkeys([main, *task.sources(backend).paths]) if task.read(main) else {}
+    paths = task.sources(backend).paths if task.spec.kernel[backend].code(task) else []
     contents = ((path, task.read(path) or b"\0") for path in paths)
     text = "\n".join(
         f"// {path}\n{content.decode(errors='replace')}"

@@ -13,17 +13,16 @@ from fleet.agent.hardware import Setup
 from fleet.agent.probes import Load
 from fleet.agent.probes.choice import probe_for
 from fleet.field.records import Submission
-from tuner.backends import COMMAND, RECORDED
 from tuner.backends.base import Device
-from tuner.backends.devices import Needs, Routes
+from tuner.backends.devices import Routes, route_for, why_no_route
+from tuner.core.backends import RECORDED, Needs
 from tuner.core.config import Shape
 from tuner.core.errors import DeviceError
 from tuner.core.home import home_folder
 from tuner.isolate.child import Halt
 from tuner.measure.ladder import Ladder
-from tuner.measure.peaks import measure_peaks
+from tuner.measure.peaks import can_measure_peaks, measure_peaks
 from tuner.measure.workspace import Workspace
-from tuner.task.limit_rules import limit_rules
 from tuner.task.task import Task
 
 
@@ -44,7 +43,7 @@ class LocalHardware:
         if RECORDED in submission.kernels:
             return "it is a recorded task"
         needs = Needs(submission.kernels, submission.commands_on)
-        return needs.route(self._routes) or needs.unmet(self._routes)
+        return route_for(needs, self._routes) or why_no_route(needs, self._routes)
 
     def set_up(self, task: Task, shape: Shape, device: Device, halt: Halt) -> Setup:
         space = task.space(device.backend, shape)
@@ -53,7 +52,7 @@ class LocalHardware:
                 closing(Workspace(task, shape, device, self._lock.scratch, halt))
             )
             ladder = Ladder(workspace, gauges := self._probe.gauges())
-            space = space.restricted(limit_rules(task, device.backend, workspace.toolchain.limits))
+            space = space.restricted(task.limit_rules(device.backend, workspace.toolchain.limits))
             stack.pop_all()
         peaks = partial(
             measure_peaks, device, self._lock.scratch, gauges, contended=task.spec.timing.contended
@@ -66,7 +65,7 @@ class LocalHardware:
             workspace.rest,
             workspace.close,
         )
-        return Setup(*parts, None if device.backend == COMMAND else peaks)
+        return Setup(*parts, peaks if can_measure_peaks(device.backend) else None)
 
     def attempt(self, name: str) -> AbstractContextManager[int]:
         return attempt(home_folder("attempts") / name)

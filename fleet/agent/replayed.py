@@ -14,8 +14,8 @@ from fleet.field.base import Documents
 from fleet.field.codec import fetch, fetch_all, store
 from fleet.field.deletion import supersede
 from fleet.field.records import Deletion, RunState, Submission
-from tuner.backends import RECORDED
 from tuner.backends.base import Device
+from tuner.core.backends import RECORDED
 from tuner.core.config import Shape, digest_of
 from tuner.core.errors import Halted
 from tuner.interop.replay import RecordedKernel, Replay

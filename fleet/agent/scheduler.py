@@ -12,8 +12,8 @@ from fleet.agent.services import Services
 from fleet.control.bans.scope import rules_for
 from fleet.field.records import Decision, Fault, Progress, RunState, Subject, Submission
 from fleet.policy.base import CurrentSearch, SearchCandidate
-from tuner.backends import RECORDED
 from tuner.backends.base import Device
+from tuner.core.backends import RECORDED
 from tuner.core.config import Shape, digest_of, key_of
 from tuner.search.search import Ending
 

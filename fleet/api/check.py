@@ -21,7 +21,6 @@ from tuner.measure.workspace import Workspace
 from tuner.search.baseline import candidates
 from tuner.space.space import Region, Space
 from tuner.space.tree import Tree
-from tuner.task.limit_rules import limit_rules
 from tuner.task.task import Task
 
 BATCH = 16
@@ -44,7 +43,7 @@ def run_configs(
         for shape, config in cases:
             with closing(Workspace(task, shape, device, lock.scratch, halt)) as workspace:
                 trial = Ladder(workspace, probe_for(device).gauges()).climb(config, None, halt)
-                limits = limit_rules(task, device.backend, workspace.toolchain.limits)
+                limits = task.limit_rules(device.backend, workspace.toolchain.limits)
                 build = shlex.join(workspace.builds.command(config, halt))
             if rule := task.space(device.backend, shape).restricted(limits).broken_rule(config):
                 log.warning("No search will try this config, for its %s.", rule.reason)
@@ -128,7 +127,7 @@ def space_trees(
         if is_target
         else Workspace(task, first, device, None)
     ) as workspace:
-        limits = limit_rules(task, backend, workspace.toolchain.limits)
+        limits = task.limit_rules(backend, workspace.toolchain.limits)
     for shape in task.spec.shapes:
         space = _space_with(task, backend, shape, wanted).restricted(limits)
         lattice = task.space(backend, shape, wide=True).narrowed(wanted).knobs

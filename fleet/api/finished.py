@@ -8,7 +8,6 @@ still find every result in the field. Deleting a note therefore costs only time.
 
 import hashlib
 import os
-import platform
 import resource
 import signal
 import subprocess
@@ -16,6 +15,7 @@ import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import cast
 
 import msgpack
 
@@ -25,17 +25,17 @@ from fleet.field.base import Field
 from fleet.field.codec import decode_all, encode, read_log
 from fleet.field.records import Ban, BoxPause, Progress, WinnerRecord
 from tuner.backends.base import Device
-from tuner.backends.c.compiler import find_compiler
-from tuner.backends.outside import search_path
+from tuner.backends.c.compiler import NATIVE, find_compiler
+from tuner.backends.c.table import CTable
+from tuner.backends.outside import outside_paths, search_path
 from tuner.core.config import digest_of
 from tuner.core.errors import InputError
 from tuner.core.home import home_folder, replacing
-from tuner.task.files import included_names, unpack
+from tuner.task.files import unpack
 from tuner.task.task import Task
 
 MAX_NOTES = 256
 COMPILER_LIMIT_S = 2
-_NATIVE = "-march=native" if platform.machine() in ("x86_64", "AMD64") else "-mcpu=native"
 
 
 class FinishedRun:
@@ -95,8 +95,8 @@ def _describe_compiler(task: Task) -> tuple[str, list[Path]]:
 
     The compiler is asked each time, since `CC` may be a script that picks another one.
     """
-    compiler, kernel = find_compiler(), task.spec.kernel["c"]
-    flags = ["-O3", _NATIVE] if kernel.flags is None else list(kernel.flags)
+    compiler, kernel = find_compiler(), _table(task)
+    flags = ["-O3", NATIVE] if kernel.flags is None else list(kernel.flags)
     flags += ["-fopenmp"] if kernel.openmp else []
     with tempfile.TemporaryDirectory(prefix="fleet-") as folder:
         unpack({path: task.files[path] for path in task.sources("c").paths}, Path(folder))
@@ -131,24 +131,12 @@ def _run(command: list[str], folder: str) -> tuple[str, str]:
 
 
 def _outside_paths(task: Task, folders: Sequence[Path]) -> list[str]:
-    """Each path that `outside_contents` looks at for a key, whether or not a file is there."""
-    flags, names = task.spec.kernel["c"].flags or [], set(task.sources("c").system_headers)
-    paths = [folder / name for name in names for folder in folders]
-    paths += [Path(flag) for flag in flags if flag.startswith("/")]
-    for folder in (Path(flag[2:]) for flag in flags if flag.startswith("-L/")):
-        paths += [folder, *folder.glob("libm.*")]
-        for library in (flag[2:] for flag in flags if flag.startswith("-l")):
-            paths += folder.glob(f"lib{library}.*")
-    seen = set()
-    for path in paths:  # The list grows as headers are read.
-        with suppress(OSError):
-            if path.is_file() and (real := path.resolve()) not in seen:
-                seen.add(real)
-                for name in included_names(path.read_bytes()):
-                    unsearched = () if name in names else folders
-                    paths += [home / name for home in (path.parent, *unsearched)]
-                    names.add(name)
-    return sorted(set(map(str, paths)))
+    flags = [*(_table(task).flags or []), "-lm"]
+    return sorted(set(map(str, outside_paths(task.sources("c").system_headers, folders, flags))))
+
+
+def _table(task: Task) -> CTable:
+    return cast(CTable, task.spec.kernel["c"])
 
 
 def _stat_digest(paths: Sequence[str]) -> str:

@@ -97,6 +97,14 @@ class SearchOptions:
         return merged
 
 
+def check_strategies(task: Task) -> None:
+    """Checks the strategy and the settings that the task's file names."""
+    if task.spec.strategy is not None:
+        strategy_named(task.spec.strategy, f"{task.place}: strategy")
+    for name, settings in task.spec.strategies.items():
+        settings_of(name, settings, f"{task.place}: strategies")
+
+
 def timing_table(words: Iterable[str], place: str) -> dict[str, str]:
     """The `[timing]` keys that words such as "isolated" and "admit" set."""
     keys = {

@@ -22,7 +22,6 @@ from tuner.measure.peaks import measure_peaks
 from tuner.measure.workspace import Workspace
 from tuner.search.baseline import candidates
 from tuner.space.space import Space
-from tuner.task.limit_rules import limit_rules
 from tuner.task.ranking import best_scored
 from tuner.task.roofline import Peaks, Roofline
 from tuner.task.task import Task
@@ -47,7 +46,7 @@ def pick_configs(field: Field, task: Task, device: Device) -> Iterator[Pick]:
     backend = device.backend
     peaks, bans = peaks_of(field, device.name, backend, device.size), fetch_all(field, Ban)
     with closing(Workspace(task, task.spec.shapes[0], device, None)) as workspace:
-        limits = limit_rules(task, backend, workspace.toolchain.limits)
+        limits = task.limit_rules(backend, workspace.toolchain.limits)
     for shape in task.spec.shapes:
         rules = rules_for(bans, task.name, device.name, shape)
         space = allowed(task.space(backend, shape).restricted(limits), rules)

@@ -28,9 +28,10 @@ from fleet.field.codec import fetch, fetch_all, store
 from fleet.field.records import BoxPause, Failure, Fault, Progress, RunState, Submission
 from fleet.results.bans import suggested_ban_text
 from fleet.results.report import Outcome, Report, cached_report, report_of
-from tuner.backends.base import CPU, Device
+from tuner.backends.base import Device
 from tuner.backends.c.compiler import find_compiler
-from tuner.backends.devices import device_for_task
+from tuner.backends.devices import device_for_task, route_for
+from tuner.core.backends import CPU
 from tuner.core.config import key_of, label_of
 from tuner.core.errors import InputError
 from tuner.strategies.registry import DEFAULT, local_class
@@ -220,7 +221,7 @@ class _LocalRun:
 
     def _check_agent_can_run(self, occupant: Occupant) -> None:
         theirs = [replace(self._device, backend=backend) for backend in occupant.backends]
-        if theirs and self._task.needs.route(theirs) != self._device:
+        if theirs and route_for(self._task.needs, theirs) != self._device:
             raise BoxTaken(
                 f"box {occupant.box!r} holds this device as {occupant.selector}, and would not use "
                 f"the {self._device.backend} backend for this task. Stop it, or name another "

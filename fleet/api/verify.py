@@ -20,11 +20,11 @@ from fleet.core.text import gain_text, time_text
 from fleet.field.base import BOX, Field
 from fleet.field.records import ReleasedWinner, Subject
 from fleet.results.exports.selection import winner_title
-from tuner.backends import COMMAND, GPU_BACKENDS
 from tuner.backends.base import Device
 from tuner.backends.cpu import cpu_device, usable_cores
 from tuner.backends.devices import find_device, routes_of
 from tuner.backends.survey import enabled_backends, survey
+from tuner.core.backends import backends, gpu_backends
 from tuner.core.errors import DeviceError
 from tuner.core.trial import Status, Trial, Verdict, Winner
 from tuner.isolate.child import Halt
@@ -149,11 +149,12 @@ def verify_winners(
     ]
 
 
-def _devices(selector: str | None, backends: set[str]) -> list[Device]:
+def _devices(selector: str | None, names: set[str]) -> list[Device]:
     if selector is not None:
         return list(routes_of(find_device(selector)))
-    asked = [name for name in enabled_backends() if name in GPU_BACKENDS]
-    found = survey([name for name in asked if backends & {name, COMMAND}])
+    asked = [name for name in enabled_backends() if name in gpu_backends()]
+    any_device = any(backends()[name].on_any_device for name in names & backends().keys())
+    found = survey([name for name in asked if any_device or name in names])
     devices = [cpu_device(), cpu_device(usable_cores()[-1])]
     devices += [device for each in found for device in each.devices]
     return [route for device in devices for route in routes_of(device)]

@@ -166,17 +166,17 @@ def show_devices(as_json: bool) -> None:
     from fleet.agent.probes.choice import probe_for
     from fleet.results.devices import device_document, devices_table
     from fleet.results.tables import Cell, plain, table
-    from tuner.backends import COMMAND, GPU_BACKENDS
-    from tuner.backends.devices import ranked
+    from tuner.backends.devices import own_routes, ranked
     from tuner.backends.survey import VARIABLE, Found, enabled_backends, survey
+    from tuner.core.backends import gpu_backends
 
-    enabled = [name for name in enabled_backends() if name in GPU_BACKENDS]
+    enabled = [name for name in enabled_backends() if name in gpu_backends()]
     found = survey(enabled)
-    devices = [[way for way in routes if way.backend != COMMAND] for routes in ranked(found)]
+    devices = list(map(own_routes, ranked(found)))
     probes = [probe_for(ways[0]) for ways in devices]
     time.sleep(LOAD_SAMPLE_S)
     loads = [probe.load() for probe in probes]
-    off = (name for name in GPU_BACKENDS if name not in enabled)
+    off = (name for name in gpu_backends() if name not in enabled)
     found += [Found(name, [], f"{VARIABLE} leaves it out", "Add it there.") for name in off]
     lacking = [each for each in [_c_backend(), *found] if each.problem]
     if as_json:

@@ -94,7 +94,7 @@ def _show_trial(name: str | None, id: str, url: str | None, as_json: bool) -> No
     from fleet.results.documents import diagnostic_of, trial_document
     from fleet.results.tables import SHORT_ID
     from fleet.results.trials import caveat_of, find_trial, trial_in_full
-    from tuner.backends import RECORDED
+    from tuner.core.backends import RECORDED
 
     with closing(open_field(url)) as field:
         view = find_trial(FieldReader(field), name, id)

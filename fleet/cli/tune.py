@@ -195,7 +195,7 @@ def load(
     """Loads a task. `search` has keys of `[search]`, with None for a flag that was left out."""
     from pydantic import ValidationError
 
-    from fleet.api.options import FLAGS, timing_table
+    from fleet.api.options import FLAGS, check_strategies, timing_table
     from tuner.task.file import load_task
     from tuner.task.spec import SearchSpec
 
@@ -207,7 +207,9 @@ def load(
         flaw = error.errors()[0]
         option, reason = str(flaw["loc"][0]).replace("_", "-"), flaw["msg"].removeprefix("Input ")
         raise InputError(f"--{option}: {reason}.") from None
-    return load_task(argument, [parse_shape(shape) for shape in shapes or []], changes, given)
+    task = load_task(argument, [parse_shape(shape) for shape in shapes or []], changes, given)
+    check_strategies(task)
+    return task
 
 
 def show_results(report: "Report") -> None:

@@ -43,7 +43,7 @@ def submission_of(task: Task, terms: Terms) -> Submission:
         time_s=terms.time_s,
         settings={name: dict(changes) for name, changes in terms.settings.items()},
         fleet=VERSION,
-        commands_on=task.needs.commands_on,
+        commands_on=task.needs.device_kind,
         code=task.code_digest,
     )
 

@@ -24,11 +24,12 @@ from fleet.field.base import Field
 from fleet.field.redis import RedisField
 from fleet.field.spool import idle_spools
 from fleet.results.tables import Cell, plain, state, table
-from tuner.backends.base import Binary, Device, Refused
+from tuner.backends.base import Binary, Device
 from tuner.backends.c.compiler import find_compiler
 from tuner.backends.devices import routes_for_box
 from tuner.core.errors import DeviceError, InputError
 from tuner.core.home import home_folder
+from tuner.core.trial import Refused
 from tuner.isolate.child import never
 from tuner.measure.timing import batch_depth
 from tuner.measure.workspace import Workspace

@@ -18,7 +18,7 @@ def device_document(routes: list[Device], load: Load) -> Document:
     device = routes[0]
     return {
         "device": device.name,
-        "selectors": [route.selector for route in routes],
+        "selectors": list(dict.fromkeys(route.selector for route in routes)),
         "backends": [route.backend for route in routes],
         "vendor": device.vendor,
         "arch": device.arch or None,
@@ -39,7 +39,7 @@ def devices_table(devices: list[list[Device]], loads: list[Load]) -> Table:
         device = routes[0]
         kind = "software, on the CPU" if device.software else device.arch.partition(":")[0]
         return [
-            plain(" ".join(route.selector for route in routes), "bold"),
+            plain(" ".join(dict.fromkeys(route.selector for route in routes)), "bold"),
             device.name if kind in ("", device.name) else f"{device.name} ({kind})",
             size_text(device),
             shown(load.busy, "{:.0%}"),

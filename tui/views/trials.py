@@ -14,7 +14,7 @@ from tui.draw.lines import Line, Span, Text, beside, fitted, hint, labelled, lin
 from tui.draw.table import Column, Table
 from tui.state import NO_TASKS, ScreenState, loading_hint, scope_title
 from tui.views.heat_map import value_label
-from tuner.backends import RECORDED
+from tuner.core.backends import RECORDED
 from tuner.core.config import label_of
 
 

@@ -28,7 +28,7 @@ from tui.draw.lines import Line, Span, Text, beside, fitted, hint, joined, line_
 from tui.draw.palette import SERIES
 from tui.draw.table import Column, Table
 from tui.state import ScreenState
-from tuner.backends import GPU_BACKENDS
+from tuner.core.backends import gpu_backends
 from tuner.core.config import flags_of, label_of
 
 POINTS = 240
@@ -102,7 +102,7 @@ def details(view: WinnerView, width: int) -> list[Line]:
         "Config": label_of(winner.config),
         "Flags": " ".join(flags_of(winner.config)),
         heading([winner]): f"{value_text(winner)}; the baseline's is {baseline}",
-        "Compiler": label_of(winner.statistics) if record.subject.backend in GPU_BACKENDS else "",
+        "Compiler": label_of(winner.statistics) if record.subject.backend in gpu_backends() else "",
         "Checked": winner.oracle.caveat and f"{sentence(winner.oracle.caveat)}.",
         "Roofline": suspect_text(view.roof)
         or (f"{view.roof.share:.0%}, bound by {view.roof.by}" if view.roof else ""),

@@ -22,13 +22,13 @@ from tuner.core.errors import InputError, suggestion
 from tuner.core.home import home_folder, replacing
 from tuner.interop.drafting.signature import Parameter, Signature, role_shown, roles_of
 from tuner.interop.drafting.source import BACKENDS, KernelFile, kernel_of, read_kernel
-from tuner.interop.drafting.tokens import unit_of
 from tuner.measure.values import Array, fits
 from tuner.task.check import check_task
 from tuner.task.files import File
 from tuner.task.parse import parse_spec
 from tuner.task.spec import BY_BASELINE
 from tuner.task.task import Task
+from tuner.task.tokens import unit_of
 
 PLACE = "tune"
 # Larger arrays stay on this machine, and out of the field.

@@ -6,7 +6,7 @@ from numbers import Real
 from random import Random
 
 from tuner.api.knobs import Knobs, knob_tables, plain, rule_texts
-from tuner.backends import RECORDED
+from tuner.core.backends import RECORDED
 from tuner.core.config import Config, Value, key_of, label_of
 from tuner.core.errors import InputError, suggestion
 from tuner.core.objective import Objective

@@ -1,22 +1,18 @@
-"""What a backend provides: a compiler and a runtime, each of which lives in a child process."""
+"""What a backend provides: a compiler, and a runtime or a program. Each runs in a child process."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol
+from pathlib import Path, PurePosixPath
+from typing import TYPE_CHECKING, Any, Protocol, cast
 
-from tuner.core.config import Config
+from tuner.core.backends import CPU
+from tuner.core.config import Config, Shape
 from tuner.core.errors import DeviceError
-from tuner.core.trial import Rejection
+from tuner.core.problem import Argument, Launch
 
 if TYPE_CHECKING:  # Builders never import numpy: they would start five times slower.
     import numpy as np
     from numpy.typing import NDArray
-
-    from tuner.core.problem import Argument
-
-CPU = "cpu"
 
 
 @dataclass(frozen=True)
@@ -59,40 +55,33 @@ class Device:
 
 @dataclass(frozen=True)
 class Source:
-    """One backend's kernel of a task, unpacked in `folder`, for the device `index` or `arch`."""
+    """What a backend's child processes are told of a task, whose files are in `folder`.
+
+    `table` has the keys of the backend's own table. `files` are those that it uses, and
+    `argument_types` has the type of each scalar and None for each array. `variables` has the
+    tuned shape, `FLEET_DEVICE`, and an empty value for each knob.
+    """
 
     folder: str
-    path: str
-    entry: str
-    flags: list[str] | None
+    table: dict[str, Any]
+    files: list[str]
     system_headers: list[str]
     argument_types: list[str | None]
-    """The type of each scalar, and None for each array."""
-    files: list[str] = field(default_factory=list)
-    openmp: bool = False
+    variables: dict[str, str]
     index: int = 0
     arch: str = ""
-    commands: dict[str, list[str]] = field(default_factory=dict)
-    variables: dict[str, str] = field(default_factory=dict)
-    """What the commands are told beside the config."""
-
-
-@dataclass(frozen=True)
-class Launch:
-    """`grid` counts blocks. `shared_bytes` comes on top of what the kernel declares."""
-
-    entry: str
-    grid: list[int]
-    block: list[int]
-    shared_bytes: int = 0
 
     @property
-    def threads(self) -> int:
-        return math.prod(self.block)
+    def path(self) -> str:
+        return str(self.table["source"])
 
     @property
-    def is_empty(self) -> bool:
-        return 0 in self.grid
+    def entry(self) -> str:
+        return str(self.table["entry"] or PurePosixPath(self.path).stem)
+
+    @property
+    def flags(self) -> list[str] | None:
+        return cast("list[str] | None", self.table["flags"])
 
 
 Plans = Sequence[Sequence[Launch]]
@@ -154,19 +143,13 @@ class Sample:
         return self.seconds / self.launches
 
 
-class Refused(Exception):
-    """Raised by a compiler or a runtime when the config is at fault."""
-
-    def __init__(self, rejection: Rejection) -> None:
-        super().__init__(rejection.detail)
-        self.rejection = rejection
-
-
 class NoDevice(DeviceError):
     """A backend has no driver or no device here. Any other failure of a survey is a fault."""
 
 
 class Compiler(Protocol):
+    """Builds configs. It is made from a `Source`."""
+
     def set_up(self, scratch: Path) -> Toolchain:
         """Proves that the toolchain works, and leaves in `scratch` what the runtime needs."""
 
@@ -200,6 +183,8 @@ class Kernel(Protocol):
 
 
 class Runtime(Protocol):
+    """Launches builds on Fleet's arrays. It is made from a `Source` and `set_up`'s folder."""
+
     alignment_bytes: int
 
     def allocate(self, size_bytes: int) -> Memory: ...
@@ -208,28 +193,29 @@ class Runtime(Protocol):
         self,
         binary: str,
         problem: int,
-        arguments: "Sequence[Argument]",
+        arguments: Sequence[Argument],
         buffers: Mapping[str, Buffer],
     ) -> Kernel:
         """`problem` is a place in the plans that the binary was built with."""
 
 
 @dataclass(frozen=True)
-class Backend:
-    """`compiler`, `runtime` and `survey` are import paths, as only child processes load them.
+class ProgramRun:
+    """One run of a build: its wall time, its CPU time, and the figures that it reported."""
 
-    A compiler is made from a `Source`, and a runtime from that and the folder given to `set_up`.
-    A GPU backend's `survey` lists its devices. It needs the Python `module`, from the extra of its
-    name, and the `driver`. Builders that each open the device are few.
+    seconds: float
+    cpu_s: float
+    figures: dict[str, float]
+
+
+class Program(Protocol):
+    """Checks and measures builds by a backend's own means. It is made from a `Source`.
+
+    Both methods raise `Refused` if the config fails. `shape` has every variable.
     """
 
-    compiler: str
-    runtime: str
-    statistics: tuple[str, ...] = ()
-    survey: str = ""
-    module: str = ""
-    driver: str = ""
-    max_builders: int = 16
-    kept_builds: int = 128
-    builds_at_launch: bool = False
-    """Whether the driver may compile as it loads or first launches, which takes a build's time."""
+    def check(self, binary: str, config: Config, shape: Shape) -> None:
+        """Called only if the table's oracle is `Oracle.TESTS`."""
+
+    def measure(self, binary: str, config: Config, figure: str | None) -> ProgramRun:
+        """Runs at the tuned shape. The result must have `figure`, unless that is None."""

@@ -4,16 +4,13 @@ import logging
 import os
 import re
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-from tuner.backends import COMMAND, GPU_BACKENDS, PORTABLE
-from tuner.backends.base import CPU, Device
+from tuner.backends.base import Device
 from tuner.backends.cpu import cpu_device
 from tuner.backends.survey import VARIABLE, Found, enabled_backends, may_have_a_gpu, survey
+from tuner.core.backends import ANY, CPU, GPU, PORTABLE, Needs, backends, gpu_backends
 from tuner.core.errors import InputError, suggestion
-
-GPU, ANY = "gpu", "any"
-SELECTOR = re.compile(rf"({'|'.join([CPU, *GPU_BACKENDS])})(?::([0-9]{{1,9}}))?", re.I)
 
 log = logging.getLogger(__name__)
 
@@ -21,51 +18,70 @@ Routes = Sequence[Device]
 """One physical device by each backend that a box may use on it, the preferred first."""
 
 
-@dataclass(frozen=True)
-class Needs:
-    """The backends that a task has kernels for, and the kind of device that its commands use."""
+def route_for(needs: Needs, routes: Routes) -> Device | None:
+    """The first of the routes that can run a task with these needs."""
 
-    backends: Collection[str]
-    commands_on: str = CPU
+    def suits(device: Device) -> bool:
+        kind_fits = needs.device_kind in (ANY, CPU if device.on_host else GPU)
+        return device.backend in needs.backends and (kind_fits or not _is_borrowed(device))
 
-    def route(self, routes: Routes) -> Device | None:
-        return next(filter(self._is_met_by, routes), None)
+    return next(filter(suits, routes), None)
 
-    def unmet(self, routes: Routes) -> str:
-        """Why there is no route."""
-        if COMMAND in self.backends and any(each.backend == COMMAND for each in routes):
-            return f"its commands are for a {self.commands_on.upper()}"
-        theirs = ", ".join(self.backends)
-        return f"it has kernels for {theirs}, and this box runs {_listed(routes)}"
 
-    def _is_met_by(self, device: Device) -> bool:
-        suits = self.commands_on in (ANY, CPU if device.on_host else GPU)
-        return device.backend in self.backends and (suits or device.backend != COMMAND)
+def why_no_route(needs: Needs, routes: Routes) -> str:
+    if any(each.backend in needs.backends for each in routes):
+        return f"its commands are for a {needs.device_kind.upper()}"
+    own = ", ".join(each.backend for each in own_routes(routes))
+    return f"it has kernels for {', '.join(needs.backends)}, and this box runs {own}"
+
+
+def own_routes(routes: Routes) -> list[Device]:
+    """Without the backends that only use another's device."""
+    return [each for each in routes if not _is_borrowed(each)]
+
+
+def _is_borrowed(device: Device) -> bool:
+    return device.backend in backends() and backends()[device.backend].on_any_device
+
+
+def parse_selector(text: str) -> tuple[str, int | None] | None:
+    """The backend, or "cpu", and the index; or None if the text is no selector."""
+    found = re.fullmatch(r"([\w-]+)(?::([0-9]{1,9}))?", text.lower())
+    if found and found[1] in (CPU, *gpu_backends()):
+        return found[1], None if found[2] is None else int(found[2])
+    return None
 
 
 def find_device(selector: str | None = None, option: str = "--device") -> Device:
     """By default the CPU. `option` names the selector in errors."""
     selector = selector or CPU
-    if not (found := SELECTOR.fullmatch(selector)):
-        forms = [CPU, f"{CPU}:K", *(f"{name}:K" for name in GPU_BACKENDS)]
+    if not (found := parse_selector(selector)):
+        forms = [CPU, f"{CPU}:K", *(f"{name}:K" for name in gpu_backends())]
         raise InputError(
             f"{option}: {selector!r} is not a device. {suggestion(selector, forms)} "
             "`fleet devices` lists them."
         )
-    backend, index = found[1].lower(), found[2] and int(found[2])
+    backend, index = found
     if backend == CPU:
-        return cpu_device(None if index is None else int(index), option)
+        return cpu_device(index, option)
     (surveyed,) = survey([backend])
     if not surveyed.devices:
         raise InputError(f"{option} {selector}: {_trouble(surveyed)}")
-    if int(index or 0) >= len(surveyed.devices):
+    if (index or 0) >= len(surveyed.devices):
         listed = ", ".join(f"{each.selector} ({each.name})" for each in surveyed.devices)
         raise InputError(f"{option} {selector}: there is no such device. Choose from: {listed}.")
-    return surveyed.devices[int(index or 0)]
+    return surveyed.devices[index or 0]
 
 
 def routes_of(*devices: Device) -> Routes:
-    return [*devices, replace(devices[0], backend=COMMAND)]
+    """Adds the backends that have no devices of their own and can use this one."""
+    first, is_cpu = devices[0], devices[0].selector.startswith(CPU)
+    more = [
+        name
+        for name, backend in backends().items()
+        if name != first.backend and not backend.survey and (is_cpu or backend.on_any_device)
+    ]
+    return [*devices, *(replace(first, backend=name) for name in more)]
 
 
 def ranked(found: Sequence[Found]) -> list[Routes]:
@@ -86,14 +102,14 @@ def ranked(found: Sequence[Found]) -> list[Routes]:
 
 
 def routes_for_box(box: str, selector: str | None) -> Routes:
-    if selector is None and SELECTOR.fullmatch(box):
+    if selector is None and parse_selector(box):
         try:
             return routes_of(find_device(box))
         except InputError:
             pass  # Then it is only a name.
     if selector is not None:
         return routes_of(find_device(selector))
-    candidates = ranked(found := survey(_worth_asking(GPU_BACKENDS)))
+    candidates = ranked(found := survey(_worth_asking(gpu_backends())))
     _warn_of_failures(found)
     return next((routes for routes in candidates if is_named(routes[0], box)), candidates[0])
 
@@ -103,21 +119,21 @@ def device_for_task(
 ) -> Device:
     if selector is not None:
         routes = routes_of(find_device(selector, option))
-        if device := needs.route(routes):
+        if device := route_for(needs, routes):
             return device
-        if COMMAND in needs.backends:
+        if named := [each.backend for each in routes if each.backend in needs.backends]:
             raise InputError(
-                f"{place}: {needs.unmet(routes)}, and {selector} is not one. Set device = "
-                f'"any" in [kernel.command], or name another {option}.'
+                f"{place}: {why_no_route(needs, routes)}, and {selector} is not one. Set device = "
+                f'"any" in [kernel.{named[0]}], or name another {option}.'
             )
         raise InputError(
             f"{place}: there is no [kernel.{routes[0].backend}], which {selector} needs. Add one."
         )
-    on_gpu = COMMAND in needs.backends and needs.commands_on == GPU
-    wanted = [name for name in GPU_BACKENDS if on_gpu or name in needs.backends]
-    has_cpu = needs.route(routes_of(cpu_device())) is not None
+    on_gpu = needs.device_kind == GPU
+    wanted = [name for name in gpu_backends() if on_gpu or name in needs.backends]
+    has_cpu = route_for(needs, routes_of(cpu_device())) is not None
     found = survey(_worth_asking(wanted) if has_cpu else _enabled(wanted))
-    if device := next(filter(None, map(needs.route, ranked(found))), None):
+    if device := next(filter(None, (route_for(needs, each) for each in ranked(found))), None):
         _warn_of_failures(found)
         return device
     reasons = " ".join(_trouble(each) for each in found if each.problem)
@@ -146,13 +162,13 @@ def _runs(words: list[str]) -> list[list[str]]:
     return [words[start:end] for end in range(len(words) + 1) for start in range(end)]
 
 
-def _enabled(backends: Collection[str]) -> list[str]:
-    return [name for name in enabled_backends() if name in backends]
+def _enabled(names: Collection[str]) -> list[str]:
+    return [name for name in enabled_backends() if name in names]
 
 
-def _worth_asking(backends: Collection[str]) -> list[str]:
+def _worth_asking(names: Collection[str]) -> list[str]:
     """Where software would lose to the CPU anyway, a second is not spent on finding it."""
-    return _enabled(backends) if may_have_a_gpu() or os.environ.get(VARIABLE) else []
+    return _enabled(names) if may_have_a_gpu() or os.environ.get(VARIABLE) else []
 
 
 def _warn_of_failures(found: Sequence[Found]) -> None:
@@ -164,7 +180,3 @@ def _warn_of_failures(found: Sequence[Found]) -> None:
 
 def _trouble(found: Found) -> str:
     return f"The {found.backend} backend cannot start: {found.problem}. {found.remedy}"
-
-
-def _listed(routes: Routes) -> str:
-    return ", ".join(each.backend for each in routes if each.backend != COMMAND)

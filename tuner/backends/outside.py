@@ -19,7 +19,22 @@ def search_path(verbose_output: str) -> list[Path]:
 def outside_contents(
     headers: Sequence[str], folders: Sequence[Path], flags: Sequence[str]
 ) -> list[str]:
-    """Their hashes, by text and not through the preprocessor: any branch may be some config's."""
+    """The hashes of the files among `outside_paths`."""
+    hashes: dict[Path, str] = {}
+    for path in outside_paths(headers, folders, flags):
+        with suppress(OSError):
+            if path.is_file() and (real := path.resolve()) not in hashes:
+                hashes[real] = hashlib.sha256(path.read_bytes()).hexdigest()
+    return list(hashes.values())
+
+
+def outside_paths(
+    headers: Sequence[str], folders: Sequence[Path], flags: Sequence[str]
+) -> list[Path]:
+    """Every path where a build may find a header or a library, whether or not a file is there.
+
+    It follows every `#include`, since any branch of the preprocessor may be some config's.
+    """
     found = [folder / name for name in headers for folder in folders]
     found += [Path(flag) for flag in flags if flag.startswith("/")]
     found += [
@@ -30,15 +45,13 @@ def outside_contents(
         if library.startswith("-l")
         for suffix in (".a", ".so", ".dylib")
     ]
-    hashes: dict[Path, str] = {}
-    names = set(headers)
+    seen, names = set(), set(headers)
     for path in found:  # The list grows as headers are read.
         with suppress(OSError):
-            if path.is_file() and (real := path.resolve()) not in hashes:
-                content = path.read_bytes()
-                hashes[real] = hashlib.sha256(content).hexdigest()
-                for name in included_names(content):
+            if path.is_file() and (real := path.resolve()) not in seen:
+                seen.add(real)
+                for name in included_names(path.read_bytes()):
                     unsearched = () if name in names else folders
                     found += [home / name for home in (path.parent, *unsearched)]
                     names.add(name)
-    return list(hashes.values())
+    return found

@@ -11,10 +11,10 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tuner.backends import BACKENDS
 from tuner.backends.base import Device, NoDevice
 from tuner.backends.cpu import usable_cores
 from tuner.backends.gpu.identity import DeviceInfo, device_of
+from tuner.core.backends import BUILT_IN, backends
 from tuner.core.errors import DeviceError, InputError, suggestion
 from tuner.isolate.child import Child, Died, Overran
 from tuner.isolate.serve import Limit
@@ -42,35 +42,39 @@ def enabled_backends() -> list[str]:
     """In the order of preference. On a Mac, OpenCL is deprecated and Metal is not."""
     named = os.environ.get(VARIABLE, "").replace(",", " ").split()
     for name in named:
-        if name not in BACKENDS:
-            raise InputError(f"{VARIABLE}: unknown backend {name!r}. {suggestion(name, BACKENDS)}")
-    return named or sorted(BACKENDS, key=lambda name: sys.platform == "darwin" and name != "wgpu")
+        if name not in backends():
+            raise InputError(
+                f"{VARIABLE}: unknown backend {name!r}. {suggestion(name, backends())}"
+            )
+    return named or sorted(backends(), key=lambda name: sys.platform == "darwin" and name != "wgpu")
 
 
 def may_have_a_gpu() -> bool:
     return sys.platform != "linux" or any(any(Path("/dev").glob(node)) for node in _GPU_NODES)
 
 
-def survey(backends: Sequence[str]) -> list[Found]:
-    with ThreadPoolExecutor(max(1, len(backends))) as pool:
-        return list(pool.map(_ask, backends))
+def survey(names: Sequence[str]) -> list[Found]:
+    with ThreadPoolExecutor(max(1, len(names))) as pool:
+        return list(pool.map(_ask, names))
 
 
 def lacking_module(name: str) -> Found | None:
-    module = BACKENDS[name].module
+    module = backends()[name].module
     try:
         if not module or importlib.util.find_spec(module):
             return None
     except ImportError:
         pass
-    remedy = f'In a clone of Fleet, run: pip install ".[{name}]"'
+    remedy = (
+        f'In a clone of Fleet, run: pip install ".[{name}]"' if name in BUILT_IN else "Install it."
+    )
     return Found(name, problem=f"the Python module {module} is not installed", remedy=remedy)
 
 
 def _ask(name: str) -> Found:
     if lacking := lacking_module(name):
         return lacking
-    backend = BACKENDS[name]
+    backend = backends()[name]
     with (
         tempfile.TemporaryDirectory(prefix="fleet-") as scratch,
         closing(Child(f"{__name__}:Surveyor", {}, usable_cores(), Path(scratch))) as child,

@@ -64,3 +64,21 @@ class Problem:
     @classmethod
     def from_plain(cls, plain: dict[str, Any]) -> "Problem":
         return cls(plain["shape"], [Argument(**a) for a in plain["arguments"]])
+
+
+@dataclass(frozen=True)
+class Launch:
+    """`grid` counts blocks. `shared_bytes` comes on top of what the kernel declares."""
+
+    entry: str
+    grid: list[int]
+    block: list[int]
+    shared_bytes: int = 0
+
+    @property
+    def threads(self) -> int:
+        return math.prod(self.block)
+
+    @property
+    def is_empty(self) -> bool:
+        return 0 in self.grid

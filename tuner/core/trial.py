@@ -7,6 +7,9 @@ from typing import Any
 from tuner.core.config import Config
 from tuner.core.objective import TIME, WALL, Objective
 
+FLOORS = frozenset({"occupancy"})
+"""The compiler's statistics whose limit is a minimum."""
+
 _NOTHING: dict[str, Any] = {}
 
 
@@ -36,6 +39,14 @@ class Rejection:
     diagnostic: str = ""
     limit: str | None = None
     bound: float | None = None
+
+
+class Refused(Exception):
+    """Raised by a compiler or a runtime when the config is at fault."""
+
+    def __init__(self, rejection: Rejection) -> None:
+        super().__init__(rejection.detail)
+        self.rejection = rejection
 
 
 @dataclass(frozen=True, slots=True)

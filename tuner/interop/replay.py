@@ -5,8 +5,8 @@ from functools import cached_property, partial
 from random import Random
 from statistics import median
 
-from tuner.backends import RECORDED
 from tuner.backends.base import Sample
+from tuner.core.backends import RECORDED
 from tuner.core.config import Config, digest_of, key_of
 from tuner.core.objective import TIME
 from tuner.core.trial import Trial, Winner

@@ -15,10 +15,9 @@ from typing import Any
 
 import msgpack
 
-from tuner.backends.base import Refused
 from tuner.core.errors import DeviceError, Halted, InputError
 from tuner.core.home import key_variables
-from tuner.core.trial import Rejection, Status
+from tuner.core.trial import Refused, Rejection, Status
 
 POLL_S = 0.1
 START_LIMIT_S = 120

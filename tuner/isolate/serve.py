@@ -16,8 +16,8 @@ from typing import Any
 
 import msgpack
 
-from tuner.backends.base import Refused
 from tuner.core.errors import DeviceError, InputError
+from tuner.core.trial import Refused
 
 Limit = Callable[[float | None], None]
 """Tells the parent to kill this process unless it hears again within so many seconds."""

@@ -13,11 +13,12 @@ from pathlib import Path
 from queue import LifoQueue
 from typing import Any
 
-from tuner.backends.base import Backend, Binary, Plans, Refused, Source, Toolchain
+from tuner.backends.base import Binary, Plans, Source, Toolchain
 from tuner.backends.gpu.compiler import on_paper, worst
+from tuner.core.backends import Backend
 from tuner.core.config import Config, digest_of, key_of
 from tuner.core.errors import DeviceError, Halted
-from tuner.core.trial import Rejection, Status
+from tuner.core.trial import Refused, Rejection, Status
 from tuner.isolate.child import Child, Died, Halt, Overran
 
 

@@ -5,12 +5,11 @@ import re
 from contextlib import closing
 from statistics import median
 
-from tuner.backends.command.process import CommandResult
-from tuner.backends.command.words import expand, variables_of
+from tuner.backends.command.process import CommandResult, expand, variables_of
 from tuner.core.config import label_of
 from tuner.core.errors import InputError
 from tuner.isolate.child import Died, Halt, Overran
-from tuner.measure.rungs import Built
+from tuner.measure.instrument import Built
 from tuner.measure.workspace import Workspace
 from tuner.task.spec import BenchmarkSpec
 
@@ -24,7 +23,9 @@ class FullBenchmark:
         self._spec = spec
         self._workspace = workspace
         self._place = workspace.task.place
-        self._child = workspace.command_child(spec.limit)
+        self._child = workspace.child(
+            "tuner.backends.command.process:CommandHost", {"limit_s": spec.limit}
+        )
 
     def objection(self, challenger: Built, baseline: Built, halt: Halt) -> str | None:
         """Why the challenger may not win, if it may not."""

@@ -1,9 +1,10 @@
-"""The seam between a search and whatever measures for it."""
+"""The interfaces of measuring: a search calls an `Instrument`, and the ladder calls `Rungs`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
+from tuner.backends.base import Binary, Sample
 from tuner.core.config import Config, key_of
 from tuner.core.trial import Trial, Verdict, Winner
 from tuner.isolate.child import Halt
@@ -76,3 +77,35 @@ class Instrument(Protocol):
 
     def gate(self, lineup: Lineup, time_left_s: float, halt: Halt) -> Winner | Trial:
         """The winner, or else the failure of a contender that had passed before."""
+
+
+@dataclass(frozen=True)
+class Built:
+    config: Config
+    binary: Binary
+
+
+class Rungs(Protocol):
+    """Each method raises `Refused` if the config fails."""
+
+    queued: bool
+
+    def renew(self, halt: Halt, always: bool) -> None:
+        """Replaces the process that runs builds, always or if it has run many."""
+
+    def check(self, built: Built, halt: Halt) -> None: ...
+
+    def measure(
+        self,
+        built: Built,
+        standing: SearchState | None,
+        binary_of: Callable[[Config], Binary],
+        halt: Halt,
+    ) -> Trial:
+        """Follows `check`. The trial has figures, or is contended."""
+
+    def sample(self, built: Built, halt: Halt, launches: int) -> Sample:
+        """For the gate."""
+
+    def check_again(self, built: Built, halt: Halt) -> None:
+        """One call, of a build that has passed `check`."""

@@ -20,9 +20,8 @@ from tuner.measure.gauges import (
     idle_power_w,
     working_power_w,
 )
-from tuner.measure.instrument import SearchState
+from tuner.measure.instrument import Built, SearchState
 from tuner.measure.limits import timeout
-from tuner.measure.rungs import Built
 from tuner.measure.timing import Pace, Window, is_hopeless
 from tuner.measure.workspace import Workspace
 

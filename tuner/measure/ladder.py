@@ -8,20 +8,18 @@ from dataclasses import replace
 from functools import partial
 from random import Random
 
-from tuner.backends import COMMAND
-from tuner.backends.base import Binary, Refused, Sample
+from tuner.backends.base import Binary, Sample
 from tuner.core.config import Config, key_of, label_of
 from tuner.core.errors import DeviceError
 from tuner.core.objective import TIME
-from tuner.core.trial import Oracle, Rejection, Status, Trial, Winner
+from tuner.core.trial import Oracle, Refused, Rejection, Status, Trial, Winner
 from tuner.isolate.child import Halt
-from tuner.measure.command_rungs import CommandRungs
 from tuner.measure.full_benchmark import FullBenchmark
 from tuner.measure.gate import BASELINE, MIN_SPEEDUP, Judgement, judge
 from tuner.measure.gauges import Gauges
-from tuner.measure.instrument import Lineup, SearchState, winner_of
+from tuner.measure.instrument import Built, Lineup, Rungs, SearchState, winner_of
 from tuner.measure.kernel_rungs import KernelRungs
-from tuner.measure.rungs import Built, Rungs
+from tuner.measure.program_rungs import ProgramRungs
 from tuner.measure.workspace import Workspace
 
 # Cores idle at the end of each batch of builds; but strategies learn nothing within one.
@@ -42,10 +40,8 @@ class Ladder:
         gauges = gauges or Gauges()
         self._workspace = workspace
         self._running = gauges.running
-        by_commands = workspace.device.backend == COMMAND
-        self._rungs: Rungs = (
-            CommandRungs(workspace, gauges) if by_commands else KernelRungs(workspace, gauges)
-        )
+        kind = KernelRungs if workspace.backend.runtime else ProgramRungs
+        self._rungs: Rungs = kind(workspace, gauges)
         self._toolchain_proven = False
         self.ahead = BUILDS_AHEAD if workspace.builds.width > 1 else 1
         self.terms = workspace.task.gate_terms

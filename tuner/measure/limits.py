@@ -6,10 +6,7 @@ from dataclasses import dataclass
 
 from tuner.backends.base import Binary
 from tuner.core.objective import WALL
-from tuner.core.trial import Rejection, Status, Trial
-
-FLOORS = frozenset({"occupancy"})
-"""Statistics whose limit is the least that is allowed."""
+from tuner.core.trial import FLOORS, Rejection, Status, Trial
 
 
 def timeout(limit_s: float, what: str = "a launch") -> Rejection:

@@ -5,10 +5,10 @@ from contextlib import AbstractContextManager
 
 import numpy as np
 
-from tuner.backends.base import Buffer, Refused, Runtime, Sample
+from tuner.backends.base import Buffer, Runtime, Sample
 from tuner.core.config import label_of
 from tuner.core.problem import Argument, Problem
-from tuner.core.trial import Rejection, Status
+from tuner.core.trial import Refused, Rejection, Status
 from tuner.measure.cases import CheckCase
 from tuner.measure.values import Array, as_bytes, mismatches, numeric, poison, scale_of, stored
 

@@ -1,7 +1,9 @@
 """Measures a device's peaks, with a kernel that goes up the same ladder as any other."""
 
+import tomllib
 from contextlib import closing
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 from tuner.backends.base import Device
@@ -22,6 +24,11 @@ GPU_STREAM = {"N": 3 << 17, "ROWS": 16, "TURNS": 0}
 COPY = {"N": 3 << 19, "ROWS": 1, "TURNS": 0}
 # A device that is done sooner was not filled, and gets so many times as much.
 FILLED_MS, GROWTH = 0.1, {"flops": 128, "bytes": 16}
+
+
+@cache
+def can_measure_peaks(backend: str) -> bool:
+    return backend in tomllib.loads((PROBE / "task.toml").read_text())["kernel"]
 
 
 def measure_peaks(

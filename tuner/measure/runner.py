@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from tuner.backends.base import Binary, Refused, Sample
-from tuner.core.trial import Rejection, Status
+from tuner.backends.base import Binary, Sample
+from tuner.core.trial import Refused, Rejection, Status
 from tuner.isolate.child import Child, Died, Halt, Overran
 from tuner.measure.limits import timeout
 from tuner.measure.timing import Pace, Window

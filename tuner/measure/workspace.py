@@ -2,25 +2,24 @@
 
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from functools import cached_property
 from pathlib import Path
 
 import psutil
 
-from tuner.backends import BACKENDS, COMMAND, GPU_BACKENDS
-from tuner.backends.base import Device, Plans, Refused, Source
+from tuner.backends.base import Device, Plans, Source
+from tuner.core.backends import backends
 from tuner.core.config import Config, Shape, digest_of, label_of
 from tuner.core.errors import InputError
-from tuner.core.trial import Rejection
+from tuner.core.trial import Refused, Rejection
 from tuner.isolate.child import Child, Died, Halt, Overran, never
 from tuner.measure.builds import Builds
 from tuner.measure.limits import Limits
 from tuner.measure.runner import Runner
 from tuner.task.files import unpack
-from tuner.task.launches import Launches
-from tuner.task.spec import commands_of
+from tuner.task.spec import KernelSpec
 from tuner.task.task import Task
 
 # Three cases, their poisons, the buffers for checking and timing, and numpy's temporaries.
@@ -39,7 +38,9 @@ class Workspace:
         self.shapes = [shape, *spec.check_shapes]
         self._problems = [task.problem(each) for each in self.shapes]
         self._check_spaces = [task.space(backend, each) for each in spec.check_shapes]
-        self._launches = Launches(task, backend)
+        self.backend = backends()[backend]
+        self._launcher = spec.kernel[backend].launcher(task, backend)
+        self._children: list[Child] = []
         self._refuse_if_too_large()
         self._solved = False
         self._scratch = Path(tempfile.mkdtemp(prefix="fleet-", dir=parent)).absolute()
@@ -49,7 +50,7 @@ class Workspace:
             self.folder.mkdir()
             unpack(task.files, self.folder)
             self.builds = Builds(
-                BACKENDS[backend],
+                self.backend,
                 self.source,
                 self._plans,
                 spec.limits.build,
@@ -59,7 +60,7 @@ class Workspace:
             stack.callback(self.builds.close)
             self.toolchain = self.builds.set_up(halt)
             self._runner = stack.enter_context(closing(self._new_runner()))
-            self.commands = stack.enter_context(closing(self.command_child(spec.limits.run)))
+            stack.callback(self._close_children)
             self._stack = stack.pop_all()
         self.limits = Limits(spec.limits.model_dump(), task.limits(backend), self.toolchain.limits)
         self.key = digest_of(
@@ -77,12 +78,17 @@ class Workspace:
     def rest(self) -> None:
         """Ends its processes, which frees the device. They start again when they are needed."""
         self._runner.close()
-        self.commands.close()
+        self._close_children()
         self.builds.close()
 
-    def command_child(self, limit_s: float) -> Child:
-        hosted = "tuner.backends.command.process:Command"
-        return Child(hosted, {"limit_s": limit_s}, self.device.cores, self._scratch)
+    def child(self, hosted: str, options: Mapping[str, object]) -> Child:
+        """A child process that ends with the workspace."""
+        self._children.append(Child(hosted, options, self.device.cores, self._scratch))
+        return self._children[-1]
+
+    def _close_children(self) -> None:
+        for child in self._children:
+            child.close()
 
     def runner(self, halt: Halt) -> Runner:
         """The reference runs at the first call, so a search that is all cached never pays it."""
@@ -100,34 +106,32 @@ class Workspace:
     @cached_property
     def source(self) -> Source:
         task, backend = self.task, self.device.backend
-        kernel = task.spec.kernel[backend]
+        kernel, sources = task.spec.kernel[backend], task.sources(backend)
         return Source(
             folder=str(self.folder),
-            path=kernel.source,
-            entry=task.entry(backend),
-            flags=kernel.flags,
-            system_headers=task.sources(backend).system_headers,
+            table=kernel.model_dump(exclude=set(KernelSpec.model_fields)),
+            files=sources.paths,
+            system_headers=sources.system_headers,
             argument_types=[arg.type if arg.shape is None else None for arg in task.spec.args],
-            files=sorted(task.files) if backend == COMMAND else task.sources(backend).paths,
-            openmp=kernel.openmp,
             index=self.device.index,
             arch=self.device.arch,
-            commands=commands_of(kernel),
             variables=dict.fromkeys(task.knobs(backend), "")
             | {name: str(size) for name, size in task.sizes(self.shape).items()}
             | {"FLEET_DEVICE": self.device.selector},
         )
 
     def _plans(self, config: Config) -> Plans:
-        allowed = [0, *self.check_problems(config)] if self.device.backend in GPU_BACKENDS else []
+        if self._launcher is None:
+            return [[] for _ in self.shapes]
+        allowed = [0, *self.check_problems(config)]
         return [
-            self._launches.at(config, shape) if place in allowed else []
+            self._launcher(config, shape) if place in allowed else []
             for place, shape in enumerate(self.shapes)
         ]
 
     def _new_runner(self) -> Runner:
         sustained = self.task.spec.timing.cache == "sustained"
-        backend, limits = BACKENDS[self.device.backend], self.task.spec.limits
+        backend, limits = self.backend, self.task.spec.limits
         cache_bytes = min(self.device.cache_bytes, self.device.memory_bytes // 24)
         options = {
             "runtime": backend.runtime,
@@ -201,7 +205,7 @@ class Workspace:
                 (COPIES_ON_A_GPU, device.name, device.memory_bytes),
             ]
         for copies, owner, room_bytes in rooms:
-            if copies * size_bytes > room_bytes and device.backend != COMMAND:
+            if copies * size_bytes > room_bytes and self.backend.runtime:
                 largest = max(self._problems, key=lambda problem: problem.size_bytes)
                 raise InputError(
                     f"{self.task.place}: at {label_of(largest.shape)}, checking and timing need "

@@ -7,18 +7,15 @@ from collections.abc import Iterable, Mapping
 from itertools import islice
 from random import Random
 
-from tuner.backends import BACKENDS, COMMAND
 from tuner.core.config import Shape, key_of, label_of
 from tuner.core.errors import InputError, suggestion
 from tuner.core.objective import ENERGY, POWER, TIME, WALL
 from tuner.core.problem import Argument
-from tuner.core.trial import Oracle
-from tuner.strategies.registry import settings_of, strategy_named
+from tuner.core.trial import FLOORS, Oracle
 from tuner.task.files import parse_module
-from tuner.task.kernels import flaws_of
 from tuner.task.knobs import values_of
 from tuner.task.roofline import Roofline
-from tuner.task.spec import KnobSpec
+from tuner.task.spec import KnobSpec, takes_args
 from tuner.task.task import Task
 
 MAX_BASIN_VALUES = 1000
@@ -33,7 +30,7 @@ def check_task(task: Task) -> None:
         if not task.name.isprintable():
             raise _Flaw(f"name: {task.name!r} should be printable text on one line.")
         _check_shapes(task)
-        if task.spec.kernel.keys() - {COMMAND}:
+        if takes_args(task.spec.kernel):
             _check_args(task)
             if task.reference:
                 _check_function(task, "reference", *task.reference)
@@ -51,7 +48,6 @@ def check_task(task: Task) -> None:
                 "keep_fraction: no config has a score, as the task gives no 'bytes'. Add it."
             )
         _check_benchmark(task)
-        _check_strategies(task)
     except _Flaw as flaw:
         raise InputError(f"{task.place}: {flaw}") from None
 
@@ -157,21 +153,19 @@ def _check_basin(task: Task) -> None:
             raise _Flaw(f"basin: {name} has over {MAX_BASIN_VALUES:,} values. Name a shorter knob.")
 
 
-def _check_strategies(task: Task) -> None:
-    if task.spec.strategy is not None:
-        strategy_named(task.spec.strategy, f"{task.place}: strategy")
-    for name, settings in task.spec.strategies.items():
-        settings_of(name, settings, f"{task.place}: strategies")
-
-
 def _check_kernel(task: Task, backend: str) -> None:
     key, kernel, knobs = f"kernel.{backend}", task.spec.kernel[backend], task.knobs(backend)
-    _check_names("kernel", [backend], BACKENDS, "backend")
     _check_knobs(f"{key}.knobs", kernel.knobs, task.variables)
     if not knobs:
         raise _Flaw("knobs: is empty, so there is nothing to tune. Add one: BLOCK = [64, 256].")
-    for flaw in flaws_of(task, backend):
-        raise _Flaw(flaw)
+    _check_names(f"{key}.limits", kernel.limits, kernel.STATISTICS, "limit")
+    ceilings = [name for name in kernel.STATISTICS if name not in FLOORS]
+    _check_names(f"{key}.needs", kernel.needs, ceilings, "limit")
+    for error in kernel.errors(task, backend):
+        raise _Flaw(error)
+    # These two compile the table's expressions.
+    kernel.launcher(task, backend)
+    task.limit_rules(backend, dict.fromkeys(kernel.needs, 0))
     for where, declared in ("baseline", task.spec.baseline), (f"{key}.baseline", kernel.baseline):
         _check_names(where, declared or {}, knobs)
     for name, value in ((task.spec.baseline or {}) | (kernel.baseline or {})).items():

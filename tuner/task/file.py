@@ -4,22 +4,20 @@ import posixpath
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from tuner.backends import COMMAND
+from tuner.core.backends import backends
 from tuner.core.config import Shape, label_of
 from tuner.core.errors import InputError, suggestion
 from tuner.task.check import check_task
 from tuner.task.families import families
 from tuner.task.files import (
     MAX_BYTES,
-    data_files,
     gather,
     is_inside,
     module_closure,
     named_files,
-    source_closure,
 )
 from tuner.task.parse import parse_spec, parse_toml
-from tuner.task.spec import BY_BASELINE, TaskSpec, commands_of, function_of
+from tuner.task.spec import BY_BASELINE, TaskSpec, function_of, takes_args
 from tuner.task.task import Task
 
 MAX_TOML_BYTES = 4 * 2**20
@@ -36,6 +34,9 @@ def load_task(
         file = _locate(str(argument))
         place = str(argument) if file in families().values() else str(file)
         spec = parse_spec(parse_toml(_read(file, MAX_TOML_BYTES), place), place)
+        for name in (name for name in spec.kernel if name not in backends()):
+            remedy = suggestion(name, backends())
+            raise InputError(f"{place}: kernel: unknown backend {name!r}. {remedy}")
         changes = {
             "shapes": [
                 _brief(each, spec) for each in [_complete(s, spec) for s in shapes] or spec.shapes
@@ -120,8 +121,8 @@ def _needed(spec: TaskSpec, folder: Path, place: str) -> list[str]:
             raise InputError(f"{place}: {key}: there is no file {path!r}. {remedy}")
         return posixpath.normpath(path)
 
-    paths, commands = list(spec.files), [spec.benchmark.command] if spec.benchmark else []
-    if spec.kernel.keys() - {COMMAND} and spec.reference != BY_BASELINE:
+    paths = list(spec.files)
+    if takes_args(spec.kernel) and spec.reference != BY_BASELINE:
         module, function = function_of(spec.reference)
         if not module or not function.isidentifier():
             raise InputError(
@@ -137,11 +138,9 @@ def _needed(spec: TaskSpec, folder: Path, place: str) -> list[str]:
             )
         if arg.data is not None:
             existing(f"args[{index}].data", arg.maker[0] if arg.maker else arg.data)
-            paths += data_files(arg, read)
+            paths += arg.data_files(read)
     for backend, kernel in spec.kernel.items():
-        if kernel.source:
-            source = existing(f"kernel.{backend}.source", kernel.source)
-            paths += source_closure(source, kernel.flags or [], read).paths
-        commands += commands_of(kernel).values()
-    words = (word for command in commands for word in command if len(word.encode()) < 255)
-    return paths + named_files(words, read)
+        for key, path in kernel.required_files().items():
+            existing(f"kernel.{backend}.{key}", path)
+        paths += kernel.sources(read).paths
+    return paths + named_files(spec.benchmark.command if spec.benchmark else [], read)

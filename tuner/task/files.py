@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from tuner.core.errors import InputError
-from tuner.task.spec import ArgSpec
 
 MAX_BYTES = 64 * 2**20
 MAX_FILES = 10_000
+MAX_NAME_BYTES = 254
 
 Read = Callable[[str], bytes | None]
 
@@ -81,16 +81,12 @@ def module_closure(module: str, read: Read) -> list[str]:
     return paths
 
 
-def data_files(arg: ArgSpec, read: Read) -> list[str]:
-    if arg.maker:
-        return module_closure(arg.maker[0], read)
-    return [] if arg.data is None else [posixpath.normpath(arg.data)]
-
-
 def named_files(words: Iterable[str], read: Read) -> list[str]:
     """The files that commands name, with the modules and headers that those pull in."""
     paths = []
     for path in (posixpath.normpath(word) for word in words if is_inside(word)):
+        if len(path.encode()) > MAX_NAME_BYTES:
+            continue
         if read(path) is not None:
             is_python = path.endswith(".py")
             paths += (

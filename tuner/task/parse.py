@@ -2,27 +2,25 @@
 
 import codecs
 import tomllib
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, TypeVar, get_args
 
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from tuner.backends import COMMAND, GPU_BACKENDS
+from tuner.core.backends import EVERY_GPU, backends, gpu_backends
 from tuner.core.errors import InputError, suggestion
-from tuner.task import spec
-from tuner.task.spec import TaskSpec
+from tuner.task.spec import (
+    FORMAT_1_KERNEL,
+    KernelSpec,
+    SpecTable,
+    TaskSpec,
+    table_class,
+    takes_args,
+)
 
-_EVERY_GPU = "gpu"
-_TABLES: dict[str, type[spec.SpecTable]] = {
-    "args": spec.ArgSpec,
-    "kernel": spec.KernelSpec,
-    "limits": spec.LimitsSpec,
-    "timing": spec.TimingSpec,
-    "search": spec.SearchSpec,
-    "objective": spec.ObjectiveSpec,
-    "benchmark": spec.BenchmarkSpec,
-}
+Parsed = TypeVar("Parsed", bound=SpecTable)
+
 _EXAMPLES = {
     "name": 'name = "scale"',
     "reference": 'reference = "reference.py:scale"',
@@ -75,34 +73,66 @@ def parse_toml(data: bytes, place: str) -> dict[str, Any]:
 
 
 def parse_spec(document: Mapping[str, Any], place: str) -> TaskSpec:
+    kernels = document.get("kernel")
+    if isinstance(kernels, dict) and kernels and all(isinstance(k, dict) for k in kernels.values()):
+        shared = _with_common_keys(kernels, place)
+        tables = {name: _parse_table(name, keys, place) for name, keys in shared.items()}
+        optional = {} if takes_args(tables) else {"reference": "", "shapes": [{}], "args": []}
+        document = {**optional, **document, "kernel": tables}
+    return _validated(TaskSpec, document, place)
+
+
+def _parse_table(backend: str, keys: Mapping[str, Any], place: str) -> KernelSpec:
+    table = table_class(backend)
+    empty = FORMAT_1_KERNEL.items()
+    keys = {k: v for k, v in keys.items() if k in table.model_fields or (k, v) not in empty}
+    for key in sorted(keys.keys() - table.model_fields.keys()) if backend in backends() else ():
+        if owners := [f"[kernel.{n}]" for n in backends() if key in table_class(n).model_fields]:
+            listed = " and ".join(filter(None, [", ".join(owners[:-1]), owners[-1]]))
+            raise InputError(f"{place}: kernel.{backend}: {key!r} is for {listed}. Remove it.")
+    return _validated(table, keys, place, "kernel", backend)
+
+
+def _validated(model: type[Parsed], keys: Mapping[str, Any], place: str, *within: str) -> Parsed:
     try:
-        return TaskSpec.model_validate(_completed(document, place))
+        return model.model_validate(keys)
     except ValidationError as error:
         # A misspelt key also leaves the right one missing; the misspelling is the cause.
         first = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
-        raise InputError(f"{place}: {_explain(first)}") from None
+        known = _keys_beside(model, first["loc"])
+        first["loc"] = (*within, *first["loc"])
+        raise InputError(f"{place}: {_explain(first, known)}") from None
 
 
-def _completed(document: Mapping[str, Any], place: str) -> Mapping[str, Any]:
-    """Commands need no arguments, and `[kernel.gpu]` is spread over the GPU backends' tables."""
-    kernels = document.get("kernel")
-    if not isinstance(kernels, dict) or not all(isinstance(k, dict) for k in kernels.values()):
-        return document
-    if list(kernels) == [COMMAND]:
-        return {"reference": "", "shapes": [{}], "args": []} | dict(document)
-    if (common := kernels.get(_EVERY_GPU)) is None:
-        return document
-    if not kernels.keys() & set(GPU_BACKENDS):
+def _keys_beside(model: type[SpecTable], path: Sequence[str | int]) -> list[str]:
+    """The keys of the table that holds the path's last part."""
+    for part in path[:-1]:
+        if field := model.model_fields.get(str(part)):
+            model = next(_tables_in(field.annotation), model)
+    return list(model.model_fields)
+
+
+def _tables_in(annotation: Any) -> Iterator[type[SpecTable]]:
+    if not (parts := get_args(annotation)) and isinstance(annotation, type):
+        yield from [annotation] if issubclass(annotation, SpecTable) else []
+    for part in parts:
+        yield from _tables_in(part)
+
+
+def _with_common_keys(kernels: dict[str, Any], place: str) -> dict[str, Any]:
+    """Copies `[kernel.gpu]` into each GPU backend's table."""
+    if (common := kernels.get(EVERY_GPU)) is None:
+        return kernels
+    if not kernels.keys() & set(gpu_backends()):
         raise InputError(
-            f"{place}: kernel.{_EVERY_GPU}: it only holds what GPU backends have in common. Add a "
-            f"table with a source for one of them: {', '.join(GPU_BACKENDS)}."
+            f"{place}: kernel.{EVERY_GPU}: it only holds what GPU backends have in common. Add a "
+            f"table with a source for one of them: {', '.join(gpu_backends())}."
         )
-    merged = {
-        name: _merged(common, own) if name in GPU_BACKENDS else own
+    return {
+        name: _merged(common, own) if name in gpu_backends() else own
         for name, own in kernels.items()
-        if name != _EVERY_GPU
+        if name != EVERY_GPU
     }
-    return {**document, "kernel": merged}
 
 
 def _merged(common: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
@@ -115,7 +145,7 @@ def _merged(common: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
     return merged
 
 
-def _explain(error: ErrorDetails) -> str:
+def _explain(error: ErrorDetails, known: list[str]) -> str:
     path = [part for part in error["loc"] if part != "[key]"]
     in_knob = "knobs" in path[:-2]
     if in_knob:  # A plain list is read as a table's `values`.
@@ -124,13 +154,11 @@ def _explain(error: ErrorDetails) -> str:
         ]
     key, within = str(path[-1]), f"{_dotted(path[:-1])}: " if path[:-1] else ""
     if error["type"] == "extra_forbidden":
-        if in_knob:
-            return f"{within}unknown key {key!r}. {suggestion(key, spec.KnobSpec.model_fields)}"
-        table = spec.LaunchSpec if "then" in path[2:-1] else _TABLES.get(str(path[0]), TaskSpec)
-        known = (table if path[:-1] else TaskSpec).model_fields
-        if key not in known and path[:-1] and key in TaskSpec.model_fields and path[0] != "args":
+        if path[:-1] and key in TaskSpec.model_fields and path[0] != "args" and not in_knob:
             return f"{within}unknown key {key!r}. Move it above the first [table]."
         return f"{within}unknown key {key!r}. {suggestion(key, known)}"
+    if error["type"] == "missing" and key not in _EXAMPLES:
+        return f"{within}{key!r} is missing. Add it."
     if error["type"] == "missing":
         example = _EXAMPLES[key].replace("scale", "x" if path[0] == "args" else "scale")
         return f"{within}{key!r} is missing. Add it, such as: {example}"

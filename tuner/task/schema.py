@@ -4,8 +4,8 @@ from typing import Any
 
 from pydantic.json_schema import GenerateJsonSchema
 
-from tuner.backends import BACKENDS
-from tuner.task.spec import TaskSpec
+from tuner.core.backends import EVERY_GPU, backends, gpu_backends
+from tuner.task.spec import TaskSpec, table_class
 
 _DESCRIPTIONS = {
     "TaskSpec": {
@@ -42,13 +42,6 @@ _DESCRIPTIONS = {
         "tolerance": "For this output, in place of the task's.",
         "data": "In place of random inputs: FILE.npy, or FILE.py:FUNCTION.",
     },
-    "KernelSpec": {
-        "source": "The kernel's file.",
-        "entry": "The function to call. By default the file's stem.",
-        "flags": "All of the compiler's flags.",
-        "grid": "How many blocks, on up to three axes.",
-        "block": "The threads of a block, on up to three axes.",
-    },
     "KnobSpec": {
         "when": "An expression: the knob is active only where it holds.",
         "wide": "The values that --wide opens.",
@@ -76,9 +69,16 @@ def task_schema() -> dict[str, Any]:
     for table, descriptions in _DESCRIPTIONS.items():
         for key, description in descriptions.items():
             tables[table]["properties"][key]["description"] = description
-    tables["KernelSpec"].pop("description")
     kernel = schema["properties"]["kernel"]
-    kernel["properties"] = dict.fromkeys([*BACKENDS, "gpu"], kernel["additionalProperties"])
+    kernel["properties"] = {}
+    for name in backends():
+        own = table_class(name).model_json_schema(schema_generator=_Generator)
+        schema["$defs"] = own.pop("$defs") | schema["$defs"]
+        own.pop("description", None)
+        schema["$defs"][own["title"]] = own
+        kernel["properties"][name] = {"$ref": f"#/$defs/{own['title']}"}
+    del schema["$defs"]["KernelSpec"]
+    kernel["properties"][EVERY_GPU] = {"anyOf": [kernel["properties"][n] for n in gpu_backends()]}
     kernel["additionalProperties"] = False
     head = {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": "A Fleet task"}
     # A task of commands needs no more than these.

@@ -1,8 +1,11 @@
 """The keys of a `task.toml`, with their types and defaults."""
 
 import math
+import pkgutil
 import posixpath
-from typing import Annotated, Any, Literal
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
 from pydantic import (
     BaseModel,
@@ -10,16 +13,28 @@ from pydantic import (
     ConfigDict,
     Field,
     PlainValidator,
+    SerializeAsAny,
     StringConstraints,
 )
 
-from tuner.core.config import Value
+from tuner.core.backends import CPU, RECORDED, backends
+from tuner.core.config import Config, Shape, Value, digest_of
 from tuner.core.objective import TIME
+from tuner.core.problem import Launch
+from tuner.core.trial import Oracle
+from tuner.task.files import Closure, Read, module_closure
+
+if TYPE_CHECKING:
+    from tuner.task.task import Task
 
 UNLOCK_MARGIN = 1.25
 MAX_NAME = 100
-SIGNIFICANCE = "significance"
 BY_BASELINE = "baseline"
+# In format 1, every kernel table has these keys, whatever its backend. Stored tasks have them,
+# and they are part of a task's version.
+FORMAT_1_KERNEL: dict[str, object] = {"source": "", "openmp": False, "then": []} | dict.fromkeys(
+    "entry flags grid block shared build check measure version pattern repeats device".split()  # noqa: SIM905
+)
 
 
 def _knob_value(value: Any) -> Value:
@@ -62,25 +77,20 @@ def _variable(value: Any) -> int | str:
     return value
 
 
-def _check(value: Any) -> Any:
-    words = isinstance(value, list) and value and all(isinstance(word, str) for word in value)
-    if not words and value not in (None, SIGNIFICANCE):
-        raise ValueError(f'should be a command, such as ["make", "test"], or "{SIGNIFICANCE}"')
-    return value
-
-
 Identifier = Annotated[str, StringConstraints(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
 KnobValue = Annotated[Any, PlainValidator(_knob_value, json_schema_input_type=Value)]
 Number = Annotated[Any, PlainValidator(_number, json_schema_input_type=float)]
 Setting = Annotated[Any, PlainValidator(_setting, json_schema_input_type=Value | list[str])]
 Formula = Annotated[Any, PlainValidator(_formula, json_schema_input_type=float | str)]
 Variable = Annotated[Any, PlainValidator(_variable, json_schema_input_type=int | str)]
-Check = Annotated[Any, PlainValidator(_check, json_schema_input_type=list[str] | str)]
 Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Tolerance = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Count = Annotated[int, Field(ge=0, lt=2**63)]
-Extents = Annotated[list[Formula], Field(min_length=1, max_length=3)]
 Words = Annotated[list[str], Field(min_length=1)]
+Launcher = Callable[[Config, Shape], list[Launch]]
+"""Gives the launches of one call of a kernel, or raises `Refused` if a size is impossible."""
+Need = tuple[str, str, str, str | None]
+"""A key in the table, a statistic, an expression for its least value, and when that applies."""
 ShapeSpec = dict[Identifier, Count]
 TypeName = Literal[
     "float16", "bfloat16", "float32", "float64",
@@ -128,6 +138,11 @@ class ArgSpec(SpecTable):
         """The file and the function that make its data."""
         return None if self.data is None or is_npy(self.data) else function_of(self.data)
 
+    def data_files(self, read: Read) -> list[str]:
+        if self.maker:
+            return module_closure(self.maker[0], read)
+        return [] if self.data is None else [posixpath.normpath(self.data)]
+
 
 def is_npy(path: str) -> bool:
     return path.lower().endswith(".npy")
@@ -138,32 +153,15 @@ def function_of(text: str) -> tuple[str, str]:
     return path and posixpath.normpath(path), function
 
 
-class LaunchSpec(SpecTable):
-    entry: Identifier
-    grid: Extents
-    block: Extents
-    shared: Formula | None = None
-    when: str | None = None
-
-
 class KernelSpec(SpecTable):
-    """Of any backend. `tuner.task.kernels` says which keys go with which."""
+    """The keys that every `[kernel.NAME]` table has. Each backend's subclass adds its own.
 
-    source: str = ""
-    entry: Identifier | None = None
-    flags: list[str] | None = None
-    openmp: bool = False
-    grid: Extents | None = None
-    block: Extents | None = None
-    shared: Formula | None = None
-    then: list[LaunchSpec] = []
-    build: Words | None = None
-    check: Check = None
-    measure: Words | None = None
-    version: Words | None = None
-    pattern: str | None = None
-    repeats: Annotated[int, Field(ge=1, le=1000)] | None = None
-    device: Literal["cpu", "gpu", "any"] | None = None
+    `STATISTICS` are those that its compiler reports, which `limits` and `needs` may name.
+    """
+
+    STATISTICS: ClassVar[tuple[str, ...]] = ()
+    DEFAULT_LIMITS: ClassVar[dict[str, int]] = {}
+
     knobs: Knobs = {}
     rules: list[str] = []
     baseline: dict[str, KnobValue] | None = None
@@ -172,10 +170,90 @@ class KernelSpec(SpecTable):
     flops: Formula | None = None
     bytes: Formula | None = None
 
+    @property
+    def function(self) -> str:
+        """The name of the kernel's entry point, if it has one."""
+        return ""
 
-def commands_of(kernel: KernelSpec) -> dict[str, list[str]]:
-    steps = {step: getattr(kernel, step) for step in ("build", "check", "measure", "version")}
-    return {step: words for step, words in steps.items() if isinstance(words, list)}
+    @property
+    def device_kind(self) -> str:
+        """For a backend that is `on_any_device`: "cpu", "gpu" or "any"."""
+        return CPU
+
+    @property
+    def runs(self) -> int:
+        """For a backend that has a `program`: how many runs make one trial."""
+        return 3
+
+    def required_files(self) -> dict[str, str]:
+        """The path in each key that must name a file of the task."""
+        return {}
+
+    def sources(self, read: Read) -> Closure:
+        """The files that travel with the task for this backend, and are in its results' key."""
+        return Closure(list(map(posixpath.normpath, self.required_files().values())), [])
+
+    def oracle(self, task: "Task") -> Oracle | None:
+        """What shows a config to be right."""
+        return Oracle.TESTS
+
+    def errors(self, task: "Task", backend: str) -> Iterator[str]:
+        """What is wrong with the table, beyond its types. Only the first is asked for."""
+        return iter(())
+
+    def code(self, task: "Task") -> list[object] | None:
+        """What identifies a kernel that takes the task's `args`, whatever their sizes."""
+        return None
+
+    def digest(self, task: "Task", backend: str) -> str:
+        """Of everything in the task that could change what this backend measures."""
+        spec, ranking = task.spec, {"knobs", "rules", "baseline", "flops", "bytes"}
+        return digest_of(
+            spec.name,
+            backend,
+            self.model_dump(exclude_defaults=True, exclude=ranking),
+            task.hashes([*spec.files, *self.sources(task.read).paths]),
+            spec.timing.model_dump(exclude_defaults=True),
+            spec.check_shapes,
+            list(filter(None, [task.objective and asdict(task.objective), spec.variables])),
+        )
+
+    def launcher(self, task: "Task", backend: str) -> Launcher | None:
+        """For a backend whose kernels have a grid and a block."""
+        return None
+
+    def least_needs(self) -> Iterator[Need]:
+        """What is known of a config's statistics without a build."""
+        for statistic, need in self.needs.items():
+            yield f".needs.{statistic}", statistic, need, None
+
+
+class RecordedTable(KernelSpec):
+    """The table of a recording's task. `source` is the recording's digest."""
+
+    source: str = ""
+
+    def oracle(self, task: "Task") -> None:
+        return None
+
+    def digest(self, task: "Task", backend: str) -> str:
+        return self.source
+
+
+class UnknownTable(KernelSpec):
+    """The table of a backend that is not installed here. Its task can be listed, but not run."""
+
+    model_config = ConfigDict(extra="allow")
+
+    def oracle(self, task: "Task") -> None:
+        return None
+
+
+def table_class(backend: str) -> type[KernelSpec]:
+    if backend not in backends():
+        return RecordedTable if backend == RECORDED else UnknownTable
+    found: type[KernelSpec] = pkgutil.resolve_name(backends()[backend].table)
+    return found
 
 
 class LimitsSpec(SpecTable):
@@ -217,7 +295,7 @@ class TaskSpec(SpecTable):
     shapes: Annotated[list[ShapeSpec], Field(min_length=1)]
     args: list[ArgSpec]
     knobs: Knobs
-    kernel: Annotated[dict[str, KernelSpec], Field(min_length=1)]
+    kernel: Annotated[dict[str, SerializeAsAny[KernelSpec]], Field(min_length=1)]
     tolerance: Tolerance | None = None
     rules: list[str] = []
     basin: list[str] | None = None
@@ -234,3 +312,8 @@ class TaskSpec(SpecTable):
     benchmark: BenchmarkSpec | None = None
     strategy: str | None = None
     strategies: dict[str, dict[str, Setting]] = {}
+
+
+def takes_args(names: Iterable[str]) -> bool:
+    """Whether any of these backends needs the task's `args` and `reference`."""
+    return any(name not in backends() or backends()[name].runtime for name in names)

@@ -5,14 +5,9 @@ import math
 import posixpath
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict
 from functools import cached_property
-from pathlib import PurePosixPath
-from typing import Any
 
-from tuner.backends import COMMAND, GPU_BACKENDS, RECORDED
-from tuner.backends.base import CPU
-from tuner.backends.devices import Needs
+from tuner.core.backends import CPU, Needs, backends
 from tuner.core.config import Config, Shape, digest_of, label_of
 from tuner.core.errors import InputError
 from tuner.core.objective import Objective
@@ -21,15 +16,14 @@ from tuner.core.trial import Oracle
 from tuner.space.expression import Expression
 from tuner.space.space import Space
 from tuner.space.values import Values
-from tuner.task.files import Closure, File, data_files, module_closure, named_files, source_closure
+from tuner.task.files import Closure, File
 from tuner.task.knobs import values_of
 from tuner.task.spec import (
     BY_BASELINE,
-    SIGNIFICANCE,
+    FORMAT_1_KERNEL,
     ArgSpec,
     KnobSpec,
     TaskSpec,
-    commands_of,
     function_of,
 )
 
@@ -49,7 +43,9 @@ class Task:
     @cached_property
     def version(self) -> str:
         """Changes with anything the task says or carries, but not with its comments."""
-        return digest_of(self.spec.model_dump(), self._contents(self.files))
+        keys = self.spec.model_dump()
+        keys["kernel"] = {name: FORMAT_1_KERNEL | own for name, own in keys["kernel"].items()}
+        return digest_of(keys, self.hashes(self.files))
 
     @property
     def reference(self) -> tuple[str, str] | None:
@@ -58,12 +54,7 @@ class Task:
 
     def oracle(self, backend: str) -> Oracle | None:
         """What shows this backend's configs to be right. Nothing does for a recording's."""
-        if backend == COMMAND:
-            tested = self.spec.kernel[backend].check != SIGNIFICANCE
-            return Oracle.TESTS if tested else Oracle.SIGNIFICANCE
-        if backend == RECORDED:
-            return None
-        return Oracle.REFERENCE if self.reference else Oracle.BASELINE
+        return self.spec.kernel[backend].oracle(self)
 
     @cached_property
     def variables(self) -> list[str]:
@@ -135,10 +126,10 @@ class Task:
 
     def baseline(self, backend: str, shape: Shape) -> Config | None:
         """The declared baseline. An active knob that it leaves out takes its first value."""
-        wanted = self._declared_baseline(backend)
+        wanted = self.declared_baseline(backend)
         return None if wanted is None else self.space(backend, shape).fitted(wanted)
 
-    def _declared_baseline(self, backend: str) -> Config | None:
+    def declared_baseline(self, backend: str) -> Config | None:
         """One that gives the reference cannot be left to whichever config works first."""
         shared, own = self.spec.baseline, self.spec.kernel[backend].baseline
         if shared is None and own is None and self.oracle(backend) is not Oracle.BASELINE:
@@ -146,17 +137,28 @@ class Task:
         firsts = {name: values[0] for name, values in self.knobs(backend, wide=False).items()}
         return firsts | (shared or {}) | (own or {})
 
-    def entry(self, backend: str) -> str:
-        kernel = self.spec.kernel[backend]
-        return kernel.entry or PurePosixPath(kernel.source).stem
-
     def sources(self, backend: str) -> Closure:
-        kernel = self.spec.kernel[backend]
-        return source_closure(kernel.source, kernel.flags or [], self.read)
+        return self.spec.kernel[backend].sources(self.read)
 
     def limits(self, backend: str) -> dict[str, int]:
-        """Of the static rung."""
-        return ({"spills": 0} if backend in GPU_BACKENDS else {}) | self.spec.kernel[backend].limits
+        """The task's limits on the compiler's statistics."""
+        kernel = self.spec.kernel[backend]
+        return kernel.DEFAULT_LIMITS | kernel.limits
+
+    def limit_rules(self, backend: str, device: Mapping[str, int]) -> list[Expression]:
+        """The device's and the task's limits as rules, so that what exceeds them is never built."""
+        rules, names, own = [], [*self.knobs(backend), *self.variables], self.limits(backend)
+        for key, statistic, need, when in self.spec.kernel[backend].least_needs():
+            owners = {"the device's": device.get(statistic), "the task's": own.get(statistic)}
+            if bounds := [(bound, owner) for owner, bound in owners.items() if bound is not None]:
+                bound, owner = min(bounds)
+                text = f"({need}) <= {bound}"
+                text = text if when is None else f"not ({when}) or {text}"
+                reason = f"{statistic} over {owner} limit of {bound}"
+                rules.append(
+                    Expression(text, names, f"{self.place}: kernel.{backend}{key}", reason)
+                )
+        return rules
 
     @cached_property
     def objective(self) -> Objective | None:
@@ -166,44 +168,16 @@ class Task:
 
     @property
     def needs(self) -> Needs:
-        commands = self.spec.kernel.get(COMMAND)
-        return Needs(list(self.spec.kernel), (commands and commands.device) or CPU)
+        kernels, known = self.spec.kernel, backends()
+        shared = (name for name in kernels if name in known and known[name].on_any_device)
+        return Needs(list(kernels), next((kernels[name].device_kind for name in shared), CPU))
 
     def read(self, path: str) -> bytes | None:
         return self.files[path].content if path in self.files else None
 
     def kernel_digest(self, backend: str) -> str:
         """The task's share of a result's key: all that could change what this backend measures."""
-        spec, kernel = self.spec, self.spec.kernel[backend]
-        if backend == RECORDED:
-            return kernel.source
-        more: list[object] = [asdict(self.objective)] if self.objective else []
-        more += [spec.variables] * bool(spec.variables)
-        if backend == COMMAND:
-            words = (word for command in commands_of(kernel).values() for word in command)
-            own = kernel.model_dump(
-                exclude_defaults=True, exclude={"knobs", "rules", "baseline", "flops", "bytes"}
-            )
-            files = self._contents([*spec.files, *named_files(words, self.read)])
-            timing = spec.timing.model_dump(exclude_defaults=True)
-            return digest_of(spec.name, backend, own, files, timing, spec.check_shapes, more)
-        if later := kernel.model_dump(include={"shared", "then", "openmp"}, exclude_defaults=True):
-            more.append(later)
-        if data := self._data_paths():
-            more.append(self._contents(data))
-        module, function = self.reference or ("", self._declared_baseline(backend))
-        return digest_of(
-            spec.name,
-            backend,
-            [self.entry(backend), kernel.source, kernel.flags, kernel.grid, kernel.block],
-            self._contents(self.sources(backend).paths),
-            self._contents(module_closure(module, self.read) if module else []),
-            self._contents(spec.files),
-            [arg.model_dump(exclude_defaults=True) for arg in spec.args],
-            [function, spec.tolerance, spec.check_shapes],
-            spec.timing.model_dump(exclude_defaults=True),
-            *more,
-        )
+        return self.spec.kernel[backend].digest(self, backend)
 
     @property
     def code_digest(self) -> str:
@@ -214,11 +188,7 @@ class Task:
         follows_shape = set(re.findall(r"\w+", sizes)) & set(self.variables)
         if len(spec.shapes) > 1 or not spec.args or follows_shape:
             return ""
-        code = [
-            [name, self.entry(name), kernel.flags, self._contents(self.sources(name).paths)]
-            for name, kernel in spec.kernel.items()
-            if kernel.source
-        ]
+        code = [[name, *own] for name, table in spec.kernel.items() if (own := table.code(self))]
         return digest_of(code, self.variables, [(a.name, a.type, a.role) for a in spec.args])
 
     @property
@@ -229,7 +199,7 @@ class Task:
             return margin
         words = map(posixpath.normpath, benchmark.command)
         return margin + digest_of(
-            benchmark.model_dump(), self._contents(w for w in words if w in self.files)
+            benchmark.model_dump(), self.hashes(w for w in words if w in self.files)
         )
 
     def problem(self, shape: Shape) -> Problem:
@@ -239,9 +209,6 @@ class Task:
             self._argument(arg, f"args[{i}]", shape) for i, arg in enumerate(self.spec.args)
         ]
         return Problem(shape, arguments)
-
-    def _data_paths(self) -> list[str]:
-        return [path for arg in self.spec.args for path in data_files(arg, self.read)]
 
     def _values(self, key: str, knobs: Mapping[str, KnobSpec], wide: bool) -> dict[str, Values]:
         return {
@@ -277,5 +244,5 @@ class Task:
             )
         return int(value) if whole else value
 
-    def _contents(self, paths: Iterable[str]) -> dict[str, Any]:
+    def hashes(self, paths: Iterable[str]) -> dict[str, str]:
         return {path: hashlib.sha256(self.files[path].content).hexdigest() for path in paths}

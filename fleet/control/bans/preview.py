@@ -12,8 +12,8 @@ from fleet.control.bans.scope import allowed, covers, expression_of, scope_text
 from fleet.control.reader import FieldReader, WinnerView
 from fleet.core.text import counted
 from fleet.field.records import BanText
-from tuner.backends import RECORDED
-from tuner.backends.devices import SELECTOR
+from tuner.backends.devices import parse_selector
+from tuner.core.backends import RECORDED
 from tuner.core.config import Config, Shape, label_of
 from tuner.core.errors import InputError, suggestion
 from tuner.space.expression import Expression, Undefined
@@ -125,7 +125,7 @@ def _check_device(ban: ParsedBan, reader: FieldReader) -> list[str]:
         return []
     seen = f"The field has seen: {', '.join(sorted(known))}." if known else ""
     by_lower = {name.lower(): name for name in known}
-    if SELECTOR.fullmatch(device):
+    if parse_selector(device):
         raise InputError(
             f"{ban.place('device')}: {device!r} is not a detected model. {seen}".strip()
         )

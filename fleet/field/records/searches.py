@@ -7,7 +7,7 @@ from typing import Annotated, ClassVar
 from pydantic import Field
 
 from fleet.field.records.bounds import Cost, Count, Date, Share
-from tuner.backends import PORTABLE
+from tuner.core.backends import PORTABLE
 from tuner.core.config import Config, Shape
 from tuner.core.trial import Trial
 from tuner.search.hints import Hint

@@ -135,7 +135,7 @@ def as_kernel_tuner(field: Field, selection: Selection) -> str:
     cache = {_key(c): entries.get(_key(c)) or c | untried for c in _combinations(knobs)}
     head = {
         "device_name": subject.device,
-        "kernel_name": search.task.entry(subject.backend) or subject.task,
+        "kernel_name": search.task.spec.kernel[subject.backend].function or subject.task,
         "problem_size": list(subject.shape.values())[:3] or [1],
         "tune_params_keys": list(knobs),
         "tune_params": knobs,

@@ -7,8 +7,8 @@ from random import Random
 import pytest
 
 from tests.support import CONTRACT, QUICK_FLAGS
-from tuner.backends import BACKENDS
 from tuner.backends.gpu.clock import MAX_SPAN_S, DeviceClock
+from tuner.core.backends import backends
 from tuner.isolate.child import never
 
 SLOW = {"MODE": 0, "BLOCK": 64, "SHARED": 64, "TURNS": 2000}
@@ -94,8 +94,8 @@ def test_apple_s_timestamps(backend, patch, note, selector_for, open_ladder, tmp
     selector = selector_for(backend)
     (tmp_path / "apple.py").write_text(patch)
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
-    runtime = f"apple:{BACKENDS[backend].runtime.partition(':')[2]}"
-    monkeypatch.setitem(BACKENDS, backend, replace(BACKENDS[backend], runtime=runtime))
+    runtime = f"apple:{backends()[backend].runtime.partition(':')[2]}"
+    monkeypatch.setitem(backends(), backend, replace(backends()[backend], runtime=runtime))
     assert note in assert_true_to_the_wall(open_ladder(CONTRACT, selector)).note
 
 

@@ -7,14 +7,14 @@ import psutil
 import pytest
 
 from tests.support import CONTRACT, edit
-from tuner.backends import GPU_BACKENDS
+from tuner.core.backends import gpu_backends
 from tuner.isolate.child import never
 from tuner.measure.instrument import Lineup, SearchState
 from tuner.measure.ladder import Ladder
 
 BASELINE = {"MODE": 0, "BLOCK": 64, "SHARED": 64, "TURNS": 1}
-every = pytest.mark.parametrize("backend", [*GPU_BACKENDS, "command"])
-on_gpus = pytest.mark.parametrize("backend", GPU_BACKENDS)
+every = pytest.mark.parametrize("backend", [*gpu_backends(), "command"])
+on_gpus = pytest.mark.parametrize("backend", gpu_backends())
 
 
 @pytest.fixture

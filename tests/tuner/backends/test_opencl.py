@@ -6,8 +6,8 @@ from dataclasses import replace
 import pytest
 
 from tests.support import CONTRACT, edit
-from tuner.backends import BACKENDS
 from tuner.backends.gpu.ptxas import most_threads
+from tuner.core.backends import backends
 from tuner.isolate.child import never
 
 # Both say 256 for a kernel. AMD says more once an attribute has asked for it.
@@ -46,8 +46,8 @@ def test_blocks_of_over_256_threads(
         VENDOR.format(extension=extension, device_limit=device_limit)
     )
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
-    patched = replace(BACKENDS["opencl"], compiler="vendor:OpenClCompiler")
-    monkeypatch.setitem(BACKENDS, "opencl", patched)
+    patched = replace(backends()["opencl"], compiler="vendor:OpenClCompiler")
+    monkeypatch.setitem(backends(), "opencl", patched)
     ladder, config = open_ladder(folder, selector), {"MODE": 0, "SHARED": 2048, "TURNS": 1}
     trials = [ladder.climb(config | {"BLOCK": block}, None, never) for block in (1024, 2048)]
     assert [trial.status for trial in trials] == [status, "static-reject"]

@@ -8,8 +8,9 @@ import time
 import pytest
 
 from tests.support import CONTRACT, edit
-from tuner.backends.devices import Needs, device_for_task
+from tuner.backends.devices import device_for_task
 from tuner.backends.survey import survey
+from tuner.core.backends import Needs
 from tuner.isolate.child import never
 from tuner.measure.timing import COLD_AFTER_S, COLD_WARM_UP_S
 

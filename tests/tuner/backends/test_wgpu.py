@@ -8,9 +8,9 @@ from dataclasses import replace
 import pytest
 
 from tests.support import edit, write_task
-from tuner.backends import BACKENDS
 from tuner.backends.wgpu.shader import Unreadable
 from tuner.backends.wgpu.wgsl import read_wgsl, specialise
+from tuner.core.backends import backends
 from tuner.isolate.child import never
 
 GLSL = """#version 450
@@ -75,7 +75,7 @@ def test_ticks_are_multiplied_by_the_device_s_period(
     folder = task_with(tmp_path, "k.wgsl")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     monkeypatch.setitem(
-        BACKENDS, "wgpu", replace(BACKENDS["wgpu"], runtime="slow_ticks:WgpuRuntime")
+        backends(), "wgpu", replace(backends()["wgpu"], runtime="slow_ticks:WgpuRuntime")
     )
     trial = open_ladder(folder, selector).climb(CONFIG, None, never)
     assert (trial.status, trial.note) == ("ok", "")  # The clock's check found nothing wrong.

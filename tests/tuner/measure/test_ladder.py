@@ -9,8 +9,8 @@ import pytest
 
 from benchmarks.contention import busy_process
 from tests.support import DOUBLE, FAULTY, QUICK, alive, edit, logging_cc, wait_for, write_task
-from tuner.backends import BACKENDS
 from tuner.backends.cpu import usable_cores
+from tuner.core.backends import backends
 from tuner.core.errors import DeviceError, InputError
 from tuner.core.trial import Trial
 from tuner.isolate.child import never
@@ -264,7 +264,7 @@ def test_identical_programs_are_built_once(tmp_path, open_workspace, monkeypatch
 
 
 def test_the_worker_is_reused_and_what_is_kept_is_bounded(tmp_path, open_workspace, monkeypatch):
-    monkeypatch.setitem(BACKENDS, "c", replace(BACKENDS["c"], kept_builds=2))
+    monkeypatch.setitem(backends(), "c", replace(backends()["c"], kept_builds=2))
     monkeypatch.setattr(runner, "BINARIES_PER_WORKER", 3)
     note = f'FILE *f = fopen("{tmp_path}/pids", "a"); fprintf(f, "%d\\n", getpid()); fclose(f);'
     body = f"static int calls = MODE; if (calls++ == MODE) {{ {note} }} {DOUBLE}"

@@ -11,7 +11,6 @@ from tuner.isolate.child import never
 from tuner.measure.ladder import Ladder
 from tuner.task.families import families
 from tuner.task.file import load_task
-from tuner.task.limit_rules import limit_rules
 
 RANGES = {
     "gemm": {"M": 130, "N": 130, "K": 130, "BATCH": 3, "TA": 1, "TB": 1, "EPILOGUE": 2},
@@ -69,7 +68,7 @@ def test_a_family_is_right_for_any_shape(tmp_path, open_workspace, selector_for,
         edit(folder / "task.toml", "[kernel.gpu]", "[kernel.gpu]\nlimits = { spills = 9999 }")
     ladder = Ladder(workspace := open_workspace(folder, selector, shapes=[first], timing=QUICK))
     space = workspace.task.space(backend, workspace.shape, wide=backend == "c")
-    space = space.restricted(limit_rules(workspace.task, backend, workspace.toolchain.limits))
+    space = space.restricted(workspace.task.limit_rules(backend, workspace.toolchain.limits))
 
     def is_quick(config):  # A software device takes many seconds to compile the largest tiles.
         small = config.get("MR", 1) * config.get("NV", 1) <= 8
@@ -95,7 +94,7 @@ def test_what_a_family_says_it_needs_is_no_more_than_it_does(
     fits = [
         all(
             rule.holds(workspace.task.sizes(workspace.shape) | config, True)
-            for rule in limit_rules(workspace.task, backend, {"shared_bytes": room})
+            for rule in workspace.task.limit_rules(backend, {"shared_bytes": room})
         )
         for room in (built, built - 64)
     ]

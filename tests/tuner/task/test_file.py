@@ -3,6 +3,7 @@ import shutil
 
 import pytest
 
+from fleet.api.options import check_strategies
 from tests.support import SCALE, edit, write_task
 from tuner.core.errors import InputError
 from tuner.task.file import load_task
@@ -72,7 +73,7 @@ def folder(tmp_path):
 def test_a_flaw_is_named_with_its_place(folder, old, new, message):
     edit(folder / "task.toml", old, new)
     with pytest.raises(InputError) as raised:
-        load_task(folder)
+        check_strategies(load_task(folder))
     assert str(raised.value).startswith(f"{folder / 'task.toml'}: ")
     assert message in str(raised.value)
 

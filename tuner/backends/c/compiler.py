@@ -12,15 +12,15 @@ import sys
 from functools import cached_property
 from pathlib import Path
 
-from tuner.backends.base import Binary, Plans, Refused, Source, Toolchain
+from tuner.backends.base import Binary, Plans, Source, Toolchain
 from tuner.backends.c import driver
-from tuner.backends.c.statistics import statistics_of
 from tuner.backends.diagnostics import build_error, refuse_if_the_disk_is_full
 from tuner.backends.outside import outside_contents, search_path
 from tuner.core.config import Config, digest_of, flags_of
 from tuner.core.errors import DeviceError, InputError
+from tuner.core.trial import Refused
 
-_NATIVE = "-march=native" if platform.machine() in ("x86_64", "AMD64") else "-mcpu=native"
+NATIVE = "-march=native" if platform.machine() in ("x86_64", "AMD64") else "-mcpu=native"
 _SHARED = ["-shared", *(["-Wl,-z,defs"] if sys.platform == "linux" else [])]
 _VECTOR_REGISTERS = {"__AVX512F__": 32, "__aarch64__": 32, "__x86_64__": 16}
 _LINKER_INPUT = re.compile(r"-l.*|-L.+|-Wl,.*|[^-].*\.(c|o|a|so|dylib|s|S)")
@@ -47,11 +47,11 @@ class CCompiler:
     @cached_property
     def _flags(self) -> list[str]:
         """The task's flags, less those that are for the linker."""
-        openmp = ["-fopenmp"] if self._source.openmp and self._has_openmp() else []
+        openmp = ["-fopenmp"] if self._source.table["openmp"] and self._has_openmp() else []
         if self._source.flags is not None:
             return [*(f for f in self._source.flags if not _LINKER_INPUT.fullmatch(f)), *openmp]
-        native = self._run([_NATIVE, "-E", "-x", "c", os.devnull]).returncode == 0
-        return ["-O3", *([_NATIVE] if native else []), *openmp]
+        native = self._run([NATIVE, "-E", "-x", "c", os.devnull]).returncode == 0
+        return ["-O3", *([NATIVE] if native else []), *openmp]
 
     def _has_openmp(self) -> bool:
         """Clang takes the flag even where it has no library to link."""
@@ -87,7 +87,7 @@ class CCompiler:
         for macro, count in _VECTOR_REGISTERS.items():
             if f"#define {macro} " in target.stdout:
                 limits.setdefault("registers", count)
-        if self._source.openmp and "#define _OPENMP " not in target.stdout:
+        if self._source.table["openmp"] and "#define _OPENMP " not in target.stdout:
             version += ", on one thread as it has no OpenMP"
         return Toolchain(version, digest, limits)
 
@@ -142,3 +142,22 @@ class CCompiler:
             raise DeviceError(
                 f"cannot run {self._cc[0]}: {error.strerror}. Repair the toolchain."
             ) from None
+
+
+_FUNCTION = re.compile(r"^(?!\.L|L)[\w.$]+:", re.M)
+_REGISTER = re.compile(r"%[xyz]mm(\d+)|\b[vqz](\d+)[.,]")
+_SPILL = re.compile(
+    r"^\s*(?:v?mov\w+\s+%[xyz]mm\d+,\s*-?\d*\(%r[sb]p\)|st[rp]\s+[qz]\d+,.*\[(?:sp|x29))", re.M
+)
+
+
+def statistics_of(assembly: str, stack_usage: str) -> dict[str, int]:
+    """The worst function's vector registers, vector stores to its stack, and frame if bounded."""
+    functions = _FUNCTION.split(assembly)
+    statistics = {
+        "registers": max(len({a or b for a, b in _REGISTER.findall(each)}) for each in functions),
+        "spills": max(len(_SPILL.findall(function)) for function in functions),
+    }
+    if not re.search(r"\tdynamic$", stack_usage, re.M):
+        statistics["local_bytes"] = max(map(int, re.findall(r"\t(\d+)\t", stack_usage)), default=0)
+    return statistics

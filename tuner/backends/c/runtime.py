@@ -9,10 +9,10 @@ from typing import cast
 import numpy as np
 from numpy.typing import NDArray
 
-from tuner.backends.base import Buffer, Kernel, Refused, Sample, Source
+from tuner.backends.base import Buffer, Kernel, Sample, Source
 from tuner.backends.c import driver
 from tuner.core.problem import Argument
-from tuner.core.trial import Rejection, Status
+from tuner.core.trial import Refused, Rejection, Status
 
 FENCE_BYTES = 1 << 20
 

@@ -4,21 +4,22 @@ import hashlib
 import shutil
 from pathlib import Path
 
-from tuner.backends.base import Binary, Plans, Refused, Source, Toolchain
-from tuner.backends.command.process import run
-from tuner.backends.command.words import expand, placeholders, variables_of
+from tuner.backends.base import Binary, Plans, Source, Toolchain
+from tuner.backends.command.process import commands_of, expand, placeholders, run, variables_of
 from tuner.backends.diagnostics import build_error, refuse_if_the_disk_is_full
 from tuner.core.config import Config, digest_of
 from tuner.core.errors import InputError
+from tuner.core.trial import Refused
 
 
 class CommandCompiler:
     def __init__(self, source: Source) -> None:
         self._source = source
+        self._commands = commands_of(source.table)
 
     def set_up(self, scratch: Path) -> Toolchain:
         """What the `version` command prints stands for the toolchain; or else the programs do."""
-        commands, variables = self._source.commands, variables_of({}, self._source.variables)
+        commands, variables = self._commands, variables_of({}, self._source.variables)
         programs = {}
         for step, words in commands.items():
             name = (expand(words[:1], variables) or [""])[0]
@@ -46,7 +47,7 @@ class CommandCompiler:
 
     def build(self, config: Config, folder: Path, plans: Plans) -> Binary:
         own = shutil.copytree(self._source.folder, folder / "task")
-        if "build" in self._source.commands:
+        if "build" in self._commands:
             done = run(self.command(config), own, variables_of(config, self._source.variables))
             if done.status:
                 refuse_if_the_disk_is_full(done.output)
@@ -54,7 +55,7 @@ class CommandCompiler:
         return Binary(str(own), digest_of(config), {})
 
     def command(self, config: Config) -> list[str]:
-        words = self._source.commands.get("build", [])
+        words = self._commands.get("build", [])
         return expand(words, variables_of(config, self._source.variables))
 
 

@@ -1,20 +1,28 @@
-"""Runs one of a task's commands. It is called in a child process, so the command dies with that."""
+"""Runs a task's commands, with the config in place of `{NAME}` and in their environment."""
 
+import json
 import os
+import re
 import resource
+import shlex
 import signal
 import subprocess
+import sys
 import tempfile
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
-from tuner.isolate.serve import Limit
+from tuner.core.config import Config, flags_of, macro_of
 
 TAIL_BYTES = 1 << 16
 NOT_STARTED = 127
+PROVIDED = "FLEET_FLAGS", "FLEET_CONFIG", "FLEET_DEVICE", "FLEET_PYTHON"
+
+_NAME = re.compile(r"(?<!\$)\{(\w+)\}")
+_WORDS = re.compile(r"\{\*(\w+)\}")
 
 
 @dataclass(frozen=True)
@@ -57,16 +65,53 @@ def run(words: Sequence[str], folder: str | Path, variables: Mapping[str, str]) 
         return CommandResult(status, seconds, _children_s() - cpu_s, _tail(out), _tail(err))
 
 
-class Command:
-    """The object that a child hosts."""
+class CommandHost:
+    """Hosted by a child process, so that a command dies with that."""
 
-    def __init__(self, limit: Limit, limit_s: float) -> None:
+    def __init__(self, limit: Callable[[float], None], limit_s: float) -> None:
         self._limit = limit
         self._limit_s = limit_s
 
     def run(self, words: list[str], folder: str, variables: dict[str, str]) -> CommandResult:
         self._limit(self._limit_s)
         return run(words, folder, variables)
+
+
+def commands_of(table: Mapping[str, Any]) -> dict[str, list[str]]:
+    steps = "build", "check", "measure", "version"
+    return {step: table[step] for step in steps if isinstance(table[step], list)}
+
+
+def placeholders(words: Iterable[str]) -> list[str]:
+    return [name for word in words for name in _NAME.findall(word) + _WORDS.findall(word)]
+
+
+def variables_of(config: Config, standing: Mapping[str, str]) -> dict[str, str]:
+    """`standing` has the shape, the device, and an empty value for each knob that is inactive."""
+    provided = {
+        "FLEET_FLAGS": shlex.join(flags_of(config)),
+        "FLEET_CONFIG": json.dumps(config),
+        "FLEET_PYTHON": sys.executable,
+    }
+    return {**standing, **{name: macro_of(value) for name, value in config.items()}, **provided}
+
+
+def expand(words: Sequence[str], variables: Mapping[str, str]) -> list[str]:
+    """`{*NAME}` becomes as many words as its value has. A lone `{NAME}` that is empty goes."""
+    expanded = []
+    for word in words:
+        if (several := _WORDS.fullmatch(word)) and several[1] in variables:
+            expanded += _split(variables[several[1]])
+        elif (text := _NAME.sub(lambda found: variables.get(found[1], found[0]), word)) or not word:
+            expanded.append(text)
+    return expanded
+
+
+def _split(text: str) -> list[str]:
+    try:
+        return shlex.split(text)
+    except ValueError:  # A lone quote is only a character.
+        return text.split()
 
 
 def _children_s() -> float:

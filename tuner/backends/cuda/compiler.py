@@ -11,7 +11,7 @@ from typing import Any
 from cuda.bindings import nvrtc
 from cuda.pathfinder import find_nvidia_header_directory
 
-from tuner.backends.base import Binary, Launch, Plans, Refused, Toolchain
+from tuner.backends.base import Binary, Plans, Toolchain
 from tuner.backends.cuda.architectures import (
     ARCHITECTURES,
     STATIC_SHARED_BYTES,
@@ -26,6 +26,8 @@ from tuner.backends.gpu.ptxas import ptxas_statistics
 from tuner.backends.outside import outside_contents
 from tuner.core.config import Config, digest_of, flags_of
 from tuner.core.errors import DeviceError, InputError
+from tuner.core.problem import Launch
+from tuner.core.trial import Refused
 
 _LAUNCH_LIMITS = gpu.launch_limits(1024, (1024, 1024, 64), (2**31 - 1, 65535, 65535))
 _HEADERS = {

@@ -8,10 +8,11 @@ from typing import Any
 
 from cuda.bindings import driver as cu
 
-from tuner.backends.base import Launch, NoDevice, Source
+from tuner.backends.base import NoDevice, Source
 from tuner.backends.cuda.architectures import STATIC_SHARED_BYTES
 from tuner.backends.gpu.identity import NVIDIA, DeviceInfo
 from tuner.backends.gpu.stream import DriverError, StreamRuntime, no_device_if
+from tuner.core.problem import Launch
 
 _TEXT_BYTES = 256
 

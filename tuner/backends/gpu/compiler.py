@@ -8,11 +8,11 @@ from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from tuner.backends.base import Binary, Launch, Plans, Refused, Source, plans_from
+from tuner.backends.base import Binary, Plans, Source, plans_from
 from tuner.core.config import Config, digest_of
 from tuner.core.errors import InputError
-from tuner.core.trial import Rejection, Status
-from tuner.measure.limits import FLOORS
+from tuner.core.problem import Launch
+from tuner.core.trial import FLOORS, Refused, Rejection, Status
 
 AXES = "xyz"
 

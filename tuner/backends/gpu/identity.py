@@ -5,8 +5,9 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from tuner.backends.base import CPU, Device
+from tuner.backends.base import Device
 from tuner.backends.cpu import cpu_device
+from tuner.core.backends import CPU
 
 NVIDIA, AMD, APPLE = "nvidia", "amd", "apple"
 PCI_VENDORS = {0x10DE: NVIDIA, 0x1002: AMD, 0x106B: APPLE, 0x8086: "intel"}

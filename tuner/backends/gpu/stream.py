@@ -10,12 +10,12 @@ from typing import Any, Protocol, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from tuner.backends.base import Buffer, Kernel, Launch, NoDevice, Refused, Sample
+from tuner.backends.base import Buffer, Kernel, NoDevice, Sample
 from tuner.backends.gpu.clock import DeviceClock
 from tuner.backends.gpu.compiler import Manifest, launches_of
 from tuner.core.errors import DeviceError
-from tuner.core.problem import Argument
-from tuner.core.trial import Rejection, Status
+from tuner.core.problem import Argument, Launch
+from tuner.core.trial import Refused, Rejection, Status
 
 # Well within a stream's queue, which would block the host if it filled while the stream is held.
 LAUNCHES_AT_ONCE = 256

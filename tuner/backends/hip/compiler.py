@@ -8,16 +8,18 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from tuner.backends import BACKENDS
-from tuner.backends.base import Binary, Launch, Plans, Refused, Toolchain
+from tuner.backends.base import Binary, Plans, Toolchain
 from tuner.backends.diagnostics import build_error
 from tuner.backends.gpu import amdgpu
 from tuner.backends.gpu import compiler as gpu
 from tuner.backends.gpu.headers import INTEGERS
+from tuner.backends.hip import BACKEND
 from tuner.backends.hip.library import include_folders, load
 from tuner.backends.outside import outside_contents
 from tuner.core.config import Config, digest_of, flags_of
 from tuner.core.errors import DeviceError, InputError
+from tuner.core.problem import Launch
+from tuner.core.trial import Refused
 
 _LAUNCH_LIMITS = gpu.launch_limits(1024, (1024,) * 3, (2**31 - 1, 65535, 65535))
 _REMARKS = "-Rpass-analysis=kernel-resource-usage"
@@ -100,7 +102,7 @@ class HipCompiler(gpu.GpuCompiler):
         try:
             return load("hiprtc")
         except DeviceError as error:
-            raise InputError(f"{error} Install {BACKENDS['hip'].driver}.") from None
+            raise InputError(f"{error} Install {BACKEND.driver}.") from None
 
     def _options(self, config: Config) -> list[str]:
         flags = [*self._flags, *(f"-idirafter{folder}" for folder in include_folders())]

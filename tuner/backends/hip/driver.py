@@ -17,11 +17,12 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from tuner.backends.base import Launch, NoDevice, Source
+from tuner.backends.base import NoDevice, Source
 from tuner.backends.gpu.identity import AMD, DeviceInfo
 from tuner.backends.gpu.stream import DriverError, StreamRuntime, no_device_if
 from tuner.backends.hip.library import load
 from tuner.core.errors import DeviceError
+from tuner.core.problem import Launch
 
 _INTEGRATED, _MULTIPROCESSORS, _CAN_WAIT_FOR_A_VALUE = 16, 63, 10013
 _NON_BLOCKING, _SIGNAL_MEMORY, _AT_LEAST = 1, 2, 0

@@ -1,8 +1,14 @@
-"""The OpenCL backend, through pyopencl. Only child processes import it."""
+"""The OpenCL backend, through pyopencl."""
 
-import os
-import tempfile
+from tuner.core.backends import Backend
 
-# Caches would fill the person's home with every config. This one goes with the scratch folder.
-os.environ |= {"PYOPENCL_NO_CACHE": "1", "POCL_CACHE_DIR": f"{tempfile.gettempdir()}/pocl"}
-os.environ["CUDA_CACHE_DISABLE"] = "1"  # A cached build has no log, and so no statistics.
+BACKEND = Backend(
+    table="tuner.backends.gpu.table:GpuTable",
+    compiler="tuner.backends.opencl.compiler:OpenClCompiler",
+    runtime="tuner.backends.opencl.runtime:OpenClRuntime",
+    survey="tuner.backends.opencl.devices:survey",
+    module="pyopencl",
+    driver="your GPU's OpenCL driver, or pocl-opencl-icd for the CPU",
+    max_builders=4,
+    builds_at_launch=True,
+)

@@ -5,17 +5,17 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import pyopencl as cl
-
-from tuner.backends.base import Binary, Launch, Plans, Refused, Toolchain
+from tuner.backends.base import Binary, Plans, Toolchain
 from tuner.backends.diagnostics import build_error
 from tuner.backends.gpu import amdgpu
 from tuner.backends.gpu import compiler as gpu
 from tuner.backends.gpu.ptxas import most_threads, ptxas_statistics
-from tuner.backends.opencl.devices import AMD_EXTENSION, NVIDIA_EXTENSION, open_device
+from tuner.backends.opencl.devices import AMD_EXTENSION, NVIDIA_EXTENSION, cl, open_device
 from tuner.backends.outside import outside_contents
 from tuner.core.config import Config, digest_of, flags_of, macro_of
 from tuner.core.errors import DeviceError
+from tuner.core.problem import Launch
+from tuner.core.trial import Refused
 
 _TOO_MUCH = re.compile(r"local memory \((\d+)\) exceeds limit|too much shared data \((0x\w+) bytes")
 _SCALAR_BYTES = {"char": 1, "short": 2, "half": 2, "int": 4, "float": 4, "long": 8, "double": 8}

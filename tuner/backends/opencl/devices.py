@@ -1,14 +1,22 @@
-"""Lists and opens OpenCL devices."""
+"""Lists and opens OpenCL devices. Import `cl` from here, since its settings must come first."""
 
+import os
+import tempfile
 import warnings
 from contextlib import suppress
 from typing import Any
 
+# Caches would fill the user's home with every config. PoCL's goes with the scratch folder.
+os.environ |= {"PYOPENCL_NO_CACHE": "1", "POCL_CACHE_DIR": f"{tempfile.gettempdir()}/pocl"}
+os.environ["CUDA_CACHE_DISABLE"] = "1"  # A cached build has no log, and so no statistics.
+
 import pyopencl as cl
 
-from tuner.backends.base import CPU
 from tuner.backends.gpu.identity import APPLE, PCI_VENDORS, DeviceInfo
+from tuner.core.backends import CPU
 from tuner.core.errors import DeviceError
+
+__all__ = ["AMD_EXTENSION", "NVIDIA_EXTENSION", "cl", "open_device", "survey"]
 
 AMD_EXTENSION = "cl_amd_device_attribute_query"
 NVIDIA_EXTENSION = "cl_nv_device_attribute_query"

@@ -6,16 +6,15 @@ from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
-import pyopencl as cl
 from numpy.typing import NDArray
 
-from tuner.backends.base import Buffer, Kernel, Launch, Refused, Sample, Source
+from tuner.backends.base import Buffer, Kernel, Sample, Source
 from tuner.backends.gpu.clock import DeviceClock
 from tuner.backends.gpu.compiler import Manifest
-from tuner.backends.opencl.devices import open_device
+from tuner.backends.opencl.devices import cl, open_device
 from tuner.core.errors import DeviceError
-from tuner.core.problem import Argument
-from tuner.core.trial import Rejection, Status
+from tuner.core.problem import Argument, Launch
+from tuner.core.trial import Refused, Rejection, Status
 
 LAUNCHES_AT_ONCE = 256
 MAX_REGIONS = 4096

@@ -8,8 +8,8 @@ from typing import Any
 import wgpu
 from wgpu.backends.wgpu_native import _api, extras
 
-from tuner.backends.base import CPU
 from tuner.backends.gpu.identity import APPLE, PCI_VENDORS, DeviceInfo
+from tuner.core.backends import CPU
 from tuner.core.errors import DeviceError
 
 TIMESTAMPS = "timestamp-query"

@@ -8,14 +8,14 @@ from typing import Any
 
 import wgpu
 
-from tuner.backends.base import Binary, Plans, Refused, Toolchain
+from tuner.backends.base import Binary, Plans, Toolchain
 from tuner.backends.gpu import compiler as gpu
 from tuner.backends.wgpu.adapters import driver_of, open_device
 from tuner.backends.wgpu.shader import READ_ONLY, UNIFORM, Shader, Unreadable, pipelines
 from tuner.backends.wgpu.spirv import MAGIC, read_spirv
 from tuner.backends.wgpu.wgsl import read_wgsl, specialise
 from tuner.core.config import Config, digest_of
-from tuner.core.trial import Rejection, Status
+from tuner.core.trial import Refused, Rejection, Status
 
 
 class WgpuCompiler(gpu.GpuCompiler):

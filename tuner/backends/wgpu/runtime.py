@@ -10,15 +10,15 @@ import numpy as np
 import wgpu
 from numpy.typing import NDArray
 
-from tuner.backends.base import Buffer, Kernel, Launch, Refused, Sample, Source
+from tuner.backends.base import Buffer, Kernel, Sample, Source
 from tuner.backends.gpu.clock import DeviceClock
 from tuner.backends.gpu.compiler import Manifest, entries_of
 from tuner.backends.wgpu import adapters
 from tuner.backends.wgpu.shader import pipelines
 from tuner.backends.wgpu.spirv import MAGIC
 from tuner.core.errors import DeviceError
-from tuner.core.problem import Argument
-from tuner.core.trial import Rejection, Status
+from tuner.core.problem import Argument, Launch
+from tuner.core.trial import Refused, Rejection, Status
 
 LAUNCHES_AT_ONCE = 256
 WORD_BYTES = 4

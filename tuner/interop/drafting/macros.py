@@ -10,7 +10,7 @@ from tuner.backends.c.compiler import find_compiler
 from tuner.core.config import Value
 from tuner.core.errors import InputError
 from tuner.interop.drafting.signature import QUALIFIERS, is_type
-from tuner.interop.drafting.tokens import Tokens, Unit, closing, names_in, split, token_at
+from tuner.task.tokens import Tokens, Unit, closing, names_in, split, token_at
 
 _STATEMENTS = {"return", "else", "case", "goto", "do", "sizeof", "new", "delete", "throw"}
 _WORDS = {

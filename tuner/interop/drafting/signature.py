@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from tuner.core.errors import InputError, suggestion
-from tuner.interop.drafting.tokens import (
+from tuner.task.tokens import (
     Tokens,
     Unit,
     closing,

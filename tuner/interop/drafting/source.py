@@ -19,8 +19,8 @@ from tuner.interop.drafting.signature import (
     role_shown,
     roles_of,
 )
-from tuner.interop.drafting.tokens import Unit, unit_of
 from tuner.task.files import MAX_BYTES, is_inside, source_closure
+from tuner.task.tokens import Unit, unit_of
 
 BACKENDS = {".c": "c", ".cu": "cuda", ".cl": "opencl", ".hip": "hip"}
 # The size to guess, by the number of shape variables, so that a call takes about 1 ms.

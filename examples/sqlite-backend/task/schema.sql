@@ -1,0 +1,5 @@
+PRAGMA page_size = $PAGE;
+CREATE TABLE orders AS
+  WITH RECURSIVE n(i) AS (SELECT 0 UNION ALL SELECT i + 1 FROM n WHERE i < 199999)
+  SELECT i % 1000 AS customer, i % 100 AS price FROM n;
+CREATE INDEX chosen ON orders($INDEXED);

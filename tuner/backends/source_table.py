@@ -1,0 +1,104 @@
+"""The table of a backend that compiles a source file, whose function takes the task's `args`."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import asdict
+from pathlib import PurePosixPath
+
+from pydantic import Field
+
+from tuner.core.config import digest_of
+from tuner.core.objective import ENERGY, POWER, TIME
+from tuner.core.trial import Oracle
+from tuner.task.files import Closure, Read, module_closure, source_closure
+from tuner.task.spec import Identifier, KernelSpec
+from tuner.task.task import Task
+from tuner.task.tokens import unit_of
+
+# These have fixed places in the digest, or are not in it. Any other key is added if it is given.
+_COMMON_KEYS = {"source", "entry", "flags", "grid", "block", *KernelSpec.model_fields}
+
+
+class SourceTable(KernelSpec):
+    source: str = Field("", description="The kernel's file.")
+    entry: Identifier | None = Field(
+        None, description="The function to call. By default the file's stem."
+    )
+    flags: list[str] | None = Field(None, description="All of the compiler's flags.")
+
+    @property
+    def function(self) -> str:
+        return self.entry or PurePosixPath(self.source).stem
+
+    def required_files(self) -> dict[str, str]:
+        return {"source": self.source} if self.source else {}
+
+    def sources(self, read: Read) -> Closure:
+        return source_closure(self.source, self.flags or [], read)
+
+    def oracle(self, task: Task) -> Oracle:
+        return Oracle.REFERENCE if task.reference else Oracle.BASELINE
+
+    def code(self, task: Task) -> list[object]:
+        return [self.function, self.flags, task.hashes(self.sources(task.read).paths)]
+
+    def digest(self, task: Task, backend: str) -> str:
+        spec, keys = task.spec, self.model_dump()
+        optional = [
+            task.objective and asdict(task.objective),
+            spec.variables,
+            self.model_dump(exclude=_COMMON_KEYS, exclude_defaults=True),
+            task.hashes(path for arg in spec.args for path in arg.data_files(task.read)),
+        ]
+        module, function = task.reference or ("", task.declared_baseline(backend))
+        return digest_of(
+            spec.name,
+            backend,
+            [self.function, self.source, self.flags, keys.get("grid"), keys.get("block")],
+            task.hashes(self.sources(task.read).paths),
+            task.hashes(module_closure(module, task.read) if module else []),
+            task.hashes(spec.files),
+            [arg.model_dump(exclude_defaults=True) for arg in spec.args],
+            [function, spec.tolerance, spec.check_shapes],
+            spec.timing.model_dump(exclude_defaults=True),
+            *filter(None, optional),
+        )
+
+    def errors(self, task: Task, backend: str) -> Iterator[str]:
+        key, objective = f"kernel.{backend}", task.objective
+        if not self.source:
+            yield f"""{key}: 'source' is missing. Add it, such as: source = "scale.c\""""
+        if not re.fullmatch(r"[A-Za-z_]\w*", self.function):
+            yield f"{key}: {self.function!r} cannot name a function. Set 'entry'."
+        if objective and (objective.figure not in (ENERGY, POWER) or objective.maximised):
+            yield (
+                f"objective: [{key}] can be tuned for the lowest {TIME}, {ENERGY} or {POWER}. "
+                "Any other figure needs [kernel.command] alone."
+            )
+        yield from self._name_errors(task, backend)
+
+    def _name_errors(self, task: Task, backend: str) -> Iterator[str]:
+        """Finds a name in the wrong letter case, and a knob that the source would override."""
+        knobs, paths, entry = task.knobs(backend), self.sources(task.read).paths, self.function
+        units = {path: unit_of(task.files[path].content.decode(errors="replace")) for path in paths}
+        words = {
+            w for unit in units.values() for part in [unit.code, *unit.directives] for w in part
+        }
+        if entry not in words:
+            for word in (word for word in sorted(words) if word.lower() == entry.lower()):
+                yield f"kernel.{backend}.entry: {paths[0]} has no {entry!r}. Did you mean {word!r}?"
+        unused = {name.lower(): name for name in knobs if name not in words}
+        for path, unit in units.items():
+            depth, undefined = 0, set()
+            for word, *rest in unit.directives:
+                depth += word.startswith("if") - (word == "endif")
+                undefined |= set(rest[:1] if word == "undef" else [])
+                if word == "define" and not depth and rest and rest[0] in knobs.keys() - undefined:
+                    yield (
+                        f"knobs.{rest[0]}: {path} defines it, whatever the config says. "
+                        f"Put that line under #ifndef {rest[0]}."
+                    )
+                for name in rest if word.startswith(("if", "elif")) else ():
+                    if name.lower() in unused and name not in knobs and name != "defined":
+                        knob = unused[name.lower()]
+                        yield f"knobs.{knob}: {path} has no {knob!r}. Did you mean {name!r}?"
