@@ -140,7 +140,7 @@ class ScreenState:
         items: Sequence[T],
         keys: Sequence[Hashable],
         size: tuple[int, int],
-        empty: list[Line],
+        empty: Sequence[Line] = (),
         follows: bool = False,
     ) -> list[Line]:
         """A panel with a table. If `follows`, the top row stays selected until the user moves."""

@@ -150,7 +150,7 @@ class _CaseBuilder:
     def __init__(self, history: SearchHistory) -> None:
         subject = history.subject
         self.rng = Random(key_of([subject.task, subject.shape, subject.where]))
-        self._ground = history
+        self._history = history
         trials = [trial for trial in history.trials if trial.cost or has_failed(trial)]
         kept = sorted(self.rng.sample(range(len(trials)), min(len(trials), MAX_TRIALS)))
         self._trials = [trials[at] for at in kept]
@@ -179,7 +179,7 @@ class _CaseBuilder:
 
     def which_next(self, answer: Trial) -> _Draft | None:
         slower = [trial for trial in self._beaten_by(answer) if trial.cost]
-        return self._draft(NEXT, answer, slower, 3, self._ground.which_is_best)
+        return self._draft(NEXT, answer, slower, 3, self._history.which_is_best)
 
     def which_works(self, answer: Trial) -> _Draft | None:
         failed = [trial for trial in self._beaten_by(answer) if not trial.cost]
@@ -193,8 +193,8 @@ class _CaseBuilder:
         options = ((base, [t for t in beaten if t.cost and _one_apart(t, base)]) for base in near)
         base, losers = max(options, key=lambda option: len(option[1]), default=(answer, []))
         ask = (
-            f"Each of these changes one knob of {self._ground.label(base.config)}. "
-            f"Which will be {self._ground.best_word}?"
+            f"Each of these changes one knob of {self._history.label(base.config)}. "
+            f"Which will be {self._history.best_word}?"
         )
         draft = self._draft("change", answer, losers, 1, ask)
         return draft and replace(draft, evidence=_joined([base], draft.evidence))
@@ -208,7 +208,7 @@ class _CaseBuilder:
         return None
 
     def finished(self, draft: _Draft) -> Case:
-        history, premise, trap = self._ground, draft.premise, draft.refuted_by is not None
+        history, premise, trap = self._history, draft.premise, draft.refuted_by is not None
         choices = self.rng.sample(draft.losers, len(draft.losers))
         choices.insert(self._position(1 + len(choices), trap), draft.answer)
         letters = {id(trial): letter for letter, trial in zip(LETTERS, choices, strict=False)}
@@ -247,12 +247,12 @@ class _CaseBuilder:
             return None
         known = in_view(self._known_before(answer, but=losers))
         draft = _Draft(
-            premise.category, answer, losers, [], self._ground.which_is_best, premise, favoured
+            premise.category, answer, losers, [], self._history.which_is_best, premise, favoured
         )
         for _ in range(ATTEMPTS if len(known) >= 2 else 0):
             rows = self.rng.sample(known, min(len(known), MIN_EVIDENCE))
-            against, valid = self._test_premise(premise, rows)
-            if (trap and against) or (not trap and valid and not against):
+            against, supported = self._test_premise(premise, rows)
+            if (trap and against) or (not trap and supported and not against):
                 return replace(draft, evidence=rows, refuted_by=against)
         return None
 
@@ -260,14 +260,14 @@ class _CaseBuilder:
         self, premise: Premise, rows: list[Trial]
     ) -> tuple[tuple[Trial, Trial] | None, bool]:
         """Returns a pair that refutes the premise, if any, and whether some pair supports it."""
-        pairs = [pair for pair in permutations(rows, 2) if self._ground.beats(*pair)]
+        pairs = [pair for pair in permutations(rows, 2) if self._history.beats(*pair)]
         against = next((pair for pair in pairs if premise.favours(pair[1], pair[0])), None)
         return against, any(premise.favours(*pair) for pair in pairs)
 
     def _draft(
-        self, category: str, answer: Trial, beaten: list[Trial], least: int, ask: str
+        self, category: str, answer: Trial, beaten: list[Trial], minimum: int, ask: str
     ) -> _Draft | None:
-        if len(beaten) < least:
+        if len(beaten) < minimum:
             return None
         losers = self.rng.sample(beaten, min(len(beaten), len(LETTERS) - 1))
         evidence = sample_trials(self._known_before(answer, but=losers))
@@ -285,7 +285,7 @@ class _CaseBuilder:
             for trial in self._trials
             if self._held[id(trial)] == self._held[id(answer)]
             and self._lost[id(trial)] < MAX_USES_AS_LOSER
-            and self._ground.beats(answer, trial)
+            and self._history.beats(answer, trial)
         ]
 
     def _known_before(self, answer: Trial, but: Sequence[Trial] = ()) -> list[Trial]:

@@ -85,15 +85,14 @@ class Client:
             raise Unavailable(f"{advisor.name}: {advisor.key_env} is not set")
         if not (advisor.key.isascii() and advisor.key.isprintable()):
             raise Unavailable(
-                f"{advisor.name}: {advisor.key_env} has a character that is invalid in a key"
+                f"{advisor.name}: {advisor.key_env} has a character not valid in keys"
             )
         form = {"type": "json_schema", "json_schema": {"name": "reply", "schema": schema}}
         prompt_tokens = tokens_in(*(message["content"] for message in messages))
         failed: list[str] = []
         while True:
-            request = self._begin(
-                id := uuid.uuid4().hex[:12], self._available_replicas(failed), prompt_tokens
-            )
+            id = uuid.uuid4().hex[:12]
+            request = self._begin(id, self._available_replicas(failed), prompt_tokens)
             endpoint, started = self._endpoints[request.replica], time.monotonic()
             try:
                 reply = endpoint.complete(messages, {"response_format": form, **parameters})
@@ -105,9 +104,8 @@ class Client:
                 failed.append(request.replica)
                 continue
             self._backoffs[request.replica] = _Backoff()
-            self.update_account(
-                partial(self._answered, id, request, reply, time.monotonic() - started)
-            )
+            took_s = time.monotonic() - started
+            self.update_account(partial(self._answered, id, request, reply, took_s))
             return reply
 
     def update_account(self, change: Callable[[Account], Account]) -> Account:
@@ -124,16 +122,10 @@ class Client:
     def _available_replicas(self, failed: list[str]) -> list[str]:
         while True:
             now, tries = time.monotonic(), TRIES if self._waits else 1
-            backoffs = {
-                name: backoff
-                for name, backoff in self._backoffs.items()
-                if failed.count(name) < tries
-            }
-            if available := [name for name, backoff in backoffs.items() if backoff.until <= now]:
+            left = {name: b for name, b in self._backoffs.items() if failed.count(name) < tries}
+            if available := [name for name, backoff in left.items() if backoff.until <= now]:
                 return available
-            wait_s = min(
-                (r.until - now for r in backoffs.values() if r.failures < TRIES), default=None
-            )
+            wait_s = min((b.until - now for b in left.values() if b.failures < TRIES), default=None)
             if not self._waits or wait_s is None or wait_s > MAX_BACKOFF_S:
                 why = "; ".join(dict.fromkeys(r.why for r in self._backoffs.values() if r.why))
                 raise Unavailable(f"{self.advisor.name}: {why or 'it keeps failing'}")
@@ -142,7 +134,7 @@ class Client:
     def _back_off(self, replica: str, error: EndpointError) -> None:
         now, before = time.monotonic(), self._backoffs[replica]
         # Concurrent requests fail together, and count as one failure.
-        failures = max(before.failures + (before.until <= now), TRIES * error.is_permanent, 1)
+        failures = max(before.failures + (before.until <= now), TRIES if error.is_permanent else 1)
         delay_s = min(FIRST_BACKOFF_S * 2 ** min(failures - 1, 16), MAX_BACKOFF_S)
         why = f"{replica}: {error}"
         self._backoffs[replica] = _Backoff(failures, now + max(delay_s, error.wait_s), why)

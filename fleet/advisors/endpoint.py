@@ -36,18 +36,17 @@ class Reply:
     tokens: int
 
 
+@dataclass(eq=False)
 class EndpointError(Exception):
     """A failed request. `status` is the HTTP status, if there was a response."""
 
-    def __init__(
-        self,
-        message: str,
-        status: int | None = None,
-        wait_s: float = 0,
-        may_be_billed: bool = False,
-    ) -> None:
-        super().__init__(message)
-        self.status, self.wait_s, self.may_be_billed = status, wait_s, may_be_billed
+    message: str
+    status: int | None = None
+    wait_s: float = 0
+    may_be_billed: bool = False
+
+    def __str__(self) -> str:
+        return self.message
 
     @property
     def is_permanent(self) -> bool:
@@ -81,9 +80,7 @@ class Endpoint:
             status, text, wait = self._post(body | {"model": advisor.model, "messages": messages})
             if status == 200:
                 return self._reply(text, messages)
-            if status not in (400, 422) or not (
-                named := _rejected_parameters(text, body) - self._refused
-            ):
+            if status not in (400, 422) or not (named := _refused_in(text, body) - self._refused):
                 wait_s = float(wait) if re.fullmatch(r"\d{1,5}(\.\d+)?", wait) else 0
                 raise EndpointError(f"HTTP {status}: {self._error_text(text)}", status, wait_s)
             self._refused |= named
@@ -141,10 +138,8 @@ class Endpoint:
         with suppress(ValueError, TypeError, LookupError, RecursionError):
             error = json.loads(text)["error"]
             text = str(error["message"] if isinstance(error, dict) else error)
-        return (
-            printable(" ".join(self._redact(text).split()))[:MAX_ERROR_CHARS].rstrip(".")
-            or "no text"
-        )
+        text = printable(" ".join(self._redact(text).split()))
+        return text[:MAX_ERROR_CHARS].rstrip(".") or "no text"
 
     def _redact(self, text: str, shortest: int = 0) -> str:
         key = self._advisor.key if len(self._advisor.key) >= shortest else ""
@@ -154,7 +149,7 @@ class Endpoint:
         return text.encode(errors="replace").decode()
 
 
-def _rejected_parameters(error_text: str, body: Mapping[str, Any]) -> set[str]:
+def _refused_in(error_text: str, body: Mapping[str, Any]) -> set[str]:
     error_text = re.sub(r"json_schema|grammar", "response_format", error_text)
     named = {key for key in _OPTIONAL_PARAMETERS if key in body and key in error_text}
     return named | ({"max_tokens"} if "max_completion_tokens" in error_text else set())

@@ -4,8 +4,7 @@ import logging
 import time
 import uuid
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from fleet.advisors.cases import Case
@@ -13,22 +12,25 @@ from fleet.advisors.client import Client, Unavailable
 from fleet.advisors.questions import ask_question, parallel_map
 from fleet.advisors.records import Flock, Member, Question, Vote, newest
 from fleet.advisors.scoring import Grade, grade_advisor, members_of
-from fleet.advisors.settings import cycles_in, is_trained
-from fleet.field.base import Documents
+from fleet.advisors.settings import as_trained, cycles_in, is_trained, usable_advisors
+from fleet.field.base import Documents, Field
 from fleet.field.codec import fetch_all, store, warn_once
+from fleet.terminal.progress import meter
 
 # Judges agree when one choice has this share of their weight.
 AGREEMENT = 0.75
 MIN_CASES = 8
 
-ProgressMeter = Callable[[str, int], AbstractContextManager[Callable[[], None]]]
-"""Takes a title and a number of steps, and yields the function to call after each step."""
-
 log = logging.getLogger(__name__)
 
 
+def all_clients(field: Field) -> list[Client]:
+    """A waiting client for each configured advisor, with its current model."""
+    return [Client(e, field, waits=True) for e in as_trained(usable_advisors(), cycles_in(field))]
+
+
 def measure(
-    field: Documents, clients: Sequence[Client], cases: Sequence[Case], meter: ProgressMeter
+    field: Documents, clients: Sequence[Client], cases: Sequence[Case]
 ) -> tuple[Flock | None, dict[str, list[Grade]]]:
     """Scores the advisors and stores the next flock, unless none gave enough replies.
 
@@ -36,15 +38,15 @@ def measure(
     """
     cycles, held_out = cycles_in(field), [case for case in cases if case.held_out]
     exams = [(each, held_out if is_trained(each.advisor, cycles) else cases) for each in clients]
-    with meter("Cases", sum(len(own_cases) for _, own_cases in exams)) as done:
+    with meter("Cases", sum(len(exam) for _, exam in exams)) as done:
         found = parallel_map(lambda pair: grade_advisor(*pair, done), exams, len(exams))
     grades = {client.advisor.name: each for client, each in zip(clients, found, strict=True)}
     advisors = []
-    for client, own_cases in exams:
+    for client, exam in exams:
         name = client.advisor.name
-        if own_cases is held_out:
+        if exam is held_out:
             log.info("%s is a trained model, so it got only the held-out cases.", name)
-        if len(grades[name]) >= max(MIN_CASES, len(own_cases) / 2):
+        if len(grades[name]) >= max(MIN_CASES, len(exam) / 2):
             advisors.append(client.advisor)
         else:
             log.warning("%s answered too few cases to be measured. It keeps its weights.", name)
@@ -84,14 +86,9 @@ class Panel:
     @classmethod
     def of(cls, flock: Flock, clients: Iterable[Client]) -> "Panel":
         members = {(member.name, member.model): member for member in flock.members}
-        return cls(
-            {
-                advisor.name: (client, members[advisor.name, advisor.model])
-                for client in clients
-                for advisor in [client.advisor]
-                if (advisor.name, advisor.model) in members and "judge" in advisor.roles
-            }
-        )
+        keyed = (((c.advisor.name, c.advisor.model), c) for c in clients)
+        judges = ((key, c) for key, c in keyed if key in members and "judge" in c.advisor.roles)
+        return cls({client.advisor.name: (client, members[key]) for key, client in judges})
 
     def poll(
         self, question: Question, category: str, earlier_votes: Sequence[Vote] = ()

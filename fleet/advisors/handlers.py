@@ -11,7 +11,7 @@ from pathlib import Path
 
 from fleet.advisors.cases import Case, cases_in, read_cases, sample_cases
 from fleet.advisors.client import Client, Unavailable, account_of
-from fleet.advisors.flock import MIN_CASES, measure
+from fleet.advisors.flock import MIN_CASES, all_clients, measure
 from fleet.advisors.history import outcome_of, read_histories
 from fleet.advisors.items import (
     Basis,
@@ -33,7 +33,7 @@ from fleet.advisors.settings import (
     usable_advisors,
 )
 from fleet.advisors.status import AdvisorReader, AdvisorStatus
-from fleet.advisors.training import Pair, group_failures, lines_of, pairs_of, revert, run_cycle
+from fleet.advisors.training import Pair, count_by_basis, lines_of, pairs_of, revert, run_cycle
 from fleet.control.reader import FieldReader
 from fleet.core.text import count_text, counted, date_text, share_text, time_text
 from fleet.field import open_field
@@ -42,7 +42,6 @@ from fleet.field.codec import fetch_all
 from fleet.results.documents import Document
 from fleet.results.tables import Cell, plain, table
 from fleet.terminal.output import print_file, print_json, show, write_file
-from fleet.terminal.progress import meter
 from tuner.core.errors import InputError
 
 NO_CASES = "There are no cases yet. They need a search of a few dozen trials: fleet tune gemm"
@@ -113,11 +112,8 @@ def show_advisors(url: str | None, as_json: bool) -> None:
     elif documents:
         _show_advisors(documents)
     else:
-        log.info(
-            "No advisor is named in %s, so nothing is sent anywhere. %s",
-            advisors_file(),
-            TABLE_HINT,
-        )
+        file = advisors_file()
+        log.info("No advisor is named in %s, so nothing is sent anywhere. %s", file, TABLE_HINT)
 
 
 def run_check(url: str | None, as_json: bool) -> int:
@@ -186,7 +182,7 @@ def _show_advisors(documents: list[Document]) -> None:
     def row(each: Document) -> list[str]:
         cap = "" if each["tokens_per_day"] is None else f"/{each['tokens_per_day']:,}"
         return [
-            each["name"] + (" (elsewhere)" if not each["here"] else ""),
+            each["name"] + ("" if each["here"] else " (elsewhere)"),
             f"{each['model']} ({each['family']})",
             f"{each['weights'].get(ALL, 0):.2f}" if each["weights"] else "-",
             *(str(each[key]) for key in ("proposed", "tried", "bests", "winners")),
@@ -212,13 +208,12 @@ def _show_advisors(documents: list[Document]) -> None:
 
 
 def run_score(task: str | None, most: int, url: str | None, as_json: bool) -> int:
-    advisors = usable_advisors()
     with closing(open_field(url)) as field:
+        clients = all_clients(field)
         if len(cases := sample_cases(read_cases(FieldReader(field), task), most)) < MIN_CASES:
             log.error("A flock needs %d cases, and there are %d. Tune more.", MIN_CASES, len(cases))
             return 1
-        clients = [Client(e, field, waits=True) for e in as_trained(advisors, cycles_in(field))]
-        flock, _ = measure(field, clients, cases, meter)
+        flock, _ = measure(field, clients, cases)
     if flock is None:
         log.error("The flock is unchanged. Try: fleet advisors check")
         return 1
@@ -275,9 +270,8 @@ def _member_notes(member: Member) -> list[str]:
     if not member.weight(ALL):
         notes.append(f"has no weight. Guessing gets {score.chance:.0%} right")
     elif member.congestion >= 0.05:
-        notes.append(
-            f"shares errors with others, which divides its weights by {1 + member.congestion:.2f}"
-        )
+        divisor = 1 + member.congestion
+        notes.append(f"shares errors with others, which divides its weights by {divisor:.2f}")
     if member.kept_from:
         notes.append(f"keeps its scores from flock {member.kept_from}")
     if score.unreadable:
@@ -350,7 +344,7 @@ def run_pairs(to: Path | None, task: str | None, url: str | None) -> int:
         print_file("".join(lines))
     else:
         write_file("".join(lines).encode(), to)
-    counts = ", ".join(f"{count} {basis}" for basis, count in group_failures(pairs).items())
+    counts = ", ".join(f"{count} {basis}" for basis, count in count_by_basis(pairs).items())
     log.info("%d pairs (%s), in %d rows.", len(pairs), counts, len(lines))
     return 0
 
@@ -358,14 +352,12 @@ def run_pairs(to: Path | None, task: str | None, url: str | None) -> int:
 def run_training(
     name: str, command: list[str], task: str | None, most: int, url: str | None, as_json: bool
 ) -> int:
-    advisors, (student,) = usable_advisors(), usable_advisors([name])
+    (student,) = usable_advisors([name])
     if shutil.which(command[0]) is None:
         raise InputError(f"{command[0]!r} is not a program that can be run. Nothing was trained.")
     with closing(open_field(url)) as field:
         cases, pairs = _cases_and_pairs(field, task)
-        cycle = run_cycle(
-            field, advisors, student, command, sample_cases(cases, most), pairs, meter
-        )
+        cycle = run_cycle(field, student, command, sample_cases(cases, most), pairs)
     adopted = cycle.outcome is CycleOutcome.ADOPTED
     if as_json:
         print_json(asdict(cycle))

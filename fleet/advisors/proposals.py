@@ -4,13 +4,14 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from fleet.advisors.history import SearchHistory, sample_trials
+from fleet.advisors.history import LETTERS, SearchHistory, sample_trials
 from fleet.advisors.questions import objects_in
 from fleet.agent.plugins import SearchContext
 from tuner.core.config import Config, Value, label_of
 from tuner.space.space import Region, Space
 from tuner.space.values import Values
 
+PER_ROUND = len(LETTERS)
 MAX_LISTED = 64
 MAX_BANS = 40
 MAX_SHOWN = 160
@@ -23,7 +24,6 @@ def prompt_for(
     space: Space,
     parent: Config,
     refusals: Sequence[str],
-    count: int,
     source_chars: int,
 ) -> list[dict[str, str]]:
     """The messages that ask for configs. Constant text comes first, so that servers cache it."""
@@ -43,38 +43,34 @@ def prompt_for(
         "Fixed": fixed,
         "Rules that a config must meet": "\n".join(f"- {rule}" for rule in rules),
         "Banned": "\n".join(f"- {ban.where} ({ban.reason})" for ban in context.bans[-MAX_BANS:]),
-        "Measured so far": history.rows(
-            sample_trials(history.trials, best=6, others=4, failures=5)
-        ),
+        "Measured so far": history.rows(sample_trials(history.trials, best=6, failures=5)),
         "Your last proposals that were refused": "\n".join(f"- {each}" for each in refusals),
     }
     ask = (
-        f"Propose {count} different configs that are untried and may be {history.best_word}. Give "
-        f"each as the knobs to change in {history.label(parent)}. Reply in JSON: "
+        f"Propose {PER_ROUND} different configs that are untried and may be {history.best_word}. "
+        f"Give each as the knobs to change in {history.label(parent)}. Reply in JSON: "
         '{"configs": [{"KNOB": value, ...}, ...]}'
     )
     parts = [history.heading, *(f"{name}:\n{text}" for name, text in sections.items() if text), ask]
     return [{"role": "system", "content": SYSTEM}, {"role": "user", "content": "\n\n".join(parts)}]
 
 
-def schema_for(space: Space, count: int) -> dict[str, Any]:
+def schema_for(space: Space) -> dict[str, Any]:
     knobs = {
         name: {"enum": list(values)} if len(values) <= MAX_LISTED else {}
         for name, values in _varied(space).items()
     }
     config = {"type": "object", "properties": knobs, "additionalProperties": False}
-    configs = {"type": "array", "items": config, "minItems": count, "maxItems": count}
+    configs = {"type": "array", "items": config, "minItems": PER_ROUND, "maxItems": PER_ROUND}
     whole = {"type": "object", "properties": {"configs": configs}, "required": ["configs"]}
     return whole | {"additionalProperties": False}
 
 
-def read_proposals(
-    text: str, parent: Config, region: Region, count: int
-) -> tuple[list[Config], list[str]]:
+def read_proposals(text: str, parent: Config, region: Region) -> tuple[list[Config], list[str]]:
     """Returns the valid, untried configs in a reply, and why each other one was refused."""
     configs: list[Config] = []
     refusals = []
-    for changes in list(_changes_in(text))[:count]:
+    for changes in list(_changes_in(text))[:PER_ROUND]:
         found = _config_of(changes, parent, region)
         if isinstance(found, str) or found in configs:
             why = found if isinstance(found, str) else "it is proposed twice"

@@ -62,7 +62,7 @@ _Listed = BeforeValidator(lambda value: [value] if isinstance(value, str) else v
 _Word = Annotated[str, Field(min_length=1, max_length=200)]
 
 
-class _AdvisorTable(BaseModel):
+class _TomlTable(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, frozen=True, allow_inf_nan=False)
 
     url: Annotated[list[Annotated[str, AfterValidator(_url)]], _Listed, Field(min_length=1)]
@@ -77,7 +77,7 @@ class _AdvisorTable(BaseModel):
     options: Annotated[dict[str, JsonValue], AfterValidator(_options)] = {}
 
 
-class Advisor(_AdvisorTable):
+class Advisor(_TomlTable):
     """One advisor's settings. Each entry of `url` is a replica."""
 
     name: str
@@ -101,13 +101,9 @@ def read_advisors() -> list[Advisor]:
     except OSError as error:
         raise InputError(f"{place}: cannot be read: {error.strerror}.") from None
     if (version := document.pop("format", FORMAT)) != FORMAT:
-        newer = isinstance(version, int) and version > FORMAT
-        what = (
-            "was written for a newer Fleet. Upgrade this one"
-            if newer
-            else f"format should be {FORMAT}"
-        )
-        raise InputError(f"{place}: {what}.")
+        if isinstance(version, int) and version > FORMAT:
+            raise InputError(f"{place}: was written for a newer Fleet. Upgrade this one.")
+        raise InputError(f"{place}: format should be {FORMAT}.")
     tables = document.pop("advisor", {})
     if document:
         raise InputError(f"{place}: {next(iter(document))!r} is not an advisor. {TABLE_HINT}")
@@ -144,9 +140,9 @@ def _advisor(name: str, table: dict[str, Any], place: str) -> Advisor:
             raise InputError(
                 f"{place}.{key}: keep the key in a variable, and name that in key_env."
             )
-        if key not in _AdvisorTable.model_fields:
+        if key not in _TomlTable.model_fields:
             raise InputError(
-                f"{place}.{key}: is unknown. {suggestion(key, _AdvisorTable.model_fields)}"
+                f"{place}.{key}: is unknown. {suggestion(key, _TomlTable.model_fields)}"
             )
     try:
         return Advisor(name=name, **table)

@@ -6,7 +6,6 @@ import uuid
 from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from random import Random
 
 from pydantic import Field, field_validator
@@ -56,25 +55,27 @@ class AdvisorPool:
         history: SearchHistory,
         region: Region,
         parent: Config,
-        temperature: float,
-        source_chars: int,
+        settings: "Llm.Settings",
     ) -> list[Config]:
         """Asks one advisor for configs, and returns those that are valid and untried."""
         self._refresh_clients()
-        client, count, space = self._clients[name], len(LETTERS), region.space
+        client, space = self._clients[name], region.space
         refused = self._refusals.get(name, [])
-        messages = prompt_for(self._context, history, space, parent, refused, count, source_chars)
-        parameters = {"temperature": temperature, "seed": self._rng.getrandbits(31)}
+        messages = prompt_for(self._context, history, space, parent, refused, settings.source_chars)
+        parameters = {"temperature": settings.temperature, "seed": self._rng.getrandbits(31)}
         try:
-            reply = client.ask(messages, schema_for(space, count), **parameters)
+            reply = client.ask(messages, schema_for(space), **parameters)
         except Unavailable as error:
             warn_once(f"The search goes on without advice from {error}.")
             return []
-        configs, refused = read_proposals(reply.text, parent, region, count)
+        configs, refused = read_proposals(reply.text, parent, region)
         self._refusals[name] = refused
         if not configs and not refused:
             warn_once(f"A reply of {name} had no config. It may need more max_tokens.")
-        self._count(client, len(configs), len(refused))
+        bad, total = len(refused), len(configs) + len(refused)
+        client.update_account(
+            lambda old: replace(old, proposed=old.proposed + total, refused=old.refused + bad)
+        )
         return configs
 
     def rank(self, history: SearchHistory, configs: list[Config], keep: int) -> list[Config]:
@@ -92,9 +93,8 @@ class AdvisorPool:
             return configs
         debate = None if agree(votes) else panel.debate(question, NEXT, votes)
         lettered = dict(zip(LETTERS, shuffled, strict=False))
-        context = self._context
-        made = uuid.uuid4().hex[:8], context.date(), context.subject, flock.version
-        store_item(context.field, Item(*made, question, lettered, votes, debate))
+        head = uuid.uuid4().hex[:8], self._context.date(), self._context.subject, flock.version
+        store_item(self._context.field, Item(*head, question, lettered, votes, debate))
         backed = [lettered[letter] for letter in shares_of(debate or votes) | shares_of(votes)]
         ranked = backed + [config for config in configs if config not in backed]
         return ranked[: max(keep, len(backed) if debate else 0)]
@@ -106,14 +106,6 @@ class AdvisorPool:
                 self._clients[advisor.name] = Client(
                     advisor, self._context.field, date=self._context.date
                 )
-
-    @staticmethod
-    def _count(client: Client, open: int, refused: int) -> None:
-        client.update_account(
-            lambda now: replace(
-                now, proposed=now.proposed + open + refused, refused=now.refused + refused
-            )
-        )
 
 
 @dataclass
@@ -129,22 +121,12 @@ class Llm(Plugin):
     """Language models mutate the best config, and a flock of judges ranks their proposals."""
 
     class Settings(base.Settings):
-        advisors: str = Field(
-            default="", description="the proposers; by default all with that role"
-        )
+        advisors: str = Field(default="", description="the proposers; by default all")
         fallback: str = Field(default="model", description="proposes while no advice is ready")
-        share: float = Field(
-            default=0.5, gt=0, le=1, description="advisors' largest share of trials"
-        )
-        keep: int = Field(
-            default=2, ge=1, le=4, description="proposals tried, of the 4 that a flock ranks"
-        )
-        temperature: float = Field(
-            default=0.7, ge=0, le=2, description="the proposer's sampling temperature"
-        )
-        source_chars: int = Field(
-            default=12000, ge=0, description="characters of the source to send"
-        )
+        share: float = Field(default=0.5, gt=0, le=1, description="advisors' share of trials")
+        keep: int = Field(default=2, ge=1, le=4, description="tried, of 4 ranked proposals")
+        temperature: float = Field(default=0.7, ge=0, le=2, description="for sampling proposals")
+        source_chars: int = Field(default=12000, ge=0, description="most source text to send")
 
         @field_validator("fallback")
         @classmethod
@@ -223,38 +205,27 @@ class Llm(Plugin):
 
     def _begin_round(self, pool: AdvisorPool, region: Region) -> None:
         """Starts a round for the longest-waiting proposer that is neither busy nor paused."""
-        memo, due = (
-            self._context.memo(),
-            [t for t in self._proposers if t.not_before <= self._asked],
-        )
-        if due and (best := memo.best()):
-            self._proposers.remove(proposer := due[0])
-            self._proposers.append(proposer)
-            fixed = frozenset(name for name, each in self.space.knobs.items() if len(each) == 1)
-            trials = [trial for trial in memo.settled.values() if trial.config in memo.allowed]
-            history = SearchHistory(self._context.subject, trials, fixed)
-            proposer.not_before = math.inf
-            self._context.in_background(
-                partial(self._round, pool, proposer, history, region, best[0].config)
-            )
+        memo = self._context.memo()
+        due = [each for each in self._proposers if each.not_before <= self._asked]
+        if not (due and (best := memo.best())):
+            return
+        self._proposers.remove(proposer := due[0])
+        self._proposers.append(proposer)
+        fixed = frozenset(name for name, each in self.space.knobs.items() if len(each) == 1)
+        trials = [trial for trial in memo.settled.values() if trial.config in memo.allowed]
+        history, parent = SearchHistory(self._context.subject, trials, fixed), best[0].config
 
-    def _round(
-        self,
-        pool: AdvisorPool,
-        proposer: _Proposer,
-        history: SearchHistory,
-        region: Region,
-        parent: Config,
-    ) -> None:
-        settings, configs = self.settings, list[Config]()
-        try:
-            configs = pool.propose(
-                proposer.name, history, region, parent, settings.temperature, settings.source_chars
-            )
-            ranked = pool.rank(history, configs, settings.keep)
-            self._ready.extend([(proposer.name, config) for config in ranked])
-        except FieldError as error:
-            log.debug("No advice while the field is unreachable: %s", error)
-        finally:
-            proposer.empty_rounds = 0 if configs else proposer.empty_rounds + 1
-            proposer.not_before = self._asked + min(2**proposer.empty_rounds // 2, MAX_PAUSE)
+        def run_round() -> None:
+            configs: list[Config] = []
+            try:
+                configs = pool.propose(proposer.name, history, region, parent, self.settings)
+                ranked = pool.rank(history, configs, self.settings.keep)
+                self._ready.extend([(proposer.name, config) for config in ranked])
+            except FieldError as error:
+                log.debug("No advice while the field is unreachable: %s", error)
+            finally:
+                proposer.empty_rounds = 0 if configs else proposer.empty_rounds + 1
+                proposer.not_before = self._asked + min(2**proposer.empty_rounds // 2, MAX_PAUSE)
+
+        proposer.not_before = math.inf
+        self._context.in_background(run_round)

@@ -17,7 +17,7 @@ from statistics import fmean
 
 from fleet.advisors.cases import MAX_TRIALS, Case
 from fleet.advisors.client import Client, account_of
-from fleet.advisors.flock import MIN_CASES, Panel, ProgressMeter, measure, shares_of
+from fleet.advisors.flock import MIN_CASES, Panel, all_clients, measure, shares_of
 from fleet.advisors.history import SearchHistory, is_held_out, sample_trials
 from fleet.advisors.items import Basis, Settlement, trials_by_letter
 from fleet.advisors.questions import Answer, messages_of, parallel_map, reply_of, text_of
@@ -29,6 +29,7 @@ from fleet.core.processes import start_child, wait_forwarding_signals
 from fleet.core.text import counted
 from fleet.field.base import Field
 from fleet.field.codec import amend, store
+from fleet.terminal.progress import meter
 from tuner.core.errors import InputError
 from tuner.core.home import home_folder, write_private
 
@@ -77,7 +78,7 @@ def lines_of(pairs: Iterable[Pair]) -> Iterator[str]:
         yield from [json.dumps(row) + "\n"] * COPIES[pair.basis]
 
 
-def group_failures(pairs: Sequence[Pair]) -> dict[str, int]:
+def count_by_basis(pairs: Sequence[Pair]) -> dict[str, int]:
     counts = Counter(pair.basis for pair in pairs)
     return {basis.value: counts[basis] for basis in Basis}
 
@@ -105,17 +106,12 @@ class _Failed(Exception):
 
 def run_cycle(
     field: Field,
-    advisors: Sequence[Advisor],
     student: Advisor,
     command: Sequence[str],
     cases: Sequence[Case],
     pairs: Sequence[Pair],
-    meter: ProgressMeter,
 ) -> Cycle:
-    """Measures the flock, trains the student, evaluates the new model, and stores the result.
-
-    `advisors` are as in the settings, and include the student.
-    """
+    """Measures the flock, trains the student, tests the new model, and stores the result."""
     held_out = [case for case in cases if case.held_out]
     if len(held_out) < MIN_CASES or not pairs:
         raise InputError(
@@ -124,16 +120,16 @@ def run_cycle(
         )
     id, cycle = uuid.uuid4().hex, _new_cycle(field, student, CycleOutcome.FAILED)
     cycle = replace(cycle, new=f"{student.name.lower()}-{cycle.number}-{id[:4]}")
-    clients = [Client(each, field, waits=True) for each in as_trained(advisors, cycles_in(field))]
+    clients = all_clients(field)
     try:
-        flock, grades = measure(field, clients, cases, meter)
+        flock, grades = measure(field, clients, cases)
         before = _require_all(
             [m for m in grades[student.name] if m.case.held_out], held_out, cycle.old
         )
         if flock is None:
             raise _Failed("no advisor answered enough cases to be measured")
         cycle = replace(
-            cycle, flock=flock.version, pairs=group_failures(pairs), before=score_of(before)
+            cycle, flock=flock.version, pairs=count_by_basis(pairs), before=score_of(before)
         )
         cycle = replace(cycle, new=_train(command, cycle, pairs))
         with meter("Held-out cases", len(held_out)) as done:

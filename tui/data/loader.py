@@ -83,17 +83,12 @@ class ViewLoader:
         rows = self.logs.rows(task, searches)
         left_out = max(0, sum(search.tried for search in searches) - len(rows))
         if query.view == "trials":
-            trial_filter, inputs = self._filter, (query.text, query.sort, query.reverse)
-            if (
-                trial_filter is None
-                or trial_filter.source is not rows
-                or trial_filter.inputs != inputs
-            ):
-                trial_filter = self._filter = TrialFilter(rows, *inputs)
-            return ViewData(query, trials=trial_filter.trials(), left_out=left_out)
-        return ViewData(
-            query, heat=self._heat(query, frame, task, scope, searches, rows), left_out=left_out
-        )
+            kept, inputs = self._filter, (query.text, query.sort, query.reverse)
+            if kept is None or kept.source is not rows or kept.inputs != inputs:
+                kept = self._filter = TrialFilter(rows, *inputs)
+            return ViewData(query, trials=kept.trials(), left_out=left_out)
+        heat = self._heat(query, frame, task, scope, searches, rows)
+        return ViewData(query, heat=heat, left_out=left_out)
 
     def _heat(
         self,

@@ -24,15 +24,9 @@ def draw(state: ScreenState, frame: Frame, width: int, height: int) -> list[Line
     )
     list_height = min(3 + max(1, len(shown)), height // 3)
     title = "Advisors" + (f", weighed by flock {overview.flock.version}" if overview.flock else "")
-    lines = state.table_panel(
-        "advisors",
-        title,
-        _table(overview, width),
-        shown,
-        [each.account.name for each in shown],
-        (width, list_height),
-        hint("No advisor has been asked. To name one: ", "fleet advisors"),
-    )
+    table, keys = _table(overview, width), [each.account.name for each in shown]
+    empty = hint("No advisor has been asked. To name one: ", "fleet advisors")
+    lines = state.table_panel("advisors", title, table, shown, keys, (width, list_height), empty)
     chosen: AdvisorStatus | None = state.cursors["advisors"].item
     rest = height - list_height
     if chosen is None:

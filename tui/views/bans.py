@@ -54,24 +54,15 @@ def draw(state: ScreenState, frame: Frame, width: int, height: int) -> list[Line
         "bans", "Bans", _BANS, bans, [r.ban.id for r in bans], (width, bans_height), hint(*how)
     )
     nothing = hint("No agent has found a region that only fails.")
-    lines += state.table_panel(
-        "suggested",
-        "Suggested by agents",
-        _SUGGESTED,
-        suggestions,
-        list(map(scope_and_rule, suggestions)),
-        (width, suggested_height),
-        nothing,
-    )
+    title, keys = "Suggested by agents", list(map(scope_and_rule, suggestions))
+    size = width, suggested_height
+    lines += state.table_panel("suggested", title, _SUGGESTED, suggestions, keys, size, nothing)
     chosen, rest = state.cursor.item, height - bans_height - suggested_height
     if isinstance(chosen, BanText):
         return lines + panel("Evidence", _text(chosen, width - 4), width, rest)
-    return lines + panel(
-        "History",
-        _history(chosen.ban, width - 4) if chosen else hint("Every change to the chosen ban."),
-        width,
-        rest,
-    )
+    empty = hint("Every change to the chosen ban.")
+    history = _history(chosen.ban, width - 4) if chosen else empty
+    return lines + panel("History", history, width, rest)
 
 
 def scope_and_rule(text: BanText) -> str:

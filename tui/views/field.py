@@ -34,15 +34,8 @@ def draw(state: ScreenState, frame: Frame, width: int, height: int) -> list[Line
     map_height = height - choices_height - bottom_height
     keys = [(box.box, at) for box, at, _ in shown]
     title = "Choices: value - congestion - switching"
-    choices = state.table_panel(
-        "choices",
-        title,
-        _choices(width),
-        shown,
-        keys,
-        (width, choices_height),
-        hint("No agent is searching."),
-    )
+    size, empty = (width, choices_height), hint("No agent is searching.")
+    choices = state.table_panel("choices", title, _choices(width), shown, keys, size, empty)
     half = width // 2
     rest = beside(
         panel("Holds", holds, half, bottom_height),

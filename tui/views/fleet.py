@@ -37,41 +37,17 @@ def draw(state: ScreenState, frame: Frame, width: int, height: int) -> list[Line
         winners_height = 0
     rest = height - boxes_height - tasks_height - winners_height
     no_boxes = hint("No boxes. On each, run: ", "fleet agent --box NAME")
-    lines = state.table_panel(
-        "boxes",
-        "Boxes",
-        _boxes(frame, width),
-        boxes,
-        [b.box for b in boxes],
-        (width, boxes_height),
-        no_boxes,
-    )
-    names = [task.submission.name for task in tasks]
-    lines += state.table_panel(
-        "tasks", "Tasks", _tasks(frame, width), tasks, names, (width, tasks_height), NO_TASKS
-    )
+    table, keys = _boxes(frame, width), [box.box for box in boxes]
+    lines = state.table_panel("boxes", "Boxes", table, boxes, keys, (width, boxes_height), no_boxes)
+    keys, size = [task.submission.name for task in tasks], (width, tasks_height)
+    lines += state.table_panel("tasks", "Tasks", _tasks(frame, width), tasks, keys, size, NO_TASKS)
     if winners_height:
-        lines += state.table_panel(
-            "won",
-            "Winners",
-            winners.table_of(state, won),
-            won,
-            [v.record.subject.key for v in won],
-            (width, winners_height),
-            [],
-        )
+        keys, size = [view.record.subject.key for view in won], (width, winners_height)
+        lines += state.table_panel("won", "Winners", winners.table_of(state, won), won, keys, size)
     chosen: Presence | None = state.cursors["boxes"].item
     side = 2 * width // 5 if width >= WIDE and chosen else 0
-    feed = state.table_panel(
-        "events",
-        "Events",
-        _EVENTS,
-        events,
-        events,
-        (width - side, rest),
-        hint("Nothing has happened yet."),
-        follows=True,
-    )
+    size, empty = (width - side, rest), hint("Nothing has happened yet.")
+    feed = state.table_panel("events", "Events", _EVENTS, events, events, size, empty, follows=True)
     if chosen and side:
         return lines + beside(feed, panel(chosen.box, details(chosen, frame, side - 4), side, rest))
     return lines + feed
@@ -101,22 +77,15 @@ def details(box: Presence, frame: Frame, width: int) -> list[Line]:
     for name, text in facts.items():
         lines += labelled(name, text or "", width)
     if loads := frame.loads.get(box.box):
-        legend = line_of(
-            Span("▁▄█", "good"),
-            Span(" ours   ", "muted"),
-            Span("░▒▓", "warn"),
-            Span(" other programs'", "muted"),
-        )
+        legend = [Span("▁▄█", "good"), Span(" ours   ", "muted")]
+        legend += [Span("░▒▓", "warn"), Span(" other programs'", "muted")]
         lines += [[], glyphs.sparkline(loads, width), fitted(legend, width, right=True)]
     return lines
 
 
 def _load_text(box: Presence) -> str:
-    if box.occupancy is None:
-        return ""
-    return f"{box.occupancy:.0%}" + (
-        f", of which {box.foreign or 0:.0%} foreign" if box.foreign else ""
-    )
+    foreign = f", of which {box.foreign:.0%} foreign" if box.foreign else ""
+    return "" if box.occupancy is None else f"{box.occupancy:.0%}{foreign}"
 
 
 def _left(box: Presence) -> str:
@@ -179,12 +148,8 @@ def _tasks(frame: Frame, width: int) -> Table[TaskView]:
         gains = [
             v.record.winner.speedup for v in frame.snapshot.winners if v.record.subject.task == name
         ]
-        span = (
-            " to ".join(dict.fromkeys(gain_text(each) for each in (min(gains), max(gains))))
-            if gains
-            else ""
-        )
-        return Span(span, "good")
+        ends = [min(gains), max(gains)] if gains else []
+        return Span(" to ".join(dict.fromkeys(map(gain_text, ends))), "good")
 
     def failure(task: TaskView) -> Text:
         details = (s.failure.detail for s in task.searches if s.failure and task.state == "failed")
@@ -221,17 +186,14 @@ def _tasks(frame: Frame, width: int) -> Table[TaskView]:
     return Table(columns, failure, "Progress")
 
 
+def _event_time(event: Event) -> Text:
+    form = "%H:%M:%S" if time.time() - event.at < 86400 else "%b %d"
+    return Span(time.strftime(form, time.localtime(event.at)), "muted")
+
+
 _EVENTS = Table[Event](
     [
-        Column(
-            "",
-            lambda e: Span(
-                time.strftime(
-                    "%H:%M:%S" if time.time() - e.at < 86400 else "%b %d", time.localtime(e.at)
-                ),
-                "muted",
-            ),
-        ),
+        Column("", _event_time),
         Column("", lambda e: Span(e.kind, _KINDS.get(e.kind, "muted"))),
         Column("", lambda e: e.text, min_width=10),
     ]

@@ -44,38 +44,25 @@ def draw(
     whole = all(len(_coverage(c, heat.exact)) < step for c in heat.cells.values() if c.tried)
     across, down = state.column, state.cursors["map"]
     if not across.pinned and (timed := [s for s, cell in heat.cells.items() if cell.speed]):
-        _start_at(state, heat, max(timed, key=lambda cell_key: heat.cells[cell_key].speed or 0))
+        _start_at(state, heat, max(timed, key=lambda key: heat.cells[key].speed or 0))
     across.update(list(map(repr, heat.across)), (width - margin) // step)
     down.update(list(map(repr, heat.down)), (height - 1) // rows)
     columns = list(enumerate(heat.across))[across.top : across.top + across.page]
 
     def label(value: Value, chosen: bool, room: int) -> Line:
-        return fitted(
-            line_of(
-                Span(
-                    value_label(value).center(room - (room > MIN_CELL + 1)),
-                    "bold accent" if chosen else "muted",
-                )
-            ),
-            room,
-        )
+        text = value_label(value).center(room - 1 if room > MIN_CELL + 1 else room)
+        return fitted(line_of(Span(text, "bold accent" if chosen else "muted")), room)
+
+    def cell_at(x: int, y: int) -> list[Line]:
+        key = repr(heat.across[x]), repr(heat.down[y])
+        chosen = state.pane == "map" and (x, y) == (across.index, down.index)
+        return _cell(heat, key, explorers[key], step, rows, whole, chosen)
 
     lines = [
         [Span(" " * margin), *(s for x, v in columns for s in label(v, x == across.index, step))]
     ]
     for y, value in list(enumerate(heat.down))[down.top : down.top + down.page]:
-        cells = [
-            _cell(
-                heat,
-                cell_key := (repr(other), repr(value)),
-                explorers[cell_key],
-                step,
-                rows,
-                whole,
-                state.pane == "map" and (x, y) == (across.index, down.index),
-            )
-            for x, other in columns
-        ]
+        cells = [cell_at(x, y) for x, _ in columns]
         for row in range(rows):
             line = label(value if row == 0 else " ", y == down.index, margin)
             for (x, _), cell in zip(columns, cells, strict=True):
@@ -95,8 +82,8 @@ def thumbnails(
     if height < tall or step < 1:
         return []
 
-    def mark(device: str, cell_key: CellKey) -> Span:
-        best = (heat.cells.get(cell_key) or Cell()).bests.get(device)
+    def mark(device: str, key: CellKey) -> Span:
+        best = (heat.cells.get(key) or Cell()).bests.get(device)
         level = _level(best.speed or 0) if best else 0
         return (
             Span(_RISING[level] * step, f"ink{level}") if best else Span("·".center(step), "edge")
@@ -116,13 +103,13 @@ def _level(speed: float) -> int:
     return sum(speed >= each for each in _STEPS)
 
 
-def _start_at(state: ScreenState, heat: HeatMap, cell_key: CellKey) -> None:
-    for cursor, values, key in (
-        (state.column, heat.across, cell_key[0]),
-        (state.cursors["map"], heat.down, cell_key[1]),
+def _start_at(state: ScreenState, heat: HeatMap, key: CellKey) -> None:
+    for cursor, values, wanted in (
+        (state.column, heat.across, key[0]),
+        (state.cursors["map"], heat.down, key[1]),
     ):
         cursor.keys = keys = list(map(repr, values))
-        cursor.move_to(keys.index(key) if key in keys else 0)
+        cursor.move_to(keys.index(wanted) if wanted in keys else 0)
 
 
 def _pick(state: ScreenState, x: int, y: int) -> None:
@@ -131,29 +118,19 @@ def _pick(state: ScreenState, x: int, y: int) -> None:
 
 
 def _cell(
-    heat: HeatMap,
-    cell_key: CellKey,
-    explorers: int,
-    step: int,
-    rows: int,
-    whole: bool,
-    chosen: bool,
+    heat: HeatMap, key: CellKey, explorers: int, step: int, rows: int, whole: bool, chosen: bool
 ) -> list[Line]:
-    cell, gap = heat.cells.get(cell_key) or Cell(), 1 if step > MIN_CELL + 1 else 0
+    cell, gap = heat.cells.get(key) or Cell(), 1 if step > MIN_CELL + 1 else 0
     room = step - gap
     if cell.banned == 1:
         text, style = "╳", "banned"
     elif (speed := cell.speed) is not None:
-        text, style = (
-            f"{min(100, int(100 * speed))}" + ("%" if room > 6 else ""),
-            f"heat{_level(speed)}",
-        )
+        text = f"{min(100, int(100 * speed))}" + ("%" if room > 6 else "")
+        style = f"heat{_level(speed)}"
+    elif cell.tried:
+        text, style = "fail" if room > 6 else "✗", "failed"
     else:
-        text, style = (
-            ("fail" if room > 6 else "✗", "failed")
-            if cell.tried
-            else ("·" if cell.size else "", "muted")
-        )
+        text, style = "·" if cell.size else "", "muted"
     style = "here" if chosen else style
     dots = "●" * explorers if explorers <= (room - 5) // 2 or explorers <= 1 else f"●{explorers}"
     dots = dots if len(text) + len(dots) < room else dots[:1]

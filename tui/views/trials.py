@@ -2,13 +2,13 @@
 
 import shlex
 import time
-from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 from fleet.core.text import date_text, measure_text, time_text, value_text
 from fleet.results.tables import SHORT_ID
 from tui.data.frames import Frame
-from tui.data.trials import SORTS, LogRow, TrialSummary
+from tui.data.trials import LogRow, TrialSummary
 from tui.draw import glyphs
 from tui.draw.lines import Line, Span, Text, beside, fitted, hint, labelled, line_of, panel, wrapped
 from tui.draw.table import Column, Table
@@ -22,9 +22,8 @@ def draw(state: ScreenState, frame: Frame, width: int, height: int) -> list[Line
     scope, data = state.scope, state.data
     if scope is None or data is None or (trials := data.trials) is None:
         state.cursors["trials"].item = None
-        return panel(
-            "Trials", loading_hint(state) if scope else NO_TASKS, width, height, focused=True
-        )
+        waiting = loading_hint(state) if scope else NO_TASKS
+        return panel("Trials", waiting, width, height, focused=True)
     title = scope_title(state, scope)
     if data.left_out:
         title.append(Span(f"  {data.left_out:,} older ones left out", "muted"))
@@ -32,19 +31,10 @@ def draw(state: ScreenState, frame: Frame, width: int, height: int) -> list[Line
         title = line_of(Span(trials.problem, "bad"))
     below = 7 if height < 36 else 12
     empty = hint("Nothing has been tried yet. On each box, run: ", "fleet agent --box NAME")
-    table = _table(
-        state, trials, several=len(scope.searches) > 1 and state.device is None, width=width
-    )
-    lines = state.table_panel(
-        "trials",
-        title,
-        table,
-        trials.rows,
-        trials.ids,
-        (width, height - below),
-        empty,
-        follows=True,
-    )
+    several = len(scope.searches) > 1 and state.device is None
+    table, size = _table(state, trials, several, width), (width, height - below)
+    rows, keys = trials.rows, trials.ids
+    lines = state.table_panel("trials", title, table, rows, keys, size, empty, follows=True)
     left, right = max(26, width // 4), max(27, width * 3 // 10)
     middle = width - left - right
     return lines + beside(
@@ -76,67 +66,45 @@ def details(row: LogRow, width: int) -> list[Line]:
 
 
 def _table(state: ScreenState, trials: TrialSummary, several: bool, width: int) -> Table[LogRow]:
-    def sortable(
-        name: str,
-        cell: Callable[[LogRow], Text],
-        drop_order: int = 0,
-        right: bool = False,
-        min_width: int = 1000,
-    ) -> Column[LogRow]:
-        title = name + (" ▴" if state.reverse else " ▾") if state.sort == name else name
-        return Column(
-            title,
-            cell,
-            drop_order,
-            right,
-            min_width,
-            partial(state.sort_by, name) if name in SORTS else None,
-        )
+    def sortable(column: Column[LogRow]) -> Column[LogRow]:
+        """The column that is sorted by gets an arrow, and is the last to be dropped."""
+        name = column.title
+        if state.sort == name:
+            column = replace(column, title=name + (" ▴" if state.reverse else " ▾"), drop_order=0)
+        return replace(column, click=partial(state.sort_by, name))
+
+    def when(row: LogRow) -> Text:
+        return Span(time.strftime("%H:%M:%S", time.localtime(row.record.at)), "muted")
+
+    def device(row: LogRow) -> Text:
+        return glyphs.short_device(row.subject.where) if several else ""
 
     def speed(row: LogRow) -> Text:
-        return (
-            ""
-            if row.speed is None
-            else Span(f"{row.speed:.0%}", "good" if row.speed >= 0.97 else "")
-        )
+        share = row.speed
+        return "" if share is None else Span(f"{share:.0%}", "good" if share >= 0.97 else "")
 
-    def knob(name: str, title: str) -> Column[LogRow]:
-        return Column(
-            title, lambda r: value_label(r.record.trial.config.get(name, "")), 1, True, 12
-        )
+    def detail(row: LogRow) -> Text:
+        return Span(getattr(row.record.trial.rejection, "detail", ""), "muted")
 
+    def knob(name: str, row: LogRow) -> Text:
+        return value_label(row.record.trial.config.get(name, ""))
+
+    fixed: list[Column[LogRow]] = [
+        Column("When", when, drop_order=3),
+        Column("Device", device, min_width=10),
+        Column("Status", lambda r: glyphs.state(r.record.trial.status)),
+        Column("Time", lambda r: value_text(r.record.trial), right=True),
+        Column("Speed", speed, right=True),
+        Column("From", lambda r: Span(r.record.trial.strategy, "muted"), drop_order=2, min_width=9),
+    ]
     roomy = sum(len(name) + 2 for name in trials.varied) < width - 75
     titles = trials.varied if roomy else glyphs.initials(trials.varied)
-    return Table(
-        [
-            sortable(
-                "When",
-                lambda r: Span(time.strftime("%H:%M:%S", time.localtime(r.record.at)), "muted"),
-                0 if state.sort == "When" else 3,
-            ),
-            sortable(
-                "Device",
-                lambda r: glyphs.short_device(r.subject.where) if several else "",
-                min_width=10,
-            ),
-            sortable("Status", lambda r: glyphs.state(r.record.trial.status)),
-            sortable("Time", lambda r: value_text(r.record.trial), right=True),
-            sortable("Speed", speed, right=True),
-            sortable(
-                "From",
-                lambda r: Span(r.record.trial.strategy, "muted"),
-                0 if state.sort == "From" else 2,
-                min_width=9,
-            ),
-            *map(knob, trials.varied, titles),
-            Column(
-                "Detail",
-                lambda r: Span(getattr(r.record.trial.rejection, "detail", ""), "muted"),
-                4,
-                min_width=20,
-            ),
-        ]
-    )
+    knobs: list[Column[LogRow]] = [
+        Column(title, partial(knob, name), drop_order=1, right=True, min_width=12)
+        for name, title in zip(trials.varied, titles, strict=True)
+    ]
+    last = Column("Detail", detail, drop_order=4, min_width=20)
+    return Table([*map(sortable, fixed), *knobs, last])
 
 
 def _funnel(trials: TrialSummary, width: int, height: int) -> list[Line]:

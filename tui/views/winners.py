@@ -29,7 +29,7 @@ from tui.draw.palette import SERIES
 from tui.draw.table import Column, Table
 from tui.state import ScreenState
 from tuner.backends import GPU_BACKENDS
-from tuner.core.config import flags_of, label_of
+from tuner.core.config import flags_of, key_of, label_of
 
 POINTS = 240
 _COLOURS = [f"series{at}" for at in range(SERIES)]
@@ -55,23 +55,15 @@ def draw(state: ScreenState, frame: Frame, width: int, height: int) -> list[Line
     if (chosen := state.cursors["winners"].item) is None:
         return lines
     subject = chosen.record.subject
-    scope = next(
-        (s for s in frame.scopes if (s.submission.name, s.shape) == (subject.task, subject.shape)),
-        None,
-    )
-    searches = [search for search in scope.searches if search.curve] if scope else []
+    scopes = (s for s in frame.scopes if s.key == key_of([subject.task, subject.shape]))
+    searches = [search for scope in scopes for search in scope.searches if search.curve]
     searches.sort(key=lambda search: search.subject.key != subject.key and len(searches) > SERIES)
     config = wrapped(label_of(chosen.record.winner.config), width - 4)
     config_height = 2 + min(len(config), 3) if height >= 28 else 0
     rest, side = height - list_height - config_height, max(33, min(72, 2 * width // 5))
     letters = {search.subject.device: at for at, search in enumerate(searches[:SERIES])}
-    curves = panel(
-        "Convergence",
-        _curves(searches[:SERIES], width - side - 4, rest - 2),
-        width - side,
-        rest,
-        "share of each device's best",
-    )
+    plot = _curves(searches[:SERIES], width - side - 4, rest - 2)
+    curves = panel("Convergence", plot, width - side, rest, "share of each device's best")
     rows = [
         row
         for row in (state.data.matrix if state.data else [])
@@ -85,11 +77,9 @@ def draw(state: ScreenState, frame: Frame, width: int, height: int) -> list[Line
     elsewhere = panel(
         "This winner on each device", runs_lines, side, rest - below, "against its own"
     )
-    elsewhere += (
-        panel("Every winner on every device", _matrix(rows, letters, chosen), side, below)
-        if fits
-        else []
-    )
+    if fits:
+        matrix = _matrix(rows, letters, chosen)
+        elsewhere += panel("Every winner on every device", matrix, side, below)
     return lines + beside(curves, elsewhere) + panel("Config", config, width, config_height)
 
 
@@ -137,16 +127,12 @@ def table_of(state: ScreenState, winners: Sequence[WinnerView]) -> Table[WinnerV
     def roof(view: WinnerView) -> Text:
         if view.roof is None:
             return ""
-        return Span(
-            f"{view.roof.share:.0%}" + (" suspect" if view.roof.suspect else ""),
-            "warn" if view.roof.suspect else "",
-        )
+        share = f"{view.roof.share:.0%}"
+        return Span(f"{share} suspect", "warn") if view.roof.suspect else share
 
     def verdict(view: WinnerView) -> Text:
-        return line_of(
-            glyphs.state(view.record.winner.verdict),
-            Span(" (contended)" if view.record.winner.contended else "", "warn"),
-        )
+        note = " (contended)" if view.record.winner.contended else ""
+        return line_of(glyphs.state(view.record.winner.verdict), Span(note, "warn"))
 
     return Table(
         [
