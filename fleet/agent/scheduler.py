@@ -183,13 +183,13 @@ class Scheduler:
 
     def _update_times(self, due: list[Work]) -> None:
         """Adds to the times searched and waited. A task with this box or a twin is not waiting."""
-        now, crowds = self._now(), self._heartbeat.explorers
+        now, counts = self._now(), self._heartbeat.explorers
         passed_s, self._updated_at = now - self._updated_at, now
-        worked_s = passed_s * (self._current is not None)
+        worked_s = 0 if self._current is None else passed_s
         names = {work.subject.task for work in due}
         self._waited_s = {name: self._waited_s.get(name, -worked_s) + worked_s for name in names}
         for work in due:
-            explorers = crowds.within(work.group) + (work.key == self._current)
+            explorers = counts.within(work.group) + (work.key == self._current)
             self._searched_s[work.key] += explorers * passed_s
             if explorers > PRESENT:
                 self._waited_s[work.subject.task] = 0

@@ -85,9 +85,9 @@ class Auto(Portfolio):
         gain, self._best = 1 - cost / self._best if self._best < math.inf else 0, cost
         decay = 0.5 ** (1 / self.settings.half_life)
         for member in self._members:
-            own = member.name == result.origin
-            member.gain = decay * member.gain + own * gain
-            member.seconds = decay * member.seconds + own * seconds
+            member.gain, member.seconds = decay * member.gain, decay * member.seconds
+            if member.name == result.origin:
+                member.gain, member.seconds = member.gain + gain, member.seconds + seconds
             member.strategy.tell(result)
 
     def hear(self, source: str, result: Result) -> None:

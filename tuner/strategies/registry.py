@@ -49,7 +49,7 @@ def names() -> list[str]:
 
 @contextmanager
 def using_class(strategy: str | type[Strategy] | None, place: str) -> Iterator[str | None]:
-    """Yields the strategy's name. A class goes by its own name, in this thread and block alone."""
+    """Yields the strategy's name. A class is registered by its name, for this thread and block."""
     if strategy is None or isinstance(strategy, str):
         yield strategy
         return

@@ -4,7 +4,11 @@ import shutil
 import signal
 import socket
 
+import pytest
+
 from tests.support import DOUBLE, blocks_at, needs_two_cores, wait_for, write_task
+
+pytestmark = pytest.mark.slow
 
 
 def stored(reader):
@@ -29,7 +33,7 @@ def test_twins_without_a_shared_disk_wait_for_work_and_share_it(fleet, reader, t
     fleet("submit", folder, "--budget", 10, "--strategy", "exhaustive")
     shutil.rmtree(folder)
 
-    # One agent is held in its kernel; its heartbeat goes on, and its twin does the rest.
+    # One agent is blocked in its kernel. Its heartbeat continues, and its twin does the rest.
     wait_for(lambda: any(s.tried == 9 for task in reader.tasks() for s in task.searches))
     wait_for(lambda: any(box.basin == {"MODE": 1} for box in reader.snapshot().boxes))
     status = fleet.json("status")
@@ -86,7 +90,7 @@ def test_a_task_that_cannot_run_here_does_not_stop_the_others(fleet, reader, tmp
     assert [view.record.subject.task for view in reader.winners()] == ["good"]
 
 
-def test_an_interrupted_agent_says_its_best_so_far(fleet, reader, tmp_path):
+def test_an_interrupted_agent_reports_its_best_so_far(fleet, reader, tmp_path):
     folder = write_task(tmp_path / "t", blocks_at(1, tmp_path), tables="[limits]\nrun = 600")
     fleet("submit", folder, "--strategy", "exhaustive")
     agent = fleet.start("agent", "--box", "a")
@@ -96,7 +100,7 @@ def test_an_interrupted_agent_says_its_best_so_far(fleet, reader, tmp_path):
     assert reader.tasks()[0].state == "waiting"
 
 
-def test_tune_tells_its_best_when_it_is_stopped_while_the_field_is_lost(
+def test_tune_reports_its_best_when_it_is_stopped_while_the_field_is_lost(
     fleet, reader, server, tmp_path
 ):
     folder = write_task(tmp_path / "t", blocks_at(1, tmp_path), tables="[limits]\nrun = 600")

@@ -33,6 +33,8 @@ from tests.support import (
     write_task,
 )
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def field(server, reader):
@@ -42,7 +44,7 @@ def field(server, reader):
 
 @pytest.fixture
 def blocked(fleet, reader, tmp_path):
-    """Submits five configs, and starts an agent, which stays in the second until it is let go."""
+    """Submits five configs, and starts an agent that blocks in the second while `block` exists."""
 
     def start(*words, **environment):
         body, knobs = blocks_at(1, tmp_path), "MODE = [0, 1, 2, 3, 4]"
@@ -66,20 +68,20 @@ def spooled(home):
 
 
 @pytest.mark.parametrize("fault", ["killed", "emptied", "paused", "full"])
-def test_an_agent_measures_on_and_delivers_each_trial_once(
+def test_an_agent_keeps_measuring_and_delivers_each_trial_once(
     fleet, field, server, blocked, tmp_path, fault
 ):
     agent = blocked("--until-idle")
-    with ExitStack() as mending:
+    with ExitStack() as recovery:
         if fault == "paused":
             server.signal(signal.SIGSTOP)
-            mending.callback(server.signal, signal.SIGCONT)
+            recovery.callback(server.signal, signal.SIGCONT)
         elif fault == "full":
             server.client.config_set("maxmemory", 1)
-            mending.callback(server.client.config_set, "maxmemory", 0)
+            recovery.callback(server.client.config_set, "maxmemory", 0)
         else:
             server.kill()
-            mending.callback(server.start, empty=fault == "emptied")
+            recovery.callback(server.start, empty=fault == "emptied")
         (tmp_path / "block").unlink()
         wait_for(lambda: "winner" in agent.log.read_text())
         assert spooled(tmp_path / "home") == [0, 1, 2, 3, 4]
@@ -152,7 +154,7 @@ def test_an_agent_that_wakes_to_find_its_box_taken_stores_nothing(
     assert modes(field) == [0, 1, 2, 3, 4]
 
 
-def test_a_stopped_agents_spool_holds_up_no_other_and_a_damaged_one_is_set_aside(
+def test_a_stopped_agents_spool_blocks_no_other_and_a_damaged_one_is_set_aside(
     fleet, field, blocked, tmp_path
 ):
     first = blocked()
@@ -173,7 +175,7 @@ def test_a_device_stays_locked_while_redis_is_away(fleet, server, blocked):
     assert "is taken" in fleet("agent", "--box", "b", "--field", "embedded", status=3).stderr
 
 
-def test_ticks_go_on_through_a_long_build(fleet, field, reader, tmp_path):
+def test_ticks_continue_during_a_long_build(fleet, field, reader, tmp_path):
     cc, _ = logging_cc(
         tmp_path, f'case "$*" in *MODE=*) touch {tmp_path}/building; sleep 600;; esac'
     )
@@ -186,19 +188,20 @@ def test_ticks_go_on_through_a_long_build(fleet, field, reader, tmp_path):
     assert reader.boxes()[0].state == "searching"
 
 
-def test_a_box_that_lacks_a_module_says_so_and_goes_on_once_it_has_it(fleet, reader, tmp_path):
+def test_a_box_that_lacks_a_module_says_so_and_retries_once_it_has_it(fleet, reader, tmp_path):
     (site := tmp_path / "site").mkdir()
     fleet("submit", write_task(tmp_path / "t", reference="from extra import ref"))
-    fleet.start(
-        "agent", "--box", "a", PYTHONPATH=f"{site}{os.pathsep}{os.environ.get('PYTHONPATH', '')}"
-    )
+    retry_soon = "import fleet.agent.scheduler as s; s.FIRST_RETRY_S = 2"
+    command = sys.executable, "-P", "-c", f"{retry_soon}; from fleet.cli import main; main()"
+    path = f"{site}{os.pathsep}{os.environ.get('PYTHONPATH', '')}"
+    fleet.start("agent", "--box", "a", command=command, PYTHONPATH=path)
     wait_for(lambda: any("No module named 'extra'" in box.detail for box in reader.boxes()))
     assert reader.trials() == []
     (site / "extra.py").write_text("def ref(x):\n    return {'y': 2 * x}\n")
     wait_for(lambda: reader.tasks()[0].state == "done")
 
 
-def test_what_a_newer_fleet_wrote_is_passed_over_with_a_reason(fleet, field, tmp_path):
+def test_what_a_newer_fleet_wrote_is_skipped_with_a_reason(fleet, field, tmp_path):
     for name in "good", "newer":
         fleet("submit", write_task(tmp_path / name, name=name))
     amend(field, Submission, "newer", lambda now: replace(now, strategy="novel", fleet="9.0"))

@@ -4,6 +4,8 @@ import subprocess
 from contextlib import ExitStack, closing
 from pathlib import Path
 
+import pytest
+
 from benchmarks.chaos import trials_in
 from fleet.field.sqlite import EmbeddedField
 from tests.recordings import LEGAL, cache, write
@@ -29,7 +31,8 @@ class Host:
             subprocess.run([*self.enter, "ip", *line.split()], check=True)
 
 
-def test_boxes_that_are_cut_off_go_on_and_each_config_counts_once(fleet, tmp_path):
+@pytest.mark.slow
+def test_boxes_that_are_cut_off_continue_and_each_config_counts_once(fleet, tmp_path):
     needs("unshare", "-rn", "ip", "link", "add", "type", "veth")
     with ExitStack() as stack:
         hub = Host(stack)

@@ -6,18 +6,23 @@ from tests.support import wait_for, write_task
 
 @pytest.fixture
 def replay(fleet, tmp_path):
-    def start(box, *words, speed=1e6, **changes):
+    """Runs a replaying agent in this process, or with `start` in a new one."""
+
+    def run(box, *words, speed=1e6, start=False, status=0, **changes):
         path = write(tmp_path / f"{box}.json", cache(**changes))
-        return fleet.start("agent", "--box", box, "--replay", path, "--speed", speed, *words)
+        words = "agent", "--box", box, "--replay", path, "--speed", speed, *words
+        return fleet.start(*words) if start else fleet(*words, status=status)
 
-    return start
+    return run
 
 
+@pytest.mark.slow
 def test_recordings_of_one_kernel_are_one_task_on_a_live_field(fleet, replay, server, monkeypatch):
     monkeypatch.setenv("FLEET_URL", server.url)
     terms = "--until-idle", "--budget", 200
     other = {"device_name": "Card Two", "knobs": dict(reversed(KNOBS.items()))}
-    agents = [replay("a", *terms), replay("twin", *terms), replay("b", *terms, **other)]
+    agents = [replay(box, *terms, start=True) for box in ("a", "twin")]
+    agents.append(replay("b", *terms, start=True, **other))
     for agent in agents:
         fleet.finish(agent)
     (task,) = fleet.json("tasks")
@@ -30,50 +35,53 @@ def test_recordings_of_one_kernel_are_one_task_on_a_live_field(fleet, replay, se
     assert "It comes from a recording." in fleet("trials", "--show", trials[0]["id"]).stdout
 
 
+@pytest.mark.slow
 def test_the_matrix_shows_each_winner_on_the_other_devices(fleet, replay):
     other = {
         "device_name": "Two",
         "time": lambda config: 9 if config == BEST else 1 / config["tile"],
     }
-    fleet.finish(replay("a", "--until-idle", "--budget", 70))
-    fleet.finish(replay("b", "--until-idle", "--budget", 20, **other))
+    replay("a", "--until-idle", "--budget", 70)
+    replay("b", "--until-idle", "--budget", 20, **other)
     one, two = fleet.json("winners", "--matrix")
     assert [(run["time_ms"], run["slowdown"]) for run in one["on"]] == [(2, 1), (9, 36)]
     assert two["on"][0]["time_ms"] in (None, time_of(two["config"]))
     assert "9.00 ms 36.00x" in fleet("winners", "--matrix").stdout
 
 
+@pytest.mark.slow
 def test_a_replay_takes_the_recorded_time_over_its_speed(fleet, replay):
-    fleet.finish(replay("a", "--until-idle", "--budget", 5, "--strategy", "exhaustive", speed=10))
+    replay("a", "--until-idle", "--budget", 5, "--strategy", "exhaustive", speed=10)
     assert fleet.json("tasks")[0]["searches"][0]["elapsed_s"] >= 5 * 1.5 / 10
 
 
-def test_a_replay_keeps_the_terms_of_the_run_that_it_does_not_give(fleet, replay):
-    fleet.finish(replay("a", "--until-idle", "--budget", 7))
-    fleet.finish(replay("b", "--until-idle", "--seed", 3, device_name="Card Two"))
+def test_a_replay_keeps_the_runs_terms_unless_it_gives_its_own(fleet, replay):
+    replay("a", "--until-idle", "--budget", 7)
+    replay("b", "--until-idle", "--seed", 3, device_name="Card Two")
     assert [trial["box"] for trial in fleet.json("trials")] == ["a"] * 7 + ["b"] * 7
 
 
-def test_a_replay_holds_its_name_and_no_core(fleet, replay, tmp_path):
-    slow = replay("a", speed=0.001)
+@pytest.mark.slow
+def test_a_replay_locks_its_box_name_but_no_core(fleet, replay, tmp_path):
+    slow = replay("a", speed=0.001, start=True)
     wait_for(lambda: [box for box in fleet.json("status")["boxes"] if box["state"] == "searching"])
-    assert "box 'a' is held" in fleet.finish(replay("a"), status=3).stderr
+    assert "box 'a' is held" in replay("a", status=3).stderr
     assert fleet.json("tune", write_task(tmp_path / "t", name="real"))["complete"]
     slow.kill()
     slow.wait()
-    fleet.finish(replay("a", "--until-idle", "--budget", 3))
+    replay("a", "--until-idle", "--budget", 3)
     assert [len(fleet.json("trials", name)) for name in ("blur", "real")] == [3, 3]
 
 
-def test_a_replay_leaves_another_task_its_name(fleet, replay, tmp_path):
+def test_a_replay_does_not_take_the_name_of_another_task(fleet, replay, tmp_path):
     version = fleet.json("submit", write_task(tmp_path / "t", name="blur"))["version"]
-    fleet.finish(replay("a", "--until-idle", "--budget", 2))
+    replay("a", "--until-idle", "--budget", 2)
     mine, recorded = fleet.json("tasks")
     assert (mine["version"], mine["state"], recorded["state"]) == (version, "waiting", "done")
     assert recorded["name"].startswith("blur-")
 
 
-def test_options_of_a_replay_need_one(fleet, replay):
+def test_replay_options_are_checked(fleet, replay):
     assert "go with --replay" in fleet("agent", "--box", "a", "--budget", 3, status=2).stderr
-    assert "--speed: 0 should be above 0" in fleet.finish(replay("a", speed=0), status=2).stderr
-    assert "Leave out --device" in fleet.finish(replay("a", "--device", "cpu"), status=2).stderr
+    assert "--speed: 0 should be above 0" in replay("a", speed=0, status=2).stderr
+    assert "Leave out --device" in replay("a", "--device", "cpu", status=2).stderr

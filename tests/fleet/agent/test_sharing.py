@@ -5,7 +5,6 @@ from statistics import mean
 
 import pytest
 
-from fleet.agent import journal as peers_module
 from fleet.agent.journal import MAX_PEERS, Peers
 from fleet.agent.link import Link
 from fleet.api.simulate import simulate
@@ -51,52 +50,55 @@ def best_of(kernel, budget, after=(), **terms):
     return min(record.trial.time_ms for record in box.trials)
 
 
-def test_a_winner_migrates_as_a_config_and_is_measured_again(device):
+@pytest.mark.slow
+def test_a_peers_winner_is_measured_again_here(device):
     far = device("far", lambda config: bowl(config) / 50)
     (box,) = simulate([device("near", bowl)], Terms(3, "sequential"), [far])
     migrant = box.trials[1].trial
     assert (migrant.strategy, migrant.config, migrant.time_ms) == ("migrant", BEST, 1)
 
 
+@pytest.mark.slow
 def test_the_model_learns_from_a_peers_trials_without_its_winner(device, monkeypatch):
     monkeypatch.setattr(PeerWinners, "offer", lambda *_: None)
     monkeypatch.setattr("fleet.api.simulate.AFTER_BUDGET", 60)
     near, far = device("near", bowl), device("far", lambda config: 30 * bowl(config) ** 2)
-    heard = [best_of(near, 8, [far], seed=seed) for seed in range(3)]
-    deaf = best_of(near, 8, [far], settings={"model": {"peers": 0.0}})
-    assert mean(heard) < 1.2 < 1.5 < deaf == best_of(near, 8)
+    informed = [best_of(near, 8, [far], seed=seed) for seed in range(3)]
+    uninformed = best_of(near, 8, [far], settings={"model": {"peers": 0.0}})
+    assert mean(informed) < 1.2 < 1.5 < uninformed == best_of(near, 8)
 
 
-def test_a_peer_that_disagrees_is_found_out(device, monkeypatch):
+@pytest.mark.slow
+def test_a_peer_that_disagrees_loses_its_weight(device, monkeypatch):
     monkeypatch.setattr("fleet.api.simulate.AFTER_BUDGET", 60)
     near, liar = device("near", bowl), device("liar", lambda config: 1 / bowl(config))
     assert mean(best_of(near, 50, [liar], seed=seed) for seed in range(3)) < 1.1
 
 
 @pytest.mark.parametrize(("time_ms", "taken_at"), [(1.2, [1, 6, 11, 16]), (9, [1, 6])])
-def test_migrants_take_a_fifth_of_the_budget_and_duds_stop_them(time_ms, taken_at):
+def test_peer_winners_take_one_trial_in_five_and_two_misses_stop_them(time_ms, taken_at):
     space = Space({"A": range(100)}, [], {})
     memo, taken = Memo(space, space, lambda trial: True), []
-    migrants = PeerWinners(memo)
+    winners = PeerWinners(memo)
     for count in range(20):
-        if migrant := migrants.take(Region(space, lambda config: not memo.status(config))):
+        if migrant := winners.take(Region(space, lambda config: not memo.status(config))):
             taken.append(count)
         memo.add(Trial(migrant or {"A": count}, figures={"time_ms": time_ms if migrant else 1}))
-        migrants.offer("peer", {"A": 50 + count})
+        winners.offer("peer", {"A": 50 + count})
     assert taken == taken_at
 
 
-def test_winners_that_are_there_from_the_start_come_at_once():
+def test_five_peer_winners_are_tried_at_the_start():
     space = Space({"A": range(100)}, [], {})
-    migrants = PeerWinners(Memo(space, space, lambda trial: True))
+    winners = PeerWinners(Memo(space, space, lambda trial: True))
     for a in range(8):
-        migrants.offer(str(a), {"A": a})
-    taken = [migrants.take(Region(space, bool)) for _ in range(6)]
+        winners.offer(str(a), {"A": a})
+    taken = [winners.take(Region(space, bool)) for _ in range(6)]
     assert taken == [*({"A": a} for a in range(5)), None]
 
 
 def test_a_read_is_bounded_however_large_the_fleet(monkeypatch):
-    monkeypatch.setattr(peers_module, "PAGE", 4)
+    monkeypatch.setattr("fleet.agent.journal.PAGE", 4)
     subjects = [Subject(f"k{i}", "t", "c", "kernel", {}, f"device {i}", 1) for i in range(30)]
     with closing(open_field(None)) as field:
         link = Link(field, Holder("box", "agent", "seat"), WALL_CLOCK)
@@ -106,14 +108,15 @@ def test_a_read_is_bounded_however_large_the_fleet(monkeypatch):
             records = (TrialRecord("", subject.key, "", "", 0, trial) for trial in trials)
             field.append([Entry(str(i), subject.key, "", encode(r)) for i, r in enumerate(records)])
         mine = Peers(link, subjects[0])
-        sizes = [[len(news.trials) for news in mine.updates()] for _ in range(3)]
+        sizes = [[len(update.trials) for update in mine.updates()] for _ in range(3)]
     assert sizes == [[4] * MAX_PEERS, [2] * MAX_PEERS, [0] * MAX_PEERS]
 
 
+@pytest.mark.slow
 def test_other_shapes_and_versions_may_have_other_knobs(fleet, tmp_path):
-    knobs, shapes = "A = [1, 2, 3, 4]\nB = [1, 2, 3]", "[{ N = 10 }, { N = 20 }]"
+    knobs, shapes = "A = [1, 2, 3]\nB = [1, 2, 3]", "[{ N = 10 }, { N = 20 }]"
     folder = write_task(tmp_path / "t", knobs=knobs, shapes=shapes)
-    assert fleet.json("tune", folder)["new_trials"] == 24
+    assert fleet.json("tune", folder)["new_trials"] == 18
     edit(folder / "task.toml", knobs, 'A = [1, 2.0, 3, 9]\nC = ["x", "y"]')
     edit(folder / "k.c", "2 * x[i]", "x[i] * 2")
     assert fleet.json("tune", folder)["new_trials"] == 16

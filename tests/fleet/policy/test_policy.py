@@ -25,11 +25,13 @@ from fleet.field.codec import encode
 from fleet.field.records import BanText, RunState, Ticket
 from fleet.field.sqlite import EmbeddedField
 from fleet.policy import best_response as policy
+from fleet.policy.base import Crowding, CurrentSearch, PolicyChoice, SearchCandidate
 from fleet.policy.best_response import Option, best_response
 from tests.recordings import cache, write
 from tuner.core.config import key_of
 from tuner.interop.formats.results import read_recording
 from tuner.interop.replay import RecordedKernel
+from tuner.strategies.offers import BasinOffer, BasinOption
 
 KNOBS = {"block": [1, 2, 3], "tile": [1, 2], "unroll": [1], "x": [*range(20)], "y": [*range(20)]}
 
@@ -38,7 +40,7 @@ def option(value, **rest):
     return Option("t", {}, {}, value, **rest)
 
 
-def test_the_terms_are_as_the_formula_has_them():
+def test_the_terms_follow_the_formula():
     choice = best_response(
         [option(0.8, crowd=3), option(0.4, move=0.5), option(9, banned=True, move=1)]
     )
@@ -53,13 +55,32 @@ def test_a_small_gain_does_not_pay_for_a_move():
     assert best_response([option(1.1, move=policy.MOVE_BASIN), option(1)]).index == 1
 
 
-def test_a_crowd_is_the_mean_of_recent_ticks_without_oneself():
-    crowds, here, seen = ExplorerCounts(), Position("a", 1), []
+def test_an_agent_leaves_a_search_only_once_it_has_settled():
+    searches = [SearchCandidate("old", {}, searched_s=600), SearchCandidate("new", {})]
+
+    def chosen(**current):
+        return policy.choose_search(searches, CurrentSearch(0, settling_s=10, **current)).index
+
+    assert policy.choose_search(searches, None).index == 1
+    assert [chosen(stayed_s=5), chosen(stayed_s=20), chosen(stayed_s=20, busy=True)] == [0, 1, 0]
+    assert [chosen(stayed_s=11), chosen(stayed_s=11, blocked=True)] == [0, 1]
+
+
+def test_a_peer_crowds_a_basin_by_its_likeness():
+    search = policy.choose_search([SearchCandidate("t", {})], None).chosen
+    options = [BasinOption({"A": 1}, 1.0), BasinOption({"A": 2}, 0.8)]
+    crowding = Crowding([1, 2], None, twins={}, peers={"peer": {1: 1.0}})
+    offers = [BasinOffer(options, {"peer": likeness}) for likeness in (0.0, 1.0)]
+    assert [policy.choose_basin(search, offer, crowding).index for offer in offers] == [0, 1]
+
+
+def test_explorer_counts_average_recent_ticks_and_leave_out_this_agent():
+    counts, here, seen = ExplorerCounts(), Position("a", 1), []
     for count in 1, 2, 2, 1, *[1] * 20:
-        crowds.note({"a": {1: count}}, here)
-        seen.append(crowds.by_slot("a").get(1, 0))
+        counts.note({"a": {1: count}}, here)
+        seen.append(counts.by_slot("a").get(1, 0))
     assert seen[:4] == pytest.approx([0, 0.4, 0.64, 0.384])
-    assert seen[-1] == crowds.within("a") == crowds.within("unwatched") == 0
+    assert seen[-1] == counts.within("a") == counts.within("unwatched") == 0
 
 
 def test_basins_have_slots_of_their_own():
@@ -69,15 +90,15 @@ def test_basins_have_slots_of_their_own():
 
 
 def test_foreign_load_is_waited_out_but_not_for_ever():
-    deference, busy = ForeignLoadGuard(), [0.9] * 3
-    assert not deference.stands_down([0, 0.9, 0.9], False, 0)
-    assert deference.stands_down(busy, False, 1)
-    assert deference.stands_down([0.9, 0.9, 0], False, 2)
-    assert not deference.stands_down([0.9, 0, 0], False, 3)
-    assert deference.stands_down(busy, False, 4)
-    assert [deference.stands_down(busy, False, 4 + MAX_WAIT_S + t) for t in (0, 1)] == [False] * 2
-    assert deference.stands_down(busy, True, 100)
-    assert not deference.stands_down([None] * 3, True, 101)
+    guard, busy = ForeignLoadGuard(), [0.9] * 3
+    assert not guard.stands_down([0, 0.9, 0.9], False, 0)
+    assert guard.stands_down(busy, False, 1)
+    assert guard.stands_down([0.9, 0.9, 0], False, 2)
+    assert not guard.stands_down([0.9, 0, 0], False, 3)
+    assert guard.stands_down(busy, False, 4)
+    assert [guard.stands_down(busy, False, 4 + MAX_WAIT_S + t) for t in (0, 1)] == [False] * 2
+    assert guard.stands_down(busy, True, 100)
+    assert not guard.stands_down([None] * 3, True, 101)
 
 
 def rough(config):
@@ -91,7 +112,7 @@ def rough(config):
 
 
 class World:
-    """Boxes on one field, looked at once in each virtual second."""
+    """Boxes on one field, observed once in each virtual second."""
 
     def __init__(self, folder):
         self.clock = VirtualClock()
@@ -111,12 +132,13 @@ class World:
         task = kernel.task(name)
         submit(self.field, task, submission_of(task, Terms(budget, "random", **terms)))
 
-    def run(self, kernels, seconds, script=None):
+    def run(self, kernels, seconds, script=None, policy=policy):
         stop = threading.Event()
 
         def box(name, kernel):
             hardware = ReplayedHardware(kernel, name, clock=self.clock)
-            with closing(Agent(self.field, name, hardware, stop, clock=self.clock)) as agent:
+            agent = Agent(self.field, name, hardware, stop, clock=self.clock, policy=policy)
+            with closing(agent):
                 agent.run(until_idle=False, on_progress=lambda progress: None)
 
         def person():
@@ -146,7 +168,27 @@ def world(tmp_path):
         yield made
 
 
+def test_an_agent_follows_the_policy_that_it_is_given(world):
+    class Fixed:
+        def choose_search(self, candidates, current):
+            index = [each.task for each in candidates].index("b")
+            return PolicyChoice(index, policy.choose_search(candidates, current).decisions)
+
+        def choose_basin(self, search, offer, crowding):
+            basins = [each.basin for each in offer.options]
+            index = basins.index(basin) if basin in basins else 0
+            return PolicyChoice(index, policy.choose_basin(search, offer, crowding).decisions)
+
+    kernel, basin = world.device(), {"block": 3, "tile": 2}
+    for task in map(kernel.task, "ab"):
+        submit(world.field, task, submission_of(task, Terms(2000)))
+    world.run([kernel], 20, policy=Fixed())
+    assert set(world.tasks_of()[2:]) == {"b"}
+    assert {key_of(view.basin) for view in world.reader.trials()[1:]} == {key_of(basin)}
+
+
 @pytest.mark.parametrize("strategy", ["auto", "anneal"])
+@pytest.mark.slow
 def test_twins_that_start_together_spread_out_and_stay(tmp_path, monkeypatch, strategy):
     def sharing_and_moving():
         with closing(World(tmp_path)) as world:
@@ -165,7 +207,8 @@ def test_twins_that_start_together_spread_out_and_stay(tmp_path, monkeypatch, st
     assert moving < 0.7 * moving_blind
 
 
-def test_only_a_device_that_agrees_is_a_crowd(tmp_path):
+@pytest.mark.slow
+def test_another_device_causes_congestion_only_if_its_results_agree(tmp_path):
     def steep(config):
         return rough(config) + 20 * (config["block"] != 2) + 20 * (config["tile"] != 1)
 
@@ -197,6 +240,7 @@ def test_a_banned_basin_is_left_and_shown_as_infinitely_congested(world):
     assert {c.congestion for c in passed_over if c.basin == best} == {math.inf}
 
 
+@pytest.mark.slow
 def test_no_task_starves_and_stays_are_long(world):
     kernel = world.device()
     world.submit(kernel, "old")
@@ -207,6 +251,7 @@ def test_no_task_starves_and_stays_are_long(world):
     assert median(len(list(stay)) for _, stay in groupby(tasks)) >= SETTLING_S
 
 
+@pytest.mark.slow
 def test_a_priority_gets_most_of_the_box_but_not_all(world):
     ticket = encode(Ticket("id", "box:box 0", "someone", "host", 1, "bench", 0))
     kernel = world.device()
@@ -221,7 +266,8 @@ def test_a_priority_gets_most_of_the_box_but_not_all(world):
     assert after["b"] > 10 * after["a"] > 0
 
 
-def test_twins_share_two_tasks_out(world):
+@pytest.mark.slow
+def test_twins_split_two_tasks_between_them(world):
     kernel = world.device()
     for name in "ab":
         world.submit(kernel, name)

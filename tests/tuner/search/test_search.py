@@ -27,6 +27,7 @@ from tuner.search.baseline import NoBaseline
 from tuner.search.search import Plan, Search, Step
 from tuner.space.expression import Exclusion, Expression
 from tuner.space.space import Space
+from tuner.strategies.offers import BasinOffer
 
 
 class ScriptedInstrument:
@@ -168,7 +169,7 @@ def test_a_declared_baseline_that_fails_stops_the_search(start):
     assert (run.climbed, run.journal.winner()) == ([5], None)
 
 
-def test_when_nothing_works_it_gives_up_early_and_a_mended_box_starts_over(start):
+def test_when_nothing_works_it_gives_up_early_and_a_repaired_box_starts_over(start):
     run = start(lambda a: Status.BUILD_ERROR, range(500), budget=200)
     with pytest.raises(NoBaseline, match="none of the 32 configs"):
         run.finish()
@@ -246,6 +247,7 @@ def test_a_winner_that_fails_at_a_later_gate_is_withdrawn(start):
     assert start(values=[1, 7, 6]).finish().winner == 6
 
 
+@pytest.mark.slow
 def test_a_long_search_has_a_winner_long_before_it_ends(start):
     run = start(lambda a: 50 * 0.99**a, range(200), budget=200)
     while len(run.climbed) < 40:
@@ -267,3 +269,36 @@ def test_twins_share_one_budget_and_never_repeat_each_other(start, strategy):
     assert all(run.climbed for run in twins)
     best = twins[0].search.memo.best()[0].config
     assert key_of(best) in map(key_of, twins[0].journal.winner().considered)
+
+
+@pytest.mark.parametrize(
+    ("strategy", "has_twins", "offers"),
+    [
+        ("model", False, True),
+        ("auto", False, True),
+        ("anneal", True, True),
+        ("anneal", False, False),
+        ("random", True, False),
+    ],
+)
+def test_the_caller_chooses_the_basin_of_each_proposal(start, strategy, has_twins, offers):
+    run = start(strategy=strategy, budget=8, basin_knobs=["A"], values=range(1000))
+    chosen, step = set(), None
+    while step is not Step.DONE:
+        step = run.search.step(never, has_twins)
+        while isinstance(step, BasinOffer):
+            chosen.add(step.options[-1].basin["A"])
+            step = run.search.resume(step.options[-1])
+    # Not every choice leads to a trial: a basin may be used up, or the strategy may be waiting.
+    assert chosen >= set(run.climbed[1:]) if offers else not chosen
+    assert len(run.climbed) == 8
+
+
+def test_claims_can_be_dropped_while_an_offer_is_unanswered(start):
+    run = start(strategy="model", budget=6, basin_knobs=["A"])
+    while not isinstance(offer := run.search.step(never), BasinOffer):
+        pass
+    assert isinstance(run.search.resume(offer.options[0]), BasinOffer)
+    assert run.search.in_a_batch
+    run.search.drop_claims()
+    assert len(start(box="twin", budget=6).finish().climbed) == 5

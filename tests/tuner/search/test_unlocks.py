@@ -12,8 +12,8 @@ KNOBS = {"A": range(100), "ON": [False, True], "T": range(100)}
 SPACE = Space(KNOBS, [], {}, {"T": Expression("ON", KNOBS, "")})
 
 
-def promoted(family_ms, margin=1.25, contended=False):
-    """The turns, of 60, that went to the family, and their configs."""
+def promoted(branch_ms, margin=1.25, contended=False):
+    """The turns, of 60, that went to the branch, and their configs."""
     memo = Memo(SPACE, SPACE, lambda trial: trial.status is not Status.CONTENDED)
     memo.add(Trial({"A": 7, "ON": False}, figures={"time_ms": 1}))
     if contended:
@@ -22,22 +22,22 @@ def promoted(family_ms, margin=1.25, contended=False):
     region = Region(SPACE, lambda config: memo.status(config) is None)
     for turn in range(60):
         if config := unlocks.take(region):
-            memo.add(Trial(taken.setdefault(turn, config), figures={"time_ms": family_ms}))
+            memo.add(Trial(taken.setdefault(turn, config), figures={"time_ms": branch_ms}))
     return taken
 
 
-def test_a_family_is_tried_first_on_the_best_config_and_dropped_once_it_has_lost():
+def test_a_branch_is_tried_first_on_the_best_config_and_dropped_once_it_has_lost():
     taken = promoted(1.3)
     assert list(taken) == [0, 1, 2]
     assert {(config["A"], config["ON"]) for config in taken.values()} == {(7, True)}
 
 
 @pytest.mark.parametrize(
-    "case", [{"family_ms": 1.2}, {"family_ms": 3, "margin": 4}, {"family_ms": 3, "contended": True}]
+    "case", [{"branch_ms": 1.2}, {"branch_ms": 3, "margin": 4}, {"branch_ms": 3, "contended": True}]
 )
 def test_it_is_promoted_until_it_has_lost_uncontended_by_the_margin(case):
     assert max(promoted(**case)) > 50
 
 
-def test_a_family_that_leads_is_left_to_the_strategy():
+def test_a_branch_that_leads_is_left_to_the_strategy():
     assert len(promoted(0.5)) == 3

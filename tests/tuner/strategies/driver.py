@@ -1,4 +1,4 @@
-"""Asks and tells as a search does."""
+"""Drives a strategy with `ask` and `tell`, as a search does."""
 
 from random import Random
 
@@ -39,7 +39,7 @@ class Driver:
         self.strategy.tell(Result(config, self.cost(config), origin=origin))
 
     def run(self, budget=1000, ahead=1):
-        """Results come back in the reverse order. Gives the configs in the order proposed."""
+        """Tells each batch's results in reverse order. Returns the configs as proposed."""
         while len(self.tried) < budget:
             while len(self.pending) < ahead and len(self.tried) < budget and self.ask():
                 pass

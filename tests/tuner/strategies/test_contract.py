@@ -1,4 +1,4 @@
-"""What every strategy of the factory promises."""
+"""The contract that every built-in strategy meets."""
 
 import threading
 import tracemalloc
@@ -59,7 +59,7 @@ def test_the_space_is_exhausted_without_a_repeat(name, ahead, result):
 
 
 @pytest.mark.parametrize("kind", ODD_SPACES)
-def test_so_is_an_odd_space(name, kind):
+def test_an_unusual_space_is_exhausted_too(name, kind):
     space, size = ODD_SPACES[kind]
     assert len(Driver(name, space, cost).run(ahead=2)) == size
 
@@ -125,7 +125,8 @@ def test_a_space_of_10_to_the_12_is_never_enumerated(name, space):
         tracemalloc.stop()
 
 
-def test_the_budget_is_obeyed_and_may_outlast_the_space(name, kernel):
+@pytest.mark.slow
+def test_the_budget_is_obeyed_and_may_exceed_the_space(name, kernel):
     for budget, ending in (1, "budget spent"), (23, "budget spent"), (500, "space exhausted"):
         (box,) = simulate([kernel], Terms(budget, name))
         configs = {key_of(record.trial.config) for record in box.trials}

@@ -1,4 +1,4 @@
-"""What sets each strategy apart."""
+"""The behaviour that is particular to each strategy."""
 
 from collections import Counter
 from itertools import islice
@@ -31,7 +31,10 @@ def from_middle(name, cost=bowl, space=CUBE, **settings):
     return driver
 
 
-@pytest.mark.parametrize("name", LEARNERS)
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(n, marks=pytest.mark.slow) if n in ("auto", "model") else n for n in LEARNERS],
+)
 def test_it_beats_random_on_a_bowl(name):
     def score(name):
         return mean(min(map(bowl, Driver(name, CUBE, bowl, seed).run(120))) for seed in range(4))
@@ -59,7 +62,7 @@ def test_greedy_tries_three_neighbours_for_ten_rounds_and_restarts():
     assert len(apart(restart, current)) > 2
 
 
-def test_greedy_reaches_as_far_as_it_is_set_to():
+def test_greedy_moves_up_to_its_distance():
     tried = from_middle("greedy", distance=2, neighbours=500).run(85, ahead=500)
     assert Counter(sum(map(abs, apart(c, MIDDLE).values())) for c in tried) == {0: 1, 1: 12, 2: 72}
 
@@ -73,12 +76,12 @@ def test_knobs_are_settled_in_turn(name, branches):
         current = min([current, *batch], key=bowl)
 
 
-def test_a_branch_that_breaks_a_rule_is_completed_otherwise():
+def test_a_value_that_breaks_a_rule_changes_later_knobs_too():
     driver = from_middle("sequential", space=space_of(CUBE.knobs, "A == D"))
     assert [set(apart(config, MIDDLE)) for config in driver.run(10)[1:]] == [{"A", "D"}] * 9
 
 
-def test_a_cap_is_shared_among_kinds_and_what_one_leaves_goes_to_the_rest():
+def test_round_robin_continues_when_one_kind_runs_out():
     assert "".join(islice(round_robin(map(iter, ["aaaaaa", "b", "", "ccc"])), 8)) == "abcacaca"
 
 
@@ -137,6 +140,7 @@ def test_rollouts_are_bounded_batches():
     assert {len(batch) for batch in driver.batches} == {3}
 
 
+@pytest.mark.slow
 def test_the_model_learns_where_configs_fail():
     def cost(config):
         return None if config["A"] + config["B"] > 7 else 1 + Random(str(config)).random()
@@ -164,6 +168,7 @@ def test_the_model_keeps_its_batches_small_until_it_knows_more():
     assert sizes[:8] == [4] * 8 and max(sizes) >= 9
 
 
+@pytest.mark.slow
 def test_the_model_still_leads_to_the_best_among_thousands_of_results():
     driver, rng = Driver("model", CUBE, bowl), Random(0)
     for _ in range(3000):
@@ -182,11 +187,8 @@ def test_the_model_still_leads_to_the_best_among_thousands_of_results():
 )
 def test_auto_favours_what_has_lately_gained_per_second(gains, seconds, favourite):
     members = "random", "exhaustive"
-    driver, cost, rng = (
-        Driver("auto", CUBE, None, members=",".join(members), others=0.5),
-        1,
-        Random(0),
-    )
+    driver = Driver("auto", CUBE, None, members=",".join(members), others=0.5)
+    cost, rng = 1, Random(0)
     for phase in gains[::-1], gains:
         for _ in range(40):
             for member, gain, took_s in zip(members, phase, seconds, strict=True):
