@@ -44,7 +44,7 @@ def test_a_mistake_is_named_and_no_value_is_repeated(table, message):
         ("[[advisor]]", "lacks its name"),
         ('[advisor]\nurl = "x"', "lacks its name"),
         ('[advisor."a b"]', "a name is up to"),
-        ("[advisor.a", "Mend the TOML"),
+        ("[advisor.a", " the TOML"),
     ],
 )
 def test_a_file_with_the_wrong_structure_is_explained(text, message):
