@@ -5,15 +5,14 @@ interrupt a write to the field, and no signal handler is needed.
 """
 
 import logging
+import os
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager
 from functools import cache, partial
 from queue import SimpleQueue
-from typing import TypeVar
-
-from threadpoolctl import ThreadpoolController
+from typing import Any, TypeVar
 
 from fleet.core.text import printable
 
@@ -110,7 +109,14 @@ class _ProcessSettings:
 
 
 @cache
-def _blas_pools() -> ThreadpoolController:
+def _blas_pools() -> Any:
+    # The import sets this variable, which would then change the cache key of an OpenMP kernel.
+    variable = "KMP_DUPLICATE_LIB_OK"
+    was_set = variable in os.environ
+    from threadpoolctl import ThreadpoolController
+
+    if not was_set:
+        os.environ.pop(variable, None)
     return ThreadpoolController().select(user_api="blas")
 
 

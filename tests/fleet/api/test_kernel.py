@@ -5,6 +5,7 @@ import logging
 import os
 import resource
 import signal
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -262,6 +263,16 @@ def test_an_error_in_the_callback_stops_the_search_and_frees_the_device():
     with pytest.raises(ZeroDivisionError):
         tune(progress=lambda progress: 1 / 0)
     assert process_state() == before
+
+
+@pytest.mark.slow
+def test_the_first_call_of_a_program_leaves_its_environment_alone(fleet, monkeypatch):
+    monkeypatch.delenv("KMP_DUPLICATE_LIB_OK", raising=False)  # Importing threadpoolctl sets it.
+    program = """import os, numpy, tuner
+before = dict(os.environ)
+tuner.tune("void k(float *y) { *y = A; }", [numpy.ones(1, "f")], {"A": [1]}, timing="admit")
+assert os.environ == before, os.environ.keys() ^ before.keys()"""
+    fleet.process("-c", program, command=[sys.executable])
 
 
 @pytest.mark.slow
