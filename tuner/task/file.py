@@ -4,7 +4,7 @@ import posixpath
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from tuner.core.backends import backends
+from tuner.core.backends import EVERY_GPU, backends
 from tuner.core.config import Shape, label_of
 from tuner.core.errors import InputError, suggestion
 from tuner.task.check import check_task
@@ -33,10 +33,9 @@ def load_task(
     try:
         file = _locate(str(argument))
         place = str(argument) if file in families().values() else str(file)
-        spec = parse_spec(parse_toml(_read(file, MAX_TOML_BYTES), place), place)
-        for name in (name for name in spec.kernel if name not in backends()):
-            remedy = suggestion(name, backends())
-            raise InputError(f"{place}: kernel: unknown backend {name!r}. {remedy}")
+        document = parse_toml(_read(file, MAX_TOML_BYTES), place)
+        _require_backends(document.get("kernel"), place)
+        spec = parse_spec(document, place)
         changes = {
             "shapes": [
                 _brief(each, spec) for each in [_complete(s, spec) for s in shapes] or spec.shapes
@@ -51,6 +50,14 @@ def load_task(
         raise InputError(f"{error.filename}: cannot be read: {error.strerror}.") from None
     check_task(task)
     return task
+
+
+def _require_backends(kernels: object, place: str) -> None:
+    """A stored task may name a backend that is not installed here, but a file may not."""
+    for name, table in kernels.items() if isinstance(kernels, dict) else ():
+        if isinstance(table, dict) and name not in (*backends(), EVERY_GPU):
+            remedy = suggestion(name, backends())
+            raise InputError(f"{place}: kernel: unknown backend {name!r}. {remedy}")
 
 
 def _read(file: Path, most: int) -> bytes:

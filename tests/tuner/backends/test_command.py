@@ -154,7 +154,7 @@ def test_the_wall_time_counts_only_where_it_is_the_objective(tmp_path, climb):
         ('check = ["true", "{FLEET_FLAG}"]', "", "Did you mean 'FLEET_FLAGS'"),
         ('check = ["true"]\npattern = "a"', "", "needs one group"),
         ('check = ["true"]\npattern = "(?P<x>.)"', objective("lower"), "no group is named after"),
-        ('check = ["true"]\ngrid = [1]', "", "'grid' is for [kernel.cuda], "),
+        ('check = ["true"]\ngrid = [1]', "", "'grid' is for .kernel.cuda., "),
         ('check = ["true"]', '[objective]\nbetter = "higher"', "a higher time is never better"),
         ('check = ["true"]', "shapes = [{ PATH = 1 }]", "PATH would replace"),
     ],
