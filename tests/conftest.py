@@ -32,7 +32,7 @@ def pytest_configure(config):
 
 @pytest.fixture(autouse=True)
 def private_state(tmp_path, monkeypatch):
-    """No test sees the person's field, waits for their agent, or takes their GPU."""
+    """No test sees the user's field, waits for their agent, or takes their GPU."""
     monkeypatch.setenv("FLEET_HOME", str(tmp_path / "home"))
     monkeypatch.setenv("FLEET_LOCK_DIR", str(tmp_path / "locks"))
     monkeypatch.setenv("FLEET_BACKENDS", "c,command")

@@ -160,7 +160,7 @@ AT_START_UP = start_up_variables(os.environ)
 def can_run_in_process(words, environment):
     """`serve` and a password in a URL call exec, `hold` forks, and signals need the main thread."""
     return (
-        not {"serve", "hold"} & set(words)
+        (words in (["hold"], ["hold", "--json"]) or not {"serve", "hold"} & set(words))
         and not any(re.search(r"://.*(:.*@|password=)", word) for word in words)
         and start_up_variables(os.environ | environment) == AT_START_UP
         and threading.current_thread() is threading.main_thread()

@@ -1,10 +1,11 @@
 """The examples of the README and the manual are run, and their links lead somewhere."""
 
 import re
+import shlex
 import shutil
 import sys
 import tomllib
-from contextlib import closing
+from contextlib import chdir, closing
 
 import pytest
 
@@ -19,26 +20,21 @@ from tuner.task.parse import parse_spec
 
 PAGES = {page.stem: page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
 NOT_RUN = re.compile(r"^(make|pip|systemctl|launchctl|fleet serve) ?.*", re.M)
-# Each command is kept short, and safe from a loaded machine.
-BRIEFLY = """
-fleet() {
-    case $1 in
-    tune | submit) set -- "$@" --budget 2 --timing admit ;;
-    check) case "$*" in *--trial*) ;; *) set -- "$@" --timing admit ;; esac ;;
-    agent) set -- "$@" --until-idle ;;
-    tui) set -- "$@" --once ;;
-    verify) set -- "$@" --margin 0.99 --slowdown 1000 ;;
-    esac
-    command fleet "$@"
+NEEDS_SHELL = re.compile(r"^(?!fleet )|[|&;<>$`*~]")
+# Options that keep each command short, and safe on a loaded machine.
+BRIEFLY = {
+    "tune": "--budget 2 --timing admit",
+    "submit": "--budget 2 --timing admit",
+    "check": "--timing admit",
+    "agent": "--until-idle",
+    "tui": "--once",
+    "verify": "--margin 0.99 --slowdown 1000",
 }
-first_id() { command fleet "$1" --json | sed -n 's/.*"id": "\\([0-9a-f]*\\)".*/\\1/p' | head -1; }
-export EDITOR=true FLEET_BACKENDS=c,command
-"""
+# The ids in the pages, each with the command that lists real ones.
+IDS = {"4f09c2": "bans", "09daeb30": "trials"}
 ADMITTING = "import functools, tuner\ntuner.tune = functools.partial(tuner.tune, timing='admit')\n"
-# What stands in a page for something of the reader's own.
+# Text in the pages that stands for the reader's own files, devices and programs.
 PLACEHOLDERS = {
-    "4f09c2": "$(first_id bans)",
-    "09daeb30": "$(first_id trials)",
     "./my-benchmark": "true",
     "make release": "true",
     "delete NAME": "delete gemm --yes",
@@ -54,7 +50,7 @@ TUNED = PEAKS + "fleet tune gemm --shape M=16,N=16,K=16\n"
 BEFORE = {
     "bans": "fleet submit gemm",
     "commands": TUNED,
-    "coordination": TUNED + "fleet release; fleet release",
+    "coordination": TUNED + "fleet release\nfleet release",
     "dashboard": "",
     "families": PEAKS,
     "fleet": PEAKS + "fleet submit gemm",
@@ -72,9 +68,23 @@ def blocks(page, language=r"\w+"):
 
 
 def run(fleet, folder, text, replaced=PLACEHOLDERS):
+    """Runs a script line by line, with a shell only where it needs one. Returns the output."""
     for placeholder, real in replaced.items():
         text = text.replace(placeholder, real)
-    return fleet.shell(BRIEFLY + NOT_RUN.sub("", text), folder)
+    text = re.sub(r"(^| +)# .*", "", NOT_RUN.sub("", text), flags=re.M).replace("\\\n", "")
+    output = ""
+    for line in filter(None, text.splitlines()):
+        if line.startswith("fleet ") and "--trial" not in line:
+            line += " " + BRIEFLY.get(line.split()[1], "")
+        for example, listing in IDS.items():
+            if example in line:
+                line = line.replace(example, fleet.json(listing)[0]["id"])
+        if NEEDS_SHELL.search(re.sub(r'"[^"$`]*"', "", line)):
+            output += fleet.shell(line, folder).stdout
+        else:
+            with chdir(folder):
+                output += fleet(*shlex.split(line)[1:], EDITOR="true").stdout
+    return output
 
 
 def follow(fleet, folder, page):
@@ -94,6 +104,7 @@ def folder(tmp_path):
     return empty
 
 
+@pytest.mark.slow
 def test_the_first_kernel_is_tuned_exported_and_verified(fleet, folder):
     follow(fleet, folder, "first-kernel")
     follow(fleet, folder, "exports")
@@ -102,12 +113,14 @@ def test_the_first_kernel_is_tuned_exported_and_verified(fleet, folder):
     assert {"transpose.o", "winners.h", "report.html"} <= {file.name for file in folder.iterdir()}
 
 
+@pytest.mark.slow
 def test_the_python_examples_run_and_the_first_is_short(fleet, folder):
     follow(fleet, folder, "python")
     assert [winner["task"] for winner in fleet.json("winners")] == ["twice"] * 3
     assert len(blocks("python")[0][2].splitlines()) < 10
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", BEFORE)
 def test_a_pages_commands_run(fleet, folder, server, page):
     write(folder / "A100.json.gz", cache())
@@ -116,9 +129,10 @@ def test_a_pages_commands_run(fleet, folder, server, page):
     script = "\n".join([BEFORE[page], *(text for _, _, text in blocks(page, "sh"))])
     # `doctor` fails where the machine's disk is nearly full, which is no fault of the page.
     own = {"redis://SERVER:7379": server.url, "fleet doctor ": "fleet doctor || true "}
-    assert run(fleet, folder, script, PLACEHOLDERS | own).stdout
+    assert run(fleet, folder, script, PLACEHOLDERS | own)
 
 
+@pytest.mark.slow
 def test_the_advisors_commands_run(fleet, folder):
     with closing(Endpoint(**{"qwen3-8b": judge(0.5, 0), "trained": judge(1, 0)})) as server:
         settings = blocks("advisors", "toml")[0][2].replace("http://127.0.0.1:8080/v1", server.url)
@@ -127,12 +141,14 @@ def test_the_advisors_commands_run(fleet, folder):
         replay = "--replay", recording(folder), "--speed", 1e6, "--budget", 200, "--until-idle"
         fleet("agent", "--box", "a", *replay)
         texts = [text for page in ("advisors", "training") for _, _, text in blocks(page, "sh")]
-        assert "local is now trained" in run(fleet, folder, PEAKS + "".join(texts), own).stdout
+        assert "local is now trained" in run(fleet, folder, PEAKS + "".join(texts), own)
 
 
+@pytest.mark.slow
 def test_the_readmes_commands_run(fleet, folder, server):
     (folder / "kernel.c").write_text(blocks("first-kernel")[0][2])
-    reference = f"cat > reference.py <<END\n{blocks('first-kernel', 'python')[0][2]}END\n"
+    (folder / "mine.py").write_text(blocks("first-kernel", "python")[0][2])
+    reference = "cp mine.py reference.py\n"
     own = {"redis://127.0.0.1:7379": server.url, "fleet tune . ": f"{reference}fleet tune . "}
     run(fleet, folder, PEAKS + "".join(text for _, _, text in blocks("README", "sh")), own)
     assert {winner["task"] for winner in fleet.json("winners")} == {"gemm", "transpose"}
@@ -145,6 +161,7 @@ def test_every_command_is_one_that_fleet_takes(page):
     assert lines and all(map(parse, lines))
 
 
+@pytest.mark.slow
 def test_the_task_and_the_ban_of_the_manual_work(fleet, folder):
     shutil.copytree(SCALE, folder, dirs_exist_ok=True)
     (folder / "task.toml").write_text(blocks("tasks", "toml")[0][2])

@@ -7,6 +7,8 @@ import pytest
 
 from tests.support import CONTRACT, SCALE, edit, wait_for
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def task(tmp_path):
@@ -40,7 +42,7 @@ def test_devices_lists_gpus_before_the_cpu_and_software_after(fleet, selector_fo
 
 def test_one_task_tunes_on_three_backends(fleet, task, selector_for):
     selectors = list(map(selector_for, ["cuda", "hip", "wgpu"]))
-    fleet("submit", task, "--budget", 3)
+    fleet("submit", task, "--budget", 2)
     said = fleet("agent", "--box", "gfx1151", "--until-idle", FLEET_BACKENDS="cuda,hip").stderr
     assert "took hip:1 (gfx1151)" in said
     said = fleet("agent", "--box", "mi300", "--until-idle", FLEET_BACKENDS="cuda").stderr

@@ -31,11 +31,12 @@ def test_every_command_has_examples_that_it_takes(path):
     assert lines and all(parse(line)[: len(path)] == path for line in lines)
 
 
-def test_the_list_of_commands_is_whole_at_80_columns(fleet):
+def test_the_list_of_commands_is_not_truncated_at_80_columns(fleet):
     text = fleet("--help", COLUMNS=80).stdout
     assert "...\n" not in text.split("Commands:")[1] and "Examples:" in text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("line", "offered"),
     [

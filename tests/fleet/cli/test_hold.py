@@ -14,6 +14,8 @@ from benchmarks.contention import busy_process
 from tests.support import alive, blocks_at, wait_for, write_task
 from tuner.backends.cpu import usable_cores
 
+pytestmark = pytest.mark.slow
+
 FLEET = sys.executable, "-m", "fleet"
 
 

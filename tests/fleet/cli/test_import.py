@@ -80,6 +80,7 @@ def test_an_interrupted_file_gives_its_whole_records_and_the_full_one_the_rest(f
     assert fleet.json("import", write(tmp_path / "a.json", text))["new_trials"] == LEGAL - whole
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("spelt", [int, float, str])
 def test_history_steers_a_search_but_only_what_is_measured_wins(fleet, tmp_path, spelt):
     is_best = " && ".join(f"{name} == {value}" for name, value in BEST.items())
@@ -132,6 +133,7 @@ def test_a_misspelt_key_is_named_with_the_right_one(fleet, tmp_path, make, key, 
     assert f"{slip!r}. Did you mean {key!r}?" in fleet("import", file, status=2).stderr
 
 
+@pytest.mark.slow
 def test_a_t1_file_becomes_a_task_that_runs(fleet, tmp_path):
     (tmp_path / "k.c").write_text(f"void k(float *y, float *x, int n) {{ {DOUBLE} }}")
     words = "import", write(tmp_path / "a.json", t1()), "--to", tmp_path / "k"
@@ -153,6 +155,7 @@ def test_a_gpu_kernels_launch_and_missing_source_are_accounted_for():
     assert draft.left[0] == "Copy the kernel's source into the task's folder, as k.cu."
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "text",
     [
@@ -170,6 +173,7 @@ def test_a_value_list_is_never_run_and_never_endless(tmp_path, text):
     assert not (tmp_path / "ran").exists()
 
 
+@pytest.mark.slow
 def test_a_damaged_t1_file_is_a_task_or_an_error_that_names_it():
     rng, refused = Random(0), 0
     for _ in range(1500):

@@ -43,6 +43,7 @@ def tried(fleet):
     return sorted((each["config"]["A"], each["config"]["B"]) for each in fleet.json("trials"))
 
 
+@pytest.mark.slow
 def test_winners_show_their_share_and_a_time_below_the_bound_is_suspect(fleet, task):
     (winner,) = fleet.json("tune", task, "--budget", 1)["winners"]
     roof = winner["roofline"]
@@ -55,11 +56,13 @@ def test_winners_show_their_share_and_a_time_below_the_bound_is_suspect(fleet, t
         assert "suspect" in fleet(*words, COLUMNS=160).stdout
 
 
+@pytest.mark.slow
 def test_warm_data_is_not_bound_by_memory(fleet, task):
     (winner,) = fleet.json("tune", task, "--budget", 1, "--timing", "warm")["winners"]
     assert winner["roofline"]["by"] == "compute"
 
 
+@pytest.mark.slow
 def test_keep_fraction_keeps_ties_and_every_unscored_config(fleet, task):
     report = fleet.json("tune", task, "--keep-fraction", 0.1)
     assert tried(fleet) == [(1, 1), (1, 2), (3, 1), (3, 2), (4, 1)]
@@ -68,6 +71,7 @@ def test_keep_fraction_keeps_ties_and_every_unscored_config(fleet, task):
     assert tried(fleet) == [(1, 1), (1, 2), (2, 1), (2, 2), (3, 1), (3, 2), (4, 1)]
 
 
+@pytest.mark.slow
 def test_pick_runs_nothing_and_obeys_bans_and_the_menu(fleet, task):
     edit(task / "k.c", "burn(2);", "no such code")
 
@@ -83,6 +87,7 @@ def test_pick_runs_nothing_and_obeys_bans_and_the_menu(fleet, task):
     assert pick() == (3, 1, "baseline")
 
 
+@pytest.mark.slow
 def test_pick_falls_back_on_the_baseline_and_says_why(fleet, tmp_path):
     assert "no 'bytes'" in fleet("pick", write_task(tmp_path)).stdout
     (found,) = fleet.json("pick", "gemm")
@@ -90,6 +95,7 @@ def test_pick_falls_back_on_the_baseline_and_says_why(fleet, tmp_path):
     assert "no peaks" in found["detail"]
 
 
+@pytest.mark.slow
 def test_peaks_are_measured_once(fleet):
     words = "tune", "reduce", "--shape", "ROWS=1,LENGTH=99", *QUICK_FLAGS, "--budget"
     assert "Measuring the peaks" in fleet(*words, 1).stderr
@@ -104,6 +110,7 @@ def pretend_measured(gflops, bandwidth):
         store(field, record.id, record)
 
 
+@pytest.mark.slow
 def test_peaks_that_a_search_beats_are_measured_again_and_the_highest_stands(fleet):
     pretend_measured(1e9, 1e-6)
     words = "tune", "reduce", "--shape", "ROWS=1,LENGTH=99", "--timing", "admit", "--budget", 1
@@ -120,12 +127,14 @@ def test_a_peak_that_was_set_gives_way_to_any_measurement():
     assert Peaks(2, 9).with_earlier(Peaks(5, 5, measured=False)) == Peaks(2, 9)
 
 
+@pytest.mark.slow
 def test_a_compiler_without_openmp_is_pointed_out(fleet, tmp_path):
     script, _ = logging_cc(tmp_path, 'case "$*" in *-fopenmp*) exit 1;; esac')
     words = "check", "reduce", "--shape", "ROWS=1,LENGTH=99", *QUICK_FLAGS
     assert "no OpenMP" in fleet(*words, CC=script, COLUMNS=300).stdout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", ["opencl", "wgpu", "cuda", "hip"])
 def test_the_probe_is_right_on_every_backend(backend, selector_for, open_ladder):
     ladder = open_ladder(
@@ -134,7 +143,8 @@ def test_the_probe_is_right_on_every_backend(backend, selector_for, open_ladder)
     assert ladder.climb({"CHAINS": 8}, None, never).rejection is None
 
 
-def test_what_is_refuted_on_paper_is_never_built(fleet, task, tmp_path):
+@pytest.mark.slow
+def test_what_is_rejected_by_static_limits_is_never_built(fleet, task, tmp_path):
     edit(task / "task.toml", "[kernel.c]", '[kernel.c]\nneeds = { registers = "40 * (A < 4)" }')
     script, log = logging_cc(tmp_path)
     fleet("tune", task, "--wide", CC=script)
@@ -183,6 +193,7 @@ def test_a_shape_has_one_spelling():
     ]
 
 
+@pytest.mark.slow
 def test_a_copied_family_stands_alone_and_nothing_is_overwritten(fleet, tmp_path):
     fleet("init", "--family", "matvec", "--to", folder := tmp_path / "my own")
     assert not any(file.is_symlink() for file in folder.iterdir())
@@ -193,6 +204,7 @@ def test_a_copied_family_stands_alone_and_nothing_is_overwritten(fleet, tmp_path
     assert (folder / "matvec.c").read_text() == "mine"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("formula", "axes"),
     [

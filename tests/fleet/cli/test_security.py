@@ -31,7 +31,8 @@ def test_beyond_loopback_there_is_always_a_private_password(tmp_path):
     assert server.password_file.stat().st_mode & 0o077 == 0
 
 
-def test_a_guarded_server_over_tls_with_a_viewer(fleet, tmp_path):
+@pytest.mark.slow
+def test_a_password_protected_server_over_tls_with_a_viewer(fleet, tmp_path):
     folder, port = tmp_path / "home" / "server", free_port()
     url = f"rediss://127.0.0.1:{port}"
     server = fleet.start("serve", "--port", port, "--password", "--tls")
@@ -71,6 +72,7 @@ def test_a_guarded_server_over_tls_with_a_viewer(fleet, tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_the_right_to_read_is_enough_for_every_listing(fleet, server, tmp_path):
     server.client.execute_command(*["ACL", "SETUSER", "look", "on", ">p/w@", "~*", "+@read"])
     url = server.url.replace("//", "//look:p%2Fw%40@")
@@ -83,6 +85,7 @@ def test_the_right_to_read_is_enough_for_every_listing(fleet, server, tmp_path):
         assert len(FieldReader(field).snapshot().winners) == 1
 
 
+@pytest.mark.slow
 def test_fleets_share_a_server_by_their_prefixes(fleet, server, tmp_path):
     server.client.set("theirs", "kept")
     url = f"{server.url}?prefix=red"
@@ -96,6 +99,7 @@ def test_fleets_share_a_server_by_their_prefixes(fleet, server, tmp_path):
     assert not [name for name in server.client.info("commandstats") if "flush" in name]
 
 
+@pytest.mark.slow
 def test_an_agent_follows_a_sentinels_failover(fleet, tmp_path):
     first, second, watcher = (free_port() for _ in range(3))
     with ExitStack() as stack:
@@ -173,7 +177,7 @@ def test_a_file_from_the_field_cannot_land_outside_its_folder(fleet, tmp_path, p
         ("redis+sentinel://a,b:2/m", "redis+sentinel://a:26379,b:2/m", "", ""),
     ],
 )
-def test_a_url_is_taken_apart(url, name, user, password):
+def test_a_url_is_parsed(url, name, user, password):
     address = parse_address(url)
     assert (address.name, address.user, address.password) == (name, user, password)
     assert parse_address(address.url).name == name

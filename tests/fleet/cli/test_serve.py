@@ -12,6 +12,8 @@ from fleet.ops.demo import running_demo
 from tests.support import QUICK, QUICK_FLAGS, SCALE, alive, answers, free_port, wait_for
 from tuner.task.file import load_task
 
+pytestmark = pytest.mark.slow
+
 
 def test_the_server_keeps_its_data_and_its_folder_to_itself(fleet, tmp_path):
     url = f"redis://127.0.0.1:{(port := free_port())}"

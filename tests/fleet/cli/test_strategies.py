@@ -47,7 +47,7 @@ def plugged(tmp_path, monkeypatch):
     return write(tmp_path / "r.json", cache())
 
 
-def test_the_roster_is_listed_with_its_settings(fleet):
+def test_the_strategies_are_listed_with_their_settings(fleet):
     listed = {each["name"]: each for each in fleet.json("strategies")}
     assert list(listed) == [*BUILT_IN, "llm"]
     assert [name for name in listed if listed[name]["default"]] == ["auto"]
@@ -56,6 +56,7 @@ def test_the_roster_is_listed_with_its_settings(fleet):
     assert "offspring=16" in fleet("strategies", "evolve").stdout
 
 
+@pytest.mark.slow
 def test_a_plug_in_is_listed_set_and_mixed(fleet, plugged):
     done = fleet("strategies")
     assert "The last config first." in done.stdout and "skip=0" in done.stdout
@@ -66,11 +67,13 @@ def test_a_plug_in_is_listed_set_and_mixed(fleet, plugged):
         assert (trial["strategy"], *trial["config"].values()) == ("backwards", 64, 4, 4, 0, 15)
 
 
+@pytest.mark.slow
 def test_a_plug_in_that_breaks_the_contract_is_stopped(fleet, plugged):
     done = fleet("simulate", plugged, "--strategy", "cheat", status=2)
     assert "'cheat' (mine:Cheat) failed" in done.stderr and "not in the region" in done.stderr
 
 
+@pytest.mark.slow
 def test_a_plug_in_that_gives_up_has_not_exhausted_the_space(fleet, plugged):
     words = "--box", "a", "--replay", plugged, "--speed", 1e6, "--until-idle", "--strategy", "lazy"
     assert "strategy has nothing more" in fleet("agent", *words).stderr
@@ -85,6 +88,7 @@ def test_the_task_chooses_and_the_command_line_overrules(fleet, tmp_path):
     assert "beam takes no part in a search by random" in done.stderr
 
 
+@pytest.mark.slow
 def test_a_real_kernel_is_tuned_over_ranges_and_conditions(fleet, tmp_path):
     knobs = 'ON = [false, true]\nBY = { min = 0.5, max = 2, step = 0.5, when = "ON" }'
     before = '#if defined(BY) != ON\n#error "BY"\n#elif !ON\n#define BY 2\n#endif'

@@ -46,7 +46,7 @@ def test_the_compiler_selects_by_device_and_shape(run):
 @pytest.mark.parametrize(
     "macros", [("DEVICE_GFX1151", "N=101"), ("DEVICE_H100", "N=100"), ("DEVICE_A_100", "N=100"), ()]
 )
-def test_an_unknown_or_ambiguous_place_is_an_error_unless_a_miss_is_allowed(run, macros):
+def test_an_unknown_or_ambiguous_device_or_shape_is_an_error_unless_a_miss_is_allowed(run, macros):
     assert "t has no winner for this device and shape" in run("", "TASK_T", *macros)
     assert run('printf("%d", FLEET_MISS);', "TASK_T", "ALLOW_MISS", *macros) == "1"
 
@@ -62,6 +62,7 @@ def test_the_program_selects_when_it_runs(run, compiler):
     assert run(body, compiler=compiler) == "6 -DTILE=3 111"
 
 
+@pytest.mark.slow
 def test_the_example_goes_from_a_kernel_to_a_program(fleet, tmp_path):
     script = ROOT / "examples" / "blur" / "run.sh"
     printed = fleet.shell(f"{script} --budget 4 {' '.join(QUICK_FLAGS)}", tmp_path).stdout

@@ -44,7 +44,9 @@ def test_a_device_and_shape_give_their_winner(file):
     ("device", "size", "tile"),
     [("RTX 4090", 2000, 3), ("RTX 4090", 500, 2), ("RTX 3090", 100, 2), ("gfx1151", 100, 4)],
 )
-def test_an_unknown_place_is_a_miss_unless_the_nearest_is_asked_for(file, device, size, tile):
+def test_an_unknown_device_or_shape_is_a_miss_unless_the_nearest_is_asked_for(
+    file, device, size, tile
+):
     assert look_up(file, "t", device, {"N": size}) is None
     match = look_up(file, "t", device, {"N": size}, nearest=True)
     assert (match.config, match.exact) == ({"TILE": tile}, False)
@@ -58,7 +60,7 @@ def test_an_unknown_place_is_a_miss_unless_the_nearest_is_asked_for(file, device
         ("t", {}, "lacks N"),
     ],
 )
-def test_a_slip_is_an_error_and_no_miss(file, task, shape, message):
+def test_a_typo_is_an_error_and_not_a_miss(file, task, shape, message):
     with pytest.raises(InputError, match=message):
         look_up(file, task, "gfx1151", shape)
 

@@ -24,6 +24,7 @@ def test_json_says_where_each_winner_comes_from(fleet, tuned):
         assert exported["defaults"] == {"PAD": 0}
 
 
+@pytest.mark.slow
 def test_a_release_is_exported_as_it_was(fleet, tuned, tmp_path):
     fleet("release", "--note", "first")
     before = fleet.json("export")["winners"]
@@ -92,7 +93,8 @@ def test_without_winners_nothing_is_written(fleet, tmp_path):
     assert not (tmp_path / "out.json").exists()
 
 
-def test_an_unchecked_winner_says_so_in_every_form_that_has_words(fleet, tmp_path):
+@pytest.mark.slow
+def test_an_unchecked_winner_says_so_in_every_format_that_can(fleet, tmp_path):
     folder = write_task(tmp_path / "t", knobs="MODE = [0]")
     file = folder / "task.toml"
     file.write_text(file.read_text().replace("ref.py:ref", "baseline"))

@@ -78,6 +78,7 @@ def test_an_export_imports_as_the_trials_that_it_came_from(fleet, tuned, tmp_pat
         assert copy["time_ms"] == pytest.approx(time_ms)
 
 
+@pytest.mark.slow
 def test_t4_does_not_call_correct_what_only_matches_the_baseline(fleet, tmp_path):
     task = write_task(tmp_path / "t", shapes="[{ N = 100 }]")
     text = (task / "task.toml").read_text()
@@ -88,7 +89,7 @@ def test_t4_does_not_call_correct_what_only_matches_the_baseline(fleet, tmp_path
     assert fleet.json("import", file)["statuses"] == {"ok": 1}
 
 
-def test_a_shape_whose_winner_is_banned_is_not_left_out_in_silence(fleet, tuned):
+def test_a_shape_whose_winner_is_banned_is_not_left_out_silently(fleet, tuned):
     fleet("bans", "add", "MODE == 1", "--task", "t", "--shape", "N=100", "--reason", "no", "--yes")
     assert re.search(r"t N=100 on .* has no winner now", fleet("export").stderr)
     assert "no winner" not in fleet("export", "--shape", "N=4000").stderr

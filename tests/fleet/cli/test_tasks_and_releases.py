@@ -11,7 +11,8 @@ from tests.recordings import BEST, cache, write
 from tests.support import blocks_at, wait_for, write_task
 
 
-def test_tune_sits_out_a_pause_and_ends_on_a_cancel(fleet, tmp_path):
+@pytest.mark.slow
+def test_tune_waits_during_a_pause_and_ends_on_a_cancel(fleet, tmp_path):
     folder = write_task(tmp_path / "t", blocks_at(1, tmp_path), tables="[limits]\nrun = 600")
     tune = fleet.start("tune", folder, "--strategy", "exhaustive")
     wait_for((tmp_path / "reached").exists)
@@ -41,6 +42,7 @@ def test_a_priority_outlives_a_run_and_a_pause_does_not(fleet, tmp_path):
     assert "Did you mean 'two'?" in fleet("tasks", "pause", "twoo", status=2).stderr
 
 
+@pytest.mark.slow
 def test_a_release_is_frozen_and_compared(fleet, tmp_path):
     def replay(name):
         path = write(tmp_path / "r.json", cache(device_name=name))

@@ -29,6 +29,7 @@ def listed(fleet, **environment):
     return [fleet.json(*words.split(), **environment) for words in LISTINGS]
 
 
+@pytest.mark.slow
 def test_joining_uploads_everything_once_and_makes_the_field_the_default(fleet, server, history):
     history()
     (ban,) = fleet.json("bans", "add", "tile == 4", "--task", "blur", "--reason", "r")
@@ -44,6 +45,7 @@ def test_joining_uploads_everything_once_and_makes_the_field_the_default(fleet, 
     assert len(fleet.json("bans")) == 1
 
 
+@pytest.mark.slow
 def test_releases_of_one_number_from_two_machines_are_both_kept(fleet, server, history, tmp_path):
     history("theirs", FLEET_URL=server.url, FLEET_HOME=tmp_path / "other")
     history("mine")
@@ -52,6 +54,7 @@ def test_releases_of_one_number_from_two_machines_are_both_kept(fleet, server, h
     assert [each["note"] for each in fleet.json("release", "list")] == ["theirs", "mine"]
 
 
+@pytest.mark.slow
 def test_a_deletion_stays_in_its_own_field(fleet, server, history, tmp_path):
     fleets, newcomer = {"FLEET_URL": server.url}, {"FLEET_HOME": tmp_path / "newcomer"}
     history(**fleets)
@@ -73,6 +76,7 @@ def test_a_failed_join_changes_nothing(fleet, tmp_path):
     assert fleet.json("tasks") == []
 
 
+@pytest.mark.slow
 def test_a_dump_restores_whole_even_after_a_deletion(fleet, server, history, tmp_path):
     history()
     before, there = listed(fleet), {"FLEET_URL": server.url}
@@ -105,6 +109,7 @@ def test_a_damaged_dump_restores_nothing(fleet, history, tmp_path):
     assert fleet.json("tasks", **other) == []
 
 
+@pytest.mark.slow
 def test_a_full_server_can_be_cleared_and_a_deleted_task_starts_afresh(
     fleet, server, history, reader
 ):
@@ -119,6 +124,7 @@ def test_a_full_server_can_be_cleared_and_a_deleted_task_starts_afresh(
     assert [len(list(reader.log(search.subject.key))) for search in reader.searches()] == [9]
 
 
+@pytest.mark.slow
 def test_a_task_that_is_being_worked_on_is_not_deleted(fleet, reader, tmp_path):
     fleet.start(
         "agent", "--box", "a", "--replay", write(tmp_path / "r.json", cache()), "--speed", 0.01
@@ -127,6 +133,7 @@ def test_a_task_that_is_being_worked_on_is_not_deleted(fleet, reader, tmp_path):
     assert "fleet tasks cancel" in fleet("tasks", "delete", "blur", "-y", status=2).stderr
 
 
+@pytest.mark.slow
 def test_the_doctor_finds_what_is_wrong_and_has_a_remedy_for_each(fleet, server, reader, tmp_path):
     def findings(**options):
         found = fleet.json("doctor", **options)
@@ -149,6 +156,7 @@ def test_the_doctor_finds_what_is_wrong_and_has_a_remedy_for_each(fleet, server,
     assert findings(status=1, CC="absent")["field"] == "failed"
 
 
+@pytest.mark.slow
 def test_a_unit_runs_the_agent_that_it_names(fleet, tmp_path):
     fleet("submit", write_task(tmp_path / "t"))
     name = 'my "100%" $box'
