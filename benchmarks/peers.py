@@ -112,10 +112,34 @@ def optuna_tpe(path: str, seed: int, budget: int) -> Times:
     return times
 
 
+def random_mutation(path: str, seed: int, budget: int) -> Times:
+    """From a random config, tries a random one of those that differ least from the best so far.
+
+    That is a change of one knob, for as long as any is left.
+    """
+    kernel, rng = kernel_in(path), np.random.default_rng(seed)
+    measurements = kernel.recording.measurements
+    ranks = np.array([kernel.space.places(each.config) for each in measurements])
+    distances, closed = np.zeros(len(ranks)), np.zeros(len(ranks))
+    times, best_ms = [], np.inf
+    for _ in range(min(budget, len(ranks))):
+        closed[chosen := np.argmin(distances + closed + rng.random(len(ranks)))] = np.inf
+        times.append(time_ms := measurements[chosen].time_ms)
+        if time_ms and time_ms < best_ms:
+            best_ms, distances = time_ms, (ranks != ranks[chosen]).sum(axis=1)
+    return times
+
+
 PEERS = {
     **{
         f"Kernel Tuner {name}": partial(kernel_tuner, name)
-        for name in ("simulated_annealing", "adaptive_tabu_greywolf", "genetic_algorithm")
+        for name in (
+            "simulated_annealing",
+            "adaptive_tabu_greywolf",
+            "genetic_algorithm",
+            "bayes_opt",
+        )
     },
     "Optuna TPE": optuna_tpe,
+    "random mutation": random_mutation,
 }
