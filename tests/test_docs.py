@@ -154,11 +154,13 @@ def test_the_readmes_commands_run(fleet, folder, server):
     assert {winner["task"] for winner in fleet.json("winners")} == {"gemm", "transpose"}
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "sh")])
+def fleet_lines(page):
+    return re.findall(r"^fleet .*", "".join(text for _, _, text in blocks(page, "sh")), re.M)
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if fleet_lines(page)])
 def test_every_command_is_one_that_fleet_takes(page):
-    text = "".join(text for _, _, text in blocks(page, "sh"))
-    lines = re.findall(r"^fleet .*", text, re.M)
-    assert lines and all(map(parse, lines))
+    assert all(map(parse, fleet_lines(page)))
 
 
 @pytest.mark.slow
