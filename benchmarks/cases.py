@@ -37,7 +37,7 @@ SHORTCUTS: dict[str, Callable[[Case], str | None]] = {
     "the longest": lambda case: max(case.question.choices.items(), key=lambda kv: len(kv[1]))[0],
     "the shortest": lambda case: min(case.question.choices.items(), key=lambda kv: len(kv[1]))[0],
     "the premise's, if any": _claimed,
-    "likest the best row": _likest_the_best,
+    "most like the best row": _likest_the_best,
 }
 
 

@@ -23,7 +23,7 @@ BUDGET = 100
 JOINING_BUDGET = 25
 TWINS = 4
 WHOLE, NO_CONGESTION, NO_MIGRATION, NO_MODEL, ALONE = VARIANTS = (
-    "as it is",
+    "with everything",
     "without congestion",
     "without migration",
     "without the shared model",
