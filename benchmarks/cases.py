@@ -26,7 +26,7 @@ def _claimed(case: Case) -> str | None:
     return claim[1] if (claim := re.search(r"so it is (\w)", case.question.evidence)) else None
 
 
-def _likest_the_best(case: Case) -> str:
+def _most_like_the_best(case: Case) -> str:
     choices, best = case.question.choices, case.question.evidence.splitlines()[1].replace(":", "")
     return max(choices, key=lambda letter: len({*choices[letter].split()} & {*best.split()}))
 
@@ -37,7 +37,7 @@ SHORTCUTS: dict[str, Callable[[Case], str | None]] = {
     "the longest": lambda case: max(case.question.choices.items(), key=lambda kv: len(kv[1]))[0],
     "the shortest": lambda case: min(case.question.choices.items(), key=lambda kv: len(kv[1]))[0],
     "the premise's, if any": _claimed,
-    "most like the best row": _likest_the_best,
+    "most like the best row": _most_like_the_best,
 }
 
 

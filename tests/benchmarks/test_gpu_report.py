@@ -6,9 +6,11 @@ import subprocess
 import sys
 import sysconfig
 import zipfile
+from importlib.metadata import packages_distributions
 from pathlib import Path
 
 import pytest
+from packaging.utils import canonicalize_name
 
 from benchmarks.gpu.devices import nvidia_figures
 from benchmarks.gpu.environment import environment_with_kit, this_platform
@@ -53,6 +55,7 @@ def python(*words, **environment):
     )
 
 
+@pytest.mark.slow
 def test_a_step_that_fails_or_hangs_does_not_stop_the_next(tmp_path):
     report = run_steps(tmp_path, "hangs", "crashes", "raises", "objects", "works")
     hung, crashed, raised, objected, _ = steps = report["steps"]
@@ -78,6 +81,7 @@ def gb10(selector_for, stand_in, monkeypatch):
         monkeypatch.setenv(name, value)
 
 
+@pytest.mark.slow
 def test_the_report_tunes_gemm_and_reads_the_probe(gb10, tmp_path):
     """Only what a loaded machine cannot change is asserted."""
     python(
@@ -102,6 +106,7 @@ def test_the_report_tunes_gemm_and_reads_the_probe(gb10, tmp_path):
     assert steps["tune"]["figures"]["trials_a_minute"] > 0
 
 
+@pytest.mark.slow
 def test_a_broken_driver_fails_the_report_and_the_gpu_tests_with_its_reason(gb10, tmp_path):
     broken = {"STANDIN_INIT_ERROR": "803"}
     report = python("benchmarks.gpu", tmp_path / "out", **broken)
@@ -113,6 +118,7 @@ def test_a_broken_driver_fails_the_report_and_the_gpu_tests_with_its_reason(gb10
     assert not read(tmp_path / "out")["passed"]
 
 
+@pytest.mark.slow
 def test_the_gpu_tests_fail_if_all_are_skipped_and_leave_out_faults(gb10):
     words = "pytest", "--gpu", "--device=cuda:0", "tests/tuner/backends/test_contract.py"
     skipped = python(*words, "-k", "command")
@@ -151,3 +157,17 @@ def test_a_kit_is_used_without_pip_if_it_fits(tmp_path):
     (kit / "kit.json").write_text(json.dumps(manifest | {"python": "3.99"}))
     with pytest.raises(ValueError, match=r"is for Python 3\.99 .* make gpu-kit PYTHON_VERSION="):
         environment_with_kit(tmp_path / "site", kit)
+
+
+@pytest.mark.slow
+def test_the_report_imports_nothing_that_a_kit_lacks():
+    steps = [f"benchmarks.gpu.{name}" for name in ("devices", "gemm", "instrument", "suites")]
+    suites = ["conftest", "tuner.backends.test_contract", "tuner.task.test_families"]
+    modules = ", ".join([*steps, *(f"tests.{name}" for name in suites), "fleet.api.tune"])
+    code = f"import sys; old = set(sys.modules); import {modules}; print(*set(sys.modules) - old)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True).split()
+    owners = packages_distributions()
+    needed = {canonicalize_name(name) for module in loaded for name in owners.get(module, [])}
+    kit = {each.partition("==")[0] for each in wanted("3.11", "linux-x86_64", [])}
+    assert "numpy" in needed
+    assert needed - kit <= {"fleet-autotuner"}
