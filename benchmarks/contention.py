@@ -13,14 +13,14 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager, nullcontext
 
 from benchmarks.harness import passes_task, private_home
-from fleet.agent.probes.cpu import CpuProbe
+from fleet.agent.probes.cpu import CoreLoadMeter
 from tuner.backends.cpu import usable_cores
 from tuner.backends.devices import find_device
 from tuner.core.trial import Status
 from tuner.isolate.child import never
-from tuner.measure.gauges import Gauges
 from tuner.measure.instrument import SearchState
 from tuner.measure.ladder import Ladder
+from tuner.measure.meters import Meters
 from tuner.measure.workspace import Workspace
 from tuner.task.file import load_task
 
@@ -52,14 +52,14 @@ def main(arguments: list[str] | None = None) -> None:
                 folder = passes_task(home, 4, SIZE, f"{passes} * ({SLOWDOWNS})")
                 task = load_task(folder, timing={"mode": mode})
                 with closing(Workspace(task, task.spec.shapes[0], device, home)) as workspace:
-                    ladder = Ladder(workspace, Gauges(CpuProbe(device.cores)))
-                    firsts = (ladder.climb({"CASE": 0}, None, never).cost for _ in range(10))
+                    ladder = Ladder(workspace, Meters(CoreLoadMeter(device.cores)))
+                    firsts = (ladder.evaluate({"CASE": 0}, None, never).cost for _ in range(10))
                     cost = next(filter(None, firsts), None) or sys.exit("The core is never quiet.")
                     for state, count in counts.items():
                         with busy_process(core) if state == "busy" else nullcontext():
                             for case in [1, 2, 3] * repeats:
-                                standing = SearchState({"CASE": 0}, cost, cost)
-                                count[ladder.climb({"CASE": case}, standing, never).status] += 1
+                                state = SearchState({"CASE": 0}, cost, cost)
+                                count[ladder.evaluate({"CASE": case}, state, never).status] += 1
     for state, count in counts.items():
         print(
             f"{state} core: {count[Status.OK]} of {count.total()} trials admitted, "

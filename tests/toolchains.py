@@ -6,8 +6,8 @@ from functools import cache
 import pytest
 
 from tests import standin
+from tuner.backends.devices import target_device
 from tuner.backends.survey import lacking_module, survey
-from tuner.backends.targets import target_device
 from tuner.core.backends import PORTABLE, gpu_backends
 from tuner.core.errors import InputError
 from tuner.measure.workspace import Workspace

@@ -21,7 +21,7 @@ from tuner.core.config import Config
 from tuner.core.errors import DeviceError
 from tuner.core.trial import Status, Trial, Verdict
 from tuner.isolate.child import never
-from tuner.measure.instrument import Lineup
+from tuner.measure.instrument import GateInput
 from tuner.measure.ladder import Ladder
 from tuner.measure.timing import MAX_WARM_UP_S
 from tuner.measure.workspace import Workspace
@@ -41,7 +41,7 @@ def _open(run: StepRun) -> Iterator[Workspace]:
 
 
 def _ladder(workspace: Workspace) -> Ladder:
-    return Ladder(workspace, replace(probe_for(workspace.device).gauges(), power=None))
+    return Ladder(workspace, replace(probe_for(workspace.device).meters(), power=None))
 
 
 def clock(run: StepRun) -> None:
@@ -59,7 +59,7 @@ def spread(run: StepRun) -> None:
     with _open(run) as workspace:
         ladder = _ladder(workspace)
         while len(trials) < WINDOWS and run.left_s > 2:
-            trials.append(ladder.climb(PLAIN, None, never))
+            trials.append(ladder.evaluate(PLAIN, None, never))
     times = [trial.time_ms for trial in trials if trial.time_ms]
     refused = [trial.rejection.detail for trial in trials if trial.rejection]
     run.record(times_ms=times, refused=refused)
@@ -99,7 +99,7 @@ def ramp(run: StepRun) -> None:
             launch(workspace, 1)
             time.sleep(IDLE_S)
             cold_ms, *warm_ms = (
-                Ladder(workspace).climb(PLAIN, None, never).time_ms for _ in range(4)
+                Ladder(workspace).evaluate(PLAIN, None, never).time_ms for _ in range(4)
             )
     run.require(cold_ms and any(warm_ms), "The trials after a pause gave no time.")
     if cold_ms and any(warm_ms):
@@ -111,14 +111,14 @@ def ramp(run: StepRun) -> None:
 def foreign_load(run: StepRun) -> None:
     with _open(run) as workspace:
         ladder = _ladder(workspace)
-        alone = ladder.climb(PLAIN, None, never)
+        alone = ladder.evaluate(PLAIN, None, never)
         run.record(alone_ms=alone.time_ms)
         run.require(alone.time_ms, "A trial was refused with no load, so a refusal proves nothing.")
         with foreign_program(run):
             time.sleep(2)  # A driver's figures are means over as much as a second.
-            trials = [ladder.climb(PLAIN, None, never)]
+            trials = [ladder.evaluate(PLAIN, None, never)]
             while len(trials) < TRIALS_UNDER_LOAD and run.left_s > 5:
-                trials.append(ladder.climb(PLAIN, None, never))
+                trials.append(ladder.evaluate(PLAIN, None, never))
     causes = [t.rejection.cause for t in trials if t.rejection and t.status is Status.CONTENDED]
     run.record(
         f"{len(causes)} of {len(trials)} trials were refused beside another program",
@@ -156,7 +156,7 @@ def _gate_repeatedly(run: StepRun, planted: bool) -> list[Config | None]:
                 rest[0] |= {"PERCENT": 100}
             ladder.prepare([baseline, *rest], never)
             started = time.monotonic()
-            if isinstance(winner := ladder.gate(Lineup(baseline, rest), GATE_S, never), Trial):
+            if isinstance(winner := ladder.gate(GateInput(baseline, rest), GATE_S, never), Trial):
                 raise DeviceError(f"a config failed at the gate: {winner.rejection}")
             longest_s = time.monotonic() - started
             winners.append(winner.config if winner.verdict is Verdict.FASTER else None)

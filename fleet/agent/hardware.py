@@ -20,14 +20,14 @@ from tuner.task.task import Task
 class Setup:
     """What a search of one task and shape needs. `key` covers all that could change a result.
 
-    `rest` stops its processes until the instrument is used again.
+    `stop_processes` stops its processes until the instrument is used again.
     """
 
     key: str
     toolchain: str
     space: Space
     instrument: Instrument
-    rest: Callable[[], None] = lambda: None
+    stop_processes: Callable[[], None] = lambda: None
     close: Callable[[], None] = lambda: None
     measure_peaks: Callable[[Halt], Peaks] | None = None
 

@@ -106,7 +106,7 @@ class Job:
     def pause(self) -> None:
         self._stopwatch.stop()
         if self._setup:
-            self._setup.rest()
+            self._setup.stop_processes()
         self.drop_claims()
 
     def drop_claims(self) -> None:

@@ -51,18 +51,18 @@ class LocalHardware:
             workspace = stack.enter_context(
                 closing(Workspace(task, shape, device, self._lock.scratch, halt))
             )
-            ladder = Ladder(workspace, gauges := self._probe.gauges())
+            ladder = Ladder(workspace, meters := self._probe.meters())
             space = space.restricted(task.limit_rules(device.backend, workspace.toolchain.limits))
             stack.pop_all()
         peaks = partial(
-            measure_peaks, device, self._lock.scratch, gauges, contended=task.spec.timing.contended
+            measure_peaks, device, self._lock.scratch, meters, contended=task.spec.timing.contended
         )
         parts = (
             workspace.key,
             workspace.toolchain.description,
             space,
             ladder,
-            workspace.rest,
+            workspace.stop_processes,
             workspace.close,
         )
         return Setup(*parts, peaks if can_measure_peaks(device.backend) else None)

@@ -12,8 +12,7 @@ from tuner.core.errors import DeviceError, InputError
 from tuner.core.trial import Trial
 from tuner.isolate.child import Halt
 from tuner.space.expression import Rule
-from tuner.task.ranking import Shortlist
-from tuner.task.roofline import Peaks, Roofline
+from tuner.task.roofline import Peaks, Roofline, Shortlist
 from tuner.task.task import Task
 
 log = logging.getLogger(__name__)

@@ -42,7 +42,7 @@ def run_configs(
     with closing(DeviceLock(device, box_name(device))) as lock:
         for shape, config in cases:
             with closing(Workspace(task, shape, device, lock.scratch, halt)) as workspace:
-                trial = Ladder(workspace, probe_for(device).gauges()).climb(config, None, halt)
+                trial = Ladder(workspace, probe_for(device).meters()).evaluate(config, None, halt)
                 limits = task.limit_rules(device.backend, workspace.toolchain.limits)
                 build = shlex.join(workspace.builds.command(config, halt))
             if rule := task.space(device.backend, shape).restricted(limits).broken_rule(config):
@@ -112,7 +112,7 @@ def build_configs(workspace: Workspace, configs: list[Config], halt: Halt) -> It
         if at % BATCH == 0:
             workspace.builds.prepare(configs[at : at + BATCH], halt)
         if isinstance(built := workspace.builds.get(config, halt).result, Binary):
-            yield config, built.statistics, workspace.limits.judge(built)
+            yield config, built.statistics, workspace.limits.rejection_of(built)
         else:
             yield config, {}, built
 

@@ -26,8 +26,8 @@ from fleet.field.codec import decode_all, encode, read_log
 from fleet.field.records import Ban, BoxPause, Progress, WinnerRecord
 from tuner.backends.base import Device
 from tuner.backends.c.compiler import NATIVE, find_compiler
-from tuner.backends.c.table import CTable
-from tuner.backends.outside import outside_paths, search_path
+from tuner.backends.source_table import CTable
+from tuner.backends.toolchain import search_path, system_file_paths
 from tuner.core.config import digest_of
 from tuner.core.errors import InputError
 from tuner.core.home import home_folder, replacing
@@ -132,7 +132,9 @@ def _run(command: list[str], folder: str) -> tuple[str, str]:
 
 def _outside_paths(task: Task, folders: Sequence[Path]) -> list[str]:
     flags = [*(_table(task).flags or []), "-lm"]
-    return sorted(set(map(str, outside_paths(task.sources("c").system_headers, folders, flags))))
+    return sorted(
+        set(map(str, system_file_paths(task.sources("c").system_headers, folders, flags)))
+    )
 
 
 def _table(task: Task) -> CTable:

@@ -22,8 +22,7 @@ from tuner.measure.peaks import measure_peaks
 from tuner.measure.workspace import Workspace
 from tuner.search.baseline import candidates
 from tuner.space.space import Space
-from tuner.task.ranking import best_scored
-from tuner.task.roofline import Peaks, Roofline
+from tuner.task.roofline import Peaks, Roofline, best_scored
 from tuner.task.task import Task
 
 log = logging.getLogger(__name__)
@@ -80,7 +79,7 @@ def update_peaks(field: Field, selector: str | None, halt: Halt) -> None:
     """Measures the device's peaks, and stores those that are higher than the known ones."""
     device = routes_for_box("", selector)[0]
     with closing(DeviceLock(device, box_name(device))) as lock:
-        peaks = measure_peaks(device, lock.scratch, probe_for(device).gauges(), halt)
+        peaks = measure_peaks(device, lock.scratch, probe_for(device).meters(), halt)
     kept = peaks.with_earlier(peaks_of(field, device.name, device.backend, device.size))
     if kept != peaks:
         message = "It measured %.1f GFLOP/s and %.1f GB/s. What was higher before is kept."

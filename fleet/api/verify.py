@@ -28,7 +28,7 @@ from tuner.core.backends import backends, gpu_backends
 from tuner.core.errors import DeviceError
 from tuner.core.trial import Status, Trial, Verdict, Winner
 from tuner.isolate.child import Halt
-from tuner.measure.instrument import Instrument, Lineup
+from tuner.measure.instrument import GateInput, Instrument
 from tuner.measure.ladder import Ladder
 from tuner.measure.workspace import Workspace
 from tuner.task.task import Task
@@ -72,7 +72,7 @@ def verify(
 ) -> Verification:
     try:
         # The gate does not check the static limits, and a new compiler may spill registers.
-        trial = instrument.climb(winner.config, None, halt)
+        trial = instrument.evaluate(winner.config, None, halt)
         if trial.rejection and trial.status is not Status.CONTENDED:
             return _broken("it", trial)
         for _ in range(ATTEMPTS):
@@ -89,10 +89,10 @@ def _attempt(
 ) -> Verification:
     config, baseline = winner.config, winner.baseline
     gained = winner.verdict is Verdict.FASTER
-    lineup = Lineup(baseline, [config], config) if gained else Lineup(baseline, [])
-    now = instrument.gate(lineup, math.inf, halt)
+    gate_input = GateInput(baseline, [config], config) if gained else GateInput(baseline, [])
+    now = instrument.gate(gate_input, math.inf, halt)
     if isinstance(now, Winner) and gained and now.verdict is Verdict.TIED:
-        now = _inverted(instrument.gate(Lineup(config, [baseline], baseline), math.inf, halt))
+        now = _inverted(instrument.gate(GateInput(config, [baseline], baseline), math.inf, halt))
     if isinstance(now, Trial):
         return _broken("it" if now.config == config else "its baseline", now)
     least = (winner.interval[0] if winner.interval else 1) * (1 - allowance.margin)
@@ -205,7 +205,7 @@ def _measure(
         except DeviceError as error:
             return Verification(VerifyStatus.BROKEN, str(error))
         with closing(workspace):
-            ladder = Ladder(workspace, probe_for(device).gauges())
+            ladder = Ladder(workspace, probe_for(device).meters())
             finding = verify(released.record.winner, ladder, allowance, halt)
     if workspace.key != released.record.subject.key:
         log.info("Its compiler or driver has changed, so `fleet tune` would search anew.")

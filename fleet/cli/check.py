@@ -137,7 +137,7 @@ def run_target(task: "Task", arch: str, changes: str | None, most: int, as_json:
     from fleet.api.check import build_configs, config_for, sample_configs, target_workspace
     from fleet.results.documents import subject_document
     from fleet.results.trials import build_document, builds_summary
-    from tuner.backends.targets import target_device
+    from tuner.backends.devices import target_device
 
     device, documents, works = target_device(arch), [], True
     for shape in task.spec.shapes:
@@ -176,8 +176,7 @@ def _show_tree(
     from fleet.results.documents import subject_document
     from fleet.results.tables import plain
     from fleet.results.trees import branch_document, branches_table, reasons_table
-    from tuner.backends.devices import device_for_task
-    from tuner.backends.targets import target_device
+    from tuner.backends.devices import device_for_task, target_device
     from tuner.space.tree import BranchState
 
     device = target_device(arch) if arch else device_for_task(task.needs, selector, task.place)

@@ -19,7 +19,7 @@ from tuner.core.config import flags_of, label_of
 from tuner.core.errors import InputError
 
 if TYPE_CHECKING:
-    from tuner.backends.survey import Found
+    from tuner.backends.survey import SurveyResult
 
 LOAD_SAMPLE_S = 0.3
 
@@ -167,7 +167,7 @@ def show_devices(as_json: bool) -> None:
     from fleet.results.devices import device_document, devices_table
     from fleet.results.tables import Cell, plain, table
     from tuner.backends.devices import own_routes, ranked
-    from tuner.backends.survey import VARIABLE, Found, enabled_backends, survey
+    from tuner.backends.survey import VARIABLE, SurveyResult, enabled_backends, survey
     from tuner.core.backends import gpu_backends
 
     enabled = [name for name in enabled_backends() if name in gpu_backends()]
@@ -177,7 +177,7 @@ def show_devices(as_json: bool) -> None:
     time.sleep(LOAD_SAMPLE_S)
     loads = [probe.load() for probe in probes]
     off = (name for name in gpu_backends() if name not in enabled)
-    found += [Found(name, [], f"{VARIABLE} leaves it out", "Add it there.") for name in off]
+    found += [SurveyResult(name, [], f"{VARIABLE} leaves it out", "Add it there.") for name in off]
     lacking = [each for each in [_c_backend(), *found] if each.problem]
     if as_json:
         print_json(
@@ -198,16 +198,16 @@ def show_devices(as_json: bool) -> None:
         show("", table("Backend,~Why it cannot start", rows))
 
 
-def _c_backend() -> "Found":
+def _c_backend() -> "SurveyResult":
     from tuner.backends.c.compiler import find_compiler
-    from tuner.backends.survey import Found
+    from tuner.backends.survey import SurveyResult
 
     try:
         find_compiler()
     except InputError as error:
         problem, _, remedy = str(error).partition(". ")
-        return Found("c", [], problem, remedy)
-    return Found("c")
+        return SurveyResult("c", [], problem, remedy)
+    return SurveyResult("c")
 
 
 def show_macro(selector: str, as_json: bool) -> None:

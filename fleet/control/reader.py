@@ -140,7 +140,7 @@ def valid_winner(
         and winner.config in space
         and key_of(baseline) == key_of(winner.baseline)
         and winner.terms == task.gate_terms
-        and limits.breach(winner.statistics) is None
+        and limits.violation(winner.statistics) is None
     )
     model = Roofline(task, subject.backend, subject.shape)
     roof = model.roof(winner.config, winner.time_ms, peaks)

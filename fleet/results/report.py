@@ -127,7 +127,7 @@ def cached_report(field: Field, task: Task, device: Device) -> Report:
             task.space(device.backend, shape),
             rules_for(bans, task.name, device.name, shape),
         )
-        memo = Memo(space, allowed(space, rules), workspace.limits.uphold)
+        memo = Memo(space, allowed(space, rules), workspace.limits.still_valid)
         for record in FieldReader(field).log(workspace.key):
             memo.add(record.trial)
         try:

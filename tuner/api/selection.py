@@ -13,8 +13,8 @@ import numpy as np
 from tuner.api.comparison import ReferenceOutput, VariantOutput
 from tuner.backends.base import Sample
 from tuner.core.errors import InputError, TuningError
-from tuner.measure.gate import BASELINE, judge
-from tuner.measure.timing import HOPELESS_RATIO, WITNESS_S
+from tuner.measure.gate import BASELINE, compare_contenders
+from tuner.measure.timing import MIN_WINDOW_S, TOO_SLOW_RATIO
 from tuner.measure.values import Array
 
 ALIGNMENT = 64
@@ -112,13 +112,13 @@ class VariantSelector:
         if not times_s:
             causes = "; ".join(f"{name}: {reason}" for name, reason in rejected.items())
             raise TuningError(f"{self.name}: no variant is right. {causes}")
-        most_s = max(HOPELESS_RATIO * min(times_s.values()), WITNESS_S)
+        most_s = max(TOO_SLOW_RATIO * min(times_s.values()), MIN_WINDOW_S)
         names = [name for name, seconds in times_s.items() if seconds <= most_s]
         own = None if in_place else copies()
         samplers = [partial(self._sample, self.variants[name], copies, kept=own) for name in names]
         chosen = BASELINE
         if len(names) > 1:
-            found = judge(samplers, None, not in_place, Random(), time.monotonic)
+            found = compare_contenders(samplers, None, not in_place, Random(), time.monotonic)
             times_s |= dict(zip(names, found.times_s, strict=True))
             chosen = (found.proven or [BASELINE])[0]
         verdict = "tied" if names[chosen] == next(iter(times_s)) else "faster"

@@ -105,13 +105,13 @@ class Toolchain:
 class Binary:
     """`code` is equal for two binaries only if their machine code and launches are.
 
-    `unfit` says why the device could not launch it, if the compiler knows that.
+    `launch_error` says why the device could not launch it, if the compiler knows that.
     """
 
     path: str
     code: str
     statistics: dict[str, int]
-    unfit: str = ""
+    launch_error: str = ""
 
 
 @dataclass(frozen=True)

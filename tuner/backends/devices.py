@@ -1,4 +1,4 @@
-"""Picks a device: the one that `--device` or a box's name names, or else the best."""
+"""Picks a device: the one that `--device`, `--target` or the box's name gives, or the best."""
 
 import logging
 import os
@@ -8,7 +8,15 @@ from dataclasses import replace
 
 from tuner.backends.base import Device
 from tuner.backends.cpu import cpu_device
-from tuner.backends.survey import VARIABLE, Found, enabled_backends, may_have_a_gpu, survey
+from tuner.backends.gpu.identity import AMD, NVIDIA
+from tuner.backends.survey import (
+    VARIABLE,
+    SurveyResult,
+    enabled_backends,
+    lacking_module,
+    may_have_a_gpu,
+    survey,
+)
 from tuner.core.backends import ANY, CPU, GPU, PORTABLE, Needs, backends, gpu_backends
 from tuner.core.errors import InputError, suggestion
 
@@ -16,6 +24,10 @@ log = logging.getLogger(__name__)
 
 Routes = Sequence[Device]
 """One physical device by each backend that a box may use on it, the preferred first."""
+_TARGETS = {
+    r"sm_[0-9]{2,3}[af]?": ("cuda", NVIDIA),
+    r"gfx[0-9]{1,2}[0-9a-f]{2}(:(xnack|sramecc)[+-])*": ("hip", AMD),
+}
 
 
 def route_for(needs: Needs, routes: Routes) -> Device | None:
@@ -84,7 +96,7 @@ def routes_of(*devices: Device) -> Routes:
     return [*devices, *(replace(first, backend=name) for name in more)]
 
 
-def ranked(found: Sequence[Found]) -> list[Routes]:
+def ranked(found: Sequence[SurveyResult]) -> list[Routes]:
     """The GPUs, best first, then the CPU, and last those that are made of software."""
     gpus: dict[tuple[str, ...], dict[str, Device]] = {}
     devices = [device for each in found for device in each.devices]
@@ -171,12 +183,32 @@ def _worth_asking(names: Collection[str]) -> list[str]:
     return _enabled(names) if may_have_a_gpu() or os.environ.get(VARIABLE) else []
 
 
-def _warn_of_failures(found: Sequence[Found]) -> None:
+def _warn_of_failures(found: Sequence[SurveyResult]) -> None:
     """Or a GPU with a broken driver would be passed over for the CPU in silence."""
     for each in found:
         if each.failed:
             log.warning("%s", _trouble(each))
 
 
-def _trouble(found: Found) -> str:
+def _trouble(found: SurveyResult) -> str:
     return f"The {found.backend} backend cannot start: {found.problem}. {found.remedy}"
+
+
+def target_device(arch: str) -> Device:
+    for pattern, (backend, vendor) in _TARGETS.items():
+        if re.fullmatch(pattern, name := arch.lower()):
+            if lacking := lacking_module(backend):
+                raise InputError(f"--target {arch}: {lacking.problem}. {lacking.remedy}")
+            return replace(
+                cpu_device(),
+                selector=name,
+                name=name,
+                backend=backend,
+                vendor=vendor,
+                arch=name,
+                ids=[],
+            )
+    raise InputError(
+        f"--target: {arch!r} is not an architecture. Name one of NVIDIA's or AMD's, such as "
+        "sm_90, sm_121 or gfx1151."
+    )

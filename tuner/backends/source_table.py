@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import PurePosixPath
+from typing import ClassVar
 
 from pydantic import Field
 
@@ -102,3 +103,9 @@ class SourceTable(KernelSpec):
                     if name.lower() in unused and name not in knobs and name != "defined":
                         knob = unused[name.lower()]
                         yield f"knobs.{knob}: {path} has no {knob!r}. Did you mean {name!r}?"
+
+
+class CTable(SourceTable):
+    STATISTICS: ClassVar[tuple[str, ...]] = "local_bytes", "registers", "spills"
+
+    openmp: bool = False

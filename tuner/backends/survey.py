@@ -16,7 +16,7 @@ from tuner.backends.cpu import usable_cores
 from tuner.backends.gpu.identity import DeviceInfo, device_of
 from tuner.core.backends import BUILT_IN, backends
 from tuner.core.errors import DeviceError, InputError, suggestion
-from tuner.isolate.child import Child, Died, Overran
+from tuner.isolate.child import Child, ChildDied, ChildTimeout
 from tuner.isolate.serve import Limit
 
 LIMIT_S = 60
@@ -25,7 +25,7 @@ _GPU_NODES = "nvidia[0-9]*", "dri/renderD*", "kfd", "dxg", "mali*", "nvgpu*"
 
 
 @dataclass(frozen=True)
-class Found:
+class SurveyResult:
     """A backend's devices; or why it has none, and what to do about that.
 
     `failed` means that its driver is here and does not work, so a GPU may have been missed.
@@ -53,12 +53,12 @@ def may_have_a_gpu() -> bool:
     return sys.platform != "linux" or any(any(Path("/dev").glob(node)) for node in _GPU_NODES)
 
 
-def survey(names: Sequence[str]) -> list[Found]:
+def survey(names: Sequence[str]) -> list[SurveyResult]:
     with ThreadPoolExecutor(max(1, len(names))) as pool:
         return list(pool.map(_ask, names))
 
 
-def lacking_module(name: str) -> Found | None:
+def lacking_module(name: str) -> SurveyResult | None:
     module = backends()[name].module
     try:
         if not module or importlib.util.find_spec(module):
@@ -68,10 +68,10 @@ def lacking_module(name: str) -> Found | None:
     remedy = (
         f'In a clone of Fleet, run: pip install ".[{name}]"' if name in BUILT_IN else "Install it."
     )
-    return Found(name, problem=f"the Python module {module} is not installed", remedy=remedy)
+    return SurveyResult(name, problem=f"the Python module {module} is not installed", remedy=remedy)
 
 
-def _ask(name: str) -> Found:
+def _ask(name: str) -> SurveyResult:
     if lacking := lacking_module(name):
         return lacking
     backend = backends()[name]
@@ -82,16 +82,16 @@ def _ask(name: str) -> Found:
         try:
             seen, absence = child.call("look", function=backend.survey)
             if devices := [device_of(name, at, DeviceInfo(**each)) for at, each in enumerate(seen)]:
-                return Found(name, devices)
-            return Found(name, problem=absence, remedy=f"Install {backend.driver}.")
+                return SurveyResult(name, devices)
+            return SurveyResult(name, problem=absence, remedy=f"Install {backend.driver}.")
         except DeviceError as error:
             problem = str(error).rstrip(".")
-        except Died as death:
+        except ChildDied as death:
             last = death.stderr.rpartition("\n")[2][:300]
             problem = f"it ended with {death.how}" + f": {last}" * bool(last)
-        except Overran:
+        except ChildTimeout:
             problem = f"its driver gave no answer in {LIMIT_S} s"
-    return Found(name, [], problem, f"Repair or reinstall {backend.driver}.", failed=True)
+    return SurveyResult(name, [], problem, f"Repair or reinstall {backend.driver}.", failed=True)
 
 
 class Surveyor:

@@ -12,8 +12,8 @@ from tuner.core.objective import TIME
 from tuner.core.trial import Trial, Winner
 from tuner.interop.formats.results import Measurement, Recording
 from tuner.isolate.child import Halt
-from tuner.measure.gate import BASELINE, judge
-from tuner.measure.instrument import Lineup, SearchState, winner_of
+from tuner.measure.gate import BASELINE, compare_contenders
+from tuner.measure.instrument import GateInput, SearchState, winner_of
 from tuner.space.listed import ListedSpace
 from tuner.task.parse import parse_spec
 from tuner.task.spec import MAX_NAME
@@ -74,7 +74,7 @@ class Replay:
         self._kernel = kernel
         self._spend = spend
 
-    def upholds(self, trial: Trial) -> bool:
+    def still_valid(self, trial: Trial) -> bool:
         return True
 
     def prepare(self, configs: Sequence[Config], halt: Halt) -> None:
@@ -83,7 +83,7 @@ class Replay:
     def is_prepared(self, config: Config) -> bool:
         return True
 
-    def climb(self, config: Config, standing: SearchState | None, halt: Halt) -> Trial:
+    def evaluate(self, config: Config, state: SearchState | None, halt: Halt) -> Trial:
         found = self._kernel.measurement(config)
         self._spend(max(MIN_TRIAL_S, sum(found.rung_costs_s.values())), halt)
         trial = partial(Trial, config, rung_costs_s=found.rung_costs_s)
@@ -92,9 +92,9 @@ class Replay:
         launches = max(1, len(found.runs_ms))
         return trial(figures={TIME: found.time_ms}, samples=launches, launches=launches)
 
-    def gate(self, lineup: Lineup, time_left_s: float, halt: Halt) -> Winner:
+    def gate(self, gate_input: GateInput, time_left_s: float, halt: Halt) -> Winner:
         """Runs the real gate on launches drawn from the recorded ones. Times stay as recorded."""
-        configs = [lineup.baseline, *lineup.finalists]
+        configs = [gate_input.baseline, *gate_input.finalists]
         contenders = list(map(self._kernel.measurement, configs))
         rng, spent_s = Random(key_of(configs)), 0.0
 
@@ -105,11 +105,11 @@ class Replay:
             return Sample(seconds, launches)
 
         samplers = [partial(sample, _centred_runs_s(contender)) for contender in contenders]
-        incumbent = lineup.place_of_incumbent(configs)
-        found = judge(samplers, incumbent, True, rng, lambda: spent_s, time_left_s)
+        incumbent = gate_input.incumbent_index(configs)
+        found = compare_contenders(samplers, incumbent, True, rng, lambda: spent_s, time_left_s)
         self._spend(spent_s, halt)
         times_ms = [contender.time_ms or 0 for contender in contenders]
-        return winner_of(lineup, configs, found, (found.proven or [BASELINE])[0], times_ms)
+        return winner_of(gate_input, configs, found, (found.proven or [BASELINE])[0], times_ms)
 
 
 def _centred_runs_s(measurement: Measurement) -> list[float]:

@@ -31,7 +31,7 @@ def never() -> bool:
     return False
 
 
-class Died(Exception):
+class ChildDied(Exception):
     """The child ended during a call. `how` is like "SIGSEGV" or "exit status 3"."""
 
     def __init__(self, how: str, stderr: str) -> None:
@@ -40,7 +40,7 @@ class Died(Exception):
         self.stderr = stderr
 
 
-class Overran(Exception):
+class ChildTimeout(Exception):
     """The child passed the limit that it had announced, and has been killed."""
 
 
@@ -103,10 +103,10 @@ class Child:
             os.close(stderr)
         try:
             self._exchange(self._opening, halt, START_LIMIT_S)
-        except Died as death:
+        except ChildDied as death:
             last = death.stderr.rpartition("\n")[2]
             raise DeviceError(f"a child process cannot start ({death.how}): {last}") from None
-        except Overran:
+        except ChildTimeout:
             raise DeviceError(f"a child process did not start in {START_LIMIT_S} s.") from None
 
     def _exchange(
@@ -132,7 +132,7 @@ class Child:
             elif self._process.poll() is not None:
                 raise self._death()
             elif deadline and time.monotonic() > deadline:
-                raise Overran
+                raise ChildTimeout
             if halt():
                 raise Halted
 
@@ -152,7 +152,7 @@ class Child:
         self._tail = (self._tail + data)[-STDERR_TAIL_BYTES:]
         return bool(data)
 
-    def _death(self) -> Died:
+    def _death(self) -> ChildDied:
         assert self._process is not None
         try:
             code = self._process.wait(timeout=5)
@@ -160,7 +160,7 @@ class Child:
         except subprocess.TimeoutExpired:
             how = "a broken connection"
         self._drain()
-        return Died(how, self._tail.decode(errors="replace").strip())
+        return ChildDied(how, self._tail.decode(errors="replace").strip())
 
 
 def _without_secrets() -> dict[str, str]:

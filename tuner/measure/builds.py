@@ -1,5 +1,7 @@
-"""Builds configs side by side, each distinct program once, and keeps a bounded number."""
+"""Builds configs in parallel child processes, each distinct program once, and caches them."""
 
+import os
+import pkgutil
 import shutil
 import tempfile
 import threading
@@ -13,13 +15,39 @@ from pathlib import Path
 from queue import LifoQueue
 from typing import Any
 
-from tuner.backends.base import Binary, Plans, Source, Toolchain
-from tuner.backends.gpu.compiler import on_paper, worst
+from tuner.backends.base import Binary, Compiler, Plans, Source, Toolchain, plans_from
+from tuner.backends.gpu.compiler import launch_statistics, worst
 from tuner.core.backends import Backend
 from tuner.core.config import Config, digest_of, key_of
 from tuner.core.errors import DeviceError, Halted
 from tuner.core.trial import Refused, Rejection, Status
-from tuner.isolate.child import Child, Died, Halt, Overran
+from tuner.isolate.child import Child, ChildDied, ChildTimeout, Halt
+from tuner.isolate.serve import Limit
+
+SET_UP_LIMIT_S = 120
+
+
+class Builder:
+    def __init__(self, limit: Limit, compiler: str, source: dict[str, Any], limit_s: float) -> None:
+        os.chdir(source["folder"])
+        self._compiler: Compiler = pkgutil.resolve_name(compiler)(Source(**source))
+        self._limit = limit
+        self._limit_s = limit_s
+
+    def set_up(self, scratch: str) -> Toolchain:
+        self._limit(SET_UP_LIMIT_S)
+        return self._compiler.set_up(Path(scratch))
+
+    def identify(self, config: Config) -> str:
+        self._limit(self._limit_s)
+        return self._compiler.identify(config)
+
+    def build(self, config: Config, folder: str, plans: list[list[dict[str, Any]]]) -> Binary:
+        self._limit(self._limit_s)
+        return self._compiler.build(config, Path(folder), plans_from(plans))
+
+    def command(self, config: Config) -> list[str]:
+        return self._compiler.command(config)
 
 
 @dataclass(frozen=True)
@@ -51,7 +79,7 @@ class Builds:
         self._scratch = scratch
         options = {"compiler": backend.compiler, "source": source, "limit_s": limit_s}
         self._children = [
-            Child("tuner.measure.builder:Builder", options, cores, scratch)
+            Child("tuner.measure.builds:Builder", options, cores, scratch)
             for _ in range(self.width)
         ]
         self._idle: LifoQueue[Child] = LifoQueue()
@@ -64,8 +92,8 @@ class Builds:
     def set_up(self, halt: Halt) -> Toolchain:
         try:
             toolchain = Toolchain(**self._call("set_up", halt, scratch=str(self._scratch)))
-        except (Died, Overran) as error:
-            how = f"ends with {error.how}" if isinstance(error, Died) else "hangs"
+        except (ChildDied, ChildTimeout) as error:
+            how = f"ends with {error.how}" if isinstance(error, ChildDied) else "hangs"
             raise DeviceError(f"the compiler {how} on a plain file. Repair it.") from None
         self._device_limits = toolchain.limits
         return toolchain
@@ -112,7 +140,7 @@ class Builds:
     def _build(self, config: Config, halt: Halt) -> Build:
         started = time.monotonic()
         try:
-            known = on_paper(plans := self._plans(config), self._device_limits)
+            known = launch_statistics(plans := self._plans(config), self._device_limits)
             # Some drivers die on a block that is too large, and none could launch it.
             if any(value > self._device_limits.get(name, value) for name, value in known.items()):
                 return Build(Binary("", "", known), time.monotonic() - started)
@@ -139,7 +167,9 @@ class Builds:
                 built = Binary(
                     **self._call("build", halt, config=config, folder=folder, plans=plans)
                 )
-            return replace(built, statistics=worst([on_paper(plans, {}), built.statistics]))
+            return replace(
+                built, statistics=worst([launch_statistics(plans, {}), built.statistics])
+            )
         except BaseException as error:
             shutil.rmtree(folder, ignore_errors=True)
             if isinstance(error, Refused):
@@ -150,12 +180,12 @@ class Builds:
     def _faults(self) -> Iterator[None]:
         try:
             yield
-        except Overran:
+        except ChildTimeout:
             cause, bound = "over the build limit", self._limit_s
             detail = f"the build took over {bound:g} s. Raise limits.build to try it again."
             rejection = Rejection(Status.BUILD_TIMEOUT, cause, detail, limit="build", bound=bound)
             raise Refused(rejection) from None
-        except Died as death:
+        except ChildDied as death:
             detail = f"the builder ended with {death.how}"
             raise Refused(Rejection(Status.BUILD_ERROR, detail, detail, death.stderr)) from None
 

@@ -8,8 +8,8 @@ from statistics import median
 from tuner.backends.command.process import CommandResult, expand, variables_of
 from tuner.core.config import label_of
 from tuner.core.errors import InputError
-from tuner.isolate.child import Died, Halt, Overran
-from tuner.measure.instrument import Built
+from tuner.isolate.child import ChildDied, ChildTimeout, Halt
+from tuner.measure.instrument import BuiltConfig
 from tuner.measure.workspace import Workspace
 from tuner.task.spec import BenchmarkSpec
 
@@ -27,7 +27,7 @@ class FullBenchmark:
             "tuner.backends.command.process:CommandHost", {"limit_s": spec.limit}
         )
 
-    def objection(self, challenger: Built, baseline: Built, halt: Halt) -> str | None:
+    def failure(self, challenger: BuiltConfig, baseline: BuiltConfig, halt: Halt) -> str | None:
         """Why the challenger may not win, if it may not."""
         ratios = []
         with closing(self._child):
@@ -44,7 +44,7 @@ class FullBenchmark:
             return f"{label_of(challenger.config)} lost the full benchmark by {loss:.0%}"
         return None
 
-    def _baseline_cost(self, baseline: Built, halt: Halt) -> float:
+    def _baseline_cost(self, baseline: BuiltConfig, halt: Halt) -> float:
         try:
             return self._cost(baseline, halt)
         except _NoFigure as failure:
@@ -52,7 +52,7 @@ class FullBenchmark:
                 f"{self._place}: benchmark: with the baseline, {failure}. Mend the command."
             ) from None
 
-    def _cost(self, built: Built, halt: Halt) -> float:
+    def _cost(self, built: BuiltConfig, halt: Halt) -> float:
         config, binary = built.config, built.binary.path
         variables = variables_of(config, self._workspace.source.variables) | {
             "FLEET_BINARY": binary
@@ -62,9 +62,9 @@ class FullBenchmark:
             done = CommandResult(
                 **self._child.call("run", halt, words=words, folder=folder, variables=variables)
             )
-        except Overran:
+        except ChildTimeout:
             raise _NoFigure(f"it ran past benchmark.limit, {self._spec.limit:g} s") from None
-        except Died as death:
+        except ChildDied as death:
             raise _NoFigure(f"it ended its parent with {death.how}") from None
         if done.status:
             raise _NoFigure(f"it ended with {done.how} ({done.last_line})")

@@ -16,7 +16,7 @@ from tuner.measure.timing import MIN_CPU_SHARE, Sampler, batch_depth, cpu_share,
 FALSE_WIN_RATE = 0.01
 # Two copies of one program can differ this much, every time, by where they lie in memory.
 MIN_SPEEDUP = 1.01
-LOOKS = (14, 24, 48, 96, 192, 384)
+CHECKPOINTS = (14, 24, 48, 96, 192, 384)
 GATE_BATCH_S = 0.002
 RANKING_S = 1.5
 PATIENCE_S = 10.0
@@ -42,7 +42,7 @@ class Ratio:
 
 
 @dataclass(frozen=True)
-class Judgement:
+class GateResult:
     """`proven` lists the contenders that beat the baseline, the one to ship first.
 
     `figures` has each contender's medians, where samples have figures. `note` is theirs.
@@ -78,7 +78,7 @@ class _Rounds:
             for sampler in samplers
         ]
         # Any finalist may win by luck at any look, so the risk is split among them all.
-        self._risk = FALSE_WIN_RATE / (max(1, len(samplers) - 1) * len(LOOKS))
+        self._risk = FALSE_WIN_RATE / (max(1, len(samplers) - 1) * len(CHECKPOINTS))
         self.samples: list[list[Sample]] = [[] for _ in samplers]
         self.count = 0
 
@@ -116,7 +116,7 @@ def median_figures(samples: Sequence[Sample]) -> dict[str, float]:
     return {name: median(each) for name, each in values.items()}
 
 
-def judge(
+def compare_contenders(
     samplers: Sequence[Sampler],
     incumbent: int | None,
     queued: bool,
@@ -124,22 +124,22 @@ def judge(
     clock: Callable[[], float],
     deadline: float = math.inf,
     least: float = MIN_SPEEDUP,
-) -> Judgement:
+) -> GateResult:
     """Compares the contenders with the baseline, which is first. The first look is always taken."""
     started = clock()
     rounds = _Rounds(samplers, queued, rng, least)
     everyone = list(range(len(samplers)))
-    rounds.play(everyone, LOOKS[0])
+    rounds.play(everyone, CHECKPOINTS[0])
     deadline = min(deadline, started + max(PATIENCE_S, 4 * (clock() - started)))
 
     def proven() -> list[int]:
         return rounds.ranked([i for i in everyone[1:] if rounds.ratio(i, BASELINE).proven])
 
     playing = everyone
-    for look in LOOKS[1:]:
+    for look in CHECKPOINTS[1:]:
         ahead = proven()
         # The second look is for all: the first gives an interval as wide as its range.
-        if look > LOOKS[1]:
+        if look > CHECKPOINTS[1]:
             playing = [
                 index
                 for index in playing
@@ -159,7 +159,7 @@ def judge(
     if incumbent in order and not rounds.ratio(order[0], incumbent).proven:
         order = [incumbent, *(index for index in order if index != incumbent)]
     share = cpu_share([sample for samples in rounds.samples for sample in samples])
-    return Judgement(
+    return GateResult(
         proven=order,
         speedups=[rounds.ratio(index, BASELINE) for index in everyone],
         times_s=[

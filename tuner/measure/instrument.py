@@ -8,7 +8,7 @@ from tuner.backends.base import Binary, Sample
 from tuner.core.config import Config, key_of
 from tuner.core.trial import Trial, Verdict, Winner
 from tuner.isolate.child import Halt
-from tuner.measure.gate import BASELINE, Judgement
+from tuner.measure.gate import BASELINE, GateResult
 
 
 @dataclass(frozen=True)
@@ -21,22 +21,22 @@ class SearchState:
 
 
 @dataclass(frozen=True)
-class Lineup:
+class GateInput:
     """Who goes to the gate. The incumbent, if there is one, is among the finalists."""
 
     baseline: Config
     finalists: list[Config]
     incumbent: Config | None = None
 
-    def place_of_incumbent(self, configs: Sequence[Config]) -> int | None:
+    def incumbent_index(self, configs: Sequence[Config]) -> int | None:
         keys = list(map(key_of, configs))
         return keys.index(key_of(self.incumbent)) if key_of(self.incumbent) in keys else None
 
 
 def winner_of(
-    lineup: Lineup,
+    gate_input: GateInput,
     configs: Sequence[Config],
-    found: Judgement,
+    found: GateResult,
     chosen: int,
     times_ms: Sequence[float],
 ) -> Winner:
@@ -48,9 +48,9 @@ def winner_of(
         time_ms=times_ms[chosen],
         speedup=speedup.value,
         interval=(speedup.low, speedup.high) if faster else None,
-        baseline=lineup.baseline,
+        baseline=gate_input.baseline,
         baseline_ms=times_ms[BASELINE],
-        considered=[lineup.baseline, *lineup.finalists],
+        considered=[gate_input.baseline, *gate_input.finalists],
         rounds=found.rounds,
         figures=found.figures[chosen],
         baseline_figures=found.figures[BASELINE],
@@ -66,21 +66,21 @@ class Instrument(Protocol):
     def terms(self) -> str:
         """What `Winner.terms` must be for a winner to stand."""
 
-    def upholds(self, trial: Trial) -> bool:
+    def still_valid(self, trial: Trial) -> bool:
         """Whether an earlier trial would end the same way today."""
 
     def prepare(self, configs: Sequence[Config], halt: Halt) -> None: ...
 
     def is_prepared(self, config: Config) -> bool: ...
 
-    def climb(self, config: Config, standing: SearchState | None, halt: Halt) -> Trial: ...
+    def evaluate(self, config: Config, state: SearchState | None, halt: Halt) -> Trial: ...
 
-    def gate(self, lineup: Lineup, time_left_s: float, halt: Halt) -> Winner | Trial:
+    def gate(self, gate_input: GateInput, time_left_s: float, halt: Halt) -> Winner | Trial:
         """The winner, or else the failure of a contender that had passed before."""
 
 
 @dataclass(frozen=True)
-class Built:
+class BuiltConfig:
     config: Config
     binary: Binary
 
@@ -93,19 +93,19 @@ class Rungs(Protocol):
     def renew(self, halt: Halt, always: bool) -> None:
         """Replaces the process that runs builds, always or if it has run many."""
 
-    def check(self, built: Built, halt: Halt) -> None: ...
+    def check(self, built: BuiltConfig, halt: Halt) -> None: ...
 
     def measure(
         self,
-        built: Built,
-        standing: SearchState | None,
+        built: BuiltConfig,
+        state: SearchState | None,
         binary_of: Callable[[Config], Binary],
         halt: Halt,
     ) -> Trial:
         """Follows `check`. The trial has figures, or is contended."""
 
-    def sample(self, built: Built, halt: Halt, launches: int) -> Sample:
+    def sample(self, built: BuiltConfig, halt: Halt, launches: int) -> Sample:
         """For the gate."""
 
-    def check_again(self, built: Built, halt: Halt) -> None:
+    def check_again(self, built: BuiltConfig, halt: Halt) -> None:
         """One call, of a build that has passed `check`."""

@@ -11,18 +11,18 @@ from tuner.core.errors import DeviceError, InputError
 from tuner.core.objective import ENERGY, POWER, TIME, WALL
 from tuner.core.trial import Rejection, Status, Trial
 from tuner.isolate.child import Halt
-from tuner.measure.gauges import (
+from tuner.measure.instrument import BuiltConfig, SearchState
+from tuner.measure.limits import timeout
+from tuner.measure.meters import (
     COUNTER_PATIENCE_S,
     PAUSES_BEFORE_WINDOWS_S,
-    Gauges,
-    PowerTap,
+    Meters,
+    PowerSampler,
     energy_figures,
     idle_power_w,
     working_power_w,
 )
-from tuner.measure.instrument import Built, SearchState
-from tuner.measure.limits import timeout
-from tuner.measure.timing import Pace, Window, is_hopeless
+from tuner.measure.timing import KnownTimes, Window, is_too_slow
 from tuner.measure.workspace import Workspace
 
 # Sensors are read every 20 to 100 ms, and some give the mean of the last second.
@@ -35,12 +35,12 @@ FULL_DUTY, MIN_DUTY = 0.98, 0.05
 
 
 class KernelRungs:
-    def __init__(self, workspace: Workspace, gauges: Gauges) -> None:
+    def __init__(self, workspace: Workspace, meters: Meters) -> None:
         self._workspace = workspace
-        self._gauges = gauges
+        self._meters = meters
         self._timing = timing = workspace.task.spec.timing
         self._objective = workspace.task.objective
-        if self._objective and gauges.power is None:
+        if self._objective and meters.power is None:
             raise InputError(
                 f"{workspace.task.place}: objective: the power of {workspace.device.name} cannot "
                 f"be read here, so it has no {self._objective.figure}. `fleet devices` shows what "
@@ -55,36 +55,38 @@ class KernelRungs:
 
     def renew(self, halt: Halt, always: bool) -> None:
         runner = self._workspace.runner(halt)
-        runner.close() if always else runner.replace_if_worn()
+        runner.close() if always else runner.replace_if_full()
 
-    def check(self, built: Built, halt: Halt) -> None:
+    def check(self, built: BuiltConfig, halt: Halt) -> None:
         runner = self._workspace.runner(halt)
         runner.check(built.binary, 0, 0, halt)
         self._last_call = runner.check(built.binary, 0, 1, halt)
         for problem in self._workspace.check_problems(built.config):
             runner.check(built.binary, problem, 0, halt)
 
-    def check_again(self, built: Built, halt: Halt) -> None:
+    def check_again(self, built: BuiltConfig, halt: Halt) -> None:
         """On inputs that it has never seen: it may have been timed repeating an old answer."""
         self._workspace.runner(halt).check(built.binary, 0, 2, halt)
 
     def measure(
         self,
-        built: Built,
-        standing: SearchState | None,
+        built: BuiltConfig,
+        state: SearchState | None,
         binary_of: Callable[[Config], Binary],
         halt: Halt,
     ) -> Trial:
-        pace, sentinel, figures = None, None, {}
-        if standing and not self._objective:
-            pace = Pace(standing.sentinel_cost / 1e3, standing.best_cost / 1e3)
-        if pace and is_hopeless(self._last_call, replace(pace, best_s=pace.best_s * self._drift)):
+        known, sentinel, figures = None, None, {}
+        if state and not self._objective:
+            known = KnownTimes(state.sentinel_cost / 1e3, state.best_cost / 1e3)
+        if known and is_too_slow(
+            self._last_call, replace(known, best_s=known.best_s * self._drift)
+        ):
             call = self._last_call
             window = Window(call.seconds, self._drift, samples=1, launches=1, note=call.note)
         else:
-            sentinel = binary_of(standing.sentinel) if standing and pace else None
-            window = self._window(built.binary, sentinel, pace, halt)
-            if self._gauges.power and self._energy_s and not window.refusal:
+            sentinel = binary_of(state.sentinel) if state and known else None
+            window = self._window(built.binary, sentinel, known, halt)
+            if self._meters.power and self._energy_s and not window.refusal:
                 figures = self._energy(built.binary, window.time_s, halt)
             self.check_again(built, halt)
         if window.refusal:
@@ -104,7 +106,7 @@ class KernelRungs:
             note=window.note,
         )
 
-    def sample(self, built: Built, halt: Halt, launches: int) -> Sample:
+    def sample(self, built: BuiltConfig, halt: Halt, launches: int) -> Sample:
         sample = self._workspace.runner(halt).sample(built.binary, launches, halt)
         if self._objective is None:
             return sample
@@ -114,14 +116,14 @@ class KernelRungs:
         return Sample(figures[WALL] / 1e3, 1, cost=cost, figures=figures, note=sample.note)
 
     def _window(
-        self, binary: Binary, sentinel: Binary | None, pace: Pace | None, halt: Halt
+        self, binary: Binary, sentinel: Binary | None, known: KnownTimes | None, halt: Halt
     ) -> Window:
         runner, queued = self._workspace.runner(halt), self._timing.mode == "queued"
         for pause_s in PAUSES_BEFORE_WINDOWS_S:
             time.sleep(pause_s)
-            self._gauges.start()
-            window, busy_s = runner.window(binary, queued, sentinel, pace, halt)
-            window = replace(window, refusal=window.refusal or self._gauges.refusal(busy_s))
+            self._meters.start()
+            window, busy_s = runner.window(binary, queued, sentinel, known, halt)
+            window = replace(window, refusal=window.refusal or self._meters.refusal(busy_s))
             if self._timing.contended == "admit" and 0 < window.time_s < math.inf:
                 window = replace(window, refusal=None)
             if not window.refusal:
@@ -130,16 +132,20 @@ class KernelRungs:
 
     def _energy(self, binary: Binary, launch_s: float, halt: Halt) -> dict[str, float]:
         """Keeps the device busy with the kernel for a while, and reads its power."""
-        device, meter = self._workspace.device, self._gauges.power
+        device, meter = self._workspace.device, self._meters.power
         runner, batches = self._workspace.runner(halt), []
         depth = max(1, round(min(MAX_ENERGY_DEPTH, ENERGY_BATCH_S / max(launch_s, 1e-9))))
         if not device.on_host:
             runner.sample(binary, 1, halt)  # Any warm-up must be over before the reading starts.
-        tap = PowerTap(meter)
-        while tap.elapsed_s < self._energy_s + COUNTER_PATIENCE_S * tap.awaits_a_step:
+        power = PowerSampler(meter)
+        while power.elapsed_s < self._energy_s + COUNTER_PATIENCE_S * power.awaits_a_step:
             batches.append(runner.sample(binary, depth, halt))
-            tap.look()
-        watts, wall_s, busy_s = tap.mean_w(), tap.elapsed_s, sum(each.seconds for each in batches)
+            power.look()
+        watts, wall_s, busy_s = (
+            power.mean_w(),
+            power.elapsed_s,
+            sum(each.seconds for each in batches),
+        )
         # A GPU is idle while the host queues the next batch, which would lower the mean.
         if meter and batches and not device.on_host and (duty := busy_s / wall_s) < FULL_DUTY:
             if duty < MIN_DUTY:

@@ -15,10 +15,10 @@ from tuner.core.objective import TIME
 from tuner.core.trial import Oracle, Refused, Rejection, Status, Trial, Winner
 from tuner.isolate.child import Halt
 from tuner.measure.full_benchmark import FullBenchmark
-from tuner.measure.gate import BASELINE, MIN_SPEEDUP, Judgement, judge
-from tuner.measure.gauges import Gauges
-from tuner.measure.instrument import Built, Lineup, Rungs, SearchState, winner_of
+from tuner.measure.gate import BASELINE, MIN_SPEEDUP, GateResult, compare_contenders
+from tuner.measure.instrument import BuiltConfig, GateInput, Rungs, SearchState, winner_of
 from tuner.measure.kernel_rungs import KernelRungs
+from tuner.measure.meters import Meters
 from tuner.measure.program_rungs import ProgramRungs
 from tuner.measure.workspace import Workspace
 
@@ -36,18 +36,18 @@ class _FailedAtGate(Exception):
 class Ladder:
     """The `Instrument` that runs real code."""
 
-    def __init__(self, workspace: Workspace, gauges: Gauges | None = None) -> None:
-        gauges = gauges or Gauges()
+    def __init__(self, workspace: Workspace, meters: Meters | None = None) -> None:
+        meters = meters or Meters()
         self._workspace = workspace
-        self._running = gauges.running
+        self._running = meters.running
         kind = KernelRungs if workspace.backend.runtime else ProgramRungs
-        self._rungs: Rungs = kind(workspace, gauges)
+        self._rungs: Rungs = kind(workspace, meters)
         self._toolchain_proven = False
         self.ahead = BUILDS_AHEAD if workspace.builds.width > 1 else 1
         self.terms = workspace.task.gate_terms
 
-    def upholds(self, trial: Trial) -> bool:
-        return self._workspace.limits.uphold(trial)
+    def still_valid(self, trial: Trial) -> bool:
+        return self._workspace.limits.still_valid(trial)
 
     def prepare(self, configs: Sequence[Config], halt: Halt) -> None:
         self._toolchain_proven = False
@@ -56,109 +56,113 @@ class Ladder:
     def is_prepared(self, config: Config) -> bool:
         return self._workspace.builds.has(config)
 
-    def climb(self, config: Config, standing: SearchState | None, halt: Halt) -> Trial:
+    def evaluate(self, config: Config, state: SearchState | None, halt: Halt) -> Trial:
         build = self._workspace.builds.get(config, halt)
         binary, costs = build.result, {"static": build.seconds}
         statistics = binary.statistics if isinstance(binary, Binary) else {}
-        if isinstance(binary, Binary) and (breach := self._workspace.limits.judge(binary)):
-            return Trial(config, rejection=breach, statistics=statistics, rung_costs_s=costs)
+        if isinstance(binary, Binary) and (
+            violation := self._workspace.limits.rejection_of(binary)
+        ):
+            return Trial(config, rejection=violation, statistics=statistics, rung_costs_s=costs)
         with self._running():
             try:
                 if isinstance(binary, Rejection):
                     raise Refused(binary)
-                built, binary_of = Built(config, binary), partial(self._known_good, halt=halt)
+                built, binary_of = BuiltConfig(config, binary), partial(self._known_good, halt=halt)
                 self._rungs.renew(halt, always=False)
                 with _stopwatch(costs, "correctness"):
                     self._rungs.check(built, halt)
                 with _stopwatch(costs, "timing"):
-                    trial = self._rungs.measure(built, standing, binary_of, halt)
+                    trial = self._rungs.measure(built, state, binary_of, halt)
             except Refused as refusal:
-                self._clear_the_box(
-                    refusal.rejection, standing.sentinel if standing else None, halt
+                self._check_device_health(
+                    refusal.rejection, state.sentinel if state else None, halt
                 )
                 trial = Trial(config, rejection=refusal.rejection)
         return replace(trial, statistics=statistics, rung_costs_s=costs)
 
-    def gate(self, lineup: Lineup, time_left_s: float, halt: Halt) -> Winner | Trial:
+    def gate(self, gate_input: GateInput, time_left_s: float, halt: Halt) -> Winner | Trial:
         deadline = time.monotonic() + time_left_s
-        considered = [lineup.baseline, *lineup.finalists]
+        considered = [gate_input.baseline, *gate_input.finalists]
         self.prepare(considered, halt)
         with self._running():
             try:
-                return self._gate(lineup, deadline, halt)
+                return self._gate(gate_input, deadline, halt)
             except _FailedAtGate as failure:
                 others = [each for each in considered if key_of(each) != key_of(failure.config)]
-                self._clear_the_box(failure.rejection, (others or considered)[0], halt)
+                self._check_device_health(failure.rejection, (others or considered)[0], halt)
                 return Trial(failure.config, rejection=failure.rejection)
 
-    def _gate(self, lineup: Lineup, deadline: float, halt: Halt) -> Winner:
+    def _gate(self, gate_input: GateInput, deadline: float, halt: Halt) -> Winner:
         rungs, task = self._rungs, self._workspace.task
         rungs.renew(halt, always=True)
 
-        def sample(built: Built, launches: int) -> Sample:
-            with _blaming(built.config):
+        def sample(built: BuiltConfig, launches: int) -> Sample:
+            with _rejections_of(built.config):
                 return rungs.sample(built, halt, launches)
 
-        contenders = self._admit(lineup, halt)
+        contenders = self._admit(gate_input, halt)
         configs = [built.config for built in contenders]
-        incumbent = lineup.place_of_incumbent(configs)
+        incumbent = gate_input.incumbent_index(configs)
         samplers = [partial(sample, built) for built in contenders]
         margin = task.spec.objective.margin
         least = MIN_SPEEDUP if margin is None else 1 + margin
-        found = judge(samplers, incumbent, rungs.queued, Random(), time.monotonic, deadline, least)
+        found = compare_contenders(
+            samplers, incumbent, rungs.queued, Random(), time.monotonic, deadline, least
+        )
         for built in contenders:
-            with _blaming(built.config):
+            with _rejections_of(built.config):
                 rungs.check_again(built, halt)
         if math.isnan(found.times_s[BASELINE]):
             raise DeviceError("the clock gives no time for the baseline.")
-        chosen, objections = self._choose(found, contenders, incumbent, halt)
+        chosen, failures = self._choose(found, contenders, incumbent, halt)
         pairs = zip(found.figures, found.times_s, strict=True)
         times_ms = [figures.get(TIME, 1e3 * time_s) for figures, time_s in pairs]
         return replace(
-            winner_of(lineup, configs, found, chosen, times_ms),
+            winner_of(gate_input, configs, found, chosen, times_ms),
             statistics=contenders[chosen].binary.statistics,
             contended=found.contended and task.spec.timing.contended == "refuse",
             terms=self.terms,
-            note="; ".join(filter(None, [*objections, found.note])),
+            note="; ".join(filter(None, [*failures, found.note])),
             objective=task.objective,
             oracle=task.oracle(self._workspace.device.backend) or Oracle.REFERENCE,
         )
 
-    def _admit(self, lineup: Lineup, halt: Halt) -> list[Built]:
+    def _admit(self, gate_input: GateInput, halt: Halt) -> list[BuiltConfig]:
         """The contenders, checked afresh, less those whose machine code is already among them."""
-        first = [lineup.baseline, *([lineup.incumbent] if lineup.incumbent else [])]
-        by_code: dict[str, Built] = {}
-        for config in first + lineup.finalists:
-            with _blaming(config):
+        first = [gate_input.baseline, *([gate_input.incumbent] if gate_input.incumbent else [])]
+        by_code: dict[str, BuiltConfig] = {}
+        for config in first + gate_input.finalists:
+            with _rejections_of(config):
                 binary = self._workspace.builds.get(config, halt).result
                 if isinstance(binary, Rejection):
                     raise Refused(binary)
                 if binary.code not in by_code:
-                    self._rungs.check(built := Built(config, binary), halt)
+                    self._rungs.check(built := BuiltConfig(config, binary), halt)
                     by_code[binary.code] = built
         return list(by_code.values())
 
     def _choose(
         self,
-        found: Judgement,
-        contenders: list[Built],
+        found: GateResult,
+        contenders: list[BuiltConfig],
         incumbent: int | None,
         halt: Halt,
     ) -> tuple[int, list[str]]:
         """The first proven contender that the task's full benchmark has nothing against."""
         workspace = self._workspace
-        objections: list[str] = []
+        failures: list[str] = []
         for index in found.proven:
             # An incumbent has passed it before: under other terms it would not be one.
             if (spec := workspace.task.spec.benchmark) is None or index == incumbent:
-                return index, objections
+                return index, failures
             benchmark = FullBenchmark(spec, workspace)
             if (
-                objection := benchmark.objection(contenders[index], contenders[BASELINE], halt)
+                failure := benchmark.failure(contenders[index], contenders[BASELINE], halt)
             ) is None:
-                return index, objections
-            objections.append(objection)
-        return BASELINE, objections
+                return index, failures
+            failures.append(failure)
+        return BASELINE, failures
 
     def _known_good(self, config: Config, halt: Halt) -> Binary:
         binary = self._workspace.builds.get(config, halt).result
@@ -166,7 +170,7 @@ class Ladder:
             raise _broken(config, binary)
         return binary
 
-    def _clear_the_box(self, rejection: Rejection, good: Config | None, halt: Halt) -> None:
+    def _check_device_health(self, rejection: Rejection, good: Config | None, halt: Halt) -> None:
         """Before a config takes the blame: raises `DeviceError` if a good one now fails too."""
         if rejection.status in _BUILD_FAILURES:
             if good is None:
@@ -177,7 +181,7 @@ class Ladder:
                 self._toolchain_proven = True
         elif good is not None and rejection.status is not Status.STATIC_REJECT:
             try:
-                self._rungs.check_again(Built(good, self._known_good(good, halt)), halt)
+                self._rungs.check_again(BuiltConfig(good, self._known_good(good, halt)), halt)
             except Refused as refusal:
                 raise _broken(good, refusal.rejection) from None
 
@@ -203,7 +207,7 @@ def _stopwatch(costs: dict[str, float], rung: str) -> Iterator[None]:
 
 
 @contextmanager
-def _blaming(config: Config) -> Iterator[None]:
+def _rejections_of(config: Config) -> Iterator[None]:
     try:
         yield
     except Refused as refusal:

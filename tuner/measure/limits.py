@@ -20,7 +20,7 @@ class Limits:
     task: Mapping[str, int]
     device: Mapping[str, int]
 
-    def breach(self, statistics: Mapping[str, int]) -> Rejection | None:
+    def violation(self, statistics: Mapping[str, int]) -> Rejection | None:
         """A limit on something that this compiler never reports has no effect."""
         for name, value in statistics.items():
             floor = name in FLOORS
@@ -40,18 +40,20 @@ class Limits:
             return Rejection(Status.STATIC_REJECT, f"{name} is unbounded", detail, limit=name)
         return None
 
-    def judge(self, binary: Binary) -> Rejection | None:
-        unfit = binary.unfit and Rejection(Status.STATIC_REJECT, "cannot launch", binary.unfit)
-        return self.breach(binary.statistics) or unfit or None
+    def rejection_of(self, binary: Binary) -> Rejection | None:
+        launch_error = binary.launch_error and Rejection(
+            Status.STATIC_REJECT, "cannot launch", binary.launch_error
+        )
+        return self.violation(binary.statistics) or launch_error or None
 
-    def uphold(self, trial: Trial) -> bool:
+    def still_valid(self, trial: Trial) -> bool:
         """False if the trial might end otherwise now, so that its config should be tried again."""
         rejection = trial.rejection
         # A command's time is only its own word. What it took is the wall time.
         if min(trial.time_ms or 0, trial.figures.get(WALL, math.inf)) > 1e3 * self.seconds["run"]:
             return False
         if rejection is None or (rejection.status is Status.STATIC_REJECT and rejection.limit):
-            return (self.breach(trial.statistics) is None) == (rejection is None)
+            return (self.violation(trial.statistics) is None) == (rejection is None)
         if rejection.limit and rejection.bound is not None:
             return self.seconds.get(rejection.limit, 0) <= rejection.bound
         return rejection.status is not Status.CONTENDED

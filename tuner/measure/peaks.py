@@ -10,8 +10,8 @@ from tuner.backends.base import Device
 from tuner.core.config import Shape
 from tuner.core.errors import DeviceError
 from tuner.isolate.child import Halt
-from tuner.measure.gauges import Gauges
 from tuner.measure.ladder import Ladder
+from tuner.measure.meters import Meters
 from tuner.measure.workspace import Workspace
 from tuner.task.file import load_task
 from tuner.task.roofline import Peaks
@@ -32,7 +32,7 @@ def can_measure_peaks(backend: str) -> bool:
 
 
 def measure_peaks(
-    device: Device, scratch: Path, gauges: Gauges, halt: Halt, contended: str = "refuse"
+    device: Device, scratch: Path, meters: Meters, halt: Halt, contended: str = "refuse"
 ) -> Peaks:
     """Raises `DeviceError` if there is no timing that can be believed."""
 
@@ -43,8 +43,10 @@ def measure_peaks(
             {"cache": "warm" if of == "flops" else "sustained", "contended": contended},
         )
         with closing(Workspace(task, shape, device, scratch, halt)) as workspace:
-            ladder = Ladder(workspace, replace(gauges, power=None))
-            trials = [ladder.climb(c, None, halt) for c in task.space(device.backend, shape).walk()]
+            ladder = Ladder(workspace, replace(meters, power=None))
+            trials = [
+                ladder.evaluate(c, None, halt) for c in task.space(device.backend, shape).walk()
+            ]
         if (
             time_ms := min(filter(None, (trial.time_ms for trial in trials)), default=None)
         ) is None:

@@ -10,12 +10,12 @@ from tuner.backends.base import Binary, ProgramRun, Sample, Source
 from tuner.core.config import Config, Shape
 from tuner.core.objective import ENERGY, POWER, TIME, WALL, Objective
 from tuner.core.trial import Oracle, Refused, Rejection, Status, Trial
-from tuner.isolate.child import Died, Halt, Overran
+from tuner.isolate.child import ChildDied, ChildTimeout, Halt
 from tuner.isolate.serve import Limit
 from tuner.measure.gate import median_figures
-from tuner.measure.gauges import PAUSES_BEFORE_WINDOWS_S, Gauges, PowerTap, energy_figures
-from tuner.measure.instrument import Built, SearchState
+from tuner.measure.instrument import BuiltConfig, SearchState
 from tuner.measure.limits import timeout
+from tuner.measure.meters import PAUSES_BEFORE_WINDOWS_S, Meters, PowerSampler, energy_figures
 from tuner.measure.timing import DISTANT_RATIO
 from tuner.measure.workspace import Workspace
 
@@ -37,10 +37,10 @@ class ProgramHost:
 class ProgramRungs:
     queued = False
 
-    def __init__(self, workspace: Workspace, gauges: Gauges) -> None:
+    def __init__(self, workspace: Workspace, meters: Meters) -> None:
         task, backend = workspace.task, workspace.device.backend
         self._workspace = workspace
-        self._gauges = gauges
+        self._meters = meters
         self._runs = task.spec.kernel[backend].runs
         self._timing = task.spec.timing
         self._objective = task.objective or Objective()
@@ -55,12 +55,12 @@ class ProgramRungs:
         """Always, so that nothing that one config left running outlives it."""
         self._child.close()
 
-    def check(self, built: Built, halt: Halt) -> None:
+    def check(self, built: BuiltConfig, halt: Halt) -> None:
         if self._tested:
             for place in 0, *self._workspace.check_problems(built.config):
                 self._check(built, self._workspace.shapes[place], halt)
 
-    def check_again(self, built: Built, halt: Halt) -> None:
+    def check_again(self, built: BuiltConfig, halt: Halt) -> None:
         if self._tested:
             self._check(built, self._workspace.shape, halt)
         else:
@@ -68,14 +68,14 @@ class ProgramRungs:
 
     def measure(
         self,
-        built: Built,
+        built: BuiltConfig,
         state: SearchState | None,
         binary_of: Callable[[Config], Binary],
         halt: Halt,
     ) -> Trial:
         for pause_s in PAUSES_BEFORE_WINDOWS_S:
             time.sleep(pause_s)
-            self._gauges.start()
+            self._meters.start()
             self._cpu_s, samples = 0.0, []
             for _ in range(self._runs):
                 samples.append(self.sample(built, halt, 1))
@@ -83,7 +83,7 @@ class ProgramRungs:
                 far = state and min(s.score for s in samples) > DISTANT_RATIO * state.best_cost
                 if far and len(samples) > 1 and self._objective.figure in (TIME, WALL):
                     break
-            refusal = self._gauges.refusal(self._cpu_s)
+            refusal = self._meters.refusal(self._cpu_s)
             if refusal is None or self._timing.contended == "admit":
                 return Trial(
                     built.config,
@@ -95,34 +95,34 @@ class ProgramRungs:
         cause, detail = refusal or ("", "")
         return Trial(built.config, rejection=Rejection(Status.CONTENDED, cause, detail))
 
-    def sample(self, built: Built, halt: Halt, launches: int) -> Sample:
+    def sample(self, built: BuiltConfig, halt: Halt, launches: int) -> Sample:
         """The objective has one source: Fleet's own readings, or else the program's report."""
         name, meter = (
             self._objective.figure,
-            self._gauges.power if self._timing.energy != 0 else None,
+            self._meters.power if self._timing.energy != 0 else None,
         )
         is_own = name == WALL or (meter is not None and name in (ENERGY, POWER))
-        tap = PowerTap(meter)
+        power = PowerSampler(meter)
         run = ProgramRun(
-            **self._call("measure", built, None if is_own else name, tap.looking(halt))
+            **self._call("measure", built, None if is_own else name, power.looking(halt))
         )
         self._cpu_s += run.cpu_s
         wall_ms = 1e3 * run.seconds
-        own = energy_figures(tap.mean_w(), run.seconds) | {WALL: wall_ms}
+        own = energy_figures(power.mean_w(), run.seconds) | {WALL: wall_ms}
         if name not in (figures := {TIME: wall_ms} | run.figures | own):
             raise Refused(Rejection(Status.CRASH, "no figure", f"the run gave no {name}"))
         return Sample(run.seconds, 1, cost=self._objective.cost(figures[name]), figures=figures)
 
-    def _check(self, built: Built, shape: Shape, halt: Halt) -> None:
+    def _check(self, built: BuiltConfig, shape: Shape, halt: Halt) -> None:
         self._call("check", built, self._workspace.task.sizes(shape), halt)
 
-    def _call(self, step: str, built: Built, argument: object, halt: Halt) -> Any:
+    def _call(self, step: str, built: BuiltConfig, argument: object, halt: Halt) -> Any:
         try:
             arguments = [built.binary.path, built.config, argument]
             return self._child.call("call", halt, step=step, arguments=arguments)
-        except Overran:
+        except ChildTimeout:
             limit_s = self._workspace.limits.seconds["run"]
             raise Refused(timeout(limit_s, f"the {step} step")) from None
-        except Died as death:
+        except ChildDied as death:
             detail = f"{step} ended its process with {death.how}"
             raise Refused(Rejection(Status.CRASH, detail, detail, death.stderr)) from None

@@ -1,27 +1,98 @@
-"""Makes a task's inputs and runs its reference, in a process of its own, and saves the cases."""
+"""Generates a task's inputs, runs its reference and saves both. It runs in a child process."""
 
+import importlib.util
+import inspect
 import os
-from collections.abc import Mapping
+import sys
+import traceback
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 
 from tuner.core.config import label_of
-from tuner.core.errors import InputError
+from tuner.core.errors import InputError, suggestion
 from tuner.core.problem import Argument, Problem
 from tuner.isolate.serve import Limit
-from tuner.measure.cases import CheckCase, case_count, save_cases
-from tuner.measure.functions import Function
-from tuner.measure.values import Array, draw, fits, numeric, stored
+from tuner.measure.values import (
+    Array,
+    CheckCase,
+    case_count,
+    draw,
+    fits,
+    numeric,
+    save_cases,
+    stored,
+)
 
 LIMIT_S = 3600
+
+
+class Function:
+    """`role` is what it is to a person, and `place` opens each of its error messages."""
+
+    def __init__(self, folder: Path, path: str, name: str, role: str, place: str) -> None:
+        self.place = f"{place}: {path}:{name}"
+        self._folder = folder
+        self._role = role
+        with self.reporting_errors():
+            self._function: Callable[..., Any] = getattr(_module(folder / path), name)
+            self._parameters = inspect.signature(self._function).parameters
+
+    def __call__(self, offered: Mapping[str, Any], rest: list[str], at: str) -> Any:
+        """It is given what it names, and `rest` if it takes any keyword."""
+        wanted: dict[str, Any] = {}
+        for name, parameter in self._parameters.items():
+            if parameter.kind is parameter.VAR_KEYWORD:
+                wanted |= {each: offered[each] for each in rest}
+            elif name in offered:
+                wanted[name] = offered[name]
+            elif (
+                parameter.default is parameter.empty and parameter.kind != parameter.VAR_POSITIONAL
+            ):
+                remedy = suggestion(name, offered)
+                raise InputError(f"{self.place} takes {name!r}, which is not an input. {remedy}")
+        with self.reporting_errors(f" at {at}" * bool(at)):
+            return self._function(**wanted)
+
+    @contextmanager
+    def reporting_errors(self, when: str = "") -> Iterator[None]:
+        try:
+            yield
+        except (Exception, SystemExit) as error:
+            frames = traceback.extract_tb(error.__traceback__)
+            own = [f for f in frames if Path(f.filename).is_relative_to(self._folder)]
+            line = f" ({Path(own[-1].filename).name}, line {own[-1].lineno})" if own else ""
+            remedy = f"Mend the {self._role}."
+            if isinstance(error, ModuleNotFoundError):
+                remedy = "Install it beside Fleet on this box."
+            elif isinstance(error, NotImplementedError) and self._role == "reference":
+                remedy = 'Finish it. Or, to trust the baseline\'s output: reference = "baseline"'
+            raise InputError(
+                f"{self.place} raised {type(error).__name__}: {error}{line}{when}. {remedy}"
+            ) from None
+
+
+@cache
+def _module(file: Path) -> ModuleType:
+    sys.path.insert(0, str(file.parent))
+    sys.dont_write_bytecode = True
+    spec = importlib.util.spec_from_file_location(f"fleet_task_{len(sys.path)}", file)
+    if spec is None or spec.loader is None:
+        raise ImportError("the file's name should end in .py")
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
 
 
 class Reference:
     """With no `reference` the outputs are zeros, for the baseline's to replace.
 
-    `makers` has the file and the function of each input that one makes.
+    `data_functions` has the file and the function of each input that one makes.
     """
 
     def __init__(
@@ -29,13 +100,13 @@ class Reference:
         limit: Limit,
         folder: str,
         reference: list[str] | None,
-        makers: dict[str, list[str]],
+        data_functions: dict[str, list[str]],
         place: str,
     ) -> None:
         self._limit = limit
         self._folder = Path(folder)
         self._reference = reference
-        self._makers = makers
+        self._data_functions = data_functions
         self._place = place
 
     def solve(self, problems: list[dict[str, Any]], scratch: str, seed: str) -> None:
@@ -66,7 +137,7 @@ class Reference:
             found = list(answer) if isinstance(answer, Mapping) else type(answer).__name__
             wanted = ", ".join(f'"{a.name}": ...' for a in outputs)
             raise InputError(f"{function.place} returned {found}. Return {{{wanted}}}.")
-        with function.blamed():
+        with function.reporting_errors():
             arrays = {name: np.asarray(values) for name, values in answer.items()}
         source = f"{function.place} returned"
         expected = {a.name: _fitted(arrays[a.name], a, source) for a in outputs}
@@ -84,10 +155,10 @@ class Reference:
         if argument.data is None:
             return draw(argument, rng)
         key = f"the data of {argument.name}"
-        if maker := self._makers.get(argument.name):
-            function = self._function(maker, "function", key)
+        if data_function := self._data_functions.get(argument.name):
+            function = self._function(data_function, "function", key)
             values = function({"rng": rng} | offered, list(offered), at)
-            with function.blamed():
+            with function.reporting_errors():
                 array, source = np.asarray(values), f"{function.place} returned"
         else:
             place = f"{self._place}: {key}: {argument.data}"

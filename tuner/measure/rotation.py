@@ -8,8 +8,7 @@ import numpy as np
 
 from tuner.backends.base import Buffer, Kernel, Runtime, Sample
 from tuner.core.problem import Problem
-from tuner.measure.cases import CheckCase
-from tuner.measure.values import as_bytes
+from tuner.measure.values import CheckCase, as_bytes
 
 CACHES_TO_FILL = 2
 MAX_STRETCH = 3

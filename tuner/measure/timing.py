@@ -15,12 +15,12 @@ COLD_AFTER_S = 0.5
 MAX_WARM_UP_S = 1.0
 STEADY_RATIO = 0.99
 # Several of the scheduler's time slices: a shorter window could slip between a rival's turns.
-WITNESS_S = 0.020
+MIN_WINDOW_S = 0.020
 MAX_DOUBLINGS = 24
 MIN_SAMPLES = 16
 MAX_SAMPLES = 64
 ENOUGH_S = 0.025
-HOPELESS_RATIO = 10
+TOO_SLOW_RATIO = 10
 LOSING_RATIO = 1.3
 LOSING_SAMPLES = 4
 SENTINEL_BATCH_S = 0.0025
@@ -33,7 +33,7 @@ Sampler = Callable[[int], Sample]
 
 
 @dataclass(frozen=True)
-class Pace:
+class KnownTimes:
     """What a config is held against: the drift-free times of the sentinel and of the best."""
 
     sentinel_s: float
@@ -66,9 +66,9 @@ def cpu_share(samples: Sequence[Sample]) -> float | None:
     return sum(min(wall, cpu) for wall, cpu in timed) / wall_s if timed else None
 
 
-def is_hopeless(call: Sample, pace: Pace) -> bool:
+def is_too_slow(call: Sample, known: KnownTimes) -> bool:
     """Whether one undisturbed call is so slow that it may stand as the config's only sample."""
-    slow = call.seconds > max(HOPELESS_RATIO * pace.best_s, WITNESS_S)
+    slow = call.seconds > max(TOO_SLOW_RATIO * known.best_s, MIN_WINDOW_S)
     return slow and _refusal([call], [call]) is None
 
 
@@ -101,7 +101,7 @@ def take_window(
     sample: Sampler,
     queued: bool,
     sentinel: Sampler | None = None,
-    pace: Pace | None = None,
+    known: KnownTimes | None = None,
     last_call_s: float = 0,
 ) -> Window:
     """Times a kernel by the minimum of its samples.
@@ -123,16 +123,16 @@ def take_window(
         samples.append(sample(depth))
         due = samples[-1].per_launch_s < time_s or len(samples) % SENTINEL_STEP == 0
         time_s = min(time_s, samples[-1].per_launch_s)
-        if not (sentinel and pace):
+        if not (sentinel and known):
             continue
-        if sentinel_s == math.inf or (due and time_s / drift < DISTANT_RATIO * pace.best_s):
-            others.append(sentinel(batch_depth(pace.sentinel_s, queued, SENTINEL_BATCH_S)))
+        if sentinel_s == math.inf or (due and time_s / drift < DISTANT_RATIO * known.best_s):
+            others.append(sentinel(batch_depth(known.sentinel_s, queued, SENTINEL_BATCH_S)))
             if 0 < others[-1].per_launch_s < sentinel_s:
                 sentinel_s = others[-1].per_launch_s
-                drift = sentinel_s / pace.sentinel_s
-        if _has_lost(time_s / drift / pace.best_s, samples):
+                drift = sentinel_s / known.sentinel_s
+        if _has_lost(time_s / drift / known.best_s, samples):
             break
-    if (short_s := WITNESS_S - _elapsed_s(others + samples)) > 0:
+    if (short_s := MIN_WINDOW_S - _elapsed_s(others + samples)) > 0:
         others += spin(sample, short_s)
     launches = sum(s.launches for s in samples)
     refusal = _refusal(samples, others + samples)
@@ -143,7 +143,7 @@ def _has_lost(ratio: float, samples: Sequence[Sample]) -> bool:
     # One short sample can be slow for many reasons that are not the kernel's.
     if sum(s.seconds for s in samples) < BATCH_S / 2:
         return False
-    return ratio > (LOSING_RATIO if len(samples) >= LOSING_SAMPLES else HOPELESS_RATIO)
+    return ratio > (LOSING_RATIO if len(samples) >= LOSING_SAMPLES else TOO_SLOW_RATIO)
 
 
 def _refusal(samples: Sequence[Sample], batches: Sequence[Sample]) -> tuple[str, str] | None:

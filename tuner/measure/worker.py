@@ -13,10 +13,17 @@ from typing import Any
 from tuner.backends.base import Kernel, Runtime, Sample, Source
 from tuner.core.problem import Problem
 from tuner.isolate.serve import Limit
-from tuner.measure.cases import CheckCase, load_cases, save_cases
-from tuner.measure.oracle import Checker
+from tuner.measure.checker import Checker
 from tuner.measure.rotation import Rotation
-from tuner.measure.timing import COLD_AFTER_S, COLD_WARM_UP_S, Pace, Sampler, take_window, warm_up
+from tuner.measure.timing import (
+    COLD_AFTER_S,
+    COLD_WARM_UP_S,
+    KnownTimes,
+    Sampler,
+    take_window,
+    warm_up,
+)
+from tuner.measure.values import CheckCase, load_cases, save_cases
 
 # Each renewal of the run limit wakes the parent, which may share the kernel's core.
 RENEWAL_S = 0.1
@@ -81,12 +88,12 @@ class Worker:
         save_cases(cases, self._scratch, problem)
 
     def window(
-        self, binary: str, queued: bool, sentinel: str | None, pace: dict[str, float] | None
+        self, binary: str, queued: bool, sentinel: str | None, known: dict[str, float] | None
     ) -> dict[str, Any]:
         sample, other = self._sampler(binary), self._sampler(sentinel) if sentinel else None
         busy_s = time.process_time()
         window = take_window(
-            sample, queued, other, Pace(**pace) if pace else None, self._last_call_s
+            sample, queued, other, KnownTimes(**known) if known else None, self._last_call_s
         )
         return {"window": window, "busy_s": time.process_time() - busy_s}
 

@@ -1,4 +1,4 @@
-"""The folder and processes that measuring one task at one shape on one device needs."""
+"""The folder and the processes needed to measure one task at one shape on one device."""
 
 import shutil
 import tempfile
@@ -6,18 +6,19 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import psutil
 
-from tuner.backends.base import Device, Plans, Source
+from tuner.backends.base import Binary, Device, Plans, Sample, Source
 from tuner.core.backends import backends
 from tuner.core.config import Config, Shape, digest_of, label_of
 from tuner.core.errors import InputError
-from tuner.core.trial import Refused, Rejection
-from tuner.isolate.child import Child, Died, Halt, Overran, never
+from tuner.core.trial import Refused, Rejection, Status
+from tuner.isolate.child import Child, ChildDied, ChildTimeout, Halt, never
 from tuner.measure.builds import Builds
-from tuner.measure.limits import Limits
-from tuner.measure.runner import Runner
+from tuner.measure.limits import Limits, timeout
+from tuner.measure.timing import KnownTimes, Window
 from tuner.task.files import unpack
 from tuner.task.spec import KernelSpec
 from tuner.task.task import Task
@@ -25,6 +26,63 @@ from tuner.task.task import Task
 # Three cases, their poisons, the buffers for checking and timing, and numpy's temporaries.
 COPIES_IN_MEMORY = 10
 COPIES_ON_A_GPU = 3
+# A worker unloads nothing, so this bounds what it holds, and what candidates leak.
+BINARIES_PER_WORKER = 64
+
+
+class Runner:
+    def __init__(self, options: Mapping[str, Any], cores: list[int], scratch: Path) -> None:
+        self._child = Child("tuner.measure.worker:Worker", options, cores, scratch)
+        self._limit_s: float = options["run_limit_s"]
+        self._loaded: set[str] = set()
+
+    def check(self, binary: Binary, problem: int, call: int, halt: Halt) -> Sample:
+        self._loaded.add(binary.path)
+        return Sample(**self._call("check", halt, binary=binary.path, problem=problem, call=call))
+
+    def adopt(self, binary: Binary, problem: int, halt: Halt) -> None:
+        self._call("adopt", halt, binary=binary.path, problem=problem)
+
+    def window(
+        self,
+        binary: Binary,
+        queued: bool,
+        sentinel: Binary | None,
+        known: KnownTimes | None,
+        halt: Halt,
+    ) -> tuple[Window, float]:
+        """A timing window, and the seconds for which it kept the device busy."""
+        path = sentinel.path if sentinel else None
+        done = self._call(
+            "window", halt, binary=binary.path, queued=queued, sentinel=path, known=known
+        )
+        return Window(**done["window"]), done["busy_s"]
+
+    def sample(self, binary: Binary, launches: int, halt: Halt) -> Sample:
+        return Sample(**self._call("sample", halt, binary=binary.path, launches=launches))
+
+    def replace_if_full(self) -> None:
+        if len(self._loaded) >= BINARIES_PER_WORKER:
+            self.close()
+
+    def close(self) -> None:
+        self._child.close()
+        self._loaded.clear()
+
+    def _call(self, method: str, halt: Halt, **arguments: Any) -> Any:
+        try:
+            return self._child.call(method, halt, **arguments)
+        except Refused as refusal:
+            rejection = refusal.rejection
+        except ChildDied as death:
+            last = death.stderr.rpartition("\n")[2][:300]
+            detail = f"the kernel ended its process with {death.how}{f': {last}' if last else ''}"
+            rejection = Rejection(Status.CRASH, death.how, detail, death.stderr)
+        except ChildTimeout:
+            rejection = timeout(self._limit_s)
+        # A wrong kernel may have damaged more than the oracle saw.
+        self.close()
+        raise Refused(rejection)
 
 
 class Workspace:
@@ -75,7 +133,7 @@ class Workspace:
     def close(self) -> None:
         self._stack.close()
 
-    def rest(self) -> None:
+    def stop_processes(self) -> None:
         """Ends its processes, which frees the device. They start again when they are needed."""
         self._runner.close()
         self._close_children()
@@ -147,20 +205,27 @@ class Workspace:
 
     def _solve(self, halt: Halt) -> None:
         place, reference = self.task.place, self.task.reference
-        makers = {arg.name: arg.maker for arg in self.task.spec.args if arg.maker}
+        data_functions = {
+            arg.name: arg.data_function for arg in self.task.spec.args if arg.data_function
+        }
         folder = str(self.folder)
-        options = {"folder": folder, "reference": reference, "makers": makers, "place": place}
+        options = {
+            "folder": folder,
+            "reference": reference,
+            "makers": data_functions,
+            "place": place,
+        }
         hosted = "tuner.measure.reference:Reference"
         # New inputs for every edit, and else the same ones, so that a failure can be reproduced.
         seed, scratch = self.task.kernel_digest(self.device.backend), str(self._scratch)
         with closing(Child(hosted, options, self.device.cores, self._scratch)) as child:
             try:
                 child.call("solve", halt, problems=self._problems, scratch=scratch, seed=seed)
-            except Died as death:
+            except ChildDied as death:
                 raise InputError(
                     f"{place}: reference: it ended with {death.how}. Mend it."
                 ) from None
-            except Overran:
+            except ChildTimeout:
                 raise InputError(f"{place}: reference: it does not return. Mend it.") from None
         if reference is None:
             self._adopt_the_baseline(halt)
@@ -173,8 +238,8 @@ class Workspace:
             with self._as_reference(baseline, "fails", "Mend the kernel or its args"):
                 if isinstance(binary := self.builds.get(baseline, halt).result, Rejection):
                     raise Refused(binary)
-                if breach := self.limits.judge(binary):
-                    raise Refused(breach)
+                if violation := self.limits.rejection_of(binary):
+                    raise Refused(violation)
                 self._runner.adopt(binary, problem, halt)
             binaries.append((baseline, binary))
         self._runner.close()

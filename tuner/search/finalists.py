@@ -6,8 +6,8 @@ from dataclasses import replace
 from tuner.core.config import Config, key_of
 from tuner.core.trial import Status, Trial, Verdict, Winner
 from tuner.isolate.child import Halt
-from tuner.measure.gate import GATE_BATCH_S, LOOKS
-from tuner.measure.instrument import Instrument, Lineup
+from tuner.measure.gate import CHECKPOINTS, GATE_BATCH_S
+from tuner.measure.instrument import GateInput, Instrument
 from tuner.measure.timing import LOSING_RATIO
 from tuner.search.journal import Journal
 from tuner.search.memo import Memo
@@ -80,7 +80,7 @@ class GateScheduler:
         """The time that the gate needs to warm up, check and take its first two looks."""
         trials = [self._memo.settled.get(key_of(baseline)), *self._finalists(baseline)]
         round_s = sum(max(trial.sample_s if trial else 0, GATE_BATCH_S) for trial in trials)
-        return START_UP_S + 1.3 * LOOKS[1] * round_s
+        return START_UP_S + 1.3 * CHECKPOINTS[1] * round_s
 
     def run(self, baseline: Config, deadline: float, halt: Halt) -> None:
         started, before = self._clock(), self.winner(baseline)
@@ -88,8 +88,8 @@ class GateScheduler:
         configs = [trial.config for trial in self._finalists(baseline)]
         finalists = {key_of(c): c for c in [*configs, *([incumbent] if incumbent else [])]}
         finalists.pop(key_of(baseline), None)
-        lineup = Lineup(baseline, list(finalists.values()), incumbent)
-        result = self._instrument.gate(lineup, deadline - self._clock(), halt)
+        gate_input = GateInput(baseline, list(finalists.values()), incumbent)
+        result = self._instrument.gate(gate_input, deadline - self._clock(), halt)
         if isinstance(result, Trial):
             self._journal.record(replace(result, strategy="gate"))
             if before and key_of(before.config) == key_of(result.config):

@@ -16,10 +16,10 @@ class Memo:
     `settled` only grows at its end, except when `retractions` rises.
     """
 
-    def __init__(self, space: Space, allowed: Space, upholds: Callable[[Trial], bool]) -> None:
+    def __init__(self, space: Space, allowed: Space, still_valid: Callable[[Trial], bool]) -> None:
         self.allowed = allowed
         self._space = space
-        self._upholds = upholds
+        self._still_valid = still_valid
         self.settled: dict[str, Trial] = {}
         self.unsettled: dict[str, Trial] = {}
         self.retractions = 0
@@ -34,7 +34,7 @@ class Memo:
         if key in self.settled:
             self.reopen(trial.config)
         self.unsettled[key] = brief = trial.in_brief()
-        if self._upholds(trial):
+        if self._still_valid(trial):
             self.settled[key] = self.unsettled.pop(key)
             if brief.cost and brief.config in self.allowed:
                 insort(self._ranked, brief, key=lambda each: each.cost or 0)

@@ -104,7 +104,7 @@ class Search:
         self._usual_step_s = 0.3
         self._current_step: Offering[Step]
         self.ending: Ending | None = None
-        self.memo = Memo(space, allowed, instrument.upholds)
+        self.memo = Memo(space, allowed, instrument.still_valid)
         self.baseline = Baseline(plan.baseline, self.memo)
         self._gate = GateScheduler(self.memo, instrument, journal, clock)
         self._read_journal()
@@ -268,7 +268,7 @@ class Search:
                 rejection = Rejection(Status.CRASH, "ends the agent", detail)
                 trial = Trial(proposal.config, rejection=rejection)
             else:
-                trial = self._instrument.climb(proposal.config, self._state(), halt)
+                trial = self._instrument.evaluate(proposal.config, self._state(), halt)
             self._journal.record(replace(trial, strategy=proposal.origin))
         if trial.status is Status.CONTENDED:
             self._contended_in_a_row += 1

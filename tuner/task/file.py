@@ -138,13 +138,13 @@ def _needed(spec: TaskSpec, folder: Path, place: str) -> list[str]:
             )
         paths += module_closure(existing("reference", module), read)
     for index, arg in enumerate(spec.args):
-        if arg.maker and not (arg.maker[0] and arg.maker[1].isidentifier()):
+        if arg.data_function and not (arg.data_function[0] and arg.data_function[1].isidentifier()):
             raise InputError(
                 f"{place}: args[{index}].data: {arg.data!r} should name a .npy file, or a file and "
                 'a function, such as "inputs.py:make".'
             )
         if arg.data is not None:
-            existing(f"args[{index}].data", arg.maker[0] if arg.maker else arg.data)
+            existing(f"args[{index}].data", arg.data_function[0] if arg.data_function else arg.data)
             paths += arg.data_files(read)
     for backend, kernel in spec.kernel.items():
         for key, path in kernel.required_files().items():

@@ -1,16 +1,27 @@
-"""A task's flops and bytes at one shape: as a bound on its time, and as a score for its configs."""
+"""The roofline model: a lower bound on a task's time, and a score that ranks its configs."""
 
 import math
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import islice
+from random import Random
 
 from tuner.core.config import Config, Shape
 from tuner.core.errors import InputError
-from tuner.space.expression import Expression, Undefined
+from tuner.space.bounds import Spans
+from tuner.space.expression import Expression, Scope, Undefined
+from tuner.space.space import QUICK, Space
+from tuner.space.walk import TooSparse
 from tuner.task.task import Task
 
 # A measured peak is one reading on a noisy machine, and the truth may be a little higher.
 MEASURED_SLACK = 1.1
+MAX_LISTED = 20_000
+SAMPLE = 2_000
+MAX_MOVES = 64
+
+Score = Callable[[Config], float | None]
 
 
 @dataclass(frozen=True)
@@ -105,3 +116,57 @@ class Roofline:
             if not isinstance(value, str) and 0 <= value < math.inf:
                 return float(value)
         return None
+
+
+class Shortlist:
+    """A rule that keeps the best-scored share of a space, with all ties and all unscored."""
+
+    place = "keep_fraction"
+
+    def __init__(self, space: Space, score: Score, names: set[str], fraction: float) -> None:
+        self._score = score
+        self.names = names
+        scores = sorted(each for each in map(score, _population(space)) if each is not None)
+        # Rounded, since 0.07 * 100 is a little over 7.
+        kept = max(1, math.ceil(round(fraction * len(scores), 9)))
+        self._cutoff = scores[kept - 1] if scores else math.inf
+        self.text = f"score <= {self._cutoff:g}"
+        self.reason = f"not among the best-scored {fraction:.0%}"
+
+    def holds(self, scope: Scope, inactive: bool = True) -> bool:
+        score = self._score(dict(scope))
+        return score is None or score <= self._cutoff
+
+    def truth(self, spans: Spans) -> None:
+        return None
+
+
+def best_scored(space: Space, score: Score, default: Config) -> Config:
+    """Among equals, the nearest to the default; and the default itself if that has no score."""
+
+    def rank(config: Config) -> tuple[float, int]:
+        found = score(config)
+        changes = sum(default.get(name, value) != value for name, value in config.items())
+        return math.inf if found is None else found, changes
+
+    if score(default) is None:
+        return default
+    best = min([default, *_population(space)], key=rank)
+    while True:
+        moves = (
+            space.fitted(default | best | {name: values[place]})
+            for name, values in space.knobs.items()
+            for place in range(0, len(values), math.ceil(len(values) / MAX_MOVES))
+        )
+        if (better := min([best, *filter(space.__contains__, moves)], key=rank)) is best:
+            return best
+        best = better
+
+
+def _population(space: Space) -> list[Config]:
+    """Every config; or, of a large space, the same sample on every box."""
+    with suppress(TooSparse):
+        if len(every := list(islice(space.walk(patience=QUICK), MAX_LISTED + 1))) <= MAX_LISTED:
+            return every
+    rng = Random(0)
+    return list(islice(iter(lambda: space.find(rng, bool, draws=200), None), SAMPLE))

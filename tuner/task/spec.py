@@ -134,13 +134,13 @@ class ArgSpec(SpecTable):
     data: str | None = None
 
     @property
-    def maker(self) -> tuple[str, str] | None:
+    def data_function(self) -> tuple[str, str] | None:
         """The file and the function that make its data."""
         return None if self.data is None or is_npy(self.data) else function_of(self.data)
 
     def data_files(self, read: Read) -> list[str]:
-        if self.maker:
-            return module_closure(self.maker[0], read)
+        if self.data_function:
+            return module_closure(self.data_function[0], read)
         return [] if self.data is None else [posixpath.normpath(self.data)]
 
 

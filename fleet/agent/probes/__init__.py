@@ -1,9 +1,10 @@
-"""How busy a device is, and whose load that is."""
+"""Probes: they read how busy a device is, and how much of that load is from other programs."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Protocol
 
-from tuner.measure.gauges import Gauges
+from tuner.measure.meters import Meters
 
 
 @dataclass(frozen=True)
@@ -23,4 +24,16 @@ class Probe(Protocol):
     def load(self) -> Load:
         """Since the last reading."""
 
-    def gauges(self) -> Gauges: ...
+    def meters(self) -> Meters: ...
+
+
+def number_in(file: Path, unit: float = 1) -> float | None:
+    try:
+        return unit * int(file.read_text())
+    except (OSError, ValueError, OverflowError):
+        return None
+
+
+def first_number(folder: Path, pattern: str, unit: float = 1) -> float | None:
+    numbers = (number_in(file, unit) for file in sorted(folder.glob(pattern)))
+    return next((number for number in numbers if number is not None), None)

@@ -7,8 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from fleet.agent.probes import Load
-from fleet.agent.probes.files import first_number, number_in
+from fleet.agent.probes import Load, first_number, number_in
 from fleet.agent.probes.gpu import Rates, Reading, Sensors, Users, own_pids
 from tuner.backends.base import Device
 from tuner.backends.gpu.identity import addresses_of

@@ -1,16 +1,18 @@
-"""The load on a box's cores."""
+"""The load, power, clock and temperature of a box's CPU cores."""
 
 import math
+import threading
 import time
 from contextlib import suppress
 from functools import lru_cache
+from pathlib import Path
+from statistics import fmean
 
 import psutil
 
-from fleet.agent.probes import Load
-from fleet.agent.probes.package import Package
+from fleet.agent.probes import Load, number_in
 from tuner.backends.cpu import usable_cores
-from tuner.measure.gauges import Gauges
+from tuner.measure.meters import Meters
 
 # The kernel counts idle time in hundredths of a second, which says little about a shorter span.
 MIN_SPAN_S = 0.1
@@ -18,7 +20,7 @@ SENSORS_EVERY_S = 10
 CPU_SENSORS = "coretemp", "k10temp", "zenpower", "cpu_thermal", "acpitz"
 
 
-class CpuProbe:
+class CoreLoadMeter:
     """Measures from its making or its last `start`. Also serves as the ladder's `LoadMeter`."""
 
     def __init__(self, cores: list[int]) -> None:
@@ -59,11 +61,11 @@ class CpuProbe:
             return None
 
 
-class CpuWatch:
+class CpuProbe:
     """Tells the load of this process and its descendants from that of all others."""
 
     def __init__(self, cores: list[int]) -> None:
-        self._probe = CpuProbe(cores)
+        self._probe = CoreLoadMeter(cores)
         self._package = Package(cores)
         self._cores = cores
         # Children are pinned to the box's cores, but this process may run on any.
@@ -88,9 +90,9 @@ class CpuWatch:
             self._package.throttled(),
         )
 
-    def gauges(self) -> Gauges:
+    def meters(self) -> Meters:
         readable = self._package.energy_j() is not None
-        return Gauges(CpuProbe(self._cores), self._package if readable else None)
+        return Meters(CoreLoadMeter(self._cores), self._package if readable else None)
 
     def _own_s(self) -> float:
         mine = self._process.cpu_times()
@@ -111,3 +113,55 @@ def _temperature_c(period: int) -> float | None:
         for name in filter(sensors.get, CPU_SENSORS):
             return float(max(each.current for each in sensors[name]))
     return None
+
+
+class Package:
+    """Power is that of all the cores, and many kernels let only root read it."""
+
+    def __init__(self, cores: list[int], root: Path = Path("/")) -> None:
+        self._cores = [root / f"sys/devices/system/cpu/cpu{core}" for core in cores]
+        self._zones = list(filter(_is_package, root.glob("sys/class/powercap/intel-rapl:*")))
+        self._lock = threading.Lock()
+        self._counters: dict[Path, float] = {}
+        self._total_j = 0.0
+        self._before = time.monotonic(), self.energy_j()
+        self._throttles = self._count_throttles()
+
+    def energy_j(self) -> float | None:
+        with self._lock:
+            for zone in self._zones:
+                if (now_j := number_in(zone / "energy_uj", 1e-6)) is None:
+                    return None
+                gained_j, self._counters[zone] = now_j - self._counters.get(zone, now_j), now_j
+                if gained_j < 0:  # The counter goes round every few minutes.
+                    gained_j += number_in(zone / "max_energy_range_uj", 1e-6) or -gained_j
+                self._total_j += gained_j
+            return self._total_j if self._zones else None
+
+    def power_w(self) -> float | None:
+        """Since the last call."""
+        (then, before_j), self._before = self._before, (time.monotonic(), self.energy_j())
+        now, after_j = self._before
+        if before_j is None or after_j is None or after_j == before_j or now == then:
+            return None
+        return (after_j - before_j) / (now - then)
+
+    def clock_mhz(self) -> float | None:
+        rates = (number_in(core / "cpufreq/scaling_cur_freq", 1e-3) for core in self._cores)
+        return fmean(known) if (known := list(filter(None, rates))) else None
+
+    def throttled(self) -> bool | None:
+        """Since the last call."""
+        before, self._throttles = self._throttles, self._count_throttles()
+        return None if before is None or self._throttles is None else self._throttles > before
+
+    def _count_throttles(self) -> float | None:
+        files = (core / "thermal_throttle/core_throttle_count" for core in self._cores)
+        counts = [count for count in map(number_in, files) if count is not None]
+        return sum(counts) if counts else None
+
+
+def _is_package(zone: Path) -> bool:
+    with suppress(OSError):
+        return (zone / "name").read_text().startswith("package")
+    return False

@@ -12,10 +12,10 @@ import psutil
 
 from fleet.agent.probes import Load
 from tuner.backends.base import Device
-from tuner.measure.gauges import MAX_FOREIGN_SHARE, Gauges
+from tuner.measure.meters import MAX_FOREIGN_SHARE, Meters
 
 # A driver's busy share is a mean over as much as the last second.
-AFTERGLOW_S = 1.5
+BUSY_LAG_S = 1.5
 FRESH_S = 1.5
 # Idle processes have pinned a busy figure at 100%, so a suspicion does not last.
 SUSPICION_S = 30.0
@@ -46,7 +46,7 @@ class Sensors:
         return None
 
 
-class GpuWatch:
+class GpuProbe:
     def __init__(self, sensors: Sensors, clock: Callable[[], float] = time.monotonic) -> None:
         self._sensors = sensors
         self._now = clock
@@ -63,7 +63,7 @@ class GpuWatch:
             ours, reading = own_pids(), self._sensors.read()
             load, self._read_at = _sane(reading.load), self._now()
             ours |= own_pids()
-            quiet = self._read_at > self._ran_until + AFTERGLOW_S
+            quiet = self._read_at > self._ran_until + BUSY_LAG_S
             if quiet and not ours & reading.users.keys():
                 self._suspect(reading.users, load.busy or 0)
             self._attributed = foreign_share(load.busy, reading.users, ours)
@@ -83,10 +83,10 @@ class GpuWatch:
             self._suspects, self._suspected_at = suspects, self._read_at
         self._suspected_share = busy
 
-    def gauges(self) -> Gauges:
+    def meters(self) -> Meters:
         sensors = self._sensors
         readable = sensors.energy_j() is not None or bool(sensors.power_w())
-        return Gauges(self, sensors if readable else None, self._running)
+        return Meters(self, sensors if readable else None, self._running)
 
     def start(self) -> None:
         """A timing window is too short for a reading of its own."""

@@ -14,9 +14,9 @@ from fleet.agent.probes import Load
 from fleet.agent.probes.amd import AmdSensors
 from fleet.agent.probes.apple import AppleSensors
 from fleet.agent.probes.choice import probe_for
-from fleet.agent.probes.gpu import GpuWatch
+from fleet.agent.probes.cpu import Package
+from fleet.agent.probes.gpu import GpuProbe
 from fleet.agent.probes.nvidia import NvidiaSensors
-from fleet.agent.probes.package import Package
 from tests.sysfs import ADDRESS, add_card, put
 from tuner.backends.base import Device
 
@@ -32,7 +32,7 @@ class Clock:
 
 
 def while_we_run(watch):
-    with watch.gauges().running():
+    with watch.meters().running():
         return watch.load()
 
 
@@ -78,7 +78,7 @@ def nvidia(**more):
 def test_nvidia_is_found_by_uuid_or_address_and_not_by_index(nvml, identity):
     watch = nvidia(**identity)
     assert while_we_run(watch) == Load(0.9, 0, 0.25, 61, 45.5, 2400, False)
-    assert watch.gauges().power.energy_j() == 7
+    assert watch.meters().power.energy_j() == 7
 
 
 def test_a_gb10_has_the_host_s_memory(nvml, monkeypatch):
@@ -123,12 +123,12 @@ def test_nvidia_tells_our_load_from_others(nvml, listed, samples, foreign):
     nvml["ProcessUtilization"] = found or pynvml.NVMLError(pynvml.NVML_ERROR_NOT_FOUND)
     watch = nvidia()
     assert while_we_run(watch).foreign == foreign
-    assert (watch.gauges().refusal(0) is not None) == bool(foreign)
+    assert (watch.meters().refusal(0) is not None) == bool(foreign)
 
 
 def test_once_we_have_been_quiet_all_load_is_foreign(nvml):
     nvml["ComputeRunningProcesses"] = []
-    watch = GpuWatch(NvidiaSensors(GPU), clock := Clock())
+    watch = GpuProbe(NvidiaSensors(GPU), clock := Clock())
     assert (while_we_run(watch).foreign, watch.load().foreign) == (None, None)
     clock.now += 2
     assert watch.load().foreign == 0.9
@@ -142,7 +142,7 @@ def test_what_cannot_be_read_is_unknown(monkeypatch):
     monkeypatch.setenv("PATH", "")
     for vendor in "nvidia", "amd", "apple", "intel":
         watch = probe_for(replace(GPU, vendor=vendor, ids=["gpu-ffff:ff:00.0"]))
-        assert (watch.load(), watch.gauges().power) == (Load(), None)
+        assert (watch.load(), watch.meters().power) == (Load(), None)
 
 
 APU = {
@@ -163,7 +163,7 @@ def amd(tmp_path):
     card, clock = add_card(tmp_path, APU, minor=129), Clock()
 
     def watch(integrated=True):
-        return GpuWatch(AmdSensors(replace(GPU, integrated=integrated), tmp_path, clock), clock)
+        return GpuProbe(AmdSensors(replace(GPU, integrated=integrated), tmp_path, clock), clock)
 
     def client(pid, busy_ns, descriptor=5, address=ADDRESS):
         text = f"drm-pdev:\t{address}\ndrm-client-id:\t{pid}\ndrm-engine-compute:\t{busy_ns} ns"
@@ -177,7 +177,7 @@ def amd(tmp_path):
 def test_amd_s_units_and_an_apu_s_memory(amd):
     assert amd.watch().load() == Load(0.8, 0.8, 0.25, 55, 85, 2900, None)
     assert amd.watch(integrated=False).load().memory == 500 / 512
-    assert amd.watch().gauges().power.power_w() == 85
+    assert amd.watch().meters().power.power_w() == 85
 
 
 def test_an_amd_file_that_is_there_may_fail_to_read(amd):
@@ -216,7 +216,7 @@ def test_idle_hip_processes_that_pin_busy_refuse_no_timing(amd, tmp_path):
     assert while_we_run(amd.watch()).foreign == 0
     put(tmp_path, {f"sys/class/kfd/kfd/proc/{THEM}/pasid": 2})
     watch = amd.watch()
-    assert (watch.load().foreign, watch.gauges().refusal(0)) == (1, None)
+    assert (watch.load().foreign, watch.meters().refusal(0)) == (1, None)
     assert while_we_run(watch).foreign is None
 
 
@@ -225,9 +225,9 @@ def test_a_hip_job_that_was_busy_before_us_refuses_timings_for_a_while(amd, tmp_
     watch = amd.watch()
     put(tmp_path, {f"sys/class/kfd/kfd/proc/{US}/pasid": 2})
     assert while_we_run(watch).foreign == 0.8
-    assert watch.gauges().refusal(0)
+    assert watch.meters().refusal(0)
     amd.clock.now += 31
-    assert watch.gauges().refusal(0) is None
+    assert watch.meters().refusal(0) is None
 
 
 def test_amd_throttling_is_read_from_its_metrics(amd):
@@ -264,7 +264,7 @@ def test_apple_s_load_comes_from_ioreg(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
     monkeypatch.setattr("fleet.agent.probes.apple.LIMIT_S", 60)
     say(0, 0)
-    watch = GpuWatch(AppleSensors(GPU, clock := Clock()), clock)
+    watch = GpuProbe(AppleSensors(GPU, clock := Clock()), clock)
     say(10**8, 2 * 10**8)
     clock.now += 1
     assert while_we_run(watch) == Load(pytest.approx(0.7), pytest.approx(0.4), 0.125)

@@ -140,7 +140,7 @@ def test_the_probe_is_right_on_every_backend(backend, selector_for, open_ladder)
     ladder = open_ladder(
         PROBE, selector_for(backend), shapes=[{"N": 6144, "ROWS": 3, "TURNS": 8}], timing=QUICK
     )
-    assert ladder.climb({"CHAINS": 8}, None, never).rejection is None
+    assert ladder.evaluate({"CHAINS": 8}, None, never).rejection is None
 
 
 @pytest.mark.slow

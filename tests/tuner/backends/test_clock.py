@@ -49,9 +49,9 @@ def test_any_other_clock_gives_way_to_the_host_s(rate, reason):
 
 
 def assert_true_to_the_wall(ladder):
-    ladder.climb(SLOW, None, never)
+    ladder.evaluate(SLOW, None, never)
     started = time.monotonic()
-    trial = ladder.climb(SLOW, None, never)
+    trial = ladder.evaluate(SLOW, None, never)
     # No core does 4,096 x 2,000 dependent multiplications in 0.1 ms.
     assert 0.1 < trial.time_ms < 1e3 * (time.monotonic() - started) / trial.launches
     return trial

@@ -6,11 +6,11 @@ import pytest
 
 from tests.support import ROOT, edit
 from tuner.backends.command.process import CommandResult
-from tuner.backends.command.program import figures_of
+from tuner.backends.command.steps import figures_of
 from tuner.core.errors import InputError
 from tuner.core.objective import Objective
 from tuner.isolate.child import never
-from tuner.measure.instrument import Lineup
+from tuner.measure.instrument import GateInput
 from tuner.task.file import load_task
 
 
@@ -28,13 +28,13 @@ def objective(better):
 
 
 @pytest.fixture
-def climb(open_ladder):
-    return lambda folder, **config: open_ladder(folder, backend="command").climb(
+def evaluate(open_ladder):
+    return lambda folder, **config: open_ladder(folder, backend="command").evaluate(
         config, None, never
     )
 
 
-def test_knobs_arrive_as_words_and_variables_and_no_shell_reads_them(tmp_path, climb):
+def test_knobs_arrive_as_words_and_variables_and_no_shell_reads_them(tmp_path, evaluate):
     nasty = f"$(touch {tmp_path}/ran); 'b c' *"
     seen = "[sys.argv[1:], A, os.environ['OFF'], os.environ['FLEET_CONFIG']]"
     script = f"json.dump({seen}, open('{tmp_path}/seen', 'w')); print(1)"
@@ -45,7 +45,7 @@ def test_knobs_arrive_as_words_and_variables_and_no_shell_reads_them(tmp_path, c
         '"m.py"',
         '"m.py", "{A}", "{OFF}", "n={N}", "{*A}", "{print}", "${A}"',
     )
-    assert climb(tmp_path, A=nasty).status == "ok"
+    assert evaluate(tmp_path, A=nasty).status == "ok"
     words = [nasty, "n=7", "$(touch", f"{tmp_path}/ran);", "b c", "*", "{print}", "${A}"]
     assert json.loads((tmp_path / "seen").read_text()) == [
         words,
@@ -116,8 +116,8 @@ def test_the_gate_wants_a_gain_beyond_the_noise_and_the_margin(tmp_path, open_la
     folder = write(tmp_path, script, top=objective("higher"))
 
     def verdict(challenger):
-        lineup = Lineup({"A": 1}, [{"A": challenger}])
-        return open_ladder(folder, backend="command").gate(lineup, 4, never).verdict
+        gate_input = GateInput({"A": 1}, [{"A": challenger}])
+        return open_ladder(folder, backend="command").gate(gate_input, 4, never).verdict
 
     assert (verdict(2), verdict(3)) == ("tied", "faster")
     edit(folder / "task.toml", "[knobs]", "margin = 0.4\n[knobs]")
@@ -132,16 +132,16 @@ def test_the_gate_wants_a_gain_beyond_the_noise_and_the_margin(tmp_path, open_la
         ("sys.exit('out of cheese')", "measure ended with status 1: out of cheese"),
     ],
 )
-def test_a_measure_that_gives_nothing_says_why(tmp_path, climb, script, detail):
-    trial = climb(write(tmp_path, script, top=objective("lower")), A=1)
+def test_a_measure_that_gives_nothing_says_why(tmp_path, evaluate, script, detail):
+    trial = evaluate(write(tmp_path, script, top=objective("lower")), A=1)
     assert trial.status == "crash"
     assert detail in trial.rejection.detail
 
 
-def test_the_wall_time_counts_only_where_it_is_the_objective(tmp_path, climb):
+def test_the_wall_time_counts_only_where_it_is_the_objective(tmp_path, evaluate):
     script = "import time; time.sleep(0.1); print('error: out of memory, skipping')"
-    assert 'figure = "wall_ms"' in climb(write(tmp_path, script), A=1).rejection.detail
-    trial = climb(write(tmp_path, script, top='[objective]\nfigure = "wall_ms"'), A=1)
+    assert 'figure = "wall_ms"' in evaluate(write(tmp_path, script), A=1).rejection.detail
+    trial = evaluate(write(tmp_path, script, top='[objective]\nfigure = "wall_ms"'), A=1)
     assert trial.time_ms == trial.value > 100
 
 

@@ -6,7 +6,7 @@ from tests.sysfs import ADDRESS, add_card
 from tuner.backends import devices
 from tuner.backends.devices import device_for_task, ranked, routes_for_box
 from tuner.backends.gpu.identity import DeviceInfo, device_of
-from tuner.backends.survey import Found
+from tuner.backends.survey import SurveyResult
 from tuner.core.backends import Needs
 from tuner.core.errors import InputError
 
@@ -21,7 +21,7 @@ def test_an_amd_gpu_is_one_device_under_every_backend(tmp_path, version, name):
     }
     found = [device_of(backend, 0, seen, tmp_path) for backend, seen in infos.items()]
     assert [(each.name, each.ids) for each in found] == [(name, [f"gpu-{ADDRESS}"])] * 3
-    gpu, cpu = ranked([Found(each.backend, [each]) for each in found])
+    gpu, cpu = ranked([SurveyResult(each.backend, [each]) for each in found])
     assert ([way.backend for way in gpu], cpu[0].selector) == ([*infos, "command"], "cpu")
 
 
@@ -57,7 +57,9 @@ def machine(monkeypatch, tmp_path):
                 DeviceInfo("NVIDIA RTX 4090", "nvidia", "", arch="sm_89", pci="0:01:00.0"),
             ),
         }
-        found = [Found(b, [device_of(b, 0, seen, tmp_path)]) for b, seen in map(every.get, names)]
+        found = [
+            SurveyResult(b, [device_of(b, 0, seen, tmp_path)]) for b, seen in map(every.get, names)
+        ]
         monkeypatch.setenv("FLEET_BACKENDS", "cuda,hip,opencl")
         monkeypatch.setattr(
             devices, "survey", lambda asked: [f for f in found if f.backend in asked]

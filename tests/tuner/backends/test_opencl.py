@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from tests.support import CONTRACT, edit
-from tuner.backends.gpu.ptxas import most_threads
+from tuner.backends.gpu.statistics import most_threads
 from tuner.core.backends import backends
 from tuner.isolate.child import never
 
@@ -49,7 +49,7 @@ def test_blocks_of_over_256_threads(
     patched = replace(backends()["opencl"], compiler="vendor:OpenClCompiler")
     monkeypatch.setitem(backends(), "opencl", patched)
     ladder, config = open_ladder(folder, selector), {"MODE": 0, "SHARED": 2048, "TURNS": 1}
-    trials = [ladder.climb(config | {"BLOCK": block}, None, never) for block in (1024, 2048)]
+    trials = [ladder.evaluate(config | {"BLOCK": block}, None, never) for block in (1024, 2048)]
     assert [trial.status for trial in trials] == [status, "static-reject"]
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from tests.support import CONTRACT, edit
 from tuner.backends.cuda.architectures import ARCHITECTURES, runs_on
-from tuner.backends.targets import target_device
+from tuner.backends.devices import target_device
 from tuner.core.errors import InputError
 from tuner.task.families import families
 

@@ -26,7 +26,9 @@ def calls(tmp_path, monkeypatch):
 
 @both
 def test_a_batch_is_queued_whole_on_the_named_device(backend, selector_for, open_ladder, calls):
-    assert open_ladder(CONTRACT, selector_for(backend)).climb(BASELINE, None, never).status == "ok"
+    assert (
+        open_ladder(CONTRACT, selector_for(backend)).evaluate(BASELINE, None, never).status == "ok"
+    )
     assert calls() == {"opened 1", "held 1"}
 
 
@@ -35,7 +37,9 @@ def test_a_device_that_cannot_wait_is_still_timed(
     backend, selector_for, open_ladder, calls, monkeypatch
 ):
     monkeypatch.setenv("STANDIN_CANNOT_WAIT", "1")
-    assert open_ladder(CONTRACT, selector_for(backend)).climb(BASELINE, None, never).status == "ok"
+    assert (
+        open_ladder(CONTRACT, selector_for(backend)).evaluate(BASELINE, None, never).status == "ok"
+    )
     assert calls() == {"opened 1"}
 
 
@@ -53,7 +57,7 @@ def test_dynamic_shared_memory_counts_and_may_pass_48_kib(
     edit(
         folder / "task.toml", f"[kernel.{backend}]", f'[kernel.{backend}]\nshared = "240 * SHARED"'
     )
-    trial = open_ladder(folder, selector_for(backend)).climb(
+    trial = open_ladder(folder, selector_for(backend)).evaluate(
         BASELINE | {"SHARED": 256}, None, never
     )
     assert (trial.status, trial.statistics["shared_bytes"]) == ("ok", 61440)
@@ -64,7 +68,7 @@ def test_dynamic_shared_memory_counts_and_may_pass_48_kib(
 def test_a_write_past_an_array_is_seen(backend, selector_for, open_ladder, tmp_path):
     folder = shutil.copytree(CONTRACT, tmp_path / "task")
     edit(folder / "kernel.cu", "if (there < n)", "if (there <= n)")
-    trial = open_ladder(folder, selector_for(backend)).climb(BASELINE, None, never)
+    trial = open_ladder(folder, selector_for(backend)).evaluate(BASELINE, None, never)
     assert trial.rejection.detail.endswith("4 bytes past the end of t")
 
 

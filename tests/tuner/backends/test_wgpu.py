@@ -53,7 +53,7 @@ def test_knobs_set_a_spirv_module_s_constants(tmp_path, selector_for, open_ladde
     subprocess.run(["glslangValidator", "-V", "k.comp", "-o", "k.spv"], cwd=tmp_path, check=True)
     ladder = open_ladder(task_with(tmp_path, "k.spv"), selector)
     changes = {}, {"BLOCK": 32}, {"FACTOR": 3.0}, {"SLOTS": 2**20}
-    trials = [ladder.climb(CONFIG | each, None, never) for each in changes]
+    trials = [ladder.evaluate(CONFIG | each, None, never) for each in changes]
     assert [trial.status for trial in trials] == ["ok", "ok", "wrong", "static-reject"]
     assert [trial.statistics["shared_bytes"] for trial in trials] == [512, 512, 512, 2**23]
 
@@ -77,7 +77,7 @@ def test_ticks_are_multiplied_by_the_device_s_period(
     monkeypatch.setitem(
         backends(), "wgpu", replace(backends()["wgpu"], runtime="slow_ticks:WgpuRuntime")
     )
-    trial = open_ladder(folder, selector).climb(CONFIG, None, never)
+    trial = open_ladder(folder, selector).evaluate(CONFIG, None, never)
     assert (trial.status, trial.note) == ("ok", "")  # The clock's check found nothing wrong.
 
 
@@ -96,7 +96,7 @@ def test_modules_are_made_with_bounds_checks_and_without_loop_counters(selector_
 def test_a_workgroup_size_that_is_not_the_task_s_is_refused(tmp_path, selector_for, open_ladder):
     (tmp_path / "k.wgsl").write_text(WGSL)
     edit(tmp_path / "k.wgsl", "(BLOCK)", "(BLOCK * 32)")
-    trial = open_ladder(task_with(tmp_path, "k.wgsl"), selector_for("wgpu")).climb(
+    trial = open_ladder(task_with(tmp_path, "k.wgsl"), selector_for("wgpu")).evaluate(
         CONFIG, None, never
     )
     assert "[2048, 1, 1], and block is [64, 1, 1]" in trial.rejection.detail

@@ -8,11 +8,11 @@ import pytest
 from tests.support import CONTRACT, DOUBLE, write_task
 from tuner.core.errors import InputError
 from tuner.isolate.child import never
-from tuner.measure import gauges
-from tuner.measure.gauges import Gauges
-from tuner.measure.instrument import Lineup
+from tuner.measure import meters
+from tuner.measure.instrument import GateInput
 from tuner.measure.ladder import Ladder
-from tuner.measure.runner import Runner
+from tuner.measure.meters import Meters
+from tuner.measure.workspace import Runner
 
 OBJECTIVE = 'energy = 0.02\n[objective]\nfigure = "energy_j"'
 
@@ -40,10 +40,10 @@ class Gauge:
 
 def test_energy_is_recorded_where_power_can_be_read(tmp_path, open_workspace):
     workspace = open_workspace(write_task(tmp_path, f"burn(2); {DOUBLE}"))
-    figures = Ladder(workspace, Gauges(power=Counter())).climb({"MODE": 0}, None, never).figures
+    figures = Ladder(workspace, Meters(power=Counter())).evaluate({"MODE": 0}, None, never).figures
     assert figures["power_w"] == pytest.approx(50, rel=0.3)
     assert figures["energy_j"] >= figures["power_w"] * 0.0019
-    assert list(Ladder(workspace).climb({"MODE": 0}, None, never).figures) == ["time_ms"]
+    assert list(Ladder(workspace).evaluate({"MODE": 0}, None, never).figures) == ["time_ms"]
 
 
 def test_a_slower_config_wins_on_energy(tmp_path, open_workspace):
@@ -51,10 +51,10 @@ def test_a_slower_config_wins_on_energy(tmp_path, open_workspace):
     workspace = open_workspace(
         write_task(tmp_path, f"{draw} burn(1 + MODE); {DOUBLE}", tables=OBJECTIVE)
     )
-    ladder = Ladder(workspace, Gauges(power=Gauge(tmp_path / "watts")))
-    hungry, frugal = (ladder.climb({"MODE": mode}, None, never) for mode in (0, 1))
+    ladder = Ladder(workspace, Meters(power=Gauge(tmp_path / "watts")))
+    hungry, frugal = (ladder.evaluate({"MODE": mode}, None, never) for mode in (0, 1))
     assert frugal.cost < hungry.cost
-    winner = ladder.gate(Lineup({"MODE": 0}, [{"MODE": 1}]), 30, never)
+    winner = ladder.gate(GateInput({"MODE": 0}, [{"MODE": 1}]), 30, never)
     assert (winner.config, winner.figure, winner.figures["power_w"]) == ({"MODE": 1}, "energy_j", 1)
     assert winner.value < winner.baseline_value
     assert winner.time_ms > 1.9
@@ -68,12 +68,12 @@ def test_energy_as_the_objective_needs_a_sensor(tmp_path, open_workspace):
 @pytest.mark.parametrize("start_s", [0.001, 0.05, 0.099])
 def test_a_counter_that_moves_in_steps_gives_the_true_power(monkeypatch, start_s):
     now = [start_s]
-    monkeypatch.setattr(gauges, "time", SimpleNamespace(monotonic=lambda: now[0]))
-    tap = gauges.PowerTap(SimpleNamespace(energy_j=lambda: 10 * (now[0] // 0.1)))
-    while tap.elapsed_s < 0.25:
+    monkeypatch.setattr(meters, "time", SimpleNamespace(monotonic=lambda: now[0]))
+    power = meters.PowerSampler(SimpleNamespace(energy_j=lambda: 10 * (now[0] // 0.1)))
+    while power.elapsed_s < 0.25:
         now[0] += 0.004
-        tap.look()
-    assert tap.mean_w() == pytest.approx(100, rel=0.05)
+        power.look()
+    assert power.mean_w() == pytest.approx(100, rel=0.05)
 
 
 def test_a_gpu_s_power_is_that_of_the_time_at_work(selector_for, open_workspace, monkeypatch):
@@ -89,5 +89,5 @@ def test_a_gpu_s_power_is_that_of_the_time_at_work(selector_for, open_workspace,
     meter = SimpleNamespace(energy_j=lambda: 50 * time.monotonic() + 250 * busy_s[0])
     workspace = open_workspace(CONTRACT, selector_for("cuda"), timing={"energy": 1.5})
     config = {"MODE": 0, "BLOCK": 64, "SHARED": 64, "TURNS": 2000}
-    trial = Ladder(workspace, Gauges(power=meter)).climb(config, None, never)
+    trial = Ladder(workspace, Meters(power=meter)).evaluate(config, None, never)
     assert trial.figures["power_w"] == pytest.approx(300, rel=0.25)

@@ -4,13 +4,13 @@ from random import Random
 import pytest
 
 from tests.tuner.measure.scripted import ScriptedDevice
-from tuner.measure.gate import judge, median_interval
+from tuner.measure.gate import compare_contenders, median_interval
 
 
 def run(times, seed=0, incumbent=None, deadline=math.inf, **script):
     device = ScriptedDevice(seed, **{"noise": 0.05} | script)
     samplers = [device.kernel(time_s) for time_s in times]
-    return judge(samplers, incumbent, True, Random(seed), device.clock, deadline)
+    return compare_contenders(samplers, incumbent, True, Random(seed), device.clock, deadline)
 
 
 def test_the_interval_is_the_sign_tests():

@@ -14,16 +14,15 @@ from tuner.core.backends import backends
 from tuner.core.errors import DeviceError, InputError
 from tuner.core.trial import Trial
 from tuner.isolate.child import never
-from tuner.measure import runner
-from tuner.measure.gauges import Gauges
-from tuner.measure.instrument import Lineup, SearchState
+from tuner.measure.instrument import GateInput, SearchState
 from tuner.measure.ladder import Ladder
+from tuner.measure.meters import Meters
 
 GOOD = SearchState({"MODE": 0}, 1.0, 1.0)
 
 
-def climb(ladder, mode, standing=None):
-    return ladder.climb({"MODE": mode}, standing, never)
+def evaluate(ladder, mode, state=None):
+    return ladder.evaluate({"MODE": mode}, state, never)
 
 
 def modes(count):
@@ -32,7 +31,7 @@ def modes(count):
 
 def test_each_fault_costs_one_trial(open_ladder):
     ladder = open_ladder(FAULTY, timing=QUICK)
-    trials = [climb(ladder, mode) for mode in range(8)]
+    trials = [evaluate(ladder, mode) for mode in range(8)]
     statuses = [trial.status for trial in trials]
     assert statuses == ["ok", "crash", "timeout", "build-error", "wrong", "wrong", "wrong", "ok"]
     assert "SIGSEGV" in trials[1].rejection.detail
@@ -72,13 +71,13 @@ def test_cheats_are_caught_and_printing_is_harmless(tmp_path, open_ladder):
     folder = write_task(tmp_path, body, modes(len(CHEATS)), "check_shapes = [{ N = 7 }]")
     ladder = open_ladder(folder)
     for mode, (code, cause) in enumerate(CHEATS):
-        rejection = climb(ladder, mode).rejection
+        rejection = evaluate(ladder, mode).rejection
         assert (rejection.cause in cause.split("|")) if cause else rejection is None, code
 
 
 def test_a_failed_assertion_shows_its_message(tmp_path, open_ladder):
     folder = write_task(tmp_path, "assert(n % 7 == 0);", before="#include <assert.h>")
-    assert "n % 7 == 0" in climb(open_ladder(folder), 0).rejection.detail
+    assert "n % 7 == 0" in evaluate(open_ladder(folder), 0).rejection.detail
 
 
 @pytest.mark.parametrize(
@@ -108,7 +107,7 @@ def test_in_place_kernels_of_every_type_are_checked_to_the_bit(
         reference=f"def ref(a):\n    v = a\n    return {{'a': {reference}}}\n",
     )
     ladder = open_ladder(folder)
-    assert [climb(ladder, mode).status for mode in range(3)] == ["ok", "wrong", "wrong"]
+    assert [evaluate(ladder, mode).status for mode in range(3)] == ["ok", "wrong", "wrong"]
 
 
 def test_an_integer_output_of_zeros_must_still_be_written(tmp_path, open_ladder):
@@ -121,7 +120,7 @@ def test_an_integer_output_of_zeros_must_still_be_written(tmp_path, open_ladder)
         reference="def ref():\n    return {'y': 0}\n",
     )
     ladder = open_ladder(folder)
-    assert [climb(ladder, mode).status for mode in range(4)] == ["ok", *["wrong"] * 3]
+    assert [evaluate(ladder, mode).status for mode in range(4)] == ["ok", *["wrong"] * 3]
 
 
 @pytest.mark.parametrize(("own", "status"), [("", "wrong"), (", tolerance = 0.01", "ok")])
@@ -135,30 +134,34 @@ def test_the_tasks_tolerance_leaves_indices_exact(tmp_path, open_ladder, own, st
         f'{{ name = "index", role = "out", type = "int32", shape = []{own} }}]',
         reference="def ref():\n    return {'y': 1, 'index': 5000}\n",
     )
-    assert climb(open_ladder(folder), 0).status == status
+    assert evaluate(open_ladder(folder), 0).status == status
 
 
 def test_a_failure_is_reproduced_on_the_same_inputs(tmp_path, open_ladder):
     folder = write_task(tmp_path, f"{DOUBLE} y[5] += 1e-4f;")
-    first, second = (climb(open_ladder(folder), 0).rejection.detail for _ in range(2))
+    first, second = (evaluate(open_ladder(folder), 0).rejection.detail for _ in range(2))
     assert first == second
     assert "raise the tolerance" in first
 
 
 def test_a_tightened_run_limit_reopens_a_slow_config(tmp_path, open_ladder):
     folder = write_task(tmp_path, f"burn(5); {DOUBLE}", tables="[limits]\nrun = 10")
-    trial = climb(open_ladder(folder), 0)
+    trial = evaluate(open_ladder(folder), 0)
     edit(folder / "task.toml", "run = 10", "run = 0.001")
     ladder = open_ladder(folder)
-    again = climb(ladder, 0)
-    assert (ladder.upholds(trial), again.status, ladder.upholds(again)) == (False, "timeout", True)
+    again = evaluate(ladder, 0)
+    assert (ladder.still_valid(trial), again.status, ladder.still_valid(again)) == (
+        False,
+        "timeout",
+        True,
+    )
 
 
 def test_a_frame_of_unknown_size_does_not_pass_a_limit(tmp_path, open_ladder):
     body = f"volatile float any[n]; any[0] = 0; {DOUBLE}"
-    assert climb(open_ladder(write_task(tmp_path, body)), 0).status == "ok"
+    assert evaluate(open_ladder(write_task(tmp_path, body)), 0).status == "ok"
     limited = write_task(tmp_path, body, kernel="limits = { local_bytes = 100 }")
-    assert climb(open_ladder(limited), 0).rejection.cause == "local_bytes is unbounded"
+    assert evaluate(open_ladder(limited), 0).rejection.cause == "local_bytes is unbounded"
 
 
 @pytest.mark.parametrize("cache", ["warm", "sustained"])
@@ -179,7 +182,7 @@ def test_timing_rotates_buffers_and_never_feeds_a_kernel_its_own_output(
         shapes="[{ N = 100000 }]",
         timing=QUICK | {"mode": "queued", "cache": cache},
     )
-    trial = climb(open_ladder(folder), 0)
+    trial = evaluate(open_ladder(folder), 0)
     assert trial.launches > trial.samples >= 16
     assert (tmp_path / "rotated").exists() == (cache == "sustained")
 
@@ -193,15 +196,15 @@ def test_a_static_rejection_never_reaches_the_device(tmp_path, open_ladder):
         kernel="limits = { local_bytes = 4096 }",
     )
     ladder = open_ladder(folder)
-    trial = climb(ladder, 16)
+    trial = evaluate(ladder, 16)
     assert (trial.status, list(trial.rung_costs_s)) == ("static-reject", ["static"])
     assert "over the task's limit of 4096" in trial.rejection.detail
     assert trial.statistics["local_bytes"] >= 1 << 16
     assert not (tmp_path / "ran").exists()
-    assert climb(ladder, 4).status == "ok"
-    assert ladder.upholds(trial)
+    assert evaluate(ladder, 4).status == "ok"
+    assert ladder.still_valid(trial)
     edit(folder / "task.toml", "4096", "99999")
-    assert not open_ladder(folder).upholds(trial)
+    assert not open_ladder(folder).still_valid(trial)
 
 
 def test_spills_are_counted(open_workspace):
@@ -219,7 +222,7 @@ def test_spills_are_counted(open_workspace):
 def test_the_error_is_found_under_5000_warnings(tmp_path, open_ladder):
     noise = "".join(f"#warning error: not this one {i}\n" for i in range(2500))
     folder = write_task(tmp_path, f"y[0] = missing;\n{noise}", before=noise)
-    rejection = climb(open_ladder(folder), 0).rejection
+    rejection = evaluate(open_ladder(folder), 0).rejection
     assert "missing" in rejection.detail
     assert len(rejection.diagnostic) < 20_000
 
@@ -233,7 +236,7 @@ def test_the_error_is_found_under_5000_warnings(tmp_path, open_ladder):
     ],
 )
 def test_a_missing_function_is_a_build_error(tmp_path, open_ladder, body, kernel, message):
-    trial = climb(open_ladder(write_task(tmp_path, body, kernel=kernel)), 0)
+    trial = evaluate(open_ladder(write_task(tmp_path, body, kernel=kernel)), 0)
     assert trial.status == "build-error"
     assert message in trial.rejection.detail
 
@@ -247,7 +250,11 @@ def test_a_hang_takes_its_whole_process_group_with_it(tmp_path, open_ladder, mon
         f"fclose(f); signal(SIGTERM, SIG_IGN); for (;;) pause(); }} {DOUBLE}"
     )
     ladder = open_ladder(write_task(tmp_path, body, tables="[limits]\nbuild = 4\nrun = 1"))
-    assert [climb(ladder, mode).status for mode in (1, 2, 0)] == ["build-timeout", "timeout", "ok"]
+    assert [evaluate(ladder, mode).status for mode in (1, 2, 0)] == [
+        "build-timeout",
+        "timeout",
+        "ok",
+    ]
     started = pids.read_text().split()
     assert len(started) == 3
     wait_for(lambda: not any(alive(int(pid)) for pid in started))
@@ -265,13 +272,13 @@ def test_identical_programs_are_built_once(tmp_path, open_workspace, monkeypatch
 
 def test_the_worker_is_reused_and_what_is_kept_is_bounded(tmp_path, open_workspace, monkeypatch):
     monkeypatch.setitem(backends(), "c", replace(backends()["c"], kept_builds=2))
-    monkeypatch.setattr(runner, "BINARIES_PER_WORKER", 3)
+    monkeypatch.setattr("tuner.measure.workspace.BINARIES_PER_WORKER", 3)
     note = f'FILE *f = fopen("{tmp_path}/pids", "a"); fprintf(f, "%d\\n", getpid()); fclose(f);'
     body = f"static int calls = MODE; if (calls++ == MODE) {{ {note} }} {DOUBLE}"
     workspace = open_workspace(write_task(tmp_path, body, modes(6)))
     ladder, files = Ladder(workspace), []
     for mode in range(6):
-        assert climb(ladder, mode).status == "ok"
+        assert evaluate(ladder, mode).status == "ok"
         files.append(psutil.Process().num_fds())
     assert len(set((tmp_path / "pids").read_text().split())) == 2
     assert len(list(workspace.folder.parent.glob("build-*"))) == 2
@@ -280,8 +287,8 @@ def test_the_worker_is_reused_and_what_is_kept_is_bounded(tmp_path, open_workspa
 
 def test_a_hopeless_config_gets_one_sample(tmp_path, open_ladder):
     ladder = open_ladder(write_task(tmp_path, f"burn(MODE * 40); {DOUBLE}"))
-    standing = SearchState({"MODE": 0}, cost := climb(ladder, 0).cost, cost)
-    trial = climb(ladder, 1, standing)
+    state = SearchState({"MODE": 0}, cost := evaluate(ladder, 0).cost, cost)
+    trial = evaluate(ladder, 1, state)
     assert (trial.samples, trial.launches) == (1, 1)
     assert trial.time_ms >= 39
 
@@ -291,7 +298,7 @@ def test_a_busy_process_on_the_same_core_gets_the_window_refused(tmp_path, open_
     core = usable_cores()[0]
     folder = write_task(tmp_path, f"burn(0.5); {DOUBLE}", timing={"mode": "isolated"})
     with busy_process(core):
-        trial = climb(open_ladder(folder, f"cpu:{core}"), 0)
+        trial = evaluate(open_ladder(folder, f"cpu:{core}"), 0)
     assert (trial.status, trial.time_ms) == ("contended", None)
 
 
@@ -306,7 +313,7 @@ def test_foreign_load_refuses_a_bounded_number_of_windows(tmp_path, open_workspa
             return 0.9
 
     workspace, meter = open_workspace(write_task(tmp_path, timing={"mode": "isolated"})), Crowded()
-    assert climb(Ladder(workspace, Gauges(meter)), 0).status == "contended"
+    assert evaluate(Ladder(workspace, Meters(meter)), 0).status == "contended"
     assert meter.windows == 3
 
 
@@ -318,14 +325,14 @@ def test_a_wedged_device_or_a_broken_toolchain_refutes_nothing(tmp_path, open_la
     monkeypatch.setenv("CC", str(script))
     body = f'burn(MODE * 1e-3); if (!access("{wedged}", F_OK)) abort(); {DOUBLE}'
     ladder = open_ladder(write_task(tmp_path, body))
-    assert climb(ladder, 0).status == "ok"
+    assert evaluate(ladder, 0).status == "ok"
     wedged.touch()
     with pytest.raises(DeviceError, match="the device is at fault"):
-        climb(ladder, 1, GOOD)
+        evaluate(ladder, 1, GOOD)
     broken.touch()
-    for standing in GOOD, None:
+    for state in GOOD, None:
         with pytest.raises(DeviceError, match="disk full"):
-            climb(ladder, 2, standing)
+            evaluate(ladder, 2, state)
 
 
 @pytest.mark.parametrize(
@@ -341,7 +348,7 @@ def test_a_wedged_device_or_a_broken_toolchain_refutes_nothing(tmp_path, open_la
 )
 def test_a_broken_reference_is_bad_input(tmp_path, open_ladder, reference, message):
     with pytest.raises(InputError) as raised:
-        climb(open_ladder(write_task(tmp_path, reference=reference)), 0)
+        evaluate(open_ladder(write_task(tmp_path, reference=reference)), 0)
     assert message in str(raised.value)
 
 
@@ -352,7 +359,7 @@ def test_a_shape_too_large_for_the_device_is_refused(tmp_path, open_workspace):
 
 
 def gate(ladder, *finalists):
-    return ladder.gate(Lineup({"MODE": 0}, [{"MODE": m} for m in finalists]), math.inf, never)
+    return ladder.gate(GateInput({"MODE": 0}, [{"MODE": m} for m in finalists]), math.inf, never)
 
 
 SLOW_BASELINE = f"burn(MODE ? 0.01 * MODE : 20); {DOUBLE}"

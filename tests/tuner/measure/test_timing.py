@@ -5,7 +5,14 @@ import pytest
 
 from tests.tuner.measure.scripted import ScriptedDevice
 from tuner.backends.base import Sample
-from tuner.measure.timing import MAX_WARM_UP_S, WARM_UP_S, Pace, batch_depth, take_window, warm_up
+from tuner.measure.timing import (
+    MAX_WARM_UP_S,
+    WARM_UP_S,
+    KnownTimes,
+    batch_depth,
+    take_window,
+    warm_up,
+)
 
 
 @pytest.mark.parametrize(
@@ -28,14 +35,14 @@ def test_16_samples_are_topped_up_to_25_ms_or_64(launch_s, samples):
 def test_losers_stop_early(ratio, samples):
     device = ScriptedDevice()
     window = take_window(
-        device.kernel(ratio * 0.005), True, device.kernel(0.005), Pace(0.005, 0.005)
+        device.kernel(ratio * 0.005), True, device.kernel(0.005), KnownTimes(0.005, 0.005)
     )
     assert window.samples == samples
 
 
 def test_the_sentinel_takes_drift_out_and_a_slow_spell_is_no_loss():
     device = ScriptedDevice(slowness=lambda now: 1.5)
-    window = take_window(device.kernel(0.004), True, device.kernel(0.005), Pace(0.005, 0.004))
+    window = take_window(device.kernel(0.004), True, device.kernel(0.005), KnownTimes(0.005, 0.004))
     assert window.samples == 16
     assert (window.time_s, window.drift) == pytest.approx((0.006, 1.5))
 
@@ -64,7 +71,7 @@ def test_one_stalled_sentinel_reading_does_not_flatter_a_config():
         ScriptedDevice().kernel(0.005),
         True,
         lambda n: Sample(next(readings), n),
-        Pace(0.005, 0.005),
+        KnownTimes(0.005, 0.005),
     )
     assert window.drift == pytest.approx(1)
 

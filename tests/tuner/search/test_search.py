@@ -20,9 +20,9 @@ from tuner.core.config import key_of
 from tuner.core.errors import Halted
 from tuner.core.trial import Rejection, Status, Trial, Verdict, Winner
 from tuner.isolate.child import never
-from tuner.measure.gate import judge
+from tuner.measure.gate import compare_contenders
 from tuner.measure.limits import Limits
-from tuner.measure.timing import Pace, take_window
+from tuner.measure.timing import KnownTimes, take_window
 from tuner.search.baseline import NoBaseline
 from tuner.search.search import Plan, Search, Step
 from tuner.space.expression import Exclusion, Expression
@@ -37,8 +37,8 @@ class ScriptedInstrument:
 
     def __init__(self, script, device):
         self.script, self.device = script, device
-        self.climbed, self.lineups, self.built = [], [], set()
-        self.upholds = Limits({"run": 10}, {}, {}).uphold
+        self.evaluated, self.gate_inputs, self.built = [], [], set()
+        self.still_valid = Limits({"run": 10}, {}, {}).still_valid
 
     def prepare(self, configs, halt):
         for config in sorted(configs, key=lambda config: self.script(config["A"]) == "slow build"):
@@ -57,23 +57,23 @@ class ScriptedInstrument:
     def kernel(self, config):
         return self.device.kernel(self.script(config["A"]) / 1e3)
 
-    def climb(self, config, standing, halt):
-        self.climbed.append(config["A"])
+    def evaluate(self, config, state, halt):
+        self.evaluated.append(config["A"])
         self.spend(60 * (self.script(config["A"]) == "hang"), halt)
         if isinstance(result := self.script(config["A"]), Status):
             return Trial(config, rejection=Rejection(result, "scripted", "scripted"))
-        pace = standing and Pace(standing.sentinel_cost / 1e3, standing.best_cost / 1e3)
-        sentinel = standing and self.kernel(standing.sentinel)
-        window = take_window(self.kernel(config), True, sentinel, pace)
+        known = state and KnownTimes(state.sentinel_cost / 1e3, state.best_cost / 1e3)
+        sentinel = state and self.kernel(state.sentinel)
+        window = take_window(self.kernel(config), True, sentinel, known)
         return Trial(config, figures={"time_ms": 1e3 * window.time_s}, drift=window.drift)
 
-    def gate(self, lineup, time_left_s, halt):
+    def gate(self, gate_input, time_left_s, halt):
         deadline = self.device.now + time_left_s
-        self.lineups.append(lineup)
-        configs = [lineup.baseline, *lineup.finalists]
-        incumbent = configs.index(lineup.incumbent) if lineup.incumbent else None
+        self.gate_inputs.append(gate_input)
+        configs = [gate_input.baseline, *gate_input.finalists]
+        incumbent = configs.index(gate_input.incumbent) if gate_input.incumbent else None
         kernels = list(map(self.kernel, configs))
-        found = judge(kernels, incumbent, True, Random(0), self.device.clock, deadline)
+        found = compare_contenders(kernels, incumbent, True, Random(0), self.device.clock, deadline)
         chosen = (found.proven or [0])[0]
         verdict = Verdict.FASTER if chosen else Verdict.TIED
         return Winner(configs[chosen], verdict, 1, 1, None, configs[0], 1, configs, found.rounds)
@@ -89,7 +89,7 @@ class Run:
         subject = Subject("key", "t", "c", "kernel", {}, "device", 1)
         self.journal = FieldJournal(services, subject, "run")
         self.instrument = ScriptedInstrument(script, device)
-        self.climbed = self.instrument.climbed
+        self.evaluated = self.instrument.evaluated
         plan = replace(Plan(100, "exhaustive", "seed"), **plan)
         space = Space({"A": list(values)}, [], {})
         self.search = Search(space, plan, self.instrument, self.journal, device.clock)
@@ -120,41 +120,41 @@ def test_the_budget_counts_earlier_runs_and_failures(start):
     def script(a):
         return Status.CRASH if a == 2 else 5 + abs(a - 7)
 
-    assert start(script, budget=5).finish().climbed == [0, 1, 2, 3, 4]
+    assert start(script, budget=5).finish().evaluated == [0, 1, 2, 3, 4]
     again = start(script, budget=5).finish()
-    assert (again.climbed, again.instrument.lineups) == ([], [])
+    assert (again.evaluated, again.instrument.gate_inputs) == ([], [])
     more = start(script, budget=9).finish()
-    assert (more.climbed, more.winner, more.search.ending) == ([5, 6, 7, 8], 7, "budget spent")
+    assert (more.evaluated, more.winner, more.search.ending) == ([5, 6, 7, 8], 7, "budget spent")
 
 
 def test_an_added_value_costs_only_the_new_config(start):
     start(values=[1, 2, 3]).finish()
     run = start(values=[1, 2, 7, 3]).finish()
-    assert (run.climbed, run.winner, run.search.ending) == ([7], 7, "space exhausted")
-    assert run.instrument.lineups[0].incumbent == {"A": 3}
+    assert (run.evaluated, run.winner, run.search.ending) == ([7], 7, "space exhausted")
+    assert run.instrument.gate_inputs[0].incumbent == {"A": 3}
 
 
 def test_a_removed_value_frees_its_budget_and_cannot_stay_the_winner(start):
     assert start(values=[1, 7, 2, 3], budget=3).finish().winner == 7
     run = start(values=[1, 2, 3], budget=3).finish()
-    assert (run.climbed, run.winner) == ([3], 3)
+    assert (run.evaluated, run.winner) == ([3], 3)
 
 
 def test_a_banned_winners_successor_is_gated_before_anything_is_tried(start):
     assert start(budget=10).finish().winner == 7
     run = start(bans=[Exclusion(Expression("6 <= A <= 7", ["A"], ""))])
     run.search.step(never)
-    assert (run.winner, run.climbed) == (8, [])
+    assert (run.winner, run.evaluated) == (8, [])
 
 
 def test_a_new_baseline_reruns_only_the_gate(start):
     start(values=range(9)).finish()
     run = start(values=range(9), baseline={"A": 7}).finish()
-    assert (run.climbed, run.journal.winner().verdict, run.winner) == ([], "tied", 7)
+    assert (run.evaluated, run.journal.winner().verdict, run.winner) == ([], "tied", 7)
 
 
 def test_earlier_winners_come_right_after_the_baseline(start):
-    assert start(budget=3, seeds=[{"A": 99}, {"A": 30}]).finish().climbed == [0, 30, 1]
+    assert start(budget=3, seeds=[{"A": 99}, {"A": 30}]).finish().evaluated == [0, 30, 1]
 
 
 def test_the_baseline_is_the_first_config_that_works(start):
@@ -166,28 +166,28 @@ def test_a_declared_baseline_that_fails_stops_the_search(start):
     run = start(lambda a: Status.WRONG if a == 5 else 1, baseline={"A": 5})
     with pytest.raises(NoBaseline, match="the baseline A=5 fails"):
         run.finish()
-    assert (run.climbed, run.journal.winner()) == ([5], None)
+    assert (run.evaluated, run.journal.winner()) == ([5], None)
 
 
 def test_when_nothing_works_it_gives_up_early_and_a_repaired_box_starts_over(start):
     run = start(lambda a: Status.BUILD_ERROR, range(500), budget=200)
     with pytest.raises(NoBaseline, match="none of the 32 configs"):
         run.finish()
-    assert len(run.climbed) == 32
+    assert len(run.evaluated) == 32
     assert start(values=range(500), budget=10).finish().winner == 7
 
 
 def test_a_contended_config_uses_no_budget_and_a_later_run_tries_it(start):
     first = start(lambda a: Status.CONTENDED if a == 2 else 9, budget=5).finish()
-    assert sorted(first.climbed) == [0, 1, 2, 2, 3, 4, 5]
+    assert sorted(first.evaluated) == [0, 1, 2, 2, 3, 4, 5]
     assert [trial.config for trial in first.search.memo.contended()] == [{"A": 2}]
     later = start(lambda a: 1 if a == 2 else 9, budget=5).finish()
-    assert (later.climbed, later.winner, later.search.memo.contended()) == ([2], 2, [])
+    assert (later.evaluated, later.winner, later.search.memo.contended()) == ([2], 2, [])
 
 
 def test_a_device_that_is_always_busy_ends_the_search(start):
     run = start(lambda a: Status.CONTENDED).finish()
-    assert (len(run.climbed), run.search.ending) == (8, "device too busy")
+    assert (len(run.evaluated), run.search.ending) == (8, "device too busy")
     assert run.journal.winner() is None
 
 
@@ -196,7 +196,7 @@ def test_a_loosened_limit_retries_what_it_rejected(start):
     journal = start().journal
     journal.record(Trial({"A": 1}, rejection=timeout))
     journal.record(Trial({"A": 2}, rejection=replace(timeout, bound=2)))
-    assert start(values=range(3)).finish().climbed == [0, 2]
+    assert start(values=range(3)).finish().evaluated == [0, 2]
 
 
 @pytest.mark.parametrize(
@@ -216,10 +216,10 @@ def test_drift_does_not_change_the_winner(start, slowness, best):
 
 
 def test_the_gate_takes_near_equals_but_no_hopeless_config(start):
-    (lineup,) = start(lambda a: 500 if a == 1 else 1, range(3)).finish().instrument.lineups
-    assert lineup.finalists == [{"A": 2}]
-    (lineup,) = start(lambda a: 1 + (a > 15), range(10, 20)).finish().instrument.lineups
-    assert sorted(config["A"] for config in lineup.finalists) == [11, 12, 13, 14, 15]
+    (gate_input,) = start(lambda a: 500 if a == 1 else 1, range(3)).finish().instrument.gate_inputs
+    assert gate_input.finalists == [{"A": 2}]
+    (gate_input,) = start(lambda a: 1 + (a > 15), range(10, 20)).finish().instrument.gate_inputs
+    assert sorted(config["A"] for config in gate_input.finalists) == [11, 12, 13, 14, 15]
 
 
 def test_the_gate_has_time_reserved(start):
@@ -250,11 +250,11 @@ def test_a_winner_that_fails_at_a_later_gate_is_withdrawn(start):
 @pytest.mark.slow
 def test_a_long_search_has_a_winner_long_before_it_ends(start):
     run = start(lambda a: 50 * 0.99**a, range(200), budget=200)
-    while len(run.climbed) < 40:
+    while len(run.evaluated) < 40:
         run.search.step(never)
     early = run.winner
     assert 0 < early < run.finish().winner
-    assert 2 < len(run.instrument.lineups) < 20
+    assert 2 < len(run.instrument.gate_inputs) < 20
 
 
 @pytest.mark.parametrize("strategy", ["exhaustive", "evolve"])
@@ -264,9 +264,9 @@ def test_twins_share_one_budget_and_never_repeat_each_other(start, strategy):
     while running:
         if (run := rng.choice(running)).search.step(never) is Step.DONE:
             running.remove(run)
-    tried = [a for run in twins for a in run.climbed]
+    tried = [a for run in twins for a in run.evaluated]
     assert len(tried) == len(set(tried)) == 30
-    assert all(run.climbed for run in twins)
+    assert all(run.evaluated for run in twins)
     best = twins[0].search.memo.best()[0].config
     assert key_of(best) in map(key_of, twins[0].journal.winner().considered)
 
@@ -290,8 +290,8 @@ def test_the_caller_chooses_the_basin_of_each_proposal(start, strategy, has_twin
             chosen.add(step.options[-1].basin["A"])
             step = run.search.resume(step.options[-1])
     # Not every choice leads to a trial: a basin may be used up, or the strategy may be waiting.
-    assert chosen >= set(run.climbed[1:]) if offers else not chosen
-    assert len(run.climbed) == 8
+    assert chosen >= set(run.evaluated[1:]) if offers else not chosen
+    assert len(run.evaluated) == 8
 
 
 def test_claims_can_be_dropped_while_an_offer_is_unanswered(start):
@@ -301,4 +301,4 @@ def test_claims_can_be_dropped_while_an_offer_is_unanswered(start):
     assert isinstance(run.search.resume(offer.options[0]), BasinOffer)
     assert run.search.in_a_batch
     run.search.drop_claims()
-    assert len(start(box="twin", budget=6).finish().climbed) == 5
+    assert len(start(box="twin", budget=6).finish().evaluated) == 5

@@ -78,7 +78,7 @@ def test_a_family_is_right_for_any_shape(tmp_path, open_workspace, selector_for,
     parts = (space.narrowed({k: v for k, v in each.items() if k in space.knobs}) for each in wanted)
     configs = [part.find(rng, is_quick, draws=200) for part in parts]
     ladder.prepare(configs, never)
-    trials = [ladder.climb(config, None, never) for config in configs]
+    trials = [ladder.evaluate(config, None, never) for config in configs]
     assert [(trial.config, trial.rejection) for trial in trials if trial.rejection] == []
 
 
@@ -105,4 +105,4 @@ def test_a_long_dot_product_keeps_its_precision_and_is_finished_once(open_ladder
     shape = {"M": 2, "N": 3, "K": 1_000_003, "TB": 1, "EPILOGUE": 2}
     ladder = open_ladder("gemm", shapes=[shape], timing=QUICK)
     config = load_task("gemm").space("c", shape).fitted({"PACK_B": False, "WIDE": False})
-    assert ladder.climb(config, None, never).rejection is None
+    assert ladder.evaluate(config, None, never).rejection is None

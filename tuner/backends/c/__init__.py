@@ -3,7 +3,7 @@
 from tuner.core.backends import Backend
 
 BACKEND = Backend(
-    table="tuner.backends.c.table:CTable",
+    table="tuner.backends.source_table:CTable",
     compiler="tuner.backends.c.compiler:CCompiler",
     runtime="tuner.backends.c.runtime:CRuntime",
 )

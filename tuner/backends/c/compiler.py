@@ -1,4 +1,4 @@
-"""Builds C kernels with `$CC`, or else `cc`."""
+"""Builds C kernels with `$CC`, or else `cc`, and the C loop that launches and times them."""
 
 import hashlib
 import os
@@ -9,13 +9,12 @@ import shlex
 import shutil
 import subprocess
 import sys
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 
 from tuner.backends.base import Binary, Plans, Source, Toolchain
-from tuner.backends.c import driver
-from tuner.backends.diagnostics import build_error, refuse_if_the_disk_is_full
-from tuner.backends.outside import outside_contents, search_path
+from tuner.backends.toolchain import build_error, check_disk_space, search_path, system_file_hashes
 from tuner.core.config import Config, digest_of, flags_of
 from tuner.core.errors import DeviceError, InputError
 from tuner.core.trial import Refused
@@ -24,6 +23,35 @@ NATIVE = "-march=native" if platform.machine() in ("x86_64", "AMD64") else "-mcp
 _SHARED = ["-shared", *(["-Wl,-z,defs"] if sys.platform == "linux" else [])]
 _VECTOR_REGISTERS = {"__AVX512F__": 32, "__aarch64__": 32, "__x86_64__": 16}
 _LINKER_INPUT = re.compile(r"-l.*|-L.+|-Wl,.*|[^-].*\.(c|o|a|so|dylib|s|S)")
+DRIVER_LIBRARY = "driver.so"
+
+_SCALARS = {"float16": "_Float16", "float32": "float", "float64": "double"}
+# The launch loop is in C, so that Python's overhead is never timed.
+_DRIVER = """
+#include <fenv.h>
+#include <stdint.h>
+#include <time.h>
+
+static double now(clockid_t clock) {
+    struct timespec time;
+    clock_gettime(clock, &time);
+    return time.tv_sec + 1e-9 * time.tv_nsec;
+}
+
+void fleet_reset(void) { fesetenv(FE_DFL_ENV); }
+
+void fleet_launch(void (*kernel)(%(types)s), char **at, int64_t *stride,
+                  int64_t copy, int64_t launches, int64_t copies, double *seconds) {
+    double cpu = now(CLOCK_PROCESS_CPUTIME_ID), wall = now(WALL);
+    while (launches--) {
+        kernel(%(arguments)s);
+        if (++copy == copies) copy = 0;
+    }
+    seconds[0] = now(WALL) - wall;
+    seconds[1] = now(CLOCK_PROCESS_CPUTIME_ID) - cpu;
+    fleet_reset();
+}
+"""
 
 
 def find_compiler() -> list[str]:
@@ -63,8 +91,8 @@ class CCompiler:
         return [*filter(_LINKER_INPUT.fullmatch, self._source.flags or []), "-lm"]
 
     def set_up(self, scratch: Path) -> Toolchain:
-        library = str(scratch / driver.LIBRARY)
-        code = driver.driver_source(self._source.argument_types)
+        library = str(scratch / DRIVER_LIBRARY)
+        code = driver_source(self._source.argument_types)
         built = self._run(["-O2", "-fPIC", *_SHARED, "-x", "c", "-", "-o", library, "-lm"], code)
         if built.returncode:
             raise DeviceError(
@@ -74,7 +102,7 @@ class CCompiler:
         version = self._run(["--version"]).stdout.partition("\n")[0]
         target = self._run([*self._flags, "-E", "-dM", "-v", "-x", "c", "-"])
         flags = [*self._flags, *self._libraries]
-        files = outside_contents(self._source.system_headers, search_path(target.stderr), flags)
+        files = system_file_hashes(self._source.system_headers, search_path(target.stderr), flags)
         openmp = {
             name: value
             for name, value in os.environ.items()
@@ -122,7 +150,7 @@ class CCompiler:
     def _must(self, arguments: list[str | Path]) -> str:
         done = self._run(arguments)
         if done.returncode:
-            refuse_if_the_disk_is_full(done.stderr)
+            check_disk_space(done.stderr)
             raise Refused(build_error(done.stderr or f"the compiler's status is {done.returncode}"))
         return done.stdout
 
@@ -161,3 +189,16 @@ def statistics_of(assembly: str, stack_usage: str) -> dict[str, int]:
     if not re.search(r"\tdynamic$", stack_usage, re.M):
         statistics["local_bytes"] = max(map(int, re.findall(r"\t(\d+)\t", stack_usage)), default=0)
     return statistics
+
+
+def driver_source(argument_types: Sequence[str | None]) -> str:
+    types = [_SCALARS.get(name, f"{name}_t") if name else "void *" for name in argument_types]
+    arguments = [
+        f"*({types[i]} *)at[{i}]" if name else f"at[{i}] + copy * stride[{i}]"
+        for i, name in enumerate(argument_types)
+    ]
+    # The raw clock is not slewed by NTP, and on macOS it alone resolves nanoseconds.
+    return "#define WALL CLOCK_MONOTONIC_RAW\n" + _DRIVER % {
+        "types": ", ".join(types),
+        "arguments": ", ".join(arguments),
+    }

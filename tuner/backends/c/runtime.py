@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tuner.backends.base import Buffer, Kernel, Sample, Source
-from tuner.backends.c import driver
+from tuner.backends.c.compiler import DRIVER_LIBRARY
 from tuner.core.problem import Argument
 from tuner.core.trial import Refused, Rejection, Status
 
@@ -44,7 +44,7 @@ class CRuntime:
 
     def __init__(self, source: Source, scratch: Path) -> None:
         self._source = source
-        self._driver = ctypes.CDLL(str(scratch / driver.LIBRARY))
+        self._driver = ctypes.CDLL(str(scratch / DRIVER_LIBRARY))
         pointer, integer = ctypes.c_void_p, ctypes.c_int64
         self._driver.fleet_launch.argtypes = [*[pointer] * 3, *[integer] * 3, pointer]
         self._entries: dict[str, object] = {}

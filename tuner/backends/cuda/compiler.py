@@ -19,11 +19,9 @@ from tuner.backends.cuda.architectures import (
     native_target,
     runs_on,
 )
-from tuner.backends.diagnostics import build_error
 from tuner.backends.gpu import compiler as gpu
-from tuner.backends.gpu.headers import INTEGERS
-from tuner.backends.gpu.ptxas import ptxas_statistics
-from tuner.backends.outside import outside_contents
+from tuner.backends.gpu.statistics import ptxas_statistics
+from tuner.backends.toolchain import build_error, system_file_hashes
 from tuner.core.config import Config, digest_of, flags_of
 from tuner.core.errors import DeviceError, InputError
 from tuner.core.problem import Launch
@@ -33,8 +31,7 @@ _LAUNCH_LIMITS = gpu.launch_limits(1024, (1024, 1024, 64), (2**31 - 1, 65535, 65
 _HEADERS = {
     "cuda_runtime.h": "",
     "stdlib.h": "",  # <cuda.h>, which declares CUtensorMap, includes it and uses nothing of it.
-    "stdint.h": INTEGERS,
-    "cstdint": "#include <stdint.h>\n",
+    **gpu.integer_headers(),
 }
 _PARAMETER = re.compile(r"\.param .*?\.[a-z](\d+) .*?(?:\[(\d+)\])?,?$", re.M)
 
@@ -67,7 +64,7 @@ class CudaCompiler(gpu.GpuCompiler):
         architecture = ARCHITECTURES.get(capability(arch))
         shared = {"shared_bytes": architecture.shared_bytes} if architecture else {}
         folders = [Path(flag[2:]) for flag in self._options({}) if flag.startswith("-I/")]
-        outside = outside_contents(self._source.system_headers, folders, [])
+        outside = system_file_hashes(self._source.system_headers, folders, [])
         digest = digest_of(version, target, outside)
         return Toolchain(f"{version} for {target}", digest, _LAUNCH_LIMITS | shared)
 
@@ -77,14 +74,14 @@ class CudaCompiler(gpu.GpuCompiler):
         by_symbol = ptxas_statistics(output.log)
         if not output.cubin and "uses too much shared data" in output.log:
             statistics = gpu.worst(by_symbol.values())
-            unfit = f"it declares {statistics['shared_bytes']} bytes of shared memory"
-            unfit += f", and all beyond {STATIC_SHARED_BYTES} has to be dynamic"
-            return Binary(str(folder / "none"), "", statistics, unfit)
+            launch_error = f"it declares {statistics['shared_bytes']} bytes of shared memory"
+            launch_error += f", and all beyond {STATIC_SHARED_BYTES} has to be dynamic"
+            return Binary(str(folder / "none"), "", statistics, launch_error)
         if not output.cubin:
             if absent := re.search(r"__nv_name_map.*identifier \"(\w+)\" is undefined", output.log):
                 raise self._no_entry(absent[1], "__global__ function")
             raise Refused(build_error(output.log))
-        statistics_of_each, unfit_ones = [], []
+        statistics_of_each, launch_errors = [], []
         for launch in gpu.launches_of(plans):
             symbol = output.symbols[launch.entry]
             if not (head := re.search(rf"\.entry {symbol}\((.*?)\)(.*?){{", output.ptx, re.S)):
@@ -94,12 +91,12 @@ class CudaCompiler(gpu.GpuCompiler):
             statistics_of_each.append(found := self._statistics(by_symbol[symbol], launch))
             bound = re.search(r"\.maxntid ([\d, ]+)", head[2])
             most = prod(map(int, bound[1].split(","))) if bound else None
-            unfit_ones += [gpu.over_bound(launch, most), _no_room(launch, found)]
+            launch_errors += [gpu.over_bound(launch, most), _no_room(launch, found)]
             if launch.entry != self._source.entry:  # A last step may be a single thread.
                 found.pop("occupancy", None)
         (file := folder / "kernel.cubin").write_bytes(output.cubin)
         manifest = gpu.Manifest(plans, self._source.path, options, output.symbols)
-        return self._binary(file, output.cubin, manifest, statistics_of_each, unfit_ones)
+        return self._binary(file, output.cubin, manifest, statistics_of_each, launch_errors)
 
     def command(self, config: Config) -> list[str]:
         return ["nvcc", "-cubin", *self._arch, *self._flags, *flags_of(config), self._source.path]

@@ -1,4 +1,4 @@
-"""What building for any GPU involves: statistics over its launches, and the runtime's manifest."""
+"""What the GPU compilers share: launch statistics, argument checks and the manifest."""
 
 import hashlib
 import json
@@ -66,12 +66,12 @@ class GpuCompiler:
         machine_code: bytes,
         manifest: Manifest,
         statistics: Iterable[Mapping[str, int]],
-        unfit: Iterable[str | None] = (),
+        launch_error: Iterable[str | None] = (),
     ) -> Binary:
         Path(f"{file}.json").write_text(json.dumps(asdict(manifest)))
         tuned = list(map(asdict, manifest.plans[0]))
         code = digest_of(hashlib.sha256(machine_code).hexdigest(), tuned)
-        return Binary(str(file), code, worst(statistics), next(filter(None, unfit), ""))
+        return Binary(str(file), code, worst(statistics), next(filter(None, launch_error), ""))
 
     def _check_arguments(self, entry: str, sizes: Sequence[int | None]) -> None:
         """A launch would read the missing ones from nowhere. None is a size that is unknown."""
@@ -120,7 +120,7 @@ def launch_limits(threads: int, block: Sequence[int], grid: Sequence[int]) -> di
     return limits | {"threads": threads}
 
 
-def on_paper(plans: Plans, limits: Mapping[str, int]) -> dict[str, int]:
+def launch_statistics(plans: Plans, limits: Mapping[str, int]) -> dict[str, int]:
     """What is known without a build. A single extent is listed only if it is over its limit."""
     found = []
     for launch in launches_of(plans):
@@ -142,3 +142,25 @@ def over_bound(launch: Launch, most: int | None) -> str | None:
     if most is None or launch.threads <= most:
         return None
     return f"{launch.entry} was built for blocks of up to {most} threads, not {launch.threads}"
+
+
+def integer_headers() -> dict[str, str]:
+    """Replacements for <stdint.h> and <cstdint>: run-time compilers have no system headers."""
+    sizes = {8: "char", 16: "short", 32: "int", 64: "long long"}
+    lines = [
+        "#pragma once",
+        *(f"typedef signed {name} int{bits}_t;" for bits, name in sizes.items()),
+        *(f"typedef unsigned {name} uint{bits}_t;" for bits, name in sizes.items()),
+        "typedef uint64_t uintptr_t;",
+        "typedef int64_t intptr_t;",
+        *(f"namespace std {{ using ::{u}int{bits}_t; }}" for bits in sizes for u in ("", "u")),
+    ]
+    for bits in sizes:
+        most, suffix = 2 ** (bits - 1) - 1, "LL" if bits == 64 else ""
+        limits = {
+            f"INT{bits}_MAX": f"{most}{suffix}",
+            f"INT{bits}_MIN": f"(-{most}{suffix} - 1)",
+            f"UINT{bits}_MAX": f"{2 * most + 1}{'U' if bits >= 32 else ''}{suffix}",
+        }
+        lines += [f"#ifndef {name}\n#define {name} {text}\n#endif" for name, text in limits.items()]
+    return {"stdint.h": "\n".join(lines) + "\n", "cstdint": "#include <stdint.h>\n"}

@@ -113,7 +113,7 @@ class StreamRuntime:
         def kernel(first: int, launches: int, copies: int) -> Sample:
             seconds = 0.0
             for start in range(first, first + launches, step):
-                with _blamed():
+                with _errors_as_crashes():
                     started = time.perf_counter()
                     # A first launch may wait for the stream, to load code or grow its stack.
                     with self._held(key in self._launched):
@@ -186,7 +186,7 @@ class _Parameters:
 
 
 @contextmanager
-def _blamed() -> Iterator[None]:
+def _errors_as_crashes() -> Iterator[None]:
     """Most of these leave the context useless. The worker is replaced after any rejection."""
     try:
         yield

@@ -9,13 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from tuner.backends.base import Binary, Plans, Toolchain
-from tuner.backends.diagnostics import build_error
-from tuner.backends.gpu import amdgpu
 from tuner.backends.gpu import compiler as gpu
-from tuner.backends.gpu.headers import INTEGERS
+from tuner.backends.gpu.statistics import amdgpu_kernels, amdgpu_statistics, elf_sections
 from tuner.backends.hip import BACKEND
 from tuner.backends.hip.library import include_folders, load
-from tuner.backends.outside import outside_contents
+from tuner.backends.toolchain import build_error, system_file_hashes
 from tuner.core.config import Config, digest_of, flags_of
 from tuner.core.errors import DeviceError, InputError
 from tuner.core.problem import Launch
@@ -27,8 +25,7 @@ _REMARKS = "-Rpass-analysis=kernel-resource-usage"
 _HEADERS = {
     "hip/hip_runtime.h": "\n",
     "hip/hip_fp16.h": "\n",
-    "stdint.h": INTEGERS,
-    "cstdint": "#include <stdint.h>\n",
+    **gpu.integer_headers(),
 }
 
 
@@ -52,11 +49,11 @@ class HipCompiler(gpu.GpuCompiler):
             raise gpu.bad_option(build_error(plain.log).detail)
         if not plain.code:
             raise DeviceError(f"hiprtc cannot build for {arch}: {build_error(plain.log).detail}")
-        comment = amdgpu.sections(plain.code).get(".comment", b"").decode(errors="replace")
+        comment = elf_sections(plain.code).get(".comment", b"").decode(errors="replace")
         clang = re.search(r"clang version [\w.]+", comment)
         version = f"hiprtc ({clang[0]})" if clang else f"hiprtc {major.value}.{minor.value}"
         folders = [Path(flag[2:]) for flag in self._flags if flag.startswith("-I/")]
-        outside = outside_contents(self._source.system_headers, folders, [])
+        outside = system_file_hashes(self._source.system_headers, folders, [])
         limits = _LAUNCH_LIMITS | {"shared_bytes": _shared_bytes(arch)}
         return Toolchain(
             f"{version} for {arch}", digest_of(comment, version, arch, outside), limits
@@ -72,26 +69,26 @@ class HipCompiler(gpu.GpuCompiler):
             if absent and absent[1] in entries:
                 raise self._no_entry(absent[1], "__global__ function")
             raise Refused(build_error(re.sub(r".*remark: .*\n", "", output.log)))
-        kernels, statistics, unfit = amdgpu.kernels(output.code), [], []
+        kernels, statistics, launch_error = amdgpu_kernels(output.code), [], []
         for launch in gpu.launches_of(plans):
             if (kernel := kernels.get(symbol := output.symbols[launch.entry])) is None:
                 raise self._no_entry(launch.entry, "__global__ function")
             own = [a for a in kernel.get(".args", []) if not a[".value_kind"].startswith("hidden")]
             self._check_arguments(launch.entry, [each[".size"] for each in own])
-            found = amdgpu.amdgpu_statistics(kernel)
+            found = amdgpu_statistics(kernel)
             found["shared_bytes"] += launch.shared_bytes
             remark = rf"Function Name: {symbol} .*?Occupancy \[waves/SIMD\]: (\d+)"
             waves = re.search(remark, output.log, re.S)
             if waves and launch.entry == self._source.entry:  # A last step may be a single thread.
                 found["occupancy"] = self._occupancy(kernel, int(waves[1]), launch, found)
             statistics.append(found)
-            unfit.append(gpu.over_bound(launch, kernel[".max_flat_workgroup_size"]))
+            launch_error.append(gpu.over_bound(launch, kernel[".max_flat_workgroup_size"]))
         (file := folder / "kernel.hsaco").write_bytes(output.code)
         # The rest of the file has a symbol that is named after the options.
-        code = b"".join(amdgpu.sections(output.code).get(name, b"") for name in (".text", ".note"))
-        code += amdgpu.sections(output.code).get(".rodata", b"")
+        code = b"".join(elf_sections(output.code).get(name, b"") for name in (".text", ".note"))
+        code += elf_sections(output.code).get(".rodata", b"")
         manifest = gpu.Manifest(plans, self._source.path, options, output.symbols)
-        return self._binary(file, code, manifest, statistics, unfit)
+        return self._binary(file, code, manifest, statistics, launch_error)
 
     def command(self, config: Config) -> list[str]:
         options = [option for option in self._options(config) if option != _REMARKS]

@@ -6,12 +6,15 @@ from pathlib import Path
 from typing import Any
 
 from tuner.backends.base import Binary, Plans, Toolchain
-from tuner.backends.diagnostics import build_error
-from tuner.backends.gpu import amdgpu
 from tuner.backends.gpu import compiler as gpu
-from tuner.backends.gpu.ptxas import most_threads, ptxas_statistics
+from tuner.backends.gpu.statistics import (
+    amdgpu_kernels,
+    amdgpu_statistics,
+    most_threads,
+    ptxas_statistics,
+)
 from tuner.backends.opencl.devices import AMD_EXTENSION, NVIDIA_EXTENSION, cl, open_device
-from tuner.backends.outside import outside_contents
+from tuner.backends.toolchain import build_error, system_file_hashes
 from tuner.core.config import Config, digest_of, flags_of, macro_of
 from tuner.core.errors import DeviceError
 from tuner.core.problem import Launch
@@ -37,7 +40,7 @@ class OpenClCompiler(gpu.GpuCompiler):
         limits = gpu.launch_limits(threads, device.max_work_item_sizes, ())
         version = f"{device.platform.name} {device.driver_version}"
         folders = [Path(flag[2:]) for flag in self._flags if flag.startswith("-I/")]
-        outside = outside_contents(self._source.system_headers, folders, [])
+        outside = system_file_hashes(self._source.system_headers, folders, [])
         # Times that were taken there without converting its ticks are 42 times too short.
         ticks = ["converted ticks"] if device.platform.name == "Apple" else []
         digest = digest_of(version, device.platform.version, device.name, outside, *ticks)
@@ -57,7 +60,7 @@ class OpenClCompiler(gpu.GpuCompiler):
             raise Refused(build_error(log))
         image = bytes(program.get_info(cl.program_info.BINARIES)[0])
         vendors = ptxas_statistics(log)
-        vendors |= {k: amdgpu.amdgpu_statistics(v) for k, v in amdgpu.kernels(image).items()}
+        vendors |= {k: amdgpu_statistics(v) for k, v in amdgpu_kernels(image).items()}
         found = [
             self._inspect(program, launch, vendors.get(launch.entry, {}))
             for launch in gpu.launches_of(plans)
@@ -65,7 +68,9 @@ class OpenClCompiler(gpu.GpuCompiler):
         of_each = [own for own, _ in found] + [vendors.get(e, {}) for e in gpu.entries_of(plans)]
         (file := folder / "kernel.bin").write_bytes(image)
         manifest = gpu.Manifest(plans, self._source.path, self._options)
-        return self._binary(file, image, manifest, of_each, (unfit for _, unfit in found))
+        return self._binary(
+            file, image, manifest, of_each, (launch_error for _, launch_error in found)
+        )
 
     def command(self, config: Config) -> list[str]:
         return ["clBuildProgram", self._source.path, *self._flags, *flags_of(config)]
@@ -120,10 +125,12 @@ class OpenClCompiler(gpu.GpuCompiler):
         most = kernel.get_work_group_info(names.WORK_GROUP_SIZE, device)
         if NVIDIA_EXTENSION in device.extensions:  # It reports 256 for every kernel.
             most = most_threads(statistics.get("registers", 0))
-        unfit = gpu.over_bound(launch, most)
-        if unfit and AMD_EXTENSION in device.extensions and not any(required):
-            unfit += ". Give it __attribute__((reqd_work_group_size(X, Y, Z)))"
-        return {"shared_bytes": kernel.get_work_group_info(names.LOCAL_MEM_SIZE, device)}, unfit
+        launch_error = gpu.over_bound(launch, most)
+        if launch_error and AMD_EXTENSION in device.extensions and not any(required):
+            launch_error += ". Give it __attribute__((reqd_work_group_size(X, Y, Z)))"
+        return {
+            "shared_bytes": kernel.get_work_group_info(names.LOCAL_MEM_SIZE, device)
+        }, launch_error
 
 
 def _size(kernel: Any, at: int) -> int | None:

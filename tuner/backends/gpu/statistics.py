@@ -1,5 +1,6 @@
-"""Reads an AMD code object: its sections, and each kernel's metadata."""
+"""Reads a kernel's statistics from an AMD code object, or from the log of NVIDIA's ptxas."""
 
+import re
 import struct
 from contextlib import suppress
 from typing import Any
@@ -8,9 +9,15 @@ import msgpack
 
 _MAGIC = b"\x7fELF\x02\x01"
 _METADATA = 32
+_FIGURES = {
+    "registers": r"Used (\d+) registers",
+    "shared_bytes": r"(\d+) bytes smem",
+    "spills": r"(\d+) bytes spill stores",
+    "local_bytes": r"(\d+) bytes (?:stack frame|cumulative stack size)",
+}
 
 
-def sections(elf: bytes) -> dict[str, bytes]:
+def elf_sections(elf: bytes) -> dict[str, bytes]:
     """Empty for anything but a little-endian ELF file of 64 bits."""
     with suppress(struct.error, IndexError, ValueError):
         if elf.startswith(_MAGIC):
@@ -27,9 +34,9 @@ def sections(elf: bytes) -> dict[str, bytes]:
     return {}
 
 
-def kernels(elf: bytes) -> dict[str, dict[str, Any]]:
+def amdgpu_kernels(elf: bytes) -> dict[str, dict[str, Any]]:
     """By symbol."""
-    notes, at = sections(elf).get(".note", b""), 0
+    notes, at = elf_sections(elf).get(".note", b""), 0
     with suppress(struct.error, ValueError, KeyError, TypeError):
         while at < len(notes):
             name_size, size, kind = struct.unpack_from("<3I", notes, at)
@@ -51,3 +58,20 @@ def amdgpu_statistics(kernel: dict[str, Any]) -> dict[str, int]:
     if not kernel.get(".uses_dynamic_stack"):
         found["local_bytes"] = kernel[".private_segment_fixed_size"]
     return found
+
+
+def most_threads(registers: int) -> int:
+    """In a block. A multiprocessor has 4 x 16,384 registers, and allots them to warps by 256."""
+    return 4 * 32 * (16384 // (256 * max(1, -(-registers // 8))))
+
+
+def ptxas_statistics(log: str) -> dict[str, dict[str, int]]:
+    """By symbol. A function that was not inlined follows its caller, and counts for it."""
+    _, *parts = re.split(r"Compiling entry function '([^']+)'", log)
+    return {
+        symbol: {
+            name: max(map(int, re.findall(pattern, text)), default=0)
+            for name, pattern in _FIGURES.items()
+        }
+        for symbol, text in zip(parts[::2], parts[1::2], strict=True)
+    }

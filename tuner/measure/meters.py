@@ -40,7 +40,7 @@ class PowerMeter(Protocol):
 
 
 @dataclass(frozen=True)
-class Gauges:
+class Meters:
     """`power` is None where it cannot be read. Kernels only run within `running`."""
 
     load: LoadMeter | None = None
@@ -61,7 +61,7 @@ class Gauges:
         )
 
 
-class PowerTap:
+class PowerSampler:
     """The device's mean power from its making on: by the counter, or else by looks at the gauge.
 
     A counter may move only ten times a second, so it is read from one of its steps to another.
@@ -113,11 +113,11 @@ def idle_power_w(meter: PowerMeter) -> float:
     """Waits while the device does nothing, and gives the power that it draws then."""
     if meter.energy_j() is None:
         time.sleep(GAUGE_LAG_S)
-    tap = PowerTap(meter)
-    while tap.elapsed_s < IDLE_S + COUNTER_PATIENCE_S * tap.awaits_a_step:
+    power = PowerSampler(meter)
+    while power.elapsed_s < IDLE_S + COUNTER_PATIENCE_S * power.awaits_a_step:
         time.sleep(0.005)
-        tap.look()
-    return tap.mean_w()
+        power.look()
+    return power.mean_w()
 
 
 def working_power_w(mean_w: float, idle_w: float, duty: float) -> float:

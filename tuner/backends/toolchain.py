@@ -1,4 +1,4 @@
-"""The files of this box that a build may read, beyond those that travel with the task."""
+"""What the compilers share: reading their errors, and finding the system files that they use."""
 
 import hashlib
 import re
@@ -6,7 +6,38 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from tuner.core.errors import DeviceError
+from tuner.core.trial import Rejection, Status
 from tuner.task.files import included_names
+
+LINES_BEFORE = 3
+LINES_AFTER = 40
+MAX_LINE = 400
+
+_ERROR = re.compile(
+    r"^(?:\S[^:]*:(?:\d+:)* |ptxas )?(?:fatal |internal compiler |catastrophic )?"
+    r"[Ee]rror(?:\[\w+\])? *: (?P<message>.*)"
+    r"|^ptxas (?:.*; error|fatal) *: (?P<ptxas>.*)"
+    r"|(?P<linker>undefined reference to .*|Undefined symbols.*|cannot find -l.*)"
+)
+
+
+def build_error(output: str) -> Rejection:
+    lines = [line[:MAX_LINE] for line in output.splitlines() if line.strip()] or ["no output"]
+    matches = ((index, _ERROR.search(line)) for index, line in enumerate(lines))
+    at, found = next(((i, match) for i, match in matches if match), (len(lines) - 1, None))
+    message = (found["message"] or found["ptxas"] or found["linker"] or "") if found else lines[at]
+    return Rejection(
+        Status.BUILD_ERROR,
+        cause=re.sub(r"\b\d+\b", "N", message),
+        detail=found["linker"] if found and found["linker"] else lines[at].strip(),
+        diagnostic="\n".join(lines[max(0, at - LINES_BEFORE) : at + LINES_AFTER]),
+    )
+
+
+def check_disk_space(output: str) -> None:
+    if full := re.search("No space left on device|Disk quota exceeded", output):
+        raise DeviceError(f"a build failed: {full[0]}. Nothing was refuted. Free some space.")
 
 
 def search_path(verbose_output: str) -> list[Path]:
@@ -16,19 +47,19 @@ def search_path(verbose_output: str) -> list[Path]:
     return [Path(line) for line in lines if line.startswith("/")]
 
 
-def outside_contents(
+def system_file_hashes(
     headers: Sequence[str], folders: Sequence[Path], flags: Sequence[str]
 ) -> list[str]:
-    """The hashes of the files among `outside_paths`."""
+    """The hashes of the files among `system_file_paths`."""
     hashes: dict[Path, str] = {}
-    for path in outside_paths(headers, folders, flags):
+    for path in system_file_paths(headers, folders, flags):
         with suppress(OSError):
             if path.is_file() and (real := path.resolve()) not in hashes:
                 hashes[real] = hashlib.sha256(path.read_bytes()).hexdigest()
     return list(hashes.values())
 
 
-def outside_paths(
+def system_file_paths(
     headers: Sequence[str], folders: Sequence[Path], flags: Sequence[str]
 ) -> list[Path]:
     """Every path where a build may find a header or a library, whether or not a file is there.

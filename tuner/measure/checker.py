@@ -9,8 +9,16 @@ from tuner.backends.base import Buffer, Runtime, Sample
 from tuner.core.config import label_of
 from tuner.core.problem import Argument, Problem
 from tuner.core.trial import Refused, Rejection, Status
-from tuner.measure.cases import CheckCase
-from tuner.measure.values import Array, as_bytes, mismatches, numeric, poison, scale_of, stored
+from tuner.measure.values import (
+    Array,
+    CheckCase,
+    as_bytes,
+    mismatches,
+    numeric,
+    poison,
+    scale_of,
+    stored,
+)
 
 CANARY_BYTES = 16384
 ROUNDING_ERROR = 0.01

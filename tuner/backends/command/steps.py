@@ -1,20 +1,87 @@
-"""Checks and measures a build with the task's own commands, and reads the figures they print."""
+"""Builds, checks and measures a config with the task's own commands."""
 
+import hashlib
 import json
 import math
 import re
+import shutil
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
-from tuner.backends.base import ProgramRun, Source
-from tuner.backends.command.process import CommandResult, expand, run, variables_of
-from tuner.core.config import Config, Shape, label_of
+from tuner.backends.base import Binary, Plans, ProgramRun, Source, Toolchain
+from tuner.backends.command.process import (
+    CommandResult,
+    commands_of,
+    expand,
+    placeholders,
+    run,
+    variables_of,
+)
+from tuner.backends.toolchain import build_error, check_disk_space
+from tuner.core.config import Config, Shape, digest_of, label_of
+from tuner.core.errors import InputError
 from tuner.core.objective import TIME, WALL
 from tuner.core.trial import Refused, Rejection, Status
 
 MAX_FIGURES = 32
 MAX_NAME = 64
 MAX_DIAGNOSTIC = 4000
+
+
+class CommandCompiler:
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self._commands = commands_of(source.table)
+
+    def set_up(self, scratch: Path) -> Toolchain:
+        """What the `version` command prints stands for the toolchain; or else the programs do."""
+        commands, variables = self._commands, variables_of({}, self._source.variables)
+        programs = {}
+        for step, words in commands.items():
+            name = (expand(words[:1], variables) or [""])[0]
+            of_config = set(placeholders(words[:1])) - {"FLEET_PYTHON"}
+            if not of_config and ("/" not in name or name.startswith("/")):
+                if (path := shutil.which(name)) is None:
+                    hint = f"write ./{name}" if name in self._source.files else "install it"
+                    hint = "give each word in quotes of its own" if " " in name else hint
+                    raise InputError(
+                        f"kernel.command.{step}: {name!r} is not on PATH here: {hint}."
+                    )
+                programs[Path(name).name] = path
+        if "version" not in commands:
+            digests = list(map(_digest, programs.values()))
+            return Toolchain(", ".join(programs) or "its own commands", digest_of(digests), {})
+        done = run(expand(commands["version"], variables), self._source.folder, variables)
+        if done.status:
+            raise InputError(
+                f"kernel.command.version: it ended with {done.how} ({done.last_line}). Mend it."
+            )
+        return Toolchain(done.output.partition("\n")[0][:200], digest_of(done.output), {})
+
+    def identify(self, config: Config) -> str:
+        return digest_of(config)
+
+    def build(self, config: Config, folder: Path, plans: Plans) -> Binary:
+        own = shutil.copytree(self._source.folder, folder / "task")
+        if "build" in self._commands:
+            done = run(self.command(config), own, variables_of(config, self._source.variables))
+            if done.status:
+                check_disk_space(done.output)
+                raise Refused(build_error(done.output or f"the build ended with {done.how}"))
+        return Binary(str(own), digest_of(config), {})
+
+    def command(self, config: Config) -> list[str]:
+        words = self._commands.get("build", [])
+        return expand(words, variables_of(config, self._source.variables))
+
+
+def _digest(path: str) -> str:
+    try:
+        with Path(path).open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError:  # A program may be executable and not readable.
+        return path
 
 
 class CommandProgram:
