@@ -212,7 +212,7 @@ class Workspace:
         options = {
             "folder": folder,
             "reference": reference,
-            "makers": data_functions,
+            "data_functions": data_functions,
             "place": place,
         }
         hosted = "tuner.measure.reference:Reference"
