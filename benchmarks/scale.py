@@ -97,7 +97,7 @@ def ticking(folder: Path, count: int, seconds: float) -> list[object]:
             holder = Holder(f"box-{at:04}", f"{at:032}", f"{at:024}")
             idle = Presence(holder.box, holder.box, at, f"Device {at % DEVICES}", "cpu")
             link = Link(field, holder, clock)
-            beats.append(Heartbeat(field, link, holder, idle, lambda: Load(0.9, 0.1), clock))
+            beats.append(Heartbeat(link, idle, lambda: Load(0.9, 0.1)))
             beats[-1].watched = arenas
 
         def move(at: int) -> None:

@@ -10,14 +10,14 @@ import numpy as np
 
 from benchmarks import scores
 from benchmarks.scores import Score, curve_of, in_parallel, kernel_in, print_table
-from fleet.agent.explorers import ExplorerCounts
+from fleet.agent.basins import ExplorerCounts
 from fleet.api.simulate import AFTER_BUDGET, SimulatedBox, run_boxes, simulate
 from fleet.control.tasks import Terms
 from fleet.core.clock import VirtualClock
 from fleet.field.sqlite import EmbeddedField
 from tuner.core.config import key_of
 from tuner.interop.replay import RecordedKernel
-from tuner.search.peer_winners import PeerWinners
+from tuner.search.proposals import PeerWinners
 
 BUDGET = 100
 JOINING_BUDGET = 25

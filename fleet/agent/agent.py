@@ -69,19 +69,20 @@ class Agent:
         self._standby_reason = ""
         self._resets = 0
         self._ended_offline: set[str] = set()
+        # One job is current. The others keep their state, but run no process.
+        self._jobs: dict[str, Job] = {}
+        self._current: Job | None = None
         with ExitStack() as stack:
             holder, device = Holder(box, uuid.uuid4().hex, hardware.lock_id), hardware.device
             who = box, socket.gethostname(), os.getpid(), device.name, device.selector
             link = self._link = stack.enter_context(closing(Link(field, holder, clock)))
             idle = Presence(*who, fleet=VERSION)
-            heartbeat = self._heartbeat = Heartbeat(field, link, holder, idle, hardware.load, clock)
+            heartbeat = self._heartbeat = Heartbeat(link, idle, hardware.load)
             stack.callback(heartbeat.close)
             suspension = stack.enter_context(closing(SuspendDetector(clock)))
             salt = "" if only else box
-            self._services = Services(
-                link, holder, hardware, clock, salt, heartbeat, suspension, policy
-            )
-            self._jobs = stack.enter_context(closing(OpenJobs(self._services)))
+            self._services = Services(link, hardware, salt, heartbeat, suspension, policy)
+            stack.callback(self._keep_jobs, ())
             self._scheduler = Scheduler(self._services, only)
             self._stack = stack.pop_all()
         self.results = self._scheduler.results
@@ -137,10 +138,10 @@ class Agent:
         """Takes one step of the best job. Returns None if there is no work."""
         if not self._resynchronise():
             return Step.WAITING
-        job, heartbeat = self._jobs.current, self._heartbeat
+        job, heartbeat = self._current, self._heartbeat
         waiting = job is not None and self._last_step is Step.WAITING
         assignment = self._scheduler.choose(busy=job is not None and job.is_busy(), blocked=waiting)
-        self._jobs.keep_only(self._scheduler.works)
+        self._keep_jobs(self._scheduler.works)
         if hold := heartbeat.hold:
             self._stand_by(STANDING_DOWN, f"held by {hold.owner}", yields_to=hold.id)
             return Step.WAITING if assignment or self._is_paused() else None
@@ -163,16 +164,16 @@ class Agent:
         if suspension.suspended:
             log.warning("This process was stopped for a while. The current trial is dropped.")
             suspension.reset()
-            self._jobs.drop_claims()
+            self._drop_claims()
             self._heartbeat.tick_now()
             return False
         if link.state is LinkState.RESYNCING:
             return False
         if self._resets != (resets := link.resets):
             self._resets = resets
-            if link.state is LinkState.UP and link.remote:
+            if link.state is LinkState.UP and link.field.remote:
                 self._heartbeat.tick_now()  # The spools may have brought tasks and bans back.
-            self._jobs.drop_claims()
+            self._drop_claims()
             self._scheduler.reopen(self._ended_offline)
             self._ended_offline.clear()
         return True
@@ -181,7 +182,7 @@ class Agent:
         self, assignment: Assignment, on_progress: Callable[[Progress], None], retry: bool
     ) -> Step:
         scheduler, work = self._scheduler, assignment.work
-        job = self._jobs.activate(assignment, scheduler.rules(work))
+        job = self._activate(assignment, scheduler.rules(work))
 
         def halt() -> bool:
             return (
@@ -193,7 +194,8 @@ class Agent:
                 or self._halted()
             )
 
-        self._heartbeat.watched = list(dict.fromkeys([*scheduler.watched, *job.peer_groups]))
+        groups = [*scheduler.watched, *job.basins.peer_groups.values()]
+        self._heartbeat.watched = list(dict.fromkeys(groups))
         try:
             step = job.step(halt)
         except Halted:
@@ -204,7 +206,7 @@ class Agent:
         scheduler.record(work, job.progress, retry)
         on_progress(job.progress)
         if step is Step.DONE:
-            self._jobs.drop(work.key)
+            self._close_job(work.key)
             if self._link.state is not LinkState.UP or self._link.resets != self._resets:
                 self._ended_offline.add(work.key)
         return step
@@ -224,7 +226,7 @@ class Agent:
         if self._is_paused():
             self._stand_by("paused", "its task is paused. `fleet tasks resume NAME` resumes it")
             return Step.WAITING
-        self._jobs.deactivate()
+        self._deactivate()
         self._link.deliver()
         if failed := next(filter(is_retryable, self.results.values()), None):
             why = failed.failure.detail if failed.failure else failed.ending
@@ -237,7 +239,7 @@ class Agent:
 
     def _stand_by(self, state: str, why: str, yields_to: str | None = None) -> None:
         """Stops all of the agent's work on the device, and only then publishes the new state."""
-        self._jobs.deactivate()
+        self._deactivate()
         self._scheduler.pause()
         self._heartbeat.publish(state=state, detail=why, yields_to=yields_to)
         if why != self._standby_reason:
@@ -245,55 +247,40 @@ class Agent:
             self._standby_reason = why
             self._heartbeat.tick_now()
 
-
-class OpenJobs:
-    """An agent's open jobs. One is `current`. The rest keep their state, but run no process."""
-
-    def __init__(self, services: Services) -> None:
-        self._services = services
-        self._open: dict[str, Job] = {}
-        self.current: Job | None = None
-
-    def get(self, key: str) -> Job | None:
-        return self._open.get(key)
-
-    def activate(self, assignment: Assignment, bans: list[str]) -> Job:
+    def _activate(self, assignment: Assignment, bans: list[str]) -> Job:
         """Makes the assignment's job current.
 
         If the job was evicted, or its bans have changed, a new one resumes from the stored trials.
         """
         key = assignment.work.key
-        if key in self._open and self._open[key].bans != bans:
-            self.drop(key)
-        if (job := self._open.get(key)) is None or job is not self.current:
-            self.deactivate()
+        if key in self._jobs and self._jobs[key].bans != bans:
+            self._close_job(key)
+        if (job := self._jobs.get(key)) is None or job is not self._current:
+            self._deactivate()
             self._services.hardware.keep_awake(True)
-            if job is None and len(self._open) == MAX_OPEN_JOBS:
+            if job is None and len(self._jobs) == MAX_OPEN_JOBS:
                 # Jobs take turns, so the one that ran last is the last to be needed again.
-                self.drop(next(reversed(self._open)))
-            job = self.current = self._open.pop(key, None) or Job(self._services, assignment, bans)
-            self._open[key] = job
+                self._close_job(next(reversed(self._jobs)))
+            job = self._current = self._jobs.pop(key, None) or Job(self._services, assignment, bans)
+            self._jobs[key] = job
         job.assignment = assignment
         return job
 
-    def deactivate(self) -> None:
-        job, self.current = self.current, None
+    def _deactivate(self) -> None:
+        job, self._current = self._current, None
         if job:
             job.pause()
         self._services.hardware.keep_awake(False)
 
-    def drop_claims(self) -> None:
-        for job in self._open.values():
+    def _drop_claims(self) -> None:
+        for job in self._jobs.values():
             job.drop_claims()
 
-    def keep_only(self, keys: Container[str]) -> None:
-        for key in [key for key in self._open if key not in keys]:
-            self.drop(key)
+    def _keep_jobs(self, keys: Container[str]) -> None:
+        for key in [key for key in self._jobs if key not in keys]:
+            self._close_job(key)
 
-    def drop(self, key: str) -> None:
-        if (job := self._open.pop(key)) is self.current:
-            self.current = None
+    def _close_job(self, key: str) -> None:
+        if (job := self._jobs.pop(key)) is self._current:
+            self._current = None
         job.close()
-
-    def close(self) -> None:
-        self.keep_only(())

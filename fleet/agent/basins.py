@@ -1,29 +1,97 @@
-"""Puts a search's offers of basins to the policy, and keeps the answers for the status screens."""
+"""Counts the other agents in each basin, and asks the policy which basin to work in.
 
-from collections.abc import Mapping
+The field counts agents by group and slot. A group is one shape of a task on one device, so twins
+share it. A slot is a small number that stands for a basin.
+"""
+
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from fleet.agent.explorers import BasinSlots
-from fleet.agent.scheduler import PRESENT, Assignment, Work
-from fleet.agent.services import Services
 from fleet.field.base import Position
-from fleet.field.records import Decision
-from fleet.policy.base import Crowding, PolicyChoice
-from tuner.core.config import Config, key_of
-from tuner.strategies.offers import BasinOffer, BasinOption
+from fleet.field.records import Decision, Subject
+from fleet.policy.base import Crowding, Policy, PolicyChoice
+from tuner.core.config import Config, Value, digest_of, key_of
+from tuner.strategies.base import BasinOffer, BasinOption
+
+# A prime, so that every knob affects the slot when there are more basins than slots.
+SLOTS = 251
+NO_BASIN = 0
+TICK_WEIGHT = 0.4
+MIN_COUNT = 0.01
+# The average count of agents above which one is taken to be there.
+PRESENT = 0.5
 
 RUNNERS_UP = 2
 
 
-class BasinChooser:
-    """The basin choices of one job. `peer_groups` maps each peer search's key to its group."""
+def group_of(subject: Subject) -> str:
+    """The subject's group. Unlike a search's key, it does not depend on the toolchain."""
+    parts = subject.task, subject.kernel, subject.shape, subject.device, subject.cores
+    return digest_of(*parts)[:12]
 
-    def __init__(self, services: Services, work: Work) -> None:
+
+class BasinSlots:
+    """Maps a task's basins to slots."""
+
+    def __init__(self, basins: Mapping[str, Sequence[Value]]) -> None:
+        self._indices = {
+            name: {key_of(value): index for index, value in enumerate(values)}
+            for name, values in basins.items()
+        }
+
+    def of(self, basin: Config | None) -> int:
+        if basin is None:
+            return NO_BASIN
+        index = 0
+        for name, indices in self._indices.items():
+            index = index * len(indices) + indices.get(key_of(basin.get(name)), 0)
+        return 1 + index % SLOTS
+
+
+class ExplorerCounts:
+    """The other agents in the watched groups, as a moving average over ticks (fictitious play).
+
+    One thread may `note` while another reads.
+    """
+
+    def __init__(self) -> None:
+        self._means: dict[str, dict[int, float]] = {}
+
+    def note(self, counts: Mapping[str, Mapping[int, int]], own: Position | None) -> None:
+        means = {}
+        for group, now in counts.items():
+            mine = own.slot if own and own.group == group else None
+            others = {slot: count - (slot == mine) for slot, count in now.items()}
+            before = self._means.get(group, others)
+            averaged = {
+                slot: TICK_WEIGHT * others.get(slot, 0) + (1 - TICK_WEIGHT) * before.get(slot, 0)
+                for slot in sorted({*others, *before})
+            }
+            means[group] = {slot: mean for slot, mean in averaged.items() if mean > MIN_COUNT}
+        self._means = means
+
+    def by_slot(self, group: str) -> Mapping[int, float]:
+        return self._means.get(group, {})
+
+    def within(self, group: str) -> float:
+        return sum(self.by_slot(group).values())
+
+
+class BasinChooser:
+    """Puts one search's offers to the policy, and keeps the answers for the status screens.
+
+    `peer_groups` maps each peer search's key to its group. `search` is the policy's decision for
+    the search as a whole.
+    """
+
+    def __init__(
+        self, policy: Policy, explorers: ExplorerCounts, group: str, slots: BasinSlots
+    ) -> None:
         self.peer_groups: Mapping[str, str] = {}
-        self._policy = services.policy
-        self._explorers = services.heartbeat.explorers
-        self._group = work.group
-        self._slots = BasinSlots(work.submission.basins)
+        self._policy = policy
+        self._explorers = explorers
+        self._group = group
+        self._slots = slots
         self._current_slot: int | None = None
         self._likeness: Mapping[str, float] = {}
         self._decisions: dict[str, list[Decision]] = {}
@@ -37,8 +105,8 @@ class BasinChooser:
     def begin_batch(self) -> None:
         self._decisions.clear()
 
-    def choose(self, assignment: Assignment, offer: BasinOffer) -> BasinOption:
-        choice = self._ask_policy(assignment, offer)
+    def choose(self, search: Decision, offer: BasinOffer) -> BasinOption:
+        choice = self._ask_policy(search, offer)
         option = offer.options[choice.index]
         # People ask why the most valuable basin was passed over, so that one is listed first.
         runners_up = sorted(choice.passed_over, key=lambda each: -each.value)[:RUNNERS_UP]
@@ -46,16 +114,15 @@ class BasinChooser:
         self._current_slot, self._likeness = self._slots.of(option.basin), offer.likeness
         return option
 
-    def explain(self, assignment: Assignment, basin: Config | None) -> list[Decision]:
-        """The terms of the basin, then of its runners-up, then of the best other search."""
-        if (decisions := self._decisions.get(key_of(basin))) is None:
-            # No basin was chosen, as for a baseline, a peer's winner or the gate.
-            only = BasinOffer([BasinOption(basin or {})], self._likeness)
-            chosen = self._ask_policy(assignment, only).chosen
-            decisions = [replace(chosen, basin=basin, switching=0.0)]
-        return [*decisions, assignment.next_best] if assignment.next_best else decisions
+    def explain(self, search: Decision, basin: Config | None) -> list[Decision]:
+        """The terms of the basin, then of its runners-up."""
+        if key_of(basin) in self._decisions:
+            return self._decisions[key_of(basin)]
+        # No basin was chosen, as for a baseline, a peer's winner or the gate.
+        only = BasinOffer([BasinOption(basin or {})], self._likeness)
+        return [replace(self._ask_policy(search, only).chosen, basin=basin, switching=0.0)]
 
-    def _ask_policy(self, assignment: Assignment, offer: BasinOffer) -> PolicyChoice:
+    def _ask_policy(self, search: Decision, offer: BasinOffer) -> PolicyChoice:
         # Searches that differ only in their toolchain share a group, whose agents count once.
         keys = {group: key for key, group in self.peer_groups.items() if group != self._group}
         crowding = Crowding(
@@ -64,4 +131,4 @@ class BasinChooser:
             twins=self._explorers.by_slot(self._group),
             peers={key: self._explorers.by_slot(group) for group, key in keys.items()},
         )
-        return self._policy.choose_basin(assignment.decision, offer, crowding)
+        return self._policy.choose_basin(search, offer, crowding)

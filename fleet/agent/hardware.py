@@ -1,16 +1,36 @@
-"""The interface between an agent and what it measures on: a local device, or a recording."""
+"""What an agent measures on: the interface, and its implementation for a local device."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+import os
+import shutil
+import subprocess
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import (
+    AbstractContextManager,
+    ExitStack,
+    closing,
+    contextmanager,
+    nullcontext,
+    suppress,
+)
 from dataclasses import dataclass
-from typing import Protocol
+from functools import partial
 
+from fleet.agent.device_lock import DeviceLock
 from fleet.agent.probes import Load
+from fleet.agent.probes.choice import probe_for
 from fleet.field.records import Submission
 from tuner.backends.base import Device
+from tuner.backends.devices import Routes, route_for, why_no_route
+from tuner.core.backends import RECORDED, Needs
 from tuner.core.config import Shape
+from tuner.core.errors import DeviceError
+from tuner.core.home import home_folder
 from tuner.isolate.child import Halt
 from tuner.measure.instrument import Instrument
+from tuner.measure.ladder import Ladder
+from tuner.measure.peaks import can_measure_peaks, measure_peaks
+from tuner.measure.workspace import Workspace
 from tuner.space.space import Space
 from tuner.task.roofline import Peaks
 from tuner.task.task import Task
@@ -32,23 +52,101 @@ class Setup:
     measure_peaks: Callable[[Halt], Peaks] | None = None
 
 
-class Hardware(Protocol):
-    """A device that the agent holds until `close`. `lock_id` is as in `Holder`."""
+class Hardware(ABC):
+    """A device that the agent holds. `lock_id` is as in `Holder`.
+
+    The defaults suit a recording: it has no load, and none of its configs can kill the agent.
+    """
 
     device: Device
     lock_id: str
 
+    @abstractmethod
     def route(self, submission: Submission) -> Device | str:
         """The device, with the backend that it would use for the task, or why it cannot run it."""
 
+    @abstractmethod
     def set_up(self, task: Task, shape: Shape, device: Device, halt: Halt) -> Setup: ...
 
     def attempt(self, name: str) -> AbstractContextManager[int]:
         """See `Journal.attempt`."""
+        return nullcontext(0)
 
     def load(self) -> Load:
         """The device's load since the last call."""
+        return Load()
 
-    def keep_awake(self, wanted: bool) -> None: ...
+    def keep_awake(self, wanted: bool) -> None:  # noqa: B027
+        """Keeps the machine from sleeping, or lets it sleep again."""
 
-    def close(self) -> None: ...
+
+class LocalHardware(Hardware):
+    """A local device, locked until `close`. Raises `DeviceTaken`. `serves` is as in `Occupant`."""
+
+    def __init__(self, routes: Routes, box: str, serves: str = "") -> None:
+        self.device = routes[0]
+        self._routes = routes
+        self._probe = probe_for(self.device)
+        backends = [each.backend for each in routes]
+        self._lock = DeviceLock(self.device, box, serves, backends=backends)
+        self._caffeinate: subprocess.Popen[bytes] | None = None
+        self.lock_id = self._lock.id
+
+    def route(self, submission: Submission) -> Device | str:
+        if RECORDED in submission.kernels:
+            return "it is a recorded task"
+        needs = Needs(submission.kernels, submission.commands_on)
+        return route_for(needs, self._routes) or why_no_route(needs, self._routes)
+
+    def set_up(self, task: Task, shape: Shape, device: Device, halt: Halt) -> Setup:
+        space, scratch = task.space(device.backend, shape), self._lock.scratch
+        with ExitStack() as stack:
+            workspace = stack.enter_context(closing(Workspace(task, shape, device, scratch, halt)))
+            toolchain, meters = workspace.toolchain, self._probe.meters()
+            ladder = Ladder(workspace, meters)
+            space = space.restricted(task.limit_rules(device.backend, toolchain.limits))
+            stack.pop_all()
+        peaks, contended = None, task.spec.timing.contended
+        if can_measure_peaks(device.backend):
+            peaks = partial(measure_peaks, device, scratch, meters, contended=contended)
+        stop, close = workspace.stop_processes, workspace.close
+        return Setup(workspace.key, toolchain.description, space, ladder, stop, close, peaks)
+
+    @contextmanager
+    def attempt(self, name: str) -> Iterator[int]:
+        """The mark is a file with one byte for each attempt. It survives a crash of the machine."""
+        note = home_folder("attempts") / name
+        try:
+            with note.open("ab", buffering=0) as file:
+                deaths = file.tell()
+                file.write(b"!")
+                os.fsync(file.fileno())
+            folder = os.open(note.parent, os.O_RDONLY)
+            os.fsync(folder)
+            os.close(folder)
+        except OSError as error:
+            raise DeviceError(f"cannot write to {note.parent}: {error.strerror}.") from None
+        left = deaths
+        try:
+            yield deaths
+            left = 0
+        finally:
+            with suppress(OSError):
+                os.truncate(note, left) if left else note.unlink()
+
+    def load(self) -> Load:
+        return self._probe.load()
+
+    def keep_awake(self, wanted: bool) -> None:
+        """Runs `caffeinate` on macOS. With `-w`, it ends when this process does."""
+        if wanted and self._caffeinate is None and (program := shutil.which("caffeinate")):
+            with suppress(OSError):
+                self._caffeinate = subprocess.Popen([program, "-i", "-s", "-w", str(os.getpid())])
+        elif not wanted and self._caffeinate:
+            self._caffeinate.terminate()
+            self._caffeinate.wait()
+            self._caffeinate = None
+
+    def close(self) -> None:
+        self.keep_awake(False)
+        self._lock.close()

@@ -7,13 +7,12 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from fleet.agent.explorers import ExplorerCounts
+from fleet.agent.basins import ExplorerCounts
 from fleet.agent.link import Link
 from fleet.agent.probes import Load
-from fleet.core.clock import Clock
 from fleet.core.errors import BoxTaken, FieldError
 from fleet.core.identity import held_tickets
-from fleet.field.base import LEASE_TTL_S, Field, Holder, Position
+from fleet.field.base import LEASE_TTL_S, Position
 from fleet.field.codec import decode, decode_all, encode
 from fleet.field.records import Ban, BoxPause, Deletion, Presence, Submission, Ticket
 
@@ -29,19 +28,8 @@ class Heartbeat:
     build or trial. `foreign` has the foreign load at the latest ticks.
     """
 
-    def __init__(
-        self,
-        field: Field,
-        link: Link,
-        holder: Holder,
-        idle: Presence,
-        load: Callable[[], Load],
-        clock: Clock,
-    ) -> None:
-        self._field = field
+    def __init__(self, link: Link, idle: Presence, load: Callable[[], Load]) -> None:
         self._link = link
-        self._now = clock.now
-        self._holder = holder
         self._idle = idle
         self._read_load = load
         self._load = Load()
@@ -60,7 +48,7 @@ class Heartbeat:
         self.foreign: list[float | None] = []
         self.taken_over: BoxTaken | None = None
         self._tick()
-        self._cancel = clock.every(TICK_S, self._beat)
+        self._cancel = link.clock.every(TICK_S, self._beat)
 
     def publish(self, position: Position | None = None, **activity: Any) -> None:
         """Sets the presence that the next ticks publish. Omitted fields are an idle box's."""
@@ -77,7 +65,7 @@ class Heartbeat:
             self.explorers.note({}, None)
             self._back_off_s = min(2 * self._back_off_s or TICK_S, MAX_BACK_OFF_S)
             # Jitter, so that a whole fleet does not reconnect at once.
-            self._not_before = self._now() + random.uniform(0.5, 1) * self._back_off_s
+            self._not_before = self._link.clock.now() + random.uniform(0.5, 1) * self._back_off_s
         except BoxTaken as taken:
             self.taken_over = taken
 
@@ -85,12 +73,12 @@ class Heartbeat:
         self._cancel()
         with suppress(FieldError):
             if not self._back_off_s:
-                self._field.leave(self._holder)
+                self._link.field.leave(self._link.holder)
 
     def _beat(self) -> None:
         self._load = self._read_load()
         self.foreign = [*self.foreign, self._load.foreign][-READINGS_KEPT:]
-        if self._now() >= self._not_before:
+        if self._link.clock.now() >= self._not_before:
             self.tick_now()
 
     def _tick(self) -> None:
@@ -109,12 +97,12 @@ class Heartbeat:
         )
         if self._link.error and not presence.detail:
             presence = replace(presence, detail=f"its trials wait in its spool: {self._link.error}")
-        tick = self._field.tick(self._holder, encode(presence), position, self.watched)
+        tick = self._link.field.tick(self._link.holder, encode(presence), position, self.watched)
         if tick.rival is not None:
             rival = decode(Presence, tick.rival)
             who = f" on {rival.host} (pid {rival.pid}, {rival.selector})" if rival else ""
             raise BoxTaken(
-                f"box {self._holder.box!r} is held by an agent{who}. Stop it, or name another "
+                f"box {self._link.holder.box!r} is held by an agent{who}. Stop it, or name another "
                 f"--box. A dead agent's box comes free in {LEASE_TTL_S:g} s."
             )
         self.explorers.note(tick.explorers, position)
@@ -122,11 +110,10 @@ class Heartbeat:
         self.hold = None if hold and hold.id in held_tickets() else hold
         changed = {kind for kind, count in tick.changes.items() if self._changes.get(kind) != count}
         if Ban.KIND in changed:
-            self.bans = decode_all(
-                Ban, (each.body for each in self._link.latest(Ban.KIND).values())
-            )
+            bans = self._link.latest(Ban.KIND).values()
+            self.bans = decode_all(Ban, (each.body for each in bans))
         if BoxPause.KIND in changed:
-            document = self._link.latest(BoxPause.KIND).get(self._holder.box)
+            document = self._link.latest(BoxPause.KIND).get(self._link.holder.box)
             order = decode(BoxPause, document.body) if document else None
             self.paused_by = order.author if order and order.paused else None
         if changed & {Submission.KIND, Deletion.KIND}:

@@ -1,12 +1,13 @@
 """A job: the search of one shape of one submission on this box, and its published progress."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 
-from fleet.agent.basins import BasinChooser
+from fleet.agent.basins import BasinChooser, BasinSlots
 from fleet.agent.hardware import Setup
 from fleet.agent.journal import FieldJournal
 from fleet.agent.plugins import SearchContext
@@ -26,9 +27,9 @@ from tuner.core.errors import DeviceError, InputError
 from tuner.isolate.child import Halt
 from tuner.search.baseline import NoBaseline, check_limits
 from tuner.search.memo import Memo
-from tuner.search.search import Plan, Search, Step
+from tuner.search.proposals import Plan
+from tuner.search.search import Search, Step
 from tuner.space.space import Space
-from tuner.strategies.offers import BasinOffer
 from tuner.task.task import Task
 
 EARLIER_WINNERS = 4
@@ -47,29 +48,25 @@ class Job:
     """
 
     def __init__(self, services: Services, assignment: Assignment, bans: list[str]) -> None:
+        work, explorers = assignment.work, services.heartbeat.explorers
         self.bans = bans
         self.assignment = assignment
-        self._basins = BasinChooser(services, assignment.work)
         self.yields_to_load = False
         self._services = services
-        self._submission = assignment.work.submission
-        self._shape = assignment.work.shape
-        self._device = assignment.work.device
+        self._submission = work.submission
+        slots = BasinSlots(work.submission.basins)
+        self.basins = BasinChooser(services.policy, explorers, work.group, slots)
         self._task: Task | None = None
         self._setup: Setup | None = None
         self._journal: FieldJournal | None = None
         self._search: Search | None = None
         self._stats = TrialStats(list(self._submission.basins))
-        self._stopwatch = Stopwatch(services.clock)
+        self._stopwatch = Stopwatch(services.link.clock)
         self._earlier_s = 0.0
         self._size = 0
         self._steps = 0
         self._tried_before = 0
-        self.progress = Progress(assignment.work.subject, self._submission.run, bans=bans)
-
-    @property
-    def peer_groups(self) -> Iterable[str]:
-        return self._basins.peer_groups.values()
+        self.progress = Progress(work.subject, self._submission.run, bans=bans)
 
     def is_busy(self) -> bool:
         """Whether leaving it now would waste its set-up, or builds that are not yet timed."""
@@ -91,15 +88,13 @@ class Job:
                 self._search, step = self._open(halt), Step.WORKED
             else:
                 step = self._advance(self._search, halt)
-                if step is Step.DONE:
-                    self._review_peaks(self._search, halt)
         except (InputError, NoBaseline, DeviceError, OSError) as error:
             step, failure = Step.DONE, self._failure_of(error)
         self._steps += 1
         if step is not Step.WAITING:
             self.progress = replace(self._summary(), failure=failure)
             # A fault of this box must not mark the search as ended while twins still run it.
-            if not (failure and failure.fault is not Fault.BASELINE and self._basins.has_twins()):
+            if not (failure and failure.fault is not Fault.BASELINE and self.basins.has_twins()):
                 self._services.link.store(self.progress.subject.key, self.progress)
         return step
 
@@ -122,20 +117,17 @@ class Job:
                 self._journal.release()
 
     def _advance(self, search: Search, halt: Halt) -> Step:
-        """Takes one step of the search, and answers its offers with the policy's choices."""
+        """Takes one step. At the end, if this run measured anything, it checks the peaks."""
         if not search.in_a_batch:
-            self._basins.begin_batch()
-        step = search.step(halt, self._basins.has_twins())
-        while isinstance(step, BasinOffer):
-            step = search.resume(self._basins.choose(self.assignment, step))
-        return step
-
-    def _review_peaks(self, search: Search, halt: Halt) -> None:
-        """Checks the device's peaks against the best config, if this run measured anything."""
-        if self._setup and self._task and len(search.memo.settled) > self._tried_before:
+            self.basins.begin_batch()
+        choose = partial(self.basins.choose, self.assignment.decision)
+        step = search.step(halt, choose, self.basins.has_twins())
+        measured = len(search.memo.settled) > self._tried_before
+        if step is Step.DONE and measured and self._setup and self._task:
             for best in search.memo.best():
                 subject = self.progress.subject
                 review_peaks(self._services.link, self._task, subject, self._setup, best, halt)
+        return step
 
     def _failure_of(self, error: Exception) -> Failure:
         begun = self._search is not None and self._search.baseline.config is not None
@@ -145,25 +137,27 @@ class Job:
         detail, theirs = str(error), self._submission.fleet
         if isinstance(error, InputError) and theirs not in ("", VERSION):
             detail += f" The task was submitted with Fleet {theirs}, and this box has {VERSION}."
-        return Failure(_FAULTS[type(error)], detail, begun)
+        fault = next(fault for kind, fault in _FAULTS.items() if isinstance(error, kind))
+        return Failure(fault, detail, begun)
 
     def _open(self, halt: Halt) -> Search:
-        services, submission = self._services, self._submission
+        services, submission, work = self._services, self._submission, self.assignment.work
         task = self._task = task_of(services.link, submission)
+        shape = work.subject.shape
         setup = self._setup = self._setup or services.hardware.set_up(
-            task, self._shape, self._device, halt
+            task, shape, work.device, halt
         )
         subject = replace(self.progress.subject, key=setup.key)
         self.yields_to_load = task.spec.timing.contended == "refuse"
         self.progress = Progress(subject, submission.run, setup.toolchain, bans=self.bans)
-        baseline = task.baseline(subject.backend, self._shape)
+        baseline = task.baseline(subject.backend, shape)
         bans = exclusions(setup.space, self.bans)
         check_limits(baseline, setup.space, bans)
         shortlist = shortlist_for(services.link, task, subject, setup, bans, halt)
         plan = Plan(
             budget=submission.budget,
             strategy=submission.strategy,
-            seed=key_of([submission.seed, self._shape, services.salt]),
+            seed=key_of([submission.seed, shape, services.salt]),
             time_s=self._time_left_s(),
             baseline=baseline,
             seeds=self._earlier_winners(setup.space, subject),
@@ -175,7 +169,7 @@ class Job:
             host=self._context(task, subject, setup.toolchain, lambda: search.memo),
         )
         self._journal = FieldJournal(services, subject, submission.run)
-        self._basins.peer_groups = self._journal.peers.groups
+        self.basins.peer_groups = self._journal.peers.groups
 
         def announce(config: Config | None) -> None:
             basin = None if config is None else task.basin_of(config)
@@ -234,12 +228,14 @@ class Job:
     def _announce(
         self, state: str, basin: Config | None = None, config: Config | None = None
     ) -> None:
+        choices = self.basins.explain(self.assignment.decision, basin)
+        next_best = self.assignment.next_best
         self._services.heartbeat.publish(
-            self._basins.position(basin),
+            self.basins.position(basin),
             state=state,
-            choices=self._basins.explain(self.assignment, basin),
+            choices=[*choices, next_best] if next_best else choices,
             task=self._submission.name,
-            shape=self._shape,
+            shape=self.progress.subject.shape,
             basin=basin,
             strategy=self._submission.strategy,
             tried=self.progress.tried,
@@ -254,9 +250,8 @@ class Job:
             return None
         done, left_s = self.progress.tried - self._tried_before, self._search.time_left_s
         if done > 0:
-            left_s = min(
-                left_s, (self.progress.total - self.progress.tried) * self._stopwatch.read() / done
-            )
+            trials_left = self.progress.total - self.progress.tried
+            left_s = min(left_s, trials_left * self._stopwatch.read() / done)
         return None if math.isinf(left_s) else max(0.0, left_s)
 
     def _summary(self) -> Progress:

@@ -4,7 +4,7 @@ import uuid
 from contextlib import AbstractContextManager
 from itertools import zip_longest
 
-from fleet.agent.explorers import group_of
+from fleet.agent.basins import group_of
 from fleet.agent.link import Link
 from fleet.agent.services import Services
 from fleet.field.base import Entry
@@ -44,9 +44,7 @@ class FieldJournal:
             spooled += page
         self._cursor, self._last = cursor, last
         self._spool_cursor += len(spooled)
-        new = {
-            digest: body for body in bodies + spooled if (digest := hash(body)) not in self._seen
-        }
+        new = {hash(body): body for body in bodies + spooled if hash(body) not in self._seen}
         self._seen.update(new)
         return [record.trial for record in decode_all(TrialRecord, new.values())]
 
@@ -55,7 +53,7 @@ class FieldJournal:
 
     def record(self, trial: Trial) -> None:
         self._halt_if_suspended()
-        search, box, at = self._subject.key, self._services.holder.box, self._link.clock.date()
+        search, box, at = self._subject.key, self._link.holder.box, self._link.clock.date()
         record = TrialRecord(uuid.uuid4().hex, search, self._run, box, at, trial)
         self._link.write(Entry(record.id, search, key_of(trial.config), encode(record)))
 
@@ -74,7 +72,7 @@ class FieldJournal:
 
     def store_winner(self, winner: Winner) -> None:
         self._halt_if_suspended()
-        box, at = self._services.holder.box, self._link.clock.date()
+        box, at = self._link.holder.box, self._link.clock.date()
         self._link.store(self._subject.key, WinnerRecord(self._subject, self._run, box, at, winner))
 
     def _read_field(self) -> tuple[int, list[bytes], list[bytes]]:

@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from enum import Enum, auto
+from functools import partial
 from typing import TypeVar
 
 from fleet.core.clock import Clock, FieldClock
@@ -40,11 +41,10 @@ class Link:
     def __init__(self, field: Field, holder: Holder, clock: Clock) -> None:
         self.clock = FieldClock(clock)
         self.state = LinkState.RESYNCING if field.remote else LinkState.UP
-        self.remote = field.remote
         self.error = ""
         self.resets = 0
         self.field = field
-        self._holder = holder
+        self.holder = holder
         self._path = spool_path(field.name, holder.box)
         self._spool = open_spool(self._path, self.clock) if field.remote else None
         self._spool_lock = lock_spool(self._path) if field.remote else None
@@ -82,9 +82,7 @@ class Link:
     def store(self, id: str, record: Record, kind: str | None = None) -> None:
         """Stores a record, unless another agent has taken the box."""
         kind, body = kind or record.KIND, encode(record)
-        revision = self._field_or_spool(
-            lambda: self.field.put(kind, id, body, by=self._holder), lambda spool: None
-        )
+        revision = self._if_up(lambda: self.field.put(kind, id, body, by=self.holder))
         if self._spool and revision is None:
             self._spool.put(kind, id, body)
         elif self._spool and revision:
@@ -93,46 +91,38 @@ class Link:
 
     def get(self, kind: str, id: str) -> Document | None:
         kept = self._spool.get(kind, id) if self._spool else None
-        found = self._field_or_spool(lambda: self.field.get(kind, id), lambda spool: None)
+        found = self._if_up(lambda: self.field.get(kind, id))
         if found and self._spool and (kept is None or kept.revision < found.revision):
             self._spool.merge(kind, [found])
         return max(filter(None, [found, kept]), key=lambda each: each.revision, default=None)
 
     def documents(self, kind: str, ids: Collection[str] | None = None) -> list[Document]:
-        return self._field_or_spool(
-            lambda: self.field.documents(kind, ids), lambda spool: spool.documents(kind, ids)
-        )
+        found = self._if_up(lambda: self.field.documents(kind, ids))
+        return self._spool.documents(kind, ids) if self._spool and found is None else found or []
 
     def write(self, entry: Entry) -> None:
         (self._spool or self.field).append([entry])
 
     def deliver(self) -> bool:
         """Uploads the spooled trials. Returns whether the field now has all of them."""
-        spool = self._spool
-        if spool and not self._field_or_spool(
-            lambda: bool(spool and spool.deliver(self.field)), bool
-        ):
+        if self._spool and self._if_up(partial(self._spool.deliver, self.field)) is False:
             self._request_resync()
         return self.state is LinkState.UP
 
     def read(self, search: str, cursor: int, limit: int) -> list[bytes] | None:
         """A page of a search's trials, or None while the field is unreachable."""
-        return self._field_or_spool(
-            lambda: self.field.read(search, cursor, limit), lambda spool: None
-        )
+        return self._if_up(lambda: self.field.read(search, cursor, limit))
 
     def read_spool(self, search: str, cursor: int, limit: int) -> list[bytes]:
         return self._spool.read(search, cursor, limit) if self._spool else []
 
     def claim(self, search: str, key: str, cursor: int, room: int | None) -> Claim:
-        return self._field_or_spool(
-            lambda: self.field.claim(search, key, self._holder, cursor, room),
-            lambda spool: Claim.GRANTED if self.state is LinkState.OFFLINE else Claim.FULL,
-        )
+        claim = self._if_up(lambda: self.field.claim(search, key, self.holder, cursor, room))
+        return claim or (Claim.GRANTED if self.state is LinkState.OFFLINE else Claim.FULL)
 
     def release(self, search: str) -> None:
         self.deliver()  # Upload first, or a twin could claim a config that has been tried.
-        self._field_or_spool(lambda: self.field.release(search, self._holder), lambda spool: None)
+        self._if_up(lambda: self.field.release(search, self.holder))
 
     def close(self) -> None:
         if self._spool:
@@ -148,15 +138,15 @@ class Link:
         if self._spool_lock:
             self._spool_lock.close()
 
-    def _field_or_spool(self, online: Callable[[], T], offline: Callable[[Field], T]) -> T:
-        if self._spool is None:
-            return online()
-        if self.state is LinkState.UP:
-            try:
-                return online()
-            except FieldError as error:
-                self.go_offline(error)
-        return offline(self._spool)
+    def _if_up(self, call: Callable[[], T]) -> T | None:
+        """Calls the field, or returns None if the spool has to stand in for it."""
+        try:
+            return call() if self.state is LinkState.UP else None
+        except FieldError as error:
+            if self._spool is None:
+                raise
+            self.go_offline(error)
+            return None
 
     def _request_resync(self) -> None:
         if self._spool and self.state is LinkState.UP:

@@ -1,12 +1,10 @@
 """The `Hardware` of a recording, and the submission of its task."""
 
 import socket
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict, replace
 
 from fleet.agent.device_lock import DeviceLock, DeviceTaken
-from fleet.agent.hardware import Setup
-from fleet.agent.probes import Load
+from fleet.agent.hardware import Hardware, Setup
 from fleet.control.tasks import Terms, submission_of, submit_if_new
 from fleet.core.clock import WALL_CLOCK, Clock
 from fleet.core.errors import BoxTaken
@@ -39,7 +37,7 @@ def lock_replay(kernel: RecordedKernel, box: str, field_name: str) -> DeviceLock
         ) from None
 
 
-class ReplayedHardware:
+class ReplayedHardware(Hardware):
     """Replays a recording, `speed` times faster than it was recorded."""
 
     def __init__(
@@ -59,18 +57,6 @@ class ReplayedHardware:
         kernel = self._kernel
         key = digest_of(task.name, kernel.digest, self.device.name, kernel.recording.digest)
         return Setup(key, "a recording", kernel.space, Replay(kernel, self._spend))
-
-    def attempt(self, name: str) -> AbstractContextManager[int]:
-        return nullcontext(0)  # Nothing runs, so no config can kill the agent.
-
-    def load(self) -> Load:
-        return Load()  # A recording has no load figures.
-
-    def keep_awake(self, wanted: bool) -> None:
-        """A replay loses nothing by sleeping."""
-
-    def close(self) -> None:
-        """Nothing is held."""
 
     def _spend(self, seconds: float, halt: Halt) -> None:
         self._clock.sleep(seconds / self._speed, halt)

@@ -3,11 +3,11 @@
 import logging
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from random import Random
 
-from fleet.agent.explorers import group_of
+from fleet.agent.basins import PRESENT, group_of
 from fleet.agent.services import Services
 from fleet.control.bans.scope import rules_for
 from fleet.field.records import Decision, Fault, Progress, RunState, Subject, Submission
@@ -22,8 +22,6 @@ FIRST_RETRY_S = 10.0
 MAX_RETRY_S = 300.0
 MAX_WATCHED = 8
 MAX_SKIPS_SHOWN = 8
-# The average count of agents above which one is taken to be there.
-PRESENT = 0.5
 
 log = logging.getLogger(__name__)
 
@@ -40,10 +38,6 @@ class Work:
     key: str
     group: str
     device: Device
-
-    @property
-    def shape(self) -> Shape:
-        return self.subject.shape
 
 
 def work_of(submission: Submission, shape: Shape, device: Device) -> Work:
@@ -70,7 +64,7 @@ class Scheduler:
 
     def __init__(self, services: Services, only: Submission | None) -> None:
         self._hardware = services.hardware
-        self._now = services.clock.now
+        self._now = services.link.clock.now
         self._heartbeat = services.heartbeat
         self._policy = services.policy
         self._only = only
@@ -116,9 +110,8 @@ class Scheduler:
         self._searched_s[work.key] = max(self._searched_s[work.key], progress.elapsed_s)
         if progress.stopped:
             again = retry and is_retryable(progress)
-            wait_s = self._retry_s[work.key] = min(
-                2 * self._retry_s[work.key] or FIRST_RETRY_S, MAX_RETRY_S
-            )
+            wait_s = min(2 * self._retry_s[work.key] or FIRST_RETRY_S, MAX_RETRY_S)
+            self._retry_s[work.key] = wait_s
             self._not_before[work.key] = self._now() + wait_s if again else math.inf
         elif before and progress.tried > before.tried:
             self._retry_s.pop(work.key, None)
@@ -132,17 +125,18 @@ class Scheduler:
             self._not_before.pop(key, None)
 
     def rules(self, work: Work) -> list[str]:
-        return rules_for(self._heartbeat.bans, work.subject.task, work.subject.device, work.shape)
+        subject = work.subject
+        return rules_for(self._heartbeat.bans, subject.task, subject.device, subject.shape)
 
     def run_state(self, work: Work) -> RunState:
         """The task's state at the latest tick. A replaced run still finishes its trial."""
-        return self._with_state(work.submission, self._heartbeat.submissions).order
+        return self._with_state(work.submission).order
 
     def _refresh(self) -> None:
         if (found := self._heartbeat.submissions) is self._submissions:
             return
         self._submissions = found
-        mine = [self._with_state(self._only, found)] if self._only else list(found)
+        mine = [self._with_state(self._only)] if self._only else list(found)
         # Ties go to the first, so each box shuffles the list in its own way.
         mine.sort(key=lambda each: Random(self._salt + each.name).random())
         works, skips = [], {}
@@ -168,10 +162,10 @@ class Scheduler:
             self._skipped = set(skips)
             self._heartbeat.skips = dict(sorted(skips.items())[:MAX_SKIPS_SHOWN])
 
-    @staticmethod
-    def _with_state(mine: Submission, found: Sequence[Submission]) -> Submission:
+    def _with_state(self, mine: Submission) -> Submission:
         """The submission, with the run state that the field now has for its task."""
-        state = next((each.order for each in found if each.name == mine.name), mine.order)
+        same_name = (each for each in self._heartbeat.submissions if each.name == mine.name)
+        state = next(same_name, mine).order
         return mine if state is mine.order else replace(mine, order=state)
 
     def _is_due(self, work: Work) -> bool:
@@ -198,7 +192,7 @@ class Scheduler:
         progress = self.results.get(work.key) or Progress(work.subject, "")
         return SearchCandidate(
             work.subject.task,
-            work.shape,
+            work.subject.shape,
             work.submission.priority,
             progress.tried,
             progress.late_gain,

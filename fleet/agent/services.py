@@ -6,7 +6,6 @@ from fleet.agent.hardware import Hardware
 from fleet.agent.heartbeat import Heartbeat
 from fleet.agent.link import Link
 from fleet.core.clock import Clock
-from fleet.field.base import Holder
 from fleet.policy.base import Policy
 
 PERIOD_S = 1.0
@@ -42,9 +41,7 @@ class Services:
     """Services shared by an agent's jobs. `salt` makes its random draws differ from its twins'."""
 
     link: Link
-    holder: Holder
     hardware: Hardware
-    clock: Clock
     salt: str
     heartbeat: Heartbeat
     suspension: SuspendDetector

@@ -7,7 +7,7 @@ from tuner.core.config import key_of
 from tuner.core.trial import Trial
 from tuner.search.hints import Hint, hints_from
 from tuner.search.memo import Memo
-from tuner.search.peer_winners import ORIGIN
+from tuner.search.proposals import PEER_WINNER
 
 HINT_GROWTH = 1.25
 
@@ -63,7 +63,7 @@ class TrialStats:
         basin = {name: trial.config[name] for name in self.basin_knobs}
         before = self.basins.get(key := key_of(basin)) or BasinSummary(basin, 0, None)
         self.basins[key] = BasinSummary(basin, before.tried + 1, _least(before.best_cost, cost))
-        if trial.strategy == ORIGIN:
+        if trial.strategy == PEER_WINNER:
             self.migrants, self.last_migrant = self.migrants + 1, trial
         if proposer := trial.strategy.partition(":")[2]:
             self._credit(proposer, trial, self.curve[-1][1] / cost if cost and self.curve else 1)

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 
 from fleet.agent.agent import Agent
 from fleet.agent.device_lock import DeviceLock, DeviceTaken, Occupant
-from fleet.agent.local import LocalHardware
+from fleet.agent.hardware import LocalHardware
 from fleet.agent.plugins import hooks_of
 from fleet.api.finished import FinishedRun
 from fleet.api.options import FLAGS, OptionNames

@@ -75,7 +75,7 @@ def agent(
 
 def run_agent(box: str, selector: str | None, until_idle: bool, url: str | None) -> int:
     from fleet.agent.agent import Agent
-    from fleet.agent.local import LocalHardware
+    from fleet.agent.hardware import LocalHardware
     from tuner.backends.c.compiler import find_compiler
     from tuner.backends.devices import is_named, routes_for_box
 

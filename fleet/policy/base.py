@@ -10,7 +10,7 @@ from typing import Protocol
 
 from fleet.field.records import Decision
 from tuner.core.config import Shape
-from tuner.strategies.offers import BasinOffer
+from tuner.strategies.base import BasinOffer
 
 
 @dataclass(frozen=True)

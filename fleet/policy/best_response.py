@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from fleet.field.records import Decision
 from fleet.policy.base import Crowding, CurrentSearch, PolicyChoice, SearchCandidate
 from tuner.core.config import Config, Shape
-from tuner.strategies.offers import BasinOffer
+from tuner.strategies.base import BasinOffer
 
 KAPPA = 0.5
 HORIZON_S = 60.0

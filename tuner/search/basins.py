@@ -1,15 +1,13 @@
 """Asks a strategy for a config, and lets the search's caller choose the basin."""
 
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from random import Random
-from typing import TypeVar
 
 from tuner.core.config import Config, key_of
 from tuner.search.memo import Memo
 from tuner.space.space import Region
-from tuner.strategies.base import Strategy
-from tuner.strategies.offers import BasinOffer, BasinOption, GlobalStrategy
+from tuner.strategies.base import BasinOffer, BasinOption, GlobalStrategy, Strategy
 from tuner.strategies.registry import Portfolio
 
 # The prior promise of an untried basin, and its weight in trials.
@@ -20,9 +18,7 @@ STALE_HALF = 16
 DRAWS = 8
 MAX_OFFERED = 64
 
-T = TypeVar("T")
-Offering = Generator[BasinOffer, BasinOption, T]
-"""A computation that pauses at each offer, and goes on when it is sent the chosen option."""
+ChooseBasin = Callable[[BasinOffer], BasinOption]
 
 
 @dataclass
@@ -48,7 +44,9 @@ class Basins:
         self._retractions = memo.retractions
         self._exhausted: set[str] = set()
 
-    def ask(self, strategy: Strategy, region: Region, has_twins: bool) -> Offering[Config | None]:
+    def ask(
+        self, strategy: Strategy, region: Region, choose: ChooseBasin, has_twins: bool
+    ) -> Config | None:
         """The strategy's next config, as from `Strategy.ask`.
 
         An ordinary strategy gets the whole space when alone, and one basin when twins share the
@@ -58,7 +56,7 @@ class Basins:
             for member in strategy.members_to_ask(region):
                 if not isinstance(member, Strategy):
                     return member
-                config = yield from self.ask(member, region, has_twins)
+                config = self.ask(member, region, choose, has_twins)
                 if config is not None or region.pending:
                     return config
             return None
@@ -68,12 +66,9 @@ class Basins:
                 return offer
             # Banned basins are listed so that a person can see why they were passed over.
             banned = [option for option in self._ranked() if option.banned]
-            return (yield replace(offer, options=[*offer.options, *banned])).config
-        if has_twins:
-            return (yield from self._ask_in_one_basin(strategy, region))
-        return strategy.ask(region)
-
-    def _ask_in_one_basin(self, strategy: Strategy, region: Region) -> Offering[Config | None]:
+            return choose(replace(offer, options=[*offer.options, *banned])).config
+        if not has_twins:
+            return strategy.ask(region)
         for _ in range(DRAWS):  # Finds basins that have no trial yet.
             if (drawn := region.space.draw(self._rng)) in region:
                 self._stats_of(drawn)
@@ -82,7 +77,7 @@ class Basins:
             options = [option for option in ranked if key_of(option.basin) not in self._exhausted]
             if all(option.banned for option in options):
                 return strategy.ask(region)
-            basin = (yield BasinOffer(options, restarts=True)).basin
+            basin = choose(BasinOffer(options, restarts=True)).basin
             if (config := strategy.ask(region.narrowed(basin))) is not None or region.pending:
                 return config
             self._exhausted.add(key_of(basin))

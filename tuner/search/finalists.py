@@ -37,7 +37,7 @@ class GateScheduler:
         self._took_s = 0.0
         self._last_considered: set[str] = set()
         self.gates = 0
-        stored = journal.winner()
+        stored = journal.winner()  # If it has been banned, a new winner is needed at once.
         banned = stored is not None and memo.bans(stored.config)
         self._first_gate_s = 0.0 if banned else FIRST_GATE_S
 
@@ -58,9 +58,8 @@ class GateScheduler:
         """Whether the gate has seen every finalist, either in this run or without contention."""
         if (winner := self.winner(baseline)) is None:
             return not self._memo.best()
-        seen = self._last_considered | set(
-            () if winner.contended else map(key_of, winner.considered)
-        )
+        considered = () if winner.contended else winner.considered
+        seen = self._last_considered | set(map(key_of, considered))
         return all(key_of(trial.config) in seen for trial in self._finalists(baseline))
 
     def is_due(self, baseline: Config) -> bool:

@@ -27,10 +27,6 @@ class Hint:
     cause: str
 
 
-Conditions = dict[str, int]
-"""Maps a condition to a bit mask of the trials that meet it."""
-
-
 def hints_from(trials: Sequence[Trial]) -> list[Hint]:
     """Up to 3 hints, widest first, then simplest. Each explains failures that no other does."""
     failed = sum(1 << at for at, trial in enumerate(trials) if trial.rejection)
@@ -77,7 +73,8 @@ def _regions(trials: Sequence[Trial]) -> Iterator[tuple[str, int]]:
                 yield f"{one} * {other} >= {least}", met
 
 
-def _conditions(name: str, column: Sequence[Value | None]) -> Conditions:
+def _conditions(name: str, column: Sequence[Value | None]) -> dict[str, int]:
+    """Maps each condition on one knob to a bit mask of the trials that meet it."""
     having: dict[Value, int] = {}
     for at, value in enumerate(column):
         if value is not None:
@@ -87,10 +84,8 @@ def _conditions(name: str, column: Sequence[Value | None]) -> Conditions:
     conditions = {}
     for sign, meets in ((">=", operator.ge), ("<=", operator.le)) if ordered else ():
         for value in values:
-            conditions[f"{name} {sign} {value!r}"] = sum(
-                m for v, m in having.items() if meets(v, value)
-            )
+            masks = (mask for other, mask in having.items() if meets(other, value))
+            conditions[f"{name} {sign} {value!r}"] = sum(masks)
     for value in values[:MAX_CUTS]:
-        text = literal_of(value)
-        conditions[f"{name} == {text}"] = having[value]
+        conditions[f"{name} == {literal_of(value)}"] = having[value]
     return conditions

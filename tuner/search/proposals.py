@@ -1,22 +1,56 @@
 """The order in which configs are tried, and the claims that keep twins from repeating them."""
 
+import math
 from collections import Counter, deque
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from itertools import islice
 from random import Random
 
 from tuner.core.config import Config, key_of
 from tuner.core.trial import Status
-from tuner.search.basins import Basins, Offering
+from tuner.search.basins import Basins, ChooseBasin
 from tuner.search.journal import Claim, Journal
 from tuner.search.memo import Memo
-from tuner.search.peer_winners import ORIGIN as PEER_WINNER
-from tuner.search.peer_winners import PeerWinners
-from tuner.search.unlocks import ORIGIN as UNLOCK
-from tuner.search.unlocks import Unlocks
+from tuner.space.expression import Exclusion, Rule
 from tuner.space.space import Region, Space
 from tuner.strategies.base import Strategy, result_of
-from tuner.strategies.registry import Portfolio
+from tuner.strategies.registry import Changes, Portfolio
+from tuner.task.spec import UNLOCK_MARGIN
+
+PEER_WINNER = "migrant"  # Stored as the strategy of these trials.
+TRIALS_APART = 5
+MAX_AT_ONCE = 5
+MISS_RATIO = 1.5
+MAX_MISSES = 2
+
+UNLOCK = "unlock"
+FIRST_TRIALS = 3
+ONE_TURN_IN = 6
+DRAWS = 20
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The settings of one search.
+
+    `seeds` are configs to try before the strategy's, if they are in the space. Only configs that
+    meet `shortlist` are proposed, but unlike a ban it removes no earlier winner. `host` is as in
+    `StrategyFactory`.
+    """
+
+    budget: int
+    strategy: str
+    seed: str
+    time_s: float = math.inf
+    baseline: Config | None = None
+    seeds: Sequence[Config] = ()
+    bans: Sequence[Exclusion] = ()
+    settings: Changes = field(default_factory=dict)
+    shortlist: Sequence[Rule] = ()
+    unlock_margin: float = UNLOCK_MARGIN
+    basin_knobs: Sequence[str] = ()
+    host: object = None
 
 
 @dataclass(frozen=True)
@@ -37,37 +71,26 @@ class Proposals:
     """
 
     def __init__(
-        self,
-        memo: Memo,
-        journal: Journal,
-        strategy: Strategy,
-        name: str,
-        seeds: Sequence[Config],
-        basins: Basins,
-        candidates: Space,
-        unlocks: Unlocks,
+        self, plan: Plan, memo: Memo, journal: Journal, strategy: Strategy, candidates: Space
     ) -> None:
-        self._unlocks = unlocks
-        self._basins = basins
+        self._plan = plan
+        self._unlocks = Unlocks(memo, plan.unlock_margin, Random(plan.seed))
+        self._basins = Basins(plan.basin_knobs, memo, Random(plan.seed))
         self._memo = memo
         self._journal = journal
         self._strategy = strategy
-        self._name = name
         self._region = Region(candidates, self._is_open)
         owed = {key_of(trial.config) for trial in memo.contended()}
         self._first = [
             *(Proposal(t.config, t.strategy, key in owed) for key, t in memo.unsettled.items()),
-            *(Proposal(config, "earlier winner") for config in seeds),
+            *(Proposal(config, "earlier winner") for config in plan.seeds),
         ]
         self._peer_winners = PeerWinners(memo)
-        self._contended: Counter[str] = Counter()
+        self.contended: Counter[str] = Counter()
         self._claimed: set[str] = set()
         self._taken: set[str] = set()
         self.queue: deque[Proposal] = deque()
         self.deferred: dict[str, Proposal] = {}
-
-    def note_contended(self, config: Config) -> None:
-        self._contended[key_of(config)] += 1
 
     def claim(self, proposal: Proposal, room: int | None) -> Claim:
         key = key_of(proposal.config)
@@ -79,14 +102,14 @@ class Proposals:
             self._taken.add(key)
         return claim
 
-    def fill(self, most: int, budget: int, has_twins: bool) -> Offering[bool]:
+    def fill(self, most: int, choose: ChooseBasin, has_twins: bool) -> bool:
         """Claims up to `most` configs. Returns false if twins blocked it, so more may come."""
         self._claimed.clear()
         self._taken.clear()
         self._read_peers()
         while len(self.queue) < most:
-            room = budget - len(self._memo.settled) - len(self.queue)
-            if (proposal := (yield from self._next(room, has_twins))) is None:
+            room = self._plan.budget - len(self._memo.settled) - len(self.queue)
+            if (proposal := self._next(room, choose, has_twins)) is None:
                 break
             if self.claim(proposal, None if proposal.owed else room) is Claim.FULL:
                 return False
@@ -108,7 +131,7 @@ class Proposals:
             if update.winner is not None:
                 self._peer_winners.offer(update.source, space.fitted(update.winner))
 
-    def _next(self, room: int, has_twins: bool) -> Offering[Proposal | None]:
+    def _next(self, room: int, choose: ChooseBasin, has_twins: bool) -> Proposal | None:
         for proposal in self._first:
             if (proposal.owed or room > 0) and proposal.config in self._region:
                 return proposal
@@ -126,10 +149,9 @@ class Proposals:
                 return Proposal(config, PEER_WINNER)
             if (config := self._unlocks.take(region)) is not None:
                 return Proposal(config, UNLOCK)
-            config = yield from self._basins.ask(strategy, region, has_twins)
-            if config is not None:
+            if (config := self._basins.ask(strategy, region, choose, has_twins)) is not None:
                 inner = strategy.proposer if isinstance(strategy, Portfolio) else None
-                return Proposal(config, inner or self._name)
+                return Proposal(config, inner or self._plan.strategy)
             if pending:
                 return None
         if again:
@@ -143,4 +165,111 @@ class Proposals:
 
     def _is_free(self, key: str, contended: int) -> bool:
         held = key in self._memo.settled or key in self._claimed or key in self._taken
-        return not held and self._contended[key] == contended
+        return not held and self.contended[key] == contended
+
+
+class PeerWinners:
+    """A queue of peers' winners. Up to 5 are proposed at the start, then 1 in every 5 trials.
+
+    A miss is a winner that fails here or costs over 1.5 x the best. After 2 misses in a row, its
+    source is ignored.
+    """
+
+    def __init__(self, memo: Memo) -> None:
+        self._memo = memo
+        self._waiting: dict[str, Config] = {}
+        self._proposed: dict[str, Config] = {}
+        self._misses: Counter[str] = Counter()
+        self._due_at = 0
+        self._at_once: int | None = None
+
+    def offer(self, source: str, winner: Config) -> None:
+        self._waiting[source] = winner
+
+    def take(self, region: Region) -> Config | None:
+        tried = len(self._memo.settled) + len(region.pending)
+        if self._at_once is None:
+            self._at_once = min(len(self._waiting), MAX_AT_ONCE)
+        if tried < self._due_at and not self._at_once:
+            return None
+        self._count_misses()
+        for source in sorted(self._waiting, key=self._misses.__getitem__):
+            self._at_once = max(0, self._at_once - 1)
+            config = self._waiting.pop(source)
+            if config in region and self._misses[source] < MAX_MISSES:
+                self._proposed[source], self._due_at = config, tried + TRIALS_APART
+                return config
+        return None
+
+    def _count_misses(self) -> None:
+        for source, config in list(self._proposed.items()):
+            if self._memo.status(config) and (best := self._memo.best()):
+                cost = self._memo.cost(self._proposed.pop(source))
+                good = cost is not None and cost <= MISS_RATIO * (best[0].cost or 0)
+                self._misses[source] = 0 if good else self._misses[source] + 1
+
+
+@dataclass(frozen=True)
+class _ConditionalBranch:
+    """The configs in which one `when` holds. It reads the knobs `keys`, and activates `knobs`."""
+
+    keys: list[str]
+    knobs: list[str]
+
+    def has(self, config: Config) -> bool:
+        return self.knobs[0] in config
+
+
+class Unlocks:
+    """Proposes configs in which conditional knobs are active, until they are measured to be slower.
+
+    A strategy may sample a branch once, with poor values for its knobs, and never return to it. So
+    each branch gets its first 3 trials at once, and then 1 proposal in 6. That stops for a branch
+    that has the best config, or whose best is `margin` times worse than that.
+    """
+
+    def __init__(self, memo: Memo, margin: float, rng: Random) -> None:
+        self._memo = memo
+        self._margin = margin
+        self._rng = rng
+        self._turns = 0
+        space, by_condition = memo.allowed, dict[str, _ConditionalBranch]()
+        for name, condition in space.when.items():
+            if keys := sorted(condition.names & space.knobs.keys()):
+                branch = by_condition.setdefault(condition.text, _ConditionalBranch(keys, []))
+                branch.knobs.append(name)
+        self._branches = list(by_condition.values())
+
+    def take(self, region: Region) -> Config | None:
+        if not self._branches:
+            return None
+        self._turns += 1
+        for branch in self._rng.sample(self._branches, len(self._branches)):
+            if self._is_due(branch, region) and (config := self._near_the_best(branch, region)):
+                return config
+        return None
+
+    def _is_due(self, branch: _ConditionalBranch, region: Region) -> bool:
+        memo = self._memo
+        tried = (trial for trial in memo.settled.values() if branch.has(trial.config))
+        pending = sum(map(branch.has, region.pending))
+        if len(list(islice(tried, FIRST_TRIALS))) + pending < FIRST_TRIALS:
+            return True
+        if self._turns % ONE_TURN_IN or not (best := memo.best()) or branch.has(best[0].config):
+            return False
+        own = next((t for t in memo.best(len(memo.settled)) if branch.has(t.config)), None)
+        lost = own is None or (own.cost or 0) > self._margin * (best[0].cost or 0)
+        return not lost or any(branch.has(trial.config) for trial in memo.contended())
+
+    def _near_the_best(self, branch: _ConditionalBranch, region: Region) -> Config | None:
+        """The best config moved into the branch or, if rules forbid that, any config of it."""
+        space = region.space
+        best = next((trial.config for trial in self._memo.best()), {})
+        members = []
+        for _ in range(DRAWS):
+            drawn = {name: self._rng.choice(values) for name, values in space.knobs.items()}
+            changes = {name: drawn[name] for name in [*branch.keys, *branch.knobs]}
+            if branch.has(config := space.fitted(drawn | best | changes)) and config in region:
+                return config
+            members += [space.fitted(drawn)]
+        return next((each for each in members if branch.has(each) and each in region), None)

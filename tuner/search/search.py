@@ -1,8 +1,7 @@
 """The search. It runs one step at a time, so that its caller can act between trials."""
 
-import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable
+from dataclasses import replace
 from enum import StrEnum
 from random import Random
 
@@ -12,18 +11,14 @@ from tuner.core.trial import Rejection, Status, Trial
 from tuner.isolate.child import Halt
 from tuner.measure.instrument import Instrument, SearchState
 from tuner.search.baseline import Baseline
-from tuner.search.basins import Basins, Offering
+from tuner.search.basins import ChooseBasin
 from tuner.search.finalists import GateScheduler
 from tuner.search.journal import Claim, Journal
 from tuner.search.memo import Memo
-from tuner.search.proposals import Proposal, Proposals
-from tuner.search.unlocks import Unlocks
-from tuner.space.expression import Exclusion, Rule
+from tuner.search.proposals import Plan, Proposal, Proposals
 from tuner.space.space import Space
 from tuner.strategies.base import BASELINE, result_of
-from tuner.strategies.offers import BasinOffer, BasinOption
-from tuner.strategies.registry import Changes, StrategyFactory
-from tuner.task.spec import UNLOCK_MARGIN
+from tuner.strategies.registry import StrategyFactory
 
 DEATHS_ALLOWED = 2
 MAX_CONTENDED_IN_A_ROW = 8
@@ -49,35 +44,11 @@ class Ending(StrEnum):
     CONTENTION = "device too busy"
 
 
-@dataclass(frozen=True)
-class Plan:
-    """The settings of one search.
-
-    `seeds` are configs to try before the strategy's, if they are in the space. Only configs that
-    meet `shortlist` are proposed, but unlike a ban it removes no earlier winner. `host` is as in
-    `StrategyFactory`.
-    """
-
-    budget: int
-    strategy: str
-    seed: str
-    time_s: float = math.inf
-    baseline: Config | None = None
-    seeds: Sequence[Config] = ()
-    bans: Sequence[Exclusion] = ()
-    settings: Changes = field(default_factory=dict)
-    shortlist: Sequence[Rule] = ()
-    unlock_margin: float = UNLOCK_MARGIN
-    basin_knobs: Sequence[str] = ()
-    host: object = None
-
-
-Announce = Callable[[Config | None], None]
-"""Called with the config when its build or trial starts, and with None when the gate starts."""
-
-
 class Search:
-    """Tries configs until the budget, the time or the space runs out, and gates the best."""
+    """Tries configs until the budget, the time or the space runs out, and gates the best.
+
+    `announce` gets the config when its build or trial starts, and None when the gate starts.
+    """
 
     def __init__(
         self,
@@ -86,7 +57,7 @@ class Search:
         instrument: Instrument,
         journal: Journal,
         clock: Callable[[], float],
-        announce: Announce = lambda config: None,
+        announce: Callable[[Config | None], None] = lambda config: None,
     ) -> None:
         self._plan = plan
         self._instrument = instrument
@@ -102,23 +73,13 @@ class Search:
         self._contended_in_a_row = 0
         self._holds_claims = False
         self._usual_step_s = 0.3
-        self._current_step: Offering[Step]
         self.ending: Ending | None = None
         self.memo = Memo(space, allowed, instrument.still_valid)
         self.baseline = Baseline(plan.baseline, self.memo)
         self._gate = GateScheduler(self.memo, instrument, journal, clock)
         self._read_journal()
         self.baseline.retry_build_errors()
-        self._proposals = Proposals(
-            self.memo,
-            journal,
-            self._strategy,
-            plan.strategy,
-            plan.seeds,
-            Basins(plan.basin_knobs, self.memo, Random(plan.seed)),
-            self.candidates,
-            Unlocks(self.memo, plan.unlock_margin, Random(plan.seed)),
-        )
+        self._proposals = Proposals(plan, self.memo, journal, self._strategy, self.candidates)
 
     @property
     def in_a_batch(self) -> bool:
@@ -148,34 +109,18 @@ class Search:
         deferred = self._proposals.deferred.items()
         return [proposal.config for key, proposal in deferred if key not in self.memo.settled]
 
-    def step(self, halt: Halt, has_twins: bool = False) -> Step | BasinOffer:
+    def step(self, halt: Halt, choose_basin: ChooseBasin, has_twins: bool) -> Step:
         """Builds a batch, runs a trial or runs the gate.
 
-        If it needs a basin for a proposal, it returns an offer instead. Pass the chosen option to
-        `resume`, until a `Step` comes back. `has_twins` says that other boxes share the search.
-
-        Raises `NoBaseline`, `DeviceError`, `InputError` for a broken reference, and `Halted`. It
-        may be called again after any exception.
+        `choose_basin` answers each offer of basins. `has_twins` says that other boxes share the
+        search. Raises `NoBaseline`, `DeviceError`, `InputError` for a broken reference, and
+        `Halted`. It may be called again after any exception.
         """
-        self._current_step = self._guarded_step(halt, has_twins)
-        try:
-            return next(self._current_step)
-        except StopIteration as done:
-            return Step(done.value)
-
-    def resume(self, chosen: BasinOption) -> Step | BasinOffer:
-        """Continues the step that returned an offer. It returns and raises like `step`."""
-        try:
-            return self._current_step.send(chosen)
-        except StopIteration as done:
-            return Step(done.value)
-
-    def _guarded_step(self, halt: Halt, has_twins: bool) -> Offering[Step]:
         try:
             if self._holds_claims and not self._proposals.queue:
                 self._release()
             self._read_journal(in_this_run=True)
-            step = yield from self._step(halt, has_twins)
+            step = self._step(halt, choose_basin, has_twins)
             self._read_journal(in_this_run=True)
         except BaseException:
             self._proposals.queue.clear()
@@ -183,9 +128,9 @@ class Search:
             raise
         return step
 
-    def _step(self, halt: Halt, has_twins: bool) -> Offering[Step]:
-        proposals, budget = self._proposals, self._plan.budget
-        spent = len(self.memo.settled) >= budget
+    def _step(self, halt: Halt, choose_basin: ChooseBasin, has_twins: bool) -> Step:
+        proposals = self._proposals
+        spent = len(self.memo.settled) >= self._plan.budget
         if (baseline := self.baseline.config) is None:
             if proposals.queue:
                 self._release()
@@ -209,16 +154,15 @@ class Search:
             if self.baseline.config != baseline:
                 return Step.WORKED
         if not proposals.queue:
-            unblocked = yield from proposals.fill(self._instrument.ahead, budget, has_twins)
+            unblocked = proposals.fill(self._instrument.ahead, choose_basin, has_twins)
             if not proposals.queue and not unblocked:
                 return Step.WAITING
         if proposals.queue:
             return self._work_until(gate_at, halt)
         if spent:
             return self._finish(baseline, Ending.BUDGET, halt)
-        return self._finish(
-            baseline, Ending.STRATEGY if proposals.any_open() else Ending.SPACE, halt
-        )
+        ending = Ending.STRATEGY if proposals.any_open() else Ending.SPACE
+        return self._finish(baseline, ending, halt)
 
     def _work_until(self, gate_at: float, halt: Halt) -> Step:
         """Builds or runs a trial. It stops a config that takes too long while others wait."""
@@ -313,7 +257,7 @@ class Search:
                 continue
             if trial.status is Status.CONTENDED:
                 if in_this_run:
-                    self._proposals.note_contended(trial.config)
+                    self._proposals.contended[key_of(trial.config)] += 1
             elif self.memo.status(trial.config):
                 self._strategy.tell(result_of(trial))
 

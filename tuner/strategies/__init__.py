@@ -1,1 +1,1 @@
-"""The strategies, one file each, and what they share. `roster` finds them by name."""
+"""The strategies, one file each, and what they share. `registry` finds them by name."""

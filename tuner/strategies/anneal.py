@@ -7,8 +7,7 @@ from pydantic import Field
 
 from tuner.core.config import Config
 from tuner.strategies import base
-from tuner.strategies.moves import adjacent, mutated
-from tuner.strategies.rounds import InRounds
+from tuner.strategies.rounds import InRounds, adjacent, mutated
 
 DRAWS = 60
 FURTHER_MOVE_CHANCE = 0.4

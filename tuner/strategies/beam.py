@@ -9,8 +9,7 @@ from pydantic import Field
 
 from tuner.core.config import Config, key_of
 from tuner.strategies import base
-from tuner.strategies.moves import branches, changed, free_knobs, steps
-from tuner.strategies.rounds import InRounds
+from tuner.strategies.rounds import InRounds, branches, changed, free_knobs, steps
 
 T = TypeVar("T")
 

@@ -8,8 +8,7 @@ from pydantic import Field
 
 from tuner.core.config import Config
 from tuner.strategies import base
-from tuner.strategies.moves import mutated
-from tuner.strategies.rounds import InRounds
+from tuner.strategies.rounds import InRounds, mutated
 
 MATINGS = 60
 

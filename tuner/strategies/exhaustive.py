@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from tuner.core.config import Config
 from tuner.space.space import Region
-from tuner.strategies.offers import GlobalStrategy
+from tuner.strategies.base import GlobalStrategy
 
 
 class Exhaustive(GlobalStrategy):

@@ -1,14 +1,12 @@
 """Hill climbing with restarts."""
 
 from collections.abc import Iterator
-from itertools import islice
 
 from pydantic import Field
 
 from tuner.core.config import Config, key_of
 from tuner.strategies import base
-from tuner.strategies.moves import adjacent
-from tuner.strategies.rounds import InRounds
+from tuner.strategies.rounds import InRounds, adjacent
 
 MAX_EXPANDED = 32
 
@@ -38,11 +36,10 @@ class Greedy(InRounds):
             current = min([current, *sample], key=self.cost)
 
     def _near(self, config: Config) -> list[Config]:
-        found, ring = {key_of(config): config}, [config]
+        """The configs within `distance` steps, found ring by ring."""
+        space, found, ring = self.region.space, {key_of(config): config}, [config]
         for _ in range(self.settings.distance):
             self.rng.shuffle(ring)
-            reached = (
-                c for r in islice(ring, MAX_EXPANDED) for c in adjacent(self.region.space, r)
-            )
+            reached = (c for each in ring[:MAX_EXPANDED] for c in adjacent(space, each))
             ring = [c for c in reached if found.setdefault(key_of(c), c) is c]
         return list(found.values())

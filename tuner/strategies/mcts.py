@@ -11,8 +11,7 @@ from tuner.core.config import Config, Value, key_of, label_of
 from tuner.space.space import Region, Space
 from tuner.strategies import base
 from tuner.strategies.base import BASELINE, Result
-from tuner.strategies.moves import branches
-from tuner.strategies.rounds import InRounds
+from tuner.strategies.rounds import InRounds, branches
 from tuner.strategies.uct import Path, Uct
 
 # The reward of a failure, and the floor for slow configs, so that no outlier sets the range.
@@ -100,9 +99,8 @@ class Mcts(InRounds):
         if len(live) >= max(MIN_BRANCHES, math.sqrt(node.visits)):
             return live
         others = (_choice(name, value) for value in branches(values, self.rng))
-        return live + [
-            c for c in others if c not in node.children and (*path, c) not in self._exhausted
-        ]
+        untried = (choice for choice in others if choice not in node.children)
+        return live + [choice for choice in untried if (*path, choice) not in self._exhausted]
 
     def _rollouts(self, path: Path) -> Iterator[Config]:
         for _ in range(self.settings.rollouts):

@@ -2,7 +2,7 @@
 
 from tuner.core.config import Config
 from tuner.space.space import Region
-from tuner.strategies.offers import GlobalStrategy
+from tuner.strategies.base import GlobalStrategy
 
 
 class RandomSampling(GlobalStrategy):

@@ -1,16 +1,22 @@
-"""Lets a strategy be written as a loop that yields configs and then reads their costs."""
+"""What the local searches share: a base class to write them as loops, and moves between configs.
+
+A move does not check the space's rules.
+"""
 
 import heapq
 import math
 from collections.abc import Iterable, Iterator
 from random import Random
 
-from tuner.core.config import Config, key_of
+from tuner.core.config import Config, Value, key_of
 from tuner.space.space import Region, Space
+from tuner.space.values import Values
 from tuner.strategies.base import Result, Settings, Strategy
 
 # After this many rounds with no new config, a random one is proposed.
 MAX_IDLE_ROUNDS = 40
+
+MAX_BRANCHES = 64
 
 
 class InRounds(Strategy):
@@ -73,3 +79,43 @@ class InRounds(Strategy):
             self._viable.pop(key_of(result.config), None)
         else:
             self._viable[key_of(result.config)] = result.cost, result.config
+
+
+def free_knobs(space: Space, config: Config) -> list[str]:
+    """The active knobs that have another value."""
+    return [name for name in config if len(space.knobs[name]) > 1]
+
+
+def changed(space: Space, config: Config, changes: Config) -> Config:
+    """Applies the changes. A knob that they activate takes its first value."""
+    return space.fitted(config | changes) if space.when else config | changes
+
+
+def steps(values: Values, value: Value, direction: int) -> list[Value]:
+    """The next number up or down. Strings have no order, so all others are one step up."""
+    if values.rising is None:
+        return [other for other in values if other != value] if direction > 0 else []
+    place = (values.rising.place(value) or 0) + direction
+    return [values.rising[place]] if 0 <= place < len(values) else []
+
+
+def branches(values: Values, rng: Random) -> list[Value]:
+    """All the values in random order, or a sample of a long range."""
+    return [values[i] for i in rng.sample(range(len(values)), min(len(values), MAX_BRANCHES))]
+
+
+def adjacent(space: Space, config: Config) -> Iterator[Config]:
+    """The configs at distance 1: one knob moves by one step."""
+    for name in free_knobs(space, config):
+        for direction in -1, 1:
+            for value in steps(space.knobs[name], config[name], direction):
+                yield changed(space, config, {name: value})
+
+
+def mutated(space: Space, config: Config, rng: Random) -> Config:
+    """The config with one random knob set to another random value."""
+    if not (free := free_knobs(space, config)):
+        return config
+    values = space.knobs[name := rng.choice(free)]
+    place = (values.place(config[name]) or 0) + rng.randrange(1, len(values))
+    return changed(space, config, {name: values[place % len(values)]})

@@ -4,8 +4,7 @@ from collections.abc import Iterable, Iterator
 from itertools import chain, islice, tee
 
 from tuner.core.config import Config
-from tuner.strategies.moves import branches, changed
-from tuner.strategies.rounds import InRounds
+from tuner.strategies.rounds import InRounds, branches, changed
 
 
 class Sequential(InRounds):
@@ -24,9 +23,8 @@ class Sequential(InRounds):
             for name in self.space.order:
                 if name in current:
                     # Lazily, since a rule can make each branch slow to find.
-                    batch, options = tee(
-                        islice(self._branches(current, prefix, name), self.width())
-                    )
+                    configs = islice(self._branches(current, prefix, name), self.width())
+                    batch, options = tee(configs)
                     if first := next(batch, None):
                         yield chain([first], batch)
                     current = min([current, *options], key=self.cost)

@@ -2,6 +2,8 @@ import pytest
 
 from tests.recordings import BEST, KNOBS, LEGAL, cache, time_of, write
 from tests.support import wait_for, write_task
+from tuner.interop.replay import Replay
+from tuner.space.walk import TooSparse
 
 
 @pytest.fixture
@@ -53,6 +55,15 @@ def test_the_matrix_shows_each_winner_on_the_other_devices(fleet, replay):
 def test_a_replay_takes_the_recorded_time_over_its_speed(fleet, replay):
     replay("a", "--until-idle", "--budget", 5, "--strategy", "exhaustive", speed=10)
     assert fleet.json("tasks")[0]["searches"][0]["elapsed_s"] >= 5 * 1.5 / 10
+
+
+def test_a_subclass_of_input_error_fails_the_task_and_not_the_agent(fleet, replay, monkeypatch):
+    def evaluate(*_):
+        raise TooSparse("the rules leave too few configs.")
+
+    monkeypatch.setattr(Replay, "evaluate", evaluate)
+    assert "too few configs" in replay("a", "--until-idle", status=2).stderr
+    assert fleet.json("tasks")[0]["state"] == "failed"
 
 
 def test_a_replay_keeps_the_runs_terms_unless_it_gives_its_own(fleet, replay):

@@ -20,7 +20,7 @@ from tuner.core.trial import Trial
 from tuner.interop.formats.results import read_recording
 from tuner.interop.replay import RecordedKernel
 from tuner.search.memo import Memo
-from tuner.search.peer_winners import PeerWinners
+from tuner.search.proposals import PeerWinners
 from tuner.space.space import Region, Space
 
 KNOBS = {

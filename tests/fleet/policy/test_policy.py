@@ -11,7 +11,7 @@ from statistics import mean, median
 import pytest
 
 from fleet.agent.agent import Agent
-from fleet.agent.explorers import BasinSlots, ExplorerCounts
+from fleet.agent.basins import BasinSlots, ExplorerCounts
 from fleet.agent.foreign_load import MAX_WAIT_S, ForeignLoadGuard
 from fleet.agent.replayed import ReplayedHardware, submit_recorded
 from fleet.agent.scheduler import SETTLING_S
@@ -31,7 +31,7 @@ from tests.recordings import cache, write
 from tuner.core.config import key_of
 from tuner.interop.formats.results import read_recording
 from tuner.interop.replay import RecordedKernel
-from tuner.strategies.offers import BasinOffer, BasinOption
+from tuner.strategies.base import BasinOffer, BasinOption
 
 KNOBS = {"block": [1, 2, 3], "tile": [1, 2], "unroll": [1], "x": [*range(20)], "y": [*range(20)]}
 

@@ -6,9 +6,9 @@ from random import Random
 
 import pytest
 
+from fleet.agent.hardware import LocalHardware
 from fleet.agent.journal import FieldJournal
 from fleet.agent.link import Link
-from fleet.agent.local import LocalHardware
 from fleet.agent.services import Services, SuspendDetector
 from fleet.core.clock import VirtualClock
 from fleet.field import open_field
@@ -24,10 +24,10 @@ from tuner.measure.gate import compare_contenders
 from tuner.measure.limits import Limits
 from tuner.measure.timing import KnownTimes, take_window
 from tuner.search.baseline import NoBaseline
-from tuner.search.search import Plan, Search, Step
+from tuner.search.proposals import Plan
+from tuner.search.search import Search, Step
 from tuner.space.expression import Exclusion, Expression
 from tuner.space.space import Space
-from tuner.strategies.offers import BasinOffer
 
 
 class ScriptedInstrument:
@@ -85,7 +85,7 @@ class Run:
         field.tick(holder, b"", ttl_s=3600)
         clock = VirtualClock()
         link, suspension = Link(field, holder, clock), SuspendDetector(clock)
-        services = Services(link, holder, hardware, clock, "", None, suspension, None)
+        services = Services(link, hardware, "", None, suspension, None)
         subject = Subject("key", "t", "c", "kernel", {}, "device", 1)
         self.journal = FieldJournal(services, subject, "run")
         self.instrument = ScriptedInstrument(script, device)
@@ -94,8 +94,11 @@ class Run:
         space = Space({"A": list(values)}, [], {})
         self.search = Search(space, plan, self.instrument, self.journal, device.clock)
 
+    def step(self):
+        return self.search.step(never, lambda offer: offer.options[0], has_twins=False)
+
     def finish(self):
-        assert any(self.search.step(never) is Step.DONE for _ in range(1000))
+        assert any(self.step() is Step.DONE for _ in range(1000))
         return self
 
     @property
@@ -143,7 +146,7 @@ def test_a_removed_value_frees_its_budget_and_cannot_stay_the_winner(start):
 def test_a_banned_winners_successor_is_gated_before_anything_is_tried(start):
     assert start(budget=10).finish().winner == 7
     run = start(bans=[Exclusion(Expression("6 <= A <= 7", ["A"], ""))])
-    run.search.step(never)
+    run.step()
     assert (run.winner, run.evaluated) == (8, [])
 
 
@@ -242,7 +245,7 @@ def test_a_winner_that_fails_at_a_later_gate_is_withdrawn(start):
     run = start(values=[1, 7, 6])
     run.instrument.gate = lambda *_: Trial({"A": 7}, rejection=Rejection(Status.WRONG, "", ""))
     while run.search.memo.status({"A": 7}) == "ok":
-        run.search.step(never)
+        run.step()
     assert run.journal.winner().withdrawn
     assert start(values=[1, 7, 6]).finish().winner == 6
 
@@ -251,7 +254,7 @@ def test_a_winner_that_fails_at_a_later_gate_is_withdrawn(start):
 def test_a_long_search_has_a_winner_long_before_it_ends(start):
     run = start(lambda a: 50 * 0.99**a, range(200), budget=200)
     while len(run.evaluated) < 40:
-        run.search.step(never)
+        run.step()
     early = run.winner
     assert 0 < early < run.finish().winner
     assert 2 < len(run.instrument.gate_inputs) < 20
@@ -262,7 +265,7 @@ def test_twins_share_one_budget_and_never_repeat_each_other(start, strategy):
     twins = [start(box=box, budget=30, strategy=strategy) for box in "abc"]
     running, rng = list(twins), Random(0)
     while running:
-        if (run := rng.choice(running)).search.step(never) is Step.DONE:
+        if (run := rng.choice(running)).step() is Step.DONE:
             running.remove(run)
     tried = [a for run in twins for a in run.evaluated]
     assert len(tried) == len(set(tried)) == 30
@@ -283,22 +286,29 @@ def test_twins_share_one_budget_and_never_repeat_each_other(start, strategy):
 )
 def test_the_caller_chooses_the_basin_of_each_proposal(start, strategy, has_twins, offers):
     run = start(strategy=strategy, budget=8, basin_knobs=["A"], values=range(1000))
-    chosen, step = set(), None
-    while step is not Step.DONE:
-        step = run.search.step(never, has_twins)
-        while isinstance(step, BasinOffer):
-            chosen.add(step.options[-1].basin["A"])
-            step = run.search.resume(step.options[-1])
+    chosen = set()
+
+    def choose(offer):
+        chosen.add(offer.options[-1].basin["A"])
+        return offer.options[-1]
+
+    while run.search.step(never, choose, has_twins) is not Step.DONE:
+        pass
     # Not every choice leads to a trial: a basin may be used up, or the strategy may be waiting.
     assert chosen >= set(run.evaluated[1:]) if offers else not chosen
     assert len(run.evaluated) == 8
 
 
-def test_claims_can_be_dropped_while_an_offer_is_unanswered(start):
+def test_claims_can_be_dropped_after_an_offer_was_not_answered(start):
     run = start(strategy="model", budget=6, basin_knobs=["A"])
-    while not isinstance(offer := run.search.step(never), BasinOffer):
-        pass
-    assert isinstance(run.search.resume(offer.options[0]), BasinOffer)
-    assert run.search.in_a_batch
+
+    def choose(offer):
+        if run.search.in_a_batch:
+            raise Halted
+        return offer.options[0]
+
+    run.step()
+    with pytest.raises(Halted):
+        run.search.step(never, choose, False)
     run.search.drop_claims()
     assert len(start(box="twin", budget=6).finish().evaluated) == 5

@@ -4,7 +4,7 @@ import pytest
 
 from tuner.core.trial import Rejection, Status, Trial
 from tuner.search.memo import Memo
-from tuner.search.unlocks import Unlocks
+from tuner.search.proposals import Unlocks
 from tuner.space.expression import Expression
 from tuner.space.space import Region, Space
 

@@ -13,14 +13,11 @@ from threadpoolctl import ThreadpoolController
 from tuner.core.config import Config
 from tuner.space.space import Region, Space
 from tuner.strategies import base
-from tuner.strategies.base import Result
+from tuner.strategies.base import BasinOffer, BasinOption, GlobalStrategy, Result
 from tuner.strategies.model.candidates import Candidates
-from tuner.strategies.model.evidence import Evidence, merit_of
-from tuner.strategies.model.features import Features
+from tuner.strategies.model.evidence import Evidence, Peer, merit_of, prior_of
 from tuner.strategies.model.grid import Floats, Grid, Rows
-from tuner.strategies.model.peer import Peer, prior_of
-from tuner.strategies.model.process import Process
-from tuner.strategies.offers import BasinOffer, BasinOption, GlobalStrategy
+from tuner.strategies.model.process import Features, Process
 
 LEADERS = 4
 MAX_FITTED = 400
@@ -34,6 +31,8 @@ MIN_CHANCE = 0.05
 ROUND_HALF_LIFE = 15
 # The size of a batch of parallel builds, as a share of the results so far.
 BATCH_SHARE = 0.125
+
+_thread_pools = cache(ThreadpoolController)
 
 
 class Model(GlobalStrategy):
@@ -84,17 +83,15 @@ class Model(GlobalStrategy):
         return offer.options[0].config if isinstance(offer, BasinOffer) else offer
 
     def offer(self, region: Region, basin_knobs: Sequence[str]) -> BasinOffer | Config | None:
-        known = len(self._evidence)
+        known, seeds = len(self._evidence), self.settings.seeds
         if len(region.pending) >= max(self.settings.batch, BATCH_SHARE * known):
             return None
         self._candidates.grow(region)
         if not (self._grid.axes and len(self._candidates.pool)):
             return region.sample(self.rng)
         rows, speeds = self._evidence.sample(MAX_FITTED)
-        peers = {
-            key: peer for key, peer in self._peers.items() if peer.heard >= self.settings.seeds
-        }
-        leaders = rows[: LEADERS if known >= self.settings.seeds or peers else 0]
+        peers = {key: each for key, each in self._peers.items() if each.heard >= seeds}
+        leaders = rows[: LEADERS if known >= seeds or peers else 0]
         others = [peer.leaders() for peer in peers.values()]
         candidates = self._evidence.unknown(self._candidates.around(leaders, others, region))
         candidates = candidates[: MAX_PAIRS // max(1, min(known, MAX_FITTED // 2))]
@@ -131,19 +128,10 @@ class Model(GlobalStrategy):
         self._likeness = dict(zip(peers, prior.likeness, strict=True))
         mean, points = self.settings.peers * prior.mean, points.with_trends(prior.trends)
         targets = np.stack([merit - mean[:n], works - works.mean()], axis=1)
-        forecast = process.forecast(points[: len(seen)], targets, points[len(seen) :])
-        deviation = (
-            self.settings.exploration
-            * (1 - MAX_EXPLORATION_CUT * prior.coverage)
-            * forecast.deviation
-        )
-        z = (forecast.means[:, 0] + mean[len(seen) :] - merit.max() - MARGIN) / deviation
+        means, deviation = process.forecast(points[: len(seen)], targets, points[len(seen) :])
+        deviation *= self.settings.exploration * (1 - MAX_EXPLORATION_CUT * prior.coverage)
+        z = (means[:, 0] + mean[len(seen) :] - merit.max() - MARGIN) / deviation
         below = np.array([math.erfc(each) for each in (-z / math.sqrt(2)).tolist()]) / 2
         gain = deviation * (z * below + np.exp(-z * z / 2) / np.sqrt(2 * np.pi))
-        chance = np.clip(works.mean() + forecast.means[:, 1], MIN_CHANCE, 1)
+        chance = np.clip(works.mean() + means[:, 1], MIN_CHANCE, 1)
         return np.asarray(np.log(np.maximum(gain * chance, 1e-300))), prior.coverage
-
-
-@cache
-def _thread_pools() -> ThreadpoolController:
-    return ThreadpoolController()

@@ -36,9 +36,8 @@ class Axis:
         self._first, second, last = self._numbers(np.array([0, 1, self.length - 1]))
         # Sizes matter by their ratios, so a knob that starts at 0 or below is shifted up.
         counts = isinstance(self.values[0], int) and self._first == 0
-        self._unit = (
-            self._first if self._first > 0 else second if counts else last - self._first
-        ) or 1
+        shift = second if counts else last - self._first
+        self._unit = self._first if self._first > 0 else shift or 1
         self.reach = self.logs(np.array([self.length - 1]))[0] or 1
         powers = (self.values.place(n) for n in (0, *(2**bits for bits in range(63))))
         round_ranks = [rank for rank in powers if rank is not None] if self.is_size else []
