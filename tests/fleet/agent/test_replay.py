@@ -62,7 +62,7 @@ def test_a_subclass_of_input_error_fails_the_task_and_not_the_agent(fleet, repla
         raise TooSparse("the rules leave too few configs.")
 
     monkeypatch.setattr(Replay, "evaluate", evaluate)
-    assert "too few configs" in replay("a", "--until-idle", status=2).stderr
+    assert "too few configs" in replay("a", "--until-idle", status=1).stderr
     assert fleet.json("tasks")[0]["state"] == "failed"
 
 
