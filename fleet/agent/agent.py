@@ -6,10 +6,9 @@ import os
 import socket
 import threading
 import uuid
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Sequence
 from contextlib import ExitStack, closing
 
-from fleet.agent.foreign_load import ForeignLoadGuard
 from fleet.agent.hardware import Hardware
 from fleet.agent.heartbeat import Heartbeat
 from fleet.agent.job import Job
@@ -40,6 +39,14 @@ WAIT_S = 0.2
 MAX_BACK_OFF_S = 5.0
 MAX_OPEN_JOBS = 8
 STANDING_DOWN = "standing down"
+
+
+# Foreign load, as shares of the whole device.
+# A program that shares a core with the agent's kernel gets half of it.
+HIGH_SHARE = 0.4
+LOW_SHARE = 0.25
+LOAD_READINGS = 3
+MAX_LOAD_WAIT_S = 30.0
 
 log = logging.getLogger(__name__)
 
@@ -284,3 +291,32 @@ class Agent:
         if (job := self._jobs.pop(key)) is self._current:
             self._current = None
         job.close()
+
+
+class ForeignLoadGuard:
+    """Decides when an agent stands down because other programs are using its device.
+
+    A wait is limited, since a probe may always read busy. After a wait times out, only a contended
+    timing starts another, until the load has gone.
+    """
+
+    def __init__(self) -> None:
+        self._since: float | None = None
+        self._timed_out = False
+
+    @property
+    def is_waiting(self) -> bool:
+        return self._since is not None
+
+    def stands_down(self, foreign: Sequence[float | None], contended: bool, now: float) -> bool:
+        """Whether to wait now. `foreign` has the load at the latest ticks, oldest first."""
+        shares = [share or 0 for share in foreign[-LOAD_READINGS:]] or [0]
+        if max(shares[1 - LOAD_READINGS :]) < LOW_SHARE:
+            self._since, self._timed_out = None, False
+        elif self._since is None:
+            lasting = len(shares) == LOAD_READINGS and min(shares) >= HIGH_SHARE
+            if (lasting and not self._timed_out) or (contended and shares[-1] >= LOW_SHARE):
+                self._since = now
+        elif now - self._since >= MAX_LOAD_WAIT_S:
+            self._since, self._timed_out = None, True
+        return self._since is not None

@@ -109,7 +109,8 @@ class BasinChooser:
         choice = self._ask_policy(search, offer)
         option = offer.options[choice.index]
         # People ask why the most valuable basin was passed over, so that one is listed first.
-        runners_up = sorted(choice.passed_over, key=lambda each: -each.value)[:RUNNERS_UP]
+        others = [each for each in choice.decisions if each is not choice.chosen]
+        runners_up = sorted(others, key=lambda each: -each.value)[:RUNNERS_UP]
         self._decisions[key_of(option.basin)] = [choice.chosen, *runners_up]
         self._current_slot, self._likeness = self._slots.of(option.basin), offer.likeness
         return option

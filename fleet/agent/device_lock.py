@@ -17,6 +17,7 @@ from pathlib import Path
 
 from fleet.core.errors import BoxTaken
 from tuner.backends.base import Device
+from tuner.core.backends import CPU
 from tuner.core.config import digest_of
 from tuner.core.errors import InputError
 from tuner.core.home import home_folder
@@ -59,14 +60,14 @@ class DeviceLock:
     def __init__(
         self,
         device: Device,
-        box: str,
+        box: str = "",
         serves: str = "",
         names: Sequence[str] = (),
         backends: Sequence[str] = (),
     ) -> None:
         names = names or device.ids
         folder = Path(os.environ.get("FLEET_LOCK_DIR") or SHARED_FOLDER)
-        occupant = Occupant(box, device.selector, serves, os.getpid(), backends)
+        occupant = Occupant(box or box_name(device), device.selector, serves, os.getpid(), backends)
         with ExitStack() as stack:
             try:
                 with suppress(FileExistsError):
@@ -89,6 +90,12 @@ class DeviceLock:
 
     def close(self) -> None:
         self._stack.close()
+
+
+def box_name(device: Device) -> str:
+    """The box of a command that names none: the host, plus the device unless it is the CPU."""
+    host = socket.gethostname()
+    return host if device.selector == CPU else f"{host}/{device.selector}"
 
 
 def _open(path: Path, stack: ExitStack) -> int:
@@ -116,8 +123,7 @@ def _take(file: int, device: Device, occupant: Occupant) -> str:
 def _read(file: int) -> tuple[str, Occupant]:
     try:
         name, fields = json.loads(os.pread(file, 1 << 16, 0))
-        return name, Occupant(
-            **{k: v for k, v in dict(fields).items() if k in Occupant.__dataclass_fields__}
-        )
+        known = {k: v for k, v in dict(fields).items() if k in Occupant.__dataclass_fields__}
+        return name, Occupant(**known)
     except (ValueError, TypeError, KeyError):
         return uuid.uuid4().hex, Occupant("unknown", "it")

@@ -3,31 +3,32 @@
 import math
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import islice
 
 from fleet.agent.basins import BasinChooser, BasinSlots
 from fleet.agent.hardware import Setup
 from fleet.agent.journal import FieldJournal
+from fleet.agent.peaks import review_peaks, shortlist_for
 from fleet.agent.plugins import SearchContext
 from fleet.agent.scheduler import Assignment
 from fleet.agent.services import Services
-from fleet.agent.shortlist import review_peaks, shortlist_for
-from fleet.agent.stats import TrialStats
 from fleet.control.bans.scope import covers, exclusions
 from fleet.control.tasks import task_of
 from fleet.core.clock import Stopwatch
 from fleet.core.errors import FieldError
 from fleet.core.version import VERSION
 from fleet.field.codec import fetch_all
-from fleet.field.records import Failure, Fault, Progress, Subject, WinnerRecord
+from fleet.field.records import BasinSummary, Failure, Fault, Progress, Subject, WinnerRecord, Yield
 from tuner.core.config import Config, key_of
 from tuner.core.errors import DeviceError, InputError
+from tuner.core.trial import Trial
 from tuner.isolate.child import Halt
 from tuner.search.baseline import NoBaseline, check_limits
+from tuner.search.hints import Hint, hints_from
 from tuner.search.memo import Memo
-from tuner.search.proposals import Plan
+from tuner.search.proposals import PEER_WINNER, Plan
 from tuner.search.search import Search, Step
 from tuner.space.space import Space
 from tuner.task.task import Task
@@ -38,6 +39,8 @@ MAX_BASINS_LISTED = 256
 MAX_COUNTED = 100_000
 
 _FAULTS = {InputError: Fault.INPUT, NoBaseline: Fault.BASELINE, DeviceError: Fault.DEVICE}
+
+HINT_GROWTH = 1.25
 
 
 class Job:
@@ -58,7 +61,6 @@ class Job:
         self.basins = BasinChooser(services.policy, explorers, work.group, slots)
         self._task: Task | None = None
         self._setup: Setup | None = None
-        self._journal: FieldJournal | None = None
         self._search: Search | None = None
         self._stats = TrialStats(list(self._submission.basins))
         self._stopwatch = Stopwatch(services.link.clock)
@@ -112,9 +114,7 @@ class Job:
     def close(self) -> None:
         if self._setup:
             self._setup.close()
-        if self._journal:
-            with suppress(FieldError):
-                self._journal.release()
+        self.drop_claims()
 
     def _advance(self, search: Search, halt: Halt) -> Step:
         """Takes one step. At the end, if this run measured anything, it checks the peaks."""
@@ -168,15 +168,15 @@ class Job:
             basin_knobs=list(submission.basins),
             host=self._context(task, subject, setup.toolchain, lambda: search.memo),
         )
-        self._journal = FieldJournal(services, subject, submission.run)
-        self.basins.peer_groups = self._journal.peers.groups
+        journal = FieldJournal(services, subject, submission.run)
+        self.basins.peer_groups = journal.peers.groups
 
         def announce(config: Config | None) -> None:
             basin = None if config is None else task.basin_of(config)
             self._announce("gating" if config is None else "searching", basin, config)
 
         search: Search = Search(
-            setup.space, plan, setup.instrument, self._journal, self._stopwatch.read, announce
+            setup.space, plan, setup.instrument, journal, self._stopwatch.read, announce
         )
         size = search.candidates.count_up_to(min(submission.budget, MAX_COUNTED))
         self._size = size if size < MAX_COUNTED else submission.budget
@@ -279,3 +279,75 @@ class Job:
             last_migrant=stats.last_migrant,
             hints=stats.hints(memo, final=self._search.ending is not None),
         )
+
+
+@dataclass
+class TrialStats:
+    """Running totals of trials, for `Progress`. `curve` has a point for each new best."""
+
+    basin_knobs: list[str]
+    retractions: int = 0
+    counted: int = 0
+    failed: int = 0
+    banned: int = 0
+    migrants: int = 0
+    last_migrant: Trial | None = None
+    fastest_ms: float | None = None
+    basins: dict[str, BasinSummary] = field(default_factory=dict)
+    advised: dict[str, Yield] = field(default_factory=dict)
+    curve: list[tuple[int, float]] = field(default_factory=list)
+    _hints: list[Hint] = field(default_factory=list)
+    _hinted_at: int = 0
+
+    @property
+    def late_gain(self) -> float:
+        """The share that the later half of the trials took off the best cost."""
+        if not self.curve:
+            return 0.0
+        early = [cost for count, cost in self.curve if count <= self.counted / 2]
+        return 1 - self.curve[-1][1] / min(early, default=self.curve[0][1])
+
+    def updated(self, memo: Memo) -> "TrialStats":
+        """Adds the new trials. If one was retracted, it returns new totals, counted from 0."""
+        if memo.retractions != self.retractions:
+            return TrialStats(self.basin_knobs, memo.retractions).updated(memo)
+        for trial in memo.settled_after(self.counted):
+            self._add(trial, allowed=trial.config in memo.allowed)
+        return self
+
+    def hints(self, memo: Memo, final: bool) -> list[Hint]:
+        """Suggested bans. They need every trial, so they are redone only after 25% more."""
+        if self.counted > self._hinted_at * (1 if final else HINT_GROWTH):
+            allowed = (trial for trial in memo.settled.values() if trial.config in memo.allowed)
+            self._hints = hints_from(list(allowed)) if self.failed else []
+            self._hinted_at = self.counted
+        return self._hints
+
+    def _add(self, trial: Trial, allowed: bool) -> None:
+        cost = trial.cost if allowed else None
+        self.counted += 1
+        self.failed += trial.cost is None
+        self.banned += not allowed
+        self.fastest_ms = _least(self.fastest_ms, trial.time_ms if allowed else None)
+        basin = {name: trial.config[name] for name in self.basin_knobs}
+        before = self.basins.get(key := key_of(basin)) or BasinSummary(basin, 0, None)
+        self.basins[key] = BasinSummary(basin, before.tried + 1, _least(before.best_cost, cost))
+        if trial.strategy == PEER_WINNER:
+            self.migrants, self.last_migrant = self.migrants + 1, trial
+        if proposer := trial.strategy.partition(":")[2]:
+            self._credit(proposer, trial, self.curve[-1][1] / cost if cost and self.curve else 1)
+        if cost and (not self.curve or cost < self.curve[-1][1]):
+            self.curve.append((self.counted, cost))
+
+    def _credit(self, proposer: str, trial: Trial, gain: float) -> None:
+        before = self.advised.get(proposer, Yield())
+        self.advised[proposer] = Yield(
+            before.tried + 1,
+            before.failed + (trial.cost is None),
+            before.bests + (gain > 1),
+            before.gain * max(1, gain),
+        )
+
+
+def _least(*values: float | None) -> float | None:
+    return min(filter(None, values), default=None)

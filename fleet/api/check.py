@@ -1,4 +1,4 @@
-"""Builds or runs a task's configs without tuning. Nothing is recorded in the field."""
+"""Builds, runs or picks a task's configs without a search. Nothing is recorded in the field."""
 
 import logging
 import shlex
@@ -9,7 +9,11 @@ from typing import NamedTuple
 
 from fleet.agent.device_lock import DeviceLock
 from fleet.agent.probes.choice import probe_for
-from fleet.api.tune import box_name
+from fleet.control.bans.scope import allowed, rules_for
+from fleet.control.peaks import peaks_of
+from fleet.field.base import Field
+from fleet.field.codec import fetch_all
+from fleet.field.records import Ban
 from fleet.results.trials import BuildRow
 from tuner.backends.base import Binary, Device
 from tuner.core.config import Config, Shape, key_of, label_of
@@ -19,11 +23,14 @@ from tuner.isolate.child import Halt, never
 from tuner.measure.ladder import Ladder
 from tuner.measure.workspace import Workspace
 from tuner.search.baseline import candidates
+from tuner.space.expression import Rule
 from tuner.space.space import Region, Space
 from tuner.space.tree import Tree
+from tuner.task.roofline import Peaks, Roofline, best_scored
 from tuner.task.task import Task
 
 BATCH = 16
+
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +46,7 @@ def run_configs(
     task: Task, device: Device, cases: Sequence[tuple[Shape, Config]], halt: Halt
 ) -> Iterator[ConfigRun]:
     """Takes each config up the ladder at its shape, while holding the device's lock."""
-    with closing(DeviceLock(device, box_name(device))) as lock:
+    with closing(DeviceLock(device)) as lock:
         for shape, config in cases:
             with closing(Workspace(task, shape, device, lock.scratch, halt)) as workspace:
                 trial = Ladder(workspace, probe_for(device).meters()).evaluate(config, None, halt)
@@ -51,11 +58,11 @@ def run_configs(
 
 
 def config_for(task: Task, device: Device, shape: Shape, wanted: Config) -> Config:
+    """The baseline, changed by the wanted values. Raises `InputError` if that is not legal."""
     space = _space_with(task, device.backend, shape, wanted)
-    config = space.fitted(
-        (task.baseline(device.backend, shape) or next(candidates(space))) | wanted
-    )
-    for name in sorted(wanted.keys() - config.keys()):
+    baseline = task.baseline(device.backend, shape) or next(candidates(space))
+    config = space.fitted(baseline | wanted)
+    if name := min(wanted.keys() - config.keys(), default=None):
         raise InputError(f"--config: {name} is active only when {space.when[name].text!r}.")
     if rule := space.broken_rule(config):
         raise InputError(f"--config: {label_of(config)} breaks the rule {rule.text!r}.")
@@ -117,18 +124,64 @@ def build_configs(workspace: Workspace, configs: list[Config], halt: Halt) -> It
             yield config, {}, built
 
 
+def _limit_rules(task: Task, device: Device, is_target: bool) -> Sequence[Rule]:
+    about = task, task.spec.shapes[0], device
+    workspace = target_workspace(*about, never) if is_target else Workspace(*about, None)
+    with closing(workspace):
+        return task.limit_rules(device.backend, workspace.toolchain.limits)
+
+
 def space_trees(
     task: Task, device: Device, wanted: Config, is_target: bool
 ) -> Iterator[tuple[Shape, Tree]]:
     """Each shape's space as a tree, within the device's limits and with the wanted values fixed."""
-    backend, first = device.backend, task.spec.shapes[0]
-    with closing(
-        target_workspace(task, first, device, never)
-        if is_target
-        else Workspace(task, first, device, None)
-    ) as workspace:
-        limits = task.limit_rules(backend, workspace.toolchain.limits)
+    backend, limits = device.backend, _limit_rules(task, device, is_target)
     for shape in task.spec.shapes:
         space = _space_with(task, backend, shape, wanted).restricted(limits)
         lattice = task.space(backend, shape, wide=True).narrowed(wanted).knobs
         yield shape, Tree(space.narrowed(wanted), lattice)
+
+
+class Pick(NamedTuple):
+    """The config picked for a shape, or None if limits and bans leave none.
+
+    `why_baseline` is empty if the model chose the config.
+    """
+
+    shape: Shape
+    config: Config | None
+    why_baseline: str = ""
+    score_ms: float | None = None
+
+
+def pick_configs(field: Field, task: Task, device: Device) -> Iterator[Pick]:
+    backend = device.backend
+    peaks, bans = peaks_of(field, device.name, backend, device.size), fetch_all(field, Ban)
+    limits = _limit_rules(task, device, is_target=False)
+    for shape in task.spec.shapes:
+        rules = rules_for(bans, task.name, device.name, shape)
+        space = allowed(task.space(backend, shape).restricted(limits), rules)
+        declared = task.baseline(backend, shape)
+        baseline = declared if declared and declared in space else next(candidates(space), None)
+        if baseline is None:
+            yield Pick(shape, None)
+            return
+        model = Roofline(task, backend, shape)
+        config, why = _pick(task, model, peaks, space, baseline)
+        yield Pick(shape, config, why, model.score_ms(config, peaks) if peaks else None)
+
+
+def _pick(
+    task: Task, model: Roofline, peaks: Peaks | None, space: Space, baseline: Config
+) -> tuple[Config, str]:
+    """The best-scored config and "", or else the baseline and the reason for that."""
+    if task.objective:
+        return baseline, f"the model knows nothing of {task.objective.figure}"
+    if not model.scores:
+        return baseline, "the task gives no 'bytes'"
+    if peaks is None:
+        return baseline, "this device has no peaks yet: run `fleet peaks --measure`, or set them"
+    if model.score_ms(baseline, peaks) is None:
+        return baseline, "the model does not cover the baseline"
+    config = best_scored(space, lambda each: model.score_ms(each, peaks), baseline)
+    return config, "no config has a better score" if config == baseline else ""

@@ -48,7 +48,8 @@ class FinishedRun:
         self._field = field
         self._task = task
         self._device = device
-        compiler, self._include_folders = _describe_compiler(task)
+        self._table = cast(CTable, task.spec.kernel["c"])
+        compiler, self._folders = _describe_compiler(task, self._table)
         orders = [field.revisions(kind.KIND) for kind in (Ban, BoxPause)]
         where = field.identity, device.name, device.size
         self._name = digest_of(VERSION, task.version, budget, where, compiler, orders)
@@ -64,7 +65,9 @@ class FinishedRun:
             if files == _stat_digest(paths) and results == self._results_digest(searches):
                 return searches
         # Taken before the search, so that a header that is edited during it voids the note.
-        self._paths = _outside_paths(self._task, self._include_folders)
+        headers = self._task.sources("c").system_headers
+        flags = [*(self._table.flags or []), "-lm"]
+        self._paths = sorted(set(map(str, system_file_paths(headers, self._folders, flags))))
         self._files = _stat_digest(self._paths)
         return []
 
@@ -90,12 +93,12 @@ class FinishedRun:
         return digest.hexdigest()
 
 
-def _describe_compiler(task: Task) -> tuple[str, list[Path]]:
+def _describe_compiler(task: Task, kernel: CTable) -> tuple[str, list[Path]]:
     """A digest of the compiler's version, macros and environment, and its include folders.
 
     The compiler is asked each time, since `CC` may be a script that picks another one.
     """
-    compiler, kernel = find_compiler(), _table(task)
+    compiler = find_compiler()
     flags = ["-O3", NATIVE] if kernel.flags is None else list(kernel.flags)
     flags += ["-fopenmp"] if kernel.openmp else []
     with tempfile.TemporaryDirectory(prefix="fleet-") as folder:
@@ -128,17 +131,6 @@ def _run(command: list[str], folder: str) -> tuple[str, str]:
     if process.returncode:
         raise subprocess.CalledProcessError(process.returncode, command)
     return output
-
-
-def _outside_paths(task: Task, folders: Sequence[Path]) -> list[str]:
-    flags = [*(_table(task).flags or []), "-lm"]
-    return sorted(
-        set(map(str, system_file_paths(task.sources("c").system_headers, folders, flags)))
-    )
-
-
-def _table(task: Task) -> CTable:
-    return cast(CTable, task.spec.kernel["c"])
 
 
 def _stat_digest(paths: Sequence[str]) -> str:

@@ -16,7 +16,7 @@ from fleet.core.errors import BoxTaken, FieldError
 from fleet.field.records import Fault, Progress
 from fleet.results.report import ProgressLines, Report
 from tuner.api.kernel_task import Arguments, Expected, KernelDefinition, calls_of
-from tuner.api.knobs import Knobs, plain
+from tuner.api.knobs import Knobs, plain_mapping
 from tuner.core.config import Config, Shape, Value, flags_of
 from tuner.core.errors import DeviceError, InputError, TuningError
 from tuner.core.trial import Oracle, Trial
@@ -164,7 +164,8 @@ def tune(  # type: ignore[misc]
         keys={"name": name or None, "tolerance": tolerance, "timing": timings},
     )
     calls = calls_of(args, shapes)
-    options = SearchOptions(budget, None, None, seed, _plain_settings(settings), KEYWORDS)
+    settings = plain_mapping(settings, KEYWORDS.settings, '{"offspring": 32}')
+    options = SearchOptions(budget, None, None, seed, settings, KEYWORDS)
     limit_s = None if time_s is None else check_seconds(time_s, KEYWORDS.time)
     started, results = time.monotonic(), list[Tuned]()
     for shape, arguments in calls:
@@ -173,14 +174,8 @@ def tune(  # type: ignore[misc]
             options = replace(options, time_s=max(round(share_s, 2), MIN_TIME_S))
         task = kernel.task(shape, arguments(), expected)
         work = partial(_run, task, options, strategy, device, progress)
-        results.append(_result(run_in_background(work, partial(_say, quiet)), quiet))
+        results.append(_result(run_in_background(work, partial(_print, quiet)), quiet))
     return results[0] if shapes is None else results
-
-
-def _plain_settings(settings: Mapping[str, Value] | None) -> dict[str, Value]:
-    if not isinstance(settings, Mapping | None):
-        raise InputError(f'settings: should be like {{"offspring": 32}}, not {settings!r:.60}.')
-    return {str(key): plain(value) for key, value in (settings or {}).items()}
 
 
 def _run(
@@ -224,9 +219,9 @@ def _result(report: Report, quiet: bool) -> Tuned:
     subject, winner = view.record.subject, view.record.winner
     oracle = Oracle(str(winner.oracle))
     for group in report.census:
-        _say(quiet, f"{group.count} rejected, {group.status}: {group.samples[0].detail}")
+        _print(quiet, f"{group.count} rejected, {group.status}: {group.samples[0].detail}")
     if oracle.caveat:
-        _say(quiet, f"The winner may be wrong: {oracle.caveat}. Give `expected`.")
+        _print(quiet, f"The winner may be wrong: {oracle.caveat}. Give `expected`.")
     return Tuned(
         config=winner.config,
         time_ms=winner.time_ms,
@@ -245,7 +240,7 @@ def _trial(trial: Trial) -> TunedTrial:
     return TunedTrial(dict(trial.config), trial.status.value, trial.time_ms, detail, trial.strategy)
 
 
-def _say(quiet: bool, line: str) -> None:
-    """A notebook shows only what goes through `sys.stderr`, which it may replace at any time."""
+def _print(quiet: bool, line: str) -> None:
+    """Looks up `sys.stderr` for each line, since a notebook may replace it at any time."""
     if not quiet:
         print(line, file=sys.stderr)

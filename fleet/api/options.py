@@ -62,28 +62,27 @@ class SearchOptions:
     def for_task(self, task: Task | None = None) -> Terms:
         """The terms of a new run. The task may give a default strategy and settings."""
         if task is None:
-            return self._over(Terms(DEFAULT_BUDGET))
+            return self._applied_to(Terms(DEFAULT_BUDGET))
         strategy = task.spec.strategy or DEFAULT
-        return self._over(Terms(DEFAULT_BUDGET, strategy, settings=task.spec.strategies))
+        return self._applied_to(Terms(DEFAULT_BUDGET, strategy, settings=task.spec.strategies))
 
     def for_run(self, run: Submission) -> Terms:
         """The terms of an existing run, changed by the options that were given."""
-        return self._over(Terms(run.budget, run.strategy, run.seed, run.time_s, run.settings))
+        return self._applied_to(Terms(run.budget, run.strategy, run.seed, run.time_s, run.settings))
 
-    def _over(self, base: Terms) -> Terms:
+    def _applied_to(self, base: Terms) -> Terms:
         names, strategy = self.names, base.strategy if self.strategy is None else self.strategy
         strategy_named(strategy, names.strategy)
+        budget, seed, time_s = self.budget, self.seed, self.time_s
         return Terms(
-            base.budget
-            if self.budget is None
-            else _whole(self.budget, 1, MAX_BUDGET, names.budget),
+            base.budget if budget is None else _check_integer(budget, 1, MAX_BUDGET, names.budget),
             strategy,
-            base.seed if self.seed is None else _whole(self.seed, 0, MAX_SEED, names.seed),
-            base.time_s if self.time_s is None else check_seconds(self.time_s, names.time),
-            self._settings_over(base.settings, strategy),
+            base.seed if seed is None else _check_integer(seed, 0, MAX_SEED, names.seed),
+            base.time_s if time_s is None else check_seconds(time_s, names.time),
+            self._merged_settings(base.settings, strategy),
         )
 
-    def _settings_over(self, base: Changes, strategy: str) -> Changes:
+    def _merged_settings(self, base: Changes, strategy: str) -> Changes:
         place = self.names.settings
         given: dict[str, dict[str, Value]] = {}
         for path, value in self.settings.items():
@@ -121,7 +120,7 @@ def timing_table(words: Iterable[str], place: str) -> dict[str, str]:
     return table
 
 
-def _whole(value: Any, least: int, most: int, place: str) -> int:
+def _check_integer(value: Any, least: int, most: int, place: str) -> int:
     if isinstance(value, bool) or not (isinstance(value, Integral) and least <= int(value) <= most):
         raise InputError(
             f"{place}: should be a whole number from {least} to {most:,}, not {value!r:.60}."

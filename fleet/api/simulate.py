@@ -69,9 +69,8 @@ def simulate(
         clock = VirtualClock(stop.is_set)
         with closing(EmbeddedField(None, clock)) as shared:
             if earlier := list(map(SimulatedBox, names[len(kernels) :], after)):
-                run_boxes(
-                    earlier, replace(terms, budget=AFTER_BUDGET, time_s=None), shared, clock, stop
-                )
+                earlier_terms = replace(terms, budget=AFTER_BUDGET, time_s=None)
+                run_boxes(earlier, earlier_terms, shared, clock, stop)
             run_boxes(together, terms, shared, clock, stop)
             hooks.after_simulation(shared)
     return boxes

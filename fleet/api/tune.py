@@ -2,16 +2,16 @@
 
 import logging
 import math
-import socket
 import subprocess
 import threading
 import time
 from collections.abc import Callable
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from fleet.agent.agent import Agent
-from fleet.agent.device_lock import DeviceLock, DeviceTaken, Occupant
+from fleet.agent.device_lock import DeviceLock, DeviceTaken, Occupant, box_name
 from fleet.agent.hardware import LocalHardware
 from fleet.agent.plugins import hooks_of
 from fleet.api.finished import FinishedRun
@@ -42,8 +42,7 @@ POLL_S = 0.3
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class Submitted:
+class Submitted(NamedTuple):
     """The result of `submit`. `field` is the field's name as it is shown to people."""
 
     submission: Submission
@@ -77,7 +76,8 @@ def tune(
     hooks.check_ready(terms.settings)
     device = _choose_device(task, selector, names)
     with closing(open_field(url)) as field:
-        report = _LocalRun(field, task, terms, device, on_progress, names).run(stop)
+        submission = submission_of(task, terms)
+        report = _LocalRun(field, task, submission, device, on_progress, names).run(stop)
     if report.new_trials:
         hooks.after_tune(report.searches)
     return report
@@ -106,12 +106,6 @@ def log_advice(report: Report, names: OptionNames = FLAGS) -> None:
             log.info("%s", suggested_ban_text(search.subject, hint))
 
 
-def box_name(device: Device) -> str:
-    """The host's name, plus the device's if several devices can be tuned side by side."""
-    host = socket.gethostname()
-    return host if device.selector == CPU else f"{host}/{device.selector}"
-
-
 def _choose_device(task: Task, selector: str | None, names: OptionNames) -> Device:
     device = device_for_task(task.needs, selector, task.place, names.device)
     if selector is None and device.selector != CPU:
@@ -119,27 +113,21 @@ def _choose_device(task: Task, selector: str | None, names: OptionNames) -> Devi
     return device
 
 
+@dataclass
 class _LocalRun:
     """One call of `tune`.
 
     It submits only once the work can begin, so that a refused call disturbs no running task.
     """
 
-    def __init__(
-        self,
-        field: Field,
-        task: Task,
-        terms: Terms,
-        device: Device,
-        on_progress: Callable[[Progress], None],
-        names: OptionNames,
-    ) -> None:
-        self._field = field
-        self._task = task
-        self._device = device
-        self._on_progress = on_progress
-        self._names = names
-        self._submission = submission_of(task, terms)
+    field: Field
+    task: Task
+    submission: Submission
+    device: Device
+    on_progress: Callable[[Progress], None]
+    names: OptionNames
+
+    def __post_init__(self) -> None:
         self._submitted = False
         self._finished: FinishedRun | None = None
         self._searches: dict[str, Progress] = {}
@@ -148,7 +136,7 @@ class _LocalRun:
 
     def run(self, stop: threading.Event) -> Report:
         try:
-            if self._device.backend == "c":
+            if self.device.backend == "c":
                 find_compiler()
         except InputError as error:
             failure = Failure(Fault.INPUT, str(error), mid_search=False)
@@ -156,10 +144,10 @@ class _LocalRun:
         try:
             while not stop.is_set() and not self._work_or_watch(stop):
                 stop.wait(POLL_S)
-            current = fetch(self._field, Submission, self._task.name)
+            current = fetch(self.field, Submission, self.task.name)
             if self._submitted and current and current.order is RunState.CANCELLED:
                 log.warning("The task was cancelled. Every finished trial is kept.")
-            report = report_of(self._field, self._task, list(self._searches.values()))
+            report = report_of(self.field, self.task, list(self._searches.values()))
             if self._finished and report.complete:
                 self._finished.write(report.searches)
             return report
@@ -173,7 +161,7 @@ class _LocalRun:
 
     def _work_or_watch(self, stop: threading.Event) -> bool:
         """Returns whether the run is over."""
-        device, box = self._device, box_name(self._device)
+        device, box = self.device, box_name(self.device)
         try:
             with closing(DeviceLock(device, box)):
                 if self._repeat_finished_run():
@@ -183,67 +171,65 @@ class _LocalRun:
             self._finished = None
             occupant = taken.occupant
             identity, _, name = occupant.serves.partition(" ")
-            if identity == self._field.identity or name == self._field.name:
+            if identity == self.field.identity or name == self.field.name:
                 self._check_agent_can_run(occupant)
                 return self._watch(occupant)
             if occupant.serves:
                 raise BoxTaken(f"{taken} It serves another field.") from None
-            self._log_once(
-                f"Box {occupant.box!r} holds {occupant.selector}; waiting for it to finish."
-            )
+            self._log_wait(occupant, "waiting for it to finish")
             return False
         with (
             closing(hardware),
-            closing(Agent(self._field, box, hardware, stop, self._submission)) as agent,
+            closing(Agent(self.field, box, hardware, stop, self.submission)) as agent,
         ):
             self._submit()
-            give_up_at = time.monotonic() + (self._submission.time_s or math.inf)
+            give_up_at = time.monotonic() + (self.submission.time_s or math.inf)
             agent.run(until_idle=True, on_progress=self._record, give_up_at=give_up_at)
         return True
 
     def _repeat_finished_run(self) -> bool:
         """If the same run has finished before, stores its searches as this run's."""
-        # Only an agent waits for a hold on the box.
-        if self._device.backend != "c" or self._submitted or self._field.tickets():
+        # A `fleet hold` may be on this box, and only an agent knows how to wait for that.
+        if self.device.backend != "c" or self._submitted or self.field.tickets():
             return False
         with suppress(OSError, subprocess.SubprocessError):  # The agent reports a bad compiler.
-            budget = self._submission.budget
-            self._finished = FinishedRun(self._field, self._task, budget, self._device)
+            budget = self.submission.budget
+            self._finished = FinishedRun(self.field, self.task, budget, self.device)
         if not (self._finished and (searches := self._finished.read())):
             return False
         self._finished = None
         self._submit()
         for search in searches:
-            repeated = replace(search, run=self._submission.run, elapsed_s=0.0)
-            store(self._field, search.subject.key, repeated)
+            repeated = replace(search, run=self.submission.run, elapsed_s=0.0)
+            store(self.field, search.subject.key, repeated)
             self._record(repeated)
         return True
 
     def _check_agent_can_run(self, occupant: Occupant) -> None:
-        theirs = [replace(self._device, backend=backend) for backend in occupant.backends]
-        if theirs and route_for(self._task.needs, theirs) != self._device:
+        theirs = [replace(self.device, backend=backend) for backend in occupant.backends]
+        if theirs and route_for(self.task.needs, theirs) != self.device:
             raise BoxTaken(
                 f"box {occupant.box!r} holds this device as {occupant.selector}, and would not use "
-                f"the {self._device.backend} backend for this task. Stop it, or name another "
-                f"{self._names.device}."
+                f"the {self.device.backend} backend for this task. Stop it, or name another "
+                f"{self.names.device}."
             )
-        if local_class(self._submission.strategy):
+        if local_class(self.submission.strategy):
             raise BoxTaken(
                 f"the agent of box {occupant.box!r} holds {occupant.selector}, and cannot load the "
-                f"class {self._submission.strategy}. Stop the agent, or install the strategy as a "
+                f"class {self.submission.strategy}. Stop the agent, or install the strategy as a "
                 "plug-in and give its name."
             )
 
     def _watch(self, occupant: Occupant) -> bool:
         """Reads the progress of the agent that holds the device. Returns whether it is done."""
-        holds = {view.holder.resource: view.holder for view in FieldReader(self._field).holds()}
+        holds = {view.holder.resource: view.holder for view in FieldReader(self.field).holds()}
         if (hold := holds.get(BOX + occupant.box)) and hold.id in held_tickets():
             raise BoxTaken(
                 f"the agent of box {occupant.box!r} does the tuning on {occupant.selector}, and "
                 "this command's own hold stops that agent. Run it without `fleet hold`."
             )
         self._submit()
-        mine, field = self._submission, self._field
+        mine, field = self.submission, self.field
         current = fetch(field, Submission, mine.name)
         if current is None or current.version != mine.version:
             raise BoxTaken(
@@ -252,7 +238,7 @@ class _LocalRun:
             )
         for progress in fetch_all(field, Progress):
             here = progress.subject.device, progress.subject.backend
-            if progress.run == current.run and here == (self._device.name, self._device.backend):
+            if progress.run == current.run and here == (self.device.name, self.device.backend):
                 self._record(progress)
         if current.order is RunState.CANCELLED:
             return True
@@ -262,27 +248,28 @@ class _LocalRun:
             state = f"{pause.author} has paused it"
         else:
             state = "the task is paused" if current.order is RunState.PAUSED else "watching"
-        self._log_once(f"Box {occupant.box!r} holds {occupant.selector}; {state}.")
+        self._log_wait(occupant, state)
         done = [s for s in self._searches.values() if s.stopped and s.run == current.run]
         return len(done) == len(mine.shapes)
 
     def _submit(self) -> None:
         if self._submitted:
             return
-        shared = self._submission
+        shared = self.submission
         if local_class(shared.strategy):  # Other agents cannot load it.
             settings = {k: v for k, v in shared.settings.items() if k != shared.strategy}
             shared = replace(shared, strategy=DEFAULT, settings=settings)
-        tasks.submit(self._field, self._task, shared)
+        tasks.submit(self.field, self.task, shared)
         self._submitted = True
 
     def _record(self, progress: Progress) -> None:
         shape = key_of(progress.subject.shape)
         self._searches[shape] = progress
         self._tried_before.setdefault(shape, progress.tried)
-        self._on_progress(progress)
+        self.on_progress(progress)
 
-    def _log_once(self, message: str) -> None:
+    def _log_wait(self, occupant: Occupant, state: str) -> None:
+        message = f"Box {occupant.box!r} holds {occupant.selector}; {state}."
         if message != self._last_message:
             log.info("%s", message)
             self._last_message = message

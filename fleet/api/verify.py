@@ -11,14 +11,13 @@ from pathlib import Path
 
 from fleet.agent.device_lock import DeviceLock, DeviceTaken
 from fleet.agent.probes.choice import probe_for
-from fleet.api.tune import box_name
 from fleet.control.reader import FieldReader
 from fleet.control.tasks import task_at
 from fleet.core.errors import BoxTaken
 from fleet.core.identity import held_tickets
 from fleet.core.text import gain_text, time_text
 from fleet.field.base import BOX, Field
-from fleet.field.records import ReleasedWinner, Subject
+from fleet.field.records import ReleasedWinner, WinnerRecord
 from fleet.results.exports.selection import winner_title
 from tuner.backends.base import Device
 from tuner.backends.cpu import cpu_device, usable_cores
@@ -28,7 +27,7 @@ from tuner.core.backends import backends, gpu_backends
 from tuner.core.errors import DeviceError
 from tuner.core.trial import Status, Trial, Verdict, Winner
 from tuner.isolate.child import Halt
-from tuner.measure.instrument import GateInput, Instrument
+from tuner.measure.instrument import GateInput
 from tuner.measure.ladder import Ladder
 from tuner.measure.workspace import Workspace
 from tuner.task.task import Task
@@ -67,48 +66,39 @@ class Verification:
     speedup: float | None = None
 
 
-def verify(
-    winner: Winner, instrument: Instrument, allowance: Allowance, halt: Halt
-) -> Verification:
-    try:
-        # The gate does not check the static limits, and a new compiler may spill registers.
-        trial = instrument.evaluate(winner.config, None, halt)
-        if trial.rejection and trial.status is not Status.CONTENDED:
-            return _broken("it", trial)
-        for _ in range(ATTEMPTS):
-            finding = _attempt(winner, instrument, allowance, halt)
-            if finding.state in (VerifyStatus.HOLDS, VerifyStatus.BROKEN):
-                break
-    except DeviceError as error:
-        return Verification(VerifyStatus.BROKEN, str(error))
+def _verify(winner: Winner, ladder: Ladder, allowance: Allowance, halt: Halt) -> Verification:
+    # The gate does not check the static limits, and a new compiler may spill registers.
+    trial = ladder.evaluate(winner.config, None, halt)
+    if trial.rejection and trial.status is not Status.CONTENDED:
+        return _broken("it", trial)
+    for _ in range(ATTEMPTS):
+        finding = _attempt(winner, ladder, allowance, halt)
+        if finding.state in (VerifyStatus.HOLDS, VerifyStatus.BROKEN):
+            break
     return finding
 
 
-def _attempt(
-    winner: Winner, instrument: Instrument, allowance: Allowance, halt: Halt
-) -> Verification:
+def _attempt(winner: Winner, ladder: Ladder, allowance: Allowance, halt: Halt) -> Verification:
     config, baseline = winner.config, winner.baseline
     gained = winner.verdict is Verdict.FASTER
     gate_input = GateInput(baseline, [config], config) if gained else GateInput(baseline, [])
-    now = instrument.gate(gate_input, math.inf, halt)
+    now = ladder.gate(gate_input, math.inf, halt)
     if isinstance(now, Winner) and gained and now.verdict is Verdict.TIED:
-        now = _inverted(instrument.gate(GateInput(config, [baseline], baseline), math.inf, halt))
+        now = _inverted(ladder.gate(GateInput(config, [baseline], baseline), math.inf, halt))
     if isinstance(now, Trial):
         return _broken("it" if now.config == config else "its baseline", now)
     least = (winner.interval[0] if winner.interval else 1) * (1 - allowance.margin)
-    found = Verification(VerifyStatus.HOLDS, "", now.time_ms, now.speedup)
     if (now.interval[1] if now.interval else now.speedup) < least:
         was = gain_text(winner.speedup)
         detail = f"its speed-up over the baseline fell from {was} to {gain_text(now.speedup)}"
     elif winner.objective is None and now.time_ms > allowance.slowdown * winner.time_ms:
         detail = f"its time rose from {time_text(winner.time_ms)} to {time_text(now.time_ms)}"
     else:
-        return found
+        return Verification(VerifyStatus.HOLDS, "", now.time_ms, now.speedup)
     if now.contended:
-        return replace(
-            found, state=VerifyStatus.CONTENDED, detail=f"{detail}, but the device was busy"
-        )
-    return replace(found, state=VerifyStatus.REGRESSED, detail=detail)
+        detail += ", but the device was busy"
+    state = VerifyStatus.CONTENDED if now.contended else VerifyStatus.REGRESSED
+    return Verification(state, detail, now.time_ms, now.speedup)
 
 
 def _inverted(result: Winner | Trial) -> Winner | Trial:
@@ -135,18 +125,26 @@ def verify_winners(
 ) -> list[Verification]:
     """Verifies each winner whose device is on this machine. The others are marked as elsewhere."""
     devices = _devices(selector, {each.record.subject.backend for each in winners})
-    plans = [
-        (device, task_at(field, subject.task, each.version)) if device else None
-        for each in winners
-        for subject in [each.record.subject]
-        for device in [next((d for d in devices if _matches(d, subject)), None)]
+    local = {(device.name, device.backend, device.size): device for device in reversed(devices)}
+    subjects = [each.record.subject for each in winners]
+    found = [local.get((each.device, each.backend, each.cores)) for each in subjects]
+    # Read every task first, so that a missing one wastes no measurement.
+    tasks = [
+        task_at(field, each.record.subject.task, each.version) if device else None
+        for each, device in zip(winners, found, strict=True)
     ]
     holders = (each.holder for each in FieldReader(field).holds())
     own_holds = {ticket.resource for ticket in holders if ticket.id in held_tickets()}
-    return [
-        _measure(winner, *plan, own_holds, allowance, halt) if plan else _elsewhere(winner)
-        for winner, plan in zip(winners, plans, strict=True)
-    ]
+    findings = []
+    for released, device, task in zip(winners, found, tasks, strict=True):
+        if device and task:
+            log.info("Measuring %s.", winner_title(released))
+            with _locked(device, own_holds) as scratch:
+                findings.append(_measure(released.record, device, task, scratch, allowance, halt))
+        else:
+            detail = f"no such device with {released.record.subject.cores} cores or units is here"
+            findings.append(Verification(VerifyStatus.ELSEWHERE, detail))
+    return findings
 
 
 def _devices(selector: str | None, names: set[str]) -> list[Device]:
@@ -160,18 +158,6 @@ def _devices(selector: str | None, names: set[str]) -> list[Device]:
     return [route for device in devices for route in routes_of(device)]
 
 
-def _matches(device: Device, subject: Subject) -> bool:
-    wanted = subject.device, subject.backend, subject.cores
-    return (device.name, device.backend, device.size) == wanted
-
-
-def _elsewhere(winner: ReleasedWinner) -> Verification:
-    subject = winner.record.subject
-    return Verification(
-        VerifyStatus.ELSEWHERE, f"no such device with {subject.cores} cores or units is here"
-    )
-
-
 @contextmanager
 def _locked(device: Device, own_holds: set[str]) -> Iterator[Path | None]:
     """Locks the device, and yields its scratch folder.
@@ -181,7 +167,7 @@ def _locked(device: Device, own_holds: set[str]) -> Iterator[Path | None]:
     """
     with ExitStack() as stack:
         try:
-            scratch = stack.enter_context(closing(DeviceLock(device, box_name(device)))).scratch
+            scratch = stack.enter_context(closing(DeviceLock(device))).scratch
         except DeviceTaken as taken:
             if (resource := BOX + taken.occupant.box) not in own_holds:
                 way = f" Or borrow it: fleet hold {shlex.quote(resource)} -- fleet verify"
@@ -191,22 +177,18 @@ def _locked(device: Device, own_holds: set[str]) -> Iterator[Path | None]:
 
 
 def _measure(
-    released: ReleasedWinner,
+    record: WinnerRecord,
     device: Device,
     task: Task,
-    own_holds: set[str],
+    scratch: Path | None,
     allowance: Allowance,
     halt: Halt,
 ) -> Verification:
-    log.info("Measuring %s.", winner_title(released))
-    with _locked(device, own_holds) as scratch:
-        try:
-            workspace = Workspace(task, released.record.subject.shape, device, scratch, halt)
-        except DeviceError as error:
-            return Verification(VerifyStatus.BROKEN, str(error))
-        with closing(workspace):
+    try:
+        with closing(Workspace(task, record.subject.shape, device, scratch, halt)) as workspace:
+            if workspace.key != record.subject.key:
+                log.info("Its compiler or driver has changed, so `fleet tune` would search anew.")
             ladder = Ladder(workspace, probe_for(device).meters())
-            finding = verify(released.record.winner, ladder, allowance, halt)
-    if workspace.key != released.record.subject.key:
-        log.info("Its compiler or driver has changed, so `fleet tune` would search anew.")
-    return finding
+            return _verify(record.winner, ladder, allowance, halt)
+    except DeviceError as error:
+        return Verification(VerifyStatus.BROKEN, str(error))

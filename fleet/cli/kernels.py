@@ -81,7 +81,7 @@ def pick(
     as_json: o.Json = False,
 ) -> None:
     """Pick a config by the roofline model, without measuring."""
-    from fleet.api.roofline import pick_configs
+    from fleet.api.check import pick_configs
     from fleet.results.documents import subject_document
     from fleet.results.tables import details_table, plain
     from tuner.backends.devices import device_for_task
@@ -126,7 +126,7 @@ def peaks(
     as_json: o.Json = False,
 ) -> None:
     """List, measure or set peak GFLOP/s and bandwidth."""
-    from fleet.api.roofline import set_peaks, update_peaks
+    from fleet.agent.peaks import set_peaks, update_peaks
     from fleet.field.codec import fetch_all
     from fleet.field.records import PeaksRecord
     from fleet.results.devices import peaks_document, peaks_table

@@ -12,8 +12,8 @@ from typing import Any
 
 from rich.table import Table
 
+from fleet.agent.agent import LOW_SHARE
 from fleet.agent.device_lock import DeviceLock, DeviceTaken
-from fleet.agent.foreign_load import LOW_SHARE
 from fleet.agent.probes.choice import probe_for
 from fleet.control.reader import FieldReader
 from fleet.core.errors import FieldError, ReadOnly

@@ -70,10 +70,6 @@ class PolicyChoice:
     def chosen(self) -> Decision:
         return self.decisions[self.index]
 
-    @property
-    def passed_over(self) -> list[Decision]:
-        return [each for index, each in enumerate(self.decisions) if index != self.index]
-
 
 class Policy(Protocol):
     """Decides where an agent works. A module with these two functions is a policy."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,8 +12,7 @@ from tuner.measure.values import Array, mismatches, scale_of, stored
 _RESULT, _ARGUMENTS = "its result", "its arguments"
 
 
-@dataclass(frozen=True)
-class VariantOutput:
+class VariantOutput(NamedTuple):
     """What a call returned, and its arguments afterwards."""
 
     result: Any
@@ -73,8 +72,8 @@ class _Comparison:
             if kinds <= {int, str} and list(got) == list(want):
                 return None
             if kinds != {float}:
-                mismatchs = (self.mismatch(a, b, what) for a, b in zip(got, want, strict=True))
-                return next(filter(None, mismatchs), None)
+                differences = (self.mismatch(a, b, what) for a, b in zip(got, want, strict=True))
+                return next(filter(None, differences), None)
         ours, theirs = _array(got), _array(want)
         if ours is not None and theirs is not None:
             return self._array_mismatch(ours, theirs, what)

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tuner.api.knobs import Knobs, knob_tables, plain, rule_texts
+from tuner.api.knobs import Knobs, knob_tables, plain, plain_mapping, rule_texts
 from tuner.core.config import Shape, Value
 from tuner.core.errors import InputError, suggestion
 from tuner.core.home import home_folder, replacing
@@ -60,12 +60,12 @@ class KernelDefinition:
         keys: Mapping[str, Any],
     ) -> None:
         self._kernel = _read_source(source, entry)
-        self._roles = roles or {}
+        self._roles = plain_mapping(roles, f"{PLACE}: roles", '{"y": "inout"}')
         self._keys = {
             "name": self._kernel.entry.name,
             "knobs": knob_tables(knobs, PLACE),
             "rules": rule_texts(rules, PLACE),
-            "baseline": baseline and {name: plain(value) for name, value in baseline.items()},
+            "baseline": baseline and plain_mapping(baseline, f"{PLACE}: baseline", '{"BLOCK": 64}'),
             "kernel": _kernel_tables(self._kernel, launch),
         } | {key: plain(value) for key, value in keys.items() if value is not None}
 
@@ -85,7 +85,12 @@ class KernelDefinition:
         reference = BY_BASELINE
         if outputs is not None:
             reference = arrays.function("expected", _checked_outputs(outputs, values))
-        keys = {"reference": reference, "shapes": [sizes], "args": table, "files": arrays.paths}
+        keys = {
+            "reference": reference,
+            "shapes": [sizes],
+            "args": table,
+            "files": sorted(arrays.bundled),
+        }
         files = {path: File(data) for path, data in (self._kernel.files | arrays.files()).items()}
         # An agent parses the dump, where a default of 1 becomes 1.0. It must get the same version.
         dump = parse_spec(self._keys | keys, PLACE).model_dump(exclude_none=True)
@@ -177,11 +182,12 @@ class _ArrayFiles:
     """Saves arrays as .npy files, and writes the module whose functions load them."""
 
     def __init__(self) -> None:
-        self._files: dict[str, bytes] = {}
+        self.bundled: dict[str, bytes] = {}
         self._lines = ["import numpy"]
         self._kept: list[str] = []
 
     def function(self, name: str, arrays: Array | Mapping[str, Array]) -> str:
+        """Adds a function that returns the arrays, and returns how a task names it."""
         if isinstance(arrays, Mapping):
             result = "{" + ", ".join(f"{k!r}: {self._load(a)}" for k, a in arrays.items()) + "}"
         else:
@@ -191,11 +197,7 @@ class _ArrayFiles:
 
     def files(self) -> dict[str, bytes]:
         self._prune()
-        return self._files | {MODULE: "\n".join(self._lines).encode()}
-
-    @property
-    def paths(self) -> list[str]:
-        return sorted(self._files)
+        return self.bundled | {MODULE: "\n".join(self._lines).encode()}
 
     def _load(self, array: Array) -> str:
         """The expression that loads the array. The file's name is a hash, so it enters the key."""
@@ -203,7 +205,7 @@ class _ArrayFiles:
         data = buffer.getbuffer()
         name = f"{hashlib.sha256(data).hexdigest()[:24]}.npy"
         if len(data) <= MAX_BUNDLED_BYTES:
-            self._files[name] = bytes(data)
+            self.bundled[name] = bytes(data)
             return f"numpy.load({name!r})"
         if not (path := home_folder("arrays") / name).exists():
             with replacing(path) as file:
@@ -238,8 +240,11 @@ def _by_name(entry: Signature, args: Arguments) -> dict[str, Any]:
 
 
 def _check_names(key: str, given: Mapping[str, Any], known: Sequence[str]) -> None:
-    for name in (name for name in given if name not in known):
-        raise InputError(f"{PLACE}: {key}: unknown name {name!r}. {suggestion(str(name), known)}")
+    for name in given:
+        if name not in known:
+            raise InputError(
+                f"{PLACE}: {key}: unknown name {name!r}. {suggestion(str(name), known)}"
+            )
 
 
 def _roles(
@@ -290,11 +295,10 @@ def _argument(
         raise InputError(f"{PLACE}: {name} should be a numpy array, not {type(value).__name__}.")
     own = "uint8" if value.dtype.kind == "b" else value.dtype.name
     kind = parameter.type or own
-    if own != ("float32" if kind == "bfloat16" else kind):
+    if own != (needed := "float32" if kind == "bfloat16" else kind):
         raise InputError(
             f"{PLACE}: {name} has the type {value.dtype.name}, and the kernel takes "
-            f"'{parameter.spelt}'. "
-            f"Convert it: {name}.astype(numpy.{'float32' if kind == 'bfloat16' else kind})"
+            f"'{parameter.spelt}'. Convert it: {name}.astype(numpy.{needed})"
         )
     if value.flags.f_contiguous and not value.flags.c_contiguous:
         raise InputError(

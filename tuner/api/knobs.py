@@ -16,6 +16,13 @@ def plain(value: Any) -> Any:
     return value.item() if isinstance(value, np.generic) else value
 
 
+def plain_mapping(given: Mapping[str, Any] | None, place: str, example: str) -> dict[str, Any]:
+    """An optional argument that maps names to values, as a dict of Python values."""
+    if not isinstance(given, Mapping | None):
+        raise InputError(f"{place}: should be like {example}, not {given!r:.60}.")
+    return {str(key): plain(value) for key, value in (given or {}).items()}
+
+
 def knob_tables(knobs: Knobs, place: str) -> dict[str, Any]:
     """The task's `[knobs]` table. A `range` becomes its bounds and step, and is not listed."""
     if not isinstance(knobs, Mapping) or not knobs:
@@ -35,7 +42,11 @@ def knob_tables(knobs: Knobs, place: str) -> dict[str, Any]:
 
 
 def rule_texts(rules: Iterable[str], place: str) -> list[str]:
-    texts: list[Any] = [rules] if isinstance(rules, str) or callable(rules) else list(rules)
-    for text in (each for each in texts if not isinstance(each, str)):
-        raise InputError(f'{place}: a rule is text, such as "BLOCK % UNROLL == 0", not {text!r}.')
+    is_list = isinstance(rules, Iterable) and not isinstance(rules, str)
+    texts: list[Any] = list(rules) if is_list else [rules]
+    for text in texts:
+        if not isinstance(text, str):
+            raise InputError(
+                f'{place}: a rule is text, such as "BLOCK % UNROLL == 0", not {text!r}.'
+            )
     return texts

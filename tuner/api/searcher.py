@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from numbers import Real
 from random import Random
 
-from tuner.api.knobs import Knobs, knob_tables, plain, rule_texts
+from tuner.api.knobs import Knobs, knob_tables, plain, plain_mapping, rule_texts
 from tuner.core.backends import RECORDED
 from tuner.core.config import Config, Value, key_of, label_of
 from tuner.core.errors import InputError, suggestion
@@ -41,9 +41,10 @@ class Searcher:
         self._space = Task(spec, {}, _PLACE).space(RECORDED, {})
         if not self._space.count_up_to(1):
             raise InputError(f"{_PLACE}: rules: no config meets them all. Loosen one.")
-        settings_of(strategy, settings or {}, _PLACE)
+        settings = plain_mapping(settings, f"{_PLACE}: settings", '{"offspring": 32}')
+        settings_of(strategy, settings, _PLACE)
         self._rng = Random(seed)
-        factory = StrategyFactory(self._space, {strategy: settings or {}})
+        factory = StrategyFactory(self._space, {strategy: settings})
         self._strategy = factory.make(strategy, self._rng)
         self._objective = Objective(maximised=maximise)
         self._pending: dict[str, Config] = {}
@@ -73,26 +74,26 @@ class Searcher:
 
     @property
     def best(self) -> Config | None:
-        best = self._best()
-        return None if best is None else dict(best[0])
+        config = self._best()[0]
+        return config and dict(config)
 
     @property
     def best_value(self) -> float | None:
-        best = self._best()
-        return None if best is None else best[1]
+        return self._best()[1]
 
-    def _best(self) -> tuple[Config, float] | None:
+    def _best(self) -> tuple[Config | None, float | None]:
         works = [(config, value) for config, value in self._told.values() if value is not None]
         sign = -1 if self._objective.maximised else 1
-        return min(works, key=lambda each: sign * each[1], default=None)
+        return min(works, key=lambda each: sign * each[1]) if works else (None, None)
 
     def _is_open(self, config: Config) -> bool:
         return (key := key_of(config)) not in self._told and key not in self._pending
 
     def _require_legal(self, config: Config) -> None:
         knobs = self._space.knobs
-        for name in (name for name in config if name not in knobs):
-            raise InputError(f"{_PLACE}: unknown knob {name!r}. {suggestion(name, knobs)}")
+        for name in config:
+            if name not in knobs:
+                raise InputError(f"{_PLACE}: unknown knob {name!r}. {suggestion(name, knobs)}")
         for name, values in knobs.items():
             if config.get(name) not in values:
                 raise InputError(f"{_PLACE}: {name} = {config.get(name)!r} is not among {values}.")

@@ -1,27 +1,39 @@
 """Named Python variants of one operation. A call runs the fastest one that is correct."""
 
+import copy
 import json
 import platform
-from collections.abc import Callable, Hashable, Mapping
+import time
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from pathlib import Path
+from random import Random
 from typing import Any, Generic, ParamSpec, TypeVar
 
+import numpy as np
 from filelock import FileLock
 
+from tuner.api.comparison import ReferenceOutput, VariantOutput
 from tuner.api.fingerprints import code_of, form_of, overlaps_of
-from tuner.api.selection import Arguments, VariantSelector
+from tuner.backends.base import Sample
 from tuner.backends.cpu import cpu_device
 from tuner.core.config import digest_of
-from tuner.core.errors import InputError
+from tuner.core.errors import InputError, TuningError
 from tuner.core.home import home_folder, write_private
 from tuner.core.trial import Oracle
+from tuner.measure.gate import BASELINE, compare_contenders
+from tuner.measure.timing import MIN_WINDOW_S, TOO_SLOW_RATIO
+from tuner.measure.values import Array
 
 FORMAT = 1
+ALIGNMENT = 64
 
 P = ParamSpec("P")
 R = TypeVar("R")
+Variant = Callable[..., Any]
+Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 
 
 @dataclass(frozen=True)
@@ -40,12 +52,63 @@ class Choice:
     rejected: dict[str, str]
 
 
+class _Copies:
+    """Makes copies of a call's arguments, laid out in memory as the originals are.
+
+    `deepcopy` alone would make a strided array contiguous, and separate arrays that share memory.
+    A variant that is wrong only for such arrays would then pass.
+    """
+
+    def __init__(self, original: Arguments) -> None:
+        self._original = original
+        memo: dict[int, Any] = {}
+        copy.deepcopy(original, memo)
+        copied = memo.get(id(memo), [])  # `deepcopy` lists the originals there.
+        arrays = (each for each in copied if type(each) is np.ndarray)
+        self._arrays = [each for each in arrays if each.size and not each.dtype.hasobject]
+
+    def __call__(self) -> Arguments:
+        memo: dict[int, Any] = {}
+        for low, high, group in _overlapping(self._arrays):
+            # Pages in the gaps between the values are never touched, and so cost nothing.
+            block = np.zeros(high - low + ALIGNMENT, np.uint8)
+            shift = (low - block.ctypes.data) % ALIGNMENT - low
+            for each in group:
+                duplicate = np.ndarray(
+                    each.shape, each.dtype, block, each.ctypes.data + shift, each.strides
+                )
+                duplicate[...] = each
+                duplicate.flags.writeable = each.flags.writeable
+                memo[id(each)] = duplicate
+        return copy.deepcopy(self._original, memo)
+
+
+def _overlapping(arrays: list[Array]) -> list[tuple[int, int, list[Array]]]:
+    groups: list[tuple[int, int, list[Array]]] = []
+    for array in sorted(arrays, key=_span):
+        low, high = _span(array)
+        if groups and low < groups[-1][1]:
+            first, last, earlier = groups.pop()
+            groups.append((first, max(last, high), [*earlier, array]))
+        else:
+            groups.append((low, high, [array]))
+    return groups
+
+
+def _span(array: Array) -> tuple[int, int]:
+    """The address of the array's first byte, and the one after its last."""
+    steps = [(size - 1) * stride for size, stride in zip(array.shape, array.strides, strict=True)]
+    start = array.ctypes.data
+    low, high = (start + sum(pick(step, 0) for step in steps) for pick in (min, max))
+    return low, high + array.itemsize
+
+
 class Variants(Generic[P, R]):
     """A function that runs its fastest correct variant. `last` describes the last call.
 
     The first call for a device and a form of the arguments checks and times all variants, on
-    copies.
-    Work on a GPU needs its model as `device`, and a `wait` that returns once it is idle.
+    copies. Without a `reference`, the first variant serves as one. Work on a GPU needs its model as
+    `device`, and a `wait` that returns once it is idle.
     """
 
     def __init__(
@@ -65,9 +128,10 @@ class Variants(Generic[P, R]):
             raise InputError(f"{name}: tolerance should be 0 or more, not {tolerance!r}.")
         self.last: Choice | None = None
         self._variants = dict(variants)
-        self._selector = VariantSelector(
-            name, self._variants, reference, tolerance, wait or (lambda: None)
-        )
+        self._name = name
+        self._reference = reference
+        self._tolerance = tolerance
+        self._wait = wait or (lambda: None)
         self._device = device
         self._knows_its_gpu = device is not None and wait is not None
         self._chosen: dict[Hashable, Choice] = {}
@@ -88,12 +152,12 @@ class Variants(Generic[P, R]):
             file.unlink(missing_ok=True)
 
     def _choose(self, form: Hashable, arguments: Arguments) -> Choice:
-        self._require_a_known_device(arguments)
-        selector, cpu = self._selector, cpu_device()
+        self._check_device(arguments)
+        cpu = cpu_device()
         code = [(name, code_of(each)) for name, each in self._variants.items()]
-        code += [("", code_of(selector.reference))]
+        code += [("", code_of(self._reference))]
         place = self._device, cpu.name, cpu.size, platform.python_version()
-        key = digest_of(FORMAT, code, selector.tolerance, place, repr(form))
+        key = digest_of(FORMAT, code, self._tolerance, place, repr(form))
         file = self._folder() / f"{key}.json"
         if choice := self._read(file):
             return choice
@@ -101,11 +165,76 @@ class Variants(Generic[P, R]):
         with FileLock(file.with_suffix(".lock")):
             if choice := self._read(file):
                 return choice
-            oracle = Oracle.REFERENCE if selector.reference else Oracle.BASELINE
-            choice = Choice(timed=True, oracle=oracle.value, **asdict(selector.run(arguments)))
-            about = {"format": FORMAT, "name": selector.name, "arguments": repr(form)}
+            choice = self._select(arguments)
+            about = {"format": FORMAT, "name": self._name, "arguments": repr(form)}
             write_private(file, json.dumps(about | {"choice": asdict(choice)}, indent=1))
         return choice
+
+    def _select(self, arguments: Arguments) -> Choice:
+        """Checks and times the variants. An exception from the reference reaches the caller."""
+        try:
+            copies = _Copies(arguments)
+        except (TypeError, copy.Error) as error:
+            raise InputError(
+                f"{self._name}: variants are tried on copies of the arguments, and one cannot be "
+                f"copied ({error}). Bind it with functools.partial instead."
+            ) from None
+        correct = self._output(self._reference or next(iter(self._variants.values())), copies)
+        expected = ReferenceOutput(correct, arguments, self._tolerance)
+        in_place = expected.changes_arguments
+        rejected, times_s = {}, {}
+        for name, variant in self._variants.items():
+            if reason := self._check(variant, copies, expected):
+                rejected[name] = reason
+            else:
+                times_s[name] = self._sample(variant, copies, 1).seconds
+        if not times_s:
+            causes = "; ".join(f"{name}: {reason}" for name, reason in rejected.items())
+            raise TuningError(f"{self._name}: no variant is right. {causes}")
+        most_s = max(TOO_SLOW_RATIO * min(times_s.values()), MIN_WINDOW_S)
+        names = [name for name, seconds in times_s.items() if seconds <= most_s]
+        own = None if in_place else copies()
+        samplers = [partial(self._sample, self._variants[name], copies, kept=own) for name in names]
+        chosen = BASELINE
+        if len(names) > 1:
+            found = compare_contenders(samplers, None, not in_place, Random(), time.monotonic)
+            times_s |= dict(zip(names, found.times_s, strict=True))
+            chosen = (found.proven or [BASELINE])[0]
+        verdict = "tied" if names[chosen] == next(iter(times_s)) else "faster"
+        oracle = Oracle.REFERENCE if self._reference else Oracle.BASELINE
+        times_ms = {name: 1e3 * seconds for name, seconds in times_s.items()}
+        return Choice(names[chosen], True, verdict, oracle.value, times_ms, rejected)
+
+    def _output(self, variant: Variant, copies: _Copies) -> VariantOutput:
+        args, keywords = own = copies()
+        result = variant(*args, **keywords)
+        self._wait()
+        result = list(result) if isinstance(result, Iterator) else result
+        return VariantOutput(copy.deepcopy(result), own)
+
+    def _check(self, variant: Variant, copies: _Copies, expected: ReferenceOutput) -> str | None:
+        try:
+            # Twice, since a variant may be correct only on its first call, or compile itself then.
+            mismatches = (expected.mismatch(self._output(variant, copies)) for _ in range(2))
+            return next(filter(None, mismatches), None)
+        except Exception as error:
+            return f"it raised {type(error).__name__}: {error}"
+
+    def _sample(
+        self, variant: Variant, copies: _Copies, calls: int, kept: Arguments | None = None
+    ) -> Sample:
+        """Times the calls. Without `kept` arguments, each gets new copies, which are not timed."""
+        seconds = 0.0
+        for _ in range(1 if kept else calls):
+            args, keywords = kept or copies()
+            self._wait()
+            started = time.perf_counter()
+            for _ in range(calls if kept else 1):
+                if isinstance(result := variant(*args, **keywords), Iterator):
+                    list(result)
+            self._wait()
+            seconds += time.perf_counter() - started
+        return Sample(seconds, calls)
 
     def _read(self, file: Path) -> Choice | None:
         with suppress(OSError, ValueError, KeyError, TypeError):
@@ -114,14 +243,14 @@ class Variants(Generic[P, R]):
         return None
 
     def _folder(self) -> Path:
-        return home_folder("variants", digest_of(self._selector.name))
+        return home_folder("variants", digest_of(self._name))
 
-    def _require_a_known_device(self, arguments: Arguments) -> None:
+    def _check_device(self, arguments: Arguments) -> None:
         for value in () if self._knows_its_gpu else (*arguments[0], *arguments[1].values()):
             place = str(getattr(value, "device", "cpu"))
             if hasattr(value, "shape") and "cpu" not in place.lower():
                 raise InputError(
-                    f"{self._selector.name}: an argument is on {place}, where a call returns "
+                    f"{self._name}: an argument is on {place}, where a call returns "
                     "before its work is done. Give the GPU's model as `device`, and a function "
                     "that waits for it as `wait`."
                 )

@@ -55,11 +55,11 @@ class Plan:
 
 @dataclass(frozen=True)
 class Proposal:
-    """A config to try. If `owed`, an earlier run could not time it, so it needs no budget."""
+    """A config to try. It needs no budget if an earlier run tried it, but could not time it."""
 
     config: Config
     origin: str
-    owed: bool = False
+    needs_budget: bool = True
 
 
 class Proposals:
@@ -80,9 +80,12 @@ class Proposals:
         self._journal = journal
         self._strategy = strategy
         self._region = Region(candidates, self._is_open)
-        owed = {key_of(trial.config) for trial in memo.contended()}
+        untimed = {key_of(trial.config) for trial in memo.contended()}
         self._first = [
-            *(Proposal(t.config, t.strategy, key in owed) for key, t in memo.unsettled.items()),
+            *(
+                Proposal(t.config, t.strategy, key not in untimed)
+                for key, t in memo.unsettled.items()
+            ),
             *(Proposal(config, "earlier winner") for config in plan.seeds),
         ]
         self._peer_winners = PeerWinners(memo)
@@ -111,7 +114,7 @@ class Proposals:
             room = self._plan.budget - len(self._memo.settled) - len(self.queue)
             if (proposal := self._next(room, choose, has_twins)) is None:
                 break
-            if self.claim(proposal, None if proposal.owed else room) is Claim.FULL:
+            if self.claim(proposal, room if proposal.needs_budget else None) is Claim.FULL:
                 return False
         return not self._taken
 
@@ -133,7 +136,7 @@ class Proposals:
 
     def _next(self, room: int, choose: ChooseBasin, has_twins: bool) -> Proposal | None:
         for proposal in self._first:
-            if (proposal.owed or room > 0) and proposal.config in self._region:
+            if (room > 0 or not proposal.needs_budget) and proposal.config in self._region:
                 return proposal
         if room <= 0:
             return None

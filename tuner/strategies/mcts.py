@@ -19,7 +19,8 @@ WORST_REWARD = -1.0
 MIN_BRANCHES = 2
 DRAWS = 8
 
-Choice = tuple[str, type, Value]
+Action = tuple[str, type, Value]
+"""A knob and its value. The type keeps 1, 1.0 and True apart."""
 
 
 class Mcts(InRounds):
@@ -71,7 +72,7 @@ class Mcts(InRounds):
         return self._tree.graphviz(lambda path: label_of(_prefix(path[-1:])) or title)
 
     def _rebuild_tree(self) -> None:
-        self._tree = Uct(self._choices, self.rng, worth=lambda node: node.best)
+        self._tree = Uct(self._actions, self.rng, worth=lambda node: node.best)
         self._worst = math.inf
         for result in self._results.values():
             self._back_up(result)
@@ -81,26 +82,26 @@ class Mcts(InRounds):
         if result.cost and self._baseline and self._baseline.cost:
             reward = max(reward, 1 - result.cost / self._baseline.cost)
             self._worst = min(self._worst, reward)
-        path = [_choice(name, result.config[name]) for name in self._decided(result.config)]
+        path = [_action(name, result.config[name]) for name in self._decided(result.config)]
         self._tree.back_up(tuple(path), reward)
 
     def _decided(self, config: Config) -> list[str]:
         return [n for n in self.space.order if n in config and len(self.space.knobs[n]) > 1]
 
-    def _choices(self, path: Path) -> list[Hashable]:
+    def _actions(self, path: Path) -> list[Hashable]:
         """A node's actions. They grow with its visits, or one long knob would use the budget."""
         names = self._decided(self.space.fitted(_prefix(path)))
         if len(path) == len(names):
             return []
         name, node = names[len(path)], self._tree.node_at(path)
         values = self.region.space.knobs[name]
-        tried = [c for c in node.children if cast(Choice, c)[2] in values]
-        live = [choice for choice in tried if (*path, choice) not in self._exhausted]
+        tried = [c for c in node.children if cast(Action, c)[2] in values]
+        live = [action for action in tried if (*path, action) not in self._exhausted]
         if len(live) >= max(MIN_BRANCHES, math.sqrt(node.visits)):
             return live
-        others = (_choice(name, value) for value in branches(values, self.rng))
-        untried = (choice for choice in others if choice not in node.children)
-        return live + [choice for choice in untried if (*path, choice) not in self._exhausted]
+        others = (_action(name, value) for value in branches(values, self.rng))
+        untried = (action for action in others if action not in node.children)
+        return live + [action for action in untried if (*path, action) not in self._exhausted]
 
     def _rollouts(self, path: Path) -> Iterator[Config]:
         for _ in range(self.settings.rollouts):
@@ -118,9 +119,9 @@ class Mcts(InRounds):
         return config
 
 
-def _choice(name: str, value: Value) -> Choice:
+def _action(name: str, value: Value) -> Action:
     return name, type(value), value
 
 
 def _prefix(path: Path) -> Config:
-    return {name: value for name, _, value in cast(tuple[Choice, ...], path)}
+    return {name: value for name, _, value in cast(tuple[Action, ...], path)}

@@ -10,9 +10,8 @@ from statistics import mean, median
 
 import pytest
 
-from fleet.agent.agent import Agent
+from fleet.agent.agent import MAX_LOAD_WAIT_S, Agent, ForeignLoadGuard
 from fleet.agent.basins import BasinSlots, ExplorerCounts
-from fleet.agent.foreign_load import MAX_WAIT_S, ForeignLoadGuard
 from fleet.agent.replayed import ReplayedHardware, submit_recorded
 from fleet.agent.scheduler import SETTLING_S
 from fleet.control.actions import prioritise, set_run_state
@@ -96,7 +95,7 @@ def test_foreign_load_is_waited_out_but_not_for_ever():
     assert guard.stands_down([0.9, 0.9, 0], False, 2)
     assert not guard.stands_down([0.9, 0, 0], False, 3)
     assert guard.stands_down(busy, False, 4)
-    assert [guard.stands_down(busy, False, 4 + MAX_WAIT_S + t) for t in (0, 1)] == [False] * 2
+    assert [guard.stands_down(busy, False, 4 + MAX_LOAD_WAIT_S + t) for t in (0, 1)] == [False] * 2
     assert guard.stands_down(busy, True, 100)
     assert not guard.stands_down([None] * 3, True, 101)
 

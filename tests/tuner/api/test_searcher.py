@@ -52,6 +52,7 @@ def test_a_seed_gives_one_order_and_what_was_told_unasked_is_not_asked():
         (lambda: tuner.Searcher({"a": [1]}, [lambda a: a]), "a rule is text"),
         (lambda: tuner.Searcher({"a": [1]}, "a > 1"), "no config meets"),
         (lambda: tuner.Searcher({"a": [1]}, strategy="Anneal"), "Did you mean 'anneal'"),
+        (lambda: tuner.Searcher({"a": [1]}, settings=["x=1"]), "settings: should be like"),
         (lambda: tuner.Searcher({"a": [1]}).tell({"A": 1}, 1), "Did you mean 'a'"),
         (lambda: tuner.Searcher({"a": [1]}).tell({"a": 2}, 1), "a = 2 is not among"),
         (lambda: tuner.Searcher({"a": [1]}).tell({"a": 1}, "1"), "a number or None"),

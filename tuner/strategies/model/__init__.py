@@ -14,9 +14,8 @@ from tuner.core.config import Config
 from tuner.space.space import Region, Space
 from tuner.strategies import base
 from tuner.strategies.base import BasinOffer, BasinOption, GlobalStrategy, Result
-from tuner.strategies.model.candidates import Candidates
 from tuner.strategies.model.evidence import Evidence, Peer, merit_of, prior_of
-from tuner.strategies.model.grid import Floats, Grid, Rows
+from tuner.strategies.model.grid import Candidates, Floats, Grid, Rows
 from tuner.strategies.model.process import Features, Process
 
 LEADERS = 4
@@ -28,7 +27,7 @@ MAX_EXPLORATION_CUT = 0.7
 MARGIN = 0.3
 MIN_CHANCE = 0.05
 # The results after which the preference for powers of two has halved.
-ROUND_HALF_LIFE = 15
+POWERS_HALF_LIFE = 15
 # The size of a batch of parallel builds, as a share of the results so far.
 BATCH_SHARE = 0.125
 
@@ -93,10 +92,10 @@ class Model(GlobalStrategy):
         peers = {key: each for key, each in self._peers.items() if each.heard >= seeds}
         leaders = rows[: LEADERS if known >= seeds or peers else 0]
         others = [peer.leaders() for peer in peers.values()]
-        candidates = self._evidence.unknown(self._candidates.around(leaders, others, region))
+        candidates = self._evidence.untried(self._candidates.around(leaders, others, region))
         candidates = candidates[: MAX_PAIRS // max(1, min(known, MAX_FITTED // 2))]
-        favour = self.settings.powers_of_two / (1 + known / ROUND_HALF_LIFE)
-        scores = -favour * self._grid.oddness(candidates)
+        favour = self.settings.powers_of_two / (1 + known / POWERS_HALF_LIFE)
+        scores = -favour * self._grid.non_powers(candidates)
         if len(leaders) and len(candidates):
             # Idle BLAS threads would spin on the cores that are being timed.
             with self._thread_pools.limit(limits=1):
@@ -108,7 +107,7 @@ class Model(GlobalStrategy):
         if (first := self._candidates.first_open(ranked, region)) is None:
             return region.sample(self.rng)
         options = []
-        for at in self._candidates.heads_of_basins(ranked, first, basin_knobs, region):
+        for at in self._candidates.first_of_each_basin(ranked, first, basin_knobs, region):
             config = self._grid.config(ranked[at])
             basin = {name: config[name] for name in basin_knobs}
             options.append(BasinOption(basin, math.exp(scores[at] - scores[first]), config=config))

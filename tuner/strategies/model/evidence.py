@@ -35,7 +35,7 @@ class Evidence:
     def add(self, config: Config, cost: float | None) -> None:
         self._speeds[self._grid.rows([config]).tobytes()] = 1 / cost if cost else 0.0
 
-    def unknown(self, rows: Rows) -> Rows:
+    def untried(self, rows: Rows) -> Rows:
         return rows[[row.tobytes() not in self._speeds for row in rows]]
 
     def sample(self, most: int) -> tuple[Rows, Floats]:

@@ -16,7 +16,7 @@ from tuner.strategies.model.grid import INACTIVE, Floats, Grid, Rows
 Singles = NDArray[np.float32]
 
 # The prior rate at which correlation decays across the whole range of each kind of column.
-RATES = {"size": 1.0, "switch": 0.5, "word": 0.3, "odd": 0.5}
+RATES = {"size": 1.0, "switch": 0.5, "word": 0.3, "non-power": 0.5}
 # The expected scale of each kind of trend, beside a local variation of 1.
 SLOPE = 1.5
 BUMP = 0.4
@@ -73,7 +73,7 @@ class Features:
         kinds, _, work = self._describe(sample)
         self._usual_work, self._spread = work.mean(), work.std() or 1.0
         self.rates = np.array([RATES[kind] for kind in kinds])
-        self._main = [at for at, kind in enumerate(kinds) if kind != "odd"]
+        self._main = [at for at, kind in enumerate(kinds) if kind != "non-power"]
         self._sizes = [at for at, kind in enumerate(kinds) if kind == "size"]
 
     def __call__(self, rows: Rows) -> Points:
@@ -101,8 +101,8 @@ class Features:
             else:
                 words = np.where(ranks == INACTIVE, INACTIVE, ranks % MAX_WORDS)
                 found += [("word", words == word) for word in range(min(axis.length, MAX_WORDS))]
-            if len(axis.round_ranks):
-                found.append(("odd", axis.is_odd(ranks)))
+            if len(axis.power_ranks):
+                found.append(("non-power", axis.is_non_power(ranks)))
         columns = np.array([column for _, column in found], np.float32).T
         return [kind for kind, _ in found], columns, work
 

@@ -1,21 +1,62 @@
-"""Measures a device's peaks, and shortlists the configs that the roofline ranks best."""
+"""Measures or sets a device's peaks, and shortlists configs by the roofline that they give."""
 
 import logging
 import time
 from collections.abc import Sequence
+from contextlib import closing
 
+from fleet.agent.device_lock import DeviceLock
 from fleet.agent.hardware import Setup
 from fleet.agent.link import Link
-from fleet.control.peaks import peaks_of
+from fleet.agent.probes.choice import probe_for
+from fleet.control.peaks import peaks_of, record_of
+from fleet.field.base import Field
+from fleet.field.codec import store
 from fleet.field.records import PeaksRecord, Subject
+from tuner.backends.devices import routes_for_box
 from tuner.core.errors import DeviceError, InputError
 from tuner.core.trial import Trial
 from tuner.isolate.child import Halt
+from tuner.measure.peaks import measure_peaks
 from tuner.space.expression import Rule
 from tuner.task.roofline import Peaks, Roofline, Shortlist
 from tuner.task.task import Task
 
 log = logging.getLogger(__name__)
+
+
+def update_peaks(field: Field, selector: str | None, halt: Halt) -> None:
+    """Measures the device's peaks, and stores those that are higher than the known ones."""
+    device = routes_for_box("", selector)[0]
+    with closing(DeviceLock(device)) as lock:
+        peaks = measure_peaks(device, lock.scratch, probe_for(device).meters(), halt)
+    kept = peaks.with_earlier(peaks_of(field, device.name, device.backend, device.size))
+    if kept != peaks:
+        message = "It measured %.1f GFLOP/s and %.1f GB/s. What was higher before is kept."
+        log.info(message, peaks.gflops, peaks.gbytes_per_s)
+    record = record_of(device, kept)
+    store(field, record.id, record)
+
+
+def set_peaks(
+    field: Field, selector: str | None, gflops: float | None, bandwidth: float | None
+) -> None:
+    """Stores the given peaks for each backend of the device. None keeps the known value."""
+    routes = routes_for_box("", selector)
+    if known := peaks_of(field, routes[0].name, routes[0].backend, routes[0].size):
+        gflops = known.gflops if gflops is None else gflops
+        bandwidth = known.gbytes_per_s if bandwidth is None else bandwidth
+    if gflops is None or bandwidth is None:
+        raise InputError("this device has no peaks yet. Give both --gflops and --bandwidth.")
+    try:
+        peaks = Peaks(gflops, bandwidth, measured=False)
+    except ValueError:
+        raise InputError(
+            "--gflops and --bandwidth should be positive, and in billions a second."
+        ) from None
+    for route in routes:
+        record = record_of(route, peaks)
+        store(field, record.id, record)
 
 
 def shortlist_for(
