@@ -10,7 +10,7 @@ from typing import Protocol
 
 from fleet.field.records import Decision
 from tuner.core.config import Shape
-from tuner.strategies.offers import BasinOffer
+from tuner.strategies.base import BasinOffer
 
 
 @dataclass(frozen=True)
@@ -69,10 +69,6 @@ class PolicyChoice:
     @property
     def chosen(self) -> Decision:
         return self.decisions[self.index]
-
-    @property
-    def passed_over(self) -> list[Decision]:
-        return [each for index, each in enumerate(self.decisions) if index != self.index]
 
 
 class Policy(Protocol):

@@ -6,8 +6,8 @@ from dataclasses import replace
 from tuner.core.config import Config, key_of
 from tuner.core.trial import Status, Trial, Verdict, Winner
 from tuner.isolate.child import Halt
-from tuner.measure.gate import GATE_BATCH_S, LOOKS
-from tuner.measure.instrument import Instrument, Lineup
+from tuner.measure.gate import CHECKPOINTS, GATE_BATCH_S
+from tuner.measure.instrument import GateInput, Instrument
 from tuner.measure.timing import LOSING_RATIO
 from tuner.search.journal import Journal
 from tuner.search.memo import Memo
@@ -37,7 +37,7 @@ class GateScheduler:
         self._took_s = 0.0
         self._last_considered: set[str] = set()
         self.gates = 0
-        stored = journal.winner()
+        stored = journal.winner()  # If it has been banned, a new winner is needed at once.
         banned = stored is not None and memo.bans(stored.config)
         self._first_gate_s = 0.0 if banned else FIRST_GATE_S
 
@@ -58,9 +58,8 @@ class GateScheduler:
         """Whether the gate has seen every finalist, either in this run or without contention."""
         if (winner := self.winner(baseline)) is None:
             return not self._memo.best()
-        seen = self._last_considered | set(
-            () if winner.contended else map(key_of, winner.considered)
-        )
+        considered = () if winner.contended else winner.considered
+        seen = self._last_considered | set(map(key_of, considered))
         return all(key_of(trial.config) in seen for trial in self._finalists(baseline))
 
     def is_due(self, baseline: Config) -> bool:
@@ -80,7 +79,7 @@ class GateScheduler:
         """The time that the gate needs to warm up, check and take its first two looks."""
         trials = [self._memo.settled.get(key_of(baseline)), *self._finalists(baseline)]
         round_s = sum(max(trial.sample_s if trial else 0, GATE_BATCH_S) for trial in trials)
-        return START_UP_S + 1.3 * LOOKS[1] * round_s
+        return START_UP_S + 1.3 * CHECKPOINTS[1] * round_s
 
     def run(self, baseline: Config, deadline: float, halt: Halt) -> None:
         started, before = self._clock(), self.winner(baseline)
@@ -88,8 +87,8 @@ class GateScheduler:
         configs = [trial.config for trial in self._finalists(baseline)]
         finalists = {key_of(c): c for c in [*configs, *([incumbent] if incumbent else [])]}
         finalists.pop(key_of(baseline), None)
-        lineup = Lineup(baseline, list(finalists.values()), incumbent)
-        result = self._instrument.gate(lineup, deadline - self._clock(), halt)
+        gate_input = GateInput(baseline, list(finalists.values()), incumbent)
+        result = self._instrument.gate(gate_input, deadline - self._clock(), halt)
         if isinstance(result, Trial):
             self._journal.record(replace(result, strategy="gate"))
             if before and key_of(before.config) == key_of(result.config):

@@ -10,9 +10,8 @@ from statistics import mean, median
 
 import pytest
 
-from fleet.agent.agent import Agent
-from fleet.agent.explorers import BasinSlots, ExplorerCounts
-from fleet.agent.foreign_load import MAX_WAIT_S, ForeignLoadGuard
+from fleet.agent.agent import MAX_LOAD_WAIT_S, Agent, ForeignLoadGuard
+from fleet.agent.basins import BasinSlots, ExplorerCounts
 from fleet.agent.replayed import ReplayedHardware, submit_recorded
 from fleet.agent.scheduler import SETTLING_S
 from fleet.control.actions import prioritise, set_run_state
@@ -31,7 +30,7 @@ from tests.recordings import cache, write
 from tuner.core.config import key_of
 from tuner.interop.formats.results import read_recording
 from tuner.interop.replay import RecordedKernel
-from tuner.strategies.offers import BasinOffer, BasinOption
+from tuner.strategies.base import BasinOffer, BasinOption
 
 KNOBS = {"block": [1, 2, 3], "tile": [1, 2], "unroll": [1], "x": [*range(20)], "y": [*range(20)]}
 
@@ -96,7 +95,7 @@ def test_foreign_load_is_waited_out_but_not_for_ever():
     assert guard.stands_down([0.9, 0.9, 0], False, 2)
     assert not guard.stands_down([0.9, 0, 0], False, 3)
     assert guard.stands_down(busy, False, 4)
-    assert [guard.stands_down(busy, False, 4 + MAX_WAIT_S + t) for t in (0, 1)] == [False] * 2
+    assert [guard.stands_down(busy, False, 4 + MAX_LOAD_WAIT_S + t) for t in (0, 1)] == [False] * 2
     assert guard.stands_down(busy, True, 100)
     assert not guard.stands_down([None] * 3, True, 101)
 
