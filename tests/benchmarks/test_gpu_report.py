@@ -164,10 +164,11 @@ def test_the_report_imports_nothing_that_a_kit_lacks():
     steps = [f"benchmarks.gpu.{name}" for name in ("devices", "gemm", "instrument", "suites")]
     suites = ["conftest", "tuner.backends.test_contract", "tuner.task.test_families"]
     modules = ", ".join([*steps, *(f"tests.{name}" for name in suites), "fleet.api.tune"])
+    modules += ", tuner.measure.worker, tuner.strategies.model"
     code = f"import sys; old = set(sys.modules); import {modules}; print(*set(sys.modules) - old)"
     loaded = subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True).split()
     owners = packages_distributions()
     needed = {canonicalize_name(name) for module in loaded for name in owners.get(module, [])}
     kit = {each.partition("==")[0] for each in wanted("3.11", "linux-x86_64", [])}
-    assert "numpy" in needed
+    assert "pydantic" in needed
     assert needed - kit <= {"fleet-autotuner"}
