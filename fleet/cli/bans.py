@@ -251,7 +251,7 @@ def _change(
 
     `seen` are the bans as the user saw them. Others may have changed them since.
     """
-    from fleet.control.bans.changes import apply_changes, plan_changes
+    from fleet.control.bans.file import apply_changes, plan_changes
     from fleet.control.bans.preview import preview_of, sentences
     from fleet.control.bans.scope import scope_text
     from fleet.control.bans.store import BanStore, region_of

@@ -43,6 +43,7 @@ def pause_box(field: Field, name: str, paused: bool) -> None:
 
 
 def require_data(field: Documents, name: str) -> None:
+    """Raises unless the task was submitted or has imported results."""
     imported = {history.subject.task for history in fetch_all(field, History)}
     if name not in (known := imported | field.revisions(Submission.KIND).keys()):
         raise no_such_task(name, sorted(known))
@@ -51,9 +52,8 @@ def require_data(field: Documents, name: str) -> None:
 def delete(field: Field, name: str) -> int:
     """Deletes a task, and returns its number of trials. Agents then clear their own spools."""
     require_data(field, name)
-    if busy := [
-        box.box for box in FieldReader(field).boxes() if box.task == name and box.state != "lost"
-    ]:
+    boxes = FieldReader(field).boxes()
+    if busy := [box.box for box in boxes if box.task == name and box.state != "lost"]:
         raise InputError(
             f"box {busy[0]!r} is working on {name!r}. First run: fleet tasks cancel NAME"
         )

@@ -63,6 +63,7 @@ class TaskView:
         return search.result or self.unfinished(search.subject.device in self.active_devices)
 
     def unfinished(self, active: bool = False) -> str:
+        """The state of a search that has not stopped. `active` if a box works on it."""
         order = self.submission.order
         return order if order is not RunState.ACTIVE else "searching" if active else "waiting"
 
@@ -70,9 +71,8 @@ class TaskView:
     def state(self) -> str:
         """The task's state, over the devices that have started it."""
         devices = {search.subject.where for search in self.searches}
-        if sum(s.stopped for s in self.searches) < (len(devices) or 1) * len(
-            self.submission.shapes
-        ):
+        expected = (len(devices) or 1) * len(self.submission.shapes)
+        if sum(search.stopped for search in self.searches) < expected:
             return self.unfinished(bool(self.active_devices))
         return "failed" if all(search.failure for search in self.searches) else "done"
 
@@ -165,24 +165,11 @@ class FieldReader:
         return Snapshot(boxes, _explorers(boxes), tasks, winners, self.holds())
 
     def boxes(self) -> list[Presence]:
-        found = []
-        for box in self._field.boxes():
-            if (presence := decode(Presence, box.presence)) and box.lost:
-                detail = f"silent for {duration_text(box.silent_s)}"
-                presence = replace(
-                    presence,
-                    state="lost",
-                    detail=detail,
-                    basin=None,
-                    choices=[],
-                    occupancy=None,
-                    foreign=None,
-                    config=None,
-                    left_s=None,
-                    skips={},
-                )
-            found += [presence] if presence else []
-        return found
+        return [
+            _as_lost(presence, box.silent_s) if box.lost else presence
+            for box in self._field.boxes()
+            if (presence := decode(Presence, box.presence))
+        ]
 
     def holds(self) -> list[HoldView]:
         queues: dict[str, list[Ticket]] = {}
@@ -194,17 +181,14 @@ class FieldReader:
         return self._task_views(self.boxes())
 
     def winners(self, name: str | None = None) -> list[WinnerView]:
-        submissions, bans = self.submissions(name), self.records(Ban)
         with self.at_one_moment():
-            views = {
-                record.subject.key: self._valid_winner(submissions, record, bans)
-                for record in self._current(WinnerRecord, submissions)
-            }
-        latest = _latest(view.record for view in views.values() if view)
-        return [view for record in latest if (view := views[record.subject.key])]
+            current = self._current(WinnerRecord, self.submissions(name))
+            views = [self._valid_winner(record, version) for record, version in current]
+        latest = {address_of(view.record.subject): view for view in views if view}
+        return [latest[address] for address in sorted(latest)]
 
     def searches(self, name: str | None = None) -> list[Progress]:
-        return _latest(self._current(Progress, self.submissions(name)))
+        return _latest(search for search, _ in self._current(Progress, self.submissions(name)))
 
     def hints(self) -> list[tuple[Subject, Hint]]:
         """The bans that agents suggest, without those that were accepted or dismissed."""
@@ -225,6 +209,7 @@ class FieldReader:
         A measured trial replaces an imported result, however old the trial is.
         """
         histories = [each for each in self.records(History) if name in (None, each.subject.task)]
+        # A task that has only imported results is not an unknown one.
         submissions = self.submissions(None if histories else name)
         submissions = {key: each for key, each in submissions.items() if name in (None, key)}
         views = {}
@@ -234,9 +219,9 @@ class FieldReader:
                 config = record.trial.config
                 basin = {knob: config[knob] for knob in knobs if knob in config}
                 views[address_of(subject), key_of(config)] = TrialView(subject, record, basin)
-        subjects = (progress.subject for progress in self._current(Progress, submissions))
-        for subject in (each for each in subjects if self._fits(submissions, each)):
-            task = self.task(_version_for(submissions, subject))
+        for search, version in self._current(Progress, submissions):
+            if (task := self._usable_task(version, subject := search.subject)) is None:
+                continue
             space = task.space(subject.backend, subject.shape)
             model, peaks = Roofline(task, subject.backend, subject.shape), self.peaks(subject)
             oracle = task.oracle(subject.backend)
@@ -275,7 +260,8 @@ class FieldReader:
         return known[submission.version]
 
     def task_for(self, subject: Subject) -> Task:
-        return self.task(_version_for(self.submissions(subject.task), subject))
+        submission = self.submissions(subject.task)[subject.task]
+        return self.task(submission.version_for(subject) or submission)
 
     def readable_task(self, submission: Submission) -> Task | None:
         """The task, or None with a warning if it is corrupt or from a newer Fleet."""
@@ -285,78 +271,73 @@ class FieldReader:
             warn_once(f"Skipping the results of {error}")
             return None
 
-    def _valid_winner(
-        self, submissions: dict[str, Submission], record: WinnerRecord, bans: list[Ban]
-    ) -> WinnerView | None:
-        subject, submission = record.subject, _version_for(submissions, record.subject)
+    def _valid_winner(self, record: WinnerRecord, version: Submission) -> WinnerView | None:
+        subject, bans, peaks = record.subject, self.records(Ban), self.peaks(record.subject)
         rules = rules_for(bans, subject.task, subject.device, subject.shape)
-        inputs = record, submission, rules, (peaks := self.peaks(subject))
+        inputs = record, version, rules, peaks
         if self._checked_winners.get(subject.key, [None])[0] != inputs:
-            if not self._fits(submissions, subject):
+            if (task := self._usable_task(version, subject)) is None:
                 return None
-            self._checked_winners[subject.key] = (
-                inputs,
-                valid_winner(self.task(submission), record, bans, peaks),
-            )
+            self._checked_winners[subject.key] = inputs, valid_winner(task, record, bans, peaks)
         return self._checked_winners[subject.key][1]
 
-    def _fits(self, submissions: dict[str, Submission], subject: Subject) -> bool:
-        """Whether the task can be read, and its rules and sizes evaluated for the subject."""
-        if (task := self.readable_task(_version_for(submissions, subject))) is None:
-            return False
+    def _usable_task(self, version: Submission, subject: Subject) -> Task | None:
+        """The task, if it can be read and its rules and sizes evaluated for the subject."""
+        if (task := self.readable_task(version)) is None:
+            return None
         given = set(task.needed_variables) <= subject.shape.keys() <= set(task.variables)
         if subject.backend not in task.spec.kernel or not given:
-            return False
+            return None
         try:
             task.baseline(subject.backend, subject.shape)
             task.space(subject.backend, subject.shape)
             Roofline(task, subject.backend, subject.shape)
         except InputError as error:
             warn_once(f"Skipping some results of {error}")
-            return False
-        return True
+            return None
+        return task
 
     def _task_views(self, boxes: list[Presence]) -> list[TaskView]:
-        submissions = self.submissions()
-        bans = self.records(Ban)
-        every = [
-            self._with_bans(bans, progress, submissions[progress.subject.task])
-            for progress in self._current(Progress, submissions)
-        ]
+        submissions, bans = self.submissions(), self.records(Ban)
+        current = self._current(Progress, submissions)
+        searches = [self._with_bans(bans, search, version) for search, version in current]
         return [
             TaskView(
                 each,
-                _latest(progress for progress in every if progress.run == each.run),
+                _latest(search for search in searches if search.run == each.run),
                 {box.device for box in boxes if box.task == each.name and box.state != "lost"},
                 {box.box: box.skips[each.name] for box in boxes if each.name in box.skips},
             )
             for each in submissions.values()
         ]
 
-    def _with_bans(self, bans: list[Ban], search: Progress, submission: Submission) -> Progress:
+    def _with_bans(self, bans: list[Ban], search: Progress, version: Submission) -> Progress:
         """Marks a search as unfinished if its bans have changed, and drops a banned best config."""
         subject = search.subject
         if search.bans == rules_for(bans, subject.task, subject.device, subject.shape):
             return search
-        best = search.best if self._fits({subject.task: submission}, subject) else None
-        if best and best.config not in allowed_in(self.task(submission), subject, bans):
+        task = self._usable_task(version, subject)
+        if task and search.best and search.best.config not in allowed_in(task, subject, bans):
             search = replace(search, best=None, fastest_ms=None)
         return replace(search, ending=None, failure=None)
 
     def _current(
         self, kind: type[SearchRecord], submissions: dict[str, Submission]
-    ) -> list[SearchRecord]:
-        """The records whose kernels are still current, oldest first."""
+    ) -> list[tuple[SearchRecord, Submission]]:
+        """The records whose kernels are still current, oldest first, with their tasks' versions."""
         return [
-            record
+            (record, version)
             for record in self.records(kind)
             if (submission := submissions.get(record.subject.task))
-            and submission.version_for(record.subject)
+            and (version := submission.version_for(record.subject))
         ]
 
 
-def _version_for(submissions: dict[str, Submission], subject: Subject) -> Submission:
-    return submissions[subject.task].version_for(subject) or submissions[subject.task]
+def _as_lost(presence: Presence, silent_s: float) -> Presence:
+    """A silent box's last status, without the parts that are true only while its agent runs."""
+    lost = replace(presence, state="lost", detail=f"silent for {duration_text(silent_s)}")
+    lost = replace(lost, basin=None, choices=[], config=None, left_s=None, skips={})
+    return replace(lost, occupancy=None, foreign=None)
 
 
 def _explorers(boxes: Iterable[Presence]) -> list[Explorers]:
@@ -369,7 +350,7 @@ def address_of(subject: Subject) -> tuple[str, tuple[tuple[str, int], ...], str]
     return subject.task, tuple(sorted(subject.shape.items())), subject.where
 
 
-def _latest(records: Iterable[SearchRecord]) -> list[SearchRecord]:
-    """The last record for each task, shape and device, of whichever toolchain and cores."""
-    latest = {address_of(record.subject): record for record in records}
+def _latest(searches: Iterable[Progress]) -> list[Progress]:
+    """The last search for each task, shape and device, of whichever toolchain and cores."""
+    latest = {address_of(search.subject): search for search in searches}
     return [latest[address] for address in sorted(latest)]

@@ -48,7 +48,7 @@ def submission_of(task: Task, terms: Terms) -> Submission:
     )
 
 
-def _following(before: Submission | None, submission: Submission) -> Submission:
+def _as_successor(before: Submission | None, submission: Submission) -> Submission:
     """The submission, with the priority and the still valid versions of the one before it."""
     if before is None:
         return submission
@@ -62,7 +62,7 @@ def submit(field: Documents, task: Task, submission: Submission) -> None:
     """Makes this version of the task current, and starts a new run of it at the same priority."""
     before = fetch(field, Submission, task.name)
     _store_bundle(field, task)
-    amend(field, Submission, task.name, lambda now: _following(now, submission))
+    amend(field, Submission, task.name, lambda now: _as_successor(now, submission))
     supersede(field, task.name, Submission.KIND, Deletion.KIND)
     if before and before.order is RunState.PAUSED:
         log.info("%s was paused. This new run of it is not.", task.name)

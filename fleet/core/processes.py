@@ -14,8 +14,8 @@ import psutil
 
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
-_TYPED = signal.SIGINT, signal.SIGQUIT
-_ENDING = *_TYPED, signal.SIGTERM, signal.SIGHUP
+_FROM_KEYBOARD = signal.SIGINT, signal.SIGQUIT
+_FORWARDED = *_FROM_KEYBOARD, signal.SIGTERM, signal.SIGHUP
 
 _prctl: Callable[[int, int], object] = (
     ctypes.CDLL(None).prctl if sys.platform == "linux" else lambda option, value: None
@@ -53,7 +53,7 @@ def wait_forwarding_signals(process: subprocess.Popen[bytes]) -> int:
     def descendants() -> list[int]:
         return [child.pid for child in psutil.Process().children(recursive=True)]
 
-    before = {number: signal.getsignal(number) for number in _ENDING}
+    before = {number: signal.getsignal(number) for number in _FORWARDED}
     signals = _forward_signals(descendants)
     status = process.wait()
     with suppress(ChildProcessError):
@@ -70,20 +70,20 @@ def _forward_signals(pids: Callable[[], list[int]]) -> list[int]:
 
     def forward(number: int, frame: object) -> None:
         received.append(number)
-        for pid in [] if _was_typed(number) else pids():
+        for pid in [] if _came_from_keyboard(number) else pids():
             with suppress(ProcessLookupError, PermissionError):
                 os.kill(pid, number)
 
-    for number in _ENDING:
+    for number in _FORWARDED:
         if signal.getsignal(number) is not signal.SIG_IGN:
             signal.signal(number, forward)
     return received
 
 
-def _was_typed(number: int) -> bool:
-    """Whether the signal came from the keyboard. The terminal then sends it to the children too."""
+def _came_from_keyboard(number: int) -> bool:
+    """Whether a key sent the signal. The terminal then sends it to the children too."""
     with suppress(OSError), Path("/dev/tty").open("rb") as terminal:
-        return number in _TYPED and os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
+        return number in _FROM_KEYBOARD and os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
     return False
 
 

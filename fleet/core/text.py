@@ -1,7 +1,7 @@
 """Formats numbers, dates and untrusted text for people."""
 
 import time
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from tuner.backends.base import Device
@@ -32,9 +32,7 @@ def figure_text(name: str, value: float | None) -> str:
     if value is None or name in (TIME, WALL):
         return time_text(value)
     if name == ENERGY and value > 0:
-        scale, unit = next(
-            (scale, unit) for scale, unit in _JOULES if value * scale >= 0.9995 or scale == 1e9
-        )
+        scale, unit = next((each for each in _JOULES if value * each[0] >= 0.9995), _JOULES[-1])
         return f"{value * scale:,.{0 if value * scale >= 99.95 else 2}f} {unit}"
     number = f"{value:,.0f}" if 1e3 <= abs(value) < 1e12 else f"{value:.4g}"
     return f"{number} {'W' if name == POWER else printable(name)}"
@@ -62,12 +60,6 @@ def interval_text(interval: tuple[float, float] | None) -> str:
     return "{:.2f}-{:.2f}".format(*interval) if interval and interval[1] < MAX_GAIN else ""
 
 
-def figures_text(figures: Mapping[str, float], but: Collection[str]) -> str:
-    labels = {TIME: "time ", WALL: "wall "}
-    shown = (name for name in figures if name not in but)
-    return ", ".join(labels.get(name, "") + figure_text(name, figures[name]) for name in shown)
-
-
 def measure_text(trial: Trial) -> str:
     """All the figures of a measured trial, and how they were taken."""
     if WALL in trial.figures and trial.launches == trial.samples:
@@ -77,7 +69,11 @@ def measure_text(trial: Trial) -> str:
     else:
         how = f"the least of {counted(trial.samples, 'sample')}, {trial.launches} launches in all"
         how += f"; drift {trial.drift:.2f}"
-    others = figures_text(trial.figures, but=[trial.figure, WALL])
+    others = ", ".join(
+        ("time " if name == TIME else "") + figure_text(name, value)
+        for name, value in trial.figures.items()
+        if name not in (trial.figure, WALL)
+    )
     return f"{value_text(trial)}, {how}" + (f"; {others}" if others else "")
 
 
@@ -92,6 +88,7 @@ def suspect_text(roof: "Roof | None") -> str:
 
 
 def heading(results: Iterable[Trial | Winner]) -> str:
+    """The title of a column of these results' values."""
     return "Figure" if any(each.figure not in (TIME, WALL) for each in results) else "Time"
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from fleet.field.address import PASSWORD_VARIABLE, Address
+from fleet.field.address import EMBEDDED, PASSWORD_VARIABLE, Address, address_for
 from tuner.core.home import home_folder
 
 if TYPE_CHECKING:
@@ -13,8 +13,6 @@ if TYPE_CHECKING:
 
 def open_field(url: str | None) -> Field:
     """Opens the Redis field at the URL. With no URL, opens the joined one, or the embedded one."""
-    from fleet.field.address import address_for
-
     return open_at(address_for(url))
 
 
@@ -35,8 +33,6 @@ def title_of(field: Field) -> str:
 
 def environment_for(field: Field) -> dict[str, str]:
     """The environment variables that make another `fleet` command use this field."""
-    from fleet.field.address import EMBEDDED
-
     if (address := getattr(field, "address", None)) is None:
         return {"FLEET_URL": EMBEDDED}
     return {"FLEET_URL": address.url, PASSWORD_VARIABLE: address.password}

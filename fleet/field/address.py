@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from urllib.parse import parse_qsl, quote, unquote, urlencode
 
-from tuner.core.errors import InputError
+from tuner.core.errors import NEWER_FLEET, InputError
 from tuner.core.home import home_path, write_private
 
 DEFAULT_PREFIX = "fleet"
@@ -15,6 +15,8 @@ DEFAULT_PORT = 6379
 SENTINEL_PORT = 26379
 SCHEMES = "redis", "rediss", "unix", "redis+sentinel", "rediss+sentinel"
 PASSWORD_VARIABLE = "FLEET_PASSWORD"
+EMBEDDED = "embedded"
+FORMAT = 1
 
 _TLS_OPTIONS = "ssl_ca_certs", "ssl_certfile", "ssl_keyfile", "ssl_cert_reqs", "ssl_check_hostname"
 _HOST = re.compile(r"(?:\[([0-9a-fA-F:.%\w]+)\]|([\w.-]*))(?::([0-9]{1,5}))?")
@@ -108,10 +110,6 @@ def _hosts(text: str, sentinels: bool) -> tuple[tuple[str, int], ...]:
     return tuple(hosts)
 
 
-FORMAT = 1
-EMBEDDED = "embedded"
-
-
 def joined_file() -> Path:
     return home_path() / "joined.json"
 
@@ -121,7 +119,7 @@ def joined() -> Address | None:
     try:
         saved = json.loads(joined_file().read_bytes())
         if saved["format"] > FORMAT:
-            raise InputError(f"{joined_file()}: was written by a newer Fleet. Upgrade this one.")
+            raise InputError(f"{joined_file()}: {NEWER_FLEET}")
         return replace(parse_address(saved["url"]), password=str(saved["password"]))
     except (FileNotFoundError, NotADirectoryError):
         return None
@@ -152,12 +150,9 @@ def address_for(url: str | None) -> Address | None:
         saved = joined()
     except InputError:
         return address
-    if (
-        saved
-        and (saved.hosts, saved.path, saved.scheme) == (address.hosts, address.path, address.scheme)
-        and address.user in ("", saved.user)
-    ):
-        return replace(
-            address, user=saved.user, password=saved.password, tls=address.tls or saved.tls
-        )
-    return address
+    server = address.scheme, address.hosts, address.path
+    if not saved or (saved.scheme, saved.hosts, saved.path) != server:
+        return address
+    if address.user not in ("", saved.user):
+        return address
+    return replace(address, user=saved.user, password=saved.password, tls=address.tls or saved.tls)

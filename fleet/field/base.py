@@ -12,7 +12,7 @@ from typing import Protocol
 from tuner.search.journal import Claim
 
 LAYOUT = 1
-"""The version of the keys in Redis and of the tables in SQLite."""
+"""The version of the Redis keys and SQLite tables. Additions that older Fleets ignore keep it."""
 
 LEASE_TTL_S = 10.0
 LOST_BOX_KEPT_S = 24 * 3600
@@ -96,7 +96,8 @@ class Box:
 class Readable(Protocol):
     """A source of documents."""
 
-    def get(self, kind: str, id: str) -> Document | None: ...
+    def get(self, kind: str, id: str) -> Document | None:
+        return next(iter(self.documents(kind, [id])), None)
 
     def documents(self, kind: str, ids: Collection[str] | None = None) -> list[Document]:
         """The documents with these ids, or all of the kind, ordered by revision and then by id."""
@@ -121,8 +122,16 @@ class Documents(Readable, Protocol):
     def revisions(self, kind: str) -> dict[str, int]: ...
 
 
-class Archive(Protocol):
-    """The methods that copy a whole field, or delete from it."""
+class Field(Documents, Protocol):
+    """The shared state: documents, a log of trials for each search, leases on boxes, and holds.
+
+    `name` is its address without the password. `identity` is the same under every address. Threads
+    may share one instance.
+    """
+
+    name: str
+    identity: str
+    remote: bool
 
     def kinds(self) -> list[str]:
         """The kinds that have a document, sorted."""
@@ -133,10 +142,6 @@ class Archive(Protocol):
     def drop(self, kind: str, id: str) -> None: ...
 
     def drop_trials(self, search: str) -> None: ...
-
-
-class Trials(Protocol):
-    """A log for each search, and the claims by which twins share a search."""
 
     def append(self, entries: Sequence[Entry], after: Entry | None = None) -> int | None:
         """Adds the entries whose ids are new, ends the claims on their configs, and counts them.
@@ -151,7 +156,7 @@ class Trials(Protocol):
         """The last trial of the config that has this key."""
 
     def claim(self, search: str, key: str, holder: Holder, cursor: int, room: int | None) -> Claim:
-        """See `Journal.claim`. A claim ends with its holder's lease.
+        """Reserves a config, as in `Journal.claim`. A claim ends with its holder's lease.
 
         The answer is `FULL` for an agent without a lease. It is also `FULL` if `cursor` is past the
         log's end: the field has lost trials, so it cannot tell which the agent has read.
@@ -159,10 +164,6 @@ class Trials(Protocol):
 
     def release(self, search: str, holder: Holder) -> None:
         """Ends the holder's claims in this search."""
-
-
-class Leases(Protocol):
-    """Which agent holds each box, and what it is doing."""
 
     def tick(
         self,
@@ -180,28 +181,13 @@ class Leases(Protocol):
     def boxes(self) -> list[Box]:
         """The boxes, sorted by name."""
 
-
-class Holds(Protocol):
-    """A queue of tickets for each named resource. The first ticket holds the resource."""
-
     def queue(self, resource: str, id: str, ticket: bytes, ttl_s: float = LEASE_TTL_S) -> bytes:
-        """Adds the ticket, or only extends the lease of one with this id. Returns the first."""
+        """Adds a ticket, or renews the one with this id. Returns the first ticket: the holder."""
 
     def unqueue(self, resource: str, id: str) -> None: ...
 
     def tickets(self) -> list[bytes]:
         """The live tickets, by resource and then in queue order."""
-
-
-class Field(Documents, Trials, Leases, Holds, Archive, Protocol):
-    """The shared state. Threads may share one instance.
-
-    `name` is its address without the password. `identity` is the same under every address.
-    """
-
-    name: str
-    identity: str
-    remote: bool
 
     def check_layout(self) -> None:
         """Refuses a field of a newer layout, and marks an empty one with this layout."""

@@ -5,12 +5,13 @@ import logging
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
+from operator import itemgetter
 from typing import Any, ClassVar, Protocol, TypeVar
 
 import msgpack
 from pydantic import ConfigDict, TypeAdapter
 
-from fleet.field.base import Documents, Readable, Trials
+from fleet.field.base import Documents, Field, Readable
 from tuner.core.errors import InputError
 from tuner.task.files import MAX_BYTES as MAX_FILES_BYTES
 
@@ -91,7 +92,7 @@ def fetch_all(field: Readable, kind: type[R]) -> list[R]:
     return decode_all(kind, (document.body for document in field.documents(kind.KIND)))
 
 
-def read_log(field: Trials, search: str, cursor: int = 0) -> Iterator[list[bytes]]:
+def read_log(field: Field, search: str, cursor: int = 0) -> Iterator[list[bytes]]:
     """A search's trials from the cursor on, a page at a time."""
     while page := field.read(search, cursor, PAGE):
         cursor += len(page)
@@ -119,28 +120,29 @@ class RecordCache:
 
     def __init__(self, field: Documents) -> None:
         self._field = field
-        self._kept: dict[str, dict[str, tuple[int, Any]]] = {}
-        self._fresh: set[str] | None = None
+        self._records: dict[str, dict[str, tuple[int, Any]]] = {}
+        self._checked: set[str] | None = None
 
     @contextmanager
     def at_one_moment(self) -> Iterator[None]:
         """Within this context, the field is asked for each kind only once."""
-        outer, self._fresh = self._fresh, set() if self._fresh is None else self._fresh
+        outer = self._checked
+        self._checked = set() if outer is None else outer
         try:
             yield
         finally:
-            self._fresh = outer
+            self._checked = outer
 
     def all(self, kind: type[R]) -> list[R]:
         """All records of a kind, oldest revision first."""
-        kept = self._kept.get(kind.KIND, {})
-        if kind.KIND not in (self._fresh or ()):
+        cached = self._records.get(kind.KIND, {})
+        if kind.KIND not in (self._checked or ()):
             listed = self._field.revisions(kind.KIND)
-            kept = {id: each for id, each in kept.items() if listed.get(id) == each[0]}
-            if changed := listed.keys() - kept.keys():
+            cached = {id: each for id, each in cached.items() if listed.get(id) == each[0]}
+            if changed := listed.keys() - cached.keys():
                 for each in self._field.documents(kind.KIND, changed):
-                    kept[each.id] = each.revision, decode(kind, each.body)
-            self._kept[kind.KIND] = kept
-        if self._fresh is not None:
-            self._fresh.add(kind.KIND)
-        return [record for _, record in sorted(kept.values(), key=lambda pair: pair[0]) if record]
+                    cached[each.id] = each.revision, decode(kind, each.body)
+            self._records[kind.KIND] = cached
+        if self._checked is not None:
+            self._checked.add(kind.KIND)
+        return [record for _, record in sorted(cached.values(), key=itemgetter(0)) if record]

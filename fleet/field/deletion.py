@@ -1,9 +1,10 @@
-"""Removing a task's data from a field. Its bans and the releases stay."""
+"""Removes a task's data from a field. Its bans and the releases stay."""
 
 from dataclasses import replace
+from typing import Any
 
 from fleet.field.base import Documents, Field
-from fleet.field.codec import decode, decode_all
+from fleet.field.codec import decode, decode_all, fetch
 from fleet.field.records import Bundle, History, Listing, Progress, Submission, WinnerRecord
 
 
@@ -23,19 +24,16 @@ def erase(field: Field, task: str, revision: float) -> int:
     If the task was submitted again after `revision`, the data from after that stays.
     """
     submitted = field.get(Submission.KIND, task)
-    again = submitted is not None and submitted.revision > revision
-    in_use = decode_all(Submission, [submitted.body] if submitted and again else [])
+    resubmitted = submitted is not None and submitted.revision > revision
+    in_use = decode_all(Submission, [submitted.body] if submitted and resubmitted else [])
     listings = f"{Listing.KIND}:{task}"
     found = [(listings, document) for document in field.documents(listings)]
     for kind in Progress, WinnerRecord, History:
         for document in field.documents(kind.KIND):
-            record = decode(kind, document.body)
-            if (
-                isinstance(record, Progress | WinnerRecord | History)
-                and record.subject.task == task
-            ):
+            record: Any = decode(kind, document.body)
+            if record and record.subject.task == task:
                 found.append((kind.KIND, document))
-    kept = {document.id for _, document in found if again and document.revision > revision}
+    kept = {document.id for _, document in found if resubmitted and document.revision > revision}
     gone, lengths = {document.id for _, document in found} - kept, field.searches()
     for search in gone:
         field.drop_trials(search)
@@ -45,12 +43,11 @@ def erase(field: Field, task: str, revision: float) -> int:
     # Plug-ins keep a task's documents under kinds of the form KIND:TASK.
     for name in {each for each in field.kinds() if each.partition(":")[2] == task} - {listings}:
         for id, at in field.revisions(name).items():
-            if not (again and at > revision):
+            if not (resubmitted and at > revision):
                 field.drop(name, id)
     for version in field.revisions(Bundle.KIND).keys() - {each.version for each in in_use}:
-        bundles = decode_all(Bundle, (d.body for d in field.documents(Bundle.KIND, [version])))
-        if any(bundle.spec.get("name") == task for bundle in bundles):
+        if (bundle := fetch(field, Bundle, version)) and bundle.spec.get("name") == task:
             field.drop(Bundle.KIND, version)
-    if not again:  # Last, so that an interrupted deletion can be repeated.
+    if not resubmitted:  # Last, so that an interrupted deletion can be repeated.
         field.drop(Submission.KIND, task)
     return sum(lengths.get(search, 0) for search in gone)

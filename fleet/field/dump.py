@@ -26,7 +26,7 @@ from fleet.field.records import Bundle, Deletion, Listing, Submission, TrialReco
 from fleet.field.sqlite import EmbeddedField
 from fleet.field.transfer import Transferred, merge_into
 from tuner.core.config import key_of
-from tuner.core.errors import InputError
+from tuner.core.errors import NEWER_FLEET, InputError
 from tuner.core.home import home_folder
 
 MARK = "fleet-dump"
@@ -67,7 +67,7 @@ def restore(path: Path, field: Field) -> Transferred:
                     staged.append([_entry(search, body) for body in page])
                 case _:
                     raise _damaged(path, "it holds something unknown")
-        _revive(staged, field)
+        _undelete(staged, field)
         moved, present = merge_into(staged, field), field.revisions(Submission.KIND)
         # So that no spool brings those tasks back into a field that is rebuilt from this dump.
         deleted = [each for each in staged.documents(Deletion.KIND) if each.id not in present]
@@ -82,7 +82,7 @@ def _items(path: Path) -> Iterator[Any]:
             match next(items, None):
                 case [str(mark), int(version)] if mark == MARK:
                     if version > FORMAT:
-                        raise InputError(f"{path}: was written by a newer Fleet. Upgrade this one.")
+                        raise InputError(f"{path}: {NEWER_FLEET}")
                 case _:
                     raise gzip.BadGzipFile
             for item in items:
@@ -113,7 +113,7 @@ def _entry(search: str, body: bytes) -> Entry:
     return Entry(hashlib.sha256(body).hexdigest(), search, "", body)
 
 
-def _revive(staged: Field, field: Field) -> None:
+def _undelete(staged: Field, field: Field) -> None:
     """Raises the revisions of restored tasks above their deletions, so that they come back."""
     submitted = staged.revisions(Submission.KIND)
     for task, deleted in field.revisions(Deletion.KIND).items():

@@ -1,4 +1,17 @@
-"""The field in SQLite: for one machine with no server, every agent's spool, and the simulator."""
+"""The field in SQLite: for one machine with no server, every agent's spool, and the simulator.
+
+    documents    the latest revision of each document
+    trials       the logs: `position` counts from 1 in each search, and `serial` across the file
+    claims       the agent that has reserved each config
+    boxes        the leases: `seat` is the lock id, and `basin` the slot and group, with a space
+    deliveries   in a spool, the last serial that each remote field has acknowledged
+    tickets      the queues of holds: `id` is the resource, a newline and the ticket's id
+    counters     for each kind, at least its highest revision ever; every change raises it
+
+Opening a file adds `tickets` and `counters` if it lacks them, so a kind that has not changed since
+then has no counter. Fleet 0.1.0 may share the file: triggers keep the counters up to date for it
+too, and its tickets have only their own id in `id`.
+"""
 
 import sqlite3
 import threading
@@ -6,25 +19,15 @@ import uuid
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock
 
 from fleet.core.clock import WALL_CLOCK, Clock
 from fleet.core.errors import FieldDamaged, FieldError
-from fleet.field.base import (
-    BOX,
-    LAYOUT,
-    LEASE_TTL_S,
-    LOST_BOX_KEPT_S,
-    WATCHED_KINDS,
-    Box,
-    Document,
-    Entry,
-    Field,
-    Holder,
-    Position,
-    Tick,
-)
+from fleet.field import base
+from fleet.field.base import LEASE_TTL_S, Box, Document, Entry, Field, Holder, Position, Tick
+from tuner.core.errors import NEWER_FLEET
 from tuner.search.journal import Claim
 
 BUSY_TIMEOUT_S = 30
@@ -43,11 +46,9 @@ CREATE TABLE boxes (
     box TEXT PRIMARY KEY, agent TEXT, seat TEXT, presence BLOB, basin TEXT,
     heard REAL, deadline REAL);
 CREATE TABLE deliveries (target TEXT PRIMARY KEY, serial INTEGER);
-PRAGMA user_version = {LAYOUT};
+PRAGMA user_version = {base.LAYOUT};
 COMMIT;
 """
-# A file of this layout may lack these. `counters` has a number for each kind that is at least its
-# highest revision ever, and rises with every change. Triggers keep it, so an older Fleet does too.
 _LATER_TABLES = """
 CREATE TABLE IF NOT EXISTS tickets (
     serial INTEGER PRIMARY KEY, resource TEXT, id TEXT UNIQUE, body BLOB, deadline REAL);
@@ -61,9 +62,10 @@ CREATE TRIGGER IF NOT EXISTS count_dropped AFTER DELETE ON documents BEGIN
     ON CONFLICT (kind) DO UPDATE SET counter = max(counter + 1, old.revision);
 END;
 """
+_DELIVERED = "(SELECT coalesce(max(serial), 0) FROM deliveries WHERE target = ?)"
 
 
-class EmbeddedField:
+class EmbeddedField(Field):
     """A `Field` in an SQLite file, or in memory if there is no path."""
 
     remote = False
@@ -72,7 +74,7 @@ class EmbeddedField:
         self.name = str(path or ":memory:")
         self.identity = str(path.resolve()) if path else uuid.uuid4().hex
         self._clock = clock
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         # The file lock is needed because turning WAL on ignores the busy timeout.
         with self._translating_errors(), FileLock(f"{path}.lock") if path else nullcontext():
             self._db = sqlite3.connect(
@@ -81,10 +83,8 @@ class EmbeddedField:
             (layout,) = self._db.execute("PRAGMA user_version").fetchone()
             if layout == 0:
                 self._db.executescript(_TABLES)
-            elif layout != LAYOUT:
-                raise FieldError(
-                    f"the field in {path} was written by a newer Fleet. Upgrade this one."
-                )
+            elif layout != base.LAYOUT:
+                raise FieldError(f"the field in {path} {NEWER_FLEET}")
             self._db.executescript(_LATER_TABLES)
             self._db.execute("PRAGMA synchronous = FULL")
 
@@ -94,111 +94,94 @@ class EmbeddedField:
     def put(
         self, kind: str, id: str, body: bytes, over: int | None = None, by: Holder | None = None
     ) -> int:
-        with self._transaction() as db:
+        with self._transaction():
             now = self._clock.date()
             query = "SELECT 1 FROM boxes WHERE box = ? AND agent != ? AND deadline > ?"
-            fenced = by and db.execute(query, (by.box, by.agent, now)).fetchone()
-            if fenced or (over is not None and self._revision(kind, id) != over):
+            fenced = by and self._sql(query, by.box, by.agent, now)
+            if fenced or over not in (None, self._revision(kind, id)):
                 return 0
-            query = "SELECT coalesce(max(revision), 0) FROM documents WHERE kind = ?"
-            highest = max(int(db.execute(query, (kind,)).fetchone()[0]), self._counter(kind))
-            revision = max(int(1e3 * now), highest + 1)
-            db.execute("REPLACE INTO documents VALUES (?, ?, ?, ?)", (kind, id, revision, body))
+            highest = self._number("SELECT max(revision) FROM documents WHERE kind = ?", kind)
+            revision = max(int(1e3 * now), highest + 1, self._counter(kind) + 1)
+            self._sql("REPLACE INTO documents VALUES (?, ?, ?, ?)", kind, id, revision, body)
             return revision
-
-    def get(self, kind: str, id: str) -> Document | None:
-        return next(iter(self.documents(kind, [id])), None)
 
     def documents(self, kind: str, ids: Collection[str] | None = None) -> list[Document]:
         query = "SELECT id, revision, body FROM documents WHERE kind = ?"
-        with self._transaction("DEFERRED") as db:
-            if ids is None:
-                rows = db.execute(query, (kind,)).fetchall()
-            else:
-                rows = [row for id in ids for row in db.execute(f"{query} AND id = ?", (kind, id))]
+        if ids is None:
+            rows = self._sql(query, kind)
+        else:
+            with self._transaction("DEFERRED"):
+                rows = [row for id in ids for row in self._sql(f"{query} AND id = ?", kind, id)]
         return sorted((Document(*row) for row in rows), key=lambda d: (d.revision, d.id))
 
     def merge(self, kind: str, documents: Sequence[Document]) -> int:
-        with self._transaction() as db:
-            stored = 0
+        stored = 0
+        with self._transaction():
             for each in documents:
                 if each.revision > self._revision(kind, each.id):
                     row = kind, each.id, each.revision, each.body
-                    db.execute("REPLACE INTO documents VALUES (?, ?, ?, ?)", row)
+                    self._sql("REPLACE INTO documents VALUES (?, ?, ?, ?)", *row)
                     stored += 1
-            return stored
+        return stored
 
     def revisions(self, kind: str) -> dict[str, int]:
-        with self._transaction("DEFERRED") as db:
-            return dict(db.execute("SELECT id, revision FROM documents WHERE kind = ?", (kind,)))
+        return dict(self._sql("SELECT id, revision FROM documents WHERE kind = ?", kind))
 
     def kinds(self) -> list[str]:
-        with self._transaction("DEFERRED") as db:
-            return sorted(kind for (kind,) in db.execute("SELECT DISTINCT kind FROM documents"))
+        return sorted(self._column("SELECT DISTINCT kind FROM documents"))
 
     def searches(self) -> dict[str, int]:
-        with self._transaction("DEFERRED") as db:
-            return dict(db.execute("SELECT search, max(position) FROM trials GROUP BY search"))
+        return dict(self._sql("SELECT search, max(position) FROM trials GROUP BY search"))
 
     def drop(self, kind: str, id: str) -> None:
-        with self._transaction() as db:
-            db.execute("DELETE FROM documents WHERE kind = ? AND id = ?", (kind, id))
+        self._sql("DELETE FROM documents WHERE kind = ? AND id = ?", kind, id)
 
     def drop_trials(self, search: str) -> None:
-        with self._transaction() as db:
-            for table in "trials", "claims":
-                db.execute(f"DELETE FROM {table} WHERE search = ?", (search,))
+        with self._transaction():
+            self._sql("DELETE FROM trials WHERE search = ?", search)
+            self._sql("DELETE FROM claims WHERE search = ?", search)
             # SQLite reuses the serials of deleted rows at the end of the table.
-            last = "SELECT coalesce(max(serial), 0) FROM trials"
-            db.execute(f"UPDATE deliveries SET serial = min(serial, ({last}))")
+            last = self._number("SELECT max(serial) FROM trials")
+            self._sql("UPDATE deliveries SET serial = min(serial, ?)", last)
 
     def append(self, entries: Sequence[Entry], after: Entry | None = None) -> int | None:
-        with self._transaction() as db:
-            query = "SELECT 1 FROM trials WHERE search = ? AND id = ?"
-            if after and not db.execute(query, (after.search, after.id)).fetchone():
+        added = 0
+        with self._transaction():
+            if after and not self._has(after):
                 return None
-            added = 0
-            for e in entries:
+            for e in (each for each in entries if not self._has(each)):
                 row = e.id, e.search, self._length(e.search) + 1, e.config, e.body
-                if db.execute("INSERT OR IGNORE INTO trials VALUES (NULL,?,?,?,?,?)", row).rowcount:
-                    query = "DELETE FROM claims WHERE search = ? AND config = ?"
-                    db.execute(query, (e.search, e.config))
-                    added += 1
-            return added
+                self._sql("INSERT INTO trials VALUES (NULL, ?, ?, ?, ?, ?)", *row)
+                self._sql("DELETE FROM claims WHERE search = ? AND config = ?", e.search, e.config)
+                added += 1
+        return added
 
     def read(self, search: str, cursor: int, limit: int) -> list[bytes]:
-        with self._transaction("DEFERRED") as db:
-            query = (
-                "SELECT body FROM trials WHERE search=? AND position>? ORDER BY position LIMIT ?"
-            )
-            return [body for (body,) in db.execute(query, (search, cursor, limit))]
+        query = "SELECT body FROM trials WHERE search = ? AND position > ? ORDER BY position"
+        return self._column(f"{query} LIMIT ?", search, cursor, limit)
 
     def latest(self, search: str, config: str) -> bytes | None:
-        with self._transaction("DEFERRED") as db:
-            query = "SELECT body FROM trials WHERE search = ? AND config = ? ORDER BY position DESC"
-            row = db.execute(query, (search, config)).fetchone()
-        return row[0] if row else None
+        query = "SELECT body FROM trials WHERE search = ? AND config = ? ORDER BY position DESC"
+        return next(iter(self._column(f"{query} LIMIT 1", search, config)), None)
 
     def claim(self, search: str, key: str, holder: Holder, cursor: int, room: int | None) -> Claim:
-        with self._transaction() as db:
-            query = "SELECT agent FROM boxes WHERE deadline > ?"
-            live = {agent for (agent,) in db.execute(query, (self._clock.date(),))}
+        with self._transaction():
+            live = self._column("SELECT agent FROM boxes WHERE deadline > ?", self._clock.date())
             if holder.agent not in live or cursor > self._length(search):
                 return Claim.FULL
-            claims = db.execute("SELECT config, agent FROM claims WHERE search = ?", (search,))
+            claims = self._sql("SELECT config, agent FROM claims WHERE search = ?", search)
             taken = [config for config, agent in claims if agent in live and agent != holder.agent]
             query = "SELECT config FROM trials WHERE search = ? AND position > ?"
-            taken += [config for (config,) in db.execute(query, (search, cursor))]
+            taken += self._column(query, search, cursor)
             if key in taken:
                 return Claim.TAKEN
             if room is not None and len(taken) >= room:
                 return Claim.FULL
-            db.execute("REPLACE INTO claims VALUES (?, ?, ?)", (search, key, holder.agent))
+            self._sql("REPLACE INTO claims VALUES (?, ?, ?)", search, key, holder.agent)
             return Claim.GRANTED
 
     def release(self, search: str, holder: Holder) -> None:
-        with self._transaction() as db:
-            db.execute("DELETE FROM claims WHERE search = ? AND agent = ?", (search, holder.agent))
+        self._sql("DELETE FROM claims WHERE search = ? AND agent = ?", search, holder.agent)
 
     def tick(
         self,
@@ -208,55 +191,51 @@ class EmbeddedField:
         watched: Sequence[str] = (),
         ttl_s: float = LEASE_TTL_S,
     ) -> Tick:
-        with self._transaction() as db:
+        with self._transaction():
             now = self._clock.date()
-            basin = f"{position.slot} {position.group}" if position else ""
-            db.execute("DELETE FROM boxes WHERE heard < ?", (now - LOST_BOX_KEPT_S,))
+            self._sql("DELETE FROM boxes WHERE heard < ?", now - base.LOST_BOX_KEPT_S)
             query = "SELECT agent, seat, presence FROM boxes WHERE box = ? AND deadline > ?"
-            agent, lock_id, body = db.execute(query, (holder.box, now)).fetchone() or [None] * 3
+            [(agent, lock_id, body)] = self._sql(query, holder.box, now) or [(None, None, None)]
             rival = None if lock_id == holder.lock_id else body
             if agent != holder.agent:  # The claims of a lapsed lease must not come back.
-                db.execute("DELETE FROM claims WHERE agent = ?", (holder.agent,))
+                self._sql("DELETE FROM claims WHERE agent = ?", holder.agent)
             if rival is None:
+                basin = f"{position.slot} {position.group}" if position else ""
                 row = holder.box, holder.agent, holder.lock_id, presence, basin, now, now + ttl_s
-                db.execute("REPLACE INTO boxes VALUES (?, ?, ?, ?, ?, ?, ?)", row)
+                self._sql("REPLACE INTO boxes VALUES (?, ?, ?, ?, ?, ?, ?)", *row)
             explorers: dict[str, dict[int, int]] = {group: {} for group in watched}
             query = "SELECT basin, count(*) FROM boxes WHERE deadline > ? GROUP BY 1"
-            for place, count in db.execute(query, (now,)):
+            for place, count in self._sql(query, now):
                 slot, _, group = place.partition(" ")
                 if group in explorers:
                     explorers[group][int(slot)] = count
-            changes = {kind: self._counter(kind) for kind in WATCHED_KINDS}
-            hold = self._first(BOX + holder.box, now)
+            changes = {kind: self._counter(kind) for kind in base.WATCHED_KINDS}
+            hold = next(iter(self._queued(base.BOX + holder.box, now)), None)
             return Tick(rival, agent == holder.agent, now, changes, hold, explorers)
 
     def leave(self, holder: Holder) -> None:
-        with self._transaction() as db:
-            db.execute("DELETE FROM boxes WHERE box = ? AND agent = ?", (holder.box, holder.agent))
+        self._sql("DELETE FROM boxes WHERE box = ? AND agent = ?", holder.box, holder.agent)
 
     def boxes(self) -> list[Box]:
-        with self._transaction("DEFERRED") as db:
-            now = self._clock.date()
-            rows = db.execute("SELECT presence, heard, deadline FROM boxes ORDER BY box")
-            return [Box(body, max(0, now - heard), ends <= now) for body, heard, ends in rows]
+        rows = self._sql("SELECT presence, heard, deadline FROM boxes ORDER BY box")
+        now = self._clock.date()
+        return [Box(body, max(0, now - heard), ends <= now) for body, heard, ends in rows]
 
     def queue(self, resource: str, id: str, ticket: bytes, ttl_s: float = LEASE_TTL_S) -> bytes:
-        with self._transaction() as db:
+        with self._transaction():
             now = self._clock.date()
-            db.execute("DELETE FROM tickets WHERE deadline <= ?", (now,))
+            self._sql("DELETE FROM tickets WHERE deadline <= ?", now)
             query = """INSERT INTO tickets VALUES (NULL, ?, ?, ?, ?)
                 ON CONFLICT (id) DO UPDATE SET deadline = excluded.deadline"""
-            db.execute(query, (resource, _ticket_key(resource, id), ticket, now + ttl_s))
-            return ticket if (first := self._first(resource, now)) is None else first
+            self._sql(query, resource, f"{resource}\n{id}", ticket, now + ttl_s)
+            return next(iter(self._queued(resource, now)), ticket)
 
     def unqueue(self, resource: str, id: str) -> None:
-        with self._transaction() as db:
-            db.execute("DELETE FROM tickets WHERE id = ?", (_ticket_key(resource, id),))
+        self._sql("DELETE FROM tickets WHERE id = ?", f"{resource}\n{id}")
 
     def tickets(self) -> list[bytes]:
-        with self._transaction("DEFERRED") as db:
-            query = "SELECT body FROM tickets WHERE deadline > ? ORDER BY resource, serial"
-            return [body for (body,) in db.execute(query, (self._clock.date(),))]
+        query = "SELECT body FROM tickets WHERE deadline > ? ORDER BY resource, serial"
+        return self._column(query, self._clock.date())
 
     def deliver(self, target: Field) -> bool:
         """Uploads the unacknowledged trials. Returns False if the target has lost earlier ones."""
@@ -270,64 +249,67 @@ class EmbeddedField:
         added = 0
         while True:
             if (count := self._send(target)) is None:
-                with self._transaction() as db:
-                    db.execute("DELETE FROM deliveries WHERE target = ?", (target.name,))
+                self._sql("DELETE FROM deliveries WHERE target = ?", target.name)
             added += count or 0
             if not self.has_undelivered(target.name):
                 return added
 
     def has_undelivered(self, name: str) -> bool:
         """Whether it has trials that the field of this name has not acknowledged."""
-        return bool(self._undelivered(name, 1)[1])
+        return bool(self._sql(f"SELECT 1 FROM trials WHERE serial > {_DELIVERED} LIMIT 1", name))
 
     def close(self) -> None:
         with self._lock:
             self._db.close()
 
-    def _first(self, resource: str, now: float) -> bytes | None:
-        query = "SELECT body FROM tickets WHERE resource = ? AND deadline > ? ORDER BY serial"
-        row = self._db.execute(query, (resource, now)).fetchone()
-        return row[0] if row else None
-
     def _send(self, target: Field) -> int | None:
         """Sends one batch. Trials go in order, so a target that has the last has them all."""
-        after, entries, serial = self._undelivered(target.name, DELIVERY_BATCH)
-        added = target.append(entries, after) if entries or after else 0
-        if entries and added is not None:
-            with self._transaction() as db:
-                query = (
-                    "REPLACE INTO deliveries SELECT ?, serial FROM trials WHERE serial=? AND id=?"
-                )
-                db.execute(query, (target.name, serial, entries[-1].id))
+        trials, name = "SELECT serial, id, search, config, body FROM trials", target.name
+        with self._transaction("DEFERRED"):
+            query = f"{trials} WHERE serial <= {_DELIVERED} ORDER BY serial DESC LIMIT 1"
+            after = next((Entry(*row[1:]) for row in self._sql(query, name)), None)
+            query = f"{trials} WHERE serial > {_DELIVERED} ORDER BY serial LIMIT ?"
+            rows = self._sql(query, name, DELIVERY_BATCH)
+        added = target.append([Entry(*row[1:]) for row in rows], after) if rows or after else 0
+        if rows and added is not None:
+            query = "REPLACE INTO deliveries SELECT ?, serial FROM trials WHERE serial=? AND id=?"
+            self._sql(query, name, *rows[-1][:2])
         return added
 
-    def _undelivered(self, name: str, most: int) -> tuple[Entry | None, list[Entry], int]:
-        """The last delivered trial, up to `most` after it, and the last serial among those."""
-        trials = "SELECT serial, id, search, config, body FROM trials WHERE serial"
-        sent = "(SELECT coalesce(max(serial), 0) FROM deliveries WHERE target = ?) ORDER BY serial"
-        with self._transaction("DEFERRED") as db:
-            last = db.execute(f"{trials} <= {sent} DESC LIMIT 1", (name,)).fetchone()
-            rows = db.execute(f"{trials} > {sent} LIMIT ?", (name, most)).fetchall()
-        entries = [Entry(*row[1:]) for row in rows]
-        return last and Entry(*last[1:]), entries, rows[-1][0] if rows else 0
+    def _queued(self, resource: str, now: float) -> list[bytes]:
+        query = "SELECT body FROM tickets WHERE resource = ? AND deadline > ? ORDER BY serial"
+        return self._column(query, resource, now)
+
+    def _has(self, entry: Entry) -> bool:
+        query = "SELECT 1 FROM trials WHERE search = ? AND id = ?"
+        return bool(self._sql(query, entry.search, entry.id))
 
     def _revision(self, kind: str, id: str) -> int:
-        query = "SELECT coalesce(max(revision), 0) FROM documents WHERE kind = ? AND id = ?"
-        return int(self._db.execute(query, (kind, id)).fetchone()[0])
+        return self._number("SELECT revision FROM documents WHERE kind = ? AND id = ?", kind, id)
 
     def _counter(self, kind: str) -> int:
-        query = "SELECT coalesce(max(counter), 0) FROM counters WHERE kind = ?"
-        return int(self._db.execute(query, (kind,)).fetchone()[0])
+        return self._number("SELECT counter FROM counters WHERE kind = ?", kind)
 
     def _length(self, search: str) -> int:
-        query = "SELECT coalesce(max(position), 0) FROM trials WHERE search = ?"
-        return int(self._db.execute(query, (search,)).fetchone()[0])
+        return self._number("SELECT max(position) FROM trials WHERE search = ?", search)
+
+    def _number(self, query: str, *values: object) -> int:
+        """The query's only value, or 0 if it has none."""
+        return next(iter(self._column(query, *values)), None) or 0
+
+    def _column(self, query: str, *values: object) -> list[Any]:
+        return [value for (value,) in self._sql(query, *values)]
+
+    def _sql(self, query: str, *values: object) -> list[Any]:
+        """Runs one statement, and returns its rows. Outside a transaction it is its own."""
+        with self._lock, self._translating_errors():
+            return self._db.execute(query, values).fetchall()
 
     @contextmanager
-    def _transaction(self, mode: str = "IMMEDIATE") -> Iterator[sqlite3.Connection]:
+    def _transaction(self, mode: str = "IMMEDIATE") -> Iterator[None]:
         with self._lock, self._translating_errors(), self._db:
             self._db.execute(f"BEGIN {mode}")
-            yield self._db
+            yield
 
     @contextmanager
     def _translating_errors(self) -> Iterator[None]:
@@ -340,8 +322,3 @@ class EmbeddedField:
                 f"cannot use {self.name}: {error}. Check the disk and the "
                 "file, or set FLEET_HOME to another folder."
             ) from None
-
-
-def _ticket_key(resource: str, id: str) -> str:
-    """The `id` column is unique in the table, but a ticket's id need only be so in its queue."""
-    return f"{resource}\n{id}"

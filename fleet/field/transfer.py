@@ -5,21 +5,19 @@ This is how a spool refills a field, and how `fleet join` and `fleet restore` up
 
 import logging
 import math
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 
 from fleet.core.text import counted
-from fleet.field.base import Document, Field
-from fleet.field.codec import decode, decode_all, encode
+from fleet.field.base import Field
+from fleet.field.codec import decode, fetch_all, store
 from fleet.field.deletion import erase
 from fleet.field.records import Ban, BoxPause, Bundle, Deletion, DismissedHint, Release, Submission
 from fleet.field.spool import idle_spools, open_spool, spool_path
 from fleet.field.sqlite import EmbeddedField
 
 BATCH = 100
-# A task is copied last, so that an agent that sees it also finds its bans, files and trials.
-BEFORE_TRIALS = Ban.KIND, Bundle.KIND
 
 log = logging.getLogger(__name__)
 
@@ -56,15 +54,16 @@ def refill(spool: EmbeddedField, remote: Field) -> Transferred:
 
 def upload(source: EmbeddedField, target: Field) -> Transferred:
     """Copies everything but deletions, which belong to one field. Safe to repeat or interrupt."""
-    for kind in BEFORE_TRIALS:
-        copy(source, target, kind)
+    copy(source, target, Ban.KIND)
+    copy_bundles(source, target, source.revisions(Bundle.KIND))
     trials = source.refill(target)
     for kind in source.kinds():
-        if kind not in (*BEFORE_TRIALS, Deletion.KIND, Release.KIND, Submission.KIND):
+        if kind not in (Ban.KIND, Bundle.KIND, Deletion.KIND, Release.KIND, Submission.KIND):
             copy(source, target, kind)
+    # Last, so that an agent that sees a task also finds its bans, files and trials.
     tasks = copy(source, target, Submission.KIND)
     _add_releases(source, target)
-    return Transferred(sorted(each.id for each in tasks), trials)
+    return Transferred(sorted(tasks), trials)
 
 
 def mirror(remote: Field, spool: Field) -> None:
@@ -72,31 +71,30 @@ def mirror(remote: Field, spool: Field) -> None:
     exchange_deletions(spool, remote)
     for kind in Ban.KIND, Submission.KIND, BoxPause.KIND, DismissedHint.KIND:
         copy(remote, spool, kind)
-    current = decode_all(Submission, (each.body for each in spool.documents(Submission.KIND)))
-    copy(remote, spool, Bundle.KIND, {submission.version for submission in current})
+    copy_bundles(remote, spool, [each.version for each in fetch_all(spool, Submission)])
     _add_releases(spool, remote)
-    held = spool.revisions(Release.KIND)
+    local = spool.revisions(Release.KIND)
     for id, revision in remote.revisions(Release.KIND).items():
-        if held.get(id) != revision:  # The field decides which release has each number.
+        if local.get(id) != revision:  # The field decides which release has each number.
             spool.drop(Release.KIND, id)
             spool.merge(Release.KIND, remote.documents(Release.KIND, [id]))
 
 
-def copy(
-    source: Field, target: Field, kind: str, only: Iterable[str] | None = None
-) -> list[Document]:
-    """Copies the documents that the target lacks. Returns them, unless they are large bundles."""
+def copy(source: Field, target: Field, kind: str) -> list[str]:
+    """Copies the documents that are newer than the target's, and returns their ids."""
     ours = source.revisions(kind)
     theirs = target.revisions(kind) if ours else {}
-    if kind == Bundle.KIND:  # Its id is a digest of its content.
-        for id in (ours.keys() - theirs.keys()) & set(ours if only is None else only):
-            target.merge(kind, source.documents(kind, [id]))
-        return []
-    newer, copied = [id for id, revision in ours.items() if revision > theirs.get(id, 0)], []
+    newer = [id for id, revision in ours.items() if revision > theirs.get(id, 0)]
     for at in range(0, len(newer), BATCH):
-        target.merge(kind, documents := source.documents(kind, newer[at : at + BATCH]))
-        copied += documents
-    return copied
+        target.merge(kind, source.documents(kind, newer[at : at + BATCH]))
+    return newer
+
+
+def copy_bundles(source: Field, target: Field, versions: Collection[str]) -> None:
+    """Copies the missing bundles, one at a time because they are large. A bundle never changes."""
+    present = target.revisions(Bundle.KIND) if versions else {}
+    for id in set(versions) - present.keys():
+        target.merge(Bundle.KIND, source.documents(Bundle.KIND, [id]))
 
 
 def exchange_deletions(one: Field, other: Field) -> None:
@@ -121,18 +119,13 @@ def _add_releases(source: Field, target: Field) -> None:
     theirs = target.revisions(Release.KIND)
     ids = [id for id, at in source.revisions(Release.KIND).items() if theirs.get(id) != at]
     for document in source.documents(Release.KIND, sorted(ids, key=lambda id: id in theirs)):
-        if (release := decode(Release, document.body)) is None:
-            continue
-        there = decode_all(Release, (each.body for each in target.documents(Release.KIND)))
-        if any(each.id == release.id for each in there):
+        release = decode(Release, document.body)
+        if release is None or any(each.id == release.id for each in fetch_all(target, Release)):
             continue
         if document.id not in theirs:
             target.merge(Release.KIND, [document])
             continue
         version = next_version([*target.revisions(Release.KIND), *ids])
-        if target.put(Release.KIND, str(version), encode(replace(release, version=version)), 0):
-            log.warning(
-                "The field has another release %s, so this machine's is now %d.",
-                document.id,
-                version,
-            )
+        if store(target, str(version), replace(release, version=version), over=0):
+            message = "The field has another release %s, so this machine's is now %d."
+            log.warning(message, document.id, version)

@@ -11,8 +11,7 @@ from random import Random
 from fleet.control.bans.scope import allowed
 from tui.data.trials import LogRow
 from tuner.core.config import Config, Value
-from tuner.space.space import QUICK, Space
-from tuner.space.walk import TooSparse
+from tuner.space.space import QUICK, Space, TooSparse
 
 MAX_SAMPLE = 12_000
 MAX_VALUES = 64

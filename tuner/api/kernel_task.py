@@ -20,7 +20,7 @@ from tuner.api.knobs import Knobs, knob_tables, plain, plain_mapping, rule_texts
 from tuner.core.config import Shape, Value
 from tuner.core.errors import InputError, suggestion
 from tuner.core.home import home_folder, replacing
-from tuner.interop.drafting.signature import Parameter, Signature, role_shown, roles_of
+from tuner.interop.drafting.signature import Parameter, Signature, role_of, roles_of
 from tuner.interop.drafting.source import BACKENDS, KernelFile, kernel_of, read_kernel
 from tuner.measure.values import Array, fits
 from tuner.task.check import check_task
@@ -263,7 +263,7 @@ def _roles(
             raise InputError(f"{PLACE}: roles[{name!r}]: {suggestion(role, _ROLES)}")
     for parameter in entry.parameters if expected is not None else ():
         if (name := parameter.name) in roles:
-            shown = role_shown(parameter, entry.body)
+            shown = role_of(parameter, entry.body)
             if name in (expected or {}):
                 roles[name] = "inout" if shown == "inout" else "out"
             else:

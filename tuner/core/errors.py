@@ -1,10 +1,12 @@
-"""The ways in which work stops without refuting any config."""
+"""The errors that stop work. None of them counts against a config."""
 
 from collections.abc import Iterable
 
+NEWER_FLEET = "was written by a newer Fleet. Upgrade this one."
+
 
 class InputError(Exception):
-    """Something a person gave is wrong. The message has the place, the cause and the remedy."""
+    """A user's input is wrong. The message has the place, the cause and the remedy."""
 
 
 class DeviceError(Exception):
@@ -16,7 +18,7 @@ class TuningError(Exception):
 
 
 class Halted(Exception):
-    """The caller asked for the work in hand to be dropped."""
+    """The caller asked to stop the current work."""
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:

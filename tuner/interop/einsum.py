@@ -25,19 +25,13 @@ class Contraction:
 
     @property
     def name(self) -> str:
-        return "-".join(
-            [*([self.b, self.a] if self.swapped else [self.a, self.b]), self.out]
-        ).strip("-")
+        first, second = (self.b, self.a) if self.swapped else (self.a, self.b)
+        return f"{first}-{second}-{self.out}".strip("-")
 
     @property
     def roles(self) -> dict[str, list[str]]:
-        runs = {
-            "batch": self.batch,
-            "row": self.rows,
-            "column": self.columns,
-            "reduction": self.summed,
-        }
-        return {role: list(run) for role, run in runs.items()}
+        runs = map(list, [self.batch, self.rows, self.columns, self.summed])
+        return dict(zip(["batch", "row", "column", "reduction"], runs, strict=True))
 
 
 def contraction_of(text: str) -> Contraction:
@@ -102,7 +96,7 @@ def files_for(found: Contraction) -> dict[str, str]:
         for axis in run
     }
     # Odd sizes for a check shape. One axis of each role is larger than a tile; the rest are short.
-    ragged = {
+    odd_sizes = {
         axis: odd if axis == run[-1] else 2
         for run, odd in zip(runs.values(), (3, 67, 131, 45), strict=True)
         for axis in run
@@ -116,7 +110,7 @@ def files_for(found: Contraction) -> dict[str, str]:
     # The family's comments on the whole task and on its check shapes do not hold for this one.
     task = tomlkit.parse(re.sub(r"\A(#.*\n)+|(#.*\n)+(?=check_shapes)", "", files["task.toml"]))
     task["shapes"] = inline([_shape(sizes)])
-    task["check_shapes"] = inline([_shape(dict.fromkeys(axes, 1)), _shape(ragged)])
+    task["check_shapes"] = inline([_shape(dict.fromkeys(axes, 1)), _shape(odd_sizes)])
     task["variables"] = variables
     files["task.toml"] = f"# c = einsum({formula!r}, a, b){order}\n{task.as_string()}"
     names = ", ".join(f"n_{axis}" for axis in axes)

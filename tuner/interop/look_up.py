@@ -6,7 +6,7 @@ import os
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from tuner.core.errors import InputError, suggestion
+from tuner.core.errors import NEWER_FLEET, InputError, suggestion
 
 KIND = "fleet-export"
 FORMAT = 1
@@ -123,7 +123,7 @@ def _parsed(data: bytes, path: str) -> dict[str, _Winners]:
         document = json.loads(data)
         if document["kind"] == KIND:
             if document["format"] > FORMAT:
-                raise InputError(f"{path}: was written by a newer Fleet. Upgrade this one.")
+                raise InputError(f"{path}: {NEWER_FLEET}")
             tasks: dict[str, list[dict[str, Any]]] = {}
             for entry in document["winners"]:
                 tasks.setdefault(entry["task"], []).append(entry)

@@ -31,7 +31,7 @@ _MONOTONIC: dict[type[ast.AST], Callable[[Any, Any], Any]] = {
     ast.Div: operator.truediv,
     ast.FloorDiv: operator.floordiv,
 }
-_RISING: dict[str, Callable[..., Any]] = {
+RISING_FUNCTIONS: dict[str, Callable[..., Any]] = {
     "min": min,
     "max": max,
     "ceil": math.ceil,
@@ -91,20 +91,20 @@ def _compile(node: ast.expr) -> _Node:
         case ast.Compare(left=left, ops=ops, comparators=others):
             return _chain(ops, [_compile(each) for each in (left, *others)])
         # `and` and `or` give an operand, which is a boolean only if every operand is.
-        case ast.BoolOp(op=joint, values=values) if all(map(_is_truth, values)):
+        case ast.BoolOp(op=joint, values=values) if all(map(_is_boolean, values)):
             join, parts = max if isinstance(joint, ast.Or) else min, list(map(_compile, values))
             return lambda spans: _joined(join, [part(spans) for part in parts])
         case ast.Call(func=ast.Name(id="abs"), args=[inner]):
             return on(lambda a: (max(a[0], -a[1], 0), max(-a[0], a[1])), inner)
-        case ast.Call(func=ast.Name(id=name), args=args) if name in _RISING:
-            rising = _RISING[name]
+        case ast.Call(func=ast.Name(id=name), args=args) if name in RISING_FUNCTIONS:
+            rising = RISING_FUNCTIONS[name]
             return on(lambda *s: (rising(*(a[0] for a in s)), rising(*(a[1] for a in s))), *args)
     return lambda spans: None
 
 
-def _is_truth(node: ast.expr) -> bool:
+def _is_boolean(node: ast.expr) -> bool:
     if isinstance(node, ast.BoolOp):
-        return all(map(_is_truth, node.values))
+        return all(map(_is_boolean, node.values))
     return isinstance(node, ast.Compare) or isinstance(getattr(node, "op", None), ast.Not)
 
 

@@ -1,7 +1,6 @@
 """The evaluator for rules, bans and sizes. It compiles a small subset of Python to closures."""
 
 import ast
-import math
 import operator
 import re
 from collections.abc import Callable, Collection, Mapping
@@ -9,7 +8,7 @@ from typing import Any, Protocol
 
 from tuner.core.config import Value, label_of
 from tuner.core.errors import InputError, suggestion
-from tuner.space.bounds import Spans, bounded
+from tuner.space.bounds import RISING_FUNCTIONS, Spans, bounded
 
 MAX_CHARACTERS = 2000
 MAX_DEPTH = 100
@@ -23,13 +22,9 @@ class Undefined(InputError):
     """An expression has no value, for example because it divides by zero."""
 
 
-class _TooLarge(Exception):
-    pass
-
-
 def _power(base: Any, exponent: Any) -> Any:
     if abs(base) > 1 and exponent > MAX_INTEGER_BITS:
-        raise _TooLarge
+        raise OverflowError
     result = base**exponent
     if isinstance(result, complex):
         raise ValueError("a fractional power of a negative number")
@@ -38,7 +33,7 @@ def _power(base: Any, exponent: Any) -> Any:
 
 def _shift_left(number: Any, bits: Any) -> Any:
     if bits > MAX_INTEGER_BITS:
-        raise _TooLarge
+        raise OverflowError
     return number << bits
 
 
@@ -71,16 +66,9 @@ _UNARY: dict[type[ast.AST], Callable[[Any], Any]] = {
     ast.USub: operator.neg,
     ast.UAdd: operator.pos,
 }
-_FUNCTIONS: dict[str, Callable[..., Any]] = {
-    "abs": abs,
-    "min": min,
-    "max": max,
-    "ceil": math.ceil,
-    "floor": math.floor,
-    "log2": math.log2,
-}
-_TRUTHS = {"true": True, "false": False}
-_RESPELLINGS = (
+_FUNCTIONS: dict[str, Callable[..., Any]] = {"abs": abs, **RISING_FUNCTIONS}
+_BOOLEANS = {"true": True, "false": False}
+_TYPOS = (
     (r"&&|\bAND\b", "Write 'and' for {!r}."),
     (r"\|\||\bOR\b", "Write 'or' for {!r}."),
     ("[\u2018\u2019\u201c\u201d]", "Write straight quotes."),
@@ -122,7 +110,7 @@ class Expression:
     def __call__(self, scope: Scope) -> Any:
         try:
             return self._root(scope)
-        except (_TooLarge, OverflowError):
+        except OverflowError:
             limit = f"gives a number of over {MAX_INTEGER_BITS} bits"
             raise InputError(self._failure(scope, limit)) from None
         except (ZeroDivisionError, ValueError) as error:
@@ -150,7 +138,7 @@ class Expression:
         return tree
 
     def _remedy(self) -> str:
-        typos = ((re.search(pattern, self.text), remedy) for pattern, remedy in _RESPELLINGS)
+        typos = ((re.search(pattern, self.text), remedy) for pattern, remedy in _TYPOS)
         found = [remedy.format(typo[0]) for typo, remedy in typos if typo]
         return " ".join(found) or "Write it as in Python, such as 'BLOCK % UNROLL == 0'."
 
@@ -167,8 +155,8 @@ class Expression:
             case ast.Name(id=name) if name in self._known:
                 self.names.add(name)
                 return operator.itemgetter(name)
-            case ast.Name(id=name) if name in _TRUTHS:
-                return lambda scope: _TRUTHS[name]
+            case ast.Name(id=name) if name in _BOOLEANS:
+                return lambda scope: _BOOLEANS[name]
             case ast.Name(id=name):
                 remedy = suggestion(name, self._known)
                 raise InputError(f"{self.place}: unknown name {name!r}. {remedy}")
@@ -218,7 +206,7 @@ def _arithmetic(apply: Callable[[Any, Any], Any], left: _Node, right: _Node) -> 
             raise TypeError("arithmetic needs numbers")
         result = apply(a, b)
         if isinstance(result, int) and result.bit_length() > MAX_INTEGER_BITS:
-            raise _TooLarge
+            raise OverflowError
         return result
 
     return evaluate
@@ -282,7 +270,7 @@ class Exclusion:
 
 
 class Rule(Protocol):
-    """A condition on the configs of a space: an `Expression` or an `Exclusion`."""
+    """A condition on the configs of a space, such as an `Expression` or an `Exclusion`."""
 
     text: str
     place: str

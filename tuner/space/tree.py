@@ -54,8 +54,8 @@ class Tree:
     def __init__(self, space: Space, lattice: Mapping[str, Values] | None = None) -> None:
         self._space = space
         self._lattice = {**space.knobs, **(lattice or {})}
-        self._unlocking = {name for condition in space.when.values() for name in condition.names}
-        self.order = sorted(space.order, key=lambda name: name not in self._unlocking)
+        self._activating = {name for condition in space.when.values() for name in condition.names}
+        self.order = sorted(space.order, key=lambda name: name not in self._activating)
         self._depths = {name: depth for depth, name in enumerate(self.order)}
         self._last = [(rule, self._last_of(rule)) for rule in space.rules]
         conditions = [(rule, self._depths[name]) for name, rule in space.when.items()]
@@ -91,15 +91,6 @@ class Tree:
                 yield self._checked(child, depth)
         yield from self._wide_only(branch)
 
-    def leaves(self, branch: Branch | None = None) -> Iterator[Config]:
-        branch = branch or self.root
-        if branch.state is BranchState.OPEN and branch.depth == len(self.order):
-            yield {
-                name: branch.decided[name] for name in self._space.knobs if name in branch.decided
-            }
-        for child in self.children(branch):
-            yield from self.leaves(child)
-
     def tally(self, branch: Branch) -> Tally:
         """Counts the configs below a branch. After `MAX_STEPS` steps, the rest is `UNCOUNTED`."""
         if branch.state is not BranchState.OPEN:
@@ -122,6 +113,7 @@ class Tree:
             yield Branch(label, branch.decided, depth, None, BranchState.EXCLUDED, WIDE_ONLY)
 
     def _sum(self, branch: Branch) -> Tally:
+        """Adds up the children. Those of a knob that no rule names are equal, so one is counted."""
         name, total = self.order[branch.depth], Counter[tuple[BranchState, str]]()
         free = name not in self._relevant[branch.depth] and self._is_active(name, branch)
         if free and branch.run is None and len(values := self._space.knobs[name]) > FAN_OUT:
@@ -138,8 +130,8 @@ class Tree:
         """Counts a branch without visiting it. Configs that only `--wide` adds are excluded."""
         if state is BranchState.EXCLUDED:
             above = Branch("", branch.decided, branch.depth - 1)
-            menu = replace(above, run=range(len(self._space.knobs[self.order[above.depth]])))
-            return Counter({(state, reason): self._size(above, True) - self._size(menu, True)})
+            listed = replace(above, run=range(len(self._space.knobs[self.order[above.depth]])))
+            return Counter({(state, reason): self._size(above, True) - self._size(listed, True)})
         size = self._size(branch, wide=False)
         more = self._size(branch, wide=True) - size
         return Counter({(state, reason): size, (BranchState.EXCLUDED, WIDE_ONLY): more})
@@ -155,7 +147,7 @@ class Tree:
         values = self._lattice[name] if wide and branch.run is None else self._space.knobs[name]
         places = range(len(values)) if branch.run is None else branch.run
         # A knob that activates others is estimated from up to 256 evenly spaced values.
-        spread = places[:: math.ceil(len(places) / 256)] if name in self._unlocking else places[:1]
+        spread = places[:: math.ceil(len(places) / 256)] if name in self._activating else places[:1]
         below = (Branch("", decided | {name: values[at]}, depth + 1) for at in spread)
         return sum(self._size(each, wide) for each in below) * len(places) // len(spread)
 
@@ -179,10 +171,8 @@ class Tree:
         spans: dict[str, Span | None] = {name: point(value) for name, value in known.items()}
         for name in self.order[branch.depth :]:
             if (rising := self._space.knobs[name].rising) and self._is_active(name, branch):
-                narrowed = branch.run if name == self.order[branch.depth] else None
-                spans[name] = (
-                    rising.span(narrowed[0], narrowed[-1]) if narrowed else rising.span(0, -1)
-                )
+                run = (branch.run if name == self.order[branch.depth] else None) or (0, -1)
+                spans[name] = rising.span(run[0], run[-1])
         return spans
 
     def _is_active(self, name: str, branch: Branch) -> bool | None:

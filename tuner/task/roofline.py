@@ -11,8 +11,7 @@ from tuner.core.config import Config, Shape
 from tuner.core.errors import InputError
 from tuner.space.bounds import Spans
 from tuner.space.expression import Expression, Scope, Undefined
-from tuner.space.space import QUICK, Space
-from tuner.space.walk import TooSparse
+from tuner.space.space import QUICK, Space, TooSparse
 from tuner.task.task import Task
 
 # A measured peak is one reading on a noisy machine, and the truth may be a little higher.

@@ -1,6 +1,7 @@
-"""Bans as TOML, and the temporary file in which a person edits them."""
+"""Ban files: writes and parses their TOML, and applies a person's edits to the field."""
 
 import json
+import logging
 import re
 import tomllib
 import uuid
@@ -10,7 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from fleet.control.bans.store import region_of
+from fleet.control.bans.store import BanStore, Conflict, region_of
 from fleet.core.text import date_text, printable
 from fleet.field.records import Ban, BanText
 from tuner.core.errors import InputError, suggestion
@@ -30,6 +31,10 @@ _REQUIRED = "where", "task", "reason"
 
 TEMPLATE = "# To add a ban, write a table like this one. `device` and `shape` may be left out.\n#\n"
 TEMPLATE += "# [[ban]]\n" + "".join(f"# {k} = {v}\n" for k, v in _EXAMPLES.items() if k != "id")
+_HEAD = "# Save and quit to apply. A ban that you delete is lifted.\n"
+FORMAT = 1
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -39,6 +44,10 @@ class ParsedBan:
     id: str | None
     text: BanText
     place: Callable[[str], str]
+
+
+Plan = list[tuple[ParsedBan, Ban | None]]
+"""Each ban to write, with the one that it replaces."""
 
 
 def to_toml(bans: Iterable[Ban]) -> str:
@@ -123,8 +132,33 @@ def parse_ban(table: dict[str, Any], place: Callable[[str], str]) -> ParsedBan:
     return ParsedBan(table.get("id"), text, place)
 
 
-FORMAT = 1
-_HEAD = "# Save and quit to apply. A ban that you delete is lifted.\n"
+def plan_changes(bans: list[ParsedBan], seen: list[Ban]) -> Plan:
+    """Matches each ban to an active one, by id or else by region, and drops the unchanged."""
+    by_id = {ban.id: ban for ban in seen if not ban.lifted}
+    by_region = {region_of(ban.text): ban for ban in by_id.values()}
+    plan = [
+        (ban, by_id.get(ban.id) if ban.id else by_region.get(region_of(ban.text))) for ban in bans
+    ]
+    return [(ban, old) for ban, old in plan if old is None or old.text != ban.text]
+
+
+def apply_changes(store: BanStore, plan: Plan, lifts: list[Ban]) -> list[tuple[str, Ban]]:
+    """Returns each ban that was written, with "Added", "Changed" or "Lifted"."""
+    done = []
+    for ban, old in plan:
+        try:
+            new = store.amend(old, ban.text) if old else store.add(ban.text, ban.id)
+            done.append(("Changed" if old else "Added", new))
+        except Conflict as conflict:
+            log.warning("Ban %s: %s, so yours goes in as a new ban.", old and old.id, conflict)
+            done.append(("Added", store.add_beside(ban.text)))
+    for gone in lifts:
+        try:
+            done.append(("Lifted", store.lift(gone)))
+        except Conflict as conflict:
+            message = "Ban %s: %s, so it stays. To lift it: fleet bans lift %s"
+            log.warning(message, gone.id, conflict, gone.id)
+    return done
 
 
 @dataclass(frozen=True)

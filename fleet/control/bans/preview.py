@@ -17,19 +17,18 @@ from tuner.core.backends import RECORDED
 from tuner.core.config import Config, Shape, label_of
 from tuner.core.errors import InputError, suggestion
 from tuner.space.expression import Expression, Undefined
-from tuner.space.space import QUICK, Space
-from tuner.space.walk import TooSparse
+from tuner.space.space import QUICK, Space, TooSparse
 from tuner.task.task import Task
 
 COUNTING_S = 1.0
 DRAWING_S = 0.5
 MAX_DRAWS = 5000
-MIN_HITS = 100
-PROBES = 200
+MIN_SAMPLE = 100
+TYPE_CHECKS = 200
 
 
 @dataclass(frozen=True)
-class Count:
+class Coverage:
     """A ban closes `closed` of `total` configs: of the whole space if `exact`, else of a sample."""
 
     closed: int
@@ -42,7 +41,7 @@ class Count:
 class Preview:
     """What a ban would close at each shape, and the winners that it would withdraw."""
 
-    counts: list[tuple[Shape, Count]]
+    counts: list[tuple[Shape, Coverage]]
     winners: list[WinnerView]
     warnings: list[str]
     recorded: bool
@@ -77,7 +76,7 @@ def preview_of(ban: ParsedBan, reader: FieldReader) -> Preview:
     # Backends often have the same space, and a config that they share is one config.
     spaces = [[task.space(b, shape) for b in backends or task.spec.kernel] for shape in shapes]
     counts = [
-        (shape, max((_count(space, where) for space in each), key=lambda c: c.closed))
+        (shape, max((_coverage(space, where) for space in each), key=lambda c: c.closed))
         for shape, each in zip(shapes, spaces, strict=True)
     ]
     if counts and all(count.exact and not count.closed for _, count in counts):
@@ -106,11 +105,8 @@ def sentences(text: BanText, preview: Preview, brief: bool = False) -> Iterator[
     if not preview.winners:
         yield INFO, "No winner is among them."
     if brief and preview.winners:
-        devices = dict.fromkeys(view.record.subject.device for view in preview.winners)
-        yield (
-            WARNING,
-            f"It withdraws {counted(len(preview.winners), 'winner')}, on {', '.join(devices)}.",
-        )
+        devices = ", ".join(dict.fromkeys(view.record.subject.device for view in preview.winners))
+        yield WARNING, f"It withdraws {counted(len(preview.winners), 'winner')}, on {devices}."
     for view in [] if brief else preview.winners:
         subject, config = view.record.subject, label_of(view.record.winner.config)
         where = f"at {label_of(subject.shape)} on {subject.device}"
@@ -123,23 +119,18 @@ def _check_device(ban: ParsedBan, reader: FieldReader) -> list[str]:
     known = {box.device for box in boxes} | {each.subject.device for each in reader.searches()}
     if device is None or device in known:
         return []
-    seen = f"The field has seen: {', '.join(sorted(known))}." if known else ""
-    by_lower = {name.lower(): name for name in known}
+    seen = f" The field has seen: {', '.join(sorted(known))}." if known else ""
     if parse_selector(device):
-        raise InputError(
-            f"{ban.place('device')}: {device!r} is not a detected model. {seen}".strip()
-        )
-    if same := by_lower.get(device.lower().strip()):
+        raise InputError(f"{ban.place('device')}: {device!r} is not a detected model.{seen}")
+    if same := {name.lower(): name for name in known}.get(device.lower().strip()):
         raise InputError(f"{ban.place('device')}: did you mean {same!r}?")
-    return [
-        f"No device {device!r} has been in this field, so the ban has no effect yet. {seen}".strip()
-    ]
+    return [f"No device {device!r} has been in this field, so the ban has no effect yet.{seen}"]
 
 
-def _count(space: Space, where: Expression) -> Count:
+def _coverage(space: Space, where: Expression) -> Coverage:
     """Counts the configs that the rule closes, in about 2 s at most for any space."""
     rng, rest = Random(0), allowed(space, [where.text])
-    for _ in range(PROBES):
+    for _ in range(TYPE_CHECKS):
         with suppress(KeyError, Undefined):
             if not isinstance(value := where(space.shape | space.draw(rng)), bool):
                 raise InputError(
@@ -157,15 +148,15 @@ def _count(space: Space, where: Expression) -> Count:
     with suppress(TooSparse):
         closed, whole = tally(space.walk(patience=QUICK), COUNTING_S)
         if whole:
-            return Count(sum(closed), len(closed), True, all(closed))
+            return Coverage(sum(closed), len(closed), True, all(closed))
     draws = (space.draw(rng) for _ in range(MAX_DRAWS))
     closed, _ = tally(filter(space.__contains__, draws), DRAWING_S)
-    if len(closed) < MIN_HITS:
+    if len(closed) < MIN_SAMPLE:
         closed, _ = tally(iter(lambda: space.find(rng, bool, draws=0), None), DRAWING_S)
     with suppress(TooSparse):
         if all(closed) and next(rest.walk(patience=QUICK), None) is None:
-            return Count(len(closed), len(closed), False, leaves_none=True)
-    return Count(sum(closed), len(closed), False, leaves_none=False)
+            return Coverage(len(closed), len(closed), False, leaves_none=True)
+    return Coverage(sum(closed), len(closed), False, leaves_none=False)
 
 
 def _closes(text: BanText, view: WinnerView, config: Config, task: Task) -> bool:

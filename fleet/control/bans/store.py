@@ -57,13 +57,15 @@ class BanStore:
         """Adds a ban without changing any other, even one of the same region."""
         return self._add_at(text, [], lambda now: now.text == text and not now.lifted)
 
-    def _add_at(self, text: BanText, first: list[str], may_replace: Callable[[Ban], bool]) -> Ban:
+    def _add_at(self, text: BanText, known: list[str], may_replace: Callable[[Ban], bool]) -> Ban:
+        """Stores the ban under the first id that is free or replaceable. `known` ids go first."""
+
         def if_free(now: Ban | None) -> BanText:
             if now and not may_replace(now):
                 raise Conflict
             return text
 
-        ids = chain(first, (digest_of(region_of(text), salt)[:ID_LENGTH] for salt in count()))
+        ids = chain(known, (digest_of(region_of(text), salt)[:ID_LENGTH] for salt in count()))
         while True:
             with suppress(Conflict):
                 return self._change(next(ids), if_free)
@@ -73,12 +75,12 @@ class BanStore:
 
         def merged(now: Ban | None) -> BanText:
             if now is None or now.lifted:
-                raise Conflict(f"{_who(now)} lifted it meanwhile")
+                raise Conflict(f"{_last_author(now)} lifted it meanwhile")
             before, theirs = asdict(seen.text), asdict(now.text)
             mine = {key: value for key, value in asdict(text).items() if value != before[key]}
             for key, value in mine.items():
                 if theirs[key] not in (before[key], value):
-                    raise Conflict(f"{_who(now)} changed its {key!r} meanwhile")
+                    raise Conflict(f"{_last_author(now)} changed its {key!r} meanwhile")
             return replace(now.text, **mine)
 
         return self._change(seen.id, merged)
@@ -90,7 +92,7 @@ class BanStore:
     def lift(self, seen: Ban) -> Ban:
         def if_unchanged(now: Ban | None) -> BanText:
             if now and not now.lifted and now.text != seen.text:
-                raise Conflict(f"{_who(now)} changed it meanwhile")
+                raise Conflict(f"{_last_author(now)} changed it meanwhile")
             return (now or seen).text
 
         return self._change(seen.id, if_unchanged, lifted=True)
@@ -112,5 +114,5 @@ class BanStore:
                 return ban
 
 
-def _who(ban: Ban | None) -> str:
+def _last_author(ban: Ban | None) -> str:
     return ban.changes[-1].author if ban else "someone"

@@ -57,7 +57,7 @@ class Submission:
     code: str = ""
     earlier: list[EarlierVersion] = field(default_factory=list)
 
-    def version_for(self, subject: "Subject") -> "Submission | None":
+    def version_for(self, subject: Subject) -> "Submission | None":
         """This submission at the search's version of the task. None if that version is outdated."""
         if self.kernels.get(subject.backend) == subject.kernel:
             return self

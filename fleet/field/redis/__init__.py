@@ -8,29 +8,20 @@ import time
 import uuid
 from collections.abc import Collection, Sequence
 from contextlib import suppress
+from functools import cache
 from itertools import compress
 from typing import Any
 
 from redis.exceptions import RedisError, ResponseError
 
 from fleet.core.errors import FieldError
+from fleet.field import base
 from fleet.field.address import Address
-from fleet.field.base import (
-    BOX,
-    LAYOUT,
-    LEASE_TTL_S,
-    LOST_BOX_KEPT_S,
-    WATCHED_KINDS,
-    Box,
-    Document,
-    Entry,
-    Holder,
-    Position,
-    Tick,
-)
+from fleet.field.base import LEASE_TTL_S, Box, Document, Entry, Field, Holder, Position, Tick
 from fleet.field.redis import scripts
 from fleet.field.redis.connection import connect, translating_errors
 from fleet.field.spool import SpoolWriter
+from tuner.core.errors import NEWER_FLEET
 from tuner.search.journal import Claim
 
 # Short, because an agent measures nothing while it waits for a hung server.
@@ -39,7 +30,7 @@ BULK_TIMEOUT_S = 120
 BULK_KINDS = "bundle", "release"
 
 
-class RedisField:
+class RedisField(Field):
     """A `Field` in Redis. `spool` keeps a local copy of each document that a person puts."""
 
     remote = True
@@ -51,23 +42,21 @@ class RedisField:
         self._prefix = f"{address.prefix}:"
         self._redis = connect(address, REPLY_TIMEOUT_S)
         self._bulk = connect(address, BULK_TIMEOUT_S)
-        self._scripts: dict[str, Any] = {}
+        self._registered = cache(self._redis.register_script)
         self.identity = uuid.uuid4().hex
         self.check_layout()
 
     def check_layout(self) -> None:
         """Checks the layout. The first client that may write gives a new field its identity."""
-        fresh = {f"{self._prefix}layout": LAYOUT, f"{self._prefix}identity": self.identity}
+        fresh = {f"{self._prefix}layout": base.LAYOUT, f"{self._prefix}identity": self.identity}
         with translating_errors(self.address):
             layout, identity = self._redis.mget(list(fresh))
             if layout is None:
                 with suppress(ResponseError):
                     self._redis.msetnx(fresh)
                 layout, identity = self._redis.mget(list(fresh))
-        if layout not in (None, str(LAYOUT).encode()):
-            raise FieldError(
-                f"the field at {self.name} was written by a newer Fleet. Upgrade this one."
-            )
+        if layout not in (None, str(base.LAYOUT).encode()):
+            raise FieldError(f"the field at {self.name} {NEWER_FLEET}")
         self.identity = identity.decode(errors="replace") if identity else self.identity
 
     def put(
@@ -79,9 +68,6 @@ class RedisField:
         if revision and self._spool and by is None:
             self._spool.keep(kind, Document(id, revision, body))
         return revision
-
-    def get(self, kind: str, id: str) -> Document | None:
-        return next(iter(self.documents(kind, [id])), None)
 
     def documents(self, kind: str, ids: Collection[str] | None = None) -> list[Document]:
         # Revisions are read first. If a body is then newer, a write over its revision just fails.
@@ -158,12 +144,12 @@ class RedisField:
         watched: Sequence[str] = (),
         ttl_s: float = LEASE_TTL_S,
     ) -> Tick:
-        who = holder.box, holder.agent, holder.lock_id, BOX + holder.box
+        who = holder.box, holder.agent, holder.lock_id, base.BOX + holder.box
         place = f"{position.slot} {position.group}" if position else ""
-        times_ms = round(1e3 * ttl_s), 1000 * LOST_BOX_KEPT_S
+        times_ms = round(1e3 * ttl_s), 1000 * base.LOST_BOX_KEPT_S
         answer = self._run(scripts.TICK, *who, presence, place, *times_ms, *watched)
         rival, renewed, now_ms, changes, hold, *counters = answer
-        counts = dict(zip(WATCHED_KINDS, (int(each or 0) for each in changes), strict=True))
+        counts = dict(zip(base.WATCHED_KINDS, (int(each or 0) for each in changes), strict=True))
         explorers = dict(zip(watched, map(_counts, counters), strict=True))
         return Tick(rival, bool(renewed), now_ms / 1e3, counts, hold, explorers)
 
@@ -227,10 +213,8 @@ class RedisField:
         return self._bulk if kind in BULK_KINDS else self._redis
 
     def _run(self, script: str, *arguments: str | bytes | int, client: Any = None) -> Any:
-        if script not in self._scripts:
-            self._scripts[script] = self._redis.register_script(script)
         with translating_errors(self.address):
-            return self._scripts[script]([self._prefix], arguments, client)
+            return self._registered(script)([self._prefix], arguments, client)
 
 
 def _counts(counters: bytes | None) -> dict[int, int]:

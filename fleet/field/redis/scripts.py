@@ -2,7 +2,7 @@
 
 Under the prefix:
 
-    layout                 the version of this list
+    layout                 the version of this layout
     identity               a random name for the field
     revisions              hash: kind -> at least its highest revision ever; every change raises it
     bodies:KIND            hash: id -> body
@@ -22,15 +22,17 @@ Under the prefix:
     queue:RESOURCE         hash: id -> its place, its deadline in ms and the ticket, with spaces
     queues                 set of the resources that have a queue
 
+Fleet 0.1.0 has this layout without `claimed:BOX` and `last_agents`, and may share a field. It
+neither writes nor removes them, so they only help to clean up: they may lack entries or have stale
+ones, and `agents` alone decides whether a lease or a claim is live.
+
 A full server refuses a script whose first write could take memory. Scripts that must run even then
 (to keep a lease, stop work or make room) begin with a write that takes none.
 """
 
 from fleet.field.base import WATCHED_KINDS
 
-_EVEN_IF_FULL = """
-redis.call('PERSIST', KEYS[1] .. 'layout')
-"""
+_EVEN_IF_FULL = "redis.call('PERSIST', KEYS[1] .. 'layout')"
 
 _CLOCK = """
 local prefix = KEYS[1]
@@ -39,9 +41,7 @@ local now = time[1] * 1000 + math.floor(time[2] / 1000)
 local function whole(number) return string.format('%.0f', number) end
 """
 
-_LEASES = (
-    _CLOCK
-    + """
+_LEASES = f"""{_CLOCK}
 local function count(position, by)
   local slot, group = string.match(position or '', '^(%d+) (.*)$')
   if not slot then return end
@@ -51,7 +51,7 @@ local function count(position, by)
 end
 local function vacate(box)
   count(redis.call('HGET', prefix .. 'spots', box), -1)
-  for _, hash in ipairs({'agents', 'seats', 'spots'}) do
+  for _, hash in ipairs({{'agents', 'seats', 'spots'}}) do
     redis.call('HDEL', prefix .. hash, box)
   end
   redis.call('ZREM', prefix .. 'deadlines', box)
@@ -78,11 +78,8 @@ local function before(set, moment)
 end
 for _, box in before('deadlines', now) do vacate(box) end
 """
-)
 
-_DOCUMENTS = (
-    _CLOCK
-    + """
+_DOCUMENTS = f"""{_CLOCK}
 local kind = ARGV[1]
 local order, bodies = prefix .. 'order:' .. kind, prefix .. 'bodies:' .. kind
 local function revision_of(id) return tonumber(redis.call('ZSCORE', order, id) or 0) end
@@ -96,17 +93,12 @@ local function store(id, revision, body)
   redis.call('ZADD', order, revision, id)
 end
 """
-)
 
 # ARGV: kind, id, body, the revision to replace (or empty), and optionally a box and its agent.
 # Returns the new revision, or 0.
-PUT = (
-    _DOCUMENTS
-    + """
+PUT = f"""{_DOCUMENTS}
 if kind == 'task' or kind == 'ban' or kind == 'deletion' or kind == 'box' then
-"""
-    + _EVEN_IF_FULL
-    + """
+  {_EVEN_IF_FULL}
 end
 local id, body, over, box, agent = unpack(ARGV, 2)
 if over ~= '' and tonumber(over) ~= revision_of(id) then return 0 end
@@ -116,12 +108,9 @@ local revision = raise(now)
 store(id, revision, body)
 return revision
 """
-)
 
 # ARGV: kind, then the id, revision and body of each document. Returns how many were stored.
-MERGE = (
-    _DOCUMENTS
-    + """
+MERGE = f"""{_DOCUMENTS}
 local stored = 0
 for at = 2, #ARGV, 3 do
   local id, revision, body = unpack(ARGV, at, at + 2)
@@ -133,16 +122,12 @@ for at = 2, #ARGV, 3 do
 end
 return stored
 """
-)
 
 # ARGV: kind, id.
-DROP = (
-    _DOCUMENTS
-    + """
+DROP = f"""{_DOCUMENTS}
 redis.call('HDEL', bodies, ARGV[2])
 if redis.call('ZREM', order, ARGV[2]) == 1 then raise(now) end
 """
-)
 
 # ARGV: search.
 DROP_TRIALS = """
@@ -174,9 +159,7 @@ return added
 """
 
 # ARGV: search, key, box, agent, cursor, room (empty for no bound). Returns a `Claim`.
-CLAIM = (
-    _LEASES
-    + """
+CLAIM = f"""{_LEASES}
 local search, key, box, agent = unpack(ARGV)
 local cursor, room, claims = tonumber(ARGV[5]), tonumber(ARGV[6]), prefix .. 'claims:' .. search
 if redis.call('HGET', prefix .. 'agents', box) ~= agent then return 'full' end
@@ -200,7 +183,6 @@ redis.call('HSET', claims, key, agent .. ' ' .. box)
 redis.call('SADD', prefix .. 'claimed:' .. box, search)
 return 'granted'
 """
-)
 
 # ARGV: search, box, agent.
 RELEASE = """
@@ -235,11 +217,7 @@ end
 """
 
 # ARGV: resource, id, ticket, lease in ms. Returns the first ticket.
-QUEUE = (
-    _EVEN_IF_FULL
-    + _CLOCK
-    + _QUEUES
-    + """
+QUEUE = f"""{_EVEN_IF_FULL} {_CLOCK} {_QUEUES}
 local resource, id, ticket, lease = unpack(ARGV)
 local key = prefix .. 'queue:' .. resource
 local first, last = sweep(resource)
@@ -249,7 +227,6 @@ redis.call('HSET', key, id, place .. ' ' .. whole(now + lease) .. ' ' .. body)
 redis.call('SADD', prefix .. 'queues', resource)
 return first or ticket
 """
-)
 
 # ARGV: resource, id.
 UNQUEUE = """
@@ -262,14 +239,8 @@ if redis.call('EXISTS', key) == 0 then redis.call('SREM', KEYS[1] .. 'queues', A
 # lost box is listed, and the watched groups. Returns the rival's presence, whether the lease was
 # the caller's already, the time in ms, the watched kinds' changes, the box's first ticket and each
 # group's counters. A missing value is nil.
-TICK = (
-    _EVEN_IF_FULL
-    + _LEASES
-    + _QUEUES
-    + f"""
+TICK = f"""{_EVEN_IF_FULL} {_LEASES} {_QUEUES}
 local changes = redis.call('HMGET', prefix .. 'revisions', {", ".join(map(repr, WATCHED_KINDS))})
-"""
-    + """
 local box, agent, lock, resource, presence, position, lease, kept = unpack(ARGV)
 local renewed = redis.call('HGET', prefix .. 'agents', box) == agent
 local held_lock, rival = renewed and lock or redis.call('HGET', prefix .. 'seats', box), false
@@ -293,20 +264,16 @@ else
   redis.call('ZADD', prefix .. 'deadlines', whole(now + lease), box)
   redis.call('ZADD', prefix .. 'heard', whole(now), box)
 end
-local answer = {rival, renewed, now, changes, (sweep(resource))}
+local answer = {{rival, renewed, now, changes, (sweep(resource))}}
 for at = 9, #ARGV do answer[at - 3] = redis.call('GET', prefix .. 'crowd:' .. ARGV[at]) end
 return answer
 """
-)
 
 # ARGV: box, agent.
-LEAVE = (
-    _LEASES
-    + """
+LEAVE = f"""{_LEASES}
 local holder = redis.call('HGET', prefix .. 'agents', ARGV[1])
 if (holder or redis.call('HGET', prefix .. 'last_agents', ARGV[1])) == ARGV[2] then
   vacate(ARGV[1])
   forget(ARGV[1])
 end
 """
-)

@@ -11,6 +11,7 @@ from tests.recordings import BEST, KNOBS, LEGAL, cache, entries, t4, write
 from tests.support import DOUBLE, write_task
 from tuner.core.errors import InputError
 from tuner.interop.formats.t1 import draft_of_t1, values_in
+from tuner.task.files import MAX_BYTES
 
 MENUS = "\n".join(f"{name} = {values}" for name, values in KNOBS.items())
 SAVES = {
@@ -184,3 +185,11 @@ def test_a_damaged_t1_file_is_a_task_or_an_error_that_names_it():
                 refused += 1
                 assert str(error).startswith("a.json")
     assert 100 < refused < 1400
+
+
+def test_a_t1_kernel_that_cannot_be_read_is_refused(tmp_path):
+    with (tmp_path / "huge.c").open("wb") as file:
+        file.truncate(MAX_BYTES + 1)
+    for name, why in ("huge.c", "is over"), ("n" * 300 + ".c", "cannot be read"):
+        with pytest.raises(InputError, match=why):
+            draft_of_t1(t1(KernelFile=name), str(tmp_path / "a.json"))

@@ -12,6 +12,7 @@ from fleet.control.reader import FieldReader
 from fleet.control.releases import releases
 from fleet.field import open_field
 from fleet.field.address import joined
+from fleet.field.base import Holder
 from fleet.field.codec import decode, fetch_all
 from fleet.field.dump import restore
 from fleet.field.records import Ban, BanChange, BanText
@@ -32,6 +33,36 @@ def test_an_embedded_field_of_format_1_opens_whole(caplog):
     # Or every cached result would silently become a miss.
     assert stored.kernel_digest("c") == task.submission.kernels["c"]
     assert not caplog.text
+
+
+def test_a_tick_reports_the_changes_that_an_older_fleet_makes_to_the_same_file():
+    holder = Holder("box", "agent", "lock")
+    with closing(sqlite3.connect(home_folder() / "field.sqlite", isolation_level=None)) as older:
+        older.executescript(Path(__file__).with_name("format-1.sql").read_text())
+        with closing(open_field(None)) as field:
+            (highest,) = field.revisions("task").values()
+            seen = [field.tick(holder, b"").changes["task"]]
+            for statement in (
+                "REPLACE INTO documents VALUES ('task', 'other', 1, x'')",
+                "REPLACE INTO documents VALUES ('task', 'other', 2, x'')",
+                "DELETE FROM documents WHERE kind = 'task'",
+            ):
+                older.execute(statement)
+                seen.append(field.tick(holder, b"").changes["task"])
+    assert seen == sorted(set(seen)) and seen[-1] >= highest
+
+
+def test_leases_and_claims_work_without_the_keys_that_an_older_fleet_does_not_write(server):
+    older, newer = Holder("a", "older", "lock-a"), Holder("b", "newer", "lock-b")
+    with closing(open_field(server.url)) as field:
+        for holder in older, newer:
+            field.tick(holder, b"", ttl_s=3600)
+        assert field.claim("s", "x", older, 0, None) == "granted"
+        assert server.client.delete("fleet:claimed:a", "fleet:last_agents") == 2
+        assert field.claim("s", "x", newer, 0, None) == "taken"
+        field.leave(older)
+        assert field.claim("s", "x", newer, 0, None) == "granted"
+        assert len(field.boxes()) == 1
 
 
 def test_a_ban_of_format_1_opens_whole():

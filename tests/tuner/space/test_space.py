@@ -7,7 +7,7 @@ import pytest
 from tests.tuner.strategies.driver import space_of
 from tuner.core.config import key_of
 from tuner.core.errors import InputError
-from tuner.space import walk as walk_module
+from tuner.space import space as module
 from tuner.space.listed import ListedSpace
 from tuner.space.space import Region
 from tuner.space.values import Steps
@@ -36,7 +36,7 @@ def test_a_space_of_10_to_the_12_is_never_enumerated():
 
 
 def test_rules_that_no_walk_can_meet_are_named(monkeypatch):
-    monkeypatch.setattr(walk_module, "MAX_DEAD_ENDS", 1000)
+    monkeypatch.setattr(module, "MAX_DEAD_ENDS", 1000)
     knobs = {f"K{i}": list(range(10)) for i in range(12)}
     with pytest.raises(InputError, match="refuse 1,000 choices in a row"):
         next(space_of(knobs, f"({' + '.join(knobs)}) % 7 == 9").walk())
@@ -58,7 +58,7 @@ def test_samples_are_uniform_over_the_legal_configs():
 
 @pytest.mark.parametrize("seed", range(300))
 def test_bounds_and_conditions_lose_no_config(seed, monkeypatch):
-    monkeypatch.setattr(walk_module, "SHORT_RUN", 2)
+    monkeypatch.setattr(module, "SHORT_RUN", 2)
     rng = Random(seed)
     pool = rng.choice([[-3, -1, 0, 1, 2, 5, 0.5, 7], [1, 2, 2.5, 4, 5, 7]])
     knobs = {name: sorted(rng.sample(pool, rng.randint(2, 5))) for name in rng.sample("ABCD", 4)}
@@ -99,7 +99,7 @@ def test_bounds_and_conditions_lose_no_config(seed, monkeypatch):
     "rule", ["{sum} >= 115", "{sum} == 100", "{product} == 2 ** 36", "9e11 < {product} or K0 < 0"]
 )
 def test_a_rule_over_all_the_knobs_is_met_in_few_steps(rule, monkeypatch):
-    monkeypatch.setattr(walk_module, "MAX_DEAD_ENDS", 2000)
+    monkeypatch.setattr(module, "MAX_DEAD_ENDS", 2000)
     knobs = {f"K{i}": [1, 2, 4, 8] if "**" in rule else range(1, 11) for i in range(12)}
     space = space_of(knobs, rule.format(sum=" + ".join(knobs), product=" * ".join(knobs)))
     assert next(space.walk()) in space and next(space.walk(Random(0))) in space
@@ -117,14 +117,14 @@ def test_a_rule_over_all_the_knobs_is_met_in_few_steps(rule, monkeypatch):
     ],
 )
 def test_usual_rules_over_long_ranges_are_met_in_few_steps(rule, monkeypatch):
-    monkeypatch.setattr(walk_module, "MAX_DEAD_ENDS", 4000)
+    monkeypatch.setattr(module, "MAX_DEAD_ENDS", 4000)
     space = space_of(dict.fromkeys("ABC", Steps(1, 10000, 1)), rule)
     assert space.count_up_to(20) == 20
     assert all(Region(space, bool).sample(Random(seed)) in space for seed in range(10))
 
 
 def test_divisors_are_found_in_a_long_range(monkeypatch):
-    monkeypatch.setattr(walk_module, "MAX_DEAD_ENDS", 20_000)
+    monkeypatch.setattr(module, "MAX_DEAD_ENDS", 20_000)
     space = space_of({"B": Steps(2, 10**9, 1)}, "N % B == 0", shape={"N": 1009 * 1013})
     assert [config["B"] for config in space.walk()] == [1009, 1013, 1009 * 1013]
 

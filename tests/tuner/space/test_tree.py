@@ -48,6 +48,13 @@ def brute_force(space):
     return {tuple(config.items()): config for config in map(space.fitted, every)}
 
 
+def leaves(tree, branch):
+    if branch.state is BranchState.OPEN and branch.depth == len(tree.order):
+        yield branch.decided
+    for child in tree.children(branch):
+        yield from leaves(tree, child)
+
+
 def totals(tally):
     return sum((Counter({state: count}) for (state, _), count in tally.items()), Counter())
 
@@ -59,7 +66,7 @@ def test_the_leaves_are_the_legal_set_and_the_counts_add_up():
         space, wide = random_spaces(Random(seed))
         every, tree = brute_force(space), Tree(space, wide.knobs)
         legal = sorted(key_of(config) for config in every.values() if config in space)
-        assert sorted(map(key_of, tree.leaves())) == legal, seed
+        assert sorted(map(key_of, leaves(tree, tree.root))) == legal, seed
         counts = [len(legal), len(every) - len(legal), len(brute_force(wide)) - len(every), 0]
         found = totals(tree.tally(tree.root))
         assert [found[state] for state in BranchState] == counts, seed

@@ -1,11 +1,15 @@
-"""A task file for a person to finish.
+"""A task file for a person to finish, and the source files that go with it.
 
 tomlkit is imported only to write one, because every reader of recordings imports this module.
 """
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
+
+from tuner.core.errors import InputError
+from tuner.task.files import MAX_BYTES, is_inside, source_closure
 
 SCHEMA_FILE = "task.schema.json"
 
@@ -54,6 +58,26 @@ class Draft:
             array.add_line(inline(each), indent="  ", comment=_one_line(remark) or None)
         array.add_line(indent="")
         return array
+
+
+def read_source(
+    folder: Path, source: str, may_be_missing: bool = False
+) -> tuple[dict[str, bytes], list[str]]:
+    """A source file with the local headers that it includes, and the names of the other headers."""
+
+    def read(path: str) -> bytes | None:
+        file = folder / path
+        if (may_be_missing or path != source) and not (is_inside(path) and file.is_file()):
+            return None
+        if file.stat().st_size > MAX_BYTES:
+            raise InputError(f"{file}: is over {MAX_BYTES >> 20} MiB. Name a kernel's source.")
+        return file.read_bytes()
+
+    try:
+        closure = source_closure(source, [], read)
+        return {path: read(path) or b"" for path in closure.paths}, closure.system_headers
+    except OSError as error:
+        raise InputError(f"{error.filename}: cannot be read: {error.strerror}.") from None
 
 
 def inline(value: Any) -> Any:

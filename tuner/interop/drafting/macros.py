@@ -13,7 +13,7 @@ from tuner.interop.drafting.signature import QUALIFIERS, is_type
 from tuner.task.tokens import Tokens, Unit, closing, names_in, split, token_at
 
 _STATEMENTS = {"return", "else", "case", "goto", "do", "sizeof", "new", "delete", "throw"}
-_WORDS = {
+_KEYWORDS = {
     *_STATEMENTS,
     *QUALIFIERS,
     *("if", "for", "while", "switch", "default", "break", "continue", "true", "false", "defined"),
@@ -29,7 +29,7 @@ _RESERVED = re.compile(
     r"|M_(PI|E|LN|LOG|SQRT|\d)\w*|U?(INT|LONG|CHAR|SHRT)\d*_(MAX|MIN)"
 )
 _PRAGMAS = {"unroll", "unroll_count", "vectorize_width", "simdlen", "num_threads", "collapse"}
-_FEW = re.compile(r"unroll|vec|width|lane|simd|per_|tile_size|^[a-z]{1,2}$", re.I)
+_SMALL_KNOB = re.compile(r"unroll|vec|width|lane|simd|per_|tile_size|^[a-z]{1,2}$", re.I)
 _SWITCH = re.compile(r"^(use|with|do|enable)_", re.I)
 _THREADS = re.compile(r"block|thread|local|group", re.I)
 
@@ -49,9 +49,8 @@ def knobs_of(unit: Unit, system_headers: Sequence[str], on_gpu: bool) -> list[Ma
     texts = [unit.code, *_directive_texts(unit)]
     for define in unit.defines:
         texts.append(["0" if t in (define.parameters or ()) else t for t in define.body])
-    known = (
-        defined | _WORDS | _system_names(system_headers) | {n for t in texts for n in _declared(t)}
-    )
+    declared = {name for text in texts for name in _declared(text)}
+    known = defined | declared | _KEYWORDS | _system_names(system_headers)
     used = dict.fromkeys(name for text in texts for name in _used(text))
     return [
         Macro(name, _values(name, defaults.get(name), unit, on_gpu), defaults.get(name))
@@ -64,11 +63,12 @@ def knobs_of(unit: Unit, system_headers: Sequence[str], on_gpu: bool) -> list[Ma
 def switches_of(unit: Unit) -> list[str]:
     """The macros that are only tested for being defined. They cannot be knobs, which always are."""
     defined = {each.name for each in unit.defines}
-    asked = [name for each in unit.directives for name in _asked(each)]
-    return [n for n in dict.fromkeys(asked) if n not in defined and not _RESERVED.fullmatch(n)]
+    tested = [name for each in unit.directives for name in _ifdef_names(each)]
+    return [n for n in dict.fromkeys(tested) if n not in defined and not _RESERVED.fullmatch(n)]
 
 
-def _asked(directive: Tokens) -> list[str]:
+def _ifdef_names(directive: Tokens) -> list[str]:
+    """The names that `#ifdef`, `#ifndef` or `defined` tests."""
     if directive[0] in ("ifdef", "ifndef"):
         return list(directive[1:2])
     words = [each for each in directive if each != "("]
@@ -79,7 +79,7 @@ def _defaults(unit: Unit) -> dict[str, Value]:
     defaults: dict[str, Value] = {}
     for guard, following in zip(unit.directives, unit.directives[1:], strict=False):
         negated = guard[0] == "ifndef" or "!" in guard
-        if negated and following[0] == "define" and list(following[1:2]) == _asked(guard):
+        if negated and following[0] == "define" and list(following[1:2]) == _ifdef_names(guard):
             match [token for token in following[2:] if token not in "()"]:
                 case [number] if number.isdecimal() and len(number) < 10:
                     defaults[following[1]] = int(number)
@@ -89,7 +89,7 @@ def _defaults(unit: Unit) -> dict[str, Value]:
 def _directive_texts(unit: Unit) -> Iterator[Tokens]:
     for directive in unit.directives:
         if directive[0] in ("if", "elif"):
-            yield [token for token in directive[1:] if token not in _asked(directive)]
+            yield [token for token in directive[1:] if token not in _ifdef_names(directive)]
         elif directive[0] == "pragma":
             words = [token for token in directive if token != "("]
             yield from (words[at + 1 : at + 2] for at, w in enumerate(words) if w in _PRAGMAS)
@@ -183,21 +183,19 @@ def _values(name: str, default: Value | None, unit: Unit, on_gpu: bool) -> list[
         return ["float", "double"]
     own = {default} if isinstance(default, int) else set()
     if around and all(after in ("==", "!=") and n.isdecimal() for _, after, n in around):
-        return sorted({0, *own, *(int(number) for *_, number in around)} | {1})
+        return sorted({0, 1, *own, *(int(number) for *_, number in around)})
     tested = around and all(
         before in ("if", "elif", "!", "&&", "||") or after in ("?", "&&", "||")
         for before, after, _ in around
     )
-    asked = any(
-        list(unit.code[at : at + 4]) == ["if", "(", name, ")"] for at in range(len(unit.code))
-    )
-    if (tested or asked or _SWITCH.search(name)) and own <= {0, 1}:
+    in_if = f" if ( {name} ) " in f" {' '.join(unit.code)} "
+    if (tested or in_if or _SWITCH.search(name)) and own <= {0, 1}:
         return [0, 1]
     if isinstance(default, int):
         return sorted({default // 2 or default, default, 2 * default or 1, 4 * default})
     if on_gpu and is_block(name):
         return [1, 2, 4] if re.search("_[yz]$", name, re.I) else [32, 64, 128, 256]
-    return [1, 2, 4, 8] if _FEW.search(name) else [8, 16, 32, 64, 128]
+    return [1, 2, 4, 8] if _SMALL_KNOB.search(name) else [8, 16, 32, 64, 128]
 
 
 def is_block(name: str) -> bool:

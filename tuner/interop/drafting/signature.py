@@ -1,19 +1,11 @@
-"""A kernel's entry point, its parameters, and how its body uses each array."""
+"""Finds a kernel's entry point, its parameters, and how its body uses each array."""
 
 import re
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from tuner.core.errors import InputError, suggestion
-from tuner.task.tokens import (
-    Tokens,
-    Unit,
-    closing,
-    names_in,
-    split,
-    subscripts,
-    token_at,
-)
+from tuner.task.tokens import Tokens, Unit, closing, names_in, split, subscripts, token_at
 
 _KERNEL_MARKS = {"__global__", "__kernel", "kernel"}
 _ATTRIBUTES = {"__attribute__", "__launch_bounds__", "__declspec", "alignas", "__align__"}
@@ -117,9 +109,8 @@ def _functions(code: Tokens) -> Iterator[_Function]:
             if "(" in head and "=" not in head[: head.index("(")]:
                 opening, end = head.index("("), closing(code, at)
                 parameters = head[opening + 1 : closing(head, opening)]
-                yield _Function(
-                    token_at(head, opening - 1), head[:opening], parameters, code[at:end]
-                )
+                name = token_at(head, opening - 1)
+                yield _Function(name, head[:opening], parameters, code[at:end])
                 at = end
             elif head[:1] not in (["extern"], ["namespace"]):
                 at = closing(code, at)
@@ -142,19 +133,10 @@ def _without_attributes(tokens: Tokens) -> list[str]:
 def _expanded(tokens: Tokens, aliases: dict[str, Tokens]) -> list[str]:
     """Expands aliases. A macro for a plain number stays, because it may be a knob's default."""
     words = list(tokens)
+    aliases = {name: body for name, body in aliases.items() if not "".join(body).isdecimal()}
     for _ in range(MAX_ALIASES):
-        words = [
-            part
-            for word in words[:MAX_WORDS]
-            for part in (
-                aliases[word] if word in aliases and not _is_number(aliases[word]) else [word]
-            )
-        ]
+        words = [part for word in words[:MAX_WORDS] for part in aliases.get(word, [word])]
     return words
-
-
-def _is_number(body: Tokens) -> bool:
-    return len(body) == 1 and body[0].isdecimal()
 
 
 def _aliases(unit: Unit) -> dict[str, Tokens]:
@@ -212,7 +194,7 @@ def _vector(word: str) -> tuple[str, int]:
 _UPDATES = {"+=", "-=", "*=", "/=", "%=", "&=", "|=", "^=", "<<=", ">>=", "++", "--"}
 
 
-def role_shown(parameter: Parameter, body: Tokens) -> str | None:
+def role_of(parameter: Parameter, body: Tokens) -> str | None:
     """The role that the body shows. None if the array is unused, or passed on and not written."""
     if parameter.is_constant:
         return "in"
@@ -225,7 +207,7 @@ def role_shown(parameter: Parameter, body: Tokens) -> str | None:
 def roles_of(entry: Signature) -> dict[str, str]:
     """Each array's role. An unclear one is an output if others are const, or none is an output."""
     arrays = [each for each in entry.parameters if each.is_array]
-    roles = {each.name: role_shown(each, entry.body) for each in arrays}
+    roles = {each.name: role_of(each, entry.body) for each in arrays}
     for name in [name for name, role in roles.items() if role is None]:
         has_output = any(role in ("out", "inout") for role in roles.values())
         roles[name] = "out" if any(a.is_constant for a in arrays) or not has_output else "in"
@@ -248,7 +230,7 @@ def _uses(name: str, body: Tokens) -> Iterator[str]:
             yield "update" if updated else "read"
 
 
-def extents_shown(parameter: Parameter, body: Tokens, sizes: Collection[str]) -> list[str] | None:
+def extents_of(parameter: Parameter, body: Tokens, sizes: Collection[str]) -> list[str] | None:
     """The array's extents in terms of `sizes`, if each subscript is like `a[i * n + j]`."""
     declared = parameter.dimensions
     if declared and all(d and all(t in sizes or not t.isidentifier() for t in d) for d in declared):

@@ -9,17 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from tuner.core.errors import InputError
-from tuner.interop.drafting.draft import Draft
+from tuner.interop.drafting.draft import Draft, read_source
 from tuner.interop.drafting.macros import Macro, is_block, knobs_of, switches_of
-from tuner.interop.drafting.signature import (
-    Parameter,
-    Signature,
-    entry_of,
-    extents_shown,
-    role_shown,
-    roles_of,
-)
-from tuner.task.files import MAX_BYTES, is_inside, source_closure
+from tuner.interop.drafting.signature import Signature, entry_of, extents_of, role_of, roles_of
 from tuner.task.tokens import Unit, unit_of
 
 BACKENDS = {".c": "c", ".cu": "cuda", ".cl": "opencl", ".hip": "hip"}
@@ -50,21 +42,8 @@ class KernelFile:
 def read_kernel(file: Path, entry: str | None) -> KernelFile:
     if (backend := BACKENDS.get(file.suffix.lower())) is None:
         raise InputError(f"{file}: its name should end in one of {', '.join(BACKENDS)}.")
-
-    def read(path: str) -> bytes | None:
-        place = file.parent / path
-        if path != file.name and not (is_inside(path) and place.is_file()):
-            return None
-        if place.stat().st_size > MAX_BYTES:
-            raise InputError(f"{place}: is over {MAX_BYTES >> 20} MiB. Name a kernel's source.")
-        return place.read_bytes()
-
-    try:
-        closure = source_closure(file.name, [], read)
-        files = {path: read(path) or b"" for path in closure.paths}
-    except OSError as error:
-        raise InputError(f"{error.filename}: cannot be read: {error.strerror}.") from None
-    return kernel_of(file.name, backend, files, closure.system_headers, entry, str(file))
+    files, system_headers = read_source(file.parent, file.name)
+    return kernel_of(file.name, backend, files, system_headers, entry, str(file))
 
 
 def kernel_of(
@@ -84,12 +63,8 @@ def kernel_of(
     return KernelFile(path, backend, files, system_headers, unit, found)
 
 
-def argument_name(parameter: Parameter) -> str:
-    """The parameter's name, changed if it is a Python keyword, which a reference could not use."""
-    return _python_name(parameter.name)
-
-
 def _python_name(name: str) -> str:
+    """The name, changed if it is a Python keyword, which a reference could not use."""
     return f"{name}_" if keyword.iskeyword(name) else name
 
 
@@ -154,28 +129,22 @@ def _arguments(
 ) -> list[dict[str, Any]]:
     args, roles, doubtful = [], roles_of(entry), []
     for parameter in entry.parameters:
-        arg: dict[str, Any] = {"name": argument_name(parameter)}
+        arg: dict[str, Any] = {"name": _python_name(parameter.name)}
+        kind = parameter.type or "float32"
         doubts = [f"its type, which is spelt '{parameter.spelt}'"] if parameter.type is None else []
         if parameter.is_array:
-            extents = extents_shown(parameter, entry.body, sizes)
+            extents = extents_of(parameter, entry.body, sizes)
             doubts += ["its shape"] if extents is None else []
-            doubts += ["its role"] if role_shown(parameter, entry.body) is None else []
+            doubts += ["its role"] if role_of(parameter, entry.body) is None else []
             shape = [
                 re.sub(r"\w+", lambda word: sizes.get(word[0], word[0]), extent)
                 for extent in extents or variables
             ]
             shape += [str(parameter.lanes)] if parameter.lanes > 1 else []
-            arg |= {
-                "role": roles[parameter.name],
-                "type": parameter.type or "float32",
-                "shape": shape,
-            }
+            arg |= {"role": roles[parameter.name], "type": kind, "shape": shape}
         else:
             doubts += ["its value"] if parameter.name not in sizes else []
-            arg |= {
-                "type": parameter.type or "float32",
-                "value": sizes.get(parameter.name, FLOAT_VALUE),
-            }
+            arg |= {"type": kind, "value": sizes.get(parameter.name, FLOAT_VALUE)}
         if doubts:
             draft.remarks[f"args.{arg['name']}"] = f"check {' and '.join(doubts)}"
             doubtful.append(arg["name"])
@@ -192,18 +161,18 @@ def _launch(
 ) -> dict[str, list[str]]:
     """A grid and block that give one thread to each value of the first output."""
     code = " ".join(kernel.unit.code)
-    planar = re.search(r"(block|thread)Idx \. y|get_(global|local|group)_id \( 1", code)
+    two_axes = re.search(r"(block|thread)Idx \. y|get_(global|local|group)_id \( 1", code)
     shape = next((arg["shape"] for arg in args if "out" in arg.get("role", "")), ["1"])
-    extents = [shape[-1], " * ".join(shape[:-1]) or "1"] if planar else [" * ".join(shape)]
+    extents = [shape[-1], " * ".join(shape[:-1]) or "1"] if two_axes else [" * ".join(shape)]
     named = sorted((k.name for k in knobs if is_block(k.name)), key=str.lower)
     if required := re.search(r"reqd_work_group_size \( (\w+) , (\w+) ,", code):
         named = list(required.groups())
     if not named:  # The block size can be tuned even if the source never names it.
-        named = ["BLOCK_X", "BLOCK_Y"] if planar else ["BLOCK"]
-        values = [8, 16, 32] if planar else [64, 128, BLOCK, 512]
+        named = ["BLOCK_X", "BLOCK_Y"] if two_axes else ["BLOCK"]
+        values = [8, 16, 32] if two_axes else [64, 128, BLOCK, 512]
         named = [f"{name}_" if name in kernel.unit.code else name for name in named]
         draft.keys["knobs"] |= dict.fromkeys(named, values)
-        draft.keys["baseline"] |= dict.fromkeys(named, 16 if planar else BLOCK)
+        draft.keys["baseline"] |= dict.fromkeys(named, 16 if two_axes else BLOCK)
     block = [*named, "1"][: len(extents)]
     draft.left.append("Check grid and block: they give one thread to each value of the output.")
     grid = [f"ceil({extent} / {threads})" for extent, threads in zip(extents, block, strict=True)]

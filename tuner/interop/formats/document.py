@@ -7,7 +7,7 @@ import os
 import zlib
 from collections import deque
 from collections.abc import Collection, Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from difflib import get_close_matches
 from functools import partial
 from pathlib import Path
@@ -89,8 +89,16 @@ _KINDS: dict[type, str] = {dict: "an object", list: "a list", str: "text"}
 TYPO_SIMILARITY = 0.88
 
 
-class FormatError(Exception):
-    """A mistake in a file. The caller adds its place, and raises an `InputError`."""
+class FormatError(InputError):
+    """A mistake in a file. Each `located` block around it adds a part of its place."""
+
+
+@contextmanager
+def located(place: str) -> Iterator[None]:
+    try:
+        yield
+    except FormatError as error:
+        raise FormatError(f"{place}: {error}") from None
 
 
 def member(holder: Any, key: str, kind: type, default: Any = ...) -> Any:

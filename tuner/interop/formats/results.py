@@ -11,9 +11,16 @@ from pathlib import Path
 from typing import Any
 
 from tuner.core.config import Config, Shape, Value, key_of
-from tuner.core.errors import InputError, suggestion
+from tuner.core.errors import suggestion
 from tuner.core.trial import Rejection, Status
-from tuner.interop.formats.document import FormatError, member, parse, read_text, refuse_typos
+from tuner.interop.formats.document import (
+    FormatError,
+    located,
+    member,
+    parse,
+    read_text,
+    refuse_typos,
+)
 from tuner.interop.formats.t1 import axis_name, is_t1
 
 
@@ -96,7 +103,7 @@ def read_recording(path: str) -> Recording:
 
 
 def recording_of(text: str, document: Any, whole: bool, path: str) -> Recording:
-    try:
+    with located(path):
         if is_t1(document):
             raise FormatError("is a T1 file, which has a space and no times. Name its T4 results.")
         refuse_typos(document, _HEAD_KEYS)
@@ -114,8 +121,6 @@ def recording_of(text: str, document: Any, whole: bool, path: str) -> Recording:
         size = document.get("problem_size") or []
         sizes = map(_value, size if isinstance(size, list) else [size])
         problem_size = [_value(int(s)) if isinstance(s, float) and not s % 1 else s for s in sizes]
-    except FormatError as error:
-        raise InputError(f"{path}: {error}") from None
     if not whole:
         log.warning("%s breaks off. Using its %d whole records.", path, len(measurements))
     if quoted := [name for name, values in knobs.items() if all(map(_is_quoted_number, values))]:
@@ -125,7 +130,7 @@ def recording_of(text: str, document: Any, whole: bool, path: str) -> Recording:
             path,
             ", ".join(quoted),
         )
-    own = _own_winner(document)
+    own = _exported_winner(document)
     device = str(document.get("device_name") or own.get("device") or "").strip()
     return Recording(
         path=path,
@@ -140,7 +145,7 @@ def recording_of(text: str, document: Any, whole: bool, path: str) -> Recording:
     )
 
 
-def _own_winner(document: Mapping[str, Any]) -> Mapping[str, Any]:
+def _exported_winner(document: Mapping[str, Any]) -> Mapping[str, Any]:
     """The task, device and shape that a file exported by Fleet names."""
     head = document.get("metadata", document)
     winner = head.get("winner") if isinstance(head, dict) else None
@@ -159,21 +164,19 @@ def _kernel_tuner(document: Mapping[str, Any]) -> tuple[dict[str, list[Value]], 
     declared = {name: list(map(_value, member(lists, name, list))) for name in lists}
     objective = document.get("objective")
     measurements = []
-    forms: set[tuple[str, ...]] = set()
+    checked_keys: set[tuple[str, ...]] = set()
     for key, entry in member(document, "cache", dict).items():
-        try:
+        with located(f"cache[{key!r}]"):
             if member(entry, NOT_TRIED, object, False):
                 continue
-            if tuple(entry) not in forms:  # Thousands of entries share a few sets of keys.
-                forms.add(tuple(entry))
+            if tuple(entry) not in checked_keys:  # Thousands of entries share a few sets of keys.
+                checked_keys.add(tuple(entry))
                 refuse_typos(entry, [*declared, *_ENTRY_KEYS])
             config = {name: _value(member(entry, name, object)) for name in declared}
             failure = entry.get("__error__") or entry.get(str(objective))
             time = failure if isinstance(failure, str) else member(entry, "time", object)
             rungs = (entry.get(f"{rung}_time") for rung in ("compile", "verification", "benchmark"))
             measurements.append(_measurement(config, time, entry.get("times"), 1.0, *rungs))
-        except FormatError as error:
-            raise FormatError(f"cache[{key!r}]: {error}") from None
     return declared, measurements
 
 
@@ -183,7 +186,7 @@ def _t4(document: Mapping[str, Any]) -> list[Measurement]:
     file_ms = _unit_ms(isinstance(metadata, dict) and metadata.get("timeunit"), 1.0)
     measurements = []
     for index, result in enumerate(member(document, "results", list)):
-        try:
+        with located(f"results[{index}]"):
             refuse_typos(result, _RESULT_KEYS, ["timestamp"])
             config = {k: _value(v) for k, v in member(result, "configuration", dict).items()}
             time = str(result.get("invalidity") or "correct")
@@ -199,8 +202,6 @@ def _t4(document: Mapping[str, Any]) -> list[Measurement]:
             build = times.get("compilation", times.get("compilation_time"))
             runs, check = times.get("runtimes"), times.get("validation")
             measurements.append(_measurement(config, time, runs, file_ms, build, check, None))
-        except FormatError as error:
-            raise FormatError(f"results[{index}]: {error}") from None
     return measurements
 
 

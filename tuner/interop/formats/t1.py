@@ -4,18 +4,16 @@ import ast
 import posixpath
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from tuner.core.config import Config, Value, digest_of, label_of
 from tuner.core.errors import InputError, suggestion
-from tuner.interop.drafting.draft import Draft
-from tuner.interop.formats.document import FormatError, member, refuse_typos
+from tuner.interop.drafting.draft import Draft, read_source
+from tuner.interop.formats.document import FormatError, located, member, refuse_typos
 from tuner.space.expression import MAX_CHARACTERS, Expression, Scope
-from tuner.task.files import is_inside, source_closure
+from tuner.task.files import is_inside
 from tuner.task.spec import BY_BASELINE
 
 SPACE, KERNEL = "ConfigurationSpace", "KernelSpecification"
@@ -27,26 +25,12 @@ _TYPES = {
 }
 _KERNEL_KEYS = (
     *("Language", "KernelName", "KernelFile", "CompilerOptions", "SharedMemory", "Arguments"),
-    *(
-        "ProblemSize",
-        "LocalSize",
-        "GlobalSize",
-        "GlobalSizeType",
-        "GridDivX",
-        "GridDivY",
-        "GridDivZ",
-    ),
+    *("ProblemSize", "LocalSize", "GlobalSize", "GlobalSizeType"),
+    *("GridDivX", "GridDivY", "GridDivZ"),
 )
-_ARGUMENT_KEYS = (
-    "Name",
-    "Type",
-    "MemoryType",
-    "AccessType",
-    "FillType",
-    "FillValue",
-    "Size",
-    "Output",
-)
+_FILL_KEYS = "FillType", "FillValue"
+_ARGUMENT_KEYS = "Name", "Type", "MemoryType", "AccessType", "Size", "Output", *_FILL_KEYS
+MAX_STEPS = 100_000
 
 
 @dataclass(frozen=True)
@@ -84,17 +68,17 @@ def is_t1(document: Any) -> bool:
 
 def draft_of_t1(document: dict[str, Any], path: str) -> Draft:
     draft = Draft({}, origin=f"From a T1 file with the digest {digest_of(document)}.")
-    with _at(path):
+    with located(path):
         _note_unused(document, [SPACE, KERNEL], "", draft)
         space, kernel = member(document, SPACE, dict), member(document, KERNEL, dict)
-    with _at(f"{path}: {SPACE}"):
+    with located(f"{path}: {SPACE}"):
         _note_unused(space, ["TuningParameters", "Conditions"], f"{SPACE}.", draft)
         parameters = member(space, "TuningParameters", list)
         conditions = member(space, "Conditions", list, [])
     knobs, baseline = _knobs(parameters, f"{path}: TuningParameters", draft)
     rules = _rules(conditions, knobs, f"{path}: Conditions", draft)
-    baseline = _legal(baseline, knobs, rules, draft)
-    with _at(f"{path}: {KERNEL}"):
+    baseline = _legal_baseline(baseline, knobs, rules, draft)
+    with located(f"{path}: {KERNEL}"):
         _note_unused(kernel, _KERNEL_KEYS, f"{KERNEL}.", draft)
         names = _Names(knobs, _shape(kernel, knobs))
         entry = member(kernel, "KernelName", str)
@@ -116,15 +100,8 @@ def draft_of_t1(document: dict[str, Any], path: str) -> Draft:
     return draft
 
 
-@contextmanager
-def _at(place: str) -> Iterator[None]:
-    try:
-        yield
-    except FormatError as error:
-        raise InputError(f"{place}: {error}") from None
-
-
 def _note_unused(holder: Any, known: Any, path: str, draft: Draft, quiet: Any = ()) -> None:
+    """Notes in the draft each key that is neither `known` nor `quiet`. Raises for a typo."""
     refuse_typos(holder, known, quiet)
     keys = holder if isinstance(holder, dict) else {}
     for key in (k for k in keys if k not in (*known, *quiet) and holder[k] is not None):
@@ -137,7 +114,7 @@ def _knobs(
 ) -> tuple[dict[str, list[Value]], Config]:
     knobs, baseline = {}, {}
     for index, parameter in enumerate(parameters):
-        with _at(f"{place}[{index}]"):
+        with located(f"{place}[{index}]"):
             _note_unused(parameter, ["Name", "Type", "Values", "Default"], "a parameter's ", draft)
             name, given = member(parameter, "Name", str), member(parameter, "Values", object)
             if not (name.isascii() and name.isidentifier()) or name in knobs:
@@ -163,7 +140,7 @@ def _rules(
 ) -> list[Expression]:
     rules = []
     for index, condition in enumerate(conditions):
-        with _at(f"{place}[{index}]"):
+        with located(f"{place}[{index}]"):
             _note_unused(condition, ["Expression", "Parameters"], "a condition's ", draft)
             text = member(condition, "Expression", str)
         try:
@@ -173,7 +150,7 @@ def _rules(
     return rules
 
 
-def _legal(
+def _legal_baseline(
     defaults: Config, knobs: Mapping[str, list[Value]], rules: list[Expression], draft: Draft
 ) -> Config:
     """The defaults. If they break a rule, changes one knob so that they break none."""
@@ -201,22 +178,20 @@ def _shape(kernel: dict[str, Any], knobs: Mapping[str, object]) -> dict[str, int
 def _arguments(arguments: list[Any], names: _Names, draft: Draft) -> list[dict[str, Any]]:
     args = []
     for index, argument in enumerate(arguments):
-        try:
+        with located(f"Arguments[{index}]"):
             args.append(_argument(argument, f"arg{index}", names, draft))
-        except FormatError as error:
-            raise FormatError(f"Arguments[{index}]: {error}") from None
     if not any("out" in arg.get("role", "") for arg in args):
         draft.left.append('List the kernel\'s args, and give each output role = "out".')
     return args
 
 
-def _argument(argument: Any, unnamed: str, names: _Names, draft: Draft) -> dict[str, Any]:
+def _argument(argument: Any, default_name: str, names: _Names, draft: Draft) -> dict[str, Any]:
     _note_unused(argument, _ARGUMENT_KEYS, "an argument's ", draft, quiet=["MemType"])
-    name, spelt = member(argument, "Name", str, unnamed), member(argument, "Type", str)
-    vector = re.fullmatch(r"(half|float|double)(2|4|8|16)", spelt)
-    if (kind := _TYPES.get(vector[1] if vector else spelt)) is None:
-        draft.left.append(f"Give {name} its type, for {spelt!r}. {suggestion(spelt, _TYPES)}")
-    memory = _word(argument, "MemoryType", ["Vector", "Scalar", "Local", "Symbol"])
+    name, written = member(argument, "Name", str, default_name), member(argument, "Type", str)
+    vector = re.fullmatch(r"(half|float|double)(2|4|8|16)", written)
+    if (kind := _TYPES.get(vector[1] if vector else written)) is None:
+        draft.left.append(f"Give {name} its type, for {written!r}. {suggestion(written, _TYPES)}")
+    memory = _choice(argument, "MemoryType", ["Vector", "Scalar", "Local", "Symbol"])
     fill, value = member(argument, "FillType", str, "Random"), argument.get("FillValue", 0)
     if not isinstance(value, int | float):
         raise FormatError(f"'FillValue' should be a number, not {value!r:.40}.")
@@ -228,7 +203,7 @@ def _argument(argument: Any, unnamed: str, names: _Names, draft: Draft) -> dict[
             f"{name} is {argument.get('MemType') or memory} memory there, and a plain array here. "
             "Have the kernel read it from its parameter."
         )
-    role = _ROLES[_word(argument, "AccessType", list(_ROLES), "ReadWrite")]
+    role = _ROLES[_choice(argument, "AccessType", list(_ROLES), "ReadWrite")]
     role = "inout" if role == "in" and argument.get("Output") else role
     size = names.translated(member(argument, "Size", object))
     _note_if_unreadable(size, list(names.shape), f"the shape of {name}", draft)
@@ -241,7 +216,7 @@ def _argument(argument: Any, unnamed: str, names: _Names, draft: Draft) -> dict[
     return arg
 
 
-def _word(holder: Any, key: str, known: list[str], default: Any = ...) -> str:
+def _choice(holder: Any, key: str, known: list[str], default: Any = ...) -> str:
     if (word := member(holder, key, str, default)) not in known:
         raise FormatError(f"{key}: {word!r} is unknown. {suggestion(word, known)}")
     return str(word)
@@ -254,12 +229,7 @@ def _kernel(kernel: dict[str, Any], names: _Names, folder: Path, draft: Draft) -
             f"Language: there is no backend for {language!r}. {suggestion(language, _BACKENDS)}"
         )
     source = posixpath.normpath(file) if is_inside(file) else posixpath.basename(file)
-
-    def read(path: str) -> bytes | None:
-        there = is_inside(path) and (folder / path).is_file()
-        return (folder / path).read_bytes() if there else None
-
-    draft.files |= {path: read(path) or b"" for path in source_closure(source, [], read).paths}
+    draft.files, _ = read_source(folder, source, may_be_missing=True)
     if source not in draft.files:
         draft.left.insert(0, f"Copy the kernel's source into the task's folder, as {source}.")
     table: dict[str, Any] = {"source": source, "entry": kernel["KernelName"]}
@@ -275,7 +245,7 @@ def _kernel(kernel: dict[str, Any], names: _Names, folder: Path, draft: Draft) -
 def _launch(kernel: dict[str, Any], names: _Names, draft: Draft) -> dict[str, list[str]]:
     """The grid and block. As in Kernel Tuner, `GridDiv` divides the problem size."""
     local, whole = member(kernel, "LocalSize", dict), member(kernel, "GlobalSize", dict, {})
-    in_threads = _word(kernel, "GlobalSizeType", ["OpenCL", "CUDA", "Vulkan"], "CUDA") == "OpenCL"
+    in_threads = _choice(kernel, "GlobalSizeType", ["OpenCL", "CUDA", "Vulkan"], "CUDA") == "OpenCL"
     for sizes in local, whole:
         refuse_typos(sizes, list("XYZ"))
     grid, block, axes = [], [], list(names.shape)
@@ -302,14 +272,11 @@ def _note_if_unreadable(text: str, known: list[str], what: str, draft: Draft) ->
         draft.left.append(str(error))
 
 
-MAX_VALUES = 100_000
-
-
 def values_in(text: str, place: str) -> list[Value]:
     """The values of a T1 list, which is written in Python. The text is parsed, and never run."""
     try:
         tree = ast.parse(text.strip(), mode="eval").body
-        values = list(islice(_ListParser(place).items(tree, {}), MAX_VALUES))
+        values = list(_ListParser(place).items(tree, {}))
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         remedy = "Write straight quotes." if "\u201c" in text or "\u2018" in text else ""
         raise InputError(
@@ -320,6 +287,8 @@ def values_in(text: str, place: str) -> list[Value]:
 
 
 class _ListParser:
+    """Evaluates lists, ranges and comprehensions, in at most `MAX_STEPS` steps."""
+
     def __init__(self, place: str) -> None:
         self._place = place
         self._steps = 0
@@ -373,5 +342,5 @@ class _ListParser:
 
     def _count(self) -> None:
         self._steps += 1
-        if self._steps > MAX_VALUES:
-            raise InputError(f"{self._place}: it takes over {MAX_VALUES:,} steps. Shorten it.")
+        if self._steps > MAX_STEPS:
+            raise InputError(f"{self._place}: it takes over {MAX_STEPS:,} steps. Shorten it.")
