@@ -66,7 +66,7 @@ def test_in_a_real_kernel_it_finds_the_knobs_that_its_author_declared(file):
     path = ROOT / "tuner" / "task" / "families" / file
     task = load_task(path.parent)
     backend = {".c": "c", ".cl": "opencl", ".cu": "cuda"}[path.suffix]
-    draft = draft_of(read_kernel(path, task.entry(backend)))
+    draft = draft_of(read_kernel(path, task.spec.kernel[backend].function))
     guessed = {"BLOCK", "BLOCK_X", "BLOCK_Y"}
     assert set(draft.keys["knobs"]) - guessed == set(task.knobs(backend)) - guessed
     assert [a["type"] for a in draft.keys["args"]] == [a.type for a in task.spec.args]
