@@ -3,7 +3,7 @@ import pytest
 from tests.recordings import BEST, KNOBS, LEGAL, cache, time_of, write
 from tests.support import wait_for, write_task
 from tuner.interop.replay import Replay
-from tuner.space.walk import TooSparse
+from tuner.space.space import TooSparse
 
 
 @pytest.fixture
