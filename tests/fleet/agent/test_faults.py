@@ -5,10 +5,12 @@ import os
 import signal
 import sqlite3
 import sys
+import time
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
+from unittest import mock
 
 import msgpack
 import psutil
@@ -219,16 +221,12 @@ def test_what_a_newer_fleet_wrote_is_skipped_with_a_reason(fleet, field, tmp_pat
 
 
 def test_clocks_that_differ_by_days_do_no_harm(fleet, field, tmp_path):
-    def skewed(days):
-        shift = f"import time; real = time.time; time.time = lambda: real() + {days} * 86400"
-        return sys.executable, "-P", "-c", f"{shift}; from fleet.cli import main; main()"
-
+    real_time = time.time
     folder = write_task(tmp_path / "t", knobs="MODE = [0, 1, 2, 3]")
     for budget, days in (2, 9), (4, -9):
-        fleet(
-            "submit", folder, "--budget", budget, "--strategy", "exhaustive", command=skewed(days)
-        )
-        fleet("agent", "--box", "a", "--until-idle", command=skewed(days))
+        with mock.patch("time.time", lambda days=days: real_time() + days * 86400):
+            fleet("submit", folder, "--budget", budget, "--strategy", "exhaustive")
+            fleet("agent", "--box", "a", "--until-idle")
     trials = fleet.json("trials")
     assert [trial["config"]["MODE"] for trial in trials] == [0, 1, 2, 3]
     assert all(abs(trial["at"] - field.date()) < 3600 for trial in trials)
