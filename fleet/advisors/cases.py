@@ -101,17 +101,13 @@ def sample_cases(cases: Sequence[Case], most: int) -> list[Case]:
 
 def cases_in(histories: Sequence[SearchHistory]) -> list[Case]:
     """The cases of all searches. The same history always gives the same cases."""
-    cases = (
-        case
-        for history in histories
-        for case in cases_of(history, [each for each in histories if _are_peers(history, each)])
-    )
-    return list({case.id: case for case in cases}.values())
-
-
-def _are_peers(one: SearchHistory, other: SearchHistory) -> bool:
-    mine, theirs = one.subject, other.subject
-    return (mine.task, mine.shape) == (theirs.task, theirs.shape) and mine.device != theirs.device
+    cases: dict[str, Case] = {}
+    for history in histories:
+        own = history.subject
+        alike = (h for h in histories if (h.subject.task, h.subject.shape) == (own.task, own.shape))
+        peers = [each for each in alike if each.subject.device != own.device]
+        cases |= {case.id: case for case in cases_of(history, peers)}
+    return list(cases.values())
 
 
 def cases_of(history: SearchHistory, peers: Sequence[SearchHistory]) -> list[Case]:
@@ -197,13 +193,14 @@ class _CaseBuilder:
             f"Which will be {self._history.best_word}?"
         )
         draft = self._draft("change", answer, losers, 1, ask)
-        return draft and replace(draft, evidence=_joined([base], draft.evidence))
+        if draft is None:
+            return None
+        return replace(draft, evidence=[base, *(t for t in draft.evidence if t is not base)])
 
     def with_premise(self, premises: list[Premise], trap: bool, answer: Trial) -> _Draft | None:
         for premise in self.rng.sample(premises, len(premises)):
-            if premise.score(answer) is not None and (
-                draft := self._premise_draft(premise, trap, answer)
-            ):
+            applies = premise.score(answer) is not None
+            if applies and (draft := self._premise_draft(premise, trap, answer)):
                 return draft
         return None
 
@@ -246,23 +243,17 @@ class _CaseBuilder:
         if len(losers) < (1 if premise.category == "transfer" else 3):
             return None
         known = in_view(self._known_before(answer, but=losers))
-        draft = _Draft(
-            premise.category, answer, losers, [], self._history.which_is_best, premise, favoured
-        )
+        ask = self._history.which_is_best
         for _ in range(ATTEMPTS if len(known) >= 2 else 0):
             rows = self.rng.sample(known, min(len(known), MIN_EVIDENCE))
-            against, supported = self._test_premise(premise, rows)
+            pairs = [pair for pair in permutations(rows, 2) if self._history.beats(*pair)]
+            against = next((pair for pair in pairs if premise.favours(pair[1], pair[0])), None)
+            supported = any(premise.favours(*pair) for pair in pairs)
             if (trap and against) or (not trap and supported and not against):
-                return replace(draft, evidence=rows, refuted_by=against)
+                return _Draft(
+                    premise.category, answer, losers, rows, ask, premise, favoured, against
+                )
         return None
-
-    def _test_premise(
-        self, premise: Premise, rows: list[Trial]
-    ) -> tuple[tuple[Trial, Trial] | None, bool]:
-        """Returns a pair that refutes the premise, if any, and whether some pair supports it."""
-        pairs = [pair for pair in permutations(rows, 2) if self._history.beats(*pair)]
-        against = next((pair for pair in pairs if premise.favours(pair[1], pair[0])), None)
-        return against, any(premise.favours(*pair) for pair in pairs)
 
     def _draft(
         self, category: str, answer: Trial, beaten: list[Trial], minimum: int, ask: str
@@ -304,10 +295,6 @@ class _CaseBuilder:
 def _one_apart(one: Trial, other: Trial) -> bool:
     same_knobs = one.config.keys() == other.config.keys()
     return same_knobs and sum(other.config[name] != v for name, v in one.config.items()) == 1
-
-
-def _joined(first: list[Trial], more: list[Trial]) -> list[Trial]:
-    return list({id(trial): trial for trial in [*first, *more]}.values())
 
 
 def premises_about(history: SearchHistory, others: Sequence[SearchHistory]) -> Iterator[Premise]:

@@ -15,11 +15,15 @@ from fleet.advisors.scoring import Grade, grade_advisor, members_of
 from fleet.advisors.settings import as_trained, cycles_in, is_trained, usable_advisors
 from fleet.field.base import Documents, Field
 from fleet.field.codec import fetch_all, store, warn_once
+from fleet.results.documents import Document
 from fleet.terminal.progress import meter
 
 # Judges agree when one choice has this share of their weight.
 AGREEMENT = 0.75
 MIN_CASES = 8
+_PROBE = Question(
+    "A kernel took 2 ms, and another 9 ms. Which time is the faster?", {"A": "9 ms", "B": "2 ms"}
+)
 
 log = logging.getLogger(__name__)
 
@@ -27,6 +31,27 @@ log = logging.getLogger(__name__)
 def all_clients(field: Field) -> list[Client]:
     """A waiting client for each configured advisor, with its current model."""
     return [Client(e, field, waits=True) for e in as_trained(usable_advisors(), cycles_in(field))]
+
+
+def check_replicas(field: Field) -> list[Document]:
+    """Asks each replica of each advisor one short question."""
+    clients = [
+        Client(advisor.model_copy(update={"url": [url]}), field)
+        for advisor in as_trained(usable_advisors(), cycles_in(field))
+        for url in advisor.url
+    ]
+    return parallel_map(_check_replica, clients, len(clients))
+
+
+def _check_replica(client: Client) -> Document:
+    name, (replica,), started = client.advisor.name, client.replicas, time.monotonic()
+    try:
+        unread = ask_question(client, _PROBE).choice is None
+        trouble = "its reply names no choice. It may need more max_tokens" if unread else None
+    except Unavailable as error:
+        trouble = str(error).removeprefix(f"{name}: ").removeprefix(f"{replica}: ")
+    took_s = time.monotonic() - started
+    return {"advisor": name, "replica": replica, "took_s": took_s, "trouble": trouble}
 
 
 def measure(

@@ -5,8 +5,9 @@ from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
 from fleet.advisors.flock import agree, shares_of
-from fleet.advisors.history import SearchHistory
+from fleet.advisors.history import SearchHistory, read_histories
 from fleet.advisors.records import Item
+from fleet.control.reader import FieldReader
 from fleet.core.identity import author
 from fleet.field.base import Documents, Field
 from fleet.field.codec import decode_all, encode
@@ -55,17 +56,22 @@ def settlements(items: Iterable[Item], histories: Iterable[SearchHistory]) -> li
     return [_settled(item, by_search[item.subject.key]) for item in known]
 
 
-def record_ruling(field: Field, id: str, choice: str) -> Item:
+def disputes_in(field: Field) -> list[Settlement]:
+    disputed = [item for item in items_in(field) if item.debate is not None]
+    return settlements(disputed, read_histories(FieldReader(field)) if disputed else [])
+
+
+def record_ruling(field: Field, id: str, choice: str) -> tuple[Item, Settlement | None]:
     if len(found := [each for each in items_in(field) if each.id.startswith(id)]) != 1:
         what = "several items that begin with" if found else "no item"
         raise InputError(f"the field has {what} {id!r}. `fleet advisors disputes` lists them.")
     item = found[0]
     if (letter := choice.strip().upper()) not in item.configs:
-        raise InputError(
-            f"{choice!r} is not a choice of {id}. Give one of {', '.join(item.configs)}."
-        )
+        letters = ", ".join(item.configs)
+        raise InputError(f"{choice!r} is not a choice of {id}. Give one of {letters}.")
     store_item(field, item := replace(item, ruling=letter, ruled_by=author()))
-    return item
+    settled = settlements([item], read_histories(FieldReader(field), item.subject.task))
+    return item, next(iter(settled), None)
 
 
 def trials_by_letter(item: Item, history: SearchHistory) -> dict[str, Trial]:
@@ -81,16 +87,11 @@ def _settled(item: Item, history: SearchHistory) -> Settlement:
         if over := [letter for letter in tried if history.beats(tried[best], tried[letter])]:
             return Settlement(item, history, Basis.MEASURED, best, over)
     if item.ruling:
-        return Settlement(
-            item, history, Basis.PERSON, item.ruling, _others(item.configs, item.ruling)
-        )
+        over = [letter for letter in item.configs if letter != item.ruling]
+        return Settlement(item, history, Basis.PERSON, item.ruling, over)
     best = next(iter(shares_of(votes := item.debate or item.votes)))
     if agree(votes) and (best not in tried or tried[best].cost):
         # If measurements found no difference, do not train on the judges' claim of one.
-        untried = [letter for letter in item.configs if letter not in tried]
-        return Settlement(item, history, Basis.MODELS, best, _others(untried, best))
+        untried = [letter for letter in item.configs if letter not in tried and letter != best]
+        return Settlement(item, history, Basis.MODELS, best, untried)
     return Settlement(item, history)
-
-
-def _others(letters: Iterable[str], but: str) -> list[str]:
-    return [letter for letter in letters if letter != but]

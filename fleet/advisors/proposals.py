@@ -1,11 +1,11 @@
 """The prompt that asks an advisor for configs, and the parsing of its reply."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from fleet.advisors.history import LETTERS, SearchHistory, sample_trials
-from fleet.advisors.questions import objects_in
+from fleet.advisors.questions import object_schema, objects_in
 from fleet.agent.plugins import SearchContext
 from tuner.core.config import Config, Value, label_of
 from tuner.space.space import Region, Space
@@ -62,15 +62,16 @@ def schema_for(space: Space) -> dict[str, Any]:
     }
     config = {"type": "object", "properties": knobs, "additionalProperties": False}
     configs = {"type": "array", "items": config, "minItems": PER_ROUND, "maxItems": PER_ROUND}
-    whole = {"type": "object", "properties": {"configs": configs}, "required": ["configs"]}
-    return whole | {"additionalProperties": False}
+    return object_schema({"configs": configs})
 
 
 def read_proposals(text: str, parent: Config, region: Region) -> tuple[list[Config], list[str]]:
     """Returns the valid, untried configs in a reply, and why each other one was refused."""
     configs: list[Config] = []
     refusals = []
-    for changes in list(_changes_in(text))[:PER_ROUND]:
+    objects = list(objects_in(text))
+    lists = [each["configs"] for each in objects if isinstance(each.get("configs"), list)]
+    for changes in (lists[-1] if lists else objects)[:PER_ROUND]:
         found = _config_of(changes, parent, region)
         if isinstance(found, str) or found in configs:
             why = found if isinstance(found, str) else "it is proposed twice"
@@ -78,12 +79,6 @@ def read_proposals(text: str, parent: Config, region: Region) -> tuple[list[Conf
         else:
             configs.append(found)
     return configs, refusals
-
-
-def _changes_in(text: str) -> Iterator[object]:
-    found = list(objects_in(text))
-    lists = [each["configs"] for each in found if isinstance(each.get("configs"), list)]
-    yield from lists[-1] if lists else found
 
 
 def _config_of(changes: object, parent: Config, region: Region) -> Config | str:

@@ -53,14 +53,18 @@ def reply_of(letter: str) -> str:
     return json.dumps({"answer": letter, "reason": "The measurements point to it."})
 
 
+def object_schema(members: dict[str, Any]) -> dict[str, Any]:
+    """The JSON Schema of an object with exactly these members."""
+    schema = {"type": "object", "properties": members, "required": list(members)}
+    return schema | {"additionalProperties": False}
+
+
 def ask_question(client: Client, question: Question, earlier_votes: Sequence[Vote] = ()) -> Answer:
     members = {
         "answer": {"type": "string", "enum": list(question.choices)},
         "reason": {"type": "string", "maxLength": MAX_REASON},
     }
-    schema = {"type": "object", "properties": members, "required": list(members)}
-    closed = {**schema, "additionalProperties": False}
-    reply = client.ask(messages_of(question, earlier_votes), closed, temperature=0)
+    reply = client.ask(messages_of(question, earlier_votes), object_schema(members), temperature=0)
     choice, reason = letter_in(reply.text, "".join(question.choices))
     return Answer(choice, printable(" ".join(reason.split())[:MAX_REASON]), reply.tokens)
 

@@ -11,15 +11,8 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
 
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    JsonValue,
-    ValidationError,
-)
+import pydantic
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, JsonValue
 
 from fleet.advisors.records import Cycle, CycleOutcome, in_order
 from fleet.field.base import Readable
@@ -114,19 +107,17 @@ def read_advisors() -> list[Advisor]:
 
 def usable_advisors(names: list[str] | None = None, role: str | None = None) -> list[Advisor]:
     """The named advisors, or else all that have the role. Raises `InputError` if there are none."""
-    known = {advisor.name: advisor for advisor in read_advisors()}
+    file, known = advisors_file(), {advisor.name: advisor for advisor in read_advisors()}
     if not known:
-        raise InputError(f"no advisor is named in {advisors_file()}. {TABLE_HINT}")
+        raise InputError(f"no advisor is named in {file}. {TABLE_HINT}")
     for name in names or ():
         if name not in known:
-            raise InputError(
-                f"{advisors_file()} has no advisor {name!r}. {suggestion(name, known)}"
-            )
+            raise InputError(f"{file} has no advisor {name!r}. {suggestion(name, known)}")
         if role not in (None, *known[name].roles):
-            raise InputError(f"{advisors_file()}: {name} does not have {role!r} among its roles.")
+            raise InputError(f"{file}: {name} does not have {role!r} among its roles.")
     chosen = [known[name] for name in dict.fromkeys(names or ())]
     if not (chosen := chosen or [each for each in known.values() if role in (None, *each.roles)]):
-        raise InputError(f"{advisors_file()}: no advisor has {role!r} among its roles. Add it.")
+        raise InputError(f"{file}: no advisor has {role!r} among its roles. Add it.")
     if find_spec("httpx2") is None:
         raise InputError('advisors need an extra. In a clone, run: pip install ".[advisors]"')
     return chosen
@@ -137,16 +128,13 @@ def _advisor(name: str, table: dict[str, Any], place: str) -> Advisor:
         raise InputError(f"{place}: a name is up to 40 letters, digits, - and _.")
     for key in table:
         if key in ("key", "api_key", "token"):
-            raise InputError(
-                f"{place}.{key}: keep the key in a variable, and name that in key_env."
-            )
-        if key not in _TomlTable.model_fields:
-            raise InputError(
-                f"{place}.{key}: is unknown. {suggestion(key, _TomlTable.model_fields)}"
-            )
+            remedy = "keep the key in a variable, and name that in key_env"
+            raise InputError(f"{place}.{key}: {remedy}.")
+        if key not in (known := _TomlTable.model_fields):
+            raise InputError(f"{place}.{key}: is unknown. {suggestion(key, known)}")
     try:
         return Advisor(name=name, **table)
-    except ValidationError as error:
+    except pydantic.ValidationError as error:
         first = error.errors()[0]
     what = first["msg"].removeprefix("Input ").removeprefix("Value error, ")
     what = f"is missing. {TABLE_HINT}" if first["type"] == "missing" else f"{what}."

@@ -17,7 +17,7 @@ from fleet.advisors.history import LETTERS, SearchHistory, sample_trials
 from fleet.advisors.items import store_item
 from fleet.advisors.proposals import prompt_for, read_proposals, schema_for
 from fleet.advisors.records import ADVISED, Account, Cycle, Flock, Item, in_order, newest
-from fleet.advisors.settings import Advisor, as_trained, read_advisors, usable_advisors
+from fleet.advisors.settings import as_trained, read_advisors, usable_advisors
 from fleet.agent.plugins import Plugin, SearchContext
 from fleet.core.errors import FieldError
 from fleet.core.text import counted
@@ -43,23 +43,19 @@ class AdvisorPool:
     Rounds of different proposers may run concurrently.
     """
 
-    def __init__(self, context: SearchContext, advisors: Sequence[Advisor], rng: Random) -> None:
-        self._context, self._advisors, self._rng = context, advisors, rng
+    def __init__(self, context: SearchContext, settings: "Llm.Settings", rng: Random) -> None:
+        self._context, self._settings, self._rng = context, settings, rng
+        self._advisors = read_advisors()
         self._cache = RecordCache(context.field)
         self._clients: dict[str, Client] = {}
         self._refusals: dict[str, list[str]] = {}
 
     def propose(
-        self,
-        name: str,
-        history: SearchHistory,
-        region: Region,
-        parent: Config,
-        settings: "Llm.Settings",
+        self, name: str, history: SearchHistory, region: Region, parent: Config
     ) -> list[Config]:
         """Asks one advisor for configs, and returns those that are valid and untried."""
         self._refresh_clients()
-        client, space = self._clients[name], region.space
+        client, space, settings = self._clients[name], region.space, self._settings
         refused = self._refusals.get(name, [])
         messages = prompt_for(self._context, history, space, parent, refused, settings.source_chars)
         parameters = {"temperature": settings.temperature, "seed": self._rng.getrandbits(31)}
@@ -78,7 +74,7 @@ class AdvisorPool:
         )
         return configs
 
-    def rank(self, history: SearchHistory, configs: list[Config], keep: int) -> list[Config]:
+    def rank(self, history: SearchHistory, configs: list[Config]) -> list[Config]:
         """Returns the `keep` best configs by weighted vote; in a dispute, all that got a vote.
 
         If no judge votes, all configs are returned in their original order.
@@ -97,15 +93,14 @@ class AdvisorPool:
         store_item(self._context.field, Item(*head, question, lettered, votes, debate))
         backed = [lettered[letter] for letter in shares_of(debate or votes) | shares_of(votes)]
         ranked = backed + [config for config in configs if config not in backed]
-        return ranked[: max(keep, len(backed) if debate else 0)]
+        return ranked[: max(self._settings.keep, len(backed) if debate else 0)]
 
     def _refresh_clients(self) -> None:
+        context = self._context
         for advisor in as_trained(self._advisors, in_order(self._cache.all(Cycle))):
             known = self._clients.get(advisor.name)
             if known is None or known.advisor != advisor:
-                self._clients[advisor.name] = Client(
-                    advisor, self._context.field, date=self._context.date
-                )
+                self._clients[advisor.name] = Client(advisor, context.field, date=context.date)
 
 
 @dataclass
@@ -150,7 +145,7 @@ class Llm(Plugin):
         try:
             own = Random(str(rng.getstate()))  # Leaves the fallback's random draws unchanged.
             self._proposers = list(map(_Proposer, self.proposers(settings)))
-            self._pool = AdvisorPool(self._context, read_advisors(), own)
+            self._pool = AdvisorPool(self._context, settings, own)
         except InputError as error:
             warn_once(f"This box searches by {settings.fallback} alone: {error}")
 
@@ -178,11 +173,9 @@ class Llm(Plugin):
     def after_simulation(cls, field: Readable) -> None:
         """Logs the tokens spent. They are real, but their count is discarded with the field."""
         for each in fetch_all(field, Account):
-            log.info(
-                "%s: %s, %s; %d of its %d proposals were refused.",
-                *(each.name, counted(each.requests, "request"), counted(each.tokens, "token")),
-                *(each.refused, each.proposed),
-            )
+            spent = f"{counted(each.requests, 'request')}, {counted(each.tokens, 'token')}"
+            refused = f"{each.refused} of its {each.proposed} proposals were refused"
+            log.info("%s: %s; %s.", each.name, spent, refused)
 
     def members_to_ask(self, region: Region) -> Iterator[Strategy | Config]:
         self._asked += 1
@@ -218,8 +211,8 @@ class Llm(Plugin):
         def run_round() -> None:
             configs: list[Config] = []
             try:
-                configs = pool.propose(proposer.name, history, region, parent, self.settings)
-                ranked = pool.rank(history, configs, self.settings.keep)
+                configs = pool.propose(proposer.name, history, region, parent)
+                ranked = pool.rank(history, configs)
                 self._ready.extend([(proposer.name, config) for config in ranked])
             except FieldError as error:
                 log.debug("No advice while the field is unreachable: %s", error)

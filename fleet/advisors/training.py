@@ -15,15 +15,16 @@ from itertools import takewhile
 from pathlib import Path
 from statistics import fmean
 
-from fleet.advisors.cases import MAX_TRIALS, Case
+from fleet.advisors.cases import MAX_TRIALS, Case, cases_in, sample_cases
 from fleet.advisors.client import Client, account_of
 from fleet.advisors.flock import MIN_CASES, Panel, all_clients, measure, shares_of
-from fleet.advisors.history import SearchHistory, is_held_out, sample_trials
-from fleet.advisors.items import Basis, Settlement, trials_by_letter
+from fleet.advisors.history import SearchHistory, is_held_out, read_histories, sample_trials
+from fleet.advisors.items import Basis, Settlement, items_in, settlements, trials_by_letter
 from fleet.advisors.questions import Answer, messages_of, parallel_map, reply_of, text_of
 from fleet.advisors.records import Account, Cycle, CycleOutcome, Item, Question, Score
 from fleet.advisors.scoring import Grade, grade_advisor, score_of
 from fleet.advisors.settings import Advisor, as_trained, cycles_in, model_of, with_model
+from fleet.control.reader import FieldReader
 from fleet.core.identity import author
 from fleet.core.processes import start_child, wait_forwarding_signals
 from fleet.core.text import counted
@@ -53,15 +54,17 @@ class Pair:
     rejected: str
 
 
-def pairs_of(cases: Iterable[Case], settled: Iterable[Settlement]) -> list[Pair]:
-    """The training pairs. No held-out config is chosen, rejected or in the evidence."""
+def cases_and_pairs(field: Field, task: str | None) -> tuple[list[Case], list[Pair]]:
+    """All cases, and the training pairs. No held-out config is in a pair or in its evidence."""
+    cases = cases_in(histories := read_histories(FieldReader(field), task))
+    settled = settlements(items_in(field, task), histories)
     pairs = [
         Pair(case.id, Basis.MEASURED, case.question, case.answer, letter)
         for case in cases
         for letter in case.question.choices
         if letter != case.answer and not case.held_out
     ]
-    return pairs + [pair for each in settled for pair in _pairs_in(each)]
+    return cases, pairs + [pair for each in settled for pair in _pairs_in(each)]
 
 
 def lines_of(pairs: Iterable[Pair]) -> Iterator[str]:
@@ -96,8 +99,9 @@ def _training_question(item: Item, history: SearchHistory) -> Question:
     """Rebuilds an item's question from earlier trials only, without held-out configs."""
     choices = set(map(id, trials_by_letter(item, history).values()))
     known = list(takewhile(lambda trial: id(trial) not in choices, history.trials))[-MAX_TRIALS:]
-    open = [trial for trial in known if not is_held_out(item.subject.task, trial.config)]
-    return history.question(sample_trials(open), history.which_is_best, list(item.configs.values()))
+    configs = list(item.configs.values())
+    trainable = [trial for trial in known if not is_held_out(item.subject.task, trial.config)]
+    return history.question(sample_trials(trainable), history.which_is_best, configs)
 
 
 class _Failed(Exception):
@@ -105,13 +109,11 @@ class _Failed(Exception):
 
 
 def run_cycle(
-    field: Field,
-    student: Advisor,
-    command: Sequence[str],
-    cases: Sequence[Case],
-    pairs: Sequence[Pair],
+    field: Field, student: Advisor, command: Sequence[str], task: str | None, max_cases: int
 ) -> Cycle:
     """Measures the flock, trains the student, tests the new model, and stores the result."""
+    cases, pairs = cases_and_pairs(field, task)
+    cases = sample_cases(cases, max_cases)
     held_out = [case for case in cases if case.held_out]
     if len(held_out) < MIN_CASES or not pairs:
         raise InputError(
@@ -123,9 +125,8 @@ def run_cycle(
     clients = all_clients(field)
     try:
         flock, grades = measure(field, clients, cases)
-        before = _require_all(
-            [m for m in grades[student.name] if m.case.held_out], held_out, cycle.old
-        )
+        before = [grade for grade in grades[student.name] if grade.case.held_out]
+        _require_all(before, held_out, cycle.old)
         if flock is None:
             raise _Failed("no advisor answered enough cases to be measured")
         cycle = replace(
@@ -134,7 +135,8 @@ def run_cycle(
         cycle = replace(cycle, new=_train(command, cycle, pairs))
         with meter("Held-out cases", len(held_out)) as done:
             trained = Client(with_model(student, cycle.new), field, waits=True, is_candidate=True)
-            after = _require_all(grade_advisor(trained, held_out, done), held_out, cycle.new)
+            after = grade_advisor(trained, held_out, done)
+        _require_all(after, held_out, cycle.new)
         if [grade.answer for grade in after] == [grade.answer for grade in before]:
             log.warning("Every reply is unchanged. Does the endpoint ignore the model name?")
         panel = impartial_panel(Panel.of(flock, clients), student)
@@ -173,10 +175,9 @@ def _new_cycle(field: Field, student: Advisor, outcome: CycleOutcome) -> Cycle:
     return Cycle(number, time.time(), author(), student.name, student.model, old, "", outcome)
 
 
-def _require_all(grades: list[Grade], cases: Sequence[Case], model: str) -> list[Grade]:
+def _require_all(grades: list[Grade], cases: Sequence[Case], model: str) -> None:
     if missing := len(cases) - len(grades):
         raise _Failed(f"{model} gave no reply to {counted(missing, 'held-out case')}")
-    return grades
 
 
 def _train(command: Sequence[str], cycle: Cycle, pairs: Sequence[Pair]) -> str:
@@ -249,10 +250,8 @@ def decide_adoption(
     """Decides on held-out results. Judges' votes alone cannot promote a model."""
     change = f"held-out accuracy went from {before.accuracy:.0%} to {after.accuracy:.0%}"
     if after.accuracy < before.accuracy and (preferred or 0) > 0.5:
-        return (
-            CycleOutcome.HALTED,
-            f"the flock prefers the new model, but {change}: it games the judges",
-        )
+        why = f"the flock prefers the new model, but {change}: it games the judges"
+        return CycleOutcome.HALTED, why
     change += f", and the reward from {before.reward:.2f} to {after.reward:.2f}"
     better = after.accuracy >= before.accuracy and after.reward >= before.reward + MIN_REWARD_GAIN
     return CycleOutcome.ADOPTED if better else CycleOutcome.NO_BETTER, change

@@ -26,8 +26,8 @@ from fleet.field import open_field, title_of
 from fleet.field.base import BOX, Field
 from fleet.field.codec import fetch, fetch_all, store
 from fleet.field.records import BoxPause, Failure, Fault, Progress, RunState, Submission
-from fleet.results.bans import suggested_ban_text
 from fleet.results.report import Outcome, Report, cached_report, report_of
+from fleet.results.tables import suggested_ban_text
 from tuner.backends.base import Device
 from tuner.backends.c.compiler import find_compiler
 from tuner.backends.devices import device_for_task, route_for

@@ -27,8 +27,10 @@ def main() -> None:
         logging.getLogger(package).setLevel(logging.INFO)
     try:
         from fleet.cli.commands import command
+        from fleet.terminal.options import OPEN_FIELDS
 
-        command()(prog_name="fleet")
+        with OPEN_FIELDS:
+            command()(prog_name="fleet")
     except KeyboardInterrupt:
         sys.exit(130)
     except tuple(_EXIT_STATUS) as error:

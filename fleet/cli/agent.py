@@ -133,8 +133,8 @@ def run_replay(
 
 def _serve(agent: "Agent", until_idle: bool, stop: threading.Event) -> int:
     from fleet.field.records import Progress, RunState
-    from fleet.results.bans import suggested_ban_text
     from fleet.results.report import ProgressLines
+    from fleet.results.tables import suggested_ban_text
     from fleet.terminal.progress import best_so_far
 
     lines = ProgressLines()
@@ -153,13 +153,8 @@ def _serve(agent: "Agent", until_idle: bool, stop: threading.Event) -> int:
             if won := agent.winner_of(subject):
                 figures = f"{value_text(won)}, {gain_text(won.speedup)}, {won.verdict}"
                 facts = {"task": subject.task, "shape": subject.shape, "winner": won.config}
-                log.info(
-                    "%s: winner %s: %s",
-                    where,
-                    label_of(won.config),
-                    figures,
-                    extra={"facts": facts},
-                )
+                config = label_of(won.config)
+                log.info("%s: winner %s: %s", where, config, figures, extra={"facts": facts})
             for hint in progress.hints:
                 log.info("%s", suggested_ban_text(subject, hint))
 

@@ -5,7 +5,6 @@ import os
 import shlex
 import subprocess
 import sys
-from contextlib import closing
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -14,7 +13,6 @@ import typer
 from typer import Argument, Option
 
 from fleet.core.text import counted
-from fleet.field import open_field
 from fleet.terminal import options as o
 from fleet.terminal.output import is_interactive, print_file, print_json, show, show_list
 from tuner.core.errors import InputError, suggestion
@@ -54,36 +52,39 @@ def list_bans(
 
 def _show_bans(url: str | None, as_json: bool) -> None:
     from fleet.control.bans.scope import is_stale
-    from fleet.control.bans.store import BanStore
     from fleet.control.reader import FieldReader
-    from fleet.results.bans import ban_document, bans_table
+    from fleet.results import documents, tables
 
-    with closing(open_field(url)) as field:
-        reader, bans = FieldReader(field), [ban for ban in BanStore(field).bans() if not ban.lifted]
-        tasks = {name: reader.readable_task(each) for name, each in reader.submissions().items()}
-        suggestions = len(reader.hints())
+    reader = FieldReader(field := o.field_at(url))
+    bans = [ban for ban in _bans_in(field) if not ban.lifted]
+    tasks = {name: reader.readable_task(each) for name, each in reader.submissions().items()}
     stale = {ban.id for ban in bans if is_stale(ban.text, tasks.get(ban.text.task))}
     if as_json:
-        print_json([ban_document(ban) | {"stale": ban.id in stale} for ban in bans])
+        print_json([documents.ban_document(ban) | {"stale": ban.id in stale} for ban in bans])
         return
     if bans:
-        show(bans_table(bans, stale))
+        show(tables.bans_table(bans, stale))
     else:
         log.info("No bans. Add one: fleet bans add RULE --task NAME --reason TEXT")
     if stale:
         log.info("A stale ban names something that its task no longer has, and closes nothing.")
-    if suggestions:
+    if suggestions := len(reader.hints()):
         log.info("Agents suggest %s: fleet bans suggested", counted(suggestions, "ban"))
 
 
 def _show_history(url: str | None, as_json: bool) -> None:
-    from fleet.control.bans.store import BanStore
-    from fleet.results.bans import ban_document, history_table
+    from fleet.results.documents import ban_document
+    from fleet.results.tables import history_table
 
-    with closing(open_field(url)) as field:
-        changes = [(ban, at) for ban in BanStore(field).bans() for at in range(len(ban.changes))]
+    changes = [(ban, at) for ban in _bans_in(o.field_at(url)) for at in range(len(ban.changes))]
     changes.sort(key=lambda each: each[0].changes[each[1]].at)
     show_list(changes, as_json, lambda each: ban_document(*each), history_table, "No bans.")
+
+
+def _bans_in(field: "Field") -> "list[Ban]":
+    from fleet.control.bans.store import BanStore
+
+    return BanStore(field).bans()
 
 
 @app.command()
@@ -102,15 +103,15 @@ def add(
 ) -> None:
     """Ban the configs that meet a rule."""
     from fleet.control.bans.file import parse_ban
-    from fleet.control.bans.store import BanStore
 
-    sizes = None if shape is None else o.parse_shape(shape)
+    sizes = o.parse_sizes(shape)
     given = {"where": rule, "task": task, "reason": reason, "device": device, "shape": sizes}
     keys = {key: value for key, value in given.items() if value is not None}
     ban = parse_ban(keys, lambda key: "RULE" if key == "where" else f"--{key}")
-    options = ChangeOptions(yes, dry_run, as_json)
-    with closing(open_field(url)) as field:
-        raise typer.Exit(_change(field, [ban], BanStore(field).bans(), [], options))
+    field = o.field_at(url)
+    raise typer.Exit(
+        _change(field, [ban], _bans_in(field), [], ChangeOptions(yes, dry_run, as_json))
+    )
 
 
 @app.command()
@@ -120,16 +121,14 @@ def lift(
     as_json: o.Json = False,
 ) -> None:
     """Lift bans. Their history is kept."""
-    from fleet.control.bans.store import BanStore
-
-    with closing(open_field(url)) as field:
-        known = {ban.id: ban for ban in BanStore(field).bans()}
-        for id in ids:
-            if id not in known:
-                remedy = suggestion(id, [id for id, ban in known.items() if not ban.lifted])
-                raise InputError(f"there is no ban {id!r}. {remedy}")
-        lifts = [known[id] for id in dict.fromkeys(ids) if not known[id].lifted]
-        raise typer.Exit(_change(field, [], [], lifts, ChangeOptions(as_json=as_json)))
+    field = o.field_at(url)
+    known = {ban.id: ban for ban in _bans_in(field)}
+    for id in ids:
+        if id not in known:
+            remedy = suggestion(id, [id for id, ban in known.items() if not ban.lifted])
+            raise InputError(f"there is no ban {id!r}. {remedy}")
+    lifts = [known[id] for id in dict.fromkeys(ids) if not known[id].lifted]
+    raise typer.Exit(_change(field, [], [], lifts, ChangeOptions(as_json=as_json)))
 
 
 @app.command()
@@ -143,23 +142,21 @@ def edit(
 ) -> None:
     """Edit all bans in $EDITOR. Deleting one lifts it."""
     from fleet.control.bans.file import BanDraft
-    from fleet.control.bans.store import BanStore
 
-    options = ChangeOptions(yes, as_json=as_json)
-    with closing(open_field(url)) as field:
-        bans = BanStore(field).bans()
-        draft = BanDraft.begin(bans) if kept is None else BanDraft.resume(kept, bans)
-        status = 2
-        try:
-            while (status := _edit_once(field, draft, options)) == 2 and is_interactive():
-                if not typer.confirm("Nothing was applied. Edit it again?", True, err=True):
-                    break
-        finally:
-            if status and draft.is_worth_keeping():
-                command = shlex.join(["fleet", "bans", "edit", str(draft.file)])
-                log.info("Your text is kept. Go on with: %s", command)
-            else:
-                draft.discard()
+    field, options = o.field_at(url), ChangeOptions(yes, as_json=as_json)
+    bans = _bans_in(field)
+    draft = BanDraft.begin(bans) if kept is None else BanDraft.resume(kept, bans)
+    status = 2
+    try:
+        while (status := _edit_once(field, draft, options)) == 2 and is_interactive():
+            if not typer.confirm("Nothing was applied. Edit it again?", True, err=True):
+                break
+    finally:
+        if status and draft.is_worth_keeping():
+            command = shlex.join(["fleet", "bans", "edit", str(draft.file)])
+            log.info("Your text is kept. Go on with: %s", command)
+        else:
+            draft.discard()
     raise typer.Exit(status)
 
 
@@ -167,10 +164,8 @@ def edit(
 def export(url: o.FieldUrl = None) -> None:
     """Print the bans as TOML."""
     from fleet.control.bans.file import to_toml
-    from fleet.control.bans.store import BanStore
 
-    with closing(open_field(url)) as field:
-        print_file(to_toml(ban for ban in BanStore(field).bans() if not ban.lifted))
+    print_file(to_toml(ban for ban in _bans_in(o.field_at(url)) if not ban.lifted))
 
 
 @app.command()
@@ -182,25 +177,18 @@ def apply(
     as_json: o.Json = False,
 ) -> None:
     """Add or change bans from a file. This lifts no ban."""
-    from fleet.control.bans.file import from_toml
-    from fleet.control.bans.store import BanStore
-
-    bans = (
-        from_toml(sys.stdin.buffer.read(), "standard input") if file == "-" else _read(Path(file))
+    bans, field = _read(file), o.field_at(url)
+    raise typer.Exit(
+        _change(field, bans, _bans_in(field), [], ChangeOptions(yes, dry_run, as_json))
     )
-    options = ChangeOptions(yes, dry_run, as_json)
-    with closing(open_field(url)) as field:
-        raise typer.Exit(_change(field, bans, BanStore(field).bans(), [], options))
 
 
 @app.command()
 def suggested(url: o.FieldUrl = None, as_json: o.Json = False) -> None:
     """List the regions in which agents have seen only failures."""
-    from fleet.control.reader import FieldReader
-    from fleet.results.bans import suggested_ban_text
+    from fleet.results.tables import suggested_ban_text
 
-    with closing(open_field(url)) as field:
-        hints = FieldReader(field).hints()
+    hints = o.reader_at(url).hints()
     if as_json:
         print_json(
             [{"task": s.task, "device": s.device, "shape": s.shape} | asdict(h) for s, h in hints]
@@ -214,18 +202,20 @@ def suggested(url: o.FieldUrl = None, as_json: o.Json = False) -> None:
 def _edit_once(field: "Field", draft: "BanDraft", options: ChangeOptions) -> int:
     try:
         _open_in_editor(draft.file)
-        bans = _read(draft.file)
+        bans = _read(str(draft.file))
         return _change(field, bans, draft.seen, draft.deleted_in(bans), options)
     except InputError as error:
         log.error("%s", error)
         return 2
 
 
-def _read(file: Path) -> "list[ParsedBan]":
+def _read(file: str) -> "list[ParsedBan]":
     from fleet.control.bans.file import from_toml
 
+    if file == "-":
+        return from_toml(sys.stdin.buffer.read(), "standard input")
     try:
-        return from_toml(file.read_bytes(), str(file))
+        return from_toml(Path(file).read_bytes(), file)
     except OSError as error:
         raise InputError(f"{file}: cannot be read: {error.strerror}.") from None
 
@@ -256,7 +246,7 @@ def _change(
     from fleet.control.bans.scope import scope_text
     from fleet.control.bans.store import BanStore, region_of
     from fleet.control.reader import FieldReader
-    from fleet.results.bans import ban_document, preview_document
+    from fleet.results.documents import ban_document, preview_document
 
     plan, reader = plan_changes(bans, seen), FieldReader(field)
     # A changed reason closes nothing, so it needs no preview, and a stale ban may get one too.

@@ -11,7 +11,6 @@ from typer import Option
 
 from fleet.cli.tune import load
 from fleet.core.text import counted
-from fleet.field import open_field
 from fleet.terminal import options as o
 from fleet.terminal.output import exit_on_signals, print_json, show, show_block
 from tuner.core.config import Config, Shape, label_of
@@ -65,7 +64,7 @@ def check(
 ) -> None:
     """Validate a task, and try one config without tuning."""
     from fleet.api.check import config_for
-    from tuner.backends.devices import device_for_task
+    from tuner.backends.devices import device_for_task, target_device
 
     if budget is not None and (target is None or tree):
         raise typer.BadParameter("--budget goes with --target, and not with --tree.")
@@ -78,28 +77,26 @@ def check(
             raise typer.BadParameter("a trial has its own config, shape and timing, and is run.")
         raise typer.Exit(_repeat_trial(task, trial, device, url, as_json))
     loaded = load(task, shape, timing, wide=wide)
+    if target is not None and not tree:
+        most = budget or o.TARGET_BUDGET
+        raise typer.Exit(_build_for_target(loaded, target_device(target), config, most, as_json))
+    found = target_device(target) if target else device_for_task(loaded.needs, device, loaded.place)
     if tree:
         levels = o.TREE_DEPTH if depth is None else depth
-        raise typer.Exit(_show_tree(loaded, config, device, target, levels, as_json))
-    if target is not None:
-        raise typer.Exit(run_target(loaded, target, config, budget or o.TARGET_BUDGET, as_json))
-    found = device_for_task(loaded.needs, device, loaded.place)
-    wanted = {} if config is None else o.parse_config(config)
+        raise typer.Exit(_show_tree(loaded, found, config, bool(target), levels, as_json))
+    wanted = o.parse_config(config)
     cases = [(each, config_for(loaded, found, each, wanted)) for each in loaded.spec.shapes]
     raise typer.Exit(_run_configs(loaded, found, cases, as_json))
 
 
 def _repeat_trial(name: str, id: str, selector: str | None, url: str | None, as_json: bool) -> int:
-    from fleet.control.reader import FieldReader
     from fleet.results.trials import find_trial
     from tuner.backends.devices import device_for_task
 
-    with closing(open_field(url)) as field:
-        reader = FieldReader(field)
-        view = find_trial(reader, name, id)
-        if view.imported:
-            raise InputError(f"trial {id} is imported. Give its config to a task's --config.")
-        task = reader.task_for(view.subject)
+    view = find_trial(reader := o.reader_at(url), name, id)
+    if view.imported:
+        raise InputError(f"trial {id} is imported. Give its config to a task's --config.")
+    task = reader.task_for(view.subject)
     needs = replace(task.needs, backends=[view.subject.backend])
     device = device_for_task(task.needs if selector else needs, selector, task.place)
     return _run_configs(task, device, [(view.subject.shape, view.record.trial.config)], as_json)
@@ -132,14 +129,15 @@ def _run_configs(
     return int(not works)
 
 
-def run_target(task: "Task", arch: str, changes: str | None, most: int, as_json: bool) -> int:
+def _build_for_target(
+    task: "Task", device: "Device", changes: str | None, most: int, as_json: bool
+) -> int:
     """Builds configs and checks their static limits, for a device that need not be here."""
     from fleet.api.check import build_configs, config_for, sample_configs, target_workspace
     from fleet.results.documents import subject_document
     from fleet.results.trials import build_document, builds_summary
-    from tuner.backends.devices import target_device
 
-    device, documents, works = target_device(arch), [], True
+    documents, works = [], True
     for shape in task.spec.shapes:
         with (
             exit_on_signals() as halt,
@@ -155,7 +153,7 @@ def run_target(task: "Task", arch: str, changes: str | None, most: int, as_json:
         declared = changes is not None or task.baseline(device.backend, shape) is not None
         works &= any(rejection is None for *_, rejection in (rows[:1] if declared else rows))
         about = subject_document(task.name, shape, device)
-        documents += [about | build_document(*row) for row in rows]
+        documents += [about | build_document(row) for row in rows]
         if not as_json:
             show(*builds_summary(f"{task.name} {label_of(shape)} for {device.name}", rows))
     if as_json:
@@ -164,31 +162,22 @@ def run_target(task: "Task", arch: str, changes: str | None, most: int, as_json:
 
 
 def _show_tree(
-    task: "Task",
-    fixed: str | None,
-    selector: str | None,
-    arch: str | None,
-    depth: int,
-    as_json: bool,
+    task: "Task", device: "Device", fixed: str | None, is_target: bool, depth: int, as_json: bool
 ) -> int:
     """Shows the space as a tree. `fixed` gives values to some knobs, which narrows it."""
     from fleet.api.check import space_trees
     from fleet.results.documents import subject_document
     from fleet.results.tables import plain
     from fleet.results.trees import branch_document, branches_table, reasons_table
-    from tuner.backends.devices import device_for_task, target_device
     from tuner.space.tree import BranchState
 
-    device = target_device(arch) if arch else device_for_task(task.needs, selector, task.place)
-    wanted = {} if fixed is None else o.parse_config(fixed)
     documents: list[dict[str, Any]] = []
-    for shape, tree in space_trees(task, device, wanted, is_target=bool(arch)):
+    for shape, tree in space_trees(task, device, o.parse_config(fixed), is_target):
         root = branch_document(tree, tree.root, depth)
         documents.append(subject_document(task.name, shape, device) | {"order": tree.order} | root)
         if not as_json:
-            title = (
-                f"{task.name} {label_of(shape)} on {device.name}, deciding {', '.join(tree.order)}"
-            )
+            order = ", ".join(tree.order)
+            title = f"{task.name} {label_of(shape)} on {device.name}, deciding {order}"
             parts = plain(title, "dim"), branches_table(root), "", reasons_table(root)
             show_block(*parts, first=len(documents) == 1)
     if as_json:

@@ -7,18 +7,7 @@ import typer
 from typer import Option
 
 from fleet.advisors import commands as advisor_commands
-from fleet.cli import (
-    agent,
-    bans,
-    check,
-    exports,
-    kernels,
-    listings,
-    ops,
-    releases,
-    tasks,
-    tune,
-)
+from fleet.cli import agent, bans, check, exports, kernels, listings, ops, releases, tasks, tune
 from fleet.core.version import VERSION
 from fleet.terminal import options as o
 

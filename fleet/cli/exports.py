@@ -4,7 +4,6 @@ import logging
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
-from contextlib import closing
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -14,19 +13,24 @@ from typer import Argument, Option
 
 from fleet.cli.listings import NO_WINNERS
 from fleet.core.text import counted, gain_text, time_text
-from fleet.field import open_field
 from fleet.terminal import completion
 from fleet.terminal import options as o
-from fleet.terminal.output import exit_on_signals, print_file, print_json, show, write_file
-from tuner.core.config import label_of
+from fleet.terminal.output import (
+    exit_on_signals,
+    fail,
+    print_json,
+    show,
+    show_result,
+    write_file,
+)
 from tuner.core.errors import InputError, suggestion
 from tuner.core.trial import Status
 
 if TYPE_CHECKING:
-    from fleet.api.verify import Allowance, Verification
+    from fleet.api.verify import Verification
     from fleet.control.imports import ImportOptions
     from fleet.field.base import Field
-    from fleet.field.records import ReleasedWinner, Subject
+    from fleet.field.records import ReleasedWinner
     from fleet.results.exports.selection import Selection, WinnerFilter
     from tuner.interop.formats.results import Recording
 
@@ -35,6 +39,7 @@ _SUFFIXES = {
     **{".json": "json", ".csv": "csv", ".tsv": "hanzo"},
 }
 
+Writer = Callable[["Field", "Selection"], str]
 ReleaseName = Annotated[
     str | None,
     Option(metavar="N", help="Use a release's winners: its number, or the word latest."),
@@ -76,7 +81,7 @@ def import_file(
     from tuner.interop.formats.t1 import draft_of_t1, is_t1
     from tuner.task.spec import MAX_NAME
 
-    given, path = ImportOptions(task, device, _sizes(shape)), str(file)
+    given, path = ImportOptions(task, device, o.parse_sizes(shape)), str(file)
     for option, word in ("--task", task), ("--device", device):
         if word is not None and not (word.strip() and word.isprintable() and len(word) <= MAX_NAME):
             raise InputError(f"{option}: {word!r} should be 1 to {MAX_NAME} printable characters.")
@@ -97,37 +102,26 @@ def import_file(
         raise InputError(f"--device and --shape are for results, and {path} is a T1 file.")
     else:
         written = task_from_t1(draft_of_t1(document, path), task, to)
-        print_json(written.document) if as_json else show(*written.lines)
+        show_result(as_json, written.document, *written.lines)
 
 
 def _import_results(
     recording: "Recording", given: "ImportOptions", url: str | None, as_json: bool
 ) -> None:
     from fleet.control.imports import add_history, knobs_by_task, subject_for
-    from fleet.results.exports.selection import subject_title
+    from fleet.results.documents import place_document
+    from fleet.results.tables import subject_title
 
-    with closing(open_field(url)) as field:
-        subject = subject_for(field, recording, given)
-        added, tasks = add_history(field, recording, subject), knobs_by_task(field)
-    results = recording.measurements
+    field, results = o.field_at(url), recording.measurements
+    subject = subject_for(field, recording, given)
+    added, tasks = add_history(field, recording, subject), knobs_by_task(field)
     statuses = Counter(each.rejection.status if each.rejection else Status.OK for each in results)
-    if as_json:
-        about = {"task": subject.task, "shape": subject.shape, "device": subject.device}
-        print_json(about | {"results": len(results), "new_trials": added, "statuses": statuses})
-    else:
-        where = subject_title(subject)
-        kinds = ", ".join(f"{count} {status}" for status, count in statuses.most_common())
-        show(f"{where}: {counted(len(results), 'result')} ({kinds}), of which {added} new.")
-    if added:
-        _explain_import(recording, subject, given, tasks)
-
-
-def _explain_import(
-    recording: "Recording",
-    subject: "Subject",
-    given: "ImportOptions",
-    tasks: dict[str, list[set[str]]],
-) -> None:
+    counts = {"results": len(results), "new_trials": added, "statuses": statuses}
+    kinds = ", ".join(f"{count} {status}" for status, count in statuses.most_common())
+    summary = f"{counted(len(results), 'result')} ({kinds}), of which {added} new"
+    show_result(as_json, place_document(subject) | counts, f"{subject_title(subject)}: {summary}.")
+    if not added:
+        return
     if not (recording.names_device or given.device):
         log.info("The file names no device, so the file's name is used. Set one with --device.")
     if subject.task not in tasks:
@@ -162,34 +156,30 @@ def export(
     as_json: Annotated[bool, Option("--json", help="The same as --format json.")] = False,
 ) -> None:
     """Write the winners for a program or another tool."""
-    from fleet.field.base import Field
-    from fleet.results.exports.header import as_header
-    from fleet.results.exports.plain import as_csv, as_flags, as_hanzo
-    from fleet.results.exports.plain import as_json as plain_json
-    from fleet.results.exports.results import as_kernel_tuner, as_t4
-    from fleet.results.exports.selection import Selection, WinnerFilter
+    from fleet.results.exports import header, plain, results
+    from fleet.results.exports.selection import WinnerFilter
 
     if as_json and form not in (None, "json"):
         raise typer.BadParameter("--json is --format json. Give one format.")
-    wanted, formats = WinnerFilter(name, release, device, _sizes(shape)), completion.FORMATS
+    wanted, formats = WinnerFilter(name, release, device, o.parse_sizes(shape)), completion.FORMATS
     if form is None:
-        form = _SUFFIXES.get(to.suffix.lower()) if to and not as_json else "json"
+        form = _SUFFIXES.get(to.suffix.lower()) if to and str(to) != "-" and not as_json else "json"
     if form is None:
         raise InputError(
             f"--to: {to} does not show the format. Add --format: {', '.join(formats)}."
         )
-    writers: dict[str, Callable[[Field, Selection], str]] = {
-        "json": lambda field, selection: plain_json(selection),
-        "header": lambda field, selection: as_header(selection),
-        "flags": lambda field, selection: as_flags(selection),
-        "csv": lambda field, selection: as_csv(selection),
-        "hanzo": lambda field, selection: as_hanzo(selection),
-        "t4": as_t4,
-        "kernel-tuner": as_kernel_tuner,
+    writers: dict[str, Writer] = {
+        "json": lambda field, selection: plain.as_json(selection),
+        "header": lambda field, selection: header.as_header(selection),
+        "flags": lambda field, selection: plain.as_flags(selection),
+        "csv": lambda field, selection: plain.as_csv(selection),
+        "hanzo": lambda field, selection: plain.as_hanzo(selection),
+        "t4": results.as_t4,
+        "kernel-tuner": results.as_kernel_tuner,
     }
     if form not in writers:
         raise InputError(f"--format: there is no {form!r}. {suggestion(form, formats)}")
-    raise typer.Exit(_write(wanted, writers[form], to, url))
+    _write(wanted, writers[form], to, url)
 
 
 @app.command()
@@ -207,41 +197,26 @@ def report(
     from fleet.results.exports.page import as_page
     from fleet.results.exports.selection import WinnerFilter
 
-    wanted = WinnerFilter(name, release, device, _sizes(shape))
-    raise typer.Exit(_write(wanted, as_page, None if str(to) == "-" else to, url))
+    wanted = WinnerFilter(name, release, device, o.parse_sizes(shape))
+    _write(wanted, as_page, to, url)
 
 
-def _write(
-    wanted: "WinnerFilter",
-    writer: "Callable[[Field, Selection], str]",
-    to: Path | None,
-    url: str | None,
-) -> int:
-    from fleet.results.exports.selection import (
-        caveats_of,
-        select,
-        subject_title,
-        winner_title,
-        without_winner,
-    )
+def _write(wanted: "WinnerFilter", writer: Writer, to: Path | None, url: str | None) -> None:
+    from fleet.results.exports.selection import caveats_of, select, without_winner
+    from fleet.results.tables import subject_title
 
-    with closing(open_field(url)) as field:
-        if not (selection := select(field, wanted)).winners:
-            log.error(NO_WINNERS)
-            return 1
-        text = writer(field, selection)
-        missing = [] if selection.release else without_winner(field, wanted)
-    for subject in missing:
+    field = o.field_at(url)
+    if not (selection := select(field, wanted)).winners:
+        fail(NO_WINNERS)
+    text = writer(field, selection)
+    for subject in [] if selection.release else without_winner(field, wanted):
         log.warning("%s has no winner now, and is left out. Tune it.", subject_title(subject))
-    if to is None:
-        print_file(text)
-    else:
-        write_file(text.encode(errors="replace"), to)
+    write_file(text, to)
+    if to and str(to) != "-":
         log.info("Wrote %s to %s.", counted(len(selection.winners), "winner"), to)
     for each in selection.winners:
         for caveat in caveats_of(each):
-            log.warning("%s: %s.", winner_title(each), caveat)
-    return 0
+            log.warning("%s: %s.", subject_title(each.subject), caveat)
 
 
 @app.command()
@@ -260,45 +235,29 @@ def verify(
     as_json: o.Json = False,
 ) -> None:
     """Measure the winners again, and exit 1 on a regression."""
-    from fleet.api.verify import Allowance
-    from fleet.results.exports.selection import WinnerFilter
+    from fleet.api.verify import Allowance, VerifyStatus, verify_winners
+    from fleet.results.exports.selection import WinnerFilter, select
 
     if not (0 <= margin < 1 and slowdown >= 1):
         raise typer.BadParameter("--margin is from 0 to under 1, and --slowdown at least 1.")
-    wanted = WinnerFilter(name, release, None, _sizes(shape))
-    raise typer.Exit(run_verify(wanted, device, Allowance(margin, slowdown), url, as_json))
-
-
-def run_verify(
-    wanted: "WinnerFilter",
-    selector: str | None,
-    allowance: "Allowance",
-    url: str | None,
-    as_json: bool,
-) -> int:
-    from fleet.api.verify import VerifyStatus, verify_winners
-    from fleet.results.exports.selection import select
-
-    with closing(open_field(url)) as field:
-        if not (winners := select(field, wanted).winners):
-            log.error(NO_WINNERS)
-            return 1
-        with exit_on_signals() as halt:
-            findings = verify_winners(field, winners, selector, allowance, halt)
+    wanted, field = WinnerFilter(name, release, None, o.parse_sizes(shape)), o.field_at(url)
+    if not (winners := select(field, wanted).winners):
+        fail(NO_WINNERS)
+    with exit_on_signals() as halt:
+        findings = verify_winners(field, winners, device, Allowance(margin, slowdown), halt)
     if as_json:
         print_json(list(map(_verification_document, winners, findings)))
     else:
         _show_verifications(winners, findings)
-    states = {finding.state for finding in findings} - {VerifyStatus.ELSEWHERE}
-    if not states:
-        log.error("No winner is of a device that is here. `fleet devices` lists those.")
-    return int(states != {VerifyStatus.HOLDS})
+    if not (states := {finding.state for finding in findings} - {VerifyStatus.ELSEWHERE}):
+        fail("No winner is of a device that is here. `fleet devices` lists those.")
+    raise typer.Exit(int(states != {VerifyStatus.HOLDS}))
 
 
 def _verification_document(
     released: "ReleasedWinner", finding: "Verification"
 ) -> dict[str, object]:
-    subject, winner = released.record.subject, released.record.winner
+    subject, winner = released.subject, released.winner
     about = {"task": subject.task, "shape": subject.shape, "device": subject.device}
     before = {"before_ms": winner.time_ms, "before_speedup": winner.speedup}
     own = {"backend": subject.backend, "config": winner.config, "oracle": winner.oracle}
@@ -309,29 +268,18 @@ def _show_verifications(
     winners: "Sequence[ReleasedWinner]", findings: "Sequence[Verification]"
 ) -> None:
     from fleet.api.verify import VerifyStatus
-    from fleet.results.exports.selection import winner_title
-    from fleet.results.tables import Cell, plain, state, table
+    from fleet.results.tables import plain, state, subject_cells, subject_title, table
 
     def figures(time_ms: float | None, speedup: float | None) -> str:
         return f"{time_text(time_ms)} ({gain_text(speedup)})" if speedup else "-"
 
-    rows: list[list[Cell]] = []
-    notes = []
+    rows, notes = [], []
     for released, finding in zip(winners, findings, strict=True):
-        subject, winner = released.record.subject, released.record.winner
-        about: list[Cell] = [plain(subject.task, "bold"), label_of(subject.shape), subject.where]
-        then, now = (
-            figures(winner.time_ms, winner.speedup),
-            figures(finding.time_ms, finding.speedup),
-        )
-        rows.append([*about, then, now, state(finding.state)])
+        subject, winner = released.subject, released.winner
+        then = figures(winner.time_ms, winner.speedup)
+        now = figures(finding.time_ms, finding.speedup)
+        rows.append([*subject_cells(subject), then, now, state(finding.state)])
         caveat = winner.oracle.caveat if finding.state is VerifyStatus.HOLDS else ""
-        said = filter(None, [finding.detail, caveat])
-        notes += [
-            plain(f"{winner_title(released)}: {each.rstrip('.')}.", "yellow") for each in said
-        ]
+        for remark in filter(None, [finding.detail, caveat]):
+            notes.append(plain(f"{subject_title(subject)}: {remark.rstrip('.')}.", "yellow"))
     show(table("~Task,~Shape,~Device,>Then,>Now,State", rows), *notes)
-
-
-def _sizes(text: str | None) -> dict[str, int] | None:
-    return None if text is None else o.parse_shape(text)

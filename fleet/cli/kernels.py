@@ -3,7 +3,6 @@
 import logging
 import shlex
 import time
-from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -11,10 +10,17 @@ import typer
 from typer import Argument, Option
 
 from fleet.cli.tune import load
-from fleet.field import open_field
 from fleet.terminal import completion
 from fleet.terminal import options as o
-from fleet.terminal.output import exit_on_signals, print_json, show, show_block, show_list
+from fleet.terminal.output import (
+    exit_on_signals,
+    fail,
+    print_json,
+    show,
+    show_block,
+    show_list,
+    show_result,
+)
 from tuner.core.config import flags_of, label_of
 from tuner.core.errors import InputError
 
@@ -60,7 +66,7 @@ def init(
         raise typer.BadParameter("--entry goes with a kernel's source.")
     else:
         written = task_from_family(family, einsum, to)
-    print_json(written.document) if as_json else show(*written.lines)
+    show_result(as_json, written.document, *written.lines)
 
 
 @app.command()
@@ -88,14 +94,11 @@ def pick(
 
     loaded = load(task, shape, None, wide=wide)
     found = device_for_task(loaded.needs, device, loaded.place)
-    with closing(open_field(url)) as field:
-        picks = list(pick_configs(field, loaded, found))
     documents = []
-    for each in picks:
+    for each in pick_configs(o.field_at(url), loaded, found):
         if each.config is None:
             where = label_of(each.shape)
-            log.error("At %s, limits and bans leave no config. See `fleet check --tree`.", where)
-            raise typer.Exit(1)
+            fail(f"At {where}, limits and bans leave no config. See `fleet check --tree`.")
         why = each.why_baseline
         documents.append(
             subject_document(loaded.name, each.shape, found)
@@ -110,10 +113,8 @@ def pick(
                 ("From", f"the baseline, as {why}" if why else "the roofline model"),
             ]
             show_block(details_table(rows), first=len(documents) == 1)
-    if as_json:
-        print_json(documents)
-    else:
-        show(plain("It was not built, checked or timed. `fleet check --config` does that.", "dim"))
+    note = "It was not built, checked or timed. `fleet check --config` does that."
+    show_result(as_json, documents, plain(note, "dim"))
 
 
 @app.command()
@@ -129,24 +130,22 @@ def peaks(
     from fleet.agent.peaks import set_peaks, update_peaks
     from fleet.field.codec import fetch_all
     from fleet.field.records import PeaksRecord
-    from fleet.results.devices import peaks_document, peaks_table
+    from fleet.results import documents, tables
 
     given = gflops is not None or bandwidth is not None
     if measure and given:
         raise typer.BadParameter("either measure the peaks or set them.")
     if device is not None and not (measure or given):
         raise typer.BadParameter("--device goes with --measure, --gflops or --bandwidth.")
-    with closing(open_field(url)) as field:
-        if measure:
-            with exit_on_signals() as halt:
-                update_peaks(field, device, halt)
-        elif given:
-            set_peaks(field, device, gflops, bandwidth)
-        records = sorted(
-            fetch_all(field, PeaksRecord), key=lambda r: (r.device, r.backend, r.cores)
-        )
+    field = o.field_at(url)
+    if measure:
+        with exit_on_signals() as halt:
+            update_peaks(field, device, halt)
+    elif given:
+        set_peaks(field, device, gflops, bandwidth)
+    records = sorted(fetch_all(field, PeaksRecord), key=lambda r: (r.device, r.backend, r.cores))
     no_peaks = "No peaks yet. A search measures them, and so does: fleet peaks --measure"
-    show_list(records, as_json, peaks_document, peaks_table, no_peaks)
+    show_list(records, as_json, documents.peaks_document, tables.peaks_table, no_peaks)
 
 
 @app.command()
@@ -158,14 +157,14 @@ def devices(
     as_json: o.Json = False,
 ) -> None:
     """List this machine's devices, and what a backend lacks."""
-    show_devices(as_json) if macro is None else show_macro(macro, as_json)
+    _show_devices(as_json) if macro is None else _show_macro(macro, as_json)
 
 
-def show_devices(as_json: bool) -> None:
+def _show_devices(as_json: bool) -> None:
     """Lists the devices in the order in which an agent would take them."""
     from fleet.agent.probes.choice import probe_for
-    from fleet.results.devices import device_document, devices_table
-    from fleet.results.tables import Cell, plain, table
+    from fleet.results.documents import device_document
+    from fleet.results.tables import Cell, devices_table, plain, table
     from tuner.backends.devices import own_routes, ranked
     from tuner.backends.survey import VARIABLE, SurveyResult, enabled_backends, survey
     from tuner.core.backends import gpu_backends
@@ -180,15 +179,11 @@ def show_devices(as_json: bool) -> None:
     found += [SurveyResult(name, [], f"{VARIABLE} leaves it out", "Add it there.") for name in off]
     lacking = [each for each in [_c_backend(), *found] if each.problem]
     if as_json:
-        print_json(
-            {
-                "devices": list(map(device_document, devices, loads)),
-                "unavailable": [
-                    {"backend": each.backend, "problem": each.problem, "remedy": each.remedy}
-                    for each in lacking
-                ],
-            }
-        )
+        documents = list(map(device_document, devices, loads))
+        problems = [
+            {"backend": b.backend, "problem": b.problem, "remedy": b.remedy} for b in lacking
+        ]
+        print_json({"devices": documents, "unavailable": problems})
         return
     show(devices_table(devices, loads))
     if lacking:
@@ -210,11 +205,11 @@ def _c_backend() -> "SurveyResult":
     return SurveyResult("c")
 
 
-def show_macro(selector: str, as_json: bool) -> None:
+def _show_macro(selector: str, as_json: bool) -> None:
     from fleet.field.records import where_of
     from fleet.results.exports.header import identifier_of
     from tuner.backends.devices import find_device
 
     device = find_device(selector)
     macro = f"FLEET_DEVICE_{identifier_of(where_of(device.name, device.backend))}"
-    print_json({"device": device.name, "macro": macro}) if as_json else show(macro)
+    show_result(as_json, {"device": device.name, "macro": macro}, macro)

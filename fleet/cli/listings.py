@@ -6,7 +6,6 @@ import shlex
 import signal
 import threading
 import time
-from contextlib import closing
 from dataclasses import asdict
 from functools import partial
 from typing import Annotated
@@ -15,7 +14,6 @@ import typer
 from typer import Argument, Option
 
 from fleet.core.text import suspect_text
-from fleet.field import open_field
 from fleet.terminal import options as o
 from fleet.terminal.output import columns, is_interactive, print_file, print_json, show, show_list
 from tuner.core.config import label_of
@@ -33,29 +31,21 @@ log = logging.getLogger(__name__)
 def status(url: o.FieldUrl = None, as_json: o.Json = False) -> None:
     """List the boxes, what each chose and why, and the tasks."""
     from fleet.control.reader import FieldReader
-    from fleet.results.documents import status_document
-    from fleet.results.tables import (
-        boxes_table,
-        choices_table,
-        explorers_table,
-        holds_table,
-        tasks_table,
-    )
+    from fleet.results import documents, tables
 
-    with closing(open_field(url)) as field:
-        snapshot = FieldReader(field).snapshot()
+    snapshot = FieldReader(field := o.field_at(url)).snapshot()
     if as_json:
-        print_json(status_document(snapshot))
+        print_json(documents.status_document(snapshot))
         return
-    no_boxes = "No boxes. Add one: fleet agent --box NAME"
-    show(f"Field: {field.name}", "", boxes_table(snapshot.boxes) if snapshot.boxes else no_boxes)
-    if any(box.choices for box in snapshot.boxes):
-        show("", choices_table(snapshot.boxes))
+    boxes, no_boxes = snapshot.boxes, "No boxes. Add one: fleet agent --box NAME"
+    show(f"Field: {field.name}", "", tables.boxes_table(boxes) if boxes else no_boxes)
+    if any(box.choices for box in boxes):
+        show("", tables.choices_table(boxes))
     if snapshot.holds:
-        show("", holds_table(snapshot.holds))
+        show("", tables.holds_table(snapshot.holds))
     if snapshot.basins:
-        show("", explorers_table(snapshot.basins))
-    show("", tasks_table(snapshot.tasks) if snapshot.tasks else NO_TASKS)
+        show("", tables.explorers_table(snapshot.basins))
+    show("", tables.tasks_table(snapshot.tasks) if snapshot.tasks else NO_TASKS)
 
 
 @app.command()
@@ -77,15 +67,13 @@ def trials(
     as_json: o.Json = False,
 ) -> None:
     """List the trials, oldest first."""
-    from fleet.control.reader import FieldReader
     from fleet.results.documents import trial_document
     from fleet.results.trials import filter_trials, trials_table
 
     if trial is not None:
         _show_trial(name, trial, url, as_json)
         return
-    with closing(open_field(url)) as field:
-        views = filter_trials(FieldReader(field).trials(name), device, status or [], box, where)
+    views = filter_trials(o.reader_at(url).trials(name), device, status or [], box, where)
     show_list(views, as_json, trial_document, trials_table, "No trials to list.")
 
 
@@ -96,8 +84,7 @@ def _show_trial(name: str | None, id: str, url: str | None, as_json: bool) -> No
     from fleet.results.trials import caveat_of, find_trial, trial_in_full
     from tuner.core.backends import RECORDED
 
-    with closing(open_field(url)) as field:
-        view = find_trial(FieldReader(field), name, id)
+    view = find_trial(FieldReader(field := o.field_at(url)), name, id)
     subject, trial = view.subject, view.record.trial
     if view.imported:
         command, note = "", "It was imported."
@@ -130,18 +117,15 @@ def winners(
     as_json: o.Json = False,
 ) -> None:
     """List the winner of each task, shape and device."""
-    from fleet.control.reader import FieldReader
     from fleet.results.documents import winner_document
     from fleet.results.matrix import matrices, matrix_table
     from fleet.results.tables import winners_table
 
-    with closing(open_field(url)) as field:
-        reader = FieldReader(field)
-        if not matrix:
-            render = partial(winners_table, columns=columns())
-            show_list(reader.winners(name), as_json, winner_document, render, NO_WINNERS)
-            return
-        found = matrices(reader, name)
+    if not matrix:
+        render = partial(winners_table, columns=columns())
+        show_list(o.reader_at(url).winners(name), as_json, winner_document, render, NO_WINNERS)
+        return
+    found = matrices(o.reader_at(url), name)
     if as_json:
         rows = (row for each in found for row in each)
         print_json([winner_document(r.winner) | {"on": list(map(asdict, r.runs))} for r in rows])
@@ -152,17 +136,11 @@ def winners(
 
 
 @app.command()
-def tree(
-    name: Annotated[str, Argument(metavar="NAME", help="The task's name.")],
-    device: o.Model = None,
-    url: o.FieldUrl = None,
-) -> None:
+def tree(name: o.Name, device: o.Model = None, url: o.FieldUrl = None) -> None:
     """Print the mcts tree of a task's trials, as Graphviz."""
-    from fleet.control.reader import FieldReader
     from fleet.results.trees import search_graphs
 
-    with closing(open_field(url)) as field:
-        graphs = search_graphs(FieldReader(field), name, device)
+    graphs = search_graphs(o.reader_at(url), name, device)
     for graph in graphs:
         print_file(graph + "\n")
     if not graphs:
@@ -217,13 +195,13 @@ def tui(
     # SIGTERM only asks the dashboard to exit, since it must first restore the terminal.
     signals: list[int] = []
     signal.signal(signal.SIGTERM, lambda number, frame: signals.append(number))
-    with closing(open_field(url)) as field:
-        if not (once or is_interactive()):
-            raise InputError("the dashboard needs a terminal. For a pipe, add --once.")
-        if not once:
-            threading.Thread(target=_exit_when_terminal_closes, daemon=True).start()
-        options = o.DashboardOptions(view, readonly, once, light)
-        next(iter(found)).load()(field, options, lambda: bool(signals))
+    field = o.field_at(url)
+    if not (once or is_interactive()):
+        raise InputError("the dashboard needs a terminal. For a pipe, add --once.")
+    if not once:
+        threading.Thread(target=_exit_when_terminal_closes, daemon=True).start()
+    options = o.DashboardOptions(view, readonly, once, light)
+    next(iter(found)).load()(field, options, lambda: bool(signals))
 
 
 def _exit_when_terminal_closes() -> None:

@@ -9,7 +9,7 @@ import time
 from contextlib import closing
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 from typer import Argument, Option
@@ -17,24 +17,15 @@ from typer import Argument, Option
 from fleet.cli.tune import explain, load, show_results
 from fleet.core.errors import BoxTaken
 from fleet.core.identity import HELD, held_tickets
-from fleet.field import open_field, title_of
+from fleet.field import title_of
 from fleet.field.address import joined, joined_file
 from fleet.terminal import options as o
-from fleet.terminal.output import (
-    INTERRUPTED,
-    is_interactive,
-    print_file,
-    print_json,
-    show,
-    show_list,
-    stop_on_signals,
-)
+from fleet.terminal import output
+from fleet.terminal.output import show, show_list, show_result, stop_on_signals
 from tuner.core.errors import InputError, suggestion
 from tuner.core.home import home_folder, replacing
 
-if TYPE_CHECKING:
-    from fleet.control.tasks import Terms
-    from tuner.task.task import Task
+DumpFile = Annotated[Path, Argument(metavar="FILE")]
 
 app = typer.Typer()
 log = logging.getLogger(__name__)
@@ -89,10 +80,9 @@ def join(
     from fleet.ops.join import join_field
 
     address, moved = join_field(url, password_file, ca)
-    if as_json:
-        print_json({"field": address.name, "tasks": moved.tasks, "trials": moved.trials})
-    else:
-        show(f"Joined {address.name}, which is now this machine's field. It gained {moved}.")
+    document = {"field": address.name, "tasks": moved.tasks, "trials": moved.trials}
+    line = f"Joined {address.name}, which is now this machine's field. It gained {moved}."
+    show_result(as_json, document, line)
     if os.environ.get("FLEET_URL") not in (None, "", url):
         log.warning("FLEET_URL is set, and overrides the joined field. Unset it.")
 
@@ -110,8 +100,7 @@ def pause(box: Annotated[str, Argument(metavar="BOX")], url: o.FieldUrl = None) 
     """Take a box off all work until it is resumed."""
     from fleet.control.actions import pause_box
 
-    with closing(open_field(url)) as field:
-        pause_box(field, box, True)
+    pause_box(o.field_at(url), box, True)
     show(f"Paused box {box}.")
 
 
@@ -120,8 +109,7 @@ def resume(box: Annotated[str, Argument(metavar="BOX")], url: o.FieldUrl = None)
     """Resume a paused box."""
     from fleet.control.actions import pause_box
 
-    with closing(open_field(url)) as field:
-        pause_box(field, box, False)
+    pause_box(o.field_at(url), box, False)
     show(f"Resumed box {box}.")
 
 
@@ -142,15 +130,12 @@ def hold(
     as_json: o.Json = False,
 ) -> None:
     """Hold a box or any named resource while a command runs."""
-    from fleet.control.reader import FieldReader
-    from fleet.results.documents import hold_document
-    from fleet.results.tables import holds_table
+    from fleet.results import documents, tables
 
     if resource is None:
-        with closing(open_field(url)) as field:
-            holds = FieldReader(field).holds()
+        holds = o.reader_at(url).holds()
         no_holds = "Nothing is held. To hold a box: fleet hold box:NAME -- COMMAND"
-        show_list(holds, as_json, hold_document, holds_table, no_holds)
+        show_list(holds, as_json, documents.hold_document, tables.holds_table, no_holds)
     elif as_json:
         raise typer.BadParameter("--json is for the list. Put the command's options after --.")
     else:
@@ -174,18 +159,17 @@ def _run_holding(resource: str, command: list[str], wait_s: float | None, url: s
     held, pid = held_tickets(), os.getpid()
     deadline = time.monotonic() + (math.inf if wait_s is None else wait_s)
     continue_in_child()
-    with closing(open_field(url)) as field:
-        holders = (view.holder for view in FieldReader(field).holds())
-        if any(each.resource == resource and each.id in held for each in holders):
-            return _run_child(command, held)
-        program = Path(command[0]).name
-        with stop_on_signals() as stop, closing(Hold(field, resource, program, pid)) as hold:
-            obstacle = hold.wait(stop.is_set, deadline)
-            if stop.is_set():
-                return INTERRUPTED
-            if obstacle:
-                raise BoxTaken(f"{obstacle}, and --wait has run out. The command was not run.")
-            return _run_child(command, [*held, hold.ticket.id])
+    field, program = o.field_at(url), Path(command[0]).name
+    holders = (view.holder for view in FieldReader(field).holds())
+    if any(each.resource == resource and each.id in held for each in holders):
+        return _run_child(command, held)
+    with stop_on_signals() as stop, closing(Hold(field, resource, program, pid)) as hold:
+        obstacle = hold.wait(stop.is_set, deadline)
+        if stop.is_set():
+            return output.INTERRUPTED
+        if obstacle:
+            raise BoxTaken(f"{obstacle}, and --wait has run out. The command was not run.")
+        return _run_child(command, [*held, hold.ticket.id])
 
 
 def _run_child(command: list[str], held: list[str]) -> int:
@@ -205,38 +189,33 @@ def doctor(device: o.Device = None, url: o.FieldUrl = None, as_json: o.Json = Fa
     from fleet.ops.doctor import Level, check_field, check_machine, findings_table
 
     findings = [*check_field(url), *check_machine(device)]
-    print_json(list(map(asdict, findings))) if as_json else show(findings_table(findings))
+    show_result(as_json, list(map(asdict, findings)), findings_table(findings))
     raise typer.Exit(int(any(each.level is Level.FAILED for each in findings)))
 
 
 @app.command("dump")
-def dump_field(
-    file: Annotated[Path, Argument(metavar="FILE")], url: o.FieldUrl = None, as_json: o.Json = False
-) -> None:
+def dump_field(file: DumpFile, url: o.FieldUrl = None, as_json: o.Json = False) -> None:
     """Write all that the field has stored to a file."""
     from fleet.field.dump import dump
 
     if str(file) == "-" or (file.exists() and not file.is_file()):
         raise InputError(f"{file}: is not a plain file. Name one, such as fleet.dump.")
-    with closing(open_field(url)) as field:
-        try:
-            with replacing(file) as stream:
-                moved = dump(field, stream)
-        except OSError as error:
-            raise InputError(f"{file}: cannot be written: {error.strerror}.") from None
-    print_json(asdict(moved)) if as_json else show(f"Wrote {moved} to {file}.")
+    field = o.field_at(url)
+    try:
+        with replacing(file) as stream:
+            moved = dump(field, stream)
+    except OSError as error:
+        raise InputError(f"{file}: cannot be written: {error.strerror}.") from None
+    show_result(as_json, asdict(moved), f"Wrote {moved} to {file}.")
 
 
 @app.command("restore")
-def restore_field(
-    file: Annotated[Path, Argument(metavar="FILE")], url: o.FieldUrl = None, as_json: o.Json = False
-) -> None:
+def restore_field(file: DumpFile, url: o.FieldUrl = None, as_json: o.Json = False) -> None:
     """Add a dump to the field, keeping any newer records."""
     from fleet.field.dump import restore
 
-    with closing(open_field(url)) as field:
-        moved = restore(file, field)
-    print_json(asdict(moved)) if as_json else show(f"Added {moved} to {title_of(field)}.")
+    moved = restore(file, field := o.field_at(url))
+    show_result(as_json, asdict(moved), f"Added {moved} to {title_of(field)}.")
 
 
 @app.command()
@@ -266,7 +245,7 @@ def unit(
             raise InputError(f"--serve: {error}.") from None
     else:
         raise InputError("give either --box NAME, or --serve with its options or ''.")
-    print_file(writers[manager](words))
+    output.print_file(writers[manager](words))
 
 
 @app.command()
@@ -275,29 +254,24 @@ def demo(
 ) -> None:
     """Tune gemm with a server, an agent per core and the dashboard."""
     from fleet.control.tasks import Terms
-
-    terms = Terms(budget, time_s=o.parse_duration(time))
-    raise typer.Exit(_run_demo(load("gemm", None, timing), terms))
-
-
-def _run_demo(task: "Task", terms: "Terms") -> int:
     from fleet.ops.demo import running_demo
     from fleet.results.report import ProgressLines, report_of
     from tuner.backends.c.compiler import find_compiler
 
+    terms, task = Terms(budget, time_s=o.parse_duration(time)), load("gemm", None, timing)
     find_compiler()
     with stop_on_signals() as stop, running_demo(task, terms) as running:
-        running.watch(stop, is_interactive(), ProgressLines())
+        running.watch(stop, output.is_interactive(), ProgressLines())
         report = report_of(running.field, task, running.searches())
         failures = running.failures()
     if failures and not report.searches:
         status, line = failures[0]
         log.error("%s", line.removeprefix("error: "))
-        return status
+        raise typer.Exit(status)
     show_results(report)
     for view in report.winners:
-        winner = view.record.winner
+        winner = view.winner
         gain = f"{winner.speedup:.2f} times as fast as" if winner.interval else "tied with"
         show(f"The winner runs at {view.gflops:.1f} GFLOP/s, {gain} the baseline.")
     explain(report, interrupted=False)
-    return 0 if stop.is_set() else report.exit_status
+    raise typer.Exit(0 if stop.is_set() else report.exit_status)

@@ -1,16 +1,14 @@
 """`fleet release` and its commands."""
 
 import logging
-from contextlib import closing
 from typing import Annotated
 
 import typer
 from typer import Argument, Option
 
 from fleet.core.text import counted, date_text
-from fleet.field import open_field
 from fleet.terminal import options as o
-from fleet.terminal.output import columns, print_json, show, show_list
+from fleet.terminal.output import columns, fail, print_json, show, show_list, show_result
 from tuner.core.errors import InputError
 
 MAX_NOTE = 1000
@@ -28,22 +26,18 @@ def make_release(
 ) -> None:
     """Freeze the current winners, or list and compare releases."""
     from fleet.control.releases import current_winners, freeze
-    from fleet.results.releases import release_document
+    from fleet.results.documents import release_document
 
     if o.has_subcommand(context, url, as_json or bool(note)):
         return
     if len(note) > MAX_NOTE:
         raise InputError(f"--note: it has {len(note):,} characters. Keep to {MAX_NOTE:,}.")
-    with closing(open_field(url)) as field:
-        if not (winners := current_winners(field)):
-            log.error("There is no winner to release. `fleet status` shows the searches.")
-            raise typer.Exit(1)
-        release = freeze(field, winners, note)
-    if as_json:
-        print_json(release_document(release))
-    else:
-        show(f"Release {release.version}: {counted(len(winners), 'winner')}.")
-    if contended := sum(each.record.winner.contended for each in winners):
+    if not (winners := current_winners(field := o.field_at(url))):
+        fail("There is no winner to release. `fleet status` shows the searches.")
+    release = freeze(field, winners, note)
+    line = f"Release {release.version}: {counted(len(winners), 'winner')}."
+    show_result(as_json, release_document(release), line)
+    if contended := sum(each.winner.contended for each in winners):
         log.warning("The gate was contended for %s.", counted(contended, "winner"))
 
 
@@ -51,12 +45,11 @@ def make_release(
 def list_releases(url: o.FieldUrl = None, as_json: o.Json = False) -> None:
     """List the releases."""
     from fleet.control.releases import releases
-    from fleet.results.releases import release_document, releases_table
+    from fleet.results import documents, tables
 
-    with closing(open_field(url)) as field:
-        found = releases(field)
+    found = releases(o.field_at(url))
     no_releases = "No releases. `fleet release` freezes the current winners."
-    show_list(found, as_json, release_document, releases_table, no_releases)
+    show_list(found, as_json, documents.release_document, tables.releases_table, no_releases)
 
 
 @app.command("show")
@@ -67,17 +60,13 @@ def show_release(
 ) -> None:
     """List a release's winners."""
     from fleet.control.releases import release_named, view_of
-    from fleet.results.releases import release_document
-    from fleet.results.tables import winners_table
+    from fleet.results import documents, tables
 
-    with closing(open_field(url)) as field:
-        release = release_named(field, version)
-    if as_json:
-        print_json(release_document(release))
-    else:
-        head = f"Release {release.version}, by {release.author} at {date_text(release.at)}"
-        winners = winners_table(list(map(view_of, release.winners)), columns())
-        show(": ".join(filter(None, [head, release.note])), "", winners)
+    release = release_named(o.field_at(url), version)
+    head = f"Release {release.version}, by {release.author} at {date_text(release.at)}"
+    title = ": ".join(filter(None, [head, release.note]))
+    winners = tables.winners_table(list(map(view_of, release.winners)), columns())
+    show_result(as_json, documents.release_document(release), title, "", winners)
 
 
 @app.command()
@@ -91,17 +80,16 @@ def compare(
 ) -> None:
     """List what has changed since a release."""
     from fleet.control.releases import Change, current_winners, differences, release_named
-    from fleet.results.releases import difference_document, differences_table
+    from fleet.results import documents, tables
 
-    with closing(open_field(url)) as field:
-        before = release_named(field, old).winners
-        after = current_winners(field) if new is None else release_named(field, new).winners
+    before = release_named(field := o.field_at(url), old).winners
+    after = current_winners(field) if new is None else release_named(field, new).winners
     found = differences(before, after)
     if as_json:
-        print_json(list(map(difference_document, found)))
+        print_json(list(map(documents.difference_document, found)))
         return
     if changed := [each for each in found if each.change is not Change.SAME]:
-        show(differences_table(changed))
+        show(tables.differences_table(changed))
     show(
         f"From release {old} to {'the current winners' if new is None else new}: "
         f"{len(changed)} changed, {len(found) - len(changed)} the same."

@@ -11,13 +11,21 @@ from typer import Argument, Option
 
 from fleet.core.text import counted, duration_text, time_text
 from fleet.terminal import options as o
-from fleet.terminal.options import parse_duration, parse_shape, parse_value
-from fleet.terminal.output import INTERRUPTED, columns, print_json, show, stop_on_signals
+from fleet.terminal.output import (
+    INTERRUPTED,
+    columns,
+    print_json,
+    show,
+    show_result,
+    stop_on_signals,
+)
 from tuner.core.config import label_of
 from tuner.core.errors import InputError
 from tuner.core.trial import Trial
 
 if TYPE_CHECKING:
+    from rich.console import RenderableType
+
     from fleet.api.options import SearchOptions
     from fleet.api.simulate import SimulatedBox
     from fleet.results.documents import Document
@@ -48,8 +56,8 @@ def tune(
     no_search: Annotated[
         bool, Option("--no-search", help="Measure nothing: give the cached winner or the baseline.")
     ] = False,
-    field: o.FieldUrl = None,
-    json: o.Json = False,
+    url: o.FieldUrl = None,
+    as_json: o.Json = False,
 ) -> None:
     """Submit a task and work on it here until it is done."""
     from fleet.api import tune as api
@@ -62,12 +70,12 @@ def tune(
     )
     terms = search_options(budget, time, strategy, seed, settings).for_task(loaded)
     if no_search:
-        report, interrupted = api.look_up(loaded, device, field), False
+        report, interrupted = api.look_up(loaded, device, url), False
     else:
         with stop_on_signals() as stop, progress_display() as on_progress:
-            report = api.tune(loaded, terms, stop, on_progress, device, field)
+            report = api.tune(loaded, terms, stop, on_progress, device, url)
         interrupted = stop.is_set() and report.outcome is Outcome.SEARCH_DIED
-    if json:
+    if as_json:
         print_json(report_document(report))
     elif report.winners or report.exit_status != 2:
         show_results(report)
@@ -92,8 +100,8 @@ def submit(
     wide: o.Wide = None,
     keep_fraction: o.KeepFraction = None,
     unlock_margin: o.UnlockMargin = None,
-    field: o.FieldUrl = None,
-    json: o.Json = False,
+    url: o.FieldUrl = None,
+    as_json: o.Json = False,
 ) -> None:
     """Put a task, with its files, in the field for the agents."""
     from fleet.api import tune as api
@@ -104,14 +112,12 @@ def submit(
         task, shape, timing, wide=wide, keep_fraction=keep_fraction, unlock_margin=unlock_margin
     )
     terms = search_options(budget, time, strategy, seed, settings).for_task(loaded)
-    submitted = api.submit(loaded, terms, field)
-    if json:
-        print_json(task_document(TaskView(submitted.submission)))
-    else:
-        show(
-            f"Submitted {loaded.name} (version {loaded.version[:8]}) to {submitted.field}: up to "
-            f"{counted(terms.budget, 'config')} for each shape and device."
-        )
+    submitted = api.submit(loaded, terms, url)
+    sentence = (
+        f"Submitted {loaded.name} (version {loaded.version[:8]}) to {submitted.field}: up to "
+        f"{counted(terms.budget, 'config')} for each shape and device."
+    )
+    show_result(as_json, task_document(TaskView(submitted.submission)), sentence)
     if not submitted.has_agents:
         log.info("No agent is on this field yet. Start one: fleet agent --box NAME")
 
@@ -137,7 +143,7 @@ def simulate(
     tree: Annotated[
         Path | None, Option(metavar="FILE", help="Write each search's tree there, as Graphviz.")
     ] = None,
-    json: o.Json = False,
+    as_json: o.Json = False,
 ) -> None:
     """Run agents on recorded devices, in virtual time."""
     from fleet.api import simulate as api
@@ -159,7 +165,7 @@ def simulate(
         graphs = (graphviz(twins[0].kernel.space, _trials(twins)) for twins in searches)
         tree.write_text("\n".join(graphs) + "\n", encoding="utf-8")
     failures = {box.search.failure for box in boxes if box.search and box.search.failure}
-    if json:
+    if as_json:
         print_json({"boxes": list(map(_box_document, boxes))})
     elif searches:
         _show_simulation(searches)
@@ -185,8 +191,8 @@ def search_options(
         path, equals, word = (part.strip() for part in text.partition("="))
         if not (path.rpartition(".")[2] and equals and word):
             raise InputError(f"--set: cannot read {text!r}. Write it as in evolve.offspring=32.")
-        settings[path] = parse_value(word)
-    return SearchOptions(budget, parse_duration(time), strategy, seed, settings)
+        settings[path] = o.parse_value(word)
+    return SearchOptions(budget, o.parse_duration(time), strategy, seed, settings)
 
 
 def load(
@@ -207,14 +213,12 @@ def load(
         flaw = error.errors()[0]
         option, reason = str(flaw["loc"][0]).replace("_", "-"), flaw["msg"].removeprefix("Input ")
         raise InputError(f"--{option}: {reason}.") from None
-    task = load_task(argument, [parse_shape(shape) for shape in shapes or []], changes, given)
+    task = load_task(argument, [o.parse_shape(shape) for shape in shapes or []], changes, given)
     check_strategies(task)
     return task
 
 
 def show_results(report: "Report") -> None:
-    from rich.console import RenderableType
-
     from fleet.results.tables import census_table, winners_table
     from fleet.terminal.progress import advice_lines, best_so_far
 

@@ -28,7 +28,7 @@ from fleet.field.records import (
 )
 from tuner.core.config import Config, key_of
 from tuner.core.errors import InputError
-from tuner.core.trial import Oracle
+from tuner.core.trial import Oracle, Winner
 from tuner.measure.limits import Limits
 from tuner.search.hints import Hint
 from tuner.task.roofline import Peaks, Roof, Roofline
@@ -85,6 +85,14 @@ class WinnerView:
     flops: float | None
     version: str
     roof: Roof | None = None
+
+    @property
+    def subject(self) -> Subject:
+        return self.record.subject
+
+    @property
+    def winner(self) -> Winner:
+        return self.record.winner
 
     @property
     def gflops(self) -> float | None:

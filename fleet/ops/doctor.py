@@ -113,16 +113,14 @@ def _connection(field: RedisField) -> Iterator[Finding]:
         yield _failure("spool", error)
         return
     detail = "it has trials that the field lacks" if undelivered else "none waits to be delivered"
-    yield _finding(
-        "spool", not undelivered, detail, "Start an agent here, or run `fleet join URL`."
-    )
+    remedy = "Start an agent here, or run `fleet join URL`."
+    yield _finding("spool", not undelivered, detail, remedy)
 
 
 def _server(info: dict[str, Any]) -> Iterator[Finding]:
     if "redis_version" not in info:
-        yield Finding(
-            "server", Level.WARNING, "this user may not run INFO", "Give this user +info."
-        )
+        remedy = "Give this user +info."
+        yield Finding("server", Level.WARNING, "this user may not run INFO", remedy)
         return
     version = str(info.get("valkey_version") or info["redis_version"])
     new_enough = int(version.partition(".")[0]) >= 7
@@ -180,9 +178,8 @@ def _disk() -> Iterator[Finding]:
         yield _failure("disk", error)
         return
     remedy = "Builds and the spool go there. Free some, or set FLEET_HOME to another folder."
-    yield _finding(
-        "disk", free >= MIN_FREE_BYTES, f"{free / 2**30:,.1f} GiB free in {home}", remedy
-    )
+    detail = f"{free / 2**30:,.1f} GiB free in {home}"
+    yield _finding("disk", free >= MIN_FREE_BYTES, detail, remedy)
 
 
 def _governor(device: Device) -> Iterator[Finding]:
@@ -209,9 +206,8 @@ def _toolchain_and_noise(device: Device, scratch: Path) -> Iterator[Finding]:
     """Times the built-in gemm's baseline against itself, as the gate times two configs."""
     task = load_task("gemm", [SHAPE], {"cache": "warm"})
     with closing(Workspace(task, SHAPE, device, scratch)) as workspace:
-        config = task.baseline(device.backend, SHAPE) or next(
-            task.space(device.backend, SHAPE).walk()
-        )
+        space = task.space(device.backend, SHAPE)
+        config = task.baseline(device.backend, SHAPE) or next(space.walk())
         try:
             if not isinstance(binary := workspace.builds.get(config, never).result, Binary):
                 raise Refused(binary)
@@ -223,9 +219,8 @@ def _toolchain_and_noise(device: Device, scratch: Path) -> Iterator[Finding]:
             cause = refusal.rejection.detail.rstrip(".")
             remedy = "Name GCC or Clang in CC" if device.backend == "c" else "Update the driver"
             raise DeviceError(f"the built-in gemm fails: {cause}. {remedy}.") from None
-        yield Finding(
-            "toolchain", Level.OK, f"{workspace.toolchain.description} builds a correct gemm"
-        )
+        detail = f"{workspace.toolchain.description} builds a correct gemm"
+        yield Finding("toolchain", Level.OK, detail)
     gaps = [max(pair) / min(pair) - 1 for pair in zip(times_s[::2], times_s[1::2], strict=True)]
     worst = quantiles(gaps, n=10)[-1]
     detail = f"pairs of one kernel differ by {median(gaps):.1%}, and one in ten by {worst:.1%}"

@@ -47,11 +47,10 @@ def _open_asking_for_password(address: Address) -> tuple[Address, Field]:
         if sys.stdin is None or not sys.stdin.isatty():
             raise
     try:
-        address = replace(
-            address, password=getpass.getpass(f"Password for {address.url}: ").strip()
-        )
+        password = getpass.getpass(f"Password for {address.url}: ").strip()
     except EOFError:
         raise InputError("no password was given.") from None
+    address = replace(address, password=password)
     return address, open_at(address)
 
 

@@ -72,10 +72,8 @@ def task_from_t1(draft: Draft, name: str | None, to: Path | None) -> WrittenTask
     if _is_from(draft, file := folder / "task.toml"):
         line = f"{file} is from this file already, and is left as it is."
         return WrittenTask(_document(draft, folder, []), [line])
-    knobs, rules = (
-        counted(len(draft.keys["knobs"]), "knob"),
-        counted(len(draft.keys["rules"]), "rule"),
-    )
+    knobs = counted(len(draft.keys["knobs"]), "knob")
+    rules = counted(len(draft.keys["rules"]), "rule")
     return _write_draft(draft, folder, f"Task {name}: {knobs} and {rules}.")
 
 

@@ -23,6 +23,7 @@ INSTALL = (
     "conda install --channel conda-forge redis-server."
 )
 VIEWER = "viewer"
+VIEWER_FILE = "viewer-password"
 VIEWER_PERMISSIONS = "~* +@read -@dangerous +ping +select +time +info"
 CERTIFICATE_DAYS = 3650
 
@@ -50,7 +51,6 @@ class Server:
     url: str
     lock: int
     password_file: Path | None
-    viewer_password_file: Path | None
     own_certificate: Path | None
 
 
@@ -82,7 +82,7 @@ def prepare_server(
     address, port = _bindable(listen or "127.0.0.1", port)
     host = socket.gethostname() if address.is_unspecified else str(address)
     settings += [f"bind {address}", f"port {0 if tls else port}"]
-    own, viewers = folder / "password", folder / "viewer-password"
+    own, viewers = folder / "password", folder / VIEWER_FILE
     if needs_password := password or not address.is_loopback:
         settings.append(f"user default on #{_hash_of(own)} ~* &* +@all")
         settings.append(f"user {VIEWER} on #{_hash_of(viewers)} {VIEWER_PERMISSIONS}")
@@ -95,9 +95,8 @@ def prepare_server(
         for name, file in ("cert", tls.certificate), ("key", tls.key):
             if file is None or not os.access(file, os.R_OK):
                 raise InputError(f"--tls-{name}: {file or 'it'} cannot be read. Give both files.")
-            settings.append(
-                f"tls-{name}-file {json.dumps(str(file.absolute()), ensure_ascii=False)}"
-            )
+            quoted = json.dumps(str(file.absolute()), ensure_ascii=False)
+            settings.append(f"tls-{name}-file {quoted}")
     write_private(folder / "redis.conf", "\n".join(settings) + "\n")
     return Server(
         command=[program, str(folder / "redis.conf"), "--dir", str(folder)],
@@ -105,7 +104,6 @@ def prepare_server(
         url=f"{'rediss' if tls else 'redis'}://{f'[{host}]' if ':' in host else host}:{port}",
         lock=lock,
         password_file=own if needs_password else None,
-        viewer_password_file=viewers if needs_password else None,
         own_certificate=made,
     )
 
@@ -182,7 +180,7 @@ def join_instructions(server: Server) -> list[str]:
             "A task is code: whoever has that password can run programs on every box.",
             "For read-only access:",
             f"  fleet join {shlex.quote(viewer_url)}{options}",
-            f"with the password in {server.viewer_password_file}.",
+            f"with the password in {server.password_file.with_name(VIEWER_FILE)}.",
         ]
     elif not certificate:
         lines.append(f"or, for one shell: export FLEET_URL={server.url}")

@@ -5,9 +5,13 @@ import math
 from dataclasses import asdict
 from typing import Any
 
+from fleet.agent.probes import Load
+from fleet.control.bans.file import ParsedBan
+from fleet.control.bans.preview import Preview
 from fleet.control.reader import HoldView, Snapshot, TaskView, TrialView, WinnerView
-from fleet.field.records import Decision, Presence, Progress
-from fleet.results.report import Report, Unmeasured
+from fleet.control.releases import Difference, view_of
+from fleet.field.records import Ban, Decision, PeaksRecord, Presence, Progress, Release, Subject
+from fleet.results.report import Report
 from tuner.backends.base import Device
 from tuner.core.config import Shape
 from tuner.core.trial import Trial, Verdict
@@ -17,11 +21,9 @@ Document = dict[str, Any]
 
 
 def winner_document(view: WinnerView) -> Document:
-    subject, winner = view.record.subject, view.record.winner
+    subject, winner = view.subject, view.winner
     return {
-        "task": subject.task,
-        "shape": subject.shape,
-        "device": subject.device,
+        **place_document(subject),
         "config": winner.config,
         "time_ms": winner.time_ms,
         "speedup": winner.speedup,
@@ -48,8 +50,8 @@ def winner_document(view: WinnerView) -> Document:
     }
 
 
-def _unmeasured_document(baseline: Unmeasured) -> Document:
-    return asdict(baseline) | {"time_ms": None, "speedup": 1.0, "verdict": Verdict.TIED}
+def place_document(subject: Subject) -> Document:
+    return {"task": subject.task, "shape": subject.shape, "device": subject.device}
 
 
 def measurement_document(trial: Trial) -> Document:
@@ -77,9 +79,7 @@ def trial_document(view: TrialView) -> Document:
     subject, record = view.subject, view.record
     return {
         "id": record.id,
-        "task": subject.task,
-        "shape": subject.shape,
-        "device": subject.device,
+        **place_document(subject),
         "backend": subject.backend,
         "box": record.box,
         "basin": view.basin,
@@ -156,12 +156,13 @@ def status_document(snapshot: Snapshot) -> Document:
 
 
 def report_document(report: Report) -> Document:
+    unmeasured = {"time_ms": None, "speedup": 1.0, "verdict": Verdict.TIED}
     return {
         "outcome": report.outcome,
         "new_trials": report.new_trials,
         "winners": [
             *map(winner_document, report.winners),
-            *map(_unmeasured_document, report.unmeasured),
+            *(asdict(baseline) | unmeasured for baseline in report.unmeasured),
         ],
         "complete": report.complete,
         "searches": [
@@ -176,7 +177,7 @@ def subject_document(task: str, shape: Shape, device: Device) -> Document:
     return {"task": task, "shape": shape, "device": device.name, "backend": device.backend}
 
 
-def strategy_document(name: str) -> dict[str, Any]:
+def strategy_document(name: str) -> Document:
     kind = strategy_named(name)
     return {
         "name": name,
@@ -186,4 +187,61 @@ def strategy_document(name: str) -> dict[str, Any]:
             {"name": key, "default": field.default, "description": field.description or ""}
             for key, field in kind.Settings.model_fields.items()
         ],
+    }
+
+
+def ban_document(ban: Ban, at: int = -1) -> Document:
+    """The ban as of its change at this index; by default the latest."""
+    change = ban.changes[at]
+    about = {"author": change.author, "at": change.at, "lifted": change.lifted}
+    return {"id": ban.id} | asdict(change.text) | about
+
+
+def preview_document(ban: ParsedBan, preview: Preview) -> Document:
+    return asdict(ban.text) | {
+        "closes": [{"shape": shape} | asdict(count) for shape, count in preview.counts],
+        "winners": list(map(winner_document, preview.winners)),
+    }
+
+
+def device_document(routes: list[Device], load: Load) -> Document:
+    """`routes` is one physical device, as each backend sees it."""
+    device = routes[0]
+    return {
+        "device": device.name,
+        "selectors": list(dict.fromkeys(route.selector for route in routes)),
+        "backends": [route.backend for route in routes],
+        "vendor": device.vendor,
+        "arch": device.arch or None,
+        "software": device.software,
+        "cores": device.size or None,
+        "memory_bytes": device.memory_bytes,
+        "driver": device.driver or None,
+        "ids": device.ids,
+        "load": asdict(load),
+    }
+
+
+def peaks_document(record: PeaksRecord) -> Document:
+    return {k: v for k, v in asdict(record).items() if k != "peaks"} | asdict(record.peaks)
+
+
+def release_document(release: Release) -> Document:
+    return {
+        "version": release.version,
+        "author": release.author,
+        "at": release.at,
+        "note": release.note,
+        "winners": [winner_document(view_of(each)) for each in release.winners],
+    }
+
+
+def difference_document(difference: Difference) -> Document:
+    subject = difference.latest.subject
+    return {
+        **place_document(subject),
+        "backend": subject.backend,
+        "change": difference.change,
+        "before": difference.before and winner_document(view_of(difference.before)),
+        "after": difference.after and winner_document(view_of(difference.after)),
     }

@@ -1,5 +1,6 @@
 """How each device's winner runs on the other devices, as far as they have tried it."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
@@ -42,14 +43,10 @@ class MatrixRow:
 
 def matrices(reader: FieldReader, name: str | None) -> list[list[MatrixRow]]:
     """A matrix for each task and shape."""
-    groups: dict[tuple[str, str], list[WinnerView]] = {}
+    groups = defaultdict(list)
     for view in reader.winners(name):
-        subject = view.record.subject
-        groups.setdefault((subject.task, key_of(subject.shape)), []).append(view)
-
-    return [
-        [row_of(reader.trial_of, winner, views) for winner in views] for views in groups.values()
-    ]
+        groups[view.subject.task, key_of(view.subject.shape)].append(view)
+    return [[row_of(reader.trial_of, each, views) for each in views] for views in groups.values()]
 
 
 def row_of(
@@ -58,10 +55,10 @@ def row_of(
     winners: Iterable[WinnerView],
 ) -> MatrixRow:
     def run(other: WinnerView) -> Run:
-        subject = other.record.subject
-        if (theirs := trial_of(subject.key, winner.record.winner.config)) is None:
+        subject = other.subject
+        if (theirs := trial_of(subject.key, winner.winner.config)) is None:
             return Run(subject.device, backend=subject.backend)
-        own = trial_of(subject.key, other.record.winner.config)
+        own = trial_of(subject.key, other.winner.config)
         cost, own_cost = theirs.trial.cost, own.trial.cost if own else None
         slowdown = cost / own_cost if cost and own_cost else None
         trial = theirs.trial
@@ -77,14 +74,12 @@ def matrix_table(rows: list[MatrixRow]) -> RenderableType:
             return state(run.status) if run.status else plain("not tried", "dim")
         return run.value_text + (f" {gain_text(run.slowdown)}" if run.slowdown else "")
 
-    subject = rows[0].winner.record.subject
-    grid = table(
-        ",~The winner of" + "".join(f",>On {place + 1}" for place in range(len(rows))),
-        (
-            [str(place + 1), plain(row.winner.record.subject.where, "bold"), *map(cell, row.runs)]
-            for place, row in enumerate(rows)
-        ),
+    subject = rows[0].winner.subject
+    cells = (
+        [str(number), plain(row.winner.subject.where, "bold"), *map(cell, row.runs)]
+        for number, row in enumerate(rows, 1)
     )
+    grid = table(",~The winner of" + "".join(f",>On {at + 1}" for at in range(len(rows))), cells)
     where = f"{subject.task} {label_of(subject.shape)}"
     title = f"{where}: the trial's time, and over that device's own winner"
     return Group(plain(title, "dim"), grid)

@@ -108,7 +108,7 @@ def report_of(field: Field, task: Task, searches: Sequence[Progress]) -> Report:
         outcome = Outcome.PRE_SEARCH_FAILURE
     else:
         outcome = Outcome.SEARCHED if new_trials or gated or cut_off else Outcome.CACHE_REPLAY
-    refused = any(s.contended for s in searches) or any(w.record.winner.contended for w in winners)
+    refused = any(s.contended for s in searches) or any(w.winner.contended for w in winners)
     complete = finished and not (failures or refused or cut_off) and len(winners) == len(searches)
     census = group_failures(trial for each in trials.values() for trial in each)
     return Report(outcome, new_trials, complete, winners, searches, census, (), failures, trials)
@@ -123,10 +123,8 @@ def cached_report(field: Field, task: Task, device: Device) -> Report:
             if winner := valid_winner(task, fetch(field, WinnerRecord, workspace.key), bans, peaks):
                 winners.append(winner)
                 continue
-        space, rules = (
-            task.space(device.backend, shape),
-            rules_for(bans, task.name, device.name, shape),
-        )
+        space = task.space(device.backend, shape)
+        rules = rules_for(bans, task.name, device.name, shape)
         memo = Memo(space, allowed(space, rules), workspace.limits.still_valid)
         for record in FieldReader(field).log(workspace.key):
             memo.add(record.trial)
@@ -137,7 +135,7 @@ def cached_report(field: Field, task: Task, device: Device) -> Report:
             return Report(Outcome.PRE_SEARCH_FAILURE, winners=winners, failures=[failure])
         unmeasured.append(Unmeasured(task.name, shape, device.name, config))
     outcome = Outcome.SEARCH_DISABLED if unmeasured else Outcome.CACHE_REPLAY
-    complete = not unmeasured and not any(view.record.winner.contended for view in winners)
+    complete = not unmeasured and not any(view.winner.contended for view in winners)
     return Report(outcome, 0, complete, winners, unmeasured=unmeasured)
 
 

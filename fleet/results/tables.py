@@ -1,6 +1,7 @@
-"""Tables of boxes, tasks and winners for a terminal. Every cell is plain text, never markup."""
+"""Tables of the field's contents, for a terminal. Every cell is plain text, never markup."""
 
 import math
+import shlex
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -8,21 +9,38 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from fleet.agent.probes import Load
+from fleet.control.bans.scope import scope_text
+from fleet.control.bans.store import suggested
 from fleet.control.reader import Explorers, HoldView, TaskView, WinnerView
+from fleet.control.releases import Difference
 from fleet.core.text import (
     date_text,
     gain_text,
     heading,
     interval_text,
     printable,
+    size_text,
     suspect_text,
     time_text,
     value_text,
 )
 from fleet.core.version import VERSION
-from fleet.field.records import Presence, Progress
-from tuner.core.config import label_of
+from fleet.field.records import (
+    Ban,
+    BanChange,
+    Decision,
+    PeaksRecord,
+    Presence,
+    Progress,
+    Release,
+    ReleasedWinner,
+    Subject,
+)
+from tuner.backends.base import Device
+from tuner.core.config import key_of, label_of
 from tuner.core.failures import Cause
+from tuner.search.hints import Hint
 from tuner.task.roofline import Roof
 
 SHORT_ID = 8
@@ -80,6 +98,14 @@ def details_table(rows: Iterable[Sequence[Cell]]) -> Table:
     return grid
 
 
+def subject_cells(subject: Subject) -> list[Cell]:
+    return [plain(subject.task, "bold"), label_of(subject.shape), subject.where]
+
+
+def subject_title(subject: Subject) -> str:
+    return " ".join(filter(None, [subject.task, label_of(subject.shape), "on", subject.where]))
+
+
 def best_text(search: Progress) -> str:
     best = search.best
     time = value_text(best) if best and best.objective else time_text(search.fastest_ms)
@@ -127,23 +153,15 @@ def choices_table(boxes: Iterable[Presence]) -> Table:
     def share(term: float) -> str:
         return "banned" if math.isinf(term) else f"{term:.2%}" if term < 10 else "over 999%"
 
-    rows = (
-        [
-            plain(box.box if at == 0 else "", "bold"),
-            *(
-                plain(cell, "dim" if at else "")
-                for cell in (
-                    "passed over" if at else "chose",
-                    f"{choice.task} {label_of(choice.shape)}",
-                    label_of(choice.basin or {}) or "-",
-                    *map(share, (choice.value, choice.congestion, choice.switching)),
-                    f"urgency {choice.urgency:.2g}x" if abs(choice.urgency - 1) > 0.05 else "",
-                )
-            ),
-        ]
-        for box in boxes
-        for at, choice in enumerate(box.choices)
-    )
+    def row(box: Presence, at: int, choice: Decision) -> list[Cell]:
+        cells = ["passed over" if at else "chose", f"{choice.task} {label_of(choice.shape)}"]
+        cells.append(label_of(choice.basin or {}) or "-")
+        cells += map(share, (choice.value, choice.congestion, choice.switching))
+        cells.append(f"urgency {choice.urgency:.2g}x" if abs(choice.urgency - 1) > 0.05 else "")
+        name = plain("" if at else box.box, "bold")
+        return [name, *(plain(cell, "dim" if at else "") for cell in cells)]
+
+    rows = (row(box, at, choice) for box in boxes for at, choice in enumerate(box.choices))
     return table("~Box,,~Search,~Basin,>Value,>Congestion,>Switching,~", rows)
 
 
@@ -162,15 +180,8 @@ def holds_table(holds: Iterable[HoldView]) -> Table:
 
 def tasks_table(tasks: Sequence[TaskView]) -> RenderableType:
     def row(task: TaskView, search: Progress) -> list[Cell]:
-        return [
-            plain(search.subject.task, "bold"),
-            label_of(search.subject.shape),
-            search.subject.where,
-            state(task.state_of(search)),
-            f" {search.tried}/{search.total}",
-            str(search.failed),
-            best_text(search),
-        ]
+        counts = f" {search.tried}/{search.total}", str(search.failed), best_text(search)
+        return [*subject_cells(search.subject), state(task.state_of(search)), *counts]
 
     rows: list[list[Cell]] = []
     for task in tasks:
@@ -181,20 +192,16 @@ def tasks_table(tasks: Sequence[TaskView]) -> RenderableType:
             for shape in task.submission.shapes
             if shape not in begun
         )
-    notes = {
-        f"{search.subject.task} on {search.subject.where}: {search.failure.detail}": None
-        for task in tasks
-        for search in task.searches
-        if search.failure
-    }
-    notes |= {
-        f"{box} skips {task.submission.name}: {why}.": None
-        for task in tasks
-        for box, why in task.skipped.items()
-    }
+    failures = ((s.subject, s.failure) for task in tasks for s in task.searches if s.failure)
+    notes = [f"{on.task} on {on.where}: {failure.detail}" for on, failure in failures]
+    for task in tasks:
+        notes += [
+            f"{box} skips {task.submission.name}: {why}." for box, why in task.skipped.items()
+        ]
     ranked = (task.submission for task in tasks if task.submission.priority)
-    notes |= {f"{each.name} has priority {each.priority}.": None for each in ranked}
-    return with_notes(table("~Task,~Shape,~Device,State,>Tried,>Failed,>Best", rows), notes)
+    notes += [f"{each.name} has priority {each.priority}." for each in ranked]
+    grid = table("~Task,~Shape,~Device,State,>Tried,>Failed,>Best", rows)
+    return with_notes(grid, dict.fromkeys(notes))
 
 
 def winners_table(views: Sequence[WinnerView], columns: int) -> RenderableType:
@@ -203,30 +210,27 @@ def winners_table(views: Sequence[WinnerView], columns: int) -> RenderableType:
     below: list[Text] = []
     notes: list[str] = []
     has_roofline = any(view.roof for view in views)
-    config_width = max(len(label_of(view.record.winner.config)) for view in views)
+    config_width = max(len(label_of(view.winner.config)) for view in views)
     wide = columns >= (110 if has_roofline else 100) + config_width
     for view in views:
-        subject, winner = view.record.subject, view.record.winner
-        shape, config = label_of(subject.shape), label_of(winner.config)
-        where = " ".join(filter(None, [subject.task, shape, "on", subject.where]))
+        winner, where = view.winner, subject_title(view.subject)
+        config = label_of(winner.config)
         speedup = plain(gain_text(winner.speedup), "bold")
         if (interval := interval_text(winner.interval)) and columns >= 100:
             speedup.append(f" ({interval})", "not bold dim")
         gflops = "-" if view.gflops is None else f"{view.gflops:.1f}"
         roof = [roof_cell(view.roof)] if has_roofline else []
         figures: list[Cell] = [value_text(winner), gflops, *roof, speedup, state(winner.verdict)]
-        rows.append([plain(subject.task, "bold"), shape, subject.where, *figures])
+        rows.append([*subject_cells(view.subject), *figures])
         if wide:
             rows[-1].append(config)
         else:
-            below.append(
-                plain(f"{where if len(views) > 1 else 'Config'}: ", "dim")
-                + plain(config, "not dim")
-            )
+            label = where if len(views) > 1 else "Config"
+            below.append(plain(f"{label}: ", "dim") + plain(config, "not dim"))
         contended = "the gate was contended, and a later run repeats it" if winner.contended else ""
         remarks = winner.note, contended, suspect_text(view.roof), winner.oracle.caveat
         notes += [f"{where}: {remark}." for remark in remarks if remark]
-    figure = heading(view.record.winner for view in views)
+    figure = heading(view.winner for view in views)
     gain = "Speed-up" if figure == "Time" else "Gain"
     headers = f"~Task,~Shape,~Device,>{figure},>GFLOP/s" + (",>Roofline" if has_roofline else "")
     headers += f",>{gain},Verdict" + (",Config" if wide else "")
@@ -253,3 +257,105 @@ def strategies_table(documents: Iterable[dict[str, Any]]) -> Table:
             assignment = label_of({setting["name"]: setting["default"]})
             rows.append([plain(f"  {assignment}", "cyan"), plain(setting["description"], "dim")])
     return table("Strategy,What it does~", rows)
+
+
+def bans_table(bans: Sequence[Ban], stale_ids: set[str]) -> Table:
+    rows = (
+        [*_ban_row(ban, ban.changes[-1]), plain("stale" if ban.id in stale_ids else "", "yellow")]
+        for ban in bans
+    )
+    return table("Id,~Where,~Scope,~Reason,~Author,~When,", rows)
+
+
+def change_word(ban: Ban, at: int) -> str:
+    """What the ban's change at this index did."""
+    is_new = at == 0 or ban.changes[at - 1].lifted
+    return "lifted" if ban.changes[at].lifted else "added" if is_new else "changed"
+
+
+def history_table(changes: Sequence[tuple[Ban, int]]) -> Table:
+    """A row for each ban with the index of one of its changes."""
+    rows = ([change_word(ban, at), *_ban_row(ban, ban.changes[at])] for ban, at in changes)
+    return table("What,Id,~Where,~Scope,~Reason,~Author,~When", rows)
+
+
+def _ban_row(ban: Ban, change: BanChange) -> list[Cell]:
+    text = change.text
+    where = plain(text.where, "bold")
+    return [ban.id, where, scope_text(text), text.reason, change.author, date_text(change.at)]
+
+
+def suggested_ban_text(subject: Subject, hint: Hint) -> str:
+    """A suggested ban with its evidence, and the command that accepts it."""
+    shape = ["--shape", label_of(subject.shape).replace(" ", ",")] if subject.shape else []
+    reason = suggested(subject, hint).reason
+    scope = ["--task", subject.task, "--device", subject.device, *shape]
+    safe_in_double_quotes = "'" in hint.where and not set('"$`!\\') & set(hint.where)
+    rule = f'"{hint.where}"' if safe_in_double_quotes else shlex.quote(hint.where)
+    command = f"fleet bans add {rule} {shlex.join([*scope, '--reason', reason])}"
+    return f"Where {hint.where}, {reason}. To ban that: {command}"
+
+
+def devices_table(devices: list[list[Device]], loads: list[Load]) -> Table:
+    def shown(value: float | None, form: str) -> str:
+        return "?" if value is None else form.format(value)
+
+    def row(routes: list[Device], load: Load) -> list[Cell]:
+        device = routes[0]
+        kind = "software, on the CPU" if device.software else device.arch.partition(":")[0]
+        return [
+            plain(" ".join(dict.fromkeys(route.selector for route in routes)), "bold"),
+            device.name if kind in ("", device.name) else f"{device.name} ({kind})",
+            size_text(device),
+            shown(load.busy, "{:.0%}"),
+            shown(load.memory, "{:.0%}"),
+            shown(load.temperature_c, "{:.0f} °C"),
+            shown(load.power_w, "{:.0f} W"),
+            shown(load.clock_mhz, "{:.0f} MHz") + (", throttled" if load.throttled else ""),
+        ]
+
+    return table(
+        "--device,~Device,~Size,>Busy,>Memory,>Heat,>Power,>Clock", map(row, devices, loads)
+    )
+
+
+def peaks_table(records: Sequence[PeaksRecord]) -> Table:
+    rows = (
+        [
+            record.device,
+            record.backend,
+            str(record.cores or "-"),
+            f"{record.peaks.gflops:,.1f}",
+            f"{record.peaks.gbytes_per_s:,.1f}",
+            f"{'measured' if record.peaks.measured else 'set'} {date_text(record.at)}",
+        ]
+        for record in records
+    )
+    return table("~Device,Backend,>Cores,>GFLOP/s,>GB/s,From", rows)
+
+
+def releases_table(found: Sequence[Release]) -> Table:
+    rows = ((str(r.version), date_text(r.at), r.author, str(len(r.winners)), r.note) for r in found)
+    return table(">Release,When,~Author,>Winners,~Note", rows)
+
+
+def differences_table(found: list[Difference]) -> Table:
+    def figures(side: ReleasedWinner | None) -> str:
+        winner = side and side.winner
+        return f"{value_text(winner)} ({gain_text(winner.speedup)})" if winner else "-"
+
+    def knobs(each: Difference) -> str:
+        if each.before is None or each.after is None:
+            return label_of(each.latest.winner.config)
+        old, new = each.before.winner.config, each.after.winner.config
+        return ", ".join(
+            f"{label_of({name: old.get(name, '-')})} to {label_of({'': new.get(name, '-')})[1:]}"
+            for name in old | new
+            if key_of(old.get(name)) != key_of(new.get(name))
+        )
+
+    rows = []
+    for each in found:
+        change = each.change.value, figures(each.before), figures(each.after), knobs(each)
+        rows.append([*subject_cells(each.latest.subject), *change])
+    return table("~Task,~Shape,~Device,Change,>Before,>After,~Knobs", rows)

@@ -4,18 +4,17 @@ from collections.abc import Iterable, Iterator
 from decimal import Decimal
 from itertools import islice
 from random import Random
-from typing import Any
 
 from rich.table import Table
 
-from fleet.control.reader import FieldReader, TrialView
+from fleet.control.reader import FieldReader
 from fleet.results.documents import Document
 from fleet.results.tables import Cell, plain, table
 from fleet.results.trials import filter_trials
 from tuner.core.config import label_of
 from tuner.core.trial import Status, Trial
 from tuner.space.space import Space
-from tuner.space.tree import Branch, BranchState, Tally, Tree
+from tuner.space.tree import Branch, BranchState, Tree
 from tuner.strategies.base import result_of
 from tuner.strategies.mcts import Mcts
 
@@ -41,24 +40,21 @@ def search_graphs(reader: FieldReader, name: str, device: str | None) -> list[st
     """One Graphviz graph for each search of the task, without its imported trials."""
     views = filter_trials([view for view in reader.trials(name) if not view.imported], device)
     task = reader.task(reader.submissions(name)[name])
-    searches: dict[str, list[TrialView]] = {}
-    for view in views:
-        searches.setdefault(view.subject.key, []).append(view)
     graphs = []
-    for found in searches.values():
-        subject = found[0].subject
+    for key, subject in {view.subject.key: view.subject for view in views}.items():
         title = f"{subject.task} {label_of(subject.shape)}\n{subject.device}"
-        trials = (view.record.trial for view in found)
+        trials = (view.record.trial for view in views if view.subject.key == key)
         graphs.append(graphviz(task.space(subject.backend, subject.shape), trials, title))
     return graphs
 
 
-def branch_document(tree: Tree, branch: Branch, depth: int) -> dict[str, Any]:
-    tally: Tally = tree.tally(branch)
+def branch_document(tree: Tree, branch: Branch, depth: int) -> Document:
+    tally = tree.tally(branch)
     counts = {
         state.value: sum(n for (its, _), n in tally.items() if its is state)
         for state in BranchState
     }
+    ranked = sorted(tally.items(), key=lambda item: (list(BranchState).index(item[0][0]), -item[1]))
     below = islice(tree.children(branch), MAX_CHILDREN) if depth else ()
     return {
         "decision": branch.label,
@@ -67,9 +63,7 @@ def branch_document(tree: Tree, branch: Branch, depth: int) -> dict[str, Any]:
         **counts,
         "reasons": [
             {"state": state, "reason": reason, "configs": count}
-            for (state, reason), count in sorted(
-                tally.items(), key=lambda item: (list(BranchState).index(item[0][0]), -item[1])
-            )
+            for (state, reason), count in ranked
             if count
         ],
         "children": [branch_document(tree, child, depth - 1) for child in below],
@@ -89,18 +83,13 @@ def reasons_table(root: Document) -> Table:
     return table(">Configs,Are,~Because", rows)
 
 
-def _rows(node: dict[str, Any], indent: str, head: str) -> Iterator[list[Cell]]:
-    counts = [
-        _count(node[state])
-        for state in (BranchState.OPEN, BranchState.REFUTED, BranchState.EXCLUDED)
-    ]
+def _rows(node: Document, indent: str, head: str) -> Iterator[list[Cell]]:
+    shown = BranchState.OPEN, BranchState.REFUTED, BranchState.EXCLUDED
+    counts = [_count(node[state]) for state in shown]
     counts[0] = f"{counts[0] or 0}+" if node[BranchState.UNCOUNTED] else counts[0]
     style = _STYLES[node["state"]]
-    yield [
-        plain(head, "dim") + plain(node["decision"], f"not dim {style}"),
-        *counts,
-        plain(node["reason"], style),
-    ]
+    decision = plain(head, "dim") + plain(node["decision"], f"not dim {style}")
+    yield [decision, *counts, plain(node["reason"], style)]
     for at, child in enumerate(node["children"]):
         stem, rest = ("└ ", "  ") if at == len(node["children"]) - 1 else ("├ ", "│ ")
         yield from _rows(child, indent + rest, indent + stem)

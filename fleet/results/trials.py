@@ -15,16 +15,8 @@ from fleet.core.text import (
     time_text,
     value_text,
 )
-from fleet.results.tables import (
-    SHORT_ID,
-    Cell,
-    census_table,
-    details_table,
-    plain,
-    state,
-    table,
-    with_notes,
-)
+from fleet.results import tables
+from fleet.results.tables import SHORT_ID, Cell, plain, state, table
 from tuner.core.config import Config, label_of, macro_of
 from tuner.core.errors import InputError, suggestion
 from tuner.core.failures import group_failures
@@ -103,9 +95,9 @@ def trials_table(views: Sequence[TrialView]) -> RenderableType:
     trials = [view.record.trial for view in views]
 
     def remark(view: TrialView) -> Text:
-        return (
-            plain("imported", "dim") if view.imported else plain(suspect_text(view.roof), "yellow")
-        )
+        if view.imported:
+            return plain("imported", "dim")
+        return plain(suspect_text(view.roof), "yellow")
 
     rows: Iterable[Sequence[Cell]] = (
         (
@@ -128,11 +120,15 @@ def trials_table(views: Sequence[TrialView]) -> RenderableType:
     grid.title, grid.title_justify = plain(", ".join(common), "dim") if common else None, "left"
     caveats = {(v.subject.task, caveat_of(v.record.trial, v.oracle)): None for v in views}
     notes = (f"{task}: where a trial is ok, {caveat}." for task, caveat in caveats if caveat)
-    return with_notes(grid, notes)
+    return tables.with_notes(grid, notes)
+
+
+def costs_text(trial: Trial) -> str:
+    return ", ".join(f"{rung} {time_text(1e3 * abs(s))}" for rung, s in trial.rung_costs_s.items())
 
 
 def trial_in_full(trial: Trial, context: Sequence[tuple[str, str]]) -> RenderableType:
-    rejection, costs = trial.rejection, trial.rung_costs_s.items()
+    rejection = trial.rejection
     rows: list[tuple[str, Cell]] = [
         *context,
         ("Config", label_of(trial.config)),
@@ -140,16 +136,15 @@ def trial_in_full(trial: Trial, context: Sequence[tuple[str, str]]) -> Renderabl
         ("Detail", rejection.detail) if rejection else (heading([trial]), measure_text(trial)),
         ("Note", trial.note),
         ("Compiler", label_of(trial.statistics)),
-        ("Cost", ", ".join(f"{rung} {time_text(1e3 * seconds)}" for rung, seconds in costs)),
+        ("Cost", costs_text(trial)),
     ]
-    grid = details_table(row for row in rows if row[1])
+    grid = tables.details_table(row for row in rows if row[1])
     diagnostic = rejection.diagnostic if rejection else ""
     return Group(grid, Text("\n" + printable(diagnostic, keep="\n"))) if diagnostic else grid
 
 
-def build_document(
-    config: Config, statistics: dict[str, int], rejection: Rejection | None
-) -> dict[str, object]:
+def build_document(row: BuildRow) -> dict[str, object]:
+    config, statistics, rejection = row
     return {
         "config": config,
         "status": rejection.status if rejection else Status.OK,
@@ -175,5 +170,5 @@ def builds_summary(title: str, rows: list[BuildRow]) -> Iterator[RenderableType]
     yield plain(f"{title}; spills and shared memory in bytes", "dim")
     yield from (table(headers, cells), "")
     if rejected:
-        yield from (census_table(rejected), "")
+        yield from (tables.census_table(rejected), "")
     yield f"{passed} of {counted(len(rows), 'config')} pass the static rung. Nothing was run."

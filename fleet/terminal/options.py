@@ -3,18 +3,25 @@
 import os
 import re
 import tomllib
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, BadParameter, Context, Option
 
 from fleet.api import DEFAULT_BUDGET as DEFAULT_BUDGET
 from fleet.api import MAX_BUDGET as MAX_BUDGET
 from fleet.api import MAX_SEED as MAX_SEED
+from fleet.field import open_field
 from fleet.terminal import completion, logs
 from tuner.core.config import Config, Shape, Value
 from tuner.core.errors import InputError, suggestion
 
+if TYPE_CHECKING:
+    from fleet.control.reader import FieldReader
+    from fleet.field.base import Field
+
+OPEN_FIELDS = ExitStack()
 TARGET_BUDGET = 32
 TREE_DEPTH = 2
 MAX_BOX_NAME = 200
@@ -51,6 +58,7 @@ NameArg = Annotated[
         metavar="NAME", help="Only the task of this name.", autocompletion=completion.task_names
     ),
 ]
+Name = Annotated[str, Argument(metavar="NAME", help="The task's name.")]
 FieldUrl = Annotated[
     str | None,
     Option(
@@ -135,6 +143,17 @@ class DashboardOptions:
     light: bool = False
 
 
+def field_at(url: str | None) -> "Field":
+    """Opens the field that `--field` names. `main` closes it when the command ends."""
+    return OPEN_FIELDS.enter_context(closing(open_field(url)))
+
+
+def reader_at(url: str | None) -> "FieldReader":
+    from fleet.control.reader import FieldReader
+
+    return FieldReader(field_at(url))
+
+
 def check_box_name(box: str) -> None:
     if not box.strip() or not box.isprintable() or len(box) > MAX_BOX_NAME:
         raise InputError(
@@ -173,8 +192,12 @@ def parse_shape(text: str) -> Shape:
     return shape
 
 
-def parse_config(text: str) -> Config:
-    pairs = _pairs(text, "--config", "BLOCK=64,UNROLL=2")
+def parse_sizes(text: str | None) -> Shape | None:
+    return None if text is None else parse_shape(text)
+
+
+def parse_config(text: str | None) -> Config:
+    pairs = {} if text is None else _pairs(text, "--config", "BLOCK=64,UNROLL=2")
     return {name: parse_value(word) for name, word in pairs.items()}
 
 

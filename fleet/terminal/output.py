@@ -9,7 +9,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, NoReturn, TypeVar
 
 from fleet.core.text import printable
 from tuner.core.errors import Halted, InputError
@@ -54,6 +54,17 @@ def show(*parts: "RenderableType") -> None:
 def show_block(*parts: "RenderableType", first: bool) -> None:
     """Shows one of several blocks, with a blank line before all but the first."""
     show(*parts) if first else show("", *parts)
+
+
+def show_result(as_json: bool, document: object, *parts: "RenderableType") -> None:
+    """Prints the document as JSON, or else the parts."""
+    print_json(document) if as_json else show(*parts)
+
+
+def fail(message: str) -> NoReturn:
+    """Logs an error, and exits with status 1."""
+    log.error("%s", message)
+    sys.exit(1)
 
 
 def show_list(
@@ -114,8 +125,12 @@ def columns() -> int:
     return Console().width if sys.stdout.isatty() else PIPE_COLUMNS
 
 
-def write_file(data: bytes, to: Path) -> None:
-    """Replaces the file atomically, and keeps its permissions."""
+def write_file(text: str, to: Path | None) -> None:
+    """Replaces the file atomically, and keeps its permissions. None or `-` is standard output."""
+    if to is None or str(to) == "-":
+        print_file(text)
+        return
+    data = text.encode(errors="replace")
     try:
         if to.exists() and not to.is_file():  # Such as /dev/stdout.
             to.write_bytes(data)

@@ -67,6 +67,14 @@ class ReleasedWinner:
     defaults: Shape = field(default_factory=dict)
     knobs: list[str] = field(default_factory=list)
 
+    @property
+    def subject(self) -> Subject:
+        return self.record.subject
+
+    @property
+    def winner(self) -> Winner:
+        return self.record.winner
+
 
 @dataclass(frozen=True)
 class Release:

@@ -28,14 +28,14 @@ _PREAMBLE = """\
 
 def as_header(selection: Selection) -> str:
     winners = selection.winners
-    tasks = _identifiers(each.record.subject.task for each in winners)
-    devices = _identifiers(each.record.subject.where for each in winners)
-    first = winners[0].record.subject
+    tasks = _identifiers(each.subject.task for each in winners)
+    devices = _identifiers(each.subject.where for each in winners)
+    first = winners[0].subject
     example = [f"-DFLEET_TASK_{tasks[first.task]}", f"-DFLEET_DEVICE_{devices[first.where]}"]
     example += [f"-DFLEET_{name}={size}" for name, size in first.shape.items()]
     lines = [_PREAMBLE.format(version=VERSION, origin=selection.origin, example=" ".join(example))]
     for task, identifier in tasks.items():
-        own = [each for each in winners if each.record.subject.task == task]
+        own = [each for each in winners if each.subject.task == task]
         guard = f"FLEET_HAS_{identifier}"
         lines += [f"#if !defined({guard}) && {_ON_THE_HOST}", f"#define {guard} 1"]
         lines += [*_run_time_selection(identifier.lower(), own), "#endif", ""]
@@ -68,7 +68,7 @@ def _identifiers(names: Iterable[str]) -> dict[str, str]:
 def _variables(winners: Sequence[ReleasedWinner]) -> list[str]:
     """The shape variables: first the required ones, then those with a default."""
     defaults = winners[0].defaults
-    given = (name for each in winners for name in each.record.subject.shape if name not in defaults)
+    given = (name for each in winners for name in each.subject.shape if name not in defaults)
     return list(dict.fromkeys([*given, *defaults]))
 
 
@@ -77,7 +77,7 @@ def _compile_time_selection(
 ) -> Iterator[str]:
     yield f"#ifdef FLEET_TASK_{task}"
     for at, winner in enumerate(winners):
-        tests = [f"defined(FLEET_DEVICE_{devices[winner.record.subject.where]})"]
+        tests = [f"defined(FLEET_DEVICE_{devices[winner.subject.where]})"]
         for name, size in sizes_of(winner).items():
             if winner.defaults.get(name) == size:
                 tests.append(f"(!defined(FLEET_{name}) || FLEET_{name} == {size})")
@@ -93,7 +93,7 @@ def _compile_time_selection(
 
 
 def _comment(released: ReleasedWinner) -> str:
-    winner = released.record.winner
+    winner = released.winner
     figures = [value_text(winner), gain_text(winner.speedup), winner.verdict, winner.oracle.caveat]
     text = f"{winner_title(released)}: {', '.join(filter(None, figures))}".replace("µ", "u")
     return re.sub(r"[^ -~]|[*\\?]", "_", text)
@@ -112,9 +112,9 @@ def _run_time_selection(task: str, winners: list[ReleasedWinner]) -> Iterator[st
     yield f"static inline const fleet_{task}_winner *fleet_{task}(const char *device{sizes}) {{"
     yield f"    static const fleet_{task}_winner all_[] = {{"
     for winner, config in zip(winners, configs, strict=True):
-        cells = [_string(winner.record.subject.where)]
+        cells = [_string(winner.subject.where)]
         cells += [str(sizes_of(winner).get(name, -1)) for name in variables]
-        cells += [_string(" ".join(flags_of(config))), repr(winner.record.winner.time_ms)]
+        cells += [_string(" ".join(flags_of(config))), repr(winner.winner.time_ms)]
         cells += [_literal(config.get(name), kind) for name, kind in knobs.items()]
         yield f"        {{{', '.join(cells)}}},"
     same = "".join(f" && at_->size_{name} == size_{name}" for name in variables)

@@ -1,12 +1,10 @@
 """The HTML page of `fleet report`: one self-contained file with no scripts."""
 
-import math
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from html import escape
 
-from fleet.control.reader import FieldReader
 from fleet.control.releases import view_of
 from fleet.core.text import counted, figure_text, gain_text, interval_text, value_text
 from fleet.core.version import VERSION
@@ -17,7 +15,7 @@ from fleet.results.exports.plots import knob_plot, progress_plot, thinned
 from fleet.results.exports.selection import Selection, caveats_of, config_of, winner_title
 from tuner.core.config import Value, key_of, label_of, macro_of
 from tuner.core.failures import group_failures
-from tuner.core.trial import Status, Trial
+from tuner.core.trial import Trial
 
 _STYLE = """
 :root { color-scheme: light dark; --ink: #1c2330; --paper: #fff; --faint: #667085; --rule: #e1e5ec;
@@ -40,8 +38,7 @@ circle { fill: var(--dot); opacity: .5 } circle.winner { fill: var(--good); opac
 
 
 def as_page(field: Field, selection: Selection) -> str:
-    reader, release = FieldReader(field), selection.release
-    until = release.at if release else math.inf
+    release = selection.release
     about = f"Fleet {VERSION}, {date_of(time.time())}. {release.note if release else ''}"
     head = "Search", "Result", "Speed-up", "Verdict", "GFLOP/s", "Roofline"
     rows = (
@@ -56,8 +53,7 @@ def as_page(field: Field, selection: Selection) -> str:
         _table(head, rows),
     ]
     for at, each in enumerate(selection.winners):
-        records = (r for r in reader.log(each.record.subject.key) if r.at <= until)
-        trials = (r.trial for r in records if r.trial.status is not Status.CONTENDED)
+        trials = (record.trial for record in selection.trials_of(field, each))
         latest = {key_of(trial.config): trial.in_brief() for trial in trials}
         parts += [f'<h2 id="search-{at}">{escape(winner_title(each))}</h2>']
         parts += _section(each, list(latest.values()))
@@ -72,7 +68,7 @@ def _table(head: Sequence[str], rows: Iterable[Iterable[str]]) -> str:
 
 
 def _summary(released: ReleasedWinner) -> list[str]:
-    winner, gflops, roof = released.record.winner, view_of(released).gflops, released.roof
+    winner, gflops, roof = released.winner, view_of(released).gflops, released.roof
     interval = interval_text(winner.interval)
     return [
         value_text(winner),
@@ -84,7 +80,7 @@ def _summary(released: ReleasedWinner) -> list[str]:
 
 
 def _section(released: ReleasedWinner, trials: list[Trial]) -> Iterator[str]:
-    record, winner = released.record, released.record.winner
+    record, winner = released.record, released.winner
     baseline = f"{label_of(winner.baseline)}: {figure_text(winner.figure, winner.baseline_value)}"
     gate = f"{counted(len(winner.considered), 'config')} in {winner.rounds} interleaved rounds"
     facts = {
@@ -101,20 +97,16 @@ def _section(released: ReleasedWinner, trials: list[Trial]) -> Iterator[str]:
     if any(trial.value is not None for trial in trials):
         yield from _plots(released, trials)
     if causes := group_failures([trial for trial in trials if trial.rejection]):
+        examples = ((cause, cause.samples[0]) for cause in causes)
         rows = (
-            [
-                str(c.count),
-                c.status,
-                c.cause,
-                f"{label_of(c.samples[0].config)}: {c.samples[0].detail}",
-            ]
-            for c in causes
+            [str(c.count), c.status, c.cause, f"{label_of(example.config)}: {example.detail}"]
+            for c, example in examples
         )
         yield _table(["Rejected", "Status", "Cause", "Such as"], (map(escape, row) for row in rows))
 
 
 def _plots(released: ReleasedWinner, trials: list[Trial]) -> Iterator[str]:
-    winner = released.record.winner
+    winner = released.winner
     label = partial(figure_text, winner.figure)
     values = [trial.value if trial.objective else trial.cost for trial in trials]
     tips = [f"{label_of(t.config)}: {label(v)}" for t, v in zip(trials, values, strict=True)]
@@ -136,8 +128,7 @@ def _plots(released: ReleasedWinner, trials: list[Trial]) -> Iterator[str]:
                 texts[key] = macro_of(config[name])
         if len(groups) > 1:
             columns = [(texts[key], groups[key]) for key in sorted(groups)]
-            plots.append(
-                knob_plot(name, columns, (macro_of(winner.config.get(name, "")), own), label)
-            )
+            marked = macro_of(winner.config.get(name, "")), own
+            plots.append(knob_plot(name, columns, marked, label))
     if plots:
         yield f"<figure>{''.join(plots)}<figcaption>The same trials, by knob.</figcaption></figure>"

@@ -32,7 +32,7 @@ def entry_of(winner: ReleasedWinner) -> dict[str, Any]:
     return winner_document(view_of(winner)) | {
         "config": config_of(winner),
         "defaults": winner.defaults,
-        "kernel": winner.record.subject.kernel,
+        "kernel": winner.subject.kernel,
         "toolchain": winner.toolchain,
         "measured_at": date_of(winner.record.at),
     }
@@ -80,14 +80,14 @@ def _cell(value: Any) -> Any:
 
 
 def as_hanzo(selection: Selection) -> str:
-    if len(devices := sorted({each.record.subject.where for each in selection.winners})) > 1:
+    if len(devices := sorted({each.subject.where for each in selection.winners})) > 1:
         raise InputError(
             f"hanzo-kernel's file is of one device, and there are {len(devices)}: "
             f"{', '.join(devices)}. Choose with --device."
         )
     lines = []
     for winner in selection.winners:
-        config, shape = config_of(winner), winner.record.subject.shape
+        config, shape = config_of(winner), winner.subject.shape
         for name in (name for name, value in config.items() if not isinstance(value, int)):
             raise InputError(
                 f"{winner_title(winner)}: {name} is {config[name]!r}, and hanzo-kernel reads only "
@@ -95,5 +95,5 @@ def as_hanzo(selection: Selection) -> str:
             )
         key = ",".join(f"{name.lower()}={size}" for name, size in shape.items())
         values = ",".join(f"{name}={macro_of(value)}" for name, value in config.items())
-        lines.append(f"{winner.record.subject.task}\t{key}\t{values}\n")
+        lines.append(f"{winner.subject.task}\t{key}\t{values}\n")
     return "".join(lines)

@@ -4,16 +4,15 @@ import json
 import logging
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import product
 from typing import Any
 
-from fleet.control.reader import FieldReader
 from fleet.control.tasks import task_at
 from fleet.field.base import Field
 from fleet.field.records import ReleasedWinner, TrialRecord
 from fleet.results.exports.plain import date_of, entry_of
-from fleet.results.exports.selection import Selection
+from fleet.results.exports.selection import Selection, in_knob_order
 from tuner.core.config import Config, Value, key_of
 from tuner.core.objective import TIME
 from tuner.core.trial import Status, Trial
@@ -33,41 +32,24 @@ _FAILURES = {
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class _Search:
+def _records(
+    field: Field, selection: Selection, released: ReleasedWinner, task: Task
+) -> list[TrialRecord]:
     """A search's trials: the winner's, then the others from best to worst, then the failures."""
-
-    winner: ReleasedWinner
-    task: Task
-    records: list[TrialRecord]
-
-
-def _search(field: Field, selection: Selection, form: str) -> _Search:
-    released = selection.only(form)
-    subject, winner = released.record.subject, released.record.winner
-    task = task_at(field, subject.task, released.version)
+    subject, winner = released.subject, released.winner
     space = task.space(subject.backend, subject.shape)
-    until = selection.release.at if selection.release else math.inf
-    latest = {
-        key_of(record.trial.config): record
-        for record in FieldReader(field).log(subject.key)
-        if record.at <= until
-        and record.trial.status is not Status.CONTENDED
-        and record.trial.config in space
-    }
+    records = selection.trials_of(field, released)
+    latest = {key_of(each.trial.config): each for each in records if each.trial.config in space}
     own = latest.pop(key_of(winner.config), None)
     if own is None or own.trial.rejection:  # The gate alone has timed it.
         figures = winner.figures | {TIME: winner.time_ms}
         trial = Trial(winner.config, figures=figures, objective=winner.objective)
         own = TrialRecord("", subject.key, "", "", released.record.at, trial)
     rest = sorted(latest.values(), key=lambda record: record.trial.cost or math.inf)
-    records = [replace(each, trial=_in_order(each.trial, released)) for each in [own, *rest]]
-    return _Search(released, task, records)
-
-
-def _in_order(trial: Trial, winner: ReleasedWinner) -> Trial:
-    config = {name: trial.config[name] for name in winner.knobs if name in trial.config}
-    return replace(trial, config=config | trial.config)
+    return [
+        replace(each, trial=replace(each.trial, config=in_knob_order(each.trial.config, released)))
+        for each in [own, *rest]
+    ]
 
 
 def _figures(trial: Trial) -> dict[str, float]:
@@ -76,9 +58,8 @@ def _figures(trial: Trial) -> dict[str, float]:
     return {"time": trial.figures[TIME] / trial.drift} | others
 
 
-def _objective(search: _Search) -> str:
-    figure = search.winner.record.winner.figure
-    return "time" if figure == TIME else figure
+def _objective(released: ReleasedWinner) -> str:
+    return "time" if released.winner.figure == TIME else released.winner.figure
 
 
 def _costs_ms(trial: Trial) -> list[float]:
@@ -87,9 +68,9 @@ def _costs_ms(trial: Trial) -> list[float]:
 
 def as_t4(field: Field, selection: Selection) -> str:
     """T4 results. T4 cannot say "unchecked", so such a result is valid with `correctness` 0."""
-    search, results = _search(field, selection, "a T4 file"), []
-    oracle = search.winner.record.winner.oracle
-    for record in search.records:
+    released, results = selection.only("a T4 file"), []
+    task, oracle = task_at(field, released.subject.task, released.version), released.winner.oracle
+    for record in _records(field, selection, released, task):
         trial = record.trial
         build_ms, check_ms, _ = _costs_ms(trial)
         invalidity, failure = _FAILURES.get(trial.status, ("correct", ""))
@@ -106,20 +87,21 @@ def as_t4(field: Field, selection: Selection) -> str:
                     {"name": name, "value": value, "unit": "ms" if name == "time" else ""}
                     for name, value in figures.items()
                 ],
-                "objectives": [_objective(search)],
+                "objectives": [_objective(released)],
             }
         )
-    metadata = {"timeunit": "milliseconds", "winner": entry_of(search.winner)}
+    metadata = {"timeunit": "milliseconds", "winner": entry_of(released)}
     head = {"schema_version": "1.0.0", "metadata": metadata}
     return json.dumps(head | {"results": results}, indent=1) + "\n"
 
 
 def as_kernel_tuner(field: Field, selection: Selection) -> str:
     """A Kernel Tuner cache. It lists every combination of values, or it cannot be replayed."""
-    search = _search(field, selection, "a Kernel Tuner cache")
-    subject = search.winner.record.subject
-    trials = [record.trial for record in search.records]
-    menus = search.task.knobs(subject.backend)
+    released = selection.only("a Kernel Tuner cache")
+    subject = released.subject
+    task = task_at(field, subject.task, released.version)
+    trials = [record.trial for record in _records(field, selection, released, task)]
+    menus = task.knobs(subject.backend)
     if math.prod(map(len, menus.values())) <= MAX_ENTRIES:
         knobs = {name: list(values) for name, values in menus.items()}
     else:
@@ -135,12 +117,12 @@ def as_kernel_tuner(field: Field, selection: Selection) -> str:
     cache = {_key(c): entries.get(_key(c)) or c | untried for c in _combinations(knobs)}
     head = {
         "device_name": subject.device,
-        "kernel_name": search.task.spec.kernel[subject.backend].function or subject.task,
+        "kernel_name": task.spec.kernel[subject.backend].function or subject.task,
         "problem_size": list(subject.shape.values())[:3] or [1],
         "tune_params_keys": list(knobs),
         "tune_params": knobs,
-        "objective": _objective(search),
-        "winner": entry_of(search.winner),
+        "objective": _objective(released),
+        "winner": entry_of(released),
     }
     lines = ",\n".join(json.dumps({key: entry})[1:-1] for key, entry in cache.items())
     # Kernel Tuner treats a file with any other ending as truncated.
@@ -169,12 +151,11 @@ def _combinations(knobs: dict[str, list[Value]]) -> Iterator[Config]:
 
 def _completions(trial: Trial, knobs: dict[str, list[Value]]) -> Iterator[Config]:
     """The trial's config with every value of each inactive knob."""
-    return _combinations(
-        {
-            name: [v for v in values if key_of(v) == key_of(trial.config.get(name, v))]
-            for name, values in knobs.items()
-        }
-    )
+    fitting = {
+        name: [v for v in values if key_of(v) == key_of(trial.config.get(name, v))]
+        for name, values in knobs.items()
+    }
+    return _combinations(fitting)
 
 
 def _key(config: Config) -> str:

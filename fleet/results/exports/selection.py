@@ -1,15 +1,19 @@
 """Which winners go into an export, a report or a verification."""
 
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from fleet.control.reader import FieldReader, address_of
 from fleet.control.releases import current_winners, release_named
 from fleet.core.text import suspect_text
 from fleet.field.base import Field
-from fleet.field.records import Release, ReleasedWinner, Subject
+from fleet.field.records import Release, ReleasedWinner, Subject, TrialRecord
+from fleet.results.tables import subject_title
 from tuner.core.config import Config, Shape, label_of
 from tuner.core.cpu_model import cpu_model
 from tuner.core.errors import InputError, suggestion
+from tuner.core.trial import Status
 
 
 @dataclass(frozen=True)
@@ -48,18 +52,24 @@ class Selection:
             )
         return self.winners[0]
 
+    def trials_of(self, field: Field, winner: ReleasedWinner) -> Iterator[TrialRecord]:
+        """The uncontended trials of a winner's search, up to the release."""
+        until = self.release.at if self.release else math.inf
+        records = FieldReader(field).log(winner.subject.key)
+        return (r for r in records if r.at <= until and r.trial.status is not Status.CONTENDED)
+
 
 def select(field: Field, wanted: WinnerFilter) -> Selection:
     release = None if wanted.release is None else release_named(field, wanted.release)
     winners = release.winners if release else current_winners(field, wanted.task)
     if release and wanted.task is not None:
-        _require("NAME", wanted.task, [each.record.subject.task for each in winners])
-        winners = [each for each in winners if each.record.subject.task == wanted.task]
+        _require("NAME", wanted.task, [each.subject.task for each in winners])
+        winners = [each for each in winners if each.subject.task == wanted.task]
     if winners and wanted.device is not None:
-        named = [each for each in winners if each.record.subject.where == wanted.device]
-        named = named or [each for each in winners if each.record.subject.device == wanted.model]
+        named = [each for each in winners if each.subject.where == wanted.device]
+        named = named or [each for each in winners if each.subject.device == wanted.model]
         if not named:
-            _require("--device", wanted.device, [each.record.subject.where for each in winners])
+            _require("--device", wanted.device, [each.subject.where for each in winners])
         winners = named
     if winners and (shape := wanted.shape) is not None:
         for name in shape:
@@ -67,7 +77,7 @@ def select(field: Field, wanted: WinnerFilter) -> Selection:
         same = [w for w in winners if sizes_of(w) == w.defaults | shape]
         fitting = same or [w for w in winners if shape.items() <= sizes_of(w).items()]
         if not fitting:
-            known = "; ".join(dict.fromkeys(label_of(w.record.subject.shape) for w in winners))
+            known = "; ".join(dict.fromkeys(label_of(w.subject.shape) for w in winners))
             raise InputError(f"--shape: no winner has {label_of(shape)}. Choose from: {known}.")
         winners = fitting
     return Selection(winners, release)
@@ -76,7 +86,7 @@ def select(field: Field, wanted: WinnerFilter) -> Selection:
 def without_winner(field: Field, wanted: WinnerFilter) -> list[Subject]:
     """The wanted searches that have no winner now, so that an export would miss them."""
     reader = FieldReader(field)
-    won = {address_of(view.record.subject) for view in reader.winners(wanted.task)}
+    won = {address_of(view.subject) for view in reader.winners(wanted.task)}
     return [
         subject
         for subject in (search.subject for search in reader.searches(wanted.task))
@@ -93,26 +103,24 @@ def _require(option: str, word: str, known: list[str]) -> None:
 
 def sizes_of(winner: ReleasedWinner) -> Shape:
     """The winner's shape, including the variables that are at their default."""
-    shape = winner.record.subject.shape
+    shape = winner.subject.shape
     return shape | {name: size for name, size in winner.defaults.items() if name not in shape}
 
 
 def config_of(winner: ReleasedWinner) -> Config:
-    """The winner's config, in the order of the task's knobs."""
-    config = winner.record.winner.config
+    return in_knob_order(winner.winner.config, winner)
+
+
+def in_knob_order(config: Config, winner: ReleasedWinner) -> Config:
     return {name: config[name] for name in winner.knobs if name in config} | config
 
 
 def winner_title(winner: ReleasedWinner) -> str:
-    return subject_title(winner.record.subject)
-
-
-def subject_title(subject: Subject) -> str:
-    return " ".join(filter(None, [subject.task, label_of(subject.shape), "on", subject.where]))
+    return subject_title(winner.subject)
 
 
 def caveats_of(released: ReleasedWinner) -> list[str]:
     """The reasons to doubt a winner."""
-    winner = released.record.winner
+    winner = released.winner
     contended = "its gate was contended" if winner.contended else ""
     return list(filter(None, [winner.oracle.caveat, contended, suspect_text(released.roof)]))

@@ -103,3 +103,11 @@ def test_an_unchecked_winner_says_so_in_every_format_that_can(fleet, tmp_path):
     assert "baseline's output" in fleet("export", "--format", "flags").stderr
     assert "baseline's output" in fleet("export", "--format", "header").stdout
     assert "unchecked" in fleet("report", "--to", "-").stdout
+
+
+def test_a_dash_is_standard_output_and_not_a_file(fleet, tuned, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    words = "export", "--format", "csv"
+    assert fleet(*words, "--to", "-").stdout == fleet(*words).stdout != ""
+    assert fleet("export", "--to", "-").stdout.startswith("{")
+    assert not (tmp_path / "-").exists()
