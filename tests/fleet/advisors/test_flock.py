@@ -35,6 +35,10 @@ def panel(endpoint):
     return name
 
 
+def only_judges(server, *names):
+    configure_advisors(**{name: {"url": server.url, "roles": "judge"} for name in names})
+
+
 def members(flock):
     return {member["name"]: member for member in flock["members"]}
 
@@ -63,12 +67,13 @@ def test_the_scores_are_those_of_the_formula(fleet, search, endpoint):
     assert "40 of 40 cases got no reply from away" in done.stderr
 
 
-def test_weights_follow_reliability_by_domain_and_versions_are_kept(fleet, search, panel):
+def test_weights_follow_reliability_by_domain_and_versions_are_kept(fleet, search, endpoint):
     def specialist(body):
         return judge(0 if "Only one" in prompt_of(body) else 1, 4)(body)
 
     judges = {"good": judge(0.9, 1), "fair": judge(0.6, 2), "coin": judge(0.25, 3)}
-    server = panel(**judges, specialist=specialist, first=lambda body: answer_json("A"))
+    server = endpoint(**judges, specialist=specialist, first=lambda body: answer_json("A"))
+    only_judges(server, *server.models)
     search(devices=THREE)
     first = fleet.json("advisors", "score")
     weights = {name: member["weights"] for name, member in members(first).items()}
@@ -78,6 +83,7 @@ def test_weights_follow_reliability_by_domain_and_versions_are_kept(fleet, searc
     assert weights["specialist"]["failure"] < 0.1 * weights["good"]["failure"]
 
     server.models["good"] = judges["coin"]
+    only_judges(server, "good")
     second = fleet.json("advisors", "score")
     assert (second["version"], members(second)["good"]["weights"]["all"]) == (2, 0)
     assert (fleet.json("advisors", "flock"), fleet.json("advisors", "flock", 1)) == (second, first)
@@ -97,12 +103,12 @@ def test_a_judge_that_is_not_measured_again_keeps_its_weight(fleet, search, pane
     assert (second["here"]["scores"]["all"]["accuracy"], second["here"]["kept_from"]) == (1, None)
 
 
-def test_a_correlated_pair_shares_one_judge_s_weight(fleet, search, panel):
+def test_a_correlated_pair_shares_one_judge_s_weight(fleet, search, endpoint):
     search(devices=THREE)
-    independent = {"own": judge(0.75, 1), "twin": judge(0.75, 2)}
-    panel(**independent)
+    server = endpoint(own=judge(0.75, 1), twin=judge(0.75, 2), copy=judge(0.75, 2))
+    only_judges(server, "own", "twin")
     alone = members(fleet.json("advisors", "score"))
-    panel(**independent, copy=judge(0.75, 2))
+    only_judges(server, "own", "twin", "copy")
     crowded = members(fleet.json("advisors", "score"))
     weight = {name: crowded[name]["weights"]["all"] for name in crowded}
     assert weight["twin"] + weight["copy"] == pytest.approx(alone["twin"]["weights"]["all"], 0.1)

@@ -150,6 +150,8 @@ def test_on_a_real_kernel_the_prompt_is_complete_and_proposals_are_checked(
         found = {t.config["MODE"]: t.status for t in trials if t.strategy == "llm:a"}
         return len(found) == 2 and found
 
+    # Reading the trials is costly, so first wait for the prompt that leads to the second one.
+    wait_for(lambda: "failed (wrong" in "".join(server.asked("a")), 200)
     assert wait_for(advised, 200) == {900: "wrong", 901: "crash"}
     agent.terminate()
     fleet.finish(agent)
