@@ -11,7 +11,6 @@ from fleet.terminal.options import DashboardOptions
 from fleet.terminal.output import print_file
 from tui.data.frames import FrameReader
 from tui.data.loader import ViewLoader
-from tui.draw.lines import Line
 from tui.state import PANES, ScreenState
 from tui.views import screen
 from tuner.core.errors import InputError, suggestion
@@ -25,9 +24,8 @@ SWITCH_S = 0.0005
 
 def run(field: Field, options: DashboardOptions, should_exit: Callable[[], bool]) -> None:
     if options.view not in PANES:
-        raise InputError(
-            f"--view: there is no view {options.view!r}. {suggestion(options.view, PANES)}"
-        )
+        remedy = suggestion(options.view, PANES)
+        raise InputError(f"--view: there is no view {options.view!r}. {remedy}")
     if options.once:
         print_file(one_frame(field, options.view, *shutil.get_terminal_size(PIPE_SIZE)))
         return
@@ -38,13 +36,10 @@ def run(field: Field, options: DashboardOptions, should_exit: Callable[[], bool]
     Dashboard(field, options, should_exit).run()
 
 
-def text_of(lines: list[Line]) -> str:
-    return "".join("".join(span.text for span in line).rstrip() + "\n" for line in lines)
-
-
 def one_frame(field: Field, view: str, width: int, height: int) -> str:
     """Renders one frame as plain text, without a terminal or threads."""
     state = ScreenState(title_of(field), view, frame=(frame := FrameReader(field).read()))
     screen.draw(state, width, height, None)  # Sets the selection, which the query needs.
     state.latest_data = ViewLoader(field).load(state.query, frame)
-    return text_of(screen.draw(state, width, height, None))
+    lines = screen.draw(state, width, height, None)
+    return "".join("".join(span.text for span in line).rstrip() + "\n" for line in lines)

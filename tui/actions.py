@@ -6,7 +6,7 @@ from functools import partial
 
 from tui.draw.lines import Line, Span, joined, line_of, width_of, wrapped
 from tui.handlers import Handlers
-from tui.state import PANES, Overlay, ScreenState
+from tui.state import PANES, ScreenState
 
 VIEW_HELP = {
     "fleet": (
@@ -44,8 +44,6 @@ VIEW_HELP = {
 }
 _SHOWN_AS = {
     "escape": "Esc",
-    "enter": "Enter",
-    "tab": "Tab",
     "shift+tab": "Shift-Tab",
     "pageup": "PgUp",
     "pagedown": "PgDn",
@@ -53,23 +51,24 @@ _SHOWN_AS = {
     "down": "↓",
     "left": "←",
     "right": "→",
-    "home": "Home",
-    "end": "End",
-}
+} | {key: key.capitalize() for key in ("enter", "tab", "home", "end")}
 _SEVERAL = " ".join(pane for panes in PANES.values() if len(panes) > 1 for pane in panes)
 _SCOPED = "map choices trials"
+_CONFIGS = "winners trials"
+_details = Handlers.show_details
 
 
 @dataclass(frozen=True)
 class Action:
     """A key binding. It applies in `panes`, or everywhere if that is empty.
 
-    With a `label` it also appears in the footer. `writes` marks an action that changes the field.
+    `run` is a handler, or the name of a method of the app. With a `label`, the binding also
+    appears in the footer. `writes` marks an action that changes the field.
     """
 
     keys: str
     help: str
-    run: Callable[[Handlers], None]
+    run: Callable[[Handlers], None] | str
     label: str = ""
     panes: str = ""
     writes: bool = False
@@ -79,10 +78,6 @@ class Action:
         return [_SHOWN_AS.get(key, key.replace("ctrl+", "Ctrl-")) for key in self.keys.split()]
 
 
-def _app_command(name: str) -> Callable[[Handlers], None]:
-    return lambda handlers: handlers.app.perform(name)
-
-
 def _show(view: str, handlers: Handlers) -> None:
     handlers.state.show(view)
 
@@ -90,20 +85,18 @@ def _show(view: str, handlers: Handlers) -> None:
 def _help(handlers: Handlers) -> None:
     state, state.overlay = handlers.state, None
     actions, title = available(state), f"Help: {state.view.capitalize()}"
-    state.open(Overlay(title, lambda width: _help_lines(state.view, actions, width)))
+    state.open(title, lambda width: _help_lines(state.view, actions, width))
 
 
 ACTIONS = [
-    Action("enter", "Show the box's details", Handlers.show_details, "details", "boxes"),
-    Action("enter", "Show the task's map", Handlers.show_details, "map", "tasks"),
+    Action("enter", "Show the box's details", _details, "details", "boxes"),
+    Action("enter", "Show the task's map", _details, "map", "tasks"),
     Action("enter", "List the trials of this cell", Handlers.trials_of_cell, "trials", "map"),
-    Action("enter", "Show all the agent's choices", Handlers.show_details, "details", "choices"),
-    Action("enter", "Show the whole event", Handlers.show_details, "details", "events"),
-    Action("enter", "Show the winner's details", Handlers.show_details, "details", "winners"),
-    Action(
-        "enter", "Show the trial's full diagnostic", Handlers.show_details, "diagnostic", "trials"
-    ),
-    Action("enter", "Show the advisor's details", Handlers.show_details, "details", "advisors"),
+    Action("enter", "Show all the agent's choices", _details, "details", "choices"),
+    Action("enter", "Show the whole event", _details, "details", "events"),
+    Action("enter", "Show the winner's details", _details, "details", "winners"),
+    Action("enter", "Show the trial's full diagnostic", _details, "diagnostic", "trials"),
+    Action("enter", "Show the advisor's details", _details, "details", "advisors"),
     Action("enter", "Edit the ban, or restore it", Handlers.edit_or_accept, "edit", "bans", True),
     Action("enter", "Accept the suggestion", Handlers.edit_or_accept, "accept", "suggested", True),
     Action("p", "Pause or resume the box", Handlers.pause, "pause/resume", "boxes", True),
@@ -112,24 +105,20 @@ ACTIONS = [
     Action("b", "Write a new ban", Handlers.ban, "new", "bans suggested", True),
     Action("x", "Lift the ban", Handlers.lift_or_dismiss, "lift", "bans", True),
     Action("x", "Dismiss the suggestion", Handlers.lift_or_dismiss, "dismiss", "suggested", True),
-    Action("u", "Undo your last change", _app_command("undo"), "undo", "bans suggested", True),
-    Action(
-        "e", "Open all bans in $EDITOR", _app_command("editor"), "editor", "bans suggested", True
-    ),
+    Action("u", "Undo your last change", "undo", "undo", "bans suggested", True),
+    Action("e", "Open all bans in $EDITOR", "open_editor", "editor", "bans suggested", True),
     Action("x", "Next horizontal knob", lambda h: h.next_knob(0, 1), "across", "map"),
     Action("y", "Next vertical knob", lambda h: h.next_knob(1, 1), "down", "map"),
     Action("X", "Previous horizontal knob", lambda h: h.next_knob(0, -1), panes="map"),
     Action("Y", "Previous vertical knob", lambda h: h.next_knob(1, -1), panes="map"),
-    Action("s", "Sort by the next column", Handlers.next_sort, "sort", "trials"),
-    Action("S", "Reverse the order", Handlers.reverse_sort, panes="trials"),
+    Action("s", "Sort by the next column", lambda h: h.next_sort(1), "sort", "trials"),
+    Action("S", "Reverse the order", lambda h: h.next_sort(0), panes="trials"),
     Action("d", "Show the next device, or all", lambda h: h.next_device(1), "device", _SCOPED),
     Action("D", "Show the previous device", lambda h: h.next_device(-1), panes=_SCOPED),
     Action("t", "Show the next task or shape", lambda h: h.next_scope(1), "task", _SCOPED),
     Action("T", "Show the previous task or shape", lambda h: h.next_scope(-1), panes=_SCOPED),
-    Action(
-        "c", "Copy the config as JSON", lambda h: h.copy(False), "copy config", "winners trials"
-    ),
-    Action("f", "Copy the compiler flags", lambda h: h.copy(True), "copy flags", "winners trials"),
+    Action("c", "Copy the config as JSON", lambda h: h.copy(False), "copy config", _CONFIGS),
+    Action("f", "Copy the compiler flags", lambda h: h.copy(True), "copy flags", _CONFIGS),
     Action("tab", "Go to the next panel", lambda h: h.next_pane(1), "panel", _SEVERAL),
     Action("shift+tab", "Go to the previous panel", lambda h: h.next_pane(-1), panes=_SEVERAL),
     Action("h left", "Move left", lambda h: h.move_column(-1), panes="map"),
@@ -143,16 +132,16 @@ ACTIONS = [
     Action("G end", "Go to the bottom", Handlers.bottom),
     Action("/", "Filter", Handlers.ask_for_filter, "filter", f"{_SEVERAL} winners trials advisors"),
     Action("escape", "Clear the filter, or go back to Fleet", Handlers.back),
-    Action("u", "Undo your last change", _app_command("undo"), writes=True),
-    Action("e", "Open all bans in $EDITOR", _app_command("editor"), writes=True),
+    Action("u", "Undo your last change", "undo", writes=True),
+    Action("e", "Open all bans in $EDITOR", "open_editor", writes=True),
     *(
         Action(str(n), f"Show {view.capitalize()}", partial(_show, view))
         for n, view in enumerate(PANES, 1)
     ),
-    Action("L", "Switch between light and dark", _app_command("theme")),
-    Action(": ctrl+p", "Open the command palette", _app_command("palette"), "commands"),
+    Action("L", "Switch between light and dark", "switch_theme"),
+    Action(": ctrl+p", "Open the command palette", "action_command_palette", "commands"),
     Action("?", "Help for this view", _help, "help"),
-    Action("q ctrl+c", "Quit", _app_command("quit"), "quit"),
+    Action("q ctrl+c", "Quit", "exit", "quit"),
 ]
 
 
@@ -166,9 +155,7 @@ def action_for(state: ScreenState, key: str) -> Action | None:
 
 
 def available(state: ScreenState) -> list[Action]:
-    reachable = (
-        each for each in _in_pane(state) if action_for(state, each.keys.split()[0]) is each
-    )
+    reachable = (a for a in _in_pane(state) if action_for(state, a.keys.split()[0]) is a)
     return [each for each in reachable if not (each.writes and state.readonly)]
 
 
@@ -176,12 +163,8 @@ def footer(state: ScreenState, width: int, run: Callable[[Action], None]) -> Lin
     """The bottom line. When labels do not fit, the last two (help and quit) are always kept."""
     if state.typing:
         typed = state.filters[state.view][-(width - 40) :]
-        return line_of(
-            Span(" / ", "bold accent"),
-            typed,
-            Span(" ", "here"),
-            Span("   Enter keeps it, Esc clears it", "muted"),
-        )
+        how = Span("   Enter keeps it, Esc clears it", "muted")
+        return line_of(Span(" / ", "bold accent"), typed, Span(" ", "here"), how)
     if state.toast:
         return line_of(" ", Span(*state.toast))
     parts = [

@@ -8,7 +8,6 @@ import sys
 import threading
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
 
 from rich.cells import cell_len
@@ -110,11 +109,6 @@ class NewData(Message):
         return isinstance(message, NewData)
 
 
-@dataclass
-class Changed(Message):
-    result: UndoableEdit | Exception | str
-
-
 class Dashboard(App[None]):
     TITLE = "Fleet"
     AUTO_FOCUS = "BanForm #where"
@@ -160,7 +154,7 @@ class Dashboard(App[None]):
 
     def draw(self) -> None:
         state, poller, (width, height) = self.state, self._poller, self.size
-        state.frame, state.latest_data, state.error = (poller.frame, poller.data, poller.error)
+        state.frame, state.latest_data, state.error = poller.frame, poller.data, poller.error
         lines = screen.draw(state, width, height, footer(state, width, self.dispatch))
         self.canvas.show(lines, PLAIN if self._colourless else _PALETTES.get(self.theme, DARK))
         poller.set_query(state.query)
@@ -169,6 +163,8 @@ class Dashboard(App[None]):
         self.state.toast = None
         if action.writes and self.state.readonly:
             self.show_toast("The dashboard is read-only.", "warn")
+        elif isinstance(action.run, str):
+            getattr(self, action.run)()
         else:
             action.run(self._handlers)
         self.draw()
@@ -211,14 +207,10 @@ class Dashboard(App[None]):
     def on_mouse_scroll_up(self) -> None:
         self._wheel(-WHEEL_ROWS)
 
-    def on_changed(self, changed: Changed) -> None:
-        self._show_result(changed.result)
-
     def get_system_commands(self, screen: Screen[object]) -> Iterable[SystemCommand]:
         for action in available(self.state):
-            yield SystemCommand(
-                action.help, "  ".join(action.shown_keys), partial(self.dispatch, action)
-            )
+            keys = "  ".join(action.shown_keys)
+            yield SystemCommand(action.help, keys, partial(self.dispatch, action))
 
     def change(self, work: Callable[[FieldEditor], UndoableEdit]) -> None:
         self._changes.put(partial(work, self._editor))
@@ -239,31 +231,21 @@ class Dashboard(App[None]):
             self._toast_timer.stop()
         self.state.toast, self._toast_timer = (message, style), self.set_timer(TOAST_S, clear)
 
-    def perform(self, name: str) -> None:
-        commands: dict[str, Callable[[], object]] = {
-            "quit": self.exit,
-            "palette": self.action_command_palette,
-            "theme": self._switch_theme,
-            "undo": self._undo,
-            "editor": self._open_editor,
-        }
-        commands[name]()
-
     def _wheel(self, rows: int) -> None:
         if len(self.screen_stack) == 1:
             self._handlers.move(rows)
             self.draw()
 
-    def _switch_theme(self) -> None:
+    def switch_theme(self) -> None:
         self.theme = "fleet-light" if self.current_theme.dark else "fleet-dark"
 
-    def _undo(self) -> None:
+    def undo(self) -> None:
         if not self._undo_stack:
             return self.show_toast("There is nothing to undo.", "warn")
         done = self._undo_stack.pop()
         return self._changes.put(lambda: (done.undo(), f"Undone: {done.message}")[1])
 
-    def _open_editor(self) -> None:
+    def open_editor(self) -> None:
         """Suspends the dashboard, and runs `fleet bans edit` on the terminal."""
         command = [sys.executable, "-P", "-m", "fleet", "bans", "edit"]
         # Ctrl-C should reach only the child. SIG_IGN would be inherited, so use a no-op handler.
@@ -293,6 +275,6 @@ class Dashboard(App[None]):
         while True:
             work = self._changes.get()
             try:
-                self.post_message(Changed(work()))
+                self.call_later(self._show_result, work())
             except (InputError, FieldError, Conflict) as error:
-                self.post_message(Changed(error))
+                self.call_later(self._show_result, error)

@@ -5,7 +5,6 @@ import queue
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import ClassVar
 
 from textual.app import ComposeResult
@@ -39,13 +38,8 @@ _MARKS = {
     logging.ERROR: ("✗", "$error"),
 }
 
-FormJob = Callable[[], list[tuple[int, str]] | UndoableEdit]
-
-
-@dataclass
-class FormCheck(Message):
-    job: FormJob
-    result: list[tuple[int, str]] | UndoableEdit
+FormResult = list[tuple[int, str]] | UndoableEdit
+FormJob = Callable[[], FormResult]
 
 
 class BanForm(ModalScreen[UndoableEdit | None]):
@@ -111,25 +105,25 @@ class BanForm(ModalScreen[UndoableEdit | None]):
             event.stop()
         if not self._saving:
             fields = self._fields()
-            self._ask(lambda: self._editor.preview(fields, self._old))
+            self._request(lambda: self._editor.preview(fields, self._old))
 
     def on_input_submitted(self, event: Message) -> None:
         event.stop()
         if not self._saving:
             self._saving, fields = True, self._fields()
-            self._ask(lambda: self._editor.save(fields, self._old))
+            self._request(lambda: self._editor.save(fields, self._old))
 
     def on_button_pressed(self, event: Button.Pressed) -> None:
         self.on_input_submitted(event) if event.button.id == "save" else self.dismiss(None)
 
-    def on_form_check(self, answer: FormCheck) -> None:
-        if answer.job is not self._latest:
+    def _show_result(self, job: FormJob, result: FormResult) -> None:
+        if job is not self._latest:
             return
-        if isinstance(answer.result, UndoableEdit):
-            self.dismiss(answer.result)
+        if isinstance(result, UndoableEdit):
+            self.dismiss(result)
             return
         self._saving = False
-        messages, more = answer.result[:MAX_SENTENCES], answer.result[MAX_SENTENCES:]
+        messages, more = result[:MAX_SENTENCES], result[MAX_SENTENCES:]
         if more:
             messages.append((max(level for level, _ in more), f"And {len(more)} more."))
         lines = (
@@ -141,7 +135,7 @@ class BanForm(ModalScreen[UndoableEdit | None]):
     def _fields(self) -> dict[str, str]:
         return {key: self.query_one(f"#{key}", Input).value for key in _FIELDS}
 
-    def _ask(self, job: FormJob) -> None:
+    def _request(self, job: FormJob) -> None:
         self._latest = job
         self._jobs.put(job)
 
@@ -151,7 +145,7 @@ class BanForm(ModalScreen[UndoableEdit | None]):
                 result = job()
             except (InputError, FieldError, Conflict) as error:
                 result = [(logging.ERROR, str(error))]
-            self.post_message(FormCheck(job, result))
+            self.call_later(self._show_result, job, result)
 
     def _after_typing(self) -> FormJob | None:
         """Waits for a pause in typing and returns the last job, or None once the form is closed."""

@@ -13,12 +13,14 @@ from fleet.field.records import Ban, BanText, Presence
 from fleet.results.tables import SHORT_ID
 from tui.data.edits import FieldEditor, UndoableEdit
 from tui.data.frames import BanRow, Event
+from tui.data.heat import Cell
 from tui.data.trials import SORTS, LogRow
 from tui.draw.lines import Line, wrapped
 from tui.draw.table import Cursor
-from tui.state import PANES, Overlay, ScreenState
+from tui.state import PANES, ScreenState
 from tui.views import advisors, field, fleet, trials, winners
-from tuner.core.config import Config, flags_of, label_of, literal_of
+from tuner.core.config import flags_of, label_of, literal_of
+from tuner.core.trial import Trial, Winner
 
 T = TypeVar("T")
 
@@ -33,9 +35,6 @@ class AppControls(Protocol):
     def copy(self, text: str, what: str) -> None: ...
 
     def show_toast(self, message: str, style: str = "") -> None: ...
-
-    def perform(self, name: str) -> None:
-        """Runs one of `quit`, `palette`, `theme`, `undo` and `editor`."""
 
 
 @dataclass(frozen=True)
@@ -76,16 +75,19 @@ class Handlers:
     def ask_for_filter(self) -> None:
         self.state.typing = True
 
+    def next_sort(self, step: int) -> None:
+        """Sorts by another column. A step of 0 reverses the order."""
+        self.state.sort_by(_cycled(list(SORTS), self.state.sort, step))
+
     def next_scope(self, step: int) -> None:
         if (scope := self.state.scope) and self.state.frame:
-            self.state.select_scope(
-                _cycled([s.key for s in self.state.frame.scopes], scope.key, step), None
-            )
+            keys = [each.key for each in self.state.frame.scopes]
+            self.state.select_scope(_cycled(keys, scope.key, step), None)
 
     def next_device(self, step: int) -> None:
         if scope := self.state.scope:
-            devices = [None, *(search.subject.device for search in scope.searches)]
-            self.state.select_scope(scope.key, _cycled(devices, self.state.device, step))
+            device = _cycled([None, *scope.devices], self.state.device, step)
+            self.state.select_scope(scope.key, device)
 
     def next_knob(self, side: int, step: int) -> None:
         """Changes one axis of the map. If there are only two knobs, they swap."""
@@ -96,43 +98,27 @@ class Handlers:
             axes[side] = _cycled(free, axes[side], step)
             state.axes = (axes[0], axes[1]) if len(free) > 1 else (axes[1], axes[0])
 
-    def next_sort(self) -> None:
-        self.state.sort_by(_cycled(list(SORTS), self.state.sort, 1))
-
-    def reverse_sort(self) -> None:
-        self.state.sort_by(self.state.sort)
-
     def show_details(self) -> None:
         state, frame = self.state, self.state.frame
         match state.cursor.item:
-            case Presence() as chosen if frame:
-
-                def live(width: int) -> list[Line]:
-                    now = state.frame or frame
-                    return fleet.details(
-                        next((b for b in now.boxes if b.box == chosen.box), chosen), now, width
-                    )
-
-                state.open(Overlay(chosen.box, live))
+            case Presence() as chosen:
+                state.open(chosen.box, partial(_live_details, state, chosen))
             case TaskView(submission=submission) if frame:
                 scopes = (each for each in frame.scopes if each.submission.name == submission.name)
                 state.select_scope(next((each.key for each in scopes), ""), None)
                 state.show("field")
-            case WinnerView(record=record) as view:
-                subject = record.subject
+            case WinnerView(subject=subject) as view:
                 title = f"{subject.task} {label_of(subject.shape)} on {subject.device}"
-                state.open(Overlay(title, partial(winners.details, view)))
-            case (Presence() as box, _, _):
-                state.open(Overlay(f"Choices of {box.box}", partial(field.all_choices, box)))
+                state.open(title, partial(winners.details, view))
+            case field.ChoiceRow(box=box):
+                state.open(f"Choices of {box.box}", partial(field.all_choices, box))
             case Event(kind=kind, text=text):
-                state.open(Overlay(kind.capitalize(), partial(wrapped, text)))
+                state.open(kind.capitalize(), partial(wrapped, text))
             case AdvisorStatus() as status if frame:
                 details = partial(advisors.details, status, frame.advisors)
-                state.open(Overlay(status.account.name, details))
+                state.open(status.account.name, details)
             case LogRow() as row:
-                state.open(
-                    Overlay(f"Trial {row.record.id[:SHORT_ID]}", partial(trials.details, row))
-                )
+                state.open(f"Trial {row.record.id[:SHORT_ID]}", partial(trials.details, row))
 
     def trials_of_cell(self) -> None:
         state = self.state
@@ -150,14 +136,9 @@ class Handlers:
 
     def copy(self, as_flags: bool) -> None:
         match self.state.cursor.item:
-            case WinnerView(record=won):
-                config = won.winner.config
-            case LogRow(record=tried):
-                config = tried.trial.config
-            case _:
-                return
-        text = shlex.join(flags_of(config)) if as_flags else json.dumps(config)
-        self.app.copy(text, "compiler flags" if as_flags else "config")
+            case WinnerView(winner=Winner(config=config)) | LogRow(trial=Trial(config=config)):
+                text = shlex.join(flags_of(config)) if as_flags else json.dumps(config)
+                self.app.copy(text, "compiler flags" if as_flags else "config")
 
     def ban(self) -> None:
         """Opens the ban form for the selection, with its results as the default reason."""
@@ -167,30 +148,17 @@ class Handlers:
         shape = scope.shape if len(scope.submission.shapes) > 1 else None
         text = partial(BanText, task=scope.submission.name, shape=shape)
         if state.view == "field" and state.data and (heat := state.data.heat):
-            cell = field.chosen_cell(state, heat)
-            reason = (
-                f"at best {cell.speed:.0%} of the fastest, in {cell.tried} tried"
-                if cell.speed
-                else f"all {cell.tried} tried have failed"
-            )
-            where = field.rule_of_cell(state, heat)
-            return self.app.open_form(
-                text(
-                    where, reason=reason if cell.tried else "not worth trying", device=state.device
-                )
-            )
-        if isinstance(row := state.cursor.item, LogRow) and state.data and state.data.trials:
-            trial, varied = row.record.trial, state.data.trials.varied
-            where = _rule_for(
-                {name: value for name, value in trial.config.items() if name in varied}
-            )
-            reason = (
-                f"{trial.status}: {trial.rejection.cause}"
-                if trial.rejection
-                else f"{row.speed:.0%} of the fastest"
-            )
-            return self.app.open_form(text(where, reason=reason, device=row.subject.device))
-        return self.app.open_form(BanText("", scope.submission.name, ""))
+            reason = _reason_against(field.chosen_cell(state, heat))
+            draft = text(field.rule_of_cell(state, heat), reason=reason, device=state.device)
+        elif isinstance(row := state.cursor.item, LogRow) and state.data and state.data.trials:
+            trial, varied = row.trial, state.data.trials.varied
+            terms = (f"{k} == {literal_of(v)}" for k, v in trial.config.items() if k in varied)
+            why = trial.rejection
+            reason = f"{trial.status}: {why.cause}" if why else f"{row.speed:.0%} of the fastest"
+            draft = text(" and ".join(terms), reason=reason, device=row.subject.device)
+        else:
+            draft = BanText("", scope.submission.name, "")
+        return self.app.open_form(draft)
 
     def edit_or_accept(self) -> None:
         match self.state.cursor.item:
@@ -209,9 +177,18 @@ class Handlers:
                 self.app.change(lambda editor: editor.dismiss(text))
 
 
+def _live_details(state: ScreenState, box: Presence, width: int) -> list[Line]:
+    """The box's details from the latest frame, or as last seen if it has left."""
+    assert state.frame is not None
+    latest = next((each for each in state.frame.boxes if each.box == box.box), box)
+    return fleet.details(latest, state.frame, width)
+
+
 def _cycled(items: Sequence[T], now: T, step: int) -> T:
     return items[(items.index(now) + step) % len(items) if now in items else 0]
 
 
-def _rule_for(fixed: Config) -> str:
-    return " and ".join(f"{name} == {literal_of(value)}" for name, value in fixed.items())
+def _reason_against(cell: Cell) -> str:
+    if cell.speed:
+        return f"at best {cell.speed:.0%} of the fastest, in {cell.tried} tried"
+    return f"all {cell.tried} tried have failed" if cell.tried else "not worth trying"

@@ -87,7 +87,7 @@ class ScreenState:
     def query(self) -> ViewQuery:
         if self.view == "winners":
             chosen: WinnerView | None = self.cursors["winners"].item
-            return ViewQuery(self.view, winner=chosen.record.subject.key if chosen else "")
+            return ViewQuery(self.view, winner=chosen.subject.key if chosen else "")
         if self.view not in ("field", "trials") or (scope := self.scope) is None:
             return ViewQuery("")
         order = self.filters["trials"], self.sort, self.reverse
@@ -110,8 +110,8 @@ class ScreenState:
     def show(self, view: str) -> None:
         self.view, self.overlay = view, None
 
-    def open(self, overlay: Overlay) -> None:
-        self.overlay, self.cursors["overlay"] = overlay, Cursor()
+    def open(self, title: str, lines: Callable[[int], list[Line]]) -> None:
+        self.overlay, self.cursors["overlay"] = Overlay(title, lines), Cursor()
 
     def select(self, pane: str, index: int) -> None:
         self.panes[self.view] = pane
@@ -127,10 +127,12 @@ class ScreenState:
         """The items that contain every word of the view's filter."""
         if not (wanted := self.filters[self.view].lower().split()):
             return items
-        texts = (" ".join(map(str, filter(None, words_of(item)))).lower() for item in items)
-        return [
-            item for item, text in zip(items, texts, strict=True) if all(w in text for w in wanted)
-        ]
+
+        def matches(item: T) -> bool:
+            text = " ".join(map(str, filter(None, words_of(item)))).lower()
+            return all(word in text for word in wanted)
+
+        return list(filter(matches, items))
 
     def table_panel(
         self,
@@ -148,13 +150,8 @@ class ScreenState:
         headed = any(column.title for column in table.columns)
         cursor.update(keys, height - 2 - headed)
         cursor.pinned |= bool(items) and not follows and pane in PANES[self.view]
-        body = table.draw(
-            items,
-            cursor,
-            width - 4,
-            focused,
-            partial(self.select, pane) if pane in PANES[self.view] else None,
-        )
+        on_click = partial(self.select, pane) if pane in PANES[self.view] else None
+        body = table.draw(items, cursor, width - 4, focused, on_click)
         if not items and self.filters[self.view]:
             empty = hint("Nothing matches. Esc clears the filter.")
         rows = body if headed else body[1:]
@@ -162,15 +159,13 @@ class ScreenState:
 
 
 def loading_hint(state: ScreenState) -> list[Line]:
-    return hint(
-        "Its trials will be read once the field is back." if state.error else "Reading its trials…"
-    )
+    later = "Its trials will be read once the field is back."
+    return hint(later if state.error else "Reading its trials…")
 
 
 def scope_title(state: ScreenState, scope: Scope) -> Line:
-    devices = [search.subject.device for search in scope.searches]
+    devices = scope.devices
     where = state.device or (devices[0] if len(devices) == 1 else f"all {len(devices)} devices")
-    title = line_of(
-        Span(scope.submission.name, "title accent"), f" {label_of(scope.shape)}".rstrip()
-    )
+    shape = f" {label_of(scope.shape)}".rstrip()
+    title = line_of(Span(scope.submission.name, "title accent"), shape)
     return line_of(title, Span(" on ", "muted"), Span(where, "title")) if devices else title

@@ -51,6 +51,9 @@ async def test_it_follows_a_search_live_and_survives_a_field_outage(
         server.start()
         await user.until(lambda: "Reconnecting" not in user.screen)
         agent.kill()
+        agent.wait()
+        for key in server.client.keys("*deadlines"):  # Ends its lease, which would last 10 s more.
+            server.client.zadd(key, {"x[/foo]": 0}, xx=True)
         await user.sees("✗ lost", "silent for", "box lost")
         await user.press("q")
         assert user.app.return_code == 0

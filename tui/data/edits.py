@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from fleet.control.actions import pause_box, set_run_state
@@ -16,8 +17,6 @@ from fleet.field.records import Ban, BanText, BoxPause, RunState
 from fleet.terminal.options import parse_shape
 from tuner.core.errors import InputError
 
-_LABELS = {"where": "Rule"}
-
 
 @dataclass(frozen=True)
 class UndoableEdit:
@@ -25,18 +24,20 @@ class UndoableEdit:
     undo: Callable[[], object]
 
 
+def _label(key: str) -> str:
+    return "Rule" if key == "where" else key.capitalize()
+
+
 def read_form(fields: dict[str, str]) -> ParsedBan:
     table: dict[str, Any] = {key: text.strip() for key, text in fields.items() if text.strip()}
     if missing := [key for key in ("where", "reason", "task") if key not in table]:
-        raise InputError(
-            f"{_LABELS.get(missing[0], missing[0].capitalize())}: is empty. Fill it in."
-        )
+        raise InputError(f"{_label(missing[0])}: is empty. Fill it in.")
     if "shape" in table:
         try:
             table["shape"] = parse_shape(table["shape"])
         except InputError as error:
             raise InputError(str(error).replace("--shape", "Shape")) from None
-    return parse_ban(table, lambda key: _LABELS.get(key, key.capitalize()))
+    return parse_ban(table, _label)
 
 
 class FieldEditor:
@@ -81,16 +82,18 @@ class FieldEditor:
     def toggle_box(self, name: str) -> UndoableEdit:
         """Pauses or resumes a box. It reads the field, since the frame may predate the last key."""
         order = fetch(self._field, BoxPause, name)
-        paused = not (order and order.paused)
-        pause_box(self._field, name, paused)
-        message = f"{'Paused' if paused else 'Resumed'} box {name}."
-        return UndoableEdit(message, lambda: pause_box(self._field, name, not paused))
+        pause = partial(pause_box, self._field, name)
+        return _toggled(f"box {name}", pause, not (order and order.paused))
 
     def toggle_task(self, name: str) -> UndoableEdit:
         paused = FieldReader(self._field).submissions(name)[name].order is not RunState.PAUSED
-        order, back = (
-            (RunState.PAUSED, RunState.ACTIVE) if paused else (RunState.ACTIVE, RunState.PAUSED)
-        )
-        set_run_state(self._field, name, order)
-        message = f"{'Paused' if paused else 'Resumed'} task {name}."
-        return UndoableEdit(message, lambda: set_run_state(self._field, name, back))
+
+        def pause(wanted: bool) -> None:
+            set_run_state(self._field, name, RunState.PAUSED if wanted else RunState.ACTIVE)
+
+        return _toggled(f"task {name}", pause, paused)
+
+
+def _toggled(what: str, pause: Callable[[bool], object], paused: bool) -> UndoableEdit:
+    pause(paused)
+    return UndoableEdit(f"{'Paused' if paused else 'Resumed'} {what}.", lambda: pause(not paused))

@@ -16,10 +16,10 @@ from tui.draw.glyphs import LoadSample
 from tuner.core.config import Shape, key_of
 
 MAX_EVENTS = 500
-_PROBLEM_STATES = "lost", "standing down", "paused"
 SAMPLES_KEPT = 120
 SAMPLE_EVERY_S = 2.0
-_ORDER = {"lost": 0, "standing down": 1, "paused": 2}
+PROBLEM_STATES = "lost", "standing down", "paused"
+_ORDER = {state: at for at, state in enumerate(PROBLEM_STATES)}
 
 
 @dataclass(frozen=True)
@@ -59,9 +59,8 @@ class EventFeed:
             subject, winner = record.subject, record.winner
             if self._is_new(subject.key, *winner.config.values()):
                 figures = f"{value_text(winner)}, {gain_text(winner.speedup)}, {winner.verdict}"
-                yield Event(
-                    record.at, "new winner", f"{subject.device}: {figures} ({subject.task})"
-                )
+                text = f"{subject.device}: {figures} ({subject.task})"
+                yield Event(record.at, "new winner", text)
         for ban in bans:
             for number, change in enumerate(ban.changes):
                 if self._is_new(ban.id, number):
@@ -69,34 +68,24 @@ class EventFeed:
                     yield Event(change.at, "ban lifted" if change.lifted else "ban", text)
         for each in releases:
             if self._is_new(each.id):
-                text = (
-                    f"{each.version}, with {counted(len(each.winners), 'winner')}, by {each.author}"
-                )
-                yield Event(each.at, "release", text)
+                winners = counted(len(each.winners), "winner")
+                yield Event(each.at, "release", f"{each.version}, with {winners}, by {each.author}")
 
     def _from_changes(self, snapshot: Snapshot) -> Iterator[Event]:
         now, before = time.time(), self._states
-        self._states = {
-            b.box: b.state if b.state in _PROBLEM_STATES else "back" for b in snapshot.boxes
-        }
+        self._states = {b.box: b.state if b.state in _ORDER else "back" for b in snapshot.boxes}
         for box in snapshot.boxes:
             was, state = (before or {}).get(box.box), self._states[box.box]
             if was != state and (before is not None or state == "lost"):
                 kind = "joined" if was is None and state == "back" else state
-                yield Event(
-                    now,
-                    f"box {kind.removeprefix('standing ')}",
-                    ": ".join(filter(None, [box.box, box.detail if state != "back" else ""])),
-                )
+                text = f"{box.box}: {box.detail}" if box.detail and state != "back" else box.box
+                yield Event(now, f"box {kind.removeprefix('standing ')}", text)
         for name in (before or {}).keys() - self._states.keys():
             yield Event(now, "box left", name)
         for search in (search for task in snapshot.tasks for search in task.searches):
             subject, trial = search.subject, search.last_migrant
-            if (
-                before is not None
-                and trial
-                and search.migrants > self._migrants.get(subject.key, 0)
-            ):
+            has_more = search.migrants > self._migrants.get(subject.key, 0)
+            if before is not None and trial and has_more:
                 result = value_text(trial) if trial.time_ms else trial.status
                 is_best = search.best and search.best.config == trial.config
                 best = ", its best so far" if is_best else ""
@@ -116,6 +105,10 @@ class Scope:
     @property
     def key(self) -> str:
         return key_of([self.submission.name, self.shape])
+
+    @property
+    def devices(self) -> list[str]:
+        return [search.subject.device for search in self.searches]
 
 
 @dataclass(frozen=True)
@@ -142,7 +135,6 @@ class Frame:
 
 class FrameReader:
     def __init__(self, source: Field) -> None:
-        self._field = source
         self._reader = FieldReader(source)
         self._feed = EventFeed()
         self._advisor_reader = AdvisorReader(self._reader)
@@ -159,11 +151,8 @@ class FrameReader:
         self._feed.note(snapshot, bans, releases)
         self._sample(snapshot.boxes)
         submissions = {task.submission.name: task.submission for task in snapshot.tasks}
-        scopes = {
-            (scope := Scope(each, shape, [])).key: scope
-            for each in submissions.values()
-            for shape in each.shapes
-        }
+        every = (Scope(each, shape, []) for each in submissions.values() for shape in each.shapes)
+        scopes = {scope.key: scope for scope in every}
         for search in searches:
             if found := scopes.get(key_of([search.subject.task, search.subject.shape])):
                 found.searches.append(search)

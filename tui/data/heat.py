@@ -75,7 +75,7 @@ class HeatMapBuilder:
         self._cells: dict[CellKey, Cell] = {}
         self._seen: tuple[dict[str, Value], dict[str, Value]] = {}, {}
 
-    def heat(
+    def build(
         self, axes: Axes | None, rows: list[LogRow], rules: list[str], devices: int
     ) -> HeatMap:
         """Updates the map with new rows. `rules` are the bans that apply to all shown devices."""
@@ -92,13 +92,12 @@ class HeatMapBuilder:
         self._counted = len(rows)
         across, down = (self._values(axes[side], self._seen[side].values()) for side in (0, 1))
         when = {name: each.text for name, each in self._space.when.items()}
-        return HeatMap(
-            self.knobs, axes, across, down, dict(self._cells), self._configs_per_sample == 1, when
-        )
+        exact = self._configs_per_sample == 1
+        return HeatMap(self.knobs, axes, across, down, dict(self._cells), exact, when)
 
     def _add(self, row: LogRow, axes: Axes) -> None:
         """Cells are replaced and never changed, since another thread draws them."""
-        config, device = row.record.trial.config, row.subject.device
+        config, device = row.trial.config, row.subject.device
         cell = self._cells.get(cell_key := cell_key_of(config, axes)) or Cell()
         bests, best = cell.bests, cell.bests.get(device)
         if row.cost and (best is None or row.cost < (best.cost or 0)):
@@ -111,13 +110,10 @@ class HeatMapBuilder:
     def _empty_cells(self, axes: Axes, rules: list[str], devices: int) -> dict[CellKey, Cell]:
         sizes = Counter(cell_key_of(config, axes) for config in self._sample)
         bans = allowed(Space(self._space.knobs, [], self._space.shape), rules)
-        closed = Counter(
-            cell_key_of(c, axes) for c in self._sample if rules and bans.broken_rule(c)
-        )
-        return {
-            at: Cell(n * self._configs_per_sample * devices, closed[at] / n)
-            for at, n in sizes.items()
-        }
+        banned = filter(bans.broken_rule, self._sample) if rules else ()
+        closed = Counter(cell_key_of(config, axes) for config in banned)
+        scale = self._configs_per_sample * devices
+        return {at: Cell(n * scale, closed[at] / n) for at, n in sizes.items()}
 
     def _values(self, knob: str, tried: Iterable[Value]) -> list[Value]:
         """An axis's values. For a long range, only those that were tried."""

@@ -9,11 +9,10 @@ from fleet.field.records import Progress, TrialRecord
 from fleet.results.matrix import MatrixRow, row_of
 from tui.data.frames import Frame, Scope
 from tui.data.heat import Axes, HeatMap, HeatMapBuilder
-from tui.data.trials import LogRow, TrialCache, TrialFilter, TrialSummary
+from tui.data.trials import TrialCache, TrialFilter, TrialSummary
 from tuner.core.config import Config, key_of
 from tuner.core.errors import InputError
 from tuner.core.trial import Status
-from tuner.task.task import Task
 
 MAX_MATRIX_DEVICES = 40
 MAX_MATRIX_WINNERS = 8
@@ -48,7 +47,7 @@ class ViewData:
 class ViewLoader:
     def __init__(self, source: Field) -> None:
         self._reader = FieldReader(source)
-        self.logs = TrialCache(source)
+        self.trial_cache = TrialCache(source)
         self._builder: tuple[object, HeatMapBuilder] | None = None
         self._found: dict[tuple[str, str], tuple[TrialRecord | None, int]] = {}
         self._filter: TrialFilter | None = None
@@ -58,9 +57,8 @@ class ViewLoader:
     def load(self, query: ViewQuery, frame: Frame) -> ViewData:
         """Answers a query. Returns the same object as before if its inputs have not changed."""
         scope = next((each for each in frame.scopes if each.key == query.scope), None)
-        searches = (
-            [s for s in scope.searches if query.device in (None, s.subject.device)] if scope else []
-        )
+        every = scope.searches if scope else []
+        searches = [each for each in every if query.device in (None, each.subject.device)]
         version = scope and scope.submission.version
         inputs = query, version, searches, frame.bans, frame.snapshot.winners
         if self._last is None or self._last[0] != inputs:
@@ -80,25 +78,13 @@ class ViewLoader:
         if (task := self._reader.readable_task(scope.submission)) is None:
             return ViewData(query)
         searches = [search for search in searches if search.subject.backend in task.spec.kernel]
-        rows = self.logs.rows(task, searches)
+        rows = self.trial_cache.rows(task, searches)
         left_out = max(0, sum(search.tried for search in searches) - len(rows))
         if query.view == "trials":
             kept, inputs = self._filter, (query.text, query.sort, query.reverse)
             if kept is None or kept.source is not rows or kept.inputs != inputs:
                 kept = self._filter = TrialFilter(rows, *inputs)
-            return ViewData(query, trials=kept.trials(), left_out=left_out)
-        heat = self._heat(query, frame, task, scope, searches, rows)
-        return ViewData(query, heat=heat, left_out=left_out)
-
-    def _heat(
-        self,
-        query: ViewQuery,
-        frame: Frame,
-        task: Task,
-        scope: Scope,
-        searches: list[Progress],
-        rows: list[LogRow],
-    ) -> HeatMap:
+            return ViewData(query, trials=kept.summary(), left_out=left_out)
         backend = searches[0].subject.backend if searches else next(iter(task.spec.kernel))
         key = scope.submission.version, scope.key, backend
         if self._builder is None or self._builder[0] != key:
@@ -106,24 +92,17 @@ class ViewLoader:
         bans = [row.ban for row in frame.bans]
         devices = [search.subject.device for search in searches] or [query.device or ""]
         common = set.intersection(*({*rules_for(bans, task.name, d, scope.shape)} for d in devices))
-        return self._builder[1].heat(query.axes, rows, sorted(common), len(searches))
+        heat = self._builder[1].build(query.axes, rows, sorted(common), len(searches))
+        return ViewData(query, heat=heat, left_out=left_out)
 
     def _winners(self, query: ViewQuery, frame: Frame) -> ViewData:
         winners = frame.snapshot.winners
         self._tried = {s.subject.key: s.tried for scope in frame.scopes for s in scope.searches}
-        origins = {
-            record.subject.key: self._trial_of(record.subject.key, record.winner.config)
-            for record in (view.record for view in winners)
-        }
+        origins = {v.subject.key: self._trial_of(v.subject.key, v.winner.config) for v in winners}
         matrix = []
-        if chosen := next((v for v in winners if v.record.subject.key == query.winner), None):
-            subject = chosen.record.subject
-            place = key_of([subject.task, subject.shape])
-            peers = [
-                v
-                for v in winners
-                if key_of([v.record.subject.task, v.record.subject.shape]) == place
-            ]
+        if chosen := next((v for v in winners if v.subject.key == query.winner), None):
+            place = chosen.subject.task, chosen.subject.shape
+            peers = [v for v in winners if (v.subject.task, v.subject.shape) == place]
             shown = peers if len(peers) <= MAX_MATRIX_WINNERS else [chosen]
             matrix = [row_of(self._trial_of, each, peers[:MAX_MATRIX_DEVICES]) for each in shown]
         return ViewData(query, origins=origins, matrix=matrix)

@@ -32,7 +32,7 @@ class Poller:
 
     def start(self) -> None:
         for work in self._read_frames, self._load_views:
-            threading.Thread(target=work, name=work.__name__, daemon=True).start()
+            threading.Thread(target=self._run, args=[work], name=work.__name__, daemon=True).start()
 
     def close(self) -> None:
         self._closed = True
@@ -47,6 +47,13 @@ class Poller:
             self._query = query
             self._load_now.set()
             self._query_changed.set()
+
+    def _run(self, work: Callable[[], None]) -> None:
+        try:
+            work()
+        except Exception:
+            if not self._closed:  # After that, the field may be closed in the middle of a read.
+                raise
 
     def _read_frames(self) -> None:
         while not self._closed:
@@ -75,7 +82,7 @@ class Poller:
                 continue
             if self._was_lost:
                 self._was_lost = False
-                self._loader.logs.forget()
+                self._loader.trial_cache.forget()
             worked_s = -time.thread_time()
             try:
                 self.data = self._loader.load(self._query, self.frame)

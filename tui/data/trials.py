@@ -30,11 +30,11 @@ MAX_INSERTED = 100
 
 SORTS: dict[str, Callable[["LogRow"], Any]] = {
     "When": lambda row: -row.record.at,
-    "Time": lambda row: (row.speed is None, row.record.trial.value),
+    "Time": lambda row: (row.speed is None, row.trial.value),
     "Speed": lambda row: -(row.speed or 0),
-    "Status": lambda row: row.record.trial.status,
+    "Status": lambda row: row.trial.status,
     "Device": lambda row: row.subject.device,
-    "From": lambda row: row.record.trial.strategy,
+    "From": lambda row: row.trial.strategy,
 }
 # The statuses that each rung of the ladder rejects.
 RUNGS = {
@@ -56,6 +56,8 @@ class LogSource:
 
 @dataclass
 class Log:
+    """One search's cached rows. `seen` is its (tried, contended) counts when last read."""
+
     source: LogSource
     space: Space
     cursor: int
@@ -73,6 +75,10 @@ class LogRow:
     @property
     def subject(self) -> Subject:
         return self.source.subject
+
+    @property
+    def trial(self) -> Trial:
+        return self.record.trial
 
     @property
     def speed(self) -> float | None:
@@ -112,12 +118,9 @@ class TrialCache:
         self._logs, before, self._rows, new = kept, self._rows, [], []
         for search in searches:
             if (key := search.subject.key) not in kept:
-                kept[key] = Log(
-                    LogSource(search.subject),
-                    task.space(search.subject.backend, search.subject.shape),
-                    max(0, lengths.get(key, 0) - limit),
-                    limit,
-                )
+                space = task.space(search.subject.backend, search.subject.shape)
+                start = max(0, lengths.get(key, 0) - limit)
+                kept[key] = Log(LogSource(search.subject), space, start, limit)
             log = kept[key]
             log.source.best = search.best.cost if search.best else None
             if log.seen != (search.tried, search.contended):
@@ -183,11 +186,11 @@ class TrialFilter:
         self._failed: list[Trial] = []
         self._influences: list[Influence] = []
 
-    def trials(self) -> TrialSummary:
+    def summary(self) -> TrialSummary:
         text, sort, reverse = self.inputs
         new, self._counted = self.source[self._counted :], len(self.source)
         for row in new[:: len(new) // MAX_SAMPLED + 1]:
-            for name, value in row.record.trial.config.items():
+            for name, value in row.trial.config.items():
                 self._values[name].add(value)
         knobs = list(self._values)
         varied = [name for name in knobs if len(self._values[name]) > 1] or knobs
@@ -196,26 +199,22 @@ class TrialFilter:
             new, problem = list(filter(_filter(text, [*knobs, *shape]), new)), ""
         except InputError as error:
             new, problem = [], str(error) if self.source else ""
-        self._failed += (row.record.trial for row in new if row.cost is None)
-        self._merge(new, SORTS[sort], reverse, drifts=sort == "Speed")
+        self._failed += (row.trial for row in new if row.cost is None)
+        self._merge(new, sort, reverse)
         if len(self._rows) >= RESAMPLE_GROWTH * self._sampled_at:
             self._influences, self._sampled_at = _influences(self._rows, varied), len(self._rows)
         rejections, left, funnel = group_failures(self._failed), len(self._rows), []
         for rung, refused in RUNGS.items():
             left -= sum(cause.count for cause in rejections if cause.status in refused)
             funnel.append((rung, left))
-        return TrialSummary(
-            self._rows, self._ids, varied, funnel, rejections, self._influences, problem
-        )
+        rows, ids = self._rows, self._ids
+        return TrialSummary(rows, ids, varied, funnel, rejections, self._influences, problem)
 
-    def _merge(
-        self, new: list[LogRow], key: Callable[[LogRow], Any], reverse: bool, drifts: bool
-    ) -> None:
-        """Adds rows to new lists, since another thread draws the old ones.
-
-        If `drifts`, the keys of old rows may have changed, so all rows are sorted again.
-        """
-        if drifts or reverse or len(new) > MAX_INSERTED:
+    def _merge(self, new: list[LogRow], sort: str, reverse: bool) -> None:
+        """Adds rows to new lists, since another thread draws the old ones."""
+        key = SORTS[sort]
+        # A new best changes the speeds of old rows, so that order cannot be kept by inserting.
+        if sort == "Speed" or reverse or len(new) > MAX_INSERTED:
             self._rows = sorted([*self._rows, *new], key=key, reverse=reverse)
             self._ids = [row.record.id for row in self._rows]
             return
@@ -229,11 +228,11 @@ def _filter(text: str, knobs: list[str]) -> Callable[[LogRow], bool]:
     """Parses a filter: a rule such as `BM >= 64`, or else words that must all be present."""
     if re.search(r"[<>]|[=!]=|^not\b| in [\[(]", text):
         rule = Expression(text, knobs, "Filter")
-        return lambda row: rule.holds(row.subject.shape | row.record.trial.config)
+        return lambda row: rule.holds(row.subject.shape | row.trial.config)
     words = text.lower().split()
 
     def has_words(row: LogRow) -> bool:
-        record, trial = row.record, row.record.trial
+        record, trial = row.record, row.trial
         detail = trial.rejection.detail if trial.rejection else ""
         searchable = record.id, row.subject.device, record.box, trial.status, trial.strategy, detail
         whole = f"{' '.join(searchable)} {label_of(trial.config)} ".lower()
@@ -244,7 +243,7 @@ def _filter(text: str, knobs: list[str]) -> Callable[[LogRow], bool]:
 
 def _influences(rows: Sequence[LogRow], knobs: list[str]) -> list[Influence]:
     """Each knob's omega squared, which does not favour knobs with many values as R squared does."""
-    timed = [(row.record.trial.config, row.speed) for row in rows if row.speed]
+    timed = [(row.trial.config, row.speed) for row in rows if row.speed]
     if len(timed := timed[:: len(timed) // MAX_SAMPLED + 1]) < MIN_SAMPLED:
         return []
     mean = sum(speed for _, speed in timed) / len(timed)

@@ -29,10 +29,13 @@ Text = str | Span | Line
 def line_of(*parts: Text) -> Line:
     spans: Line = []
     for part in parts:
-        spans += (
-            [Span(part)] if isinstance(part, str) else [part] if isinstance(part, Span) else part
-        )
+        spans += part if isinstance(part, list) else [Span(part) if isinstance(part, str) else part]
     return [s if s.text.isprintable() else s._replace(text=printable(s.text)) for s in spans]
+
+
+def styled(text: Text, style: str) -> Line:
+    """Gives a string this style. Spans keep their own."""
+    return line_of(Span(text, style) if isinstance(text, str) else text)
 
 
 def width_of(line: Line) -> int:
@@ -54,11 +57,6 @@ def fitted(line: Line, width: int, right: bool = False) -> Line:
     return kept
 
 
-def justified(left: Line, right: Line, width: int) -> Line:
-    """Aligns two lines left and right. The right one is truncated if both do not fit."""
-    return left + fitted(right, max(0, width - width_of(left)), right=True)
-
-
 def joined(parts: Iterable[Text], gap: Text) -> Line:
     return line_of(*[each for part in parts for each in (gap, part)][1:])
 
@@ -71,14 +69,19 @@ def wrapped(text: str, width: int, style: str = "") -> list[Line]:
     return [[Span(line, style)] for each in lines for line in each]
 
 
-def labelled(label: str, text: str, width: int, style: str = "") -> list[Line]:
-    """Wrapped text with a label to its left. Empty text gives no lines."""
-    lines = wrapped(text, width - LABEL_WIDTH, style) if text else []
-    labels = [label, *[""] * len(lines)]
-    return [
-        [Span(name.ljust(LABEL_WIDTH), "muted"), *line]
-        for name, line in zip(labels, lines, strict=False)
-    ]
+def labelled(facts: Iterable[tuple[str, str | Span | None]], width: int) -> list[Line]:
+    """Each fact's text, wrapped, with its label to the left. Empty facts are left out."""
+    lines = []
+    for label, fact in facts:
+        text, style, _ = fact if isinstance(fact, Span) else Span(fact or "")
+        for at, line in enumerate(wrapped(text, width - LABEL_WIDTH, style) if text else []):
+            lines.append([Span(("" if at else label).ljust(LABEL_WIDTH), "muted"), *line])
+    return lines
+
+
+def filled(lines: Sequence[Line], width: int, height: int) -> list[Line]:
+    """The lines, padded or truncated to exactly this size."""
+    return [fitted(lines[at] if at < len(lines) else [], width) for at in range(height)]
 
 
 def beside(*blocks: Sequence[Line]) -> list[Line]:
@@ -95,25 +98,18 @@ def panel(
 ) -> list[Line]:
     """A box with a title. The body gets `width - 4` columns and `height - 2` rows."""
     edge = "accent" if focused else "edge"
-    head = (
-        [Span(title, "title accent" if focused else "title")] if isinstance(title, str) else title
-    )
+    head = styled(title, "title accent" if focused else "title")
 
     def rule(corners: str, label: Line, right: bool) -> Line:
-        label = (
-            line_of(" ", fitted(label, min(width_of(label), width - 6)), " ")
-            if width_of(label)
-            else []
-        )
+        length = width_of(label)
+        label = line_of(" ", fitted(label, min(length, width - 6)), " ") if length else []
         rest = "─" * max(0, width - 3 - width_of(label))
         before, after = (rest, "─") if right else ("─", rest)
         return [Span(corners[0] + before, edge), *label, Span(after + corners[1], edge)]
 
     left, right = Span("│ ", edge), Span(" │", edge)
-    rows = [*body, *[[] for _ in range(height - 2 - len(body))]][: max(0, height - 2)]
-    note = line_of(Span(footer, "muted") if isinstance(footer, str) else footer)
-    inside = ([left, *fitted(row, width - 4), right] for row in rows)
-    return [rule("╭╮", line_of(head), False), *inside, rule("╰╯", note, True)][:height]
+    inside = ([left, *row, right] for row in filled(body, width - 4, height - 2))
+    return [rule("╭╮", head, False), *inside, rule("╰╯", styled(footer, "muted"), True)][:height]
 
 
 def hint(text: str, command: str = "") -> list[Line]:

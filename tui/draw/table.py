@@ -1,11 +1,11 @@
 """A table that draws only its visible rows, and keeps its selection when the rows change."""
 
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from functools import partial
 from typing import Any, Generic, TypeVar
 
-from tui.draw.lines import Click, Line, Span, Text, fitted, line_of, width_of
+from tui.draw.lines import Click, Line, Span, Text, fitted, line_of, styled, width_of
 
 T = TypeVar("T")
 GAP = 2
@@ -13,7 +13,7 @@ GAP = 2
 
 @dataclass(frozen=True)
 class Column(Generic[T]):
-    """A table column. It is hidden if all its cells are empty.
+    """A table column. It is hidden if all its cells are empty. `style` is for plain strings.
 
     When space is short, columns shrink to `min_width`, and then the column with the highest
     `drop_order` is dropped.
@@ -21,6 +21,8 @@ class Column(Generic[T]):
 
     title: str
     cell: Callable[[T], Text]
+    style: str = ""
+    _: KW_ONLY
     drop_order: int = 0
     right: bool = False
     min_width: int = 1000
@@ -48,11 +50,8 @@ class Cursor:
 
     def update(self, keys: Sequence[Hashable], page: int) -> None:
         key = self.keys[self.index] if self.pinned and self.keys else None
-        if (
-            key is not None
-            and not (self.index < len(keys) and keys[self.index] == key)
-            and key in keys
-        ):
+        stayed = self.index < len(keys) and keys[self.index] == key
+        if key is not None and not stayed and key in keys:
             moved = keys.index(key) - self.index
             self.index, self.top = self.index + moved, self.top and self.top + moved
         self.keys, self.page = keys, max(1, page)
@@ -84,19 +83,20 @@ class Table(Generic[T]):
         """Draws the header and the visible rows. Call `cursor.update` for these items first."""
         shown = items[cursor.top : cursor.top + cursor.page]
         cursor.item = items[cursor.index] if items else None
-        cells = [[line_of(column.cell(item)) for column in self.columns] for item in shown]
+        cells = [[styled(each.cell(item), each.style) for each in self.columns] for item in shown]
         widths = self._widths(cells, cursor, width - 1)
         titles = [[Span(column.title, "muted", column.click)] for column in self.columns]
         lines = [[Span(" "), *self._row(titles, widths, [])]]
         for index, (item, row) in enumerate(zip(shown, cells, strict=True), cursor.top):
             chosen = focused and index == cursor.index
-            line = [
-                Span("▌" if chosen else " ", "accent"),
-                *self._row(row, widths, line_of(self.note(item))),
-            ]
+            marker = Span("▌" if chosen else " ", "accent")
+            line = [marker, *self._row(row, widths, line_of(self.note(item)))]
             click, more = on_click and partial(on_click, index), " chosen" if chosen else ""
             lines.append([Span(s.text, s.style + more, click) for s in fitted(line, width)])
         return lines
+
+    def draw_all(self, items: Sequence[T], width: int) -> list[Line]:
+        return self.draw(items, Cursor(page=len(items)), width)
 
     def _row(self, cells: list[Line], widths: dict[int, int], note: Line) -> Line:
         line: Line = []

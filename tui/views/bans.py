@@ -3,6 +3,7 @@
 from fleet.control.bans.scope import scope_text
 from fleet.core.text import date_text
 from fleet.field.records import Ban, BanText
+from fleet.results.tables import change_word
 from tui.data.frames import BanRow, Frame
 from tui.draw import glyphs
 from tui.draw.lines import Line, Span, hint, line_of, panel, wrapped
@@ -11,22 +12,18 @@ from tui.state import ScreenState
 
 _BANS = Table[BanRow](
     [
-        Column("Id", lambda r: Span(r.ban.id, "muted"), drop_order=3),
+        Column("Id", lambda r: r.ban.id, "muted", drop_order=3),
         Column("State", lambda r: glyphs.state(r.state)),
-        Column(
-            "Where",
-            lambda r: Span(r.ban.text.where, "muted" if r.ban.lifted else "bold"),
-            min_width=24,
-        ),
+        Column("Where", lambda r: _where(r.ban), min_width=24),
         Column("Scope", lambda r: scope_text(r.ban.text), drop_order=1, min_width=16),
         Column("Reason", lambda r: r.ban.text.reason, drop_order=1, min_width=16),
-        Column("By", lambda r: Span(r.ban.changes[-1].author, "muted"), drop_order=2, min_width=10),
-        Column("When", lambda r: Span(date_text(r.ban.changes[-1].at), "muted"), drop_order=4),
+        Column("By", lambda r: r.ban.changes[-1].author, "muted", drop_order=2, min_width=10),
+        Column("When", lambda r: date_text(r.ban.changes[-1].at), "muted", drop_order=4),
     ]
 )
 _SUGGESTED = Table[BanText](
     [
-        Column("Where", lambda t: Span(t.where, "bold"), min_width=24),
+        Column("Where", lambda t: t.where, "bold", min_width=24),
         Column("Scope", scope_text, min_width=16),
         Column("Evidence", lambda t: t.reason, min_width=24),
     ]
@@ -42,19 +39,15 @@ def draw(state: ScreenState, frame: Frame, width: int, height: int) -> list[Line
     )
     suggestions = state.matching(frame.suggestions, words)
     suggested_height = 3 + max(1, min(len(suggestions), height // 5))
-    bans_height = min(
-        3 + max(height // 5, len(bans)), height - suggested_height - max(6, height // 4)
-    )
-    how = (
-        ("No bans. Add one: ", "fleet bans add")
-        if state.readonly
-        else ("No bans. On a basin or a trial, or here, press ", "b")
-    )
-    lines = state.table_panel(
-        "bans", "Bans", _BANS, bans, [r.ban.id for r in bans], (width, bans_height), hint(*how)
-    )
+    room = height - suggested_height - max(6, height // 4)
+    bans_height = min(3 + max(height // 5, len(bans)), room)
+    empty = hint("No bans. On a basin or a trial, or here, press ", "b")
+    if state.readonly:
+        empty = hint("No bans. Add one: ", "fleet bans add")
+    keys = [row.ban.id for row in bans]
+    lines = state.table_panel("bans", "Bans", _BANS, bans, keys, (width, bans_height), empty)
     nothing = hint("No agent has found a region that only fails.")
-    title, keys = "Suggested by agents", list(map(scope_and_rule, suggestions))
+    title, keys = "Suggested by agents", list(map(_rule_and_scope, suggestions))
     size = width, suggested_height
     lines += state.table_panel("suggested", title, _SUGGESTED, suggestions, keys, size, nothing)
     chosen, rest = state.cursor.item, height - bans_height - suggested_height
@@ -65,26 +58,23 @@ def draw(state: ScreenState, frame: Frame, width: int, height: int) -> list[Line
     return lines + panel("History", history, width, rest)
 
 
-def scope_and_rule(text: BanText) -> str:
+def _where(ban: Ban) -> Span:
+    return Span(ban.text.where, "muted" if ban.lifted else "bold")
+
+
+def _rule_and_scope(text: BanText) -> str:
     return f"{text.where}, for {scope_text(text)}"
 
 
 def _text(text: BanText, width: int) -> list[Line]:
-    return wrapped(scope_and_rule(text), width) + wrapped(text.reason, width, "muted")
+    return wrapped(_rule_and_scope(text), width) + wrapped(text.reason, width, "muted")
 
 
 def _history(ban: Ban, width: int) -> list[Line]:
     lines = []
     for at, change in reversed(list(enumerate(ban.changes))):
-        is_new = at == 0 or ban.changes[at - 1].lifted
-        what = "lifted" if change.lifted else "added" if is_new else "changed"
-        lines.append(
-            line_of(
-                Span(date_text(change.at), "muted"),
-                Span(f"  {what}", "bold"),
-                f" by {change.author}",
-            )
-        )
+        when, what = Span(date_text(change.at), "muted"), Span(change_word(ban, at), "bold")
+        lines.append(line_of(when, "  ", what, f" by {change.author}"))
         if not change.lifted:
             lines += [[Span("  "), *line] for line in _text(change.text, width - 2)]
     return lines

@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from typing import NamedTuple
 
 from fleet.core.text import counted, date_text, value_text
 from fleet.field.records import Decision, Presence
@@ -9,7 +10,7 @@ from tui.data.frames import Frame, Scope
 from tui.data.heat import Cell, CellKey, HeatMap, cell_key_of
 from tui.draw import glyphs
 from tui.draw.lines import Line, Span, Text, beside, fitted, hint, joined, line_of, panel, wrapped
-from tui.draw.table import Column, Cursor, Table
+from tui.draw.table import Column, Table
 from tui.state import NO_TASKS, ScreenState, loading_hint, scope_title
 from tui.views import heat_map
 from tuner.core.config import Config, label_of, literal_of
@@ -17,16 +18,26 @@ from tuner.core.config import Config, label_of, literal_of
 WIDE = 140
 SIDE = 46
 
-ChoiceRow = tuple[Presence, int, Decision]
+
+class ChoiceRow(NamedTuple):
+    """One of a box's choices. It took the one of rank 0, and passed over the others."""
+
+    box: Presence
+    rank: int
+    choice: Decision
+
+
+def _rows_of(box: Presence) -> list[ChoiceRow]:
+    return [ChoiceRow(box, rank, choice) for rank, choice in enumerate(box.choices)]
 
 
 def draw(state: ScreenState, frame: Frame, width: int, height: int) -> list[Line]:
     boxes = [box for box in frame.snapshot.boxes if box.choices]
     most = max(4, height // 3 - 3)
     roomy = 2 * len(boxes) <= most
-    rows = [(box, at, c) for box in boxes for at, c in enumerate(box.choices[: 2 if roomy else 1])]
+    rows = [row for box in boxes for row in _rows_of(box)[: 2 if roomy else 1]]
     shown = state.matching(
-        rows, lambda r: (r[0].box, r[0].device, r[2].task, label_of(r[2].basin or {}))
+        rows, lambda r: (r.box.box, r.box.device, r.choice.task, label_of(r.choice.basin or {}))
     )
     holds, releases = _holds(frame), _releases(frame)
     bottom_height = 2 + min(max(len(holds), len(releases)), max(1, height // 12))
@@ -60,9 +71,8 @@ def rule_of_cell(state: ScreenState, heat: HeatMap) -> str:
 
 
 def _name_of_cell(state: ScreenState, heat: HeatMap) -> str:
-    return " ".join(
-        f"{knob}={heat_map.value_label(value)}" for knob, value in cell_config(state, heat).items()
-    )
+    values = cell_config(state, heat).items()
+    return " ".join(f"{knob}={heat_map.value_label(value)}" for knob, value in values)
 
 
 def chosen_cell(state: ScreenState, heat: HeatMap) -> Cell:
@@ -80,31 +90,22 @@ def _map(state: ScreenState, frame: Frame, width: int, height: int) -> list[Line
     axes = line_of(Span("across ", "muted"), Span(heat.axes[0], "bold"))
     if heat.axes[1]:
         axes += line_of(Span("   down ", "muted"), Span(heat.axes[1], "bold"))
-    parts = [
-        f"{name} {c.place}"
-        for name, c in (("column", state.column), ("row", state.cursors["map"]))
-        if c.place
-    ]
+    cursors = {"column": state.column, "row": state.cursors["map"]}
+    parts = [f"{name} {cursor.place}" for name, cursor in cursors.items() if cursor.place]
     if data.left_out:
         parts.append(f"{data.left_out:,} older trials left out")
     axes += [Span(f"   {part}", "muted") for part in parts]
-    cell = chosen_cell(state, heat)
+    cell, name = chosen_cell(state, heat), _name_of_cell(state, heat)
     if state.device is None and len(scope.searches) > 1:
-        devices = [search.subject.device for search in scope.searches]
-        lines += heat_map.thumbnails(
-            state, heat, devices, width - side - 4, height - 4 - len(lines)
-        )
+        room = width - side - 4, height - 4 - len(lines)
+        lines += heat_map.thumbnails(state, heat, scope.devices, *room)
     if not side:
         lines += [[] for _ in range(height - 4 - len(lines))]
-        lines.append(
-            joined([Span(_name_of_cell(state, heat), "bold"), *_facts(cell)], Span(" · ", "muted"))
-        )
+        lines.append(joined([Span(name, "bold"), *_facts(cell)], Span(" · ", "muted")))
     whole = panel(scope_title(state, scope), [axes, *lines], width - side, height, legend, focused)
     if not side:
         return whole
-    return beside(
-        whole, panel(_name_of_cell(state, heat) or "Cell", details(cell, side - 4), side, height)
-    )
+    return beside(whole, panel(name or "Cell", _cell_details(cell, side - 4), side, height))
 
 
 def _explorers(state: ScreenState, frame: Frame, scope: Scope, heat: HeatMap) -> Counter[CellKey]:
@@ -124,28 +125,26 @@ def _facts(cell: Cell) -> list[str]:
     return facts + ([f"{cell.banned:.0%} banned"] if cell.banned else [])
 
 
-def details(cell: Cell, width: int) -> list[Line]:
+def _cell_details(cell: Cell, width: int) -> list[Line]:
     lines = wrapped(", ".join(_facts(cell)), width)
     if not (bests := sorted(cell.bests.values(), key=lambda row: -(row.speed or 0))):
         return lines
     lines += [[], [Span("Each device's best here", "muted")]]
     for row in bests[:12]:
         name = fitted(line_of(glyphs.short_device(row.subject.device)), min(30, width - 24))
-        figures = f" {row.speed:4.0%} {value_text(row.record.trial):>8}"
+        figures = f" {row.speed:4.0%} {value_text(row.trial):>8}"
         lines.append([*name, Span(" "), glyphs.bar(row.speed or 0, 9, "good"), Span(figures)])
     lines += [[], [Span("The best config here", "muted")]]
-    return lines + wrapped(label_of(bests[0].record.trial.config), width)
+    return lines + wrapped(label_of(bests[0].trial.config), width)
 
 
 def all_choices(box: Presence, width: int) -> list[Line]:
-    rows, cursor = [(box, at, choice) for at, choice in enumerate(box.choices)], Cursor()
-    cursor.update(range(len(rows)), len(rows))
-    return _choices(width).draw(rows, cursor, width)
+    return _choices(width).draw_all(_rows_of(box), width)
 
 
 def _choices(width: int) -> Table[ChoiceRow]:
     def faint(row: ChoiceRow, text: str) -> Span:
-        return Span(text, "muted" if row[1] else "")
+        return Span(text, "muted" if row.rank else "")
 
     def term(row: ChoiceRow, share: float) -> Text:
         if not math.isfinite(share):
@@ -154,38 +153,35 @@ def _choices(width: int) -> Table[ChoiceRow]:
 
     def picture(row: ChoiceRow) -> Text:
         """A bar of the value, split into the net payoff, switching and congestion."""
-        choice, room = row[2], min(36, width // 5)
-        scale = room / (max(each.value for each in row[0].choices[:2]) or 1)
+        choice, room = row.choice, min(36, width // 5)
+        scale = room / (max(each.value for each in row.box.choices[:2]) or 1)
         terms = choice.value, choice.value - choice.congestion, choice.payoff
-        value, uncrowded, payoff = (
-            round(scale * min(choice.value, max(0, each))) for each in terms
-        )
+        value, uncrowded, payoff = (round(scale * min(choice.value, max(0, t))) for t in terms)
         return [
-            Span("━" * payoff, "muted" if row[1] else "good"),
+            Span("━" * payoff, "muted" if row.rank else "good"),
             Span("═" * (uncrowded - payoff), "accent"),
             Span("╌" * (value - uncrowded), "warn"),
         ]
 
     def urgency(row: ChoiceRow) -> Text:
-        return faint(row, f"{row[2].urgency:.2g}x" if abs(row[2].urgency - 1) > 0.05 else "")
+        factor = row.choice.urgency
+        return faint(row, f"{factor:.2g}x" if abs(factor - 1) > 0.05 else "")
 
-    return Table(
-        [
-            Column(
-                "Box",
-                lambda r: Span("  passed over", "muted") if r[1] else Span(r[0].box, "bold"),
-                min_width=10,
-            ),
-            Column("Task", lambda r: faint(r, r[2].task), drop_order=2, min_width=10),
-            Column("Shape", lambda r: faint(r, label_of(r[2].shape)), drop_order=4, min_width=12),
-            Column("Basin", lambda r: faint(r, label_of(r[2].basin or {}) or "-"), min_width=28),
-            Column("Value", lambda r: term(r, r[2].value), right=True),
-            Column("Congestion", lambda r: term(r, r[2].congestion), right=True),
-            Column("Switching", lambda r: term(r, r[2].switching), right=True),
-            Column("Urgency", urgency, drop_order=1, right=True),
-            Column("━ net  ═ switching  ╌ congestion", picture, drop_order=3),
-        ]
-    )
+    def box(row: ChoiceRow) -> Text:
+        return Span("  passed over", "muted") if row.rank else Span(row.box.box, "bold")
+
+    columns: list[Column[ChoiceRow]] = [
+        Column("Box", box, min_width=10),
+        Column("Task", lambda r: faint(r, r.choice.task), drop_order=2, min_width=10),
+        Column("Shape", lambda r: faint(r, label_of(r.choice.shape)), drop_order=4, min_width=12),
+        Column("Basin", lambda r: faint(r, label_of(r.choice.basin or {}) or "-"), min_width=28),
+        Column("Value", lambda r: term(r, r.choice.value), right=True),
+        Column("Congestion", lambda r: term(r, r.choice.congestion), right=True),
+        Column("Switching", lambda r: term(r, r.choice.switching), right=True),
+        Column("Urgency", urgency, drop_order=1, right=True),
+        Column("━ net  ═ switching  ╌ congestion", picture, drop_order=3),
+    ]
+    return Table(columns)
 
 
 def _holds(frame: Frame) -> list[Line]:

@@ -7,7 +7,7 @@ from fleet.core.text import counted, duration_text, gain_text
 from fleet.field.records import Presence
 from tui.data.frames import Event, Frame
 from tui.draw import glyphs
-from tui.draw.lines import Line, Span, Text, beside, fitted, hint, labelled, line_of, panel
+from tui.draw.lines import Line, Span, Text, beside, fitted, hint, labelled, panel
 from tui.draw.table import Column, Table
 from tui.state import NO_TASKS, ScreenState
 from tui.views import winners
@@ -42,7 +42,7 @@ def draw(state: ScreenState, frame: Frame, width: int, height: int) -> list[Line
     keys, size = [task.submission.name for task in tasks], (width, tasks_height)
     lines += state.table_panel("tasks", "Tasks", _tasks(frame, width), tasks, keys, size, NO_TASKS)
     if winners_height:
-        keys, size = [view.record.subject.key for view in won], (width, winners_height)
+        keys, size = [view.subject.key for view in won], (width, winners_height)
         lines += state.table_panel("won", "Winners", winners.table_of(state, won), won, keys, size)
     chosen: Presence | None = state.cursors["boxes"].item
     side = 2 * width // 5 if width >= WIDE and chosen else 0
@@ -56,11 +56,14 @@ def draw(state: ScreenState, frame: Frame, width: int, height: int) -> list[Line
 def details(box: Presence, frame: Frame, width: int) -> list[Line]:
     """Everything known about a box."""
     clock = f"{box.clock_mhz:.0f} MHz" if box.clock_mhz else ""
-    facts = {
+    foreign = f", of which {box.foreign:.0%} foreign" if box.foreign else ""
+    left = f", {_left(box)} left" if _left(box) else ""
+    facts: dict[str, str | Span | None] = {
+        "State": glyphs.state(box.state),
         "Why": box.detail,
         "Device": f"{box.device} ({box.selector})",
         "Agent": f"pid {box.pid} on {box.host}" + (f", Fleet {box.fleet}" if box.fleet else ""),
-        "Load": _load_text(box),
+        "Load": "" if box.occupancy is None else f"{box.occupancy:.0%}{foreign}",
         "Memory": "" if box.memory is None else f"{box.memory:.0%} in use",
         "Heat": "" if box.temperature_c is None else f"{box.temperature_c:.0f} °C",
         "Power": "" if box.power_w is None else f"{box.power_w:.0f} W",
@@ -68,24 +71,16 @@ def details(box: Presence, frame: Frame, width: int) -> list[Line]:
         "Skips": "; ".join(f"{task}: {why}" for task, why in box.skips.items()),
         "Task": box.task and f"{box.task} {label_of(box.shape or {})}",
         "Strategy": box.strategy,
-        "Progress": box.task
-        and f"{box.tried:,} of {box.total:,}" + (f", {_left(box)} left" if _left(box) else ""),
+        "Progress": box.task and f"{box.tried:,} of {box.total:,}{left}",
         "Basin": label_of(box.basin or {}),
         "Trying": label_of(box.config or {}),
     }
-    lines = [line_of(Span("State".ljust(10), "muted"), glyphs.state(box.state))]
-    for name, text in facts.items():
-        lines += labelled(name, text or "", width)
+    lines = labelled(facts.items(), width)
     if loads := frame.loads.get(box.box):
         legend = [Span("▁▄█", "good"), Span(" ours   ", "muted")]
         legend += [Span("░▒▓", "warn"), Span(" other programs'", "muted")]
         lines += [[], glyphs.sparkline(loads, width), fitted(legend, width, right=True)]
     return lines
-
-
-def _load_text(box: Presence) -> str:
-    foreign = f", of which {box.foreign:.0%} foreign" if box.foreign else ""
-    return "" if box.occupancy is None else f"{box.occupancy:.0%}{foreign}"
 
 
 def _left(box: Presence) -> str:
@@ -112,26 +107,25 @@ def _boxes(frame: Frame, width: int) -> Table[Presence]:
             return Span(f"skips {task}: {reason}", "warn")
         return Span(box.detail, "muted" if box.state == "idle" else glyphs.state(box.state).style)
 
+    def device(box: Presence) -> Text:
+        return box.device if width >= WIDE else glyphs.short_device(box.device)
+
+    def basin(box: Presence) -> Text:
+        return glyphs.knobs(box.basin or {}, (width - 50) // 4)
+
+    def memory(box: Presence) -> Text:
+        return "" if box.memory is None else f"{box.memory:.0%}"
+
     columns: list[Column[Presence]] = [
-        Column("Box", lambda b: Span(b.box, "bold"), min_width=12),
-        Column(
-            "Device",
-            lambda b: Span(b.device if width >= WIDE else glyphs.short_device(b.device), "muted"),
-            drop_order=4,
-            min_width=14,
-        ),
+        Column("Box", lambda b: b.box, "bold", min_width=12),
+        Column("Device", device, "muted", drop_order=4, min_width=14),
         Column("State", lambda b: glyphs.state(b.state)),
         Column("Load", load, drop_order=1),
-        Column("Mem", lambda b: "" if b.memory is None else f"{b.memory:.0%}", 5, right=True),
+        Column("Mem", memory, drop_order=5, right=True),
         Column("Temp", heat, drop_order=5, right=True),
         Column("Task", lambda b: b.task or "", min_width=8),
-        Column(
-            "Basin",
-            lambda b: glyphs.knobs(b.basin or {}, (width - 50) // 4),
-            drop_order=3,
-            min_width=14,
-        ),
-        Column("Strategy", lambda b: Span(b.strategy or "", "muted"), drop_order=6),
+        Column("Basin", basin, drop_order=3, min_width=14),
+        Column("Strategy", lambda b: b.strategy or "", "muted", drop_order=6),
         Column("Progress", lambda b: glyphs.progress(b.tried, b.total, bar) if b.task else ""),
         Column("Left", _left, drop_order=2, right=True),
     ]
@@ -145,9 +139,7 @@ def _tasks(frame: Frame, width: int) -> Table[TaskView]:
 
     def best(task: TaskView) -> Text:
         name = task.submission.name
-        gains = [
-            v.record.winner.speedup for v in frame.snapshot.winners if v.record.subject.task == name
-        ]
+        gains = [v.winner.speedup for v in frame.snapshot.winners if v.subject.task == name]
         ends = [min(gains), max(gains)] if gains else []
         return Span(" to ".join(dict.fromkeys(map(gain_text, ends))), "good")
 
@@ -163,24 +155,21 @@ def _tasks(frame: Frame, width: int) -> Table[TaskView]:
         first, *rest = task.submission.shapes or [{}]
         return Span(counted(1 + len(rest), "shape") if rest else label_of(first), "muted")
 
+    def devices(task: TaskView) -> Text:
+        return str(len({search.subject.device for search in task.searches}) or "")
+
+    def failed(task: TaskView) -> Text:
+        return str(sum(search.failed for search in task.searches) or "")
+
     columns: list[Column[TaskView]] = [
-        Column("Task", lambda t: Span(t.submission.name, "bold"), min_width=18),
+        Column("Task", lambda t: t.submission.name, "bold", min_width=18),
         Column("Shape", shapes, drop_order=4, min_width=12),
         Column("State", lambda t: glyphs.state(t.state)),
         Column("Priority", lambda t: str(t.submission.priority or ""), drop_order=2, right=True),
         Column("Progress", progress),
-        Column(
-            "Devices", lambda t: str(len({s.subject.device for s in t.searches}) or ""), 3, True
-        ),
-        Column(
-            "Failed",
-            lambda t: str(sum(s.failed for s in t.searches) or ""),
-            drop_order=3,
-            right=True,
-        ),
-        Column(
-            "Skipped by", lambda t: Span(", ".join(t.skipped), "warn"), drop_order=2, min_width=10
-        ),
+        Column("Devices", devices, drop_order=3, right=True),
+        Column("Failed", failed, drop_order=3, right=True),
+        Column("Skipped by", lambda t: ", ".join(t.skipped), "warn", drop_order=2, min_width=10),
         Column("Won", best, drop_order=1),
     ]
     return Table(columns, failure, "Progress")

@@ -21,12 +21,8 @@ def value_label(value: Value) -> str:
 
 def _legend(tried: str) -> Line:
     heats = [Span(" ", f"heat{at}") for at in range(len(_STEPS) + 1)]
-    return line_of(
-        heats,
-        Span(" % of best speed  ", "muted"),
-        Span("●", "explorer"),
-        Span(f" explorer  ╳ banned  * partly{tried}", "muted"),
-    )
+    speed, rest = " % of best speed  ", f" explorer  ╳ banned  * partly{tried}"
+    return line_of(heats, Span(speed, "muted"), Span("●", "explorer"), Span(rest, "muted"))
 
 
 def chosen_values(state: ScreenState, heat: HeatMap) -> tuple[Value, Value]:
@@ -58,9 +54,8 @@ def draw(
         chosen = state.pane == "map" and (x, y) == (across.index, down.index)
         return _cell(heat, key, explorers[key], step, rows, whole, chosen)
 
-    lines = [
-        [Span(" " * margin), *(s for x, v in columns for s in label(v, x == across.index, step))]
-    ]
+    head = (span for x, value in columns for span in label(value, x == across.index, step))
+    lines = [[Span(" " * margin), *head]]
     for y, value in list(enumerate(heat.down))[down.top : down.top + down.page]:
         cells = [cell_at(x, y) for x, _ in columns]
         for row in range(rows):
@@ -84,10 +79,10 @@ def thumbnails(
 
     def mark(device: str, key: CellKey) -> Span:
         best = (heat.cells.get(key) or Cell()).bests.get(device)
-        level = _level(best.speed or 0) if best else 0
-        return (
-            Span(_RISING[level] * step, f"ink{level}") if best else Span("·".center(step), "edge")
-        )
+        if best is None:
+            return Span("·".center(step), "edge")
+        level = _level(best.speed or 0)
+        return Span(_RISING[level] * step, f"ink{level}")
 
     def thumbnail(device: str) -> list[Line]:
         rows = [[mark(device, (repr(x), repr(y))) for x in heat.across] for y in heat.down]
@@ -104,10 +99,8 @@ def _level(speed: float) -> int:
 
 
 def _start_at(state: ScreenState, heat: HeatMap, key: CellKey) -> None:
-    for cursor, values, wanted in (
-        (state.column, heat.across, key[0]),
-        (state.cursors["map"], heat.down, key[1]),
-    ):
+    cursors = state.column, state.cursors["map"]
+    for cursor, values, wanted in zip(cursors, (heat.across, heat.down), key, strict=True):
         cursor.keys = keys = list(map(repr, values))
         cursor.move_to(keys.index(wanted) if wanted in keys else 0)
 

@@ -5,10 +5,21 @@ from collections import Counter
 from functools import partial
 
 from fleet.core.text import counted, duration_text
-from tui.data.frames import Frame
+from tui.data.frames import PROBLEM_STATES, Frame
 from tui.draw import glyphs
-from tui.draw.lines import Line, Span, fitted, hint, joined, justified, line_of, panel, width_of
-from tui.state import ScreenState
+from tui.draw.lines import (
+    Line,
+    Span,
+    filled,
+    fitted,
+    hint,
+    joined,
+    line_of,
+    panel,
+    width_of,
+)
+from tui.draw.table import Cursor
+from tui.state import Overlay, ScreenState
 from tui.views import advisors, bans, field, fleet, trials, winners
 
 MIN_SIZE = 60, 18
@@ -25,20 +36,17 @@ VIEWS = {
 def draw(state: ScreenState, width: int, height: int, footer: Line | None) -> list[Line]:
     state.too_small = width < MIN_SIZE[0] or height < MIN_SIZE[1]
     if state.too_small:
-        lines = hint("The dashboard needs {}x{}.".format(*MIN_SIZE))
-        return [fitted(line, width) for line in [*lines, *[[] for _ in range(height - 1)]]]
+        return filled(hint("The dashboard needs {}x{}.".format(*MIN_SIZE)), width, height)
     top = [_on_bar(_tabs(state, width), width), *_banners(state, width)]
     bottom = [] if footer is None else [_on_bar(footer, width)]
     room = height - len(top) - len(bottom)
     if state.overlay:
-        body = _overlay(state, width, room)
+        body = _overlay(state.overlay, state.cursors["overlay"], width, room)
     elif state.frame:
         body = VIEWS[state.view](state, state.frame, width, room)
     else:
         body = panel("", hint("Reading the field…"), width, room)
-    return (
-        top + [fitted(line, width) for line in [*body, *[[] for _ in range(room)]][:room]] + bottom
-    )
+    return top + filled(body, width, room) + bottom
 
 
 def _on_bar(line: Line, width: int) -> Line:
@@ -59,7 +67,8 @@ def _tabs(state: ScreenState, width: int) -> Line:
     parts.append(Span(state.field_title, "muted"))
     while len(parts) > 1 and width_of(joined(parts, " · ")) + 2 > width - width_of(tabs):
         parts.pop()
-    return justified(tabs, line_of(joined(parts, Span(" · ", "muted")), " "), width)
+    status = line_of(joined(parts, Span(" · ", "muted")), " ")
+    return tabs + fitted(status, max(0, width - width_of(tabs)), right=True)
 
 
 def _summary(frame: Frame) -> list[Span]:
@@ -67,7 +76,7 @@ def _summary(frame: Frame) -> list[Span]:
     states, count = Counter(box.state for box in frame.boxes), len(frame.boxes)
     working = states["searching"] + states["gating"]
     parts = [Span(f"{working}/{count} working", "bold good" if 0 < working == count else "bold")]
-    problems = ((word, states[word]) for word in ("lost", "standing down", "paused"))
+    problems = ((word, states[word]) for word in PROBLEM_STATES)
     parts += [Span(f"{n} {word}", glyphs.state(word).style) for word, n in problems if n]
     tried = sum(search.tried for scope in frame.scopes for search in scope.searches)
     return [*parts, Span(counted(len(frame.snapshot.winners), "winner")), Span(f"{tried:,} tried")]
@@ -76,28 +85,19 @@ def _summary(frame: Frame) -> list[Span]:
 def _banners(state: ScreenState, width: int) -> list[Line]:
     lines = []
     if state.error:
-        age = (
-            f"What you see is {duration_text(time.monotonic() - state.frame.read_at)} old. "
-            if state.frame
-            else ""
-        )
-        text = line_of(f" ✗ {age}Reconnecting: {state.error}")
+        age = state.frame and duration_text(time.monotonic() - state.frame.read_at)
+        stale = f"What you see is {age} old. " if age else ""
+        text = line_of(f" ✗ {stale}Reconnecting: {state.error}")
         lines.append([span._replace(style="alarm") for span in fitted(text, width)])
     if (text := line_of(state.filters[state.view].strip())) and width_of(text):
-        lines.append(
-            fitted(
-                line_of(Span(" Filter: ", "warn"), text, Span("   Esc clears it", "muted")), width
-            )
-        )
+        text = line_of(Span(" Filter: ", "warn"), text, Span("   Esc clears it", "muted"))
+        lines.append(fitted(text, width))
     return lines
 
 
-def _overlay(state: ScreenState, width: int, height: int) -> list[Line]:
-    assert state.overlay is not None
-    lines, cursor, page = state.overlay.lines(width - 4), state.cursors["overlay"], height - 2
+def _overlay(overlay: Overlay, cursor: Cursor, width: int, height: int) -> list[Line]:
+    lines, page = overlay.lines(width - 4), height - 2
     cursor.update(range(max(1, len(lines) - page + 1)), 1)
     cursor.page = page
     more = f"line {cursor.index + 1} of {len(lines)} · " if len(lines) > page else ""
-    return panel(
-        state.overlay.title, lines[cursor.index :], width, height, f"{more}Esc closes", True
-    )
+    return panel(overlay.title, lines[cursor.index :], width, height, f"{more}Esc closes", True)

@@ -5,8 +5,9 @@ import time
 from dataclasses import replace
 from functools import partial
 
-from fleet.core.text import date_text, measure_text, time_text, value_text
+from fleet.core.text import date_text, measure_text, value_text
 from fleet.results.tables import SHORT_ID
+from fleet.results.trials import costs_text
 from tui.data.frames import Frame
 from tui.data.trials import LogRow, TrialSummary
 from tui.draw import glyphs
@@ -45,24 +46,24 @@ def draw(state: ScreenState, frame: Frame, width: int, height: int) -> list[Line
 
 
 def details(row: LogRow, width: int) -> list[Line]:
-    subject, record, trial = row.subject, row.record, row.record.trial
+    subject, record, trial = row.subject, row.record, row.trial
     rejection = trial.rejection
     again = f"fleet check {shlex.quote(subject.task)} --trial {record.id[:SHORT_ID]}"
-    facts = {
+    facts: dict[str, str | Span] = {
+        "Status": glyphs.state(trial.status),
         "Detail": rejection.detail if rejection else measure_text(trial),
         "Config": label_of(trial.config),
         "Where": f"{subject.task} {label_of(subject.shape)} on {subject.where}, box {record.box}",
         "From": f"{trial.strategy}, at {date_text(record.at)}",
         "Compiler": label_of(trial.statistics),
-        "Cost": ", ".join(
-            f"{rung} {time_text(1e3 * abs(s))}" for rung, s in trial.rung_costs_s.items()
-        ),
+        "Cost": costs_text(trial),
         "Again": "" if subject.backend == RECORDED else again,
     }
-    lines = [line_of(Span("Status".ljust(10), "muted"), glyphs.state(trial.status))]
-    for name, text in facts.items():
-        lines += labelled(name, text, width)
-    return [*lines, [], *wrapped(rejection.diagnostic if rejection else "", width)]
+    return [
+        *labelled(facts.items(), width),
+        [],
+        *wrapped(rejection.diagnostic if rejection else "", width),
+    ]
 
 
 def _table(state: ScreenState, trials: TrialSummary, several: bool, width: int) -> Table[LogRow]:
@@ -84,18 +85,18 @@ def _table(state: ScreenState, trials: TrialSummary, several: bool, width: int) 
         return "" if share is None else Span(f"{share:.0%}", "good" if share >= 0.97 else "")
 
     def detail(row: LogRow) -> Text:
-        return Span(getattr(row.record.trial.rejection, "detail", ""), "muted")
+        return Span(getattr(row.trial.rejection, "detail", ""), "muted")
 
     def knob(name: str, row: LogRow) -> Text:
-        return value_label(row.record.trial.config.get(name, ""))
+        return value_label(row.trial.config.get(name, ""))
 
     fixed: list[Column[LogRow]] = [
         Column("When", when, drop_order=3),
         Column("Device", device, min_width=10),
-        Column("Status", lambda r: glyphs.state(r.record.trial.status)),
-        Column("Time", lambda r: value_text(r.record.trial), right=True),
+        Column("Status", lambda r: glyphs.state(r.trial.status)),
+        Column("Time", lambda r: value_text(r.trial), right=True),
         Column("Speed", speed, right=True),
-        Column("From", lambda r: Span(r.record.trial.strategy, "muted"), drop_order=2, min_width=9),
+        Column("From", lambda r: r.trial.strategy, "muted", drop_order=2, min_width=9),
     ]
     roomy = sum(len(name) + 2 for name in trials.varied) < width - 75
     titles = trials.varied if roomy else glyphs.initials(trials.varied)
@@ -112,9 +113,8 @@ def _funnel(trials: TrialSummary, width: int, height: int) -> list[Line]:
     room = width - 11 - digits
     for rung, count in trials.funnel:
         shape = ("█" * max(round(room * count / most), 1 if count else 0)).center(room)
-        lines.append(
-            line_of(Span(rung.ljust(10), "muted"), Span(shape, "accent"), f" {count:>{digits},}")
-        )
+        total = f" {count:>{digits},}"
+        lines.append(line_of(Span(rung.ljust(10), "muted"), Span(shape, "accent"), total))
         if height >= 2 * len(trials.funnel):
             lines.append([])
     return lines
@@ -123,25 +123,19 @@ def _funnel(trials: TrialSummary, width: int, height: int) -> list[Line]:
 def _rejections(trials: TrialSummary) -> list[Line]:
     digits = max((len(str(cause.count)) for cause in trials.rejections), default=0)
     return [
-        line_of(
-            f"{cause.count:>{digits}} ", Span(cause.status, "bad"), Span(f" {cause.cause}", "muted")
-        )
-        for cause in trials.rejections[:20]
+        line_of(f"{c.count:>{digits}} ", Span(c.status, "bad"), Span(f" {c.cause}", "muted"))
+        for c in trials.rejections[:20]
     ] or hint("None.")
 
 
 def _knobs(trials: TrialSummary, width: int) -> list[Line]:
     names = min(width - 10, max((len(each.knob) for each in trials.influences), default=0))
     best = 12 if width - names > 30 else 0
-    return [
-        line_of(
-            fitted(line_of(each.knob), names),
-            " ",
-            glyphs.bar(
-                each.share / (trials.influences[0].share or 1), width - names - 6 - best, "good"
-            ),
-            f"{each.share:5.0%}",
-            Span(f"  best {value_label(each.best)}" if best else "", "muted"),
-        )
-        for each in trials.influences
-    ] or hint("Too few trials.")
+    lines = []
+    for each in trials.influences:
+        share = each.share / (trials.influences[0].share or 1)
+        name = fitted(line_of(each.knob), names)
+        bar = glyphs.bar(share, width - names - 6 - best, "good")
+        value = Span(f"  best {value_label(each.best)}" if best else "", "muted")
+        lines.append(line_of(name, " ", bar, f"{each.share:5.0%}", value))
+    return lines or hint("Too few trials.")

@@ -37,46 +37,36 @@ _COLOURS = [f"series{at}" for at in range(SERIES)]
 
 def draw(state: ScreenState, frame: Frame, width: int, height: int) -> list[Line]:
     def words(view: WinnerView) -> list[object]:
-        subject = view.record.subject
-        return [subject.task, label_of(subject.shape), subject.device, view.record.winner.verdict]
+        subject = view.subject
+        return [subject.task, label_of(subject.shape), subject.device, view.winner.verdict]
 
     winners = state.matching(frame.snapshot.winners, words)
-    keys = [view.record.subject.key for view in winners]
-    empty = (
-        hint("No config has been through the gate yet.")
-        if frame.scopes
-        else hint("No winners. Start with: ", "fleet tune gemm")
-    )
+    keys = [view.subject.key for view in winners]
+    empty = hint("No config has been through the gate yet.")
+    if not frame.scopes:
+        empty = hint("No winners. Start with: ", "fleet tune gemm")
     list_height = min(3 + len(winners), max(5, 2 * height // 5 + 1)) if winners else height
-    table = table_of(state, winners)
-    lines = state.table_panel(
-        "winners", "Winners", table, winners, keys, (width, list_height), empty
-    )
+    table, size = table_of(state, winners), (width, list_height)
+    lines = state.table_panel("winners", "Winners", table, winners, keys, size, empty)
     if (chosen := state.cursors["winners"].item) is None:
         return lines
-    subject = chosen.record.subject
+    subject = chosen.subject
     scopes = (s for s in frame.scopes if s.key == key_of([subject.task, subject.shape]))
     searches = [search for scope in scopes for search in scope.searches if search.curve]
     searches.sort(key=lambda search: search.subject.key != subject.key and len(searches) > SERIES)
-    config = wrapped(label_of(chosen.record.winner.config), width - 4)
+    config = wrapped(label_of(chosen.winner.config), width - 4)
     config_height = 2 + min(len(config), 3) if height >= 28 else 0
     rest, side = height - list_height - config_height, max(33, min(72, 2 * width // 5))
     letters = {search.subject.device: at for at, search in enumerate(searches[:SERIES])}
     plot = _curves(searches[:SERIES], width - side - 4, rest - 2)
     curves = panel("Convergence", plot, width - side, rest, "share of each device's best")
-    rows = [
-        row
-        for row in (state.data.matrix if state.data else [])
-        if row.winner.record.subject.task == subject.task
-        and row.winner.record.subject.shape == subject.shape
-    ]
-    runs = next((row.runs for row in rows if row.winner.record.subject.key == subject.key), [])
+    loaded, place = state.data.matrix if state.data else [], (subject.task, subject.shape)
+    rows = [row for row in loaded if (row.winner.subject.task, row.winner.subject.shape) == place]
+    runs = next((row.runs for row in rows if row.winner.subject.key == subject.key), [])
     fits = 1 < len(rows) <= (side - 11) // 8 and rest >= 2 * len(rows) + 5
     below = max(len(rows) + 3, rest - 2 * len(rows) - 2) if fits else 0
-    runs_lines = _runs(runs, letters, side - 4, rest - below - 2)
-    elsewhere = panel(
-        "This winner on each device", runs_lines, side, rest - below, "against its own"
-    )
+    body = _runs(runs, letters, side - 4, rest - below - 2)
+    elsewhere = panel("This winner on each device", body, side, rest - below, "against its own")
     if fits:
         matrix = _matrix(rows, letters, chosen)
         elsewhere += panel("Every winner on every device", matrix, side, below)
@@ -84,9 +74,10 @@ def draw(state: ScreenState, frame: Frame, width: int, height: int) -> list[Line
 
 
 def details(view: WinnerView, width: int) -> list[Line]:
-    record, winner = view.record, view.record.winner
+    record, winner = view.record, view.winner
     gate = f"{winner.rounds} rounds among {len(winner.considered)} configs"
     gate += f", on box {record.box}, at {date_text(record.at)}"
+    interval = interval_text(winner.interval)
     baseline = figure_text(winner.figure, winner.baseline_value)
     facts = {
         "Config": label_of(winner.config),
@@ -96,31 +87,24 @@ def details(view: WinnerView, width: int) -> list[Line]:
         "Checked": winner.oracle.caveat and f"{sentence(winner.oracle.caveat)}.",
         "Roofline": suspect_text(view.roof)
         or (f"{view.roof.share:.0%}, bound by {view.roof.by}" if view.roof else ""),
-        "Verdict": f"{winner.verdict}, {gain_text(winner.speedup)} {_interval(view)}",
+        "Verdict": f"{winner.verdict}, {gain_text(winner.speedup)} {interval}",
         "Baseline": label_of(winner.baseline),
         "Gate": gate + ("; it was contended" if winner.contended else ""),
         "Note": winner.note,
     }
-    return [
-        line
-        for name, text in facts.items()
-        if text
-        for line in ([Span(name, "muted")], *wrapped(text, width), [])
-    ]
-
-
-def _interval(view: WinnerView) -> str:
-    return interval_text(view.record.winner.interval)
+    lines: list[Line] = []
+    for name, text in facts.items():
+        lines += [[Span(name, "muted")], *wrapped(text, width), []] if text else []
+    return lines
 
 
 def table_of(state: ScreenState, winners: Sequence[WinnerView]) -> Table[WinnerView]:
     origins = state.data.origins if state.data else {}
-    several = len({(v.record.subject.task, label_of(v.record.subject.shape)) for v in winners}) > 1
-
-    figure = heading(view.record.winner for view in winners)
+    several = len({(v.subject.task, label_of(v.subject.shape)) for v in winners}) > 1
+    figure = heading(view.winner for view in winners)
 
     def origin(view: WinnerView, box: bool) -> Text:
-        if (record := origins.get(view.record.subject.key)) is None:
+        if (record := origins.get(view.subject.key)) is None:
             return ""
         return Span(record.box, "muted") if box else record.trial.strategy
 
@@ -131,50 +115,34 @@ def table_of(state: ScreenState, winners: Sequence[WinnerView]) -> Table[WinnerV
         return Span(f"{share} suspect", "warn") if view.roof.suspect else share
 
     def verdict(view: WinnerView) -> Text:
-        note = " (contended)" if view.record.winner.contended else ""
-        return line_of(glyphs.state(view.record.winner.verdict), Span(note, "warn"))
+        note = " (contended)" if view.winner.contended else ""
+        return line_of(glyphs.state(view.winner.verdict), Span(note, "warn"))
 
-    return Table(
-        [
-            Column(
-                "Task",
-                lambda v: Span(v.record.subject.task, "bold"),
-                0 if several else 6,
-                min_width=8,
-            ),
-            Column(
-                "Shape",
-                lambda v: label_of(v.record.subject.shape),
-                1 if several else 7,
-                min_width=10,
-            ),
-            Column("Device", lambda v: glyphs.short_device(v.record.subject.where), min_width=16),
-            Column(figure, lambda v: value_text(v.record.winner), right=True),
-            Column(
-                "GFLOP/s",
-                lambda v: f"{v.gflops:,.1f}" if v.gflops else "",
-                drop_order=3,
-                right=True,
-            ),
-            Column(
-                "Speed-up" if figure == "Time" else "Gain",
-                lambda v: Span(gain_text(v.record.winner.speedup), "bold"),
-                right=True,
-            ),
-            Column("Roofline", roof, drop_order=2, right=True),
-            Column("Interval", lambda v: Span(_interval(v), "muted"), drop_order=2),
-            Column("Verdict", verdict, min_width=8),
-            Column("From", lambda v: origin(v, box=False), drop_order=4, min_width=8),
-            Column("Found on", lambda v: origin(v, box=True), drop_order=5, min_width=10),
-        ]
-    )
+    def gflops(view: WinnerView) -> Text:
+        return f"{view.gflops:,.1f}" if view.gflops else ""
+
+    task_order, shape_order = (0, 1) if several else (6, 7)
+    gain = "Speed-up" if figure == "Time" else "Gain"
+    columns: list[Column[WinnerView]] = [
+        Column("Task", lambda v: v.subject.task, "bold", drop_order=task_order, min_width=8),
+        Column("Shape", lambda v: label_of(v.subject.shape), drop_order=shape_order, min_width=10),
+        Column("Device", lambda v: glyphs.short_device(v.subject.where), min_width=16),
+        Column(figure, lambda v: value_text(v.winner), right=True),
+        Column("GFLOP/s", gflops, drop_order=3, right=True),
+        Column(gain, lambda v: gain_text(v.winner.speedup), "bold", right=True),
+        Column("Roofline", roof, drop_order=2, right=True),
+        Column("Interval", lambda v: interval_text(v.winner.interval), "muted", drop_order=2),
+        Column("Verdict", verdict, min_width=8),
+        Column("From", lambda v: origin(v, box=False), drop_order=4, min_width=8),
+        Column("Found on", lambda v: origin(v, box=True), drop_order=5, min_width=10),
+    ]
+    return Table(columns)
 
 
 def _curves(searches: list[Progress], width: int, height: int) -> list[Line]:
     if not searches or height < 4:
         return []
     longest = max(max(search.tried, search.curve[-1][0]) for search in searches)
-
     curves = tuple((tuple(search.curve), search.tried) for search in searches)
     # The scale moves in steps, so that the chart is not redrawn for every trial.
     scale = next(n for n in (m * 10**power for power in count() for m in (1, 2, 5)) if n >= longest)
@@ -205,17 +173,12 @@ def _matrix(rows: list[MatrixRow], letters: dict[str, int], chosen: WinnerView) 
             return Span(("✗" if run.status else "·").center(8), "bad" if run.status else "muted")
         return Span(gain_text(run.slowdown).center(8), _style(run.slowdown))
 
-    head = [
-        span._replace(text=span.text.center(8))
-        for run in rows[0].runs
-        for span in _letter(run.device, letters)
-    ]
+    marks = (span for run in rows[0].runs for span in _letter(run.device, letters))
+    head = [span._replace(text=span.text.center(8)) for span in marks]
     lines = [line_of(Span("of \\ on", "muted"), head)]
     for row in rows:
-        mine = " chosen" if row.winner.record.subject.key == chosen.record.subject.key else ""
-        line = line_of(
-            fitted(_letter(row.winner.record.subject.device, letters), 7), *map(cell, row.runs)
-        )
+        mine = " chosen" if row.winner.subject.key == chosen.subject.key else ""
+        line = line_of(fitted(_letter(row.winner.subject.device, letters), 7), *map(cell, row.runs))
         lines.append([span._replace(style=span.style + mine) for span in line])
     return lines
 
