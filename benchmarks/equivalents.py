@@ -22,8 +22,8 @@ import numpy as np
 from tuner.backends.base import Binary
 from tuner.backends.cpu import cpu_device
 from tuner.isolate.child import never
-from tuner.measure.rotation import copies_to_outgrow
-from tuner.measure.values import draw
+from tuner.measure.reference import draw
+from tuner.measure.worker import copies_to_outgrow
 from tuner.measure.workspace import Workspace
 from tuner.task.file import load_task
 

@@ -1,5 +1,8 @@
+import compileall
+import re
 from contextlib import ExitStack, closing
 from dataclasses import replace
+from functools import cache
 
 import pytest
 
@@ -14,6 +17,9 @@ from tuner.measure.ladder import Ladder
 from tuner.measure.workspace import Workspace
 from tuner.task.file import load_task
 
+TASK_FILES = re.compile(r"(families/\w+|probe)/reference\.py$")
+_find_gpu = cache(find_device)  # Each survey starts a driver in a new process.
+
 
 def pytest_addoption(parser):
     parser.addoption("--gpu", action="store_true", help="Use this machine's GPUs, and no stand-in.")
@@ -25,6 +31,9 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    # Under PYTHONDONTWRITEBYTECODE, each of thousands of child processes would compile these.
+    for package in "fleet", "tuner", "tui":
+        compileall.compile_dir(config.rootpath / package, rx=TASK_FILES, quiet=2)
     config.addinivalue_line("markers", "faults: its kernel faults or hangs on purpose")
     if config.getoption("--gpu"):
         config.pluginmanager.register(OnGpus())
@@ -67,7 +76,10 @@ def open_workspace(tmp_path):
 
         def make(folder, device=None, backend=None, **overrides):
             task = load_task(folder, **overrides)
-            found = device if isinstance(device, Device) else find_device(device)
+            found = device
+            if not isinstance(device, Device):
+                on_cpu = device is None or device.startswith("cpu")
+                found = find_device(device) if on_cpu else _find_gpu(device)
             found = replace(found, backend=backend or found.backend)
             workspace = Workspace(task, task.spec.shapes[0], found, tmp_path)
             return stack.enter_context(closing(workspace))

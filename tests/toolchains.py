@@ -1,15 +1,16 @@
 """Fixtures for the GPU backends: on software and stand-ins, or with --gpu on real GPUs."""
 
 import shutil
+from contextlib import suppress
 from functools import cache
 
 import pytest
 
 from tests import standin
-from tuner.backends.devices import target_device
-from tuner.backends.survey import lacking_module, survey
+from tuner.backends.devices import lacking_module, survey, target_device
 from tuner.core.backends import PORTABLE, gpu_backends
 from tuner.core.errors import InputError
+from tuner.isolate.child import Child
 from tuner.measure.workspace import Workspace
 from tuner.task.file import load_task
 
@@ -85,8 +86,21 @@ def stand_in(tmp_path_factory):
     return cache(lambda backend: standin.install(tmp_path_factory.mktemp(backend), backend))
 
 
+def _share_pocl_cache(monkeypatch, shared):
+    """Fleet gives PoCL a new cache in each scratch folder, but many tests build the same kernel."""
+    shared.mkdir(exist_ok=True)
+    original = Child.__init__
+
+    def link_and_init(self, hosted, cores, scratch, /, **options):
+        with suppress(FileExistsError):
+            (scratch / "pocl").symlink_to(shared)
+        original(self, hosted, cores, scratch, **options)
+
+    monkeypatch.setattr(Child, "__init__", link_and_init)
+
+
 @pytest.fixture
-def selector_for(pytestconfig, monkeypatch, lacks, needs_compiler, stand_in):
+def selector_for(pytestconfig, monkeypatch, tmp_path_factory, lacks, needs_compiler, stand_in):
     """Makes a device of the backend available, also to commands, and gives its `--device`."""
 
     def select(backend):
@@ -103,6 +117,8 @@ def selector_for(pytestconfig, monkeypatch, lacks, needs_compiler, stand_in):
             return "cpu"
         if lacking := lacking_module(backend):
             lacks(lacking.problem)
+        if backend == "opencl":
+            _share_pocl_cache(monkeypatch, tmp_path_factory.getbasetemp() / "pocl")
         if backend in PORTABLE:
             software = [each for each in _surveyed(backend).devices if each.on_host]
             return software[0].selector if software else lacks(f"no software device for {backend}")

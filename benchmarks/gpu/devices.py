@@ -11,13 +11,12 @@ from typing import Any
 
 from benchmarks.gpu.chain import chain_task, foreign_program, locked_device
 from benchmarks.gpu.step import StepRun
-from fleet.agent.probes.choice import probe_for
+from fleet.agent.probes.vendors import probe_for
 from fleet.core.version import VERSION
 from tuner.backends.base import Device
 from tuner.backends.cpu import cpu_device
-from tuner.backends.devices import find_device, own_routes, ranked
+from tuner.backends.devices import enabled_backends, find_device, own_routes, ranked, survey
 from tuner.backends.gpu.identity import AMD, APPLE, NVIDIA, addresses_of
-from tuner.backends.survey import enabled_backends, survey
 from tuner.core.backends import gpu_backends
 
 PACKAGES = "numpy", "cuda-bindings", "nvidia-cuda-nvrtc", "pyopencl", "wgpu", "torch", "triton"

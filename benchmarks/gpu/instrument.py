@@ -15,7 +15,7 @@ from benchmarks.gpu.chain import (
     open_task,
 )
 from benchmarks.gpu.step import StepRun
-from fleet.agent.probes.choice import probe_for
+from fleet.agent.probes.vendors import probe_for
 from tuner.core.backends import CPU
 from tuner.core.config import Config
 from tuner.core.errors import DeviceError

@@ -18,7 +18,7 @@ from functools import partial
 
 from fleet.agent.device_lock import DeviceLock
 from fleet.agent.probes import Load
-from fleet.agent.probes.choice import probe_for
+from fleet.agent.probes.vendors import probe_for
 from fleet.field.records import Submission
 from tuner.backends.base import Device
 from tuner.backends.devices import Routes, route_for, why_no_route

@@ -8,7 +8,7 @@ from contextlib import closing
 from fleet.agent.device_lock import DeviceLock
 from fleet.agent.hardware import Setup
 from fleet.agent.link import Link
-from fleet.agent.probes.choice import probe_for
+from fleet.agent.probes.vendors import probe_for
 from fleet.control.peaks import peaks_of, record_of
 from fleet.field.base import Field
 from fleet.field.codec import store

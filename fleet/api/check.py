@@ -8,7 +8,7 @@ from random import Random
 from typing import NamedTuple
 
 from fleet.agent.device_lock import DeviceLock
-from fleet.agent.probes.choice import probe_for
+from fleet.agent.probes.vendors import probe_for
 from fleet.control.bans.scope import allowed, rules_for
 from fleet.control.peaks import peaks_of
 from fleet.field.base import Field

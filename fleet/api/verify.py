@@ -10,7 +10,7 @@ from enum import StrEnum
 from pathlib import Path
 
 from fleet.agent.device_lock import DeviceLock, DeviceTaken
-from fleet.agent.probes.choice import probe_for
+from fleet.agent.probes.vendors import probe_for
 from fleet.control.reader import FieldReader
 from fleet.control.tasks import task_at
 from fleet.core.errors import BoxTaken
@@ -21,8 +21,7 @@ from fleet.field.records import ReleasedWinner, WinnerRecord
 from fleet.results.exports.selection import winner_title
 from tuner.backends.base import Device
 from tuner.backends.cpu import cpu_device, usable_cores
-from tuner.backends.devices import find_device, routes_of
-from tuner.backends.survey import enabled_backends, survey
+from tuner.backends.devices import enabled_backends, find_device, routes_of, survey
 from tuner.core.backends import backends, gpu_backends
 from tuner.core.errors import DeviceError
 from tuner.core.trial import Status, Trial, Verdict, Winner

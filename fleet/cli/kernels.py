@@ -25,7 +25,7 @@ from tuner.core.config import flags_of, label_of
 from tuner.core.errors import InputError
 
 if TYPE_CHECKING:
-    from tuner.backends.survey import SurveyResult
+    from tuner.backends.devices import SurveyResult
 
 LOAD_SAMPLE_S = 0.3
 
@@ -162,11 +162,17 @@ def devices(
 
 def _show_devices(as_json: bool) -> None:
     """Lists the devices in the order in which an agent would take them."""
-    from fleet.agent.probes.choice import probe_for
+    from fleet.agent.probes.vendors import probe_for
     from fleet.results.documents import device_document
     from fleet.results.tables import Cell, devices_table, plain, table
-    from tuner.backends.devices import own_routes, ranked
-    from tuner.backends.survey import VARIABLE, SurveyResult, enabled_backends, survey
+    from tuner.backends.devices import (
+        VARIABLE,
+        SurveyResult,
+        enabled_backends,
+        own_routes,
+        ranked,
+        survey,
+    )
     from tuner.core.backends import gpu_backends
 
     enabled = [name for name in enabled_backends() if name in gpu_backends()]
@@ -195,7 +201,7 @@ def _show_devices(as_json: bool) -> None:
 
 def _c_backend() -> "SurveyResult":
     from tuner.backends.c.compiler import find_compiler
-    from tuner.backends.survey import SurveyResult
+    from tuner.backends.devices import SurveyResult
 
     try:
         find_compiler()

@@ -14,7 +14,7 @@ from rich.table import Table
 
 from fleet.agent.agent import LOW_SHARE
 from fleet.agent.device_lock import DeviceLock, DeviceTaken
-from fleet.agent.probes.choice import probe_for
+from fleet.agent.probes.vendors import probe_for
 from fleet.control.reader import FieldReader
 from fleet.core.errors import FieldError, ReadOnly
 from fleet.core.text import size_text

@@ -27,7 +27,7 @@ def install(folder, backend):
     """Builds the driver in `folder`, and gives the environment in which Fleet finds it."""
     (folder / "lib").mkdir(exist_ok=True)
     command = ["g++", "-std=c++17", "-O1", "-shared", "-fPIC", HERE / f"{backend}.cpp"]
-    command += [f'-DTRANSLATE="{sys.executable}", "{HERE / "translate.py"}"']
+    command += [f'-DTRANSLATE="{sys.executable}", "-S", "{HERE / "translate.py"}", "{folder}"']
     if backend == "cuda":
         from cuda.pathfinder import find_nvidia_header_directory
 

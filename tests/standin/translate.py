@@ -1,12 +1,14 @@
-"""Usage: translate.py BINARY. Builds the binary's source for the host, as BINARY.so."""
+"""Usage: translate.py CACHE BINARY. Builds the binary's source for the host, as BINARY.so."""
 
+import hashlib
 import json
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 if __name__ == "__main__":
-    binary = sys.argv[1]
+    cache, binary = sys.argv[1:]
     manifest = json.loads(Path(f"{binary}.json").read_text())
     text = f'#include "{Path(__file__).with_name("fibres.h")}"\n#include "{manifest["source"]}"\n'
     for entry, symbol in manifest["symbols"].items():
@@ -14,5 +16,10 @@ if __name__ == "__main__":
     defines = [option for option in manifest["options"] if option.startswith("-D")]
     flags = ["-std=c++17", "-O1", "-w", "-U_FORTIFY_SOURCE", "-fno-gnu-unique", "-shared", "-fPIC"]
     flags += ["-I.", f"-I{Path(__file__).parent}"]
-    command = ["g++", *flags, *defines, "-x", "c++", "-", "-o", f"{binary}.so"]
-    sys.exit(subprocess.run(command, input=text, text=True).returncode)
+    command = ["g++", *flags, *defines, "-x", "c++", "-"]
+    expanded = subprocess.check_output([*command, "-E", "-P"], input=text.encode())
+    cached = Path(cache, f"{hashlib.sha256(expanded).hexdigest()}.so")
+    if not cached.exists():
+        subprocess.run([*command, "-o", f"{binary}.new"], input=text, text=True, check=True)
+        shutil.move(f"{binary}.new", cached)
+    shutil.copy(cached, f"{binary}.so")

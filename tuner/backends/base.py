@@ -19,9 +19,9 @@ if TYPE_CHECKING:  # Builders never import numpy: they would start five times sl
 class Device:
     """A physical device, as one backend reaches it.
 
-    `selector` is what `--device` takes, and `name` is the model, as results carry it. `ids` name
-    the hardware that it takes up, alike for every backend: cores, or a GPU's PCI address. `vendor`
-    is `CPU` also for a GPU that is made of software. Child processes run on `cores`.
+    `selector` is what `--device` takes, and `name` is the model that results are stored under.
+    `ids` identify the hardware that it occupies, the same for every backend: cores, or a GPU's PCI
+    address. `vendor` is `CPU` for a software GPU too. Child processes run on `cores`.
     """
 
     selector: str
@@ -49,13 +49,13 @@ class Device:
 
     @property
     def size(self) -> int:
-        """The cores in use, or a GPU's compute units: models of one name differ in that."""
+        """The cores in use, or a GPU's compute units: one model name can have several sizes."""
         return len(self.cores) if self.on_host else self.units
 
 
 @dataclass(frozen=True)
 class Source:
-    """What a backend's child processes are told of a task, whose files are in `folder`.
+    """What a backend's child processes know about a task, whose files are in `folder`.
 
     `table` has the keys of the backend's own table. `files` are those that it uses, and
     `argument_types` has the type of each scalar and None for each array. `variables` has the
@@ -151,7 +151,7 @@ class Compiler(Protocol):
     """Builds configs. It is made from a `Source`."""
 
     def set_up(self, scratch: Path) -> Toolchain:
-        """Proves that the toolchain works, and leaves in `scratch` what the runtime needs."""
+        """Checks that the toolchain works, and writes to `scratch` what the runtime needs."""
 
     def identify(self, config: Config) -> str:
         """Text that is equal for configs that must build alike. Far cheaper than `build`."""
@@ -159,7 +159,7 @@ class Compiler(Protocol):
     def build(self, config: Config, folder: Path, plans: Plans) -> Binary: ...
 
     def command(self, config: Config) -> list[str]:
-        """The command by which a person builds this config, from the task's folder."""
+        """The command that builds this config by hand, from the task's folder."""
 
 
 class Memory(Protocol):
@@ -170,16 +170,20 @@ class Memory(Protocol):
 
 @dataclass(frozen=True)
 class Buffer:
-    """Where an array lies: copy `i` of it starts at `offset + i * stride`."""
+    """An array's location: copy `i` of it starts at `offset + i * stride`."""
 
     memory: Memory
     offset: int
     stride: int
 
 
+Arguments = Sequence[Argument]
+Buffers = Mapping[str, Buffer]
+
+
 class Kernel(Protocol):
     def __call__(self, first: int, launches: int, copies: int) -> Sample:
-        """Launches on the copies from `first` on, going round, and waits once at the end."""
+        """Launches on the copies from `first` on, wrapping around, and waits once at the end."""
 
 
 class Runtime(Protocol):
@@ -189,14 +193,8 @@ class Runtime(Protocol):
 
     def allocate(self, size_bytes: int) -> Memory: ...
 
-    def bind(
-        self,
-        binary: str,
-        problem: int,
-        arguments: Sequence[Argument],
-        buffers: Mapping[str, Buffer],
-    ) -> Kernel:
-        """`problem` is a place in the plans that the binary was built with."""
+    def bind(self, binary: str, problem: int, arguments: Arguments, buffers: Buffers) -> Kernel:
+        """`problem` is an index into the plans that the binary was built with."""
 
 
 @dataclass(frozen=True)
@@ -219,3 +217,7 @@ class Program(Protocol):
 
     def measure(self, binary: str, config: Config, figure: str | None) -> ProgramRun:
         """Runs at the tuned shape. The result must have `figure`, unless that is None."""
+
+
+def round_up(number: int, step: int) -> int:
+    return -(-number // step) * step

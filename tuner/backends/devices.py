@@ -1,33 +1,111 @@
-"""Picks a device: the one that `--device`, `--target` or the box's name gives, or the best."""
+"""Finds this machine's devices, and picks one by `--device`, the box's name or the task."""
 
+import importlib.util
 import logging
 import os
+import pkgutil
 import re
+import sys
+import tempfile
 from collections.abc import Collection, Sequence
-from dataclasses import replace
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 
-from tuner.backends.base import Device
-from tuner.backends.cpu import cpu_device
-from tuner.backends.gpu.identity import AMD, NVIDIA
-from tuner.backends.survey import (
-    VARIABLE,
-    SurveyResult,
-    enabled_backends,
-    lacking_module,
-    may_have_a_gpu,
-    survey,
-)
-from tuner.core.backends import ANY, CPU, GPU, PORTABLE, Needs, backends, gpu_backends
-from tuner.core.errors import InputError, suggestion
+from tuner.backends.base import Device, NoDevice
+from tuner.backends.cpu import cpu_device, usable_cores
+from tuner.backends.gpu.identity import AMD, NVIDIA, DeviceInfo, device_of
+from tuner.core.backends import ANY, BUILT_IN, CPU, GPU, PORTABLE, Needs, backends, gpu_backends
+from tuner.core.errors import DeviceError, InputError, suggestion
+from tuner.isolate.child import Child, ChildDied, ChildTimeout, never
 
+LIMIT_S = 60
+VARIABLE = "FLEET_BACKENDS"
+_GPU_NODES = "nvidia[0-9]*", "dri/renderD*", "kfd", "dxg", "mali*", "nvgpu*"
 log = logging.getLogger(__name__)
 
 Routes = Sequence[Device]
-"""One physical device by each backend that a box may use on it, the preferred first."""
+"""One physical device, once for each backend that can use it, in order of preference."""
 _TARGETS = {
     r"sm_[0-9]{2,3}[af]?": ("cuda", NVIDIA),
     r"gfx[0-9]{1,2}[0-9a-f]{2}(:(xnack|sramecc)[+-])*": ("hip", AMD),
 }
+
+
+@dataclass(frozen=True)
+class SurveyResult:
+    """A backend's devices, or the reason why it has none and the remedy.
+
+    `failed` means that its driver is here and does not work, so a GPU may have been missed.
+    """
+
+    backend: str
+    devices: list[Device] = field(default_factory=list)
+    problem: str = ""
+    remedy: str = ""
+    failed: bool = False
+
+
+def enabled_backends() -> list[str]:
+    """The backends in order of preference. On a Mac, OpenCL is deprecated and Metal is not."""
+    named = os.environ.get(VARIABLE, "").replace(",", " ").split()
+    for name in named:
+        if name not in backends():
+            remedy = suggestion(name, backends())
+            raise InputError(f"{VARIABLE}: unknown backend {name!r}. {remedy}")
+    return named or sorted(backends(), key=lambda name: sys.platform == "darwin" and name != "wgpu")
+
+
+def may_have_a_gpu() -> bool:
+    return sys.platform != "linux" or any(any(Path("/dev").glob(node)) for node in _GPU_NODES)
+
+
+def survey(names: Sequence[str]) -> list[SurveyResult]:
+    """Asks each backend for its devices, in a child process: a driver may crash or hang."""
+    with ThreadPoolExecutor(max(1, len(names))) as pool:
+        return list(pool.map(_survey_one, names))
+
+
+def lacking_module(name: str) -> SurveyResult | None:
+    module = backends()[name].module
+    with suppress(ImportError):
+        if not module or importlib.util.find_spec(module):
+            return None
+    extra = f'In a clone of Fleet, run: pip install ".[{name}]"'
+    remedy = extra if name in BUILT_IN else "Install it."
+    return SurveyResult(name, problem=f"the Python module {module} is not installed", remedy=remedy)
+
+
+def _survey_one(name: str) -> SurveyResult:
+    if lacking := lacking_module(name):
+        return lacking
+    backend = backends()[name]
+    with (
+        tempfile.TemporaryDirectory(prefix="fleet-") as scratch,
+        closing(Child(__name__, usable_cores(), Path(scratch))) as child,
+    ):
+        try:
+            seen, absence = child.call("list_devices", never, LIMIT_S, function=backend.survey)
+            if devices := [device_of(name, at, DeviceInfo(**each)) for at, each in enumerate(seen)]:
+                return SurveyResult(name, devices)
+            return SurveyResult(name, problem=absence, remedy=f"Install {backend.driver}.")
+        except DeviceError as error:
+            problem = str(error).rstrip(".")
+        except ChildDied as death:
+            last = death.last_line[:300]
+            problem = f"it ended with {death.how}" + (f": {last}" if last else "")
+        except ChildTimeout:
+            problem = f"its driver timed out after {LIMIT_S} s"
+    return SurveyResult(name, [], problem, f"Repair or reinstall {backend.driver}.", failed=True)
+
+
+def list_devices(function: str) -> tuple[list[DeviceInfo], str]:
+    """Runs in the child. Returns the devices, and the reason to give if there are none."""
+    try:
+        return list(pkgutil.resolve_name(function)()), "it finds no device"
+    except NoDevice as absence:
+        return [], str(absence).rstrip(".")
 
 
 def route_for(needs: Needs, routes: Routes) -> Device | None:
@@ -35,7 +113,7 @@ def route_for(needs: Needs, routes: Routes) -> Device | None:
 
     def suits(device: Device) -> bool:
         kind_fits = needs.device_kind in (ANY, CPU if device.on_host else GPU)
-        return device.backend in needs.backends and (kind_fits or not _is_borrowed(device))
+        return device.backend in needs.backends and (kind_fits or not _uses_any_device(device))
 
     return next(filter(suits, routes), None)
 
@@ -48,16 +126,16 @@ def why_no_route(needs: Needs, routes: Routes) -> str:
 
 
 def own_routes(routes: Routes) -> list[Device]:
-    """Without the backends that only use another's device."""
-    return [each for each in routes if not _is_borrowed(each)]
+    """The routes, without backends that have no devices of their own."""
+    return [each for each in routes if not _uses_any_device(each)]
 
 
-def _is_borrowed(device: Device) -> bool:
+def _uses_any_device(device: Device) -> bool:
     return device.backend in backends() and backends()[device.backend].on_any_device
 
 
 def parse_selector(text: str) -> tuple[str, int | None] | None:
-    """The backend, or "cpu", and the index; or None if the text is no selector."""
+    """The backend (or "cpu") and the index. None if the text is not a selector."""
     found = re.fullmatch(r"([\w-]+)(?::([0-9]{1,9}))?", text.lower())
     if found and found[1] in (CPU, *gpu_backends()):
         return found[1], None if found[2] is None else int(found[2])
@@ -65,7 +143,7 @@ def parse_selector(text: str) -> tuple[str, int | None] | None:
 
 
 def find_device(selector: str | None = None, option: str = "--device") -> Device:
-    """By default the CPU. `option` names the selector in errors."""
+    """The selected device, by default the CPU. `option` names the selector in errors."""
     selector = selector or CPU
     if not (found := parse_selector(selector)):
         forms = [CPU, f"{CPU}:K", *(f"{name}:K" for name in gpu_backends())]
@@ -78,7 +156,7 @@ def find_device(selector: str | None = None, option: str = "--device") -> Device
         return cpu_device(index, option)
     (surveyed,) = survey([backend])
     if not surveyed.devices:
-        raise InputError(f"{option} {selector}: {_trouble(surveyed)}")
+        raise InputError(f"{option} {selector}: {_explain(surveyed)}")
     if (index or 0) >= len(surveyed.devices):
         listed = ", ".join(f"{each.selector} ({each.name})" for each in surveyed.devices)
         raise InputError(f"{option} {selector}: there is no such device. Choose from: {listed}.")
@@ -97,20 +175,20 @@ def routes_of(*devices: Device) -> Routes:
 
 
 def ranked(found: Sequence[SurveyResult]) -> list[Routes]:
-    """The GPUs, best first, then the CPU, and last those that are made of software."""
+    """The GPUs, best first, then the CPU, then software GPUs."""
     gpus: dict[tuple[str, ...], dict[str, Device]] = {}
     devices = [device for each in found for device in each.devices]
     for device in devices:
         if not device.on_host:
-            # A backend that cannot tell two cards apart is a way to neither.
+            # A backend that cannot tell two cards apart is grouped with neither.
             key = tuple(device.ids) if len(device.ids) == 1 else (device.selector,)
             gpus.setdefault(key, {}).setdefault(device.backend, device)
     firsts = sorted(
-        (list(ways.values()) for ways in gpus.values()),
-        key=lambda ways: (any(way.integrated for way in ways), ways[0].backend in PORTABLE),
+        (list(routes.values()) for routes in gpus.values()),
+        key=lambda routes: (any(each.integrated for each in routes), routes[0].backend in PORTABLE),
     )
     others = [[cpu_device()], *([device] for device in devices if device.on_host)]
-    return [routes_of(*ways) for ways in firsts + others]
+    return [routes_of(*routes) for routes in firsts + others]
 
 
 def routes_for_box(box: str, selector: str | None) -> Routes:
@@ -121,7 +199,7 @@ def routes_for_box(box: str, selector: str | None) -> Routes:
             pass  # Then it is only a name.
     if selector is not None:
         return routes_of(find_device(selector))
-    candidates = ranked(found := survey(_worth_asking(gpu_backends())))
+    candidates = ranked(found := survey(_to_survey(gpu_backends())))
     _warn_of_failures(found)
     return next((routes for routes in candidates if is_named(routes[0], box)), candidates[0])
 
@@ -144,14 +222,13 @@ def device_for_task(
     on_gpu = needs.device_kind == GPU
     wanted = [name for name in gpu_backends() if on_gpu or name in needs.backends]
     has_cpu = route_for(needs, routes_of(cpu_device())) is not None
-    found = survey(_worth_asking(wanted) if has_cpu else _enabled(wanted))
+    found = survey(_to_survey(wanted) if has_cpu else _enabled(wanted))
     if device := next(filter(None, (route_for(needs, each) for each in ranked(found))), None):
         _warn_of_failures(found)
         return device
-    reasons = " ".join(_trouble(each) for each in found if each.problem)
-    building = ", and `fleet check --target` builds it here" * bool(
-        {"cuda", "hip"} & set(needs.backends)
-    )
+    reasons = " ".join(_explain(each) for each in found if each.problem)
+    can_build = {"cuda", "hip"} & set(needs.backends)
+    building = ", and `fleet check --target` builds it here" if can_build else ""
     raise InputError(
         f"{place}: no device here can run it. {reasons or 'See `fleet devices`.'} "
         f"`fleet submit` leaves it to other boxes{building}."
@@ -159,7 +236,7 @@ def device_for_task(
 
 
 def is_named(device: Device, box: str) -> bool:
-    """Whether the box's name has in it the model, or a run of its words that has a number."""
+    """Whether the box's name contains the model, or consecutive words of it with a number."""
     words, mine = _words(device.name), _words(box)
     names = {"".join(run) for run in _runs(words) if re.search(r"[a-z]\d|\d{3}", "".join(run))}
     names |= {"".join(words), "".join(_words(device.arch.partition(":")[0])), device.vendor}
@@ -178,36 +255,30 @@ def _enabled(names: Collection[str]) -> list[str]:
     return [name for name in enabled_backends() if name in names]
 
 
-def _worth_asking(names: Collection[str]) -> list[str]:
-    """Where software would lose to the CPU anyway, a second is not spent on finding it."""
+def _to_survey(names: Collection[str]) -> list[str]:
+    """Skips the one-second survey if it could only find software GPUs, which rank last."""
     return _enabled(names) if may_have_a_gpu() or os.environ.get(VARIABLE) else []
 
 
 def _warn_of_failures(found: Sequence[SurveyResult]) -> None:
-    """Or a GPU with a broken driver would be passed over for the CPU in silence."""
+    """Warns of broken drivers, so that the CPU is not chosen over a GPU silently."""
     for each in found:
         if each.failed:
-            log.warning("%s", _trouble(each))
+            log.warning("%s", _explain(each))
 
 
-def _trouble(found: SurveyResult) -> str:
+def _explain(found: SurveyResult) -> str:
     return f"The {found.backend} backend cannot start: {found.problem}. {found.remedy}"
 
 
 def target_device(arch: str) -> Device:
+    """A GPU that is not here, but can be built for."""
     for pattern, (backend, vendor) in _TARGETS.items():
         if re.fullmatch(pattern, name := arch.lower()):
             if lacking := lacking_module(backend):
                 raise InputError(f"--target {arch}: {lacking.problem}. {lacking.remedy}")
-            return replace(
-                cpu_device(),
-                selector=name,
-                name=name,
-                backend=backend,
-                vendor=vendor,
-                arch=name,
-                ids=[],
-            )
+            host = replace(cpu_device(), selector=name, name=name, ids=[])
+            return replace(host, backend=backend, vendor=vendor, arch=name)
     raise InputError(
         f"--target: {arch!r} is not an architecture. Name one of NVIDIA's or AMD's, such as "
         "sm_90, sm_121 or gfx1151."

@@ -16,7 +16,7 @@ from tuner.task.spec import Identifier, KernelSpec
 from tuner.task.task import Task
 from tuner.task.tokens import unit_of
 
-# These have fixed places in the digest, or are not in it. Any other key is added if it is given.
+# These have fixed positions in the digest, or are not in it. Any other key is added if it is given.
 _COMMON_KEYS = {"source", "entry", "flags", "grid", "block", *KernelSpec.model_fields}
 
 
@@ -82,9 +82,8 @@ class SourceTable(KernelSpec):
         """Finds a name in the wrong letter case, and a knob that the source would override."""
         knobs, paths, entry = task.knobs(backend), self.sources(task.read).paths, self.function
         units = {path: unit_of(task.files[path].content.decode(errors="replace")) for path in paths}
-        words = {
-            w for unit in units.values() for part in [unit.code, *unit.directives] for w in part
-        }
+        lines = (part for unit in units.values() for part in [unit.code, *unit.directives])
+        words = {word for line in lines for word in line}
         if entry not in words:
             for word in (word for word in sorted(words) if word.lower() == entry.lower()):
                 yield f"kernel.{backend}.entry: {paths[0]} has no {entry!r}. Did you mean {word!r}?"

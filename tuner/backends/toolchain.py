@@ -23,6 +23,7 @@ _ERROR = re.compile(
 
 
 def build_error(output: str) -> Rejection:
+    """Finds the first error in a compiler's output, however many warnings precede it."""
     lines = [line[:MAX_LINE] for line in output.splitlines() if line.strip()] or ["no output"]
     matches = ((index, _ERROR.search(line)) for index, line in enumerate(lines))
     at, found = next(((i, match) for i, match in matches if match), (len(lines) - 1, None))
@@ -37,7 +38,7 @@ def build_error(output: str) -> Rejection:
 
 def check_disk_space(output: str) -> None:
     if full := re.search("No space left on device|Disk quota exceeded", output):
-        raise DeviceError(f"a build failed: {full[0]}. Nothing was refuted. Free some space.")
+        raise DeviceError(f"a build failed: {full[0]}. No config was rejected. Free some space.")
 
 
 def search_path(verbose_output: str) -> list[Path]:

@@ -61,7 +61,7 @@ class Needs:
 
 @cache
 def backends() -> dict[str, Backend]:
-    """By the name of their table. A plug-in that is broken is left out, with a warning."""
+    """The backends by name. A broken plug-in is left out, with a warning."""
     from importlib.metadata import entry_points  # Child processes never call this.
 
     found = {name: pkgutil.resolve_name(f"tuner.backends.{name}:BACKEND") for name in BUILT_IN}

@@ -1,4 +1,4 @@
-"""Names this machine's CPU, or some of its cores. It needs the standard library alone."""
+"""Names this machine's CPU, or some of its cores. It uses only the standard library."""
 
 import os
 import platform
@@ -48,7 +48,7 @@ def _chip_model(root: Path) -> str:
 
 @cache
 def _core_kinds(root: Path) -> dict[int, str]:
-    """Cores differ by design or by their L3. Top clocks also differ among cores of one kind."""
+    """Each core's kind, by design and L3 size. Top clocks vary within a kind, so are ignored."""
     designs, sizes = _core_designs(root), {}
     for core in designs:
         size = _text(root / f"sys/devices/system/cpu/cpu{core}/cache/index3/size")

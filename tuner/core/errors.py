@@ -23,7 +23,7 @@ class Halted(Exception):
 
 def suggestion(name: str, known: Iterable[str]) -> str:
     """A sentence that names the nearest known name, or else all of them."""
-    from difflib import get_close_matches  # A look-up imports this file, and must start quickly.
+    from difflib import get_close_matches  # Imported late, so that a look-up starts quickly.
 
     by_lower = {option.lower(): option for option in known}
     if close := get_close_matches(name.lower(), by_lower, n=1):

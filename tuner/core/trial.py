@@ -1,4 +1,4 @@
-"""What became of one config, and of the gate."""
+"""The results of measuring: a config's trial, and the gate's winner."""
 
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
@@ -29,8 +29,8 @@ class Rejection:
     """Why a config has no figures.
 
     `cause` is the same for configs that fail alike, `detail` is one line on this config, and
-    `diagnostic` is the tool's own output. `limit` names the limit that was passed, if one was,
-    and `bound` is its value then, so that loosening it reopens the config.
+    `diagnostic` is the tool's own output. `limit` names the limit that was exceeded, if any,
+    and `bound` is its value at that time, so that the config is tried again if it is raised.
     """
 
     status: Status
@@ -54,7 +54,7 @@ class Trial:
     """One config taken up the ladder. It has figures or a rejection, never both.
 
     `drift` is how slow the device was while this config was timed, by the sentinel: 1.3 means 30%
-    slower than when the search began. Without an `objective`, it is the time. `note` says if the
+    slower than when the search began. An `objective` of None means the time. `note` says if the
     device's clock was corrected or replaced.
     """
 
@@ -83,7 +83,7 @@ class Trial:
         return self.rejection.status if self.rejection else Status.OK
 
     def in_brief(self) -> "Trial":
-        """Without what only a person reads, for those who keep thousands."""
+        """A copy without diagnostics and statistics, for callers that keep thousands."""
         rejection = self.rejection and replace(self.rejection, diagnostic="")
         return replace(self, rejection=rejection, statistics=_NOTHING, rung_costs_s=_NOTHING)
 
@@ -93,7 +93,7 @@ class Trial:
 
     @property
     def seconds(self) -> float:
-        """How long it kept its box."""
+        """How long the trial took."""
         return sum(self.rung_costs_s.values())
 
     @property
@@ -102,7 +102,7 @@ class Trial:
 
     @property
     def value(self) -> float | None:
-        """Of its objective."""
+        """The value of its objective."""
         return self.figures.get(self.figure)
 
     @property
@@ -112,7 +112,7 @@ class Trial:
 
     @property
     def cost(self) -> float | None:
-        """What strategies and the choice of finalists minimise: by default the time, less drift."""
+        """What strategies and the choice of finalists minimise: by default time / drift."""
         if self.rejection:
             return None
         if self.objective:
@@ -133,7 +133,7 @@ class Oracle(StrEnum):
 
     @property
     def caveat(self) -> str:
-        """What goes with a result that is not known to be right."""
+        """The warning shown with a result that is not known to be correct."""
         return {
             Oracle.BASELINE: "it matches the baseline's output, which nothing has checked",
             Oracle.SIGNIFICANCE: "no test checked it, as the task has none",
@@ -144,10 +144,10 @@ class Oracle(StrEnum):
 class Winner:
     """The gate's answer. With the verdict `tied`, the config is the baseline.
 
-    `considered` lists the configs that took part and `terms` stands for the task's full benchmark:
-    while they and the baseline are unchanged, the gate need not run again. It is `withdrawn` if
-    its config has since failed. `speedup` is how many times better its `objective` is, and that is
-    the time if there is none. `oracle` is what showed it to be right.
+    `considered` lists the configs that took part, and `terms` is a digest of the task's full
+    benchmark. While they and the baseline are unchanged, the gate need not run again. A winner is
+    `withdrawn` if its config has since failed. `speedup` is how many times better its `objective`
+    is, by default the time. `oracle` is what it was checked against.
     """
 
     config: Config

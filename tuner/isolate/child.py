@@ -1,4 +1,4 @@
-"""The parent's end of a disposable process. The other end is `tuner.isolate.serve`."""
+"""Starts a disposable child process and calls into it. The child runs `tuner.isolate.serve`."""
 
 import os
 import select
@@ -38,30 +38,31 @@ class ChildDied(Exception):
         super().__init__(how)
         self.how = how
         self.stderr = stderr
+        self.last_line = stderr.rpartition("\n")[2]
 
 
 class ChildTimeout(Exception):
-    """The child passed the limit that it had announced, and has been killed."""
+    """The child exceeded its time limit, and has been killed."""
 
 
 class Child:
-    """Hosts one object in a process group of its own, started at the first call.
+    """A process, in a group of its own, that hosts a module or an instance of a class.
 
-    After any failure but a `Refused`, the whole group is gone and the next call starts afresh.
+    `hosted` is the import path. A class is given `options`, and a `Limit` if it has a parameter
+    named `limit`. The process starts at the first call. Any failure but `Refused` kills the whole
+    group, and the next call starts a new one.
     """
 
-    def __init__(
-        self, hosted: str, options: Mapping[str, Any], cores: list[int], scratch: Path
-    ) -> None:
+    def __init__(self, hosted: str, cores: list[int], scratch: Path, /, **options: Any) -> None:
         self._opening = {"hosted": hosted, "options": options, "cores": cores}
         self._scratch = scratch
         self._process: subprocess.Popen[bytes] | None = None
 
-    def call(self, method: str, halt: Halt = never, /, **arguments: Any) -> Any:
+    def call(self, method: str, halt: Halt, limit_s: float | None, /, **arguments: Any) -> Any:
         try:
             if self._process is None:
                 self._start(halt)
-            return self._exchange({"method": method, "arguments": arguments}, halt)
+            return self._exchange({"method": method, "arguments": arguments}, halt, limit_s)
         except Refused:
             raise
         except BaseException:
@@ -75,43 +76,41 @@ class Child:
                 os.killpg(process.pid, signal.SIGKILL)
             process.wait()
             self._socket.close()
-            os.close(self._lifeline)
+            os.close(self._parent_pipe)
             os.close(self._stderr)
 
     def _start(self, halt: Halt) -> None:
         self._socket, theirs = socket.socketpair()
-        lifeline, self._lifeline = os.pipe()
+        parent_pipe, self._parent_pipe = os.pipe()
         self._stderr, stderr = os.pipe()
         os.set_blocking(self._stderr, False)
         self._unpacker = msgpack.Unpacker()
-        descriptors = theirs.fileno(), lifeline
+        descriptors = theirs.fileno(), parent_pipe
         try:
             self._process = subprocess.Popen(
-                # -P: a module in the person's folder must not shadow ours.
+                # -P: a module in the user's folder must not shadow ours.
                 [sys.executable, "-P", "-m", "tuner.isolate.serve", *map(str, descriptors)],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 stderr=stderr,
                 pass_fds=descriptors,
                 start_new_session=True,
-                # What a killed compiler leaves behind goes when the scratch folder does.
+                # The temporary files of a killed compiler are removed with the scratch folder.
                 env=_without_secrets() | {"TMPDIR": str(self._scratch)},
             )
         finally:
             theirs.close()
-            os.close(lifeline)
+            os.close(parent_pipe)
             os.close(stderr)
         try:
             self._exchange(self._opening, halt, START_LIMIT_S)
         except ChildDied as death:
-            last = death.stderr.rpartition("\n")[2]
-            raise DeviceError(f"a child process cannot start ({death.how}): {last}") from None
+            message = f"a child process cannot start ({death.how}): {death.last_line}"
+            raise DeviceError(message) from None
         except ChildTimeout:
             raise DeviceError(f"a child process did not start in {START_LIMIT_S} s.") from None
 
-    def _exchange(
-        self, request: Mapping[str, Any], halt: Halt, limit_s: float | None = None
-    ) -> Any:
+    def _exchange(self, request: Mapping[str, Any], halt: Halt, limit_s: float | None) -> Any:
         assert self._process is not None
         self._tail = b""
         deadline = limit_s and time.monotonic() + limit_s
@@ -137,7 +136,7 @@ class Child:
                 raise Halted
 
     def _receive(self) -> list[tuple[str, Any]]:
-        # The socket is in the candidate's process, so anything at all may come through it.
+        # A faulty kernel can write anything to the child's end of the socket.
         with suppress(OSError, ValueError, TypeError, msgpack.UnpackException):
             if data := self._socket.recv(1 << 16):
                 self._unpacker.feed(data)
@@ -164,7 +163,7 @@ class Child:
 
 
 def _without_secrets() -> dict[str, str]:
-    """What a child prints is kept in the field, and shown."""
+    """The environment for a child. Its output is stored in the field, so it gets no secrets."""
     secret = {*SECRET_VARIABLES, *key_variables(), *os.environ.get("FLEET_SECRETS", "").split()}
     return {name: value for name, value in os.environ.items() if name not in secret}
 

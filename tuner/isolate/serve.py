@@ -1,6 +1,7 @@
 """The main program of a disposable process: hosts one object, and answers calls to it."""
 
 import fcntl
+import inspect
 import os
 import pkgutil
 import resource
@@ -20,22 +21,22 @@ from tuner.core.errors import DeviceError, InputError
 from tuner.core.trial import Refused
 
 Limit = Callable[[float | None], None]
-"""Tells the parent to kill this process unless it hears again within so many seconds."""
+"""Tells the parent to kill this process unless it answers within this many seconds."""
 
 
-def _die_with_parent(lifeline: int) -> None:
+def _die_with_parent(parent_pipe: int) -> None:
     if hasattr(fcntl, "F_SETSIG"):
         # Linux then kills the group itself, even if that is stopped or never lets this thread run.
-        fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
-        fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpgrp())
-        fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
-    os.read(lifeline, 1)  # Returns only when the parent's end closes.
+        fcntl.fcntl(parent_pipe, fcntl.F_SETSIG, signal.SIGKILL)
+        fcntl.fcntl(parent_pipe, fcntl.F_SETOWN, -os.getpgrp())
+        fcntl.fcntl(parent_pipe, fcntl.F_SETFL, os.O_ASYNC)
+    os.read(parent_pipe, 1)  # Returns only when the parent's end closes.
     os.killpg(0, signal.SIGKILL)
 
 
 @contextmanager
 def _no_blas_threads() -> Iterator[None]:
-    """numpy's BLAS would start threads that spin beside the kernel. A kernel's own BLAS may."""
+    """Stops numpy's BLAS from starting threads that spin. A kernel's own BLAS is not affected."""
     name = "OPENBLAS_NUM_THREADS"
     before, os.environ[name] = os.environ.get(name), "1"
     yield
@@ -67,8 +68,13 @@ def serve(channel: socket.socket) -> None:
         if hasattr(os, "sched_setaffinity"):
             os.sched_setaffinity(0, opening["cores"])
         with _no_blas_threads():
-            make = pkgutil.resolve_name(opening["hosted"])
-        hosted = make(partial(send, "limit"), **opening["options"])
+            target = pkgutil.resolve_name(opening["hosted"])
+        if not isinstance(target, type):
+            hosted = target
+        elif "limit" in inspect.signature(target).parameters:
+            hosted = target(limit=partial(send, "limit"), **opening["options"])
+        else:
+            hosted = target(**opening["options"])
 
     for request in msgpack.Unpacker(channel.makefile("rb", buffering=0)):
         if hosted is None:

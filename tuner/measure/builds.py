@@ -1,7 +1,5 @@
 """Builds configs in parallel child processes, each distinct program once, and caches them."""
 
-import os
-import pkgutil
 import shutil
 import tempfile
 import threading
@@ -15,39 +13,17 @@ from pathlib import Path
 from queue import LifoQueue
 from typing import Any
 
-from tuner.backends.base import Binary, Compiler, Plans, Source, Toolchain, plans_from
+from tuner.backends.base import Binary, Plans, Source, Toolchain
 from tuner.backends.gpu.compiler import launch_statistics, worst
 from tuner.core.backends import Backend
-from tuner.core.config import Config, digest_of, key_of
+from tuner.core.config import Config, digest_of, key_of, label_of
 from tuner.core.errors import DeviceError, Halted
 from tuner.core.trial import Refused, Rejection, Status
 from tuner.isolate.child import Child, ChildDied, ChildTimeout, Halt
-from tuner.isolate.serve import Limit
 
+HOST = "tuner.measure.host:BackendHost"
 SET_UP_LIMIT_S = 120
-
-
-class Builder:
-    def __init__(self, limit: Limit, compiler: str, source: dict[str, Any], limit_s: float) -> None:
-        os.chdir(source["folder"])
-        self._compiler: Compiler = pkgutil.resolve_name(compiler)(Source(**source))
-        self._limit = limit
-        self._limit_s = limit_s
-
-    def set_up(self, scratch: str) -> Toolchain:
-        self._limit(SET_UP_LIMIT_S)
-        return self._compiler.set_up(Path(scratch))
-
-    def identify(self, config: Config) -> str:
-        self._limit(self._limit_s)
-        return self._compiler.identify(config)
-
-    def build(self, config: Config, folder: str, plans: list[list[dict[str, Any]]]) -> Binary:
-        self._limit(self._limit_s)
-        return self._compiler.build(config, Path(folder), plans_from(plans))
-
-    def command(self, config: Config) -> list[str]:
-        return self._compiler.command(config)
+BUILD_FAILURES = Status.BUILD_ERROR, Status.BUILD_TIMEOUT
 
 
 @dataclass(frozen=True)
@@ -57,9 +33,9 @@ class Build:
 
 
 class Builds:
-    """Every method returns with nothing compiling, so a build never overlaps a timing.
+    """A cache of builds. No compiler runs after a method returns, so none overlaps a timing.
 
-    `plans` gives a config's launches, or raises `Refused`.
+    `plans` returns a config's launches, or raises `Refused`.
     """
 
     def __init__(
@@ -77,11 +53,8 @@ class Builds:
         self._device_limits: dict[str, int] = {}
         self._limit_s = limit_s
         self._scratch = scratch
-        options = {"compiler": backend.compiler, "source": source, "limit_s": limit_s}
-        self._children = [
-            Child("tuner.measure.builds:Builder", options, cores, scratch)
-            for _ in range(self.width)
-        ]
+        options = {"part": backend.compiler, "source": source}
+        self._children = [Child(HOST, cores, scratch, **options) for _ in range(self.width)]
         self._idle: LifoQueue[Child] = LifoQueue()
         for child in self._children:
             self._idle.put(child)
@@ -99,17 +72,23 @@ class Builds:
         return toolchain
 
     def command(self, config: Config, halt: Halt) -> list[str]:
-        return list(self._call("command", halt, config=config))
+        return list(self._call("forward", halt, step="command", arguments=[config]))
 
     def get(self, config: Config, halt: Halt) -> Build:
         self.prepare([config], halt)
         return self._builds[key_of(config)]
 
+    def binary(self, config: Config, halt: Halt) -> Binary:
+        """Raises `Refused` if the build failed."""
+        if isinstance(result := self.get(config, halt).result, Rejection):
+            raise Refused(result)
+        return result
+
     def has(self, config: Config) -> bool:
         return key_of(config) in self._builds
 
     def prepare(self, configs: Sequence[Config], halt: Halt) -> None:
-        """What was finished is kept, also when the rest is halted."""
+        """Builds the configs that are not cached. Finished builds are kept if it is halted."""
         wanted = {key_of(config): config for config in configs}
 
         def build(key: str) -> None:
@@ -126,7 +105,7 @@ class Builds:
             self._trim()
 
     def rebuild(self, config: Config, halt: Halt) -> Rejection | None:
-        """Runs the compiler whatever is kept, to learn whether it still works."""
+        """Builds without the cache, to check that the compiler still works."""
         result = self._compile(config, self._plans(config), halt)
         if isinstance(result, Rejection):
             return result
@@ -141,14 +120,14 @@ class Builds:
         started = time.monotonic()
         try:
             known = launch_statistics(plans := self._plans(config), self._device_limits)
-            # Some drivers die on a block that is too large, and none could launch it.
+            # A block that is too large could never be launched, and crashes some compilers.
             if any(value > self._device_limits.get(name, value) for name, value in known.items()):
                 return Build(Binary("", "", known), time.monotonic() - started)
-            launches = [list(map(asdict, plan)) for plan in plans]
-            with self._faults():
-                identity = digest_of(self._call("identify", halt, config=config), launches)
+            with self._failures_as_rejections():
+                text = self._call("forward", halt, step="identify", arguments=[config])
         except Refused as refusal:
             return Build(refusal.rejection, time.monotonic() - started)
+        identity = digest_of(text, [list(map(asdict, plan)) for plan in plans])
         mine: Future[Binary | Rejection] = Future()
         with self._lock:
             program = self._programs.setdefault(identity, mine)
@@ -163,10 +142,9 @@ class Builds:
     def _compile(self, config: Config, plans: Plans, halt: Halt) -> Binary | Rejection:
         folder = tempfile.mkdtemp(prefix="build-", dir=self._scratch)
         try:
-            with self._faults():
-                built = Binary(
-                    **self._call("build", halt, config=config, folder=folder, plans=plans)
-                )
+            with self._failures_as_rejections():
+                fields = self._call("build", halt, config=config, folder=folder, plans=plans)
+            built = Binary(**fields)
             return replace(
                 built, statistics=worst([launch_statistics(plans, {}), built.statistics])
             )
@@ -177,7 +155,7 @@ class Builds:
             raise
 
     @contextmanager
-    def _faults(self) -> Iterator[None]:
+    def _failures_as_rejections(self) -> Iterator[None]:
         try:
             yield
         except ChildTimeout:
@@ -192,7 +170,8 @@ class Builds:
     def _call(self, method: str, halt: Halt, **arguments: Any) -> Any:
         child = self._idle.get()
         try:
-            return child.call(method, halt, **arguments)
+            limit_s = SET_UP_LIMIT_S if method == "set_up" else self._limit_s
+            return child.call(method, halt, limit_s, **arguments)
         finally:
             self._idle.put(child)
 
@@ -206,3 +185,15 @@ class Builds:
                 del self._programs[identity]
                 if isinstance(result, Binary):
                     shutil.rmtree(Path(result.path).parent, ignore_errors=True)
+
+
+def good_config_failed(config: Config, rejection: Rejection) -> DeviceError:
+    """The error for a config that worked before and now fails."""
+    part = "toolchain" if rejection.status in BUILD_FAILURES else "device"
+    message = (
+        f"{label_of(config)} worked before and now fails ({rejection.detail}), so the {part} is at "
+        f"fault and no config was rejected. Repair the {part} and run again."
+    )
+    if rejection.status is Status.WRONG:
+        message += " Or, if its rounding varies, raise its tolerance."
+    return DeviceError(message)

@@ -1,6 +1,5 @@
-"""Decides whether a kernel is right, one call at a time."""
+"""Checks a kernel's outputs against the reference, and that it writes nowhere else."""
 
-from collections.abc import Callable
 from contextlib import AbstractContextManager
 
 import numpy as np
@@ -9,32 +8,23 @@ from tuner.backends.base import Buffer, Runtime, Sample
 from tuner.core.config import label_of
 from tuner.core.problem import Argument, Problem
 from tuner.core.trial import Refused, Rejection, Status
-from tuner.measure.values import (
-    Array,
-    CheckCase,
-    as_bytes,
-    mismatches,
-    numeric,
-    poison,
-    scale_of,
-    stored,
-)
+from tuner.measure.values import Array, CheckCase, as_bytes, mismatches, numeric, scale_of, stored
 
 CANARY_BYTES = 16384
 ROUNDING_ERROR = 0.01
 
 
 class Checker:
-    """Holds one shape's buffers, each between canaries, and rewrites all of them for each call.
+    """Holds one shape's buffers, each between canary bytes, and rewrites them for each call.
 
-    Each call has a case of its own, on the same addresses, so a kernel that remembers an answer, or
-    that counts on what an earlier call left behind, is wrong on a later one.
+    Each call has different inputs at the same addresses. So a kernel fails if it caches an answer,
+    or relies on what an earlier call left behind.
     """
 
     def __init__(
-        self, runtime: Runtime, problem: Problem, place: int, cases: list[CheckCase]
+        self, runtime: Runtime, problem: Problem, index: int, cases: list[CheckCase]
     ) -> None:
-        self._place = place
+        self._index = index
         self._runtime = runtime
         self._problem = problem
         self._cases = cases
@@ -44,19 +34,17 @@ class Checker:
             for a in problem.arrays
         }
         self._before = [
-            {a.name: _before(a, case, turn) for a in problem.arrays}
+            {a.name: _initial_values(a, case, turn) for a in problem.arrays}
             for turn, case in enumerate(cases)
         ]
-        # Over all the cases: a lone sum can come out near zero by chance, its error no smaller.
+        # Taken over all cases: one sum can be near zero by chance, while its error is not.
         self._scales = {
             a.name: max(scale_of(numeric(case.expected[a.name], a.type)) for case in cases)
             for a in problem.arrays
             if a.is_output
         }
 
-    def check(
-        self, binary: str, call: int, limited: Callable[[], AbstractContextManager[None]]
-    ) -> Sample:
+    def check(self, binary: str, call: int, limited: AbstractContextManager[None]) -> Sample:
         """Makes the kernel's call number `call`, from 0. Raises `Refused` if it is wrong."""
         sample, outputs = self.run(binary, call, limited)
         for argument in (each for each in self._problem.arrays if each.is_output):
@@ -64,9 +52,9 @@ class Checker:
         return sample
 
     def run(
-        self, binary: str, call: int, limited: Callable[[], AbstractContextManager[None]]
+        self, binary: str, call: int, limited: AbstractContextManager[None]
     ) -> tuple[Sample, dict[str, Array]]:
-        """With all else checked, the outputs, which last until the next call."""
+        """Checks the canaries and the inputs. The outputs stay valid until the next call."""
         before = self._before[call]
         # Random, since `y[n] = 2 * x[n]` would copy a fixed NaN from one canary to the next.
         canaries = {name: self._noise() for name in self._buffers}
@@ -75,8 +63,8 @@ class Checker:
             buffer.memory.write(0, canaries[name])
             buffer.memory.write(CANARY_BYTES, data)
             buffer.memory.write(CANARY_BYTES + data.size, canaries[name])
-        with limited():  # Binding runs a library's constructors, which may hang as well.
-            kernel = self._runtime.bind(binary, self._place, self._problem.arguments, self._buffers)
+        with limited:  # Binding runs a library's constructors, which may hang as well.
+            kernel = self._runtime.bind(binary, self._index, self._problem.arguments, self._buffers)
             sample = kernel(0, 1, 1)
         for argument in self._problem.arrays:
             self._check_canaries(argument, canaries[argument.name])
@@ -96,15 +84,14 @@ class Checker:
 
     def _check_canaries(self, argument: Argument, canary: Array) -> None:
         memory, name = self._buffers[argument.name].memory, argument.name
-        ahead = np.flatnonzero(memory.read(0, CANARY_BYTES) != canary)
-        behind = np.flatnonzero(
-            memory.read(CANARY_BYTES + argument.size_bytes, CANARY_BYTES) != canary
-        )
-        if behind.size:
-            detail = f"wrote up to {behind[-1] + 1} bytes past the end of {name}"
+        before = np.flatnonzero(memory.read(0, CANARY_BYTES) != canary)
+        end = CANARY_BYTES + argument.size_bytes
+        after = np.flatnonzero(memory.read(end, CANARY_BYTES) != canary)
+        if after.size:
+            detail = f"wrote up to {after[-1] + 1} bytes past the end of {name}"
             raise self._wrong("writes outside a buffer", detail)
-        if ahead.size:
-            detail = f"wrote up to {CANARY_BYTES - ahead[0]} bytes before the start of {name}"
+        if before.size:
+            detail = f"wrote up to {CANARY_BYTES - before[0]} bytes before the start of {name}"
             raise self._wrong("writes outside a buffer", detail)
 
     def _check_output(self, argument: Argument, actual: Array, call: int) -> None:
@@ -130,16 +117,36 @@ class Checker:
         raise self._wrong(cause, detail)
 
     def _wrong(self, cause: str, detail: str) -> Refused:
-        return Refused(
-            Rejection(Status.WRONG, cause, f"at {label_of(self._problem.shape)}: {detail}")
-        )
+        detail = f"at {label_of(self._problem.shape)}: {detail}"
+        return Refused(Rejection(Status.WRONG, cause, detail))
 
 
-def _before(argument: Argument, case: CheckCase, turn: int) -> Array:
+def _initial_values(argument: Argument, case: CheckCase, turn: int) -> Array:
     if argument.is_input:
         return case.inputs[argument.name]
     if argument.is_output:
         return poison(case.expected[argument.name], argument, turn)
-    return poison(
-        stored(np.zeros(argument.extents or []).reshape(-1), argument.type), argument, turn
-    )
+    zeros = stored(np.zeros(argument.extents or []).reshape(-1), argument.type)
+    return poison(zeros, argument, turn)
+
+
+def poison(expected: Array, argument: Argument, turn: int) -> Array:
+    """Values that all differ from `expected`, to fill an output before call number `turn`.
+
+    One poison is not enough: `max` and `min` ignore a NaN, and one extreme each. So later calls
+    get the two extremes alternating, first in one order and then in the other.
+    """
+    kind = argument.type
+    extremes: tuple[float, float]
+    if "float" in kind:
+        wrong = stored(np.where(np.isnan(numeric(expected, kind)), 1, np.nan), kind)
+        extremes = (-6e4, 6e4) if kind == "float16" else (-1e38, 1e38)
+    else:
+        unsigned = expected.view(f"u{expected.itemsize}")
+        wrong = (unsigned ^ unsigned.dtype.type(1 << argument.bits - 1)).view(expected.dtype)
+        extremes = argument.integer_range
+    if turn == 0:
+        return wrong
+    pair = stored(np.array(extremes, float if "float" in kind else kind), kind)
+    extreme = pair[(np.arange(expected.size) + turn) % 2]
+    return np.where(extreme == expected, wrong, extreme)

@@ -19,13 +19,13 @@ MIN_SPEEDUP = 1.01
 CHECKPOINTS = (14, 24, 48, 96, 192, 384)
 GATE_BATCH_S = 0.002
 RANKING_S = 1.5
-PATIENCE_S = 10.0
+MIN_TIME_LIMIT_S = 10.0
 BASELINE = 0
 
 
 @dataclass(frozen=True)
 class Ratio:
-    """How many times better one contender is than another. Under `least` it is no gain."""
+    """How many times better one contender is than another. Only a ratio over `least` counts."""
 
     value: float
     low: float
@@ -43,9 +43,9 @@ class Ratio:
 
 @dataclass(frozen=True)
 class GateResult:
-    """`proven` lists the contenders that beat the baseline, the one to ship first.
+    """The comparison of the contenders. `proven` lists those that beat the baseline, best first.
 
-    `figures` has each contender's medians, where samples have figures. `note` is theirs.
+    `figures` has each contender's medians, if its samples have figures. `note` is from the samples.
     """
 
     proven: list[int]
@@ -77,12 +77,12 @@ class _Rounds:
             batch_depth(min(s.per_launch_s for s in spin(sampler)), queued, GATE_BATCH_S)
             for sampler in samplers
         ]
-        # Any finalist may win by luck at any look, so the risk is split among them all.
+        # Any finalist may win by luck at any checkpoint, so the risk is split among them all.
         self._risk = FALSE_WIN_RATE / (max(1, len(samplers) - 1) * len(CHECKPOINTS))
         self.samples: list[list[Sample]] = [[] for _ in samplers]
         self.count = 0
 
-    def play(self, contenders: list[int], until: int) -> None:
+    def run(self, contenders: list[int], until: int) -> None:
         for _ in range(self.count, until):
             for index in self._rng.sample(contenders, len(contenders)):
                 self.samples[index].append(self._samplers[index](self._depths[index]))
@@ -125,35 +125,35 @@ def compare_contenders(
     deadline: float = math.inf,
     least: float = MIN_SPEEDUP,
 ) -> GateResult:
-    """Compares the contenders with the baseline, which is first. The first look is always taken."""
+    """Compares the contenders with the baseline, which is first. It always runs 14 rounds."""
     started = clock()
     rounds = _Rounds(samplers, queued, rng, least)
     everyone = list(range(len(samplers)))
-    rounds.play(everyone, CHECKPOINTS[0])
-    deadline = min(deadline, started + max(PATIENCE_S, 4 * (clock() - started)))
+    rounds.run(everyone, CHECKPOINTS[0])
+    deadline = min(deadline, started + max(MIN_TIME_LIMIT_S, 4 * (clock() - started)))
 
     def proven() -> list[int]:
         return rounds.ranked([i for i in everyone[1:] if rounds.ratio(i, BASELINE).proven])
 
-    playing = everyone
-    for look in CHECKPOINTS[1:]:
+    active = everyone
+    for checkpoint in CHECKPOINTS[1:]:
         ahead = proven()
-        # The second look is for all: the first gives an interval as wide as its range.
-        if look > CHECKPOINTS[1]:
-            playing = [
+        # All reach the second checkpoint: the first one's interval is as wide as the data.
+        if checkpoint > CHECKPOINTS[1]:
+            active = [
                 index
-                for index in playing
+                for index in active
                 if index != BASELINE
                 and not rounds.ratio(index, BASELINE).refuted
                 and not (ahead and rounds.ratio(ahead[0], index).low > 1)
             ]
-            if not set(playing) <= set(ahead):
-                playing.append(BASELINE)
-        # Once there is a verdict, the order among near equals is worth little more time.
+            if not set(active) <= set(ahead):
+                active.append(BASELINE)
+        # Once there is a verdict, spend little more time on ranking near equals.
         until = min(deadline, started + RANKING_S) if ahead else deadline
-        if len(playing) < 2 or clock() + rounds.cost_s(playing, look) > until:
+        if len(active) < 2 or clock() + rounds.cost_s(active, checkpoint) > until:
             break
-        rounds.play(playing, look)
+        rounds.run(active, checkpoint)
 
     order = proven()
     if incumbent in order and not rounds.ratio(order[0], incumbent).proven:

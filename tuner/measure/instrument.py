@@ -1,10 +1,9 @@
-"""The interfaces of measuring: a search calls an `Instrument`, and the ladder calls `Rungs`."""
+"""The instrument: the interface through which a search measures configs."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from tuner.backends.base import Binary, Sample
 from tuner.core.config import Config, key_of
 from tuner.core.trial import Trial, Verdict, Winner
 from tuner.isolate.child import Halt
@@ -22,7 +21,7 @@ class SearchState:
 
 @dataclass(frozen=True)
 class GateInput:
-    """Who goes to the gate. The incumbent, if there is one, is among the finalists."""
+    """The configs that the gate compares. The incumbent, if any, is among the finalists."""
 
     baseline: Config
     finalists: list[Config]
@@ -40,7 +39,7 @@ def winner_of(
     chosen: int,
     times_ms: Sequence[float],
 ) -> Winner:
-    """`configs` are those of the lineup that were judged, and `chosen` is a place among them."""
+    """The gate's winner. `configs` were compared, and `chosen` is an index into them."""
     speedup, faster = found.speedups[chosen], chosen != BASELINE
     return Winner(
         config=configs[chosen],
@@ -58,13 +57,15 @@ def winner_of(
 
 
 class Instrument(Protocol):
+    """Builds, checks and times configs, or replays recorded results."""
+
     @property
     def ahead(self) -> int:
         """How many configs `prepare` should be given at once."""
 
     @property
     def terms(self) -> str:
-        """What `Winner.terms` must be for a winner to stand."""
+        """What `Winner.terms` must be for a winner to be still valid."""
 
     def still_valid(self, trial: Trial) -> bool:
         """Whether an earlier trial would end the same way today."""
@@ -77,35 +78,3 @@ class Instrument(Protocol):
 
     def gate(self, gate_input: GateInput, time_left_s: float, halt: Halt) -> Winner | Trial:
         """The winner, or else the failure of a contender that had passed before."""
-
-
-@dataclass(frozen=True)
-class BuiltConfig:
-    config: Config
-    binary: Binary
-
-
-class Rungs(Protocol):
-    """Each method raises `Refused` if the config fails."""
-
-    queued: bool
-
-    def renew(self, halt: Halt, always: bool) -> None:
-        """Replaces the process that runs builds, always or if it has run many."""
-
-    def check(self, built: BuiltConfig, halt: Halt) -> None: ...
-
-    def measure(
-        self,
-        built: BuiltConfig,
-        state: SearchState | None,
-        binary_of: Callable[[Config], Binary],
-        halt: Halt,
-    ) -> Trial:
-        """Follows `check`. The trial has figures, or is contended."""
-
-    def sample(self, built: BuiltConfig, halt: Halt, launches: int) -> Sample:
-        """For the gate."""
-
-    def check_again(self, built: BuiltConfig, halt: Halt) -> None:
-        """One call, of a build that has passed `check`."""

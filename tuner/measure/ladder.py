@@ -1,31 +1,32 @@
-"""The ladder: static check, correctness, timing, gate. Each rung is dearer than the last."""
+"""The ladder: static check, correctness, timing, gate. Each rung costs more than the last."""
 
 import math
+import re
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from functools import partial
 from random import Random
+from statistics import median
 
 from tuner.backends.base import Binary, Sample
+from tuner.backends.command.process import CommandResult, expand, variables_of
 from tuner.core.config import Config, key_of, label_of
-from tuner.core.errors import DeviceError
+from tuner.core.errors import DeviceError, InputError
 from tuner.core.objective import TIME
 from tuner.core.trial import Oracle, Refused, Rejection, Status, Trial, Winner
-from tuner.isolate.child import Halt
-from tuner.measure.full_benchmark import FullBenchmark
-from tuner.measure.gate import BASELINE, MIN_SPEEDUP, GateResult, compare_contenders
-from tuner.measure.instrument import BuiltConfig, GateInput, Rungs, SearchState, winner_of
-from tuner.measure.kernel_rungs import KernelRungs
+from tuner.isolate.child import ChildDied, ChildTimeout, Halt
+from tuner.measure.builds import BUILD_FAILURES, good_config_failed
+from tuner.measure.gate import BASELINE, MIN_SPEEDUP, compare_contenders
+from tuner.measure.instrument import GateInput, SearchState, winner_of
 from tuner.measure.meters import Meters
-from tuner.measure.program_rungs import ProgramRungs
+from tuner.measure.rungs import BuiltConfig, KernelRungs, ProgramRungs, Rungs
 from tuner.measure.workspace import Workspace
+from tuner.task.spec import BenchmarkSpec
 
-# Cores idle at the end of each batch of builds; but strategies learn nothing within one.
+# A larger batch of builds leaves fewer cores idle, but a strategy learns nothing during one.
 BUILDS_AHEAD = 16
-
-_BUILD_FAILURES = (Status.BUILD_ERROR, Status.BUILD_TIMEOUT)
 
 
 class _FailedAtGate(Exception):
@@ -68,12 +69,12 @@ class Ladder:
             try:
                 if isinstance(binary, Rejection):
                     raise Refused(binary)
-                built, binary_of = BuiltConfig(config, binary), partial(self._known_good, halt=halt)
+                built = BuiltConfig(config, binary)
                 self._rungs.renew(halt, always=False)
                 with _stopwatch(costs, "correctness"):
                     self._rungs.check(built, halt)
                 with _stopwatch(costs, "timing"):
-                    trial = self._rungs.measure(built, state, binary_of, halt)
+                    trial = self._rungs.measure(built, state, halt)
             except Refused as refusal:
                 self._check_device_health(
                     refusal.rejection, state.sentinel if state else None, halt
@@ -101,7 +102,7 @@ class Ladder:
             with _rejections_of(built.config):
                 return rungs.sample(built, halt, launches)
 
-        contenders = self._admit(gate_input, halt)
+        contenders = self._contenders(gate_input, halt)
         configs = [built.config for built in contenders]
         incumbent = gate_input.incumbent_index(configs)
         samplers = [partial(sample, built) for built in contenders]
@@ -115,7 +116,7 @@ class Ladder:
                 rungs.check_again(built, halt)
         if math.isnan(found.times_s[BASELINE]):
             raise DeviceError("the clock gives no time for the baseline.")
-        chosen, failures = self._choose(found, contenders, incumbent, halt)
+        chosen, failures = self._choose(found.proven, contenders, incumbent, halt)
         pairs = zip(found.figures, found.times_s, strict=True)
         times_ms = [figures.get(TIME, 1e3 * time_s) for figures, time_s in pairs]
         return replace(
@@ -128,73 +129,49 @@ class Ladder:
             oracle=task.oracle(self._workspace.device.backend) or Oracle.REFERENCE,
         )
 
-    def _admit(self, gate_input: GateInput, halt: Halt) -> list[BuiltConfig]:
-        """The contenders, checked afresh, less those whose machine code is already among them."""
+    def _contenders(self, gate_input: GateInput, halt: Halt) -> list[BuiltConfig]:
+        """Checks the contenders again, and drops those with the same machine code as another."""
         first = [gate_input.baseline, *([gate_input.incumbent] if gate_input.incumbent else [])]
         by_code: dict[str, BuiltConfig] = {}
         for config in first + gate_input.finalists:
             with _rejections_of(config):
-                binary = self._workspace.builds.get(config, halt).result
-                if isinstance(binary, Rejection):
-                    raise Refused(binary)
+                binary = self._workspace.builds.binary(config, halt)
                 if binary.code not in by_code:
                     self._rungs.check(built := BuiltConfig(config, binary), halt)
                     by_code[binary.code] = built
         return list(by_code.values())
 
     def _choose(
-        self,
-        found: GateResult,
-        contenders: list[BuiltConfig],
-        incumbent: int | None,
-        halt: Halt,
+        self, proven: list[int], contenders: list[BuiltConfig], incumbent: int | None, halt: Halt
     ) -> tuple[int, list[str]]:
-        """The first proven contender that the task's full benchmark has nothing against."""
-        workspace = self._workspace
+        """The first proven contender that passes the full benchmark, and why others failed it."""
+        workspace, baseline = self._workspace, contenders[BASELINE]
         failures: list[str] = []
-        for index in found.proven:
-            # An incumbent has passed it before: under other terms it would not be one.
+        for index in proven:
+            # The incumbent has passed already: a changed benchmark would have removed it.
             if (spec := workspace.task.spec.benchmark) is None or index == incumbent:
                 return index, failures
-            benchmark = FullBenchmark(spec, workspace)
-            if (
-                failure := benchmark.failure(contenders[index], contenders[BASELINE], halt)
-            ) is None:
+            failure = _benchmark_failure(spec, workspace, contenders[index], baseline, halt)
+            if failure is None:
                 return index, failures
             failures.append(failure)
         return BASELINE, failures
 
-    def _known_good(self, config: Config, halt: Halt) -> Binary:
-        binary = self._workspace.builds.get(config, halt).result
-        if isinstance(binary, Rejection):
-            raise _broken(config, binary)
-        return binary
-
     def _check_device_health(self, rejection: Rejection, good: Config | None, halt: Halt) -> None:
-        """Before a config takes the blame: raises `DeviceError` if a good one now fails too."""
-        if rejection.status in _BUILD_FAILURES:
+        """After a config fails, raises `DeviceError` if a known good config fails too."""
+        if rejection.status in BUILD_FAILURES:
             if good is None:
                 self._workspace.builds.set_up(halt)
             elif not self._toolchain_proven:
                 if failure := self._workspace.builds.rebuild(good, halt):
-                    raise _broken(good, failure)
+                    raise good_config_failed(good, failure)
                 self._toolchain_proven = True
         elif good is not None and rejection.status is not Status.STATIC_REJECT:
             try:
-                self._rungs.check_again(BuiltConfig(good, self._known_good(good, halt)), halt)
+                binary = self._workspace.builds.binary(good, halt)
+                self._rungs.check_again(BuiltConfig(good, binary), halt)
             except Refused as refusal:
-                raise _broken(good, refusal.rejection) from None
-
-
-def _broken(config: Config, rejection: Rejection) -> DeviceError:
-    part = "toolchain" if rejection.status in _BUILD_FAILURES else "device"
-    message = (
-        f"{label_of(config)} worked before and now fails ({rejection.detail}), so the {part} is at "
-        f"fault and nothing was refuted. Repair the {part} and run again."
-    )
-    if rejection.status is Status.WRONG:
-        message += " Or, if its rounding varies, raise its tolerance."
-    return DeviceError(message)
+                raise good_config_failed(good, refusal.rejection) from None
 
 
 @contextmanager
@@ -212,3 +189,63 @@ def _rejections_of(config: Config) -> Iterator[None]:
         yield
     except Refused as refusal:
         raise _FailedAtGate(config, refusal.rejection) from None
+
+
+class _NoFigure(Exception):
+    pass
+
+
+def _benchmark_failure(
+    spec: BenchmarkSpec, workspace: Workspace, new: BuiltConfig, old: BuiltConfig, halt: Halt
+) -> str | None:
+    """Runs the task's full benchmark. Returns why `new` lost it to the baseline `old`, or None."""
+    child = workspace.child("tuner.backends.command.process")
+
+    def cost(built: BuiltConfig) -> float:
+        variables = variables_of(built.config, workspace.source.variables)
+        variables["FLEET_BINARY"] = built.binary.path
+        words = expand(spec.command, variables)
+        arguments = {"words": words, "folder": str(workspace.folder), "variables": variables}
+        try:
+            done = child.call("run", halt, spec.limit, **arguments)
+        except ChildTimeout:
+            raise _NoFigure(f"it ran past benchmark.limit, {spec.limit:g} s") from None
+        except ChildDied as death:
+            raise _NoFigure(f"it ended its parent with {death.how}") from None
+        return _cost_of(CommandResult(**done), spec)
+
+    def baseline_cost() -> float:
+        try:
+            return cost(old)
+        except _NoFigure as failure:
+            problem = f"benchmark: with the baseline, {failure}. Fix the command."
+            raise InputError(f"{workspace.task.place}: {problem}") from None
+
+    ratios = []
+    with closing(child):
+        try:
+            for pair in range(spec.pairs):
+                if pair % 2:
+                    new_cost, old_cost = cost(new), baseline_cost()
+                else:
+                    old_cost, new_cost = baseline_cost(), cost(new)
+                ratios.append(new_cost / old_cost)
+        except _NoFigure as failure:
+            return f"{label_of(new.config)} failed the full benchmark: {failure}"
+    if (loss := median(ratios) - 1) > spec.margin:
+        return f"{label_of(new.config)} lost the full benchmark by {loss:.0%}"
+    return None
+
+
+def _cost_of(done: CommandResult, spec: BenchmarkSpec) -> float:
+    if done.status:
+        raise _NoFigure(f"it ended with {done.how} ({done.last_line})")
+    if spec.pattern is None:
+        return done.seconds
+    try:
+        figure = float(re.findall(spec.pattern, f"{done.err}\n{done.out}")[-1])
+    except (IndexError, ValueError):
+        figure = math.nan
+    if not 0 < figure < math.inf:
+        raise _NoFigure(f"the pattern found no positive number ({done.last_line})")
+    return figure if spec.better == "lower" else 1 / figure

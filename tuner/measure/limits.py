@@ -1,4 +1,4 @@
-"""The static rung, and whether an earlier trial still stands under today's limits."""
+"""The static rung, and whether an earlier trial is still valid under the current limits."""
 
 import math
 from collections.abc import Mapping
@@ -16,40 +16,39 @@ def timeout(limit_s: float, what: str = "a launch") -> Rejection:
 
 @dataclass(frozen=True)
 class Limits:
+    """The time limits, and the task's and the device's limits on compiler statistics."""
+
     seconds: Mapping[str, float]
     task: Mapping[str, int]
     device: Mapping[str, int]
 
     def violation(self, statistics: Mapping[str, int]) -> Rejection | None:
-        """A limit on something that this compiler never reports has no effect."""
+        """The first exceeded limit. One on a statistic that is never reported has no effect."""
         for name, value in statistics.items():
             floor = name in FLOORS
             for owner, limits in ("task", self.task), ("device", self.device):
                 if name in limits and (value < limits[name] if floor else value > limits[name]):
                     side, bound = "under" if floor else "over", limits[name]
                     detail = f"{name} is {value}, {side} the {owner}'s limit of {bound}"
-                    detail += ". Set limits.spills to allow some" * (name == "spills" and not bound)
+                    if name == "spills" and not bound:
+                        detail += ". Set limits.spills to allow some"
                     cause = f"{name} {side} the {owner}'s limit"
                     return Rejection(Status.STATIC_REJECT, cause, detail, limit=name, bound=bound)
-        if (
-            (name := "local_bytes") in self.task
-            and name not in statistics
-            and "registers" in statistics
-        ):
+        name = "local_bytes"
+        if name in self.task and name not in statistics and "registers" in statistics:
             detail = f"the compiler gives no bound on {name}, which the task limits"
             return Rejection(Status.STATIC_REJECT, f"{name} is unbounded", detail, limit=name)
         return None
 
     def rejection_of(self, binary: Binary) -> Rejection | None:
-        launch_error = binary.launch_error and Rejection(
-            Status.STATIC_REJECT, "cannot launch", binary.launch_error
-        )
-        return self.violation(binary.statistics) or launch_error or None
+        if (violation := self.violation(binary.statistics)) or not binary.launch_error:
+            return violation
+        return Rejection(Status.STATIC_REJECT, "cannot launch", binary.launch_error)
 
     def still_valid(self, trial: Trial) -> bool:
-        """False if the trial might end otherwise now, so that its config should be tried again."""
+        """False if the trial might end differently now, so its config should be tried again."""
         rejection = trial.rejection
-        # A command's time is only its own word. What it took is the wall time.
+        # A command may print any time_ms. The run limit applies to its wall time.
         if min(trial.time_ms or 0, trial.figures.get(WALL, math.inf)) > 1e3 * self.seconds["run"]:
             return False
         if rejection is None or (rejection.status is Status.STATIC_REJECT and rejection.limit):

@@ -1,4 +1,4 @@
-"""Measures a device's peaks, with a kernel that goes up the same ladder as any other."""
+"""Measures a device's peak arithmetic rate and bandwidth, by timing a built-in kernel."""
 
 import tomllib
 from contextlib import closing
@@ -18,12 +18,12 @@ from tuner.task.roofline import Peaks
 
 PROBE = Path(__file__).parent / "probe"
 ARITHMETIC = {"N": 3 << 13, "ROWS": 1, "TURNS": 1024}
-# Almost nothing but reads. On a CPU the sums stay in cache; a GPU needs many to be filled.
+# Almost nothing but reads. On a CPU the sums stay in cache; a GPU needs many to be fully used.
 HOST_STREAM = {"N": 3 << 14, "ROWS": 64, "TURNS": 0}
 GPU_STREAM = {"N": 3 << 17, "ROWS": 16, "TURNS": 0}
 COPY = {"N": 3 << 19, "ROWS": 1, "TURNS": 0}
-# A device that is done sooner was not filled, and gets so many times as much.
-FILLED_MS, GROWTH = 0.1, {"flops": 128, "bytes": 16}
+# A time under MIN_MS did not use the whole device, so the size is multiplied by GROWTH.
+MIN_MS, GROWTH = 0.1, {"flops": 128, "bytes": 16}
 
 
 @cache
@@ -34,25 +34,21 @@ def can_measure_peaks(backend: str) -> bool:
 def measure_peaks(
     device: Device, scratch: Path, meters: Meters, halt: Halt, contended: str = "refuse"
 ) -> Peaks:
-    """Raises `DeviceError` if there is no timing that can be believed."""
+    """Raises `DeviceError` if no timing is reliable."""
 
     def rate(shape: Shape, of: str, grown: bool = False) -> float:
-        task = load_task(
-            PROBE,
-            [shape],
-            {"cache": "warm" if of == "flops" else "sustained", "contended": contended},
-        )
+        timing = {"cache": "warm" if of == "flops" else "sustained", "contended": contended}
+        task = load_task(PROBE, [shape], timing)
         with closing(Workspace(task, shape, device, scratch, halt)) as workspace:
             ladder = Ladder(workspace, replace(meters, power=None))
             trials = [
                 ladder.evaluate(c, None, halt) for c in task.space(device.backend, shape).walk()
             ]
-        if (
-            time_ms := min(filter(None, (trial.time_ms for trial in trials)), default=None)
-        ) is None:
+        time_ms = min(filter(None, (trial.time_ms for trial in trials)), default=None)
+        if time_ms is None:
             why = next(trial.rejection.detail for trial in trials if trial.rejection)
             raise DeviceError(f"the peaks of {device.name} cannot be measured: {why.rstrip('.')}.")
-        if time_ms < FILLED_MS and not grown:
+        if time_ms < MIN_MS and not grown:
             return rate(shape | {"N": shape["N"] * GROWTH[of]}, of, grown=True)
         work = 2 * shape["TURNS"] if of == "flops" else 4 * (shape["ROWS"] + 1)
         return shape["N"] * work / time_ms / 1e6

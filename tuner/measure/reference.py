@@ -7,6 +7,7 @@ import sys
 import traceback
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from types import ModuleType
@@ -17,23 +18,13 @@ import numpy as np
 from tuner.core.config import label_of
 from tuner.core.errors import InputError, suggestion
 from tuner.core.problem import Argument, Problem
-from tuner.isolate.serve import Limit
-from tuner.measure.values import (
-    Array,
-    CheckCase,
-    case_count,
-    draw,
-    fits,
-    numeric,
-    save_cases,
-    stored,
-)
+from tuner.measure.values import Array, CheckCase, case_count, fits, numeric, save_cases, stored
 
-LIMIT_S = 3600
+MAX_RANDOM_INTEGER = 1000
 
 
-class Function:
-    """`role` is what it is to a person, and `place` opens each of its error messages."""
+class TaskFunction:
+    """A Python function of the task. `role` names it in errors, which start with `place`."""
 
     def __init__(self, folder: Path, path: str, name: str, role: str, place: str) -> None:
         self.place = f"{place}: {path}:{name}"
@@ -44,19 +35,17 @@ class Function:
             self._parameters = inspect.signature(self._function).parameters
 
     def __call__(self, offered: Mapping[str, Any], rest: list[str], at: str) -> Any:
-        """It is given what it names, and `rest` if it takes any keyword."""
+        """Calls it with the values that it names. `**kwargs` receives those listed in `rest`."""
         wanted: dict[str, Any] = {}
-        for name, parameter in self._parameters.items():
-            if parameter.kind is parameter.VAR_KEYWORD:
-                wanted |= {each: offered[each] for each in rest}
+        for name, each in self._parameters.items():
+            if each.kind is each.VAR_KEYWORD:
+                wanted |= {key: offered[key] for key in rest}
             elif name in offered:
                 wanted[name] = offered[name]
-            elif (
-                parameter.default is parameter.empty and parameter.kind != parameter.VAR_POSITIONAL
-            ):
+            elif each.default is each.empty and each.kind != each.VAR_POSITIONAL:
                 remedy = suggestion(name, offered)
                 raise InputError(f"{self.place} takes {name!r}, which is not an input. {remedy}")
-        with self.reporting_errors(f" at {at}" * bool(at)):
+        with self.reporting_errors(f" at {at}" if at else ""):
             return self._function(**wanted)
 
     @contextmanager
@@ -67,7 +56,7 @@ class Function:
             frames = traceback.extract_tb(error.__traceback__)
             own = [f for f in frames if Path(f.filename).is_relative_to(self._folder)]
             line = f" ({Path(own[-1].filename).name}, line {own[-1].lineno})" if own else ""
-            remedy = f"Mend the {self._role}."
+            remedy = f"Fix the {self._role}."
             if isinstance(error, ModuleNotFoundError):
                 remedy = "Install it beside Fleet on this box."
             elif isinstance(error, NotImplementedError) and self._role == "reference":
@@ -89,29 +78,20 @@ def _module(file: Path) -> ModuleType:
     return module
 
 
+@dataclass(frozen=True)
 class Reference:
-    """With no `reference` the outputs are zeros, for the baseline's to replace.
+    """Makes the check cases. Without a `reference`, the outputs are zeros, to be replaced.
 
-    `data_functions` has the file and the function of each input that one makes.
+    `data_functions` has the file and the function for each input that the task generates itself.
     """
 
-    def __init__(
-        self,
-        limit: Limit,
-        folder: str,
-        reference: list[str] | None,
-        data_functions: dict[str, list[str]],
-        place: str,
-    ) -> None:
-        self._limit = limit
-        self._folder = Path(folder)
-        self._reference = reference
-        self._data_functions = data_functions
-        self._place = place
+    folder: str
+    reference: list[str] | None
+    data_functions: dict[str, list[str]]
+    place: str
 
-    def solve(self, problems: list[dict[str, Any]], scratch: str, seed: str) -> None:
-        self._limit(LIMIT_S)
-        os.chdir(self._folder)
+    def save_cases(self, problems: list[dict[str, Any]], scratch: str, seed: str) -> None:
+        os.chdir(self.folder)
         rng = np.random.default_rng(list(seed.encode()))
         for index, problem in enumerate(map(Problem.from_plain, problems)):
             cases = [self._case(problem, rng) for _ in range(case_count(index))]
@@ -127,11 +107,10 @@ class Reference:
             inputs[a.name] = self._input(a, offered, rng, at)
             offered[a.name] = numeric(inputs[a.name], a.type).reshape(a.extents or []).copy()
         outputs = [a for a in problem.arrays if a.is_output]
-        if self._reference is None:
-            return CheckCase(
-                inputs, {a.name: stored(np.zeros(a.extents or []), a.type) for a in outputs}
-            )
-        function = self._function(self._reference, "reference", "reference")
+        if self.reference is None:
+            zeros = {a.name: stored(np.zeros(a.extents or []), a.type) for a in outputs}
+            return CheckCase(inputs, zeros)
+        function = self._function(self.reference, "reference", "reference")
         answer = function(offered, [a.name for a in problem.arguments if a.is_input], at)
         if not isinstance(answer, Mapping) or set(answer) != {a.name for a in outputs}:
             found = list(answer) if isinstance(answer, Mapping) else type(answer).__name__
@@ -140,7 +119,7 @@ class Reference:
         with function.reporting_errors():
             arrays = {name: np.asarray(values) for name, values in answer.items()}
         source = f"{function.place} returned"
-        expected = {a.name: _fitted(arrays[a.name], a, source) for a in outputs}
+        expected = {a.name: _as_argument(arrays[a.name], a, source) for a in outputs}
         for a in outputs:
             if expected[a.name].size and np.isnan(numeric(expected[a.name], a.type)).all():
                 raise InputError(
@@ -155,21 +134,21 @@ class Reference:
         if argument.data is None:
             return draw(argument, rng)
         key = f"the data of {argument.name}"
-        if data_function := self._data_functions.get(argument.name):
+        if data_function := self.data_functions.get(argument.name):
             function = self._function(data_function, "function", key)
             values = function({"rng": rng} | offered, list(offered), at)
             with function.reporting_errors():
                 array, source = np.asarray(values), f"{function.place} returned"
         else:
-            place = f"{self._place}: {key}: {argument.data}"
+            place = f"{self.place}: {key}: {argument.data}"
             array, source = _load(argument.data, place), f"{place} has"
-        fitted = _fitted(array, argument, source)
+        fitted = _as_argument(array, argument, source)
         if "int" in argument.type and not np.array_equal(fitted.reshape(-1), array.reshape(-1)):
-            raise InputError(f"{source} values that {argument.type} cannot hold. Mend one.")
+            raise InputError(f"{source} values that {argument.type} cannot hold. Fix one of them.")
         return fitted
 
-    def _function(self, named: list[str], role: str, key: str) -> Function:
-        return Function(self._folder, named[0], named[1], role, f"{self._place}: {key}")
+    def _function(self, named: list[str], role: str, key: str) -> TaskFunction:
+        return TaskFunction(Path(self.folder), named[0], named[1], role, f"{self.place}: {key}")
 
 
 def _load(path: str, place: str) -> Array:
@@ -177,16 +156,26 @@ def _load(path: str, place: str) -> Array:
         with Path(path).open("rb") as file:
             return np.lib.format.read_array(file, allow_pickle=False)
     except (ValueError, EOFError, MemoryError) as error:
-        raise InputError(
-            f"{place} is not an array of numbers ({error}). Write it with numpy.save."
-        ) from None
+        message = f"{place} is not an array of numbers ({error}). Write it with numpy.save."
+        raise InputError(message) from None
 
 
-def _fitted(array: Array, argument: Argument, source: str) -> Array:
+def _as_argument(array: Array, argument: Argument, source: str) -> Array:
     extents = tuple(argument.extents or ())
     if not fits(array.shape, extents) or array.dtype.kind not in "biuf":
         raise InputError(
             f"{source} {argument.name!r} as {array.dtype} of shape {array.shape}, but args says "
-            f"{argument.type} of shape {extents}. Mend one."
+            f"{argument.type} of shape {extents}. Fix one of them."
         )
     return stored(array, argument.type)
+
+
+def draw(argument: Argument, rng: np.random.Generator) -> Array:
+    extents = argument.extents or []
+    if "float" in argument.type:
+        low, high = argument.bounds or (-1, 1)
+        return stored(rng.uniform(low, high, extents), argument.type)
+    least, most = argument.integer_range
+    low, high = argument.bounds or (max(least, -MAX_RANDOM_INTEGER), min(most, MAX_RANDOM_INTEGER))
+    whole = rng.integers(int(low), int(high), extents, np.dtype(argument.type), endpoint=True)
+    return stored(whole, argument.type)

@@ -1,4 +1,4 @@
-"""The sampling policy. It only sees samples, so it runs as well on a scripted clock."""
+"""How many samples to take of a kernel, and when to distrust them. It reads no clock itself."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -9,12 +9,9 @@ from tuner.backends.base import Sample
 BATCH_S = 0.010
 MAX_DEPTH = 200
 WARM_UP_S = 0.003
-# A GPU that has been idle may keep its idle clock for a while, which would look steady.
-COLD_WARM_UP_S = 0.1
-COLD_AFTER_S = 0.5
 MAX_WARM_UP_S = 1.0
 STEADY_RATIO = 0.99
-# Several of the scheduler's time slices: a shorter window could slip between a rival's turns.
+# Several of the scheduler's time slices: a shorter window could miss a competing process.
 MIN_WINDOW_S = 0.020
 MAX_DOUBLINGS = 24
 MIN_SAMPLES = 16
@@ -34,7 +31,7 @@ Sampler = Callable[[int], Sample]
 
 @dataclass(frozen=True)
 class KnownTimes:
-    """What a config is held against: the drift-free times of the sentinel and of the best."""
+    """The times of the sentinel and of the best config so far, corrected for drift."""
 
     sentinel_s: float
     best_s: float
@@ -42,7 +39,7 @@ class KnownTimes:
 
 @dataclass(frozen=True)
 class Window:
-    """`refusal` is the cause and the detail, if the window should not be believed."""
+    """One timing of a kernel. `refusal` has a cause and a detail if it is unreliable."""
 
     time_s: float
     drift: float
@@ -53,27 +50,27 @@ class Window:
 
 
 def batch_depth(launch_s: float, queued: bool, batch_s: float = BATCH_S) -> int:
-    """A clock that resolved nothing calls for the deepest batch, not for a division by zero."""
+    """The number of launches in a batch. A time of zero gives the largest batch."""
     if not queued:
         return 1
     return max(1, round(min(batch_s / launch_s, MAX_DEPTH))) if launch_s > 0 else MAX_DEPTH
 
 
 def cpu_share(samples: Sequence[Sample]) -> float | None:
-    """The part of the wall time in which a host kernel had a core."""
+    """The share of the wall time in which a host kernel had a core."""
     timed = [(s.seconds, s.cpu_s) for s in samples if s.cpu_s is not None and s.seconds > 0]
     wall_s = sum(wall for wall, _ in timed)
     return sum(min(wall, cpu) for wall, cpu in timed) / wall_s if timed else None
 
 
 def is_too_slow(call: Sample, known: KnownTimes) -> bool:
-    """Whether one undisturbed call is so slow that it may stand as the config's only sample."""
+    """Whether one undisturbed call is so slow that it can be the config's only sample."""
     slow = call.seconds > max(TOO_SLOW_RATIO * known.best_s, MIN_WINDOW_S)
     return slow and _refusal([call], [call]) is None
 
 
 def spin(sample: Sampler, seconds: float = WARM_UP_S) -> list[Sample]:
-    """Batches of doubling depth that take about so long: at least one, of one launch."""
+    """Runs batches of doubling size for about `seconds`, starting with one launch."""
     batches = [sample(1)]
     while (left_s := seconds - _elapsed_s(batches)) > 0 and len(batches) < MAX_DOUBLINGS:
         last = batches[-1]
@@ -108,9 +105,9 @@ def take_window(
 
     `last_call_s` is how long it has just run for its check, which may have been warm-up enough.
 
-    The sentinel is timed right after each new minimum, when the device is in the state that gave
-    it, since fixed steps would miss the short fast spells that a minimum is made of. It is timed at
-    fixed steps too, so that one stalled reading cannot make a config look fast.
+    The sentinel is timed right after each new minimum, while the device is still in the same
+    state: fixed steps would miss the short fast periods that give a minimum. It is also timed at
+    fixed steps, so that one stalled reading cannot make a config look fast.
     """
     others = warm_up(sample) if last_call_s < BATCH_S else []
     depth = batch_depth(min((b.per_launch_s for b in others), default=last_call_s), queued)

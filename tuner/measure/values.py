@@ -13,7 +13,6 @@ from tuner.core.problem import Argument, Problem
 Array = NDArray[Any]
 
 DEFAULT_TOLERANCES = {"float16": 4e-3, "bfloat16": 3e-2, "float32": 1e-5, "float64": 1e-12}
-INTEGER_REACH = 1000
 
 
 def stored(values: Array, type_name: str) -> Array:
@@ -28,7 +27,7 @@ def stored(values: Array, type_name: str) -> Array:
 
 
 def numeric(array: Array, type_name: str) -> Array:
-    """The numbers that a stored array stands for."""
+    """The inverse of `stored`."""
     return (array.astype(np.uint32) << 16).view(np.float32) if type_name == "bfloat16" else array
 
 
@@ -36,43 +35,10 @@ def as_bytes(array: Array) -> NDArray[np.uint8]:
     return array.reshape(-1).view(np.uint8)
 
 
-def draw(argument: Argument, rng: np.random.Generator) -> Array:
-    extents = argument.extents or []
-    if "float" in argument.type:
-        low, high = argument.bounds or (-1, 1)
-        return stored(rng.uniform(low, high, extents), argument.type)
-    least, most = argument.integer_range
-    low, high = argument.bounds or (max(least, -INTEGER_REACH), min(most, INTEGER_REACH))
-    whole = rng.integers(int(low), int(high), extents, np.dtype(argument.type), endpoint=True)
-    return stored(whole, argument.type)
-
-
 def fits(*shapes: tuple[int, ...]) -> bool:
-    """Flat or with extra axes of 1 is the same layout; transposed is not."""
+    """Whether two shapes have one layout. Flattening and extra axes of 1 keep it."""
     one, other = ([n for n in shape if n != 1] for shape in shapes)
     return one == other or (math.prod(one) == math.prod(other) and 1 in (len(one), len(other)))
-
-
-def poison(expected: Array, argument: Argument, turn: int) -> Array:
-    """Values that are wrong in every place, whatever the right ones are.
-
-    No one poison will do: `max` and `min` pass over a NaN, and over one extreme each. So after
-    the first turn come both extremes, side by side, and then the other way round.
-    """
-    kind = argument.type
-    extremes: tuple[float, float]
-    if "float" in kind:
-        wrong = stored(np.where(np.isnan(numeric(expected, kind)), 1, np.nan), kind)
-        extremes = (-6e4, 6e4) if kind == "float16" else (-1e38, 1e38)
-    else:
-        unsigned = expected.view(f"u{expected.itemsize}")
-        wrong = (unsigned ^ unsigned.dtype.type(1 << argument.bits - 1)).view(expected.dtype)
-        extremes = argument.integer_range
-    if turn == 0:
-        return wrong
-    pair = stored(np.array(extremes, float if "float" in kind else kind), kind)
-    extreme = pair[(np.arange(expected.size) + turn) % 2]
-    return np.where(extreme == expected, wrong, extreme)
 
 
 def mismatches(
@@ -80,9 +46,8 @@ def mismatches(
 ) -> NDArray[np.bool_]:
     """Where the error is over the tolerance times `scale`."""
     kind, bits = argument.type, f"u{expected.itemsize}"
-    tolerance = (
-        DEFAULT_TOLERANCES.get(kind, 0) if argument.tolerance is None else argument.tolerance
-    )
+    if (tolerance := argument.tolerance) is None:
+        tolerance = DEFAULT_TOLERANCES.get(kind, 0)
     differ: NDArray[np.bool_] = actual.view(bits) != expected.view(bits)
     if not differ.any():
         return differ
@@ -107,6 +72,8 @@ def case_count(problem_index: int) -> int:
 
 @dataclass(frozen=True)
 class CheckCase:
+    """Inputs with their correct outputs. They are saved, so that a new worker can load them."""
+
     inputs: dict[str, Array]
     expected: dict[str, Array]
 

@@ -2,7 +2,7 @@
 
 import shutil
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -26,14 +26,17 @@ from tuner.task.task import Task
 # Three cases, their poisons, the buffers for checking and timing, and numpy's temporaries.
 COPIES_IN_MEMORY = 10
 COPIES_ON_A_GPU = 3
-# A worker unloads nothing, so this bounds what it holds, and what candidates leak.
+REFERENCE_LIMIT_S = 3600
+# A worker never unloads a binary, so this bounds its memory, including what kernels leak.
 BINARIES_PER_WORKER = 64
 
 
 class Runner:
-    def __init__(self, options: Mapping[str, Any], cores: list[int], scratch: Path) -> None:
-        self._child = Child("tuner.measure.worker:Worker", options, cores, scratch)
-        self._limit_s: float = options["run_limit_s"]
+    """Calls the worker process. A kernel that crashes or hangs it raises `Refused`."""
+
+    def __init__(self, child: Child, run_limit_s: float) -> None:
+        self._child = child
+        self._limit_s = run_limit_s
         self._loaded: set[str] = set()
 
     def check(self, binary: Binary, problem: int, call: int, halt: Halt) -> Sample:
@@ -44,18 +47,11 @@ class Runner:
         self._call("adopt", halt, binary=binary.path, problem=problem)
 
     def window(
-        self,
-        binary: Binary,
-        queued: bool,
-        sentinel: Binary | None,
-        known: KnownTimes | None,
-        halt: Halt,
+        self, binary: str, queued: bool, sentinel: str | None, known: KnownTimes | None, halt: Halt
     ) -> tuple[Window, float]:
-        """A timing window, and the seconds for which it kept the device busy."""
-        path = sentinel.path if sentinel else None
-        done = self._call(
-            "window", halt, binary=binary.path, queued=queued, sentinel=path, known=known
-        )
+        """Times a binary. Also returns the CPU seconds that this used."""
+        arguments = {"binary": binary, "queued": queued, "sentinel": sentinel, "known": known}
+        done = self._call("window", halt, **arguments)
         return Window(**done["window"]), done["busy_s"]
 
     def sample(self, binary: Binary, launches: int, halt: Halt) -> Sample:
@@ -71,22 +67,22 @@ class Runner:
 
     def _call(self, method: str, halt: Halt, **arguments: Any) -> Any:
         try:
-            return self._child.call(method, halt, **arguments)
+            return self._child.call(method, halt, None, **arguments)
         except Refused as refusal:
             rejection = refusal.rejection
         except ChildDied as death:
-            last = death.stderr.rpartition("\n")[2][:300]
+            last = death.last_line[:300]
             detail = f"the kernel ended its process with {death.how}{f': {last}' if last else ''}"
             rejection = Rejection(Status.CRASH, death.how, detail, death.stderr)
         except ChildTimeout:
             rejection = timeout(self._limit_s)
-        # A wrong kernel may have damaged more than the oracle saw.
+        # A wrong kernel may have damaged more than the check saw.
         self.close()
         raise Refused(rejection)
 
 
 class Workspace:
-    """`key` stands for everything that could change a result measured here."""
+    """Owns the folder and the processes. `key` digests everything that could change a result."""
 
     def __init__(
         self, task: Task, shape: Shape, device: Device, parent: Path | None, halt: Halt = never
@@ -100,59 +96,46 @@ class Workspace:
         self._launcher = spec.kernel[backend].launcher(task, backend)
         self._children: list[Child] = []
         self._refuse_if_too_large()
-        self._solved = False
+        self._has_cases = False
         self._scratch = Path(tempfile.mkdtemp(prefix="fleet-", dir=parent)).absolute()
         self.folder = self._scratch / "task"
-        with ExitStack() as stack:
-            stack.callback(shutil.rmtree, self._scratch, ignore_errors=True)
+        with ExitStack() as on_failure:
+            on_failure.callback(shutil.rmtree, self._scratch, ignore_errors=True)
             self.folder.mkdir()
             unpack(task.files, self.folder)
+            self._runner = self._new_runner()
+            source, build_s = self.source, spec.limits.build
             self.builds = Builds(
-                self.backend,
-                self.source,
-                self._plans,
-                spec.limits.build,
-                device.cores,
-                self._scratch,
+                self.backend, source, self._plans, build_s, device.cores, self._scratch
             )
-            stack.callback(self.builds.close)
+            on_failure.callback(self.builds.close)
             self.toolchain = self.builds.set_up(halt)
-            self._runner = stack.enter_context(closing(self._new_runner()))
-            stack.callback(self._close_children)
-            self._stack = stack.pop_all()
+            on_failure.pop_all()
         self.limits = Limits(spec.limits.model_dump(), task.limits(backend), self.toolchain.limits)
-        self.key = digest_of(
-            task.kernel_digest(backend),
-            shape,
-            device.name,
-            device.size,
-            self.toolchain.digest,
-            *filter(None, [device.driver]),
-        )
+        hardware = device.name, device.size, self.toolchain.digest, *filter(None, [device.driver])
+        self.key = digest_of(task.kernel_digest(backend), shape, *hardware)
 
     def close(self) -> None:
-        self._stack.close()
+        self.stop_processes()
+        shutil.rmtree(self._scratch, ignore_errors=True)
 
     def stop_processes(self) -> None:
-        """Ends its processes, which frees the device. They start again when they are needed."""
+        """Frees the device. The processes start again when they are needed."""
         self._runner.close()
-        self._close_children()
-        self.builds.close()
-
-    def child(self, hosted: str, options: Mapping[str, object]) -> Child:
-        """A child process that ends with the workspace."""
-        self._children.append(Child(hosted, options, self.device.cores, self._scratch))
-        return self._children[-1]
-
-    def _close_children(self) -> None:
         for child in self._children:
             child.close()
+        self.builds.close()
+
+    def child(self, hosted: str, /, **options: Any) -> Child:
+        """A child process that ends with the workspace."""
+        self._children.append(Child(hosted, self.device.cores, self._scratch, **options))
+        return self._children[-1]
 
     def runner(self, halt: Halt) -> Runner:
-        """The reference runs at the first call, so a search that is all cached never pays it."""
-        if not self._solved:
-            self._solve(halt)
-            self._solved = True
+        """The worker. The first call runs the reference, so a fully cached search never does."""
+        if not self._has_cases:
+            self._make_cases(halt)
+            self._has_cases = True
         return self._runner
 
     def check_problems(self, config: Config) -> list[int]:
@@ -183,61 +166,53 @@ class Workspace:
             return [[] for _ in self.shapes]
         allowed = [0, *self.check_problems(config)]
         return [
-            self._launcher(config, shape) if place in allowed else []
-            for place, shape in enumerate(self.shapes)
+            self._launcher(config, shape) if index in allowed else []
+            for index, shape in enumerate(self.shapes)
         ]
 
     def _new_runner(self) -> Runner:
         sustained = self.task.spec.timing.cache == "sustained"
         backend, limits = self.backend, self.task.spec.limits
         cache_bytes = min(self.device.cache_bytes, self.device.memory_bytes // 24)
-        options = {
-            "runtime": backend.runtime,
-            "source": self.source,
-            "problems": self._problems,
-            "cache_bytes": cache_bytes if sustained else 0,
-            "run_limit_s": limits.run,
-            "load_limit_s": limits.build * backend.builds_at_launch,
-            "slows_when_idle": not self.device.on_host,
-            "scratch": str(self._scratch),
-        }
-        return Runner(options, self.device.cores, self._scratch)
+        child = self.child(
+            "tuner.measure.worker:Worker",
+            runtime=backend.runtime,
+            source=self.source,
+            problems=self._problems,
+            cache_bytes=cache_bytes if sustained else 0,
+            run_limit_s=limits.run,
+            load_limit_s=limits.build if backend.builds_at_launch else 0,
+            slows_when_idle=not self.device.on_host,
+            scratch=str(self._scratch),
+        )
+        return Runner(child, limits.run)
 
-    def _solve(self, halt: Halt) -> None:
+    def _make_cases(self, halt: Halt) -> None:
         place, reference = self.task.place, self.task.reference
-        data_functions = {
-            arg.name: arg.data_function for arg in self.task.spec.args if arg.data_function
-        }
-        folder = str(self.folder)
-        options = {
-            "folder": folder,
-            "reference": reference,
-            "data_functions": data_functions,
-            "place": place,
-        }
+        functions = {a.name: a.data_function for a in self.task.spec.args if a.data_function}
+        options = {"reference": reference, "data_functions": functions, "place": place}
         hosted = "tuner.measure.reference:Reference"
-        # New inputs for every edit, and else the same ones, so that a failure can be reproduced.
+        # The inputs change only when the task is edited, so that a failure can be reproduced.
         seed, scratch = self.task.kernel_digest(self.device.backend), str(self._scratch)
-        with closing(Child(hosted, options, self.device.cores, self._scratch)) as child:
-            try:
-                child.call("solve", halt, problems=self._problems, scratch=scratch, seed=seed)
-            except ChildDied as death:
-                raise InputError(
-                    f"{place}: reference: it ended with {death.how}. Mend it."
-                ) from None
-            except ChildTimeout:
-                raise InputError(f"{place}: reference: it does not return. Mend it.") from None
+        cases = {"problems": self._problems, "scratch": scratch, "seed": seed}
+        try:
+            with closing(self.child(hosted, folder=str(self.folder), **options)) as child:
+                child.call("save_cases", halt, REFERENCE_LIMIT_S, **cases)
+        except ChildDied as death:
+            raise InputError(f"{place}: reference: it ended with {death.how}. Fix it.") from None
+        except ChildTimeout:
+            message = f"{place}: reference: it timed out after {REFERENCE_LIMIT_S} s. Fix it."
+            raise InputError(message) from None
         if reference is None:
             self._adopt_the_baseline(halt)
 
     def _adopt_the_baseline(self, halt: Halt) -> None:
-        """It must then match itself, which it cannot if it leaves output unwritten."""
+        """Saves the baseline's outputs as the reference, and checks that it reproduces them."""
         binaries = []
         for problem, shape in enumerate(self.shapes):
             baseline = self.task.baseline(self.device.backend, shape) or {}
-            with self._as_reference(baseline, "fails", "Mend the kernel or its args"):
-                if isinstance(binary := self.builds.get(baseline, halt).result, Rejection):
-                    raise Refused(binary)
+            with self._as_reference(baseline, "fails", "Fix the kernel or its args"):
+                binary = self.builds.binary(baseline, halt)
                 if violation := self.limits.rejection_of(binary):
                     raise Refused(violation)
                 self._runner.adopt(binary, problem, halt)
@@ -245,35 +220,35 @@ class Workspace:
         self._runner.close()
         remedy = 'Give the role "inout" to an output that it reads or writes only in part'
         for problem, (baseline, binary) in enumerate(binaries):
-            with self._as_reference(baseline, "answers otherwise on the same inputs", remedy):
+            with self._as_reference(
+                baseline, "gives different outputs for the same inputs", remedy
+            ):
                 for _ in "in a new process", "after another call":
                     self._runner.check(binary, problem, 0, halt)
 
     @contextmanager
-    def _as_reference(self, baseline: Config, flaw: str, remedy: str) -> Iterator[None]:
+    def _as_reference(self, baseline: Config, problem: str, remedy: str) -> Iterator[None]:
         try:
             yield
         except Refused as refusal:
             why = f"{refusal.rejection.status}: {refusal.rejection.detail.rstrip('.')}"
             raise InputError(
                 f"{self.task.place}: the baseline {label_of(baseline)} is the reference, and it "
-                f"{flaw} ({why}). {remedy}, or declare another baseline."
+                f"{problem} ({why}). {remedy}, or declare another baseline."
             ) from None
 
     def _refuse_if_too_large(self) -> None:
         size_bytes = sum(problem.size_bytes for problem in self._problems)
         device, host_bytes = self.device, psutil.virtual_memory().total
-        rooms = [(COPIES_IN_MEMORY, device.name, device.memory_bytes)]
+        memories = [(COPIES_IN_MEMORY, device.name, device.memory_bytes)]
         if not device.on_host:
-            rooms = [
-                (COPIES_IN_MEMORY, "this machine", host_bytes),
-                (COPIES_ON_A_GPU, device.name, device.memory_bytes),
-            ]
-        for copies, owner, room_bytes in rooms:
-            if copies * size_bytes > room_bytes and self.backend.runtime:
+            on_gpu = COPIES_ON_A_GPU, device.name, device.memory_bytes
+            memories = [(COPIES_IN_MEMORY, "this machine", host_bytes), on_gpu]
+        for copies, owner, memory_bytes in memories:
+            if copies * size_bytes > memory_bytes and self.backend.runtime:
                 largest = max(self._problems, key=lambda problem: problem.size_bytes)
                 raise InputError(
                     f"{self.task.place}: at {label_of(largest.shape)}, checking and timing need "
                     f"{copies * size_bytes / 2**30:,.1f} GiB, and {owner} has "
-                    f"{room_bytes / 2**30:.1f}. Use a smaller shape."
+                    f"{memory_bytes / 2**30:.1f}. Use a smaller shape."
                 )

@@ -1,1 +1,1 @@
-"""A task: what its file may say (`spec`), how it is read (`file`), and what follows (`task`)."""
+"""Tasks: the keys of a task file (`spec`), loading it (`file`), and the result (`task`)."""

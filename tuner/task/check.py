@@ -1,4 +1,4 @@
-"""What makes a task whole, beyond the types of its keys. None of the task's code is run."""
+"""Checks that a task is consistent, beyond the types of its keys. It runs no code of the task."""
 
 import ast
 import re
@@ -15,48 +15,47 @@ from tuner.core.trial import FLOORS, Oracle
 from tuner.task.files import parse_module
 from tuner.task.roofline import Roofline
 from tuner.task.spec import KnobSpec, takes_args
-from tuner.task.task import Task, values_of
+from tuner.task.task import Task
 
 MAX_BASIN_VALUES = 1000
 
 
-class _InvalidTask(Exception):
+class _Invalid(Exception):
     """An `InputError` that still lacks the name of the file."""
 
 
 def check_task(task: Task) -> None:
     try:
         if not task.name.isprintable():
-            raise _InvalidTask(f"name: {task.name!r} should be printable text on one line.")
+            raise _Invalid(f"name: {task.name!r} should be printable text on one line.")
         _check_shapes(task)
         if takes_args(task.spec.kernel):
             _check_args(task)
             if task.reference:
                 _check_function(task, "reference", *task.reference)
         elif task.spec.reference or task.spec.args:
-            raise _InvalidTask(
-                "'reference' and 'args' have no use beside commands alone. Remove them."
+            raise _Invalid(
+                "'reference' and 'args' are not used by a task with only commands. Remove them."
             )
         _check_knobs("knobs", task.spec.knobs, task.variables)
         _check_basin(task)
         for backend in task.spec.kernel:
             _check_kernel(task, backend)
         _check_objective(task)
-        if task.spec.search.keep_fraction < 1 and not any(
-            Roofline(task, b, task.spec.shapes[0]).scores for b in task.spec.kernel
-        ):
-            raise _InvalidTask(
+        scored = (Roofline(task, each, task.spec.shapes[0]).scores for each in task.spec.kernel)
+        if task.spec.search.keep_fraction < 1 and not any(scored):
+            raise _Invalid(
                 "keep_fraction: no config has a score, as the task gives no 'bytes'. Add it."
             )
         _check_benchmark(task)
-    except _InvalidTask as flaw:
-        raise InputError(f"{task.place}: {flaw}") from None
+    except _Invalid as error:
+        raise InputError(f"{task.place}: {error}") from None
 
 
 def _check_names(key: str, names: Iterable[str], known: Iterable[str], kind: str = "knob") -> None:
     for name in names:
         if name not in known:
-            raise _InvalidTask(f"{key}: unknown {kind} {name!r}. {suggestion(name, known)}")
+            raise _Invalid(f"{key}: unknown {kind} {name!r}. {suggestion(name, known)}")
 
 
 def _repeated(items: Iterable[str]) -> str | None:
@@ -68,38 +67,34 @@ def _check_shapes(task: Task) -> None:
         for index, shape in enumerate(shapes):
             _check_names(f"{key}[{index}]", shape, task.variables, "shape variable")
             if missing := [name for name in task.needed_variables if name not in shape]:
-                raise _InvalidTask(
+                raise _Invalid(
                     f"{key}[{index}]: {missing[0]!r} is missing. Give it in every shape."
                 )
             for name in (name for name in shape if isinstance(task.spec.variables.get(name), str)):
-                raise _InvalidTask(
-                    f"{key}[{index}]: {name} is worked out from the others. Leave it out."
-                )
+                raise _Invalid(f"{key}[{index}]: {name} is computed from the others. Leave it out.")
             task.sizes(shape)
     if twice := _repeated(map(key_of, task.spec.shapes)):
-        raise _InvalidTask(f"shapes: {twice} is listed twice. Remove one.")
+        raise _Invalid(f"shapes: {twice} is listed twice. Remove one.")
 
 
 def _check_args(task: Task) -> None:
     args = task.spec.args
     if twice := _repeated(arg.name for arg in args):
-        raise _InvalidTask(f"args: two are named {twice!r}. Rename one.")
+        raise _Invalid(f"args: two are named {twice!r}. Rename one.")
     for index, arg in enumerate(args):
         if (arg.shape is None) == (arg.value is None):
-            raise _InvalidTask(f"args[{index}]: give either 'shape', for an array, or 'value'.")
+            raise _Invalid(f"args[{index}]: give either 'shape', for an array, or 'value'.")
         if arg.shape is None and (arg.role != "in" or arg.range or arg.type == "bfloat16"):
-            raise _InvalidTask(
+            raise _Invalid(
                 f"args[{index}]: a 'value' cannot be an output, have a range or be a bfloat16. "
                 "Make it an array: shape = [1]."
             )
         if arg.data is not None and (arg.shape is None or "in" not in arg.role or arg.range):
-            raise _InvalidTask(f"args[{index}]: 'data' is for an input array that has no 'range'.")
+            raise _Invalid(f"args[{index}]: 'data' is for an input array that has no 'range'.")
         if arg.data_function:
             _check_function(task, f"args[{index}].data", *arg.data_function)
     if not any("out" in arg.role for arg in args):
-        raise _InvalidTask(
-            'args: none is an output, so nothing can be checked. Give one role = "out".'
-        )
+        raise _Invalid('args: none is an output, so nothing can be checked. Give one role = "out".')
     for shape in task.spec.shapes + task.spec.check_shapes:
         for index, argument in enumerate(task.problem(shape).arguments):
             _check_numbers(f"args[{index}]", argument, shape)
@@ -108,16 +103,14 @@ def _check_args(task: Task) -> None:
 def _check_numbers(key: str, argument: Argument, shape: Shape) -> None:
     at = f"at {label_of(shape)}"
     if min(argument.extents or [0]) < 0:
-        raise _InvalidTask(f"{key}.shape: {argument.extents} {at} has a negative size.")
+        raise _Invalid(f"{key}.shape: {argument.extents} {at} has a negative size.")
     if argument.bounds and argument.bounds[0] > argument.bounds[1]:
-        raise _InvalidTask(
-            f"{key}.range: {argument.bounds} {at} is empty. Put the lower bound first."
-        )
+        raise _Invalid(f"{key}.range: {argument.bounds} {at} is empty. Put the lower bound first.")
     if "int" in argument.type:
         low, high = argument.integer_range
         for number in argument.bounds or [argument.value or 0]:
             if not low <= number <= high:
-                raise _InvalidTask(
+                raise _Invalid(
                     f"{key}: {number} {at} does not fit {argument.type}. Widen the type."
                 )
 
@@ -134,24 +127,21 @@ def _check_function(task: Task, key: str, path: str, function: str) -> None:
             bound.add(node.id)
     if function not in bound and "*" not in bound:
         defined = [node.name for node in module.body if isinstance(node, ast.FunctionDef)]
-        raise _InvalidTask(f"{key}: {path} has no {function!r}. {suggestion(function, defined)}")
+        raise _Invalid(f"{key}: {path} has no {function!r}. {suggestion(function, defined)}")
 
 
 def _check_knobs(key: str, knobs: Mapping[str, KnobSpec], variables: list[str]) -> None:
     for name, knob in knobs.items():
         if name in variables:
-            raise _InvalidTask(f"{key}.{name}: a shape variable has this name too. Rename one.")
+            raise _Invalid(f"{key}.{name}: a shape variable has this name too. Rename one.")
         if twice := _repeated(map(key_of, knob.values or [])):
-            raise _InvalidTask(f"{key}.{name}: {twice} is listed twice. Remove one.")
+            raise _Invalid(f"{key}.{name}: {twice} is listed twice. Remove one.")
         if knob.wide:
-            menu, wide = (
-                values_of(knob, f"{key}.{name}"),
-                values_of(knob.wide, f"{key}.{name}.wide"),
-            )
-            if _repeated(map(key_of, knob.wide.values or [])) or any(
-                v not in wide for v in islice(menu, 10_000)
-            ):
-                raise _InvalidTask(
+            menu = knob.expand(f"{key}.{name}")
+            wide = knob.wide.expand(f"{key}.{name}.wide")
+            lacks_one = any(value not in wide for value in islice(menu, 10_000))
+            if lacks_one or _repeated(map(key_of, knob.wide.values or [])):
+                raise _Invalid(
                     f"{key}.{name}.wide: should have each of {menu}, and no value twice."
                 )
 
@@ -161,11 +151,9 @@ def _check_basin(task: Task) -> None:
     tables = [task.spec.knobs, *(kernel.knobs for kernel in task.spec.kernel.values())]
     for name in task.basin_knobs:
         if any(name in knobs and knobs[name].when is not None for knobs in tables):
-            raise _InvalidTask(
-                f"basin: {name} is not always active. Name knobs that have no 'when'."
-            )
+            raise _Invalid(f"basin: {name} is not always active. Name knobs that have no 'when'.")
         if len(task.shared_knobs[name]) > MAX_BASIN_VALUES:
-            raise _InvalidTask(
+            raise _Invalid(
                 f"basin: {name} has over {MAX_BASIN_VALUES:,} values. Name a shorter knob."
             )
 
@@ -174,14 +162,12 @@ def _check_kernel(task: Task, backend: str) -> None:
     key, kernel, knobs = f"kernel.{backend}", task.spec.kernel[backend], task.knobs(backend)
     _check_knobs(f"{key}.knobs", kernel.knobs, task.variables)
     if not knobs:
-        raise _InvalidTask(
-            "knobs: is empty, so there is nothing to tune. Add one: BLOCK = [64, 256]."
-        )
+        raise _Invalid("knobs: is empty, so there is nothing to tune. Add one: BLOCK = [64, 256].")
     _check_names(f"{key}.limits", kernel.limits, kernel.STATISTICS, "limit")
     ceilings = [name for name in kernel.STATISTICS if name not in FLOORS]
     _check_names(f"{key}.needs", kernel.needs, ceilings, "limit")
     for error in kernel.errors(task, backend):
-        raise _InvalidTask(error)
+        raise _Invalid(error)
     # These two compile the table's expressions.
     kernel.launcher(task, backend)
     task.limit_rules(backend, dict.fromkeys(kernel.needs, 0))
@@ -189,14 +175,12 @@ def _check_kernel(task: Task, backend: str) -> None:
         _check_names(where, declared or {}, knobs)
     for name, value in ((task.spec.baseline or {}) | (kernel.baseline or {})).items():
         if value not in knobs[name]:
-            raise _InvalidTask(
-                f"baseline: {name} = {value!r} is not among {knobs[name]}. Pick one."
-            )
+            raise _Invalid(f"baseline: {name} = {value!r} is not among {knobs[name]}. Pick one.")
     for shape in task.spec.shapes:
         space = task.space(backend, shape)
         Roofline(task, backend, shape).validate(space.draw(Random(0)))
         if not space.count_up_to(1):
-            raise _InvalidTask(f"rules: no config meets them all at {label_of(shape)}. Loosen one.")
+            raise _Invalid(f"rules: no config meets them all at {label_of(shape)}. Loosen one.")
         _check_baseline(task, backend, shape)
     for shape in task.spec.check_shapes if task.oracle(backend) is Oracle.BASELINE else ():
         _check_baseline(task, backend, shape)
@@ -206,7 +190,7 @@ def _check_baseline(task: Task, backend: str, shape: Shape) -> None:
     baseline = task.baseline(backend, shape)
     if baseline and (rule := task.space(backend, shape).broken_rule(baseline)):
         optional = task.oracle(backend) is not Oracle.BASELINE
-        raise _InvalidTask(
+        raise _Invalid(
             f"baseline: {label_of(baseline)} breaks the rule {rule.text!r} at {label_of(shape)}. "
             "Pick a baseline that meets it"
             + (", or declare none." if optional else ": its output is the reference there.")
@@ -216,11 +200,9 @@ def _check_baseline(task: Task, backend: str, shape: Shape) -> None:
 def _check_objective(task: Task) -> None:
     objective = task.spec.objective
     if objective.figure in (TIME, WALL) and objective.better == "higher":
-        raise _InvalidTask(
-            "objective: a higher time is never better. Name the 'figure' that you mean."
-        )
+        raise _Invalid("objective: a higher time is never better. Name the 'figure' that you mean.")
     if objective.figure in (ENERGY, POWER) and task.spec.timing.energy == 0:
-        raise _InvalidTask(f"timing.energy: is 0, so there is no {objective.figure}. Remove it.")
+        raise _Invalid(f"timing.energy: is 0, so there is no {objective.figure}. Remove it.")
 
 
 def _check_benchmark(task: Task) -> None:
@@ -228,15 +210,11 @@ def _check_benchmark(task: Task) -> None:
         return
     if benchmark.pattern is None:
         if benchmark.better == "higher":
-            raise _InvalidTask("benchmark: a higher wall time is never better. Give a 'pattern'.")
+            raise _Invalid("benchmark: a higher wall time is never better. Give a 'pattern'.")
         return
     try:
         groups = re.compile(benchmark.pattern).groups
     except re.error as error:
-        raise _InvalidTask(
-            f"benchmark.pattern: {error}. Write a Python regular expression."
-        ) from None
+        raise _Invalid(f"benchmark.pattern: {error}. Write a Python regular expression.") from None
     if groups != 1:
-        raise _InvalidTask(
-            "benchmark.pattern: needs exactly one group in parentheses, for the figure."
-        )
+        raise _Invalid("benchmark.pattern: needs exactly one group in parentheses, for the figure.")

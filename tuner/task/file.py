@@ -9,13 +9,7 @@ from tuner.core.config import Shape, label_of
 from tuner.core.errors import InputError, suggestion
 from tuner.task.check import check_task
 from tuner.task.families import families
-from tuner.task.files import (
-    MAX_BYTES,
-    gather,
-    is_inside,
-    module_closure,
-    named_files,
-)
+from tuner.task.files import MAX_BYTES, gather, is_inside, module_closure, named_files
 from tuner.task.parse import parse_spec, parse_toml
 from tuner.task.spec import BY_BASELINE, TaskSpec, function_of, takes_args
 from tuner.task.task import Task
@@ -29,23 +23,23 @@ def load_task(
     timing: Mapping[str, str] | None = None,
     search: Mapping[str, object] | None = None,
 ) -> Task:
-    """The task in a file, in a folder or built in, with its shapes and some keys replaced."""
+    """Loads a task from a file, a folder or a family's name. The other arguments override it."""
     try:
         file = _locate(str(argument))
         place = str(argument) if file in families().values() else str(file)
         document = parse_toml(_read(file, MAX_TOML_BYTES), place)
         _require_backends(document.get("kernel"), place)
         spec = parse_spec(document, place)
+        wanted = [_complete(shape, spec) for shape in shapes] or spec.shapes
         changes = {
-            "shapes": [
-                _brief(each, spec) for each in [_complete(s, spec) for s in shapes] or spec.shapes
-            ],
+            "shapes": [_without_defaults(shape, spec) for shape in wanted],
             "search": spec.search.model_dump() | dict(search or {}),
             "timing": spec.timing.model_dump() | dict(timing or {}),
             "files": _expand(spec.files, file, place),
         }
         spec = parse_spec(spec.model_dump() | changes, place)
-        task = Task(spec, gather(file.parent, _needed(spec, file.parent, place), place), place)
+        paths = _needed_files(spec, file.parent, place)
+        task = Task(spec, gather(file.parent, paths, place), place)
     except OSError as error:
         raise InputError(f"{error.filename}: cannot be read: {error.strerror}.") from None
     check_task(task)
@@ -93,8 +87,8 @@ def _complete(shape: Shape, spec: TaskSpec) -> Shape:
     return {name: shape[name] for name in known if name in shape}
 
 
-def _brief(shape: Shape, spec: TaskSpec) -> Shape:
-    """One shape has one spelling, with no variable that is at its default."""
+def _without_defaults(shape: Shape, spec: TaskSpec) -> Shape:
+    """Drops the variables that are at their default, so that equal shapes have equal keys."""
     return {name: size for name, size in shape.items() if spec.variables.get(name) != size}
 
 
@@ -117,7 +111,7 @@ def _expand(patterns: Sequence[str], file: Path, place: str) -> list[str]:
     )
 
 
-def _needed(spec: TaskSpec, folder: Path, place: str) -> list[str]:
+def _needed_files(spec: TaskSpec, folder: Path, place: str) -> list[str]:
     def read(path: str) -> bytes | None:
         return _read(folder / path, MAX_BYTES) if (folder / path).is_file() else None
 

@@ -1,4 +1,4 @@
-"""The files that travel with a task: found from what it names, and unpacked on each box."""
+"""Finds the files that a task needs, reads them, and unpacks them on each box."""
 
 import ast
 import posixpath
@@ -18,6 +18,7 @@ Read = Callable[[str], bytes | None]
 _INCLUDE = re.compile(
     rb'^(?:\xef\xbb\xbf)?[ \t]*#[ \t]*include(?:_next)?[ \t]*["<]([^">\r\n\0]+)[">]', re.M
 )
+_TOO_MANY_FILES = f"the task has over {MAX_FILES:,} files. Leave data on the boxes."
 _FOLDER_FLAGS = ("-I", "-isystem", "-iquote")
 
 
@@ -29,7 +30,7 @@ class File:
 
 @dataclass(frozen=True)
 class Closure:
-    """The paths that a source pulls in, and the headers that it leaves to the compiler."""
+    """The task's files that a source includes, and the system headers that it includes."""
 
     paths: list[str]
     system_headers: list[str]
@@ -45,19 +46,17 @@ def included_names(code: bytes) -> list[str]:
 
 
 def source_closure(source: str, flags: Sequence[str], read: Read) -> Closure:
-    """Follows every `#include`, taken or not: which are taken depends on the config."""
+    """Follows every `#include`, also under `#if`, since the branch depends on the config."""
     folders = [*_include_folders(flags), ""]
     roots = [source, *(flag for flag in flags if not flag.startswith("-") and is_inside(flag))]
-    paths = [
-        posixpath.normpath(root) for root in roots if read(posixpath.normpath(root)) is not None
-    ]
+    paths = [path for path in map(posixpath.normpath, roots) if read(path) is not None]
     system: set[str] = set()
     for path in paths:  # The list grows as headers are found.
         for name in included_names(read(path) or b""):
-            homes = [posixpath.dirname(path), *folders]
-            places = [posixpath.normpath(posixpath.join(home, name)) for home in homes]
-            found = [p for p in places if not posixpath.isabs(p) and read(p) is not None]
-            paths.extend(place for place in dict.fromkeys(found) if place not in paths)
+            searched = [posixpath.dirname(path), *folders]
+            options = [posixpath.normpath(posixpath.join(folder, name)) for folder in searched]
+            found = [p for p in options if not posixpath.isabs(p) and read(p) is not None]
+            paths.extend(each for each in dict.fromkeys(found) if each not in paths)
             if not found:
                 system.add(name)
     return Closure(paths, sorted(system))
@@ -75,23 +74,22 @@ def module_closure(module: str, read: Read) -> list[str]:
     home, paths = posixpath.dirname(module), [module]
     for path in paths:  # The list grows as modules are found.
         for stem in _imported(read(path) or b"", path, home):
-            for place in map(posixpath.normpath, (f"{stem}.py", f"{stem}/__init__.py")):
-                if place not in paths and read(place) is not None:
-                    paths.append(place)
+            for file in map(posixpath.normpath, (f"{stem}.py", f"{stem}/__init__.py")):
+                if file not in paths and read(file) is not None:
+                    paths.append(file)
     return paths
 
 
 def named_files(words: Iterable[str], read: Read) -> list[str]:
-    """The files that commands name, with the modules and headers that those pull in."""
+    """The files that commands name, with the modules and headers that those import or include."""
     paths = []
     for path in (posixpath.normpath(word) for word in words if is_inside(word)):
-        if len(path.encode()) > MAX_NAME_BYTES:
+        if len(path.encode()) > MAX_NAME_BYTES or read(path) is None:
             continue
-        if read(path) is not None:
-            is_python = path.endswith(".py")
-            paths += (
-                module_closure(path, read) if is_python else source_closure(path, [], read).paths
-            )
+        if path.endswith(".py"):
+            paths += module_closure(path, read)
+        else:
+            paths += source_closure(path, [], read).paths
     return paths
 
 
@@ -101,7 +99,7 @@ def parse_module(code: bytes, place: str) -> ast.Module:
     try:
         return ast.parse(code)
     except SyntaxError as error:
-        raise InputError(f"{place}: line {error.lineno}: {error.msg}. Mend the Python.") from None
+        raise InputError(f"{place}: line {error.lineno}: {error.msg}. Fix the Python.") from None
     except ValueError as error:
         raise InputError(f"{place}: {error}. Save it as UTF-8.") from None
 
@@ -122,9 +120,7 @@ def _imported(code: bytes, path: str, home: str) -> Iterator[str]:
 def gather(folder: Path, paths: Iterable[str], place: str) -> dict[str, File]:
     files, total = {}, 0
     if len(paths := sorted(set(paths))) > MAX_FILES:
-        raise InputError(
-            f"{place}: the task has over {MAX_FILES:,} files. Leave data on the boxes."
-        )
+        raise InputError(f"{place}: {_TOO_MANY_FILES}")
     for path in paths:
         if not is_inside(path):
             raise InputError(
@@ -142,12 +138,11 @@ def gather(folder: Path, paths: Iterable[str], place: str) -> dict[str, File]:
 
 
 def unpack(files: Mapping[str, File], folder: Path) -> None:
-    """They come from the field, so nothing is written until every path has been looked at."""
+    """Writes a task's files. They come from the field, so every path is checked first."""
     if len(files) > MAX_FILES:
-        raise InputError(f"the task has over {MAX_FILES:,} files. Leave data on the boxes.")
-    folders = {
-        str(parent) for path in files for parent in PurePosixPath(posixpath.normpath(path)).parents
-    }
+        raise InputError(_TOO_MANY_FILES)
+    normal = (PurePosixPath(posixpath.normpath(path)) for path in files)
+    folders = {str(parent) for path in normal for parent in path.parents}
     for path in files:
         if not is_inside(path):
             raise InputError(f"the task's file {path!r} would land outside its folder.")

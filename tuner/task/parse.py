@@ -1,4 +1,4 @@
-"""From the text of a task file to a `TaskSpec`, or to one message that says what to mend."""
+"""Parses a task file into a `TaskSpec`, or raises one error that says what to fix."""
 
 import codecs
 import tomllib
@@ -46,9 +46,9 @@ _EXPECTED = {
 
 
 def decode(data: bytes, place: str, whole: bool = True) -> str:
-    """Text as editors save it: UTF-8 with or without a byte-order mark, or UTF-16.
+    """Decodes text as editors save it: UTF-8 with or without a byte-order mark, or UTF-16.
 
-    Unless it is `whole`, it may break off within a character.
+    If `whole` is false, the data may end in the middle of a character.
     """
     wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
@@ -63,7 +63,7 @@ def parse_toml(data: bytes, place: str) -> dict[str, Any]:
     try:
         return tomllib.loads(text)
     except (ValueError, RecursionError) as error:
-        remedy = "Mend the TOML there."
+        remedy = "Fix the TOML there."
         if any(mark in text for mark in "\u2018\u2019\u201c\u201d"):
             remedy += " The file has curly quotes; TOML needs straight ones."
         if "\u00a0" in text:
@@ -149,9 +149,7 @@ def _explain(error: ErrorDetails, known: list[str]) -> str:
     path = [part for part in error["loc"] if part != "[key]"]
     in_knob = "knobs" in path[:-2]
     if in_knob:  # A plain list is read as a table's `values`.
-        path = [
-            part for at, part in enumerate(path) if part != "values" or not _is_list_at(path, at)
-        ]
+        path = [p for at, p in enumerate(path) if p != "values" or not _is_list_at(path, at)]
     key, within = str(path[-1]), f"{_dotted(path[:-1])}: " if path[:-1] else ""
     if error["type"] == "extra_forbidden":
         if path[:-1] and key in TaskSpec.model_fields and path[0] != "args" and not in_knob:

@@ -34,7 +34,7 @@ class Peaks:
             raise ValueError("a peak is a positive number")
 
     def with_earlier(self, earlier: "Peaks | None") -> "Peaks":
-        """A busy machine or a poor compiler only ever lowers a reading, so the highest stands."""
+        """The higher of two measurements: a busy machine or a poor compiler only lowers one."""
         if earlier is None or not earlier.measured:
             return self
         return Peaks(max(self.gflops, earlier.gflops), max(self.gbytes_per_s, earlier.gbytes_per_s))
@@ -42,7 +42,7 @@ class Peaks:
 
 @dataclass(frozen=True)
 class Roof:
-    """`share` is the bound over the time. A `suspect` time is shorter than the device allows."""
+    """A bound on a time. `share` is bound / time. A `suspect` time is below the bound."""
 
     bound_ms: float
     by: str
@@ -51,9 +51,10 @@ class Roof:
 
 
 class Roofline:
-    """The task's own figures are the least that any kernel does, so they bound its time.
+    """A task's flops and bytes at one shape.
 
-    A kernel table's may charge a config for waste that a cache could hide, so they only rank.
+    The task's own are the minimum for any kernel, so they bound its time. Those of a kernel table
+    may include waste that a cache could hide, so they only rank configs.
     """
 
     def __init__(self, task: Task, backend: str, shape: Shape) -> None:
@@ -87,21 +88,21 @@ class Roofline:
         return None if self._flops is None else self._value(self._flops, config)
 
     def roof(self, config: Config, time_ms: float | None, peaks: Peaks | None) -> Roof | None:
-        """Warm data does not come from memory, so only arithmetic bounds it."""
+        """The bound on a config's time. With warm caches, only arithmetic bounds it."""
         if peaks is None or self._bytes is None or not time_ms:
             return None
-        legs = self._legs_ms(self._flops, None if self._is_warm else self._bytes, config, peaks)
-        if legs is None or not (bound_ms := max(legs)):
+        times = self._times_ms(self._flops, None if self._is_warm else self._bytes, config, peaks)
+        if times is None or not (bound_ms := max(times)):
             return None
         share, slack = bound_ms / time_ms, MEASURED_SLACK if peaks.measured else 1
-        return Roof(bound_ms, "compute" if legs[0] >= legs[1] else "memory", share, share > slack)
+        return Roof(bound_ms, "compute" if times[0] >= times[1] else "memory", share, share > slack)
 
     def score_ms(self, config: Config, peaks: Peaks) -> float | None:
-        """None where the model does not cover the config."""
-        legs = self._legs_ms(*self._ranking, config, peaks) if self.scores else None
-        return None if legs is None else max(legs)
+        """The predicted time, or None if an expression has no value for this config."""
+        times = self._times_ms(*self._ranking, config, peaks) if self.scores else None
+        return None if times is None else max(times)
 
-    def _legs_ms(
+    def _times_ms(
         self, flops: Expression | None, traffic: Expression | None, config: Config, peaks: Peaks
     ) -> tuple[float, float] | None:
         work, moved = (self._value(each, config) if each else 0 for each in (flops, traffic))
@@ -141,7 +142,7 @@ class Shortlist:
 
 
 def best_scored(space: Space, score: Score, default: Config) -> Config:
-    """Among equals, the nearest to the default; and the default itself if that has no score."""
+    """The best-scored config, preferring those near `default`. `default` if it has no score."""
 
     def rank(config: Config) -> tuple[float, int]:
         found = score(config)
@@ -153,9 +154,9 @@ def best_scored(space: Space, score: Score, default: Config) -> Config:
     best = min([default, *_population(space)], key=rank)
     while True:
         moves = (
-            space.fitted(default | best | {name: values[place]})
+            space.fitted(default | best | {name: values[index]})
             for name, values in space.knobs.items()
-            for place in range(0, len(values), math.ceil(len(values) / MAX_MOVES))
+            for index in range(0, len(values), math.ceil(len(values) / MAX_MOVES))
         )
         if (better := min([best, *filter(space.__contains__, moves)], key=rank)) is best:
             return best
@@ -163,7 +164,7 @@ def best_scored(space: Space, score: Score, default: Config) -> Config:
 
 
 def _population(space: Space) -> list[Config]:
-    """Every config; or, of a large space, the same sample on every box."""
+    """Every config of a small space, or a sample of a large one that is the same on every box."""
     with suppress(TooSparse):
         if len(every := list(islice(space.walk(patience=QUICK), MAX_LISTED + 1))) <= MAX_LISTED:
             return every

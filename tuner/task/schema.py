@@ -23,7 +23,7 @@ _DESCRIPTIONS = {
         "variables": "More shape variables: a default, or an expression of the others.",
         "flops": "The least arithmetic that any kernel must do, as an expression.",
         "bytes": "The least memory traffic that any kernel must have, as an expression.",
-        "search": "How far the search reaches.",
+        "search": "Which configs the search may try.",
         "files": "More files, folders or globs to carry to the boxes.",
         "limits": "Seconds for one build, and for one launch.",
         "timing": "How launches are timed.",
@@ -33,9 +33,9 @@ _DESCRIPTIONS = {
         "strategies": "The settings of each strategy.",
     },
     "ArgSpec": {
-        "name": "As the reference knows it.",
-        "type": "Of each value.",
-        "role": "Outputs are checked. Scratch starts as rubbish, and is not.",
+        "name": "The name under which the reference receives it.",
+        "type": "The type of each value.",
+        "role": "Outputs are checked. Scratch starts with arbitrary values, and is not.",
         "shape": "Makes it a row-major array. Each size is an expression of shape variables.",
         "value": "Makes it a scalar: a number, or an expression of shape variables.",
         "range": "The least and the greatest random input.",
@@ -81,5 +81,5 @@ def task_schema() -> dict[str, Any]:
     kernel["properties"][EVERY_GPU] = {"anyOf": [kernel["properties"][n] for n in gpu_backends()]}
     kernel["additionalProperties"] = False
     head = {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": "A Fleet task"}
-    # A task of commands needs no more than these.
+    # A task with only commands needs only these keys.
     return head | schema | head | {"required": ["name", "knobs", "kernel"]}

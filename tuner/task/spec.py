@@ -3,8 +3,10 @@
 import math
 import pkgutil
 import posixpath
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict
+from fractions import Fraction
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
 from pydantic import (
@@ -19,9 +21,11 @@ from pydantic import (
 
 from tuner.core.backends import CPU, RECORDED, backends
 from tuner.core.config import Config, Shape, Value, digest_of
+from tuner.core.errors import InputError
 from tuner.core.objective import TIME
 from tuner.core.problem import Launch
 from tuner.core.trial import Oracle
+from tuner.space.values import Listed, Steps, Values
 from tuner.task.files import Closure, Read, module_closure
 
 if TYPE_CHECKING:
@@ -29,6 +33,9 @@ if TYPE_CHECKING:
 
 UNLOCK_MARGIN = 1.25
 MAX_NAME = 100
+MAX_FACTORS = 1000
+# A finer step would give the same float twice.
+MIN_STEP_IN_ULPS = 4
 BY_BASELINE = "baseline"
 # In format 1, every kernel table has these keys, whatever its backend. Stored tasks have them,
 # and they are part of a task's version.
@@ -110,6 +117,29 @@ class ValuesSpec(SpecTable):
     step: Number | None = None
     factor: Number | None = None
 
+    def expand(self, place: str) -> Values:
+        """The values, from the list or the range. `place` starts each error message."""
+        low, high, step, factor = self.min, self.max, self.step, self.factor
+        if self.values is not None and (low, high, step, factor) == (None,) * 4:
+            return Listed(self.values)
+        if self.values is not None or low is None or high is None:
+            raise InputError(f"{place}: give either 'values', or both 'min' and 'max'.")
+        if low > high:
+            raise InputError(f"{place}: min = {low} is above max = {high}. Swap them.")
+        if factor is not None:
+            if step is not None:
+                raise InputError(f"{place}: give either 'step' or 'factor'.")
+            return _multiples(low, high, factor, place)
+        if step is None and float in (type(low), type(high)):
+            raise InputError(f"{place}: a range of floats needs a 'step' or a 'factor'.")
+        if step is not None and step <= 0:
+            raise InputError(f"{place}: step = {step} should be above 0.")
+        steps = Steps(low, high, step or 1)
+        finest = MIN_STEP_IN_ULPS * math.ulp(max(abs(low), abs(high)))
+        if steps.length > sys.maxsize or (isinstance(steps[0], float) and step and step < finest):
+            raise InputError(f"{place}: the range has too many values. Take a larger step.")
+        return steps
+
 
 def _or_a_list(table: type[ValuesSpec]) -> BeforeValidator:
     return BeforeValidator(_knob_table, json_schema_input_type=list[Value] | table)
@@ -135,17 +165,15 @@ class ArgSpec(SpecTable):
 
     @property
     def data_function(self) -> tuple[str, str] | None:
-        """The file and the function that make its data."""
-        return None if self.data is None or is_npy(self.data) else function_of(self.data)
+        """The file and the function that generate its data, if it names them."""
+        if self.data is None or self.data.lower().endswith(".npy"):
+            return None
+        return function_of(self.data)
 
     def data_files(self, read: Read) -> list[str]:
         if self.data_function:
             return module_closure(self.data_function[0], read)
         return [] if self.data is None else [posixpath.normpath(self.data)]
-
-
-def is_npy(path: str) -> bool:
-    return path.lower().endswith(".npy")
 
 
 def function_of(text: str) -> tuple[str, str]:
@@ -194,11 +222,11 @@ class KernelSpec(SpecTable):
         return Closure(list(map(posixpath.normpath, self.required_files().values())), [])
 
     def oracle(self, task: "Task") -> Oracle | None:
-        """What shows a config to be right."""
+        """What a config's correctness is checked against."""
         return Oracle.TESTS
 
     def errors(self, task: "Task", backend: str) -> Iterator[str]:
-        """What is wrong with the table, beyond its types. Only the first is asked for."""
+        """The table's errors, beyond its types. Only the first is reported."""
         return iter(())
 
     def code(self, task: "Task") -> list[object] | None:
@@ -206,7 +234,7 @@ class KernelSpec(SpecTable):
         return None
 
     def digest(self, task: "Task", backend: str) -> str:
-        """Of everything in the task that could change what this backend measures."""
+        """A digest of everything in the task that could change what this backend measures."""
         spec, ranking = task.spec, {"knobs", "rules", "baseline", "flops", "bytes"}
         return digest_of(
             spec.name,
@@ -219,11 +247,11 @@ class KernelSpec(SpecTable):
         )
 
     def launcher(self, task: "Task", backend: str) -> Launcher | None:
-        """For a backend whose kernels have a grid and a block."""
+        """Computes the launches, for a backend whose kernels have a grid and a block."""
         return None
 
     def least_needs(self) -> Iterator[Need]:
-        """What is known of a config's statistics without a build."""
+        """Lower bounds on a config's statistics, which are known without a build."""
         for statistic, need in self.needs.items():
             yield f".needs.{statistic}", statistic, need, None
 
@@ -317,3 +345,17 @@ class TaskSpec(SpecTable):
 def takes_args(names: Iterable[str]) -> bool:
     """Whether any of these backends needs the task's `args` and `reference`."""
     return any(name not in backends() or backends()[name].runtime for name in names)
+
+
+def _multiples(low: float, high: float, factor: float, place: str) -> Values:
+    if low <= 0 or factor <= 1:
+        raise InputError(f"{place}: with a 'factor', min should be above 0 and the factor above 1.")
+    kind = float if float in map(type, (low, high, factor)) else int
+    value, end, times = (Fraction(str(number)) for number in (low, high, factor))
+    values = []
+    while value <= end:
+        values.append(kind(value))
+        value *= times
+        if len(values) > MAX_FACTORS:
+            raise InputError(f"{place}: over {MAX_FACTORS:,} values. Take a larger factor.")
+    return Listed(dict.fromkeys(values))

@@ -4,9 +4,7 @@ import hashlib
 import math
 import posixpath
 import re
-import sys
 from collections.abc import Iterable, Mapping
-from fractions import Fraction
 from functools import cached_property
 
 from tuner.core.backends import CPU, Needs, backends
@@ -17,27 +15,16 @@ from tuner.core.problem import Argument, Problem
 from tuner.core.trial import Oracle
 from tuner.space.expression import Expression
 from tuner.space.space import Space
-from tuner.space.values import Listed, Steps, Values
+from tuner.space.values import Values
 from tuner.task.files import Closure, File
-from tuner.task.spec import (
-    BY_BASELINE,
-    FORMAT_1_KERNEL,
-    ArgSpec,
-    KnobSpec,
-    TaskSpec,
-    ValuesSpec,
-    function_of,
-)
+from tuner.task.spec import BY_BASELINE, FORMAT_1_KERNEL, ArgSpec, KnobSpec, TaskSpec, function_of
 
 BASIN_KNOBS = 2
 MAX_BASINS = 64
-MAX_FACTORS = 1000
-# A finer step would give the same float twice.
-MIN_STEP_IN_ULPS = 4
 
 
 class Task:
-    """`place` names the task's file in error messages; it is no part of the task's identity."""
+    """A task's keys and files. `place` names its file in errors, and is not in its version."""
 
     def __init__(self, spec: TaskSpec, files: Mapping[str, File], place: str) -> None:
         self.spec = spec
@@ -47,7 +34,7 @@ class Task:
 
     @cached_property
     def version(self) -> str:
-        """Changes with anything the task says or carries, but not with its comments."""
+        """A digest of the task's keys and files. Comments in the task file do not count."""
         keys = self.spec.model_dump()
         keys["kernel"] = {name: FORMAT_1_KERNEL | own for name, own in keys["kernel"].items()}
         return digest_of(keys, self.hashes(self.files))
@@ -58,12 +45,12 @@ class Task:
         return None if self.spec.reference == BY_BASELINE else function_of(self.spec.reference)
 
     def oracle(self, backend: str) -> Oracle | None:
-        """What shows this backend's configs to be right. Nothing does for a recording's."""
+        """What this backend's configs are checked against. None for a recording."""
         return self.spec.kernel[backend].oracle(self)
 
     @cached_property
     def variables(self) -> list[str]:
-        """Of a shape: those that each must give, and then those of `[variables]`."""
+        """The shape variables: first the required ones, then those of `[variables]`."""
         return list(dict.fromkeys([*self.needed_variables, *self.spec.variables]))
 
     @property
@@ -81,14 +68,13 @@ class Task:
 
     @cached_property
     def basin_knobs(self) -> list[str]:
-        """As declared; else the first knobs that vary, while the basins stay few."""
+        """The declared basin knobs, or else the first that vary, up to `MAX_BASINS` basins."""
         if self.spec.basin is not None:
             return self.spec.basin
         chosen: dict[str, int] = {}
         for name, values in self._values("knobs", self.spec.knobs, wide=False).items():
-            few = (
-                len(chosen) < BASIN_KNOBS and math.prod(chosen.values()) * len(values) <= MAX_BASINS
-            )
+            basins = math.prod(chosen.values()) * len(values)
+            few = len(chosen) < BASIN_KNOBS and basins <= MAX_BASINS
             if few and len(values) > 1 and self.spec.knobs[name].when is None:
                 chosen[name] = len(values)
         return list(chosen)
@@ -101,7 +87,7 @@ class Task:
         return self._values("knobs", self.spec.knobs, self.spec.search.wide)
 
     def knobs(self, backend: str, wide: bool | None = None) -> dict[str, Values]:
-        """By default they are as wide as the search is."""
+        """Each knob's values for a backend. `wide` defaults to the task's `search.wide`."""
         wide = self.spec.search.wide if wide is None else wide
         own = self._values(f"kernel.{backend}.knobs", self.spec.kernel[backend].knobs, wide)
         return self._values("knobs", self.spec.knobs, wide) | own
@@ -109,21 +95,15 @@ class Task:
     def space(self, backend: str, shape: Shape, wide: bool | None = None) -> Space:
         knobs, own = self.knobs(backend, wide), self.spec.kernel[backend].knobs
         shape = self.sizes(shape)
-        when = {
-            name: Expression(
-                knob.when,
-                [*knobs, *shape],
-                f"{self.place}: {f'kernel.{backend}.' * (name in own)}knobs.{name}.when",
-            )
-            for name, knob in (self.spec.knobs | own).items()
-            if knob.when is not None
-        }
-        tables = {
-            "rules": self.spec.rules,
-            f"kernel.{backend}.rules": self.spec.kernel[backend].rules,
-        }
+        names, when = [*knobs, *shape], {}
+        for name, knob in (self.spec.knobs | own).items():
+            if knob.when is not None:
+                key = f"kernel.{backend}.knobs" if name in own else "knobs"
+                when[name] = Expression(knob.when, names, f"{self.place}: {key}.{name}.when")
+        own_rules = self.spec.kernel[backend].rules
+        tables = {"rules": self.spec.rules, f"kernel.{backend}.rules": own_rules}
         rules = [
-            Expression(text, [*knobs, *shape], f"{self.place}: {key}[{index}]")
+            Expression(text, names, f"{self.place}: {key}[{index}]")
             for key, texts in tables.items()
             for index, text in enumerate(texts)
         ]
@@ -135,7 +115,7 @@ class Task:
         return None if wanted is None else self.space(backend, shape).fitted(wanted)
 
     def declared_baseline(self, backend: str) -> Config | None:
-        """One that gives the reference cannot be left to whichever config works first."""
+        """The declared values. If the baseline is the reference, it defaults to first values."""
         shared, own = self.spec.baseline, self.spec.kernel[backend].baseline
         if shared is None and own is None and self.oracle(backend) is not Oracle.BASELINE:
             return None
@@ -160,9 +140,8 @@ class Task:
                 text = f"({need}) <= {bound}"
                 text = text if when is None else f"not ({when}) or {text}"
                 reason = f"{statistic} over {owner} limit of {bound}"
-                rules.append(
-                    Expression(text, names, f"{self.place}: kernel.{backend}{key}", reason)
-                )
+                place = f"{self.place}: kernel.{backend}{key}"
+                rules.append(Expression(text, names, place, reason))
         return rules
 
     @cached_property
@@ -181,13 +160,15 @@ class Task:
         return self.files[path].content if path in self.files else None
 
     def kernel_digest(self, backend: str) -> str:
-        """The task's share of a result's key: all that could change what this backend measures."""
+        """The task's part of a result's key: all that could change this backend's results."""
         return self.spec.kernel[backend].digest(self, backend)
 
     @property
     def code_digest(self) -> str:
-        """Of a task whose arguments are given outright for its one shape, as `tuner.tune` gives
-        them: what its versions for other shapes have in common. Empty for any other task."""
+        """What the versions of a `tuner.tune` task for different shapes have in common.
+
+        Such a task has one shape, and argument sizes that are numbers. It is empty for others.
+        """
         spec = self.spec
         sizes = " ".join(str(size) for arg in spec.args for size in [arg.shape, arg.value])
         follows_shape = set(re.findall(r"\w+", sizes)) & set(self.variables)
@@ -198,17 +179,16 @@ class Task:
 
     @property
     def gate_terms(self) -> str:
-        """What a winner depends on, beyond its trials."""
+        """What a winner depends on besides its trials: the margin and the full benchmark."""
         margin = "" if self.spec.objective.margin is None else f"{self.spec.objective.margin}:"
         if (benchmark := self.spec.benchmark) is None:
             return margin
         words = map(posixpath.normpath, benchmark.command)
-        return margin + digest_of(
-            benchmark.model_dump(), self.hashes(w for w in words if w in self.files)
-        )
+        hashes = self.hashes(word for word in words if word in self.files)
+        return margin + digest_of(benchmark.model_dump(), hashes)
 
     def problem(self, shape: Shape) -> Problem:
-        """The arguments with their sizes and values worked out for a shape."""
+        """The arguments with their sizes and values computed for a shape."""
         shape = self.sizes(shape)
         arguments = [
             self._argument(arg, f"args[{i}]", shape) for i, arg in enumerate(self.spec.args)
@@ -217,9 +197,9 @@ class Task:
 
     def _values(self, key: str, knobs: Mapping[str, KnobSpec], wide: bool) -> dict[str, Values]:
         return {
-            name: values_of(knob.wide, f"{self.place}: {key}.{name}.wide")
+            name: knob.wide.expand(f"{self.place}: {key}.{name}.wide")
             if wide and knob.wide
-            else values_of(knob, f"{self.place}: {key}.{name}")
+            else knob.expand(f"{self.place}: {key}.{name}")
             for name, knob in knobs.items()
         }
 
@@ -234,7 +214,7 @@ class Task:
         return Argument(arg.name, arg.type, arg.role, extents, None, bounds, tolerance, arg.data)
 
     def _tolerance(self, arg: ArgSpec) -> float | None:
-        """Beside float outputs, integers are indices or counts, which the task's would let slip."""
+        """An output's tolerance. Integers beside float outputs are indices, and stay exact."""
         if arg.tolerance is not None:
             return arg.tolerance
         floats = any("float" in other.type and "out" in other.role for other in self.spec.args)
@@ -251,40 +231,3 @@ class Task:
 
     def hashes(self, paths: Iterable[str]) -> dict[str, str]:
         return {path: hashlib.sha256(self.files[path].content).hexdigest() for path in paths}
-
-
-def values_of(knob: ValuesSpec, place: str) -> Values:
-    low, high, step, factor = knob.min, knob.max, knob.step, knob.factor
-    if knob.values is not None and (low, high, step, factor) == (None,) * 4:
-        return Listed(knob.values)
-    if knob.values is not None or low is None or high is None:
-        raise InputError(f"{place}: give either 'values', or both 'min' and 'max'.")
-    if low > high:
-        raise InputError(f"{place}: min = {low} is above max = {high}. Swap them.")
-    if factor is not None:
-        if step is not None:
-            raise InputError(f"{place}: give either 'step' or 'factor'.")
-        return _multiples(low, high, factor, place)
-    if step is None and float in (type(low), type(high)):
-        raise InputError(f"{place}: a range of floats needs a 'step' or a 'factor'.")
-    if step is not None and step <= 0:
-        raise InputError(f"{place}: step = {step} should be above 0.")
-    steps = Steps(low, high, step or 1)
-    finest = MIN_STEP_IN_ULPS * math.ulp(max(abs(low), abs(high)))
-    if steps.length > sys.maxsize or (isinstance(steps[0], float) and step and step < finest):
-        raise InputError(f"{place}: the range has too many values. Take a larger step.")
-    return steps
-
-
-def _multiples(low: float, high: float, factor: float, place: str) -> Values:
-    if low <= 0 or factor <= 1:
-        raise InputError(f"{place}: with a 'factor', min should be above 0 and the factor above 1.")
-    kind = float if float in map(type, (low, high, factor)) else int
-    value, end, times = (Fraction(str(number)) for number in (low, high, factor))
-    values = []
-    while value <= end:
-        values.append(kind(value))
-        value *= times
-        if len(values) > MAX_FACTORS:
-            raise InputError(f"{place}: over {MAX_FACTORS:,} values. Take a larger factor.")
-    return Listed(dict.fromkeys(values))

@@ -53,10 +53,10 @@ def unit_of(text: str) -> Unit:
 def closing(tokens: Tokens, at: int) -> int:
     """The index of the bracket that closes the one at `at`, or else the last index."""
     depth = 0
-    for place in range(at, len(tokens)):
-        depth += (tokens[place] in _OPENING) - (tokens[place] in _CLOSING)
+    for index in range(at, len(tokens)):
+        depth += (tokens[index] in _OPENING) - (tokens[index] in _CLOSING)
         if depth == 0:
-            return place
+            return index
     return len(tokens) - 1
 
 

@@ -9,7 +9,7 @@ from tuner.measure.meters import Meters
 
 @dataclass(frozen=True)
 class Load:
-    """None is unknown. The first three are shares, from 0 to 1. `foreign` is part of `busy`."""
+    """A device's state. None is unknown. The first three are 0 to 1. `busy` includes `foreign`."""
 
     busy: float | None = None
     foreign: float | None = None
@@ -22,12 +22,13 @@ class Load:
 
 class Probe(Protocol):
     def load(self) -> Load:
-        """Since the last reading."""
+        """The load since the last call."""
 
     def meters(self) -> Meters: ...
 
 
 def number_in(file: Path, unit: float = 1) -> float | None:
+    """The number in a sysfs file. None if the file is missing, unreadable or invalid."""
     try:
         return unit * int(file.read_text())
     except (OSError, ValueError, OverflowError):

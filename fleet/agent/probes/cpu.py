@@ -21,7 +21,7 @@ CPU_SENSORS = "coretemp", "k10temp", "zenpower", "cpu_thermal", "acpitz"
 
 
 class CoreLoadMeter:
-    """Measures from its making or its last `start`. Also serves as the ladder's `LoadMeter`."""
+    """The `LoadMeter` of some cores. It measures from its creation or the last `start`."""
 
     def __init__(self, cores: list[int]) -> None:
         self._cores = cores
@@ -42,7 +42,7 @@ class CoreLoadMeter:
         span_s, idle_cores = self._reading()
         if idle_cores is None:
             return None
-        # A job on a core that the kernel has no use for takes nothing from it.
+        # Load on a core that the kernel does not need does not count.
         used = busy_s / span_s
         wanted = max(1, math.ceil(used - 0.1))
         return max(0.0, 1 - (used + idle_cores) / wanted)
@@ -62,10 +62,10 @@ class CoreLoadMeter:
 
 
 class CpuProbe:
-    """Tells the load of this process and its descendants from that of all others."""
+    """The probe of some cores. It separates the load of this process tree from all other load."""
 
     def __init__(self, cores: list[int]) -> None:
-        self._probe = CoreLoadMeter(cores)
+        self._meter = CoreLoadMeter(cores)
         self._package = Package(cores)
         self._cores = cores
         # Children are pinned to the box's cores, but this process may run on any.
@@ -74,7 +74,7 @@ class CpuProbe:
         self._before = time.monotonic(), self._own_s()
 
     def load(self) -> Load:
-        if (busy := self._probe.occupancy()) is None:
+        if (busy := self._meter.occupancy()) is None:
             return Load()
         (then, own_before_s), self._before = self._before, (time.monotonic(), self._own_s())
         now, own_s = self._before
@@ -107,7 +107,7 @@ class CpuProbe:
 
 @lru_cache(maxsize=1)
 def _temperature_c(period: int) -> float | None:
-    """Once in each period, since psutil reads every sensor of the machine."""
+    """The CPU's temperature, cached for each period because psutil reads every sensor."""
     with suppress(AttributeError, OSError):
         sensors = psutil.sensors_temperatures()
         for name in filter(sensors.get, CPU_SENSORS):
@@ -116,7 +116,7 @@ def _temperature_c(period: int) -> float | None:
 
 
 class Package:
-    """Power is that of all the cores, and many kernels let only root read it."""
+    """The CPU's power, clock and throttling. Power covers all cores, and often needs root."""
 
     def __init__(self, cores: list[int], root: Path = Path("/")) -> None:
         self._cores = [root / f"sys/devices/system/cpu/cpu{core}" for core in cores]
@@ -133,13 +133,13 @@ class Package:
                 if (now_j := number_in(zone / "energy_uj", 1e-6)) is None:
                     return None
                 gained_j, self._counters[zone] = now_j - self._counters.get(zone, now_j), now_j
-                if gained_j < 0:  # The counter goes round every few minutes.
+                if gained_j < 0:  # The counter wraps every few minutes.
                     gained_j += number_in(zone / "max_energy_range_uj", 1e-6) or -gained_j
                 self._total_j += gained_j
             return self._total_j if self._zones else None
 
     def power_w(self) -> float | None:
-        """Since the last call."""
+        """The mean power since the last call."""
         (then, before_j), self._before = self._before, (time.monotonic(), self.energy_j())
         now, after_j = self._before
         if before_j is None or after_j is None or after_j == before_j or now == then:
@@ -151,7 +151,7 @@ class Package:
         return fmean(known) if (known := list(filter(None, rates))) else None
 
     def throttled(self) -> bool | None:
-        """Since the last call."""
+        """Whether a core was throttled since the last call."""
         before, self._throttles = self._throttles, self._count_throttles()
         return None if before is None or self._throttles is None else self._throttles > before
 

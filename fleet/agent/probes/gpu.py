@@ -1,4 +1,4 @@
-"""From a vendor's readings to a GPU's load, with ours told from other programs'."""
+"""A GPU's load, from its vendor's sensors, split into ours and other programs'."""
 
 import math
 import os
@@ -16,9 +16,9 @@ from tuner.measure.meters import MAX_FOREIGN_SHARE, Meters
 
 # A driver's busy share is a mean over as much as the last second.
 BUSY_LAG_S = 1.5
-FRESH_S = 1.5
-# Idle processes have pinned a busy figure at 100%, so a suspicion does not last.
-SUSPICION_S = 30.0
+MAX_READING_AGE_S = 1.5
+# An idle process can leave the busy figure stuck at 100%, so presumed load expires.
+PRESUMED_LOAD_S = 30.0
 
 Users = Mapping[int, float | None]
 """The processes that have the device open, each with the share that it keeps busy, if known."""
@@ -31,7 +31,7 @@ class Reading:
 
 
 class Sensors:
-    """Those of a GPU that tells nothing. No method raises."""
+    """A GPU's sensors. This base class reads nothing. No method raises."""
 
     def __init__(self, device: Device) -> None:
         self._device = device
@@ -52,36 +52,35 @@ class GpuProbe:
         self._now = clock
         self._lock = threading.Lock()
         self._ran_until = self._read_at = -math.inf
-        self._attributed: float | None = None
-        self._suspects: set[int] = set()
-        self._suspected_share = self._suspected_at = 0.0
+        self._foreign: float | None = None
+        self._presumed_pids: set[int] = set()
+        self._presumed_share = self._presumed_at = 0.0
         self.load()  # Counters only mean something from their second reading on.
         self._read_at = -math.inf
 
     def load(self) -> Load:
         with self._lock:
             ours, reading = own_pids(), self._sensors.read()
-            load, self._read_at = _sane(reading.load), self._now()
+            load, self._read_at = _without_invalid(reading.load), self._now()
             ours |= own_pids()
             quiet = self._read_at > self._ran_until + BUSY_LAG_S
             if quiet and not ours & reading.users.keys():
-                self._suspect(reading.users, load.busy or 0)
-            self._attributed = foreign_share(load.busy, reading.users, ours)
+                self._presume_load(reading.users, load.busy or 0)
+            self._foreign = foreign_share(load.busy, reading.users, ours)
             unknown = {pid for pid, share in reading.users.items() if share is None}
-            if self._suspects & unknown and self._read_at < self._suspected_at + SUSPICION_S:
-                self._attributed = max(
-                    self._attributed or 0, min(load.busy or 0, self._suspected_share)
-                )
-            return replace(load, foreign=load.busy if quiet else self._attributed)
+            recent = self._read_at < self._presumed_at + PRESUMED_LOAD_S
+            if recent and self._presumed_pids & unknown:
+                presumed = min(load.busy or 0, self._presumed_share)
+                self._foreign = max(self._foreign or 0, presumed)
+            return replace(load, foreign=load.busy if quiet else self._foreign)
 
-    def _suspect(self, users: Users, busy: float) -> None:
-        """Load from before we opened the device is put down to those whose share is not told."""
-        suspects = {
-            pid for pid, share in users.items() if share is None and busy > MAX_FOREIGN_SHARE
-        }
-        if suspects != self._suspects:
-            self._suspects, self._suspected_at = suspects, self._read_at
-        self._suspected_share = busy
+    def _presume_load(self, users: Users, busy: float) -> None:
+        """Attributes load from before we opened the device to processes of unknown share."""
+        unknown = {pid for pid, share in users.items() if share is None}
+        pids = unknown if busy > MAX_FOREIGN_SHARE else set()
+        if pids != self._presumed_pids:
+            self._presumed_pids, self._presumed_at = pids, self._read_at
+        self._presumed_share = busy
 
     def meters(self) -> Meters:
         sensors = self._sensors
@@ -89,13 +88,13 @@ class GpuProbe:
         return Meters(self, sensors if readable else None, self._running)
 
     def start(self) -> None:
-        """A timing window is too short for a reading of its own."""
+        """Does nothing: a timing window is too short for a reading of its own."""
 
     def foreign_share(self, busy_s: float) -> float | None:
-        """Never `busy` alone, which can stick at 100%."""
-        if self._now() - self._read_at > FRESH_S:
+        """The load of other processes. It never uses `busy` alone, which can stick at 100%."""
+        if self._now() - self._read_at > MAX_READING_AGE_S:
             self.load()
-        return self._attributed
+        return self._foreign
 
     @contextmanager
     def _running(self) -> Iterator[None]:
@@ -113,7 +112,7 @@ def own_pids() -> set[int]:
 
 
 def foreign_share(busy: float | None, users: Users, ours: Collection[int]) -> float | None:
-    """Unless one of ours is listed, the ids may be another namespace's, and any may be ours."""
+    """Other processes' load. Unknown if none of ours is listed, as in a PID namespace."""
     others = [share for pid, share in users.items() if pid not in ours]
     if busy is None or len(others) == len(users):
         return None
@@ -138,8 +137,8 @@ class Rates:
         }
 
 
-def _sane(load: Load) -> Load:
-    """Drivers put 0 or all ones where they have no sensor."""
+def _without_invalid(load: Load) -> Load:
+    """Drops impossible values: drivers report 0 or all ones for a missing sensor."""
 
     def within(value: float | None, least: float, most: float) -> float | None:
         return value if value is not None and least <= value <= most else None

@@ -11,12 +11,9 @@ import pynvml
 import pytest
 
 from fleet.agent.probes import Load
-from fleet.agent.probes.amd import AmdSensors
-from fleet.agent.probes.apple import AppleSensors
-from fleet.agent.probes.choice import probe_for
 from fleet.agent.probes.cpu import Package
 from fleet.agent.probes.gpu import GpuProbe
-from fleet.agent.probes.nvidia import NvidiaSensors
+from fleet.agent.probes.vendors import AmdSensors, AppleSensors, NvidiaSensors, probe_for
 from tests.sysfs import ADDRESS, add_card, put
 from tuner.backends.base import Device
 
@@ -262,7 +259,7 @@ def test_apple_s_load_comes_from_ioreg(tmp_path, monkeypatch):
     )
     (tmp_path / "ioreg").chmod(0o755)
     monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
-    monkeypatch.setattr("fleet.agent.probes.apple.LIMIT_S", 60)
+    monkeypatch.setattr("fleet.agent.probes.vendors.IOREG_LIMIT_S", 60)
     say(0, 0)
     watch = GpuProbe(AppleSensors(GPU, clock := Clock()), clock)
     say(10**8, 2 * 10**8)

@@ -172,7 +172,7 @@ def test_what_is_rejected_by_static_limits_is_never_built(fleet, task, tmp_path)
         (["check", "gemm", "--config", "MR=5"], "With --wide, it is"),
         (["check", "gemm", "--tree", "--config", "MR=5"], "With --wide, it is"),
         (["tune", SCALE, "--keep-fraction", 0.5], "gives no 'bytes'"),
-        (["tune", "conv2d", "--shape", "H=1,W=1,C=1,F=1,R=1,S=1,OH=2"], "OH is worked out"),
+        (["tune", "conv2d", "--shape", "H=1,W=1,C=1,F=1,R=1,S=1,OH=2"], "OH is computed"),
         (["tune", "conv2d", "--shape", "H=1,W=1,C=1,F=1,R=1,S=1,STRIDE=0"], "STRIDE=0"),
         (["peaks", "--gflops", 5], "Give both"),
         (["peaks", "--gflops", "nan", "--bandwidth", 1], "should be positive"),

@@ -69,7 +69,7 @@ def test_a_stream_with_a_wrong_clock_is_timed_by_the_host(
 APPLE = """
 from types import SimpleNamespace
 import pyopencl as cl
-from tuner.backends.opencl.runtime import OpenClRuntime
+from tuner.backends.opencl.driver import OpenClRuntime
 def ticks(event, name):
     return event.get_profiling_info(getattr(cl.profiling_info, name)) * 3 // 125
 cl.Event.profile = property(lambda e: SimpleNamespace(start=ticks(e, "START"), end=ticks(e, "END")))

@@ -5,8 +5,7 @@ import json
 import pytest
 
 from tests.support import ROOT, edit
-from tuner.backends.command.process import CommandResult
-from tuner.backends.command.steps import figures_of
+from tuner.backends.command.process import CommandResult, figures_of
 from tuner.core.errors import InputError
 from tuner.core.objective import Objective
 from tuner.isolate.child import never

@@ -4,9 +4,8 @@ import pytest
 
 from tests.sysfs import ADDRESS, add_card
 from tuner.backends import devices
-from tuner.backends.devices import device_for_task, ranked, routes_for_box
+from tuner.backends.devices import SurveyResult, device_for_task, ranked, routes_for_box
 from tuner.backends.gpu.identity import DeviceInfo, device_of
-from tuner.backends.survey import SurveyResult
 from tuner.core.backends import Needs
 from tuner.core.errors import InputError
 

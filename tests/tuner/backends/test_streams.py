@@ -8,11 +8,10 @@ import time
 import pytest
 
 from tests.support import CONTRACT, edit
-from tuner.backends.devices import device_for_task
-from tuner.backends.survey import survey
+from tuner.backends.devices import device_for_task, survey
 from tuner.core.backends import Needs
 from tuner.isolate.child import never
-from tuner.measure.timing import COLD_AFTER_S, COLD_WARM_UP_S
+from tuner.measure.worker import COLD_AFTER_S, COLD_WARM_UP_S
 
 BASELINE = {"MODE": 0, "BLOCK": 64, "SHARED": 64, "TURNS": 1}
 both = pytest.mark.parametrize("backend", ["cuda", "hip"])

@@ -72,7 +72,7 @@ def test_a_counter_that_moves_in_steps_gives_the_true_power(monkeypatch, start_s
     power = meters.PowerSampler(SimpleNamespace(energy_j=lambda: 10 * (now[0] // 0.1)))
     while power.elapsed_s < 0.25:
         now[0] += 0.004
-        power.look()
+        power.poll()
     assert power.mean_w() == pytest.approx(100, rel=0.05)
 
 

@@ -74,7 +74,7 @@ class CCompiler:
 
     @cached_property
     def _flags(self) -> list[str]:
-        """The task's flags, less those that are for the linker."""
+        """The task's flags, without those for the linker."""
         openmp = ["-fopenmp"] if self._source.table["openmp"] and self._has_openmp() else []
         if self._source.flags is not None:
             return [*(f for f in self._source.flags if not _LINKER_INPUT.fullmatch(f)), *openmp]
@@ -120,9 +120,9 @@ class CCompiler:
         return Toolchain(version, digest, limits)
 
     def identify(self, config: Config) -> str:
-        text = self._must([*self._compile_flags(config), "-E", "-P", self._source.path])
-        # A knob that survives preprocessing, in a pragma say, may yet be expanded by the compiler;
-        # and files that the flags add are not seen here at all.
+        text = self._run_or_reject([*self._compile_flags(config), "-E", "-P", self._source.path])
+        # A knob that survives preprocessing, as in a pragma, may be expanded by the compiler.
+        # Source files that the flags add are not seen here at all.
         opaque = any(flag.endswith((".c", ".S")) for flag in self._libraries)
         unexpanded = {k: v for k, v in config.items() if opaque or k in text}
         return digest_of(text, unexpanded)
@@ -130,9 +130,11 @@ class CCompiler:
     def build(self, config: Config, folder: Path, plans: Plans) -> Binary:
         assembly, usage, library = (folder / f"kernel.{suffix}" for suffix in ("s", "su", "so"))
         flags = self._compile_flags(config)
-        self._must([*flags, "-fno-lto", "-fstack-usage", "-S", self._source.path, "-o", assembly])
+        self._run_or_reject(
+            [*flags, "-fno-lto", "-fstack-usage", "-S", self._source.path, "-o", assembly]
+        )
         quiet = "-Wno-unused-command-line-argument"
-        self._must([*flags, quiet, *_SHARED, assembly, "-o", library, *self._libraries])
+        self._run_or_reject([*flags, quiet, *_SHARED, assembly, "-o", library, *self._libraries])
         statistics = statistics_of(
             assembly.read_text(errors="replace"),
             usage.read_text(errors="replace") if usage.exists() else "",
@@ -147,7 +149,7 @@ class CCompiler:
     def _compile_flags(self, config: Config) -> list[str]:
         return [*self._flags, "-fPIC", *flags_of(config)]
 
-    def _must(self, arguments: list[str | Path]) -> str:
+    def _run_or_reject(self, arguments: list[str | Path]) -> str:
         done = self._run(arguments)
         if done.returncode:
             check_disk_space(done.stderr)
@@ -155,7 +157,7 @@ class CCompiler:
         return done.stdout
 
     def _run(
-        self, arguments: "list[str] | list[str | Path]", text: str = ""
+        self, arguments: Sequence[str | Path], text: str = ""
     ) -> subprocess.CompletedProcess[str]:
         try:
             return subprocess.run(
@@ -167,9 +169,8 @@ class CCompiler:
                 env=os.environ | {"LC_ALL": "C"},
             )
         except OSError as error:
-            raise DeviceError(
-                f"cannot run {self._cc[0]}: {error.strerror}. Repair the toolchain."
-            ) from None
+            message = f"cannot run {self._cc[0]}: {error.strerror}. Repair the toolchain."
+            raise DeviceError(message) from None
 
 
 _FUNCTION = re.compile(r"^(?!\.L|L)[\w.$]+:", re.M)
@@ -198,7 +199,5 @@ def driver_source(argument_types: Sequence[str | None]) -> str:
         for i, name in enumerate(argument_types)
     ]
     # The raw clock is not slewed by NTP, and on macOS it alone resolves nanoseconds.
-    return "#define WALL CLOCK_MONOTONIC_RAW\n" + _DRIVER % {
-        "types": ", ".join(types),
-        "arguments": ", ".join(arguments),
-    }
+    fields = {"types": ", ".join(types), "arguments": ", ".join(arguments)}
+    return "#define WALL CLOCK_MONOTONIC_RAW\n" + _DRIVER % fields

@@ -2,33 +2,32 @@
 
 import ctypes
 import mmap
-from collections.abc import Mapping, Sequence
+from functools import cache
 from pathlib import Path
 from typing import cast
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tuner.backends.base import Buffer, Kernel, Sample, Source
+from tuner.backends.base import Arguments, Buffers, Kernel, Sample, Source, round_up
 from tuner.backends.c.compiler import DRIVER_LIBRARY
-from tuner.core.problem import Argument
 from tuner.core.trial import Refused, Rejection, Status
 
-FENCE_BYTES = 1 << 20
+GUARD_BYTES = 1 << 20
 
 _libc = ctypes.CDLL(None)
 
 
 class HostMemory:
-    """Memory between two fences that fault, so a wild access cannot reach the worker's own."""
+    """Memory between two guard regions, so that a stray access faults."""
 
     def __init__(self, size_bytes: int) -> None:
-        pages = -(-size_bytes // mmap.PAGESIZE) * mmap.PAGESIZE
-        mapping = mmap.mmap(-1, pages + 2 * FENCE_BYTES, flags=mmap.MAP_PRIVATE)
-        self._bytes = np.frombuffer(mapping, np.uint8, pages, FENCE_BYTES)
+        pages = round_up(size_bytes, mmap.PAGESIZE)
+        mapping = mmap.mmap(-1, pages + 2 * GUARD_BYTES, flags=mmap.MAP_PRIVATE)
+        self._bytes = np.frombuffer(mapping, np.uint8, pages, GUARD_BYTES)
         self.address: int = self._bytes.ctypes.data
-        for fence in self.address - FENCE_BYTES, self.address + pages:
-            _libc.mprotect(ctypes.c_void_p(fence), ctypes.c_size_t(FENCE_BYTES), 0)
+        for guard in self.address - GUARD_BYTES, self.address + pages:
+            _libc.mprotect(ctypes.c_void_p(guard), ctypes.c_size_t(GUARD_BYTES), 0)
 
     def write(self, offset: int, data: NDArray[np.uint8]) -> None:
         self._bytes[offset : offset + data.size] = data
@@ -47,21 +46,13 @@ class CRuntime:
         self._driver = ctypes.CDLL(str(scratch / DRIVER_LIBRARY))
         pointer, integer = ctypes.c_void_p, ctypes.c_int64
         self._driver.fleet_launch.argtypes = [*[pointer] * 3, *[integer] * 3, pointer]
-        self._entries: dict[str, object] = {}
+        self._entry_of = cache(self._load)
 
     def allocate(self, size_bytes: int) -> HostMemory:
         return HostMemory(size_bytes)
 
-    def bind(
-        self,
-        binary: str,
-        problem: int,
-        arguments: Sequence[Argument],
-        buffers: Mapping[str, Buffer],
-    ) -> Kernel:
-        if binary not in self._entries:
-            self._entries[binary] = self._load(binary)
-        entry = self._entries[binary]
+    def bind(self, binary: str, problem: int, arguments: Arguments, buffers: Buffers) -> Kernel:
+        entry = self._entry_of(binary)
         scalars = {a.name: np.array(a.value, a.type) for a in arguments if a.name not in buffers}
 
         def address(name: str) -> int:
@@ -71,9 +62,8 @@ class CRuntime:
 
         names = [argument.name for argument in arguments]
         addresses = (ctypes.c_void_p * len(names))(*map(address, names))
-        strides = (ctypes.c_int64 * len(names))(
-            *(buffers[name].stride if name in buffers else 0 for name in names)
-        )
+        steps = (buffers[name].stride if name in buffers else 0 for name in names)
+        strides = (ctypes.c_int64 * len(names))(*steps)
         clocks = (ctypes.c_double * 2)()
 
         # `owned` keeps alive the memory that `addresses` points into.

@@ -4,8 +4,8 @@ from tuner.core.backends import Backend
 
 BACKEND = Backend(
     table="tuner.backends.command.table:CommandTable",
-    compiler="tuner.backends.command.steps:CommandCompiler",
-    program="tuner.backends.command.steps:CommandProgram",
+    compiler="tuner.backends.command.process:CommandCompiler",
+    program="tuner.backends.command.process:CommandProgram",
     on_any_device=True,
     kept_builds=32,
 )

@@ -1,11 +1,13 @@
-"""What a multiprocessor of each compute capability holds, and the occupancy that follows."""
+"""The resources of a multiprocessor for each compute capability, and a kernel's occupancy."""
 
 import re
 from dataclasses import dataclass
 
+from tuner.backends.base import round_up
+
 WARP = 32
 REGISTERS = 65536
-QUARTERS = 4
+PARTITIONS = 4
 REGISTER_STEP = 256
 STATIC_SHARED_BYTES = 48 * 1024
 
@@ -23,18 +25,15 @@ class Architecture:
         """The most that one block may ask for."""
         return 1024 * self.shared_kib - self.reserved_bytes
 
-    def resident_blocks(self, threads: int, registers: int, shared_bytes: int) -> int:
-        warps = -(-threads // WARP)
-        per_warp = _up(max(1, registers) * WARP, REGISTER_STEP)
-        by_registers = QUARTERS * (REGISTERS // QUARTERS // per_warp) // warps
-        shared = _up(shared_bytes + self.reserved_bytes, self.shared_step)
-        by_shared = 1024 * self.shared_kib // max(1, shared)
-        return min(self.blocks, self.threads // WARP // warps, by_registers, by_shared)
-
     def occupancy(self, threads: int, registers: int, shared_bytes: int) -> int:
-        """In percent of the warps that a multiprocessor can hold."""
-        resident = self.resident_blocks(threads, registers, shared_bytes)
-        return round(100 * resident * _up(threads, WARP) / self.threads)
+        """The resident warps, in percent of those that a multiprocessor can hold."""
+        warps = -(-threads // WARP)
+        per_warp = round_up(max(1, registers) * WARP, REGISTER_STEP)
+        by_registers = PARTITIONS * (REGISTERS // PARTITIONS // per_warp) // warps
+        shared = round_up(shared_bytes + self.reserved_bytes, self.shared_step)
+        by_shared = 1024 * self.shared_kib // max(1, shared)
+        resident = min(self.blocks, self.threads // WARP // warps, by_registers, by_shared)
+        return round(100 * resident * round_up(threads, WARP) / self.threads)
 
 
 ARCHITECTURES = {
@@ -59,7 +58,7 @@ def capability(arch: str) -> int:
 
 
 def native_target(arch: str) -> str:
-    """What to build for. A driver reports sm_90, and only sm_90a has all of its instructions."""
+    """The target to build for: a driver reports sm_90, but only sm_90a has all instructions."""
     return f"{arch}a" if arch[-1].isdigit() and capability(arch) >= 90 else arch
 
 
@@ -68,7 +67,3 @@ def runs_on(built_for: str, arch: str) -> bool:
     built, device = capability(built_for), capability(arch)
     later = built // 10 == device // 10 and built < device
     return built == device or (later and not built_for.endswith("a"))
-
-
-def _up(number: int, step: int) -> int:
-    return -(-number // step) * step

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from functools import cached_property
 from math import prod
 from pathlib import Path
@@ -21,7 +20,7 @@ from tuner.backends.cuda.architectures import (
 )
 from tuner.backends.gpu import compiler as gpu
 from tuner.backends.gpu.statistics import ptxas_statistics
-from tuner.backends.toolchain import build_error, system_file_hashes
+from tuner.backends.toolchain import build_error
 from tuner.core.config import Config, digest_of, flags_of
 from tuner.core.errors import DeviceError, InputError
 from tuner.core.problem import Launch
@@ -34,14 +33,6 @@ _HEADERS = {
     **gpu.integer_headers(),
 }
 _PARAMETER = re.compile(r"\.param .*?\.[a-z](\d+) .*?(?:\[(\d+)\])?,?$", re.M)
-
-
-@dataclass(frozen=True)
-class _Output:
-    log: str
-    cubin: bytes = b""
-    ptx: str = ""
-    symbols: dict[str, str] = field(default_factory=dict)
 
 
 class CudaCompiler(gpu.GpuCompiler):
@@ -63,21 +54,19 @@ class CudaCompiler(gpu.GpuCompiler):
             raise gpu.wrong_target(found[1] if found else "a virtual architecture", arch, "-arch")
         architecture = ARCHITECTURES.get(capability(arch))
         shared = {"shared_bytes": architecture.shared_bytes} if architecture else {}
-        folders = [Path(flag[2:]) for flag in self._options({}) if flag.startswith("-I/")]
-        outside = system_file_hashes(self._source.system_headers, folders, [])
-        digest = digest_of(version, target, outside)
+        digest = digest_of(version, target, self._system_hashes(self._options({})))
         return Toolchain(f"{version} for {target}", digest, _LAUNCH_LIMITS | shared)
 
     def build(self, config: Config, folder: Path, plans: Plans) -> Binary:
         options, entries = self._options(config), gpu.entries_of(plans)
         output = self._compile(self._text, options, entries)
         by_symbol = ptxas_statistics(output.log)
-        if not output.cubin and "uses too much shared data" in output.log:
+        if not output.code and "uses too much shared data" in output.log:
             statistics = gpu.worst(by_symbol.values())
             launch_error = f"it declares {statistics['shared_bytes']} bytes of shared memory"
             launch_error += f", and all beyond {STATIC_SHARED_BYTES} has to be dynamic"
             return Binary(str(folder / "none"), "", statistics, launch_error)
-        if not output.cubin:
+        if not output.code:
             if absent := re.search(r"__nv_name_map.*identifier \"(\w+)\" is undefined", output.log):
                 raise self._no_entry(absent[1], "__global__ function")
             raise Refused(build_error(output.log))
@@ -91,12 +80,12 @@ class CudaCompiler(gpu.GpuCompiler):
             statistics_of_each.append(found := self._statistics(by_symbol[symbol], launch))
             bound = re.search(r"\.maxntid ([\d, ]+)", head[2])
             most = prod(map(int, bound[1].split(","))) if bound else None
-            launch_errors += [gpu.over_bound(launch, most), _no_room(launch, found)]
+            launch_errors += [gpu.over_bound(launch, most), _block_too_large(launch, found)]
             if launch.entry != self._source.entry:  # A last step may be a single thread.
                 found.pop("occupancy", None)
-        (file := folder / "kernel.cubin").write_bytes(output.cubin)
+        (file := folder / "kernel.cubin").write_bytes(output.code)
         manifest = gpu.Manifest(plans, self._source.path, options, output.symbols)
-        return self._binary(file, output.cubin, manifest, statistics_of_each, launch_errors)
+        return self._binary(file, output.code, manifest, statistics_of_each, launch_errors)
 
     def command(self, config: Config) -> list[str]:
         return ["nvcc", "-cubin", *self._arch, *self._flags, *flags_of(config), self._source.path]
@@ -114,17 +103,11 @@ class CudaCompiler(gpu.GpuCompiler):
     def _options(self, config: Config) -> list[str]:
         """NVRTC always optimises, and refuses the -O3 that every nvcc line has."""
         flags = [flag for flag in self._flags if not re.fullmatch(r"-O\d", flag)]
-        # <cuda.h> has host functions, which NVRTC refuses unless it may take them for the device's.
+        # <cuda.h> has host functions, which NVRTC refuses unless they count as device functions.
         flags += ["-default-device"] if "cuda.h" in self._source.system_headers else []
         # With its cache, it would start the driver in each builder, and a hit has no statistics.
-        return [
-            *self._arch,
-            "--no-cache",
-            "--ptxas-options=-v",
-            *flags,
-            *self._toolkit,
-            *flags_of(config),
-        ]
+        fixed = "--no-cache", "--ptxas-options=-v"
+        return [*self._arch, *fixed, *flags, *self._toolkit, *flags_of(config)]
 
     def _statistics(self, built: dict[str, int], launch: Launch) -> dict[str, int]:
         found = built | {"shared_bytes": built["shared_bytes"] + launch.shared_bytes}
@@ -133,10 +116,12 @@ class CudaCompiler(gpu.GpuCompiler):
             found["occupancy"] = architecture.occupancy(*needs)
         return found
 
-    def _compile(self, text: str, options: Sequence[str], entries: Sequence[str]) -> _Output:
+    def _compile(
+        self, text: str, options: Sequence[str], entries: Sequence[str]
+    ) -> gpu.CompilerOutput:
         texts, names = ([each.encode() for each in part] for part in (_HEADERS.values(), _HEADERS))
         name = self._source.path.encode()
-        program = _must(nvrtc.nvrtcCreateProgram(text.encode(), name, len(names), texts, names))
+        program = _checked(nvrtc.nvrtcCreateProgram(text.encode(), name, len(names), texts, names))
         try:
             for entry in entries:
                 nvrtc.nvrtcAddNameExpression(program, entry.encode())
@@ -146,18 +131,18 @@ class CudaCompiler(gpu.GpuCompiler):
             if result == nvrtc.nvrtcResult.NVRTC_ERROR_INVALID_OPTION:
                 raise gpu.bad_option(log)
             if result:
-                return _Output(log or result.name)
+                return gpu.CompilerOutput(log or result.name)
             symbols = {
-                entry: _must(nvrtc.nvrtcGetLoweredName(program, entry.encode())).decode()
+                entry: _checked(nvrtc.nvrtcGetLoweredName(program, entry.encode())).decode()
                 for entry in entries
             }
             ptx = _fetch(program, "PTX").decode(errors="replace")
-            return _Output(log, _fetch(program, "CUBIN"), ptx, symbols)
+            return gpu.CompilerOutput(log, _fetch(program, "CUBIN"), symbols, ptx)
         finally:
             nvrtc.nvrtcDestroyProgram(program)
 
 
-def _no_room(launch: Launch, statistics: dict[str, int]) -> str | None:
+def _block_too_large(launch: Launch, statistics: dict[str, int]) -> str | None:
     if statistics.get("occupancy") != 0:
         return None
     needs = f"{launch.threads} threads of {statistics['registers']} registers"
@@ -165,13 +150,13 @@ def _no_room(launch: Launch, statistics: dict[str, int]) -> str | None:
 
 
 def _fetch(program: Any, what: str) -> bytes:
-    data = bytearray(_must(getattr(nvrtc, f"nvrtcGet{what}Size")(program)))
+    data = bytearray(_checked(getattr(nvrtc, f"nvrtcGet{what}Size")(program)))
     if data:
         getattr(nvrtc, f"nvrtcGet{what}")(program, data)
     return bytes(data)
 
 
-def _must(answer: tuple[Any, Any]) -> Any:
+def _checked(answer: tuple[Any, Any]) -> Any:
     if answer[0]:
         raise DeviceError(f"NVRTC failed with {answer[0].name}.")
     return answer[1]

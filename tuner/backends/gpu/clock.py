@@ -1,15 +1,22 @@
-"""Checks a GPU's clock against the host's, and replaces it with the host's if it is wrong."""
+"""Timing on a GPU: batches of launches, and a check of its clock against the host's."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
+# Well within a stream's queue, which would block the host if it filled while the stream is held.
+LAUNCHES_AT_ONCE = 256
 MIN_SPAN_S = 0.02
 MAX_SPAN_S = 1.0
-# The check goes on until the delay of reading the clock is at most this part of the span.
+# The check goes on until the delay of reading the clock is at most this share of the span.
 PRECISION = 0.1
 TOLERANCE = 0.02
 # OpenCL on Apple silicon counts ticks of 24 MHz, and calls them nanoseconds.
 MACH_TICK_NS = 125 / 3
+
+
+def batches(first: int, launches: int, size: int = LAUNCHES_AT_ONCE) -> Iterator[range]:
+    end = first + launches
+    return (range(start, min(end, start + size)) for start in range(first, end, size))
 
 
 class DeviceClock:
@@ -39,7 +46,7 @@ class DeviceClock:
             self.use_host(f"the device's clock runs at {device_s / most_s:.2g} times real time")
 
     def use_host(self, reason: str) -> None:
-        """For good, so that the times which a gate compares come from one clock."""
+        """Switches to the host's clock permanently, so that a gate compares times of one clock."""
         if self._scale is not None:
             self._scale = None
             self.note = f"timed by the host's clock, with launch overhead, because {reason}"

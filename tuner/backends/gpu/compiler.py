@@ -9,6 +9,7 @@ from functools import cached_property
 from pathlib import Path
 
 from tuner.backends.base import Binary, Plans, Source, plans_from
+from tuner.backends.toolchain import system_file_hashes
 from tuner.core.config import Config, digest_of
 from tuner.core.errors import InputError
 from tuner.core.problem import Launch
@@ -19,7 +20,7 @@ AXES = "xyz"
 
 @dataclass(frozen=True)
 class Manifest:
-    """Lies beside a binary. `symbols` gives each entry's name in it."""
+    """What the runtime needs to know of a binary. `symbols` has each entry's name in it."""
 
     plans: Plans
     source: str
@@ -32,12 +33,22 @@ class Manifest:
         return cls(**plain | {"plans": plans_from(plain["plans"])})
 
 
+@dataclass(frozen=True)
+class CompilerOutput:
+    """The result of NVRTC or hiprtc. `code` is empty if the build failed."""
+
+    log: str
+    code: bytes = b""
+    symbols: dict[str, str] = field(default_factory=dict)
+    ptx: str = ""
+
+
 class GpuCompiler:
     def __init__(self, source: Source) -> None:
         self._source = source
 
     def identify(self, config: Config) -> str:
-        """By the knobs that the text names; by all of them if it pastes names together."""
+        """A digest of the knobs that the source names, or of all if it pastes tokens."""
         text = self._all_text
         return digest_of({k: v for k, v in config.items() if k in text or "##" in text})
 
@@ -48,7 +59,7 @@ class GpuCompiler:
     @cached_property
     def _all_text(self) -> str:
         source = self._source
-        outside = "##" * any(flag.startswith("-I/") for flag in source.flags or [])
+        outside = "##" if any(flag.startswith("-I/") for flag in source.flags or []) else ""
         return "\n".join([*map(self._read, source.files), *(source.flags or []), outside])
 
     def _read(self, path: str) -> str:
@@ -56,9 +67,13 @@ class GpuCompiler:
 
     @property
     def _flags(self) -> list[str]:
-        """The task's, with the folders of its headers. A builder runs in the task's folder."""
+        """The task's flags and header folders. A builder runs in the task's folder."""
         beside = Path(self._source.path).parent.as_posix()
         return [*(self._source.flags or []), *dict.fromkeys([f"-I{beside}", "-I."])]
+
+    def _system_hashes(self, flags: Sequence[str]) -> list[str]:
+        folders = [Path(flag[2:]) for flag in flags if flag.startswith("-I/")]
+        return system_file_hashes(self._source.system_headers, folders, [])
 
     def _binary(
         self,
@@ -74,7 +89,7 @@ class GpuCompiler:
         return Binary(str(file), code, worst(statistics), next(filter(None, launch_error), ""))
 
     def _check_arguments(self, entry: str, sizes: Sequence[int | None]) -> None:
-        """A launch would read the missing ones from nowhere. None is a size that is unknown."""
+        """Compares the kernel's argument sizes with the task's `args`. None is unknown."""
         types = self._source.argument_types
         wanted = [int(re.sub(r"\D", "", name)) // 8 if name else 8 for name in types]
         if len(sizes) != len(wanted):
@@ -82,9 +97,8 @@ class GpuCompiler:
         for at, (size, given) in enumerate(zip(sizes, wanted, strict=True)):
             if size not in (None, given):
                 what = types[at] or "an array"
-                raise mismatch(
-                    f"argument {at + 1} of {entry} has {size} bytes, and args says {what}"
-                )
+                which = f"argument {at + 1} of {entry}"
+                raise mismatch(f"{which} has {size} bytes, and args says {what}")
 
     def _no_entry(self, entry: str, how: str) -> Refused:
         detail = f"{self._source.path} has no {how} {entry!r}. Set 'entry' to the kernel's name."
@@ -92,11 +106,11 @@ class GpuCompiler:
 
 
 def mismatch(what: str) -> Refused:
-    return Refused(Rejection(Status.BUILD_ERROR, "arguments differ", f"{what}. Mend one of them."))
+    return Refused(Rejection(Status.BUILD_ERROR, "arguments differ", f"{what}. Fix one of them."))
 
 
 def bad_option(log: str) -> InputError:
-    return InputError(f"{log.strip().splitlines()[0]}. Mend the kernel's flags.")
+    return InputError(f"{log.strip().splitlines()[0]}. Fix the kernel's flags.")
 
 
 def wrong_target(built_for: str, arch: str, flag: str) -> InputError:
@@ -121,7 +135,7 @@ def launch_limits(threads: int, block: Sequence[int], grid: Sequence[int]) -> di
 
 
 def launch_statistics(plans: Plans, limits: Mapping[str, int]) -> dict[str, int]:
-    """What is known without a build. A single extent is listed only if it is over its limit."""
+    """The statistics known without a build. An extent is listed only if it is over its limit."""
     found = []
     for launch in launches_of(plans):
         extents = launch_limits(launch.threads, launch.block, launch.grid).items()

@@ -1,4 +1,4 @@
-"""From what one backend says of a GPU to the name and the ids that it has under all of them."""
+"""Gives a GPU the same name and ids, whichever backend reports it."""
 
 import re
 from contextlib import suppress
@@ -38,15 +38,15 @@ def device_of(backend: str, index: int, seen: DeviceInfo, root: Path = Path("/")
     host = replace(cpu_device(), selector=f"{backend}:{index}", backend=backend, index=index)
     if seen.vendor == CPU:
         return replace(host, driver=seen.driver)
-    # Of two cards of one model it may be either, and then it takes up both.
+    # Without an address, it may be either of two identical cards, so it occupies both.
     addresses = [pci_address(seen.pci)] if seen.pci else _addresses_of(seen.pci_ids, root)
     name = (_gfx_of(addresses[0], root) if addresses else None) or _model(seen)
-    places = addresses or [re.sub(r"\W+", "-", name.lower())]
+    locations = addresses or [re.sub(r"\W+", "-", name.lower())]
     return replace(
         host,
         name=name,
         vendor=seen.vendor,
-        ids=[f"gpu-{place}" for place in ([seen.uuid] if " MIG " in name else places)],
+        ids=[f"gpu-{each}" for each in ([seen.uuid] if " MIG " in name else locations)],
         cache_bytes=seen.cache_bytes or ASSUMED_CACHE_BYTES,
         memory_bytes=seen.memory_bytes or host.memory_bytes,
         arch=seen.arch,
@@ -58,7 +58,7 @@ def device_of(backend: str, index: int, seen: DeviceInfo, root: Path = Path("/")
 
 
 def pci_address(text: str) -> str:
-    """As sysfs spells it. NVIDIA's tools write capitals, and eight digits for the domain."""
+    """The address in sysfs's format. NVIDIA's tools write capitals and an 8-digit domain."""
     if not (found := _ADDRESS.search(text.lower())):
         return text
     return f"{int(found[1], 16):04x}:{found[2]}:{found[3]}.{found[4]}"
@@ -68,33 +68,23 @@ def addresses_of(device: Device) -> list[str]:
     return [found[0] for id in device.ids if (found := _ADDRESS.search(id))]
 
 
-def gfx_name(version: int) -> str:
-    return f"gfx{version // 10000}{version // 100 % 100:x}{version % 100:x}"
-
-
-def kfd_nodes(root: Path) -> dict[str, dict[str, int]]:
-    """The properties of each AMD GPU, by its PCI address."""
-    nodes = {}
+def _gfx_of(address: str, root: Path) -> str | None:
+    """An AMD GPU's architecture according to Linux, which ignores HSA_OVERRIDE_GFX_VERSION."""
+    versions = {}
     for file in sorted(root.glob("sys/class/kfd/kfd/topology/nodes/*/properties")):
         with suppress(OSError, ValueError, KeyError):
             pairs = map(str.split, file.read_text().splitlines())
             properties = {name: int(value) for name, value in pairs}
             if properties["gfx_target_version"]:
                 card = root / f"sys/class/drm/renderD{properties['drm_render_minor']}/device"
-                nodes[card.resolve(strict=True).name] = properties
-    return nodes
-
-
-def _gfx_of(address: str, root: Path) -> str | None:
-    """The kernel's word, which HSA_OVERRIDE_GFX_VERSION does not change."""
-    node = kfd_nodes(root).get(address)
-    return gfx_name(node["gfx_target_version"]) if node else None
+                versions[card.resolve(strict=True).name] = properties["gfx_target_version"]
+    version = versions.get(address)
+    return f"gfx{version // 10000}{version // 100 % 100:x}{version % 100:x}" if version else None
 
 
 def _model(seen: DeviceInfo) -> str:
-    if seen.vendor == AMD and (
-        found := re.search(r"gfx[0-9a-f]+", f"{seen.arch} {seen.name}".lower())
-    ):
+    found = re.search(r"gfx[0-9a-f]+", f"{seen.arch} {seen.name}".lower())
+    if seen.vendor == AMD and found:
         return found[0]
     # Mesa adds its driver in brackets, and Vulkan says "NVIDIA Tegra NVIDIA GB10".
     name = " ".join(re.sub(r"\(.*?\)", " ", seen.name).split())

@@ -18,13 +18,11 @@ _FIGURES = {
 
 
 def elf_sections(elf: bytes) -> dict[str, bytes]:
-    """Empty for anything but a little-endian ELF file of 64 bits."""
+    """The sections by name. Empty for anything but a 64-bit little-endian ELF file."""
     with suppress(struct.error, IndexError, ValueError):
         if elf.startswith(_MAGIC):
-            (start,), (size, count, names) = (
-                struct.unpack_from("<Q", elf, 0x28),
-                struct.unpack_from("<3H", elf, 0x3A),
-            )
+            (start,) = struct.unpack_from("<Q", elf, 0x28)
+            size, count, names = struct.unpack_from("<3H", elf, 0x3A)
             heads = [struct.unpack_from("<I20xQQ", elf, start + at * size) for at in range(count)]
             text = elf[heads[names][1] :]
             return {
@@ -35,7 +33,7 @@ def elf_sections(elf: bytes) -> dict[str, bytes]:
 
 
 def amdgpu_kernels(elf: bytes) -> dict[str, dict[str, Any]]:
-    """By symbol."""
+    """Each kernel's metadata, by symbol."""
     notes, at = elf_sections(elf).get(".note", b""), 0
     with suppress(struct.error, ValueError, KeyError, TypeError):
         while at < len(notes):
@@ -61,12 +59,15 @@ def amdgpu_statistics(kernel: dict[str, Any]) -> dict[str, int]:
 
 
 def most_threads(registers: int) -> int:
-    """In a block. A multiprocessor has 4 x 16,384 registers, and allots them to warps by 256."""
+    """The largest block. A multiprocessor has 4 x 16,384 registers, allotted in steps of 256."""
     return 4 * 32 * (16384 // (256 * max(1, -(-registers // 8))))
 
 
 def ptxas_statistics(log: str) -> dict[str, dict[str, int]]:
-    """By symbol. A function that was not inlined follows its caller, and counts for it."""
+    """Statistics by symbol, from `ptxas -v`. Spills are bytes stored, for each thread.
+
+    A function that was not inlined follows its caller in the log, and counts for it.
+    """
     _, *parts = re.split(r"Compiling entry function '([^']+)'", log)
     return {
         symbol: {

@@ -1,24 +1,23 @@
-"""The runtime of CUDA and HIP, whose drivers differ only in their spelling."""
+"""The runtime of CUDA and HIP, whose drivers differ only in the names of their functions."""
 
 import ctypes
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import Any, Protocol, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tuner.backends.base import Buffer, Kernel, NoDevice, Sample
-from tuner.backends.gpu.clock import DeviceClock
+from tuner.backends.base import Arguments, Buffers, Kernel, NoDevice, Sample
+from tuner.backends.gpu.clock import LAUNCHES_AT_ONCE, DeviceClock, batches
 from tuner.backends.gpu.compiler import Manifest, launches_of
 from tuner.core.errors import DeviceError
-from tuner.core.problem import Argument, Launch
+from tuner.core.problem import Launch
 from tuner.core.trial import Refused, Rejection, Status
 
-# Well within a stream's queue, which would block the host if it filled while the stream is held.
-LAUNCHES_AT_ONCE = 256
 MAX_HOLD_S = 0.5
 
 
@@ -63,7 +62,7 @@ class Driver(Protocol):
 
 
 class DeviceMemory:
-    """It is freed with the worker."""
+    """An allocation on the GPU. It is freed when the worker ends."""
 
     def __init__(self, driver: Driver, size_bytes: int) -> None:
         self._driver = driver
@@ -85,7 +84,7 @@ class StreamRuntime:
 
     def __init__(self, driver: Driver) -> None:
         self._driver = driver
-        self._plans: dict[tuple[str, int], list[tuple[Any, Launch]]] = {}
+        self._plan_of = cache(self._load)
         self._launched: set[tuple[str, int]] = set()
         self._turn = 0
         driver.mark(0)
@@ -98,27 +97,20 @@ class StreamRuntime:
     def allocate(self, size_bytes: int) -> DeviceMemory:
         return DeviceMemory(self._driver, size_bytes)
 
-    def bind(
-        self,
-        binary: str,
-        problem: int,
-        arguments: Sequence[Argument],
-        buffers: Mapping[str, Buffer],
-    ) -> Kernel:
-        if (key := (binary, problem)) not in self._plans:
-            self._plans[key] = self._load(binary, problem)
-        driver, plan, parameters = self._driver, self._plans[key], _Parameters(arguments, buffers)
+    def bind(self, binary: str, problem: int, arguments: Arguments, buffers: Buffers) -> Kernel:
+        driver, key, plan = self._driver, (binary, problem), self._plan_of(binary, problem)
+        parameters = _Parameters(arguments, buffers)
         step = max(1, LAUNCHES_AT_ONCE // max(1, len(plan)))
 
         def kernel(first: int, launches: int, copies: int) -> Sample:
             seconds = 0.0
-            for start in range(first, first + launches, step):
+            for turns in batches(first, launches, step):
                 with _errors_as_crashes():
                     started = time.perf_counter()
                     # A first launch may wait for the stream, to load code or grow its stack.
                     with self._held(key in self._launched):
                         driver.mark(0)
-                        for copy in range(start, min(start + step, first + launches)):
+                        for copy in turns:
                             address = parameters.of(copy % copies)
                             for function, launch in plan:
                                 driver.launch(function, launch, address)
@@ -145,7 +137,7 @@ class StreamRuntime:
 
     @contextmanager
     def _held(self, wanted: bool) -> Iterator[None]:
-        """The whole batch is queued before any of it runs, so Python's pace is never timed."""
+        """Stalls the stream until the whole batch is queued, so Python's overhead is not timed."""
         self._turn += 1
         if not wanted or (address := self._driver.hold(turn := self._turn)) is None:
             yield
@@ -154,7 +146,7 @@ class StreamRuntime:
         def release() -> None:
             ctypes.c_uint64.from_address(address).value = turn
 
-        # Should a call wait for the stream after all, that costs one slow sample, not a hang.
+        # If a call does wait for the stream, the timer turns a hang into one slow sample.
         (timer := threading.Timer(MAX_HOLD_S, release)).start()
         try:
             yield
@@ -167,7 +159,7 @@ class StreamRuntime:
 class _Parameters:
     """The array of pointers to values that a launch takes, and copies before it returns."""
 
-    def __init__(self, arguments: Sequence[Argument], buffers: Mapping[str, Buffer]) -> None:
+    def __init__(self, arguments: Arguments, buffers: Buffers) -> None:
         count = len(arguments)
         self._first, self._strides = np.zeros(count, np.uint64), np.zeros(count, np.uint64)
         for at, argument in enumerate(arguments):
@@ -187,7 +179,7 @@ class _Parameters:
 
 @contextmanager
 def _errors_as_crashes() -> Iterator[None]:
-    """Most of these leave the context useless. The worker is replaced after any rejection."""
+    """Most driver errors break the context. The worker is replaced after any rejection."""
     try:
         yield
     except DriverError as error:

@@ -51,7 +51,7 @@ class GpuTable(SourceTable):
 
     def launcher(self, task: Task, backend: str) -> Launcher:
         names, place = [*task.knobs(backend), *task.variables], f"{task.place}: kernel.{backend}"
-        steps = [_Step(spec, names, place + key) for key, spec in self._launch_specs()]
+        steps = [_LaunchFormula(spec, names, place + key) for key, spec in self._launch_specs()]
 
         def launches(config: Config, shape: Shape) -> list[Launch]:
             scope = {**task.sizes(shape), **config}
@@ -74,7 +74,7 @@ class GpuTable(SourceTable):
         yield from super().least_needs()
 
     def _launch_specs(self) -> list[tuple[str, LaunchSpec]]:
-        """Each with its key within the table."""
+        """The launches, each with its key in the table."""
         own = self.model_dump(include={"grid", "block", "shared"}) | {"entry": self.function}
         later = [(f".then[{at}]", each) for at, each in enumerate(self.then)]
         return [("", LaunchSpec.model_validate(own)), *later]
@@ -97,7 +97,7 @@ class _BadSize(Exception):
     pass
 
 
-class _Step:
+class _LaunchFormula:
     def __init__(self, spec: LaunchSpec, names: Sequence[str], place: str) -> None:
         self._entry = spec.entry
         self._grid = [Expression(text, names, f"{place}.grid") for text in spec.grid]

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Sequence
 from ctypes import CDLL, byref, c_char_p, c_int, c_size_t, c_void_p, create_string_buffer
-from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -13,7 +12,7 @@ from tuner.backends.gpu import compiler as gpu
 from tuner.backends.gpu.statistics import amdgpu_kernels, amdgpu_statistics, elf_sections
 from tuner.backends.hip import BACKEND
 from tuner.backends.hip.library import include_folders, load
-from tuner.backends.toolchain import build_error, system_file_hashes
+from tuner.backends.toolchain import build_error
 from tuner.core.config import Config, digest_of, flags_of
 from tuner.core.errors import DeviceError, InputError
 from tuner.core.problem import Launch
@@ -22,18 +21,7 @@ from tuner.core.trial import Refused
 _LAUNCH_LIMITS = gpu.launch_limits(1024, (1024,) * 3, (2**31 - 1, 65535, 65535))
 _REMARKS = "-Rpass-analysis=kernel-resource-usage"
 # hiprtc has the first two built in, and cannot include them. It refuses a header that is empty.
-_HEADERS = {
-    "hip/hip_runtime.h": "\n",
-    "hip/hip_fp16.h": "\n",
-    **gpu.integer_headers(),
-}
-
-
-@dataclass(frozen=True)
-class _Output:
-    log: str
-    code: bytes = b""
-    symbols: dict[str, str] = field(default_factory=dict)
+_HEADERS = {"hip/hip_runtime.h": "\n", "hip/hip_fp16.h": "\n", **gpu.integer_headers()}
 
 
 class HipCompiler(gpu.GpuCompiler):
@@ -52,12 +40,9 @@ class HipCompiler(gpu.GpuCompiler):
         comment = elf_sections(plain.code).get(".comment", b"").decode(errors="replace")
         clang = re.search(r"clang version [\w.]+", comment)
         version = f"hiprtc ({clang[0]})" if clang else f"hiprtc {major.value}.{minor.value}"
-        folders = [Path(flag[2:]) for flag in self._flags if flag.startswith("-I/")]
-        outside = system_file_hashes(self._source.system_headers, folders, [])
+        digest = digest_of(comment, version, arch, self._system_hashes(self._flags))
         limits = _LAUNCH_LIMITS | {"shared_bytes": _shared_bytes(arch)}
-        return Toolchain(
-            f"{version} for {arch}", digest_of(comment, version, arch, outside), limits
-        )
+        return Toolchain(f"{version} for {arch}", digest, limits)
 
     def build(self, config: Config, folder: Path, plans: Plans) -> Binary:
         options, entries = self._options(config), gpu.entries_of(plans)
@@ -85,8 +70,8 @@ class HipCompiler(gpu.GpuCompiler):
             launch_error.append(gpu.over_bound(launch, kernel[".max_flat_workgroup_size"]))
         (file := folder / "kernel.hsaco").write_bytes(output.code)
         # The rest of the file has a symbol that is named after the options.
-        code = b"".join(elf_sections(output.code).get(name, b"") for name in (".text", ".note"))
-        code += elf_sections(output.code).get(".rodata", b"")
+        sections = elf_sections(output.code)
+        code = b"".join(sections.get(name, b"") for name in (".text", ".note", ".rodata"))
         manifest = gpu.Manifest(plans, self._source.path, options, output.symbols)
         return self._binary(file, code, manifest, statistics, launch_error)
 
@@ -108,22 +93,22 @@ class HipCompiler(gpu.GpuCompiler):
     def _occupancy(
         self, kernel: dict[str, Any], waves: int, launch: Launch, statistics: dict[str, int]
     ) -> int:
-        """The compiler's waves for each SIMD, less those that shared memory rules out."""
+        """In percent: the compiler's waves for each SIMD, limited by shared memory."""
         arch, whole_wgp = self._source.arch, kernel.get(".workgroup_processor_mode")
         simds = 2 if _generation(arch) >= 10 and not whole_wgp else 4
         in_block = -(-launch.threads // kernel[".wavefront_size"])
-        by_shared = (
-            _shared_bytes(arch) * (2 if whole_wgp else 1) // (statistics["shared_bytes"] or 1)
-        )
+        available = _shared_bytes(arch) * (2 if whole_wgp else 1)
+        by_shared = available // (statistics["shared_bytes"] or 1)
         blocks = min(by_shared, max(1, waves * simds // in_block))
         return min(100, round(100 * blocks * in_block / (simds * _most_waves(arch))))
 
-    def _compile(self, text: str, options: Sequence[str], entries: Sequence[str]) -> _Output:
+    def _compile(
+        self, text: str, options: Sequence[str], entries: Sequence[str]
+    ) -> gpu.CompilerOutput:
         hiprtc, program, name = self._hiprtc, c_void_p(), Path(self._source.path).name
         headers = len(_HEADERS), _strings(list(_HEADERS.values())), _strings(list(_HEADERS))
-        if failed := hiprtc.hiprtcCreateProgram(
-            byref(program), text.encode(), name.encode(), *headers
-        ):
+        failed = hiprtc.hiprtcCreateProgram(byref(program), text.encode(), name.encode(), *headers)
+        if failed:
             raise DeviceError(f"hiprtcCreateProgram failed with status {failed}.")
         try:
             for entry in entries:
@@ -132,12 +117,12 @@ class HipCompiler(gpu.GpuCompiler):
             log = self._fetch(program, "ProgramLog").replace(b"\0", b"").decode(errors="replace")
             log = re.sub(r"\S*/comgr-[^/]+/input/", "", log)
             if failed:
-                return _Output(log or f"hiprtc failed with status {failed}")
+                return gpu.CompilerOutput(log or f"hiprtc failed with status {failed}")
             symbols = {}
             for entry in entries:
                 hiprtc.hiprtcGetLoweredName(program, entry.encode(), byref(symbol := c_char_p()))
                 symbols[entry] = (symbol.value or entry.encode()).decode()
-            return _Output(log, self._fetch(program, "Code"), symbols)
+            return gpu.CompilerOutput(log, self._fetch(program, "Code"), symbols)
         finally:
             hiprtc.hiprtcDestroyProgram(byref(program))
 

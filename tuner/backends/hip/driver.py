@@ -60,13 +60,10 @@ def open_runtime(source: Source, scratch: Path) -> StreamRuntime:
 
 
 def survey() -> list[DeviceInfo]:
-    if (
-        not Path("/dev/kfd").exists()
-        and not Path("/dev/dxg").exists()
-        and "ROCM_PATH" not in os.environ
-    ):
+    has_node = Path("/dev/kfd").exists() or Path("/dev/dxg").exists()
+    if not has_node and "ROCM_PATH" not in os.environ:
         raise NoDevice("no AMD GPU's driver is loaded, as there is no /dev/kfd.")
-    # Depending on its version, ROCm says either when it has no GPU.
+    # Depending on its version, ROCm gives either error when it has no GPU.
     with no_device_if("hipErrorNoDevice", "hipErrorInvalidDevice"):
         _call("hipInit", 0)
         count = _get("hipGetDeviceCount")
@@ -153,7 +150,7 @@ def _library() -> Any:
 
 
 def _get(name: str, *arguments: Any) -> Any:
-    """Of a function whose first argument is where it puts its answer."""
+    """Calls a function that returns its result through its first argument."""
     answer = SIGNATURES[name][0]._type_()
     _call(name, byref(answer), *arguments)
     return answer.value

@@ -13,8 +13,8 @@ from tuner.backends.gpu.statistics import (
     most_threads,
     ptxas_statistics,
 )
-from tuner.backends.opencl.devices import AMD_EXTENSION, NVIDIA_EXTENSION, cl, open_device
-from tuner.backends.toolchain import build_error, system_file_hashes
+from tuner.backends.opencl.driver import AMD_EXTENSION, NVIDIA_EXTENSION, cl, open_device
+from tuner.backends.toolchain import build_error
 from tuner.core.config import Config, digest_of, flags_of, macro_of
 from tuner.core.errors import DeviceError
 from tuner.core.problem import Launch
@@ -31,17 +31,15 @@ class OpenClCompiler(gpu.GpuCompiler):
         if program is None and self._source.flags:
             raise gpu.bad_option(f"the OpenCL driver refuses {' '.join(self._source.flags)}")
         if program is None:
-            raise DeviceError(
-                f"{device.name} cannot build a plain kernel: {build_error(log).detail}"
-            )
+            detail = build_error(log).detail
+            raise DeviceError(f"{device.name} cannot build a plain kernel: {detail}")
         threads = device.max_work_group_size
         if AMD_EXTENSION in device.extensions:  # AMD reports its preferred 256, not its limit.
             threads = max(threads, device.max_work_item_sizes[0])
         limits = gpu.launch_limits(threads, device.max_work_item_sizes, ())
         version = f"{device.platform.name} {device.driver_version}"
-        folders = [Path(flag[2:]) for flag in self._flags if flag.startswith("-I/")]
-        outside = system_file_hashes(self._source.system_headers, folders, [])
-        # Times that were taken there without converting its ticks are 42 times too short.
+        outside = self._system_hashes(self._flags)
+        # Apple's times from before its ticks were converted are 42 times too short.
         ticks = ["converted ticks"] if device.platform.name == "Apple" else []
         digest = digest_of(version, device.platform.version, device.name, outside, *ticks)
         return Toolchain(version, digest, limits | {"shared_bytes": device.local_mem_size})
@@ -82,7 +80,7 @@ class OpenClCompiler(gpu.GpuCompiler):
     @property
     def _options(self) -> list[str]:
         verbose = "cl_nv_compiler_options" in self._opened[0].extensions
-        return [*self._flags, "-cl-kernel-arg-info", *["-cl-nv-verbose"] * verbose]
+        return [*self._flags, "-cl-kernel-arg-info", *(["-cl-nv-verbose"] if verbose else [])]
 
     def _compile(self, text: str) -> tuple[Any, str]:
         """The program or None, and the log."""
@@ -112,7 +110,7 @@ class OpenClCompiler(gpu.GpuCompiler):
     def _inspect(
         self, program: Any, launch: Launch, statistics: dict[str, int]
     ) -> tuple[dict[str, int], str | None]:
-        """Private memory is left out: what drivers report of it means little."""
+        """A launch's statistics and error. Private memory is left out: it is unreliable."""
         try:
             kernel = cl.Kernel(program, launch.entry)
         except cl.Error:

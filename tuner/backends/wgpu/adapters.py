@@ -13,7 +13,7 @@ from tuner.core.backends import CPU
 from tuner.core.errors import DeviceError
 
 TIMESTAMPS = "timestamp-query"
-# Those that a compute shader may want. Asking for all would take in wgpu's experiments.
+# The features that a compute shader may need. Asking for all would enable experimental ones.
 _WANTED = (
     "shader-f16",
     "shader-f64",
@@ -27,7 +27,7 @@ _ORDER = "DiscreteGPU", "IntegratedGPU", "VirtualGPU", "Unknown", "CPU"
 
 @cache
 def all_adapters() -> list[Any]:
-    """GPUs first, so that `wgpu:0` is one wherever there is one."""
+    """The adapters, GPUs first, so that `wgpu:0` is one wherever there is one."""
     os.environ.setdefault("XDG_RUNTIME_DIR", tempfile.gettempdir())  # Else Mesa prints errors.
     extras.set_instance_extras(backends=["Vulkan", "Metal"])
     adapters = wgpu.gpu.enumerate_adapters_sync()
@@ -55,7 +55,7 @@ def _create_module_with_plain_loops(device: Any, descriptor: Any) -> Any:
 
 
 def tick_s(device: Any) -> float:
-    """Of its timestamps. wgpu-py has no call of its own for this."""
+    """The period of the device's timestamps. wgpu-py has no call of its own for this."""
     return float(_api.libf.wgpuQueueGetTimestampPeriod(device.queue._internal)) / 1e9
 
 

@@ -83,12 +83,11 @@ class WgpuCompiler(gpu.GpuCompiler):
         ]
 
     def _build_error(self, text: str) -> Rejection:
-        """wgpu's text goes from the general to the cause, and may end by showing the line."""
+        """Finds the cause in wgpu's message, which starts general and may end with the source."""
         lines = [line.strip() for line in text.splitlines() if line.strip()]
         reasons = [line[1:].strip() for line in lines if line.startswith("=")]
-        first = next(
-            (line.partition("error: ")[2] for line in lines if "error: " in line), lines[-1]
-        )
+        errors = (line.partition("error: ")[2] for line in lines if "error: " in line)
+        first = next(errors, lines[-1])
         message = reasons[-1] if reasons and "parsing error" not in text else first
         place = re.search(r"┌─ \S*?:(\d+:\d+)", text)
         detail = f"{self._source.path}{f':{place[1]}' if place else ''}: error: {message}"

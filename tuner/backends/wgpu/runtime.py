@@ -1,8 +1,8 @@
 """Dispatches wgpu pipelines, and times them by timestamp queries."""
 
 import time
-from collections.abc import Mapping, Sequence
-from functools import lru_cache
+from collections.abc import Sequence
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any, cast
 
@@ -10,8 +10,8 @@ import numpy as np
 import wgpu
 from numpy.typing import NDArray
 
-from tuner.backends.base import Buffer, Kernel, Sample, Source
-from tuner.backends.gpu.clock import DeviceClock
+from tuner.backends.base import Arguments, Buffers, Kernel, Sample, Source
+from tuner.backends.gpu.clock import LAUNCHES_AT_ONCE, DeviceClock, batches
 from tuner.backends.gpu.compiler import Manifest, entries_of
 from tuner.backends.wgpu import adapters
 from tuner.backends.wgpu.shader import pipelines
@@ -20,14 +20,13 @@ from tuner.core.errors import DeviceError
 from tuner.core.problem import Argument, Launch
 from tuner.core.trial import Refused, Rejection, Status
 
-LAUNCHES_AT_ONCE = 256
 WORD_BYTES = 4
 UNIFORM_BYTES = 16
 _COPIED = wgpu.BufferUsage.COPY_SRC | wgpu.BufferUsage.COPY_DST
 
 
 class WgpuMemory:
-    """wgpu copies whole words, so a ragged edge is read before it is written."""
+    """A wgpu buffer. wgpu copies whole words, so a write first reads any partial word."""
 
     def __init__(self, device: Any, size_bytes: int) -> None:
         self._queue = device.queue
@@ -35,9 +34,8 @@ class WgpuMemory:
             usage = wgpu.BufferUsage.STORAGE | _COPIED
             self.buffer = device.create_buffer(size=_whole_words(size_bytes), usage=usage)
         except wgpu.GPUError as error:
-            raise DeviceError(
-                f"{size_bytes:,} bytes cannot be allocated: {_cause(error)}"
-            ) from None
+            message = f"{size_bytes:,} bytes cannot be allocated: {_cause(error)}"
+            raise DeviceError(message) from None
 
     def write(self, offset: int, data: NDArray[np.uint8]) -> None:
         if data.size:
@@ -54,7 +52,7 @@ class WgpuMemory:
 
 
 class WgpuRuntime:
-    """A binding covers just its array, so `arrayLength` is right, and wgpu stops a stray write."""
+    """Binds exactly each array, so `arrayLength` is right and wgpu drops a write outside it."""
 
     alignment_bytes = 256
 
@@ -64,22 +62,14 @@ class WgpuRuntime:
         stamped = adapters.TIMESTAMPS in device.features
         self._queries = device.create_query_set(type="timestamp", count=2) if stamped else None
         self._stamps = device.create_buffer(size=16, usage=wgpu.BufferUsage.QUERY_RESOLVE | _COPIED)
-        self._loaded: dict[str, tuple[Manifest, Any, dict[str, Any]]] = {}
+        self._loaded = cache(self._load)
         self._clock = self._check_clock()
 
     def allocate(self, size_bytes: int) -> WgpuMemory:
         return WgpuMemory(self._device, size_bytes)
 
-    def bind(
-        self,
-        binary: str,
-        problem: int,
-        arguments: Sequence[Argument],
-        buffers: Mapping[str, Buffer],
-    ) -> Kernel:
-        if binary not in self._loaded:
-            self._loaded[binary] = self._load(binary)
-        manifest, layout, by_entry = self._loaded[binary]
+    def bind(self, binary: str, problem: int, arguments: Arguments, buffers: Buffers) -> Kernel:
+        manifest, layout, by_entry = self._loaded(binary)
         plan = [(by_entry[e.entry], e) for e in manifest.plans[problem] if not e.is_empty]
         scalars = {a.name: self._scalar(a) for a in arguments if a.extents is None}
 
@@ -100,10 +90,9 @@ class WgpuRuntime:
             return self._device.create_bind_group(layout=layout, entries=entries)
 
         def kernel(first: int, launches: int, copies: int) -> Sample:
-            seconds, end = 0.0, first + launches
+            seconds = 0.0
             try:
-                for start in range(first, end, LAUNCHES_AT_ONCE):
-                    turns = range(start, min(end, start + LAUNCHES_AT_ONCE))
+                for turns in batches(first, launches):
                     seconds += self._time(plan, [group(turn % copies) for turn in turns])
             except (wgpu.GPUError, RuntimeError) as error:
                 cause = _cause(error)
@@ -119,7 +108,7 @@ class WgpuRuntime:
         return self._clock.seconds(ended_s - began_s, host_s) if plan else 0
 
     def _check_clock(self) -> DeviceClock:
-        """With a dispatch, because Metal does not stamp an empty pass."""
+        """Uses a dispatch, because Metal does not stamp an empty pass."""
         text = "@compute @workgroup_size(1) fn k() {}"
         layout, by_entry = pipelines(self._device, text, ["k"], [])
         plan = [(by_entry["k"], Launch("k", [1, 1, 1], [1, 1, 1]))]

@@ -1,4 +1,4 @@
-"""A shader with its knobs settled, and the pipelines made of it."""
+"""A shader with its knobs set, and the pipelines that run it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ _COMPUTE_STAGE = 4
 
 
 class Unreadable(Exception):
-    """Something that the limits turn on cannot be worked out from the shader."""
+    """The shader cannot be specialised, or a size in it cannot be computed."""
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class EntryPoint:
 
 @dataclass(frozen=True)
 class Shader:
-    """`bindings` gives the kind of each buffer of group 0 that it declares."""
+    """A specialised shader. `bindings` has the kind of each buffer that it declares in group 0."""
 
     code: str | bytes
     entries: dict[str, EntryPoint]

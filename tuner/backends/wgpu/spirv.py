@@ -1,4 +1,4 @@
-"""Settles a SPIR-V module's specialisation constants, and reads its workgroup sizes and memory.
+"""Sets a SPIR-V module's specialisation constants, and reads its workgroup sizes and memory.
 
 wgpu cannot itself specialise a workgroup's size or an array's length. A knob sets the constant of
 its name, and an unnamed one that sizes the workgroup takes the task's `block`.
@@ -54,14 +54,14 @@ Instruction = tuple[int, list[int]]
 
 
 def read_spirv(code: bytes, config: Config, blocks: Mapping[str, Sequence[int]]) -> Shader:
-    """`blocks` are the task's, by entry."""
+    """Specialises a module. `blocks` has the task's block size for each entry."""
     try:
-        return _Module(code).settled(config, blocks)
+        return _SpirvModule(code).specialised(config, blocks)
     except (struct.error, LookupError, ValueError, TypeError, ZeroDivisionError) as error:
         raise Unreadable(f"the SPIR-V cannot be specialised ({error!r})") from None
 
 
-class _Module:
+class _SpirvModule:
     def __init__(self, code: bytes) -> None:
         words = struct.unpack(f"<{len(code) // 4}I", code)
         self._header, self._code = words[:_HEADER_WORDS], list(_instructions(words))
@@ -75,18 +75,19 @@ class _Module:
         self._sized = next(sized, None)
         self._values: dict[int, int] = {}
 
-    def settled(self, config: Config, blocks: Mapping[str, Sequence[int]]) -> Shader:
+    def specialised(self, config: Config, blocks: Mapping[str, Sequence[int]]) -> Shader:
         functions = {a[1]: _text(a[2:]) for a in self._all(Op.ENTRY)}
         size_ids = {a[0]: a[2:] for a in self._all(Op.MODE_ID) if a[1] == _LOCAL_SIZE_ID}
         size_ids |= dict.fromkeys(functions, self._parts[self._sized]) if self._sized else {}
         wanted: dict[int, object] = {}
         for function, ids in size_ids.items():
-            wanted |= zip(
-                map(self._spec_id, ids), blocks.get(functions[function], ()), strict=False
-            )
+            block = blocks.get(functions[function], ())
+            wanted |= zip(map(self._spec_id, ids), block, strict=False)
         wanted |= {self._spec_id(id): config[n] for id, n in self._names.items() if n in config}
         wanted.pop(-1, None)
-        code = [self._frozen(op, a, wanted) for op, a in self._code if not self._is_dropped(op, a)]
+        code = [
+            self._as_constant(op, a, wanted) for op, a in self._code if not self._is_dropped(op, a)
+        ]
         sizes = {a[0]: a[2:] for a in self._all(Op.MODE) if a[1] == _LOCAL_SIZE}
         sizes |= {function: [self._values[id] for id in ids] for function, ids in size_ids.items()}
         words = list(self._header)
@@ -115,7 +116,7 @@ class _Module:
     def _is_dropped(self, op: int, a: list[int]) -> bool:
         return op == Op.DECORATE and (a[1] == _SPEC_ID or a[0] == self._sized)
 
-    def _frozen(self, op: int, a: list[int], wanted: Mapping[int, object]) -> Instruction:
+    def _as_constant(self, op: int, a: list[int], wanted: Mapping[int, object]) -> Instruction:
         if op in (Op.SPEC, Op.SPEC_TRUE, Op.SPEC_FALSE) and self._spec_id(a[1]) in wanted:
             op, a = self._constant(a[0], a[1], wanted[self._spec_id(a[1])])
         elif op == Op.SPEC_OP and a[2] == Op.EXTRACT:
@@ -128,9 +129,8 @@ class _Module:
             self._values[a[1]] = int(op == Op.TRUE)
         elif op == Op.CONSTANT and self._types[a[0]][0] == Op.INT:
             data = struct.pack(f"<{len(a) - 2}I", *a[2:])
-            self._values[a[1]] = int.from_bytes(
-                data, "little", signed=bool(self._types[a[0]][1][1])
-            )
+            signed = bool(self._types[a[0]][1][1])
+            self._values[a[1]] = int.from_bytes(data, "little", signed=signed)
         return op, a
 
     def _constant(self, kind: int, id: int, value: object) -> Instruction:

@@ -1,12 +1,13 @@
-"""Settles a WGSL shader's knobs, and reads its workgroup sizes and memory.
+"""Sets a WGSL shader's knobs, and reads its workgroup sizes and memory.
 
-wgpu holds neither against the device's limits where an override sets them. Overrides become
+wgpu checks neither against the device's limits if an override sets them. Overrides become
 constants here, which also lets them size a private array.
 """
 
 import re
 from collections.abc import Iterator
 
+from tuner.backends.base import round_up
 from tuner.backends.wgpu.shader import READ_ONLY, STORAGE, UNIFORM, EntryPoint, Shader, Unreadable
 from tuner.core.config import Config, Value
 from tuner.core.errors import InputError
@@ -21,7 +22,7 @@ _SUFFIXES = {"f": "f32", "i": "i32", "u": "u32", "h": "f16"}
 
 
 def specialise(source: str, config: Config) -> str:
-    """A knob that is used and not declared is added last, so that lines keep their numbers."""
+    """Turns overrides into constants. Undeclared knobs go last, to keep the line numbers."""
     text = _COMMENT.sub(lambda found: "\n" * found[0].count("\n") + " ", source)
     declared = set(re.findall(r"\b(?:override|const|alias|let|var)\s+(\w+)", text))
 
@@ -29,7 +30,7 @@ def specialise(source: str, config: Config) -> str:
         if name in config:
             raise Unreadable(f"{name} is a knob, and a const would hide it. Make it an override")
 
-    def settle(found: re.Match[str]) -> str:
+    def to_constant(found: re.Match[str]) -> str:
         name, kind, default = found.groups()
         if name not in config and default is None:
             raise Unreadable(f"the override {name} has no value. Give it one, or make it a knob")
@@ -41,12 +42,12 @@ def specialise(source: str, config: Config) -> str:
 
     used = set(_NAME.findall(text)) - declared
     added = (f"\nconst {k} = {_literal(v, None)};" for k, v in config.items() if k in used)
-    return _OVERRIDE.sub(settle, text) + "".join(added)
+    return _OVERRIDE.sub(to_constant, text) + "".join(added)
 
 
 def read_wgsl(code: str) -> Shader:
-    """Of code that `specialise` gave, and that wgpu has found to be valid."""
-    module = _Module(code)
+    """Reads code that came from `specialise`, and that wgpu has validated."""
+    module = _WgslModule(code)
     return Shader(code, {name: module.entry(name) for name in module.blocks}, module.bindings)
 
 
@@ -64,7 +65,7 @@ def _type_of_literal(text: str) -> str | None:
     return None
 
 
-class _Module:
+class _WgslModule:
     def __init__(self, code: str) -> None:
         self.blocks: dict[str, str] = {}
         self.bindings: dict[int, str] = {}
@@ -82,7 +83,7 @@ class _Module:
             elif found := re.match(r"struct\s+(\w+)\s*{(.*)}", item, re.S):
                 self._structs[found[1]] = found[2]
         for item in items:
-            self._note(item)
+            self._read_declaration(item)
 
     def entry(self, name: str) -> EntryPoint:
         reached = [name]
@@ -90,9 +91,9 @@ class _Module:
             reached += sorted(self._uses.get(function, set()) - set(reached))
         sizes = (self._layout(kind)[0] for each, kind in self._shared.items() if each in reached)
         block = [self._number(text) for text in _split(self.blocks[name])]
-        return EntryPoint([*block, 1, 1][:3], sum(_up(size, 16) for size in sizes))
+        return EntryPoint([*block, 1, 1][:3], sum(round_up(size, 16) for size in sizes))
 
-    def _note(self, item: str) -> None:
+    def _read_declaration(self, item: str) -> None:
         if found := re.search(r"\bfn\s+(\w+)", item):
             self._uses[found[1]] = set(_NAME.findall(item[found.end() :]))
             if block := _attribute("workgroup_size", item[: found.start()]):
@@ -119,7 +120,7 @@ class _Module:
             return self._layout(inner[0])
         if head == "array" and len(inner) == 2:
             size, alignment = self._layout(inner[0])
-            return self._number(inner[1]) * _up(size, alignment), alignment
+            return self._number(inner[1]) * round_up(size, alignment), alignment
         if found := re.fullmatch(r"(?:vec|mat(\d)x)(\d)([fiuh]?)", head):
             scalar, rows = self._layout(_SUFFIXES.get(found[3]) or inner[0])[0], int(found[2])
             alignment = scalar * (2 if rows == 2 else 4)
@@ -132,8 +133,8 @@ class _Module:
             size, alignment = self._layout(member.rpartition(":")[2])
             size = self._number(_attribute("size", member) or str(size))
             alignment = self._number(_attribute("align", member) or str(alignment))
-            end, widest = _up(end, alignment) + size, max(widest, alignment)
-        return _up(end, widest), widest
+            end, widest = round_up(end, alignment) + size, max(widest, alignment)
+        return round_up(end, widest), widest
 
     def _number(self, text: str) -> int:
         python = re.sub(r"\b(0x[0-9a-fA-F]+|\d+)[iu]\b", r"\1", " ".join(text.split()))
@@ -168,7 +169,7 @@ def _attribute(name: str, text: str) -> str | None:
 
 
 def _enclosed(text: str, start: int) -> str:
-    """Up to the parenthesis that closes the one before `start`."""
+    """The text up to the parenthesis that closes the one before `start`."""
     depth = 1
     for end in range(start, len(text)):
         if not (depth := depth + {"(": 1, ")": -1}.get(text[end], 0)):
@@ -177,20 +178,16 @@ def _enclosed(text: str, start: int) -> str:
 
 
 def _split(text: str, brackets: str = "()<>") -> list[str]:
-    """At its outermost commas. An angle opens a template only after a type's name."""
+    """Splits at the outermost commas. A `<` opens a template only after a type's name."""
     parts, parentheses, angles, start = [], 0, 0, 0
     for at, mark in enumerate(text):
         parentheses += {"(": 1, ")": -1}.get(mark, 0)
         if "<" in brackets and not parentheses:
-            angles += mark == "<" and bool(
-                re.search(r"(array|atomic|vec\d|mat\dx\d)\s*$", text[:at])
-            )
-            angles -= mark == ">" and angles > 0
+            if mark == "<" and re.search(r"(array|atomic|vec\d|mat\dx\d)\s*$", text[:at]):
+                angles += 1
+            elif mark == ">" and angles:
+                angles -= 1
         if mark == "," and not parentheses and not angles:
             parts.append(text[start:at])
             start = at + 1
     return [part for part in [*parts, text[start:]] if part.strip()]
-
-
-def _up(number: int, step: int) -> int:
-    return -(-number // step) * step

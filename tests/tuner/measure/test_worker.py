@@ -1,5 +1,5 @@
 from tuner.core.problem import Argument, Problem
-from tuner.measure.rotation import copies_to_outgrow
+from tuner.measure.worker import copies_to_outgrow
 
 
 def test_the_inputs_alone_outgrow_the_cache():
