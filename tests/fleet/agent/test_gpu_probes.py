@@ -28,9 +28,9 @@ class Clock:
         return self.now
 
 
-def while_we_run(watch):
-    with watch.meters().running():
-        return watch.load()
+def while_we_run(probe):
+    with probe.meters().running():
+        return probe.load()
 
 
 @pytest.fixture
@@ -73,9 +73,9 @@ def nvidia(**more):
 
 @pytest.mark.parametrize("identity", [{"uuid": "GPU-1", "ids": []}, {}])
 def test_nvidia_is_found_by_uuid_or_address_and_not_by_index(nvml, identity):
-    watch = nvidia(**identity)
-    assert while_we_run(watch) == Load(0.9, 0, 0.25, 61, 45.5, 2400, False)
-    assert watch.meters().power.energy_j() == 7
+    probe = nvidia(**identity)
+    assert while_we_run(probe) == Load(0.9, 0, 0.25, 61, 45.5, 2400, False)
+    assert probe.meters().power.energy_j() == 7
 
 
 def test_a_gb10_has_the_host_s_memory(nvml, monkeypatch):
@@ -118,17 +118,17 @@ def test_nvidia_tells_our_load_from_others(nvml, listed, samples, foreign):
     nvml["ComputeRunningProcesses"] = [Item(pid=pid, usedGpuMemory=None) for pid in listed]
     found = samples and [Item(pid=pid, smUtil=share) for pid, share in samples.items()]
     nvml["ProcessUtilization"] = found or pynvml.NVMLError(pynvml.NVML_ERROR_NOT_FOUND)
-    watch = nvidia()
-    assert while_we_run(watch).foreign == foreign
-    assert (watch.meters().refusal(0) is not None) == bool(foreign)
+    probe = nvidia()
+    assert while_we_run(probe).foreign == foreign
+    assert (probe.meters().refusal(0) is not None) == bool(foreign)
 
 
 def test_once_we_have_been_quiet_all_load_is_foreign(nvml):
     nvml["ComputeRunningProcesses"] = []
-    watch = GpuProbe(NvidiaSensors(GPU), clock := Clock())
-    assert (while_we_run(watch).foreign, watch.load().foreign) == (None, None)
+    probe = GpuProbe(NvidiaSensors(GPU), clock := Clock())
+    assert (while_we_run(probe).foreign, probe.load().foreign) == (None, None)
     clock.now += 2
-    assert watch.load().foreign == 0.9
+    assert probe.load().foreign == 0.9
 
 
 def test_what_cannot_be_read_is_unknown(monkeypatch):
@@ -138,8 +138,8 @@ def test_what_cannot_be_read_is_unknown(monkeypatch):
     monkeypatch.setattr(pynvml, "nvmlInit", absent)
     monkeypatch.setenv("PATH", "")
     for vendor in "nvidia", "amd", "apple", "intel":
-        watch = probe_for(replace(GPU, vendor=vendor, ids=["gpu-ffff:ff:00.0"]))
-        assert (watch.load(), watch.meters().power) == (Load(), None)
+        probe = probe_for(replace(GPU, vendor=vendor, ids=["gpu-ffff:ff:00.0"]))
+        assert (probe.load(), probe.meters().power) == (Load(), None)
 
 
 APU = {
@@ -159,7 +159,7 @@ def amd(tmp_path):
     add_card(tmp_path, {"gpu_busy_percent": 1}, "0000:03:00.0", minor=128)
     card, clock = add_card(tmp_path, APU, minor=129), Clock()
 
-    def watch(integrated=True):
+    def probe(integrated=True):
         return GpuProbe(AmdSensors(replace(GPU, integrated=integrated), tmp_path, clock), clock)
 
     def client(pid, busy_ns, descriptor=5, address=ADDRESS):
@@ -168,13 +168,13 @@ def amd(tmp_path):
         if not (link := tmp_path / f"proc/{pid}/fd/{descriptor}").is_symlink():
             link.symlink_to("/dev/dri/renderD129")
 
-    return Item(card=card, clock=clock, watch=watch, client=client)
+    return Item(card=card, clock=clock, probe=probe, client=client)
 
 
 def test_amd_s_units_and_an_apu_s_memory(amd):
-    assert amd.watch().load() == Load(0.8, 0.8, 0.25, 55, 85, 2900, None)
-    assert amd.watch(integrated=False).load().memory == 500 / 512
-    assert amd.watch().meters().power.power_w() == 85
+    assert amd.probe().load() == Load(0.8, 0.8, 0.25, 55, 85, 2900, None)
+    assert amd.probe(integrated=False).load().memory == 500 / 512
+    assert amd.probe().meters().power.power_w() == 85
 
 
 def test_an_amd_file_that_is_there_may_fail_to_read(amd):
@@ -189,7 +189,7 @@ def test_an_amd_file_that_is_there_may_fail_to_read(amd):
         },
     )
     put(amd.card, {"hwmon/hwmon4/power1_input": 9_000_000, "gpu_metrics": b"\x78\0\1\3"})
-    assert amd.watch().load() == Load(power_w=9, clock_mhz=2900)
+    assert amd.probe().load() == Load(power_w=9, clock_mhz=2900)
 
 
 def test_vulkan_work_is_told_apart_by_fdinfo(amd, tmp_path):
@@ -201,30 +201,30 @@ def test_vulkan_work_is_told_apart_by_fdinfo(amd, tmp_path):
 
     put(tmp_path, {f"sys/class/kfd/kfd/proc/{THEM + 2}/pasid": 1})
     at(0, 10**9)
-    watch = amd.watch()
+    probe = amd.probe()
     at(10**9, 16 * 10**8)
     amd.clock.now += 2
-    assert while_we_run(watch).foreign == pytest.approx(0.3)
+    assert while_we_run(probe).foreign == pytest.approx(0.3)
 
 
 def test_idle_hip_processes_that_pin_busy_refuse_no_timing(amd, tmp_path):
     put(amd.card, {"gpu_busy_percent": 100})
     put(tmp_path, {f"sys/class/kfd/kfd/proc/{US}/pasid": 1})
-    assert while_we_run(amd.watch()).foreign == 0
+    assert while_we_run(amd.probe()).foreign == 0
     put(tmp_path, {f"sys/class/kfd/kfd/proc/{THEM}/pasid": 2})
-    watch = amd.watch()
-    assert (watch.load().foreign, watch.meters().refusal(0)) == (1, None)
-    assert while_we_run(watch).foreign is None
+    probe = amd.probe()
+    assert (probe.load().foreign, probe.meters().refusal(0)) == (1, None)
+    assert while_we_run(probe).foreign is None
 
 
 def test_a_hip_job_that_was_busy_before_us_refuses_timings_for_a_while(amd, tmp_path):
     put(tmp_path, {f"sys/class/kfd/kfd/proc/{THEM}/pasid": 1})
-    watch = amd.watch()
+    probe = amd.probe()
     put(tmp_path, {f"sys/class/kfd/kfd/proc/{US}/pasid": 2})
-    assert while_we_run(watch).foreign == 0.8
-    assert watch.meters().refusal(0)
+    assert while_we_run(probe).foreign == 0.8
+    assert probe.meters().refusal(0)
     amd.clock.now += 31
-    assert watch.meters().refusal(0) is None
+    assert probe.meters().refusal(0) is None
 
 
 def test_amd_throttling_is_read_from_its_metrics(amd):
@@ -232,9 +232,9 @@ def test_amd_throttling_is_read_from_its_metrics(amd):
         metrics = bytearray(struct.pack("<HBB", 264, *version).ljust(264, b"\0"))
         struct.pack_into("<Q", metrics, at, value)
         put(amd.card, {"gpu_metrics": bytes(metrics)})
-        return watch.load().throttled
+        return probe.load().throttled
 
-    watch = amd.watch()
+    probe = amd.probe()
     assert [throttled((1, 3), 112, bits) for bits in (1, 1 << 33, 2**64 - 1)] == [False, True, None]
     assert [throttled((3, 0), 248, count) for count in (5, 5, 9)] == [None, False, True]
     assert throttled((9, 9), 112, 1 << 33) is None
@@ -261,15 +261,15 @@ def test_apple_s_load_comes_from_ioreg(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
     monkeypatch.setattr("fleet.agent.probes.vendors.IOREG_LIMIT_S", 60)
     say(0, 0)
-    watch = GpuProbe(AppleSensors(GPU, clock := Clock()), clock)
+    probe = GpuProbe(AppleSensors(GPU, clock := Clock()), clock)
     say(10**8, 2 * 10**8)
     clock.now += 1
-    assert while_we_run(watch) == Load(pytest.approx(0.7), pytest.approx(0.4), 0.125)
+    assert while_we_run(probe) == Load(pytest.approx(0.7), pytest.approx(0.4), 0.125)
     put(tmp_path, {"IOAccelerator": "<?xml version"})
-    assert watch.load() == Load()
+    assert probe.load() == Load()
 
 
-def test_the_cpu_s_energy_goes_round_and_its_throttling_is_counted(tmp_path):
+def test_the_cpu_s_energy_counter_wraps_and_its_throttling_is_counted(tmp_path):
     zone, core = "sys/class/powercap/intel-rapl:0", "sys/devices/system/cpu/cpu1"
     put(
         tmp_path / zone, {"name": "package-0", "energy_uj": 9_000_000, "max_energy_range_uj": 10**7}

@@ -41,7 +41,7 @@ def test_a_good_clock_is_kept_and_mach_ticks_are_converted_under_any_load(delay_
     ("rate", "reason"),
     [(0, "no timestamps"), (-1, "no timestamps"), (0.5, "0.5 times"), (1000, "times real time")],
 )
-def test_any_other_clock_gives_way_to_the_host_s(rate, reason):
+def test_any_other_clock_is_replaced_by_the_host_s(rate, reason):
     clock, _ = clock_at(rate)
     assert clock.seconds(2, 9) == 9
     assert "host's clock" in clock.note
@@ -57,6 +57,7 @@ def assert_true_to_the_wall(ladder):
     return trial
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", ["cuda", "hip"])
 def test_a_stream_with_a_wrong_clock_is_timed_by_the_host(
     backend, selector_for, open_ladder, monkeypatch
@@ -81,6 +82,7 @@ WgpuRuntime._read_stamps = lambda self: real(self) if {works} else [0, 0]
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("backend", "patch", "note"),
     [
@@ -99,6 +101,7 @@ def test_apple_s_timestamps(backend, patch, note, selector_for, open_ladder, tmp
     assert note in assert_true_to_the_wall(open_ladder(CONTRACT, selector)).note
 
 
+@pytest.mark.slow
 def test_trials_and_winners_say_that_the_host_timed_them(fleet, selector_for, monkeypatch):
     monkeypatch.setenv("STANDIN_CLOCK_RATE", "0")
     words = "--device", selector_for("cuda"), "--budget", 1, *QUICK_FLAGS

@@ -33,6 +33,7 @@ def evaluate(open_ladder):
     )
 
 
+@pytest.mark.slow
 def test_knobs_arrive_as_words_and_variables_and_no_shell_reads_them(tmp_path, evaluate):
     nasty = f"$(touch {tmp_path}/ran); 'b c' *"
     seen = "[sys.argv[1:], A, os.environ['OFF'], os.environ['FLEET_CONFIG']]"
@@ -85,6 +86,7 @@ def test_cost_is_positive_and_keeps_the_order_of_any_figure(maximised):
     assert costs[6] / costs[5] == pytest.approx(0.5 if maximised else 2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("better", "best"), [("lower", 1), ("higher", 3)])
 @pytest.mark.parametrize("offset", [0, -10])
 def test_any_figure_is_minimised_or_maximised(tmp_path, fleet, better, best, offset):
@@ -101,12 +103,14 @@ def test_any_figure_is_minimised_or_maximised(tmp_path, fleet, better, best, off
     assert f"{best + offset} score" in fleet("winners").stdout
 
 
+@pytest.mark.slow
 def test_a_gain_down_to_zero_is_shown_as_no_ratio(tmp_path, fleet):
     done = fleet("tune", write(tmp_path, "print(3 - int(A))", top=objective("lower")))
     assert "faster" in done.stdout
     assert "00000" not in done.stdout + done.stderr + fleet("status").stdout
 
 
+@pytest.mark.slow
 def test_the_gate_wants_a_gain_beyond_the_noise_and_the_margin(tmp_path, open_ladder):
     script = (
         f"log = open('{tmp_path}/runs', 'a'); log.write('.'); random.seed(log.tell())\n"
@@ -123,6 +127,7 @@ def test_the_gate_wants_a_gain_beyond_the_noise_and_the_margin(tmp_path, open_la
     assert verdict(3) == "tied"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("script", "detail"),
     [
@@ -137,6 +142,7 @@ def test_a_measure_that_gives_nothing_says_why(tmp_path, evaluate, script, detai
     assert detail in trial.rejection.detail
 
 
+@pytest.mark.slow
 def test_the_wall_time_counts_only_where_it_is_the_objective(tmp_path, evaluate):
     script = "import time; time.sleep(0.1); print('error: out of memory, skipping')"
     assert 'figure = "wall_ms"' in evaluate(write(tmp_path, script), A=1).rejection.detail
@@ -158,17 +164,19 @@ def test_the_wall_time_counts_only_where_it_is_the_objective(tmp_path, evaluate)
         ('check = ["true"]', "shapes = [{ PATH = 1 }]", "PATH would replace"),
     ],
 )
-def test_a_flawed_table_is_refused(tmp_path, table, top, message):
+def test_an_invalid_table_is_refused(tmp_path, table, top, message):
     with pytest.raises(InputError, match=message):
         load_task(write(tmp_path, "", table, top=top))
 
 
-def test_a_program_that_is_not_installed_refutes_nothing(tmp_path, fleet):
+@pytest.mark.slow
+def test_a_program_that_is_not_installed_rejects_no_config(tmp_path, fleet):
     done = fleet("tune", write(tmp_path, "", 'check = ["no-such-program"]'), status=2)
     assert "'no-such-program' is not on PATH" in done.stderr
     assert fleet.json("trials") == []
 
 
+@pytest.mark.slow
 def test_the_key_follows_the_files_and_the_version(tmp_path, open_workspace):
     (tmp_path / "v").write_text("1")
     (folder := tmp_path / "task").mkdir()
@@ -181,7 +189,8 @@ def test_the_key_follows_the_files_and_the_version(tmp_path, open_workspace):
     assert len(set(keys)) == 4
 
 
-def test_the_flags_example_s_tests_turn_fast_math_away(fleet):
+@pytest.mark.slow
+def test_the_flags_example_s_tests_reject_fast_math(fleet):
     example = ROOT / "examples" / "flags"
     assert fleet.json("check", example, "--timing", "admit")[0]["status"] == "ok"
     (trial,) = fleet.json("check", example, "--config", "MATH=-ffast-math", status=1)
@@ -189,6 +198,7 @@ def test_the_flags_example_s_tests_turn_fast_math_away(fleet):
     assert "NaNs went unnoticed" in trial["detail"]
 
 
+@pytest.mark.slow
 def test_the_hit_rate_example_beats_plain_lru(fleet):
     example = ROOT / "examples" / "hit-rate"
     (winner,) = fleet.json("tune", example, "--budget", 4, "--strategy", "random")["winners"]

@@ -12,6 +12,8 @@ from tuner.isolate.child import never
 from tuner.measure.instrument import GateInput, SearchState
 from tuner.measure.ladder import Ladder
 
+pytestmark = pytest.mark.slow
+
 BASELINE = {"MODE": 0, "BLOCK": 64, "SHARED": 64, "TURNS": 1}
 every = pytest.mark.parametrize("backend", [*gpu_backends(), "command"])
 on_gpus = pytest.mark.parametrize("backend", gpu_backends())
@@ -132,5 +134,5 @@ def test_a_launch_that_is_left_out_leaves_the_output_unwritten(open_it, folder):
 
 
 @on_gpus
-def test_timing_goes_round_copies_that_outgrow_the_cache(open_it):
+def test_timing_rotates_through_copies_that_outgrow_the_cache(open_it):
     assert evaluate(open_it(timing={"cache": "sustained"})).status == "ok"

@@ -29,6 +29,7 @@ OpenClCompiler._compile = lambda self, text: texts.append(text) or build(self, t
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("extension", "device_limit", "status"),
     [

@@ -21,6 +21,7 @@ def check(fleet, needs_compiler, arch):
     )
 
 
+@pytest.mark.slow
 @targets
 def test_the_table_has_each_config_s_statistics(check, arch):
     baseline, *others = check("gemm", "--budget", 4)
@@ -32,6 +33,7 @@ def test_the_table_has_each_config_s_statistics(check, arch):
     assert 50 <= found["occupancy"] <= 100
 
 
+@pytest.mark.slow
 @targets
 def test_a_config_that_spills_is_rejected(check):
     (row,) = check("gemm", "--config", "MR=12,NV=4,TX=32,TY=32", status=1)
@@ -39,6 +41,7 @@ def test_a_config_that_spills_is_rejected(check):
     assert row["detail"].startswith(f"spills is {row['statistics']['spills']}, over")
 
 
+@pytest.mark.slow
 @targets
 def test_a_config_that_overflows_shared_memory_is_rejected(check):
     (row,) = check("gemm", "--config", "MR=2,NV=4,TX=32,TY=4,BK=32", status=1)
@@ -49,6 +52,7 @@ def test_a_config_that_overflows_shared_memory_is_rejected(check):
     assert "shared" in row["detail"]
 
 
+@pytest.mark.slow
 @targets
 def test_occupancy_is_a_floor_and_spills_can_be_allowed(check, tmp_path):
     folder = shutil.copytree(families()["gemm"].parent, tmp_path / "gemm")
@@ -62,6 +66,7 @@ def test_occupancy_is_a_floor_and_spills_can_be_allowed(check, tmp_path):
     assert row["detail"].endswith("under the task's limit of 25")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("arch", ["sm_90", "gfx1151"])
 def test_a_build_error_names_its_place(check):
     rows = check(CONTRACT, "--config", "MODE=2", status=1)
@@ -69,6 +74,7 @@ def test_a_build_error_names_its_place(check):
     assert rows[0]["detail"].startswith("kernel.cu")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("arch", ["sm_10", "gfx9999"])
 def test_an_architecture_that_the_compiler_lacks_is_named(check, fleet, arch):
     assert arch in fleet("check", "gemm", "--target", arch, status=2).stderr
@@ -94,6 +100,7 @@ def test_occupancy_on_sm_90(threads, registers, shared_bytes, percent):
     assert ARCHITECTURES[90].occupancy(threads, registers, shared_bytes) == percent
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("arch", ["sm_90", "gfx1151"])
 def test_the_usual_headers_can_be_included(check, arch, tmp_path, monkeypatch):
     folder = shutil.copytree(CONTRACT, tmp_path / "task")
@@ -128,6 +135,7 @@ TMA = """asm volatile(
 BLOCK_SCALED = 'asm volatile("{ .reg .b8 q; cvt.rn.satfinite.e2m1x2.f32 q, %0, %0; }" :: "f"(*x));'
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arch", "code"), [("sm_90", WGMMA + TMA), ("sm_121", BLOCK_SCALED + TMA)], ids=["90", "121"]
 )
@@ -135,12 +143,14 @@ def test_a_device_s_own_instructions_compile(check, code, tmp_path):
     assert check(contract_with(tmp_path, code), "--budget", 1)[0]["detail"] == ""
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("arch", ["sm_121"])
 def test_the_assembler_s_own_error_is_shown(check, tmp_path):
     (row,) = check(contract_with(tmp_path, WGMMA), "--budget", 1, status=1)
     assert row["detail"].endswith("'wgmma.fence' not supported on .target 'sm_121a'")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arch", "flag", "named"),
     [

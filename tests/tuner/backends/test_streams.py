@@ -13,6 +13,8 @@ from tuner.core.backends import Needs
 from tuner.isolate.child import never
 from tuner.measure.worker import COLD_AFTER_S, COLD_WARM_UP_S
 
+pytestmark = pytest.mark.slow
+
 BASELINE = {"MODE": 0, "BLOCK": 64, "SHARED": 64, "TURNS": 1}
 both = pytest.mark.parametrize("backend", ["cuda", "hip"])
 
@@ -82,7 +84,7 @@ def test_the_real_hip_runtime_has_every_function_that_is_called(needs_compiler):
 
 
 @pytest.mark.parametrize(("code", "failed"), [(100, False), (803, True)])
-def test_a_broken_driver_is_told_from_a_missing_gpu(
+def test_a_broken_driver_is_distinguished_from_a_missing_gpu(
     code, failed, selector_for, monkeypatch, caplog
 ):
     selector_for("cuda")

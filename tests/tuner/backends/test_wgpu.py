@@ -45,6 +45,7 @@ def task_with(folder, source):
     return write_task(folder, knobs=KNOBS, tables=f"[limits]\nrun = 200\n{table}")
 
 
+@pytest.mark.slow
 def test_knobs_set_a_spirv_module_s_constants(tmp_path, selector_for, open_ladder, lacks):
     selector = selector_for("wgpu")
     if not shutil.which("glslangValidator"):
@@ -58,6 +59,7 @@ def test_knobs_set_a_spirv_module_s_constants(tmp_path, selector_for, open_ladde
     assert [trial.statistics["shared_bytes"] for trial in trials] == [512, 512, 512, 2**23]
 
 
+@pytest.mark.slow
 def test_ticks_are_multiplied_by_the_device_s_period(
     tmp_path, selector_for, open_ladder, monkeypatch
 ):
@@ -81,6 +83,7 @@ def test_ticks_are_multiplied_by_the_device_s_period(
     assert (trial.status, trial.note) == ("ok", "")  # The clock's check found nothing wrong.
 
 
+@pytest.mark.slow
 def test_modules_are_made_with_bounds_checks_and_without_loop_counters(selector_for):
     code = (
         "from tuner.backends.wgpu.adapters import _api, open_device\n"
@@ -93,6 +96,7 @@ def test_modules_are_made_with_bounds_checks_and_without_loop_counters(selector_
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "1\n"
 
 
+@pytest.mark.slow
 def test_a_workgroup_size_that_is_not_the_task_s_is_refused(tmp_path, selector_for, open_ladder):
     (tmp_path / "k.wgsl").write_text(WGSL)
     edit(tmp_path / "k.wgsl", "(BLOCK)", "(BLOCK * 32)")

@@ -38,6 +38,7 @@ class Gauge:
         return float(self._file.read_text())
 
 
+@pytest.mark.slow
 def test_energy_is_recorded_where_power_can_be_read(tmp_path, open_workspace):
     workspace = open_workspace(write_task(tmp_path, f"burn(2); {DOUBLE}"))
     figures = Ladder(workspace, Meters(power=Counter())).evaluate({"MODE": 0}, None, never).figures
@@ -46,6 +47,7 @@ def test_energy_is_recorded_where_power_can_be_read(tmp_path, open_workspace):
     assert list(Ladder(workspace).evaluate({"MODE": 0}, None, never).figures) == ["time_ms"]
 
 
+@pytest.mark.slow
 def test_a_slower_config_wins_on_energy(tmp_path, open_workspace):
     draw = f'FILE *f = fopen("{tmp_path}/watts", "w"); fputs(MODE ? "1" : "100", f); fclose(f);'
     workspace = open_workspace(
@@ -60,6 +62,7 @@ def test_a_slower_config_wins_on_energy(tmp_path, open_workspace):
     assert winner.time_ms > 1.9
 
 
+@pytest.mark.slow
 def test_energy_as_the_objective_needs_a_sensor(tmp_path, open_workspace):
     with pytest.raises(InputError, match="cannot be read here, so it has no energy_j"):
         Ladder(open_workspace(write_task(tmp_path, tables=OBJECTIVE)))
@@ -76,6 +79,7 @@ def test_a_counter_that_moves_in_steps_gives_the_true_power(monkeypatch, start_s
     assert power.mean_w() == pytest.approx(100, rel=0.05)
 
 
+@pytest.mark.slow
 def test_a_gpu_s_power_is_that_of_the_time_at_work(selector_for, open_workspace, monkeypatch):
     """It draws 50 W idle and 300 W at work, and is idle for twice as long as it works."""
     busy_s, real = [0.0], Runner.sample

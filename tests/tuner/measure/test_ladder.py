@@ -18,6 +18,8 @@ from tuner.measure.instrument import GateInput, SearchState
 from tuner.measure.ladder import Ladder
 from tuner.measure.meters import Meters
 
+pytestmark = pytest.mark.slow
+
 GOOD = SearchState({"MODE": 0}, 1.0, 1.0)
 
 
@@ -285,7 +287,7 @@ def test_the_worker_is_reused_and_what_is_kept_is_bounded(tmp_path, open_workspa
     assert files[0] == files[-1]
 
 
-def test_a_hopeless_config_gets_one_sample(tmp_path, open_ladder):
+def test_a_very_slow_config_gets_one_sample(tmp_path, open_ladder):
     ladder = open_ladder(write_task(tmp_path, f"burn(MODE * 40); {DOUBLE}"))
     state = SearchState({"MODE": 0}, cost := evaluate(ladder, 0).cost, cost)
     trial = evaluate(ladder, 1, state)
@@ -317,7 +319,7 @@ def test_foreign_load_refuses_a_bounded_number_of_windows(tmp_path, open_workspa
     assert meter.windows == 3
 
 
-def test_a_wedged_device_or_a_broken_toolchain_refutes_nothing(tmp_path, open_ladder, monkeypatch):
+def test_a_stuck_device_or_a_broken_toolchain_rejects_no_config(tmp_path, open_ladder, monkeypatch):
     wedged, broken = tmp_path / "wedged", tmp_path / "broken"
     script, _ = logging_cc(
         tmp_path, f"[ -e {broken} ] && echo 'cc: error: disk full' >&2 && exit 1"

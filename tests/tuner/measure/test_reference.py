@@ -5,6 +5,8 @@ import pytest
 
 from tests.support import ARGS, DOUBLE, edit, write_task
 
+pytestmark = pytest.mark.slow
+
 SORTED = "for (int i = 1; i < n; i++) if (x[i] <= x[i - 1]) abort();" + DOUBLE
 BY_MODE = (
     "burn(MODE ? MODE == 1 : 8); for (int i = 0; i < n; i++) y[i] = x[i] * (MODE == 2 ? 3 : 7);"
@@ -45,7 +47,7 @@ def test_what_only_matches_the_baseline_says_so_wherever_it_is_shown(fleet, tmp_
         ("for (int i = 0; i < n; i++) y[i] = rand();", "answers otherwise"),
     ],
 )
-def test_a_baseline_that_shows_itself_wrong_is_no_reference(fleet, tmp_path, body, cause):
+def test_a_baseline_that_shows_itself_wrong_cannot_be_the_reference(fleet, tmp_path, body, cause):
     report = fleet.json("tune", by_baseline(tmp_path / "t", body), status=2)
     assert (report["outcome"], report["winners"]) == ("pre-search-failure", [])
     assert cause in report["errors"][0]

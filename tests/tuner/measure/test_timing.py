@@ -65,7 +65,7 @@ def test_an_impossible_time_is_never_admitted(seconds):
     assert window.refusal[0] == "unusable clock"
 
 
-def test_one_stalled_sentinel_reading_does_not_flatter_a_config():
+def test_one_stalled_sentinel_reading_does_not_make_a_config_look_fast():
     readings = iter([0.02, *[0.005] * 99])
     window = take_window(
         ScriptedDevice().kernel(0.005),
@@ -76,7 +76,7 @@ def test_one_stalled_sentinel_reading_does_not_flatter_a_config():
     assert window.drift == pytest.approx(1)
 
 
-def test_the_shortest_window_still_outlasts_a_rivals_turn():
+def test_the_shortest_window_still_outlasts_a_time_slice():
     device = ScriptedDevice()
     take_window(device.kernel(1e-7), queued=False)
     assert device.now >= 0.02

@@ -12,6 +12,8 @@ from tuner.measure.ladder import Ladder
 from tuner.task.families import families
 from tuner.task.file import load_task
 
+pytestmark = pytest.mark.slow
+
 RANGES = {
     "gemm": {"M": 130, "N": 130, "K": 130, "BATCH": 3, "TA": 1, "TB": 1, "EPILOGUE": 2},
     "conv2d": {"H": 14, "W": 19, "C": 20, "F": 40, "R": 4, "S": 4, "BATCH": 2, "PAD": 3},

@@ -70,7 +70,7 @@ def folder(tmp_path):
         ("tolerance = 1e-6", 'files = ["../*"]', "should lie inside the folder"),
     ],
 )
-def test_a_flaw_is_named_with_its_place(folder, old, new, message):
+def test_an_error_is_named_with_its_place(folder, old, new, message):
     edit(folder / "task.toml", old, new)
     with pytest.raises(InputError) as raised:
         check_strategies(load_task(folder))

@@ -26,5 +26,5 @@ def test_every_task_of_the_project_meets_the_schema_that_the_command_prints(flee
     ("old", "new"),
     [("rules", "Rules"), ('"float32"', '"float"'), ("kernel.c", "kernel.C"), ("role", "rol")],
 )
-def test_an_editor_would_mark_a_slip(old, new):
+def test_an_editor_would_mark_a_mistake(old, new):
     assert flaws((SCALE / "task.toml").read_text().replace(old, new))
