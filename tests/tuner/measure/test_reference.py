@@ -44,7 +44,7 @@ def test_what_only_matches_the_baseline_says_so_wherever_it_is_shown(fleet, tmp_
         ("abort();", "crash"),
         (DOUBLE + "y[n] = 1;", "past"),
         ("for (int i = 0; i < n; i++) y[i] += x[i];", "inout"),
-        ("for (int i = 0; i < n; i++) y[i] = rand();", "answers otherwise"),
+        ("for (int i = 0; i < n; i++) y[i] = rand();", "gives different outputs"),
     ],
 )
 def test_a_baseline_that_shows_itself_wrong_cannot_be_the_reference(fleet, tmp_path, body, cause):
