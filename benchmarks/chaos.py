@@ -178,14 +178,14 @@ class Chaos:
             mending.callback(lambda: self._expect(rival.wait(60) == 3, "a rival is refused"))
 
     def _change_a_ban(self) -> None:
-        """The faults go on once one agent has heard of it, as nothing else keeps it."""
-        ledger = BanStore(self._field)
+        """The faults go on once one agent has read it, as nothing else keeps it."""
+        store = BanStore(self._field)
         if (
-            standing := [ban for ban in ledger.bans() if not ban.lifted]
+            standing := [ban for ban in store.bans() if not ban.lifted]
         ) and self._rng.random() < 0.6:
-            ban = ledger.lift(self._rng.choice(standing))
+            ban = store.lift(self._rng.choice(standing))
         else:
-            ban = ledger.add(
+            ban = store.add(
                 BanText(f"CASE % 97 == {self._rng.randrange(1, 97)}", "passes", "chaos")
             )
         self._lifted[ban.id] = ban.lifted
@@ -195,7 +195,7 @@ class Chaos:
         )
 
     def _all_at_work(self) -> bool:
-        """Each has delivered a trial since the faults were mended."""
+        """Each has delivered a trial since the faults were repaired."""
         lengths = self._field.searches().items()
         pages = (self._field.read(search, max(0, length - 50), 50) for search, length in lengths)
         latest = (record for page in pages for record in decode_all(TrialRecord, page))

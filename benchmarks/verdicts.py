@@ -1,4 +1,4 @@
-"""How often whole searches crown noise, and how small a real gain they find.
+"""How often whole searches claim a gain that is only noise, and how small a real gain they find.
 
 Each search is `fleet tune` with its defaults, in a new home, over twelve configs of a kernel that
 takes about 2 ms. They are separate binaries that do the same work, but for one, at a random place

@@ -39,8 +39,6 @@ WAIT_S = 0.2
 MAX_BACK_OFF_S = 5.0
 MAX_OPEN_JOBS = 8
 STANDING_DOWN = "standing down"
-
-
 # Foreign load, as shares of the whole device.
 # A program that shares a core with the agent's kernel gets half of it.
 HIGH_SHARE = 0.4

@@ -186,7 +186,7 @@ def _measure(
     try:
         with closing(Workspace(task, record.subject.shape, device, scratch, halt)) as workspace:
             if workspace.key != record.subject.key:
-                log.info("Its compiler or driver has changed, so `fleet tune` would search anew.")
+                log.info("Its compiler or driver has changed, so `fleet tune` would search again.")
             ladder = Ladder(workspace, probe_for(device).meters())
             return _verify(record.winner, ladder, allowance, halt)
     except DeviceError as error:

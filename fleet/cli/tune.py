@@ -210,8 +210,8 @@ def load(
     try:
         SearchSpec.model_validate(given)
     except ValidationError as error:
-        flaw = error.errors()[0]
-        option, reason = str(flaw["loc"][0]).replace("_", "-"), flaw["msg"].removeprefix("Input ")
+        first = error.errors()[0]
+        option, reason = str(first["loc"][0]).replace("_", "-"), first["msg"].removeprefix("Input ")
         raise InputError(f"--{option}: {reason}.") from None
     task = load_task(argument, [o.parse_shape(shape) for shape in shapes or []], changes, given)
     check_strategies(task)

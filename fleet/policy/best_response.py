@@ -79,8 +79,8 @@ def choose_basin(search: Decision, offer: BasinOffer, crowding: Crowding) -> Pol
         for key, agents in crowding.peers.items()
     ] + [(1.0, crowding.twins)]
     # Without a restart a move loses nothing. Its cost only stops a crowd from moving all at once.
-    company = min(1, sum(weight * sum(agents.values()) for weight, agents in others))
-    move = MOVE_RESTART if offer.restarts else MOVE_BASIN * company
+    presence = min(1, sum(weight * sum(agents.values()) for weight, agents in others))
+    move = MOVE_RESTART if offer.restarts else MOVE_BASIN * presence
     options = [
         Option(
             search.task,

@@ -79,7 +79,10 @@ class KernelRungs:
 
     def renew(self, halt: Halt, always: bool) -> None:
         runner = self._workspace.runner(halt)
-        runner.close() if always else runner.replace_if_full()
+        if always:
+            runner.close()
+        else:
+            runner.replace_if_full()
 
     def check(self, built: BuiltConfig, halt: Halt) -> None:
         runner = self._workspace.runner(halt)

@@ -89,7 +89,7 @@ class Model(GlobalStrategy):
         if not (self._grid.axes and len(self._candidates.pool)):
             return region.sample(self.rng)
         rows, speeds = self._evidence.sample(MAX_FITTED)
-        peers = {key: each for key, each in self._peers.items() if each.heard >= seeds}
+        peers = {key: each for key, each in self._peers.items() if each.count >= seeds}
         leaders = rows[: LEADERS if known >= seeds or peers else 0]
         others = [peer.leaders() for peer in peers.values()]
         candidates = self._evidence.untried(self._candidates.around(leaders, others, region))

@@ -19,7 +19,8 @@ LEADERS = 12
 # The correlation at which peers count as agreeing. It is also the prior, worth 5 results.
 GOOD_LIKENESS = 0.5
 PRIOR_WEIGHT = 5
-HEARD_PER_TRIED = 10
+# So many of the peers' results count as one of this search's own.
+PEER_RESULTS_PER_TRIAL = 10
 
 
 class Evidence:
@@ -77,11 +78,11 @@ class Peer:
         self._process: Process | None = None
         self._surface: Callable[[Points], Floats] | None = None
         self._fitted_at = 0
-        self.heard = 0
+        self.count = 0
 
     def add(self, config: Config, cost: float | None) -> None:
         self._evidence.add(config, cost)
-        self.heard += 1
+        self.count += 1
         if len(self._evidence) > MAX_KEPT:
             self._evidence.trim(MAX_KEPT // 2)
 
@@ -89,11 +90,11 @@ class Peer:
         return self._evidence.sample(MAX_FITTED)[0][:LEADERS]
 
     def merit(self, features: Features, points: Points) -> Floats:
-        if self._surface is None or self.heard >= REFIT_GROWTH * self._fitted_at:
+        if self._surface is None or self.count >= REFIT_GROWTH * self._fitted_at:
             rows, speeds = self._evidence.sample(MAX_FITTED)
             self._process = self._process or Process(features.rates)
             self._surface = self._process.fit_mean(features(rows), merit_of(speeds))
-            self._fitted_at = self.heard
+            self._fitted_at = self.count
         return np.asarray(self._surface(points))
 
 
@@ -120,8 +121,8 @@ def prior_of(peers: list[Peer], features: Features, points: Points, merit: Float
     mean = surfaces.mean(axis=1)
     likeness = mean[:n] @ merit / (np.linalg.norm(mean[:n]) * np.linalg.norm(merit) + 1e-9)
     agreement = (n * likeness / GOOD_LIKENESS + PRIOR_WEIGHT) / (n + PRIOR_WEIGHT)
-    heard = sum(peer.heard for peer in peers)
-    coverage = np.clip(agreement, 0, 1) * heard / (heard + HEARD_PER_TRIED * n)
+    results = sum(peer.count for peer in peers)
+    coverage = np.clip(agreement, 0, 1) * results / (results + PEER_RESULTS_PER_TRIAL * n)
     norms = np.linalg.norm(surfaces[:n], axis=0) * np.linalg.norm(merit)
     each = merit @ surfaces[:n] / (norms + 1e-9)
     explained = np.maximum(each, 0) ** 2 * n / (n + PRIOR_WEIGHT)
