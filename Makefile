@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip --disable-pip-version-check
+# Many tests wait for a child process, so one worker more than the cores keeps them all busy.
+WORKERS = -n $(shell $(BIN)/python -c 'from tuner.core.cpu_model import usable_cores as c; print(min(4, len(c()) + 1))') --dist worksteal
 GPU_FLAGS := $(if $(DEVICE),--device "$(DEVICE)") $(if $(filter-out 0,$(FAULTS)),--faults)
 
 .PHONY: setup setup-gpu demo test test-fast test-gpu gpu-kit gpu-report lint bench lock screenshot
@@ -16,11 +18,11 @@ demo: setup
 
 test: .venv/.test
 	@sh .make/find-redis .venv
-	$(BIN)/pytest -n auto --maxprocesses 4 $(PYTEST_FLAGS)
+	$(BIN)/pytest $(WORKERS) $(PYTEST_FLAGS)
 
 test-fast: .venv/.test
 	@sh .make/find-redis .venv
-	$(BIN)/pytest -n auto --maxprocesses 4 -m "not slow" $(PYTEST_FLAGS)
+	$(BIN)/pytest $(WORKERS) -m "not slow" $(PYTEST_FLAGS)
 
 test-gpu: .venv/.gpu
 	$(BIN)/pytest --gpu $(GPU_FLAGS) tests/tuner/backends/test_contract.py tests/tuner/task/test_families.py

@@ -4,6 +4,7 @@ Each command group has one file. A command imports what it needs when it runs, s
 `fleet --help` does not wait for numpy, pydantic, redis or rich.
 """
 
+import gc
 import logging
 import os
 import sys
@@ -21,6 +22,7 @@ log = logging.getLogger(__name__)
 
 
 def main() -> None:
+    gc.set_threshold(20_000)  # By default, collections take a tenth of the time of the imports.
     hide_password()
     for package in "fleet", "tuner":
         logging.getLogger(package).addHandler(HANDLER)

@@ -7,7 +7,6 @@ import sys
 import sysconfig
 import zipfile
 from importlib.metadata import packages_distributions
-from pathlib import Path
 
 import pytest
 from packaging.utils import canonicalize_name
@@ -74,15 +73,18 @@ def test_a_report_passes_only_if_something_ran_on_the_gpu(tmp_path, last, reason
 
 
 @pytest.fixture
-def gb10(selector_for, stand_in, monkeypatch):
+def gb10(selector_for):
     selector_for("cuda")
-    folder = Path(stand_in("cuda")["LD_LIBRARY_PATH"]).parent
-    for name, value in standin.install_sensors(folder).items():
+
+
+@pytest.fixture
+def sensors(gb10, tmp_path, monkeypatch):
+    for name, value in standin.install_sensors(tmp_path).items():
         monkeypatch.setenv(name, value)
 
 
 @pytest.mark.slow
-def test_the_report_tunes_gemm_and_reads_the_probe(gb10, tmp_path):
+def test_the_report_tunes_gemm_and_reads_the_probe(sensors, tmp_path):
     """Only what a loaded machine cannot change is asserted."""
     python(
         "benchmarks.gpu",

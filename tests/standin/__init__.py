@@ -13,14 +13,14 @@ HERE = Path(__file__).parent
 
 
 def install_sensors(folder):
-    """Adds NVML and nvidia-smi to the CUDA stand-in in `folder`, and gives their environment."""
-    library = folder / "lib" / "libnvidia-ml.so.1"
+    """Builds NVML and nvidia-smi for the CUDA stand-in, and gives the environment that has them."""
+    library = folder / "libnvidia-ml.so.1"
     command = ["g++", "-std=c++17", "-shared", "-fPIC", HERE / "nvml.cpp", "-o", library]
     subprocess.run(command, check=True)
     tool = folder / "nvidia-smi"
     subprocess.run(["g++", "-std=c++17", "-DSMI", HERE / "nvml.cpp", "-o", tool], check=True)
-    path = f"{folder}{os.pathsep}{os.environ['PATH']}"
-    return {"STANDIN_ACTIVITY": str(folder / "activity"), "PATH": path}
+    paths = {name: f"{folder}:{os.environ[name]}" for name in ("PATH", "LD_LIBRARY_PATH")}
+    return paths | {"STANDIN_ACTIVITY": str(folder / "activity")}
 
 
 def install(folder, backend):

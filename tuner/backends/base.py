@@ -119,7 +119,7 @@ class Sample:
     """One batch of launches. `cpu_s` is None where the kernel does not run on the host.
 
     `cost` and `figures` are set where the clock's reading is not what is minimised. `wall_s`
-    includes the gaps between a GPU's launches. `note` says if the device's clock was corrected.
+    includes any gaps between the launches. `note` says if the device's clock was corrected.
     """
 
     seconds: float

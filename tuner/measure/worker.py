@@ -83,9 +83,9 @@ class Rotation:
                 self._next = (self._next + count) % self._copies
                 left -= count
             seconds = sum(part.seconds for part in parts)
-            if cpu := [part.cpu_s for part in parts if part.cpu_s is not None]:
-                return Sample(seconds, launches, sum(cpu))
             wall_s = time.perf_counter() - started
+            if cpu := [part.cpu_s for part in parts if part.cpu_s is not None]:
+                return Sample(seconds, launches, sum(cpu), wall_s=wall_s if parts[1:] else None)
             return Sample(seconds, launches, wall_s=wall_s, note=parts[-1].note)
 
         return sample

@@ -76,7 +76,9 @@ def test_a_fresh_worker_follows_a_poisoned_context(open_it):
 
 @pytest.mark.faults
 @every
-def test_a_fresh_worker_follows_a_hang(open_it, folder):
+def test_a_fresh_worker_follows_a_hang(open_it, folder, monkeypatch):
+    for name in "POCL_MAX_PTHREAD_COUNT", "LP_NUM_THREADS":  # Software then spins on one core.
+        monkeypatch.setenv(name, "1")
     edit(folder / "task.toml", "run = 60", "run = 5\nbuild = 15")
     ladder = open_it()
     good, before = evaluate(ladder), workers()

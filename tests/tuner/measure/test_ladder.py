@@ -406,3 +406,17 @@ def test_a_winner_must_not_lose_the_full_benchmark(
     winner = gate(open_ladder(folder), 1)
     assert winner.config == {"MODE": winning}
     assert note in winner.note
+
+
+def test_restoring_an_in_place_array_counts_towards_a_window_s_length(tmp_path, open_ladder):
+    """Or 20 ms of a 20 ns kernel would be a million launches, each with its restore."""
+    count = f'static int calls; if (++calls == 100000) fclose(fopen("{tmp_path}/many", "w"));'
+    folder = write_task(
+        tmp_path,
+        f"{count} *a += 1;",
+        signature="int *a",
+        args='[{ name = "a", role = "inout", type = "int32", shape = [1] }]',
+        reference="def ref(a):\n    return {'a': a + 1}\n",
+    )
+    assert evaluate(open_ladder(folder), 0).status == "ok"
+    assert not (tmp_path / "many").exists()
