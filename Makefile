@@ -3,7 +3,7 @@ BIN := .venv/bin
 PIP := $(BIN)/python -m pip --disable-pip-version-check
 # Many tests wait for a child process, so one worker more than the cores keeps them all busy.
 WORKERS = -n $(shell $(BIN)/python -c 'from tuner.core.cpu_model import usable_cores as c; print(min(4, len(c()) + 1))') --dist worksteal
-GPU_FLAGS := $(if $(DEVICE),--device "$(DEVICE)") $(if $(filter-out 0,$(FAULTS)),--faults)
+GPU_FLAGS := $(if $(DEVICE),--device "$(DEVICE)") $(if $(filter 1,$(FAULTS)),--faults)
 
 .PHONY: setup setup-gpu demo test test-fast test-gpu gpu-kit gpu-report lint bench lock screenshot
 

@@ -32,6 +32,8 @@ class OnGpus:
 
     def pytest_sessionstart(self, session):
         named = {each.partition(":")[0] for each in session.config.getoption("--device")}
+        for name in named - set(gpu_backends()):
+            pytest.exit(f"DEVICE: {name!r} is no GPU backend. Write it like cuda:0.", returncode=2)
         found = [_surveyed(name) for name in gpu_backends() if not named or name in named]
         if not any(_gpus(session.config, each) for each in found):
             why = (f"\n  {f.backend}: {f.problem or 'only software, or not named'}" for f in found)

@@ -63,12 +63,14 @@ def main() -> int:
     if not 0 < options.seconds < 1e6:
         parser.error("--seconds must be a positive number.")
     for_steps = {"faults": options.faults, "budget": options.budget}
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for number in signal.SIGTERM, signal.SIGHUP:
+        if signal.getsignal(number) != signal.SIG_IGN:  # As under nohup.
+            signal.signal(number, signal.default_int_handler)
     with tempfile.TemporaryDirectory(prefix="fleet-report-") as name:
         scratch = Path(name)
         try:
             environment = environment_with_kit(scratch / "site")
-            report = Report(options.folder, scratch, environment, for_steps)
+            report = Report(options.folder.expanduser(), scratch, environment, for_steps)
         except (ValueError, OSError) as error:
             print(f"gpu-report: {error}", file=sys.stderr)
             return 2

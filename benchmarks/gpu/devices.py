@@ -9,6 +9,8 @@ from dataclasses import asdict
 from importlib import metadata
 from typing import Any
 
+import numpy as np
+
 from benchmarks.gpu.chain import chain_task, foreign_program, locked_device
 from benchmarks.gpu.step import StepRun
 from fleet.agent.probes.vendors import probe_for
@@ -19,7 +21,7 @@ from tuner.backends.devices import enabled_backends, find_device, own_routes, ra
 from tuner.backends.gpu.identity import AMD, APPLE, NVIDIA, addresses_of
 from tuner.core.backends import gpu_backends
 
-PACKAGES = "numpy", "cuda-bindings", "nvidia-cuda-nvrtc", "pyopencl", "wgpu", "torch", "triton"
+PACKAGES = "cuda-bindings", "nvidia-cuda-nvrtc", "pyopencl", "wgpu", "torch", "triton"
 SETTLE_S = 2
 NVIDIA_QUERY = "utilization.gpu,memory.used,memory.total,temperature.gpu,power.draw,clocks.sm"
 # By how much a probe may differ from the tool: an amount, plus a part of the tool's figure.
@@ -36,6 +38,7 @@ def devices(run: StepRun) -> None:
     """Its figure `selectors` has each backend's way to the GPU that the other steps use."""
     installed = {each.name.lower(): each.version for each in metadata.distributions() if each.name}
     versions = {"fleet": VERSION, "python": platform.python_version(), "os": platform.platform()}
+    versions["numpy"] = np.__version__  # If it were missing, a survey would blame the driver.
     run.record(versions=versions | {name: installed.get(name) for name in PACKAGES})
     named = find_device(run.selector) if run.selector else None
     backends = [named.backend] if named else enabled_backends()

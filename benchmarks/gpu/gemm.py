@@ -9,6 +9,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from statistics import median, quantiles
 
+import numpy as np
+
 from benchmarks.gpu.chain import chain_task, launch, locked_device, open_task
 from benchmarks.gpu.step import StepRun
 from benchmarks.harness import FLEET
@@ -125,7 +127,9 @@ def _cupy(device: Device, size: int) -> tuple[str, Product] | None:
     import cupy
 
     (gpu := cupy.cuda.Device(_index(device))).use()
-    a, b, c = (cupy.random.standard_normal((size, size), dtype="float32") for _ in range(3))
+    # Made on the host: CuPy would compile a generator, against whichever headers a kit has brought.
+    values = np.random.default_rng(0).standard_normal((3, size, size), np.float32)
+    a, b, c = map(cupy.asarray, values)
 
     def product(times: int) -> None:
         for _ in range(times):

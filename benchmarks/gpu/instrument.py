@@ -30,7 +30,7 @@ WINDOWS = 20
 MAX_SPREAD = 0.10
 IDLE_S, RAMP_S, STEADY = 3, 2, 1.03
 GATES, GATE_S, FEWEST_GATES = 20, 4.0, 3
-TRIALS_UNDER_LOAD = 5
+TRIALS_UNDER_LOAD = 3
 
 
 @contextmanager
@@ -109,23 +109,28 @@ def ramp(run: StepRun) -> None:
 
 
 def foreign_load(run: StepRun) -> None:
+    """Another program starts while Fleet works. Then Fleet starts again while that one works."""
+
+    def refusals(ladder: Ladder) -> list[str]:
+        trials = (ladder.evaluate(PLAIN, None, never) for _ in range(TRIALS_UNDER_LOAD))
+        return [t.rejection.cause for t in trials if t.rejection and t.status is Status.CONTENDED]
+
     with _open(run) as workspace:
         ladder = _ladder(workspace)
         alone = ladder.evaluate(PLAIN, None, never)
-        run.record(alone_ms=alone.time_ms)
         run.require(alone.time_ms, "A trial was refused with no load, so a refusal proves nothing.")
         with foreign_program(run):
             time.sleep(2)  # A driver's figures are means over as much as a second.
-            trials = [ladder.evaluate(PLAIN, None, never)]
-            while len(trials) < TRIALS_UNDER_LOAD and run.left_s > 5:
-                trials.append(ladder.evaluate(PLAIN, None, never))
-    causes = [t.rejection.cause for t in trials if t.rejection and t.status is Status.CONTENDED]
+            run.record(refused_if_it_starts_later=(later := refusals(ladder)))
+            workspace.stop_processes()
+            run.record(refused_if_it_starts_first=(first := refusals(_ladder(workspace))))
     run.record(
-        f"{len(causes)} of {len(trials)} trials were refused beside another program",
-        causes=causes,
-        admitted_ms=[trial.time_ms for trial in trials if trial.time_ms],
+        f"of {TRIALS_UNDER_LOAD} trials beside another program, {len(first)} are refused if it "
+        f"starts first, and {len(later)} if Fleet does"
     )
-    run.require(2 * len(causes) > len(trials), "Fleet does not notice foreign load here.")
+    why = "The driver may not give each process's share, as with HIP or in a container."
+    run.require(2 * len(first) > TRIALS_UNDER_LOAD, f"Fleet misses a running program. {why}")
+    run.require(2 * len(later) > TRIALS_UNDER_LOAD, f"Fleet misses a program that starts. {why}")
 
 
 def false_wins(run: StepRun) -> None:

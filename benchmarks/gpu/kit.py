@@ -57,23 +57,23 @@ def _requirements(lock: str) -> list[Requirement]:
 def _python_version(text: str) -> str:
     major, minor, *_ = [*text.split("."), ""]
     if major != "3" or not minor.isdecimal() or int(minor) < 11:
-        raise argparse.ArgumentTypeError(f"{text!r} is not 3.11 or a later version, such as 3.12")
+        raise ValueError(f"PYTHON_VERSION: {text!r} is not 3.11 or later. Write it like 3.12.")
     return f"3.{minor}"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="make gpu-kit", description=__doc__)
-    parser.add_argument(
-        "--python-version", type=_python_version, default=sysconfig.get_python_version()
-    )
-    parser.add_argument("--platform", type=str.lower, choices=PLATFORMS, default=this_platform())
+    parser.add_argument("--python-version", default=sysconfig.get_python_version())
+    parser.add_argument("--platform", type=str.lower, default=this_platform())
     parser.add_argument("--without", default="", help="packages that the machine has or can't use")
     options = parser.parse_args()
-    version, platform = options.python_version, options.platform
     try:
+        version, platform = _python_version(options.python_version), options.platform
+        if platform not in PLATFORMS:
+            raise ValueError(f"PLATFORM: {platform!r} is not one of {', '.join(PLATFORMS)}.")
         requirements = wanted(version, platform, options.without.lower().replace(",", " ").split())
     except ValueError as error:
-        parser.error(str(error))
+        parser.exit(2, f"gpu-kit: {error}\n")
     with tempfile.TemporaryDirectory() as folder:
         command = [sys.executable, "-m", "pip", "--disable-pip-version-check", "download"]
         command += ["--quiet", "--no-deps", "--only-binary=:all:", "--dest", folder]

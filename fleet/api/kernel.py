@@ -214,6 +214,8 @@ def _result(report: Report, quiet: bool) -> Tuned:
     if report.exit_status:
         bad_input = any(failure.fault is Fault.INPUT for failure in report.failures)
         cause = " ".join(failure.detail for failure in report.failures)
+        if not cause and any(search.contended for search in report.searches):
+            cause = f"the device was too busy to time. Try again later, or add {KEYWORDS.admit}."
         raise (InputError if bad_input else TuningError)(cause or "no config became a winner.")
     (view,) = report.winners
     subject, winner = view.record.subject, view.record.winner

@@ -83,7 +83,7 @@ def tune(
     return report
 
 
-def look_up(task: Task, selector: str | None = None, url: str | None = None) -> Report:
+def cached(task: Task, selector: str | None = None, url: str | None = None) -> Report:
     """Reports the cached winners, and the baseline where there is none. It measures nothing."""
     device = _choose_device(task, selector, FLAGS)
     with closing(open_field(url)) as field:

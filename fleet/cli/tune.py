@@ -70,7 +70,7 @@ def tune(
     )
     terms = search_options(budget, time, strategy, seed, settings).for_task(loaded)
     if no_search:
-        report, interrupted = api.look_up(loaded, device, url), False
+        report, interrupted = api.cached(loaded, device, url), False
     else:
         with stop_on_signals() as stop, progress_display() as on_progress:
             report = api.tune(loaded, terms, stop, on_progress, device, url)

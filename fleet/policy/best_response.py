@@ -2,7 +2,8 @@
 
     payoff = value - congestion - KAPPA * switching cost
 
-A value is the share of its best time that a device expects one minute of work to take off.
+A value is the expected gain of one minute of search, as a share of the best time so far. KAPPA
+weighs the switching cost against that.
 """
 
 import math
@@ -78,7 +79,7 @@ def choose_basin(search: Decision, offer: BasinOffer, crowding: Crowding) -> Pol
         (MAX_LIKENESS * offer.likeness.get(key, 0), agents)
         for key, agents in crowding.peers.items()
     ] + [(1.0, crowding.twins)]
-    # Without a restart a move loses nothing. Its cost only stops a crowd from moving all at once.
+    # A move wastes work only if the strategy restarts. Else its cost stops agents from all moving.
     presence = min(1, sum(weight * sum(agents.values()) for weight, agents in others))
     move = MOVE_RESTART if offer.restarts else MOVE_BASIN * presence
     options = [

@@ -2,12 +2,15 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 import sysconfig
 import zipfile
+from functools import partial
 from importlib.metadata import packages_distributions
 
+import psutil
 import pytest
 from packaging.utils import canonicalize_name
 
@@ -174,3 +177,23 @@ def test_the_report_imports_nothing_that_a_kit_lacks():
     kit = {each.partition("==")[0] for each in wanted("3.11", "linux-x86_64", [])}
     assert "pydantic" in needed
     assert needed - kit <= {"fleet-autotuner"}
+
+
+@pytest.mark.parametrize(("value", "on"), [("1", True), ("0", False), ("no", False), ("", False)])
+def test_only_faults_1_turns_on_the_kernels_that_hang(value, on):
+    command = ["make", "--dry-run", "gpu-report", f"FAULTS={value}"]
+    assert ("--faults" in subprocess.check_output(command, cwd=ROOT, text=True)) == on
+
+
+@pytest.mark.slow
+def test_a_hangup_ends_the_step_and_keeps_the_report(gb10, tmp_path):
+    command = [sys.executable, "-m", "benchmarks.gpu", "~/out"]
+    environment = os.environ | {"HOME": str(tmp_path)}
+    default = partial(signal.signal, signal.SIGHUP, signal.SIG_DFL)
+    with subprocess.Popen(command, cwd=ROOT, env=environment, preexec_fn=default) as report:
+        log = tmp_path / "out" / "report.log"
+        wait_for(lambda: log.exists() and "== clock" in log.read_text())
+        (step,) = wait_for(psutil.Process(report.pid).children)
+        report.send_signal(signal.SIGHUP)
+    assert (report.returncode, read(tmp_path / "out")["complete"]) == (130, False)
+    wait_for(lambda: not alive(step.pid))

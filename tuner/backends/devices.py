@@ -146,7 +146,7 @@ def find_device(selector: str | None = None, option: str = "--device") -> Device
     """The selected device, by default the CPU. `option` names the selector in errors."""
     selector = selector or CPU
     if not (found := parse_selector(selector)):
-        forms = [CPU, f"{CPU}:K", *(f"{name}:K" for name in gpu_backends())]
+        forms = [CPU, *(f"{name}:0" for name in (CPU, *gpu_backends()))]
         raise InputError(
             f"{option}: {selector!r} is not a device. {suggestion(selector, forms)} "
             "`fleet devices` lists them."

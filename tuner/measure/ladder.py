@@ -198,7 +198,7 @@ class _NoFigure(Exception):
 def _benchmark_failure(
     spec: BenchmarkSpec, workspace: Workspace, new: BuiltConfig, old: BuiltConfig, halt: Halt
 ) -> str | None:
-    """Runs the task's full benchmark. Returns why `new` lost it to the baseline `old`, or None."""
+    """Runs the task's full benchmark on `new` and the baseline `old`. Says why `new` failed."""
     child = workspace.child("tuner.backends.command.process")
 
     def cost(built: BuiltConfig) -> float:

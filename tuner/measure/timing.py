@@ -31,7 +31,10 @@ Sampler = Callable[[int], Sample]
 
 @dataclass(frozen=True)
 class KnownTimes:
-    """The times of the sentinel and of the best config so far, corrected for drift."""
+    """The times, corrected for drift, of the best config and of the sentinel.
+
+    The sentinel is one fast config that is timed beside every other, to measure the drift.
+    """
 
     sentinel_s: float
     best_s: float

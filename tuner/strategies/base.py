@@ -52,7 +52,7 @@ class Strategy:
 
     def ask(self, region: Region) -> Config | None:
         """Returns a config in the region, or None if there is none or it awaits `pending`."""
-        raise NotImplementedError
+        raise NotImplementedError("it has no method `ask`")
 
     def tell(self, result: Result) -> None:
         """Receives a result, which may be late, a twin's, an earlier run's, or a correction.

@@ -51,7 +51,8 @@ def _require_backends(kernels: object, place: str) -> None:
     for name, table in kernels.items() if isinstance(kernels, dict) else ():
         if isinstance(table, dict) and name not in (*backends(), EVERY_GPU):
             remedy = suggestion(name, backends())
-            raise InputError(f"{place}: kernel: unknown backend {name!r}. {remedy}")
+            hint = "" if remedy.endswith("?") else " Or install the package that provides it."
+            raise InputError(f"{place}: kernel: unknown backend {name!r}. {remedy}{hint}")
 
 
 def _read(file: Path, most: int) -> bytes:

@@ -46,7 +46,7 @@ class DeviceClock:
             self.use_host(f"the device's clock runs at {device_s / most_s:.2g} times real time")
 
     def use_host(self, reason: str) -> None:
-        """Switches to the host's clock permanently, so that a gate compares times of one clock."""
+        """Switches to the host's clock until the worker ends, so that clocks never alternate."""
         if self._scale is not None:
             self._scale = None
             self.note = f"timed by the host's clock, with launch overhead, because {reason}"
