@@ -20,10 +20,10 @@ SENSOR_LAG_S = 1.0
 class LoadMeter(Protocol):
     def start(self) -> None: ...
 
-    def foreign_share(self, busy_s: float) -> float | None:
+    def foreign_share(self, busy_s: float, waited_s: float = 0) -> float | None:
         """The share of the device that our kernel needed since `start`, and others took.
 
-        `busy_s` is the CPU time that we used. None means unknown.
+        Our threads ran for `busy_s`, and waited for a core for `waited_s`. None means unknown.
         """
 
 
@@ -47,9 +47,9 @@ class Meters:
         if self.load:
             self.load.start()
 
-    def refusal(self, busy_s: float) -> tuple[str, str] | None:
+    def refusal(self, busy_s: float, waited_s: float = 0) -> tuple[str, str] | None:
         """The cause and the detail, if other programs made the timing unreliable."""
-        foreign = self.load.foreign_share(busy_s) if self.load else None
+        foreign = self.load.foreign_share(busy_s, waited_s) if self.load else None
         if not foreign or foreign <= MAX_FOREIGN_SHARE:
             return None
         detail = f"other processes took {foreign:.0%} of what the kernel would have used"

@@ -148,8 +148,8 @@ class KernelRungs:
         for pause_s in PAUSES_BEFORE_WINDOWS_S:
             time.sleep(pause_s)
             self._meters.start()
-            window, busy_s = runner.window(binary, queued, sentinel, known, halt)
-            window = replace(window, refusal=window.refusal or self._meters.refusal(busy_s))
+            window, usage = runner.window(binary, queued, sentinel, known, halt)
+            window = replace(window, refusal=window.refusal or self._meters.refusal(*usage))
             if self._timing.contended == "admit" and 0 < window.time_s < math.inf:
                 window = replace(window, refusal=None)
             if not window.refusal:

@@ -5,7 +5,7 @@ import os
 import pkgutil
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -161,8 +161,10 @@ class Worker:
     ) -> dict[str, Any]:
         sample, other = self._sampler(binary), self._sampler(sentinel) if sentinel else None
         times, started = KnownTimes(**known) if known else None, time.process_time()
+        waited_s = _waited_for_cores_s()
         window = take_window(sample, queued, other, times, self._last_call_s)
-        return {"window": window, "busy_s": time.process_time() - started}
+        usage = time.process_time() - started, max(0, _waited_for_cores_s() - waited_s)
+        return {"window": window, "usage": usage}
 
     def sample(self, binary: str, launches: int) -> Sample:
         return self._sampler(binary)(launches)
@@ -199,3 +201,11 @@ class Worker:
             return sample
 
         return launch
+
+
+def _waited_for_cores_s() -> float:
+    """How long this process's threads have been ready to run without a core. Linux reports it."""
+    with suppress(OSError):
+        files = Path("/proc/self/task").glob("*/schedstat")
+        return sum(int(file.read_text().split()[1]) for file in files) / 1e9
+    return 0

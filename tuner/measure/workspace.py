@@ -48,11 +48,11 @@ class Runner:
 
     def window(
         self, binary: str, queued: bool, sentinel: str | None, known: KnownTimes | None, halt: Halt
-    ) -> tuple[Window, float]:
-        """Times a binary. Also returns the CPU seconds that this used."""
+    ) -> tuple[Window, list[float]]:
+        """Times a binary. Also returns the seconds that its threads ran, and waited for a core."""
         arguments = {"binary": binary, "queued": queued, "sentinel": sentinel, "known": known}
         done = self._call("window", halt, **arguments)
-        return Window(**done["window"]), done["busy_s"]
+        return Window(**done["window"]), done["usage"]
 
     def sample(self, binary: Binary, launches: int, halt: Halt) -> Sample:
         return Sample(**self._call("sample", halt, binary=binary.path, launches=launches))

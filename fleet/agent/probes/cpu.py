@@ -38,13 +38,13 @@ class CoreLoadMeter:
         self.start()
         return min(1.0, max(0.0, 1 - idle_cores / len(self._cores)))
 
-    def foreign_share(self, busy_s: float) -> float | None:
+    def foreign_share(self, busy_s: float, waited_s: float = 0) -> float | None:
         span_s, idle_cores = self._reading()
         if idle_cores is None:
             return None
         # Load on a core that the kernel does not need does not count.
         used = busy_s / span_s
-        wanted = max(1, math.ceil(used - 0.1))
+        wanted = max(1, min(len(self._cores), math.ceil(used + waited_s / span_s - 0.1)))
         return max(0.0, 1 - (used + idle_cores) / wanted)
 
     def _reading(self) -> tuple[float, float | None]:

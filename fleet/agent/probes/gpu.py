@@ -90,7 +90,7 @@ class GpuProbe:
     def start(self) -> None:
         """Does nothing: a timing window is too short for a reading of its own."""
 
-    def foreign_share(self, busy_s: float) -> float | None:
+    def foreign_share(self, busy_s: float, waited_s: float = 0) -> float | None:
         """The load of other processes. It never uses `busy` alone, which can stick at 100%."""
         if self._now() - self._read_at > MAX_READING_AGE_S:
             self.load()

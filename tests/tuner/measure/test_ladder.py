@@ -311,7 +311,7 @@ def test_foreign_load_refuses_a_bounded_number_of_windows(tmp_path, open_workspa
         def start(self):
             self.windows += 1
 
-        def foreign_share(self, busy_s):
+        def foreign_share(self, busy_s, waited_s):
             return 0.9
 
     workspace, meter = open_workspace(write_task(tmp_path, timing={"mode": "isolated"})), Crowded()
