@@ -30,9 +30,7 @@ def test_another_process_on_the_core_is_foreign_load():
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(
-    not Path("/proc/self/schedstat").exists(), reason="needs Linux's schedstat"
-)
+@pytest.mark.skipif(not Path("/proc/self/schedstat").exists(), reason="needs Linux's schedstat")
 def test_a_kernel_on_every_core_notices_load_on_every_core(tmp_path, open_workspace):
     """With half of each of two cores, it uses as much CPU time as one undisturbed thread."""
     cores = [int(each.removeprefix("cpu:")) for each in needs_two_cores()]
