@@ -31,7 +31,9 @@ SLOWDOWNS = "CASE == 2 ? 2 : CASE == 3 ? 20 : 1"
 
 @contextmanager
 def busy_process(core: int) -> Iterator[None]:
-    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as process:
+    # Linux shares a core among sessions first, so in the caller's it might get very little.
+    command = [sys.executable, "-c", "while True: pass"]
+    with subprocess.Popen(command, start_new_session=True) as process:
         try:
             os.sched_setaffinity(process.pid, [core])
             yield
