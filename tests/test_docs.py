@@ -16,6 +16,7 @@ from tests.fleet.cli.test_import import t1
 from tests.recordings import cache, write
 from tests.support import ROOT, SCALE
 from tuner.core.home import home_folder
+from tuner.measure.peaks import measure_peaks
 from tuner.task.parse import parse_spec
 
 PAGES = {page.stem: page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
@@ -122,7 +123,9 @@ def test_the_python_examples_run_and_the_first_is_short(fleet, folder):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("page", BEFORE)
-def test_a_pages_commands_run(fleet, folder, server, page):
+def test_a_pages_commands_run(fleet, folder, server, page, monkeypatch):
+    # `fleet peaks --measure` has no option to admit the timings of a loaded machine.
+    monkeypatch.setattr(measure_peaks, "__defaults__", ("admit",))
     write(folder / "A100.json.gz", cache())
     write(folder / "MI250X.json.gz", cache(device_name="Card Two"))
     write(folder / "convolution_T1.json", t1())
