@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from fleet.control.bans.scope import exclusions
 from fleet.field.records import Ban, Rules, ScopedBan, Subject
 from tuner.core.backends import ANY, backends
+from tuner.space.one_of import OneOf
 from tuner.task.task import Task
 
 
@@ -14,11 +15,16 @@ def rules_of(task: Task, subject: Subject, limits: Mapping[str, int], bans: Iter
     space = task.space(backend, subject.shape)
     on_any_device = backend in backends() and backends()[backend].on_any_device
     kind = task.spec.kernel[backend].device_kind if on_any_device else ANY
+    rules = [*space.rules, *task.limit_rules(backend, limits)]
+    require = [rule.text for rule in rules if not isinstance(rule, OneOf)]
+    if task.has_call(subject.shape) and task.call(subject.shape).allowed:
+        # Only the program can say what its pruning allows at another shape.
+        require += [f"{name} == {size}" for name, size in subject.shape.items()]
     return Rules(
         knobs=list(space.knobs),
         variables={k: text for k, text in task.spec.variables.items() if isinstance(text, str)},
         when={name: condition.text for name, condition in space.when.items()},
-        require=[rule.text for rule in [*space.rules, *task.limit_rules(backend, limits)]],
+        require=require,
         bans=[
             ScopedBan(ban.text.where, ban.text.device, ban.text.shape or {})
             for ban in bans

@@ -15,6 +15,7 @@ PORTABLE = "opencl", "wgpu"
 RECORDED = "recorded"
 # The table of a task file that holds what its GPU backends have in common.
 EVERY_GPU = "gpu"
+PYTHON = "python"
 CPU, GPU, ANY = "cpu", "gpu", "any"
 
 log = logging.getLogger(__name__)

@@ -8,6 +8,8 @@ from typing import Any, TypeVar
 from tuner.core.config import Shape
 
 HOST_ALIGNMENT_BYTES = 64
+# The role of a captured array, until a worker has seen what the kernel does with it.
+UNKNOWN_ROLE = "unknown"
 
 T = TypeVar("T")
 
@@ -57,10 +59,14 @@ class Argument:
 
 @dataclass(frozen=True)
 class Problem:
-    """A shape, and the kernel's arguments at that shape."""
+    """A shape, and the kernel's arguments at that shape.
+
+    In a captured task, `call` is the stem of the files that say how the kernel gets them.
+    """
 
     shape: Shape
     arguments: list[Argument]
+    call: str = ""
 
     @property
     def arrays(self) -> list[Argument]:
@@ -78,7 +84,7 @@ class Problem:
 
     @classmethod
     def from_plain(cls, plain: dict[str, Any]) -> "Problem":
-        return cls(plain["shape"], [Argument(**a) for a in plain["arguments"]])
+        return cls(plain["shape"], [Argument(**a) for a in plain["arguments"]], plain["call"])
 
 
 @dataclass(frozen=True)

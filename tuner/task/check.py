@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice, zip_longest
 from random import Random
 
+from tuner.core.backends import PYTHON
 from tuner.core.config import Shape, key_of, label_of
 from tuner.core.errors import InputError, suggestion
 from tuner.core.objective import ENERGY, POWER, TIME, WALL
@@ -31,7 +32,7 @@ def check_task(task: Task, shape_places: Sequence[str] = ()) -> None:
             raise _Invalid(f"name: {task.name!r} should be printable text on one line.")
         _check_shapes(task)
         if takes_args(task.spec.kernel):
-            _check_args(task)
+            _check_args(task) if task.spec.captured is None else _check_captured(task)
             if task.reference:
                 _check_function(task, "reference", *task.reference)
         elif task.spec.reference or task.spec.args:
@@ -39,6 +40,7 @@ def check_task(task: Task, shape_places: Sequence[str] = ()) -> None:
                 "'reference' and 'args' are not used by a task with only commands. Remove them."
             )
         _check_knobs("knobs", task.spec.knobs, task.variables)
+        _check_configs(task)
         _check_basin(task)
         for backend in task.spec.kernel:
             _check_kernel(task, backend)
@@ -105,6 +107,38 @@ def _check_args(task: Task) -> None:
     if isinstance(task.spec.constant, list):
         outputs = [arg.name for arg in args if "out" in arg.role]
         _check_names("constant", task.spec.constant, outputs, "output")
+
+
+def _check_captured(task: Task) -> None:
+    spec = task.spec
+    if list(spec.kernel) != [PYTHON]:
+        raise _Invalid("captured: only [kernel.python] takes captured calls. Remove the others.")
+    for key in "args", "check_shapes", "variables", "constant":
+        if getattr(spec, key):
+            raise _Invalid(f"{key}: a captured task has only the program's own calls. Remove it.")
+
+
+def _check_configs(task: Task) -> None:
+    configs = task.spec.configs or []
+    for index, config in enumerate(configs):
+        for name in sorted(config.keys() ^ configs[0].keys()):
+            lacking, other = (0, index) if name in config else (index, 0)
+            raise _Invalid(
+                f"configs[{lacking}]: {name!r} is missing, and configs[{other}] has it. Name the "
+                "same knobs in each."
+            )
+        for name, value in config.items():
+            if task.spec.knobs[name].when is not None:
+                raise _Invalid(
+                    f"knobs.{name}: a knob of 'configs' is always active. Remove 'when'."
+                )
+            if value not in (values := task.shared_knobs[name]):
+                raise _Invalid(
+                    f"configs[{index}]: {name} = {value!r} is not among {values}. Add it there, or "
+                    f"leave {name} out of [knobs]."
+                )
+    if configs and not configs[0]:
+        raise _Invalid("configs[0]: is empty. Give a value to each knob: { BLOCK = 64 }")
 
 
 def _check_tuned_shape(task: Task, shape: Shape, place: str | None) -> None:

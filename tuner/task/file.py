@@ -8,6 +8,7 @@ from typing import NamedTuple
 from tuner.core.backends import EVERY_GPU, backends
 from tuner.core.config import Shape, label_of
 from tuner.core.errors import InputError, suggestion
+from tuner.task.captured import CapturedCall, call_stem
 from tuner.task.check import check_task
 from tuner.task.families import families
 from tuner.task.files import MAX_BYTES, gather, is_inside, module_closure, named_files
@@ -199,6 +200,12 @@ def _needed_files(spec: TaskSpec, folder: Path, place: str) -> list[str]:
         return posixpath.normpath(path)
 
     paths = list(spec.files)
+    for shape in spec.shapes if spec.captured is not None else ():
+        stem = call_stem(spec.captured or "", shape)
+        if (content := read(f"{stem}.json")) is not None:
+            buffers = CapturedCall.parse(content, f"{place}: {stem}.json").buffers
+            paths += [f"{stem}.json", existing("captured", f"{stem}.py")]
+            paths += [existing("captured", each.data) for each in buffers if each.data]
     if takes_args(spec.kernel) and spec.reference != BY_BASELINE:
         module, function = function_of(spec.reference)
         if not module or not function.isidentifier():

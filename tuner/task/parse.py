@@ -9,10 +9,12 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from tuner.core.backends import EVERY_GPU, backends, gpu_backends
+from tuner.core.config import Value, key_of
 from tuner.core.errors import InputError, suggestion
 from tuner.task.spec import (
     FORMAT_1_KERNEL,
     KernelSpec,
+    KnobSpec,
     SpecTable,
     TaskSpec,
     table_class,
@@ -78,8 +80,21 @@ def parse_spec(document: Mapping[str, Any], place: str) -> TaskSpec:
         shared = _with_common_keys(kernels, place)
         tables = {name: _parse_table(name, keys, place) for name, keys in shared.items()}
         optional = {} if takes_args(tables) else {"reference": "", "shapes": [{}], "args": []}
+        optional |= {"args": []} if "captured" in document else {}
         document = {**optional, **document, "kernel": tables}
-    return _validated(TaskSpec, document, place)
+    if document.get("configs") is None:
+        return _validated(TaskSpec, document, place)
+    return _with_listed_knobs(_validated(TaskSpec, {"knobs": {}, **document}, place))
+
+
+def _with_listed_knobs(spec: TaskSpec) -> TaskSpec:
+    """Adds the knobs that only `configs` names, with their values in order of appearance."""
+    values: dict[str, dict[str, Value]] = {}
+    for config in spec.configs or []:
+        for name, value in config.items():
+            values.setdefault(name, {})[key_of(value)] = value
+    listed = {name: KnobSpec(values=list(own.values())) for name, own in values.items()}
+    return spec.model_copy(update={"knobs": listed | spec.knobs})
 
 
 def _parse_table(backend: str, keys: Mapping[str, Any], place: str) -> KernelSpec:

@@ -18,6 +18,8 @@ _DESCRIPTIONS = {
         "tolerance": "The most that an element's error over its scale may be. 0 is bit-exact.",
         "atol": "An error that any element of a float output may have, whatever its scale.",
         "constant": "The outputs that are not meant to depend on the inputs, or true for all.",
+        "configs": "A list of configs. The knobs that they name take only these combinations.",
+        "captured": "The folder with a program's call for each shape, in place of args.",
         "rules": "Expressions over knobs and shape variables that a config must meet.",
         "basin": "The knobs whose values name a basin.",
         "baseline": "The config to beat. A knob that it omits takes its first value.",
@@ -91,4 +93,6 @@ def task_schema() -> dict[str, Any]:
     kernel["additionalProperties"] = False
     head = {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": "A Fleet task"}
     # A task with only commands needs only these keys.
-    return head | schema | head | {"required": ["name", "knobs", "kernel"]}
+    needed = {"required": ["name", "kernel"]}
+    needed_too = {"anyOf": [{"required": [key]} for key in ("knobs", "configs")]}
+    return head | schema | head | needed | needed_too

@@ -35,6 +35,7 @@ UNLOCK_MARGIN = 1.25
 MAX_NAME = 100
 MAX_FACTORS = 1000
 MAX_TRIALS = 10**9
+MAX_CONFIGS = 10_000
 # A finer step would give the same float twice.
 MIN_STEP_IN_ULPS = 4
 BY_BASELINE = "baseline"
@@ -350,6 +351,11 @@ class TaskSpec(SpecTable):
     tolerance: Tolerance | None = None
     atol: Tolerance | None = None
     constant: Annotated[Any, PlainValidator(_names, json_schema_input_type=bool | list[str])] = None
+    configs: (
+        Annotated[list[dict[Identifier, KnobValue]], Field(min_length=1, max_length=MAX_CONFIGS)]
+        | None
+    ) = None
+    captured: str | None = None
     rules: list[str] = []
     basin: list[str] | None = None
     baseline: dict[str, KnobValue] | None = None

@@ -14,8 +14,10 @@ from tuner.core.objective import Objective
 from tuner.core.problem import Argument, Problem
 from tuner.core.trial import Oracle
 from tuner.space.expression import Expression, shared_expression
+from tuner.space.one_of import OneOf
 from tuner.space.space import Space
 from tuner.space.values import Values
+from tuner.task.captured import CapturedCall, call_stem
 from tuner.task.files import Closure, File
 from tuner.task.spec import BY_BASELINE, FORMAT_1_KERNEL, ArgSpec, KnobSpec, TaskSpec, function_of
 
@@ -39,6 +41,7 @@ class Task:
         self.calls = calls
         self.name = spec.name
         self._knobs: dict[tuple[str, bool], dict[str, Values]] = {}
+        self._calls: dict[str, CapturedCall] = {}
 
     @cached_property
     def version(self) -> str:
@@ -46,6 +49,7 @@ class Task:
         keys = self.spec.model_dump()
         # Format 1 lacks these keys, so they count only where they are set.
         later = [(keys, "sanitize"), (keys, "atol"), (keys, "constant")]
+        later += [(keys, "configs"), (keys, "captured")]
         for table, key in [*later, *((arg, "same_as") for arg in keys["args"])]:
             if not table[key]:
                 del table[key]
@@ -122,7 +126,41 @@ class Task:
             for key, texts in tables.items()
             for index, text in enumerate(texts)
         ]
-        return Space(knobs, rules, shape, when)
+        return Space(knobs, [*self._config_lists(shape), *rules], shape, when)
+
+    def _config_lists(self, shape: Shape) -> list[OneOf]:
+        allowed = self.call(shape).allowed if self.has_call(shape) else None
+        pruned = [OneOf(allowed, "the program's pruning", self.place)] if allowed else []
+        return [*self._listed, *pruned]
+
+    @cached_property
+    def _listed(self) -> list[OneOf]:
+        configs = self.spec.configs
+        return [OneOf(configs, "the list of configs", f"{self.place}: configs")] if configs else []
+
+    def has_call(self, shape: Shape) -> bool:
+        captured = self.spec.captured
+        return captured is not None and f"{call_stem(captured, shape)}.json" in self.files
+
+    def call(self, shape: Shape) -> CapturedCall:
+        """The call that a captured task has for the shape."""
+        stem = call_stem(self.spec.captured or "", shape)
+        if stem not in self._calls:
+            if not {f"{stem}.json", f"{stem}.py"} <= self.files.keys():
+                raise InputError(
+                    f"{self.place}: captured: there is no call at {label_of(shape)}. Capture a run "
+                    "of the program that makes one."
+                )
+            content = self.files[f"{stem}.json"].content
+            self._calls[stem] = CapturedCall.parse(content, f"{self.place}: {stem}.json")
+        return self._calls[stem]
+
+    def call_digest(self, shape: Shape) -> str:
+        """A captured call's part of its results' key. Empty for any other task."""
+        if self.spec.captured is None:
+            return ""
+        layout, stem = self.call(shape).layout(), call_stem(self.spec.captured, shape)
+        return digest_of(layout, self.hashes([f"{stem}.py"]))
 
     def baseline(self, backend: str, shape: Shape) -> Config | None:
         """The declared baseline. An active knob that it leaves out takes its first value."""
@@ -132,9 +170,12 @@ class Task:
     def declared_baseline(self, backend: str) -> Config | None:
         """The declared values. If the baseline is the reference, it defaults to first values."""
         shared, own = self.spec.baseline, self.spec.kernel[backend].baseline
-        if shared is None and own is None and self.oracle(backend) is not Oracle.BASELINE:
+        # A program's first config may be too large for a device, and is then passed over.
+        needed = self.oracle(backend) is Oracle.BASELINE and self.spec.captured is None
+        if shared is None and own is None and not needed:
             return None
         firsts = {name: values[0] for name, values in self.knobs(backend, wide=False).items()}
+        firsts |= self.spec.configs[0] if self.spec.configs else {}
         return firsts | (shared or {}) | (own or {})
 
     def sources(self, backend: str) -> Closure:
@@ -182,9 +223,12 @@ class Task:
     def code_digest(self) -> str:
         """What the versions of a `tuner.tune` task for different shapes have in common.
 
-        Such a task has one shape, and argument sizes that are numbers. It is empty for others.
+        Such a task has one shape, and argument sizes that are numbers. Versions of a captured
+        task have the same in common. It is empty for others.
         """
         spec = self.spec
+        if spec.captured is not None:
+            return digest_of([table.code(self) for table in spec.kernel.values()], self.variables)
         sizes = " ".join(str(size) for arg in spec.args for size in [arg.shape, arg.value])
         follows_shape = set(re.findall(r"\w+", sizes)) & set(self.variables)
         if len(spec.shapes) > 1 or not spec.args or follows_shape:
@@ -205,6 +249,9 @@ class Task:
 
     def problem(self, shape: Shape) -> Problem:
         """The arguments with their sizes and values computed for a shape."""
+        if (captured := self.spec.captured) is not None:
+            arguments = self.call(shape).arguments(self.spec.tolerance, self.spec.atol)
+            return Problem(shape, arguments, call_stem(captured, shape))
         shape = self.sizes(shape)
         arguments = [
             self._argument(arg, f"args[{i}]", shape) for i, arg in enumerate(self.spec.args)
