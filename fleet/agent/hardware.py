@@ -130,7 +130,7 @@ class LocalHardware(Hardware):
     def route(self, submission: Submission) -> Device | str:
         if RECORDED in submission.kernels:
             return "it is a recorded task"
-        needs = Needs(submission.kernels, submission.commands_on)
+        needs = Needs(submission.kernels, submission.commands_on, submission.packages)
         return route_for(needs, self._routes) or why_no_route(needs, self._routes)
 
     def set_up(self, task: Task, shape: Shape, device: Device, halt: Halt) -> Setup:

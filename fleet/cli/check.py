@@ -85,8 +85,14 @@ def check(
     loaded = sanitized(loaded) if sanitize else loaded
     if target is not None and not tree:
         most = budget or o.TARGET_BUDGET
-        raise typer.Exit(_build_for_target(loaded, target_device(target), config, most, as_json))
-    found = target_device(target) if target else device_for_task(loaded.needs, device, loaded.place)
+        raise typer.Exit(
+            _build_for_target(loaded, target_device(target, loaded.needs), config, most, as_json)
+        )
+    found = (
+        target_device(target, loaded.needs)
+        if target
+        else device_for_task(loaded.needs, device, loaded.place)
+    )
     if tree:
         levels = o.TREE_DEPTH if depth is None else depth
         raise typer.Exit(_show_tree(loaded, found, config, bool(target), levels, as_json))

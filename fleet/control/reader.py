@@ -299,6 +299,7 @@ class FieldReader:
         if (task := self.readable_task(version)) is None:
             return None
         given = set(task.needed_variables) <= subject.shape.keys() <= set(task.variables)
+        given &= task.spec.captured is None or task.has_call(subject.shape)
         if subject.backend not in task.spec.kernel or not given:
             return None
         try:

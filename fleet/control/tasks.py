@@ -54,6 +54,7 @@ def submission_of(task: Task, terms: Terms) -> Submission:
         calls=list(task.calls),
         total=terms.total,
         retry=list(terms.retry),
+        packages=list(task.needs.packages),
     )
 
 

@@ -1,6 +1,6 @@
 """What a backend provides: a compiler, and a runtime or a program. Each runs in a child process."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
@@ -61,7 +61,9 @@ class Source:
     `table` has the keys of the backend's own table. `files` are those that it uses, and
     `argument_types` has the type of each scalar and None for each array. `variables` has the
     tuned shape, `FLEET_DEVICE`, and an empty value for each knob. `args` has each argument's
-    `name`, `type`, `is_array`, `is_scratch` and `is_null`, for `check_arguments`.
+    `name`, `type`, `is_array`, `is_scratch` and `is_null`, for `check_arguments`. For a Python
+    kernel, `system_headers` are the packages that it imports. `problems` has a plain `Problem` for
+    the tuned shape and each check shape.
     """
 
     folder: str
@@ -73,6 +75,7 @@ class Source:
     index: int = 0
     arch: str = ""
     args: list[dict[str, Any]] = field(default_factory=list)
+    problems: list[dict[str, Any]] = field(default_factory=list)
 
     @property
     def path(self) -> str:
@@ -168,7 +171,7 @@ class Compiler(Protocol):
 
 
 class SharedCompiler(Compiler, Protocol):
-    """A compiler that reads neither `Source.variables` nor a launch's grid.
+    """A compiler that reads neither `Source.variables`, `Source.problems` nor a launch's grid.
 
     A build is plain files in one folder, which work in any other folder too.
     """
@@ -221,6 +224,14 @@ class GuardingRuntime(Protocol):
 
         Afterwards the list names the first that was touched, if any, as in "past the end of x".
         """
+
+
+@runtime_checkable
+class CompilingRuntime(Protocol):
+    """A runtime that can tell when a launch compiles, so that `limits.build` applies meanwhile."""
+
+    def watch_compiles(self, compiling: Callable[[bool], None]) -> None:
+        """From now on it calls `compiling` with true as a compile starts, and false as it ends."""
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,18 @@ from pathlib import Path
 from tuner.backends.base import Device, NoDevice
 from tuner.backends.cpu import cpu_device, usable_cores
 from tuner.backends.gpu.identity import AMD, NVIDIA, DeviceInfo, device_of
-from tuner.core.backends import ANY, BUILT_IN, CPU, GPU, PORTABLE, Needs, backends, gpu_backends
+from tuner.backends.python.packages import TORCH_BACKENDS
+from tuner.core.backends import (
+    ANY,
+    BUILT_IN,
+    CPU,
+    GPU,
+    PORTABLE,
+    PYTHON,
+    Needs,
+    backends,
+    gpu_backends,
+)
 from tuner.core.errors import DeviceError, InputError, suggestion
 from tuner.isolate.child import Child, ChildDied, ChildTimeout, never
 
@@ -113,14 +124,28 @@ def route_for(needs: Needs, routes: Routes) -> Device | None:
 
     def suits(device: Device) -> bool:
         kind_fits = needs.device_kind in (ANY, CPU if device.on_host else GPU)
-        return device.backend in needs.backends and (kind_fits or not _uses_any_device(device))
+        fits = device.backend in needs.backends and (kind_fits or not _uses_any_device(device))
+        return fits and not _obstacle(needs, device)
 
     return next(filter(suits, routes), None)
 
 
+def _obstacle(needs: Needs, device: Device) -> str:
+    backend = backends().get(device.backend) if device.backend in needs.backends else None
+    path = backend.obstacle if backend else ""
+    return str(pkgutil.resolve_name(path)(needs, device)) if path else ""
+
+
+def _first_obstacle(needs: Needs, routes: Routes) -> str:
+    return next(filter(None, (_obstacle(needs, each) for each in routes)), "")
+
+
 def why_no_route(needs: Needs, routes: Routes) -> str:
+    if why := _first_obstacle(needs, routes):
+        return why
     if any(each.backend in needs.backends for each in routes):
-        return f"its commands are for a {needs.device_kind.upper()}"
+        what = "Python kernel is" if PYTHON in needs.backends else "commands are"
+        return f"its {what} for a {needs.device_kind.upper()}"
     own = ", ".join(each.backend for each in own_routes(routes))
     return f"it has kernels for {', '.join(needs.backends)}, and this box runs {own}"
 
@@ -211,6 +236,8 @@ def device_for_task(
         routes = routes_of(find_device(selector, option))
         if device := route_for(needs, routes):
             return device
+        if why := _first_obstacle(needs, routes):
+            raise InputError(f"{place}: {selector} cannot run it: {why}.")
         if named := [each.backend for each in routes if each.backend in needs.backends]:
             raise InputError(
                 f"{place}: {why_no_route(needs, routes)}, and {selector} is not one. Set device = "
@@ -220,14 +247,18 @@ def device_for_task(
             f"{place}: there is no [kernel.{routes[0].backend}], which {selector} needs. Add one."
         )
     on_gpu = needs.device_kind == GPU
-    wanted = [name for name in gpu_backends() if on_gpu or name in needs.backends]
+    in_python = PYTHON in needs.backends and needs.device_kind != CPU
+    usable = [*needs.backends, *(TORCH_BACKENDS if in_python else ())]
+    wanted = [name for name in gpu_backends() if (on_gpu and not in_python) or name in usable]
     has_cpu = route_for(needs, routes_of(cpu_device())) is not None
     found = survey(_to_survey(wanted) if has_cpu else _enabled(wanted))
     if device := next(filter(None, (route_for(needs, each) for each in ranked(found))), None):
         _warn_of_failures(found)
         return device
     reasons = " ".join(_explain(each) for each in found if each.problem)
-    can_build = {"cuda", "hip"} & set(needs.backends)
+    if why := _first_obstacle(needs, [device for each in ranked(found) for device in each]):
+        reasons = f"{why[0].upper()}{why[1:]}. {reasons if may_have_a_gpu() else ''}".strip()
+    can_build = {"cuda", "hip"} & set(needs.backends) or "triton" in needs.packages
     building = ", and `fleet check --target` builds it here" if can_build else ""
     raise InputError(
         f"{place}: no device here can run it. {reasons or 'See `fleet devices`.'} "
@@ -271,10 +302,14 @@ def _explain(found: SurveyResult) -> str:
     return f"The {found.backend} backend cannot start: {found.problem}. {found.remedy}"
 
 
-def target_device(arch: str) -> Device:
-    """A GPU that is not here, but can be built for."""
+def target_device(arch: str, needs: Needs | None = None) -> Device:
+    """A GPU that is not here, but can be built for. It takes a task's Python kernel if need be."""
     for pattern, (backend, vendor) in _TARGETS.items():
         if re.fullmatch(pattern, name := arch.lower()):
+            if needs and backend not in needs.backends and PYTHON in needs.backends:
+                if "triton" not in needs.packages:
+                    raise InputError("--target: of Python kernels, only Triton's are built ahead.")
+                backend = PYTHON
             if lacking := lacking_module(backend):
                 raise InputError(f"--target {arch}: {lacking.problem}. {lacking.remedy}")
             host = replace(cpu_device(), selector=name, name=name, ids=[])

@@ -68,16 +68,12 @@ class SourceTable(KernelSpec):
         )
 
     def errors(self, task: Task, backend: str) -> Iterator[str]:
-        key, objective = f"kernel.{backend}", task.objective
+        key = f"kernel.{backend}"
         if not self.source:
             yield f"""{key}: 'source' is missing. Add it, such as: source = "scale.c\""""
         if not re.fullmatch(r"[A-Za-z_]\w*", self.function):
             yield f"{key}: {self.function!r} cannot name a function. Set 'entry'."
-        if objective and (objective.figure not in (ENERGY, POWER) or objective.maximised):
-            yield (
-                f"objective: [{key}] can be tuned for the lowest {TIME}, {ENERGY} or {POWER}. "
-                "Any other figure needs [kernel.command] alone."
-            )
+        yield from objective_errors(task, key)
         yield from self._name_errors(task, backend)
 
     def _name_errors(self, task: Task, backend: str) -> Iterator[str]:
@@ -106,6 +102,16 @@ class SourceTable(KernelSpec):
                     if name.lower() in unused and name not in knobs and name != "defined":
                         knob = unused[name.lower()]
                         yield f"knobs.{knob}: {path} has no {knob!r}. Did you mean {name!r}?"
+
+
+def objective_errors(task: Task, key: str) -> Iterator[str]:
+    if (objective := task.objective) and (
+        objective.figure not in (ENERGY, POWER) or objective.maximised
+    ):
+        yield (
+            f"objective: [{key}] can be tuned for the lowest {TIME}, {ENERGY} or {POWER}. "
+            "Any other figure needs [kernel.command] alone."
+        )
 
 
 class CTable(SourceTable):

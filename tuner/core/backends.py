@@ -8,7 +8,7 @@ from functools import cache
 
 GROUP = "fleet.backends"
 # In the order that a box prefers. They are listed here so that a bare source tree finds them.
-BUILT_IN = "c", "cuda", "hip", "opencl", "wgpu", "command"
+BUILT_IN = "c", "cuda", "hip", "opencl", "wgpu", "python", "command"
 # These reach any vendor's GPU, and software devices too. Tables add their name to the device's.
 PORTABLE = "opencl", "wgpu"
 # The backend of a replayed recording. It builds and runs nothing, and no task file names it.
@@ -42,6 +42,8 @@ class Backend:
     module: str = ""
     driver: str = ""
     on_any_device: bool = False
+    obstacle: str = ""
+    """A function of a task's `Needs` and a `Device`: why this box cannot run it there, or ""."""
     max_builders: int = 16
     kept_builds: int = 128
     builds_at_launch: bool = False
@@ -50,6 +52,8 @@ class Backend:
     """Whether its runtime is a `GuardingRuntime`."""
     shares_builds: bool = False
     """Whether its compiler is a `SharedCompiler`, whose builds are kept for every shape."""
+    compares_builds: bool = True
+    """Whether a knob that changes no binary is idle. If not, the table's `why_idle` decides."""
 
     def __post_init__(self) -> None:
         if bool(self.runtime) == bool(self.program):
@@ -58,10 +62,14 @@ class Backend:
 
 @dataclass(frozen=True)
 class Needs:
-    """The backends that a task has kernels for, and the kind of device for one `on_any_device`."""
+    """The backends that a task has kernels for, and the kind of device for one `on_any_device`.
+
+    `packages` are those that its Python kernel and reference import.
+    """
 
     backends: Collection[str]
     device_kind: str = CPU
+    packages: Collection[str] = ()
 
 
 @cache

@@ -46,7 +46,11 @@ class ChildDied(Exception):
 
 
 class ChildTimeout(Exception):
-    """The child exceeded its time limit, and has been killed."""
+    """The child exceeded its time limit, and has been killed. `limit` is its name, if any."""
+
+    def __init__(self, limit: str = "") -> None:
+        super().__init__(limit)
+        self.limit = limit
 
 
 class Child:
@@ -160,7 +164,7 @@ class Child:
     def _exchange(self, request: Mapping[str, Any], halt: Halt, limit_s: float | None) -> Any:
         assert self._process is not None
         self._tail = b""
-        deadline = limit_s and time.monotonic() + limit_s
+        deadline, limit = limit_s and time.monotonic() + limit_s, ""
         with suppress(BrokenPipeError, ConnectionResetError):
             self._socket.sendall(msgpack.packb(request, default=asdict))
         watched = select.poll()  # `select.select` fails in a caller with over 1,024 open files.
@@ -174,11 +178,12 @@ class Child:
                 for kind, content in self._receive():
                     if kind != "limit":
                         return _answer(kind, content)
-                    deadline = content and time.monotonic() + content
+                    limit_s, limit = content
+                    deadline = limit_s and time.monotonic() + limit_s
             elif self._process.poll() is not None:
                 raise self._death()
             elif deadline and time.monotonic() > deadline:
-                raise ChildTimeout
+                raise ChildTimeout(limit)
             if halt():
                 raise Halted
 

@@ -30,9 +30,13 @@ WAIT_POLL_S = 0.001
 
 
 class ForkServer:
-    """Starts its process at the first fork, and again after `close` or if that has died."""
+    """Starts its process at the first fork, and again after `close` or if that has died.
 
-    def __init__(self) -> None:
+    It imports the `packages` too, which take too long to import in each child.
+    """
+
+    def __init__(self, packages: Sequence[str] = ()) -> None:
+        self._packages = packages
         self._lock = threading.Lock()
         self._server: _Connection | None = None
 
@@ -45,7 +49,7 @@ class ForkServer:
     ) -> "ForkedProcess":
         """`descriptors` are the two that `serve.main` takes, and then the child's stderr."""
         variables = {os.fsencode(name): os.fsencode(text) for name, text in environment.items()}
-        request = {"module": module, "cores": cores, "environment": variables}
+        request = {"modules": [module, *self._packages], "cores": cores, "environment": variables}
         with self._lock:
             for _ in "the running server", "a new one":
                 server = self._server = self._server or _Connection(environment)
@@ -157,13 +161,14 @@ def _serve(control: socket.socket, parent_pipe: IO[bytes]) -> None:
 def _fork(
     own: list[Any],
     descriptors: list[int],
-    module: str,
+    modules: list[str],
     cores: list[int],
     environment: dict[bytes, bytes],
 ) -> int:
     os.sched_setaffinity(0, cores)
     with serve.no_blas_threads():
-        importlib.import_module(module)
+        for module in modules:
+            importlib.import_module(module)
         if "numpy" in sys.modules:
             importlib.import_module("numpy.random")  # numpy leaves it until its first use.
     gc.freeze()  # Or a child's first collection would copy every page that holds an object.

@@ -13,15 +13,20 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 import msgpack
 
 from tuner.core.errors import DeviceError, InputError
 from tuner.core.trial import Refused
 
-Limit = Callable[[float | None], None]
-"""Tells the parent to kill this process unless it answers within this many seconds."""
+
+class Limit(Protocol):
+    def __call__(self, seconds: float | None, name: str = "") -> None:
+        """Tells the parent to kill this process unless it answers within this many seconds.
+
+        The parent's `ChildTimeout` then has the limit's `name`.
+        """
 
 
 def kill_on_close(parent_pipe: int) -> None:
@@ -65,6 +70,9 @@ def serve(channel: socket.socket) -> None:
     def send(kind: str, content: Any) -> None:
         channel.sendall(msgpack.packb((kind, content), default=asdict, unicode_errors="replace"))
 
+    def limit(seconds: float | None, name: str = "") -> None:
+        send("limit", (seconds, name))
+
     hosted = None
 
     def open_with(opening: dict[str, Any]) -> None:
@@ -76,7 +84,7 @@ def serve(channel: socket.socket) -> None:
         if not isinstance(target, type):
             hosted = target
         elif "limit" in inspect.signature(target).parameters:
-            hosted = target(limit=partial(send, "limit"), **opening["options"])
+            hosted = target(limit=limit, **opening["options"])
         else:
             hosted = target(**opening["options"])
 

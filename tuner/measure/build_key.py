@@ -46,7 +46,7 @@ def inputs_digest(
     return digest_of(
         FORMAT,
         _backends_digest(),
-        asdict(replace(source, folder="", variables={}, index=0)),
+        asdict(replace(source, folder="", variables={}, problems=[], index=0)),
         task.hashes([*source.files, *task.spec.files]),
         [device.backend, device.name, device.driver, toolchain.digest, stamp],
         {name: text for name, text in os.environ.items() if _VARIABLES.fullmatch(name)},

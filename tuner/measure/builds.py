@@ -22,6 +22,7 @@ from tuner.core.trial import Refused, Rejection, Status
 from tuner.isolate.child import ChildDied, ChildTimeout, Halt
 from tuner.measure.build_cache import BuildCache
 from tuner.measure.build_key import without_grids
+from tuner.measure.limits import build_timeout
 from tuner.measure.toolkit import HOST, Toolkit
 
 __all__ = ["BUILD_FAILURES", "HOST", "Build", "Builds", "good_config_failed"]
@@ -173,10 +174,7 @@ class Builds:
         try:
             yield
         except ChildTimeout:
-            cause, bound = "over the build limit", self._toolkit.limit_s
-            detail = f"the build took over {bound:g} s. Raise limits.build to try it again."
-            rejection = Rejection(Status.BUILD_TIMEOUT, cause, detail, limit="build", bound=bound)
-            raise Refused(rejection) from None
+            raise Refused(build_timeout(self._toolkit.limit_s)) from None
         except ChildDied as death:
             detail = f"the builder ended with {death.how}"
             raise Refused(Rejection(Status.BUILD_ERROR, detail, detail, death.stderr)) from None

@@ -8,7 +8,7 @@ from tuner.backends.c.guards import OUTSIDE
 from tuner.core.problem import HOST_ALIGNMENT_BYTES, Problem
 from tuner.core.trial import Refused, Status
 from tuner.isolate.child import Halt
-from tuner.measure.workspace import Runner
+from tuner.measure.runner import Runner
 
 
 def check_ends(runner: Runner, binary: Binary, problems: Mapping[int, Problem], halt: Halt) -> None:

@@ -52,7 +52,7 @@ def idle_knobs(
     steering = set(re.findall(r"\w+", formulas)).union(*(w.names for w in space.when.values()))
     names = [name for name, values in space.knobs.items() if len(values) > 1]
     names = [name for name in names if name not in steering]
-    if not workspace.backend.runtime:
+    if not (workspace.backend.runtime and workspace.backend.compares_builds):
         return {name: table.why_idle(task, name) for name in names}
     lines = list(lines_of(task, task.sources(backend).paths))
     found: dict[str, str] = {}

@@ -8,6 +8,23 @@ from tuner.backends.base import Binary
 from tuner.core.objective import WALL
 from tuner.core.trial import FLOORS, Rejection, Status, Trial
 
+BUILD = "build"
+# A first launch may compile, so it has both limits.
+FIRST_LAUNCH = "build+run"
+
+
+def build_timeout(limit_s: float) -> Rejection:
+    detail = f"the build took over {limit_s:g} s. Raise limits.build to try it again."
+    return Rejection(Status.BUILD_TIMEOUT, "over the build limit", detail, "", BUILD, limit_s)
+
+
+def first_launch_timeout(limit_s: float) -> Rejection:
+    detail = (
+        f"its first launch, which may compile, took over {limit_s:g} s. Raise limits.run or "
+        "limits.build to try it again."
+    )
+    return Rejection(Status.TIMEOUT, "over the run limit", detail, "", FIRST_LAUNCH, limit_s)
+
 
 def timeout(limit_s: float, what: str = "a launch") -> Rejection:
     detail = f"{what} took over {limit_s:g} s. Raise limits.run to try it again."
@@ -54,5 +71,6 @@ class Limits:
         if rejection is None or (rejection.status is Status.STATIC_REJECT and rejection.limit):
             return (self.violation(trial.statistics) is None) == (rejection is None)
         if rejection.limit and rejection.bound is not None:
-            return self.seconds.get(rejection.limit, 0) <= rejection.bound
+            names = rejection.limit.split("+")
+            return sum(self.seconds.get(name, 0) for name in names) <= rejection.bound
         return rejection.status is not Status.CONTENDED

@@ -1,22 +1,23 @@
 """Generates a task's inputs, runs its reference and saves both. It runs in a child process."""
 
-import importlib.util
 import inspect
 import os
+import re
 import sys
 import traceback
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import numpy as np
 
+from tuner.backends.python.arrays import to_numpy
 from tuner.core.config import label_of
 from tuner.core.errors import InputError, suggestion
+from tuner.core.modules import load_module
 from tuner.core.problem import Argument, Problem
 from tuner.measure.gaps import possible_gaps, refuse_gaps
 from tuner.measure.oracle import Arrays, CaseMaker
@@ -33,7 +34,7 @@ class TaskFunction:
         self._folder = folder
         self._role = role
         with self.reporting_errors():
-            self._function: Callable[..., Any] = getattr(_module(folder / path), name)
+            self._function: Callable[..., Any] = getattr(load_module(folder / path), name)
             self._parameters = inspect.signature(self._function).parameters
 
     def __call__(self, offered: Mapping[str, Any], rest: list[str], at: str) -> Any:
@@ -61,23 +62,13 @@ class TaskFunction:
             remedy = f"Fix the {self._role}."
             if isinstance(error, ModuleNotFoundError):
                 remedy = "Install it beside Fleet on this box."
+            elif "torch" in sys.modules and re.search("numpy|ndarray", str(error)):
+                remedy = "Its inputs are numpy arrays: torch.from_numpy makes tensors of them."
             elif isinstance(error, NotImplementedError) and self._role == "reference":
                 remedy = 'Finish it. Or, to trust the baseline\'s output: reference = "baseline"'
             raise InputError(
                 f"{self.place} raised {type(error).__name__}: {error}{line}{when}. {remedy}"
             ) from None
-
-
-@cache
-def _module(file: Path) -> ModuleType:
-    sys.path.insert(0, str(file.parent))
-    sys.dont_write_bytecode = True
-    spec = importlib.util.spec_from_file_location(f"fleet_task_{len(sys.path)}", file)
-    if spec is None or spec.loader is None:
-        raise ImportError("the file's name should end in .py")
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module
 
 
 @dataclass(frozen=True)
@@ -133,7 +124,7 @@ class Reference:
             wanted = ", ".join(f'"{a.name}": ...' for a in outputs)
             raise InputError(f"{function.place} returned {found}. Return {{{wanted}}}.")
         with function.reporting_errors():
-            arrays = {name: np.asarray(values) for name, values in answer.items()}
+            arrays = {name: to_numpy(values) for name, values in answer.items()}
         source = f"{function.place} returned"
         expected = {a.name: _as_argument(arrays[a.name], a, source) for a in outputs}
         for a in outputs:
@@ -154,7 +145,7 @@ class Reference:
             function = self._function(data_function, "function", key)
             values = function({"rng": rng} | offered, list(offered), at)
             with function.reporting_errors():
-                array, source = np.asarray(values), f"{function.place} returned"
+                array, source = to_numpy(values), f"{function.place} returned"
         else:
             place = f"{self.place}: {key}: {argument.data}"
             array, source = _load(argument.data, place), f"{place} has"

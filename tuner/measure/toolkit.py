@@ -4,16 +4,17 @@ import shutil
 import tempfile
 import time
 from contextlib import ExitStack
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from queue import LifoQueue
 from typing import Any
 
 from tuner.backends.base import Device, Source, Toolchain
+from tuner.backends.python.packages import to_preload
 from tuner.backends.toolchain import stat_digest
-from tuner.core.backends import backends
+from tuner.core.backends import PYTHON, backends
 from tuner.core.config import Shape
-from tuner.core.errors import DeviceError
+from tuner.core.errors import DeviceError, InputError
 from tuner.isolate.child import Child, ChildDied, ChildTimeout, Halt
 from tuner.isolate.forks import ForkServer
 from tuner.measure.build_key import inputs_digest
@@ -89,10 +90,10 @@ class Toolkit:
 
     def serves(self, task: Task, shape: Shape, device: Device, halt: Halt) -> bool:
         """Whether a new toolkit for these would be the same as this one."""
-        source = source_of(task, shape, device, self.folder)
+        source, own = source_of(task, shape, device, self.folder), self._source
         return (
             (task.files, device, task.spec.limits.build) == (self._files, self.device, self.limit_s)
-            and replace(source, variables=self._source.variables) == self._source
+            and replace(source, variables=own.variables, problems=own.problems) == own
             and self.is_unchanged()
             and (time.monotonic() < self._trusted_until or self.identify(halt) == self.toolchain)
         )
@@ -124,22 +125,32 @@ class Toolkit:
             return self.call(method, halt, SET_UP_LIMIT_S, **arguments)
         except (ChildDied, ChildTimeout) as error:
             how = f"ends with {error.how}" if isinstance(error, ChildDied) else "hangs"
+            if self.device.backend == PYTHON:
+                raise InputError(
+                    f"importing {self._source.path} {how}. Keep what runs a program under: "
+                    "if __name__ == '__main__':"
+                ) from None
             raise DeviceError(f"the compiler {how} on a plain file. Repair it.") from None
 
 
 class Toolkits:
-    """The toolkits of the tasks that a device worked on last, and their fork server."""
+    """The toolkits of the tasks that a device worked on last, and their fork servers.
+
+    Python kernels have servers of their own, so that torch's libraries never meet a C kernel's.
+    """
 
     def __init__(self, parent: Path | None) -> None:
         self._parent = parent
-        self._forks = ForkServer()
+        self._forks: dict[tuple[str, ...], ForkServer] = {}
         self.cases = CaseFiles()
         self._kept: dict[str, Toolkit] = {}
 
     def take(self, task: Task, shape: Shape, device: Device, halt: Halt) -> Toolkit:
         """A toolkit that the caller must release."""
         if not (kept := self._kept.get(task.name)) or not kept.serves(task, shape, device, halt):
-            kept = Toolkit(task, shape, device, self._parent, self._forks, halt)
+            packages = to_preload(task.spec.kernel[device.backend].packages(task), device)
+            forks = self._forks.setdefault(packages, ForkServer(packages))
+            kept = Toolkit(task, shape, device, self._parent, forks, halt)
             if not kept.backend.shares_builds:
                 return kept
             self._drop(task.name)
@@ -156,12 +167,13 @@ class Toolkits:
         """Stop the workspaces' own processes first."""
         for toolkit in self._kept.values():
             toolkit.stop_processes()
-        self._forks.close()
+        for server in self._forks.values():
+            server.close()
 
     def close(self) -> None:
         for name in list(self._kept):
             self._drop(name)
-        self._forks.close()
+        self.stop_processes()
 
     def _drop(self, task_name: str) -> None:
         if toolkit := self._kept.pop(task_name, None):
@@ -180,6 +192,7 @@ def source_of(task: Task, shape: Shape, device: Device, folder: Path) -> Source:
         index=device.index,
         arch=device.arch,
         args=list(map(_plain_arg, task.spec.args)),
+        problems=[asdict(task.problem(each)) for each in [shape, *task.spec.check_shapes]],
         variables=dict.fromkeys(task.knobs(backend), "")
         | {name: str(size) for name, size in task.sizes(shape).items()}
         | {"FLEET_DEVICE": device.selector},

@@ -13,11 +13,12 @@ from typing import Any
 
 import numpy as np
 
-from tuner.backends.base import Buffer, Kernel, Runtime, Sample, Source
+from tuner.backends.base import Buffer, CompilingRuntime, Kernel, Runtime, Sample, Source
 from tuner.core.problem import Problem
 from tuner.isolate.serve import Limit
 from tuner.measure.checker import Checker
 from tuner.measure.gaps import Gap
+from tuner.measure.limits import BUILD, FIRST_LAUNCH
 from tuner.measure.oracle import Arrays, CaseMaker
 from tuner.measure.reference import Reference
 from tuner.measure.timing import KnownTimes, Sampler, take_window, warm_up
@@ -88,10 +89,11 @@ class Rotation:
                 self._next = (self._next + count) % self._copies
                 left -= count
             seconds = sum(part.seconds for part in parts)
-            wall_s = time.perf_counter() - started
+            wall_s, note = time.perf_counter() - started, parts[-1].note
             if cpu := [part.cpu_s for part in parts if part.cpu_s is not None]:
-                return Sample(seconds, launches, sum(cpu), wall_s=wall_s if parts[1:] else None)
-            return Sample(seconds, launches, wall_s=wall_s, note=parts[-1].note)
+                gaps_s = wall_s if parts[1:] else None
+                return Sample(seconds, launches, sum(cpu), wall_s=gaps_s, note=note)
+            return Sample(seconds, launches, wall_s=wall_s, note=note)
 
         return sample
 
@@ -133,6 +135,8 @@ class Worker:
         os.chdir(self.source["folder"])
         source, scratch = Source(**self.source), Path(self.scratch)
         self._runtime: Runtime = pkgutil.resolve_name(self.runtime)(source, scratch)
+        if isinstance(self._runtime, CompilingRuntime):
+            self._runtime.watch_compiles(self._limit_compiling)
         self._launched: set[tuple[str, int]] = set()
         self._problems = [Problem.from_plain(problem) for problem in self.problems]
         self._cases = [load_cases(p, scratch, i) for i, p in enumerate(self._problems)]
@@ -203,9 +207,12 @@ class Worker:
     def _limited(self, binary: str, problem: int) -> Iterator[None]:
         extra_s = 0 if (binary, problem) in self._launched else self.load_limit_s
         self._launched.add((binary, problem))
-        self.limit(self.run_limit_s + extra_s)
+        self.limit(self.run_limit_s + extra_s, FIRST_LAUNCH if extra_s else "")
         yield
         self.limit(None)
+
+    def _limit_compiling(self, compiling: bool) -> None:
+        self.limit(*((self.load_limit_s, BUILD) if compiling else (self.run_limit_s, "")))
 
     def _renewing(self, kernel: Kernel) -> Kernel:
         def launch(first: int, launches: int, copies: int) -> Sample:

@@ -4,22 +4,23 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import psutil
 
-from tuner.backends.base import Binary, Device, Plans, Sample
+from tuner.backends.base import Binary, Device, Plans
 from tuner.core.backends import backends
 from tuner.core.config import Config, Shape, digest_of, label_of
 from tuner.core.errors import InputError
-from tuner.core.trial import Refused, Rejection, Status
+from tuner.core.trial import Refused, Rejection
 from tuner.isolate.child import Child, ChildDied, ChildTimeout, Halt, never
 from tuner.measure.builds import Builds
 from tuner.measure.gaps import possible_gaps, refuse_gaps
-from tuner.measure.limits import Limits, timeout
-from tuner.measure.timing import KnownTimes, Window
+from tuner.measure.limits import Limits
+from tuner.measure.runner import Runner
 from tuner.measure.toolkit import Toolkits, source_of
 from tuner.space.space import Space
 from tuner.task.task import Task
@@ -28,61 +29,8 @@ from tuner.task.task import Task
 COPIES_IN_MEMORY = 10
 COPIES_ON_A_GPU = 3
 REFERENCE_LIMIT_S = 3600
-# A worker never unloads a binary, so this bounds its memory, including what kernels leak.
-BINARIES_PER_WORKER = 64
-
-
-class Runner:
-    """Calls the worker process. A kernel that crashes or hangs it raises `Refused`."""
-
-    def __init__(self, child: Child, run_limit_s: float) -> None:
-        self._child = child
-        self._limit_s = run_limit_s
-        self._loaded: set[str] = set()
-
-    def check(self, binary: Binary, problem: int, call: int, halt: Halt) -> Sample:
-        self._loaded.add(binary.path)
-        return Sample(**self._call("check", halt, binary=binary.path, problem=problem, call=call))
-
-    def check_ends(self, binary: Binary, problem: int, unaligned: list[str], halt: Halt) -> None:
-        self._call("check_ends", halt, binary=binary.path, problem=problem, unaligned=unaligned)
-
-    def adopt(self, binary: Binary, problem: int, halt: Halt, **arguments: Any) -> Any:
-        return self._call("adopt", halt, binary=binary.path, problem=problem, **arguments)
-
-    def window(
-        self, binary: str, queued: bool, sentinel: str | None, known: KnownTimes | None, halt: Halt
-    ) -> tuple[Window, list[float]]:
-        """Times a binary. Also returns the seconds that its threads ran, and waited for a core."""
-        arguments = {"binary": binary, "queued": queued, "sentinel": sentinel, "known": known}
-        done = self._call("window", halt, **arguments)
-        return Window(**done["window"]), done["usage"]
-
-    def sample(self, binary: Binary, launches: int, halt: Halt) -> Sample:
-        return Sample(**self._call("sample", halt, binary=binary.path, launches=launches))
-
-    def replace_if_full(self) -> None:
-        if len(self._loaded) >= BINARIES_PER_WORKER:
-            self.close()
-
-    def close(self) -> None:
-        self._child.close()
-        self._loaded.clear()
-
-    def _call(self, method: str, halt: Halt, **arguments: Any) -> Any:
-        try:
-            return self._child.call(method, halt, None, **arguments)
-        except Refused as refusal:
-            rejection = refusal.rejection
-        except ChildDied as death:
-            last = death.last_line[:300]
-            detail = f"the kernel ended its process with {death.how}{f': {last}' if last else ''}"
-            rejection = Rejection(Status.CRASH, death.how, detail, death.stderr)
-        except ChildTimeout:
-            rejection = timeout(self._limit_s)
-        # A wrong kernel may have damaged more than the check saw.
-        self.close()
-        raise Refused(rejection)
+# How many configs of a captured call may be too large for the device before one runs.
+MAX_BASELINES = 32
 
 
 class Workspace:
@@ -106,6 +54,7 @@ class Workspace:
         self.backend = backends()[backend]
         self._launcher = spec.kernel[backend].launcher(task, backend)
         self._children: list[Child] = []
+        self._first_working: Config = {}
         self._refuse_if_too_large()
         self._own_toolkits = None
         with ExitStack() as stack:
@@ -125,7 +74,8 @@ class Workspace:
             self._stack = stack.pop_all()
         self.limits = Limits(spec.limits.model_dump(), task.limits(backend), self.toolchain.limits)
         hardware = device.name, device.size, self.toolchain.digest, *filter(None, [device.driver])
-        self.key = digest_of(task.kernel_digest(backend), shape, *hardware)
+        call = filter(None, [task.call_digest(shape)])
+        self.key = digest_of(task.kernel_digest(backend), shape, *hardware, *call)
 
     def close(self) -> None:
         self.stop_processes()
@@ -187,13 +137,16 @@ class Workspace:
             slows_when_idle=not self.device.on_host,
             scratch=str(self.scratch),
         )
-        return Runner(child, limits.run)
+        return Runner(child, limits)
 
     def _make_cases(self, halt: Halt) -> None:
         place, reference = self.task.place, self.task.reference
         functions = {a.name: a.data_function for a in self.task.spec.args if a.data_function}
-        options = {"reference": reference, "data_functions": functions, "place": place}
-        options["folder"] = str(self.folder)
+        options: dict[str, Any] = {"reference": reference, "data_functions": functions}
+        options |= {"place": place, "folder": str(self.folder)}
+        if captured := self.task.spec.captured is not None:
+            options["reference"] = None  # It needs the call's own arrays, so the worker runs it.
+            self._find_roles(options, halt)
         hosted = "tuner.measure.reference:Reference"
         # The inputs change only when the task is edited, so that a failure can be reproduced.
         seed, scratch = self.task.kernel_digest(self.device.backend), str(self.scratch)
@@ -208,16 +161,59 @@ class Workspace:
             raise InputError(message) from None
         if reference is None:
             self._adopt_the_baseline(options, halt)
+        elif captured:
+            self._adopt_the_reference(":".join(reference), options, halt)
+
+    def _find_roles(self, reference: dict[str, Any], halt: Halt) -> None:
+        """Runs the first config that works on a captured call, and completes its problem."""
+        spec, failures = self.task.spec, list[Rejection]()
+        child = self.child(
+            "tuner.measure.roles:RoleFinder",
+            source=self.source,
+            reference=reference,
+            tolerances={"tolerance": spec.tolerance, "atol": spec.atol},
+            limit_s=spec.limits.build + spec.limits.run,
+        )
+        declared = self.task.baseline(self.device.backend, self.shape)
+        space = self.task.space(self.device.backend, self.shape)
+        with closing(Runner(child, spec.limits)) as finder:
+            for config in [declared] if declared else space.first(MAX_BASELINES):
+                try:
+                    arguments = finder.find_roles(self._launchable(config, halt), halt)
+                except Refused as refusal:
+                    failures.append(refusal.rejection)
+                    continue
+                self.problems = [replace(self.problems[0], arguments=arguments)]
+                self._runner, self._first_working = self._new_runner(), config
+                return
+        raise InputError(
+            f"{self.task.place}: at {label_of(self.shape)}, none of the {len(failures)} configs "
+            f"tried runs ({_why(failures[0])}). If an array cannot be random, name it in `save`."
+        )
+
+    def _launchable(self, config: Config, halt: Halt) -> Binary:
+        binary = self.builds.binary(config, halt)
+        if violation := self.limits.rejection_of(binary):
+            raise Refused(violation)
+        return binary
+
+    def _adopt_the_reference(self, function: str, reference: dict[str, Any], halt: Halt) -> None:
+        binary, gaps = Binary(function, "", {}), possible_gaps(self.problems[0])
+        try:
+            gaps = self._runner.adopt(binary, 0, halt, gaps=gaps, reference=reference)
+        except Refused as refusal:
+            detail = refusal.rejection.detail.rstrip(".")
+            raise InputError(f"{self.task.place}: reference: {detail}. Fix it.") from None
+        self._runner.close()
+        refuse_gaps(gaps, self.task.place)
 
     def _adopt_the_baseline(self, reference: dict[str, Any], halt: Halt) -> None:
         """Saves the baseline's outputs as the reference, and checks that it reproduces them."""
         binaries, gaps = [], possible_gaps(self.problems[0])
         for problem, shape in enumerate(self.shapes):
-            baseline = self.task.baseline(self.device.backend, shape) or {}
+            baseline = self.task.baseline(self.device.backend, shape) or self._first_working
             with self._as_reference(baseline, "fails", "Fix the kernel or its args"):
-                binary = self.builds.binary(baseline, halt)
-                if violation := self.limits.rejection_of(binary):
-                    raise Refused(violation)
+                binary = self._launchable(baseline, halt)
                 gaps = self._runner.adopt(binary, problem, halt, gaps=gaps, reference=reference)
             binaries.append((baseline, binary))
         self._runner.close()
@@ -235,7 +231,7 @@ class Workspace:
         try:
             yield
         except Refused as refusal:
-            why = f"{refusal.rejection.status}: {refusal.rejection.detail.rstrip('.')}"
+            why = _why(refusal.rejection)
             raise InputError(
                 f"{self.task.place}: the baseline {label_of(baseline)} is the reference, and it "
                 f"{problem} ({why}). {remedy}, or declare another baseline."
@@ -256,3 +252,7 @@ class Workspace:
                     f"{copies * size_bytes / 2**30:,.1f} GiB, and {owner} has "
                     f"{memory_bytes / 2**30:.1f}. Use a smaller shape."
                 )
+
+
+def _why(rejection: Rejection) -> str:
+    return f"{rejection.status}: {rejection.detail.rstrip('.')}"

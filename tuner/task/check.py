@@ -194,6 +194,12 @@ def _check_numbers(key: str, argument: Argument, shape: Shape) -> None:
 
 
 def _check_function(task: Task, key: str, path: str, function: str) -> None:
+    if error := missing_function(task, key, path, function):
+        raise _Invalid(error)
+
+
+def missing_function(task: Task, key: str, path: str, function: str) -> str:
+    """The error if the file binds no such name, and otherwise ""."""
     module = parse_module(task.files[path].content, f"{task.place}: {key}: {path}")
     bound = set()
     for node in ast.walk(module):
@@ -203,9 +209,10 @@ def _check_function(task: Task, key: str, path: str, function: str) -> None:
             bound.add(node.asname or node.name)
         elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
             bound.add(node.id)
-    if function not in bound and "*" not in bound:
-        defined = [node.name for node in module.body if isinstance(node, ast.FunctionDef)]
-        raise _Invalid(f"{key}: {path} has no {function!r}. {suggestion(function, defined)}")
+    if bound & {function, "*"}:
+        return ""
+    defined = [node.name for node in module.body if isinstance(node, ast.FunctionDef)]
+    return f"{key}: {path} has no {function!r}. {suggestion(function, defined)}"
 
 
 def _check_knobs(key: str, knobs: Mapping[str, KnobSpec], variables: list[str]) -> None:

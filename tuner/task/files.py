@@ -3,6 +3,7 @@
 import ast
 import posixpath
 import re
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
@@ -78,6 +79,19 @@ def module_closure(module: str, read: Read) -> list[str]:
                 if file not in paths and read(file) is not None:
                     paths.append(file)
     return paths
+
+
+def imported_packages(paths: Sequence[str], read: Read) -> list[str]:
+    """The packages that these modules always import, besides Python's own and each other."""
+    names: set[str] = set()
+    for node in (node for path in paths for node in parse_module(read(path) or b"", path).body):
+        if isinstance(node, ast.Import):
+            names.update(alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and not node.level:
+            names.add(node.module or "")
+    local = {part for path in paths for part in PurePosixPath(path).parent.parts}
+    local |= {PurePosixPath(path).stem for path in paths}
+    return sorted({name.partition(".")[0] for name in names} - local - sys.stdlib_module_names)
 
 
 def named_files(words: Iterable[str], read: Read) -> list[str]:

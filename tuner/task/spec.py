@@ -231,6 +231,10 @@ class KernelSpec(SpecTable):
         """The files that travel with the task for this backend, and are in its results' key."""
         return Closure(list(map(posixpath.normpath, self.required_files().values())), [])
 
+    def packages(self, task: "Task") -> list[str]:
+        """The Python packages without which a box leaves the task to the others."""
+        return []
+
     def oracle(self, task: "Task") -> Oracle | None:
         """What a config's correctness is checked against."""
         return Oracle.TESTS
@@ -240,7 +244,7 @@ class KernelSpec(SpecTable):
         return iter(())
 
     def why_idle(self, task: "Task", knob: str) -> str:
-        """For a backend that has a `program`: why the knob has no effect, if that is known."""
+        """For a backend whose builds are not compared: why the knob has no effect, if known."""
         return ""
 
     def code(self, task: "Task") -> list[object] | None:

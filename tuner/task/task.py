@@ -206,11 +206,13 @@ class Task:
         objective = Objective(self.spec.objective.figure, self.spec.objective.better == "higher")
         return None if objective == Objective() else objective
 
-    @property
+    @cached_property
     def needs(self) -> Needs:
         kernels, known = self.spec.kernel, backends()
         shared = (name for name in kernels if name in known and known[name].on_any_device)
-        return Needs(list(kernels), next((kernels[name].device_kind for name in shared), CPU))
+        kind = next((kernels[name].device_kind for name in shared), CPU)
+        packages = sorted({name for table in kernels.values() for name in table.packages(self)})
+        return Needs(list(kernels), kind, packages)
 
     def read(self, path: str) -> bytes | None:
         return self.files[path].content if path in self.files else None

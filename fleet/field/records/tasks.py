@@ -40,6 +40,7 @@ class Submission:
     `calls` has the calls of each shape, or is empty if each is called once. Tasks that were
     submitted together have the same `workload`. They share `time_s`, and `total`: the trials for
     each device over all their shapes. `retry` has the statuses that this run measures again.
+    `packages` are those that its Python kernel needs.
     """
 
     KIND: ClassVar[str] = "task"
@@ -65,6 +66,7 @@ class Submission:
     total: int | None = None
     workload: str = ""
     retry: list[str] = field(default_factory=list)
+    packages: list[str] = field(default_factory=list)
 
     @property
     def workload_id(self) -> str:
@@ -76,12 +78,14 @@ class Submission:
 
     def version_for(self, subject: Subject) -> "Submission | None":
         """This submission at the search's version of the task. None if that version is outdated."""
-        if self.kernels.get(subject.backend) == subject.kernel:
+        is_current = self.kernels.get(subject.backend) == subject.kernel
+        if is_current and (not self.earlier or subject.shape in self.shapes):
             return self
-        for each in self.earlier:
-            if each.kernels.get(subject.backend) == subject.kernel:
+        # The versions of a captured task have one kernel, and each its own calls.
+        for each in reversed(self.earlier):
+            if each.kernels.get(subject.backend) == subject.kernel and subject.shape in each.shapes:
                 return replace(self, version=each.version, shapes=each.shapes, kernels=each.kernels)
-        return None
+        return self if is_current else None
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from tuner.measure import meters
 from tuner.measure.instrument import GateInput
 from tuner.measure.ladder import Ladder
 from tuner.measure.meters import Meters
-from tuner.measure.workspace import Runner
+from tuner.measure.runner import Runner
 
 OBJECTIVE = 'energy = 0.02\n[objective]\nfigure = "energy_j"'
 

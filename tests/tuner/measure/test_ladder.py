@@ -276,7 +276,7 @@ def test_identical_programs_are_built_once(tmp_path, open_workspace, monkeypatch
 
 def test_the_worker_is_reused_and_what_is_kept_is_bounded(tmp_path, open_workspace, monkeypatch):
     monkeypatch.setitem(backends(), "c", replace(backends()["c"], kept_builds=2))
-    monkeypatch.setattr("tuner.measure.workspace.BINARIES_PER_WORKER", 3)
+    monkeypatch.setattr("tuner.measure.runner.BINARIES_PER_WORKER", 3)
     note = f'FILE *f = fopen("{tmp_path}/pids", "a"); fprintf(f, "%d\\n", getpid()); fclose(f);'
     body = f"static int calls = MODE; if (calls++ == MODE) {{ {note} }} {DOUBLE}"
     workspace = open_workspace(write_task(tmp_path, body, modes(6)))

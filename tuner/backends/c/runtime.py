@@ -36,17 +36,17 @@ class HostMemory:
     def __init__(self, size_bytes: int) -> None:
         pages = round_up(size_bytes, mmap.PAGESIZE)
         mapping = mmap.mmap(-1, pages + 2 * GUARD_BYTES, flags=mmap.MAP_PRIVATE)
-        self._bytes = np.frombuffer(mapping, np.uint8, pages, GUARD_BYTES)
-        self.address: int = self._bytes.ctypes.data
+        self.bytes = np.frombuffer(mapping, np.uint8, pages, GUARD_BYTES)
+        self.address: int = self.bytes.ctypes.data
         self.size_bytes = pages
         for guard in self.address - GUARD_BYTES, self.address + pages:
             _libc.mprotect(ctypes.c_void_p(guard), ctypes.c_size_t(GUARD_BYTES), 0)
 
     def write(self, offset: int, data: NDArray[np.uint8]) -> None:
-        self._bytes[offset : offset + data.size] = data
+        self.bytes[offset : offset + data.size] = data
 
     def read(self, offset: int, size: int) -> NDArray[np.uint8]:
-        return self._bytes[offset : offset + size]
+        return self.bytes[offset : offset + size]
 
 
 class CRuntime:

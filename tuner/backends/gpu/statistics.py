@@ -58,6 +58,11 @@ def amdgpu_statistics(kernel: dict[str, Any]) -> dict[str, int]:
     return found
 
 
+def amdgpu_shared_bytes(arch: str) -> int:
+    """The most that one block may have."""
+    return 1024 * (160 if arch.startswith("gfx95") else 64)
+
+
 def most_threads(registers: int) -> int:
     """The largest block. A multiprocessor has 4 x 16,384 registers, allotted in steps of 256."""
     return 4 * 32 * (16384 // (256 * max(1, -(-registers // 8))))

@@ -11,7 +11,12 @@ from tuner.backends.arguments import check_arguments
 from tuner.backends.base import Binary, Plans, Toolchain
 from tuner.backends.gpu import compiler as gpu
 from tuner.backends.gpu.probe import TypeProbe
-from tuner.backends.gpu.statistics import amdgpu_kernels, amdgpu_statistics, elf_sections
+from tuner.backends.gpu.statistics import (
+    amdgpu_kernels,
+    amdgpu_shared_bytes,
+    amdgpu_statistics,
+    elf_sections,
+)
 from tuner.backends.hip import BACKEND
 from tuner.backends.hip.library import include_folders, load
 from tuner.backends.toolchain import build_error
@@ -44,7 +49,7 @@ class HipCompiler(gpu.GpuCompiler):
         clang = re.search(r"clang version [\w.]+", comment)
         version = f"hiprtc ({clang[0]})" if clang else f"hiprtc {major.value}.{minor.value}"
         digest = digest_of(comment, version, arch, self._system_hashes(self._flags))
-        limits = _LAUNCH_LIMITS | {"shared_bytes": _shared_bytes(arch)}
+        limits = _LAUNCH_LIMITS | {"shared_bytes": amdgpu_shared_bytes(arch)}
         return Toolchain(f"{version} for {arch}", digest, limits)
 
     def build(self, config: Config, folder: Path, plans: Plans) -> Binary:
@@ -104,7 +109,7 @@ class HipCompiler(gpu.GpuCompiler):
         arch, whole_wgp = self._source.arch, kernel.get(".workgroup_processor_mode")
         simds = 2 if _generation(arch) >= 10 and not whole_wgp else 4
         in_block = -(-launch.threads // kernel[".wavefront_size"])
-        available = _shared_bytes(arch) * (2 if whole_wgp else 1)
+        available = amdgpu_shared_bytes(arch) * (2 if whole_wgp else 1)
         by_shared = available // (statistics["shared_bytes"] or 1)
         blocks = min(by_shared, max(1, waves * simds // in_block))
         return min(100, round(100 * blocks * in_block / (simds * _most_waves(arch))))
@@ -146,10 +151,6 @@ def _strings(words: Sequence[str]) -> Any:
 
 def _generation(arch: str) -> int:
     return int(arch.partition(":")[0][3:-2])
-
-
-def _shared_bytes(arch: str) -> int:
-    return 1024 * (160 if arch.startswith("gfx95") else 64)
 
 
 def _most_waves(arch: str) -> int:

@@ -77,3 +77,12 @@ def view_of(memory: Any, dtype: str, shape: list[int], strides: list[int], offse
     rest = memory[offset:]
     elements = rest[: len(rest) - len(rest) % kind.itemsize].view(kind)
     return elements.as_strided(shape, [stride // kind.itemsize for stride in strides])
+
+
+def assign(array: Any, values: Any) -> None:
+    """Writes values of either library to the array. They may have another type, but not size."""
+    if is_tensor(array):
+        tensor = values if is_tensor(values) else sys.modules["torch"].from_numpy(np.array(values))
+        array.detach().copy_(tensor.detach().reshape(array.shape))
+    else:
+        array[...] = to_numpy(values).reshape(array.shape)
