@@ -1,14 +1,15 @@
 """Tuning on one box: tasks, spaces, strategies and the ladder.
 
-Each public name is imported on first use, since builders and look-ups must start quickly. `tune`
-and `tune_workload` need a field and an agent, so they come from `fleet.api`: the one exception to
-the layers.
+Each public name is imported on first use, since builders and look-ups must start quickly. `tune`,
+`tune_workload` and `autotune` need a field and an agent, so they come from `fleet.api`: the one
+exception to the layers.
 """
 
 from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from fleet.api.autotune.decorator import autotune
     from fleet.api.kernel import Tuned, TunedTrial, TuningProgress, tune
     from fleet.api.workload import tune_workload
     from tuner.api.searcher import Searcher
@@ -32,11 +33,13 @@ __all__ = [
     "TuningError",
     "TuningProgress",
     "Variants",
+    "autotune",
     "look_up",
     "tune",
     "tune_workload",
 ]
 _MODULES = {
+    "fleet.api.autotune.decorator": ["autotune"],
     "fleet.api.kernel": ["Tuned", "TunedTrial", "TuningProgress", "tune"],
     "fleet.api.workload": ["tune_workload"],
     "tuner.api.searcher": ["Searcher"],

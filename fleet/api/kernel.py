@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, overload
+from typing import Any, Protocol, overload
 
 from fleet.api import tune as engine
 from fleet.api.background import Post, run_in_background
@@ -18,6 +18,7 @@ from fleet.field import open_field
 from fleet.field.records import Fault, Progress, WinnerRecord
 from fleet.results.report import ProgressLines, Report
 from fleet.results.workload_watch import WorkloadLines, WorkloadWatch
+from tuner.api.function_task import FunctionDefinition
 from tuner.api.kernel_task import Arguments, Expected, KernelDefinition, calls_of
 from tuner.api.knobs import Knobs, plain_mapping
 from tuner.core.config import Config, Shape, Value, flags_of
@@ -29,6 +30,14 @@ from tuner.task.task import Task
 
 # A shape whose time has run out still gets its baseline checked and timed.
 MIN_TIME_S = 1e-3
+
+
+class TritonKernel(Protocol):
+    arg_names: list[str]
+
+
+Kernel = str | os.PathLike[str] | Callable[..., Any] | TritonKernel
+Grid = Sequence[str | int] | Callable[[Any], Sequence[int]]
 
 
 @dataclass(frozen=True)
@@ -82,18 +91,18 @@ class Tuned:
 
 @overload
 def tune(
-    source: str | os.PathLike[str],
+    source: Kernel,
     args: Arguments,
     knobs: Knobs,
     *,
-    expected: Expected | Callable[..., Expected] | None = ...,
+    expected: Expected | Callable[..., Any] | None = ...,
     rules: Iterable[str] = ...,
     baseline: Mapping[str, Value] | None = ...,
     tolerance: float | None = ...,
     roles: Mapping[str, str] | None = ...,
     entry: str | None = ...,
     flags: Sequence[str] | None = ...,
-    grid: Sequence[str | int] | None = ...,
+    grid: Grid | None = ...,
     block: Sequence[str | int] | None = ...,
     name: str | None = ...,
     budget: int | None = ...,
@@ -113,7 +122,7 @@ def tune(
 
 @overload
 def tune(
-    source: str | os.PathLike[str],
+    source: Kernel,
     args: Callable[..., Arguments],
     knobs: Knobs,
     *,
@@ -123,18 +132,18 @@ def tune(
 
 
 def tune(  # type: ignore[misc]
-    source: str | os.PathLike[str],
+    source: Kernel,
     args: Arguments | Callable[..., Arguments],
     knobs: Knobs,
     *,
-    expected: Expected | Callable[..., Expected] | None = None,
+    expected: Expected | Callable[..., Any] | None = None,
     rules: Iterable[str] = (),
     baseline: Mapping[str, Value] | None = None,
     tolerance: float | None = None,
     roles: Mapping[str, str] | None = None,
     entry: str | None = None,
     flags: Sequence[str] | None = None,
-    grid: Sequence[str | int] | None = None,
+    grid: Grid | None = None,
     block: Sequence[str | int] | None = None,
     name: str | None = None,
     budget: int | None = None,
@@ -151,31 +160,26 @@ def tune(  # type: ignore[misc]
     atol: float | None = None,
     constant: bool | list[str] = False,
 ) -> Tuned | list[Tuned]:
-    """Finds the fastest correct config of a C, CUDA, HIP or OpenCL kernel, given as text or a path.
+    """Finds the fastest correct config of a kernel.
 
-    `args` are numpy arrays and numbers, in call order or by name. None of them is changed.
+    That is C, CUDA, HIP or OpenCL, as text or a path; or a Python function or a Triton kernel.
+    `args` are arrays, tensors and numbers, in call order or by name. None of them is changed.
     `expected` has the correct values of each output, or is a function of the arguments that returns
     them. With `shapes`, `args` is a function of a shape's variables, and the result is a list.
 
     Raises `InputError` for a bad argument, and `TuningError` if there is no winner.
     """
     timings = timing_table([timing] if isinstance(timing, str) else timing, KEYWORDS.timing)
-    kernel = KernelDefinition(
-        source,
-        entry,
-        knobs,
-        rules,
-        baseline,
-        roles,
-        launch={"flags": flags, "grid": grid, "block": block},
-        keys={
-            "name": name or None,
-            "tolerance": tolerance,
-            "atol": atol,
-            "constant": constant,
-            "timing": timings,
-        },
-    )
+    checks = {"tolerance": tolerance, "atol": atol, "constant": constant}
+    keys = {"name": name or None, **checks, "timing": timings}
+    kernel: KernelDefinition | FunctionDefinition
+    if isinstance(source, str | os.PathLike):
+        launch: dict[str, Any] = {"flags": flags, "grid": grid, "block": block}
+        kernel = KernelDefinition(source, entry, knobs, rules, baseline, roles, launch, keys)
+    elif entry or flags or block:
+        raise InputError("tune: entry, flags and block are not for a Python kernel. Remove them.")
+    else:
+        kernel = FunctionDefinition(source, knobs, rules, baseline, roles, grid, keys)
     calls = calls_of(args, shapes)
     settings = plain_mapping(settings, KEYWORDS.settings, '{"offspring": 32}')
     options = SearchOptions(budget, None, None, seed, settings, KEYWORDS, retry=retry)
@@ -186,7 +190,10 @@ def tune(  # type: ignore[misc]
             share_s = (limit_s - (time.monotonic() - started)) / (len(calls) - len(results))
             options = replace(options, time_s=max(round(share_s, 2), MIN_TIME_S))
         task = kernel.task(shape, arguments(), expected)
-        work = partial(run_tasks, [task], options, strategy, device, progress)
+        selector = device
+        if device is None and isinstance(kernel, FunctionDefinition):
+            selector = kernel.selector
+        work = partial(run_tasks, [task], options, strategy, selector, progress)
         report = run_in_background(work, partial(print_line, quiet))
         results += results_of(report, quiet, "Give `expected`.")[task.name]
     return results[0] if shapes is None else results
@@ -200,6 +207,7 @@ def run_tasks(
     callback: Callable[[TuningProgress], object] | None,
     stop: threading.Event,
     post: Post,
+    beside: bool = False,
 ) -> Report:
     if callback is not None and not callable(callback):
         raise InputError(f"progress: should be a function, not {callback!r:.60}.")
@@ -221,7 +229,7 @@ def run_tasks(
         try:
             with _progress_lines(tasks, url) as log_line:
                 report = engine.tune(
-                    runs, stop, partial(on_progress, log_line), selector, url, KEYWORDS
+                    runs, stop, partial(on_progress, log_line), selector, url, KEYWORDS, beside
                 )
         except (BoxTaken, DeviceError, FieldError, OSError) as error:
             raise TuningError(str(error)) from error

@@ -73,18 +73,19 @@ def tune(
     selector: str | None = None,
     url: str | None = None,
     names: OptionNames = FLAGS,
+    beside: bool = False,
 ) -> Report:
     """Submits the tasks as one workload, and works on it until it is done or `stop` is set.
 
     If an agent of the same field holds the device, that agent does the work. If another call
-    holds it, this one waits.
+    holds it, this one waits. With `beside`, the tasks' current runs go on: see `submit_beside`.
     """
     for _, terms in runs:
         hooks_of(terms.strategy).check_ready(terms.settings)
     loaded = [task for task, _ in runs]
     devices = _choose_devices(loaded, selector, names)
     with closing(open_field(url)) as field:
-        run = _LocalRun(field, loaded, submissions_of(runs), devices, on_progress, names)
+        run = _LocalRun(field, loaded, submissions_of(runs), devices, on_progress, names, beside)
         report = run.run(stop)
     strategies = {task.name: terms.strategy for task, terms in runs}
     for strategy in set(strategies.values()) if report.new_trials else ():
@@ -157,6 +158,7 @@ class _LocalRun:
     devices: dict[str, Device]
     on_progress: Callable[[Progress], None]
     names: OptionNames
+    beside: bool = False
 
     def __post_init__(self) -> None:
         self._device = self.devices[self.tasks[0].name]
@@ -301,6 +303,8 @@ class _LocalRun:
                 f"the agent of box {occupant.box!r} does the tuning on {occupant.selector}, and "
                 "this command's own hold stops that agent. Run it without `fleet hold`."
             )
+        if self.beside:
+            raise BoxTaken(f"box {occupant.box!r} holds this device for the kernel's workload.")
         self._submit()
         current = []
         for mine in self.submissions:
@@ -344,7 +348,7 @@ class _LocalRun:
             if local_class(shared.strategy):  # Other agents cannot load it.
                 settings = {k: v for k, v in shared.settings.items() if k != shared.strategy}
                 shared = replace(shared, strategy=DEFAULT, settings=settings)
-            tasks.submit(self.field, task, shared)
+            (tasks.submit_beside if self.beside else tasks.submit)(self.field, task, shared)
         self._submitted = True
 
     def _record(self, progress: Progress) -> None:

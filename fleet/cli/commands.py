@@ -10,6 +10,7 @@ from fleet.advisors import commands as advisor_commands
 from fleet.cli import (
     agent,
     bans,
+    capture,
     check,
     exports,
     kernels,
@@ -34,6 +35,7 @@ EXAMPLES = {
         "fleet submit gemm --budget 500 --time 8h",
         "fleet submit gemm rms_norm --workload model.csv --total 2000 --time 8h",
     ],
+    "capture": ["fleet capture -- python serve.py", "fleet capture --to model -- python -m serve"],
     "agent": ["fleet agent --box gfx1151", "fleet agent --box a100 --replay A100.json --speed 10"],
     "simulate": [
         "fleet simulate A100.json MI250X.json --budget 100 --seed 1",
@@ -122,7 +124,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for group in tune, simulate, agent, listings, kernels, check, exports, ops:
+for group in tune, capture, simulate, agent, listings, kernels, check, exports, ops:
     app.add_typer(group.app)
 app.add_typer(bans.app, name="bans")
 app.add_typer(tasks.app, name="tasks")

@@ -127,7 +127,7 @@ def submit(
     names = ", ".join(f"{each.name} (version {each.version[:8]})" for each in loaded)
     sentence = f"Submitted {names} to {submitted.field}: {_terms_text(submitted.submissions)}."
     if as_json:
-        print_json(documents if more_tasks else documents[0])
+        print_json(documents if documents[1:] else documents[0])
     else:
         show(sentence)
     if not submitted.has_agents:
@@ -172,7 +172,11 @@ def load(
     **search: object,
 ) -> "Task":
     """Loads one task, with its own rows of the workload."""
-    return load_all([argument], workload, shapes, timing, search, skip_other_tasks=True)[0]
+    first, *others = load_all([argument], workload, shapes, timing, search, skip_other_tasks=True)
+    if others:
+        example = Path(first.place).parent
+        raise InputError(f"{argument}: has {1 + len(others)} tasks. Name one, such as {example}.")
+    return first
 
 
 def load_all(

@@ -195,10 +195,14 @@ class FieldReader:
 
     def winners(self, name: str | None = None) -> list[WinnerView]:
         with self.at_one_moment():
-            current = self._current(WinnerRecord, self.submissions(name))
-            views = [self._valid_winner(record, version) for record, version in current]
-        latest = {address_of(view.record.subject): view for view in views if view}
+            views = self.every_winner(self.submissions(name))
+        latest = {address_of(view.record.subject): view for view in views}
         return [latest[address] for address in sorted(latest)]
+
+    def every_winner(self, submissions: dict[str, Submission]) -> list[WinnerView]:
+        """Oldest first, with those that a later toolchain or core count has replaced."""
+        current = self._current(WinnerRecord, submissions)
+        return list(filter(None, (self._valid_winner(*each) for each in current)))
 
     def searches(self, name: str | None = None) -> list[Progress]:
         return _latest(search for search, _ in self._current(Progress, self.submissions(name)))

@@ -88,6 +88,19 @@ def submit(field: Documents, task: Task, submission: Submission) -> None:
         log.info("This replaces the run of %s that had a budget of %d.", task.name, before.budget)
 
 
+def submit_beside(field: Documents, task: Task, submission: Submission) -> None:
+    """Makes this version's results valid, and leaves a current run of the same code to go on."""
+
+    def joined(now: Submission | None) -> Submission:
+        if now is None or now.code != submission.code:
+            return _as_successor(now, submission)
+        own = EarlierVersion(submission.version, submission.shapes, submission.kernels)
+        return replace(now, earlier=[*(e for e in now.earlier if e.shapes != own.shapes), own])
+
+    _store_bundle(field, task)
+    amend(field, Submission, task.name, joined)
+
+
 def submit_if_new(field: Documents, task: Task, submission: Submission) -> bool:
     """Submits the task unless the field has one of this name. Returns whether it did."""
     _store_bundle(field, task)

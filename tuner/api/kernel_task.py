@@ -1,8 +1,6 @@
 """Makes a task from the arguments of `tuner.tune`: each array a file, and each number a value."""
 
-import hashlib
 import inspect
-import io
 import os
 import re
 import shlex
@@ -17,7 +15,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tuner.api.aliases import copied, share_buffers
+from tuner.api.capture.buffers import npy_bytes
 from tuner.api.knobs import Knobs, knob_tables, plain, plain_mapping, rule_texts
+from tuner.backends.python.arrays import is_tensor, to_numpy
 from tuner.core.config import Shape, Value
 from tuner.core.errors import InputError, suggestion
 from tuner.core.home import home_folder, replacing
@@ -74,11 +74,12 @@ class KernelDefinition:
         self, shape: Shape, args: Arguments, expected: Expected | Callable[..., Expected] | None
     ) -> Task:
         """The task for one call. Its shape has the whole-number arguments, and then `shape`."""
-        entry, arrays = self._kernel.entry, _ArrayFiles()
-        values = _by_name(entry, args)
+        entry, arrays = self._kernel.entry, ArrayFiles()
+        values = _on_host(_by_name(entry, args))
         outputs = _call_with(expected, values, "expected") if callable(expected) else expected
         if expected is not None and not isinstance(outputs, Mapping):
             raise InputError(f'{PLACE}: expected: should be like {{"y": y}}, not {outputs!r:.60}.')
+        outputs = outputs and _on_host(outputs)
         owners, roles = share_buffers(values, _roles(entry, outputs, self._roles), PLACE)
         table = [
             _argument(p, values[p.name], roles.get(p.name), owners.get(p.name), arrays)
@@ -128,10 +129,12 @@ def _is_shape(shape: Any) -> bool:
 
 
 def _call_with(function: Callable[..., Any], values: Mapping[str, Any], key: str) -> Any:
-    """Passes the values that the function names, as a task's reference gets them.
+    """It gets copies of arrays, so that one that works in place cannot change the inputs."""
+    return function(**copied(named_by(function, values, key)))
 
-    It gets copies of arrays, so that one that works in place cannot change the kernel's inputs.
-    """
+
+def named_by(function: Callable[..., Any], values: Mapping[str, Any], key: str) -> dict[str, Any]:
+    """The values that the function names, as a task's reference gets them."""
     given: dict[str, Any] = {}
     for name, parameter in inspect.signature(function).parameters.items():
         if parameter.kind is parameter.VAR_KEYWORD:
@@ -140,7 +143,7 @@ def _call_with(function: Callable[..., Any], values: Mapping[str, Any], key: str
             given[name] = values[name]
         elif parameter.default is parameter.empty and parameter.kind != parameter.VAR_POSITIONAL:
             raise InputError(f"{PLACE}: {key}: unknown name {name!r}. {suggestion(name, values)}")
-    return function(**copied(given))
+    return given
 
 
 def _read_source(source: str | os.PathLike[str], entry: str | None) -> KernelFile:
@@ -191,7 +194,7 @@ def _checked_outputs(
     return outputs
 
 
-class _ArrayFiles:
+class ArrayFiles:
     """Saves arrays as .npy files, and writes the module whose functions load them."""
 
     def __init__(self) -> None:
@@ -209,25 +212,26 @@ class _ArrayFiles:
         return f"{MODULE}:{name}"
 
     def files(self) -> dict[str, bytes]:
-        self._prune()
+        self.prune()
         return self.bundled | {MODULE: "\n".join(self._lines).encode()}
 
     def _load(self, array: Array) -> str:
-        """The expression that loads the array. The file's name is a hash, so it enters the key."""
-        np.save(buffer := io.BytesIO(), np.ascontiguousarray(array), allow_pickle=False)
-        data = buffer.getbuffer()
-        name = f"{hashlib.sha256(data).hexdigest()[:24]}.npy"
+        return f"numpy.load({self.save(np.ascontiguousarray(array))!r})"
+
+    def save(self, array: Array) -> str:
+        """The path of its file. The name is a hash, so that it enters the key."""
+        name, data = npy_bytes(array)
         if len(data) <= MAX_BUNDLED_BYTES:
-            self.bundled[name] = bytes(data)
-            return f"numpy.load({name!r})"
+            self.bundled[name] = data
+            return name
         if not (path := home_folder("arrays") / name).exists():
             with replacing(path) as file:
                 file.write(data)
         os.utime(path)
         self._kept.append(name)
-        return f"numpy.load({str(path)!r})"
+        return str(path)
 
-    def _prune(self) -> None:
+    def prune(self) -> None:
         total = 0
         with suppress(FileNotFoundError):  # Another process may be pruning too.
             files = home_folder("arrays").glob("*.npy") if self._kept else ()
@@ -250,6 +254,12 @@ def _by_name(entry: Signature, args: Arguments) -> dict[str, Any]:
         )
     given = args if isinstance(args, Mapping) else dict(zip(names, args, strict=True))
     return {name: given[name] for name in names}
+
+
+def _on_host(values: Mapping[str, Any]) -> dict[str, Any]:
+    """The values with tensors as numpy arrays. A tensor that is there twice is copied once."""
+    arrays = {id(each): to_numpy(each) for each in values.values() if is_tensor(each)}
+    return {name: arrays.get(id(each), each) for name, each in values.items()}
 
 
 def _check_names(key: str, given: Mapping[str, Any], known: Sequence[str]) -> None:
@@ -292,7 +302,7 @@ def _roles(
 
 
 def _argument(
-    parameter: Parameter, value: Any, role: str | None, owner: str | None, arrays: _ArrayFiles
+    parameter: Parameter, value: Any, role: str | None, owner: str | None, arrays: ArrayFiles
 ) -> dict[str, Any]:
     """The entry of the task's `args` for one parameter. A scalar has no `role`."""
     name = parameter.name
@@ -305,7 +315,9 @@ def _argument(
         number = int(value) if "int" in kind else float(value)
         return {"name": name, "type": kind, "value": number}
     if not isinstance(value, np.ndarray):
-        raise InputError(f"{PLACE}: {name} should be a numpy array, not {type(value).__name__}.")
+        raise InputError(
+            f"{PLACE}: {name} should be a numpy array or a tensor, not {type(value).__name__}."
+        )
     own = "uint8" if value.dtype.kind == "b" else value.dtype.name
     kind = parameter.type or own
     if own != (needed := "float32" if kind == "bfloat16" else kind):

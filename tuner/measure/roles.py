@@ -13,6 +13,7 @@ from tuner.backends.python.results import type_of
 from tuner.backends.python.runtime import PythonRuntime
 from tuner.core.errors import InputError
 from tuner.core.problem import UNKNOWN_ROLE, Argument, Problem
+from tuner.core.trial import Refused
 from tuner.isolate.serve import Limit
 from tuner.measure.checker import CANARY_BYTES, poison
 from tuner.measure.oracle import Arrays
@@ -29,6 +30,7 @@ class RoleFinder:
     source: dict[str, Any]
     reference: dict[str, Any]
     tolerances: dict[str, float | None]
+    constant: bool | list[str] | None
     limit_s: float
 
     def __post_init__(self) -> None:
@@ -43,24 +45,28 @@ class RoleFinder:
     def find(self, binary: str) -> list[Argument]:
         """The call's buffers with their roles, and then the arrays that it returns.
 
-        An output is `constant` if other inputs leave it the same, as they do a lock or a count.
+        An output is `constant` if other inputs change the others but not it, as with a lock.
         """
         arguments, rng = self._problem.arguments, np.random.default_rng(0)
         filled = replace(self._problem, arguments=[replace(a, role="in") for a in arguments])
         inputs, others = (Reference(**self.reference).inputs(filled, rng) for _ in range(2))
         after, other = self._run(binary, inputs), self._run(binary, others)
-        found = []
+        written = _differing(inputs, after) | _differing(others, other)
+        results, found = self._runtime.results, []
         for each in arguments:
-            name, role = each.name, each.role
-            if role == UNKNOWN_ROLE:
-                pairs = (inputs[name], after[name]), (others[name], other[name])
-                written = any(old.tobytes() != new.tobytes() for old, new in pairs)
-                role = "inout" if written else "in"
+            if (role := each.role) == UNKNOWN_ROLE:
+                role = "inout" if each.name in written else "in"
+                # An output with saved values may have held its answer already.
+                may_be_out = each.name in written or (each.data and not (written or results))
                 # Other values in an integer array could be a bad index, or a lock that is held.
-                if written and "float" in each.type and self._ignores(binary, each, inputs, after):
+                if (
+                    may_be_out
+                    and "float" in each.type
+                    and self._ignores(binary, each, inputs, after)
+                ):
                     role = "out"
             found.append(replace(each, role=role))
-        for name, value in self._runtime.results.items():
+        for name, value in results.items():
             own = self.tolerances if "float" in type_of(value) else {}
             found.append(Argument(name, type_of(value), "out", list(value.shape), **own))  # type: ignore[arg-type]
         if not any(each.is_output for each in found):
@@ -68,14 +74,21 @@ class RoleFinder:
                 f"{self.reference['place']}: the call changes no array and returns none, so "
                 'nothing can be checked. If it does write one, say so: roles={"y": "out"}'
             )
-        same = {name for name in after if after[name].tobytes() == other[name].tobytes()}
-        return [replace(each, constant=each.name in same) for each in found]
+        varying = _differing(after, other) & {each.name for each in found if each.is_output}
+        named = {each.name for each in found} if self.constant is True else self.constant or []
+        return [
+            replace(each, constant=each.name in named or bool(varying and each.name not in varying))
+            for each in found
+        ]
 
     def _ignores(self, binary: str, output: Argument, inputs: Arrays, after: Arrays) -> bool:
         """Whether the call writes all of the output, and nothing depends on its earlier values."""
         for turn in range(2):
             poisoned = poison(after[output.name], output, turn)
-            again = self._run(binary, inputs | {output.name: poisoned})
+            try:
+                again = self._run(binary, inputs | {output.name: poisoned})
+            except Refused:
+                return False
             for each in (each for each in self._problem.arrays if each.role != "scratch"):
                 got, want = again[each.name], after[each.name]
                 if got.tobytes() == want.tobytes():
@@ -97,3 +110,7 @@ class RoleFinder:
         }
         after = {name: each.view(before[name].dtype).copy() for name, each in raw.items()}
         return after | {name: to_numpy(each).copy() for name, each in self._runtime.results.items()}
+
+
+def _differing(one: Arrays, other: Arrays) -> set[str]:
+    return {name for name in one if one[name].tobytes() != other[name].tobytes()}

@@ -172,6 +172,7 @@ class Workspace:
             source=self.source,
             reference=reference,
             tolerances={"tolerance": spec.tolerance, "atol": spec.atol},
+            constant=spec.constant,
             limit_s=spec.limits.build + spec.limits.run,
         )
         declared = self.task.baseline(self.device.backend, self.shape)

@@ -78,6 +78,7 @@ class CapturedCall(SpecTable):
         return call
 
     def arguments(self, tolerance: float | None, atol: float | None) -> list[Argument]:
+        """Its buffers. Integers are exact."""
         return [
             Argument(
                 each.name,

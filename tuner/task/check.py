@@ -113,7 +113,7 @@ def _check_captured(task: Task) -> None:
     spec = task.spec
     if list(spec.kernel) != [PYTHON]:
         raise _Invalid("captured: only [kernel.python] takes captured calls. Remove the others.")
-    for key in "args", "check_shapes", "variables", "constant":
+    for key in "args", "check_shapes", "variables":
         if getattr(spec, key):
             raise _Invalid(f"{key}: a captured task has only the program's own calls. Remove it.")
 

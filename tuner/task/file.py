@@ -2,6 +2,7 @@
 
 import posixpath
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -25,6 +26,7 @@ from tuner.task.workload import (
 )
 
 MAX_TOML_BYTES = 4 * 2**20
+WORKLOAD_FILE = "workload.csv"
 
 
 def load_task(
@@ -48,7 +50,10 @@ def load_tasks(
     """Loads tasks that are tuned together. `workload`, or else `shapes`, replaces their shapes."""
     try:
         files: dict[str, _TaskFile] = {}
-        for file in map(_read_task_file, arguments):
+        members = [_tasks_within(Path(each)) or [each] for each in arguments]
+        if workload is None and not shapes and len(arguments) == 1 and members != [[*arguments]]:
+            workload, skip_other_tasks = Path(arguments[0], WORKLOAD_FILE), True
+        for file in map(_read_task_file, chain(*members)):
             if (first := files.setdefault(file.spec.name, file)) is not file:
                 raise InputError(
                     f"{first.place} and {file.place} are both the task {file.spec.name!r}. "
@@ -66,6 +71,13 @@ def load_tasks(
         return [_task_of(file, rows.get(name, []), shapes, changes) for name, file in files.items()]
     except OSError as error:
         raise InputError(f"{error.filename}: cannot be read: {error.strerror}.") from None
+
+
+def _tasks_within(folder: Path) -> list[str | Path]:
+    """The tasks in a folder as `fleet capture` writes it: a workload, and a subfolder each."""
+    if (folder / "task.toml").is_file() or not (folder / WORKLOAD_FILE).is_file():
+        return []
+    return sorted(file.parent for file in folder.glob("*/task.toml"))
 
 
 def sanitized(task: Task) -> Task:

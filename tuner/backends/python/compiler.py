@@ -8,7 +8,6 @@ import sysconfig
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import tuner
 from tuner.backends.base import Binary, Plans, Source, Toolchain
 from tuner.backends.python.entry import check_signature, load_function
 from tuner.backends.python.packages import INTERPRET, is_interpreting, lacking
@@ -77,7 +76,7 @@ def _files_outside(source: Source, imported: set[str]) -> list[Path]:
 
     Those are the ones outside Python's folders, and all of a package that the kernel names.
     """
-    own = source.folder, str(Path(tuner.__file__).parent)
+    own = source.folder, str(Path(__file__).parents[2])
     named = set(source.system_headers).difference(_ALWAYS_COUNTED)
     return [
         Path(file)

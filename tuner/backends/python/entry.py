@@ -145,6 +145,10 @@ def errors_as_rejections(folder: str) -> Iterator[None]:
         raise Refused(rejection_of(error, folder)) from None
 
 
+def is_compiler_refusal(error: Exception) -> bool:
+    return rejection_of(error, "").status is not Status.CRASH
+
+
 def rejection_of(error: BaseException, folder: str) -> Rejection:
     """A compiler's refusal is a build error, a lack of resources static, and the rest a crash."""
     chain = [error]

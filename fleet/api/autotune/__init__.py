@@ -1,0 +1,1 @@
+"""`@tuner.autotune`: a program's kernels use the field's winners, and tune or record the rest."""

@@ -1,0 +1,83 @@
+"""An autotuned call's key: its whole numbers are the shape, and the rest chooses the task."""
+
+from bisect import bisect_left
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from functools import partial
+from numbers import Integral
+from typing import Any, Literal
+
+import numpy as np
+
+from tuner.backends.python.arrays import dtype_name, is_array
+from tuner.core.config import Shape
+from tuner.core.errors import InputError, suggestion
+from tuner.task.workload import CALLS, TASK
+
+Buckets = Mapping[str, Literal["pow2"] | Iterable[int] | Callable[[int], int]]
+
+
+def hashable(value: Any) -> Hashable:
+    """What counts of a value in `key`. Of an array, that is its shape."""
+    if is_array(value):
+        return tuple(value.shape)
+    if isinstance(value, tuple | list):
+        return tuple(map(hashable, value))
+    return value.item() if isinstance(value, np.generic) else value  # type: ignore[no-any-return]
+
+
+class Key:
+    """The arguments named in `key`, with the buckets of some of them."""
+
+    def __init__(self, names: Sequence[str], buckets: Buckets | None, place: str) -> None:
+        self.names = list(names)
+        self._buckets = {}
+        for name, given in (buckets or {}).items():
+            if name not in names:
+                raise InputError(
+                    f"{place}: buckets: {name!r} is not in key. {suggestion(name, names)}"
+                )
+            self._buckets[name] = _bucket_function(given, f"{place}: buckets[{name!r}]")
+        self.bucketed: set[str] = set()
+
+    def split(self, arguments: Mapping[str, Any]) -> tuple[Shape, list[str], list[object]]:
+        """The shape, the dtypes, and all that is the same for the shapes of one task."""
+        shape, others = {}, list[object]()
+        for name in self.names:
+            value = hashable(arguments.get(name))
+            parts = enumerate(value) if isinstance(value, tuple) else [(None, value)]
+            for at, part in parts:
+                # A workload's file has columns of these two names.
+                variable = name + ("_" * (name in (CALLS, TASK)) if at is None else f"_{at}")
+                if not (isinstance(part, int) and 0 <= part < 2**63):
+                    others.append([variable, str(getattr(part, "__name__", part))])
+                elif name in self._buckets:
+                    shape[variable] = int(self._buckets[name](part))
+                    self.bucketed.add(variable)
+                else:
+                    shape[variable] = int(part)
+        arrays = sorted(
+            (name, dtype_name(each)) for name, each in arguments.items() if _typed(each)
+        )
+        dtypes = [dtype_name(each) for each in arguments.values() if _typed(each)]
+        return shape, sorted(dtypes), [list(shape), others, arrays]
+
+
+def _typed(value: Any) -> bool:
+    return hasattr(value, "dtype") and not isinstance(value, np.generic | type)
+
+
+def _bucket_function(given: Any, place: str) -> Callable[[int], int]:
+    if callable(given):
+        return given  # type: ignore[no-any-return]
+    bounds = [] if given == "pow2" else list(given) if isinstance(given, Iterable) else [given]
+    if not all(isinstance(each, Integral) for each in bounds) or isinstance(given, Integral):
+        raise InputError(
+            f'{place}: should be "pow2", a list of sizes or a function, not {given!r}.'
+        )
+    return partial(_round_up, sorted(bounds))
+
+
+def _round_up(bounds: Sequence[int], size: int) -> int:
+    """To the next bound, or above them all to a power of two."""
+    at = bisect_left(bounds, size)
+    return bounds[at] if at < len(bounds) else size and 1 << (size - 1).bit_length()
