@@ -1,35 +1,43 @@
-"""Compares the output of a Python variant with the reference's."""
+"""Turns a call of Python variants into a `Problem`, so that the ladder's code can check it."""
 
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
-from functools import cache
+import sys
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tuner.core.problem import Argument
-from tuner.measure.tolerance import bounds_of, mismatches, worst_of
-from tuner.measure.values import Array, stored
+from tuner.api.copies import Arguments, Copies
+from tuner.backends.python.arrays import is_tensor, to_numpy
+from tuner.core.problem import Argument, Problem
+from tuner.measure.checker import mismatch_of, poison
+from tuner.measure.gaps import NANS, OTHER, UNCHANGED, ZEROS, Gap, possible_gaps
+from tuner.measure.oracle import Arrays, CaseMaker
+from tuner.measure.tolerance import EPSILONS
+from tuner.measure.values import Array, CheckCase, numeric, stored
 
-_RESULT, _ARGUMENTS = "its result", "its arguments"
+_HALVES = "args", "kwargs"
+_NO_OUTPUT = "its arguments", UNCHANGED
 
 
 class VariantOutput(NamedTuple):
     """What a call returned, and its arguments afterwards."""
 
     result: Any
-    arguments: Any
+    arguments: Arguments
 
 
-class Nearby(NamedTuple):
-    """The reference's output for inputs that differ by the share `step`."""
+class Part(NamedTuple):
+    """An array, a number or another value of an output, and the reference's in the same place."""
 
-    output: VariantOutput
-    step: float
+    name: str
+    got: Any
+    want: Any
+    in_object: bool
 
 
 class ReferenceOutput:
-    """The reference's output, against which variants are checked.
+    """The reference's output for one set of arguments, against which variants are checked.
 
     For an argument that has no `==`, only the members that the reference changes are compared. The
     argument may be a whole model, in which a variant keeps state of its own.
@@ -37,149 +45,241 @@ class ReferenceOutput:
 
     def __init__(
         self,
-        correct: VariantOutput,
-        given: Any,
+        copies: Copies,
+        reference: Callable[[Arguments], VariantOutput],
         tolerance: float | None,
         atol: float | None,
-        nearby: Callable[[], Nearby | None],
     ) -> None:
-        self.correct = correct
-        before = _members_of(given)
-        types = {str(leaf.dtype).rpartition(".")[2] for leaf in _arrays_in([given, before])}
-
-        @cache
-        def moves() -> dict[int, Array]:
-            if (near := nearby()) is None:
-                return {}
-            pairs = zip(_arrays_in(correct), _arrays_in(near.output), strict=False)
-            with np.errstate(all="ignore"):
-                return {
-                    id(own): np.subtract(other, own) / near.step
-                    for own, other in pairs
-                    if isinstance(own, np.ndarray) and own.dtype.kind in "fc"
-                    if own.shape == other.shape
-                }
-
-        self._comparison, exact = _Comparison(tolerance, types, atol, moves), _Comparison(0, types)
-        self._changed = {
+        self.copies, self.correct = copies, reference(copies())
+        self._reference, self._tolerance, self._atol = reference, tolerance, atol
+        self._bounds: dict[str, Arrays] = {}
+        before, after = _members_of(copies.original), _members_of(self.correct.arguments)
+        self._members = {
             path: member
-            for path, member in _members_of(correct.arguments).items()
-            if path in before and exact.mismatch(member, before[path], "")
+            for path, member in after.items()
+            if path in before and not all(map(_is_equal, _parts(path, before[path], member)))
         }
-        self.changes_arguments = bool(self._changed or exact.mismatch(correct.arguments, given, ""))
+        given = list(self._argument_parts(copies.original))
+        arrays = [*copies.arrays, *(part.got for part in given if hasattr(part.got, "dtype"))]
+        self._types = set(map(_type_of, filter(has_floats, arrays)))
+        self.written = {part.name: part for part in given if not _is_equal(part)}
+        self._read_only = {part.name for part in given} - self.written.keys()
+        self._outputs = [p for p in self._all_parts(self.correct) if p.name not in self._read_only]
 
-    def mismatch(self, answer: VariantOutput) -> str | None:
+    def mismatch(self, answer: VariantOutput, *, inputs_too: bool = True) -> str | None:
         """The first difference from the reference, or None if there is none."""
-        members = _members_of(answer.arguments) if self._changed else {}
-        mismatch, correct = self._comparison.mismatch, self.correct
-        return (
-            mismatch(answer.result, correct.result, _RESULT)
-            or mismatch(answer.arguments, correct.arguments, _ARGUMENTS)
-            or mismatch(
-                {path: members.get(path) for path in self._changed}, self._changed, _ARGUMENTS
-            )
-        )
-
-
-@dataclass(frozen=True)
-class _Comparison:
-    """Compares nested values. `types` are the dtypes of the call's arguments.
-
-    A reference may work in a wider type than the arguments have. A result in one of their `types`
-    must be accurate to that type's precision, and any other result to the reference's. `moves`
-    gives the sensitivity of each of the reference's arrays, by its `id`.
-    """
-
-    tolerance: float | None
-    types: set[str]
-    atol: float | None = None
-    moves: Callable[[], dict[int, Array]] = dict
-    _bounds: dict[tuple[int, str], tuple[Any, Array]] = field(default_factory=dict)
-
-    def mismatch(self, got: Any, want: Any, what: str) -> str | None:
-        if isinstance(want, Mapping) and isinstance(got, Mapping) and got.keys() == want.keys():
-            got, want = [got[key] for key in want], list(want.values())
-        if isinstance(want, list | tuple) and isinstance(got, list | tuple):
-            if len(got) != len(want):
-                return f"{what} has {len(got)} items, not {len(want)}"
-            kinds = set(map(type, want)) | set(map(type, got))
-            if kinds <= {int, str} and list(got) == list(want):
-                return None
-            if kinds != {float}:
-                differences = (self.mismatch(a, b, what) for a, b in zip(got, want, strict=True))
-                return next(filter(None, differences), None)
-        ours, theirs = _array(got), _array(want)
-        if ours is not None and theirs is not None:
-            return self._array_mismatch(ours, theirs, want, what)
-        if type(got) is type(want) and _is_opaque(want):
-            members = [getattr(each, "__dict__", {}) for each in (got, want)]
-            return self.mismatch(members[0], members[1], what) if what == _RESULT else None
-        return None if np.all(got == want) else f"{what} is {got!r:.60}, not {want!r:.60}"
-
-    def _array_mismatch(self, got: Array, want: Array, source: Any, what: str) -> str | None:
-        if got.shape != want.shape:
-            return f"{what} has the shape {got.shape}, not {want.shape}"
-        if got.ndim and got.dtype != want.dtype and "f" not in got.dtype.kind + want.dtype.kind:
-            return f"{what} has the type {got.dtype}, not {want.dtype}"
-        argument_type = got.dtype.name in self.types or got.real.dtype.name in self.types
-        if is_complex := "c" in got.dtype.kind + want.dtype.kind:
-            got, want = (np.stack([each.real, each.imag], -1) for each in (got, want))
-        shape, bound = want.shape, np.zeros(())
-        if "f" in got.dtype.kind + want.dtype.kind:
-            whole = want.dtype.kind != "f"
-            sizes = [want.itemsize, 8]
-            if argument_type and got.dtype.kind == "f":
-                sizes.append(got.itemsize)
-            kind = f"float{64 if whole else 8 * min(sizes)}"
-            got, want = (stored(each, kind).reshape(-1) + 0 for each in (got, want))
-            tolerance = (self.tolerance or 0) if whole else self.tolerance
-            argument = Argument(what, kind, "out", list(shape), tolerance=tolerance, atol=self.atol)
-            bound = self._bound(want, argument, source, is_complex)
-            wrong = mismatches(got, want, kind, bound)
-        else:
-            got, want = got.reshape(-1), want.reshape(-1)
-            wrong = got != want
-        if not wrong.any():
-            return None
-        at = worst_of(got, want, bound, np.flatnonzero(wrong))[0]
-        index = [int(i) for i in np.unravel_index(at, shape or [1])]
-        count = f"{wrong.sum()} of {wrong.size} values of {what}"
-        return f"{count} are wrong. The worst: {index} is {got[at]!s}, not {want[at]!s}"
-
-    def _bound(self, want: Array, argument: Argument, source: Any, is_complex: bool) -> Array:
-        """Computed once for each `source`, which is kept so that its `id` stays its own."""
-
-        def sensitivity() -> list[Array] | None:
-            moves = self.moves().get(id(source))
-            return None if moves is None else [np.abs(moves).repeat(1 + is_complex)]
-
-        if (key := (id(source), f"{argument.type}{is_complex}")) not in self._bounds:
-            sizes = want
-            if is_complex:  # Each part has the rounding error of the larger one.
-                sizes = np.abs(want).reshape(-1, 2).max(axis=1).repeat(2)
-            self._bounds[key] = source, bounds_of([sizes], argument, sensitivity)[0]
-        return self._bounds[key][1]
-
-
-def _array(value: Any) -> Array | None:
-    """The value as a numpy array of numbers, or None. It copies PyTorch and CuPy arrays over."""
-    if hasattr(value, "detach"):
-        value = value.detach().cpu()
-        value = value.float() if "bfloat16" in str(value.dtype) else value
-    elif hasattr(value, "__cuda_array_interface__") and hasattr(value, "get"):
-        value = value.get()
-    if not (hasattr(value, "__array__") or isinstance(value, float | complex | list | tuple | int)):
+        parts = [p for p in self._all_parts(answer) if inputs_too or p.name not in self._read_only]
+        for name, flaw in self._flaws(parts):
+            return f"it changes its arguments: {flaw}" if name in self._read_only else flaw
         return None
-    array = np.asarray(value)
-    return array if array.dtype.kind in "biufc" else None
+
+    def is_exactly(self, answer: VariantOutput) -> bool:
+        return all(map(_is_equal, self._all_parts(answer)))
+
+    def open_gaps(self) -> set[Gap]:
+        """The wrong answers that pass on these arguments, for each array or number."""
+        if self.correct.result is None and not self.written:
+            return {_NO_OUTPUT}
+        outputs = []
+        for part in (each for each in self._outputs if _numbers(each.want) is not None):
+            if (before := self.written.get(part.name)) and not _other_form(before):
+                outputs.append((before, self._argument(before, "inout")))
+            else:
+                outputs.append((part, self._argument(part, "out")))
+        if not outputs:
+            return set()
+        maker, case = self._case(outputs)
+        gaps = [gap for gap in possible_gaps(maker.problem) if gap[1] != OTHER]
+        return set(maker.open_gaps(gaps, [case], []))
+
+    def fatal_gap(self, gaps: Collection[Gap]) -> Gap | None:
+        """One of the gaps, if it is open for the whole result or for all that is written.
+
+        A part of a result may well be constant, such as a length or a status.
+        """
+        numbers = ((part, _numbers(part.want)) for part in self._outputs if not part.in_object)
+        names = [part.name for part, array in numbers if array is not None and array.size]
+        results = [name for name in names if name.startswith("result")]
+        wholes = [
+            [_NO_OUTPUT],
+            [(name, UNCHANGED) for name in self.written],
+            [(name, ZEROS) for name in results],
+            [(name, ZEROS) for name in names[len(results) :]],
+            [(name, NANS) for name in results],
+        ]
+        return next((each[0] for each in wholes if each and all(g in gaps for g in each)), None)
+
+    def _all_parts(self, answer: VariantOutput) -> Iterator[Part]:
+        yield from _parts("result", answer.result, self.correct.result, seen=set())
+        yield from self._argument_parts(answer.arguments)
+
+    def _argument_parts(self, arguments: Arguments) -> Iterator[Part]:
+        for name, got, want in zip(_HALVES, arguments, self.correct.arguments, strict=True):
+            yield from _parts(name, got, want)
+        members = _members_of(arguments) if self._members else {}
+        for path, member in self._members.items():
+            yield from _parts(path, members.get(path), member, in_object=True)
+
+    def _flaws(self, parts: list[Part]) -> Iterator[tuple[str, str]]:
+        yield from ((part.name, flaw) for part in parts if (flaw := _other_form(part)))
+        outputs = [(part, self._argument(part, "out")) for part in parts if not _is_equal(part)]
+        if outputs and (key := repr([argument for _, argument in outputs])) not in self._bounds:
+            self._bounds[key] = self._case(outputs)[1].bounds
+        for part, argument in outputs:
+            got, want = _flat(part.got, argument), _flat(part.want, argument)
+            if found := mismatch_of(argument, got, want, self._bounds[key][part.name]):
+                yield part.name, found.detail
+
+    def _argument(self, part: Part, role: str) -> Argument:
+        """The type in which the two are compared.
+
+        A reference may work in a wider type than the arguments have. A result in one of their
+        types must be accurate to that type's precision, and any other result to the reference's.
+        """
+        got, want = _type_of(part.got), _type_of(part.want)
+        tolerance, atol = self._tolerance, self._atol
+        if want in EPSILONS:
+            kind = max(self._types & {got} | {want}, key=EPSILONS.__getitem__)
+        elif got in EPSILONS:
+            kind, tolerance = "float64", tolerance or 0
+        else:
+            kind, tolerance, atol = np.result_type(got, want).name, 0, 0
+        extents = max(_extents(part.got), _extents(part.want))
+        return Argument(part.name, kind, role, extents, tolerance=tolerance, atol=atol)
+
+    def _case(self, outputs: list[tuple[Part, Argument]]) -> tuple[CaseMaker, CheckCase]:
+        """Its inputs are the arrays of floats, and what an `inout` part held at first."""
+        floats = [(a, _input(a)) for a in self.copies.arrays if has_floats(a)]
+        inputs = {each.name: _flat(array, each) for array, each in floats}
+        inputs |= {each.name: _flat(part.got, each) for part, each in outputs if each.is_input}
+        expected = {each.name: _flat(part.want, each) for part, each in outputs}
+
+        def answer(given: Arrays) -> Arrays:
+            values = {id(array): _shaped(given[each.name], array) for array, each in floats}
+            with suppress(Exception):  # It may insist on a property of its inputs.
+                found = self._all_parts(self._reference(self.copies(values)))
+                alike = {part.name: part.got for part in found if not _other_form(part)}
+                return {a.name: _flat(alike.get(a.name, part.want), a) for part, a in outputs}
+            return expected
+
+        problem = Problem({}, [each for _, each in [*floats, *outputs]])
+        maker = CaseMaker(problem, inputs.copy, answer)
+        (case,) = maker.bounded([CheckCase(inputs, expected)])
+        for part, each in outputs:
+            if (bound := case.bounds[each.name]).ndim and bound.size > to_numpy(part.want).size:
+                # Both parts of a complex number have the rounding error of the larger one.
+                case.bounds[each.name] = bound.reshape(-1, 2).max(axis=1).repeat(2)
+        return maker, case
 
 
-def _arrays_in(value: Any) -> Iterator[Any]:
-    if hasattr(value, "dtype") and hasattr(value, "shape"):
-        yield value
-    elif isinstance(value, Mapping | list | tuple):
-        for item in value.values() if isinstance(value, Mapping) else value:
-            yield from _arrays_in(item)
+def has_floats(value: Any) -> bool:
+    return (array := _numbers(value)) is not None and array.dtype.kind in "fc"
+
+
+def poisoned(expected: Any, turn: int) -> Array:
+    """Values for an output array before call number `turn`, which all differ from `expected`."""
+    argument = _input(expected)
+    return _shaped(poison(_flat(expected, argument), argument, turn), expected)
+
+
+def _input(array: Any) -> Argument:
+    return Argument(str(id(array)), _type_of(array), "in", _extents(array))
+
+
+def _numbers(value: Any) -> Array | None:
+    """The value as a numpy array of numbers, or None."""
+    if isinstance(value, list | tuple):
+        with suppress(ValueError, TypeError, RuntimeError):  # Its items do not make one array.
+            array = np.asarray(value)
+            # numpy makes floats of some large whole numbers, which would lose digits.
+            rounded = array.dtype.kind == "f" and set(map(type, value)) == {int}
+            return None if rounded else _numbers(array)
+    elif hasattr(value, "__array__") or isinstance(value, int | float | complex):
+        return array if (array := to_numpy(value)).dtype.kind in "biufc" else None
+    return None
+
+
+def _type_of(value: Any) -> str:
+    """The nearest type that a task's array may have."""
+    if "bfloat16" in str(getattr(value, "dtype", "")):
+        return "bfloat16"
+    name = to_numpy(value).real.dtype.name
+    return {"bool": "uint8", "float128": "float64"}.get(name, name)
+
+
+def _extents(value: Any) -> list[int]:
+    """A complex number is two real ones, along a last axis."""
+    array = to_numpy(value)
+    return [*array.shape, 2] if array.dtype.kind == "c" else list(array.shape)
+
+
+def _flat(value: Any, argument: Argument) -> Array:
+    if (array := to_numpy(value)).ndim < len(argument.extents or []):
+        array = np.stack([array.real, array.imag], -1)
+    with np.errstate(all="ignore"):
+        return stored(array + 0, argument.type).reshape(-1)  # The sum turns -0 into 0.
+
+
+def _shaped(flat: Array, like: Any) -> Array:
+    """The inverse of `_flat`."""
+    values = numeric(flat, _type_of(like))
+    if values.size > np.prod(like.shape):
+        values = values.astype(float).view(complex)
+    return values.reshape(like.shape)
+
+
+def _parts(
+    name: str, got: Any, want: Any, in_object: bool = False, seen: set[Any] | None = None
+) -> Iterator[Part]:
+    """Splits both as far as they are alike. Only with `seen` does it look into opaque objects."""
+    if type(got) is type(want) and _is_opaque(want) and not isinstance(want, type):
+        if seen is None or (pair := (id(got), id(want))) in seen:
+            return
+        seen.add(pair)
+        got, want, in_object = getattr(got, "__dict__", {}), getattr(want, "__dict__", {}), True
+    keys: list[Any] = []
+    if isinstance(want, Mapping) and isinstance(got, Mapping) and got.keys() == want.keys():
+        keys, got, want = list(want), [got[key] for key in want], list(want.values())
+    if isinstance(want, list | tuple) and (
+        isinstance(got, list | tuple) or getattr(got, "ndim", 0)
+    ):
+        got, want = list(got), list(want)
+        if len(got) == len(want) and set(map(type, want)) not in (
+            {float},
+            {int},
+            {str},
+            {int, str},
+        ):
+            for key, ours, theirs in zip(keys or range(len(want)), got, want, strict=True):
+                yield from _parts(f"{name}[{key!r}]", ours, theirs, in_object, seen)
+            return
+    yield Part(name, got, want, in_object)
+
+
+def _is_equal(part: Part) -> bool:
+    if type(part.got) is type(part.want) and isinstance(part.want, int | str):
+        return bool(part.got == part.want)
+    if (got := _numbers(part.got)) is None or (want := _numbers(part.want)) is None:
+        return not isinstance(part.want, Mapping) and bool(np.all(part.got == part.want))
+    return np.array_equal(got, want) or np.array_equal(got, want, equal_nan=True)
+
+
+def _other_form(part: Part) -> str | None:
+    """A difference that is not in the values of numbers."""
+    name, got, want, _ = part
+    if isinstance(got, list) and isinstance(want, list) and len(got) != len(want):
+        return f"{name} has {len(got)} items, not {len(want)}"
+    if (ours := _numbers(got)) is None or (theirs := _numbers(want)) is None:
+        return None if _is_equal(part) else f"{name} is {got!r:.60}, not {want!r:.60}"
+    if ours.shape != theirs.shape:
+        return f"{name} has the shape {ours.shape}, not {theirs.shape}"
+    typed = ours.ndim and not isinstance(want, list)
+    if typed and ours.dtype != theirs.dtype and "f" not in ours.dtype.kind + theirs.dtype.kind:
+        return f"{name} has the type {ours.dtype}, not {theirs.dtype}"
+    dropped = is_tensor(want) and want.requires_grad and not getattr(got, "requires_grad", False)
+    if dropped and sys.modules["torch"].is_grad_enabled():
+        return f"{name} does not require grad, as the reference's does. Try under torch.no_grad()"
+    return None
 
 
 def _is_opaque(value: Any) -> bool:
@@ -187,8 +287,8 @@ def _is_opaque(value: Any) -> bool:
     return not any("__eq__" in vars(kind) for kind in type(value).__mro__[:-1])
 
 
-def _members_of(value: Any) -> dict[str, Any]:
-    """The members of the value's opaque objects, at any depth, by their paths."""
+def _members_of(arguments: Arguments) -> dict[str, Any]:
+    """The members of the arguments' opaque objects, at any depth, by their paths."""
     seen: set[int] = set()
 
     def walk(thing: Any, path: str, inside: bool) -> Iterator[tuple[str, Any]]:
@@ -206,4 +306,5 @@ def _members_of(value: Any) -> dict[str, Any]:
             for name, member in vars(thing).items():
                 yield from walk(member, f"{path}.{name}", True)
 
-    return dict(walk(value, "", False))
+    halves = zip(arguments, _HALVES, strict=True)
+    return {path: member for half, name in halves for path, member in walk(half, name, False)}

@@ -13,6 +13,9 @@ from typing import Any
 
 import numpy as np
 
+from tuner.api.copies import is_strided
+from tuner.backends.python.arrays import address_of, is_tensor, span
+
 MAX_DEPTH = 6
 # The globals of installed code may differ from run to run, so they stay out of the key.
 _LIBRARIES = tuple(map(sysconfig.get_path, ("stdlib", "purelib", "platlib")))
@@ -27,7 +30,7 @@ def form_of(value: Any) -> Hashable:
         if isinstance(value, np.integer):
             return int(value)
         strides = value.stride() if hasattr(value, "stride") else getattr(value, "strides", None)
-        return tuple(value.shape), value.dtype, strides, getattr(value, "device", None)
+        return tuple(value.shape), value.dtype, strides, *_placement(value)
     if isinstance(value, str | bytes):
         return value if len(value) <= 64 else (type(value).__name__, len(value))
     if isinstance(value, Mapping) and len(value) <= 16:
@@ -39,17 +42,44 @@ def form_of(value: Any) -> Hashable:
     return type(value).__name__, len(value) if hasattr(value, "__len__") else None
 
 
+def _placement(array: Any) -> tuple[Hashable, ...]:
+    """Its device, and whether autograd records what is done to it."""
+    recorded = getattr(array, "requires_grad", False) and is_tensor(array)
+    if recorded and sys.modules["torch"].is_grad_enabled():
+        return array.device, "requires_grad"
+    return (getattr(array, "device", None),)
+
+
 def overlaps_of(values: Iterable[Any]) -> tuple[tuple[int, ...], ...]:
     """Which arrays share memory, and at what offset, since a variant may be wrong only then."""
     arrays = sorted(_arrays_among(values), key=lambda each: not isinstance(each, np.ndarray))
-    found = []
+    if len(arrays) < 2:
+        return ()
+    found, spans = [], [] if isinstance(arrays[-1], np.ndarray) else list(map(_span_of, arrays))
     for (a, one), (b, other) in combinations(enumerate(arrays), 2):
         if isinstance(other, np.ndarray):
-            if np.may_share_memory(one, other):
-                found.append((a, b, *filter(None, [other.ctypes.data - one.ctypes.data])))
-        elif one is other:
+            shared = np.may_share_memory(one, other)
+        else:
+            shared = max(spans[a][0], spans[b][0]) < min(spans[a][1], spans[b][1])
+        if shared:
+            found.append((a, b, *filter(None, [address_of(other) - address_of(one)])))
+        elif one is other and not isinstance(one, np.ndarray):
             found.append((a, b))
     return tuple(found)
+
+
+def _span_of(array: Any) -> tuple[int, int]:
+    if not is_strided(array):
+        return 0, 0
+    if is_tensor(array) and array.is_contiguous():  # A shortcut, since every call comes here.
+        return (start := array.data_ptr()), start + array.nbytes
+    return span(array)
+
+
+def types_of(values: Iterable[Any]) -> tuple[Hashable, ...]:
+    """The dtype and the device of each array. Of a long list, the first stands for all."""
+    arrays = _arrays_among(v[:1] if isinstance(v, list | tuple) and v[16:] else v for v in values)
+    return tuple((getattr(each, "dtype", None), *_placement(each)) for each in arrays)
 
 
 def _arrays_among(values: Iterable[Any]) -> list[Any]:

@@ -1,4 +1,4 @@
-"""Finds a variant's read outside a numpy array, by calls in a forked process with guard pages."""
+"""Finds a variant's read outside an array, by calls in a forked process with guard pages."""
 
 import ctypes
 import faulthandler
@@ -51,7 +51,9 @@ def _name(copies: Copies, group: int) -> str:
     names = (
         key for key, value in [*enumerate(args), *keywords.items()] for a in arrays if value is a
     )
-    return next((f"argument {key!r}" for key in names), f"an array of shape {arrays[0].shape}")
+    return next(
+        (f"argument {key!r}" for key in names), f"an array of shape {tuple(arrays[0].shape)}"
+    )
 
 
 def _status(
@@ -62,6 +64,11 @@ def _status(
     closed: Container[int],
 ) -> int:
     """Calls it in a forked process, and gives that one's exit status."""
+
+    def call() -> None:
+        args, keywords = copies(allocate=partial(_between_guards, at_end, closed))
+        variant(*args, **keywords)
+
     with warnings.catch_warnings(action="ignore"):  # Libraries warn of their own threads.
         child = os.fork()
     if child:
@@ -71,17 +78,16 @@ def _status(
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         for descriptor in 1, 2:
             os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
-        args, keywords = copies(allocate=partial(_between_guards, at_end, closed))
         signal.signal(signal.SIGALRM, signal.SIG_DFL)
         signal.setitimer(signal.ITIMER_REAL, limit_s)
         # OpenMP starts new workers for a new thread. The old thread's were not forked.
-        (thread := threading.Thread(target=variant, args=args, kwargs=keywords)).start()
+        (thread := threading.Thread(target=call)).start()
         thread.join()
     finally:
         os._exit(0)
 
 
-def _between_guards(at_end: bool, closed: Container[int], group: int, size: int, _: int) -> Array:
+def _between_guards(at_end: bool, closed: Container[int], group: int, size: int) -> Array:
     pages = round_up(size, mmap.PAGESIZE)
     block = np.frombuffer(mmap.mmap(-1, pages + 2 * GUARD_BYTES, mmap.MAP_PRIVATE), np.uint8)
     if group in closed:

@@ -3,7 +3,7 @@
 import json
 import platform
 import time
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from functools import partial
@@ -15,13 +15,14 @@ from filelock import FileLock
 
 from tuner.api.copies import Arguments, Copies
 from tuner.api.fingerprints import code_of, form_of, overlaps_of
-from tuner.api.variant_check import VariantCheck
+from tuner.api.variant_check import VARIANT_CHECKS, VariantCheck
+from tuner.api.variant_key import VariantKey
 from tuner.backends.base import Sample
 from tuner.backends.cpu import cpu_device
 from tuner.core.config import digest_of
 from tuner.core.errors import InputError, TuningError
 from tuner.core.home import home_folder, write_private
-from tuner.core.trial import CHECKS, Oracle
+from tuner.core.trial import Oracle
 from tuner.measure.gate import BASELINE, compare_contenders
 from tuner.measure.timing import (
     LONG_CALL_S,
@@ -63,7 +64,8 @@ class Variants(Generic[P, R]):
 
     The first call for a device and a form of the arguments checks and times all variants, on
     copies. Without a `reference`, the first variant serves as one. Work on a GPU needs its model as
-    `device`, and a `wait` that returns once it is idle.
+    `device`, and a `wait` that returns once it is idle. `key` names the arguments whose sizes or
+    values call for a choice of their own, or is a function of the arguments that returns those.
     """
 
     def __init__(
@@ -77,13 +79,14 @@ class Variants(Generic[P, R]):
         wait: Callable[[], object] | None = None,
         atol: float | None = None,
         constant: bool = False,
+        key: Sequence[str] | Callable[P, object] | None = None,
     ) -> None:
-        named = isinstance(variants, Mapping) and all(isinstance(key, str) for key in variants)
+        named = isinstance(variants, Mapping) and all(isinstance(each, str) for each in variants)
         if not (named and variants and all(map(callable, variants.values()))):
             raise InputError(f'{name}: variants should be like {{"plain": f, "blocked": g}}.')
-        for key, value in ("tolerance", tolerance), ("atol", atol):
+        for option, value in ("tolerance", tolerance), ("atol", atol):
             if value is not None and not value >= 0:
-                raise InputError(f"{name}: {key} should be 0 or more, not {value!r}.")
+                raise InputError(f"{name}: {option} should be 0 or more, not {value!r}.")
         self.last: Choice | None = None
         self._variants = dict(variants)
         self._name = name
@@ -95,11 +98,16 @@ class Variants(Generic[P, R]):
         self._wait = wait or (lambda: None)
         self._device = device
         self._knows_its_gpu = device is not None and wait is not None
+        functions = *self._variants.values(), reference
+        self._key = None if key is None else VariantKey(name, key, functions)
         self._chosen: dict[Hashable, Choice] = {}
 
     def __call__(self, *args: P.args, **keywords: P.kwargs) -> R:
-        named = ((k, form_of(keywords[k])) for k in sorted(keywords))
-        form = (*map(form_of, args), *named, *overlaps_of((*args, *keywords.values())))
+        if self._key:
+            form = self._key.form(args, keywords)
+        else:
+            named = ((k, form_of(keywords[k])) for k in sorted(keywords))
+            form = (*map(form_of, args), *named, *overlaps_of((*args, *keywords.values())))
         if (choice := self._chosen.get(form)) is None:
             choice = self._choose(form, (args, keywords))
             self._chosen[form] = replace(choice, timed=False)
@@ -123,18 +131,18 @@ class Variants(Generic[P, R]):
         )
         file = self._folder() / f"{key}.json"
         choice, checks = self._read(file)
-        if choice and checks >= CHECKS:
+        if choice and checks >= VARIANT_CHECKS:
             return choice
         # If processes start together, one times the variants and the others read its result.
         with FileLock(file.with_suffix(".lock")):
             choice, checks = self._read(file)
-            if choice and checks >= CHECKS:
+            if choice and checks >= VARIANT_CHECKS:
                 return choice
             check = self._check_for(arguments)
             choice = (choice and self._checked_again(choice, check)) or self._select(check)
             about = {
                 "format": FORMAT,
-                "checks": CHECKS,
+                "checks": VARIANT_CHECKS,
                 "name": self._name,
                 "arguments": repr(form),
             }

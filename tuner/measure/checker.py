@@ -4,6 +4,7 @@ import mmap
 from collections.abc import Collection
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -127,29 +128,50 @@ class Checker:
 
     def _check_output(self, argument: Argument, actual: Array, call: int) -> None:
         name, case = argument.name, self._cases[call]
-        expected, before = case.expected[name], self._before[call][name]
-        bad = np.flatnonzero(mismatches(actual, expected, argument.type, case.bounds[name]))
-        if not bad.size:
+        if not (found := mismatch_of(argument, actual, case.expected[name], case.bounds[name])):
             return
-        got, want = numeric(actual, argument.type), numeric(expected, argument.type)
-        at, error, bound = worst_of(got, want, case.bounds[name], bad)
-        index = [int(i) for i in np.unravel_index(at, argument.extents or [1])]
-        count = f"{bad.size} of {actual.size} values of {name}"
-        worst = f"{name}{index} is {got[at]!s}, not {want[at]!s}"
-        cause = "wrong values"
-        detail = f"{count} are wrong. The worst: {worst} (off by {error:.2g}, {bound:.2g} allowed)"
+        cause, detail, bad = "wrong values", found.detail, found.positions
+        before = self._before[call][name]
         if argument.role == "out" and actual[bad].tobytes() == before[bad].tobytes():
-            cause, detail = "leaves output unwritten", f"{count} were not written: {worst}"
+            cause = "leaves output unwritten"
+            detail = f"{found.how_many} were not written: {found.worst}"
             detail += f'. If it adds to {name} or writes only a part, give it the role "inout".'
-        elif "float" in argument.type and error < max(ROUNDING_ERROR * abs(want[at]), 10 * bound):
-            detail += ". If that is only rounding, raise the tolerance or give an atol."
-        elif call:
+        elif call and not found.may_be_rounding:
             cause, detail = "right only at first", f"right on its first call, but later {detail}"
         raise self._wrong(cause, detail)
 
     def _wrong(self, cause: str, detail: str) -> Refused:
         detail = f"at {label_of(self._problem.shape)}: {detail}"
         return Refused(Rejection(Status.WRONG, cause, detail))
+
+
+class Mismatch(NamedTuple):
+    """The wrong values of an output. `how_many` and `worst` are phrases of the `detail`."""
+
+    positions: Array
+    how_many: str
+    worst: str
+    detail: str
+    may_be_rounding: bool
+
+
+def mismatch_of(
+    argument: Argument, actual: Array, expected: Array, bound: Array
+) -> Mismatch | None:
+    """Compares flat arrays, as they are stored."""
+    name, bad = argument.name, np.flatnonzero(mismatches(actual, expected, argument.type, bound))
+    if not bad.size:
+        return None
+    got, want = numeric(actual, argument.type), numeric(expected, argument.type)
+    at, error, allowed = worst_of(got, want, bound, bad)
+    index = [int(i) for i in np.unravel_index(at, argument.extents or [1])]
+    count = f"{bad.size} of {actual.size} values of {name}"
+    worst = f"{name}{index} is {got[at]!s}, not {want[at]!s}"
+    detail = f"{count} are wrong. The worst: {worst} (off by {error:.2g}, {allowed:.2g} allowed)"
+    small = "float" in argument.type and error < max(ROUNDING_ERROR * abs(want[at]), 10 * allowed)
+    if small:
+        detail += ". If that is only rounding, raise the tolerance or give an atol."
+    return Mismatch(bad, count, worst, detail, small)
 
 
 def _initial_values(argument: Argument, case: CheckCase, turn: int) -> Array:

@@ -28,13 +28,14 @@ def possible_gaps(problem: Problem) -> list[Gap]:
     ]
 
 
-def refuse_gaps(gaps: Iterable[Sequence[str]], place: str) -> None:
+def refuse_gaps(gaps: Iterable[Sequence[str]], place: str, setting: str = "") -> None:
+    """`setting` is how to declare a constant output, if not as in a task file."""
     for name, answer in gaps:
         remedy = "Give inputs on which it is defined."
         if answer != NANS:
             remedy = (
                 "Lower the tolerance, or give inputs that change it more. If it really does not "
-                f'depend on the inputs, say so: constant = ["{name}"]'
-            )
+                "depend on the inputs, say so: "
+            ) + (setting or f'constant = ["{name}"]')
         reason = _REASONS[answer].format(name=name)
         raise InputError(f"{place}: the check cannot fail: {reason}. {remedy}")

@@ -36,8 +36,8 @@ class CaseMaker:
 
         While any is open it draws spare cases, and takes one in if that closes more of them.
         """
-        cases = self._bounded([CheckCase(each, self.answer(each)) for each in inputs])
-        left, deadline = self._open(gaps, cases, cases), time.monotonic() + MAX_SPARE_S
+        cases = self.bounded([CheckCase(each, self.answer(each)) for each in inputs])
+        left, deadline = self.open_gaps(gaps, cases, cases), time.monotonic() + MAX_SPARE_S
         for turn in range(MAX_SPARE_CASES):
             if not left or time.monotonic() > deadline:
                 break
@@ -45,11 +45,11 @@ class CaseMaker:
                 break
             spare = CheckCase(drawn, self.answer(drawn))
             if len(cases) == 1:
-                left = self._open(left, cases, [*cases, spare])
+                left = self.open_gaps(left, cases, [*cases, spare])
                 continue
             at = turn % len(cases)
-            tried = self._bounded([*cases[:at], spare, *cases[at + 1 :]])
-            if len(still := self._open(gaps, tried, tried)) < len(left):
+            tried = self.bounded([*cases[:at], spare, *cases[at + 1 :]])
+            if len(still := self.open_gaps(gaps, tried, tried)) < len(left):
                 cases, left = tried, still
         return cases, left
 
@@ -59,7 +59,10 @@ class CaseMaker:
         given = all(each.data for each in inputs)
         return given and all(_same(case.inputs, cases[0].inputs) for case in cases[1:])
 
-    def _open(self, gaps: list[Gap], cases: list[CheckCase], others: list[CheckCase]) -> list[Gap]:
+    def open_gaps(
+        self, gaps: list[Gap], cases: list[CheckCase], others: list[CheckCase]
+    ) -> list[Gap]:
+        """Those that pass all `cases`. `others` supply the answers for other inputs."""
         outputs = {each.name: each for each in self.problem.arrays}
 
         def passes(name: str, answer: str) -> bool:
@@ -81,7 +84,8 @@ class CaseMaker:
 
         return [(name, answer) for name, answer in gaps if passes(name, answer)]
 
-    def _bounded(self, cases: list[CheckCase]) -> list[CheckCase]:
+    def bounded(self, cases: list[CheckCase]) -> list[CheckCase]:
+        """The cases, with the error that each element of each output may have."""
         step = 2 * max(EPSILONS.get(each.type, 0) for each in self.problem.arrays)
 
         @cache
