@@ -240,10 +240,10 @@ def _parts(
     keys: list[Any] = []
     if isinstance(want, Mapping) and isinstance(got, Mapping) and got.keys() == want.keys():
         keys, got, want = list(want), [got[key] for key in want], list(want.values())
-    if isinstance(want, list | tuple) and (
-        isinstance(got, list | tuple) or getattr(got, "ndim", 0)
-    ):
+    has_items = isinstance(got, list | tuple) or getattr(got, "ndim", 0) > 0
+    if isinstance(want, list | tuple) and has_items:
         got, want = list(got), list(want)
+        # Plain numbers of one type stay together, as one array with one scale.
         if len(got) == len(want) and set(map(type, want)) not in (
             {float},
             {int},

@@ -76,8 +76,9 @@ def is_strided(value: Any) -> bool:
 
 def deep_copy(value: Any, memo: dict[int, Any]) -> Any:
     """As `copy.deepcopy`, which refuses a tensor that autograd has computed."""
-    if (torch := sys.modules.get("torch")) is None:
+    if "torch" not in sys.modules:
         return copy.deepcopy(value, memo)
+    torch = sys.modules["torch"]
 
     class Detaching(torch.overrides.TorchFunctionMode):  # type: ignore[misc, name-defined]
         def __torch_function__(self, call: Any, _: Any, args: Any = (), named: Any = None) -> Any:
