@@ -12,6 +12,7 @@ from fleet.cli import (
     bans,
     check,
     exports,
+    imports,
     kernels,
     listings,
     ops,
@@ -52,6 +53,7 @@ EXAMPLES = {
     "demo": ["fleet demo --time 2m"],
     "init": [
         "fleet init kernel.c",
+        "fleet init kernels.py --entry matmul_kernel",
         "fleet init --family conv2d",
         'fleet init --einsum "ij,jk->ik"',
     ],
@@ -69,6 +71,7 @@ EXAMPLES = {
         "fleet import cache.json",
         'fleet import results_T4.json --task conv --device "NVIDIA A100"',
         "fleet import convolution_T1.json --to conv",
+        'fleet import ~/.triton/cache --device "NVIDIA H100"',
     ],
     "export": [
         "fleet export --to winners.json",
@@ -122,7 +125,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for group in tune, simulate, agent, listings, kernels, check, exports, ops:
+for group in tune, simulate, agent, listings, kernels, check, imports, exports, ops:
     app.add_typer(group.app)
 app.add_typer(bans.app, name="bans")
 app.add_typer(tasks.app, name="tasks")

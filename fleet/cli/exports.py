@@ -1,15 +1,13 @@
-"""`fleet import`, `export`, `report` and `verify`."""
+"""`fleet export`, `report` and `verify`."""
 
 import logging
-import re
-from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
-from typer import Argument, Option
+from typer import Option
 
 from fleet.cli.listings import NO_WINNERS
 from fleet.core.text import counted, gain_text, time_text
@@ -20,20 +18,15 @@ from fleet.terminal.output import (
     fail,
     print_json,
     show,
-    show_result,
     write_file,
 )
 from tuner.core.errors import InputError, suggestion
-from tuner.core.trial import Status
 
 if TYPE_CHECKING:
     from fleet.api.verify import Verification
-    from fleet.control.imports import ImportOptions
     from fleet.field.base import Field
     from fleet.field.records import ReleasedWinner
     from fleet.results.exports.selection import Missing, Selection, WinnerFilter
-    from tuner.interop.formats.results import Recording
-    from tuner.interop.formats.sweep import Sweep
 
 _SUFFIXES = {
     **dict.fromkeys([".h", ".hpp", ".cuh"], "header"),
@@ -49,108 +42,6 @@ Sizes = Annotated[str | None, Option(metavar="M=512,N=512", help="Only shapes wi
 
 app = typer.Typer()
 log = logging.getLogger(__name__)
-
-
-@app.command("import")
-def import_file(
-    file: Annotated[
-        Path, Argument(metavar="FILE", help="A Kernel Tuner cache, T4 results, a sweep or T1.")
-    ],
-    device: Annotated[
-        str | None, Option(metavar="MODEL", help="The device that the results are from.")
-    ] = None,
-    task: Annotated[
-        str | None,
-        Option(
-            metavar="NAME", help="The task to import into.", autocompletion=completion.task_names
-        ),
-    ] = None,
-    shape: Annotated[
-        str | None, Option(metavar="M=512,N=512", help="The shape that they were measured at.")
-    ] = None,
-    to: Annotated[
-        Path | None, Option(metavar="FOLDER", help="Where to write a T1 file's task.")
-    ] = None,
-    url: o.FieldUrl = None,
-    as_json: o.Json = False,
-) -> None:
-    """Import another tuner's results or search space."""
-    from fleet.control.imports import ImportOptions
-    from fleet.ops.new_task import task_from_t1
-    from tuner.interop.formats.document import parse, read_text
-    from tuner.interop.formats.results import recording_of
-    from tuner.interop.formats.sweep import is_sweep, read_sweep
-    from tuner.interop.formats.t1 import draft_of_t1, is_t1
-    from tuner.task.spec import MAX_NAME
-
-    given, path = ImportOptions(task, device, o.parse_sizes(shape)), str(file)
-    for option, word in ("--task", task), ("--device", device):
-        if word is not None and not (word.strip() and word.isprintable() and len(word) <= MAX_NAME):
-            raise InputError(f"{option}: {word!r} should be 1 to {MAX_NAME} printable characters.")
-    if re.fullmatch(r"(cpu|cuda|hip|opencl|wgpu):\d+", device or "", re.I):
-        raise InputError(f"--device: {device!r} is a slot. Name the model, such as gfx1151.")
-    if is_sweep(path):
-        if to is not None or given.shape:
-            raise InputError(
-                f"--to and --shape are not for a sweep such as {path}. Leave them out."
-            )
-        _import_results(read_sweep(path), given, url, as_json)
-        return
-    text = read_text(path)
-    document, whole = parse(text, path)
-    if not is_t1(document):
-        if to is not None:
-            raise InputError(f"--to is for a T1 file, and {path} has results. Leave it out.")
-        _import_results(recording_of(text, document, whole, path), given, url, as_json)
-    elif not whole:
-        raise InputError(
-            f"{path}: breaks off, or has a stray comma at its end, so its space may lack rules. "
-            "Fix it, or copy it again."
-        )
-    elif given.device or given.shape:
-        raise InputError(f"--device and --shape are for results, and {path} is a T1 file.")
-    else:
-        written = task_from_t1(draft_of_t1(document, path), task, to)
-        show_result(as_json, written.document, *written.lines)
-
-
-def _import_results(
-    source: "Recording | Sweep", given: "ImportOptions", url: str | None, as_json: bool
-) -> None:
-    from fleet.control import imports
-    from fleet.results.documents import place_document
-    from fleet.results.tables import subject_title
-    from tuner.interop.formats.sweep import Sweep
-
-    field = o.field_at(url)
-    if isinstance(source, Sweep):
-        recordings = list(map(imports.without_inactive_knobs, source.recordings.values()))
-        subjects = imports.subjects_for(field, source, given)
-        place = place_document(subjects[0]) | {"shape": None, "shapes": len(subjects)}
-        title = f"{subjects[0].task} on {subjects[0].device}, {counted(len(subjects), 'shape')}"
-    else:
-        recordings, subjects = [source], [imports.subject_for(field, source, given)]
-        place, title = place_document(subjects[0]), subject_title(subjects[0])
-    added, tasks = imports.add_histories(field, recordings, subjects), imports.knobs_by_task(field)
-    recording, subject = recordings[0], subjects[0]
-    results = [result for each in recordings for result in each.measurements]
-    statuses = Counter(each.rejection.status if each.rejection else Status.OK for each in results)
-    counts = {"results": len(results), "new_trials": added, "statuses": statuses}
-    kinds = ", ".join(f"{count} {status}" for status, count in statuses.most_common())
-    summary = f"{counted(len(results), 'result')} ({kinds}), of which {added} new"
-    show_result(as_json, place | counts, f"{title}: {summary}.")
-    if not added:
-        return
-    if not (recording.names_device or given.device):
-        log.info("The file names no device, so the file's name is used. Set one with --device.")
-    if subject.task not in tasks:
-        others = f" For another, add --task. {suggestion(subject.task, tasks)}" if tasks else ""
-        log.info("They will steer the search of any task named %r.%s", subject.task, others)
-        return
-    known = set().union(*tasks[subject.task])
-    for name in (n for n, values in recording.knobs.items() if n not in known and len(values) > 1):
-        remedy = suggestion(name, sorted(known))
-        log.warning("%s has no knob %r, so that one steers nothing. %s", subject.task, name, remedy)
 
 
 @app.command()

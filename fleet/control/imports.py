@@ -44,7 +44,7 @@ def subject_for(
     task = task or name or printable(stem_of(recording.path))[:MAX_NAME]
     device = given.device or (before.device if before else printable(recording.device))
     shape = before.shape if before else recording.shape
-    return _subject(task, device, shape if given.shape is None else given.shape)
+    return imported_subject(task, device, shape if given.shape is None else given.shape)
 
 
 def subjects_for(field: Field, sweep: Sweep, given: ImportOptions) -> list[Subject]:
@@ -56,10 +56,10 @@ def subjects_for(field: Field, sweep: Sweep, given: ImportOptions) -> list[Subje
     task = reader.readable_task(submission) if submission else None
     defaults = task.spec.variables if task else {}
     shapes = ({k: v for k, v in r.shape.items() if v != defaults.get(k)} for r in recordings)
-    return [_subject(first.task, first.device, shape) for shape in shapes]
+    return [imported_subject(first.task, first.device, shape) for shape in shapes]
 
 
-def _subject(task: str, device: str, shape: Shape) -> Subject:
+def imported_subject(task: str, device: str, shape: Shape) -> Subject:
     return Subject(digest_of(IMPORTED, task, device, shape), task, IMPORTED, "", shape, device, 0)
 
 
@@ -94,7 +94,7 @@ def add_histories(
 ) -> int:
     """Stores each recording's results under its subject, and returns how many were new."""
     known = {each.subject.key: each for each in fetch_all(field, History)}
-    changed, at = [], time.time()
+    changed, at = {}, time.time()
     with closing(EmbeddedField(None)) as staged:
         for recording, subject in zip(recordings, subjects, strict=True):
             trials = list(map(_trial, recording.measurements))
@@ -108,9 +108,10 @@ def add_histories(
                 files=sorted({*history.files, recording.digest}),
                 best=min(works, key=lambda each: each.cost or 0, default=None),
             )
-            changed += [] if history == before else [history]
+            if history != before:
+                known[subject.key] = changed[subject.key] = history
         added = merge_into(staged, field).trials
-    for history in changed:
+    for history in changed.values():
         subject = history.subject
         field.put(f"{Listing.KIND}:{subject.task}", subject.key, encode(Listing(subject)))
         store(field, subject.key, history)

@@ -117,19 +117,15 @@ def recording_of(text: str, document: Any, whole: bool, path: str) -> Recording:
             )
         if not measurements:
             raise FormatError("has no results. Name a file of a run that measured something.")
-        knobs = _knobs(declared, measurements)
+        knobs = knobs_in(declared, measurements)
         size = document.get("problem_size") or []
-        sizes = map(_value, size if isinstance(size, list) else [size])
-        problem_size = [_value(int(s)) if isinstance(s, float) and not s % 1 else s for s in sizes]
+        sizes = map(knob_value, size if isinstance(size, list) else [size])
+        problem_size = [
+            knob_value(int(s)) if isinstance(s, float) and not s % 1 else s for s in sizes
+        ]
     if not whole:
         log.warning("%s breaks off. Using its %d whole records.", path, len(measurements))
-    if quoted := [name for name, values in knobs.items() if all(map(_is_quoted_number, values))]:
-        log.warning(
-            "%s: the values of %s are numbers in quotes, so rules and bans compare them as text. "
-            "Remove the quotes if they are meant as numbers.",
-            path,
-            ", ".join(quoted),
-        )
+    warn_of_quotes(knobs, path)
     own = _exported_winner(document)
     device = str(document.get("device_name") or own.get("device") or "").strip()
     return Recording(
@@ -143,6 +139,16 @@ def recording_of(text: str, document: Any, whole: bool, path: str) -> Recording:
         names_device=bool(device),
         named_shape=own.get("shape"),
     )
+
+
+def warn_of_quotes(knobs: Mapping[str, list[Value]], path: str) -> None:
+    if quoted := [name for name, values in knobs.items() if all(map(_is_quoted_number, values))]:
+        log.warning(
+            "%s: the values of %s are numbers in quotes, so rules and bans compare them as text. "
+            "Remove the quotes if they are meant as numbers.",
+            path,
+            ", ".join(quoted),
+        )
 
 
 def _exported_winner(document: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -161,7 +167,7 @@ def stem_of(path: str) -> str:
 
 def _kernel_tuner(document: Mapping[str, Any]) -> tuple[dict[str, list[Value]], list[Measurement]]:
     lists = member(document, "tune_params", dict)
-    declared = {name: list(map(_value, member(lists, name, list))) for name in lists}
+    declared = {name: list(map(knob_value, member(lists, name, list))) for name in lists}
     objective = document.get("objective")
     measurements = []
     checked_keys: set[tuple[str, ...]] = set()
@@ -172,11 +178,11 @@ def _kernel_tuner(document: Mapping[str, Any]) -> tuple[dict[str, list[Value]], 
             if tuple(entry) not in checked_keys:  # Thousands of entries share a few sets of keys.
                 checked_keys.add(tuple(entry))
                 refuse_typos(entry, [*declared, *_ENTRY_KEYS])
-            config = {name: _value(member(entry, name, object)) for name in declared}
+            config = {name: knob_value(member(entry, name, object)) for name in declared}
             failure = entry.get("__error__") or entry.get(str(objective))
             time = failure if isinstance(failure, str) else member(entry, "time", object)
             rungs = (entry.get(f"{rung}_time") for rung in ("compile", "verification", "benchmark"))
-            measurements.append(_measurement(config, time, entry.get("times"), 1.0, *rungs))
+            measurements.append(measurement_of(config, time, entry.get("times"), 1.0, *rungs))
     return declared, measurements
 
 
@@ -188,7 +194,7 @@ def _t4(document: Mapping[str, Any]) -> list[Measurement]:
     for index, result in enumerate(member(document, "results", list)):
         with located(f"results[{index}]"):
             refuse_typos(result, _RESULT_KEYS, ["timestamp"])
-            config = {k: _value(v) for k, v in member(result, "configuration", dict).items()}
+            config = {k: knob_value(v) for k, v in member(result, "configuration", dict).items()}
             time = str(result.get("invalidity") or "correct")
             if time not in _INVALIDITIES:
                 raise FormatError(
@@ -201,7 +207,7 @@ def _t4(document: Mapping[str, Any]) -> list[Measurement]:
             times = member(result, "times", dict) if "times" in result else {}
             build = times.get("compilation", times.get("compilation_time"))
             runs, check = times.get("runtimes"), times.get("validation")
-            measurements.append(_measurement(config, time, runs, file_ms, build, check, None))
+            measurements.append(measurement_of(config, time, runs, file_ms, build, check, None))
     return measurements
 
 
@@ -231,7 +237,9 @@ def _unit_ms(unit: Any, default: float) -> float:
     return _UNITS_MS[str(unit).lower()] if unit else default
 
 
-def _measurement(config: Config, time: Any, runs: Any, unit_ms: float, *rungs: Any) -> Measurement:
+def measurement_of(
+    config: Config, time: Any, runs: Any, unit_ms: float, *rungs: Any
+) -> Measurement:
     """Builds a measurement. `time` is in ms or names a failure; the rest is in `unit_ms`."""
     if _is_quoted_number(time):
         raise FormatError(f"the time {time!r} is text. Write it as a number, without quotes.")
@@ -249,7 +257,7 @@ def _measurement(config: Config, time: Any, runs: Any, unit_ms: float, *rungs: A
     return Measurement(config, None, rejection, (), costs_s)
 
 
-def _knobs(
+def knobs_in(
     declared: Mapping[str, list[Value]], measurements: Iterable[Measurement]
 ) -> dict[str, list[Value]]:
     """Each knob's values in ascending order, whatever their order in the file."""
@@ -285,7 +293,7 @@ def _is_time(value: Any, most: float) -> bool:
     return type(value) in (float, int) and 0 < value < min(most, 1e300)
 
 
-def _value(value: Any) -> Value:
+def knob_value(value: Any) -> Value:
     """A knob's value. Anything that cannot be one, such as a list, becomes its JSON text."""
     if isinstance(value, int):
         return value if abs(value) < 2**63 else str(value)
