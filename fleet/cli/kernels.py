@@ -36,7 +36,8 @@ log = logging.getLogger(__name__)
 @app.command()
 def init(
     source: Annotated[
-        Path | None, Argument(metavar="SOURCE", help="Your kernel: a .c, .cu, .cl or .hip file.")
+        Path | None,
+        Argument(metavar="SOURCE", help="Your kernel: a .c, .cu, .cl, .hip or .py file."),
     ] = None,
     entry: Annotated[
         str | None, Option(metavar="NAME", help="The function to tune, if SOURCE has several.")

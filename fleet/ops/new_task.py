@@ -12,7 +12,8 @@ from fleet.core.text import counted
 from fleet.results.documents import Document
 from tuner.core.errors import InputError
 from tuner.interop.drafting.draft import SCHEMA_FILE, Draft, toml_of
-from tuner.interop.drafting.source import draft_of, read_kernel
+from tuner.interop.drafting.python.task import NO_DRAFT, draft_of_python
+from tuner.interop.drafting.source import BACKENDS, draft_of, read_kernel
 from tuner.interop.einsum import contraction_of, files_for
 from tuner.task.families import family_files
 from tuner.task.parse import decode
@@ -30,19 +31,28 @@ class WrittenTask:
 
 def task_from_source(source: Path, entry: str | None, to: Path | None) -> WrittenTask:
     """By default the task goes beside the source, so that there is only one copy to edit."""
-    draft = draft_of(kernel := read_kernel(source, entry))
+    if is_python := source.suffix.lower() == ".py":
+        draft, files = draft_of_python(source, entry)
+    elif source.suffix.lower() in BACKENDS:
+        kernel = read_kernel(source, entry)
+        draft, files = draft_of(kernel), kernel.files
+    else:
+        raise InputError(f"{source}: its name should end in one of {', '.join(BACKENDS)}, .py.")
+    function = draft.keys["name"]
     folder = to or source.parent
     if folder.resolve() != source.parent.resolve():
-        draft.files |= kernel.files
+        draft.files |= files
         draft.keys["name"] = _name_for(folder)
     if kept := (folder / "reference.py").exists():
         del draft.files["reference.py"]
-    knobs, args = ", ".join(draft.keys["knobs"]) or "none", draft.keys["args"]
+    knobs, args = ", ".join(draft.knobs) or "none", draft.keys["args"]
     signature = ", ".join(" ".join(filter(None, [a.get("role"), a["name"]])) for a in args)
-    found = f"Found {kernel.entry.name}({signature}), with the knobs: {knobs}."
+    found = f"Found {function}({signature}), with the knobs: {knobs}."
     written = _write_draft(draft, folder, found)
     if kept:
         written.lines.append("The reference.py that was there is kept.")
+    if is_python:
+        written.lines.append(NO_DRAFT)
     return written
 
 
@@ -106,7 +116,7 @@ def _write_draft(draft: Draft, folder: Path, first_line: str) -> WrittenTask:
 
 def _document(draft: Draft, folder: Path, files: Sequence[str]) -> Document:
     about = {"task": draft.keys["name"], "folder": str(folder), "files": files}
-    return about | {"axes": {}, "left": draft.left, "knobs": draft.keys["knobs"]}
+    return about | {"axes": {}, "left": draft.left, "knobs": draft.knobs}
 
 
 def _write_new(folder: Path, files: Mapping[str, bytes]) -> list[str]:

@@ -28,6 +28,22 @@ class Draft:
     files: dict[str, bytes] = field(default_factory=dict)
     origin: str = ""
 
+    def guess_knobs(self, knobs: Mapping[str, list[Any]]) -> None:
+        """Sets the knobs. The first value of each is the baseline's."""
+        self.keys["knobs"] = {name: sorted(values) for name, values in knobs.items()}
+        if knobs:
+            self.keys["baseline"] = {name: values[0] for name, values in knobs.items()}
+            self.left.append("Set the values to try in [knobs]: they are guesses.")
+
+    @property
+    def knobs(self) -> dict[str, Any]:
+        """Each knob's values, from `[knobs]` or from the list of configs."""
+        configs = self.keys.get("configs", [])
+        listed = {
+            name: list(dict.fromkeys(c[name] for c in configs)) for c in configs[:1] for name in c
+        }
+        return listed or self.keys.get("knobs", {})
+
     def toml(self) -> str:
         import tomlkit
 
@@ -48,8 +64,8 @@ class Draft:
         return f"#:schema ./{SCHEMA_FILE}\n{document.as_string()}"
 
     def _item(self, key: str, value: Any) -> Any:
-        """A top-level value with its remarks. Each argument and rule has a line of its own."""
-        if key not in ("args", "rules") or not value:
+        """A top-level value with its remarks. Each argument, config and rule has its own line."""
+        if key not in ("args", "configs", "rules") or not value:
             item = inline(value)
             return item.comment(_one_line(self.remarks[key])) if key in self.remarks else item
         array = inline([])

@@ -109,7 +109,7 @@ def draft_of(kernel: KernelFile) -> Draft:
         draft.left.append(
             f"To tune {', '.join(switches)}, test it with #if: a knob is always defined."
         )
-    draft.files["reference.py"] = _reference(function, args).encode()
+    draft.files["reference.py"] = reference_stub(function, args).encode()
     return draft
 
 
@@ -179,7 +179,7 @@ def _launch(
     return {"grid": grid, "block": block}
 
 
-def _reference(function: str, args: list[dict[str, Any]]) -> str:
+def reference_stub(function: str, args: list[dict[str, Any]]) -> str:
     inputs = [arg["name"] for arg in args if arg.get("role") != "out"]
     outputs = ", ".join(f'"{arg["name"]}": ...' for arg in args if "out" in arg.get("role", ""))
     return (

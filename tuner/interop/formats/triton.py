@@ -72,15 +72,15 @@ def timings_of(document: Any, whole: bool, path: str) -> TritonTimings:
     kernel = Path(path).name.partition(".")[0] or stem_of(path)
     digest = digest_of(kernel, document)
     recording = Recording(path, digest, "", kernel, [], knobs, measurements, names_device=False)
-    numbers, dtypes, others = [], {}, []
+    numbers, dtypes, others = [], [], []
     for part in key:
         if isinstance(part, int) and 0 <= part < 2**63:
             numbers.append(part)
         elif isinstance(part, str) and (dtype := _DTYPE.fullmatch(part)):
-            dtypes[dtype[1] or dtype[2]] = None
+            dtypes.append(dtype[1] or dtype[2])
         else:
             others.append(str(part))
-    return TritonTimings(recording, numbers, list(dtypes), others)
+    return TritonTimings(recording, numbers, list(dict.fromkeys(dtypes)), others)
 
 
 def with_options(kwargs: Mapping[str, Any], options: Mapping[str, Any]) -> dict[str, Any]:

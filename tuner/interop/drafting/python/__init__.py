@@ -1,0 +1,1 @@
+"""Drafts a task from a Python file, which is read and never run."""
