@@ -109,9 +109,8 @@ def _whole_numbers(file: TritonTimings) -> list[int]:
 
 
 def _shape_in(task: Task, file: TritonTimings, notes: list[str]) -> Shape:
-    """The key's numbers under the task's variables. Booleans count if the task has room for all."""
-    names = task.needed_variables
-    numbers = file.numbers if len(file.numbers) == len(names) else _whole_numbers(file)
+    """The key's whole numbers under the task's variables, in order."""
+    names, numbers = task.needed_variables, _whole_numbers(file)
     if len(numbers) > len(names):
         raise InputError(
             f"{file.recording.path}: its key has {counted(len(numbers), 'whole number')}, but "
@@ -120,6 +119,6 @@ def _shape_in(task: Task, file: TritonTimings, notes: list[str]) -> Shape:
         )
     if missing := names[len(numbers) :]:
         notes.append(f"The key has no number for {task.name}'s {', '.join(missing)}. See --shape.")
-    if left_out := [*file.others, *(["a boolean"] if numbers != file.numbers else [])]:
+    if left_out := [*file.others, *(str(n) for n in file.numbers if isinstance(n, bool))]:
         notes.append(f"A shape of {task.name} has no place for the key's {', '.join(left_out)}.")
-    return dict(zip(names, map(int, numbers), strict=False))
+    return dict(zip(names, numbers, strict=False))

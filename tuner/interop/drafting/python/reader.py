@@ -291,6 +291,8 @@ class Reader:
                 a, b = of(left), of(right)
                 if isinstance(a, list | tuple) and isinstance(operator, ast.Add):
                     return items([*a, *items(b)])
+                if arrays := [each for each in (a, b) if isinstance(each, Array)]:
+                    return UNKNOWN if arrays[1:] else Array(arrays[0].extents, arrays[0].dtype)
                 if isinstance(a, dict) and isinstance(operator, ast.BitOr):
                     return a | b
                 return operate(ast.unparse(ast.BinOp(_A, operator, _B)), a, b)

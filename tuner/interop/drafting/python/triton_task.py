@@ -95,6 +95,11 @@ class TritonDraft:
             is_free = name in self._uses.steps and name not in kernel.computed
             if is_free and (type(value) is int or value is UNKNOWN):
                 knobs[name] = values_around(name, value)
+        # Nor is one that decides the size of an array.
+        sizes = str(
+            [getattr(each, "extents", "") for each in self._site.read(knobs).values.values()]
+        )
+        knobs = {name: each for name, each in knobs.items() if knob_symbol(name).text not in sizes}
         for name, usual in OPTIONS.items():
             own = [values[name]] if type(values.get(name)) is int else []
             if name not in kernel.computed:
@@ -171,6 +176,11 @@ class TritonDraft:
                 texts = [fixed.get(extent) or self._text(extent) for extent in array.extents]
                 if all(text and "meta[" not in text for text in texts):
                     shapes[name] = [in_task_terms(text or "") for text in texts] or ["1"]
+                elif "meta[" in str(texts):
+                    self._draft.left.append(
+                        f"The size of {name} depends on the config, which an arg's cannot. "
+                        "Allocate it in the launch, or make it large enough for every config."
+                    )
         return shapes
 
     def _guess_shapes(self) -> None:
@@ -180,7 +190,8 @@ class TritonDraft:
             self.variables["ROWS"] = None
         self.variables = self.variables or {"LENGTH": None}
         names = sorted(self.variables, key=lambda n: self._open.index(n) if n in self._open else -1)
-        widest = max(self._shapes.values(), key=len, default=names[:2])
+        plain = (shape for shape in self._shapes.values() if set(shape) <= set(names))
+        widest = max(plain, key=len, default=names[:2])
         for name in unshaped:
             address, strides = self._uses.addresses[name], self._strides_of(name)
             letters = [stride[-1].upper() for stride in strides]

@@ -51,7 +51,7 @@ class Scale(torch.autograd.Function):
         flat = x.reshape(-1, x.shape[-1])
         M, N = flat.shape
         total = torch.empty((N,), dtype=torch.float32, device=x.device)
-        if N > 65536 // x.element_size():
+        if 65536 // x.element_size() < N:
             raise RuntimeError("the rows are too long")
         scale_kernel[(M,)](flat, weight, y, total, flat.stride(0), N, eps)
         ctx.save_for_backward(total)
