@@ -13,6 +13,7 @@ from tests.endpoints import Endpoint
 from tests.fleet.advisors.scripts import judge, recording
 from tests.fleet.cli.test_help import parse
 from tests.fleet.cli.test_import import t1
+from tests.fleet.cli.test_import_triton import write as write_triton
 from tests.recordings import cache, write
 from tests.support import ROOT, SCALE
 from tuner.core.home import home_folder
@@ -41,6 +42,7 @@ PLACEHOLDERS = {
     "delete NAME": "delete gemm --yes",
     " | dot -Tsvg": "",
     "~/.config/systemd/user/": "",
+    "~/.triton/cache": ".",
     "~/Library/LaunchAgents/": "",
     "--speed 10": "--speed 1000",
     "cpu:0": "cpu",
@@ -137,6 +139,7 @@ def test_a_pages_commands_run(fleet, folder, server, page, monkeypatch):
     write(folder / "A100.json.gz", cache())
     write(folder / "MI250X.json.gz", cache(device_name="Card Two"))
     write(folder / "convolution_T1.json", t1())
+    write_triton(folder, kernel="matmul_kernel")
     for _, name, text in blocks(page, "csv"):
         (folder / name).write_text(text)
     script = "\n".join([BEFORE[page], *(text for _, _, text in blocks(page, "sh"))])

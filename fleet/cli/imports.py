@@ -134,19 +134,19 @@ def _import_results(
 def _import_triton_cache(
     folder: Path, given: "ImportOptions", url: str | None, as_json: bool
 ) -> None:
-    from tuner.interop.formats.document import parse, read_text
-    from tuner.interop.formats.triton import SUFFIX, timings_of
+    from tuner.interop.formats.document import TRITON_SUFFIX, parse, read_text
+    from tuner.interop.formats.triton import timings_of
 
     files, skipped = [], {}
-    for path in sorted(map(str, folder.rglob(f"*{SUFFIX}"))):
+    for path in sorted(map(str, folder.rglob(f"*{TRITON_SUFFIX}"))):
         try:
             files.append(timings_of(*parse(read_text(path), path), path))
         except InputError as error:
             skipped[path] = str(error)
     if not (files or skipped):
         raise InputError(
-            f"{folder}: is a folder with no *{SUFFIX} in it. Name a file, or have Triton keep "
-            "its timings: set TRITON_CACHE_AUTOTUNING=1."
+            f"{folder}: is a folder with no *{TRITON_SUFFIX} in it. Name a file, or have Triton "
+            "keep its timings: set TRITON_CACHE_AUTOTUNING=1."
         )
     kernels = sorted({file.recording.kernel for file in files})
     if given.task and len(kernels) > 1:

@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.properties import QUICK
 from tests.support import write_task
 from tuner.interop.formats.triton import configs_of
 
@@ -146,6 +147,7 @@ def test_a_malformed_file_is_refused_with_its_place(fleet, tmp_path, timings, ca
 VALUES = st.sampled_from([None, 1, 2, "x"])
 
 
+@QUICK
 @given(st.lists(st.dictionaries(st.sampled_from(["A", "num_ctas", "maxnreg"]), VALUES), min_size=1))
 def test_configs_name_the_same_knobs_and_only_options_that_depart(members):
     configs = configs_of(members)

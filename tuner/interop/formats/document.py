@@ -22,6 +22,7 @@ CHUNK_BYTES = 2**20
 MAX_RATIO = 1032
 # A record's own braces may lie between the cut and the end of the last whole record.
 MAX_INNER_BRACES = 64
+TRITON_SUFFIX = ".autotune.json"
 _GZIP = b"\x1f\x8b"
 _LONGEST_TOKEN = len("-Infinity")
 
@@ -81,7 +82,10 @@ def parse(text: str, path: str) -> tuple[Any, bool]:
                 return json.loads(text[: end + 1] + closing), False
             except ValueError:
                 continue
-    raise InputError(f"{path}: is not JSON ({cause}). Name a Kernel Tuner cache or a T4 file.")
+    remedy = "Name a Kernel Tuner cache or a T4 file."
+    if path.lower().endswith(TRITON_SUFFIX):
+        remedy = "Copy it again from Triton's cache."
+    raise InputError(f"{path}: is not JSON ({cause}). {remedy}")
 
 
 _KINDS: dict[type, str] = {dict: "an object", list: "a list", str: "text"}

@@ -9,7 +9,7 @@ from typing import Any
 
 from tuner.core.config import Config, digest_of
 from tuner.core.trial import Rejection, Status
-from tuner.interop.formats.document import FormatError, located, member, refuse_typos
+from tuner.interop.formats.document import TRITON_SUFFIX, FormatError, located, member, refuse_typos
 from tuner.interop.formats.results import (
     Measurement,
     Recording,
@@ -20,7 +20,6 @@ from tuner.interop.formats.results import (
     warn_of_quotes,
 )
 
-SUFFIX = ".autotune.json"
 TIMINGS = "configs_timings"
 ALWAYS_KNOBS = {"num_warps": 4, "num_stages": 3}
 """The launch options that are knobs of every Triton kernel, with Triton's defaults."""
@@ -45,7 +44,9 @@ class TritonTimings:
 
 
 def is_triton(document: Any, path: str) -> bool:
-    return path.lower().endswith(SUFFIX) or (isinstance(document, dict) and TIMINGS in document)
+    return path.lower().endswith(TRITON_SUFFIX) or (
+        isinstance(document, dict) and TIMINGS in document
+    )
 
 
 def timings_of(document: Any, whole: bool, path: str) -> TritonTimings:

@@ -7,6 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.fleet.cli.test_import_triton import write
+from tests.properties import QUICK
 from tests.support import QUICK_FLAGS
 from tuner.interop.drafting.python.reader import Reader
 from tuner.interop.drafting.python.values import UNKNOWN
@@ -122,6 +124,31 @@ def test_knobs_rules_and_indices_of_a_kernel_without_a_launch(draft):
     assert found.arrays["out_ptr"][0] == "inout"
 
 
+@pytest.mark.parametrize(
+    "body",
+    [
+        "tl.store(tl.make_block_ptr(b, (n,)), tl.load(tl.advance(tl.make_block_ptr(base=a), (1,))))",
+        "to = tl.make_tensor_descriptor(b, [n]); to.store([0], tl.load(a + tl.arange(0, n)))",
+        "at = tl.arange(0, n); move(at + a, to=(b + at)[:, None])",
+    ],
+)
+def test_roles_are_followed_through_descriptors_and_helpers(fleet, tmp_path, body):
+    (file := tmp_path / "k.py").write_text(
+        "import triton as t, triton.language as tl\n"
+        "@t.jit\ndef move(source, to): tl.store(to, tl.load(source))\n"
+        f"@t.jit(debug=True)\ndef k(a, b, n): {body}\n"
+    )
+    found = Drafted(fleet, file, tmp_path / "task", "--entry", "k")
+    assert {name: each[0] for name, each in found.arrays.items()} == {"a": "in", "b": "out"}
+
+
+def test_tritons_timings_find_the_drafted_task_and_its_variables(fleet, draft, tmp_path):
+    draft("matmul_kernel")
+    fleet("submit", tmp_path / "matmul_kernel")
+    found = fleet.json("import", write(tmp_path, [1, 2, 3, "torch.float16"], "matmul_kernel"))
+    assert (found["task"], found["shape"]) == ("matmul_kernel", {"N": 1, "M": 2, "K": 3})
+
+
 def test_a_plain_function_is_used_in_place_unless_it_returns_its_result(draft):
     product, squares = draft("product"), draft("squares")
     assert product.keys["kernel"]["python"] == {"source": "loops.py", "entry": "product"}
@@ -221,6 +248,7 @@ def test_a_file_without_one_clear_kernel_is_refused(fleet, tmp_path, text, words
     assert not (tmp_path / "task.toml").exists()
 
 
+@QUICK
 @given(st.integers(0, 5), st.integers(0, 9), st.integers(1, 4), st.integers(0, 3))
 def test_the_reader_computes_what_python_does(low, high, step, skip):
     text = (

@@ -75,11 +75,8 @@ def transpose_kernel(
     x_ptr, y_ptr, M, N, stride_xm, stride_xn, stride_yn, stride_ym,
     BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr,
 ):  # fmt: skip
-    top, left = tl.program_id(0) * BLOCK_M, tl.program_id(1) * BLOCK_N
-    x = tl.make_block_ptr(
-        x_ptr, (M, N), (stride_xm, stride_xn), (top, left), (BLOCK_M, BLOCK_N), (1, 0)
-    )
-    y = tl.make_block_ptr(
-        y_ptr, (N, M), (stride_yn, stride_ym), (left, top), (BLOCK_N, BLOCK_M), (1, 0)
-    )
-    tl.store(y, tl.trans(tl.load(x, boundary_check=(0, 1))), boundary_check=(0, 1))
+    rows = tl.program_id(0) * BLOCK_M + tl.arange(0, BLOCK_M)[:, None]
+    cols = tl.program_id(1) * BLOCK_N + tl.arange(0, BLOCK_N)[None, :]
+    inside = (rows < M) & (cols < N)
+    x = tl.load(x_ptr + rows * stride_xm + cols * stride_xn, inside)
+    tl.store(y_ptr + cols * stride_yn + rows * stride_ym, x, inside)
