@@ -127,7 +127,7 @@ def test_knobs_rules_and_indices_of_a_kernel_without_a_launch(draft):
 @pytest.mark.parametrize(
     "body",
     [
-        "tl.store(tl.make_block_ptr(b, (n,)), tl.load(tl.advance(tl.make_block_ptr(base=a), (1,))))",
+        "tl.store(tl.make_block_ptr(b, (n,)), tl.load(tl.advance(tl.make_block_ptr(base=a), [1])))",
         "to = tl.make_tensor_descriptor(b, [n]); to.store([0], tl.load(a + tl.arange(0, n)))",
         "at = tl.arange(0, n); move(at + a, to=(b + at)[:, None])",
     ],
@@ -140,6 +140,17 @@ def test_roles_are_followed_through_descriptors_and_helpers(fleet, tmp_path, bod
     )
     found = Drafted(fleet, file, tmp_path / "task", "--entry", "k")
     assert {name: each[0] for name, each in found.arrays.items()} == {"a": "in", "b": "out"}
+
+
+def test_a_lock_is_cleared_and_is_no_output(fleet, tmp_path):
+    (file := tmp_path / "k.py").write_text(
+        "import triton, triton.language as tl\n"
+        "@triton.autotune([triton.Config({})], [], reset_to_zero=['Lock', 'blocks'])\n@triton.jit\n"
+        "def k(Lock, blocks): tl.atomic_cas(Lock, 0, 1); tl.atomic_add(blocks, 1)\n"
+    )
+    found = Drafted(fleet, file, tmp_path / "task")
+    assert [each[0] for each in found.arrays.values()] == ["scratch", "out"]
+    assert "Lock.fill_(0)" in found.code
 
 
 def test_tritons_timings_find_the_drafted_task_and_its_variables(fleet, draft, tmp_path):

@@ -26,6 +26,7 @@ from tuner.task.spec import TypeName
 OPTIONS = {"num_warps": [4, 2, 8], "num_stages": [3, 2, 4]}
 _BLOCK = re.compile(r"block|tile|group|chunk|unroll|^B[A-Z]$", re.I)
 _STRIDE = re.compile(r"stride|^ld[a-z]$", re.I)
+_LOCK = re.compile(r"(?<!b)lock|mutex|semaphore", re.I)
 _NAME = re.compile(r"(?<![\w.'])[A-Za-z_]\w*(?![\w.(\['])")
 
 
@@ -233,6 +234,9 @@ class TritonDraft:
         doubts = self.doubts.setdefault(name, [])
         if name not in uses.pointers:
             role = "out" if is_fresh else "in"
+            doubts.append("its role")
+        elif role == "out" and _LOCK.search(name):
+            role = "scratch"
             doubts.append("its role")
         elif role == "in" and getattr(array, "fill", None) is not None:
             doubts.append("its values, which the file fixes")
