@@ -5,7 +5,7 @@ PIP := $(BIN)/python -m pip --disable-pip-version-check
 WORKERS = -n $(shell $(BIN)/python -c 'from tuner.core.cpu_model import usable_cores as c; print(min(4, len(c()) + 1))') --dist worksteal
 GPU_FLAGS := $(if $(DEVICE),--device "$(DEVICE)") $(if $(filter 1,$(FAULTS)),--faults)
 
-.PHONY: setup setup-gpu demo test test-fast test-gpu gpu-kit gpu-report lint bench lock screenshot
+.PHONY: setup setup-gpu demo test test-fast test-torch test-gpu gpu-kit gpu-report lint bench lock screenshot
 
 setup: .venv/.installed
 	@sh .make/find-redis .venv || true
@@ -18,11 +18,15 @@ demo: setup
 
 test: .venv/.test
 	@sh .make/find-redis .venv
-	$(BIN)/pytest $(WORKERS) $(PYTEST_FLAGS)
+	$(BIN)/pytest $(WORKERS) -m "not torch" $(PYTEST_FLAGS)
 
 test-fast: .venv/.test
 	@sh .make/find-redis .venv
-	$(BIN)/pytest $(WORKERS) -m "not slow" $(PYTEST_FLAGS)
+	$(BIN)/pytest $(WORKERS) -m "not slow and not torch" $(PYTEST_FLAGS)
+
+test-torch: .venv/.test .venv/.torch
+	@sh .make/find-redis .venv
+	$(BIN)/pytest $(WORKERS) -m torch $(PYTEST_FLAGS)
 
 test-gpu: .venv/.gpu
 	$(BIN)/pytest --gpu $(GPU_FLAGS) tests/tuner/backends/test_contract.py tests/tuner/task/test_families.py
@@ -42,7 +46,7 @@ lint: .venv/.installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/.bench
+bench: .venv/.bench .venv/.torch
 	$(BIN)/python -m benchmarks $(if $(RECORDINGS),"$(RECORDINGS)") $(if $(SWEEPS),--sweeps "$(SWEEPS)")
 
 screenshot: setup
@@ -72,6 +76,11 @@ lock:
 
 .venv/.test: .venv/.installed requirements-test.lock
 	$(PIP) install --quiet --no-deps --requirement requirements-test.lock
+	@touch $@
+
+# torch chooses its own dependencies, which differ by platform and are gigabytes for a GPU.
+.venv/.torch: .venv/.installed requirements-torch.txt
+	$(PIP) install --quiet --constraint requirements.lock --requirement requirements-torch.txt
 	@touch $@
 
 .venv/.bench: .venv/.installed

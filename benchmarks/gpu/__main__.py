@@ -19,6 +19,7 @@ DEVICES = Step("devices", "devices:devices", 60)
 ON_THE_FIRST_BACKEND = [
     Step("tune", "gemm:tune", 100),
     Step("library", "gemm:library", 40),
+    Step("triton", "triton_autotune:compare", 80),
     Step("probes", "devices:probes", 30),
     Step("spread", "instrument:spread", 20),
     Step("ramp", "instrument:ramp", 25),

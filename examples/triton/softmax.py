@@ -24,11 +24,10 @@ def softmax_kernel(
     inside = columns < n_cols
     for turn in range(ROWS_EACH):
         row = tl.program_id(0) + turn * tl.num_programs(0)
-        wanted = inside & (row < n_rows)
-        x = tl.load(x_ptr + row * x_stride + columns, mask=wanted, other=0).to(tl.float32)
-        x = tl.where(inside, x, float("-inf"))
-        weights = tl.exp(x - tl.max(x, axis=0))
-        tl.store(y_ptr + row * y_stride + columns, weights / tl.sum(weights, axis=0), mask=wanted)
+        if row < n_rows:
+            x = tl.load(x_ptr + row * x_stride + columns, mask=inside, other=float("-inf"))
+            weights = tl.exp(x.to(tl.float32) - tl.max(x, axis=0))
+            tl.store(y_ptr + row * y_stride + columns, weights / tl.sum(weights), mask=inside)
 
 
 def softmax(x):

@@ -111,6 +111,8 @@ def _whole_numbers(file: TritonTimings) -> list[int]:
 def _shape_in(task: Task, file: TritonTimings, notes: list[str]) -> Shape:
     """The key's whole numbers under the task's variables, in order."""
     names, numbers = task.needed_variables, _whole_numbers(file)
+    if has_flags := len(names) == len(file.numbers):  # A captured task has a variable for each.
+        numbers = list(map(int, file.numbers))
     if len(numbers) > len(names):
         raise InputError(
             f"{file.recording.path}: its key has {counted(len(numbers), 'whole number')}, but "
@@ -119,6 +121,7 @@ def _shape_in(task: Task, file: TritonTimings, notes: list[str]) -> Shape:
         )
     if missing := names[len(numbers) :]:
         notes.append(f"The key has no number for {task.name}'s {', '.join(missing)}. See --shape.")
-    if left_out := [*file.others, *(str(n) for n in file.numbers if isinstance(n, bool))]:
+    flags = [] if has_flags else [str(n) for n in file.numbers if isinstance(n, bool)]
+    if left_out := [*file.others, *flags]:
         notes.append(f"A shape of {task.name} has no place for the key's {', '.join(left_out)}.")
     return dict(zip(names, numbers, strict=False))

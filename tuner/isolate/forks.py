@@ -29,6 +29,32 @@ ANSWER_LIMIT_S = 120
 WAIT_POLL_S = 0.001
 
 
+class _IdleServers:
+    """Servers that have imported slow packages, kept for a while in case another search starts."""
+
+    def __init__(self) -> None:
+        self.kept_s = 0.0
+        self._servers: dict[object, _Connection] = {}
+
+    def take(self, key: object) -> "_Connection | None":
+        return self._servers.pop(key, None)
+
+    def keep(self, key: object, server: "_Connection") -> None:
+        def expire() -> None:
+            if self._servers.get(key) is server and self.take(key):
+                server.close()
+
+        if not self.kept_s or self._servers.setdefault(key, server) is not server:
+            server.close()
+            return
+        timer = threading.Timer(self.kept_s, expire)
+        timer.daemon = True
+        timer.start()
+
+
+IDLE_SERVERS = _IdleServers()
+
+
 class ForkServer:
     """Starts its process at the first fork, and again after `close` or if that has died.
 
@@ -37,6 +63,7 @@ class ForkServer:
 
     def __init__(self, packages: Sequence[str] = ()) -> None:
         self._packages = packages
+        self._key: object = None
         self._lock = threading.Lock()
         self._server: _Connection | None = None
 
@@ -51,6 +78,11 @@ class ForkServer:
         variables = {os.fsencode(name): os.fsencode(text) for name, text in environment.items()}
         request = {"modules": [module, *self._packages], "cores": cores, "environment": variables}
         with self._lock:
+            if self._packages and self._server is None:
+                # Packages read these as they are imported.
+                settings = {k: v for k, v in environment.items() if k != "TMPDIR"}
+                self._key = repr([os.getpid(), self._packages, cores, settings])
+                self._server = IDLE_SERVERS.take(self._key)
             for _ in "the running server", "a new one":
                 server = self._server = self._server or _Connection(environment)
                 with suppress(OSError):
@@ -63,7 +95,9 @@ class ForkServer:
     def close(self) -> None:
         """Close its children first: only the server can wait for them."""
         with self._lock:
-            if self._server:
+            if self._server and self._packages:
+                IDLE_SERVERS.keep(self._key, self._server)
+            elif self._server:
                 self._server.close()
             self._server = None
 

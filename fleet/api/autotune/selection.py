@@ -127,8 +127,9 @@ class Selector:
                 files = partial(self._call_files, kind, call)
                 slot = process.recorder.slot(kind.keys, kind.code, call.shape, files)
                 counts = process.recorder.counts
-        except (InputError, TuningError, OSError) as error:
-            self._warn(call, str(error))
+        except Exception as error:  # Any tensor or object may be given, and the program must run.
+            is_own = isinstance(error, InputError | TuningError)
+            self._warn(call, str(error) if is_own else f"{type(error).__name__}: {error}")
             return chosen
         ordered = [winner, *call.candidates] if winner else call.candidates
         return [Chosen(each, counts, slot, lasts) for each in ordered]

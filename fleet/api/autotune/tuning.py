@@ -14,11 +14,16 @@ from fleet.core.text import gain_text
 from fleet.field import open_field
 from tuner.core.config import Config, label_of
 from tuner.core.errors import TuningError
+from tuner.isolate.forks import IDLE_SERVERS
 from tuner.task.task import Task
+
+# A program meets its keys in a row, and importing torch for each would take seconds.
+NEXT_KEY_S = 30.0
 
 
 def tune_call(task: Task, options: SearchOptions, selector: str) -> tuple[Config, str]:
     """The winner, and the toolchain that it was measured with."""
+    IDLE_SERVERS.kept_s = NEXT_KEY_S
     where = f"{task.name} {label_of(task.spec.shapes[0])}".strip()
     print(f"Fleet is tuning {where} on {selector}.", file=sys.stderr)
     work = partial(run_tasks, [task], options, None, selector, None, beside=_is_under_way(task))

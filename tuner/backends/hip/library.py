@@ -1,6 +1,7 @@
 """Finds ROCm's libraries."""
 
 import ctypes
+import importlib.util
 import os
 import sys
 from pathlib import Path
@@ -15,7 +16,10 @@ _SUFFIXES = ".so", ".so.7", ".so.6"
 def load(name: str) -> ctypes.CDLL:
     """Loads a ROCm library. A real installation is preferred to that of `make setup-gpu`."""
     named = filter(None, map(os.environ.get, _VARIABLES))
-    others = filter(None, [os.environ.get("CONDA_PREFIX"), f"{sys.prefix}/hip"])
+    others = list(filter(None, [os.environ.get("CONDA_PREFIX"), f"{sys.prefix}/hip"]))
+    # torch's build for ROCm brings the libraries with it.
+    if torch := importlib.util.find_spec("torch"):
+        others += torch.submodule_search_locations or []
     folders = [*(f"{root}/lib/" for root in [*named, "/opt/rocm"]), ""]
     problem = ""
     for folder in [*folders, *(f"{root}/lib/" for root in others)]:
