@@ -1,4 +1,4 @@
-"""Reads the winners that `fleet export` wrote. It needs only the standard library."""
+"""Reads what `fleet export` or `fleet dispatch` wrote. It needs only the standard library."""
 
 import json
 import os
@@ -8,10 +8,16 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from tuner.core.errors import NEWER_FLEET, InputError, suggestion
 
 if TYPE_CHECKING:
+    from tuner.interop.dispatch.load import Dispatches
     from tuner.interop.nearest import NearestWinners
 
 KIND = "fleet-export"
 FORMAT = 1
+DISPATCH_KIND = "fleet-dispatch"
+DISPATCH_FORMAT = 1
+DISPATCHED, FAR = "dispatched", "far"
+"""The verdicts of a dispatch's answers. `FAR` is for a shape far outside the tuned range."""
+_NAN = float("nan")
 _PORTABLE = "opencl", "wgpu"
 _NOT_AN_EXPORT = "is not an export in JSON. Write one: fleet export --to FILE.json"
 
@@ -19,7 +25,10 @@ _Sizes = frozenset[tuple[str, int]]
 
 
 class Match(NamedTuple):
-    """A winner. Unless it is `exact`, `device` and `shape` are those of the nearest one."""
+    """A winner. Unless it is `exact`, `device` and `shape` are those of the nearest one.
+
+    From a dispatch it is the rule's choice for the shape that was given, and `time_ms` is NaN.
+    """
 
     config: dict[str, bool | int | float | str]
     device: str
@@ -50,7 +59,7 @@ class _Winners:
             self.found.setdefault((match.device, sizes), []).append(match)
 
 
-_read: dict[str, tuple[object, dict[str, _Winners]]] = {}
+_read: dict[str, tuple[object, "Mapping[str, _Winners | Dispatches]"]] = {}
 
 
 def look_up(
@@ -67,16 +76,15 @@ def look_up(
     With `nearest`, it falls back on the nearest shape whose winner the task's rules allow at this
     one: on this device, or else on the CPU or GPU with the most similar name. That config has been
     neither timed nor checked where you will run it.
-    """
-    if device.endswith((" (opencl)", " (wgpu)")):  # As `fleet winners` names it.
-        device, _, backend = device[:-1].rpartition(" (")
-    if is_cpu := device == "cpu":
-        from tuner.core.cpu_model import cpu_model
 
-        device = cpu_model()
-    tasks = _tasks(os.fspath(export))
+    A dispatch answers by its rule, for its own devices only, with or without `nearest`.
+    """
+    is_cpu, tasks = device == "cpu", _tasks(os.fspath(export))
+    device, backend = _model_of(device, backend)
     if (winners := tasks.get(task)) is None:
         raise InputError(f"{export}: it has no task {task!r}. {suggestion(task, tasks)}")
+    if not isinstance(winners, _Winners):
+        return _dispatched(winners, device, backend, shape or {})
     sizes = {**winners.defaults, **(shape or {})}
     if sizes.keys() != winners.variables:
         for name in sorted(sizes.keys() - winners.variables):
@@ -103,12 +111,41 @@ def look_up(
     return Match(dict(found.config), found.device, dict(found.shape), *found[3:-1], exact=False)
 
 
+def dispatched_config(
+    file: str | os.PathLike[str], task: str, device: str, shape: Mapping[str, int]
+) -> dict[str, bool | int | float | str] | None:
+    """The config that the file has for the shape. Unlike `look_up`, None for an unknown task."""
+    match = look_up(file, task, device, shape) if task in _tasks(os.fspath(file)) else None
+    return match.config if match else None
+
+
+def _model_of(device: str, backend: str | None) -> tuple[str, str | None]:
+    if device.endswith((" (opencl)", " (wgpu)")):  # As `fleet winners` names it.
+        device, _, backend = device[:-1].rpartition(" (")
+    if device == "cpu":
+        from tuner.core.cpu_model import cpu_model
+
+        device = cpu_model()
+    return device, backend
+
+
+def _dispatched(
+    rules: "Dispatches", device: str, backend: str | None, shape: Mapping[str, int]
+) -> Match | None:
+    if (found := rules.on(device, backend)) is None or (sizes := found.sizes(shape)) is None:
+        return None
+    if (config := found.chooser.config(sizes)) is None:
+        return None
+    verdict = FAR if found.chooser.is_far(sizes) else DISPATCHED
+    return Match(config, device, dict(shape), found.backend, _NAN, verdict, found.oracle, False)
+
+
 def _match(entry: dict[str, Any]) -> Match:
     return Match(*(entry[name] for name in Match._fields[:-1]))
 
 
-def _tasks(path: str) -> dict[str, _Winners]:
-    """The winners by task. The file is read again only if it has changed."""
+def _tasks(path: str) -> "Mapping[str, _Winners | Dispatches]":
+    """The winners or the rules, by task. The file is read again only if it has changed."""
     try:
         status = os.stat(path)  # noqa: PTH116 (to import pathlib takes longer than all of this)
         stamp = status.st_ino, status.st_mtime_ns, status.st_size
@@ -120,16 +157,21 @@ def _tasks(path: str) -> dict[str, _Winners]:
     return _read[path][1]
 
 
-def _parsed(data: bytes, path: str) -> dict[str, _Winners]:
+def _parsed(data: bytes, path: str) -> "Mapping[str, _Winners | Dispatches]":
     try:
         document = json.loads(data)
-        if document["kind"] == KIND:
-            if document["format"] > FORMAT:
+        is_export = document["kind"] == KIND
+        if is_export or document["kind"] == DISPATCH_KIND:
+            if document["format"] > (FORMAT if is_export else DISPATCH_FORMAT):
                 raise InputError(f"{path}: {NEWER_FLEET}")
             tasks: dict[str, list[dict[str, Any]]] = {}
-            for entry in document["winners"]:
+            for entry in document["winners" if is_export else "dispatches"]:
                 tasks.setdefault(entry["task"], []).append(entry)
-            return {name: _Winners(entries) for name, entries in tasks.items()}
-    except (ValueError, KeyError, TypeError, RecursionError):
+            if is_export:
+                return {name: _Winners(entries) for name, entries in tasks.items()}
+            from tuner.interop.dispatch.load import Dispatches
+
+            return {name: Dispatches(entries, path) for name, entries in tasks.items()}
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
         pass
     raise InputError(f"{path}: {_NOT_AN_EXPORT}")

@@ -1,0 +1,61 @@
+"""Draws untuned shapes on which to check each config of a rule, ragged ones first."""
+
+import math
+from collections.abc import Callable, Collection
+from random import Random
+
+from tuner.core.config import Shape, key_of
+from tuner.interop.dispatch.rule import Chooser
+
+DRAWS = 3000
+# A variable that stays below this is more likely a flag or a stride than an extent.
+MIN_EXTENT = 8
+MAX_SHRINK = 3
+ALIGNMENTS = 1, 1, 1, 2, 4, 8, 16, 32, 64, 128, 256
+
+
+def samples_of(
+    chooser: Chooser, extents: Collection[str], is_possible: Callable[[Shape], bool], count: int
+) -> list[list[Shape]]:
+    """For each variant, up to `count` shapes that the rule sends to it, none of them tuned.
+
+    Each is a tuned shape with smaller `extents`, or slightly larger ones. They are the most
+    ragged, the smallest, and then others at random.
+    """
+    rule, rng = chooser.rule, Random(0)
+    tuned = list(map(rule.shape_of, rule.shapes))
+    names = [k for k in rule.variables if k in extents and max(s[k] for s in tuned) >= MIN_EXTENT]
+    seen, routed = set(map(key_of, tuned)), [list[Shape]() for _ in rule.variants]
+    for at in range(DRAWS if names else 0):
+        shape, is_close = dict(tuned[at % len(tuned)]), rng.random() < 0.3
+        for name in names:
+            if rng.random() < 0.8:
+                shape[name] = _near(shape[name], is_close, rng)
+        if key_of(shape) not in seen and (index := chooser.index(shape)) is not None:
+            seen.add(key_of(shape))
+            routed[index].append(shape)
+
+    def volume(shape: Shape) -> int:
+        return math.prod(max(1, shape[name]) for name in names)
+
+    def alignment(shape: Shape) -> tuple[int, int]:
+        """How round its sizes are. A size of 1 has no ragged edge to show."""
+        bits = ((shape[k] & -shape[k]).bit_length() + (shape[k] <= 1) for k in names)
+        return sum(bits), -volume(shape)
+
+    def sample(shapes: list[Shape]) -> list[Shape]:
+        found: list[Shape] = []
+        orders = [sorted(shapes, key=alignment), sorted(shapes, key=volume), *[shapes] * count]
+        for order in orders[:count]:
+            new = (shape for shape in order if shape not in found and is_possible(shape))
+            found += filter(None, [next(new, None)])
+        return found
+
+    return list(map(sample, routed))
+
+
+def _near(size: int, is_close: bool, rng: Random) -> int:
+    """Rules often need multiples of a tile, so some sizes are such multiples."""
+    step = rng.choice([each for each in ALIGNMENTS if each <= max(1, size)])
+    wanted = size if is_close else size / MAX_SHRINK ** rng.random()
+    return step * max(1, (int(wanted / step) + rng.choice([-1, 0, 1])) | 1)

@@ -1,0 +1,63 @@
+"""Which cells of a sparse table are worth measuring.
+
+Missing cells are guessed only to decide that. A rule is learned from measured cells alone.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from tuner.interop.dispatch.fit import Goal, fewest
+from tuner.interop.dispatch.table import Floats, Ints, Table, select
+
+MAX_SHAPES = 200
+# For each config that is kept, this many are measured on every shape, and a few more.
+POOL_RATIO, SPARE = 1.5, 2
+# The guess for a config that was measured on no similar shape, and its weight against measurements.
+PRIOR_SHARE, PRIOR_WEIGHT = 0.7, 0.1
+
+
+def shapes_to_measure(sizes: Ints, weights: Floats) -> list[int]:
+    """At most `MAX_SHAPES` rows: half for their time, and then each the farthest from those."""
+    if len(sizes) <= MAX_SHAPES:
+        return list(range(len(sizes)))
+    points, rows = np.log2(1.0 + sizes), list[int]()
+    heaviest, nearest = np.argsort(-weights, kind="stable"), np.full(len(sizes), np.inf)
+    for at in range(MAX_SHAPES):
+        rows.append(int(heaviest[at] if at < MAX_SHAPES // 2 else nearest.argmax()))
+        nearest = np.minimum(nearest, np.abs(points - points[rows[-1]]).sum(axis=1))
+    return sorted(rows)
+
+
+def complete_columns(table: Table) -> list[int]:
+    return [int(each) for each in np.flatnonzero(~np.isnan(table.costs).any(axis=0))]
+
+
+def wanted_columns(table: Table, goal: Goal) -> list[int]:
+    """The columns to measure next, on every shape. It is empty once there is enough to choose from.
+
+    It depends on the table alone, so twins agree, and a later run goes on where this one stopped.
+    """
+    complete, guessed = complete_columns(table), replace(table, costs=_guessed_costs(table))
+    count = fewest(guessed, goal)
+    # One more than is kept, to tell what that would gain.
+    best = dict.fromkeys([*select(guessed, count), *select(guessed, count + 1)])
+    room = round(POOL_RATIO * count) + SPARE - len(complete)
+    if complete and not _is_served(table.columns(complete), count) and _is_served(guessed, count):
+        room = max(room, 1)
+    return [column for column in best if column not in complete][: max(0, room)]
+
+
+def _is_served(table: Table, count: int) -> bool:
+    return bool(np.isfinite(table.costs[:, select(table, count)]).any(axis=1).all())
+
+
+def _guessed_costs(table: Table) -> Floats:
+    """A missing cell gets its config's mean share of the best speed, nearer shapes counting more."""
+    points = np.log2(1.0 + table.sizes)
+    distances = np.abs(points[:, None] - points).sum(axis=2)
+    likeness = np.exp(-2 * distances / max(float(np.median(distances)), 1e-9))
+    known = ~np.isnan(table.costs) & table.legal
+    total = likeness @ np.where(known, table.shares, 0) + PRIOR_WEIGHT * PRIOR_SHARE
+    shares = total / (likeness @ known + PRIOR_WEIGHT)
+    return np.where(np.isnan(table.costs), table.best[:, None] / shares, table.costs)
