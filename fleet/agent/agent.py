@@ -10,6 +10,7 @@ from collections.abc import Callable, Container, Sequence
 from contextlib import ExitStack, closing
 
 from fleet.agent.assignment import Assignment
+from fleet.agent.dispatch import Dispatcher
 from fleet.agent.hardware import Hardware
 from fleet.agent.heartbeat import Heartbeat
 from fleet.agent.job import Job
@@ -55,6 +56,8 @@ class Agent:
 
     With `only`, it works on those submissions for a person who is waiting: it waits out a pause,
     and ignores foreign load. `results` has the latest progress of each job that it has started.
+    Requests for a dispatch come before searches. With `only` it takes none, unless it is
+    `for_dispatch`, and then it does nothing else.
     """
 
     def __init__(
@@ -66,9 +69,11 @@ class Agent:
         only: Sequence[Submission] = (),
         clock: Clock = WALL_CLOCK,
         policy: Policy = best_response,
+        for_dispatch: bool = False,
     ) -> None:
         self._stop = stop
         self._only = only
+        self._searches = not for_dispatch
         self._clock = clock
         self._load_guard = ForeignLoadGuard()
         self._last_step: Step | None = None
@@ -90,6 +95,9 @@ class Agent:
             self._services = Services(link, hardware, salt, heartbeat, suspension, policy)
             stack.callback(self._keep_jobs, ())
             self._scheduler = Scheduler(self._services, only)
+            names = [each.name for each in only if for_dispatch] if only else None
+            self._dispatcher = Dispatcher(self._services, names, self._must_stop)
+            stack.callback(self._dispatcher.close)
             self._stack = stack.pop_all()
         self.results = self._scheduler.results
 
@@ -140,20 +148,33 @@ class Agent:
     def _halted(self) -> bool:
         return self._stop.is_set() or self._heartbeat.taken_over is not None
 
+    def _must_stop(self) -> bool:
+        heartbeat = self._heartbeat
+        is_held = heartbeat.hold is not None or heartbeat.paused_by is not None
+        return is_held or self._services.suspension.suspended or self._halted()
+
     def _step(self, on_progress: Callable[[Progress], None], retry: bool) -> Step | None:
         """Takes one step of the best job. Returns None if there is no work."""
         if not self._resynchronise():
             return Step.WAITING
         job, heartbeat = self._current, self._heartbeat
         waiting = job is not None and self._last_step is Step.WAITING
-        choice = self._scheduler.choose(busy=job is not None and job.is_busy(), blocked=waiting)
+        choice, dispatches = None, self._dispatcher.has_work()
+        if self._searches and not dispatches:
+            choice = self._scheduler.choose(busy=job is not None and job.is_busy(), blocked=waiting)
         self._keep_jobs(self._scheduler.works)
         if hold := heartbeat.hold:
             self._stand_by(STANDING_DOWN, f"held by {hold.owner}", yields_to=hold.id)
-            return Step.WAITING if choice or self._is_paused() else None
+            return Step.WAITING if choice or dispatches or self._is_paused() else None
         if heartbeat.paused_by is not None:
             self._stand_by("paused", f"by {heartbeat.paused_by}")
-            return Step.WAITING if choice else None
+            return Step.WAITING if choice or dispatches else None
+        if dispatches:
+            if job:
+                self._deactivate()
+                self._scheduler.pause()
+            self._standby_reason = ""
+            return self._dispatcher.step()
         if choice is None:
             return self._idle()
         if self._under_foreign_load(choice):
@@ -208,10 +229,7 @@ class Agent:
             return (
                 scheduler.rules(work) != job.bans
                 or scheduler.run_state(work) is not RunState.ACTIVE
-                or self._heartbeat.hold is not None
-                or self._heartbeat.paused_by is not None
-                or self._services.suspension.suspended
-                or self._halted()
+                or self._must_stop()
             )
 
         groups = [*scheduler.watched, *job.basins.peer_groups.values()]
@@ -257,6 +275,7 @@ class Agent:
 
     def _stand_by(self, state: str, why: str, yields_to: str | None = None) -> None:
         """Stops all of the agent's work on the device, and only then publishes the new state."""
+        self._dispatcher.close()
         self._deactivate()
         self._services.hardware.stop_processes()
         self._scheduler.pause()
@@ -291,6 +310,7 @@ class Agent:
         self._services.hardware.keep_awake(False)
 
     def _drop_claims(self) -> None:
+        self._dispatcher.close()
         for job in self._jobs.values():
             job.drop_claims()
 

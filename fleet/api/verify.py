@@ -69,7 +69,7 @@ def _verify(winner: Winner, ladder: Ladder, allowance: Allowance, halt: Halt) ->
     # The gate does not check the static limits, and a new compiler may spill registers.
     trial = ladder.evaluate(winner.config, None, halt)
     if trial.rejection and trial.status is not Status.CONTENDED:
-        return _broken("it", trial)
+        return broken("it", trial)
     for _ in range(ATTEMPTS):
         finding = _attempt(winner, ladder, allowance, halt)
         if finding.state in (VerifyStatus.HOLDS, VerifyStatus.BROKEN):
@@ -85,7 +85,7 @@ def _attempt(winner: Winner, ladder: Ladder, allowance: Allowance, halt: Halt) -
     if isinstance(now, Winner) and gained and now.verdict is Verdict.TIED:
         now = _inverted(ladder.gate(GateInput(config, [baseline], baseline), math.inf, halt))
     if isinstance(now, Trial):
-        return _broken("it" if now.config == config else "its baseline", now)
+        return broken("it" if now.config == config else "its baseline", now)
     least = (winner.interval[0] if winner.interval else 1) * (1 - allowance.margin)
     if (now.interval[1] if now.interval else now.speedup) < least:
         was = gain_text(winner.speedup)
@@ -110,7 +110,7 @@ def _inverted(result: Winner | Trial) -> Winner | Trial:
     )
 
 
-def _broken(who: str, trial: Trial) -> Verification:
+def broken(who: str, trial: Trial) -> Verification:
     detail = trial.rejection.detail.rstrip(".") if trial.rejection else ""
     return Verification(VerifyStatus.BROKEN, f"{who} now fails ({trial.status}: {detail})")
 
@@ -123,7 +123,7 @@ def verify_winners(
     halt: Halt,
 ) -> list[Verification]:
     """Verifies each winner whose device is on this machine. The others are marked as elsewhere."""
-    devices = _devices(selector, {each.record.subject.backend for each in winners})
+    devices = local_devices(selector, {each.record.subject.backend for each in winners})
     local = {(device.name, device.backend, device.size): device for device in reversed(devices)}
     subjects = [each.record.subject for each in winners]
     found = [local.get((each.device, each.backend, each.cores)) for each in subjects]
@@ -132,13 +132,11 @@ def verify_winners(
         task_at(field, each.record.subject.task, each.version) if device else None
         for each, device in zip(winners, found, strict=True)
     ]
-    holders = (each.holder for each in FieldReader(field).holds())
-    own_holds = {ticket.resource for ticket in holders if ticket.id in held_tickets()}
     findings = []
     for released, device, task in zip(winners, found, tasks, strict=True):
         if device and task:
             log.info("Measuring %s.", winner_title(released))
-            with _locked(device, own_holds) as scratch:
+            with locked(field, device) as scratch:
                 findings.append(_measure(released.record, device, task, scratch, allowance, halt))
         else:
             detail = f"no such device with {released.record.subject.cores} cores or units is here"
@@ -146,7 +144,8 @@ def verify_winners(
     return findings
 
 
-def _devices(selector: str | None, names: set[str]) -> list[Device]:
+def local_devices(selector: str | None, names: set[str]) -> list[Device]:
+    """The selected device's routes, or else those of each device here that has these backends."""
     if selector is not None:
         return list(routes_of(find_device(selector)))
     asked = [name for name in enabled_backends() if name in gpu_backends()]
@@ -158,7 +157,7 @@ def _devices(selector: str | None, names: set[str]) -> list[Device]:
 
 
 @contextmanager
-def _locked(device: Device, own_holds: set[str]) -> Iterator[Path | None]:
+def locked(field: Field, device: Device) -> Iterator[Path | None]:
     """Locks the device, and yields its scratch folder.
 
     An agent that stands down for this command's own `fleet hold` keeps the lock. This then goes on
@@ -168,6 +167,8 @@ def _locked(device: Device, own_holds: set[str]) -> Iterator[Path | None]:
         try:
             scratch = stack.enter_context(closing(DeviceLock(device))).scratch
         except DeviceTaken as taken:
+            holders = (each.holder for each in FieldReader(field).holds())
+            own_holds = {ticket.resource for ticket in holders if ticket.id in held_tickets()}
             if (resource := BOX + taken.occupant.box) not in own_holds:
                 way = f" Or borrow it: fleet hold {shlex.quote(resource)} -- fleet verify"
                 raise BoxTaken(f"{taken}{way if taken.occupant.serves else ''}") from None

@@ -1,7 +1,8 @@
 """The search. It runs one step at a time, so that its caller can act between trials."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from enum import StrEnum
 from itertools import islice
@@ -39,6 +40,19 @@ class Step(StrEnum):
     WORKED = "worked"
     WAITING = "waiting"
     DONE = "done"
+
+
+@contextmanager
+def guarded_trial(
+    config: Config, instrument: Instrument, journal: Journal, state: SearchState | None, halt: Halt
+) -> Iterator[Trial]:
+    """Yields the config's trial, to be recorded. One that keeps ending the agent is not run."""
+    with journal.attempt(config) as deaths:
+        if deaths >= DEATHS_ALLOWED:
+            detail = f"the agent or its machine died {deaths} times while this config ran"
+            yield Trial(config, rejection=Rejection(Status.CRASH, "ends the agent", detail))
+        else:
+            yield instrument.evaluate(config, state, halt)
 
 
 class Search:
@@ -250,13 +264,8 @@ class Search:
         queue = self._proposals.queue
         del queue[[id(each) for each in queue].index(id(proposal))]
         self._announce(proposal.config)
-        with self._journal.attempt(proposal.config) as deaths:
-            if deaths >= DEATHS_ALLOWED:
-                detail = f"the agent or its machine died {deaths} times while this config ran"
-                rejection = Rejection(Status.CRASH, "ends the agent", detail)
-                trial = Trial(proposal.config, rejection=rejection)
-            else:
-                trial = self._instrument.evaluate(proposal.config, self._state(), halt)
+        state = self._state()
+        with guarded_trial(proposal.config, self._instrument, self._journal, state, halt) as trial:
             self._journal.record(replace(trial, strategy=proposal.origin))
         if trial.status is Status.CONTENDED:
             self._contended_in_a_row += 1

@@ -6,6 +6,14 @@ Member names are the stored format. A new member needs a default, so that old da
 from fleet.field.records.bans import Ban, BanChange, BanText, DismissedHint
 from fleet.field.records.bounds import Cost, Count, Date, Share
 from fleet.field.records.boxes import BoxPause, Decision, Presence, Ticket
+from fleet.field.records.dispatches import (
+    Checked,
+    DispatchFailure,
+    DispatchRecord,
+    DispatchRequest,
+    DispatchTarget,
+    TunedShape,
+)
 from fleet.field.records.searches import (
     IMPORTED,
     BasinSummary,

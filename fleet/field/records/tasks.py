@@ -6,6 +6,7 @@ from itertools import chain, repeat
 from typing import Any, ClassVar
 
 from fleet.field.records.bounds import Cost, Count, Date
+from fleet.field.records.dispatches import DispatchRequest
 from fleet.field.records.searches import Subject
 from tuner.core.config import Shape, Value
 from tuner.task.files import File
@@ -40,6 +41,7 @@ class Submission:
     `calls` has the calls of each shape, or is empty if each is called once. Tasks that were
     submitted together have the same `workload`. They share `time_s`, and `total`: the trials for
     each device over all their shapes. `retry` has the statuses that this run measures again.
+    `dispatches` has the latest request for each device since the run began.
     `packages` are those that its Python kernel needs.
     """
 
@@ -66,6 +68,7 @@ class Submission:
     total: int | None = None
     workload: str = ""
     retry: list[str] = field(default_factory=list)
+    dispatches: list[DispatchRequest] = field(default_factory=list)
     packages: list[str] = field(default_factory=list)
 
     @property

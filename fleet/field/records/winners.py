@@ -6,6 +6,7 @@ from typing import Annotated, ClassVar
 from pydantic import AfterValidator
 
 from fleet.field.records.bounds import Date
+from fleet.field.records.dispatches import DispatchRecord
 from fleet.field.records.searches import Subject
 from tuner.core.config import Shape, digest_of
 from tuner.core.trial import Winner
@@ -104,7 +105,7 @@ class ReleasedWinner:
 
 @dataclass(frozen=True)
 class Release:
-    """A copy of the winners at one moment. Stored by its version, and never changed."""
+    """The winners and dispatches of one moment. Stored by its version, and never changed."""
 
     KIND: ClassVar[str] = "release"
 
@@ -114,3 +115,4 @@ class Release:
     at: Date
     note: str
     winners: list[ReleasedWinner]
+    dispatches: list[DispatchRecord] = field(default_factory=list)

@@ -51,7 +51,7 @@ class GpuTable(SourceTable):
 
     def launcher(self, task: Task, backend: str) -> Launcher:
         names, place = [*task.knobs(backend), *task.variables], f"{task.place}: kernel.{backend}"
-        steps = [_LaunchFormula(spec, names, place + key) for key, spec in self._launch_specs()]
+        steps = [_LaunchFormula(spec, names, place + key) for key, spec in self.launch_specs()]
 
         def launches(config: Config, shape: Shape) -> list[Launch]:
             scope = {**task.sizes(shape), **config}
@@ -64,7 +64,7 @@ class GpuTable(SourceTable):
         return launches
 
     def least_needs(self) -> Iterator[Need]:
-        for key, launch in self._launch_specs():
+        for key, launch in self.launch_specs():
             yield key, "threads", " * ".join(f"({each})" for each in launch.block), launch.when
             for name, extents in ("block", launch.block), ("grid", launch.grid):
                 for axis, extent in zip(AXES, extents, strict=False):
@@ -73,7 +73,7 @@ class GpuTable(SourceTable):
                 yield key, "shared_bytes", launch.shared, launch.when
         yield from super().least_needs()
 
-    def _launch_specs(self) -> list[tuple[str, LaunchSpec]]:
+    def launch_specs(self) -> list[tuple[str, LaunchSpec]]:
         """The launches, each with its key in the table."""
         own = self.model_dump(include={"grid", "block", "shared"}) | {"entry": self.function}
         later = [(f".then[{at}]", each) for at, each in enumerate(self.then)]

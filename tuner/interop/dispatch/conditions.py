@@ -42,6 +42,12 @@ def parse(text: str) -> ast.expr:
     return ast.parse(" ".join(text.splitlines()).strip(), mode="eval").body
 
 
+def names_in(node: ast.expr) -> set[str]:
+    """The knobs and variables that it names, and no functions."""
+    called = {id(part.func) for part in ast.walk(node) if isinstance(part, ast.Call)}
+    return {p.id for p in ast.walk(node) if isinstance(p, ast.Name) and id(p) not in called}
+
+
 def variant_of(config: Config, spare: Config, constraints: Constraints) -> Variant:
     """The config for any shape. A knob that it lacks but that a shape activates is from `spare`."""
     folder, values, when, require = _Folder(), Config(), dict[str, ast.expr](), list[ast.expr]()
@@ -115,8 +121,8 @@ class _Folder:
 
     def ban(self, where: str, sizes: Mapping[str, int]) -> ast.expr:
         """Where the ban matches: at its sizes, if every knob that it names is active."""
-        names = (node.id for node in ast.walk(parse(where)) if isinstance(node, ast.Name))
-        active = [_not(self.terms[name].inactive) for name in names if name in self.terms]
+        names = sorted(names_in(parse(where)) & self.terms.keys())
+        active = [_not(self.terms[name].inactive) for name in names]
         at = [self.fold(parse(f"{name} == {size}")).value for name, size in sizes.items()]
         return _all([*at, *active, self.fold(parse(where)).value])
 

@@ -5,17 +5,16 @@ labels many shapes near the tuned ones, and the tree learns from those.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
-from tuner.core.config import Value
-from tuner.core.errors import InputError, TuningError
+from tuner.core.errors import TuningError
 from tuner.core.thread_pools import thread_pools
-from tuner.interop.dispatch import DEFAULT_CONFIGS, MAX_CONFIGS
-from tuner.interop.dispatch.rule import Chooser, Legality, Node, Rule
+from tuner.interop.dispatch import MAX_CONFIGS
+from tuner.interop.dispatch.rule import Chooser, Goal, Node, Rule, Scores, Use
 from tuner.interop.dispatch.speeds import SpeedModel, extents_of, features_of
-from tuner.interop.dispatch.table import Flags, Floats, Ints, Table, select
+from tuner.interop.dispatch.table import Floats, Ints, Table, legal_at, select
 from tuner.interop.dispatch.tree import Examples, tree_of
 
 MIN_SHAPES = 2
@@ -25,49 +24,6 @@ NEIGHBOURS_A_SHAPE, MIN_NEIGHBOURS, MAX_NEIGHBOURS = 100, 1000, 24_000
 TUNED_WEIGHT, WORKLOAD_WEIGHT = 0.1, 0.1
 # A leaf has to gain as much as this share of one tuned shape's speed.
 LEAF_COST = 0.015
-
-
-@dataclass(frozen=True)
-class Goal:
-    """At most `configs`. With `within`, the fewest that keep the workload's time in that ratio."""
-
-    configs: int = DEFAULT_CONFIGS
-    within: float | None = None
-
-
-@dataclass(frozen=True)
-class Use:
-    """How many tuned shapes the rule sends to a config, and their share of the workload's time."""
-
-    shapes: int
-    share: float
-
-
-@dataclass(frozen=True)
-class Scores:
-    """How good a rule is. A score is a shape's best time over its time with the rule's choice.
-
-    `held_out` is the mean over shapes that were kept out of the fit, `low` the 5th percentile and
-    `worst` the least. `workload` is the workload's time with the rule, over its time with each
-    shape's best. `one_more` is the share of that time that one more config would save.
-    """
-
-    held_out: float
-    low: float
-    worst: float
-    worst_shape: dict[str, Value]
-    workload: float
-    one_more: float
-    uses: list[Use]
-
-
-def check_shape_count(count: int, place: str, remedy: str) -> None:
-    if count < MIN_SHAPES:
-        have = "only 1 shape has" if count else "no shape has"
-        raise InputError(
-            f"{place}: {have} a working config, and a rule needs at least {MIN_SHAPES} to learn "
-            f"from. {remedy}"
-        )
 
 
 def learn(table: Table, goal: Goal) -> Rule:
@@ -124,7 +80,19 @@ def rule_for(table: Table, columns: list[int]) -> Rule:
         with thread_pools().limit(limits=1, user_api="blas"):
             nodes = tree_of(_examples_of(kept), table.variables, LEAF_COST / len(table.sizes))
     sizes = table.sizes.tolist()
-    return Rule(table.variables, variants, nodes, sizes, table.defaults, table.values)
+    return _trimmed(Rule(table.variables, variants, nodes, sizes, table.defaults, table.values))
+
+
+def _trimmed(rule: Rule) -> Rule:
+    """Without the variants that no shape can reach."""
+    always = (at for at, each in enumerate(rule.variants) if each.is_always_legal)
+    reached = set(range(1 + next(always, len(rule.variants) - 1)))
+    leaves = (node.prefers for node in rule.nodes if not node.names)
+    if all(any(rule.variants[at].is_always_legal for at in leaf) for leaf in leaves):
+        reached = set()
+    kept = sorted(reached.union(*(node.prefers for node in rule.nodes)))
+    nodes = [replace(node, prefers=list(map(kept.index, node.prefers))) for node in rule.nodes]
+    return replace(rule, variants=[rule.variants[at] for at in kept], nodes=nodes)
 
 
 def _examples_of(table: Table) -> Examples:
@@ -138,7 +106,8 @@ def _examples_of(table: Table) -> Examples:
         TUNED_WEIGHT / count + WORKLOAD_WEIGHT * table.weights,
         np.full(len(others), (1 - TUNED_WEIGHT - WORKLOAD_WEIGHT) / len(others)),
     )
-    return Examples(features, values, shares, np.vstack([table.legal, _legal(table, others)]), weights)
+    legal = np.vstack([table.legal, legal_at(others, table.variables, table.variants)])
+    return Examples(features, values, shares, legal, weights)
 
 
 def _neighbours(table: Table) -> Ints:
@@ -154,27 +123,17 @@ def _neighbours(table: Table) -> Ints:
     return shapes
 
 
-def _legal(table: Table, sizes: Ints) -> Flags:
-    legal = np.ones((len(sizes), len(table.variants)), bool)
-    if bound := [at for at, each in enumerate(table.variants) if not each.is_always_legal]:
-        distinct, places = np.unique(sizes, axis=0, return_inverse=True)
-        shapes = [dict(zip(table.variables, each, strict=True)) for each in distinct.tolist()]
-        for at in bound:
-            allows = Legality(table.variants[at], table.variables).allows
-            legal[:, at] = np.array(list(map(allows, shapes)))[places.ravel()]
-    return legal
-
-
 def _choices(rule: Rule, table: Table) -> list[int | None]:
     return list(map(Chooser(rule).index, map(table.shape, range(len(table.sizes)))))
 
 
 def costs_with(rule: Rule, table: Table) -> Floats:
     """Each shape's cost with the rule's choice. It is infinite for a failure, or no choice."""
-    column = {repr(each.config): at for at, each in enumerate(table.variants)}
-    columns = [column[repr(each.config)] for each in rule.variants]
+    columns = list(map(table.column_of, rule.variants))
     choices = enumerate(_choices(rule, table))
-    return np.array([np.inf if at is None else table.costs[row, columns[at]] for row, at in choices])
+    return np.array(
+        [np.inf if at is None else table.costs[row, columns[at]] for row, at in choices]
+    )
 
 
 def folds_of(table: Table, seed: int = 0) -> Ints:
@@ -193,7 +152,9 @@ def held_out_scores(
     for fold in np.unique(folds):
         between()
         seen, unseen = table.rows(folds != fold), table.rows(folds == fold)
-        scores[folds == fold] = unseen.best / costs_with(rule_for(seen, select(seen, count)), unseen)
+        scores[folds == fold] = unseen.best / costs_with(
+            rule_for(seen, select(seen, count)), unseen
+        )
     return scores
 
 
@@ -201,9 +162,7 @@ def scores_of(rule: Rule, table: Table, between: Callable[[], None] = lambda: No
     """`between` is called before each fit, and may raise to stop."""
     count, costs = len(rule.variants), costs_with(rule, table)
     scores = held_out_scores(table, count, folds_of(table), between)
-    kept = {repr(each.config) for each in rule.variants}
-    columns = [at for at, each in enumerate(table.variants) if repr(each.config) in kept]
-    ideal = table.costs[:, columns].min(axis=1)
+    ideal = table.costs[:, list(map(table.column_of, rule.variants))].min(axis=1)
     with_one = min(table.workload_ratio(np.minimum(ideal, own)) for own in table.costs.T)
     times = table.weights * costs / table.best
     choices = np.array(_choices(rule, table))

@@ -36,7 +36,9 @@ class Dispatched:
         try:
             sizes = dict(zip(given, map(index, given.values()), strict=True))
         except TypeError:
-            raise InputError(f"the sizes of {self.task} should be whole numbers: {shape}.") from None
+            raise InputError(
+                f"the sizes of {self.task} should be whole numbers: {shape}."
+            ) from None
         return sizes if min(sizes.values()) >= 0 else None
 
 

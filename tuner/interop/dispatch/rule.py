@@ -9,6 +9,7 @@ from math import prod
 
 from tuner.core.config import Config, Shape, Value
 from tuner.core.errors import InputError
+from tuner.interop.dispatch import DEFAULT_CONFIGS
 from tuner.space.bounds import Spans
 from tuner.space.expression import Expression
 
@@ -109,8 +110,45 @@ class Rule:
     def shape_of(self, sizes: list[int]) -> Shape:
         return dict(zip(self.variables, sizes, strict=True))
 
+    def without_defaults(self, shape: Shape) -> Shape:
+        return {name: size for name, size in shape.items() if self.defaults.get(name) != size}
+
     def as_written(self, shape: Shape) -> dict[str, Value]:
         return {k: self.values[k][size] if k in self.values else size for k, size in shape.items()}
+
+
+@dataclass(frozen=True)
+class Goal:
+    """At most `configs`. With `within`, the fewest that keep the workload's time in that ratio."""
+
+    configs: int = DEFAULT_CONFIGS
+    within: float | None = None
+
+
+@dataclass(frozen=True)
+class Use:
+    """How many tuned shapes the rule sends to a config, and their share of the workload's time."""
+
+    shapes: int
+    share: float
+
+
+@dataclass(frozen=True)
+class Scores:
+    """How good a rule is. A score is a shape's best time over its time with the rule's choice.
+
+    `held_out` is the mean over shapes that were kept out of the fit, `low` the 5th percentile and
+    `worst` the least. `workload` is the workload's time with the rule, over its time with each
+    shape's best. `one_more` is the share of that time that one more config would save.
+    """
+
+    held_out: float
+    low: float
+    worst: float
+    worst_shape: dict[str, Value]
+    workload: float
+    one_more: float
+    uses: list[Use]
 
 
 class Legality:

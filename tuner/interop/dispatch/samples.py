@@ -6,10 +6,9 @@ from random import Random
 
 from tuner.core.config import Shape, key_of
 from tuner.interop.dispatch.rule import Chooser
+from tuner.interop.dispatch.table import MIN_EXTENT
 
 DRAWS = 3000
-# A variable that stays below this is more likely a flag or a stride than an extent.
-MIN_EXTENT = 8
 MAX_SHRINK = 3
 ALIGNMENTS = 1, 1, 1, 2, 4, 8, 16, 32, 64, 128, 256
 

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from tuner.core.config import Shape, Value, key_of, label_of
 from tuner.core.errors import InputError
-from tuner.interop.dispatch.rule import Variant
+from tuner.interop.dispatch.rule import Legality, Variant
 from tuner.interop.formats.sweep import Sweep, active
 from tuner.interop.sweep_replay import Workload
 
@@ -19,6 +19,11 @@ Flags = NDArray[np.bool_]
 MAX_CELLS = 20_000_000
 # A shape that no config serves costs more than any slowness can.
 MAX_RATIO, UNSERVED = 1e3, 1e6
+# The share of the workload's time that it is worth to have a legal config for every ragged shape.
+REACH_WEIGHT = 0.05
+RAGGED_SHAPES = 64
+# A variable that stays below this is more likely a flag or a stride than an extent.
+MIN_EXTENT = 8
 SWAP_ROUNDS = 4
 MIN_GAIN = 1e-6
 
@@ -29,6 +34,7 @@ class Table:
 
     A cost is infinite where the config failed or is not `legal` by its conditions, and NaN where it
     was not measured. `best` has each shape's least cost, which may be of a config with no column.
+    `reach` says where each is legal among some ragged shapes that were not tuned.
     `defaults` and `values` are as in `Rule`.
     """
 
@@ -39,6 +45,7 @@ class Table:
     variants: list[Variant]
     costs: Floats
     legal: Flags
+    reach: Flags
     defaults: Shape = field(default_factory=dict)
     values: dict[str, list[Value]] = field(default_factory=dict)
 
@@ -67,7 +74,11 @@ class Table:
 
     def columns(self, which: Sequence[int]) -> "Table":
         kept = [self.variants[each] for each in which]
-        return replace(self, variants=kept, costs=self.costs[:, which], legal=self.legal[:, which])
+        parts = {name: getattr(self, name)[:, which] for name in ("costs", "legal", "reach")}
+        return replace(self, variants=kept, **parts)
+
+    def column_of(self, variant: Variant) -> int:
+        return [key_of(each.config) for each in self.variants].index(key_of(variant.config))
 
     def workload_ratio(self, costs: Floats) -> float:
         """The workload's time with these costs of the shapes, over its time with their best."""
@@ -105,15 +116,35 @@ def table_of_sweep(sweep: Sweep, workload: Workload = ()) -> Table:
         [Variant(active(config)) for config in configs.values()],
         costs,
         np.ones(costs.shape, bool),
+        np.ones((1, len(configs)), bool),
         values=values,
     )
+
+
+def legal_at(sizes: Ints, variables: list[str], variants: Sequence[Variant]) -> Flags:
+    legal = np.ones((len(sizes), len(variants)), bool)
+    if bound := [at for at, each in enumerate(variants) if not each.is_always_legal]:
+        distinct, places = np.unique(sizes, axis=0, return_inverse=True)
+        shapes = [dict(zip(variables, each, strict=True)) for each in distinct.tolist()]
+        for at in bound:
+            allows = Legality(variants[at], variables).allows
+            legal[:, at] = np.array(list(map(allows, shapes)))[places.ravel()]
+    return legal
+
+
+def ragged_sizes(sizes: Ints) -> Ints:
+    """Some of these shapes, with each extent a little larger."""
+    rng = np.random.default_rng(0)
+    drawn = sizes[rng.integers(len(sizes), size=RAGGED_SHAPES)]
+    return np.asarray(drawn + rng.integers(8, size=drawn.shape) * (sizes.max(axis=0) >= MIN_EXTENT))
 
 
 def select(table: Table, count: int) -> list[int]:
     """Up to `count` columns that serve every shape, with the least workload time.
 
     With several, the shapes' mean share of their best speed counts as much as that time, since a
-    few large shapes would otherwise take all of them. It is a greedy choice, improved by swaps.
+    few large shapes would otherwise take all of them, and a fallback for ragged shapes counts a
+    little. It is a greedy choice, improved by swaps.
     """
     ratios = np.minimum(table.costs / table.best[:, None], MAX_RATIO)
     ratios[np.isinf(table.costs)] = np.inf
@@ -123,6 +154,8 @@ def select(table: Table, count: int) -> list[int]:
         """The loss with each column, beside these."""
         least = np.minimum(ratios, ratios[:, beside].min(axis=1, initial=np.inf)[:, None])
         loss = weights @ np.minimum(least, MAX_RATIO) + UNSERVED * np.isinf(least).sum(axis=0)
+        reached = table.reach | table.reach[:, beside].any(axis=1)[:, None]
+        loss -= REACH_WEIGHT * reached.mean(axis=0) if count > 1 else 0
         return np.asarray(loss - (1 / least).mean(axis=0) if count > 1 else loss)
 
     chosen: list[int] = []

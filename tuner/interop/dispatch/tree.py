@@ -88,7 +88,11 @@ class _Learner:
         parts = self._parts(branch, rows)
         for (_, own), other in zip(parts, reversed(branch.children), strict=True):
             if not len(own):
-                branch.feature, branch.cut, branch.children = other.feature, other.cut, other.children
+                branch.feature, branch.cut, branch.children = (
+                    other.feature,
+                    other.cut,
+                    other.children,
+                )
                 return self.prune(branch, rows)
         branch.prefers = self._ranking(rows)
         as_leaf = float(self._gains(branch.prefers, rows).sum()) - self._leaf_cost

@@ -7,7 +7,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from tuner.interop.dispatch.fit import Goal, fewest
+from tuner.interop.dispatch.fit import fewest
+from tuner.interop.dispatch.rule import Goal
 from tuner.interop.dispatch.table import Floats, Ints, Table, select
 
 MAX_SHAPES = 200

@@ -1,0 +1,120 @@
+"""The dispatch score on sweeps: on held-out shapes, and from a workload and the cells it asks for.
+
+The folder is as for `benchmarks.workloads`. The score is a shape's best time over its time with
+the rule's choice, and 0 if that config fails there. It is the same on every run.
+"""
+
+import argparse
+import threading
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.workloads import kernel_in, print_rows, sweep_in
+from fleet.api.simulate import SimulatedBox, run_boxes
+from fleet.control.dispatches import answer_to, post, request_for, tuned_searches
+from fleet.control.reader import FieldReader
+from fleet.control.tasks import Terms
+from fleet.core.clock import VirtualClock
+from fleet.field.records import DispatchRecord
+from fleet.field.sqlite import EmbeddedField
+from tuner.interop.dispatch import DEFAULT_CONFIGS
+from tuner.interop.dispatch.fit import costs_with, folds_of, held_out_scores, learn
+from tuner.interop.dispatch.rule import Goal, Rule
+from tuner.interop.dispatch.table import Table, table_of_sweep
+from tuner.interop.sweep_replay import NAME, SweptKernel
+
+TRIALS_A_SHAPE = 5
+
+
+def figure(scores: list[np.ndarray]) -> str:
+    """The mean and the 5th percentile, each averaged over the runs."""
+    low = np.mean([np.percentile(each, 5) for each in scores])
+    return f"{np.mean([each.mean() for each in scores]):.3f} ({low:.2f})"
+
+
+def nearest_winner(table: Table, folds: np.ndarray) -> np.ndarray:
+    points = np.log2(1.0 + table.sizes)
+    distances = np.abs(points[:, None] - points).sum(axis=2)
+    nearest = np.where(folds[:, None] == folds, np.inf, distances).argmin(axis=1)
+    return table.shares[np.arange(len(folds)), table.shares.argmax(axis=1)[nearest]]
+
+
+def leaves(rule: Rule) -> int:
+    return sum(not node.names for node in rule.nodes)
+
+
+def held_out(sweeps: list[Path], splits: int) -> Iterator[list[object]]:
+    for path in sweeps:
+        table = table_of_sweep(sweep_in(str(path)))
+        every = [folds_of(table, seed) for seed in range(splits)]
+        scores = [[nearest_winner(table, folds) for folds in every]]
+        scores += [[held_out_scores(table, n, f) for f in every] for n in (1, 4, DEFAULT_CONFIGS)]
+        means = [each.mean() for each in scores[-1]]
+        spread = f"{min(means):.3f}-{max(means):.3f}"
+        yield [title(path), *map(figure, scores), spread, leaves(learn(table, Goal()))]
+
+
+def dispatched(kernel: SweptKernel, seed: int) -> DispatchRecord:
+    """Tunes the workload with a real agent, and then has that agent make the dispatch."""
+    total, stop = TRIALS_A_SHAPE * len(kernel.workload), threading.Event()
+    terms, clock = Terms(total, seed=seed, total=total), VirtualClock(stop.is_set)
+    with closing(EmbeddedField(None, clock)) as field:
+        run_boxes([SimulatedBox("box", kernel)], terms, field, clock, stop)
+        reader = FieldReader(field)
+        ((target, searches),) = tuned_searches(reader, NAME).items()
+        submission, timed = reader.submissions()[NAME], [each for each in searches if each.best]
+        request = request_for(submission, reader.task(submission), target, timed, Goal())
+        post(field, request)
+        run_boxes([SimulatedBox("box", kernel)], terms, field, clock, stop)
+        if not isinstance(record := answer_to(field, request, []), DispatchRecord):
+            raise RuntimeError(f"{kernel.recording.path}: no dispatch: {record}")
+        return record
+
+
+def from_workloads(sweeps: list[Path], seeds: int) -> Iterator[list[object]]:
+    for path in sweeps:
+        sparse, full, records = [], [], []
+        for workload in sorted(path.parent.glob("workload-*.csv")):
+            kernel = kernel_in(str(path), str(workload))
+            table = table_of_sweep(kernel.recording, kernel.workload)
+            tuned, others = table.rows(table.calls > 0), table.rows(table.calls == 0)
+            records += (own := [dispatched(kernel, seed) for seed in range(seeds)])
+            sparse += [others.best / costs_with(record.rule, others) for record in own]
+            full.append(others.best / costs_with(learn(tuned, Goal()), others))
+        if records:
+            means = [each.mean() for each in sparse]
+            yield [
+                title(path),
+                figure(sparse),
+                f"{min(means):.3f}-{max(means):.3f}",
+                f"{np.mean([each.scores.held_out for each in records]):.3f}",
+                f"{np.mean([each.cells for each in records]):.0f} of {tuned.costs.size:,}",
+                f"{np.mean([leaves(each.rule) for each in records]):.0f}",
+                figure(full),
+            ]
+
+
+def title(path: Path) -> str:
+    return f"{path.parent.name}, {path.name.partition('.')[0]}"
+
+
+def main(arguments: list[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path, help="has a folder of sweeps for each kernel")
+    parser.add_argument("--splits", type=int, default=3, help="into five folds")
+    parser.add_argument("--seeds", type=int, default=2, help="for each device and workload")
+    options = parser.parse_args(arguments)
+    sweeps = sorted(options.folder.glob("*/*.csv.gz"))
+    if options.splits:
+        head = ["held out", "the nearest shape's winner", "1 config", "4", "8", "range", "leaves"]
+        print_rows(head, held_out(sweeps, options.splits))
+    if options.seeds:
+        head = ["from a workload", "other shapes", "range", "its own estimate", "cells", "leaves"]
+        print_rows([*head, "with every cell"], from_workloads(sweeps, options.seeds))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,137 @@
+"""Asks the agents for a dispatch, and reads their answers."""
+
+import uuid
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, replace
+
+import numpy as np
+
+from fleet.control.bans.scope import is_stale
+from fleet.control.reader import FieldReader
+from fleet.control.tasks import no_such_task
+from fleet.field.base import Documents, Field, Readable
+from fleet.field.codec import amend, decode_all, fetch
+from fleet.field.records import (
+    Ban,
+    BanText,
+    DispatchFailure,
+    DispatchRecord,
+    DispatchRequest,
+    DispatchTarget,
+    Progress,
+    Submission,
+    TunedShape,
+)
+from tuner.core.config import Shape, digest_of, key_of
+from tuner.interop.dispatch.rule import Goal
+from tuner.interop.dispatch.wanted import shapes_to_measure
+from tuner.task.task import Task
+
+
+def kind_of(record: type[DispatchRecord | DispatchFailure], task: str) -> str:
+    return f"{record.KIND}:{task}"
+
+
+def bans_on(bans: Iterable[Ban], target: DispatchTarget) -> list[BanText]:
+    """The bans that hold on the device, at some shape."""
+    texts = (ban.text for ban in bans if not ban.lifted)
+    own = (t for t in texts if t.task == target.task and t.device in (None, target.device))
+    return sorted(own, key=lambda text: (text.where, key_of(text.shape)))
+
+
+def bans_digest(bans: Iterable[Ban], target: DispatchTarget) -> str:
+    return digest_of([(text.where, text.shape) for text in bans_on(bans, target)])
+
+
+def live_bans(bans: Iterable[Ban], target: DispatchTarget, task: Task) -> list[BanText]:
+    return [text for text in bans_on(bans, target) if not is_stale(text, task)]
+
+
+def tuned_searches(reader: FieldReader, name: str) -> dict[DispatchTarget, list[Progress]]:
+    """Each device's searches. A workload leaves out the shapes of earlier runs.
+
+    If a device was tuned with different numbers of cores, the one with the most shapes counts.
+    """
+    submission, found = reader.submissions(name)[name], defaultdict(list)
+    own = set(map(key_of, submission.shapes))
+    for search in reader.searches(name):
+        subject = search.subject
+        if not submission.calls or key_of(subject.shape) in own:
+            found[DispatchTarget(name, subject.device, subject.backend, subject.cores)].append(
+                search
+            )
+    largest = {each.where: each for each in sorted(found, key=lambda each: len(found[each]))}
+    return {largest[where]: found[largest[where]] for where in sorted(largest)}
+
+
+def given_variables(task: Task) -> list[str]:
+    """The shape variables that are not computed from others."""
+    return [name for name in task.variables if not isinstance(task.spec.variables.get(name), str)]
+
+
+def defaults_of(task: Task) -> Shape:
+    return {name: size for name, size in task.spec.variables.items() if isinstance(size, int)}
+
+
+def request_for(
+    submission: Submission,
+    task: Task,
+    target: DispatchTarget,
+    timed: Sequence[Progress],
+    goal: Goal,
+) -> DispatchRequest:
+    """A request to learn from these searches, each of which has a best trial."""
+    calls = {key_of(shape): count for shape, count in submission.shapes_with_calls}
+    shapes = [
+        TunedShape(
+            subject.shape,
+            (submission.version_for(subject) or submission).version,
+            calls.get(key_of(subject.shape), 1.0),
+        )
+        for subject in (search.subject for search in timed)
+    ]
+    names, defaults = given_variables(task), defaults_of(task)
+    sizes = np.array([[(defaults | each.shape)[name] for name in names] for each in shapes])
+    costs = np.array([search.best and search.best.cost for search in timed], float)
+    rows = shapes_to_measure(sizes, costs * [each.calls for each in shapes])
+    shapes, trials = [shapes[row] for row in rows], [(s.subject.key, s.tried) for s in timed]
+    inputs = digest_of(submission.version, asdict(goal), list(map(asdict, shapes)), trials)
+    return DispatchRequest(uuid.uuid4().hex[:12], inputs, target, goal, shapes)
+
+
+def post(field: Documents, request: DispatchRequest) -> None:
+    """Gives the request to the agents, in place of an earlier one for the device."""
+
+    def with_request(now: Submission | None) -> Submission:
+        if now is None:
+            raise no_such_task(request.target.task, [])
+        others = [each for each in now.dispatches if each.target.id != request.target.id]
+        return replace(now, dispatches=[*others, request])
+
+    amend(field, Submission, request.target.task, with_request)
+
+
+def answer_to(
+    field: Readable, request: DispatchRequest, bans: Iterable[Ban]
+) -> DispatchRecord | DispatchFailure | None:
+    target, digest = request.target, bans_digest(bans, request.target)
+    record = fetch(field, DispatchRecord, target.id, kind_of(DispatchRecord, target.task))
+    if record and (record.inputs, record.bans) == (request.inputs, digest):
+        return record
+    failure = fetch(field, DispatchFailure, target.id, kind_of(DispatchFailure, target.task))
+    return failure if failure and (failure.request, failure.bans) == (request.id, digest) else None
+
+
+def stored_dispatches(
+    field: Field, name: str | None = None
+) -> tuple[list[DispatchRecord], list[DispatchRecord]]:
+    """The dispatches that are current, and those whose task or bans have changed since."""
+    reader, current, outdated = FieldReader(field), list[DispatchRecord](), list[DispatchRecord]()
+    bans = reader.records(Ban)
+    for task, submission in reader.submissions(name).items():
+        bodies = (each.body for each in field.documents(kind_of(DispatchRecord, task)))
+        for record in sorted(decode_all(DispatchRecord, bodies), key=lambda r: r.target.where):
+            now = submission.version, bans_digest(bans, record.target)
+            (current if (record.version, record.bans) == now else outdated).append(record)
+    return current, outdated

@@ -1,0 +1,60 @@
+"""Collects from a task what a dispatch must obey, and which untuned shapes it can be run at."""
+
+import re
+from collections.abc import Mapping, Sequence
+
+from tuner.backends.gpu.table import GpuTable
+from tuner.core.backends import RECORDED
+from tuner.core.config import Shape
+from tuner.core.errors import InputError
+from tuner.core.trial import Oracle
+from tuner.interop.dispatch.conditions import Constraints, names_in, parse
+from tuner.interop.dispatch.rule import LaunchRule
+from tuner.space.expression import Expression
+from tuner.task.task import Task
+
+
+def constraints_of(
+    task: Task, backend: str, limits: Mapping[str, int], bans: Sequence[tuple[str, Shape]]
+) -> Constraints:
+    """`limits` are the device's. A ban that names another backend's knob is left out."""
+    space, table = task.space(backend, task.spec.shapes[0]), task.spec.kernel[backend]
+    computed = {k: text for k, text in task.spec.variables.items() if isinstance(text, str)}
+    foreign = {k for each in task.spec.kernel for k in task.knobs(each)} - space.knobs.keys()
+    rules = [*space.rules, *task.limit_rules(backend, limits)]
+    launches = table.launch_specs() if isinstance(table, GpuTable) else []
+    return Constraints(
+        list(space.knobs),
+        [name for name in task.variables if name not in computed],
+        computed,
+        {name: space.when[name].text for name in space.order if name in space.when},
+        [rule.text for rule in rules if isinstance(rule, Expression)],
+        [ban for ban in bans if not foreign & names_in(parse(ban[0]))],
+        [
+            LaunchRule(each.entry, each.grid, each.block, each.shared or "0", each.when or "true")
+            for _, each in launches
+        ],
+    )
+
+
+def free_extents(task: Task, backend: str) -> set[str]:
+    """The variables that a check may vary. It is empty if the task runs only at its own shapes."""
+    if backend == RECORDED or task.code_digest or task.oracle(backend) is Oracle.SIGNIFICANCE:
+        return set()
+    if not task.spec.args:
+        return set(task.variables)
+    extents = " ".join(text for arg in task.spec.args for text in arg.shape or [])
+    names = set(re.findall(r"\w+", extents))
+    for name, text in reversed(task.spec.variables.items()):
+        names |= set(re.findall(r"\w+", str(text))) if name in names else set()
+    return names
+
+
+def can_run_at(task: Task, backend: str, shape: Shape) -> bool:
+    """Whether the arguments have sizes there, and a baseline that is the reference is legal."""
+    try:
+        task.problem(shape)
+        baseline = task.baseline(backend, shape) or {}
+        return task.oracle(backend) is not Oracle.BASELINE or baseline in task.space(backend, shape)
+    except InputError:
+        return False
