@@ -203,7 +203,15 @@ class Cells:
         calls = np.array([row.tuned.calls for row in self.rows])
         reach = legal_at(ragged_sizes(sizes), names, self._variants)
         self._empty = Table(
-            names, sizes, calls, calls, self._variants, legal * 0.0, legal, reach, defaults_of(task)
+            names,
+            sizes,
+            calls,
+            calls,
+            self._variants,
+            np.zeros(legal.shape),
+            legal,
+            reach,
+            defaults_of(task),
         )
 
     def _spare_values(self) -> Config:

@@ -1,4 +1,4 @@
-"""Makes the dispatches that were asked for: measures missing cells, learns a rule, and checks it."""
+"""Makes each dispatch that is asked for: measures cells, learns a rule, and checks it."""
 
 import logging
 from collections.abc import Collection, Generator, Iterator
@@ -190,7 +190,7 @@ class DispatchJob:
     def _check(
         self, cells: Cells, rule: Rule, table: Table
     ) -> Generator[Step, None, list[Checked]]:
-        """Checks each config at its main tuned shape and on samples, and refutes those that fail."""
+        """Checks each config at its main tuned shape and on samples. It refutes any that fails."""
         task, backend, chooser = cells.task, self._target.backend, Chooser(rule)
         samples = samples_of(
             chooser,

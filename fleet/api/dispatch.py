@@ -95,7 +95,9 @@ def _of_sweep(sweep: Sweep, workload: Workload, goal: Goal) -> DispatchRecord:
     return DispatchRecord(target, goal, rule, scores, notes=notes, at=time.time())
 
 
-def of_release(field: Field, name: str, version: str, device: str | None) -> Dispatches:
+def of_release(
+    field: Field, name: str, version: str, device: str | None, backend: str | None
+) -> Dispatches:
     release = release_named(field, version)
     records = {each.target: each for each in release.dispatches if each.target.task == name}
     if not records:
@@ -103,7 +105,7 @@ def of_release(field: Field, name: str, version: str, device: str | None) -> Dis
             f"release {release.version} has no dispatch of {name!r}. Make one with `fleet "
             "dispatch`, and then a new release."
         )
-    return Dispatches([records[each] for each in _named(list(records), device)])
+    return Dispatches([records[each] for each in _able(_named(list(records), device), backend)])
 
 
 def of_task(
@@ -111,12 +113,12 @@ def of_task(
     name: str,
     goal: Goal,
     device: str | None,
-    backends: Sequence[str],
+    backend: str | None,
     stop: threading.Event,
 ) -> Dispatches:
     """Has the agents make each device's dispatch, and helps where the device is here.
 
-    With `backends`, it is only for the one device that has one of those. Raises `Halted`.
+    With a `backend`, it is only for the one device that has that. Raises `Halted`.
     """
     reader = FieldReader(field)
     submission = reader.submissions(name)[name]
@@ -125,7 +127,7 @@ def of_task(
     if not searches:
         raise InputError(f"{name}: {_too_few(0)} {tune}")
     found, requests = Dispatches(), []
-    for target in only_one(_named(list(searches), device), backends):
+    for target in _able(_named(list(searches), device), backend):
         if len(timed := [each for each in searches[target] if each.best]) < MIN_SHAPES:
             found.missing[target.where] = f"{_too_few(len(timed))} {tune}"
         else:
@@ -143,15 +145,15 @@ def of_task(
     return found
 
 
-def only_one(targets: list[DispatchTarget], backends: Sequence[str]) -> list[DispatchTarget]:
+def _able(targets: list[DispatchTarget], backend: str | None) -> list[DispatchTarget]:
     """For a file with the variants: the one target with such a backend. With none, all targets."""
-    if not backends:
+    if backend is None:
         return targets
-    own = [each for each in targets if each.backend in backends]
+    own = [each for each in targets if each.backend == backend]
     if not own:
         have = ", ".join(sorted({each.backend for each in targets}))
         raise InputError(
-            f"--to: such a file is for a {' or '.join(backends)} kernel, and this one is {have}. "
+            f"--to: such a file is for a {backend} kernel, and this one is {have}. "
             "Write a .py, .h or .json."
         )
     if len(own) > 1:

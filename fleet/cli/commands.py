@@ -12,6 +12,7 @@ from fleet.cli import (
     bans,
     capture,
     check,
+    dispatch,
     exports,
     imports,
     kernels,
@@ -21,6 +22,7 @@ from fleet.cli import (
     simulate,
     tasks,
     tune,
+    verify,
 )
 from fleet.core.version import VERSION
 from fleet.terminal import options as o
@@ -80,6 +82,11 @@ EXAMPLES = {
         "fleet export --release 3 --to winners.h",
         "fleet export gemm --format flags --device gfx1151 --shape M=512",
     ],
+    "dispatch": [
+        "fleet dispatch gemm --to gemm.c",
+        "fleet dispatch H100.csv.gz --within 1.05 --to rule.py",
+        "fleet dispatch moe --format vllm --with E=8 --to configs",
+    ],
     "verify": ["fleet verify", "fleet verify gemm --release latest --slowdown 1.2"],
     "report": ["fleet report gemm --to gemm.html"],
     "serve": ["fleet serve", "fleet serve --listen 0.0.0.0 --tls"],
@@ -127,7 +134,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for group in tune, capture, simulate, agent, listings, kernels, check, imports, exports, ops:
+for group in tune, capture, simulate, agent, listings, kernels, check:
+    app.add_typer(group.app)
+for group in imports, exports, dispatch, verify, ops:
     app.add_typer(group.app)
 app.add_typer(bans.app, name="bans")
 app.add_typer(tasks.app, name="tasks")

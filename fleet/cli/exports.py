@@ -1,8 +1,7 @@
-"""`fleet export`, `report` and `verify`."""
+"""`fleet export` and `report`."""
 
 import logging
-from collections.abc import Callable, Sequence
-from dataclasses import asdict
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -10,22 +9,17 @@ import typer
 from typer import Option
 
 from fleet.cli.listings import NO_WINNERS
-from fleet.core.text import counted, gain_text, time_text
+from fleet.core.text import counted
 from fleet.terminal import completion
 from fleet.terminal import options as o
 from fleet.terminal.output import (
-    exit_on_signals,
     fail,
-    print_json,
-    show,
     write_file,
 )
 from tuner.core.errors import InputError, suggestion
 
 if TYPE_CHECKING:
-    from fleet.api.verify import Verification
     from fleet.field.base import Field
-    from fleet.field.records import ReleasedWinner
     from fleet.results.exports.selection import Missing, Selection, WinnerFilter
 
 _SUFFIXES = {
@@ -163,69 +157,3 @@ def _warn_of(missing: "Missing") -> None:
             log.warning(
                 "%s on %s has no winner now, and is left out. Tune it.", title, missing.where
             )
-
-
-@app.command()
-def verify(
-    name: o.NameArg = None,
-    release: ReleaseName = None,
-    device: o.Device = None,
-    shape: Sizes = None,
-    margin: Annotated[
-        float, Option(metavar="X", help="The share of its speed-up that a winner may lose.")
-    ] = 0.15,
-    slowdown: Annotated[
-        float, Option(metavar="X", help="The factor by which a winner's time may grow.")
-    ] = 1.5,
-    url: o.FieldUrl = None,
-    as_json: o.Json = False,
-) -> None:
-    """Measure the winners again, and exit 1 on a regression."""
-    from fleet.api.verify import Allowance, VerifyStatus, verify_winners
-    from fleet.results.exports.selection import WinnerFilter, select
-
-    if not (0 <= margin < 1 and slowdown >= 1):
-        raise typer.BadParameter("--margin is from 0 to under 1, and --slowdown at least 1.")
-    wanted, field = WinnerFilter(name, release, None, o.parse_sizes(shape)), o.field_at(url)
-    if not (winners := select(field, wanted).winners):
-        fail(NO_WINNERS)
-    with exit_on_signals() as halt:
-        findings = verify_winners(field, winners, device, Allowance(margin, slowdown), halt)
-    if as_json:
-        print_json(list(map(_verification_document, winners, findings)))
-    else:
-        _show_verifications(winners, findings)
-    if not (states := {finding.state for finding in findings} - {VerifyStatus.ELSEWHERE}):
-        fail("No winner is of a device that is here. `fleet devices` lists those.")
-    raise typer.Exit(int(states != {VerifyStatus.HOLDS}))
-
-
-def _verification_document(
-    released: "ReleasedWinner", finding: "Verification"
-) -> dict[str, object]:
-    subject, winner = released.subject, released.winner
-    about = {"task": subject.task, "shape": subject.shape, "device": subject.device}
-    before = {"before_ms": winner.time_ms, "before_speedup": winner.speedup}
-    own = {"backend": subject.backend, "config": winner.config, "oracle": winner.oracle}
-    return about | own | asdict(finding) | before
-
-
-def _show_verifications(
-    winners: "Sequence[ReleasedWinner]", findings: "Sequence[Verification]"
-) -> None:
-    from fleet.api.verify import VerifyStatus
-    from fleet.results.tables import plain, state, subject_cells, subject_title, table
-
-    def figures(time_ms: float | None, speedup: float | None) -> str:
-        return f"{time_text(time_ms)} ({gain_text(speedup)})" if speedup else "-"
-
-    rows, notes = [], []
-    for released, finding in zip(winners, findings, strict=True):
-        subject, winner = released.subject, released.winner
-        then = figures(winner.time_ms, winner.speedup)
-        now = figures(finding.time_ms, finding.speedup)
-        rows.append([*subject_cells(subject), then, now, state(finding.state)])
-        caveat = winner.oracle.caveat if finding.state is VerifyStatus.HOLDS else ""
-        for remark in filter(None, [finding.detail, caveat]):
-            notes.append(plain(f"{subject_title(subject)}: {remark.rstrip('.')}.", "yellow"))
-    show(table("~Task,~Shape,~Device,>Then,>Now,State", rows), *notes)

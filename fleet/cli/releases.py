@@ -1,7 +1,8 @@
 """`fleet release` and its commands."""
 
 import logging
-from typing import Annotated
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Argument, Option
@@ -10,6 +11,9 @@ from fleet.core.text import counted, date_text
 from fleet.terminal import options as o
 from fleet.terminal.output import columns, fail, print_json, show, show_list, show_result
 from tuner.core.errors import InputError
+
+if TYPE_CHECKING:
+    from fleet.field.records import DispatchRecord
 
 MAX_NOTE = 1000
 
@@ -24,7 +28,8 @@ def make_release(
     url: o.FieldUrl = None,
     as_json: o.Json = False,
 ) -> None:
-    """Freeze the current winners, or list and compare releases."""
+    """Freeze the current winners and dispatches, or list and compare releases."""
+    from fleet.control.dispatches import stored_dispatches
     from fleet.control.releases import current_winners, freeze
     from fleet.results.documents import release_document
 
@@ -34,11 +39,23 @@ def make_release(
         raise InputError(f"--note: it has {len(note):,} characters. Keep to {MAX_NOTE:,}.")
     if not (winners := current_winners(field := o.field_at(url))):
         fail("There is no winner to release. `fleet status` shows the searches.")
-    release = freeze(field, winners, note)
-    line = f"Release {release.version}: {counted(len(winners), 'winner')}."
+    dispatches, outdated = stored_dispatches(field)
+    release = freeze(field, winners, note, dispatches)
+    also = f" and {counted(len(dispatches), 'dispatch')}" if dispatches else ""
+    line = f"Release {release.version}: {counted(len(winners), 'winner')}{also}."
+    warn_of_outdated(outdated)
     show_result(as_json, release_document(release), line)
     if contended := sum(each.winner.contended for each in winners):
         log.warning("The gate was contended for %s.", counted(contended, "winner"))
+
+
+def warn_of_outdated(records: "Sequence[DispatchRecord]") -> None:
+    for target in (each.target for each in records):
+        log.warning(
+            "The dispatch of %s on %s is left out, since its task or its bans have changed. Run "
+            "`fleet dispatch` again.",
+            *(target.task, target.where),
+        )
 
 
 @app.command("list")
@@ -61,12 +78,14 @@ def show_release(
     """List a release's winners."""
     from fleet.control.releases import release_named, view_of
     from fleet.results import documents, tables
+    from fleet.results.exports.dispatch.summary import summary_of
 
     release = release_named(o.field_at(url), version)
     head = f"Release {release.version}, by {release.author} at {date_text(release.at)}"
     title = ": ".join(filter(None, [head, release.note]))
     winners = tables.winners_table(list(map(view_of, release.winners)), columns())
-    show_result(as_json, documents.release_document(release), title, "", winners)
+    dispatches = [part for each in release.dispatches for part in ["", *summary_of(each)]]
+    show_result(as_json, documents.release_document(release), title, "", winners, *dispatches)
 
 
 @app.command()

@@ -11,7 +11,7 @@ from fleet.control.rules import rules_of
 from fleet.core.identity import author
 from fleet.field.base import Documents, Field
 from fleet.field.codec import encode, fetch_all
-from fleet.field.records import Ban, Progress, Release, ReleasedWinner, Rules
+from fleet.field.records import Ban, DispatchRecord, Progress, Release, ReleasedWinner, Rules
 from fleet.field.transfer import next_version
 from tuner.core.config import key_of
 from tuner.core.errors import InputError
@@ -70,11 +70,16 @@ def view_of(released: ReleasedWinner) -> WinnerView:
     return WinnerView(released.record, released.flops, released.version, released.roof)
 
 
-def freeze(field: Documents, winners: list[ReleasedWinner], note: str) -> Release:
+def freeze(
+    field: Documents,
+    winners: list[ReleasedWinner],
+    note: str,
+    dispatches: Sequence[DispatchRecord] = (),
+) -> Release:
     """Stores a release under the next free number. The loser of a race takes the next one."""
     version, id = next_version(field.revisions(Release.KIND)), uuid.uuid4().hex
     while True:
-        release = Release(version, id, author(), time.time(), note, winners)
+        release = Release(version, id, author(), time.time(), note, winners, list(dispatches))
         field.put(Release.KIND, str(version), body := encode(release), over=0)
         # Read it back: if the answer was lost, the retried write fails although ours is stored.
         if (stored := field.get(Release.KIND, str(version))) and stored.body == body:

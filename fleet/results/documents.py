@@ -12,6 +12,7 @@ from fleet.control.bans.preview import Preview
 from fleet.control.reader import HoldView, Snapshot, TaskView, TrialView, WinnerView
 from fleet.control.releases import Difference, view_of
 from fleet.field.records import Ban, Decision, PeaksRecord, Presence, Progress, Release, Subject
+from fleet.results.exports.dispatch.summary import dispatch_document
 from fleet.results.report import Report
 from fleet.results.workload import ShapeSummary, WorkloadSummary, workloads_of
 from tuner.backends.base import Device
@@ -277,6 +278,7 @@ def release_document(release: Release) -> Document:
         "at": release.at,
         "note": release.note,
         "winners": [winner_document(view_of(each)) for each in release.winners],
+        "dispatches": list(map(dispatch_document, release.dispatches)),
     }
 
 

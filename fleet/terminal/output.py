@@ -135,7 +135,10 @@ def write_file(text: str, to: Path | None, packed: bool = False) -> None:
         print_file(text)
         return
     data = text.encode(errors="replace")
-    data = gzip.compress(data, mtime=0) if packed else data
+    write_bytes(gzip.compress(data, mtime=0) if packed else data, to)
+
+
+def write_bytes(data: bytes, to: Path) -> None:
     try:
         if to.exists() and not to.is_file():  # Such as /dev/stdout.
             to.write_bytes(data)

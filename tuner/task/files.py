@@ -48,7 +48,7 @@ def included_names(code: bytes) -> list[str]:
 
 def source_closure(source: str, flags: Sequence[str], read: Read) -> Closure:
     """Follows every `#include`, also under `#if`, since the branch depends on the config."""
-    folders = [*_include_folders(flags), ""]
+    folders = [*include_folders(flags), ""]
     roots = [source, *(flag for flag in flags if not flag.startswith("-") and is_inside(flag))]
     paths = [path for path in map(posixpath.normpath, roots) if read(path) is not None]
     system: set[str] = set()
@@ -63,7 +63,7 @@ def source_closure(source: str, flags: Sequence[str], read: Read) -> Closure:
     return Closure(paths, sorted(system))
 
 
-def _include_folders(flags: Sequence[str]) -> Iterator[str]:
+def include_folders(flags: Sequence[str]) -> Iterator[str]:
     for flag, following in zip(flags, [*flags[1:], ""], strict=False):
         for prefix in _FOLDER_FLAGS:
             if flag.startswith(prefix):

@@ -28,13 +28,13 @@ _PREAMBLE = """\
 
 def as_header(selection: Selection) -> str:
     winners = selection.winners
-    tasks = _identifiers(each.subject.task for each in winners)
-    devices = _identifiers(each.subject.where for each in winners)
+    tasks = identifiers(each.subject.task for each in winners)
+    devices = identifiers(each.subject.where for each in winners)
     first = winners[0].subject
     example = [f"-DFLEET_TASK_{tasks[first.task]}", f"-DFLEET_DEVICE_{devices[first.where]}"]
     example += [f"-DFLEET_{name}={size}" for name, size in first.shape.items()]
     lines = [_PREAMBLE.format(version=VERSION, origin=selection.origin, example=" ".join(example))]
-    lines += [f"/* {_in_comment(missing.text)}. */" for missing in selection.missing]
+    lines += [f"/* {in_comment(missing.text)}. */" for missing in selection.missing]
     for task, identifier in tasks.items():
         own = [each for each in winners if each.subject.task == task]
         guard = f"FLEET_HAS_{identifier}"
@@ -44,7 +44,7 @@ def as_header(selection: Selection) -> str:
     lines.append("#ifndef FLEET_DEVICE_NAME")
     for at, (device, identifier) in enumerate(devices.items()):
         lines += [f"#{'elif' if at else 'if'} defined(FLEET_DEVICE_{identifier})"]
-        lines += [f"#define FLEET_DEVICE_NAME {_string(device)}"]
+        lines += [f"#define FLEET_DEVICE_NAME {c_string(device)}"]
     lines += ["#endif", "#endif", ""]
     return "\n".join(lines)
 
@@ -54,7 +54,7 @@ def identifier_of(name: str) -> str:
     return re.sub(r"[^A-Z0-9]+", "_", letters.upper()).strip("_")
 
 
-def _identifiers(names: Iterable[str]) -> dict[str, str]:
+def identifiers(names: Iterable[str]) -> dict[str, str]:
     """A C identifier for each name. Identifiers that would collide each get a hash suffix."""
     plain = {name: identifier_of(name) for name in names}
     every = list(plain.values())
@@ -96,17 +96,19 @@ def _compile_time_selection(
 def _comment(released: ReleasedWinner) -> str:
     winner = released.winner
     figures = [value_text(winner), gain_text(winner.speedup), winner.verdict, winner.oracle.caveat]
-    return _in_comment(f"{winner_title(released)}: {', '.join(filter(None, figures))}")
+    return in_comment(f"{winner_title(released)}: {', '.join(filter(None, figures))}")
 
 
-def _in_comment(text: str) -> str:
+def in_comment(text: str) -> str:
     return re.sub(r"[^ -~]|[*\\?]", "_", text.replace("µ", "u"))
 
 
 def _run_time_selection(task: str, winners: list[ReleasedWinner]) -> Iterator[str]:
     """The look-up function. Members have a prefix, since knobs and sizes may be macros here."""
     variables, configs = _variables(winners), list(map(config_of, winners))
-    knobs = {name: _type_of([c[name] for c in configs if name in c]) for c in configs for name in c}
+    knobs = {
+        name: c_type_of([c[name] for c in configs if name in c]) for c in configs for name in c
+    }
     yield from ["typedef struct {", "    const char *device;"]
     yield from (f"    long long size_{name};" for name in variables)
     yield from ["    const char *flags;", "    double time_ms;"]
@@ -116,10 +118,10 @@ def _run_time_selection(task: str, winners: list[ReleasedWinner]) -> Iterator[st
     yield f"static inline const fleet_{task}_winner *fleet_{task}(const char *device{sizes}) {{"
     yield f"    static const fleet_{task}_winner all_[] = {{"
     for winner, config in zip(winners, configs, strict=True):
-        cells = [_string(winner.subject.where)]
+        cells = [c_string(winner.subject.where)]
         cells += [str(sizes_of(winner).get(name, -1)) for name in variables]
-        cells += [_string(" ".join(flags_of(config))), repr(winner.winner.time_ms)]
-        cells += [_literal(config.get(name), kind) for name, kind in knobs.items()]
+        cells += [c_string(" ".join(flags_of(config))), repr(winner.winner.time_ms)]
+        cells += [c_literal(config.get(name), kind) for name, kind in knobs.items()]
         yield f"        {{{', '.join(cells)}}},"
     same = "".join(f" && at_->size_{name} == size_{name}" for name in variables)
     yield "    };"
@@ -132,21 +134,21 @@ def _run_time_selection(task: str, winners: list[ReleasedWinner]) -> Iterator[st
     yield from ["    }", "    return 0;", "}"]
 
 
-def _type_of(values: Sequence[Value]) -> str:
+def c_type_of(values: Sequence[Value]) -> str:
     if any(isinstance(each, str) or abs(each) >= 2**63 for each in values):
         return "const char *"
     return "double " if any(isinstance(each, float) for each in values) else "long long "
 
 
-def _literal(value: Value | None, kind: str) -> str:
+def c_literal(value: Value | None, kind: str) -> str:
     if value is None:
         return "0"
     if "char" in kind:
-        return _string(macro_of(value))
+        return c_string(macro_of(value))
     return macro_of(value) + (".0" if kind == "double " and isinstance(value, int) else "")
 
 
-def _string(text: str) -> str:
+def c_string(text: str) -> str:
     """A C string literal. Escapes are octal, since hex has no fixed length; `??` is a trigraph."""
     plain = set(range(32, 127)) - set(b'"\\?')
     return '"' + "".join(chr(b) if b in plain else f"\\{b:03o}" for b in text.encode()) + '"'

@@ -118,7 +118,7 @@ class CCompiler:
         self._paths: list[Path] = []
 
     @cached_property
-    def _flags(self) -> list[str]:
+    def flags(self) -> list[str]:
         """The task's flags, without those for the linker."""
         openmp = ["-fopenmp"] if self._source.table["openmp"] and self._has_openmp() else []
         if self._source.flags is not None:
@@ -132,7 +132,7 @@ class CCompiler:
         return self._run(["-fopenmp", "-x", "c", "-", "-o", os.devnull], code).returncode == 0
 
     @property
-    def _libraries(self) -> list[str]:
+    def libraries(self) -> list[str]:
         return [*filter(_LINKER_INPUT.fullmatch, self._source.flags or []), "-lm"]
 
     def set_up(self, scratch: Path) -> Toolchain:
@@ -144,10 +144,10 @@ class CCompiler:
                 f"{shlex.join(self._cc)} cannot build a plain C file: "
                 f"{build_error(built.stderr).detail}. Repair the toolchain, or name another in CC."
             )
-        state = CompilerState.ask(self._run, self._flags)
+        state = CompilerState.ask(self._run, self.flags)
         self._paths = self._system_paths(state)
         limits = {"local_bytes": state.stack_bytes} if 0 < state.stack_bytes < 2**62 else {}
-        version, flags = state.version.partition("\n")[0], [*self._flags, *self._libraries]
+        version, flags = state.version.partition("\n")[0], [*self.flags, *self.libraries]
         openmp = state.openmp if any("_OPENMP" in line for line in state.macros) else {}
         files = file_hashes(self._paths)
         digest = digest_of(version, self._cc[1:], flags, state.macros, files, openmp, limits)
@@ -159,11 +159,11 @@ class CCompiler:
         return Toolchain(version, digest, limits)
 
     def files(self) -> list[str]:
-        paths = self._paths or self._system_paths(CompilerState.ask(self._run, self._flags))
+        paths = self._paths or self._system_paths(CompilerState.ask(self._run, self.flags))
         return sorted({*map(str, paths), *filter(None, map(shutil.which, self._cc))})
 
     def _system_paths(self, state: CompilerState) -> list[Path]:
-        flags = [*self._flags, *self._libraries]
+        flags = [*self.flags, *self.libraries]
         return system_file_paths(self._source.system_headers, state.folders, flags)
 
     def identify(self, config: Config) -> str:
@@ -171,7 +171,7 @@ class CCompiler:
         self._check_arguments(text)
         # A knob that survives preprocessing, as in a pragma, may be expanded by the compiler.
         # Source files that the flags add are not seen here at all.
-        opaque = any(flag.endswith((".c", ".S")) for flag in self._libraries)
+        opaque = any(flag.endswith((".c", ".S")) for flag in self.libraries)
         unexpanded = {k: v for k, v in config.items() if opaque or k in text}
         return digest_of(text, unexpanded)
 
@@ -182,7 +182,7 @@ class CCompiler:
             [*flags, "-fno-lto", "-fstack-usage", "-S", self._source.path, "-o", assembly]
         )
         quiet = "-Wno-unused-command-line-argument"
-        self._run_or_reject([*flags, quiet, *_SHARED, assembly, "-o", library, *self._libraries])
+        self._run_or_reject([*flags, quiet, *_SHARED, assembly, "-o", library, *self.libraries])
         statistics = statistics_of(
             assembly.read_text(errors="replace"),
             usage.read_text(errors="replace") if usage.exists() else "",
@@ -192,7 +192,7 @@ class CCompiler:
 
     def command(self, config: Config) -> list[str]:
         source, flags = self._source, self._compile_flags(config)
-        return [*self._cc, *flags, *_SHARED, source.path, "-o", "kernel.so", *self._libraries]
+        return [*self._cc, *flags, *_SHARED, source.path, "-o", "kernel.so", *self.libraries]
 
     def sanitized_commands(self, config: Config, main: Path, program: Path) -> list[list[str]]:
         """The commands that build the config, and a C file that calls it, with AddressSanitizer."""
@@ -201,7 +201,7 @@ class CCompiler:
         return [
             [*cc, *flags, "-c", self._source.path, "-o", kernel],
             [*cc, "-w", "-c", str(main), "-o", caller],
-            [*cc, *flags, kernel, caller, "-o", str(program), *self._libraries],
+            [*cc, *flags, kernel, caller, "-o", str(program), *self.libraries],
         ]
 
     def _check_arguments(self, preprocessed: str) -> None:
@@ -212,7 +212,7 @@ class CCompiler:
         if (key := declaration.key()) not in self._parameters:
             is_cpp = source.path.endswith((".cc", ".cpp", ".cxx", ".C"))
             language = "c++-cpp-output" if is_cpp else "cpp-output"
-            flags = [*self._flags, "-w", "-g0", "-fno-lto", "-S", "-x", language, "-", "-o", "-"]
+            flags = [*self.flags, "-w", "-g0", "-fno-lto", "-S", "-x", language, "-", "-o", "-"]
             done = self._run(flags, declaration.probe(is_cpp))
             if done.returncode:  # The build will say what is wrong with the source.
                 return
@@ -220,7 +220,7 @@ class CCompiler:
         check_arguments(source.entry, self._parameters[key], source.args, in_registers=True)
 
     def _compile_flags(self, config: Config) -> list[str]:
-        return [*self._flags, "-fPIC", *flags_of(config)]
+        return [*self.flags, "-fPIC", *flags_of(config)]
 
     def _run_or_reject(self, arguments: list[str | Path]) -> str:
         done = self._run(arguments)

@@ -67,7 +67,7 @@ class Declaration:
         # A compiler need not have a type that the source does not name.
         known = [] if is_cpp else [c for c in _ELEMENTS if c[0] != "_" or c in self.head]
         lines = []
-        for at, name in enumerate(map(_name_of, self.parameters)):
+        for at, name in enumerate(map(name_of, self.parameters)):
             kind = f"__builtin_classify_type({name})"
             element = f"__typeof__(*__builtin_choose_expr({kind} == {_POINTER}, {name}, (char *)0))"
             tests = (
@@ -95,7 +95,7 @@ class Declaration:
         return types
 
 
-def _name_of(parameter: str) -> str:
+def name_of(parameter: str) -> str:
     """The last word, apart from an array's sizes and a function pointer's own parameters."""
     words = re.findall(r"\w+", re.sub(r"\[.*|\)\s*\(.*|=.*", "", parameter))
     return str(words[-1]) if words else ""

@@ -104,7 +104,7 @@ class _Folder:
                 return _logic(isinstance(joint, ast.Or), list(map(self.fold, parts)))
             case ast.Compare(left=left, ops=links, comparators=others):
                 pairs = zip(links, pairwise(map(self.fold, [left, *others])), strict=True)
-                steps = [_strict(ast.Compare(left, [link], []), pair) for link, pair in pairs]
+                steps = [_comparison(link, *pair) for link, pair in pairs]
                 return _logic(False, steps)
             case ast.IfExp(test=test, body=body, orelse=orelse):
                 condition, then, otherwise = map(self.fold, (test, body, orelse))
@@ -153,6 +153,17 @@ def _strict(node: ast.expr, operands: Sequence[_Term]) -> _Term:
         later = inactive if _truth(inactive) is False else _all([_defined(term.value), inactive])
         inactive = _any([term.inactive, later])
     return _Term(_apply(node, [term.value for term in operands]), inactive)
+
+
+def _comparison(link: ast.cmpop, left: _Term, right: _Term) -> _Term:
+    """It evaluates its right side even if the left needs an inactive knob."""
+    term = _strict(ast.Compare(left.value, [link], []), [left, right])
+    evaluated = _all([left.inactive, _any([right.inactive, _defined(right.value)]), _FALSE])
+    return (
+        term
+        if _truth(left.inactive) is False
+        else _Term(term.value, _any([evaluated, term.inactive]))
+    )
 
 
 def _logic(is_or: bool, parts: Sequence[_Term]) -> _Term:
@@ -273,7 +284,13 @@ def _choice(test: ast.expr, then: ast.expr, otherwise: ast.expr) -> ast.expr:
 
 def _defined(node: ast.expr) -> ast.expr:
     """True if the node has a value, and without one if it has none."""
-    return ast.IfExp(node, _TRUE, _TRUE) if may_fail(node) and not _is_constant(node) else _TRUE
+    if not may_fail(node) or _is_constant(node):
+        return _TRUE
+    if isinstance(node, ast.List):
+        return _all(list(map(_defined, node.elts)))
+    if isinstance(node, ast.IfExp):
+        return _choice(node.test, _defined(node.body), _defined(node.orelse))
+    return ast.IfExp(node, _TRUE, _TRUE)
 
 
 def _is_integer(node: ast.expr) -> bool:

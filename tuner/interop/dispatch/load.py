@@ -57,10 +57,7 @@ class Dispatches:
 
 def _rule_of(plain: Mapping[str, Any]) -> Rule:
     variants = [
-        Variant(
-            *(each[name] for name in ("config", "require", "forbid", "when", "failed")),
-            launches=[_known(LaunchRule, launch) for launch in each["launches"]],
-        )
+        _known(Variant, each | {"launches": [_known(LaunchRule, one) for one in each["launches"]]})
         for each in plain["variants"]
     ]
     nodes = [_known(Node, each) for each in plain["nodes"]]

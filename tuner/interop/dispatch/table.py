@@ -154,7 +154,7 @@ def select(table: Table, count: int) -> list[int]:
         """The loss with each column, beside these."""
         least = np.minimum(ratios, ratios[:, beside].min(axis=1, initial=np.inf)[:, None])
         loss = weights @ np.minimum(least, MAX_RATIO) + UNSERVED * np.isinf(least).sum(axis=0)
-        reached = table.reach | table.reach[:, beside].any(axis=1)[:, None]
+        reached = table.reach | table.reach[:, beside].any(axis=1, keepdims=True)
         loss -= REACH_WEIGHT * reached.mean(axis=0) if count > 1 else 0
         return np.asarray(loss - (1 / least).mean(axis=0) if count > 1 else loss)
 

@@ -169,7 +169,7 @@ class _Learner:
     def _gains(self, prefers: list[int], rows: Ints) -> Floats:
         order = np.array([*prefers, *range(self._worth.shape[1])])
         if prefers and self._examples.legal[rows, prefers[0]].all():
-            return self._worth[rows, prefers[0]]
+            return np.asarray(self._worth[rows, prefers[0]])
         return np.asarray(self._worth[rows, order[self._examples.legal[rows][:, order].argmax(1)]])
 
     def _outcomes(self, branch: _Branch, rows: Ints) -> Floats:

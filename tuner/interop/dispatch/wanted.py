@@ -54,7 +54,7 @@ def _is_served(table: Table, count: int) -> bool:
 
 
 def _guessed_costs(table: Table) -> Floats:
-    """A missing cell gets its config's mean share of the best speed, nearer shapes counting more."""
+    """Each missing cell is its config's mean share of the best speed, weighted by nearness."""
     points = np.log2(1.0 + table.sizes)
     distances = np.abs(points[:, None] - points).sum(axis=2)
     likeness = np.exp(-2 * distances / max(float(np.median(distances)), 1e-9))

@@ -1,0 +1,1 @@
+"""A dispatch as files: a Python module, JSON, C, a library, and servers' config files."""
