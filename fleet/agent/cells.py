@@ -24,7 +24,7 @@ from tuner.core.trial import Status, Trial
 from tuner.interop.dispatch.conditions import variant_of
 from tuner.interop.dispatch.constraints import constraints_of
 from tuner.interop.dispatch.rule import Legality, Variant
-from tuner.interop.dispatch.table import Table, legal_at, ragged_sizes
+from tuner.interop.dispatch.table import Flags, Table, legal_at, ragged_sizes
 from tuner.isolate.child import Halt
 from tuner.measure.instrument import SearchState
 from tuner.search.journal import Claim
@@ -120,17 +120,12 @@ class Cells:
         why = f"{label_of(variant.config)} fails at {label_of(shape)} ({failure.status}: {detail})"
         self.refuted.setdefault(key_of(variant.config), why)
 
-    def missing(self, variants: Sequence[Variant]) -> list[tuple[Row, list[Config]]]:
-        columns, found = list(map(self._variants.index, variants)), []
-        for row, configs in zip(self.rows, self._configs, strict=True):
-            own = {key_of(each): each for at in columns if (each := configs[at]) is not None}
-            if absent := [config for key, config in own.items() if key not in row.memo.settled]:
-                found.append((row, absent))
-        return found
-
-    def measure(self, variants: Sequence[Variant], halt: Halt) -> Iterator[Step]:
-        """Measures the cells that no twin has claimed, a shape at a time."""
-        missing = self.missing(variants)
+    def measure(self, table: Table, wanted: Flags, halt: Halt) -> Iterator[Step]:
+        """Measures the table's wanted cells that no twin has claimed, a shape at a time."""
+        columns, missing = list(map(self._variants.index, table.variants)), []
+        for row, fitted, own in zip(self.rows, self._configs, wanted, strict=True):
+            found = (fitted[columns[at]] or {} for at in np.flatnonzero(own))
+            missing += [(row, list({key_of(c): c for c in found}.values()))] if own.any() else []
         total = left = sum(len(configs) for _, configs in missing)
         Random(self._services.salt).shuffle(missing)
         for row, configs in missing:
@@ -147,7 +142,7 @@ class Cells:
                     self._measure(row, config, setup, halt)
                     left -= 1
                     yield Step.WORKED
-        if self.missing(variants):
+        if any(key_of(c) not in row.memo.settled for row, configs in missing for c in configs):
             yield Step.WAITING
 
     def announce(

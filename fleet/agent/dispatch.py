@@ -27,7 +27,7 @@ from tuner.interop.dispatch.fit import MIN_SHAPES, learn, scores_of
 from tuner.interop.dispatch.rule import Chooser, Rule
 from tuner.interop.dispatch.samples import samples_of
 from tuner.interop.dispatch.table import Table
-from tuner.interop.dispatch.wanted import complete_columns, wanted_columns
+from tuner.interop.dispatch.wanted import complete_columns, wanted_cells
 from tuner.isolate.child import Halt
 from tuner.measure.instrument import Instrument
 from tuner.search.journal import Claim
@@ -167,15 +167,11 @@ class DispatchJob:
         while True:
             if not (table := cells.table()).variants or failed_checks > MAX_FAILED_CHECKS:
                 raise TuningError(f"too many configs fail at some shape. {_ADD_A_RULE}")
-            if wanted := [table.variants[at] for at in wanted_columns(table, request.goal)]:
-                count, before = sum(len(own) for _, own in cells.missing(wanted)), cells.count
-                yield from cells.measure(wanted, self._halt)
+            if (wanted := wanted_cells(table, request.goal)).any():
+                before = cells.count
+                yield from cells.measure(table, wanted, self._halt)
                 if cells.count > before:
-                    log.info(
-                        "Measured %s of %s.",
-                        counted(min(count, cells.count - before), "cell"),
-                        title,
-                    )
+                    log.info("%s: %s measured so far.", title, counted(cells.count, "cell"))
             elif cells.rows[0].journal.claim(f"dispatch {request.id}", None) is not Claim.GRANTED:
                 yield Step.WAITING
             else:

@@ -158,12 +158,8 @@ def _strict(node: ast.expr, operands: Sequence[_Term]) -> _Term:
 def _comparison(link: ast.cmpop, left: _Term, right: _Term) -> _Term:
     """It evaluates its right side even if the left needs an inactive knob."""
     term = _strict(ast.Compare(left.value, [link], []), [left, right])
-    evaluated = _all([left.inactive, _any([right.inactive, _defined(right.value)]), _FALSE])
-    return (
-        term
-        if _truth(left.inactive) is False
-        else _Term(term.value, _any([evaluated, term.inactive]))
-    )
+    evaluated = _all([left.inactive, _any([right.inactive, _defined(right.value)])])
+    return _Term(term.value, _any([evaluated, term.inactive]))
 
 
 def _logic(is_or: bool, parts: Sequence[_Term]) -> _Term:

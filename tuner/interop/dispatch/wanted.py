@@ -9,13 +9,16 @@ import numpy as np
 
 from tuner.interop.dispatch.fit import fewest
 from tuner.interop.dispatch.rule import Goal
-from tuner.interop.dispatch.table import Floats, Ints, Table, select
+from tuner.interop.dispatch.table import Flags, Floats, Ints, Table, select
+from tuner.interop.formats.results import in_rising_order
+from tuner.interop.formats.sweep import INACTIVE
 
 MAX_SHAPES = 200
+NEIGHBOURS = 4
 # For each config that is kept, this many are measured on every shape, and a few more.
 POOL_RATIO, SPARE = 1.5, 2
 # The guess for a config that was measured on no similar shape, and its weight against measurements.
-PRIOR_SHARE, PRIOR_WEIGHT = 0.7, 0.1
+PRIOR_SHARE, PRIOR_WEIGHT = 0.9, 0.1
 
 
 def shapes_to_measure(sizes: Ints, weights: Floats) -> list[int]:
@@ -34,11 +37,38 @@ def complete_columns(table: Table) -> list[int]:
     return [int(each) for each in np.flatnonzero(~np.isnan(table.costs).any(axis=0))]
 
 
-def wanted_columns(table: Table, goal: Goal) -> list[int]:
-    """The columns to measure next, on every shape. It is empty once there is enough to choose from.
+def wanted_cells(table: Table, goal: Goal) -> Flags:
+    """The cells to measure next. There is none once there is enough to choose from.
 
     It depends on the table alone, so twins agree, and a later run goes on where this one stopped.
     """
+    missing = np.isnan(table.costs)
+    if (wanted := missing & _near_the_best(table)).any():
+        return wanted
+    return missing & np.isin(np.arange(len(table.variants)), _promising_columns(table, goal))
+
+
+def _near_the_best(table: Table) -> Flags:
+    """For each shape, the legal configs that are most like its best.
+
+    A workload gives its light shapes few trials, and they may want quite another config.
+    """
+    configs = [each.config for each in table.variants]
+    knobs = list(dict.fromkeys(name for config in configs for name in config))
+    places = np.zeros((len(configs), len(knobs)))
+    for at, name in enumerate(knobs):
+        rising = in_rising_order(values := [config.get(name, INACTIVE) for config in configs])
+        places[:, at] = np.array(list(map(rising.index, values))) / max(1, len(rising) - 1)
+    near = np.zeros(table.costs.shape, bool)
+    for row, costs in enumerate(np.nan_to_num(table.costs, nan=np.inf, posinf=np.inf)):
+        distances = np.abs(places - places[costs.argmin()]).sum(axis=1)
+        order = np.argsort(distances, kind="stable")
+        near[row, order[table.legal[row, order]][: 1 + NEIGHBOURS]] = True
+    return near
+
+
+def _promising_columns(table: Table, goal: Goal) -> list[int]:
+    """Those that would be kept if the guesses were right, until enough are complete."""
     complete, guessed = complete_columns(table), replace(table, costs=_guessed_costs(table))
     count = fewest(guessed, goal)
     # One more than is kept, to tell what that would gain.
