@@ -102,9 +102,7 @@ def _hits_us() -> list[float]:
 
 def main(arguments: list[str] | None = None) -> None:
     argparse.ArgumentParser(description=__doc__).parse_args(arguments)
-    print(
-        f"| arrays | the winner | `fleet tune`, {CONFIGS} configs | workers | a trial, beyond the kernel |"
-    )
+    print(f"| arrays | the winner | `fleet tune`, {CONFIGS} configs | workers | overhead |")
     print("| --- " * 5 + "|")
     for library in "numpy", "torch":
         size = int(subprocess.check_output([sys.executable, "-c", _SIZE, library]))
@@ -115,13 +113,10 @@ def main(arguments: list[str] | None = None) -> None:
             f"{median(times_ms):.2f} ms",
             f"{median(walls_s):.1f} s (at most {max(walls_s):.1f})",
         )
-        print(
-            f"| {library} | {' | '.join(cells)} | at most {max(workers)} | {median(beyond_s):.2f} s |"
-        )
+        more = f"at most {max(workers)}", f"{median(beyond_s):.2f} s"
+        print(f"| {' | '.join([library, *cells, *more])} |")
     ours, theirs = _hits_us()
-    print(
-        f"A hit adds {ours:.1f} us, and Triton's wrapper {theirs:.1f}: {ours / theirs:.2f} of it."
-    )
+    print(f"A hit adds {ours:.1f} us, Triton {theirs:.1f}: {ours / theirs:.2f} of it.")
 
 
 if __name__ == "__main__":

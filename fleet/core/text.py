@@ -1,7 +1,7 @@
 """Formats numbers, dates and untrusted text for people."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from tuner.backends.base import Device
@@ -116,3 +116,9 @@ def counted(count: int, noun: str) -> str:
 
 def sentence(text: str) -> str:
     return text[:1].upper() + text[1:]
+
+
+def names_text(names: Sequence[str], width: int = 50) -> str:
+    """The names, or if they are too long for a title, the first and a count of the others."""
+    text = ", ".join(names)
+    return text if len(text) <= width or not names[1:] else f"{names[0]} and {len(names) - 1} more"

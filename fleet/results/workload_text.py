@@ -7,7 +7,7 @@ from typing import Any
 
 from rich.console import Group, RenderableType
 
-from fleet.core.text import counted, duration_text, gain_text, time_text
+from fleet.core.text import counted, duration_text, gain_text, names_text, time_text
 from fleet.field.records import Subject
 from fleet.results.tables import (
     MAX_NOTES,
@@ -34,7 +34,7 @@ _STYLES = {"tied": "yellow", "failed": "red", "no winner": "red", "so far": "dim
 
 
 def title_of(workload: WorkloadSummary) -> str:
-    return ", ".join(workload.tasks) + (f" on {workload.where}" if workload.where else "")
+    return names_text(workload.tasks) + (f" on {workload.where}" if workload.where else "")
 
 
 def percent_text(workload: WorkloadSummary) -> str:

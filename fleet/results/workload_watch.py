@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from fleet.control.reader import FieldReader
 from fleet.core.errors import FieldError
-from fleet.core.text import printable, time_text
+from fleet.core.text import names_text, printable, time_text
 from fleet.field.base import Field
 from fleet.field.records import Progress
 from fleet.results.workload import WorkloadSummary, workloads_of
@@ -67,5 +67,5 @@ class WorkloadLines:
         so_far = f"; {time_text(workload.time_ms)} so far, {timed:,} timed" if timed else ""
         facts = {"tasks": workload.tasks, "tried": progress.tried, "total": progress.total}
         facts |= {"fraction": progress.fraction, "left_s": progress.left_s}
-        name = printable(", ".join(workload.tasks))
+        name = printable(names_text(workload.tasks))
         log.info("%s: %s%s", name, progress_text(workload), so_far, extra={"facts": facts})

@@ -24,11 +24,15 @@ from tuner.measure.values import as_bytes
 
 @dataclass
 class RoleFinder:
-    """`reference` has the options of the `Reference` that makes inputs."""
+    """`reference` has the options of the `Reference` that makes inputs.
+
+    `answer` is the task's own reference as a binary, if it has one.
+    """
 
     limit: Limit
     source: dict[str, Any]
     reference: dict[str, Any]
+    answer: str
     tolerances: dict[str, float | None]
     constant: bool | list[str] | None
     limit_s: float
@@ -53,6 +57,8 @@ class RoleFinder:
         after, other = self._run(binary, inputs), self._run(binary, others)
         written = _differing(inputs, after) | _differing(others, other)
         results, found = self._runtime.results, []
+        if self.answer:
+            written |= self._answered(inputs, written)
         for each in arguments:
             if (role := each.role) == UNKNOWN_ROLE:
                 role = "inout" if each.name in written else "in"
@@ -80,6 +86,21 @@ class RoleFinder:
             replace(each, constant=each.name in named or bool(varying and each.name not in varying))
             for each in found
         ]
+
+    def _answered(self, inputs: Arrays, written: set[str]) -> set[str]:
+        """The buffers that the reference gives values for. They must include the written ones."""
+        place = f"{self.reference['place']}: reference"
+        try:
+            self._run(self.answer, inputs)
+        except Refused as refusal:
+            raise InputError(f"{place}: {refusal.rejection.detail.rstrip('.')}. Fix it.") from None
+        checked = (each.name for each in self._problem.arrays if each.role != "scratch")
+        for name in written.intersection(checked) - self._runtime.answered:
+            raise InputError(
+                f"{place}: the kernel writes {name}, and the reference gives no values for it. "
+                f'Return {{"{name}": ...}}, or leave it unchecked: roles={{"{name}": "scratch"}}'
+            )
+        return self._runtime.answered
 
     def _ignores(self, binary: str, output: Argument, inputs: Arrays, after: Arrays) -> bool:
         """Whether the call writes all of the output, and nothing depends on its earlier values."""

@@ -171,6 +171,7 @@ class Workspace:
             "tuner.measure.roles:RoleFinder",
             source=self.source,
             reference=reference,
+            answer=":".join(self.task.reference or ()),
             tolerances={"tolerance": spec.tolerance, "atol": spec.atol},
             constant=spec.constant,
             limit_s=spec.limits.build + spec.limits.run,

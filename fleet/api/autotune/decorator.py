@@ -2,6 +2,7 @@
 
 import functools
 import os
+import sys
 import threading
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from types import MethodType
@@ -105,7 +106,10 @@ class Autotuned:
         if self._is_triton and keywords.get("warmup"):
             return self._warm_up(args, keywords)
         if (chosen := self.cache.get(key := (*parts, *keywords))) is None:
-            return self._first_call(key, args, keywords)
+            # `torch.compile` would trace the search, and take minutes.
+            is_traced = "torch._dynamo" in sys.modules
+            untraced = sys.modules["torch"].compiler.disable if is_traced else lambda call: call
+            return untraced(self._first_call)(key, args, keywords)
         return self._call(chosen, args, keywords)
 
     def __call__(self, *args: Any, **keywords: Any) -> Any:

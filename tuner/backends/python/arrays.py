@@ -74,8 +74,8 @@ def view_of(memory: Any, dtype: str, shape: list[int], strides: list[int], offse
     if not is_tensor(memory):
         return np.ndarray(shape, dtype, memory, offset, strides)
     kind = getattr(sys.modules["torch"], dtype)
-    rest = memory[offset:]
-    elements = rest[: len(rest) - len(rest) % kind.itemsize].view(kind)
+    elements = memory.narrow(0, offset, (len(memory) - offset) // kind.itemsize * kind.itemsize)
+    elements = elements.view(kind)
     return elements.as_strided(shape, [stride // kind.itemsize for stride in strides])
 
 

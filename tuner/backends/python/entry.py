@@ -23,6 +23,7 @@ from tuner.core.trial import Refused, Rejection, Status
 MAX_DETAIL = 300
 MAX_DIAGNOSTIC = 4000
 _COMPILER_ERRORS = {"CompilationError", "PTXASError", "NumbaError", "BackendCompilerFailed"}
+_PTXAS_LACKS = re.compile(r"Insufficient registers|Register allocation failed|uses too much")
 
 
 def load_function(folder: str, path: str, name: str) -> Callable[..., Any]:
@@ -157,7 +158,7 @@ def rejection_of(error: BaseException, folder: str) -> Rejection:
     kinds = {kind.__name__ for each in chain for kind in type(each).__mro__}
     frames = (frame for each in chain for frame in traceback.extract_tb(each.__traceback__))
     status, line = Status.CRASH, _last_line(error)
-    if "OutOfResources" in kinds:
+    if "OutOfResources" in kinds or ("PTXASError" in kinds and _PTXAS_LACKS.search(line)):
         status = Status.STATIC_REJECT
     elif kinds & _COMPILER_ERRORS or any("static_assert" in frame.name for frame in frames):
         status, line = Status.BUILD_ERROR, _last_line(chain[-1])
@@ -169,6 +170,8 @@ def rejection_of(error: BaseException, folder: str) -> Rejection:
 def _last_line(error: BaseException) -> str:
     """As a traceback ends. Of a message of several lines, the first that says something."""
     message = getattr(error, "error_message", None) or str(error)  # Triton puts its source first.
+    if found := re.search(r"ptxas.* (?:fatal|error) +: (.*)", message):
+        message = found[1]
     lines = (line.strip() for line in re.sub(r"\x1b\[\d*m", "", message).splitlines())
     first = next((line for line in lines if line and not line.startswith("Failed in ")), "")
     return ": ".join(filter(None, [type(error).__name__, first]))[:MAX_DETAIL]

@@ -5,7 +5,7 @@ import os
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from pathlib import Path
 from typing import Any, cast
 
@@ -30,6 +30,8 @@ from tuner.core.trial import Refused, Rejection, Status
 GPU_ALIGNMENT_BYTES = 256
 KEPT_VIEWS = 20_000
 
+Places = tuple[tuple[str, Buffer], ...]
+
 
 class TensorMemory:
     def __init__(self, size_bytes: int, device: str) -> None:
@@ -46,7 +48,8 @@ class TensorMemory:
 class PythonRuntime:
     """A binary is the file of a config, or for a captured call its reference, as FILE:FUNCTION.
 
-    `results` has the arrays that the last captured call returned.
+    `results` has the arrays that the last captured call returned. `answered` has the buffers of the
+    arguments that a reference gave values for.
     """
 
     def __init__(self, source: Source, scratch: Path) -> None:
@@ -60,6 +63,7 @@ class PythonRuntime:
         self._arguments: dict[int, Arguments] = {}
         self.alignment_bytes = GPU_ALIGNMENT_BYTES if self._gpu else HOST_ALIGNMENT_BYTES
         self.results: dict[str, Any] = {}
+        self.answered: set[str] = set()
         os.environ[ON_MISS] = "default"
         self._entry = load_function(source.folder, source.path, source.entry)
         if not {"OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"} & os.environ.keys():
@@ -90,10 +94,9 @@ class PythonRuntime:
             sys.modules["torch"].set_grad_enabled(maker.captured["grad_enabled"])
 
         def call_on(copy: int) -> Callable[[], Any]:
-            arrays = self._views(problem, places, copy)
             if is_reference:
-                return lambda: _apply(reference, maker.named(arrays), self._copies(problem, places))
-            return maker.call(self._entry, arguments, arrays, config)
+                return partial(self._apply, reference, problem, places)
+            return maker.call(self._entry, arguments, self._views(problem, places, copy), config)
 
         def kernel(first: int, launches: int, copies: int) -> Sample:
             parts = []
@@ -115,18 +118,25 @@ class PythonRuntime:
     def _time(self, kernel: str, calls: Calls) -> tuple[Sample, Any]:
         return self._stream(kernel, calls) if self._stream else time_on_host(calls)
 
-    def _make_views(
-        self, problem: int, places: tuple[tuple[str, Buffer], ...], copy: int
-    ) -> dict[str, Any]:
+    def _make_views(self, problem: int, places: Places, copy: int) -> dict[str, Any]:
         memory = {name: _bytes_of(buffer, copy) for name, buffer in places}
         return self._maker(problem).arrays(self._arguments[problem], memory)
 
-    def _copies(self, problem: int, places: tuple[tuple[str, Buffer], ...]) -> dict[str, Any]:
-        """The call's arguments on copies of its buffers."""
-        memory = {name: _bytes_of(buffer, 0) for name, buffer in places}
-        copies = {k: v.clone() if self._gpu else v.copy() for k, v in memory.items()}
-        maker = self._maker(problem)
-        return maker.named(maker.arrays(self._arguments[problem], copies))
+    def _apply(self, reference: Callable[..., Any], problem: int, places: Places) -> Any:
+        """Calls a reference on copies, and writes the arguments that it returns by name."""
+        maker, memory = self._maker(problem), {name: _bytes_of(at, 0) for name, at in places}
+        copies = {name: each.clone() if self._gpu else each.copy() for name, each in memory.items()}
+        answer = reference(maker.named(maker.arrays(self._arguments[problem], copies)))
+        arrays = self._views(problem, places, 0)
+        if not (isinstance(answer, Mapping) and answer.keys() & {*arrays, RESULT}):
+            return answer
+        for name, values in answer.items():
+            if name in arrays:
+                assign(arrays[name], values)
+                self.answered.add(maker.captured["arrays"][name]["buffer"])
+            elif name != RESULT:
+                raise NameError(f"{name!r} is not an array. {suggestion(str(name), arrays)}")
+        return None if RESULT in arrays else answer.get(RESULT)
 
     def _store_results(self, arguments: Arguments, buffers: Buffers, is_reference: bool) -> None:
         """Copies what a call returned to the buffers that are checked."""
@@ -146,19 +156,6 @@ class PythonRuntime:
 
 def _bytes_of(buffer: Buffer, copy: int) -> Any:
     return cast(HostMemory, buffer.memory).bytes[buffer.offset + copy * buffer.stride :]
-
-
-def _apply(reference: Callable[..., Any], named: dict[str, Any], copies: dict[str, Any]) -> Any:
-    """Calls a reference on copies, and writes the arguments that it returns by name."""
-    answer = reference(copies)
-    if not (isinstance(answer, Mapping) and answer.keys() & {*named, RESULT}):
-        return answer
-    for name, values in answer.items():
-        if name in named:
-            assign(named[name], values)
-        elif name != RESULT:
-            raise NameError(f"{name!r} is not an argument. {suggestion(str(name), named)}")
-    return None if RESULT in named else answer.get(RESULT)
 
 
 def _form(argument: Argument) -> str:
