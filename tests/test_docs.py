@@ -45,6 +45,7 @@ PLACEHOLDERS = {
     "~/.triton/cache": ".",
     "~/Library/LaunchAgents/": "",
     "--speed 10": "--speed 1000",
+    "python serve.py": f"'{sys.executable}' serve.py",
     "cpu:0": "cpu",
     "cpu:1": "cpu",
 }
@@ -165,10 +166,18 @@ def test_the_readmes_commands_run(fleet, folder, server):
     (folder / "kernel.c").write_text(blocks("first-kernel")[0][2])
     (folder / "mine.py").write_text(blocks("first-kernel", "python")[0][2])
     (folder / "model.csv").write_text(blocks("README", "csv")[0][2])
+    (folder / "serve.py").write_text(blocks("triton", "python")[0][2])
     reference = "cp mine.py reference.py\n"
     own = {"redis://127.0.0.1:7379": server.url, "fleet tune . ": f"{reference}fleet tune . "}
     run(fleet, folder, PEAKS + "".join(text for _, _, text in blocks("README", "sh")), own)
-    assert {winner["task"] for winner in fleet.json("winners")} == {"gemm", "rms_norm", "transpose"}
+    tuned = {winner["task"].partition(".")[0] for winner in fleet.json("winners")}
+    assert tuned == {"norms", "gemm", "rms_norm", "transpose"}
+
+
+@pytest.mark.slow
+def test_the_decorators_example_is_captured_and_tuned(fleet, folder):
+    follow(fleet, folder, "triton")
+    assert [winner["shape"]["x_0"] for winner in fleet.json("winners")] == [300, 1000]
 
 
 def fleet_lines(page):
@@ -192,7 +201,7 @@ def test_the_task_and_the_ban_of_the_manual_work(fleet, folder):
 
 
 @pytest.mark.parametrize(
-    "page", ["tasks", "families", "strategies", "devices", "command-backend", "workloads"]
+    "page", ["tasks", "families", "strategies", "devices", "command-backend", "workloads", "triton"]
 )
 def test_each_part_of_a_task_has_keys_that_a_task_takes(page):
     whole = tomllib.loads(blocks("tasks", "toml")[0][2])
