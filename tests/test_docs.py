@@ -98,7 +98,7 @@ def follow(fleet, folder, page):
         elif language == "python":
             (folder / "example.py").write_text(ADMITTING + text)
             fleet.shell(f"'{sys.executable}' example.py", folder)
-        else:
+        elif language == "sh":
             run(fleet, folder, text)
 
 
