@@ -1,7 +1,7 @@
 """The table of a dispatch on this box: each shape's trials, and the measuring of missing cells."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import cache, partial

@@ -92,10 +92,9 @@ class Dispatcher:
                 if (key := (request.id, bans_digest(bans, request.target))) in self._over:
                     continue
                 device = services.hardware.route(submission)
-                is_mine = isinstance(device, Device) and request.target.is_on(device)
                 if (
                     isinstance(device, Device)
-                    and is_mine
+                    and request.target.is_on(device)
                     and not answer_to(services.link, request, bans)
                 ):
                     yield key, DispatchJob(services, submission, request, device, self._halt)
@@ -153,7 +152,7 @@ class DispatchJob:
 
     def _make(self, cells: Cells) -> Generator[Step, None, DispatchRecord | None]:
         """None if this box leaves the work to its twins."""
-        request, title = self._request, f"{self._target.task} on {self._target.where}"
+        request, title = self._request, self._target.title
         cells.announce("searching", None, None, 0, 0)
         yield from cells.open(self._halt)
         if len(cells.rows) < MIN_SHAPES:
@@ -230,11 +229,11 @@ class DispatchJob:
     def _record(
         self, cells: Cells, rule: Rule, table: Table, checks: list[Checked]
     ) -> DispatchRecord:
-        notes = _dropped(cells)
+        task, notes = cells.task, _dropped(cells)
         notes += [_ADD_A_RULE] if notes else []
-        for shape, why in list(self._unchecked.items())[:1]:
+        for label, why in list(self._unchecked.items())[:1]:
             count = counted(len(self._unchecked), "shape")
-            notes.append(f"Nothing could be checked at {count}, such as {shape}: {why}")
+            notes.append(f"Nothing could be checked at {count}, such as {label}: {why}")
         return DispatchRecord(
             self._target,
             self._request.goal,
@@ -242,9 +241,11 @@ class DispatchJob:
             scores_of(rule, table, self._stop_if_halted),
             checks,
             notes,
-            oracle=cells.task.oracle(self._target.backend) or "",
+            oracle=task.oracle(self._target.backend) or "",
             toolchain=cells.toolchain,
             version=self._submission.version,
+            code=task.code_digest,
+            terms=task.call(shape).terms if task.has_call(shape := task.spec.shapes[0]) else "",
             inputs=self._request.inputs,
             bans=self._bans,
             cells=cells.count,

@@ -7,6 +7,7 @@ import time
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 import numpy as np
 
@@ -28,6 +29,7 @@ from fleet.field.records import (
     DispatchTarget,
     Progress,
 )
+from fleet.results.exports.dispatch.summary import Missing
 from fleet.results.exports.selection import WinnerFilter
 from tuner.backends.base import Device
 from tuner.core.backends import RECORDED
@@ -38,6 +40,7 @@ from tuner.interop.dispatch.rule import Chooser, Goal
 from tuner.interop.dispatch.table import table_of_sweep
 from tuner.interop.formats.sweep import Sweep, read_sweep
 from tuner.interop.sweep_replay import NAME, Workload, read_swept_workload
+from tuner.task.file import load_tasks
 
 POLL_S = 0.2
 # An agent that takes requests is at work within a few ticks.
@@ -50,10 +53,8 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Dispatches:
-    """`missing` says why each other device has none, by its name."""
-
     records: list[DispatchRecord] = field(default_factory=list)
-    missing: dict[str, str] = field(default_factory=dict)
+    missing: list[Missing] = field(default_factory=list)
 
 
 def of_sweeps(
@@ -95,12 +96,21 @@ def _of_sweep(sweep: Sweep, workload: Workload, goal: Goal) -> DispatchRecord:
     return DispatchRecord(target, goal, rule, scores, notes=notes, at=time.time())
 
 
+def task_names(field: Field, words: Sequence[str]) -> list[str]:
+    """Each word is a task's name, or else its file or folder, or a folder from `fleet capture`."""
+    known, names = FieldReader(field).submissions(), list[str]()
+    for word in words:
+        is_path = word not in known and Path(word).exists()
+        names += [task.name for task in load_tasks([word])] if is_path else [word]
+    return list(dict.fromkeys(names))
+
+
 def of_release(
-    field: Field, name: str, version: str, device: str | None, backend: str | None
+    field: Field, names: Sequence[str], version: str, device: str | None, backend: str | None
 ) -> Dispatches:
     release = release_named(field, version)
-    records = {each.target: each for each in release.dispatches if each.target.task == name}
-    if not records:
+    records = {each.target: each for each in release.dispatches if each.target.task in names}
+    for name in sorted(set(names) - {each.task for each in records}):
         raise InputError(
             f"release {release.version} has no dispatch of {name!r}. Make one with `fleet "
             "dispatch`, and then a new release."
@@ -108,9 +118,9 @@ def of_release(
     return Dispatches([records[each] for each in _able(_named(list(records), device), backend)])
 
 
-def of_task(
+def of_tasks(
     field: Field,
-    name: str,
+    names: Sequence[str],
     goal: Goal,
     device: str | None,
     backend: str | None,
@@ -120,27 +130,27 @@ def of_task(
 
     With a `backend`, it is only for the one device that has that. Raises `Halted`.
     """
-    reader = FieldReader(field)
-    submission = reader.submissions(name)[name]
-    task, searches = reader.task(submission), tuned_searches(reader, name)
+    reader, found, requests = FieldReader(field), Dispatches(), list[DispatchRequest]()
+    submissions = {name: reader.submissions(name)[name] for name in names}
+    searches = {k: own for name in names for k, own in tuned_searches(reader, name).items()}
     tune = "Tune it on more shapes first: fleet tune TASK --workload FILE"
-    if not searches:
-        raise InputError(f"{name}: {_too_few(0)} {tune}")
-    found, requests = Dispatches(), []
-    for target in _able(_named(list(searches), device), backend):
+    for name in sorted(set(names) - {target.task for target in searches}):
+        found.missing.append(Missing(name, None, f"{_too_few(0)} {tune}"))
+    for target in _able(_named(list(searches), device), backend) if searches else []:
         if len(timed := [each for each in searches[target] if each.best]) < MIN_SHAPES:
-            found.missing[target.where] = f"{_too_few(len(timed))} {tune}"
+            why = f"{_too_few(len(timed))} {tune}"
+            found.missing.append(Missing(target.task, target.where, why))
         else:
-            requests.append(request_for(submission, task, target, timed, goal))
+            submission = submissions[target.task]
+            requests.append(request_for(submission, reader.task(submission), target, timed, goal))
     if not requests:
-        raise InputError(next(f"{name} on {where}: {why}" for where, why in found.missing.items()))
+        raise InputError(str(found.missing[0]))
     answers = _Waiter(field, stop).answers(requests)
-    for request, answer in zip(requests, answers, strict=True):
+    for target, answer in zip((each.target for each in requests), answers, strict=True):
         if isinstance(answer, str):
-            found.missing[request.target.where] = answer
+            found.missing.append(Missing(target.task, target.where, answer))
         else:
-            own = searches[request.target]
-            notes = _notes_on(answer, own, submission.shapes)
+            notes = _notes_on(answer, searches[target], submissions[target.task].shapes)
             found.records.append(replace(answer, notes=[*answer.notes, *notes]))
     return found
 

@@ -49,7 +49,7 @@ def verify_dispatches(
             detail = f"no such device with {target.cores} cores or units is here"
             findings.append([Verification(VerifyStatus.ELSEWHERE, detail) for _ in configs])
             continue
-        log.info("Checking the dispatch of %s on %s.", target.task, target.where)
+        log.info("Checking the dispatch of %s.", target.title)
         with locked(field, device) as scratch, closing(Toolkits(scratch)) as toolkits:
             verifier = _Verifier(field, record, device, toolkits, allowance, halt)
             findings.append(list(map(verifier.verify, configs)))

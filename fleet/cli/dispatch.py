@@ -45,7 +45,7 @@ def dispatch(
         list[str],
         Argument(
             metavar="NAME|SWEEP",
-            help="A tuned task's name, or a sweep for each device.",
+            help="Tuned tasks, by name or folder; or a sweep for each device.",
             autocompletion=completion.task_names,
         ),
     ],
@@ -112,7 +112,7 @@ def dispatch(
     if within is not None and not 1 <= within < math.inf:
         raise InputError(f"--within: {within:g} should be a ratio from 1 up, such as 1.05.")
     goal = Goal(configs or (MAX_CONFIGS if within else DEFAULT_CONFIGS), within)
-    are_sweeps, backend = len(names) > 1 or is_sweep(names[0]), _BACKENDS.get(form)
+    are_sweeps, backend = any(map(is_sweep, names)), _BACKENDS.get(form)
     if release and (are_sweeps or configs or within):
         raise InputError("--release has its dispatch already. Give only NAME, --device and --to.")
     try:
@@ -124,19 +124,25 @@ def dispatch(
             raise InputError(
                 "--workload is for sweeps. A task has the calls that it was tuned with."
             )
-        elif release:
-            found = api.of_release(o.field_at(url), names[0], release, device, backend)
         else:
-            with stop_on_signals() as stop:
-                found = api.of_task(o.field_at(url), names[0], goal, device, backend, stop)
+            names = api.task_names(field := o.field_at(url), names)
+            if len(names) > 1 and form not in ("", "json"):
+                raise InputError(
+                    f"--to: such a file is for one task, and there are {len(names)}. Write a "
+                    f".json, or name one, such as {names[0]}."
+                )
+            if release:
+                found = api.of_release(field, names, release, device, backend)
+            else:
+                with stop_on_signals() as stop:
+                    found = api.of_tasks(field, names, goal, device, backend, stop)
     except TuningError as error:
         fail(str(error))
     except Halted:
         log.info("Stopped. Every measured cell is kept, and running agents go on.")
         raise typer.Exit(INTERRUPTED) from None
-    for where, why in found.missing.items():
-        level = logging.WARNING if found.records else logging.ERROR
-        log.log(level, "%s has no dispatch on %s: %s", names[0], where, why)
+    for missing in found.missing:
+        log.log(logging.WARNING if found.records else logging.ERROR, "%s", missing)
     if to and found.records:
         _write(found, form, to, pairs, url)
     if as_json:
@@ -145,7 +151,7 @@ def dispatch(
         if not as_json:
             show_block(*summary_of(record), first=not at)
         for note in warnings_of(record):
-            log.warning("%s: %s", record.target.where, sentence(note))
+            log.warning("%s: %s", record.target.title, sentence(note))
     raise typer.Exit(0 if found.records else 1)
 
 

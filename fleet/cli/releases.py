@@ -50,11 +50,11 @@ def make_release(
 
 
 def warn_of_outdated(records: "Sequence[DispatchRecord]") -> None:
-    for target in (each.target for each in records):
+    for record in records:
         log.warning(
-            "The dispatch of %s on %s is left out, since its task or its bans have changed. Run "
+            "The dispatch of %s is left out, since its task or its bans have changed. Run "
             "`fleet dispatch` again.",
-            *(target.task, target.where),
+            record.target.title,
         )
 
 

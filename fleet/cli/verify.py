@@ -47,10 +47,8 @@ def verify(
         raise typer.BadParameter("--margin is from 0 to under 1, and --slowdown at least 1.")
     wanted, field = WinnerFilter(name, release, None, o.parse_sizes(shape)), o.field_at(url)
     selection, allowance = select(field, wanted), Allowance(margin, slowdown)
-    winners, records = (
-        selection.winners,
-        [] if shape else _dispatches(field, name, selection.release),
-    )
+    winners = selection.winners
+    records = [] if shape else _dispatches(field, name, selection.release)
     if not (winners or records):
         fail(NO_WINNERS)
     with exit_on_signals() as halt:
@@ -143,5 +141,5 @@ def _show_dispatch(record: "DispatchRecord", findings: "Sequence[Verification]")
     )
     details = {each.detail.rstrip("."): at for at, each in enumerate(findings) if each.detail}
     notes = (plain(f"Config {at}: {detail}.", "yellow") for detail, at in details.items())
-    title = f"The dispatch of {record.target.task} on {record.target.where}:"
+    title = f"The dispatch of {record.target.title}:"
     show("", title, table(">#,~Config,>Then,>Now,State", rows), *notes)

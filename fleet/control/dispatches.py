@@ -123,6 +123,11 @@ def answer_to(
     return failure if failure and (failure.request, failure.bans) == (request.id, digest) else None
 
 
+def dispatches_of(field: Field, task: str, bans: Sequence[Ban]) -> list[DispatchRecord]:
+    """Those that obey the bans as they are now, for any version of the task."""
+    return [each for each in _stored(field, task) if each.bans == bans_digest(bans, each.target)]
+
+
 def stored_dispatches(
     field: Field, name: str | None = None
 ) -> tuple[list[DispatchRecord], list[DispatchRecord]]:
@@ -130,8 +135,12 @@ def stored_dispatches(
     reader, current, outdated = FieldReader(field), list[DispatchRecord](), list[DispatchRecord]()
     bans = reader.records(Ban)
     for task, submission in reader.submissions(name).items():
-        bodies = (each.body for each in field.documents(kind_of(DispatchRecord, task)))
-        for record in sorted(decode_all(DispatchRecord, bodies), key=lambda r: r.target.where):
+        for record in _stored(field, task):
             now = submission.version, bans_digest(bans, record.target)
             (current if (record.version, record.bans) == now else outdated).append(record)
     return current, outdated
+
+
+def _stored(field: Field, task: str) -> list[DispatchRecord]:
+    bodies = (each.body for each in field.documents(kind_of(DispatchRecord, task)))
+    return sorted(decode_all(DispatchRecord, bodies), key=lambda record: record.target.where)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from tuner.core.errors import NEWER_FLEET, InputError, suggestion
 
 if TYPE_CHECKING:
-    from tuner.interop.dispatch.load import Dispatches
+    from tuner.interop.dispatch.load import Dispatched, Dispatches
     from tuner.interop.nearest import NearestWinners
 
 KIND = "fleet-export"
@@ -111,12 +111,15 @@ def look_up(
     return Match(dict(found.config), found.device, dict(found.shape), *found[3:-1], exact=False)
 
 
-def dispatched_config(
-    file: str | os.PathLike[str], task: str, device: str, shape: Mapping[str, int]
-) -> dict[str, bool | int | float | str] | None:
-    """The config that the file has for the shape. Unlike `look_up`, None for an unknown task."""
-    match = look_up(file, task, device, shape) if task in _tasks(os.fspath(file)) else None
-    return match.config if match else None
+def dispatch_in(
+    file: str | os.PathLike[str], task: str, device: str, backend: str
+) -> "Dispatched | None":
+    """The file's rule for the task and device, if it has one."""
+    tasks = _tasks(os.fspath(file))
+    if any(isinstance(each, _Winners) for each in tasks.values()):
+        raise InputError(f"{file}: is not a dispatch. `fleet dispatch` writes one.")
+    rules = tasks.get(task)
+    return None if rules is None or isinstance(rules, _Winners) else rules.on(device, backend)
 
 
 def _model_of(device: str, backend: str | None) -> tuple[str, str | None]:

@@ -42,6 +42,7 @@ def autotune(
     rules: Iterable[str] = (),
     buckets: Buckets | None = None,
     on_miss: OnMiss | None = None,
+    dispatch: str | os.PathLike[str] | None = None,
     reference: Callable[..., Any] | None = None,
     tolerance: float | None = None,
     atol: float | None = None,
@@ -72,7 +73,7 @@ def autotune(
         checks = {"tolerance": tolerance, "atol": atol, "constant": constant or None}
         keys = {k: v for k, v in (checks | {"timing": timings or None}).items() if v is not None}
         search = SearchOptions(budget, time_s, names=KEYWORDS)
-        options = Options(on_miss, reference, keys, search)
+        options = Options(on_miss, dispatch, reference, keys, search)
         return Autotuned(Selector(kernel, Key(key, buckets, place), options))
 
     return decorate

@@ -1,4 +1,4 @@
-"""Picks the config for a key that is new to this process: a winner, one tuned now, the default."""
+"""Picks the config for a key that is new to this process: stored, tuned now, or the default."""
 
 import logging
 import os
@@ -23,12 +23,14 @@ from tuner.core.config import Shape, digest_of, key_of, label_of
 from tuner.core.errors import InputError, TuningError, suggestion
 from tuner.core.home import home_folder
 from tuner.core.modules import ON_MISS
+from tuner.interop.look_up import dispatch_in
 from tuner.task.check import check_task
 from tuner.task.task import Task
 
 OnMiss = Literal["tune", "record", "default"]
 # `fleet capture` sets it to the folder in which to record.
 CAPTURE = "FLEET_CAPTURE"
+DISPATCH = "FLEET_DISPATCH"
 RECORDED = "recorded"
 # The interpreter is slow, and its times mean nothing.
 INTERPRETER_TIMING = {"mode": "isolated", "cache": "warm", "contended": "admit"}
@@ -42,6 +44,7 @@ class Options:
     """The decorator's own arguments. `keys` are keys of the task."""
 
     on_miss: OnMiss | None
+    dispatch: str | os.PathLike[str] | None
     reference: Callable[..., Any] | None
     keys: Mapping[str, Any]
     search: SearchOptions
@@ -187,8 +190,11 @@ class Selector:
     def _winner(self, kind: _Kind, call: _Call, process: Process, tunes: bool) -> Candidate | None:
         """A winner of other configs, checks or versions is used only if no tuning replaces it."""
         selector, device = device_of_call(call.arguments, self.kernel.is_triton)
+        if given := self._from_file(kind, call, device):
+            return given
         key = address(kind.task.name, kind.task.code_digest, call.shape, device)
         known = process.winners.find(key)
+        known = [*known, *process.winners.dispatched(kind.task, call.shape, device)]
         current = [each for each in known if each.terms == kind.terms and _is_current(each)]
         if tunes and key not in self._failed and not self._first_legal(current, call):
             self._failed.add(key)
@@ -200,6 +206,19 @@ class Selector:
             except (InputError, TuningError) as error:
                 self._warn(call, str(error))
         return self._first_legal([*current, *known], call)
+
+    def _from_file(self, kind: _Kind, call: _Call, device: str) -> Candidate | None:
+        """The choice of the dispatch that the program was given. The field is not opened."""
+        file = os.environ.get(DISPATCH) or self._options.dispatch
+        if not (file and (found := dispatch_in(file, kind.task.name, device, PYTHON))):
+            return None
+        if found.code != kind.task.code_digest:
+            self._warn_once(f"{file} is not used for {self._name}, whose code has changed since.")
+            return None
+        if found.chooser.is_far(call.shape):
+            self._warn_once(f"{self._name} has a key far outside those that {file} was tuned on.")
+        configs = found.chooser.configs(call.shape)
+        return self._first_legal([KnownWinner(each, "", "") for each in configs], call)
 
     def _first_legal(self, winners: Sequence[KnownWinner], call: _Call) -> Candidate | None:
         choices = self.kernel.choices
@@ -230,6 +249,11 @@ class Selector:
             self._warned.add(why)
             where = " at ".join(filter(None, [self._name, label_of(call.shape)]))
             log.warning("Fleet runs %s untuned: %s", where, why)
+
+    def _warn_once(self, text: str) -> None:
+        if text not in self._warned:
+            self._warned.add(text)
+            log.warning("Fleet: %s", text)
 
 
 def _is_current(winner: KnownWinner) -> bool:

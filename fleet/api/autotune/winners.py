@@ -1,4 +1,4 @@
-"""A local copy of the field's winners for autotuned kernels, so that a hit needs no network.
+"""A local copy of the field's winners and dispatches, so that an autotuned hit needs no network.
 
 A child process updates the copy once in each run of a program. It runs this module.
 """
@@ -16,8 +16,12 @@ from pathlib import Path
 
 from fleet.field import open_field
 from fleet.field.address import address_for
+from tuner.core.backends import PYTHON
 from tuner.core.config import Config, Shape, digest_of
+from tuner.core.errors import InputError
 from tuner.core.home import home_folder, home_path, write_private
+from tuner.interop.look_up import dispatch_in
+from tuner.task.task import Task
 
 FORMAT = 1
 MAX_WAIT_S = 10.0
@@ -46,6 +50,7 @@ class LocalWinners:
         self._file, is_remote = _file_for(os.environ.get("FLEET_URL"))
         self._copy, stamp = _read(self._file)
         self._on_change = on_change
+        self._dispatches = _dispatches_beside(self._file)
         self._updated = threading.Event()
         self._deadline = time.monotonic() + MAX_WAIT_S
         self.failure = ""
@@ -67,6 +72,15 @@ class LocalWinners:
         if key not in self._copy:
             self._wait()
         return self._copy.get(key, [])
+
+    def dispatched(self, task: Task, shape: Shape, device: str) -> list[KnownWinner]:
+        """The choices of the task's dispatch. For a far shape they have no terms, as if old."""
+        with suppress(InputError):  # There is no copy yet.
+            found = dispatch_in(self._dispatches, task.name, device, PYTHON)
+            if found and found.code == task.code_digest:
+                about = "" if found.chooser.is_far(shape) else found.terms, found.toolchain
+                return [KnownWinner(config, *about) for config in found.chooser.configs(shape)]
+        return []
 
     def add(self, key: str, winner: KnownWinner) -> None:
         self._copy[key] = [winner, *self._copy.get(key, [])]
@@ -95,6 +109,10 @@ def _file_for(url: str | None) -> tuple[Path, bool]:
     return home_folder("autotune") / f"{name}.json", remote is not None
 
 
+def _dispatches_beside(file: Path) -> Path:
+    return file.with_suffix(".dispatches.json")
+
+
 def _embedded_stamp() -> str:
     """Changes when the embedded field is written. It is empty if there is none yet."""
     found = []
@@ -120,8 +138,10 @@ def _write(file: Path, copy: Copy, stamp: str) -> None:
 
 
 def update() -> None:
+    from fleet.control.dispatches import dispatches_of
     from fleet.control.reader import FieldReader
-    from fleet.field.records import Progress
+    from fleet.field.records import Ban, Progress
+    from fleet.results.exports.dispatch.summary import as_json
 
     url, stamp, copy = os.environ.get("FLEET_URL"), _embedded_stamp(), Copy()
     with closing(open_field(url)) as field:
@@ -135,7 +155,10 @@ def update() -> None:
                     key = address(task.name, task.code_digest, subject.shape, subject.device)
                     about = task.call(subject.shape).terms, toolchains.get(subject.key, "")
                     copy.setdefault(key, []).append(KnownWinner(view.winner.config, *about))
-    _write(_file_for(url)[0], copy, stamp)
+            bans = reader.records(Ban)
+            dispatches = [each for name in in_python for each in dispatches_of(field, name, bans)]
+    write_private(_dispatches_beside(file := _file_for(url)[0]), as_json(dispatches))
+    _write(file, copy, stamp)
 
 
 if __name__ == "__main__":

@@ -32,6 +32,10 @@ class DispatchTarget:
     def where(self) -> str:
         return where_of(self.device, self.backend)
 
+    @property
+    def title(self) -> str:
+        return f"{self.task} on {self.where}"
+
     def is_on(self, device: Device) -> bool:
         return (self.device, self.backend, self.cores) == (device.name, device.backend, device.size)
 
@@ -66,6 +70,7 @@ class DispatchRecord:
 
     `checks` has an entry for each config, unless it is of a sweep. `bans` digests those that it
     obeys. `cells` counts the trials that were made for dispatches, and `notes` are warnings.
+    Of a captured task, `code` digests the kernel and `terms` the decorator's configs and checks.
     """
 
     KIND: ClassVar[str] = "dispatch"
@@ -79,6 +84,8 @@ class DispatchRecord:
     oracle: str = ""
     toolchain: str = ""
     version: str = ""
+    code: str = ""
+    terms: str = ""
     inputs: str = ""
     bans: str = ""
     cells: Count = 0

@@ -16,7 +16,8 @@ class Dispatched:
 
     def __init__(self, entry: Mapping[str, Any], place: str) -> None:
         self.task, self.device, self.backend = entry["task"], entry["device"], entry["backend"]
-        self.oracle: str = entry["oracle"]
+        self.oracle, self.toolchain = entry["oracle"], entry["toolchain"]
+        self.code, self.terms = entry["code"], entry["terms"]
         self._rule = rule = _rule_of(entry["rule"])
         self._variables = set(rule.variables)
         self.chooser = Chooser(rule, place)

@@ -217,5 +217,10 @@ class Chooser:
         index = self.index(shape)
         return None if index is None else self.legality[index].config_at(shape)
 
+    def configs(self, shape: Mapping[str, int]) -> list[Config]:
+        """The choice, and then its legal fallbacks."""
+        ordered = map(self.legality.__getitem__, dict.fromkeys(self.order(shape)))
+        return [each.config_at(shape) for each in ordered if each.allows(shape)]
+
     def is_far(self, shape: Mapping[str, int]) -> bool:
         return any(not low <= shape[name] <= high for name, (low, high) in self._near)

@@ -89,15 +89,18 @@ class _Writer:
     def _entry(self, shape: Shape, tokens: int, span: tuple[int, int]) -> Config:
         shape = shape | {self._tokens: tokens}
         spans = {name: (size, size) for name, size in shape.items()} | {self._tokens: span}
+        is_weight_only = re.search(r"dtype=int._w.a16", self._path(self._rule.as_written(shape)))
+        # vLLM's kernel for quantised weights has no default for it.
+        more = {"SPLIT_K": 1} if self._server == VLLM and is_weight_only else {}
         for legality in map(self._chooser.legality.__getitem__, self._chooser.order(shape)):
             if legality.allows(shape) and legality.allows_all(spans):
                 config = legality.config_at(shape)
                 values = {
                     k: config.get(v) if isinstance(v, str) else v for k, v in self._knobs.items()
                 }
-                return {key: value for key, value in values.items() if value is not None}
+                return {key: value for key, value in values.items() if value is not None} | more
         raise InputError(
-            f"{self._target.task} on {self._target.where}: {self._server} would use one config "
+            f"{self._target.title}: {self._server} would use one config "
             f"for every {self._tokens} from {span[0]} to {span[1]}, and none is legal at them all. "
             f"Tune a config whose rules do not depend on {self._tokens}."
         )

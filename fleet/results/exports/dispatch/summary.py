@@ -1,9 +1,9 @@
 """A dispatch as JSON, and its figures for people."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict
-from typing import Any
+from typing import Any, NamedTuple
 
 from rich.console import RenderableType
 
@@ -17,6 +17,18 @@ from tuner.interop.dispatch.rule import FAR_RATIO
 from tuner.interop.look_up import DISPATCH_FORMAT, DISPATCH_KIND
 
 FEW_SHAPES = 10
+
+
+class Missing(NamedTuple):
+    """Why a task has no dispatch on a device. `device` is None if it was tuned on none."""
+
+    task: str
+    device: str | None
+    detail: str
+
+    def __str__(self) -> str:
+        on = f" on {self.device}" if self.device else ""
+        return f"{self.task} has no dispatch{on}: {self.detail}"
 
 
 def dispatch_document(record: DispatchRecord) -> dict[str, Any]:
@@ -38,21 +50,21 @@ def dispatch_document(record: DispatchRecord) -> dict[str, Any]:
 
 
 def summary_document(
-    records: Sequence[DispatchRecord], missing: Mapping[str, str]
+    records: Sequence[DispatchRecord], missing: Sequence[Missing]
 ) -> dict[str, Any]:
     return {
         "kind": DISPATCH_KIND,
         "format": DISPATCH_FORMAT,
         "fleet": VERSION,
-        "missing": [{"device": where, "detail": why} for where, why in missing.items()],
+        "missing": [each._asdict() for each in missing],
         "dispatches": list(map(dispatch_document, records)),
     }
 
 
-def as_json(records: Sequence[DispatchRecord], missing: Mapping[str, str]) -> str:
+def as_json(records: Sequence[DispatchRecord], missing: Sequence[Missing] = ()) -> str:
     document = summary_document(records, missing)
     for entry, record in zip(document["dispatches"], records, strict=True):
-        entry["rule"] = asdict(record.rule)
+        entry |= {"code": record.code, "terms": record.terms, "rule": asdict(record.rule)}
     return json.dumps(document, indent=1) + "\n"
 
 
@@ -76,7 +88,7 @@ def warnings_of(record: DispatchRecord) -> list[str]:
 def summary_of(record: DispatchRecord) -> Iterator[RenderableType]:
     target, rule, scores = record.target, record.rule, record.scores
     size = f"{counted(len(rule.variants), 'config')} for {counted(len(rule.shapes), 'shape')}"
-    yield plain(f"{target.task} on {target.where}: {size}", "bold")
+    yield plain(f"{target.title}: {size}", "bold")
     rows = (
         (str(at), str(use.shapes), share_text(use.share), label_of(variant.config))
         for at, (variant, use) in enumerate(zip(rule.variants, scores.uses, strict=True))

@@ -111,7 +111,7 @@ def compare(folder, seeds):
     subprocess.run(command, cwd=folder, check=True)
     library, answers = ctypes.CDLL(str(folder / "all.so")), set()
     for task, bans, configs, record in cases:
-        (file := folder / f"{task.name}.json").write_text(as_json([record], {}))
+        (file := folder / f"{task.name}.json").write_text(as_json([record]))
         (module := folder / f"{task.name}.py").write_text(as_python([record]))
         choose, in_c = runpy.run_path(str(module))["choose"], library[f"index_{task.name}"]
         for m, n in Random(task.name).sample(list(product(SIZES, SIZES)), 50):
