@@ -11,8 +11,10 @@ from benchmarks import (
     convergence,
     dashboard,
     defaults,
+    dispatch,
     endurance,
     families,
+    gemm_library,
     look_up,
     many_shapes,
     proposals,
@@ -37,6 +39,7 @@ ON_THIS_MACHINE = (
     wall_time,
     check_cost,
     families,
+    gemm_library,
     endurance,
     scale,
     many_shapes,
@@ -51,10 +54,11 @@ if __name__ == "__main__":
     parser.add_argument("--sweeps", metavar="FOLDER", help="of the sweeps and their workloads")
     options = parser.parse_args()
     if options.sweeps is None:
-        print("Leaving out the benchmark on sweeps. For that: make bench SWEEPS=FOLDER")
+        print("Leaving out the benchmarks on sweeps. For those: make bench SWEEPS=FOLDER")
     else:
-        print(f"\n== {workloads.__name__}", flush=True)
-        workloads.main([options.sweeps])
+        for benchmark in workloads, dispatch:
+            print(f"\n== {benchmark.__name__}", flush=True)
+            benchmark.main([options.sweeps])
     if (folder := options.folder) is None:
         print("Leaving out the benchmarks on recordings. For those: make bench RECORDINGS=FOLDER")
     for benchmark in (*(ON_RECORDINGS if folder else ()), *ON_THIS_MACHINE):

@@ -115,6 +115,29 @@ def test_tuning_a_new_key_leaves_a_submitted_workload_to_go_on(fleet, program):
 
 
 @pytest.mark.slow
+def test_with_a_dispatch_a_new_key_needs_no_tuning(fleet, program):
+    picks_of_capture(fleet, program, 5000, 9000)
+    fleet("tune", "captured", "--device", "cpu")
+    fleet("dispatch", "captured", "--to", "rule.json")
+    stored = program(7000)
+    assert (picks(stored), stored.stderr) == ([1], "")
+    given = program(7000, 10**5, 10**5 + 1, FLEET_HOME="empty", FLEET_DISPATCH="rule.json")
+    assert (picks(given), given.stderr.count("far outside")) == ([1, 1, 1], 1)
+    assert "tuning" not in given.stderr
+    text = PROGRAM.replace('key=["n"],', 'key=["n"], dispatch="rule.json", on_miss="default",')
+    assert picks(program(7000, text=text, FLEET_HOME="empty")) == [1]
+    assert picks(program(7000, text=text.replace("0, 1, 30", "0, 30"), FLEET_HOME="empty")) == [60]
+    edited = program(7000, text=text.replace("TWO = 2", "TWO = 2.0"))
+    assert (picks(edited), "code has changed" in edited.stderr) == ([60], True)
+    lost = program(7000, text=PROGRAM, FLEET_DISPATCH="lost.json")
+    assert (picks(lost), "lost.json: cannot be read" in lost.stderr) == ([60], True)
+    assert "Fleet is tuning" in program(10**5).stderr
+    assert picks(program(7000, FLEET_ON_MISS="default")) == [1]
+    fleet("bans", "add", "PASSES == 1", "--task", fleet.json("tasks")[0]["task"], "--reason", "x")
+    assert picks(program(7000, FLEET_ON_MISS="default")) == [60]
+
+
+@pytest.mark.slow
 def test_the_calls_of_a_killed_server_and_of_its_children_are_counted(fleet, program):
     more = """
 if os.fork() == 0:

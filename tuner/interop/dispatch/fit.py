@@ -13,17 +13,18 @@ from tuner.core.errors import TuningError
 from tuner.core.thread_pools import thread_pools
 from tuner.interop.dispatch import MAX_CONFIGS
 from tuner.interop.dispatch.rule import Chooser, Goal, Node, Rule, Scores, Use
-from tuner.interop.dispatch.speeds import SpeedModel, extents_of, features_of
+from tuner.interop.dispatch.speeds import DIVISORS, Feature, SpeedModel, extents_of, features_of
 from tuner.interop.dispatch.table import Floats, Ints, Table, legal_at, select
 from tuner.interop.dispatch.tree import Examples, tree_of
 
 MIN_SHAPES = 2
 FOLDS = 5
 NEIGHBOURS_A_SHAPE, MIN_NEIGHBOURS, MAX_NEIGHBOURS = 100, 1000, 24_000
+SPREAD_OCTAVES, MOVED_SHARE = 1.5, 0.8
 # The weight of the tuned shapes in the tree's examples: each alike, and by their workload time.
 TUNED_WEIGHT, WORKLOAD_WEIGHT = 0.1, 0.1
-# A leaf has to gain as much as this share of one tuned shape's speed.
-LEAF_COST = 0.015
+# A leaf has to add this to the mean score, over the square root of the number of tuned shapes.
+LEAF_COST = 0.0007
 
 
 def learn(table: Table, goal: Goal) -> Rule:
@@ -78,7 +79,9 @@ def rule_for(table: Table, columns: list[int]) -> Rule:
     nodes = [Node([0])]
     if len(columns) > 1 and len(table.sizes) > 1:
         with thread_pools().limit(limits=1, user_api="blas"):
-            nodes = tree_of(_examples_of(kept), table.variables, LEAF_COST / len(table.sizes))
+            nodes = tree_of(
+                _examples_of(kept), table.variables, LEAF_COST / len(table.sizes) ** 0.5
+            )
     sizes = table.sizes.tolist()
     return _trimmed(Rule(table.variables, variants, nodes, sizes, table.defaults, table.values))
 
@@ -97,7 +100,7 @@ def _trimmed(rule: Rule) -> Rule:
 
 def _examples_of(table: Table) -> Examples:
     features, count = features_of(table), len(table.sizes)
-    sizes = np.vstack([table.sizes, others := _neighbours(table)])
+    sizes = np.vstack([table.sizes, others := _neighbours(table, features)])
     values = np.stack([each.of(sizes) for each in features], axis=1)
     points = np.where([bool(each.divisors) for each in features], values, np.log2(1 + values))
     shares = SpeedModel(points[:count], table.shares, table.legal).predict(points)
@@ -110,16 +113,26 @@ def _examples_of(table: Table) -> Examples:
     return Examples(features, values, shares, legal, weights)
 
 
-def _neighbours(table: Table) -> Ints:
-    """Tuned shapes in which some sizes are replaced by others of about the same magnitude."""
+def _neighbours(table: Table, features: list[Feature]) -> Ints:
+    """Tuned shapes in which most sizes are replaced by others, within the tuned range.
+
+    Where divisibility counts, a new size is as round as the tuned size that is nearest to it.
+    """
     rng, tuned = np.random.default_rng(0), table.sizes
     count = min(max(NEIGHBOURS_A_SHAPE * len(tuned), MIN_NEIGHBOURS), MAX_NEIGHBOURS)
     shapes = tuned[np.arange(count) % len(tuned)]
     for at in extents_of(table):
         logs = np.log2(1.0 + (sizes := np.unique(tuned[:, at])))
-        wanted = np.log2(1.0 + shapes[:, at]) + rng.normal(0, 1, count)
-        nearest = sizes[np.searchsorted((logs[1:] + logs[:-1]) / 2, wanted)]
-        shapes[:, at] = np.where(rng.random(count) < 0.5, nearest, shapes[:, at])
+        moved = np.log2(1.0 + shapes[:, at]) + rng.normal(0, SPREAD_OCTAVES, count)
+        moved = moved.clip(logs[0], min(logs[-1], 62))
+        nearest = sizes[np.searchsorted((logs[1:] + logs[:-1]) / 2, moved)]
+        tells = any(each.divisors and each.variables == (at,) for each in features)
+        steps = (nearest & -nearest).clip(1, DIVISORS[-1])
+        multiples = np.rint((2**moved - 1) / steps).astype(np.int64).clip(1)
+        new = steps * (multiples | (steps < DIVISORS[-1])) if tells else np.rint(2**moved - 1)
+        shapes[:, at] = np.where(
+            rng.random(count) < MOVED_SHARE, new.astype(np.int64), shapes[:, at]
+        )
     return shapes
 
 

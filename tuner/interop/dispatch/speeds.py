@@ -13,7 +13,8 @@ MAX_PAIRED = 6
 MAX_PRODUCT = 2.0**52
 MAX_ROWS, MAX_ROWS_FOR_SCALES = 1200, 400
 STEPS, STEP = 15, 0.3
-FIRST_NOISE = 0.1
+# The medians of the prior. The scale is for all features together.
+FIRST_SCALE, FIRST_NOISE = 0.3, 0.05
 
 
 @dataclass(frozen=True)
@@ -105,7 +106,7 @@ def _fit_scales(points: Floats, residuals: Floats) -> tuple[Floats, float]:
     """Each feature's scale and the noise, by Adam on the likelihood with a log-normal prior."""
     count, width = points.shape
     distances = np.abs(points[:, None] - points).reshape(-1, width)
-    logs = prior = np.log([*[1 / width] * width, FIRST_NOISE])
+    logs = prior = np.log([*[FIRST_SCALE / width] * width, FIRST_NOISE])
     mean = square = np.zeros(width + 1)
     for step in range(1, 1 + STEPS * bool(residuals.any())):
         values = np.exp(logs)
