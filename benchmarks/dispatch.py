@@ -95,7 +95,7 @@ def dispatched(kernel: SweptKernel, seed: int) -> DispatchRecord:
         reader = FieldReader(field)
         ((target, searches),) = tuned_searches(reader, NAME).items()
         submission, timed = reader.submissions()[NAME], [each for each in searches if each.best]
-        request = request_for(submission, reader.task(submission), target, timed, Goal())
+        request = request_for(reader, submission, target, timed, Goal())
         post(field, request)
         run_boxes([SimulatedBox("box", kernel)], terms, field, clock, stop)
         if not isinstance(record := answer_to(field, request, []), DispatchRecord):

@@ -13,7 +13,7 @@ from fleet.agent.hardware import Setup
 from fleet.agent.journal import FieldJournal
 from fleet.agent.services import Services
 from fleet.control.bans.scope import allowed, rules_for
-from fleet.control.dispatches import defaults_of, given_variables, live_bans
+from fleet.control.dispatches import STRATEGY, defaults_of, given_variables, live_bans
 from fleet.control.tasks import task_at
 from fleet.field.records import DispatchRequest, Subject, Submission, TunedShape
 from tuner.backends.base import Device
@@ -31,7 +31,6 @@ from tuner.search.journal import Claim
 from tuner.search.memo import Memo
 from tuner.search.search import MAX_CONTENDED_IN_A_ROW, Step, guarded_trial
 
-STRATEGY = "dispatch"
 MAX_CANDIDATES, MIN_CANDIDATES_A_SHAPE = 600, 2
 
 

@@ -12,11 +12,10 @@ from pathlib import Path
 import numpy as np
 
 from fleet.agent.agent import Agent
-from fleet.agent.cells import STRATEGY
 from fleet.agent.device_lock import DeviceTaken, box_name
 from fleet.agent.hardware import LocalHardware
 from fleet.api.verify import local_devices
-from fleet.control.dispatches import answer_to, post, request_for, tuned_searches
+from fleet.control.dispatches import STRATEGY, answer_to, post, request_for, tuned_searches
 from fleet.control.reader import FieldReader
 from fleet.control.releases import release_named
 from fleet.core.text import counted
@@ -141,8 +140,7 @@ def of_tasks(
             why = f"{_too_few(len(timed))} {tune}"
             found.missing.append(Missing(target.task, target.where, why))
         else:
-            submission = submissions[target.task]
-            requests.append(request_for(submission, reader.task(submission), target, timed, goal))
+            requests.append(request_for(reader, submissions[target.task], target, timed, goal))
     if not requests:
         raise InputError(str(found.missing[0]))
     answers = _Waiter(field, stop).answers(requests)

@@ -28,6 +28,9 @@ from tuner.interop.dispatch.rule import Goal
 from tuner.interop.dispatch.wanted import shapes_to_measure
 from tuner.task.task import Task
 
+STRATEGY = "dispatch"
+"""What a cell's trial has as its strategy."""
+
 
 def kind_of(record: type[DispatchRecord | DispatchFailure], task: str) -> str:
     return f"{record.KIND}:{task}"
@@ -75,13 +78,17 @@ def defaults_of(task: Task) -> Shape:
 
 
 def request_for(
+    reader: FieldReader,
     submission: Submission,
-    task: Task,
     target: DispatchTarget,
     timed: Sequence[Progress],
     goal: Goal,
 ) -> DispatchRequest:
-    """A request to learn from these searches, each of which has a best trial."""
+    """A request to learn from these searches, each of which has a best trial.
+
+    Its inputs leave out the cells, so that measuring those does not outdate the answer.
+    """
+    task = reader.task(submission)
     calls = {key_of(shape): count for shape, count in submission.shapes_with_calls}
     shapes = [
         TunedShape(
@@ -95,7 +102,8 @@ def request_for(
     sizes = np.array([[(defaults | each.shape)[name] for name in names] for each in shapes])
     costs = np.array([search.best and search.best.cost for search in timed], float)
     rows = shapes_to_measure(sizes, costs * [each.calls for each in shapes])
-    shapes, trials = [shapes[row] for row in rows], [(s.subject.key, s.tried) for s in timed]
+    shapes, keys = [shapes[row] for row in rows], [timed[row].subject.key for row in rows]
+    trials = [(k, sum(each.trial.strategy != STRATEGY for each in reader.log(k))) for k in keys]
     inputs = digest_of(submission.version, asdict(goal), list(map(asdict, shapes)), trials)
     return DispatchRequest(uuid.uuid4().hex[:12], inputs, target, goal, shapes)
 

@@ -182,10 +182,9 @@ def test_agents_measure_each_devices_cells_and_an_absent_device_is_named(fleet, 
 
 
 GPU_KERNEL = """
-#include <stddef.h>
 __device__ float twice(float x) { return 2 * x; }
 extern "C" __global__ void k(float *y, float *x, int n) {
-    const size_t at = blockIdx.x * BLOCK + threadIdx.x;
+    const int at = blockIdx.x * BLOCK + threadIdx.x;
     if (at < n) y[at] = twice(x[at]);
 }
 """

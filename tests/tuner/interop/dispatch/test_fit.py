@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from tuner.core.errors import TuningError
-from tuner.interop.dispatch.fit import costs_with, folds_of, learn, scores_of
+from tuner.interop.dispatch.fit import costs_with, folds_of, held_out_scores, learn, scores_of
 from tuner.interop.dispatch.rule import Chooser, Goal, Node, Rule, Variant
 from tuner.interop.dispatch.samples import samples_of
 from tuner.interop.dispatch.table import Table, legal_at, select
@@ -110,11 +110,12 @@ def test_too_few_configs_for_every_shape_says_how_many_it_takes():
         learn(table_of([1, 2, 3], np.where(np.eye(3), 1, np.inf)), Goal(2))
 
 
-def test_the_held_out_score_is_not_fooled_by_noise():
-    table = table_of(10 * np.arange(1, 41), np.random.default_rng(0).uniform(1, 3, (40, 4)))
-    rule = learn(table, Goal())
-    scores, seen = scores_of(rule, table), (table.best / costs_with(rule, table)).mean()
-    assert scores.worst <= scores.low < scores.held_out < table.shares.mean() + 0.06 < seen
+def test_a_held_out_shapes_times_have_no_part_in_its_choice():
+    costs = np.random.default_rng(0).permuted([[1, 2]] * 20, axis=1)
+    folds = folds_of(table := table_of(range(1, 21), costs))
+    swapped = table_of(range(1, 21), np.where(folds[:, None] == 0, 3 - costs, costs))
+    before, after = (held_out_scores(each, 2, folds)[folds == 0] for each in (table, swapped))
+    assert list(before + after) == [1.5] * 4
 
 
 def test_the_scores_name_the_odd_shape_and_the_gain_of_one_more_config():
