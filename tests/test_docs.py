@@ -39,6 +39,7 @@ ADMITTING = "import functools, tuner\ntuner.tune = functools.partial(tuner.tune,
 PLACEHOLDERS = {
     "./my-benchmark": "true",
     "make release": "true",
+    "dispatch moe": "dispatch moe.csv",
     "delete NAME": "delete gemm --yes",
     " | dot -Tsvg": "",
     "~/.config/systemd/user/": "",
@@ -51,11 +52,16 @@ PLACEHOLDERS = {
 }
 PEAKS = "fleet peaks --gflops 9999 --bandwidth 9999\n"
 TUNED = PEAKS + "fleet tune gemm --shape M=16,N=16,K=16\n"
+MOE = """shape.TOKENS,shape.N,knob.BLOCK_M,knob.BLOCK_N,knob.BLOCK_K,knob.GROUP_M,time_ms
+1,512,16,64,64,1,1
+64,512,16,64,64,1,2
+"""
 BEFORE = {
     "bans": "fleet submit gemm",
     "commands": TUNED,
     "coordination": TUNED + "fleet release\nfleet release",
     "dashboard": "",
+    "dispatch": PEAKS + "fleet tune gemm --shape M=8,N=16,K=16 --shape M=32,N=16,K=16",
     "families": PEAKS,
     "fleet": PEAKS + "fleet submit gemm",
     "imports": "fleet submit gemm",
@@ -141,6 +147,7 @@ def test_a_pages_commands_run(fleet, folder, server, page, monkeypatch):
     write(folder / "MI250X.json.gz", cache(device_name="Card Two"))
     write(folder / "convolution_T1.json", t1())
     write_triton(folder, kernel="matmul_kernel")
+    (folder / "moe.csv").write_text(MOE)
     for _, name, text in blocks(page, "csv"):
         (folder / name).write_text(text)
     script = "\n".join([BEFORE[page], *(text for _, _, text in blocks(page, "sh"))])

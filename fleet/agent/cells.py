@@ -1,5 +1,6 @@
 """The table of a dispatch on this box: each shape's trials, and the measuring of missing cells."""
 
+import logging
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing
@@ -32,6 +33,9 @@ from tuner.search.memo import Memo
 from tuner.search.search import MAX_CONTENDED_IN_A_ROW, Step, guarded_trial
 
 MAX_CANDIDATES, MIN_CANDIDATES_A_SHAPE = 600, 2
+LOG_EVERY_S = 15.0
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -65,7 +69,7 @@ class Cells:
         self._bans = services.heartbeat.bans
         self._variants: list[Variant] = []
         self._configs: list[list[Config | None]] = []
-        self._contended = 0
+        self._contended, self._logged_at = 0, services.link.clock.date()
         self.task = self._task_at(submission.version)
         self.rows: list[Row] = []
         self.refuted: dict[str, str] = {}
@@ -139,7 +143,7 @@ class Cells:
                 for config in mine:
                     self.announce("searching", row.tuned.shape, config, total - left, total)
                     self._measure(row, config, setup, halt)
-                    left -= 1
+                    self._log_progress(left := left - 1)
                     yield Step.WORKED
         if any(key_of(c) not in row.memo.settled for row, configs in missing for c in configs):
             yield Step.WAITING
@@ -153,6 +157,11 @@ class Cells:
     def release(self) -> None:
         for row in self.rows:
             row.journal.release()
+
+    def _log_progress(self, left: int) -> None:
+        if (now := self._services.link.clock.date()) > self._logged_at + LOG_EVERY_S:
+            self._logged_at, title = now, self._request.target.title
+            log.info("%s: %d cells measured, and %d left in this round.", title, self.count, left)
 
     def _measure(self, row: Row, config: Config, setup: Setup, halt: Halt) -> None:
         """The shape's best config is the sentinel, so the cell is timed beside it."""

@@ -167,16 +167,14 @@ class DispatchJob:
             if not (table := cells.table()).variants or failed_checks > MAX_FAILED_CHECKS:
                 raise TuningError(f"too many configs fail at some shape. {_ADD_A_RULE}")
             if (wanted := wanted_cells(table, request.goal)).any():
-                before = cells.count
                 yield from cells.measure(table, wanted, self._halt)
-                if cells.count > before:
-                    log.info("%s: %s measured so far.", title, counted(cells.count, "cell"))
             elif cells.rows[0].journal.claim(f"dispatch {request.id}", None) is not Claim.GRANTED:
                 yield Step.WAITING
             else:
                 cells.announce("gating", None, None, 0, 0)
                 rule = learn(table := table.columns(complete_columns(table)), request.goal)
-                refuted = len(cells.refuted)
+                refuted, kept = len(cells.refuted), counted(len(rule.variants), "config")
+                log.info("%s: checking %s, after %s.", title, kept, counted(cells.count, "cell"))
                 checks = yield from self._check(cells, rule, table)
                 if len(cells.refuted) == refuted:
                     return self._record(cells, rule, table, checks)
