@@ -141,6 +141,15 @@ def test_the_static_rung_rejects_what_does_not_fit(fleet, tmp_path):
     assert "registers" in built[4]["detail"].lower()
 
 
+def test_an_old_triton_is_named(fleet, tmp_path):
+    before = "import triton"
+    task = write_python_task(tmp_path / "t", "y[:] = x", before, "", TORCH)
+    (tmp_path / "triton.py").write_text('__version__ = "3.5.1+git"')
+    words = "check", task, "--target", "sm_90"
+    done = fleet.process(*words, status=2, PYTHONPATH=tmp_path)
+    assert "Triton 3.5.1+git is too old" in done.stderr
+
+
 def test_an_entry_that_needs_real_values_is_not_called_built(fleet, tmp_path):
     task = write_python_task(tmp_path / "t", "x.cpu().numpy()", "import triton", "", TORCH)
     (built,) = fleet.json("check", task, "--target", "sm_90", "--config", "MODE=0", status=1)

@@ -1,5 +1,6 @@
 """Identifies a Python kernel's packages, and has Triton compile each config ahead of its trial."""
 
+import importlib
 import json
 import os
 import platform
@@ -19,6 +20,7 @@ from tuner.core.modules import ON_MISS
 if TYPE_CHECKING:
     from tuner.backends.python.triton_build import TritonBuilder
 
+OLDEST_TRITON = 3, 6
 INTERPRETER = "Triton's interpreter"
 _ALWAYS_COUNTED = "numpy", "numba", "torch", "triton"
 _THREAD_VARIABLES = [f"{name}_NUM_THREADS" for name in ("OMP", "MKL", "OPENBLAS", "NUMBA")]
@@ -36,6 +38,7 @@ class PythonCompiler:
             raise InputError(f"{source.path}: {why}.")
         if source.arch and "triton" in source.system_headers:
             os.environ.pop(INTERPRET, None)
+            _check_triton()
             from tuner.backends.python import triton_build
 
             self._triton = triton_build.TritonBuilder(source)
@@ -69,6 +72,13 @@ class PythonCompiler:
 
     def command(self, config: Config) -> list[str]:
         return []
+
+
+def _check_triton() -> None:
+    version = importlib.import_module("triton").__version__
+    if tuple(map(int, version.split(".")[:2])) < OLDEST_TRITON:
+        oldest = ".".join(map(str, OLDEST_TRITON))
+        raise InputError(f"Triton {version} is too old to build with. Install {oldest} or newer.")
 
 
 def _files_outside(source: Source, imported: set[str]) -> list[Path]:
