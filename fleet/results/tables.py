@@ -247,7 +247,9 @@ def winners_table(views: Sequence[WinnerView], columns: int) -> RenderableType:
     """A row for each winner. On a narrow screen, the configs go below the table."""
     rows: list[list[Cell]] = []
     below: list[Text] = []
-    notes: list[str] = []
+    shared = [text for text in remarks_on(views[0]) if all(text in remarks_on(v) for v in views)]
+    shared = shared if len(views) > 2 else []
+    notes = [f"All {len(views):,} winners: {remark}." for remark in shared]
     has_roofline = any(view.roof for view in views)
     config_width = max(len(label_of(view.winner.config)) for view in views)
     wide = columns >= (110 if has_roofline else 100) + config_width
@@ -266,7 +268,7 @@ def winners_table(views: Sequence[WinnerView], columns: int) -> RenderableType:
         else:
             label = where if len(views) > 1 else "Config"
             below.append(plain(f"{label}: ", "dim") + plain(config, "not dim"))
-        notes += [f"{where}: {remark}." for remark in remarks_on(view)]
+        notes += [f"{where}: {remark}." for remark in remarks_on(view) if remark not in shared]
     figure = heading(view.winner for view in views)
     gain = "Speed-up" if figure == "Time" else "Gain"
     headers = f"~Task,~Shape,~Device,>{figure},>GFLOP/s" + (",>Roofline" if has_roofline else "")

@@ -41,6 +41,7 @@ def test_the_readmes_example_is_captured_built_tuned_and_used(fleet, python, tmp
         assert built[0]["statistics"]["registers"] > 0
     assert len(fleet.json("tune", "captured", *QUICK_FLAGS)["winners"]) == 6
     assert {trial["status"] for trial in fleet.json("trials")} == {"ok"}
+    assert fleet("winners").stdout.count("interpreter") == 1
     assert "Fleet" not in fleet.process("serve.py", command=[sys.executable]).stderr
 
 
