@@ -118,7 +118,7 @@ def compare(home: Path, core: int, winners: list[Any]) -> Any:
 
 def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--budget", type=int, default=25, help="for tuning each other shape")
+    parser.add_argument("--budget", type=int, default=20, help="for tuning each other shape")
     parser.add_argument("--shapes", type=int, default=40, help="of each list")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--admit", action="store_true", help="to try it on a busy machine")

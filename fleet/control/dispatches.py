@@ -5,8 +5,6 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, replace
 
-import numpy as np
-
 from fleet.control.bans.scope import is_stale
 from fleet.control.reader import FieldReader
 from fleet.control.tasks import no_such_task
@@ -25,7 +23,6 @@ from fleet.field.records import (
 )
 from tuner.core.config import Shape, digest_of, key_of
 from tuner.interop.dispatch.rule import Goal
-from tuner.interop.dispatch.wanted import shapes_to_measure
 from tuner.task.task import Task
 
 STRATEGY = "dispatch"
@@ -88,6 +85,11 @@ def request_for(
 
     Its inputs leave out the cells, so that measuring those does not outdate the answer.
     """
+    # An autotuned program's start waits for this module, and numpy is slow to import.
+    import numpy as np
+
+    from tuner.interop.dispatch.wanted import shapes_to_measure
+
     task = reader.task(submission)
     calls = {key_of(shape): count for shape, count in submission.shapes_with_calls}
     shapes = [

@@ -169,7 +169,7 @@ def _parsed(data: bytes, path: str) -> "Mapping[str, _Winners | Dispatches]":
                 raise InputError(f"{path}: {NEWER_FLEET}")
             tasks: dict[str, list[dict[str, Any]]] = {}
             for entry in document["winners" if is_export else "dispatches"]:
-                tasks.setdefault(entry["task"], []).append(entry)
+                tasks.setdefault(str(entry["task"]), []).append(entry)
             if is_export:
                 return {name: _Winners(entries) for name, entries in tasks.items()}
             from tuner.interop.dispatch.load import Dispatches

@@ -1,18 +1,24 @@
 """`fleet dispatch` on tuned tasks: cells, checks, libraries, releases and agents."""
 
 import ctypes
+import os
 import runpy
 import shutil
+import signal
 import subprocess
 from collections import Counter
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+from fleet.control.dispatches import stored_dispatches
+from fleet.field import open_field
 from tests.support import DOUBLE, ROOT, Fleet, logging_cc, wait_for, write_task
 from tests.sweeps import sweep, write
 from tuner import look_up
+from tuner.backends.cpu import usable_cores
 
 pytestmark = pytest.mark.slow
 
@@ -75,17 +81,43 @@ def test_it_measures_the_missing_cells_once_and_checks_untuned_shapes(fleet, fau
     assert one["one_more"] > 0.5
 
 
+def test_an_agent_that_holds_the_device_does_the_work_and_follows_a_ban(fleet, fault):
+    fleet.start("agent", "--box", "here", "--device", "cpu")
+    wait_for(
+        lambda: (
+            [box["state"] for box in fleet.json("status")["boxes"] if box["box"] == "here"]
+            == ["idle"]
+        )
+    )
+    fleet("dispatch", "t", "--to", "rule.json")
+    assert {trial["box"] for trial in cells(fleet)} == {"here"}
+    assert modes("rule.json", 100, 5000) == [1, 2]
+    fleet("bans", "add", "MODE == 2", "--task", "t", "--reason", "test")
+    with closing(open_field(None)) as field:
+        (record,) = wait_for(lambda: stored_dispatches(field)[0])
+    assert {"MODE": 2} not in [each.config for each in record.rule.variants]
+
+
+def test_an_interrupted_dispatch_goes_on_from_its_cells(fleet, fault):
+    process = fleet.start("dispatch", "t", "--to", "rule.json")
+    first = wait_for(lambda: cells(fleet))[0]
+    process.send_signal(signal.SIGINT)
+    assert "cell is kept" in fleet.finish(process, 130).stderr
+    assert not Path("rule.json").exists()
+    fleet("dispatch", "t", "--to", "rule.json")
+    assert (cells(fleet)[0]["id"], modes("rule.json", 100, 5000)) == (first["id"], [1, 2])
+
+
 def test_a_config_is_built_once_for_all_its_cells(fleet, tmp_path):
     cc, log = logging_cc(tmp_path)
     task = write_task(
         tmp_path / "t", f"burn(1 + MODE); {DOUBLE}", "MODE = [0, 1, 2, 3]", shapes=SHAPES
     )
     fleet("tune", task, "--device", "cpu", "--total", 10, CC=cc)
+    assert "-DMODE=0" in log.read_text()
     log.write_text("")
     assert fleet.json("dispatch", task, CC=cc)["dispatches"][0]["cells"] > 0
-    assert not [
-        line for line in log.read_text().splitlines() if "-shared" in line and "MODE" in line
-    ]
+    assert "-DMODE=" not in log.read_text()
 
 
 def test_a_config_that_is_wrong_only_at_ragged_shapes_is_left_out(fleet, fault):
@@ -121,6 +153,15 @@ def test_the_library_and_the_source_have_the_kernels_own_function(fleet, fault):
     subprocess.run(["cc", "main.c", "k.c", "-o", "main"], check=True)
     done = subprocess.run("./main", capture_output=True, text=True)
     assert (done.returncode != 0, "no config is legal" in done.stderr) == (True, True)
+
+
+def test_the_gemm_example_is_right_on_shapes_that_it_never_tuned(fleet, tmp_path, monkeypatch):
+    monkeypatch.setenv("DEVICE", f"cpu:{usable_cores()[0]}")
+    monkeypatch.setenv("SHAPES", write(tmp_path / "few.csv", "M,N,K,TB\n2,64,64,1\n48,64,64,0\n"))
+    fleet("peaks", "--gflops", 9999, "--bandwidth", 9999, "--device", os.environ["DEVICE"])
+    example = ROOT / "examples" / "gemm-library" / "run.sh"
+    output = fleet.shell(f"'{example}' --budget 2 --timing admit", tmp_path).stdout
+    assert output.count("GFLOP/s  correct") == 40
 
 
 def test_a_release_freezes_a_dispatch_and_verify_finds_what_broke(fleet, fault):

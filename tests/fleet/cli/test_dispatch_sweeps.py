@@ -7,9 +7,11 @@ import sys
 import warnings
 from itertools import product
 from pathlib import Path
+from random import Random
 
 import pytest
 
+from tests.mangling import mangled_tree
 from tests.sweeps import SHAPES, configs_at, sweep, time_of, write
 from tuner import look_up
 from tuner.core.errors import InputError
@@ -149,6 +151,20 @@ def test_format_1_opens_and_a_newer_or_damaged_file_is_refused():
     for file, message in ("newer.json", "newer"), ("damaged.json", "is not"):
         with pytest.raises(InputError, match=f"json: .*{message}"):
             look_up(file, "sweep", "card", {"M": 20, "N": 70})
+
+
+def test_any_damage_to_the_json_gives_an_answer_or_a_clear_refusal():
+    rng, document, refused = Random(0), json.loads(FORMAT_1.read_text()), 0
+    (entry,) = document["dispatches"]
+    for at in range(400):
+        own = entry | {"rule": mangled_tree(entry["rule"], rng)} if at % 2 else entry
+        whole = document | {"dispatches": [own]} if at % 2 else mangled_tree(document, rng)
+        Path(file := f"{at}.json").write_text(json.dumps(whole, default=str))
+        try:
+            look_up(file, "sweep", "card", {"M": 20, "N": 70})
+        except InputError:
+            refused += 1
+    assert 0 < refused < 400
 
 
 def moe():

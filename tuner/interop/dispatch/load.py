@@ -62,8 +62,8 @@ def _rule_of(plain: Mapping[str, Any]) -> Rule:
         for each in plain["variants"]
     ]
     nodes = [_known(Node, each) for each in plain["nodes"]]
-    rest = (plain[name] for name in ("shapes", "defaults", "values"))
-    return Rule(plain["variables"], variants, nodes, *rest)
+    defaults, values = dict(plain["defaults"]), {k: list(v) for k, v in plain["values"].items()}
+    return Rule(plain["variables"], variants, nodes, plain["shapes"], defaults, values)
 
 
 def _known(kind: Any, members: Mapping[str, Any]) -> Any:
