@@ -100,7 +100,7 @@ def dispatch(
     url: o.FieldUrl = None,
     as_json: o.Json = False,
 ) -> None:
-    """Pick a few configs for every shape, and write the rule that chooses."""
+    """Pick a few configs for all shapes, and write the rule."""
     from fleet.api import dispatch as api
     from fleet.results.exports.dispatch.summary import summary_document, summary_of, warnings_of
     from tuner.interop.dispatch.rule import Goal

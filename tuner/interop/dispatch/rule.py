@@ -94,7 +94,7 @@ class Rule:
             for at, node in enumerate(self.nodes)
         )
         is_sound &= all(each.when.keys() <= each.config.keys() for each in self.variants)
-        is_sound &= {*self.defaults, *self.values} <= names
+        is_sound &= {*self.defaults, *self.values} <= names and set(map(type, names)) == {str}
         if not (is_sound and self.nodes and set(map(len, self.shapes)) == {len(names)}):
             raise ValueError("the rule is damaged")
 
