@@ -43,14 +43,14 @@ double per_call_s(void *f, int is_blas, int calls, float *c, float *a, float *b,
                   int k, int tb) {
     float one = 1, zero = 0;
     struct timespec from, to;
-    clock_gettime(CLOCK_MONOTONIC, &from);
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &from);
     for (int i = 0; i < calls; i++)
         if (is_blas)
             ((sgemm *)f)(tb ? "T" : "N", "N", &n, &m, &k, &one, b, tb ? &k : &n, a, &k, &zero,
                          c, &n);
         else
             ((gemm *)f)(c, a, b, 0, m, n, k, 1, 0, tb, 0);
-    clock_gettime(CLOCK_MONOTONIC, &to);
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &to);
     return (to.tv_sec - from.tv_sec + 1e-9 * (to.tv_nsec - from.tv_nsec)) / calls;
 }
 """
@@ -87,11 +87,12 @@ def times_s(caller: Any, functions: list[Any], shape: dict[str, int]) -> Any:
         c[:] = np.nan
         timed(at, 1)
         np.testing.assert_allclose(c.reshape(m, n), right, rtol=1e-4)
-    calls, rounds = 1 + int(TURN_S / timed(0, 3)), np.empty((ROUNDS, len(functions)))
+    calls = [1 + int(TURN_S / timed(at, 3)) for at in range(len(functions))]
+    rounds = np.empty((ROUNDS, len(functions)))
     for own in rounds:
         for at in map(int, rng.permutation(len(functions))):
             timed(at, 1)
-            own[at] = timed(at, calls)
+            own[at] = timed(at, calls[at])
     return np.median(rounds, axis=0)
 
 
@@ -148,13 +149,11 @@ def main(arguments: list[str] | None = None) -> None:
     }
     rows = ([name, *own.round(3)] for name, own in figures.items())
     print_rows(["", "the library", "tuning each", "OpenBLAS"], rows)
-    blas = {
-        f"{i['internal_api']} {i['version']}" for i in threadpool_info() if i["user_api"] == "blas"
-    }
+    blas = [each["version"] for each in threadpool_info() if "scipy.libs" in each["filepath"]]
     print(
         f"\nThe example took {took_s:.0f} s: {len(dispatch['configs'])} configs, "
         f"{dispatch['cells']} cells, a held-out score of {dispatch['held_out']:.3f}. "
-        f"Tuning each took {tuned.result()['new_trials']} trials. BLAS: {', '.join(sorted(blas))}."
+        f"Tuning each took {tuned.result()['new_trials']} trials. SciPy's OpenBLAS: {blas}."
     )
 
 

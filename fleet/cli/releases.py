@@ -28,7 +28,7 @@ def make_release(
     url: o.FieldUrl = None,
     as_json: o.Json = False,
 ) -> None:
-    """Freeze the current winners and dispatches, or list and compare releases."""
+    """Freeze winners and dispatches, or list and compare releases."""
     from fleet.control.dispatches import stored_dispatches
     from fleet.control.releases import current_winners, freeze
     from fleet.results.documents import release_document

@@ -38,7 +38,7 @@ def verify(
     url: o.FieldUrl = None,
     as_json: o.Json = False,
 ) -> None:
-    """Measure winners and dispatches again; exit 1 on a regression."""
+    """Measure the winners and dispatches again."""
     from fleet.api.verify import Allowance, VerifyStatus, verify_winners
     from fleet.api.verify_dispatch import verify_dispatches
     from fleet.results.exports.selection import WinnerFilter, select
