@@ -20,11 +20,11 @@ from tuner.interop.dispatch.tree import Examples, tree_of
 MIN_SHAPES = 2
 FOLDS = 5
 NEIGHBOURS_A_SHAPE, MIN_NEIGHBOURS, MAX_NEIGHBOURS = 100, 1000, 24_000
-SPREAD_OCTAVES, MOVED_SHARE = 1.5, 0.8
+SPREAD_OCTAVES, MOVED_SHARE = 1.2, 0.6
 # The weight of the tuned shapes in the tree's examples: each alike, and by their workload time.
 TUNED_WEIGHT, WORKLOAD_WEIGHT = 0.1, 0.1
 # A leaf has to add this to the mean score, over the square root of the number of tuned shapes.
-LEAF_COST = 0.0007
+LEAF_COST = 0.0004
 
 
 def learn(table: Table, goal: Goal) -> Rule:
