@@ -1,6 +1,7 @@
 """Makes a task from the arguments of `tuner.tune`, when its kernel is a Python function."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence, Sized
+from contextlib import suppress
 from numbers import Integral
 from typing import Any
 
@@ -97,8 +98,10 @@ def _reference_source(expected: Any, values: Mapping[str, Any], arrays: ArrayFil
     for name, answer in (expected if is_named else {RESULT: expected}).items():
         if name not in names:
             raise InputError(f"{PLACE}: expected: unknown name {name!r}. {suggestion(name, names)}")
-        leaves = [answer] if name in values else list(results_of(answer).values())
-        if not leaves:
+        leaves = []
+        with suppress(TypeError):
+            leaves = [answer] if name in values else list(results_of(answer).values())
+        if not leaves or isinstance(answer, str):
             raise InputError(
                 f"{PLACE}: expected: should have arrays of numbers, not {answer!r:.60}."
             )

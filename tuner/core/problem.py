@@ -12,15 +12,17 @@ HOST_ALIGNMENT_BYTES = 64
 UNKNOWN_ROLE = "unknown"
 
 T = TypeVar("T")
+_LOWER_LEVELS = [0, 2**-14, 2**-12, 2**-10, 2**-8, 2**-6, 2**-5, 2**-4, 1 / 8, 1 / 4, 3 / 8]
+LEVELS = [*_LOWER_LEVELS, 1 / 2, *(1 - level for level in reversed(_LOWER_LEVELS))]
 
 
 @dataclass(frozen=True)
 class Argument:
     """A kernel's argument: an array if it has `extents`, else a scalar.
 
-    `bounds` limit an input's random values. `data` names a file or function that supplies the
-    values instead. A `constant` output is not meant to depend on the inputs. An array that is the
-    `same_as` another has no memory of its own.
+    `bounds` limit an input's random values; more than two are their quantiles at `LEVELS`. `data`
+    names a file or function that supplies the values instead. A `constant` output is not meant to
+    depend on the inputs. An array that is the `same_as` another has no memory of its own.
     """
 
     name: str

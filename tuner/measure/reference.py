@@ -18,7 +18,7 @@ from tuner.backends.python.arrays import to_numpy
 from tuner.core.config import label_of
 from tuner.core.errors import InputError, suggestion
 from tuner.core.modules import load_module
-from tuner.core.problem import Argument, Problem
+from tuner.core.problem import LEVELS, Argument, Problem
 from tuner.measure.gaps import possible_gaps, refuse_gaps
 from tuner.measure.oracle import Arrays, CaseMaker
 from tuner.measure.values import Array, case_count, fits, numeric, save_cases, stored
@@ -187,8 +187,17 @@ def _as_argument(array: Array, argument: Argument, source: str) -> Array:
     return stored(array, argument.type).copy()  # A function may fill the same array again.
 
 
+def _like(quantiles: Array, levels: Array) -> Array:
+    """Values with these quantiles. Of a mask or whole numbers, only those values occur."""
+    if (quantiles == np.round(quantiles)).all() or np.isinf(quantiles).any():
+        return np.asarray(quantiles[np.searchsorted(LEVELS, levels)])
+    return np.asarray(np.interp(levels, LEVELS, quantiles))
+
+
 def draw(argument: Argument, rng: np.random.Generator) -> Array:
     extents = argument.extents or []
+    if len(argument.bounds or ()) == len(LEVELS):
+        return stored(_like(np.array(argument.bounds), rng.random(extents)), argument.type)
     if "float" in argument.type:
         low, high = argument.bounds or (-1, 1)
         return stored(rng.uniform(low, high, extents), argument.type)

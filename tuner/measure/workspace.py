@@ -1,5 +1,6 @@
 """The folder and the processes needed to measure one task at one shape on one device."""
 
+import re
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -15,7 +16,7 @@ from tuner.backends.base import Binary, Device, Plans
 from tuner.core.backends import backends
 from tuner.core.config import Config, Shape, digest_of, label_of
 from tuner.core.errors import InputError
-from tuner.core.trial import Refused, Rejection
+from tuner.core.trial import Refused, Rejection, Status
 from tuner.isolate.child import Child, ChildDied, ChildTimeout, Halt, never
 from tuner.measure.builds import Builds
 from tuner.measure.gaps import possible_gaps, refuse_gaps
@@ -31,6 +32,8 @@ COPIES_ON_A_GPU = 3
 REFERENCE_LIMIT_S = 3600
 # How many configs of a captured call may be too large for the device before one runs.
 MAX_BASELINES = 32
+
+_IN_THE_CODE = re.compile(r"(ModuleNotFound|Import|Name|UnboundLocal|Attribute|Type)Error")
 
 
 class Workspace:
@@ -188,9 +191,12 @@ class Workspace:
                 self.problems = [replace(self.problems[0], arguments=arguments)]
                 self._runner, self._first_working = self._new_runner(), config
                 return
+        why = _why(failures[0])
+        is_in_code = failures[0].status is not Status.CRASH or _IN_THE_CODE.search(why)
+        hint = "" if is_in_code else " If an array cannot be random, name it in `save`."
         raise InputError(
             f"{self.task.place}: at {label_of(self.shape)}, none of the {len(failures)} configs "
-            f"tried runs ({_why(failures[0])}). If an array cannot be random, name it in `save`."
+            f"tried runs ({why}).{hint}"
         )
 
     def _launchable(self, config: Config, halt: Halt) -> Binary:

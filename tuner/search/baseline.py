@@ -86,8 +86,8 @@ class Baseline:
             config = label_of(self._candidates[0])
             return f"the baseline {config} fails ({what}). Fix it, or declare another."
         return (
-            f"none of the {len(failed)} configs tried works ({what}). Fix the kernel, or declare "
-            "a baseline that works."
+            f"none of the {len(failed)} configs tried works ({what}). Fix the kernel, or put a "
+            "config that works first, or make it the baseline."
         )
 
 

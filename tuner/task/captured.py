@@ -4,12 +4,12 @@ import posixpath
 from collections.abc import Mapping
 from typing import Annotated, Literal
 
-from pydantic import Field, ValidationError
+from pydantic import ConfigDict, Field, ValidationError
 
 from tuner.core.config import Shape, digest_of
 from tuner.core.errors import NEWER_FLEET, InputError
-from tuner.core.problem import UNKNOWN_ROLE, Argument
-from tuner.task.spec import Count, Identifier, KnobValue, Number, SpecTable, TypeName
+from tuner.core.problem import LEVELS, UNKNOWN_ROLE, Argument
+from tuner.task.spec import Count, Identifier, KnobValue, SpecTable, TypeName
 
 FORMAT = 1
 MAX_STEM = 100
@@ -18,13 +18,16 @@ Role = Literal["in", "out", "inout", "scratch"]
 
 
 class CapturedBuffer(SpecTable):
-    """The memory of one array, or of several that overlap. Its values are random, or `data`."""
+    """The memory of one array, or of several that overlap. Its values are random, or `data`.
+
+    `range` is as `Argument.bounds`.
+    """
 
     name: Identifier
     type: TypeName
     extents: list[Count]
     role: Role | None = None
-    range: Annotated[list[Number], Field(min_length=2, max_length=2)] | None = None
+    range: Annotated[list[int | float], Field(min_length=2, max_length=len(LEVELS))] | None = None
     data: str | None = None
 
 
@@ -52,8 +55,10 @@ class CapturedCall(SpecTable):
     """Stored as `STEM.json`. `STEM.py` has a function that puts the arguments together.
 
     `terms` digests the decorator's configs and checks. `allowed` has the configs that its pruning
-    left, if that removed any.
+    left, if that removed any. `kept` are the arguments that it saves or sets to zero.
     """
+
+    model_config = ConfigDict(ser_json_inf_nan="constants")
 
     format: int = FORMAT
     shape: dict[Identifier, Count]
@@ -63,6 +68,7 @@ class CapturedCall(SpecTable):
     grid: CapturedGrid | None = None
     allowed: Annotated[list[dict[str, KnobValue]], Field(min_length=1)] | None = None
     terms: str = ""
+    kept: list[list[str]] = Field(default_factory=list)
 
     @classmethod
     def parse(cls, content: bytes, place: str) -> "CapturedCall":
@@ -97,7 +103,7 @@ class CapturedCall(SpecTable):
         """What a result's key covers. The values differ from run to run, and are left out."""
         buffers = [(each.name, each.role, each.type, each.extents) for each in self.buffers]
         grid = self.grid and self.grid.grids[:1]
-        return self.model_dump(include={"arrays", "grad_enabled"}) | {
+        return self.model_dump(include={"arrays", "grad_enabled", "kept"}) | {
             "buffers": buffers,
             "grid": grid,
         }

@@ -14,7 +14,7 @@ from fleet.api.options import KEYWORDS, SearchOptions, timing_table
 from tuner.api.capture.buffers import InputPolicy
 from tuner.api.capture.choices import Choices
 from tuner.api.capture.kernel import Hook, PythonKernel
-from tuner.api.capture.keys import Buckets, Key, hashable
+from tuner.api.capture.keys import Buckets, Key, arrays_in, hashable, is_recorded
 from tuner.api.capture.source import function_in
 from tuner.api.knobs import Knobs, plain_mapping
 from tuner.backends.python.entry import is_compiler_refusal
@@ -60,44 +60,62 @@ def autotune(
     if callable(configs):
         raise InputError('autotune needs arguments: @tuner.autotune(configs=[...], key=["n"])')
 
-    def decorate(wrapped: Any) -> Autotuned:
+    def selector_for(wrapped: Any, configs: Iterable[Any] | None) -> Selector:
         place = getattr(function_in(wrapped), "__name__", "autotune")
         choices = Choices(place, configs, knobs, rules, prune_configs_by)
         named = plain_mapping(roles, f"{place}: roles", '{"y": "inout"}')
         policy = InputPolicy(reset_to_zero or (), save, named)
         kernel = PythonKernel(wrapped, choices, policy, (pre_hook, post_hook))
         kernel.check_names("key", key)
+        if kernel.rest in key:
+            raise InputError(f"{place}: key: *{kernel.rest} cannot be in it. Name other arguments.")
         kernel.check_names("restore_value", restore_value or ())
         timings = timing_table([timing] if isinstance(timing, str) else timing, KEYWORDS.timing)
         checks = {"tolerance": tolerance, "atol": atol, "constant": constant or None}
         keys = {k: v for k, v in (checks | {"timing": timings or None}).items() if v is not None}
         search = SearchOptions(budget, time_s, names=KEYWORDS)
         options = Options(on_miss, reference, keys, search)
-        return Autotuned(Selector(kernel, Key(key, buckets, place), options))
+        return Selector(kernel, Key(key, buckets, place), options)
 
-    return decorate
+    return lambda wrapped: Autotuned(functools.partial(selector_for, wrapped), configs)
 
 
 class Autotuned:
     """A kernel that picks its config by its key. `best_config` is that of its last call."""
 
-    def __init__(self, selector: Selector) -> None:
+    def __init__(self, selector_for: Callable[[Any], Selector], configs: Any) -> None:
+        self._selector_for, selector = selector_for, selector_for(configs)
         kernel = selector.kernel
         functools.update_wrapper(self, kernel.function, updated=())
         self.fn, self.arg_names = kernel.wrapped, list(kernel.parameters)
-        self.configs, self.keys = kernel.choices.given, selector.key.names
+        self.base_fn, self.keys = kernel.function, selector.key.names
         self.cache: dict[Hashable, Chosen] = {}
         self.best_config: Any = None
         self._selector = selector
         self._is_triton = kernel.is_triton
         self._launch = self.fn.run if kernel.is_triton else self.fn
-        self._key_places = [(name, self.arg_names.index(name)) for name in self.keys]
+        by_place = [k for k, p in kernel.parameters.items() if p.kind <= p.POSITIONAL_OR_KEYWORD]
+        self._key_places = [
+            (k, by_place.index(k) if k in by_place else sys.maxsize) for k in self.keys
+        ]
         self._array_at = 0
         _KERNELS.add(self)
 
+    @property
+    def configs(self) -> list[Any]:
+        return self._selector.kernel.choices.given
+
+    @configs.setter
+    def configs(self, configs: Iterable[Any]) -> None:
+        self._selector = self._selector_for(configs)
+        self.cache.clear()
+
     def run(self, *args: Any, **keywords: Any) -> Any:
         values = (*args, *keywords.values())
-        parts = [getattr(each, "dtype", None) for each in values]
+        parts: list[Hashable] = [
+            type(each) is int or getattr(each, "dtype", None) or _dtypes_in(each) for each in values
+        ]
+        parts.append(self._is_triton or is_recorded(values))
         for name, at in self._key_places:
             value = args[at] if at < len(args) else keywords.get(name)
             parts.append(value if type(value) is int else hashable(value))
@@ -163,6 +181,10 @@ class Autotuned:
         if chosen.lasts:
             self.cache[key] = chosen
         return result
+
+
+def _dtypes_in(value: Any) -> Hashable:
+    return tuple([each.dtype for each in arrays_in(value)])
 
 
 def _forget() -> None:

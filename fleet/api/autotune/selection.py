@@ -15,7 +15,7 @@ from fleet.api.options import SearchOptions
 from tuner.api.capture.choices import Candidate
 from tuner.api.capture.devices import device_of_call, is_capturing_a_graph
 from tuner.api.capture.kernel import REFERENCE, SOURCE, Files, PythonKernel, task_of
-from tuner.api.capture.keys import Key
+from tuner.api.capture.keys import Key, is_recorded
 from tuner.api.capture.recorder import Counts, Recorder
 from tuner.backends.python.packages import is_interpreting
 from tuner.core.backends import PYTHON
@@ -173,6 +173,8 @@ class Selector:
         kernel, reference = self.kernel, self._options.reference
         _, dtypes, signature = self.key.split(kernel.defaults | call.arguments)
         table = kernel.table(call.arguments)
+        if not kernel.is_triton and is_recorded(call.arguments.values()):
+            signature.append("autograd")
         if (known := key_of([signature, table])) not in self._kinds:
             code = {SOURCE: kernel.source}
             name = kernel.task_name(dtypes, [signature, table["arrays"], table["device"]])
@@ -180,7 +182,8 @@ class Selector:
             if reference:
                 code[REFERENCE] = kernel.reference_source(reference)
                 keys["reference"] = f"{REFERENCE}:reference"
-            terms = digest_of(keys, code.get(REFERENCE, b"").decode())
+            inputs = kernel.policy.kept, dict(kernel.policy.roles)
+            terms = digest_of(keys, code.get(REFERENCE, b"").decode(), *inputs)
             self._kinds[known] = _Kind(keys, code, terms, task_of(keys, code, call.shape))
         return self._kinds[known]
 
@@ -190,11 +193,14 @@ class Selector:
         key = address(kind.task.name, kind.task.code_digest, call.shape, device)
         known = process.winners.find(key)
         current = [each for each in known if each.terms == kind.terms and _is_current(each)]
-        if tunes and key not in self._failed and not self._first_legal(current, call):
-            self._failed.add(key)
+        if key in self._failed:
+            known = current
+        elif tunes and not self._first_legal(current, call):
             try:
                 if not process.winners.is_reachable():
                     raise TuningError(f"the field is away: {process.winners.failure}")
+                self._failed.add(key)
+                known = []  # The new terms may have shown an old winner to be wrong.
                 current = [self._tune(kind, call, selector)]
                 process.winners.add(key, current[0])
             except (InputError, TuningError) as error:

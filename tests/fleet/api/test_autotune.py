@@ -266,3 +266,67 @@ def test_tune_takes_a_function(has_expected):
     assert [trial.status for trial in best.trials if trial.config["STEP"] == 16] == ["wrong"]
     assert (best.oracle, out.any()) == ("reference" if has_expected else "baseline", False)
     assert tuner.tune(rows, [x, out], {"STEP": [1, 8, 16]}, **options).new_trials == 0
+
+
+@pytest.mark.slow
+def test_a_config_that_is_wrong_for_this_program_never_wins(fleet, program):
+    text = """
+    import time, types
+    import numpy as np, tuner
+
+    def tuned(configs, **options):
+        return tuner.autotune(configs, ["x"], timing=["isolated", "warm", "admit"], **options)
+
+    @tuned([{"SAFE": 1}, {"SAFE": 0}])
+    def overflows(x, SAFE):
+        time.sleep(0.002 * SAFE)
+        weights = np.exp(x - SAFE * x.max())
+        return weights / weights.sum()
+
+    @tuned([{"STEP": 1}, {"STEP": 2}])
+    def in_an_object(x, STEP):
+        time.sleep(0.002 * (STEP == 1))
+        return 2 * x, types.SimpleNamespace(total=x[::STEP].sum())
+
+    @tuned([{"how": "slow"}, {"how": "default"}])
+    def named_default(x, *more, how="fast"):
+        time.sleep(0.002 * (how == "slow"))
+        return (3 if how == "default" else 2) * x + more[0]
+
+    x = 60 * np.random.default_rng(0).standard_normal(999, "f")
+    overflows(x), in_an_object(x), named_default(x, x)
+    print(overflows.best_config, in_an_object.best_config, named_default.best_config)
+    """
+    done = program(text=text)
+    assert done.stdout == "{'SAFE': 1} {'STEP': 1} {'how': 'slow'}\n"
+    assert done.stderr.count("1 of 2 configs failed") == 3
+
+
+@pytest.mark.slow
+def test_new_checks_withdraw_a_winner_that_they_reject(program):
+    text = """
+    import time
+    import numpy as np, tuner
+
+    @tuner.autotune([{"QUICK": 0}, {"QUICK": 1}], ["x"], timing=["isolated", "admit"], OPTIONS)
+    def double(x, QUICK):
+        time.sleep(0.002 * (1 - QUICK))
+        return (2 + (QUICK and x[5] == 1.25)) * x
+
+    x = np.linspace(1, 2, 21)
+    double(x)
+    print(double.best_config["QUICK"])
+    """
+    options = ["", "save=['x']", "", "reference=lambda x: 5 * x"]
+    picked = [program(text=text.replace("OPTIONS", each)).stdout for each in options]
+    assert picked == ["1\n", "0\n", "1\n", "0\n"]
+
+
+def test_assigning_configs_replaces_them():
+    @tuner.autotune([{"K": 1}, {"K": 2}], ["options"], on_miss="default")
+    def pick(options, K):
+        return K
+
+    assert pick({"a": [1]}) == 1
+    pick.configs = [{"K": 2}]
+    assert (pick({"a": [1]}), pick.base_fn(None, 3)) == (2, 3)

@@ -211,3 +211,18 @@ def test_the_gpu_reports_step_runs_in_the_interpreter(fleet, python, tmp_path):
     result = json.loads((tmp_path / "step.json").read_text())
     assert result["problems"] == []
     assert "interpreter" in result["figures"]["note"]
+
+
+def test_a_config_that_cuts_autograd_wins_only_where_nothing_is_recorded(python):
+    done = python("""
+    import time, torch, tuner
+
+    @tuner.autotune(knobs={"DETACH": [0, 1]}, key=["x"], timing=["isolated", "admit"])
+    def twice(x, DETACH):
+        time.sleep(0.002 * (1 - DETACH))
+        return 2 * (x.detach() if DETACH else x)
+
+    for needed in False, True:
+        print(twice(torch.rand(9, requires_grad=needed)).requires_grad, twice.best_config)
+    """)
+    assert done.stdout == "False {'DETACH': 1}\nTrue {'DETACH': 0}\n"

@@ -141,6 +141,14 @@ def test_the_static_rung_rejects_what_does_not_fit(fleet, tmp_path):
     assert "registers" in built[4]["detail"].lower()
 
 
+def test_the_worker_gives_triton_an_allocator(fleet, tmp_path, monkeypatch):
+    monkeypatch.setenv("TRITON_INTERPRET", "1")
+    before = "from triton.runtime._allocation import _allocator"
+    body = "y[:] = 2 * x * len(_allocator.get()(1, 16, None))"
+    task = write_python_task(tmp_path / "t", body, before, "", TORCH)
+    assert fleet.json("check", task, *QUICK_FLAGS)[0]["status"] == "ok"
+
+
 def test_an_old_triton_is_named(fleet, tmp_path):
     before = "import triton"
     task = write_python_task(tmp_path / "t", "y[:] = x", before, "", TORCH)

@@ -22,6 +22,7 @@ from tuner.backends.python.arrays import (
     to_numpy,
 )
 from tuner.core.errors import InputError
+from tuner.core.problem import LEVELS
 from tuner.measure.values import Array, numeric
 from tuner.task.captured import CapturedArray, CapturedBuffer, Role
 from tuner.task.spec import TypeName
@@ -31,8 +32,9 @@ MAX_NAMED_BYTES = 16 * 2**20
 # Triton builds another kernel for a pointer that is not a multiple of this.
 ALIGNMENT_BYTES = 16
 SAMPLED_VALUES = 2**16
-# Larger values are more likely what `empty` left behind than a real input.
-MAX_SCALE, MIN_SCALE = 1e4, 1e-2
+# Values beyond these are more likely what `empty` left behind than a real input.
+MAX_SCALE, MIN_SCALE = 1e12, 1e-20
+MAX_MASK_VALUES = 2
 # Bytes up to this are small positive numbers in every 8-bit float format.
 FLOAT8_RANGE = [0, 0x38]
 _PARTS = {"complex32": "float16", "complex64": "float32", "complex128": "float64"}
@@ -48,6 +50,10 @@ class InputPolicy:
     saved: Collection[str] = ()
     roles: Mapping[str, Role] = field(default_factory=dict)
     exact: bool = False
+
+    @property
+    def kept(self) -> list[list[str]]:
+        return [sorted(self.saved), sorted(self.zeroed)]
 
 
 def npy_bytes(values: Array) -> tuple[str, bytes]:
@@ -117,14 +123,15 @@ def _buffer(
         raw = np.concatenate([np.zeros(low - start, np.uint8), _bytes_at(first, low, end)])
         values = numeric(raw.view("uint16" if kind == "bfloat16" else kind), kind)
         return buffer.model_copy(update={"data": save(values.reshape(extents))})
-    if is_special and sample.itemsize > 2 and not is_float:
+    # Narrow integers of that size are quantised weights, whose order does not matter.
+    if is_special and (is_float or sample.itemsize > 2 or dtype_name(first) == "bool"):
         log.warning(
-            "%s is over %d MiB, so trials get random values within its range. If it must be in "
-            "some order, name it in `save`.",
+            "%s is over %d MiB, so trials get random values like its own. If it must be in some "
+            "order, name it in `save`.",
             name,
             MAX_SAVED_BYTES >> 20,
         )
-    bounds = _float_range(sample) if "float" in kind else FLOAT8_RANGE
+    bounds = _float_bounds(sample, is_special) if "float" in kind else FLOAT8_RANGE
     return buffer.model_copy(update={"range": bounds if is_float else _integer_range(sample, kind)})
 
 
@@ -153,17 +160,20 @@ def _looks_chosen(sample: Array) -> bool:
     if np.isnan(sample).any() or sample.min() == sample.max():
         return False
     finite = sample[np.isfinite(sample)]
-    return bool((finite == np.round(finite)).all() and np.abs(finite).max(initial=0) < 2**24)
+    is_whole = (finite == np.round(finite)).all()
+    is_small = np.abs(finite).max(initial=0) < 2**24
+    has_infinities = len(finite) < len(sample)
+    return bool(has_infinities or (is_whole and (is_small or len(set(finite)) <= MAX_MASK_VALUES)))
 
 
-def _float_range(sample: Array) -> list[float] | None:
-    """Keeps positive values positive and small ones small. None is the usual -1 to 1."""
+def _float_bounds(sample: Array, is_chosen: bool) -> list[float] | None:
+    """Its quantiles, so that what overflows in the program does in a trial. None is -1 to 1."""
     low, high = float(sample.min()), float(sample.max())
-    if not MIN_SCALE**2 <= (scale := max(-low, high)) <= MAX_SCALE:
+    if not (is_chosen or MIN_SCALE <= max(-low, high) <= MAX_SCALE):
         return None
-    if low >= 0:
-        return [min(low, high / 2), high]
-    return [-(bound := min(1, max(scale, MIN_SCALE))), bound]
+    if low == high:  # A check needs inputs that vary.
+        return sorted([low / 2, low])
+    return list(map(float, np.quantile(sample.astype(float), LEVELS, method="nearest")))
 
 
 def _integer_range(sample: Array, kind: str) -> list[int]:

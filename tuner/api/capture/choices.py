@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from itertools import product
+from itertools import count, product
 from typing import Any
 
 from tuner.api.knobs import Knobs, knob_tables, plain, rule_texts
@@ -18,7 +18,7 @@ from tuner.task.captured import CapturedGrid
 
 # The knob for a `triton.Config`'s own hook, and the value of one that a config leaves out.
 HOOK = "pre_hook"
-LEFT_OUT = "default"
+LEFT_OUT = "<unset>"
 MAX_GRIDS = 10_000
 MAX_FALLBACKS = 32
 _TRITON_DEFAULTS = {"num_ctas": 1, "maxnreg": None, "ir_override": None, HOOK: None}
@@ -59,6 +59,7 @@ class Choices:
         self.knobs = {} if knobs is None else knob_tables(knobs, place)
         self.given = [] if configs is None else list(configs) or [{}]
         self.objects: dict[str, dict[str, Any]] = {}
+        self._labels: dict[str, dict[str, Any]] = {}
         every = [self._settings(each) for each in self.given]
         names = dict.fromkeys(name for each in every for name in each)
         self.names = list(self.knobs) or [
@@ -124,12 +125,13 @@ class Choices:
 
     def _label(self, name: str, value: Any) -> Value:
         value = plain(value)
-        if isinstance(value, int | str) or (isinstance(value, float) and math.isfinite(value)):
+        if isinstance(value, int) or (isinstance(value, float) and math.isfinite(value)):
             return value
-        known = self.objects.setdefault(name, {})
-        label = str(getattr(value, "__name__", value))
-        while known.setdefault(label, value) != value:
-            label += "'"
+        known, stem = self._labels.setdefault(name, {}), str(getattr(value, "__name__", value))
+        labels = (stem if number == 1 else f"{stem}.{number}" for number in count(1))
+        label = next(each for each in labels if known.setdefault(each, value) == value)
+        if not (isinstance(value, str) and label == value):
+            self.objects.setdefault(name, {})[label] = value
         return label
 
 

@@ -5,6 +5,7 @@ import copy
 import inspect
 import linecache
 import symtable
+from collections.abc import Iterator
 from functools import lru_cache
 from types import CodeType, FunctionType
 
@@ -36,13 +37,20 @@ def class_node(kind: type) -> ast.ClassDef:
 
 def outer_names(node: ast.AST) -> list[str]:
     """The names that the code reads and does not bind, builtins included."""
-    names: set[str] = set()
+    outer = (each for each in _symbols(node) if each.is_global() and each.is_referenced())
+    return sorted({each.get_name() for each in outer})
+
+
+def local_names(node: ast.AST) -> set[str]:
+    """The names that the code binds in any of its functions."""
+    return {each.get_name() for each in _symbols(node) if not each.is_global()}
+
+
+def _symbols(node: ast.AST) -> Iterator[symtable.Symbol]:
     tables = [symtable.symtable(ast.unparse(node), "kernel", "exec")]
     for table in tables:  # The list grows as inner scopes are found.
         tables += table.get_children()
-        outer = (each for each in table.get_symbols() if each.is_global() and each.is_referenced())
-        names.update(each.get_name() for each in outer)
-    return sorted(names)
+        yield from table.get_symbols()
 
 
 @lru_cache(maxsize=16)

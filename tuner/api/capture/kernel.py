@@ -11,6 +11,7 @@ from typing import Any, get_args
 
 from tuner.api.capture.buffers import InputPolicy, describe, npy_bytes
 from tuner.api.capture.choices import HOOK, LEFT_OUT, Candidate, Choices, grid_table
+from tuner.api.capture.keys import arrays_in
 from tuner.api.capture.source import SourceWriter, function_in
 from tuner.backends.python.arrays import is_tensor
 from tuner.core.config import Shape, Value, digest_of
@@ -47,9 +48,10 @@ class PythonKernel:
             raise InputError(f"{wrapped!r:.60} is neither a Triton kernel nor a Python function.")
         self.wrapped, self.function, self.choices = wrapped, function, choices
         self.is_triton = hasattr(wrapped, "arg_names") and hasattr(wrapped, "run")
-        self._policy, self._hooks = policy, hooks
+        self.policy, self._hooks = policy, hooks
         self._package = function.__module__.partition(".")[0]
         self.parameters = inspect.signature(function if self.is_triton else wrapped).parameters
+        self.rest = next((k for k, p in self.parameters.items() if p.kind is p.VAR_POSITIONAL), "")
         self.defaults = {
             k: p.default for k, p in self.parameters.items() if p.default is not p.empty
         }
@@ -86,10 +88,12 @@ class PythonKernel:
     def by_name(self, args: Sequence[Any]) -> dict[str, Any]:
         """The arguments that are given by position."""
         places = (k for k, p in self.parameters.items() if p.kind <= p.POSITIONAL_OR_KEYWORD)
-        if len(named := dict(zip(places, args, strict=False))) < len(args):
+        named = dict(zip(places, args, strict=False))
+        if self.rest:
+            return named | {self.rest: tuple(args[len(named) :])}
+        if len(named) < len(args):
             raise InputError(
-                f"{self.function.__name__} is given {len(args)} arguments, and has names for "
-                f"{len(named)}. Fleet needs a name for each."
+                f"{self.function.__name__} is given {len(args)} arguments, and takes {len(named)}."
             )
         return named
 
@@ -107,8 +111,9 @@ class PythonKernel:
             lines += [f"if hook := config.pop({HOOK!r}):", "    hook(arguments | config)"]
         before, after = (hook and writer.callee(hook) for hook in self._hooks)
         lines += [f"{before}(arguments | config)"] if before else []
-        places = [k for k, p in self.parameters.items() if p.kind is p.POSITIONAL_ONLY]
-        first = "".join(f"arguments[{name!r}], " for name in places)
+        last = inspect.Parameter.VAR_POSITIONAL if self.rest else inspect.Parameter.POSITIONAL_ONLY
+        places = [k for k, p in self.parameters.items() if p.kind <= last]
+        first = "".join(f"{'*' if k == self.rest else ''}arguments[{k!r}], " for k in places)
         rest = f"{{k: v for k, v in arguments.items() if k not in {places}}}" if places else ""
         call = f"({first}**{rest or 'arguments'}, **config)"
         kernel = writer.callee(self.wrapped)
@@ -145,7 +150,7 @@ class PythonKernel:
 
     def table(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
         """The task's `[kernel.python]`."""
-        tensors = list(filter(is_tensor, arguments.values()))
+        tensors = list(filter(is_tensor, arrays_in(dict(arguments))))
         device = "cpu" if all(each.is_cpu for each in tensors) else "gpu"
         return {
             "source": SOURCE,
@@ -183,7 +188,7 @@ class PythonKernel:
         writer, lines = SourceWriter(self._package, ["arguments", "arrays"], on_array), []
         for name, value in arguments.items():
             lines.append(f"        {name!r}: {writer.expression(value, name)},\n")
-        buffers, views = describe(arrays, self._policy, save or bundle)
+        buffers, views = describe(arrays, self.policy, save or bundle)
         configs = [each.config for each in candidates]
         has_tensors = any(map(is_tensor, arrays.values()))
         call = CapturedCall(
@@ -194,6 +199,7 @@ class PythonKernel:
             grid=self._grid(grid, arguments, candidates, knobs) if self.is_triton else None,
             allowed=configs if self.choices.is_pruned else None,
             terms=terms,
+            kept=self.policy.kept,
         )
         function = f"def arguments(arrays):\n    return {{\n{''.join(lines)}    }}"
         stem = call_stem(CALLS, shape)

@@ -1,5 +1,6 @@
 """An autotuned call's key: its whole numbers are the shape, and the rest chooses the task."""
 
+import sys
 from bisect import bisect_left
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import partial
@@ -22,7 +23,29 @@ def hashable(value: Any) -> Hashable:
         return tuple(value.shape)
     if isinstance(value, tuple | list):
         return tuple(map(hashable, value))
-    return value.item() if isinstance(value, np.generic) else value  # type: ignore[no-any-return]
+    if isinstance(value, Mapping):
+        return tuple((str(key), hashable(value[key])) for key in sorted(value, key=str))
+    if isinstance(value, np.generic):
+        return hashable(value.item())
+    return value if isinstance(value, Hashable) else repr(value)
+
+
+def arrays_in(value: Any) -> list[Any]:
+    """The arrays of an argument, also those of a list, a dict or a tensor descriptor."""
+    if hasattr(value, "dtype"):
+        return [] if isinstance(value, np.generic | type) else [value]
+    if isinstance(value, tuple | list | dict):
+        items = value.values() if isinstance(value, dict) else value
+        return [array for item in items for array in arrays_in(item)]
+    return [value.base] if hasattr(getattr(value, "base", None), "dtype") else []
+
+
+def is_recorded(values: Iterable[Any]) -> bool:
+    """Whether autograd records a call with these arguments."""
+    torch = sys.modules.get("torch")
+    if not (torch and torch.is_grad_enabled()):
+        return False
+    return any(getattr(each, "requires_grad", False) for each in arrays_in(list(values)))
 
 
 class Key:
@@ -55,15 +78,10 @@ class Key:
                     self.bucketed.add(variable)
                 else:
                     shape[variable] = int(part)
-        arrays = sorted(
-            (name, dtype_name(each)) for name, each in arguments.items() if _typed(each)
-        )
-        dtypes = [dtype_name(each) for each in arguments.values() if _typed(each)]
-        return shape, sorted(dtypes), [list(shape), others, arrays]
-
-
-def _typed(value: Any) -> bool:
-    return hasattr(value, "dtype") and not isinstance(value, np.generic | type)
+        arrays = [
+            (k, dtype_name(each)) for k in sorted(arguments) for each in arrays_in(arguments[k])
+        ]
+        return shape, sorted(dtype for _, dtype in arrays), [list(shape), others, arrays]
 
 
 def _bucket_function(given: Any, place: str) -> Callable[[int], int]:

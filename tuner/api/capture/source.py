@@ -5,21 +5,29 @@ Nor should an edit elsewhere in the program cost the kernel its results.
 """
 
 import ast
+import builtins
 import dataclasses
 import enum
 import functools
+import importlib.util
 import math
 import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from itertools import count
 from pathlib import PurePath
-from types import FunctionType, ModuleType
+from types import FunctionType, ModuleType, NoneType
 from typing import Any
 
 import numpy as np
 
-from tuner.api.capture.definitions import Function, class_node, function_node, outer_names
+from tuner.api.capture.definitions import (
+    Function,
+    class_node,
+    function_node,
+    local_names,
+    outer_names,
+)
 from tuner.backends.python.arrays import is_array
 from tuner.core.errors import InputError
 
@@ -27,6 +35,7 @@ MAX_CONSTANT_VALUES = 4096
 # These are imported even from a checkout of their source.
 _LIBRARIES = "fleet", "numba", "numpy", "torch", "triton", "tuner"
 _JIT_OPTIONS = "do_not_specialize", "do_not_specialize_on_alignment", "debug", "noinline"
+_DATA = bool, int, float, str, tuple, list, dict, set, NoneType
 _MISSING = object()
 
 
@@ -101,11 +110,12 @@ class SourceWriter:
         values = self.expression(array.tolist())
         return f"{self._bind('numpy', np)}.array({values}, {array.dtype.name!r})"
 
-    def _bind(self, wanted: str, value: Any) -> str:
+    def _bind(self, wanted: str, value: Any, taken: Collection[str] = ()) -> str:
         """Defines a name for the value: the wanted one, unless something else has that."""
         wanted = wanted if wanted.isidentifier() else "function"
         names = (wanted if number == 1 else f"{wanted}_{number}" for number in count(1))
-        name = next(each for each in names if self._bound.get(each, value) is value)
+        free = (each for each in names if each not in taken and not hasattr(builtins, each))
+        name = next(each for each in free if self._bound.get(each, value) is value)
         if name in self._bound:
             return name
         self._bound[name] = value
@@ -117,6 +127,7 @@ class SourceWriter:
         elif isinstance(value, type) and not self._imported(value, wanted):
             node = class_node(value)
             self._blocks.append(self._defined(name, node, vars(sys.modules[value.__module__])))
+            self._blocks += self._class_values(name, value)
         elif function_in(value) and not (_constructor_of(value) or self._imported(value, wanted)):
             self._blocks.append(self._decorated(name, value))
         else:
@@ -192,13 +203,28 @@ class SourceWriter:
         node.name = name
         return ast.unparse(node)
 
+    def _class_values(self, name: str, kind: type) -> list[str]:
+        """Sets a class's data as it is now, since the program may have changed it."""
+        if issubclass(kind, enum.Enum):
+            return []
+        own = {k: v for k, v in vars(kind).items() if not k.startswith("__") and type(v) in _DATA}
+        return [f"{name}.{key} = {self.expression(value, key)}" for key, value in own.items()]
+
     def _tree(self, value: Any) -> ast.expr:
         return ast.parse(self.expression(value), mode="eval").body
 
     def _link(self, node: ast.AST, scope: Mapping[str, Any]) -> None:
         """Defines what the code takes from its scope, and gives those their names here."""
+        scope = {**scope, **self._take_own_imports(node, scope)}
         outer = {name: scope[name] for name in outer_names(node) if name in scope}
-        writer = self
+        parameters = {each.arg for each in ast.walk(node) if isinstance(each, ast.arg)}
+        taken, writer = local_names(node), self
+
+        def bound(name: str) -> str:
+            new = writer._bind(name, outer[name], taken - {name})
+            if new != name and name in parameters:
+                raise InputError(f"{name} is both a global and a parameter in it. Rename one.")
+            return new
 
         def module_at(part: ast.expr) -> ModuleType | None:
             found = outer.get(part.id) if isinstance(part, ast.Name) else None
@@ -209,18 +235,50 @@ class SourceWriter:
         class Linker(ast.NodeTransformer):
             def visit_Name(self, part: ast.Name) -> ast.Name:
                 if part.id in outer:
-                    part.id = writer._bind(part.id, outer[part.id])
+                    part.id = bound(part.id)
                 return part
+
+            def visit_Global(self, part: ast.Global) -> ast.Global:
+                return ast.Global([bound(name) if name in outer else name for name in part.names])
 
             def visit_Attribute(self, part: ast.Attribute) -> ast.AST:
                 parent, module = module_at(part.value), module_at(part)
                 if parent and not writer._is_installed(parent) and hasattr(parent, part.attr):
-                    return ast.Name(writer._bind(part.attr, getattr(parent, part.attr)), part.ctx)
+                    value = getattr(parent, part.attr)
+                    return ast.Name(writer._bind(part.attr, value, taken), part.ctx)
                 if module and module.__name__ == ast.unparse(part):  # It may need its own import.
                     writer._imports.add(f"import {module.__name__}")
                 return self.generic_visit(part)
 
         Linker().visit(node)
+
+    def _take_own_imports(self, node: ast.AST, scope: Mapping[str, Any]) -> dict[str, Any]:
+        """Runs the code's imports of the program's own modules, and removes them from it."""
+        found: dict[str, Any] = {}
+        writer = self
+
+        def is_own(name: str) -> bool:
+            spec = importlib.util.find_spec(name.partition(".")[0])
+            (stub := ModuleType(name)).__file__ = spec.origin if spec else None
+            return spec is not None and not writer._is_installed(stub)
+
+        class Importer(ast.NodeTransformer):
+            def visit_Import(self, part: ast.Import | ast.ImportFrom) -> ast.stmt:
+                if isinstance(part, ast.ImportFrom):
+                    wanted = part.level > 0 or is_own(part.module or "")
+                else:
+                    wanted = any(is_own(each.name) for each in part.names)
+                if not wanted:
+                    return part
+                place = {key: scope.get(key) for key in ("__name__", "__package__")}
+                exec(ast.unparse(part), place, found)  # noqa: S102 (the program's own import)
+                return ast.Pass()
+
+            def visit_ImportFrom(self, part: ast.ImportFrom) -> ast.stmt:
+                return self.visit_Import(part)
+
+        Importer().visit(node)
+        return found
 
     def _imported(self, value: Any, name: str) -> str:
         """The value as a member of an installed module, or "" if it is none."""

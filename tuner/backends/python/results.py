@@ -2,6 +2,8 @@
 
 import sys
 from collections.abc import Iterator, Mapping
+from dataclasses import fields, is_dataclass
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -32,13 +34,18 @@ def _leaves(value: Any, label: str) -> Iterator[tuple[str, Any]]:
     if isinstance(value, Mapping | list | tuple):
         for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):
             yield from _leaves(item, f"{label}[{key!r}]")
+    elif isinstance(value, SimpleNamespace) or is_dataclass(value):
+        names = [each.name for each in fields(value)] if is_dataclass(value) else vars(value)
+        for name in names:
+            yield from _leaves(getattr(value, name), f"{label}.{name}")
+    elif isinstance(value, str):
+        yield label, np.frombuffer(value.encode(), np.uint8).copy()
     elif is_tensor(value):
         real = sys.modules["torch"].view_as_real
+        label += " with autograd" if value.requires_grad else ""
         yield label, real(value.detach().resolve_conj()) if value.is_complex() else value.detach()
-    elif is_array(value) or isinstance(value, np.generic | int | float | complex):
-        array = np.asarray(value)
-        if array.dtype.kind in "biufc":
-            yield (
-                label,
-                np.stack([array.real, array.imag], -1) if array.dtype.kind == "c" else array,
-            )
+    elif value is not None:
+        is_numeric = is_array(value) or isinstance(value, np.generic | int | float | complex)
+        if not is_numeric or (array := np.asarray(value)).dtype.kind not in "biufc":
+            raise TypeError(f"{label} is a {type(value).__name__}, which Fleet cannot check")
+        yield label, np.stack([array.real, array.imag], -1) if array.dtype.kind == "c" else array

@@ -65,6 +65,8 @@ class PythonRuntime:
         self.results: dict[str, Any] = {}
         self.answered: set[str] = set()
         os.environ[ON_MISS] = "default"
+        if "triton" in source.system_headers:
+            _give_triton_memory(self._gpu or "cpu")
         self._entry = load_function(source.folder, source.path, source.entry)
         if not {"OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"} & os.environ.keys():
             threadpool_limits(len(usable_cores()), "blas")  # A worker starts numpy with one.
@@ -143,7 +145,9 @@ class PythonRuntime:
         wanted = [each for each in arguments if is_result(each.name)]
         if wanted and len(wanted) != len(self.results):
             raise _wrong(f"it returned {len(self.results)} arrays, not {len(wanted)}")
-        for argument, value in zip(wanted, self.results.values(), strict=False):
+        for argument, (label, value) in zip(wanted, self.results.items(), strict=False):
+            if label != argument.name and not is_reference:
+                raise _wrong(f"it returned {label}, not {argument.name}")
             found = replace(argument, type=type_of(value), extents=list(value.shape))
             if found.extents != argument.extents or (found != argument and not is_reference):
                 raise _wrong(f"{argument.name} is {_form(found)}, not {_form(argument)}")
@@ -175,6 +179,14 @@ def _open_gpu(index: int) -> StreamTimer:
         )
     torch.cuda.set_device(index)
     return StreamTimer(torch.cuda)
+
+
+def _give_triton_memory(device: str) -> None:
+    """A kernel that makes tensor descriptors needs an allocator, which programs set at start-up."""
+    import torch
+    import triton
+
+    triton.set_allocator(lambda size, *_: torch.empty(size, dtype=torch.int8, device=device))
 
 
 def _watch_numba(compiling: Callable[[bool], None]) -> None:

@@ -1,5 +1,7 @@
 """A call's arrays are described so that views of new buffers are laid out alike."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -11,6 +13,8 @@ from tuner.api.capture.buffers import InputPolicy, describe
 from tuner.api.capture.keys import Key
 from tuner.backends.python.arrays import view_of
 from tuner.core.errors import InputError
+from tuner.measure.reference import draw
+from tuner.task.captured import CapturedCall
 
 SLICES = st.builds(slice, st.none() | st.integers(0, 5), st.none(), st.sampled_from([1, 2, -1, -3]))
 VIEWS = st.tuples(SLICES, SLICES, st.booleans())
@@ -57,8 +61,33 @@ def test_only_what_cannot_be_random_is_saved():
     }
     found, _, _ = described(arrays, saved=["sorted"], zeroed=["sums"])
     assert {name for name in found if found[name].data} == {"index", "keep", "bias", "sorted"}
-    assert (found["x"].range, found["sums"].range) == ([-1, 1], [0, 0])
-    assert 0.5 <= found["rstd"].range[0] < found["rstd"].range[1] <= 2
+    assert found["sums"].range == [0, 0]
+
+
+def drawn_like(array):
+    buffer = described({"x": array})[0]["x"]
+    call = CapturedCall(shape={}, buffers=[buffer], arrays={})
+    (argument,) = CapturedCall.parse(call.model_dump_json().encode(), "x").arguments(None, None)
+    return draw(argument, np.random.default_rng(1))
+
+
+@pytest.mark.parametrize("scale", [1e-6, 1, 150, 1e7])
+@pytest.mark.parametrize("kind", ["normal", "negative", "outliers"])
+def test_a_trials_floats_have_the_calls_distribution(kind, scale):
+    values = scale * np.random.default_rng(0).normal(size=60_000)
+    values = -abs(values) if kind == "negative" else values
+    values[::1000] *= 300 if kind == "outliers" else 1
+    drawn = drawn_like(values)
+    assert values.min() <= drawn.min() < drawn.max() <= values.max()
+    assert abs(drawn).max() / abs(values).max() > 0.4
+    assert 0.5 < drawn.std() / values.std() < 2
+    assert np.median(abs(drawn)) == pytest.approx(np.median(abs(values)), rel=0.1)
+
+
+@pytest.mark.parametrize("masked", [-np.inf, np.finfo("f").min])
+def test_a_mask_that_is_too_large_to_save_keeps_its_values_and_warns(masked, caplog):
+    assert set(drawn_like(np.triu(np.full((600, 600), masked, "f"), 1)).flat) == {0, masked}
+    assert "x is over 1 MiB" in caplog.text
 
 
 def test_past_the_limit_indices_stay_in_range_and_a_named_array_is_refused(monkeypatch, caplog):
@@ -91,3 +120,12 @@ def test_whole_numbers_and_array_sizes_are_the_shape_and_the_rest_picks_the_task
     assert key.split({"x": x.T, "n": 5, "mode": "relu"})[2] == first
     assert key.split({"x": x, "n": 4, "mode": "gelu"})[2] != first
     assert key.split({"x": x.astype("f4"), "n": 4, "mode": "relu"})[2] != first
+
+
+def test_the_dtypes_inside_lists_and_descriptors_pick_the_task():
+    arguments = {
+        "a": SimpleNamespace(base=np.ones(1, "f2")),
+        "b": [np.ones(1, "i1")],
+        "c": {"k": 1},
+    }
+    assert Key(["c"], None, "f").split(arguments)[1] == ["float16", "int8"]

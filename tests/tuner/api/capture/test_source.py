@@ -49,6 +49,32 @@ PROGRAMS = {
         def scale(x): return K * x
         def f(x): return scale(x) + other.scale(x) + theirs(1) + other.K
     """,
+    "a member of a module with the name of a local": """
+        import other
+        def f(x):
+            K = other.K + 1
+            scale = other.scale
+            return K * other.K + scale(x) + (lambda K: K + other.K)(x)
+    """,
+    "a global with the name of a builtin": """
+        def make(max):
+            return lambda x: x + max
+        g = make(5)
+        def f(x): return max(g(x), 1)
+    """,
+    "a class that was changed": """
+        class Settings:
+            limit = 4096
+        Settings.limit, Settings.added = 64, [2]
+        def f(x): return x + Settings.limit + Settings.added[0]
+    """,
+    "imports in the function": """
+        def f(x):
+            import math, other as module
+            from other import scale
+            from json import dumps
+            return scale(x) + module.K + math.floor(x) + len(dumps([]))
+    """,
     "decorators": """
         import functools
         def negated(function):
