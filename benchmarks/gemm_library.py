@@ -149,7 +149,8 @@ def main(arguments: list[str] | None = None) -> None:
     }
     rows = ([name, *own.round(3)] for name, own in figures.items())
     print_rows(["", "the library", "tuning each", "OpenBLAS"], rows)
-    blas = [each["version"] for each in threadpool_info() if "scipy.libs" in each["filepath"]]
+    own = (each for each in threadpool_info() if "scipy.libs" in each["filepath"])
+    blas = ", ".join(f"{each['version']} for {each['architecture']}" for each in own)
     print(
         f"\nThe example took {took_s:.0f} s: {len(dispatch['configs'])} configs, "
         f"{dispatch['cells']} cells, a held-out score of {dispatch['held_out']:.3f}. "
