@@ -111,7 +111,8 @@ def _whole_numbers(file: TritonTimings) -> list[int]:
 def _shape_in(task: Task, file: TritonTimings, notes: list[str]) -> Shape:
     """The key's whole numbers under the task's variables, in order."""
     names, numbers = task.needed_variables, _whole_numbers(file)
-    if has_flags := len(names) == len(file.numbers):  # A captured task has a variable for each.
+    # A captured task has a variable for each flag too.
+    if has_flags := task.spec.captured is not None and len(names) == len(file.numbers):
         numbers = list(map(int, file.numbers))
     if len(numbers) > len(names):
         raise InputError(

@@ -21,7 +21,7 @@ def test_an_amd_gpu_is_one_device_under_every_backend(tmp_path, version, name):
     found = [device_of(backend, 0, seen, tmp_path) for backend, seen in infos.items()]
     assert [(each.name, each.ids) for each in found] == [(name, [f"gpu-{ADDRESS}"])] * 3
     gpu, cpu = ranked([SurveyResult(each.backend, [each]) for each in found])
-    assert ([way.backend for way in gpu], cpu[0].selector) == ([*infos, "command"], "cpu")
+    assert ([way.backend for way in gpu], cpu[0].selector) == ([*infos, "python", "command"], "cpu")
 
 
 def test_names_and_addresses_are_spelt_one_way(tmp_path):
