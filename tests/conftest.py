@@ -9,6 +9,7 @@ import pytest
 from fleet.control.reader import FieldReader
 from fleet.field import open_field
 from fleet.field.codec import warn_once
+from tests.kernels import outcomes, write_kernel
 from tests.support import Fleet, RedisServer
 from tests.toolchains import OnGpus, lacks, needs_compiler, selector_for, stand_in  # noqa: F401
 from tuner.backends.base import Device
@@ -90,3 +91,16 @@ def open_workspace(tmp_path):
 @pytest.fixture
 def open_ladder(open_workspace):
     return lambda *arguments, **overrides: Ladder(open_workspace(*arguments, **overrides))
+
+
+@pytest.fixture
+def try_kernel(tmp_path, selector_for, open_workspace):
+    """Takes the arguments of `write_kernel` but its folder, and gives each config's outcome."""
+
+    def run(language, *arguments, shape=None, **keys):
+        folder = write_kernel(tmp_path / "kernel", language, *arguments, **keys)
+        backend = "c" if language == "cpp" else language
+        device = None if backend == "python" else selector_for(backend)
+        return outcomes(open_workspace(folder, device, backend, shapes=[shape] if shape else []))
+
+    return run

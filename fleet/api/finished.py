@@ -98,12 +98,14 @@ def _describe_compiler(task: Task, kernel: CTable) -> tuple[str, list[Path]]:
 
     The compiler is asked each time, since `CC` may be a script that picks another one.
     """
-    compiler = find_compiler()
+    compiler = find_compiler(kernel.is_cpp)
     flags = ["-O3", NATIVE] if kernel.flags is None else list(kernel.flags)
     flags += ["-fopenmp"] if kernel.openmp else []
     with tempfile.TemporaryDirectory(prefix="fleet-") as folder:
         unpack({path: task.files[path] for path in task.sources("c").paths}, Path(folder))
-        state = CompilerState.ask(lambda words: _run([*compiler, *words], folder), flags)
+        state = CompilerState.ask(
+            lambda words: _run([*compiler, *words], folder), flags, kernel.is_cpp
+        )
     return digest_of(compiler, repr(state)), state.folders
 
 

@@ -45,6 +45,7 @@ CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void *from, size_t size, CUstre
 CUresult cuMemcpyDtoHAsync(void *to, CUdeviceptr from, size_t size, CUstream s) { R(copy(to, (void *)from, from, size, s)); }
 CUresult cuModuleLoad(CUmodule *module, const char *path) { R(load((void **)module, path, 190)); }
 CUresult cuModuleGetFunction(CUfunction *f, CUmodule module, const char *name) { R(find((void **)f, module, name, 48 << 10)); }
+CUresult cuModuleGetGlobal(CUdeviceptr *address, size_t *size, CUmodule module, const char *name) { R(variable((void **)address, size, module, name)); }
 CUresult cuFuncGetAttribute(int *value, CUfunction_attribute name, CUfunction) { *value = 0; R(name == CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES ? OK : INVALID); }
 
 CUresult cuFuncSetAttribute(CUfunction f, CUfunction_attribute name, int value) {
@@ -69,6 +70,7 @@ CUresult cuGetProcAddress(const char *name, void **function, int, cuuint64_t, CU
         F(cuEventElapsedTime), F(cuMemAlloc), F(cuMemHostAlloc), F(cuMemHostGetDevicePointer),
         F(cuStreamWaitValue32), F(cuMemcpyHtoDAsync), F(cuMemcpyDtoHAsync), F(cuModuleLoad),
         F(cuModuleGetFunction), F(cuFuncGetAttribute), F(cuFuncSetAttribute), F(cuLaunchKernel),
+        F(cuModuleGetGlobal),
     };
     *function = all.count(name) ? all.at(name) : nullptr;
     R(OK);

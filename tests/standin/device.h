@@ -117,6 +117,14 @@ static Code find(void **function, void *module, const char *name, unsigned most_
     return pack ? OK : NOT_FOUND;
 }
 
+static Code variable(void **address, size_t *size, void *module, const char *name) {
+    auto find = (size_t (*)(void **))dlsym(module, (std::string("find_") + name).c_str());
+    if (!find) return NOT_FOUND;
+    *size = find(address);
+    allocations[(uintptr_t)*address] = *size;
+    return OK;
+}
+
 static Code launch(void *handle, Extent grid, Extent block, unsigned shared, void *stream, void **at) {
     auto function = (Function *)handle;
     const unsigned threads = block.x * block.y * block.z;

@@ -9,11 +9,20 @@
 #include "work.h"
 
 #define __device__ static
+#define __constant__
 #define __shared__ thread_local
 #define __launch_bounds__(...)
 #define __global__ __attribute__((visibility("hidden")))
 
 struct alignas(16) float4 { float x, y, z, w; };
+struct alignas(8) float2 { float x, y; };
+struct __half {
+    _Float16 value;
+    __half() = default;
+    __half(float from) : value(from) {}
+    operator float() const { return value; }
+};
+typedef __half half;
 static Extent threadIdx, blockIdx, blockDim, gridDim;
 thread_local float dynamic[64 * 1024];  // What kernels must call their `extern __shared__` array.
 
@@ -75,6 +84,11 @@ Work *copy(void (*kernel)(A...), void **at, std::index_sequence<I...>) {
 
 static void __syncthreads() {
     if (!_setjmp(fibres::paused[fibres::current])) _longjmp(fibres::scheduler, 1);
+}
+
+template <class Variable> size_t find_global(Variable &variable, void **at) {
+    *at = &variable;
+    return sizeof variable;
 }
 
 template <class... A> Work *pack(void (*kernel)(A...), void **at) {

@@ -41,6 +41,7 @@ int hipMemcpyHtoDAsync(void *to, void *from, size_t size, void *s) { return copy
 int hipMemcpyDtoHAsync(void *to, void *from, size_t size, void *s) { return copy(to, from, (uintptr_t)from, size, s); }
 int hipModuleLoad(void **module, const char *path) { return load(module, path, 224); }
 int hipModuleGetFunction(void **f, void *module, const char *name) { return find(f, module, name, 64 << 10); }
+int hipModuleGetGlobal(void **address, size_t *size, void *module, const char *name) { return variable(address, size, module, name); }
 
 int hipModuleLaunchKernel(void *f, unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by,
                           unsigned bz, unsigned shared, void *s, void **at, void **extra) {

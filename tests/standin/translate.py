@@ -10,7 +10,12 @@ from pathlib import Path
 if __name__ == "__main__":
     cache, binary = sys.argv[1:]
     manifest = json.loads(Path(f"{binary}.json").read_text())
-    text = f'#include "{Path(__file__).with_name("fibres.h")}"\n#include "{manifest["source"]}"\n'
+    text = f'#include "{Path(__file__).with_name("fibres.h")}"\n{manifest["prelude"]}'
+    text += f'#include "{manifest["source"]}"\n'
+    for name, symbol in manifest["globals"].items():
+        text += (
+            f'extern "C" size_t find_{symbol}(void **at) {{ return find_global({name}, at); }}\n'
+        )
     for entry, symbol in manifest["symbols"].items():
         text += f'extern "C" void *pack_{symbol}(void **at) {{ return pack({entry}, at); }}\n'
     defines = [option for option in manifest["options"] if option.startswith("-D")]

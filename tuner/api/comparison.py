@@ -10,11 +10,12 @@ import numpy as np
 from tuner.api.copies import Arguments, Copies
 from tuner.backends.python.arrays import is_tensor, to_numpy
 from tuner.core.problem import Argument, Problem
-from tuner.measure.checker import mismatch_of, poison
 from tuner.measure.gaps import NANS, OTHER, UNCHANGED, ZEROS, Gap, possible_gaps
-from tuner.measure.oracle import Arrays, CaseMaker
+from tuner.measure.oracle import CaseMaker
+from tuner.measure.outputs import mismatch_of
+from tuner.measure.poison import poison
 from tuner.measure.tolerance import EPSILONS
-from tuner.measure.values import Array, CheckCase, numeric, stored
+from tuner.measure.values import Array, Arrays, CheckCase, numeric, stored
 
 _HALVES = "args", "kwargs"
 _NO_OUTPUT = "its arguments", UNCHANGED

@@ -1,19 +1,20 @@
 """Compares a task's `args` with the parameters that a compiler reports for its kernel."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from tuner.backends.base import Source
 from tuner.core.trial import Refused, Rejection, Status
+from tuner.core.types import FLOAT8, STRUCT, TYPE_BYTES, kind_of, real_type
 
 ARGUMENTS_DIFFER = "arguments differ"
 POINTER_BYTES = 8
 
 # Words that hold several narrower values, or a 16-bit float's bits: the kernel's type, then args'.
 _PACKED = {
-    "uint32": {"int8", "uint8", "int16", "uint16", "float16", "bfloat16"},
-    "uint64": {"int8", "uint8"},
+    "uint32": {"int8", "uint8", "int16", "uint16", "float16", "bfloat16", *FLOAT8},
+    "uint64": {"int8", "uint8", *FLOAT8},
     "int32": {"int8"},
     **{name: {"float16", "bfloat16"} for name in ("int16", "uint16")},
     **{name: {"int16", "uint16"} for name in ("float16", "bfloat16")},
@@ -26,18 +27,25 @@ class ParameterType:
 
     `number` is the type of a scalar or of a pointer's elements, as a task would name it. It is
     empty for `void`, a struct or a vector. `is_pointer` is None where either would do. `spelt` is
-    the source's own text.
+    the source's own text. `element_bytes` is the size of what a pointer points to. A global is
+    described as a pointer to it, and `is_fixed` if it is const or is itself a pointer.
     """
 
     is_pointer: bool | None = None
     number: str = ""
     size_bytes: int | None = None
     spelt: str = ""
+    element_bytes: int | None = None
+    is_fixed: bool = False
+    is_local: bool = False
 
     def __str__(self) -> str:
         what = self.number or f"a value of {self.size_bytes} bytes"
         if self.is_pointer:
-            what = f"a pointer to {self.number}" if self.number else "a pointer"
+            target = self.number or (self.element_bytes and f"{self.element_bytes} bytes each")
+            what = (
+                f"a {'local ' if self.is_local else ''}pointer{f' to {target}' if target else ''}"
+            )
         return f"{what} ({self.spelt})" if self.spelt else what
 
 
@@ -59,22 +67,64 @@ def check_arguments(
             f"{entry} takes {takes}{f' ({own})' if own else ''}, and args has {len(args)} ({names})"
         )
     for at, (parameter, arg) in enumerate(zip(parameters, args, strict=True)):
-        is_array = arg["is_array"]
-        if not (_array_fits(parameter, arg) if is_array else _fits(parameter, arg, in_registers)):
-            given = f"an array of {arg['type']}" if is_array else f"a scalar {arg['type']}"
-            raise mismatch(f"args[{at}]: {arg['name']!r} is {given}, and {entry} takes {parameter}")
+        fits = (
+            _array_fits(parameter, arg) if arg["is_array"] else _fits(parameter, arg, in_registers)
+        )
+        if not fits or parameter.is_local != arg.get("is_local", False):
+            given = f"args[{arg.get('index', at)}]: {arg['name']!r} is {_described(arg)}"
+            raise mismatch(f"{given}, and {entry} takes {parameter}")
+
+
+def check_globals(types: Sequence[ParameterType], args: Sequence[Mapping[str, Any]]) -> None:
+    """`args` are those with a `symbol`. Sizes depend on the shape, and are compared at a launch."""
+    for own, arg in zip(types, args, strict=True):
+        place, symbol = f"args[{arg['index']}]: {arg['name']!r}", arg["symbol"]
+        if own.is_fixed:
+            raise mismatch(f"{place} cannot fill {symbol}, which is const or a pointer")
+        if not _array_fits(own, arg):
+            holds = own.number or f"values of {own.element_bytes} bytes"
+            raise mismatch(f"{place} is {_described(arg)}, and {symbol} holds {holds}")
 
 
 def mismatch(what: str) -> Refused:
     return Refused(Rejection(Status.BUILD_ERROR, ARGUMENTS_DIFFER, f"{what}. Fix one of them."))
 
 
+def no_entry(path: str, what: str, entry: str) -> Refused:
+    detail = f"{path} has no {what} {entry!r}. Set 'entry' to the kernel's name."
+    return Refused(Rejection(Status.BUILD_ERROR, "no entry point", detail))
+
+
+def unusable(source: Source, why: str, diagnostic: str = "") -> Refused:
+    """For an error in Fleet's own lines around a source, which name what the task names."""
+    keys = ["'entry'", *(["each 'symbol'"] if source.globals else []), *source.types]
+    detail = f"with {source.path}: {why.rstrip('.')}. Check the task's {' and '.join(keys)}."
+    return Refused(Rejection(Status.BUILD_ERROR, "no entry point", detail, diagnostic))
+
+
+def _described(arg: Mapping[str, Any]) -> str:
+    what = (
+        "a local array of"
+        if arg.get("is_local")
+        else "an array of"
+        if arg["is_array"]
+        else "a scalar"
+    )
+    size = f" ({_bytes(arg)} bytes)" if kind_of(arg["type"]) == STRUCT else ""
+    return f"{what} {arg['type']}{size}"
+
+
 def _array_fits(parameter: ParameterType, arg: Mapping[str, Any]) -> bool:
     if parameter.is_pointer is False:  # A struct may wrap a pointer.
         return not parameter.number and parameter.size_bytes in (None, POINTER_BYTES)
     own, given = parameter.number, arg["type"]
-    is_raw = own in ("", "int8", "uint8") or (arg["is_scratch"] and _bytes(given) == 1)
-    return is_raw or _same(own, given) or given in _PACKED.get(own, ())
+    if own in ("int8", "uint8") or (arg["is_scratch"] and _bytes(arg) == 1):
+        return True
+    if kind_of(given) == STRUCT:
+        if own:  # A struct of one type of number may be read as an array of those.
+            return all(_same(own, real_type(each)) for each in arg["numbers"])
+        return parameter.element_bytes in (None, 1, _bytes(arg))
+    return not own or _same(own, given) or own == real_type(given) or given in _PACKED.get(own, ())
 
 
 def _fits(parameter: ParameterType, arg: Mapping[str, Any], in_registers: bool) -> bool:
@@ -82,14 +132,17 @@ def _fits(parameter: ParameterType, arg: Mapping[str, Any], in_registers: bool) 
     if parameter.is_pointer:
         return bool(arg["is_null"])
     if not own:
-        return parameter.size_bytes in (None, _bytes(given))
-    as_bits = not in_registers and _bytes(own) == _bytes(given) == 2 and given in _PACKED[own]
-    return as_bits or _same(own, given)
+        return parameter.size_bytes in (None, _bytes(arg))
+    if TYPE_BYTES.get(own) != _bytes(arg):
+        return False
+    is_byte = own in ("int8", "uint8") and given in ("bool", *FLOAT8)
+    as_bits = not in_registers and given in _PACKED.get(own, ())
+    return is_byte or as_bits or _same(own, given)
 
 
 def _same(one: str, other: str) -> bool:
     return one.removeprefix("u") == other.removeprefix("u")
 
 
-def _bytes(name: str) -> int:
-    return int(re.sub(r"\D", "", name)) // 8
+def _bytes(arg: Mapping[str, Any]) -> int:
+    return TYPE_BYTES.get(arg["type"]) or int(arg["item_bytes"])

@@ -1,5 +1,6 @@
 """What a backend provides: a compiler, and a runtime or a program. Each runs in a child process."""
 
+import json
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
@@ -9,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Protocol, cast, runtime_checkable
 from tuner.core.backends import CPU
 from tuner.core.config import Config, Shape
 from tuner.core.errors import DeviceError
-from tuner.core.problem import Argument, Launch
+from tuner.core.problem import Argument, Launch, Problem
 
 if TYPE_CHECKING:  # Builders never import numpy: they would start five times slower.
     import numpy as np
@@ -64,6 +65,9 @@ class Source:
     `name`, `type`, `is_array`, `is_scratch` and `is_null`, for `check_arguments`. For a Python
     kernel, `system_headers` are the packages that it imports. `problems` has a plain `Problem` for
     the tuned shape and each check shape.
+
+    Arguments that fill a `symbol` are in `globals`, and not in `args` or `argument_types`. `types`
+    has the shape variables that are element types.
     """
 
     folder: str
@@ -76,6 +80,8 @@ class Source:
     arch: str = ""
     args: list[dict[str, Any]] = field(default_factory=list)
     problems: list[dict[str, Any]] = field(default_factory=list)
+    globals: list[dict[str, Any]] = field(default_factory=list)
+    types: dict[str, str] = field(default_factory=dict)
 
     @property
     def path(self) -> str:
@@ -88,6 +94,15 @@ class Source:
     @property
     def flags(self) -> list[str] | None:
         return cast("list[str] | None", self.table["flags"])
+
+
+PROBLEMS_FILE = "problems.json"
+"""Beside a binary whose arguments depend on its config, it replaces `Source.problems`."""
+
+
+def problems_in(folder: Path) -> list[Problem] | None:
+    file = folder / PROBLEMS_FILE
+    return list(map(Problem.from_plain, json.loads(file.read_bytes()))) if file.exists() else None
 
 
 Plans = Sequence[Sequence[Launch]]

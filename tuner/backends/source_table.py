@@ -1,6 +1,5 @@
 """The table of a backend that compiles a source file, whose function takes the task's `args`."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import PurePosixPath
@@ -8,12 +7,14 @@ from typing import ClassVar
 
 from pydantic import Field
 
-from tuner.core.config import digest_of
+from tuner.backends.macros import CPP_SUFFIXES
+from tuner.core.config import Config, digest_of
 from tuner.core.objective import ENERGY, POWER, TIME
+from tuner.core.problem import LOCAL
 from tuner.core.trial import Oracle
 from tuner.task.files import Closure, Read, module_closure, source_closure
 from tuner.task.mentions import lines_of
-from tuner.task.spec import Identifier, KernelSpec
+from tuner.task.spec import ENTRY, Entry, KernelSpec
 from tuner.task.task import Task
 from tuner.task.tokens import unit_of
 
@@ -22,8 +23,10 @@ _COMMON_KEYS = {"source", "entry", "flags", "grid", "block", *KernelSpec.model_f
 
 
 class SourceTable(KernelSpec):
+    FILLS_SYMBOLS: ClassVar[bool] = False
+
     source: str = Field("", description="The kernel's file.")
-    entry: Identifier | None = Field(
+    entry: Entry | None = Field(
         None, description="The function to call. By default the file's stem."
     )
     flags: list[str] | None = Field(None, description="All of the compiler's flags.")
@@ -32,6 +35,14 @@ class SourceTable(KernelSpec):
     def function(self) -> str:
         return self.entry or PurePosixPath(self.source).stem
 
+    @property
+    def entries(self) -> list[str]:
+        return [self.function]
+
+    @property
+    def is_cpp(self) -> bool:
+        return False
+
     def required_files(self) -> dict[str, str]:
         return {"source": self.source} if self.source else {}
 
@@ -39,7 +50,7 @@ class SourceTable(KernelSpec):
         return source_closure(self.source, self.flags or [], read)
 
     def oracle(self, task: Task) -> Oracle:
-        return Oracle.REFERENCE if task.reference else Oracle.BASELINE
+        return Oracle.BASELINE if task.trusts_baseline else Oracle.REFERENCE
 
     def code(self, task: Task) -> list[object]:
         return [self.function, self.flags, task.hashes(self.sources(task.read).paths)]
@@ -52,8 +63,9 @@ class SourceTable(KernelSpec):
             self.model_dump(exclude=_COMMON_KEYS, exclude_defaults=True),
             task.hashes(path for arg in spec.args for path in arg.data_files(task.read)),
             spec.atol,
+            task.output_terms,
         ]
-        module, function = task.reference or ("", task.declared_baseline(backend))
+        module, function = task.reference or ("", trusted_baseline(task, backend))
         return digest_of(
             spec.name,
             backend,
@@ -71,8 +83,15 @@ class SourceTable(KernelSpec):
         key = f"kernel.{backend}"
         if not self.source:
             yield f"""{key}: 'source' is missing. Add it, such as: source = "scale.c\""""
-        if not re.fullmatch(r"[A-Za-z_]\w*", self.function):
+        if not ENTRY.fullmatch(self.function):
             yield f"{key}: {self.function!r} cannot name a function. Set 'entry'."
+        for name in [*self.entries, *filter(None, (arg.symbol for arg in task.spec.args))]:
+            if not (self.is_cpp or name.isidentifier()):
+                yield (
+                    f"{key}: {name!r} is a name in C++, and {self.source} is not C++. Give a plain "
+                    "name" + (", or end the file's name in .cpp." if backend == "c" else ".")
+                )
+        yield from role_errors(task, backend, self.FILLS_SYMBOLS)
         yield from objective_errors(task, key)
         yield from self._name_errors(task, backend)
 
@@ -104,6 +123,24 @@ class SourceTable(KernelSpec):
                         yield f"knobs.{knob}: {path} has no {knob!r}. Did you mean {name!r}?"
 
 
+def trusted_baseline(task: Task, backend: str) -> Config | None:
+    return task.declared_baseline(backend) if task.trusts_baseline else None
+
+
+def role_errors(task: Task, backend: str, fills_symbols: bool) -> Iterator[str]:
+    for index, arg in enumerate(task.spec.args):
+        if arg.symbol and not fills_symbols:
+            yield (
+                f"args[{index}].symbol: [kernel.{backend}] has no globals to fill. Remove 'symbol' "
+                "to pass it as an argument."
+            )
+        if arg.role == LOCAL and backend != "opencl":
+            yield (
+                f"args[{index}].role: only [kernel.opencl] takes local memory as an argument, and "
+                f"[kernel.{backend}] does not. In CUDA and HIP, give 'shared' instead."
+            )
+
+
 def objective_errors(task: Task, key: str) -> Iterator[str]:
     if (objective := task.objective) and (
         objective.figure not in (ENERGY, POWER) or objective.maximised
@@ -117,4 +154,10 @@ def objective_errors(task: Task, key: str) -> Iterator[str]:
 class CTable(SourceTable):
     STATISTICS: ClassVar[tuple[str, ...]] = "local_bytes", "registers", "spills"
 
+    FILLS_SYMBOLS: ClassVar[bool] = True
+
     openmp: bool = False
+
+    @property
+    def is_cpp(self) -> bool:
+        return self.source.endswith(CPP_SUFFIXES)

@@ -6,7 +6,8 @@ from collections.abc import Mapping
 
 Value = bool | int | float | str
 Config = dict[str, Value]
-Shape = dict[str, int]
+Shape = dict[str, int | str]
+"""Sizes, and the names of element types."""
 
 
 def key_of(values: object) -> str:

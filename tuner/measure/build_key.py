@@ -17,7 +17,7 @@ from tuner.task.task import Task
 FORMAT = 1
 # Environment variables that compilers and drivers read while they build.
 _VARIABLES = re.compile(
-    r"CC|CPATH|\w+_INCLUDE_PATH|(LD_|DYLD_)?LIBRARY_PATH|LD_RUN_PATH|COMPILER_PATH|SDKROOT"
+    r"CC|CXX|CPATH|\w+_INCLUDE_PATH|(LD_|DYLD_)?LIBRARY_PATH|LD_RUN_PATH|COMPILER_PATH|SDKROOT"
     r"|MACOSX_DEPLOYMENT_TARGET|(GCC|CCC|NVRTC|NVCC|HIPRTC|AMD_OCL|AMD_COMGR|POCL|IGC)_\w+"
     r"|(CUDA|ROCM|HIP)_(PATH|HOME)"
 )

@@ -1,5 +1,6 @@
 """Builds a shape's configs in parallel child processes, or takes them from the build cache."""
 
+import json
 import shutil
 import tempfile
 import threading
@@ -13,11 +14,12 @@ from pathlib import Path
 from random import Random
 from typing import Any
 
-from tuner.backends.base import Binary, Plans, Toolchain
+from tuner.backends.base import PROBLEMS_FILE, Binary, Plans, Toolchain
 from tuner.backends.gpu.compiler import Manifest, launch_statistics, worst
 from tuner.core.config import Config, digest_of, key_of, label_of
 from tuner.core.errors import DeviceError, Halted
 from tuner.core.home import home_path
+from tuner.core.problem import Problem
 from tuner.core.trial import Refused, Rejection, Status
 from tuner.isolate.child import ChildDied, ChildTimeout, Halt
 from tuner.measure.build_cache import BuildCache
@@ -40,12 +42,20 @@ class Builds:
     """One shape's builds. No compiler runs after a method returns, so none overlaps a timing.
 
     `plans` returns a config's launches, or raises `Refused`. A failed build is kept only here.
+    `problems` likewise returns its arguments, if those depend on the config.
     """
 
-    def __init__(self, toolkit: Toolkit, plans: Callable[[Config], Plans], scratch: Path) -> None:
+    def __init__(
+        self,
+        toolkit: Toolkit,
+        plans: Callable[[Config], Plans],
+        problems: Callable[[Config], list[Problem]] | None,
+        scratch: Path,
+    ) -> None:
         self.width = toolkit.width
         self._toolkit = toolkit
         self._plans = plans
+        self._problems = problems
         self._scratch = scratch
         self._cache = BuildCache(home_path() / "builds") if toolkit.backend.shares_builds else None
         self._lock = threading.Lock()
@@ -109,11 +119,12 @@ class Builds:
             if any(value > limits.get(name, value) for name, value in known.items()):
                 return Build(Binary("", "", known), time.monotonic() - started)
             text = self.identify(config, halt)
+            own = [config] if self._problems else []
         except Refused as refusal:
             return Build(refusal.rejection, time.monotonic() - started)
         mine: Future[Binary | Rejection] = Future()
         with self._lock:
-            program = self._programs.setdefault(digest_of(text, _plain(plans)), mine)
+            program = self._programs.setdefault(digest_of(text, _plain(plans), *own), mine)
         if program is mine:
             try:
                 mine.set_result(self._program(config, text, plans, halt))
@@ -141,8 +152,12 @@ class Builds:
             if self._cache:
                 shared = self._cached(self._cache, config, text, without_grids(plans), folder, halt)
                 built = _with_plans(shared, plans)
+                arguments = self._save_problems(config, folder)
             else:
+                arguments = self._save_problems(config, folder)  # Its compiler may read them.
                 built = self._compile(config, plans, folder, halt)
+            if arguments:
+                built = replace(built, code=digest_of(built.code, arguments))
             return replace(
                 built, statistics=worst([launch_statistics(plans, {}), built.statistics])
             )
@@ -151,6 +166,14 @@ class Builds:
             if isinstance(error, Refused):
                 return error.rejection
             raise
+
+    def _save_problems(self, config: Config, folder: Path) -> str:
+        """Returns what tells this config's arguments from another's."""
+        if self._problems is None:
+            return ""
+        problems = self._problems(config)
+        (folder / PROBLEMS_FILE).write_text(json.dumps(list(map(asdict, problems))))
+        return repr(replace(problems[0], knobs={}))
 
     def _cached(
         self, cache: BuildCache, config: Config, text: str, plans: Plans, folder: Path, halt: Halt

@@ -22,7 +22,7 @@ class CaseFiles:
         return folder in self._sizes_bytes
 
     def add(self, folder: Path) -> None:
-        """Call it once the cases are saved. It deletes the least recently used that do not fit."""
+        """Call it when cases are saved. It deletes the least recently used that do not fit."""
         self._sizes_bytes[folder] = sum(file.stat().st_size for file in folder.glob("case-*"))
         while len(self._sizes_bytes) > 2 and sum(self._sizes_bytes.values()) > MAX_BYTES:
             self.remove(next(iter(self._sizes_bytes)))

@@ -1,22 +1,22 @@
 """Checks a kernel's outputs against the reference, and that it touches nothing else."""
 
 import mmap
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
-from tuner.backends.base import Buffer, Buffers, GuardingRuntime, Runtime, Sample, round_up
+from tuner.backends.base import Buffer, Buffers, GuardingRuntime, Memory, Runtime, Sample, round_up
 from tuner.core.config import label_of
 from tuner.core.problem import Argument, Problem
 from tuner.core.trial import Refused, Rejection, Status
-from tuner.measure.tolerance import mismatches, worst_of
-from tuner.measure.values import Array, CheckCase, as_bytes, numeric, stored
+from tuner.measure.judge import Judge
+from tuner.measure.outputs import Mismatch, flat_parts, mismatch_of
+from tuner.measure.poison import poison, unknown_values
+from tuner.measure.values import Array, Arrays, CheckCase, as_bytes, elements, laid_out
 
 CANARY_BYTES = max(16384, mmap.PAGESIZE)
-ROUNDING_ERROR = 0.01
 Limited = AbstractContextManager[None]
 
 
@@ -25,24 +25,32 @@ class Checker:
 
     Each call has different inputs at the same addresses. So a kernel fails if it caches an answer,
     or relies on what an earlier call left behind. Where the runtime has guard pages, each array
-    starts right after one.
+    starts right after one. `allocate` gives an array's memory by its name and a size.
     """
 
     def __init__(
-        self, runtime: Runtime, problem: Problem, index: int, cases: list[CheckCase]
+        self,
+        runtime: Runtime,
+        problem: Problem,
+        index: int,
+        cases: list[CheckCase],
+        allocate: Callable[[str, int], Memory] | None = None,
+        judge: Judge | None = None,
     ) -> None:
         self._index = index
         self._runtime = runtime
         self._guards = runtime if isinstance(runtime, GuardingRuntime) else None
         self._problem = problem
         self._cases = cases
+        self._judge = judge
         self._rng = np.random.default_rng()
+        allocate = allocate or (lambda name, size_bytes: runtime.allocate(size_bytes))
         self._buffers = {
-            a.name: Buffer(runtime.allocate(a.size_bytes + 2 * CANARY_BYTES), CANARY_BYTES, 0)
+            a.name: Buffer(allocate(a.name, a.size_bytes + 2 * CANARY_BYTES), CANARY_BYTES, 0)
             for a in problem.arrays
         }
         self._before = [
-            {a.name: _initial_values(a, case, turn) for a in problem.arrays}
+            {a.name: self._memory_of(a, self._values(a, case, turn), turn) for a in problem.arrays}
             for turn, case in enumerate(cases)
         ]
 
@@ -50,13 +58,18 @@ class Checker:
         """Makes the kernel's call number `call`, from 0. Raises `Refused` if it is wrong."""
         sample, outputs, touched = self._run(binary, self._before[call], limited)
         self._check_reads(touched)
-        for argument in (each for each in self._problem.arrays if each.is_output):
-            self._check_output(argument, outputs[argument.name], call)
+        if self._judge:
+            self._check_by_function(self._judge, outputs, call)
+        else:
+            for argument in self._problem.outputs:
+                self._check_output(argument, outputs[argument.name], call)
         return sample
 
     def answer(self, binary: str, inputs: dict[str, Array], limited: Limited) -> dict[str, Array]:
         """The kernel's outputs for any inputs."""
-        _, outputs, touched = self._run(binary, self._before[0] | inputs, limited)
+        arrays = (each for each in self._problem.arrays if each.name in inputs)
+        given = {each.name: self._memory_of(each, inputs[each.name], 0) for each in arrays}
+        _, outputs, touched = self._run(binary, self._before[0] | given, limited)
         self._check_reads(touched)
         return {name: each.copy() for name, each in outputs.items()}
 
@@ -71,8 +84,24 @@ class Checker:
             step = 1 if array.name in unaligned else self._runtime.alignment_bytes
             offset = CANARY_BYTES + -round_up(array.size_bytes, step) % mmap.PAGESIZE
             buffers[array.name] = buffer = replace(self._buffers[array.name], offset=offset)
-            buffer.memory.write(offset, as_bytes(self._before[0][array.name]))
+            buffer.memory.write(offset, self._before[0][array.name])
         self._check_reads(self._launch(binary, buffers, limited)[1])
+
+    def _values(self, argument: Argument, case: CheckCase, turn: int) -> Array:
+        if argument.is_input:
+            return case.inputs[argument.name]
+        if argument.is_output and not self._problem.by_function:
+            return poison(case.expected[argument.name], argument, turn)
+        return unknown_values(argument, turn)
+
+    def _memory_of(self, argument: Argument, values: Array, turn: int) -> Array:
+        """An input's padding is poison, so a read shows. An output's is noise, so a write does."""
+        if not argument.strides:
+            return as_bytes(values)
+        if argument.role == "in":
+            count = argument.size_bytes // argument.item_bytes
+            return laid_out(values, argument, as_bytes(unknown_values(argument, turn, count)))
+        return laid_out(values, argument, self._noise(argument.size_bytes))
 
     def _launch(self, binary: str, buffers: Buffers, limited: Limited) -> tuple[Sample, list[str]]:
         problem, guards = self._problem, self._guards
@@ -89,7 +118,7 @@ class Checker:
         # Random, since `y[n] = 2 * x[n]` would copy a fixed NaN from one canary to the next.
         canaries = {name: self._noise() for name in self._buffers}
         for name, buffer in self._buffers.items():
-            data = as_bytes(before[name])
+            data = before[name]
             buffer.memory.write(0, canaries[name])
             buffer.memory.write(CANARY_BYTES, data)
             buffer.memory.write(CANARY_BYTES + data.size, canaries[name])
@@ -101,18 +130,27 @@ class Checker:
             name = argument.name
             raw = self._buffers[name].memory.read(CANARY_BYTES, argument.size_bytes)
             if argument.is_output:
-                outputs[name] = raw.view(before[name].dtype)
-            elif argument.is_input and not np.array_equal(raw, as_bytes(before[name])):
-                detail = f'{name} was changed; give it the role "inout" if that is meant'
-                raise self._wrong("damages an input", detail)
+                outputs[name] = elements(raw, argument)
+            elif argument.is_input and not np.array_equal(raw, before[name]):
+                remedy = "" if argument.symbol else '; give it the role "inout" if that is meant'
+                raise self._wrong("damages an input", f"{name} was changed{remedy}")
+            if argument.strides and argument.role != "in":
+                self._check_padding(argument, raw, before[name])
         return sample, outputs, touched
 
     def _check_reads(self, touched: list[str]) -> None:
         for place in touched:
             raise self._wrong("reads outside a buffer", f"read {place}")
 
-    def _noise(self) -> Array:
-        return np.frombuffer(self._rng.bytes(CANARY_BYTES), np.uint8)
+    def _noise(self, size_bytes: int = CANARY_BYTES) -> Array:
+        return np.frombuffer(self._rng.bytes(size_bytes), np.uint8)
+
+    def _check_padding(self, argument: Argument, after: Array, before: Array) -> None:
+        changed = np.flatnonzero(laid_out(elements(after, argument), argument, before) != after)
+        if changed.size:
+            first, strides = changed[0] // argument.item_bytes, argument.strides
+            detail = f"wrote to the padding of {argument.name}, first at offset {first}"
+            raise self._wrong("writes outside a buffer", f"{detail} (its strides are {strides})")
 
     def _check_canaries(self, argument: Argument, canary: Array) -> None:
         memory, name = self._buffers[argument.name].memory, argument.name
@@ -126,80 +164,40 @@ class Checker:
             detail = f"wrote up to {CANARY_BYTES - before[0]} bytes before the start of {name}"
             raise self._wrong("writes outside a buffer", detail)
 
-    def _check_output(self, argument: Argument, actual: Array, call: int) -> None:
-        name, case = argument.name, self._cases[call]
-        if not (found := mismatch_of(argument, actual, case.expected[name], case.bounds[name])):
-            return
-        cause, detail, bad = "wrong values", found.detail, found.positions
-        before = self._before[call][name]
-        if argument.role == "out" and actual[bad].tobytes() == before[bad].tobytes():
+    def _check_by_function(self, judge: Judge, outputs: Arrays, call: int) -> None:
+        try:
+            judge.judge(self._problem, self._cases[call], outputs)
+        except Refused as refusal:
+            rejection = refusal.rejection
+            for each in (each for each in self._problem.outputs if each.role == "out"):
+                item = f"V{each.item_bytes}"
+                before = elements(self._before[call][each.name], each).view(item)
+                if not call and (count := (outputs[each.name].view(item) == before).sum()):
+                    more = f". {count} of {before.size} values of {each.name} were not written"
+                    rejection = replace(rejection, detail=rejection.detail.rstrip(".") + more)
+            raise Refused(rejection) from None
+
+    def _check_output(self, output: Argument, actual: Array, call: int) -> None:
+        case = self._cases[call]
+        got, want = (flat_parts(output, each) for each in (actual, case.expected[output.name]))
+        for at, (part, values) in enumerate(got):
+            if found := mismatch_of(part, values, want[at][1], case.bounds[part.name]):
+                before = flat_parts(output, elements(self._before[call][output.name], output))[at][
+                    1
+                ]
+                kept = values[found.positions].tobytes() == before[found.positions].tobytes()
+                raise self._mismatch(output, found, kept, call)
+
+    def _mismatch(self, output: Argument, found: Mismatch, kept: bool, call: int) -> Refused:
+        name, cause, detail = output.name, "wrong values", found.detail
+        if output.role == "out" and kept:
             cause = "leaves output unwritten"
             detail = f"{found.how_many} were not written: {found.worst}"
             detail += f'. If it adds to {name} or writes only a part, give it the role "inout".'
         elif call and not found.may_be_rounding:
             cause, detail = "right only at first", f"right on its first call, but later {detail}"
-        raise self._wrong(cause, detail)
+        return self._wrong(cause, detail)
 
     def _wrong(self, cause: str, detail: str) -> Refused:
         detail = f"at {label_of(self._problem.shape)}: {detail}"
         return Refused(Rejection(Status.WRONG, cause, detail))
-
-
-class Mismatch(NamedTuple):
-    """The wrong values of an output. `how_many` and `worst` are phrases of the `detail`."""
-
-    positions: Array
-    how_many: str
-    worst: str
-    detail: str
-    may_be_rounding: bool
-
-
-def mismatch_of(
-    argument: Argument, actual: Array, expected: Array, bound: Array
-) -> Mismatch | None:
-    """Compares flat arrays, as they are stored."""
-    name, bad = argument.name, np.flatnonzero(mismatches(actual, expected, argument.type, bound))
-    if not bad.size:
-        return None
-    got, want = numeric(actual, argument.type), numeric(expected, argument.type)
-    at, error, allowed = worst_of(got, want, bound, bad)
-    index = [int(i) for i in np.unravel_index(at, argument.extents or [1])]
-    count = f"{bad.size} of {actual.size} values of {name}"
-    worst = f"{name}{index} is {got[at]!s}, not {want[at]!s}"
-    detail = f"{count} are wrong. The worst: {worst} (off by {error:.2g}, {allowed:.2g} allowed)"
-    small = "float" in argument.type and error < max(ROUNDING_ERROR * abs(want[at]), 10 * allowed)
-    if small:
-        detail += ". If that is only rounding, raise the tolerance or give an atol."
-    return Mismatch(bad, count, worst, detail, small)
-
-
-def _initial_values(argument: Argument, case: CheckCase, turn: int) -> Array:
-    if argument.is_input:
-        return case.inputs[argument.name]
-    if argument.is_output:
-        return poison(case.expected[argument.name], argument, turn)
-    zeros = stored(np.zeros(argument.extents or []).reshape(-1), argument.type)
-    return poison(zeros, argument, turn)
-
-
-def poison(expected: Array, argument: Argument, turn: int) -> Array:
-    """Values that all differ from `expected`, to fill an output before call number `turn`.
-
-    One poison is not enough: `max` and `min` ignore a NaN, and one extreme each. So later calls
-    get the two extremes alternating, first in one order and then in the other.
-    """
-    kind = argument.type
-    extremes: tuple[float, float]
-    if "float" in kind:
-        wrong = stored(np.where(np.isnan(numeric(expected, kind)), 1, np.nan), kind)
-        extremes = (-6e4, 6e4) if kind == "float16" else (-1e38, 1e38)
-    else:
-        unsigned = expected.view(f"u{expected.itemsize}")
-        wrong = (unsigned ^ unsigned.dtype.type(1 << argument.bits - 1)).view(expected.dtype)
-        extremes = argument.integer_range
-    if turn == 0:
-        return wrong
-    pair = stored(np.array(extremes, float if "float" in kind else kind), kind)
-    extreme = pair[(np.arange(expected.size) + turn) % 2]
-    return np.where(extreme == expected, wrong, extreme)

@@ -6,9 +6,12 @@ from tuner.core.errors import InputError
 from tuner.core.problem import Problem
 
 NANS, ZEROS, UNCHANGED, OTHER = "nans", "zeros", "unchanged", "other"
+# Only a task's own function can overlook NaNs.
+FILLED = "filled"
 _REASONS = {
     NANS: "the right {name} is all NaN",
     ZEROS: "a kernel that fills {name} with zeros would pass",
+    FILLED: "a kernel that fills {name} with NaNs would pass",
     UNCHANGED: "a kernel that leaves {name} unchanged would pass",
     OTHER: "the {name} that is right for other inputs would pass",
 }
@@ -18,14 +21,28 @@ Gap = tuple[str, str]
 
 
 def possible_gaps(problem: Problem) -> list[Gap]:
-    """What has to be ruled out. An `out` array that stays unwritten keeps its poison, and fails."""
-    return [
-        (each.name, answer)
-        for each in problem.arrays
-        if each.is_output and each.size_bytes
-        for answer in ([NANS] if each.constant else _REASONS)
-        if answer != UNCHANGED or each.is_input
-    ]
+    """What has to be ruled out. An unwritten `out` array keeps its poison, which is no answer."""
+    gaps = []
+    for each in (each for each in problem.outputs if each.size_bytes):
+        answers = [] if each.constant else [ZEROS, *([UNCHANGED] if each.is_input else []), OTHER]
+        if not problem.by_function:
+            answers.insert(0, NANS)
+        elif any(part.is_inexact for part in each.parts()):
+            answers.append(FILLED)
+        elif not each.is_input:
+            answers.append(UNCHANGED)
+        gaps += [(each.name, answer) for answer in answers]
+    return gaps
+
+
+def refuse_function_gaps(gaps: Iterable[Sequence[str]], place: str, function: str) -> None:
+    for name, answer in gaps:
+        reason = _REASONS[answer].format(name=name)
+        raise InputError(
+            f"{place}: {function}: the check cannot fail: {reason}. Make the function tell that "
+            f'from the right {name}. If {name} is only working space, give it the role "scratch". '
+            f'If it does not depend on the inputs, say so: constant = ["{name}"]'
+        )
 
 
 def refuse_gaps(gaps: Iterable[Sequence[str]], place: str, setting: str = "") -> None:

@@ -49,6 +49,7 @@ def idle_knobs(
     rules = [rule for rule in whole.rules if not rule.names & whole.shape.keys()]
     space = Space(whole.knobs, rules, whole.shape, whole.when)
     formulas = key_of(table.model_dump(include={"grid", "block", "shared", "then"}))
+    formulas += " ".join(["", table.function.partition("<")[2], *task.argument_knobs])
     steering = set(re.findall(r"\w+", formulas)).union(*(w.names for w in space.when.values()))
     names = [name for name, values in space.knobs.items() if len(values) > 1]
     names = [name for name in names if name not in steering]

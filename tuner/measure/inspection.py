@@ -102,7 +102,9 @@ def _note_name(task: Task, backend: str) -> str:
     table = task.spec.kernel[backend]
     code = table.code(task) or task.hashes(task.files)
     keys = task.spec.model_dump(include={"knobs", "rules", "search"})
-    return digest_of(NOTE_FORMAT, backend, code, table.model_dump(), keys)
+    return digest_of(
+        NOTE_FORMAT, backend, code, table.model_dump(), keys, *sorted(task.argument_knobs)
+    )
 
 
 def _read_note(task: Task, backend: str) -> tuple[str, dict[str, str]]:

@@ -10,6 +10,7 @@ from contextlib import closing, contextmanager
 from dataclasses import replace
 from functools import partial
 from itertools import chain, cycle
+from pathlib import Path
 from random import Random
 from statistics import median
 
@@ -212,7 +213,11 @@ class Ladder:
         if self._workspace.device.backend != "c":
             return [built]
         folders = (tempfile.mkdtemp(dir=folder) for _ in range(LIBRARY_COPIES))
-        paths = (shutil.copy(built.binary.path, each) for each in folders)
+        file = Path(built.binary.path)
+        paths = (
+            f"{shutil.copytree(file.parent, each, dirs_exist_ok=True)}/{file.name}"
+            for each in folders
+        )
         return [replace(built, binary=replace(built.binary, path=path)) for path in paths]
 
     def _contenders(self, gate_input: GateInput, halt: Halt) -> list[BuiltConfig]:

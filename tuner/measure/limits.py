@@ -11,6 +11,8 @@ from tuner.core.trial import FLOORS, Rejection, Status, Trial
 BUILD = "build"
 # A first launch may compile, so it has both limits.
 FIRST_LAUNCH = "build+run"
+# The task's `reduce` or `check` has both too.
+FUNCTION = "run+build"
 
 
 def build_timeout(limit_s: float) -> Rejection:
@@ -24,6 +26,11 @@ def first_launch_timeout(limit_s: float) -> Rejection:
         "limits.build to try it again."
     )
     return Rejection(Status.TIMEOUT, "over the run limit", detail, "", FIRST_LAUNCH, limit_s)
+
+
+def function_timeout(limit_s: float) -> Rejection:
+    detail = f"its reduce or check took over {limit_s:g} s. Raise limits.run to try it again."
+    return Rejection(Status.TIMEOUT, "over the run limit", detail, "", FUNCTION, limit_s)
 
 
 def timeout(limit_s: float, what: str = "a launch") -> Rejection:

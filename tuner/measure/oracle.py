@@ -12,15 +12,15 @@ import numpy as np
 from tuner.core.errors import InputError
 from tuner.core.problem import Argument, Problem
 from tuner.core.trial import Refused
+from tuner.core.types import real_type
 from tuner.measure.gaps import NANS, UNCHANGED, ZEROS, Gap
+from tuner.measure.outputs import compared, flat_parts
 from tuner.measure.tolerance import EPSILONS, bounds_of, mismatches, nudged
-from tuner.measure.values import Array, CheckCase, numeric
+from tuner.measure.values import Array, Arrays, CheckCase, joined, numeric
 
 # A small output, such as a count or an index, can be zero or repeat itself by chance.
 MAX_SPARE_CASES = 100
 MAX_SPARE_S = 5.0
-
-Arrays = dict[str, Array]
 
 
 @dataclass
@@ -36,12 +36,15 @@ class CaseMaker:
 
         While any is open it draws spare cases, and takes one in if that closes more of them.
         """
-        cases = self.bounded([CheckCase(each, self.answer(each)) for each in inputs])
+        return self.improve(self.bounded([CheckCase(i, self.answer(i)) for i in inputs]), gaps)
+
+    def improve(self, cases: list[CheckCase], gaps: list[Gap]) -> tuple[list[CheckCase], list[Gap]]:
+        first = cases[0].inputs
         left, deadline = self.open_gaps(gaps, cases, cases), time.monotonic() + MAX_SPARE_S
         for turn in range(MAX_SPARE_CASES):
             if not left or time.monotonic() > deadline:
                 break
-            if _same(drawn := self.draw(), inputs[0]) and self._is_fixed(cases):
+            if _same(drawn := self.draw(), first) and self._is_fixed(cases):
                 break
             spare = CheckCase(drawn, self.answer(drawn))
             if len(cases) == 1:
@@ -66,9 +69,10 @@ class CaseMaker:
         outputs = {each.name: each for each in self.problem.arrays}
 
         def passes(name: str, answer: str) -> bool:
-            kind = outputs[name].type
+            output = outputs[name]
             if answer == NANS:
-                return all(np.isnan(numeric(case.expected[name], kind)).all() for case in cases)
+                right = (each for case in cases for each in flat_parts(output, case.expected[name]))
+                return all(np.isnan(numeric(values, part.type)).all() for part, values in right)
             if answer == ZEROS:
                 pairs = [(case, np.zeros_like(case.expected[name])) for case in cases]
             elif answer == UNCHANGED:
@@ -78,37 +82,53 @@ class CaseMaker:
             else:
                 pairs = [(a, b.expected[name]) for a, b in permutations(others, 2) if a.bounds]
             return not any(
-                mismatches(got.ravel(), case.expected[name].ravel(), kind, case.bounds[name]).any()
-                for case, got in pairs
+                mismatches(got, want, part.type, case.bounds[part.name]).any()
+                for case, wrong in pairs
+                for (part, got), (_, want) in zip(
+                    flat_parts(output, wrong), flat_parts(output, case.expected[name]), strict=True
+                )
             )
 
         return [(name, answer) for name, answer in gaps if passes(name, answer)]
 
     def bounded(self, cases: list[CheckCase]) -> list[CheckCase]:
         """The cases, with the error that each element of each output may have."""
-        step = 2 * max(EPSILONS.get(each.type, 0) for each in self.problem.arrays)
+        problem = self.problem
+        if problem.by_function == "check":
+            return cases
+        right = [compared(problem, case.expected) for case in cases]
+        outputs = [output for output, _ in right[0]]
+        if any(outputs != [output for output, _ in each] for each in right):
+            return [
+                self.bounded([case])[0] for case in cases
+            ]  # A set's size depends on the inputs.
+        types = (real_type(part.type) for each in problem.arrays for part in each.parts())
+        step = 2 * max(EPSILONS.get(each, 0) for each in types)
 
         @cache
-        def nearby() -> list[Arrays] | None:
-            types = {each.name: each.type for each in self.problem.arrays}
-            moved = ({k: nudged(a, types[k], step) for k, a in c.inputs.items()} for c in cases)
+        def nearby() -> list[list[tuple[Argument, Array]]] | None:
+            arrays = {each.name: each for each in problem.arrays}
+            moved = ({k: _nudged(arrays[k], a, step) for k, a in c.inputs.items()} for c in cases)
             with suppress(InputError, Refused):  # It may insist on a property of its inputs.
-                return list(map(self.answer, moved)) if step else None
+                answers = [compared(problem, self.answer(each)) for each in moved] if step else []
+                if answers and all(outputs == [output for output, _ in each] for each in answers):
+                    return answers
             return None
 
-        def sensitivity(output: Argument) -> list[Array] | None:
+        def sensitivity(at: int) -> list[Array] | None:
             if (answers := nearby()) is None:
                 return None
             with np.errstate(all="ignore"):
                 return [
-                    (_numbers(near, output) - _numbers(case.expected, output)) / step
-                    for near, case in zip(answers, cases, strict=True)
+                    (_numbers(*near[at]) - _numbers(*own[at])) / step
+                    for near, own in zip(answers, right, strict=True)
                 ]
 
         bounds = {
-            a.name: bounds_of([case.expected[a.name] for case in cases], a, partial(sensitivity, a))
-            for a in self.problem.arrays
-            if a.is_output
+            output.name: bounds_of(
+                [each[at][1] for each in right], output, partial(sensitivity, at)
+            )
+            for at, output in enumerate(outputs)
         }
         return [
             CheckCase(case.inputs, case.expected, {name: each[i] for name, each in bounds.items()})
@@ -116,8 +136,13 @@ class CaseMaker:
         ]
 
 
-def _numbers(arrays: Arrays, argument: Argument) -> Array:
-    return numeric(arrays[argument.name], argument.type).astype(float).reshape(-1)
+def _nudged(argument: Argument, array: Array, step: float) -> Array:
+    moved = (nudged(v, p.type, step) if p.is_inexact else v for p, v in flat_parts(argument, array))
+    return joined(argument, moved, array.size).reshape(array.shape)
+
+
+def _numbers(argument: Argument, array: Array) -> Array:
+    return numeric(array, argument.type).astype(complex if array.dtype.kind == "c" else float)
 
 
 def _same(one: Mapping[str, Array], other: Mapping[str, Array]) -> bool:

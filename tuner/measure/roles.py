@@ -15,11 +15,11 @@ from tuner.core.errors import InputError
 from tuner.core.problem import UNKNOWN_ROLE, Argument, Problem
 from tuner.core.trial import Refused
 from tuner.isolate.serve import Limit
-from tuner.measure.checker import CANARY_BYTES, poison
-from tuner.measure.oracle import Arrays
+from tuner.measure.checker import CANARY_BYTES
+from tuner.measure.poison import poison
 from tuner.measure.reference import Reference
 from tuner.measure.tolerance import bounds_of, mismatches
-from tuner.measure.values import as_bytes
+from tuner.measure.values import Arrays, as_bytes
 
 
 @dataclass

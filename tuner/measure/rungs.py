@@ -94,18 +94,24 @@ class KernelRungs:
             runner.replace_if_full()
 
     def check(self, built: BuiltConfig, halt: Halt) -> None:
-        runner = self._workspace.runner(halt)
+        self._check(built, halt)
+        if self._workspace.prove_functions(built.config, built.binary, halt):
+            self._check(built, halt)
+
+    def _check(self, built: BuiltConfig, halt: Halt) -> None:
+        runner = self._workspace.runner(halt, built.config)
         self._first_calls = [runner.check(built.binary, 0, call, halt) for call in (0, 1)]
         others = self._workspace.check_problems(built.config)
         for problem in others:
             runner.check(built.binary, problem, 0, halt)
         if self._workspace.backend.guard_pages:
-            problems = {index: self._workspace.problems[index] for index in [0, *others]}
+            own = self._workspace.problems_of(built.config)
+            problems = {index: own[index] for index in [0, *others]}
             check_ends(runner, built.binary, problems, halt)
 
     def check_again(self, built: BuiltConfig, halt: Halt) -> None:
         """Uses new inputs, in case the kernel only repeated a cached answer while timed."""
-        self._workspace.runner(halt).check(built.binary, 0, 2, halt)
+        self._workspace.runner(halt, built.config).check(built.binary, 0, 2, halt)
 
     def measure(self, built: BuiltConfig, state: SearchState | None, halt: Halt) -> Trial:
         known, sentinel, figures = None, None, {}
@@ -137,7 +143,7 @@ class KernelRungs:
         )
 
     def sample(self, built: BuiltConfig, halt: Halt, launches: int) -> Sample:
-        sample = self._workspace.runner(halt).sample(built.binary, launches, halt)
+        sample = self._workspace.runner(halt, built.config).sample(built.binary, launches, halt)
         if self._objective is None:
             return sample
         figures = self._energy(built.binary, sample.per_launch_s, halt)
@@ -147,6 +153,7 @@ class KernelRungs:
 
     def _sentinel_path(self, config: Config, halt: Halt) -> str:
         try:
+            self._workspace.runner(halt, config)  # It may have cases of its own.
             return self._workspace.builds.binary(config, halt).path
         except Refused as refusal:
             raise good_config_failed(config, refusal.rejection) from None

@@ -3,15 +3,25 @@
 from typing import Any
 
 from tuner.backends.base import Binary, Sample
-from tuner.core.problem import Argument
+from tuner.core.problem import Argument, Problem
 from tuner.core.trial import Refused, Rejection, Status
 from tuner.isolate.child import Child, ChildDied, ChildTimeout, Halt
-from tuner.measure.limits import BUILD, FIRST_LAUNCH, build_timeout, first_launch_timeout, timeout
+from tuner.measure.limits import (
+    BUILD,
+    FIRST_LAUNCH,
+    FUNCTION,
+    build_timeout,
+    first_launch_timeout,
+    function_timeout,
+    timeout,
+)
 from tuner.measure.timing import KnownTimes, Window
 from tuner.task.spec import LimitsSpec
 
 # A worker never unloads a binary, so this bounds its memory, including what kernels leak.
 BINARIES_PER_WORKER = 64
+# Nor does it free an array. Those that knobs size may add up to this many times one config's.
+ARRAYS_PER_WORKER = 2
 
 
 class Runner:
@@ -21,6 +31,12 @@ class Runner:
         self._child = child
         self._limits = limits
         self._loaded: set[str] = set()
+        self._array_bytes: dict[tuple[str, str], int] = {}
+        self._largest_bytes = 0
+
+    def will_hold(self, problem: Problem) -> None:
+        self._array_bytes |= {problem.identity_of(a): a.size_bytes for a in problem.arrays}
+        self._largest_bytes = max(self._largest_bytes, problem.size_bytes)
 
     def check(self, binary: Binary, problem: int, call: int, halt: Halt) -> Sample:
         self._loaded.add(binary.path)
@@ -32,9 +48,12 @@ class Runner:
     def adopt(self, binary: Binary, problem: int, halt: Halt, **arguments: Any) -> Any:
         return self._call("adopt", halt, binary=binary.path, problem=problem, **arguments)
 
+    def prove(self, binary: Binary, problem: int, halt: Halt, **arguments: Any) -> Any:
+        return self._call("prove", halt, binary=binary.path, problem=problem, **arguments)
+
     def find_roles(self, binary: Binary, halt: Halt) -> list[Argument]:
         """For a child that hosts a `RoleFinder` in place of a worker."""
-        return [Argument(**each) for each in self._call("find", halt, binary=binary.path)]
+        return [Argument.from_plain(each) for each in self._call("find", halt, binary=binary.path)]
 
     def window(
         self, binary: str, queued: bool, sentinel: str | None, known: KnownTimes | None, halt: Halt
@@ -48,12 +67,14 @@ class Runner:
         return Sample(**self._call("sample", halt, binary=binary.path, launches=launches))
 
     def replace_if_full(self) -> None:
-        if len(self._loaded) >= BINARIES_PER_WORKER:
+        is_large = sum(self._array_bytes.values()) > ARRAYS_PER_WORKER * self._largest_bytes
+        if is_large or len(self._loaded) >= BINARIES_PER_WORKER:
             self.close()
 
     def close(self) -> None:
         self._child.close()
         self._loaded.clear()
+        self._array_bytes.clear()
 
     def _call(self, method: str, halt: Halt, **arguments: Any) -> Any:
         try:
@@ -69,6 +90,7 @@ class Runner:
             named = {
                 BUILD: build_timeout(build_s),
                 FIRST_LAUNCH: first_launch_timeout(build_s + run_s),
+                FUNCTION: function_timeout(build_s + run_s),
             }
             rejection = named.get(error.limit) or timeout(run_s)
         # A wrong kernel may have damaged more than the check saw.

@@ -15,17 +15,21 @@ from typing import Any
 import numpy as np
 
 from tuner.backends.base import Buffer, Runtime, Source, plans_from
+from tuner.backends.c import caller
 from tuner.backends.c.compiler import CCompiler, driver_source
+from tuner.backends.dtypes import scalar_of
+from tuner.backends.symbols import passed
 from tuner.backends.toolchain import build_error
 from tuner.core.config import Config
 from tuner.core.problem import Problem
-from tuner.measure.values import Array, as_bytes, load_cases
+from tuner.measure.values import Array, laid_out, load_cases
 
-# Each argument is a file that has its bytes.
+# Each argument is a file that has its bytes. Those that fill globals come last.
 _MAIN = """
 #include <stdio.h>
 #include <stdlib.h>
 void %(entry)s();
+%(globals)s
 int main(int count, char **words) {
     char *at[count];
     int64_t strides[count];
@@ -38,6 +42,7 @@ int main(int count, char **words) {
         if (posix_memalign((void **)&at[i], 64, size)) return 1;
         if (fread(at[i], 1, size, file) != size) return 1;
         strides[i] = 0;
+        if (i > %(passed)d) memcpy(fleet_globals[i - 1 - %(passed)d], at[i], size);
     }
     fleet_launch((void *)%(entry)s, at + 1, strides + 1, 0, 1, 1, seconds);
     return 0;
@@ -49,7 +54,7 @@ def call(job: dict[str, Any], folder: Path) -> None:
     source, problem = Source(**job["source"]), Problem.from_plain(job["problem"])
     inputs = load_cases(problem, Path(job["scratch"]), job["index"])[0].inputs
     data = {
-        a.name: as_bytes(inputs[a.name]) if a.is_input else np.zeros(a.size_bytes, np.uint8)
+        a.name: laid_out(inputs[a.name], a) if a.is_input else np.zeros(a.size_bytes, np.uint8)
         for a in problem.arrays
     }
     if job["backend"] == "c":
@@ -73,11 +78,17 @@ def _call_c(
     source: Source, config: Config, problem: Problem, data: dict[str, Array], folder: Path
 ) -> None:
     """Builds the kernel into a program, and becomes that program."""
-    files = [folder / f"argument-{at}" for at in range(len(problem.arguments))]
-    for file, a in zip(files, problem.arguments, strict=True):
-        (data[a.name] if a.name in data else np.array(a.value, a.type)).tofile(file)
+    arguments = [*passed(problem.arguments), *(a for a in problem.arguments if a.symbol)]
+    files = [folder / f"argument-{at}" for at in range(len(arguments))]
+    for file, a in zip(files, arguments, strict=True):
+        file.write_bytes((data[a.name] if a.name in data else scalar_of(a)).tobytes())
     compiler, main, program = CCompiler(source), folder / "main.c", folder / "program"
-    main.write_text(driver_source(source.argument_types) + _MAIN % {"entry": source.entry})
+    fields = {
+        "entry": caller.CALL if caller.needs_caller(source) else source.entry,
+        "globals": "extern void *fleet_globals[];" if source.globals else "void **fleet_globals;",
+        "passed": len(source.args),
+    }
+    main.write_text(driver_source(source) + _MAIN % fields)
     for command in compiler.sanitized_commands(config, main, program):
         if (done := subprocess.run(command, capture_output=True, errors="replace")).returncode:
             sys.exit(build_error(done.stderr).detail)

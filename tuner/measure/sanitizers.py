@@ -83,7 +83,7 @@ class Sanitizer:
     def check(self, config: Config, binary: Binary, halt: Halt) -> None:
         """Raises `Refused` at a finding. Call it after the config has passed the usual check."""
         if binary.code not in self._passed:
-            self._workspace.runner(halt)  # It saves the inputs.
+            self._workspace.runner(halt, config)  # It saves the inputs.
             for index in *self._workspace.check_problems(config), 0:
                 for mode in self._tool.modes:
                     self._run(config, binary, index, mode, halt)
@@ -93,7 +93,7 @@ class Sanitizer:
         self, config: Config, binary: Binary, index: int, mode: tuple[str, ...], halt: Halt
     ) -> None:
         workspace, tool = self._workspace, self._tool
-        problem = workspace.task.problem(workspace.shapes[index])
+        problem = workspace.problems_of(config)[index]
         plans, at = workspace.plans(config), f"at {label_of(problem.shape)}"
         options = list(mode)
         if tool is OCLGRIND:

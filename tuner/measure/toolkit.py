@@ -13,8 +13,9 @@ from tuner.backends.base import Device, Source, Toolchain
 from tuner.backends.python.packages import to_preload
 from tuner.backends.toolchain import stat_digest
 from tuner.core.backends import PYTHON, backends
-from tuner.core.config import Shape
+from tuner.core.config import Shape, key_of
 from tuner.core.errors import DeviceError, InputError
+from tuner.core.problem import LOCAL, Argument
 from tuner.isolate.child import Child, ChildDied, ChildTimeout, Halt
 from tuner.isolate.forks import ForkServer
 from tuner.measure.build_key import inputs_digest
@@ -144,24 +145,28 @@ class Toolkits:
         self._forks: dict[tuple[str, ...], ForkServer] = {}
         self.cases = CaseFiles()
         self._kept: dict[str, Toolkit] = {}
+        self._latest: dict[str, str] = {}
 
     def take(self, task: Task, shape: Shape, device: Device, halt: Halt) -> Toolkit:
         """A toolkit that the caller must release."""
-        if not (kept := self._kept.get(task.name)) or not kept.serves(task, shape, device, halt):
+        # Shapes of other element types have other binaries, and so a toolkit of their own.
+        name = key_of([task.name, *(shape[each] for each in task.type_variables)])
+        self._latest[task.name] = name
+        if not (kept := self._kept.get(name)) or not kept.serves(task, shape, device, halt):
             packages = to_preload(task.spec.kernel[device.backend].packages(task), device)
             forks = self._forks.setdefault(packages, ForkServer(packages))
             kept = Toolkit(task, shape, device, self._parent, forks, halt)
             if not kept.backend.shares_builds:
                 return kept
-            self._drop(task.name)
-        self._kept.pop(task.name, None)
-        self._kept[task.name] = kept
+            self._drop(name)
+        self._kept.pop(name, None)
+        self._kept[name] = kept
         if len(self._kept) > MAX_TOOLKITS:
             self._drop(next(iter(self._kept)))
         return kept.hold()
 
     def of(self, task_name: str) -> Toolkit | None:
-        return self._kept.get(task_name)
+        return self._kept.get(self._latest.get(task_name, ""))
 
     def stop_processes(self) -> None:
         """Stop the workspaces' own processes first."""
@@ -175,35 +180,47 @@ class Toolkits:
             self._drop(name)
         self.stop_processes()
 
-    def _drop(self, task_name: str) -> None:
-        if toolkit := self._kept.pop(task_name, None):
+    def _drop(self, name: str) -> None:
+        if toolkit := self._kept.pop(name, None):
             toolkit.release()
 
 
 def source_of(task: Task, shape: Shape, device: Device, folder: Path) -> Source:
     backend = device.backend
     kernel, sources = task.spec.kernel[backend], task.sources(backend)
+    problems = task.first_problems(backend, shape)
+    pairs = zip(task.spec.args, problems[0].arguments, strict=False)
+    args = [_plain_arg(index, *pair) for index, pair in enumerate(pairs)]
+    passed = [arg for arg in args if not arg["symbol"]]
     return Source(
         folder=str(folder),
         table=kernel.model_dump(exclude=set(KernelSpec.model_fields)),
         files=sources.paths,
         system_headers=sources.system_headers,
-        argument_types=[arg.type if arg.shape is None else None for arg in task.spec.args],
+        argument_types=[None if arg["is_array"] else arg["type"] for arg in passed],
         index=device.index,
         arch=device.arch,
-        args=list(map(_plain_arg, task.spec.args)),
-        problems=[asdict(task.problem(each)) for each in [shape, *task.spec.check_shapes]],
+        args=passed,
+        globals=[arg for arg in args if arg["symbol"]],
+        types={name: str(shape[name]) for name in task.type_variables},
+        problems=list(map(asdict, problems)),
         variables=dict.fromkeys(task.knobs(backend), "")
         | {name: str(size) for name, size in task.sizes(shape).items()}
         | {"FLEET_DEVICE": device.selector},
     )
 
 
-def _plain_arg(arg: ArgSpec) -> dict[str, Any]:
+def _plain_arg(index: int, arg: ArgSpec, made: Argument) -> dict[str, Any]:
+    """What holds for every config, and every shape of the same element types."""
     return {
+        "index": index,
+        "symbol": arg.symbol,
+        "item_bytes": made.item_bytes,
+        "numbers": [part.type for part in made.parts()],
+        "is_local": arg.role == LOCAL,
         "name": arg.name,
-        "type": arg.type,
+        "type": made.type,
         "is_array": arg.shape is not None,
         "is_scratch": arg.role == "scratch",
-        "is_null": arg.value == "0" and arg.type.endswith("int64"),
+        "is_null": arg.value == "0" and made.type in ("int64", "uint64"),
     }

@@ -7,22 +7,31 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cache, lru_cache, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from tuner.backends.base import Buffer, CompilingRuntime, Kernel, Runtime, Sample, Source
-from tuner.core.problem import Problem
+from tuner.backends.base import (
+    Buffer,
+    CompilingRuntime,
+    Kernel,
+    Runtime,
+    Sample,
+    Source,
+    problems_in,
+)
+from tuner.core.problem import Argument, Problem
 from tuner.isolate.serve import Limit
 from tuner.measure.checker import Checker
 from tuner.measure.gaps import Gap
-from tuner.measure.limits import BUILD, FIRST_LAUNCH
-from tuner.measure.oracle import Arrays, CaseMaker
+from tuner.measure.judge import FunctionProof, Judge
+from tuner.measure.limits import BUILD, FIRST_LAUNCH, FUNCTION
+from tuner.measure.oracle import CaseMaker
 from tuner.measure.reference import Reference
 from tuner.measure.timing import KnownTimes, Sampler, take_window, warm_up
-from tuner.measure.values import CheckCase, as_bytes, load_cases, save_cases
+from tuner.measure.values import Array, Arrays, CheckCase, laid_out, load_cases, save_cases
 from tuner.measure.waits import without_waits
 
 CACHES_TO_FILL = 2
@@ -35,6 +44,8 @@ RENEWAL_S = 0.1
 # A GPU that has been idle may keep its idle clock for a while, which would look steady.
 COLD_WARM_UP_S = 0.1
 COLD_AFTER_S = 0.5
+# Where arguments depend on knobs, each config has checkers of its own.
+KEPT_CHECKERS = 2
 
 
 def copies_to_outgrow(cache_bytes: int, problem: Problem, alignment_bytes: int) -> int:
@@ -53,40 +64,44 @@ def _padded(size_bytes: int, alignment_bytes: int) -> int:
     return max(1, math.ceil(size_bytes / alignment_bytes)) * alignment_bytes
 
 
+@dataclass(frozen=True)
+class _Copies:
+    buffer: Buffer
+    count: int
+    data: Array | None
+
+
 class Rotation:
-    """Copies of a case's arrays, which launches use in turn so that their data is not cached."""
+    """Copies of a case's arrays, which launches use in turn so that their data is not cached.
 
-    def __init__(
-        self, runtime: Runtime, problem: Problem, case: CheckCase, cache_bytes: int
-    ) -> None:
+    Configs share the copies of each array that is the same for them.
+    """
+
+    def __init__(self, runtime: Runtime, cache_bytes: int) -> None:
         self._runtime = runtime
-        self._problem = problem
-        line = runtime.alignment_bytes
-        self._copies = copies = copies_to_outgrow(cache_bytes, problem, line)
+        self._cache_bytes = cache_bytes
         self._next = 0
-        self._data = {name: as_bytes(a) for name, a in (case.expected | case.inputs).items()}
-        self._in_place = [a.name for a in problem.arrays if a.role == "inout"]
-        self._buffers = {}
-        for index, argument in enumerate(problem.arrays):
-            # Arrays that all start on a page boundary would collide in the cache unusually often.
-            offset, stride = index * STAGGER_LINES * line, _padded(argument.size_bytes, line)
-            memory = runtime.allocate(offset + (copies + 1) * stride)
-            self._buffers[argument.name] = Buffer(memory, offset, stride)
-        self._fill(list(self._data), 0, copies)
+        self._arrays: dict[tuple[str, str], _Copies] = {}
 
-    def sampler(self, binary: str, guarded: Callable[[Kernel], Kernel]) -> Callable[[int], Sample]:
-        buffers = self._problem.with_aliases(self._buffers)
-        kernel = guarded(self._runtime.bind(binary, 0, self._problem.arguments, buffers))
+    def sampler(
+        self, binary: str, problem: Problem, case: CheckCase, guarded: Callable[[Kernel], Kernel]
+    ) -> Callable[[int], Sample]:
+        copies = copies_to_outgrow(self._cache_bytes, problem, self._runtime.alignment_bytes)
+        own = {a.name: self._copies(problem, a, case, copies) for a in problem.arrays}
+        in_place = [own[a.name] for a in problem.arrays if a.role == "inout"]
+        buffers = problem.with_aliases({name: each.buffer for name, each in own.items()})
+        kernel = guarded(self._runtime.bind(binary, 0, problem.arguments, buffers))
 
         def sample(launches: int) -> Sample:
             parts, left, started = [], launches, time.perf_counter()
             while left:
                 # An in-place kernel must never be fed its own output: it would sort sorted data,
                 # or decay into denormals. So a batch pauses when it has used every copy.
-                count = min(left, self._copies) if self._in_place else left
-                parts.append(kernel(self._next, count, self._copies))
-                self._fill(self._in_place, self._next, count)
-                self._next = (self._next + count) % self._copies
+                count = min(left, copies) if in_place else left
+                parts.append(kernel(self._next % copies, count, copies))
+                for each in in_place:
+                    _fill(each, self._next, count, copies)
+                self._next += count
                 left -= count
             seconds = sum(part.seconds for part in parts)
             wall_s, note = time.perf_counter() - started, parts[-1].note
@@ -97,20 +112,35 @@ class Rotation:
 
         return sample
 
-    def _fill(self, names: list[str], first: int, count: int) -> None:
-        """Restores copies of the arrays, many at once: each write to a GPU is a round trip."""
-        for name in names:
-            buffer, data = self._buffers[name], self._data[name]
-            most = max(1, min(count, MAX_WRITE_BYTES // buffer.stride))
-            block = data
-            if most > 1:
-                block = np.tile(np.pad(data, (0, buffer.stride - data.size)), most)
-            at, left = first % self._copies, count
-            while left:
-                run = min(most, left, self._copies - at)
-                offset = buffer.offset + at * buffer.stride
-                buffer.memory.write(offset, block[: run * buffer.stride])
-                at, left = (at + run) % self._copies, left - run
+    def _copies(self, problem: Problem, array: Argument, case: CheckCase, count: int) -> _Copies:
+        key, line = problem.identity_of(array), self._runtime.alignment_bytes
+        if key not in self._arrays or self._arrays[key].count < count:
+            # Arrays that all start on a page boundary would collide in the cache unusually often.
+            offset = problem.arrays.index(array) * STAGGER_LINES * line
+            stride = _padded(array.size_bytes, line)
+            buffer = Buffer(self._runtime.allocate(offset + (count + 1) * stride), offset, stride)
+            values = (case.inputs if problem.by_function else case.expected | case.inputs).get(
+                array.name
+            )
+            data = None if values is None else laid_out(values, array)
+            self._arrays[key] = _Copies(buffer, count, data)
+            _fill(self._arrays[key], 0, count, count)
+        return self._arrays[key]
+
+
+def _fill(array: _Copies, first: int, count: int, copies: int) -> None:
+    """Restores copies of an array, many at once: each write to a GPU is a round trip."""
+    if (block := array.data) is None:
+        return
+    buffer = array.buffer
+    most = max(1, min(count, MAX_WRITE_BYTES // buffer.stride))
+    if most > 1:
+        block = np.tile(np.pad(block, (0, buffer.stride - block.size)), most)
+    at, left = first % copies, count
+    while left:
+        run = min(most, left, copies - at)
+        buffer.memory.write(buffer.offset + at * buffer.stride, block[: run * buffer.stride])
+        at, left = (at + run) % copies, left - run
 
 
 @dataclass
@@ -118,7 +148,8 @@ class Worker:
     """Checks and times binaries. `problems[0]` is the tuned shape, and the rest are check shapes.
 
     A first launch may take `load_limit_s` longer than later ones. With `slows_when_idle`, the
-    device is warmed up again after each pause in timing.
+    device is warmed up again after each pause in timing. `functions` has the task's `reduce` and
+    `check`, which may take `function_limit_s`.
     """
 
     limit: Limit
@@ -130,6 +161,9 @@ class Worker:
     load_limit_s: float
     slows_when_idle: bool
     scratch: str
+    place: str
+    functions: dict[str, list[str]]
+    function_limit_s: float
 
     def __post_init__(self) -> None:
         os.chdir(self.source["folder"])
@@ -139,11 +173,13 @@ class Worker:
             self._runtime.watch_compiles(self._limit_compiling)
         self._launched: set[tuple[str, int]] = set()
         self._problems = [Problem.from_plain(problem) for problem in self.problems]
-        self._cases = [load_cases(p, scratch, i) for i, p in enumerate(self._problems)]
-        self._checkers = [
-            Checker(self._runtime, problem, index, self._cases[index])
-            for index, problem in enumerate(self._problems)
-        ]
+        self._problems_of = cache(self._load_problems)
+        self._cases: dict[tuple[str, int], list[CheckCase]] = {}
+        self._checkers = lru_cache(KEPT_CHECKERS + len(self.problems))(self._new_checker)
+        self._allocate = cache(lambda index, name, size_bytes: self._runtime.allocate(size_bytes))
+        self._rotation = Rotation(self._runtime, self.cache_bytes)
+        judged = source.folder, self.functions, self.place, self._in_function
+        self._judge = Judge(*judged) if self.functions else None
         self._parents_stderr = os.dup(2)
         self._renewed_at = 0.0
         self._last_call_s = 0.0
@@ -151,13 +187,13 @@ class Worker:
 
     def check(self, binary: str, problem: int, call: int) -> Sample:
         os.dup2(self._parents_stderr, 2)
-        sample = self._checkers[problem].check(binary, call, self._limited(binary, problem))
+        sample = self._checker(binary, problem).check(binary, call, self._limited(binary, problem))
         if problem == 0:
             self._last_call_s = sample.seconds
         return sample
 
     def check_ends(self, binary: str, problem: int, unaligned: list[str]) -> None:
-        self._checkers[problem].check_ends(binary, unaligned, self._limited(binary, problem))
+        self._checker(binary, problem).check_ends(binary, unaligned, self._limited(binary, problem))
 
     def adopt(
         self, binary: str, problem: int, gaps: list[Gap], reference: dict[str, Any]
@@ -166,15 +202,32 @@ class Worker:
 
         `reference` has the options of a `Reference`, which draws any more inputs that are needed.
         """
-
-        def answer(inputs: Arrays) -> Arrays:
-            return self._checkers[problem].answer(binary, inputs, self._limited(binary, problem))
-
-        own, rng = self._problems[problem], np.random.default_rng(0)
-        maker = CaseMaker(own, partial(Reference(**reference).inputs, own, rng), answer)
-        cases, gaps = maker.make([case.inputs for case in self._cases[problem]], gaps)
-        save_cases(cases, Path(self.scratch), problem)
+        own, run, draw = self._tools(binary, problem, reference)
+        maker = CaseMaker(own, draw, partial(self._own_answer, own, run))
+        inputs = [case.inputs for case in self._cases_of(own, problem)]
+        cases, gaps = maker.make(inputs, gaps)
+        save_cases(cases, own, Path(self.scratch), problem)
         return gaps
+
+    def prove(
+        self, binary: str, problem: int, gaps: list[Gap], reference: dict[str, Any], trusts: bool
+    ) -> tuple[list[Gap], bool]:
+        """The gaps that the task's functions leave open, and whether it saved other cases.
+
+        The binary has passed. With `trusts`, its outputs for more inputs count as right.
+        """
+        own, run, draw = self._tools(binary, problem, reference)
+        answer = (
+            partial(self._own_answer, own, run)
+            if trusts
+            else partial(Reference(**reference).answer, own)
+        )
+        assert self._judge
+        before = self._cases_of(own, problem)
+        cases, gaps = FunctionProof(own, draw, answer, self._judge, run).improve(before, gaps)
+        if cases is not before:
+            save_cases(cases, own, Path(self.scratch), problem)
+        return gaps, cases is not before
 
     def window(
         self, binary: str, queued: bool, sentinel: str | None, known: dict[str, float] | None
@@ -189,16 +242,54 @@ class Worker:
     def sample(self, binary: str, launches: int) -> Sample:
         return self._sampler(binary)(launches)
 
-    @cached_property
-    def _rotation(self) -> Rotation:
-        return Rotation(self._runtime, self._problems[0], self._cases[0][0], self.cache_bytes)
+    def _tools(
+        self, binary: str, problem: int, reference: dict[str, Any]
+    ) -> tuple[Problem, Callable[[Arrays], Arrays], Callable[[], Arrays]]:
+        """The problem, a function that runs the binary on any inputs, and one that draws some."""
+
+        def run(inputs: Arrays) -> Arrays:
+            limited = self._limited(binary, problem)
+            return self._checker(binary, problem).answer(binary, inputs, limited)
+
+        own = self._problems_of(binary)[problem]
+        return own, run, partial(Reference(**reference).inputs, own, np.random.default_rng(0))
+
+    def _own_answer(
+        self, problem: Problem, run: Callable[[Arrays], Arrays], inputs: Arrays
+    ) -> Arrays:
+        return self._judge.results(problem, inputs, run(inputs)) if self._judge else run(inputs)
+
+    def _load_problems(self, binary: str) -> list[Problem]:
+        own = problems_in(Path(binary).parent) if self._problems[0].knobs else None
+        return own or self._problems
+
+    def _cases_of(self, problem: Problem, index: int) -> list[CheckCase]:
+        if (problem.cases, index) not in self._cases:
+            self._cases[problem.cases, index] = load_cases(problem, Path(self.scratch), index)
+        return self._cases[problem.cases, index]
+
+    def _checker(self, binary: str, index: int) -> Checker:
+        return self._checkers(binary if self._problems[0].knobs else "", index)
+
+    def _new_checker(self, binary: str, index: int) -> Checker:
+        own, allocate = self._problems_of(binary)[index], partial(self._allocate, index)
+        return Checker(self._runtime, own, index, self._cases_of(own, index), allocate, self._judge)
+
+    @contextmanager
+    def _in_function(self) -> Iterator[None]:
+        self.limit(self.function_limit_s, FUNCTION)
+        try:
+            yield
+        finally:
+            self.limit(None)
 
     def _sampler(self, binary: str) -> Sampler:
         if self.load_limit_s and (binary, 0) not in self._launched:
-            self._checkers[0].check(binary, 0, self._limited(binary, 0))
+            self._checker(binary, 0).check(binary, 0, self._limited(binary, 0))
         os.dup2(1, 2)  # Discard stderr while timing: the parent would use the CPU to read it.
         self._renewed_at = 0.0
-        sampler = without_waits(self._rotation.sampler(binary, self._renewing))
+        case = self._cases_of(problem := self._problems_of(binary)[0], 0)[0]
+        sampler = without_waits(self._rotation.sampler(binary, problem, case, self._renewing))
         if self.slows_when_idle and time.monotonic() > self._timed_at + COLD_AFTER_S:
             warm_up(sampler, COLD_WARM_UP_S)
         return sampler

@@ -1,11 +1,12 @@
 """The folder and the processes needed to measure one task at one shape on one device."""
 
+import json
 import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -13,16 +14,18 @@ import psutil
 
 from tuner.backends.base import Binary, Device, Plans
 from tuner.core.backends import backends
-from tuner.core.config import Config, Shape, digest_of, label_of
+from tuner.core.config import Config, Shape, digest_of, key_of, label_of
 from tuner.core.errors import InputError
-from tuner.core.trial import Refused, Rejection
+from tuner.core.problem import LOCAL, Launch, Problem
+from tuner.core.trial import Refused, Rejection, Status
 from tuner.isolate.child import Child, ChildDied, ChildTimeout, Halt, never
 from tuner.measure.builds import Builds
-from tuner.measure.gaps import possible_gaps, refuse_gaps
+from tuner.measure.gaps import possible_gaps, refuse_function_gaps, refuse_gaps
 from tuner.measure.limits import Limits
 from tuner.measure.runner import Runner
 from tuner.measure.toolkit import Toolkits, source_of
 from tuner.space.space import Space
+from tuner.task.check_args import size_errors
 from tuner.task.task import Task
 
 # Three cases, their poisons, the buffers for checking and timing, and numpy's temporaries.
@@ -31,6 +34,9 @@ COPIES_ON_A_GPU = 3
 REFERENCE_LIMIT_S = 3600
 # How many configs of a captured call may be too large for the device before one runs.
 MAX_BASELINES = 32
+# Where inputs depend on knobs: how many sets of cases stay on disk. The gate needs one a contender.
+MAX_CASE_SETS = 12
+KEPT_PROBLEMS = 64
 
 
 class Workspace:
@@ -49,13 +55,17 @@ class Workspace:
     ) -> None:
         self.task, self.shape, self.device = task, shape, device
         backend, spec = device.backend, task.spec
-        self.shapes = [shape, *spec.check_shapes]
-        self.problems = [task.problem(each) for each in self.shapes]
+        self.shapes = [shape, *task.check_shapes(shape)]
+        self.problems = task.first_problems(backend, shape)
+        self._problems_by_key = lru_cache(KEPT_PROBLEMS)(self._make_problems)
+        # The sets of cases that are on disk, and whether the task's functions are proven on each.
+        self._case_sets: dict[str, bool] = {}
         self.backend = backends()[backend]
         self._launcher = spec.kernel[backend].launcher(task, backend)
         self._children: list[Child] = []
         self._first_working: Config = {}
-        self._refuse_if_too_large()
+        if why := self._why_too_large(self.problems):
+            raise InputError(f"{task.place}: {why}. Use a smaller shape.")
         self._own_toolkits = None
         with ExitStack() as stack:
             if not isinstance(place, Toolkits):
@@ -70,7 +80,9 @@ class Workspace:
             shutil.copytree(toolkit.runtime_folder, self.scratch, dirs_exist_ok=True)
             self.source = source_of(task, shape, device, self.folder)
             self._runner = self._new_runner()
-            self.builds = Builds(toolkit, self.plans, self.scratch)
+            self.builds = Builds(
+                toolkit, self.plans, self.problems_of if task.follows_knobs else None, self.scratch
+            )
             self._stack = stack.pop_all()
         self.limits = Limits(spec.limits.model_dump(), task.limits(backend), self.toolchain.limits)
         hardware = device.name, device.size, self.toolchain.digest, *filter(None, [device.driver])
@@ -96,12 +108,65 @@ class Workspace:
         self._children.append(Child(hosted, cores, self.scratch, forks, **options))
         return self._children[-1]
 
-    def runner(self, halt: Halt) -> Runner:
-        """The worker. The first call runs the reference, so a fully cached search never does."""
+    def runner(self, halt: Halt, config: Config | None = None) -> Runner:
+        """The worker, with the config's cases. A fully cached search never runs the reference."""
         if not self._cases.use(self.scratch):
-            self._make_cases(halt)
+            self._case_sets.clear()
+        if config is None and self.task.case_knobs:
+            return self._runner
+        problems = self.problems if config is None else self.problems_of(config)
+        if (name := problems[0].cases) not in self._case_sets:
+            self._make_cases(problems if name else self.problems, halt)
+            self._case_sets[name] = False
+            for old in list(self._case_sets)[:-MAX_CASE_SETS]:
+                del self._case_sets[old]
+                for file in self.scratch.glob(f"case-{old}-*"):
+                    file.unlink()
             self._cases.add(self.scratch)
+        self._case_sets[name] = self._case_sets.pop(name)
+        if self.task.follows_knobs:
+            self._runner.will_hold(problems[0])
         return self._runner
+
+    def problems_of(self, config: Config) -> list[Problem]:
+        """The config's arguments at each shape. Raises `Refused` if there can be none."""
+        return self._problems_by_key(key_of(config)) if self.task.follows_knobs else self.problems
+
+    def _make_problems(self, key: str) -> list[Problem]:
+        config, problems = json.loads(key), list(self.problems)
+        allowed = [0, *self.check_problems(config)]
+        try:
+            for index in allowed:
+                problems[index] = self.task.problem(self.shapes[index], config)
+            errors = (error for index in allowed for error in size_errors(problems[index]))
+            why = next(errors, "") or self._why_too_large(problems)
+        except InputError as error:
+            why = str(error).removeprefix(f"{self.task.place}: ")
+        if why:
+            detail = f"{why.rstrip('.')}. Or add a rule."
+            raise Refused(Rejection(Status.STATIC_REJECT, "no such argument", detail))
+        name = problems[0].cases and digest_of(problems[0].cases, allowed)
+        return [replace(each, cases=name) for each in problems]
+
+    def prove_functions(self, config: Config, binary: Binary, halt: Halt) -> bool:
+        """Raises `InputError` if `reduce` or `check` would pass a wrong answer at every shape.
+
+        Only a config that has passed gives raw outputs to spoil. True if the cases have changed.
+        """
+        problem = self.problems_of(config)[0]
+        if not problem.by_function or self._case_sets[problem.cases]:
+            return False
+        gaps, changed = possible_gaps(problem), False
+        options = {"reference": self._reference_options, "trusts": self.task.trusts_baseline}
+        for index in 0, *self.check_problems(config):
+            if gaps:
+                gaps, is_new = self._runner.prove(binary, index, halt, gaps=gaps, **options)
+                changed |= is_new
+                if is_new:
+                    self._runner.close()
+        refuse_function_gaps(gaps, self.task.place, problem.by_function)
+        self._case_sets[problem.cases] = True
+        return changed
 
     def check_problems(self, config: Config) -> list[int]:
         """The worker's index of each check shape at which the rules allow this config."""
@@ -114,13 +179,16 @@ class Workspace:
         return [self.task.space(self.device.backend, each) for each in self.shapes[1:]]
 
     def plans(self, config: Config) -> Plans:
+        problems = self.problems_of(config)
         if self._launcher is None:
             return [[] for _ in self.shapes]
         allowed = [0, *self.check_problems(config)]
-        return [
-            self._launcher(config, shape) if index in allowed else []
-            for index, shape in enumerate(self.shapes)
-        ]
+        plans: list[list[Launch]] = [[] for _ in self.shapes]
+        for index in allowed:
+            local = sum(a.size_bytes for a in problems[index].arguments if a.role == LOCAL)
+            for launch in self._launcher(config, self.shapes[index]):
+                plans[index].append(replace(launch, shared_bytes=launch.shared_bytes + local))
+        return plans
 
     def _new_runner(self) -> Runner:
         sustained = self.task.spec.timing.cache == "sustained"
@@ -136,21 +204,29 @@ class Workspace:
             load_limit_s=limits.build if backend.builds_at_launch else 0,
             slows_when_idle=not self.device.on_host,
             scratch=str(self.scratch),
+            place=self.task.place,
+            functions=self.task.output_functions,
+            function_limit_s=limits.build + limits.run,
         )
         return Runner(child, limits)
 
-    def _make_cases(self, halt: Halt) -> None:
-        place, reference = self.task.place, self.task.reference
-        functions = {a.name: a.data_function for a in self.task.spec.args if a.data_function}
-        options: dict[str, Any] = {"reference": reference, "data_functions": functions}
-        options |= {"place": place, "folder": str(self.folder)}
+    @property
+    def _reference_options(self) -> dict[str, Any]:
+        task = self.task
+        functions = {a.name: a.data_function for a in task.spec.args if a.data_function}
+        options: dict[str, Any] = {"reference": task.reference, "data_functions": functions}
+        return options | {"place": task.place, "folder": str(self.folder), "knobs": task.case_knobs}
+
+    def _make_cases(self, problems: list[Problem], halt: Halt) -> None:
+        place, reference, options = self.task.place, self.task.reference, self._reference_options
         if captured := self.task.spec.captured is not None:
             options["reference"] = None  # It needs the call's own arrays, so the worker runs it.
             self._find_roles(options, halt)
+            problems = self.problems
         hosted = "tuner.measure.reference:Reference"
         # The inputs change only when the task is edited, so that a failure can be reproduced.
         seed, scratch = self.task.kernel_digest(self.device.backend), str(self.scratch)
-        cases = {"problems": self.problems, "scratch": scratch, "seed": seed}
+        cases = {"problems": problems, "scratch": scratch, "seed": seed}
         try:
             with closing(self.child(hosted, **options)) as child:
                 child.call("save_cases", halt, REFERENCE_LIMIT_S, **cases)
@@ -159,9 +235,9 @@ class Workspace:
         except ChildTimeout:
             message = f"{place}: reference: it timed out after {REFERENCE_LIMIT_S} s. Fix it."
             raise InputError(message) from None
-        if reference is None:
+        if self.task.trusts_baseline:
             self._adopt_the_baseline(options, halt)
-        elif captured:
+        elif captured and reference:
             self._adopt_the_reference(":".join(reference), options, halt)
 
     def _find_roles(self, reference: dict[str, Any], halt: Halt) -> None:
@@ -211,7 +287,8 @@ class Workspace:
 
     def _adopt_the_baseline(self, reference: dict[str, Any], halt: Halt) -> None:
         """Saves the baseline's outputs as the reference, and checks that it reproduces them."""
-        binaries, gaps = [], possible_gaps(self.problems[0])
+        binaries, first = [], self.problems[0]
+        gaps = [] if first.by_function else possible_gaps(first)
         for problem, shape in enumerate(self.shapes):
             baseline = self.task.baseline(self.device.backend, shape) or self._first_working
             with self._as_reference(baseline, "fails", "Fix the kernel or its args"):
@@ -239,8 +316,8 @@ class Workspace:
                 f"{problem} ({why}). {remedy}, or declare another baseline."
             ) from None
 
-    def _refuse_if_too_large(self) -> None:
-        size_bytes = sum(problem.size_bytes for problem in self.problems)
+    def _why_too_large(self, problems: list[Problem]) -> str:
+        size_bytes = sum(problem.size_bytes for problem in problems)
         device, host_bytes = self.device, psutil.virtual_memory().total
         memories = [(COPIES_IN_MEMORY, device.name, device.memory_bytes)]
         if not device.on_host:
@@ -248,12 +325,13 @@ class Workspace:
             memories = [(COPIES_IN_MEMORY, "this machine", host_bytes), on_gpu]
         for copies, owner, memory_bytes in memories:
             if copies * size_bytes > memory_bytes and self.backend.runtime:
-                largest = max(self.problems, key=lambda problem: problem.size_bytes)
-                raise InputError(
-                    f"{self.task.place}: at {label_of(largest.shape)}, checking and timing need "
+                largest = max(problems, key=lambda problem: problem.size_bytes)
+                return (
+                    f"at {label_of(largest.shape)}, checking and timing need "
                     f"{copies * size_bytes / 2**30:,.1f} GiB, and {owner} has "
-                    f"{memory_bytes / 2**30:.1f}. Use a smaller shape."
+                    f"{memory_bytes / 2**30:.1f}"
                 )
+        return ""
 
 
 def _why(rejection: Rejection) -> str:

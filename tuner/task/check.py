@@ -4,15 +4,16 @@ import ast
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import islice, zip_longest
+from itertools import chain, islice, zip_longest
 from random import Random
 
 from tuner.core.backends import PYTHON
 from tuner.core.config import Shape, key_of, label_of
 from tuner.core.errors import InputError, suggestion
 from tuner.core.objective import ENERGY, POWER, TIME, WALL
-from tuner.core.problem import Argument, Problem
 from tuner.core.trial import FLOORS, Oracle
+from tuner.core.types import TYPE_BYTES
+from tuner.task.check_args import size_errors, spec_errors
 from tuner.task.files import parse_module
 from tuner.task.roofline import Roofline
 from tuner.task.spec import KnobSpec, takes_args
@@ -32,19 +33,24 @@ def check_task(task: Task, shape_places: Sequence[str] = ()) -> None:
             raise _Invalid(f"name: {task.name!r} should be printable text on one line.")
         _check_shapes(task)
         if takes_args(task.spec.kernel):
-            _check_args(task) if task.spec.captured is None else _check_captured(task)
-            if task.reference:
-                _check_function(task, "reference", *task.reference)
+            _check_functions(task)
+            _raise_first(spec_errors(task)) if task.spec.captured is None else _check_captured(task)
         elif task.spec.reference or task.spec.args:
             raise _Invalid(
                 "'reference' and 'args' are not used by a task with only commands. Remove them."
+            )
+        elif task.output_functions or task.spec.types:
+            raise _Invalid(
+                "'reduce', 'check' and [types] at the top are for a task with 'args'. A command "
+                "that checks goes in its kernel's table."
             )
         _check_knobs("knobs", task.spec.knobs, task.variables)
         _check_configs(task)
         _check_basin(task)
         for backend in task.spec.kernel:
             _check_kernel(task, backend)
-        for shape in task.spec.check_shapes:
+        by_types = {key_of([s[t] for t in task.type_variables]): s for s in task.spec.shapes}
+        for shape in chain(*map(task.check_shapes, by_types.values())):
             _check_sizes(task, shape)
             for backend in task.spec.kernel:
                 if task.oracle(backend) is Oracle.BASELINE:
@@ -68,6 +74,11 @@ def _check_names(key: str, names: Iterable[str], known: Iterable[str], kind: str
             raise _Invalid(f"{key}: unknown {kind} {name!r}. {suggestion(name, known)}")
 
 
+def _raise_first(errors: Iterable[str]) -> None:
+    for error in errors:
+        raise _Invalid(error)
+
+
 def _repeated(items: Iterable[str]) -> str | None:
     return next((item for item, count in Counter(items).items() if count > 1), None)
 
@@ -76,44 +87,44 @@ def _check_shapes(task: Task) -> None:
     for key, shapes in ("shapes", task.spec.shapes), ("check_shapes", task.spec.check_shapes):
         for index, shape in enumerate(shapes):
             _check_names(f"{key}[{index}]", shape, task.variables, "shape variable")
-            if missing := [name for name in task.needed_variables if name not in shape]:
+            optional = task.type_variables if key == "check_shapes" else []
+            if missing := [n for n in task.needed_variables if n not in {*shape, *optional}]:
                 raise _Invalid(
                     f"{key}[{index}]: {missing[0]!r} is missing. Give it in every shape."
                 )
             for name in (name for name in shape if isinstance(task.spec.variables.get(name), str)):
                 raise _Invalid(f"{key}[{index}]: {name} is computed from the others. Leave it out.")
+            _check_types(task, f"{key}[{index}]", shape)
     if twice := _repeated(map(key_of, task.spec.shapes)):
         raise _Invalid(f"shapes: {twice} is listed twice. Remove one.")
 
 
-def _check_args(task: Task) -> None:
-    args = task.spec.args
-    if twice := _repeated(arg.name for arg in args):
-        raise _Invalid(f"args: two are named {twice!r}. Rename one.")
-    for index, arg in enumerate(args):
-        if (arg.shape is None) == (arg.value is None):
-            raise _Invalid(f"args[{index}]: give either 'shape', for an array, or 'value'.")
-        if arg.shape is None and (arg.role != "in" or arg.range or arg.type == "bfloat16"):
+def _check_types(task: Task, key: str, shape: Shape) -> None:
+    for name, value in shape.items():
+        if isinstance(value, str) != (name in task.type_variables):
             raise _Invalid(
-                f"args[{index}]: a 'value' cannot be an output, have a range or be a bfloat16. "
-                "Make it an array: shape = [1]."
+                f"{key}: {name} is {value!r}, and in the first shape it is "
+                f"{'a number' if isinstance(value, str) else 'a type'}. Make them alike."
             )
-        if arg.data is not None and (arg.shape is None or "in" not in arg.role or arg.range):
-            raise _Invalid(f"args[{index}]: 'data' is for an input array that has no 'range'.")
-        if arg.data_function:
-            _check_function(task, f"args[{index}].data", *arg.data_function)
-    if not any("out" in arg.role for arg in args):
-        raise _Invalid('args: none is an output, so nothing can be checked. Give one role = "out".')
-    if isinstance(task.spec.constant, list):
-        outputs = [arg.name for arg in args if "out" in arg.role]
-        _check_names("constant", task.spec.constant, outputs, "output")
+        if isinstance(value, str):
+            _check_names(f"{key}.{name}", [value], [*TYPE_BYTES, *(task.spec.types or {})], "type")
+
+
+def _check_functions(task: Task) -> None:
+    named = {f"args[{at}].data": arg.data_function for at, arg in enumerate(task.spec.args)}
+    for key, function in (named | {"reference": task.reference} | task.output_functions).items():
+        if function and (error := missing_function(task, key, *function)):
+            raise _Invalid(error)
+    check = task.output_functions.get("check")
+    if check and not task.spec.reference and "expected" in task.parameters(*check).needed:
+        raise _Invalid("check: it takes 'expected', and there is no 'reference'. Add one.")
 
 
 def _check_captured(task: Task) -> None:
     spec = task.spec
     if list(spec.kernel) != [PYTHON]:
         raise _Invalid("captured: only [kernel.python] takes captured calls. Remove the others.")
-    for key in "args", "check_shapes", "variables":
+    for key in "args", "check_shapes", "variables", "types", "reduce", "check":
         if getattr(spec, key):
             raise _Invalid(f"{key}: a captured task has only the program's own calls. Remove it.")
 
@@ -158,44 +169,9 @@ def _check_tuned_shape(task: Task, shape: Shape, place: str | None) -> None:
 
 
 def _check_sizes(task: Task, shape: Shape) -> None:
-    problem = task.problem(shape)
-    for index, argument in enumerate(problem.arguments):
-        _check_numbers(f"args[{index}]", argument, shape)
-        if argument.same_as:
-            _check_alias(f"args[{index}]", argument, problem)
-
-
-def _check_alias(key: str, alias: Argument, problem: Problem) -> None:
-    arrays = {each.name: each for each in problem.arrays}
-    _check_names(f"{key}.same_as", [str(alias.same_as)], arrays, "array")
-    owner = arrays[str(alias.same_as)]
-    if alias.role != "in" or alias.bounds or alias.data:
-        raise _Invalid(f"{key}: its role, range and data are those of {owner.name}. Remove them.")
-    if alias.extents is None or (alias.type, alias.size_bytes) != (owner.type, owner.size_bytes):
-        raise _Invalid(
-            f"{key}.same_as: {alias.name} and {owner.name} differ in type or size at "
-            f"{label_of(problem.shape)}. Make them match."
-        )
-
-
-def _check_numbers(key: str, argument: Argument, shape: Shape) -> None:
-    at = f"at {label_of(shape)}"
-    if min(argument.extents or [0]) < 0:
-        raise _Invalid(f"{key}.shape: {argument.extents} {at} has a negative size.")
-    if argument.bounds and argument.bounds[0] > argument.bounds[1]:
-        raise _Invalid(f"{key}.range: {argument.bounds} {at} is empty. Put the lower bound first.")
-    if "int" in argument.type:
-        low, high = argument.integer_range
-        for number in argument.bounds or [argument.value or 0]:
-            if not low <= number <= high:
-                raise _Invalid(
-                    f"{key}: {number} {at} does not fit {argument.type}. Widen the type."
-                )
-
-
-def _check_function(task: Task, key: str, path: str, function: str) -> None:
-    if error := missing_function(task, key, path, function):
-        raise _Invalid(error)
+    for backend in list(task.spec.kernel)[: None if task.follows_knobs else 1]:
+        if problem := task.first_problem(backend, shape):
+            _raise_first(size_errors(problem))
 
 
 def missing_function(task: Task, key: str, path: str, function: str) -> str:
@@ -251,8 +227,7 @@ def _check_kernel(task: Task, backend: str) -> None:
     _check_names(f"{key}.limits", kernel.limits, kernel.STATISTICS, "limit")
     ceilings = [name for name in kernel.STATISTICS if name not in FLOORS]
     _check_names(f"{key}.needs", kernel.needs, ceilings, "limit")
-    for error in kernel.errors(task, backend):
-        raise _Invalid(error)
+    _raise_first(kernel.errors(task, backend))
     # These two compile the table's expressions.
     kernel.launcher(task, backend)
     task.limit_rules(backend, dict.fromkeys(kernel.needs, 0))

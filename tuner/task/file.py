@@ -218,14 +218,19 @@ def _needed_files(spec: TaskSpec, folder: Path, place: str) -> list[str]:
             buffers = CapturedCall.parse(content, f"{place}: {stem}.json").buffers
             paths += [f"{stem}.json", existing("captured", f"{stem}.py")]
             paths += [existing("captured", each.data) for each in buffers if each.data]
-    if takes_args(spec.kernel) and spec.reference != BY_BASELINE:
-        module, function = function_of(spec.reference)
-        if not module or not function.isidentifier():
-            raise InputError(
-                f"{place}: reference: {spec.reference!r} should name a file and a function, "
-                f'such as "reference.py:scale", or be "{BY_BASELINE}".'
-            )
-        paths += module_closure(existing("reference", module), read)
+    functions = {"reduce": spec.reduce, "check": spec.check}
+    if spec.reference != BY_BASELINE and (spec.reference or spec.check is None):
+        functions["reference"] = spec.reference
+    for key, text in functions.items():
+        if text is not None and takes_args(spec.kernel):
+            module, function = function_of(text)
+            if not module or not function.isidentifier():
+                other = f', or be "{BY_BASELINE}"' if key == "reference" else ""
+                raise InputError(
+                    f"{place}: {key}: {text!r} should name a file and a function, "
+                    f'such as "reference.py:{"scale" if other else key}"{other}.'
+                )
+            paths += module_closure(existing(key, module), read)
     for index, arg in enumerate(spec.args):
         if arg.data_function and not (arg.data_function[0] and arg.data_function[1].isidentifier()):
             raise InputError(

@@ -81,6 +81,7 @@ def parse_spec(document: Mapping[str, Any], place: str) -> TaskSpec:
         tables = {name: _parse_table(name, keys, place) for name, keys in shared.items()}
         optional = {} if takes_args(tables) else {"reference": "", "shapes": [{}], "args": []}
         optional |= {"args": []} if "captured" in document else {}
+        optional |= {"reference": ""} if "check" in document else {}
         document = {**optional, **document, "kernel": tables}
     if document.get("configs") is None:
         return _validated(TaskSpec, document, place)
@@ -162,12 +163,19 @@ def _merged(common: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
 
 def _explain(error: ErrorDetails, known: list[str]) -> str:
     path = [part for part in error["loc"] if part != "[key]"]
+    if path[:1] == ["types"] and path[2:3] == ["members"] and path[3:]:  # It may be a plain list.
+        del path[2]
     in_knob = "knobs" in path[:-2]
     if in_knob:  # A plain list is read as a table's `values`.
         path = [p for at, p in enumerate(path) if p != "values" or not _is_list_at(path, at)]
     key, within = str(path[-1]), f"{_dotted(path[:-1])}: " if path[:-1] else ""
     if error["type"] == "extra_forbidden":
-        if path[:-1] and key in TaskSpec.model_fields and path[0] != "args" and not in_knob:
+        if (
+            path[:-1]
+            and key in TaskSpec.model_fields
+            and path[0] not in ("args", "types")
+            and not in_knob
+        ):
             return f"{within}unknown key {key!r}. Move it above the first [table]."
         return f"{within}unknown key {key!r}. {suggestion(key, known)}"
     if error["type"] == "missing" and key not in _EXAMPLES:

@@ -3,6 +3,7 @@
 import math
 import pkgutil
 import posixpath
+import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict
@@ -17,6 +18,7 @@ from pydantic import (
     PlainValidator,
     SerializeAsAny,
     StringConstraints,
+    WithJsonSchema,
 )
 
 from tuner.core.backends import CPU, RECORDED, backends
@@ -25,6 +27,7 @@ from tuner.core.errors import InputError
 from tuner.core.objective import TIME
 from tuner.core.problem import Launch
 from tuner.core.trial import Oracle
+from tuner.core.types import TYPE_BYTES
 from tuner.space.values import Listed, Steps, Values
 from tuner.task.files import Closure, Read, module_closure
 
@@ -39,6 +42,8 @@ MAX_CONFIGS = 10_000
 # A finer step would give the same float twice.
 MIN_STEP_IN_ULPS = 4
 BY_BASELINE = "baseline"
+# A name in C++: in namespaces, and with template arguments.
+ENTRY = re.compile(r"(::)?[A-Za-z_]\w*(::[A-Za-z_]\w*)*( *<[\w :,<>()*/%+&|!=?.-]*>)?", re.A)
 # In format 1, every kernel table has these keys, whatever its backend. Stored tasks have them,
 # and they are part of a task's version.
 FORMAT_1_KERNEL: dict[str, object] = {"source": "", "openmp": False, "then": []} | dict.fromkeys(
@@ -80,6 +85,27 @@ def _formula(value: Any) -> str:
     return str(value)
 
 
+def _value(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _value(each) for name, each in value.items()}
+    if isinstance(value, list):
+        return list(map(_value, value))
+    return str(value).lower() if isinstance(value, bool) else _formula(value)
+
+
+def _size_or_type(value: Any) -> int | str:
+    is_name = isinstance(value, str) and value.isascii() and value.isidentifier()
+    if not is_name and not (type(value) is int and 0 <= value < 2**63):
+        raise ValueError('should be a whole number from 0 up, or a type such as "float16"')
+    return value  # type: ignore[no-any-return]
+
+
+def _entry(value: Any) -> str:
+    if not (isinstance(value, str) and ENTRY.fullmatch(value)):
+        raise ValueError('should be a name, such as "scale" or "ops::axpy<float, BLOCK>"')
+    return value
+
+
 def _names(value: Any) -> Any:
     names = isinstance(value, list) and all(isinstance(name, str) for name in value)
     if not (names or isinstance(value, bool | None)):
@@ -99,6 +125,12 @@ Number = Annotated[Any, PlainValidator(_number, json_schema_input_type=float)]
 Setting = Annotated[Any, PlainValidator(_setting, json_schema_input_type=Value | list[str])]
 Formula = Annotated[Any, PlainValidator(_formula, json_schema_input_type=float | str)]
 Variable = Annotated[Any, PlainValidator(_variable, json_schema_input_type=int | str)]
+Scalar = Annotated[
+    Any, PlainValidator(_value, json_schema_input_type=Value | list[Any] | dict[str, Any])
+]
+Entry = Annotated[Any, PlainValidator(_entry, json_schema_input_type=str)]
+Range = Annotated[list[Formula], Field(min_length=2, max_length=2)]
+AnyType = Annotated[str, WithJsonSchema({"type": "string", "examples": list(TYPE_BYTES)})]
 Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Tolerance = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Count = Annotated[int, Field(ge=0, lt=2**63)]
@@ -107,7 +139,10 @@ Launcher = Callable[[Config, Shape], list[Launch]]
 """Gives the launches of one call of a kernel, or raises `Refused` if a size is impossible."""
 Need = tuple[str, str, str, str | None]
 """A key in the table, a statistic, an expression for its least value, and when that applies."""
-ShapeSpec = dict[Identifier, Count]
+ShapeSpec = dict[
+    Identifier, Annotated[Any, PlainValidator(_size_or_type, json_schema_input_type=Count | str)]
+]
+# The types of a captured call. `args` may have any of `TYPE_BYTES`.
 TypeName = Literal[
     "float16", "bfloat16", "float32", "float64",
     "int8", "int16", "int32", "int64",
@@ -162,16 +197,40 @@ class KnobSpec(ValuesSpec):
 Knobs = dict[Identifier, Annotated[KnobSpec, _or_a_list(KnobSpec)]]
 
 
+class MemberSpec(SpecTable):
+    name: Identifier
+    type: AnyType
+    shape: Annotated[list[Annotated[int, Field(ge=1)]], Field(min_length=1)] | None = None
+    range: Range | None = None
+
+
+class StructSpec(SpecTable):
+    members: Annotated[list[MemberSpec], Field(min_length=1)]
+    packed: bool = False
+    align: Literal[1, 2, 4, 8, 16, 32, 64] | None = None
+
+
+def _struct_table(value: Any) -> Any:
+    return {"members": value} if isinstance(value, list) else value
+
+
+Struct = Annotated[
+    StructSpec, BeforeValidator(_struct_table, json_schema_input_type=list[MemberSpec] | StructSpec)
+]
+
+
 class ArgSpec(SpecTable):
     name: Identifier
-    type: TypeName
-    role: Literal["in", "out", "inout", "scratch"] = "in"
+    type: AnyType
+    role: Literal["in", "out", "inout", "scratch", "local"] = "in"
     shape: list[Formula] | None = None
-    value: Formula | None = None
-    range: Annotated[list[Formula], Field(min_length=2, max_length=2)] | None = None
+    value: Scalar | None = None
+    range: Range | None = None
     tolerance: Tolerance | None = None
     data: str | None = None
     same_as: Identifier | None = None
+    symbol: Entry | None = None
+    strides: list[Formula] | None = None
 
     @property
     def data_function(self) -> tuple[str, str] | None:
@@ -360,6 +419,9 @@ class TaskSpec(SpecTable):
         | None
     ) = None
     captured: str | None = None
+    types: dict[Identifier, Struct] | None = None
+    reduce: str | None = None
+    check: str | None = None
     rules: list[str] = []
     basin: list[str] | None = None
     baseline: dict[str, KnobValue] | None = None

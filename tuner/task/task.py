@@ -8,18 +8,20 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 
 from tuner.core.backends import CPU, Needs, backends
-from tuner.core.config import Config, Shape, digest_of, label_of
+from tuner.core.config import Config, Shape, Value, digest_of, label_of
 from tuner.core.errors import InputError
 from tuner.core.objective import Objective
-from tuner.core.problem import Argument, Problem
+from tuner.core.problem import Problem
 from tuner.core.trial import Oracle
 from tuner.space.expression import Expression, shared_expression
 from tuner.space.one_of import OneOf
 from tuner.space.space import Space
 from tuner.space.values import Values
+from tuner.task.arguments import ArgumentMaker, formulas_in
 from tuner.task.captured import CapturedCall, call_stem
-from tuner.task.files import Closure, File
-from tuner.task.spec import BY_BASELINE, FORMAT_1_KERNEL, ArgSpec, KnobSpec, TaskSpec, function_of
+from tuner.task.files import Closure, File, module_closure
+from tuner.task.functions import Parameters, parameters_of
+from tuner.task.spec import BY_BASELINE, FORMAT_1_KERNEL, KnobSpec, TaskSpec, function_of
 
 BASIN_KNOBS = 2
 MAX_BASINS = 64
@@ -50,7 +52,9 @@ class Task:
         # Format 1 lacks these keys, so they count only where they are set.
         later = [(keys, "sanitize"), (keys, "atol"), (keys, "constant")]
         later += [(keys, "configs"), (keys, "captured")]
-        for table, key in [*later, *((arg, "same_as") for arg in keys["args"])]:
+        later += [(keys, "types"), (keys, "reduce"), (keys, "check")]
+        later += [(arg, key) for arg in keys["args"] for key in ("same_as", "symbol", "strides")]
+        for table, key in later:
             if not table[key]:
                 del table[key]
         keys["kernel"] = {name: FORMAT_1_KERNEL | own for name, own in keys["kernel"].items()}
@@ -58,8 +62,32 @@ class Task:
 
     @property
     def reference(self) -> tuple[str, str] | None:
-        """The reference's file and function. None if the baseline's output is taken as right."""
-        return None if self.spec.reference == BY_BASELINE else function_of(self.spec.reference)
+        """The reference's file and function. None with the baseline, or with only a `check`."""
+        return (
+            None if self.spec.reference in (BY_BASELINE, "") else function_of(self.spec.reference)
+        )
+
+    @property
+    def trusts_baseline(self) -> bool:
+        return self.spec.reference == BY_BASELINE
+
+    @property
+    def output_functions(self) -> dict[str, tuple[str, str]]:
+        """The file and function of `reduce` and of `check`, where the task has them."""
+        given = {"reduce": self.spec.reduce, "check": self.spec.check}
+        return {key: function_of(text) for key, text in given.items() if text is not None}
+
+    @property
+    def output_terms(self) -> dict[str, object]:
+        """What decides a result besides `args` and the reference. Empty in format 1."""
+        paths = (
+            p for path, _ in self.output_functions.values() for p in module_closure(path, self.read)
+        )
+        keys = self.spec.model_dump(include={"types", "reduce", "check"}, exclude_none=True)
+        return keys and keys | {"files": self.hashes(paths)}
+
+    def parameters(self, path: str, function: str) -> Parameters:
+        return parameters_of(self.files[path].content, function, f"{self.place}: {path}")
 
     def oracle(self, backend: str) -> Oracle | None:
         """What this backend's configs are checked against. None for a recording."""
@@ -74,13 +102,28 @@ class Task:
     def needed_variables(self) -> list[str]:
         return [name for name in self.spec.shapes[0] if name not in self.spec.variables]
 
+    @cached_property
+    def type_variables(self) -> list[str]:
+        """The shape variables whose values are element types."""
+        return [name for name, value in self.spec.shapes[0].items() if isinstance(value, str)]
+
+    def check_shapes(self, shape: Shape) -> list[Shape]:
+        """Those of a tuned shape. One binary serves them all, so they have its element types."""
+        types = {name: shape[name] for name in self.type_variables}
+        filled = (
+            each | {k: v for k, v in types.items() if k not in each}
+            for each in self.spec.check_shapes
+        )
+        return [each for each in filled if types.items() <= each.items()]
+
     def sizes(self, shape: Shape) -> Shape:
         """The shape, with every variable that it leaves to a default or to an expression."""
-        sizes = {name: each for name, each in self.spec.variables.items() if isinstance(each, int)}
-        sizes = shape | {name: size for name, size in sizes.items() if name not in shape}
+        defaults = {k: each for k, each in self.spec.variables.items() if isinstance(each, int)}
+        sizes = shape | {name: size for name, size in defaults.items() if name not in shape}
         for name, text in self.spec.variables.items():
             if isinstance(text, str):
-                sizes[name] = int(self._number(text, sizes, f"variables.{name}", whole=True))
+                maker = ArgumentMaker(self.spec, self.place, tuple(sizes), sizes)
+                sizes[name] = int(maker.number(text, f"variables.{name}", whole=True))
         return sizes
 
     @cached_property
@@ -231,7 +274,9 @@ class Task:
         spec = self.spec
         if spec.captured is not None:
             return digest_of([table.code(self) for table in spec.kernel.values()], self.variables)
-        sizes = " ".join(str(size) for arg in spec.args for size in [arg.shape, arg.value])
+        sizes = " ".join(
+            str(size) for arg in spec.args for size in [arg.shape, arg.value, arg.strides, arg.type]
+        )
         follows_shape = set(re.findall(r"\w+", sizes)) & set(self.variables)
         if len(spec.shapes) > 1 or not spec.args or follows_shape:
             return ""
@@ -249,16 +294,78 @@ class Task:
         hashes = self.hashes(word for word in words if word in self.files)
         return margin + digest_of(benchmark.model_dump(), hashes)
 
-    def problem(self, shape: Shape) -> Problem:
-        """The arguments with their sizes and values computed for a shape."""
+    def problem(self, shape: Shape, config: Config | None = None) -> Problem:
+        """The arguments with their sizes and values computed for a shape.
+
+        `config` is needed only if the task `follows_knobs`.
+        """
         if (captured := self.spec.captured) is not None:
             arguments = self.call(shape).arguments(self.spec.tolerance, self.spec.atol)
             return Problem(shape, arguments, call_stem(captured, shape))
-        shape = self.sizes(shape)
-        arguments = [
-            self._argument(arg, f"args[{i}]", shape) for i, arg in enumerate(self.spec.args)
+        shape, knobs = self.sizes(shape), config if config and self.follows_knobs else {}
+        arguments = self.argument_maker({**shape, **knobs}).arguments()
+        cases = digest_of([knobs.get(name) for name in self.case_knobs]) if self.case_knobs else ""
+        return Problem(shape, arguments, "", knobs, cases, min(self.output_functions, default=""))
+
+    def first_problem(self, backend: str, shape: Shape) -> Problem | None:
+        """That of the baseline or the first config. None if it needs one, and none is legal."""
+        if not self.follows_knobs:
+            return self.problem(shape)
+        space, config = self.space(backend, shape), self.baseline(backend, shape)
+        config = config if config and config in space else next(space.first(1), None)
+        return self.problem(shape, config) if config else None
+
+    def first_problems(self, backend: str, shape: Shape) -> list[Problem]:
+        """For a tuned shape and its check shapes. The first stands in for any that is never run."""
+        first = self.first_problem(backend, shape) or self.problem(shape)
+        return [first, *(self.first_problem(backend, s) or first for s in self.check_shapes(shape))]
+
+    def argument_maker(self, scope: Mapping[str, Value]) -> ArgumentMaker:
+        return ArgumentMaker(self.spec, self.place, (*self.variables, *self._knob_names), scope)
+
+    @cached_property
+    def follows_knobs(self) -> bool:
+        """Whether two configs may differ in their arguments, or in how those are checked."""
+        return bool(self.argument_knobs or self.case_knobs or self.output_functions)
+
+    @cached_property
+    def argument_knobs(self) -> set[str]:
+        """The knobs that `args` name, or that a function names to make an input."""
+        keys = ("shape", "value", "range", "strides")
+        named = (self._knobs_in(at, key) for at in range(len(self.spec.args)) for key in keys)
+        makers = (self.parameters(*a.data_function) for a in self.spec.args if a.data_function)
+        return set().union(*named, *(self._knobs_taken(each) for each in makers))
+
+    @cached_property
+    def case_knobs(self) -> list[str]:
+        """The knobs that the inputs or the right answers depend on."""
+        args, found = self.spec.args, set[str]()
+        named = [self.reference, *(arg.data_function for arg in args)]
+        functions = [
+            self.parameters(*each) for each in named if each and self.spec.captured is None
         ]
-        return Problem(shape, arguments)
+        for at, arg in enumerate(args):
+            is_compared = arg.role == "out" and not self.output_functions
+            if "in" in arg.role or is_compared:
+                found |= self._knobs_in(at, "shape") | self._knobs_in(at, "range")
+            if any(each.takes_any or arg.name in each.names for each in functions):
+                found |= self._knobs_in(at, "value")
+        return sorted(found.union(*map(self._knobs_taken, functions)))
+
+    @cached_property
+    def _knob_names(self) -> list[str]:
+        tables = [self.spec.knobs, *(table.knobs for table in self.spec.kernel.values())]
+        return list({name: None for table in tables for name in table})
+
+    def _knobs_in(self, index: int, key: str) -> set[str]:
+        maker, texts = self.argument_maker({}), formulas_in(getattr(self.spec.args[index], key))
+        names = (maker.expression(text, f"args[{index}].{key}").names for text in texts)
+        return set[str]().union(*names).intersection(self._knob_names) - set(self.variables)
+
+    def _knobs_taken(self, function: Parameters) -> set[str]:
+        return set(function.needed).intersection(self._knob_names) - {
+            a.name for a in self.spec.args
+        }
 
     def _values(self, key: str, knobs: Mapping[str, KnobSpec], wide: bool) -> dict[str, Values]:
         return {
@@ -267,43 +374,6 @@ class Task:
             else knob.expand(f"{self.place}: {key}.{name}")
             for name, knob in knobs.items()
         }
-
-    def _argument(self, arg: ArgSpec, key: str, shape: Shape) -> Argument:
-        whole = "int" in arg.type
-        if arg.shape is None:
-            value = self._number(str(arg.value), shape, f"{key}.value", whole)
-            return Argument(arg.name, arg.type, arg.role, value=value)
-        extents = [int(self._number(text, shape, f"{key}.shape", whole=True)) for text in arg.shape]
-        bounds = arg.range and [self._number(t, shape, f"{key}.range", whole) for t in arg.range]
-        constant = self.spec.constant
-        return Argument(
-            arg.name,
-            arg.type,
-            arg.role,
-            extents,
-            bounds=bounds,
-            tolerance=self._tolerance(arg),
-            data=arg.data,
-            atol=None if whole else self.spec.atol,
-            constant=constant is True or arg.name in (constant or []),
-            same_as=arg.same_as,
-        )
-
-    def _tolerance(self, arg: ArgSpec) -> float | None:
-        """An output's tolerance. Integers beside float outputs are indices, and stay exact."""
-        if arg.tolerance is not None:
-            return arg.tolerance
-        floats = any("float" in other.type and "out" in other.role for other in self.spec.args)
-        return None if floats and "int" in arg.type else self.spec.tolerance
-
-    def _number(self, text: str, shape: Shape, key: str, whole: bool = False) -> int | float:
-        value = shared_expression(text, tuple(shape), f"{self.place}: {key}")(shape)
-        if not isinstance(value, int | float) or not math.isfinite(value) or (whole and value % 1):
-            raise InputError(
-                f"{self.place}: {key}: {text!r} is {value!r} at {label_of(shape)}, but should be a "
-                + ("whole number. Divide with //." if whole else "finite number.")
-            )
-        return int(value) if whole else value
 
     def hashes(self, paths: Iterable[str]) -> dict[str, str]:
         return {path: hashlib.sha256(self.files[path].content).hexdigest() for path in paths}

@@ -12,6 +12,7 @@ from typing import Any, get_args
 
 import numpy as np
 
+from tuner.backends.dtypes import dtype_named
 from tuner.backends.python.arrays import (
     address_of,
     dtype_name,
@@ -115,7 +116,7 @@ def _buffer(
     if policy.exact or is_named or (is_special and end - start <= MAX_SAVED_BYTES):
         low = min(span(each)[0] for each in arrays.values())
         raw = np.concatenate([np.zeros(low - start, np.uint8), _bytes_at(first, low, end)])
-        values = numeric(raw.view("uint16" if kind == "bfloat16" else kind), kind)
+        values = numeric(raw.view(dtype_named(kind)), kind)
         return buffer.model_copy(update={"data": save(values.reshape(extents))})
     if is_special and sample.itemsize > 2 and not is_float:
         log.warning(

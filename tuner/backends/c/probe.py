@@ -5,12 +5,13 @@ parameter's class and size into the assembly. So typedefs and macros mean what t
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 
 from tuner.backends.arguments import ParameterType
-from tuner.task.tokens import closing, split, unit_of
+from tuner.task.tokens import closing, split
 
+MAX_AXES = 4
 # The values of __builtin_classify_type.
 _INTEGERS, _POINTER, _FLOAT = (1, 2, 3, 4), 5, 8
 _ELEMENTS = {
@@ -19,6 +20,8 @@ _ELEMENTS = {
     "_Float16": "float16",
     "__fp16": "float16",
     "__bf16": "bfloat16",
+    "float _Complex": "complex64",
+    "double _Complex": "complex128",
     "short": "int16",
     "int": "int32",
     "long": "int64",
@@ -26,8 +29,8 @@ _ELEMENTS = {
 }
 _ELEMENTS |= {f"unsigned {c}": f"u{name}" for c, name in _ELEMENTS.items() if "int" in name}
 _ATTRIBUTE = re.compile(r"__attribute__\s*\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\)")
-_BODY = re.compile(r"\s*(?:noexcept\s*)?\{")
-_ANSWER = re.compile(r'fleet \D?(\d+) [$#]?(-?\d+) \D?(\d+) \D?(\d+)"')
+_BODY = re.compile(r"\s*\{")
+_ANSWER = re.compile(r'fleet \D?(\d+) [$#]?(-?\d+) \D?(\d+) \D?(\d+) \D?(\d+)"')
 
 
 @dataclass(frozen=True)
@@ -63,39 +66,77 @@ class Declaration:
                 texts += by_name.pop(name, [])
         return "\n".join(texts)
 
-    def probe(self, is_cpp: bool) -> str:
-        # A compiler need not have a type that the source does not name.
-        known = [] if is_cpp else [c for c in _ELEMENTS if c[0] != "_" or c in self.head]
+    def probe(self, structs: Container[int] = ()) -> str:
+        """`structs` are the places of the pointers whose elements' size matters."""
         lines = []
-        for at, name in enumerate(map(_name_of, self.parameters)):
+        for at, name in enumerate(map(name_of, self.parameters)):
             kind = f"__builtin_classify_type({name})"
-            element = f"__typeof__(*__builtin_choose_expr({kind} == {_POINTER}, {name}, (char *)0))"
-            tests = (
-                f"__builtin_types_compatible_p({element}, {form}) ? {number} : "
-                for number, c in enumerate(_ELEMENTS, 1)
-                if c in known
-                for form in (c, f"{c}[]", f"const {c}[]")
-            )
-            values = at, kind, f"sizeof({name})", f"{''.join(tests)}0"
-            operands = ", ".join(f'"i"({value})' for value in values)
-            lines.append(rf'__asm__ volatile(".ascii \"fleet %0 %1 %2 %3\"" : : {operands});')
-        # The function may be in a block of extern "C".
-        depth = (code := unit_of(self.head).code).count("{") - code.count("}") if is_cpp else 0
-        return "\n".join([self.head, "{", *lines, "}" * (1 + depth), ""])
+            element = f"*__builtin_choose_expr({kind} == {_POINTER}, {name}, &{name})"
+            size = f"sizeof({element})" if at in structs else "0"
+            lines.append(_report(at, kind, f"sizeof({name})", _number(element, self.head), size))
+        return "\n".join([self.head, "{", *lines, "}", ""])
 
     def types(self, assembly: str) -> list[ParameterType]:
         """Reads the probe's output. A type that is not in it is unknown."""
         types = [ParameterType(spelt=spelt) for spelt in self.parameters]
-        for found in _ANSWER.finditer(assembly):
-            at, kind, size, element = map(int, found.groups())
-            number = ["", *_ELEMENTS.values()][element]
-            if kind == _FLOAT or kind in _INTEGERS:
+        for at, kind, size, number, element_bytes in _answers(assembly):
+            if kind in _INTEGERS or (kind == _FLOAT and not number):
                 number = f"{'float' if kind == _FLOAT else 'int'}{8 * size}"
-            types[at] = ParameterType(kind == _POINTER, number, size, self.parameters[at])
+            spelt = self.parameters[at]
+            types[at] = ParameterType(kind == _POINTER, number, size, spelt, element_bytes or None)
         return types
 
 
-def _name_of(parameter: str) -> str:
+def globals_probe(text: str, symbols: Sequence[str]) -> str:
+    """The whole preprocessed source, and a function that reports on each of these globals."""
+    lines: list[str] = []
+    for at, name in enumerate(symbols):
+        element = name
+        for _ in range(MAX_AXES):  # Only an array changes its type when it is used as a value.
+            decayed = f"__typeof__((void)0, {element})"
+            is_array = f"!__builtin_types_compatible_p(__typeof__({element}), {decayed})"
+            first = f"__builtin_choose_expr({is_array}, {element}, &{element})[0]"
+            element = f"(*fleet_{len(lines)})"
+            lines.append(f"__typeof__({first}) {element};")
+        is_const = (
+            f"__builtin_types_compatible_p(__typeof__(&{element}), const __typeof__({element}) *)"
+        )
+        is_fixed = f"{is_const} || __builtin_classify_type({element}) == {_POINTER}"
+        lines.append(_report(at, is_fixed, "0", _number(element, text), f"sizeof({element})"))
+    return "\n".join([text, "void fleet_probe(void) {", *lines, "}", ""])
+
+
+def global_types(assembly: str) -> list[ParameterType]:
+    return [
+        ParameterType(True, number, element_bytes=element_bytes, is_fixed=bool(is_fixed))
+        for _, is_fixed, _, number, element_bytes in sorted(_answers(assembly))
+    ]
+
+
+def _number(value: str, text: str) -> str:
+    """An expression for the place in `_ELEMENTS` of the type of a value, or of an array's items."""
+    # A compiler need not have a type that the source does not name.
+    tests = (
+        f"__builtin_types_compatible_p(__typeof__({value}), {form}) ? {number} : "
+        for number, c in enumerate(_ELEMENTS, 1)
+        if c[0] != "_" or c in text
+        for form in (c, f"{c}[]", f"const {c}[]")
+    )
+    return f"{''.join(tests)}0"
+
+
+def _report(*values: object) -> str:
+    operands = ", ".join(f'"i"({value})' for value in values)
+    return rf'__asm__ volatile(".ascii \"fleet %0 %1 %2 %3 %4\"" : : {operands});'
+
+
+def _answers(assembly: str) -> list[tuple[int, int, int, str, int]]:
+    names = ["", *_ELEMENTS.values()]
+    found = (map(int, each.groups()) for each in _ANSWER.finditer(assembly))
+    return [(at, kind, size, names[number], element) for at, kind, size, number, element in found]
+
+
+def name_of(parameter: str) -> str:
     """The last word, apart from an array's sizes and a function pointer's own parameters."""
     words = re.findall(r"\w+", re.sub(r"\[.*|\)\s*\(.*|=.*", "", parameter))
     return str(words[-1]) if words else ""

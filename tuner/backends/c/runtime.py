@@ -6,13 +6,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tuner.backends.base import Arguments, Buffers, Kernel, Sample, Source, round_up
+from tuner.backends.c import caller
 from tuner.backends.c.compiler import DRIVER_LIBRARY
+from tuner.backends.dtypes import scalar_of
+from tuner.backends.symbols import passed, with_globals
 from tuner.core.problem import HOST_ALIGNMENT_BYTES
 from tuner.core.trial import Refused, Rejection, Status
 
@@ -30,23 +33,30 @@ class _Guard(ctypes.Structure):
     )
 
 
-class HostMemory:
-    """Memory between two guard regions, so that a stray access faults."""
-
-    def __init__(self, size_bytes: int) -> None:
-        pages = round_up(size_bytes, mmap.PAGESIZE)
-        mapping = mmap.mmap(-1, pages + 2 * GUARD_BYTES, flags=mmap.MAP_PRIVATE)
-        self.bytes = np.frombuffer(mapping, np.uint8, pages, GUARD_BYTES)
-        self.address: int = self.bytes.ctypes.data
-        self.size_bytes = pages
-        for guard in self.address - GUARD_BYTES, self.address + pages:
-            _libc.mprotect(ctypes.c_void_p(guard), ctypes.c_size_t(GUARD_BYTES), 0)
+class _Span:
+    def __init__(self, address: int, size_bytes: int) -> None:
+        self.address, self.size_bytes = address, size_bytes
+        view = memoryview((ctypes.c_char * size_bytes).from_address(address))
+        self.bytes = np.frombuffer(view, np.uint8)
 
     def write(self, offset: int, data: NDArray[np.uint8]) -> None:
         self.bytes[offset : offset + data.size] = data
 
     def read(self, offset: int, size: int) -> NDArray[np.uint8]:
         return self.bytes[offset : offset + size]
+
+
+class HostMemory(_Span):
+    """Memory between two guard regions, so that a stray access faults."""
+
+    def __init__(self, size_bytes: int) -> None:
+        pages = round_up(size_bytes, mmap.PAGESIZE)
+        mapping = mmap.mmap(-1, pages + 2 * GUARD_BYTES, flags=mmap.MAP_PRIVATE)
+        self.bytes = np.frombuffer(mapping, np.uint8, pages, GUARD_BYTES)
+        self.address = self.bytes.ctypes.data
+        self.size_bytes = pages
+        for guard in self.address - GUARD_BYTES, self.address + pages:
+            _libc.mprotect(ctypes.c_void_p(guard), ctypes.c_size_t(GUARD_BYTES), 0)
 
 
 class CRuntime:
@@ -61,7 +71,7 @@ class CRuntime:
         self._driver.fleet_launch.argtypes = [*[pointer] * 3, *[integer] * 3, pointer]
         self._driver.fleet_guard.argtypes = [pointer, ctypes.c_size_t]
         self._driver.fleet_unguard.restype = ctypes.c_char_p
-        self._entry_of = cache(self._load)
+        self._loaded = cache(self._load)
 
     def allocate(self, size_bytes: int) -> HostMemory:
         return HostMemory(size_bytes)
@@ -94,15 +104,15 @@ class CRuntime:
                 touched.append(text.decode())
 
     def bind(self, binary: str, problem: int, arguments: Arguments, buffers: Buffers) -> Kernel:
-        entry = self._entry_of(binary)
-        scalars = {a.name: np.array(a.value, a.type) for a in arguments if a.name not in buffers}
+        entry, symbols = self._loaded(binary)
+        scalars = {a.name: _aligned(scalar_of(a)) for a in arguments if a.name not in buffers}
 
         def address(name: str) -> int:
             if name in scalars:
                 return int(scalars[name].ctypes.data)
             return cast(HostMemory, buffers[name].memory).address + buffers[name].offset
 
-        names = [argument.name for argument in arguments]
+        names = [argument.name for argument in passed(arguments)]
         addresses = (ctypes.c_void_p * len(names))(*map(address, names))
         steps = (buffers[name].stride if name in buffers else 0 for name in names)
         strides = (ctypes.c_int64 * len(names))(*steps)
@@ -115,9 +125,10 @@ class CRuntime:
             self._driver.fleet_launch(entry, addresses, strides, first, launches, copies, clocks)
             return Sample(clocks[0], launches, cpu_s=clocks[1])
 
-        return launch
+        return with_globals(launch, arguments, buffers, symbols.__getitem__)
 
-    def _load(self, binary: str) -> object:
+    def _load(self, binary: str) -> tuple[object, dict[str, tuple[_Span, int]]]:
+        """The function to call, and the globals to fill."""
         try:
             library = ctypes.CDLL(binary)
         except OSError as error:
@@ -126,6 +137,8 @@ class CRuntime:
         finally:
             # Loading a library built with -ffast-math flushes denormals for the whole process.
             self._driver.fleet_reset()
+        if caller.needs_caller(self._source):
+            return library[caller.CALL], self._globals(library)
         name = self._source.entry
         entry = getattr(library, name, None)
         # A lookup also finds what the library links to, such as libm's `exp`.
@@ -135,7 +148,23 @@ class CRuntime:
                 "name, and do not make it static."
             )
             raise Refused(Rejection(Status.BUILD_ERROR, "no entry point", detail))
-        return entry
+        return entry, {}
+
+    def _globals(self, library: ctypes.CDLL) -> dict[str, tuple[_Span, int]]:
+        if not (symbols := [each["symbol"] for each in self._source.globals]):
+            return {}
+        table = ctypes.c_size_t * len(symbols)
+        columns = (table.in_dll(library, name) for name in (caller.GLOBALS, caller.GLOBAL_SIZES))
+        rows = zip(symbols, *columns, strict=True)
+        return {symbol: (_Span(address, size), size) for symbol, address, size in rows}
+
+
+def _aligned(scalar: NDArray[Any]) -> NDArray[np.uint8]:
+    """A copy at an address that suits any struct."""
+    room = np.zeros(scalar.nbytes + HOST_ALIGNMENT_BYTES, np.uint8)
+    data = room[-room.ctypes.data % HOST_ALIGNMENT_BYTES :][: scalar.nbytes]
+    data[:] = scalar.reshape(1).view(np.uint8)
+    return data
 
 
 def _address(function: "ctypes._CFuncPtr | None") -> int | None:  # type: ignore[name-defined]

@@ -10,8 +10,9 @@ from typing import Any
 from cuda.bindings import nvrtc
 from cuda.pathfinder import find_nvidia_header_directory
 
-from tuner.backends.arguments import check_arguments
+from tuner.backends.arguments import check_arguments, check_globals, unusable
 from tuner.backends.base import Binary, Plans, Toolchain
+from tuner.backends.cpp_probe import TypeProbe
 from tuner.backends.cuda.architectures import (
     ARCHITECTURES,
     STATIC_SHARED_BYTES,
@@ -20,10 +21,10 @@ from tuner.backends.cuda.architectures import (
     runs_on,
 )
 from tuner.backends.gpu import compiler as gpu
-from tuner.backends.gpu.probe import TypeProbe
 from tuner.backends.gpu.statistics import ptxas_statistics
+from tuner.backends.macros import GPU_TYPES, cpp_prelude, instance
 from tuner.backends.toolchain import build_error
-from tuner.core.config import Config, digest_of, flags_of
+from tuner.core.config import Config, digest_of
 from tuner.core.errors import DeviceError, InputError
 from tuner.core.problem import Launch
 from tuner.core.trial import Refused
@@ -34,10 +35,15 @@ _HEADERS = {
     "stdlib.h": "",  # <cuda.h>, which declares CUtensorMap, includes it and uses nothing of it.
     **gpu.integer_headers(),
 }
-_HALVES = {
-    "cuda_fp16.h": ("struct __half", "float16"),
-    "cuda_bf16.h": ("struct __nv_bfloat16", "bfloat16"),
+# Each narrow float's struct, and the header that has it.
+_FLOATS = {
+    "float16": ("__half", "cuda_fp16.h"),
+    "bfloat16": ("__nv_bfloat16", "cuda_bf16.h"),
+    "float8_e4m3fn": ("__nv_fp8_e4m3", "cuda_fp8.h"),
+    "float8_e5m2": ("__nv_fp8_e5m2", "cuda_fp8.h"),
 }
+_TYPES = GPU_TYPES | {name: struct for name, (struct, _) in _FLOATS.items()}
+_TYPE_HEADERS = {name: header for name, (_, header) in _FLOATS.items()}
 _PARAMETER = re.compile(r"\.param .*?\.[a-z](\d+) .*?(?:\[(\d+)\])?,?$", re.M)
 
 
@@ -65,9 +71,13 @@ class CudaCompiler(gpu.GpuCompiler):
 
     def build(self, config: Config, folder: Path, plans: Plans) -> Binary:
         options, entries = self._options(config), gpu.entries_of(plans)
-        probe = TypeProbe(dict(_HALVES[h] for h in self._source.system_headers if h in _HALVES))
-        names = [*entries, *map(probe.expression, entries)]
-        output = self._compile(self._text + probe.text, options, names)
+        source, prelude = self._source, cpp_prelude(self._source, _TYPES, _TYPE_HEADERS)
+        headers = [*source.system_headers, *map(_TYPE_HEADERS.get, source.types.values())]
+        probe = TypeProbe({f"struct {s}": name for name, (s, h) in _FLOATS.items() if h in headers})
+        addresses = {each["symbol"]: f"&{each['symbol']}" for each in source.globals}
+        names = [*entries, *map(probe.expression, entries), *addresses.values()]
+        names += [probe.globals(source)] if addresses else []
+        output = self._compile(self._after(prelude) + probe.text(), options, names)
         by_symbol = ptxas_statistics(output.log)
         if not output.code and "uses too much shared data" in output.log:
             statistics = gpu.worst(by_symbol.values())
@@ -75,9 +85,15 @@ class CudaCompiler(gpu.GpuCompiler):
             launch_error += f", and all beyond {STATIC_SHARED_BYTES} has to be dynamic"
             return Binary(str(folder / "none"), "", statistics, launch_error)
         if not output.code:
-            if absent := re.search(r"__nv_name_map.*identifier \"(\w+)\" is undefined", output.log):
-                raise self._no_entry(absent[1], "__global__ function")
-            raise Refused(build_error(output.log))
+            rejection = build_error(output.log)
+            if named := re.match(r"__nv_name_map.*?error: (.*)", rejection.detail):
+                absent = re.fullmatch(r'identifier "(\w+)" is undefined', named[1])
+                if absent and absent[1] in entries:
+                    raise self._no_entry(absent[1], "__global__ function")
+                raise unusable(source, named[1], rejection.diagnostic)
+            raise Refused(rejection)
+        if addresses:
+            check_globals(probe.types(output.symbols[probe.globals(source)]), source.globals)
         statistics_of_each, launch_errors = [], []
         for launch in gpu.launches_of(plans):
             symbol = output.symbols[launch.entry]
@@ -90,15 +106,23 @@ class CudaCompiler(gpu.GpuCompiler):
             bound = re.search(r"\.maxntid ([\d, ]+)", head[2])
             most = prod(map(int, bound[1].split(","))) if bound else None
             launch_errors += [gpu.over_bound(launch, most), _block_too_large(launch, found)]
-            if launch.entry != self._source.entry:  # A last step may be a single thread.
+            if launch.entry != instance(source.entry, config):  # A last step may be one thread.
                 found.pop("occupancy", None)
         (file := folder / "kernel.cubin").write_bytes(output.code)
         symbols = {entry: output.symbols[entry] for entry in entries}
-        manifest = gpu.Manifest(plans, self._source.path, options, symbols)
+        filled = {symbol: output.symbols[address] for symbol, address in addresses.items()}
+        manifest = gpu.Manifest(plans, source.path, options, symbols, filled, prelude)
         return self._binary(file, output.code, manifest, statistics_of_each, launch_errors)
 
     def command(self, config: Config) -> list[str]:
-        return ["nvcc", "-cubin", *self._arch, *self._flags, *flags_of(config), self._source.path]
+        return [
+            "nvcc",
+            "-cubin",
+            *self._arch,
+            *self._flags,
+            *self._macro_flags(config),
+            self._source.path,
+        ]
 
     @property
     def _arch(self) -> list[str]:
@@ -117,7 +141,7 @@ class CudaCompiler(gpu.GpuCompiler):
         flags += ["-default-device"] if "cuda.h" in self._source.system_headers else []
         # With its cache, it would start the driver in each builder, and a hit has no statistics.
         fixed = "--no-cache", "--ptxas-options=-v"
-        return [*self._arch, *fixed, *flags, *self._toolkit, *flags_of(config)]
+        return [*self._arch, *fixed, *flags, *self._toolkit, *self._macro_flags(config)]
 
     def _statistics(self, built: dict[str, int], launch: Launch) -> dict[str, int]:
         found = built | {"shared_bytes": built["shared_bytes"] + launch.shared_bytes}

@@ -53,10 +53,17 @@ class CudaDriver:
         _call("cuMemcpyDtoHAsync", host, device, size_bytes, self._stream)
         _call("cuStreamSynchronize", self._stream)
 
-    def function(self, binary: str, symbol: str, shared_bytes: int) -> Any:
+    def variable(self, binary: str, symbol: str) -> tuple[int, int]:
+        address, size_bytes = _call("cuModuleGetGlobal", self._module(binary), symbol.encode())
+        return int(address), int(size_bytes)
+
+    def _module(self, binary: str) -> Any:
         if binary not in self._modules:
             self._modules[binary] = _call("cuModuleLoad", binary.encode())
-        function = _call("cuModuleGetFunction", self._modules[binary], symbol.encode())
+        return self._modules[binary]
+
+    def function(self, binary: str, symbol: str, shared_bytes: int) -> Any:
+        function = _call("cuModuleGetFunction", self._module(binary), symbol.encode())
         names = cu.CUfunction_attribute
         static = _call("cuFuncGetAttribute", names.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, function)
         if shared_bytes and static + shared_bytes > STATIC_SHARED_BYTES:
@@ -136,4 +143,4 @@ def _call(name: str, *arguments: Any) -> Any:
     if result:
         meaning = cu.cuGetErrorString(result)[1] or b"no description"
         raise DriverError(name, result.name, meaning.decode())
-    return values[0] if values else None
+    return values[0] if len(values) == 1 else values

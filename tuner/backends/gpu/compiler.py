@@ -7,24 +7,31 @@ from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
 
+from tuner.backends.arguments import no_entry
 from tuner.backends.base import Binary, Plans, Source, plans_from
+from tuner.backends.macros import template_knobs
 from tuner.backends.toolchain import file_hashes, system_file_paths
-from tuner.core.config import Config, digest_of
+from tuner.core.config import Config, digest_of, flags_of
 from tuner.core.errors import InputError
 from tuner.core.problem import Launch
-from tuner.core.trial import FLOORS, Refused, Rejection, Status
+from tuner.core.trial import FLOORS, Refused
 
 AXES = "xyz"
 
 
 @dataclass(frozen=True)
 class Manifest:
-    """What the runtime needs to know of a binary. `symbols` has each entry's name in it."""
+    """What the runtime needs to know of a binary. `symbols` has each entry's name in it.
+
+    `globals` has likewise those that arguments fill. `prelude` was compiled before the source.
+    """
 
     plans: Plans
     source: str
     options: list[str] = field(default_factory=list)
     symbols: dict[str, str] = field(default_factory=dict)
+    globals: dict[str, str] = field(default_factory=dict)
+    prelude: str = ""
 
     @classmethod
     def of(cls, binary: str) -> "Manifest":
@@ -64,6 +71,17 @@ class GpuCompiler:
         outside = "##" if any(flag.startswith("-I/") for flag in source.flags or []) else ""
         return "\n".join([*map(self._read, source.files), *(source.flags or []), outside])
 
+    def _after(self, prelude: str) -> str:
+        """The source after these lines, with its own line numbers."""
+        return f'{prelude}#line 1 "{self._source.path}"\n{self._text}' if prelude else self._text
+
+    @cached_property
+    def _template_knobs(self) -> set[str]:
+        return template_knobs(self._source)
+
+    def _macro_flags(self, config: Config) -> list[str]:
+        return flags_of({k: v for k, v in config.items() if k not in self._template_knobs})
+
     def _read(self, path: str) -> str:
         return Path(self._source.folder, path).read_text("utf-8-sig", errors="replace")
 
@@ -94,8 +112,7 @@ class GpuCompiler:
         return Binary(str(file), code, worst(statistics), next(filter(None, launch_error), ""))
 
     def _no_entry(self, entry: str, how: str) -> Refused:
-        detail = f"{self._source.path} has no {how} {entry!r}. Set 'entry' to the kernel's name."
-        return Refused(Rejection(Status.BUILD_ERROR, "no entry point", detail))
+        return no_entry(self._source.path, how, entry)
 
 
 def bad_option(log: str) -> InputError:

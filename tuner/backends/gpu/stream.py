@@ -12,8 +12,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tuner.backends.base import Arguments, Buffers, Kernel, NoDevice, Sample
+from tuner.backends.dtypes import scalar_of
 from tuner.backends.gpu.clock import LAUNCHES_AT_ONCE, DeviceClock, batches
 from tuner.backends.gpu.compiler import Manifest, launches_of
+from tuner.backends.symbols import passed, with_globals
 from tuner.core.errors import DeviceError
 from tuner.core.problem import Launch
 from tuner.core.trial import Refused, Rejection, Status
@@ -49,6 +51,9 @@ class Driver(Protocol):
 
     def function(self, binary: str, symbol: str, shared_bytes: int) -> Any: ...
 
+    def variable(self, binary: str, symbol: str) -> tuple[int, int]:
+        """A global's address and size in bytes."""
+
     def launch(self, function: Any, launch: Launch, parameters: int) -> None: ...
 
     def mark(self, event: int) -> None:
@@ -62,11 +67,11 @@ class Driver(Protocol):
 
 
 class DeviceMemory:
-    """An allocation on the GPU. It is freed when the worker ends."""
+    """An allocation or a global on the GPU. It is freed when the worker ends."""
 
-    def __init__(self, driver: Driver, size_bytes: int) -> None:
+    def __init__(self, driver: Driver, address: int) -> None:
         self._driver = driver
-        self.address = driver.allocate(size_bytes)
+        self.address = address
 
     def write(self, offset: int, data: NDArray[np.uint8]) -> None:
         if (data := np.ascontiguousarray(data)).size:
@@ -95,11 +100,11 @@ class StreamRuntime:
         return self._driver.elapsed_s()
 
     def allocate(self, size_bytes: int) -> DeviceMemory:
-        return DeviceMemory(self._driver, size_bytes)
+        return DeviceMemory(self._driver, self._driver.allocate(size_bytes))
 
     def bind(self, binary: str, problem: int, arguments: Arguments, buffers: Buffers) -> Kernel:
         driver, key, plan = self._driver, (binary, problem), self._plan_of(binary, problem)
-        parameters = _Parameters(arguments, buffers)
+        parameters = _Parameters(passed(arguments), buffers)
         step = max(1, LAUNCHES_AT_ONCE // max(1, len(plan)))
 
         def kernel(first: int, launches: int, copies: int) -> Sample:
@@ -120,7 +125,12 @@ class StreamRuntime:
                 self._launched.add(key)
             return Sample(seconds, launches, note=self._clock.note)
 
-        return kernel
+        def find(symbol: str) -> tuple[DeviceMemory, int]:
+            with _errors_in_loading():
+                address, size_bytes = driver.variable(binary, Manifest.of(binary).globals[symbol])
+            return DeviceMemory(driver, address), size_bytes
+
+        return with_globals(kernel, arguments, buffers, find)
 
     def _load(self, binary: str, problem: int) -> list[tuple[Any, Launch]]:
         manifest = Manifest.of(binary)
@@ -130,10 +140,8 @@ class StreamRuntime:
             shared_bytes = max(launch.shared_bytes for launch in every if launch.entry == entry)
             return self._driver.function(binary, manifest.symbols[entry], shared_bytes)
 
-        try:
+        with _errors_in_loading():
             return [(function(e.entry), e) for e in manifest.plans[problem] if not e.is_empty]
-        except DriverError as error:
-            raise Refused(Rejection(Status.BUILD_ERROR, "does not load", str(error))) from None
 
     @contextmanager
     def _held(self, wanted: bool) -> Iterator[None]:
@@ -166,15 +174,24 @@ class _Parameters:
             if buffer := buffers.get(argument.name):
                 self._first[at] = cast(DeviceMemory, buffer.memory).address + buffer.offset
                 self._strides[at] = buffer.stride
-            else:
-                self._first[at : at + 1].view(argument.type)[0] = argument.value
         self._values = self._first.copy()
         self._pointers = self._values.ctypes.data + 8 * np.arange(count, dtype=np.uint64)
+        self._scalars = {at: scalar_of(a) for at, a in enumerate(arguments) if a.extents is None}
+        for at, scalar in self._scalars.items():
+            self._pointers[at] = scalar.ctypes.data
         self._address: int = self._pointers.ctypes.data
 
     def of(self, copy: int) -> int:
         self._values[:] = self._first + np.uint64(copy) * self._strides
         return self._address
+
+
+@contextmanager
+def _errors_in_loading() -> Iterator[None]:
+    try:
+        yield
+    except DriverError as error:
+        raise Refused(Rejection(Status.BUILD_ERROR, "does not load", str(error))) from None
 
 
 @contextmanager

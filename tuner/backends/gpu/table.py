@@ -7,12 +7,13 @@ from typing import Annotated, ClassVar
 from pydantic import Field
 
 from tuner.backends.gpu.compiler import AXES
+from tuner.backends.macros import instance
 from tuner.backends.source_table import SourceTable
 from tuner.core.config import Config, Shape, label_of
 from tuner.core.problem import Launch
 from tuner.core.trial import Refused, Rejection, Status
 from tuner.space.expression import Expression, Scope, Undefined
-from tuner.task.spec import Formula, Identifier, Launcher, Need, SpecTable
+from tuner.task.spec import Entry, Formula, Launcher, Need, SpecTable
 from tuner.task.task import Task
 
 MAX_EXTENT = 2**62
@@ -21,7 +22,7 @@ Extents = Annotated[list[Formula], Field(min_length=1, max_length=3)]
 
 
 class LaunchSpec(SpecTable):
-    entry: Identifier
+    entry: Entry
     grid: Extents
     block: Extents
     shared: Formula | None = None
@@ -48,6 +49,10 @@ class GpuTable(SourceTable):
                 f"{key}: {'block' if self.grid else 'grid'!r} is missing. A GPU kernel needs both, "
                 'such as: grid = ["ceil(N / BLOCK)"] and block = ["BLOCK"]'
             )
+
+    @property
+    def entries(self) -> list[str]:
+        return [self.function, *(launch.entry for launch in self.then)]
 
     def launcher(self, task: Task, backend: str) -> Launcher:
         names, place = [*task.knobs(backend), *task.variables], f"{task.place}: kernel.{backend}"
@@ -83,11 +88,19 @@ class GpuTable(SourceTable):
 class StreamTable(GpuTable):
     """CUDA and HIP can add shared memory at launch. Elsewhere the kernel declares its size."""
 
+    FILLS_SYMBOLS: ClassVar[bool] = True
+
     shared: Formula | None = None
+
+    @property
+    def is_cpp(self) -> bool:
+        return True
 
 
 class ShaderTable(GpuTable):
     def errors(self, task: Task, backend: str) -> Iterator[str]:
+        for name in task.type_variables:
+            yield f"kernel.{backend}: a shader takes no type {name}. Make a task for each type."
         if self.flags:
             yield f"kernel.{backend}: {backend} takes no flags. Remove them."
         written = {arg.name for arg in task.spec.args if arg.role != "in"}
@@ -117,7 +130,7 @@ class _LaunchFormula:
         if math.prod(block) > MAX_EXTENT:
             raise _BadSize(f"a block of {block} is too large")
         shared = _size("shared", self._shared, scope, 0)
-        return Launch(self._entry, [*grid, 1, 1][:3], [*block, 1, 1][:3], shared)
+        return Launch(instance(self._entry, scope), [*grid, 1, 1][:3], [*block, 1, 1][:3], shared)
 
 
 def _size(key: str, expression: Expression, scope: Scope, least: int) -> int:

@@ -7,10 +7,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from tuner.backends.arguments import check_arguments
+from tuner.backends.arguments import check_arguments, check_globals
 from tuner.backends.base import Binary, Plans, Toolchain
+from tuner.backends.cpp_probe import TypeProbe
 from tuner.backends.gpu import compiler as gpu
-from tuner.backends.gpu.probe import TypeProbe
 from tuner.backends.gpu.statistics import (
     amdgpu_kernels,
     amdgpu_shared_bytes,
@@ -19,8 +19,9 @@ from tuner.backends.gpu.statistics import (
 )
 from tuner.backends.hip import BACKEND
 from tuner.backends.hip.library import include_folders, load
+from tuner.backends.macros import GPU_TYPES, cpp_prelude, instance
 from tuner.backends.toolchain import build_error
-from tuner.core.config import Config, digest_of, flags_of
+from tuner.core.config import Config, digest_of
 from tuner.core.errors import DeviceError, InputError
 from tuner.core.problem import Launch
 from tuner.core.trial import Refused
@@ -29,7 +30,17 @@ _LAUNCH_LIMITS = gpu.launch_limits(1024, (1024,) * 3, (2**31 - 1, 65535, 65535))
 _REMARKS = "-Rpass-analysis=kernel-resource-usage"
 # hiprtc has the first two built in, and cannot include them. It refuses a header that is empty.
 _HEADERS = {"hip/hip_runtime.h": "\n", "hip/hip_fp16.h": "\n", **gpu.integer_headers()}
-_PROBE = TypeProbe({"_Float16": "float16", "struct __half": "float16"})
+_PROBE = TypeProbe({"_Float16": "float16", "struct __half": "float16", "__bf16": "bfloat16"})
+# What a type variable stands for in a source that includes the header. hiprtc lacks these headers.
+_LIBRARY_TYPES = {
+    "hip/hip_bf16.h": {"bfloat16": "__hip_bfloat16"},
+    "hip/hip_fp8.h": {
+        "float8_e4m3fn": "__hip_fp8_e4m3",
+        "float8_e5m2": "__hip_fp8_e5m2",
+        "float8_e4m3fnuz": "__hip_fp8_e4m3_fnuz",
+        "float8_e5m2fnuz": "__hip_fp8_e5m2_fnuz",
+    },
+}
 
 
 class HipCompiler(gpu.GpuCompiler):
@@ -54,8 +65,11 @@ class HipCompiler(gpu.GpuCompiler):
 
     def build(self, config: Config, folder: Path, plans: Plans) -> Binary:
         options, entries = self._options(config), gpu.entries_of(plans)
-        names = [*entries, *map(_PROBE.expression, entries)]
-        output = self._compile(self._text + _PROBE.text, options, names)
+        source, prelude = self._source, self._prelude
+        addresses = {each["symbol"]: f"&{each['symbol']}" for each in source.globals}
+        names = [*entries, *map(_PROBE.expression, entries), *addresses.values()]
+        names += [_PROBE.globals(source)] if addresses else []
+        output = self._compile(self._after(prelude) + _PROBE.text(), options, names)
         if not output.code:
             if over := re.search(r"local memory \((\d+)\) exceeds limit", output.log):
                 return Binary(str(folder / "none"), "", {"shared_bytes": int(over[1])}, over[0])
@@ -63,6 +77,8 @@ class HipCompiler(gpu.GpuCompiler):
             if absent and absent[1] in entries:
                 raise self._no_entry(absent[1], "__global__ function")
             raise Refused(build_error(re.sub(r".*remark: .*\n", "", output.log)))
+        if addresses:
+            check_globals(_PROBE.types(output.symbols[_PROBE.globals(source)]), source.globals)
         kernels, statistics, launch_error = amdgpu_kernels(output.code), [], []
         for launch in gpu.launches_of(plans):
             if (kernel := kernels.get(symbol := output.symbols[launch.entry])) is None:
@@ -75,7 +91,8 @@ class HipCompiler(gpu.GpuCompiler):
             found["shared_bytes"] += launch.shared_bytes
             remark = rf"Function Name: {symbol} .*?Occupancy \[waves/SIMD\]: (\d+)"
             waves = re.search(remark, output.log, re.S)
-            if waves and launch.entry == self._source.entry:  # A last step may be a single thread.
+            # A last step may be a single thread.
+            if waves and launch.entry == instance(source.entry, config):
                 found["occupancy"] = self._occupancy(kernel, int(waves[1]), launch, found)
             statistics.append(found)
             launch_error.append(gpu.over_bound(launch, kernel[".max_flat_workgroup_size"]))
@@ -84,12 +101,20 @@ class HipCompiler(gpu.GpuCompiler):
         sections = elf_sections(output.code)
         code = b"".join(sections.get(name, b"") for name in (".text", ".note", ".rodata"))
         symbols = {entry: output.symbols[entry] for entry in entries}
-        manifest = gpu.Manifest(plans, self._source.path, options, symbols)
+        filled = {symbol: output.symbols[address] for symbol, address in addresses.items()}
+        manifest = gpu.Manifest(plans, source.path, options, symbols, filled, prelude)
         return self._binary(file, code, manifest, statistics, launch_error)
 
     def command(self, config: Config) -> list[str]:
         options = [option for option in self._options(config) if option != _REMARKS]
         return ["hipcc", "--genco", *options, self._source.path]
+
+    @property
+    def _prelude(self) -> str:
+        included = [each for each in _LIBRARY_TYPES if each in self._source.system_headers]
+        headers = {name: header for header in included for name in _LIBRARY_TYPES[header]}
+        spellings = {name: _LIBRARY_TYPES[header][name] for name, header in headers.items()}
+        return cpp_prelude(self._source, GPU_TYPES | spellings, headers)
 
     @cached_property
     def _hiprtc(self) -> CDLL:
@@ -100,7 +125,7 @@ class HipCompiler(gpu.GpuCompiler):
 
     def _options(self, config: Config) -> list[str]:
         flags = [*self._flags, *(f"-idirafter{folder}" for folder in include_folders())]
-        return [f"--offload-arch={self._source.arch}", _REMARKS, *flags, *flags_of(config)]
+        return [f"--offload-arch={self._source.arch}", _REMARKS, *flags, *self._macro_flags(config)]
 
     def _occupancy(
         self, kernel: dict[str, Any], waves: int, launch: Launch, statistics: dict[str, int]

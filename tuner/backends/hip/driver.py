@@ -51,6 +51,7 @@ SIGNATURES: dict[str, list[Any]] = {
     "hipMemcpyDtoHAsync": [c_void_p, c_void_p, c_size_t, c_void_p],
     "hipModuleLoad": [_OUT, c_char_p],
     "hipModuleGetFunction": [_OUT, c_void_p, c_char_p],
+    "hipModuleGetGlobal": [_OUT, POINTER(c_size_t), c_void_p, c_char_p],
     "hipModuleLaunchKernel": [c_void_p, *[c_uint] * 7, c_void_p, c_void_p, c_void_p],
 }
 
@@ -96,10 +97,18 @@ class HipDriver:
         _call("hipMemcpyDtoHAsync", host, device, size_bytes, self._stream)
         _call("hipStreamSynchronize", self._stream)
 
-    def function(self, binary: str, symbol: str, shared_bytes: int) -> Any:
+    def variable(self, binary: str, symbol: str) -> tuple[int, int]:
+        size = c_size_t()
+        address = _get("hipModuleGetGlobal", byref(size), self._module(binary), symbol.encode())
+        return int(address), size.value
+
+    def _module(self, binary: str) -> int:
         if binary not in self._modules:
             self._modules[binary] = _get("hipModuleLoad", binary.encode())
-        return _get("hipModuleGetFunction", self._modules[binary], symbol.encode())
+        return self._modules[binary]
+
+    def function(self, binary: str, symbol: str, shared_bytes: int) -> Any:
+        return _get("hipModuleGetFunction", self._module(binary), symbol.encode())
 
     def launch(self, function: Any, launch: Launch, parameters: int) -> None:
         geometry = *launch.grid, *launch.block, launch.shared_bytes

@@ -15,6 +15,7 @@ from tuner.backends.gpu.statistics import (
     most_threads,
     ptxas_statistics,
 )
+from tuner.backends.macros import OPENCL_TYPES, type_macros
 from tuner.backends.opencl.driver import AMD_EXTENSION, NVIDIA_EXTENSION, cl, open_device
 from tuner.backends.toolchain import build_error
 from tuner.core.config import Config, digest_of, flags_of, macro_of
@@ -41,7 +42,7 @@ _CLASSES = {1: "int", 2: "uint", 3: "float"}
 class OpenClCompiler(gpu.GpuCompiler):
     def __init__(self, source: Source) -> None:
         super().__init__(source)
-        self._typedefs: dict[str, str] = {}
+        self._typedefs: dict[str, tuple[str, int | None]] = {}
 
     def set_up(self, scratch: Path) -> Toolchain:
         device = self._opened[0]
@@ -91,7 +92,7 @@ class OpenClCompiler(gpu.GpuCompiler):
         )
 
     def command(self, config: Config) -> list[str]:
-        return ["clBuildProgram", self._source.path, *self._flags, *flags_of(config)]
+        return ["clBuildProgram", self._source.path, *self._flags, *flags_of(self._macros(config))]
 
     def expands(self, config: Config, knob: str) -> bool:
         """Whether the source may use the knob's value: no use of an `@` would compile."""
@@ -99,8 +100,11 @@ class OpenClCompiler(gpu.GpuCompiler):
 
     def _text_with(self, config: Config) -> str:
         # Not as -D: drivers differ in how they split options that have spaces or quotes.
-        defines = "".join(f"#define {name} {macro_of(value)}\n" for name, value in config.items())
-        return f'{defines}#line 1 "{self._source.path}"\n{self._text}'
+        macros = self._macros(config).items()
+        return self._after("".join(f"#define {name} {macro_of(each)}\n" for name, each in macros))
+
+    def _macros(self, config: Config) -> Config:
+        return type_macros(self._source, OPENCL_TYPES) | config
 
     @cached_property
     def _opened(self) -> tuple[Any, Any]:
@@ -151,9 +155,8 @@ class OpenClCompiler(gpu.GpuCompiler):
         launch_error = gpu.over_bound(launch, most)
         if launch_error and AMD_EXTENSION in device.extensions and not any(required):
             launch_error += ". Give it __attribute__((reqd_work_group_size(X, Y, Z)))"
-        return {
-            "shared_bytes": kernel.get_work_group_info(names.LOCAL_MEM_SIZE, device)
-        }, launch_error
+        declared = kernel.get_work_group_info(names.LOCAL_MEM_SIZE, device)
+        return {"shared_bytes": declared + launch.shared_bytes}, launch_error
 
     def _parameters(
         self, program: Any, entry: str, text: str, config: Config
@@ -162,7 +165,8 @@ class OpenClCompiler(gpu.GpuCompiler):
             kernel = cl.Kernel(program, entry)
         except cl.Error:
             raise self._no_entry(entry, "kernel") from None
-        types = [ParameterType()] * kernel.num_args
+        is_local = [arg["is_local"] for arg in self._source.args] + [False] * kernel.num_args
+        types = [ParameterType(is_local=each) for each in is_local[: kernel.num_args]]
         for at in range(kernel.num_args):
             with suppress(cl.Error):
                 spelt = kernel.get_arg_info(at, cl.kernel_arg_info.TYPE_NAME)
@@ -170,23 +174,29 @@ class OpenClCompiler(gpu.GpuCompiler):
                 if vector := _VECTOR.fullmatch(name):
                     lanes = 4 if vector[2] == "3" else int(vector[2])
                     number, size = "", lanes * int(re.sub(r"\D", "", _NUMBERS[vector[1]])) // 8
-                else:
-                    number = _NUMBERS.get(name) or self._number_behind(name, text, config)
-                types[at] = ParameterType("*" in spelt, number, size, spelt)
+                elif not (number := _NUMBERS.get(name, "")):
+                    number, size = self._type_behind(name, text, config)
+                space = kernel.get_arg_info(at, cl.kernel_arg_info.ADDRESS_QUALIFIER)
+                local, pointer = space == cl.kernel_arg_address_qualifier.LOCAL, "*" in spelt
+                element = size if pointer else None
+                types[at] = ParameterType(pointer, number, size, spelt, element, is_local=local)
         return types
 
-    def _number_behind(self, name: str, text: str, config: Config) -> str:
-        """The type that a typedef stands for, or nothing if it is not a number."""
-        if not name.isidentifier() or name == "void":
-            return ""
-        deciding = " ".join(re.findall(r"#[ \t]*(?:if|elif|define).*|typedef[^;]*", self._all_text))
+    def _type_behind(self, name: str, text: str, config: Config) -> tuple[str, int | None]:
+        """The number that a typedef or a struct is, if any, and its size."""
+        if not name.removeprefix("struct ").isidentifier() or name == "void":
+            return "", None
+        lines = r"#[ \t]*(?:if|elif|define).*|(?:typedef|struct)(?:[^;{]|\{[^}]*\})*"
+        deciding = " ".join(re.findall(lines, self._all_text))
         key = digest_of(name, {k: v for k, v in config.items() if k in deciding})
         if key not in self._typedefs:
-            self._typedefs[key] = ""
+            self._typedefs[key] = "", None
             if (program := self._compile(text + _PROBE % {"name": name})[0]) is not None:
                 block = cl.kernel_work_group_info.COMPILE_WORK_GROUP_SIZE
                 kernel = cl.Kernel(program, "fleet_type")
                 kind, size, _ = kernel.get_work_group_info(block, self._opened[0])
-                if kind in _CLASSES:
-                    self._typedefs[key] = f"{_CLASSES[kind]}{8 * size}"
+                self._typedefs[key] = (
+                    f"{_CLASSES[kind]}{8 * size}" if kind in _CLASSES else "",
+                    size,
+                )
         return self._typedefs[key]

@@ -19,12 +19,13 @@ os.environ["CUDA_CACHE_DISABLE"] = "1"  # A cached build has no log, and so no s
 import pyopencl as cl
 
 from tuner.backends.base import Arguments, Buffers, Kernel, Sample, Source
+from tuner.backends.dtypes import scalar_of
 from tuner.backends.gpu.clock import DeviceClock, batches
 from tuner.backends.gpu.compiler import Manifest, entries_of
 from tuner.backends.gpu.identity import APPLE, PCI_VENDORS, DeviceInfo
 from tuner.core.backends import CPU
 from tuner.core.errors import DeviceError
-from tuner.core.problem import Launch
+from tuner.core.problem import LOCAL, Launch
 from tuner.core.trial import Refused, Rejection, Status
 
 __all__ = ["AMD_EXTENSION", "NVIDIA_EXTENSION", "cl", "open_device", "survey"]
@@ -169,7 +170,10 @@ class OpenClRuntime:
     def bind(self, binary: str, problem: int, arguments: Arguments, buffers: Buffers) -> Kernel:
         manifest, kernels = self._loaded(binary)
         plan = [(kernels[e.entry], e) for e in manifest.plans[problem] if not e.is_empty]
-        scalars = {a.name: np.dtype(a.type).type(a.value) for a in arguments if a.extents is None}
+        scalars: dict[str, Any] = {
+            a.name: cl.LocalMemory(a.size_bytes or 1) for a in arguments if a.role == LOCAL
+        }
+        scalars |= {a.name: scalar_of(a).tobytes() for a in arguments if a.extents is None}
 
         def values(copy: int) -> list[Any]:
             regions = {

@@ -8,7 +8,7 @@ import sysconfig
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tuner.backends.base import Binary, Plans, Source, Toolchain
+from tuner.backends.base import Binary, Plans, Source, Toolchain, problems_in
 from tuner.backends.python.entry import check_signature, load_function
 from tuner.backends.python.packages import INTERPRET, is_interpreting, lacking
 from tuner.backends.toolchain import file_hashes
@@ -64,7 +64,9 @@ class PythonCompiler:
 
     def build(self, config: Config, folder: Path, plans: Plans) -> Binary:
         (file := folder / "config.json").write_text(json.dumps(config))
-        statistics, error = self._triton.compile(config) if self._triton else ({}, "")
+        statistics, error = (
+            self._triton.compile(config, problems_in(folder)) if self._triton else ({}, "")
+        )
         return Binary(str(file), digest_of(config), statistics, error)
 
     def command(self, config: Config) -> list[str]:

@@ -10,9 +10,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from tuner.backends.base import Arguments, Source
+from tuner.backends.dtypes import dtype_of, python_scalar
 from tuner.backends.python.arrays import is_tensor, view_of
 from tuner.core.config import Config, key_of
 from tuner.core.errors import InputError
@@ -75,18 +74,17 @@ class CallMaker:
         layouts = self.captured.get("arrays") or {
             each.name: self.layout_of(each) for each in arguments if each.extents is not None
         }
+        dtypes = {each.type: dtype_of(each) for each in arguments if self._library == "numpy"}
         made: dict[str, Any] = {}  # An array that is given twice is one object.
         for layout in layouts.values():
             if (key := key_of(layout)) not in made:
-                made[key] = _view(memory[layout["buffer"]], **layout)
+                own = {"dtype": dtypes[layout["dtype"]]} if dtypes and not self.captured else {}
+                made[key] = _view(memory[layout["buffer"]], **layout | own)
         return {name: made[key_of(layout)] for name, layout in layouts.items()}
 
     def layout_of(self, argument: Argument) -> dict[str, Any]:
-        extents, strides = argument.extents or [], [argument.bits // 8]
-        for size in extents[:0:-1]:
-            strides.insert(0, strides[0] * max(1, size))
         about = {"buffer": argument.name, "library": self._library, "dtype": argument.type}
-        return about | {"shape": extents, "strides": strides[: len(extents)]}
+        return about | {"shape": argument.extents or [], "strides": argument.byte_strides}
 
     def named(self, arrays: Mapping[str, Any]) -> dict[str, Any]:
         """A captured call's arguments."""
@@ -101,7 +99,7 @@ class CallMaker:
     ) -> Callable[[], Any]:
         if self.captured:
             return partial(entry, self.named(arrays), self._grid(config), **config)
-        values = (arrays[a.name] if a.name in arrays else _scalar(a) for a in arguments)
+        values = (arrays[a.name] if a.name in arrays else python_scalar(a) for a in arguments)
         return partial(entry, *values, **config)
 
     def _grid(self, config: Config) -> tuple[int, ...] | None:
@@ -112,10 +110,6 @@ class CallMaker:
             detail = "the program gave no grid for this config. Capture it with these knobs"
             raise Refused(Rejection(Status.STATIC_REJECT, "no such launch", detail))
         return tuple(table["grids"][table["values"].index(values)])
-
-
-def _scalar(argument: Argument) -> Any:
-    return np.array(argument.value, argument.type).item()
 
 
 def _view(

@@ -30,6 +30,8 @@ from tuner.core.trial import Refused, Rejection, Status
 GPU_ALIGNMENT_BYTES = 256
 KEPT_VIEWS = 20_000
 
+# A problem's index, and a text that tells one config's arguments there from another's.
+Layout = tuple[int, str]
 Places = tuple[tuple[str, Buffer], ...]
 
 
@@ -60,7 +62,7 @@ class PythonRuntime:
         self._stream = _open_gpu(source.index) if self._gpu else None
         self._maker = cache(lambda problem: CallMaker(source, source.problems[problem]["call"]))
         self._views = lru_cache(KEPT_VIEWS)(self._make_views)
-        self._arguments: dict[int, Arguments] = {}
+        self._arguments: dict[Layout, Arguments] = {}
         self.alignment_bytes = GPU_ALIGNMENT_BYTES if self._gpu else HOST_ALIGNMENT_BYTES
         self.results: dict[str, Any] = {}
         self.answered: set[str] = set()
@@ -84,7 +86,8 @@ class PythonRuntime:
 
     def bind(self, binary: str, problem: int, arguments: Arguments, buffers: Buffers) -> Kernel:
         source, maker = self._source, self._maker(problem)
-        self._arguments[problem] = arguments
+        layout = problem, repr(arguments)
+        self._arguments[layout] = arguments
         places = tuple(buffers.items())
         if is_reference := not binary.endswith(".json"):
             reference = load_function(source.folder, *binary.rsplit(":", 1))
@@ -95,8 +98,8 @@ class PythonRuntime:
 
         def call_on(copy: int) -> Callable[[], Any]:
             if is_reference:
-                return partial(self._apply, reference, problem, places)
-            return maker.call(self._entry, arguments, self._views(problem, places, copy), config)
+                return partial(self._apply, reference, layout, places)
+            return maker.call(self._entry, arguments, self._views(layout, places, copy), config)
 
         def kernel(first: int, launches: int, copies: int) -> Sample:
             parts = []
@@ -118,16 +121,16 @@ class PythonRuntime:
     def _time(self, kernel: str, calls: Calls) -> tuple[Sample, Any]:
         return self._stream(kernel, calls) if self._stream else time_on_host(calls)
 
-    def _make_views(self, problem: int, places: Places, copy: int) -> dict[str, Any]:
+    def _make_views(self, layout: Layout, places: Places, copy: int) -> dict[str, Any]:
         memory = {name: _bytes_of(buffer, copy) for name, buffer in places}
-        return self._maker(problem).arrays(self._arguments[problem], memory)
+        return self._maker(layout[0]).arrays(self._arguments[layout], memory)
 
-    def _apply(self, reference: Callable[..., Any], problem: int, places: Places) -> Any:
+    def _apply(self, reference: Callable[..., Any], layout: Layout, places: Places) -> Any:
         """Calls a reference on copies, and writes the arguments that it returns by name."""
-        maker, memory = self._maker(problem), {name: _bytes_of(at, 0) for name, at in places}
+        maker, memory = self._maker(layout[0]), {name: _bytes_of(at, 0) for name, at in places}
         copies = {name: each.clone() if self._gpu else each.copy() for name, each in memory.items()}
-        answer = reference(maker.named(maker.arrays(self._arguments[problem], copies)))
-        arrays = self._views(problem, places, 0)
+        answer = reference(maker.named(maker.arrays(self._arguments[layout], copies)))
+        arrays = self._views(layout, places, 0)
         if not (isinstance(answer, Mapping) and answer.keys() & {*arrays, RESULT}):
             return answer
         for name, values in answer.items():

@@ -9,7 +9,7 @@ from typing import ClassVar, Literal
 from pydantic import Field
 
 from tuner.backends.gpu.table import GpuTable
-from tuner.backends.source_table import objective_errors
+from tuner.backends.source_table import objective_errors, role_errors, trusted_baseline
 from tuner.core.backends import ANY, CPU, PYTHON
 from tuner.core.config import digest_of
 from tuner.core.trial import Oracle
@@ -53,23 +53,24 @@ class PythonTable(KernelSpec):
 
     def packages(self, task: Task) -> list[str]:
         functions = [task.reference, *(arg.data_function for arg in task.spec.args)]
+        functions += task.output_functions.values()
         paths = [path for each in functions if each for path in module_closure(each[0], task.read)]
         own = self.sources(task.read).system_headers
         others = [name for name in imported_packages(paths, task.read) if name != "triton"]
         return sorted({*own, *others, self.arrays})
 
     def oracle(self, task: Task) -> Oracle:
-        return Oracle.REFERENCE if task.reference else Oracle.BASELINE
+        return Oracle.BASELINE if task.trusts_baseline else Oracle.REFERENCE
 
     def code(self, task: Task) -> list[object]:
         return [self.function, self.arrays, task.hashes(self.sources(task.read).paths)]
 
     def digest(self, task: Task, backend: str) -> str:
         spec = task.spec
-        module, function = task.reference or ("", task.declared_baseline(backend))
+        module, function = task.reference or ("", trusted_baseline(task, backend))
         paths = module_closure(module, task.read) if module else []
         paths += [path for arg in spec.args for path in arg.data_files(task.read)]
-        keys = spec.model_dump(include=_MEASURED_KEYS, exclude_defaults=True)
+        keys = spec.model_dump(include=_MEASURED_KEYS, exclude_defaults=True) | task.output_terms
         return digest_of(self.code(task), task.hashes([*paths, *spec.files]), function, keys)
 
     def errors(self, task: Task, backend: str) -> Iterator[str]:
@@ -82,8 +83,12 @@ class PythonTable(KernelSpec):
         if self.arrays == "numpy":
             if "triton" in self.sources(task.read).system_headers and self.device is None:
                 yield f'{key}: {path} uses Triton, which takes tensors. Add: arrays = "torch"'
-            for arg in (arg for arg in task.spec.args if arg.type == "bfloat16"):
-                yield f'{key}: numpy has no bfloat16 for {arg.name}. Add: arrays = "torch"'
+        else:
+            types = [shape[name] for shape in task.spec.shapes for name in task.type_variables]
+            types += [arg.type for arg in task.spec.args if arg.shape is not None]
+            for name in (name for name in types if name in (task.spec.types or {})):
+                yield f'{key}: a tensor cannot hold the struct {name}. Take arrays = "numpy".'
+        yield from role_errors(task, backend, fills_symbols=False)
         for name in task.knobs(PYTHON).keys() & {arg.name for arg in task.spec.args}:
             yield f"knobs.{name}: an argument has this name too. Rename one."
         yield from objective_errors(task, key)

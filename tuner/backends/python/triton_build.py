@@ -91,10 +91,11 @@ class TritonBuilder:
 
         JITFunction.run = compile_only
 
-    def compile(self, config: Config) -> tuple[dict[str, int], str]:
+    def compile(self, config: Config, problems: list[Problem] | None) -> tuple[dict[str, int], str]:
         """The worst statistics of the launches, and why one could not start. Raises `Refused`."""
+        problems = problems or self._problems
         try:
-            kernels = self._kernels_of(self._problems[0], config)
+            kernels = self._kernels_of(problems[0], config)
         except Refused as refusal:
             if refusal.rejection.status is not Status.CRASH:
                 raise
@@ -106,7 +107,7 @@ class TritonBuilder:
             raise Refused(
                 Rejection(Status.BUILD_ERROR, why.cause, detail, why.diagnostic)
             ) from None
-        for problem in self._problems[1:]:
+        for problem in problems[1:]:
             with suppress(Refused):  # The rules may not allow this config there.
                 self._kernels_of(problem, config)
         found = list(map(self._statistics, kernels))

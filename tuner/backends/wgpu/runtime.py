@@ -10,7 +10,8 @@ import numpy as np
 import wgpu
 from numpy.typing import NDArray
 
-from tuner.backends.base import Arguments, Buffers, Kernel, Sample, Source
+from tuner.backends.base import Arguments, Buffers, Kernel, Sample, Source, round_up
+from tuner.backends.dtypes import scalar_of
 from tuner.backends.gpu.clock import LAUNCHES_AT_ONCE, DeviceClock, batches
 from tuner.backends.gpu.compiler import Manifest, entries_of
 from tuner.backends.wgpu import adapters
@@ -75,7 +76,11 @@ class WgpuRuntime:
 
         def resource(argument: Argument, copy: int) -> dict[str, Any]:
             if (each := buffers.get(argument.name)) is None:
-                return {"buffer": scalars[argument.name], "offset": 0, "size": UNIFORM_BYTES}
+                return {
+                    "buffer": scalars[argument.name],
+                    "offset": 0,
+                    "size": scalars[argument.name].size,
+                }
             return {
                 "buffer": cast(WgpuMemory, each.memory).buffer,
                 "offset": each.offset + copy * each.stride,
@@ -145,7 +150,9 @@ class WgpuRuntime:
         return list(map(int, np.frombuffer(queue.read_buffer(self._stamps), np.uint64)))
 
     def _scalar(self, argument: Argument) -> Any:
-        data = np.array(argument.value, argument.type).tobytes().ljust(UNIFORM_BYTES, b"\0")
+        data = (
+            scalar_of(argument).tobytes().ljust(round_up(argument.item_bytes, UNIFORM_BYTES), b"\0")
+        )
         usage = wgpu.BufferUsage.UNIFORM | wgpu.BufferUsage.STORAGE
         return self._device.create_buffer_with_data(data=data, usage=usage)
 
