@@ -35,6 +35,9 @@ def check_task(task: Task, shape_places: Sequence[str] = ()) -> None:
         if takes_args(task.spec.kernel):
             _check_functions(task)
             _raise_first(spec_errors(task)) if task.spec.captured is None else _check_captured(task)
+            scope = task.sizes(task.spec.shapes[0]) if task.spec.types else {}
+            for name in task.spec.types or {}:  # Also those that no argument has.
+                task.argument_maker(scope).element(name, name, f"types.{name}")
         elif task.spec.reference or task.spec.args:
             raise _Invalid(
                 "'reference' and 'args' are not used by a task with only commands. Remove them."

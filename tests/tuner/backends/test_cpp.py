@@ -18,7 +18,7 @@ KERNEL void axpy(Real *y, const Real *x, int n) {
 }"""
 FILTER = """
 MEMORY float d_filter[8];
-static MEMORY int d_count;
+STATIC MEMORY int d_count;
 KERNEL void k(float *y, const float *x, int n) {
     for (int i = 0; i < n; i++) y[i] = x[i] * d_filter[i % (d_count - MODE)];
 }"""
@@ -35,6 +35,7 @@ FILTERED = "def ref(x, f, count): return {'y': x * np.resize(f[:count], len(x))}
 def spelt(source, language):
     on_gpu = language in ("cuda", "hip")
     source = source.replace("KERNEL", "__global__" if on_gpu else "")
+    source = source.replace("STATIC", "" if language == "hip" else "static")
     return source.replace("MEMORY", "__constant__" if on_gpu else "")
 
 
@@ -105,6 +106,11 @@ def test_a_global_that_cannot_take_its_argument_is_named(try_kernel, language, n
     (found,) = try_kernel(language, source, FILTER_ARGS, FILTERED, "MODE = [0]")
     assert found.startswith("build-error")
     assert message in found
+
+
+def test_hip_cannot_fill_a_static_global(try_kernel):
+    (found,) = try_kernel("hip", spelt(FILTER, "cuda"), FILTER_ARGS, FILTERED, "MODE = [0]")
+    assert "the task fills d_count, and HIP cannot reach a static global" in found
 
 
 def test_a_write_to_a_global_input_is_caught(try_kernel):

@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from tuner.backends.arguments import check_arguments, check_globals
+from tuner.backends.arguments import check_arguments, check_globals, mismatch
 from tuner.backends.base import Binary, Plans, Toolchain
 from tuner.backends.cpp_probe import TypeProbe
 from tuner.backends.gpu import compiler as gpu
@@ -79,6 +79,9 @@ class HipCompiler(gpu.GpuCompiler):
             raise Refused(build_error(re.sub(r".*remark: .*\n", "", output.log)))
         if addresses:
             check_globals(_PROBE.types(output.symbols[_PROBE.globals(source)]), source.globals)
+        for symbol, address in addresses.items():
+            if output.symbols[address] == address:  # It is not among the binary's symbols.
+                raise mismatch(f"the task fills {symbol}, and HIP cannot reach a static global")
         kernels, statistics, launch_error = amdgpu_kernels(output.code), [], []
         for launch in gpu.launches_of(plans):
             if (kernel := kernels.get(symbol := output.symbols[launch.entry])) is None:

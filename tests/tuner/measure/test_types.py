@@ -1,0 +1,257 @@
+"""Structs, element types as shape variables, the rarer types, and strides."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.kernels import N, X, Y, array, scalar, write_kernel
+from tuner.core.errors import InputError
+from tuner.core.problem import Argument
+from tuner.core.types import FLOAT8, TYPE_BYTES
+from tuner.measure.outputs import mismatch_of
+from tuner.measure.poison import poison
+from tuner.measure.reference import draw
+from tuner.measure.tolerance import bounds_of, mismatches
+from tuner.measure.values import as_bytes, elements, laid_out, numeric, stored
+from tuner.task.file import load_task
+
+COMPILED = "c", "cpp", "cuda", "hip", "opencl"
+slow = pytest.mark.slow
+
+
+def spelt(source, language):
+    kernel = {"cuda": "__global__", "hip": "__global__", "opencl": "kernel"}.get(language, "")
+    return source.replace("KERNEL", kernel).replace("GLOBAL", "global" * (language == "opencl"))
+
+
+def right_then_wrong(found, detail):
+    assert found[0] == "ok"
+    assert found[1].startswith("wrong")
+    assert detail in found[1]
+
+
+STRUCTS = """
+typedef struct PACKING { unsigned char qs[3]; float d; } block;
+typedef struct { int n; short signs[2]; double alpha; } options;
+typedef struct { float sum; short first; } result;
+KERNEL void k(GLOBAL result *y, GLOBAL const block *x, options o) {
+    for (int i = 0; i < o.n; i++) {
+        result r = {(float)o.alpha * x[i].d * (x[i].qs[1] + x[i].qs[2]), 0};
+        r.first = o.signs[1 - MODE] * x[i].qs[0];
+        y[i] = r;
+    }
+}"""
+STRUCT_TYPES = """[types]
+result = [{ name = "sum", type = "float32" }, { name = "first", type = "int16" }]
+options = [
+  { name = "n", type = "int32" }, { name = "signs", type = "int16", shape = [2] },
+  { name = "alpha", type = "float64" },
+]
+[types.block]
+packed = true
+members = [
+  { name = "qs", type = "uint8", shape = [3], range = [0, 15] }, { name = "d", type = "float32" },
+]"""
+STRUCT_ARGS = (
+    array("y", "out", "result"),
+    array("x", type="block"),
+    scalar("o", '{ n = "N", signs = [1, -1], alpha = 2.5 }', "options"),
+)
+STRUCT_REFERENCE = """def ref(x, o):
+    assert x.itemsize == 7 and x["qs"].max() == 15
+    y = np.zeros(o["n"], [("first", int), ("sum", float)])
+    y["sum"], y["first"] = o["alpha"] * x["d"] * x["qs"][:, 1:].sum(1), -x["qs"][:, 0].astype(int)
+    return {"y": y}"""
+
+
+@slow
+@pytest.mark.parametrize("language", [*COMPILED, "python"])
+def test_structs_go_in_and_out_and_by_value(try_kernel, language):
+    source = spelt(STRUCTS, language).replace("PACKING", "__attribute__((packed))")
+    if language == "python":
+        source = """def k(y, x, o, MODE):
+            y["sum"] = o["alpha"] * x["d"] * x["qs"][:, 1:].sum(1)
+            y["first"] = o["signs"][1 - MODE] * x["qs"][:, 0]"""
+    found = try_kernel(language, source, STRUCT_ARGS, STRUCT_REFERENCE, top=STRUCT_TYPES)
+    right_then_wrong(found, "values of y.first are wrong")
+
+
+@slow
+@pytest.mark.parametrize("language", COMPILED)
+def test_a_struct_of_another_size_is_named(try_kernel, language):
+    source = spelt(STRUCTS, language).replace("PACKING", "")
+    (found,) = try_kernel(
+        language, source, STRUCT_ARGS, STRUCT_REFERENCE, "MODE = [0]", STRUCT_TYPES
+    )
+    assert "'x' is an array of block (7 bytes), and k takes a pointer to 8 bytes each" in found
+
+
+@slow
+def test_a_member_that_passes_through_unchanged_is_no_gap(try_kernel):
+    source = """struct body { float x, mass; };
+    void k(struct body *y, int n) { while (n--) y[n].x += 1, y[n].mass += MODE; }"""
+    types = (
+        '[types]\nbody = [{ name = "x", type = "float32" }, { name = "mass", type = "float32" }]'
+    )
+    python = "def ref(y):\n    y['x'] += 1\n    return {'y': y}"
+    found = try_kernel("c", source, [array("y", "inout", "body"), N], python, top=types)
+    right_then_wrong(found, "y.mass")
+
+
+SCALE = """KERNEL void k(GLOBAL T *y, GLOBAL const T *x, T gain, int n) {
+    while (n--) y[n] = (T)((float)x[n] * ((float)gain + MODE));
+}"""
+TYPED = array("y", "out", "T"), array("x", type="T"), scalar("gain", 2, "T"), N
+TWO_TYPES = '[{ N = 100, T = "float32" }, { N = 100, T = "float16" }]'
+
+
+@slow
+@pytest.mark.parametrize(
+    ("language", "name"),
+    [
+        *((language, "float16") for language in ("c", "cpp", "cuda", "hip")),
+        ("cuda", "bfloat16"),
+        ("opencl", "float32"),
+        ("opencl", "int16"),
+    ],
+)
+def test_a_shape_variable_is_the_element_type(try_kernel, language, name):
+    keys = {"shapes": TWO_TYPES, "shape": {"N": 50, "T": name}, "top": "check_shapes = [{ N = 7 }]"}
+    right_then_wrong(try_kernel(language, spelt(SCALE, language), TYPED, **keys), f"T={name}")
+
+
+@slow
+@pytest.mark.parametrize("language", ["cpp", "cuda", "hip"])
+def test_the_element_type_is_a_template_argument(try_kernel, language):
+    source = "template <class T, int MODE>\n" + spelt(SCALE, language)
+    source += "\n#ifndef T_float16\n#error\n#endif"
+    keys = {"shapes": '[{ N = 50, T = "float16" }]', "kernel": 'entry = "k<T, MODE>"'}
+    right_then_wrong(try_kernel(language, source, TYPED, **keys), "values of y are wrong")
+
+
+@slow
+@pytest.mark.parametrize("name", ["bfloat16", *FLOAT8, "complex64", "complex128"])
+@pytest.mark.parametrize("arrays", ["numpy", pytest.param("torch", marks=pytest.mark.torch)])
+def test_a_python_kernel_gets_the_rarer_types(try_kernel, name, arrays):
+    if arrays == "torch":
+        pytest.importorskip("torch")
+    wide = "x" if "complex" in name else "x.float()" if arrays == "torch" else "x.astype(float)"
+    source = f"def k(y, x, gain, n, MODE):\n    assert '{name}' in str(x.dtype)\n"
+    source += f"    y[:] = (gain + MODE) * {wide}"
+    keys = {"shapes": f'[{{ N = 50, T = "{name}" }}]', "kernel": f'arrays = "{arrays}"'}
+    right_then_wrong(try_kernel("python", source, TYPED, **keys), "values of y are wrong")
+
+
+@slow
+@pytest.mark.parametrize("language", ["c", "cpp"])
+def test_complex_and_bool_are_arrays_and_scalars(try_kernel, language):
+    source = """#include <stdbool.h>
+    void k(T *y, bool *kept, const T *x, const bool *mask, T gain, bool flip, int n) {
+        while (n--) { y[n] = gain * x[n]; if (!MODE || mask[n] != flip) kept[n] = mask[n] != flip; }
+    }"""
+    args = [array("y", "out", "T"), array("kept", "out", "bool"), array("x", type="T")]
+    args += [array("mask", type="bool"), scalar("gain", "[1, -2]", "T")]
+    args += [scalar("flip", "true", "bool"), N]
+    python = "def ref(x, mask, gain, flip): return {'y': gain * x, 'kept': mask != flip}"
+    found = try_kernel(language, source, args, python, shapes='[{ N = 50, T = "complex64" }]')
+    right_then_wrong(found, "values of kept were not written")
+
+
+ROWS = """KERNEL void k(GLOBAL float *y, GLOBAL const float *x, int m, int n, int ld) {
+    for (int i = 0; i < m; i++)
+        for (int j = 0; j < n + (MODE == 1); j++)
+            y[i * ld + j] = x[j % n * (m + 3) + i] + (MODE == 2 ? 0 * x[m] : 0);
+}"""
+ROW_ARGS = (
+    array("y", "out", shape='"M", "N"', more=', strides = ["N + PAD", 1]'),
+    array("x", shape='"M", "N"', more=', strides = [1, "M + 3"]'),
+    scalar("m", '"M"'),
+    N,
+    scalar("ld", '"N + PAD"'),
+)
+COPY = {"python": "def ref(x): return {'y': x}", "shapes": "[{ M = 5, N = 9 }]"}
+
+
+@slow
+@pytest.mark.parametrize("language", ["c", "cuda", "opencl"])
+def test_padding_may_be_neither_written_nor_used(try_kernel, language):
+    knobs = "PAD = [1, 7]\nMODE = [0, 1, 2]"
+    found = try_kernel(language, spelt(ROWS, language), ROW_ARGS, knobs=knobs, **COPY)
+    assert found[::3] == ["ok", "ok"]
+    assert "wrote to the padding of y, first at offset 9 (its strides are [16, 1])" in found[4]
+    assert "is nan" in found[5]
+
+
+@slow
+def test_a_python_kernel_gets_strided_views(try_kernel):
+    source = """def k(y, x, m, n, ld, PAD):
+        assert (y.strides, x.strides) == ((4 * ld, 4), (4, 32))
+        y[:] = x"""
+    assert try_kernel("python", source, ROW_ARGS, knobs="PAD = [0, 1, 2]", **COPY) == ["ok"] * 3
+
+
+@given(st.lists(st.tuples(st.integers(0, 4), st.integers(0, 2)), min_size=1, max_size=3), st.data())
+def test_elements_lie_where_their_strides_say(axes, data):
+    extents, strides, step = [size for size, _ in axes], [0] * len(axes), 1
+    for axis in data.draw(st.permutations(range(len(axes)))):
+        strides[axis] = step + axes[axis][1]
+        step = strides[axis] * max(1, extents[axis])
+    argument = Argument("x", "int16", "in", extents, strides=strides)
+    values = np.arange(1, 1 + np.prod(extents), dtype=np.int16).reshape(extents)
+    memory = laid_out(values, argument)
+    assert np.count_nonzero(memory.view(np.int16)) == values.size
+    for index in np.ndindex(*extents):
+        assert memory.view(np.int16)[np.dot(index, strides)] == values[index]
+    assert elements(memory, argument).tolist() == values.ravel().tolist()
+
+
+@pytest.mark.parametrize("name", TYPE_BYTES)
+def test_every_poison_of_every_type_fails_the_comparison(name):
+    argument = Argument("y", name, "out", [64])
+    right = draw(argument, np.random.default_rng(0)).reshape(-1)
+    (bound,) = bounds_of([right], argument)
+    assert as_bytes(right).size == argument.size_bytes
+    assert mismatch_of(argument, right.copy(), right, bound) is None
+    for turn in range(3):
+        assert (
+            mismatch_of(argument, poison(right, argument, turn), right, bound).positions.size == 64
+        )
+
+
+@pytest.mark.parametrize("name", FLOAT8)
+def test_an_8_bit_float_may_be_one_step_off_and_no_more(name):
+    right = stored(np.array([1, 0.25, 0.0625]), name)
+    (bound,) = bounds_of([right], Argument("y", name, "out", [3]))
+    for steps, wrong in (1, False), (2, True):
+        moved = (right.view(np.uint8) + steps).view(right.dtype)
+        assert mismatches(moved, right, name, bound).tolist() == [wrong] * 3
+
+
+def test_bfloat16_rounds_to_the_nearest_even():
+    values = stored(np.array([1 + 2**-8, 1 + 3 * 2**-8, -np.inf, np.nan]), "bfloat16")
+    assert values.view(np.uint16).tolist() == [0x3F80, 0x3F82, 0xFF80, 0x7FC0]
+    assert numeric(values, "bfloat16").dtype == np.float32
+
+
+PAIR = '[types]\npair = [{ name = "a", type = "int8" }, { name = "b", type = "%s" }]'
+
+
+@pytest.mark.parametrize(
+    ("argument", "keys", "message"),
+    [
+        (array("x", type="flaot32"), {}, r"args\[1\].type: unknown type 'flaot32'.*'float32'"),
+        (array("x", type="pair"), {"top": PAIR % "pair"}, "pair contains itself"),
+        (X, {"top": PAIR % "flaot32"}, r"types.pair\[1\].type: unknown type 'flaot32'"),
+        (scalar("p", "{ a = 1 }", "pair"), {"top": PAIR % "int8"}, r"\{ a = ..., b = ... \}"),
+        (scalar("p", "{ a = 1, b = 300 }", "pair"), {"top": PAIR % "int8"}, r"\.b: 300 .* fit"),
+        (scalar("p", "[1, 2]"), {}, "for int32, it should be a number"),
+        (array("x", shape="2, 4", more=", strides = [3, 1]"), {}, "overlap"),
+        (array("x", more=", strides = [3, 1]"), {}, "one stride for each"),
+        (X, {"shapes": '[{ N = 1, T = "half" }]'}, r"shapes\[0\].T: unknown type 'half'"),
+        (X, {"shapes": '[{ N = 1 }, { N = "int8" }]'}, "in the first shape it is a number"),
+    ],
+)
+def test_a_fault_in_the_types_is_named(tmp_path, argument, keys, message):
+    with pytest.raises(InputError, match=message):
+        load_task(write_kernel(tmp_path, "c", "", [Y, argument], **keys))
