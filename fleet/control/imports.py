@@ -14,12 +14,15 @@ from fleet.field.records import IMPORTED, History, Listing, Subject, TrialRecord
 from fleet.field.sqlite import EmbeddedField
 from fleet.field.transfer import merge_into
 from tuner.core.config import Shape, digest_of, key_of
+from tuner.core.errors import InputError
 from tuner.core.objective import TIME
 from tuner.core.trial import Trial
+from tuner.core.types import TYPE_BYTES
 from tuner.interop.formats.results import Measurement, Recording, stem_of
 from tuner.interop.formats.sweep import INACTIVE, Sweep, active
 from tuner.interop.sweep_replay import SweptKernel
 from tuner.task.spec import MAX_NAME
+from tuner.task.task import Task
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,11 @@ def subject_for(
     task = task or name or printable(stem_of(recording.path))[:MAX_NAME]
     device = given.device or (before.device if before else printable(recording.device))
     shape = before.shape if before else recording.shape
+    known = _task_named(field, task)
+    for variable, value in (given.shape or {}).items():
+        is_type = variable in known.type_variables if known else value in TYPE_BYTES
+        if isinstance(value, str) and not is_type:
+            raise InputError(f"--shape: {variable} should be a whole number, not {value!r}.")
     return imported_subject(task, device, shape if given.shape is None else given.shape)
 
 
@@ -51,12 +59,20 @@ def subjects_for(field: Field, sweep: Sweep, given: ImportOptions) -> list[Subje
     """Where each of a sweep's shapes goes. A variable at the task's default is left out."""
     recordings = list(sweep.recordings.values())
     first = subject_for(field, recordings[0], given, _unused_name(field, sweep))
+    task = _task_named(field, first.task)
+    defaults, types = (task.spec.variables, task.type_variables) if task else ({}, [])
+
+    def shape_of(sizes: Shape) -> Shape:
+        written = {k: str(v) for k, v in sweep.as_written(sizes).items() if k in types}
+        return {k: v for k, v in sizes.items() if v != defaults.get(k)} | written
+
+    return [imported_subject(first.task, first.device, shape_of(r.shape)) for r in recordings]
+
+
+def _task_named(field: Field, name: str) -> Task | None:
     reader = FieldReader(field)
-    submission = reader.submissions().get(first.task)
-    task = reader.readable_task(submission) if submission else None
-    defaults = task.spec.variables if task else {}
-    shapes = ({k: v for k, v in r.shape.items() if v != defaults.get(k)} for r in recordings)
-    return [imported_subject(first.task, first.device, shape) for shape in shapes]
+    submission = reader.submissions().get(name)
+    return reader.readable_task(submission) if submission else None
 
 
 def imported_subject(task: str, device: str, shape: Shape) -> Subject:

@@ -367,8 +367,10 @@ def _explorers(boxes: Iterable[Presence]) -> list[Explorers]:
     return [Explorers(*by_key[key], count) for key, count in sorted(counts.items())]
 
 
-def address_of(subject: Subject) -> tuple[str, tuple[tuple[str, int], ...], str]:
-    return subject.task, tuple(sorted(subject.shape.items())), subject.where
+def address_of(subject: Subject) -> tuple[str, tuple[tuple[str, bool, int | str], ...], str]:
+    """It can be sorted, even if a variable is a size in one version and a type in another."""
+    shape = sorted((name, isinstance(value, str), value) for name, value in subject.shape.items())
+    return subject.task, tuple(shape), subject.where
 
 
 def _latest(searches: Iterable[Progress]) -> list[Progress]:

@@ -27,6 +27,7 @@ from fleet.results.tables import Cell, plain, state, table
 from tuner.backends.base import Binary, Device
 from tuner.backends.c.compiler import find_compiler
 from tuner.backends.devices import routes_for_box
+from tuner.core.config import Shape
 from tuner.core.errors import DeviceError, InputError
 from tuner.core.home import home_folder
 from tuner.core.trial import Refused
@@ -43,7 +44,7 @@ MAX_NOISE = 0.05
 WATCH_S = 0.5
 PAIRS = 60
 SAMPLE_S = 0.005
-SHAPE = {"M": 128, "N": 128, "K": 128}
+SHAPE: Shape = {"M": 128, "N": 128, "K": 128}
 
 
 class Level(StrEnum):

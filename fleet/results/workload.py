@@ -23,7 +23,7 @@ MAX_UNFINISHED = 0.99
 _WORKING = "searching", "gating"
 _CUT_OFF = Ending.TIME, Ending.CONTENTION
 
-ShapeKey = tuple[str, frozenset[tuple[str, int]]]
+ShapeKey = tuple[str, frozenset[tuple[str, int | str]]]
 
 
 def shape_key(task: str, shape: Shape) -> ShapeKey:

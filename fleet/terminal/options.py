@@ -14,7 +14,7 @@ from fleet.api import MAX_BUDGET as MAX_BUDGET
 from fleet.api import MAX_SEED as MAX_SEED
 from fleet.field import open_field
 from fleet.terminal import completion, logs
-from tuner.core.config import Config, Shape, Value
+from tuner.core.config import Config, Shape, Value, is_shape_value
 from tuner.core.errors import InputError, suggestion
 
 if TYPE_CHECKING:
@@ -227,11 +227,11 @@ def parse_duration(text: str | None, option: str = "--time") -> float | None:
 
 
 def parse_shape(text: str) -> Shape:
-    shape = {}
+    shape: Shape = {}
     for name, size in _pairs(text, "--shape", "M=512,N=512").items():
-        if not re.fullmatch(r"[0-9]{1,18}", size):
+        if not (is_shape_value(size) or re.fullmatch(r"[0-9]{1,18}", size)):
             raise InputError(f"--shape: {name} should be a whole number, not {size!r}.")
-        shape[name] = int(size)
+        shape[name] = int(size) if size.isdigit() else size
     return shape
 
 

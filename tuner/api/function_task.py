@@ -60,7 +60,9 @@ class FunctionDefinition:
         values = dict(args) if isinstance(args, Mapping) else kernel.by_name(args)
         kernel.check_call(values)
         self.selector = device_of_call(values, kernel.is_triton)[0]
-        sizes = {k: int(v) for k, v in values.items() if isinstance(v, Integral) and int(v) >= 0}
+        sizes: Shape = {
+            k: int(v) for k, v in values.items() if isinstance(v, Integral) and int(v) >= 0
+        }
         sizes |= {name: size for name, size in shape.items() if name not in sizes}
         keys = self._keys | {"kernel": {PYTHON: kernel.table(values)}}
         files = {SOURCE: kernel.source}

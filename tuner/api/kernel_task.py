@@ -85,7 +85,9 @@ class KernelDefinition:
             _argument(p, values[p.name], roles.get(p.name), owners.get(p.name), arrays)
             for p in entry.parameters
         ]
-        sizes = {k: int(v) for k, v in values.items() if isinstance(v, Integral) and int(v) >= 0}
+        sizes: Shape = {
+            k: int(v) for k, v in values.items() if isinstance(v, Integral) and int(v) >= 0
+        }
         sizes |= {name: size for name, size in shape.items() if name not in sizes}
         reference = BY_BASELINE
         if outputs is not None:
@@ -118,7 +120,7 @@ def calls_of(
     listed = list(shapes) if isinstance(shapes, Iterable) else []
     if not listed or not all(map(_is_shape, listed)):
         raise InputError(f'{PLACE}: shapes: should be like [{{"n": 100}}], not {shapes!r:.60}.')
-    sizes = [{name: int(size) for name, size in shape.items()} for shape in listed]
+    sizes: list[Shape] = [{name: int(size) for name, size in shape.items()} for shape in listed]
     return [(shape, partial(_call_with, args, shape, "args")) for shape in sizes]
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from tuner.backends.base import Source
-from tuner.core.config import Config, Value, macro_of
+from tuner.core.config import Config, macro_of
 from tuner.core.types import FLOAT8
 from tuner.task.tokens import unit_of
 
@@ -67,7 +67,7 @@ def cpp_prelude(source: Source, spellings: Mapping[str, str], headers: Mapping[s
     return "".join(f"{line}\n" for line in lines)
 
 
-def instance(entry: str, config: Mapping[str, Value]) -> str:
+def instance(entry: str, config: Config) -> str:
     """The entry, with the values of the knobs that are its template arguments."""
     name, bracket, arguments = entry.partition("<")
 

@@ -15,6 +15,12 @@ def key_of(values: object) -> str:
     return json.dumps(values, sort_keys=True, separators=(",", ":"))
 
 
+def is_shape_value(value: object) -> bool:
+    if isinstance(value, str):
+        return value.isascii() and value.isidentifier()
+    return type(value) is int and 0 <= value < 2**63
+
+
 def digest_of(*parts: object) -> str:
     return hashlib.sha256(key_of(parts).encode()).hexdigest()[:24]
 

@@ -15,7 +15,7 @@ FORMAT = 1
 _PORTABLE = "opencl", "wgpu"
 _NOT_AN_EXPORT = "is not an export in JSON. Write one: fleet export --to FILE.json"
 
-_Sizes = frozenset[tuple[str, int]]
+_Sizes = frozenset[tuple[str, int | str]]
 
 
 class Match(NamedTuple):
@@ -23,7 +23,7 @@ class Match(NamedTuple):
 
     config: dict[str, bool | int | float | str]
     device: str
-    shape: dict[str, int]
+    shape: dict[str, int | str]
     backend: str
     time_ms: float
     verdict: str
@@ -40,7 +40,7 @@ class _Winners:
     """The winners of one task. If a device has several backends, its native one comes first."""
 
     def __init__(self, entries: list[dict[str, Any]]) -> None:
-        self.defaults: dict[str, int] = dict(entries[0]["defaults"])
+        self.defaults: dict[str, int | str] = dict(entries[0]["defaults"])
         self.variables = {name for entry in entries for name in entry["shape"]} | set(self.defaults)
         self.found: dict[tuple[str, _Sizes], list[Match]] = {}
         self.entries = sorted(entries, key=lambda entry: entry["backend"] in _PORTABLE)
@@ -57,7 +57,7 @@ def look_up(
     export: str | os.PathLike[str],
     task: str,
     device: str,
-    shape: Mapping[str, int] | None = None,
+    shape: Mapping[str, int | str] | None = None,
     *,
     backend: str | None = None,
     nearest: bool = False,
@@ -89,7 +89,8 @@ def look_up(
             return Match(dict(match.config), match.device, dict(match.shape), *match[3:])
     if not nearest:
         return None
-    sizes = {name: int(size) for name, size in sizes.items()}  # numpy's integers overflow.
+    # numpy's integers overflow.
+    sizes = {name: size if isinstance(size, str) else int(size) for name, size in sizes.items()}
     try:
         if winners.nearest is None:
             from tuner.interop.nearest import NearestWinners

@@ -26,19 +26,30 @@ _GPU_NAME = re.compile(r"\bgpu\b", re.IGNORECASE)
 
 
 class ShapeIndex:
-    """Orders shapes by likeness: the sum, over the variables, of the log of the sizes' ratio."""
+    """Orders shapes by likeness: the sum, over the variables, of the log of the sizes' ratio.
+
+    Shapes of other element types come after all those of the same.
+    """
 
     def __init__(self, shapes: Sequence[Shape]) -> None:
         self._names = sorted(shapes[0]) if shapes else []
         self._points = list(map(self._point, shapes))
+        self._types = list(map(_types_of, shapes))
 
     def nearest_first(self, shape: Shape) -> list[int]:
         point = self._point(shape)
         distances = [sum(map(abs, map(sub, point, each))) for each in self._points]
-        return sorted(range(len(distances)), key=distances.__getitem__)
+        order = sorted(range(len(distances)), key=distances.__getitem__)
+        types = _types_of(shape)
+        return sorted(order, key=lambda at: self._types[at] != types) if types else order
 
     def _point(self, shape: Shape) -> list[float]:
-        return [math.log(1 + max(0, shape.get(name, 0))) for name in self._names]
+        sizes = (shape.get(name, 0) for name in self._names)
+        return [0 if isinstance(size, str) else math.log(1 + max(0, size)) for size in sizes]
+
+
+def _types_of(shape: Shape) -> Shape:
+    return {name: value for name, value in shape.items() if isinstance(value, str)}
 
 
 def _is_cpu(device: str, backend: str | None, kind: str | None = None) -> bool:

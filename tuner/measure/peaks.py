@@ -37,7 +37,8 @@ def measure_peaks(
 ) -> Peaks:
     """Raises `DeviceError` if no timing is reliable."""
 
-    def rate(shape: Shape, of: str, grown: bool = False) -> float:
+    def rate(sizes: dict[str, int], of: str, grown: bool = False) -> float:
+        shape: Shape = {**sizes}
         timing = {"cache": "warm" if of == "flops" else "sustained", "contended": contended}
         task = load_task(PROBE, [shape], timing)
         with closing(Workspace(task, shape, device, place, halt)) as workspace:
@@ -50,9 +51,9 @@ def measure_peaks(
             why = next(trial.rejection.detail for trial in trials if trial.rejection)
             raise DeviceError(f"the peaks of {device.name} cannot be measured: {why.rstrip('.')}.")
         if time_ms < MIN_MS and not grown:
-            return rate(shape | {"N": shape["N"] * GROWTH[of]}, of, grown=True)
-        work = 2 * shape["TURNS"] if of == "flops" else 4 * (shape["ROWS"] + 1)
-        return shape["N"] * work / time_ms / 1e6
+            return rate(sizes | {"N": sizes["N"] * GROWTH[of]}, of, grown=True)
+        work = 2 * sizes["TURNS"] if of == "flops" else 4 * (sizes["ROWS"] + 1)
+        return sizes["N"] * work / time_ms / 1e6
 
     streams = HOST_STREAM if device.on_host else GPU_STREAM, COPY
     return Peaks(rate(ARITHMETIC, "flops"), max(rate(shape, "bytes") for shape in streams))

@@ -41,13 +41,13 @@ class ArgumentMaker:
         self, name: str, type_name: str, key: str, within: tuple[str, ...] = ()
     ) -> Argument:
         """One value of the type, which a shape variable may name."""
-        structs = self._spec.types or {}
-        if isinstance(chosen := self._scope.get(type_name), str) and type_name in self._variables:
-            type_name = chosen
+        structs, variables = self._spec.types or {}, self._spec.type_variables
+        if type_name in variables:
+            type_name = str(self._scope[type_name])
         if type_name in TYPE_BYTES:
             return Argument(name, type_name, "in")
         if type_name not in structs:
-            known = [*TYPE_BYTES, *structs, *self._variables]
+            known = [*self._spec.type_names, *variables]
             remedy = suggestion(type_name, known)
             raise InputError(f"{self._place}: {key}: unknown type {type_name!r}. {remedy}")
         if type_name in within:
@@ -76,10 +76,6 @@ class ArgumentMaker:
 
     def expression(self, text: str, key: str) -> Expression:
         return shared_expression(text, self._names, f"{self._place}: {key}")
-
-    @property
-    def _variables(self) -> list[str]:
-        return [name for name, value in self._spec.shapes[0].items() if isinstance(value, str)]
 
     def _argument(self, arg: ArgSpec, key: str) -> Argument:
         made = replace(self.element(arg.name, arg.type, f"{key}.type"), role=arg.role)

@@ -9,7 +9,7 @@ from pydantic import Field, ValidationError
 from tuner.core.config import Shape, digest_of
 from tuner.core.errors import NEWER_FLEET, InputError
 from tuner.core.problem import UNKNOWN_ROLE, Argument
-from tuner.task.spec import Count, Identifier, KnobValue, Number, SpecTable, TypeName
+from tuner.task.spec import Count, Identifier, KnobValue, Number, ShapeSpec, SpecTable, TypeName
 
 FORMAT = 1
 MAX_STEM = 100
@@ -56,7 +56,7 @@ class CapturedCall(SpecTable):
     """
 
     format: int = FORMAT
-    shape: dict[Identifier, Count]
+    shape: ShapeSpec
     buffers: list[CapturedBuffer]
     arrays: dict[str, CapturedArray]
     grad_enabled: bool = False

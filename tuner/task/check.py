@@ -12,11 +12,10 @@ from tuner.core.config import Shape, key_of, label_of
 from tuner.core.errors import InputError, suggestion
 from tuner.core.objective import ENERGY, POWER, TIME, WALL
 from tuner.core.trial import FLOORS, Oracle
-from tuner.core.types import TYPE_BYTES
 from tuner.task.check_args import size_errors, spec_errors
 from tuner.task.files import parse_module
 from tuner.task.roofline import Roofline
-from tuner.task.spec import KnobSpec, takes_args
+from tuner.task.spec import KnobSpec, TaskSpec, takes_args
 from tuner.task.task import Task
 
 MAX_BASIN_VALUES = 1000
@@ -97,20 +96,19 @@ def _check_shapes(task: Task) -> None:
                 )
             for name in (name for name in shape if isinstance(task.spec.variables.get(name), str)):
                 raise _Invalid(f"{key}[{index}]: {name} is computed from the others. Leave it out.")
-            _check_types(task, f"{key}[{index}]", shape)
+            errors = (shape_value_error(task.spec, *each) for each in shape.items())
+            _raise_first(f"{key}[{index}]: {error}" for error in errors if error)
     if twice := _repeated(map(key_of, task.spec.shapes)):
         raise _Invalid(f"shapes: {twice} is listed twice. Remove one.")
 
 
-def _check_types(task: Task, key: str, shape: Shape) -> None:
-    for name, value in shape.items():
-        if isinstance(value, str) != (name in task.type_variables):
-            raise _Invalid(
-                f"{key}: {name} is {value!r}, and in the first shape it is "
-                f"{'a number' if isinstance(value, str) else 'a type'}. Make them alike."
-            )
-        if isinstance(value, str):
-            _check_names(f"{key}.{name}", [value], [*TYPE_BYTES, *(task.spec.types or {})], "type")
+def shape_value_error(spec: TaskSpec, name: str, value: int | str) -> str:
+    """Whether a variable is a size or an element type is decided by the file's first shape."""
+    if name not in spec.type_variables:
+        return f"{name} should be a whole number, not {value!r}." if isinstance(value, str) else ""
+    if value in spec.type_names:
+        return ""
+    return f"{name}: unknown type {value!r}. {suggestion(str(value), spec.type_names)}"
 
 
 def _check_functions(task: Task) -> None:

@@ -10,7 +10,7 @@ from tuner.core.backends import EVERY_GPU, backends
 from tuner.core.config import Shape, label_of
 from tuner.core.errors import InputError, suggestion
 from tuner.task.captured import CapturedCall, call_stem
-from tuner.task.check import check_task
+from tuner.task.check import check_task, shape_value_error
 from tuner.task.families import families
 from tuner.task.files import MAX_BYTES, gather, is_inside, module_closure, named_files
 from tuner.task.parse import parse_spec, parse_toml
@@ -93,9 +93,9 @@ class _TaskFile(NamedTuple):
     @property
     def variables(self) -> ShapeVariables:
         optional = self.spec.variables
-        return ShapeVariables(
-            [each for each in self.spec.shapes[0] if each not in optional], optional
-        )
+        needed = [each for each in self.spec.shapes[0] if each not in optional]
+        types = dict.fromkeys(self.spec.type_variables, self.spec.type_names)
+        return ShapeVariables(needed, optional, types)
 
 
 def _read_task_file(argument: str | Path) -> _TaskFile:
@@ -170,6 +170,8 @@ def _complete(shape: Shape, spec: TaskSpec) -> Shape:
     for name in shape:
         if name not in known:
             raise InputError(f"--shape: unknown variable {name!r}. {suggestion(name, known)}")
+        if why := shape_value_error(spec, name, shape[name]):
+            raise InputError(f"--shape: {why}")
     if missing := [name for name in needed if name not in shape]:
         example = label_of(needed | shape).replace(" ", ",")
         raise InputError(f"--shape: {missing[0]!r} is missing. Give them all: --shape {example}")

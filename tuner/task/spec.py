@@ -22,7 +22,7 @@ from pydantic import (
 )
 
 from tuner.core.backends import CPU, RECORDED, backends
-from tuner.core.config import Config, Shape, Value, digest_of
+from tuner.core.config import Config, Shape, Value, digest_of, is_shape_value
 from tuner.core.errors import InputError
 from tuner.core.objective import TIME
 from tuner.core.problem import Launch
@@ -93,11 +93,10 @@ def _value(value: Any) -> Any:
     return str(value).lower() if isinstance(value, bool) else _formula(value)
 
 
-def _size_or_type(value: Any) -> int | str:
-    is_name = isinstance(value, str) and value.isascii() and value.isidentifier()
-    if not is_name and not (type(value) is int and 0 <= value < 2**63):
+def _size_or_type(value: Any) -> Any:
+    if not is_shape_value(value):
         raise ValueError('should be a whole number from 0 up, or a type such as "float16"')
-    return value  # type: ignore[no-any-return]
+    return value
 
 
 def _entry(value: Any) -> str:
@@ -444,6 +443,15 @@ class TaskSpec(SpecTable):
         BeforeValidator(_workload_table, json_schema_input_type=str | WorkloadSpec),
         Field(exclude=True),
     ] = WorkloadSpec()
+
+    @property
+    def type_variables(self) -> list[str]:
+        """The shape variables whose values are element types."""
+        return [name for name, value in self.shapes[0].items() if isinstance(value, str)]
+
+    @property
+    def type_names(self) -> list[str]:
+        return [*TYPE_BYTES, *(self.types or {})]
 
 
 def takes_args(names: Iterable[str]) -> bool:

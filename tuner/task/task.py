@@ -42,6 +42,7 @@ class Task:
         self.place = place
         self.calls = calls
         self.name = spec.name
+        self.type_variables = spec.type_variables
         self._knobs: dict[tuple[str, bool], dict[str, Values]] = {}
         self._calls: dict[str, CapturedCall] = {}
 
@@ -101,11 +102,6 @@ class Task:
     @property
     def needed_variables(self) -> list[str]:
         return [name for name in self.spec.shapes[0] if name not in self.spec.variables]
-
-    @cached_property
-    def type_variables(self) -> list[str]:
-        """The shape variables whose values are element types."""
-        return [name for name, value in self.spec.shapes[0].items() if isinstance(value, str)]
 
     def check_shapes(self, shape: Shape) -> list[Shape]:
         """Those of a tuned shape. One binary serves them all, so they have its element types."""

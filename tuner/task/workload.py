@@ -27,10 +27,14 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class ShapeVariables:
-    """A task's shape variables. `optional` has a default for each, or the text of an expression."""
+    """A task's shape variables. `optional` has a default for each, or the text of an expression.
+
+    `types` has those that are element types, each with the types that it may be.
+    """
 
     needed: Sequence[str]
     optional: Mapping[str, int | str] = field(default_factory=dict)
+    types: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
     @property
     def names(self) -> list[str]:
@@ -40,6 +44,14 @@ class ShapeVariables:
 
     def size_in(self, table: CsvTable, row: Row, column: int) -> int:
         return table.whole(row, column)
+
+    def type_in(self, table: CsvTable, row: Row, column: int, name: str) -> str:
+        """It may be written as a library prints it: `torch.float16`."""
+        text = row.cells[column].removesuffix("'>").rpartition(".")[2]
+        if len(found := _matches(text, self.types[name])) != 1:
+            remedy = suggestion(text, self.types[name])
+            raise table.error(row, f"{name}: unknown type {row.cells[column][:100]!r}. {remedy}")
+        return found[0]
 
 
 @dataclass(frozen=True)
@@ -72,8 +84,9 @@ def read_workload(
     if skip_other_tasks and task is not None:
         _skip_other_tasks(table, task, tasks)
     _check_other_columns(table, every.values(), [name for name in known if name not in every])
-    table.number_columns = set(every.values()) - {task}
-    table.whole_columns = set(every.values()) - {task, calls}
+    types = {every[name] for each in tasks.values() for name in each.types}
+    table.number_columns = set(every.values()) - {task, *types}
+    table.whole_columns = table.number_columns - {calls}
     shapes = _read_rows(table, tasks, found, calls, task)
     for name in (name for name, rows in shapes.items() if not rows):
         raise InputError(
@@ -193,17 +206,23 @@ def _read_rows(
     task_column: int | None,
 ) -> dict[str, list[CalledShape]]:
     shapes: dict[str, list[CalledShape]] = {name: [] for name in tasks}
+    every = {index for own in columns.values() for index in own.values()}
+    every -= {calls_column, task_column}
     distinct: set[tuple[object, ...]] = set()
     for row in table.rows:
         task = _task_of(table, row, task_column, list(tasks))
         own, variables = columns[task], tasks[task]
-        for index in set(table.whole_columns).difference(own.values()):
+        for index in every.difference(own.values()):
             if row.cells[index] not in ("", "-"):
                 name = table.header.cells[index]
                 raise table.error(row, f"{task} has no variable {name!r}. Leave that cell empty.")
         shape: Shape = {}
         for name in variables.names:
-            if name in variables.needed or (name in own and row.cells[own[name]] not in ("", "-")):
+            if name in variables.types:
+                shape[name] = variables.type_in(table, row, own[name], name)
+            elif name in variables.needed or (
+                name in own and row.cells[own[name]] not in ("", "-")
+            ):
                 size = variables.size_in(table, row, own[name])
                 shape |= {} if size == variables.optional.get(name) else {name: size}
         calls = _calls_of(table, row, calls_column)

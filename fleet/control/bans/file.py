@@ -14,6 +14,7 @@ from typing import Any
 from fleet.control.bans.store import BanStore, Conflict, region_of
 from fleet.core.text import date_text, printable
 from fleet.field.records import Ban, BanText
+from tuner.core.config import is_shape_value
 from tuner.core.errors import InputError, suggestion
 from tuner.core.home import home_folder
 from tuner.interop.drafting.draft import inline
@@ -119,8 +120,7 @@ def parse_ban(table: dict[str, Any], place: Callable[[str], str]) -> ParsedBan:
             raise InputError(f"{place(key)}: is missing. Add it, such as: {key} = {_EXAMPLES[key]}")
     for key, value in table.items():
         if key == "shape":
-            fits = isinstance(value, dict) and all(type(size) is int for size in value.values())
-            fits = fits and all(0 <= size < 2**63 for size in value.values())
+            fits = isinstance(value, dict) and all(map(is_shape_value, value.values()))
         else:
             fits = isinstance(value, str) and bool(value.strip())
         if not fits:

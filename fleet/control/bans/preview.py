@@ -18,6 +18,7 @@ from tuner.core.config import Config, Shape, label_of
 from tuner.core.errors import InputError, suggestion
 from tuner.space.expression import Expression, Undefined
 from tuner.space.space import QUICK, Space, TooSparse
+from tuner.task.check import shape_value_error
 from tuner.task.task import Task
 
 COUNTING_S = 1.0
@@ -61,6 +62,8 @@ def preview_of(ban: ParsedBan, reader: FieldReader) -> Preview:
         if name not in variables:
             remedy = suggestion(name, variables)
             raise InputError(f"{ban.place('shape')}: unknown variable {name!r}. {remedy}")
+        if why := shape_value_error(task.spec, name, size):
+            raise InputError(f"{ban.place('shape')}: {why}")
         if (default := task.spec.variables.get(name)) == size or isinstance(default, str):
             raise InputError(
                 f"{ban.place('shape')}: shapes do not spell out {name}={size}. Put it in the rule: "

@@ -32,7 +32,10 @@ def as_header(selection: Selection) -> str:
     devices = _identifiers(each.subject.where for each in winners)
     first = winners[0].subject
     example = [f"-DFLEET_TASK_{tasks[first.task]}", f"-DFLEET_DEVICE_{devices[first.where]}"]
-    example += [f"-DFLEET_{name}={size}" for name, size in first.shape.items()]
+    example += [
+        f"-DFLEET_{name}{'_' if isinstance(size, str) else '='}{size}"
+        for name, size in first.shape.items()
+    ]
     lines = [_PREAMBLE.format(version=VERSION, origin=selection.origin, example=" ".join(example))]
     lines += [f"/* {_in_comment(missing.text)}. */" for missing in selection.missing]
     for task, identifier in tasks.items():
@@ -80,7 +83,9 @@ def _compile_time_selection(
     for at, winner in enumerate(winners):
         tests = [f"defined(FLEET_DEVICE_{devices[winner.subject.where]})"]
         for name, size in sizes_of(winner).items():
-            if winner.defaults.get(name) == size:
+            if isinstance(size, str):
+                tests.append(f"defined(FLEET_{name}_{size})")
+            elif winner.defaults.get(name) == size:
                 tests.append(f"(!defined(FLEET_{name}) || FLEET_{name} == {size})")
             else:
                 tests.append(f"defined(FLEET_{name}) && FLEET_{name} == {size}")
@@ -107,27 +112,39 @@ def _run_time_selection(task: str, winners: list[ReleasedWinner]) -> Iterator[st
     """The look-up function. Members have a prefix, since knobs and sizes may be macros here."""
     variables, configs = _variables(winners), list(map(config_of, winners))
     knobs = {name: _type_of([c[name] for c in configs if name in c]) for c in configs for name in c}
+    shapes = list(map(sizes_of, winners))
+    types = [name for name in variables if any(isinstance(s.get(name), str) for s in shapes)]
+    declared = [f"{'const char *' if n in types else 'long long '}size_{n}" for n in variables]
     yield from ["typedef struct {", "    const char *device;"]
-    yield from (f"    long long size_{name};" for name in variables)
+    yield from (f"    {each};" for each in declared)
     yield from ["    const char *flags;", "    double time_ms;"]
     yield from (f"    {kind}knob_{name};" for name, kind in knobs.items())
     yield from [f"}} fleet_{task}_winner;", ""]
-    sizes = "".join(f", long long size_{name}" for name in variables)
+    sizes = "".join(f", {each}" for each in declared)
     yield f"static inline const fleet_{task}_winner *fleet_{task}(const char *device{sizes}) {{"
     yield f"    static const fleet_{task}_winner all_[] = {{"
     for winner, config in zip(winners, configs, strict=True):
         cells = [_string(winner.subject.where)]
-        cells += [str(sizes_of(winner).get(name, -1)) for name in variables]
+        cells += [
+            ('"{}"' if name in types else "{}").format(sizes_of(winner).get(name, -1))
+            for name in variables
+        ]
         cells += [_string(" ".join(flags_of(config))), repr(winner.winner.time_ms)]
         cells += [_literal(config.get(name), kind) for name, kind in knobs.items()]
         yield f"        {{{', '.join(cells)}}},"
-    same = "".join(f" && at_->size_{name} == size_{name}" for name in variables)
+    same = "".join(
+        f" && at_->size_{name} == size_{name}" for name in variables if name not in types
+    )
     yield "    };"
     # No strcmp: with -include, an #include here would precede the source's feature macros.
     yield f"    for (int i_ = 0; device && i_ < {len(winners)}; i_++) {{"
     yield f"        const fleet_{task}_winner *at_ = all_ + i_;"
     yield "        const char *ours_ = at_->device, *theirs_ = device;"
     yield "        while (*ours_ && *ours_ == *theirs_) ours_++, theirs_++;"
+    for name in types:
+        yield f"        if (*ours_ != *theirs_ || !size_{name}) continue;"
+        yield f"        ours_ = at_->size_{name}, theirs_ = size_{name};"
+        yield "        while (*ours_ && *ours_ == *theirs_) ours_++, theirs_++;"
     yield f"        if (*ours_ == *theirs_{same}) return at_;"
     yield from ["    }", "    return 0;", "}"]
 

@@ -118,7 +118,8 @@ def as_kernel_tuner(field: Field, selection: Selection) -> str:
     head = {
         "device_name": subject.device,
         "kernel_name": task.spec.kernel[subject.backend].function or subject.task,
-        "problem_size": list(subject.shape.values())[:3] or [1],
+        "problem_size": [size for size in subject.shape.values() if isinstance(size, int)][:3]
+        or [1],
         "tune_params_keys": list(knobs),
         "tune_params": knobs,
         "objective": _objective(released),

@@ -248,8 +248,8 @@ PAIR = '[types]\npair = [{ name = "a", type = "int8" }, { name = "b", type = "%s
         (scalar("p", "[1, 2]"), {}, "for int32, it should be a number"),
         (array("x", shape="2, 4", more=", strides = [3, 1]"), {}, "overlap"),
         (array("x", more=", strides = [3, 1]"), {}, "one stride for each"),
-        (X, {"shapes": '[{ N = 1, T = "half" }]'}, r"shapes\[0\].T: unknown type 'half'"),
-        (X, {"shapes": '[{ N = 1 }, { N = "int8" }]'}, "in the first shape it is a number"),
+        (X, {"shapes": '[{ N = 1, T = "half" }]'}, r"shapes\[0\]: T: unknown type 'half'"),
+        (X, {"shapes": '[{ N = 1 }, { N = "int8" }]'}, "N should be a whole number, not 'int8'"),
     ],
 )
 def test_a_fault_in_the_types_is_named(tmp_path, argument, keys, message):

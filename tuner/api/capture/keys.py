@@ -41,7 +41,7 @@ class Key:
 
     def split(self, arguments: Mapping[str, Any]) -> tuple[Shape, list[str], list[object]]:
         """The shape, the dtypes, and all that is the same for the shapes of one task."""
-        shape, others = {}, list[object]()
+        shape, others = dict[str, int | str](), list[object]()
         for name in self.names:
             value = hashable(arguments.get(name))
             parts = enumerate(value) if isinstance(value, tuple) else [(None, value)]

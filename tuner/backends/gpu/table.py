@@ -61,7 +61,9 @@ class GpuTable(SourceTable):
         def launches(config: Config, shape: Shape) -> list[Launch]:
             scope = {**task.sizes(shape), **config}
             try:
-                return [s.launch(scope) for s in steps if s.when is None or s.when.holds(scope)]
+                return [
+                    s.launch(scope, config) for s in steps if s.when is None or s.when.holds(scope)
+                ]
             except _BadSize as error:
                 detail = f"at {label_of(shape)}: {error}. Fix it, or add a rule."
                 raise Refused(Rejection(Status.STATIC_REJECT, "no such launch", detail)) from None
@@ -124,13 +126,13 @@ class _LaunchFormula:
         self._shared = Expression(spec.shared or "0", names, f"{place}.shared")
         self.when = None if spec.when is None else Expression(spec.when, names, f"{place}.when")
 
-    def launch(self, scope: Scope) -> Launch:
+    def launch(self, scope: Scope, config: Config) -> Launch:
         grid = [_size("grid", each, scope, 0) for each in self._grid]
         block = [_size("block", each, scope, 1) for each in self._block]
         if math.prod(block) > MAX_EXTENT:
             raise _BadSize(f"a block of {block} is too large")
         shared = _size("shared", self._shared, scope, 0)
-        return Launch(instance(self._entry, scope), [*grid, 1, 1][:3], [*block, 1, 1][:3], shared)
+        return Launch(instance(self._entry, config), [*grid, 1, 1][:3], [*block, 1, 1][:3], shared)
 
 
 def _size(key: str, expression: Expression, scope: Scope, least: int) -> int:

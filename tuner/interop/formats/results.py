@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tuner.core.config import Config, Shape, Value, key_of
+from tuner.core.config import Config, Shape, Value, is_shape_value, key_of
 from tuner.core.errors import suggestion
 from tuner.core.trial import Rejection, Status
 from tuner.interop.formats.document import (
@@ -157,7 +157,7 @@ def _exported_winner(document: Mapping[str, Any]) -> Mapping[str, Any]:
     winner = head.get("winner") if isinstance(head, dict) else None
     if not isinstance(winner, dict) or not isinstance(shape := winner.get("shape"), dict):
         return {}
-    valid = all(k.isidentifier() and type(v) is int and 0 <= v < 2**63 for k, v in shape.items())
+    valid = all(name.isidentifier() and is_shape_value(value) for name, value in shape.items())
     return winner if valid else {}
 
 

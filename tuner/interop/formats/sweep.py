@@ -49,7 +49,7 @@ class Sweep:
     variables: list[str]
     knobs: dict[str, list[Value]]
     recordings: dict[str, Recording]
-    written: dict[str, dict[int, Value]]
+    written: dict[str, dict[int | str, Value]]
 
     def as_written(self, shape: Shape) -> dict[str, Value]:
         return {name: self.written[name].get(size, size) for name, size in shape.items()}
@@ -106,12 +106,12 @@ def read_sweep(path: str) -> Sweep:
         figures = [(m.time_ms, m.rung_costs_s["timing"]) for m in found]
         digest.update(repr([place, sorted(rows[place]), figures]).encode())
     recording = partial(Recording, path, digest.hexdigest(), device, "", [], knobs)
-    shapes = [dict(zip(variables, each, strict=True)) for each in measurements]
+    shapes: list[Shape] = [dict(zip(variables, each, strict=True)) for each in measurements]
     recordings = {
         key_of(shape): recording(found, False, shape)
         for shape, found in zip(shapes, measurements.values(), strict=True)
     }
-    written = {
+    written: dict[str, dict[int | str, Value]] = {
         name: {size_of(value): value for value in set(each) if value is not size_of(value)}
         for name, each in given.items()
     }

@@ -107,6 +107,7 @@ class WorkloadModel:
         self._rng = rng
         self._draws = np.random.default_rng(rng.getrandbits(64))
         self._devices: dict[object, int] = {}
+        self._types: dict[str, int] = {}
         self._pool: dict[bytes, None] = {}
         self._listed: set[Series] = set()
         self._is_large = False
@@ -114,9 +115,15 @@ class WorkloadModel:
 
     def series(self, sizes: Shape, device: object) -> Series:
         """An empty series. Two with an equal `device` were measured alike."""
-        numbers = np.array([sizes.get(name, 0) for name in self._variables], float)
+        numbers = np.array([self._number(sizes.get(name, 0)) for name in self._variables], float)
         columns = np.sign(numbers) * np.log2(1 + np.abs(numbers))
         return Series(columns, self._devices.setdefault(device, len(self._devices)))
+
+    def _number(self, size: int | str) -> int:
+        """Each element type is as far from the last as a size is from its double."""
+        if isinstance(size, str):
+            return self._types.setdefault(size, (1 << min(len(self._types), 8)) - 1)
+        return size
 
     def add(self, series: Series, config: Config, cost: float | None) -> bool:
         """Returns whether it is news. A config with a value that the task now lacks is ignored."""
