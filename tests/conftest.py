@@ -1,5 +1,6 @@
 import compileall
 import re
+import shutil
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import cache
@@ -94,11 +95,13 @@ def open_ladder(open_workspace):
 
 
 @pytest.fixture
-def try_kernel(tmp_path, selector_for, open_workspace):
+def try_kernel(tmp_path, selector_for, lacks, open_workspace):  # noqa: F811
     """Takes the arguments of `write_kernel` but its folder, and gives each config's outcome."""
 
     def run(language, *arguments, shape=None, **keys):
         folder = write_kernel(tmp_path / "kernel", language, *arguments, **keys)
+        if language == "cpp" and not shutil.which("c++"):
+            lacks("no C++ compiler")
         backend = "c" if language == "cpp" else language
         device = None if backend == "python" else selector_for(backend)
         return outcomes(open_workspace(folder, device, backend, shapes=[shape] if shape else []))

@@ -5,6 +5,7 @@ from tuner.isolate.child import never
 from tuner.measure.ladder import Ladder
 
 SUFFIXES = {"c": "c", "cpp": "cpp", "cuda": "cu", "hip": "hip", "opencl": "cl", "python": "py"}
+SUFFIXES["wgpu"] = "wgsl"
 ONE_THREAD = "grid = [1]\nblock = [1]"
 
 

@@ -1,5 +1,9 @@
 """The element types of a task's arguments. It imports no numpy, since builders use it."""
 
+from collections.abc import Iterable
+
+from tuner.core.errors import suggestion
+
 FLOAT, COMPLEX, INTEGER, STRUCT = "float", "complex", "integer", "struct"
 FLOAT8 = "float8_e4m3fn", "float8_e5m2", "float8_e4m3fnuz", "float8_e5m2fnuz"
 # numpy lacks these, and ml_dtypes has them.
@@ -13,6 +17,12 @@ TYPE_BYTES = {
     "complex64": 8,
     "complex128": 16,
 }
+# What people write from habit, and what they mean.
+IN_C = {"half": "float16", "float": "float32", "double": "float64", "int": "int32", "long": "int64"}
+
+
+def unknown_type(name: str, known: Iterable[str]) -> str:
+    return f"unknown type {name!r:.100}. {suggestion(IN_C.get(name, name), known)}"
 
 
 def kind_of(name: str) -> str:

@@ -20,7 +20,7 @@ from tuner.backends.python.arrays import to_numpy
 from tuner.core.config import label_of
 from tuner.core.errors import InputError, suggestion
 from tuner.core.modules import load_module
-from tuner.core.problem import Argument, Problem
+from tuner.core.problem import LEVELS, Argument, Problem
 from tuner.core.types import COMPLEX, FLOAT, INTEGER, NARROW, real_type
 from tuner.measure.gaps import possible_gaps, refuse_gaps
 from tuner.measure.oracle import CaseMaker
@@ -272,6 +272,13 @@ def _as_argument(array: Array, argument: Argument, source: str) -> Array:
     return copy
 
 
+def _like(quantiles: Array, levels: Array) -> Array:
+    """Values with these quantiles. Of a mask or whole numbers, only those values occur."""
+    if (quantiles == np.round(quantiles)).all() or np.isinf(quantiles).any():
+        return np.asarray(quantiles[np.searchsorted(LEVELS, levels)])
+    return np.asarray(np.interp(levels, LEVELS, quantiles))
+
+
 def draw(argument: Argument, rng: np.random.Generator) -> Array:
     extents = argument.extents or []
     if argument.members:
@@ -280,6 +287,8 @@ def draw(argument: Argument, rng: np.random.Generator) -> Array:
     if argument.kind == COMPLEX:
         pairs = replace(argument, type=real_type(argument.type), extents=[*extents, 2])
         return draw(pairs, rng).view(argument.type)
+    if len(argument.bounds or ()) == len(LEVELS):
+        return stored(_like(np.array(argument.bounds), rng.random(extents)), argument.type)
     if argument.kind == FLOAT:
         low, high = argument.bounds or (-1, 1)
         return stored(rng.uniform(low, high, extents), argument.type)

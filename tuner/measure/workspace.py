@@ -1,6 +1,7 @@
 """The folder and the processes needed to measure one task at one shape on one device."""
 
 import json
+import re
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -37,6 +38,8 @@ MAX_BASELINES = 32
 # Where inputs depend on knobs: how many sets of cases stay on disk. The gate needs one a contender.
 MAX_CASE_SETS = 12
 KEPT_PROBLEMS = 64
+
+_IN_THE_CODE = re.compile(r"(ModuleNotFound|Import|Name|UnboundLocal|Attribute|Type)Error")
 
 
 class Workspace:
@@ -264,9 +267,12 @@ class Workspace:
                 self.problems = [replace(self.problems[0], arguments=arguments)]
                 self._runner, self._first_working = self._new_runner(), config
                 return
+        why = _why(failures[0])
+        is_in_code = failures[0].status is not Status.CRASH or _IN_THE_CODE.search(why)
+        hint = "" if is_in_code else " If an array cannot be random, name it in `save`."
         raise InputError(
             f"{self.task.place}: at {label_of(self.shape)}, none of the {len(failures)} configs "
-            f"tried runs ({_why(failures[0])}). If an array cannot be random, name it in `save`."
+            f"tried runs ({why}).{hint}"
         )
 
     def _launchable(self, config: Config, halt: Halt) -> Binary:

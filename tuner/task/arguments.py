@@ -6,9 +6,9 @@ from dataclasses import replace
 from typing import Any
 
 from tuner.core.config import Value, label_of
-from tuner.core.errors import InputError, suggestion
+from tuner.core.errors import InputError
 from tuner.core.problem import Argument
-from tuner.core.types import COMPLEX, INTEGER, TYPE_BYTES, kind_of
+from tuner.core.types import COMPLEX, INTEGER, TYPE_BYTES, kind_of, unknown_type
 from tuner.space.expression import Expression, shared_expression
 from tuner.task.spec import ArgSpec, StructSpec, TaskSpec
 
@@ -48,8 +48,7 @@ class ArgumentMaker:
             return Argument(name, type_name, "in")
         if type_name not in structs:
             known = [*self._spec.type_names, *variables]
-            remedy = suggestion(type_name, known)
-            raise InputError(f"{self._place}: {key}: unknown type {type_name!r}. {remedy}")
+            raise InputError(f"{self._place}: {key}: {unknown_type(type_name, known)}")
         if type_name in within:
             raise InputError(f"{self._place}: {key}: {type_name} contains itself. Fix its members.")
         return self._struct(name, structs[type_name], (*within, type_name))

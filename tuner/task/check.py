@@ -12,6 +12,7 @@ from tuner.core.config import Shape, key_of, label_of
 from tuner.core.errors import InputError, suggestion
 from tuner.core.objective import ENERGY, POWER, TIME, WALL
 from tuner.core.trial import FLOORS, Oracle
+from tuner.core.types import unknown_type
 from tuner.task.check_args import size_errors, spec_errors
 from tuner.task.files import parse_module
 from tuner.task.roofline import Roofline
@@ -108,7 +109,7 @@ def shape_value_error(spec: TaskSpec, name: str, value: int | str) -> str:
         return f"{name} should be a whole number, not {value!r}." if isinstance(value, str) else ""
     if value in spec.type_names:
         return ""
-    return f"{name}: unknown type {value!r}. {suggestion(str(value), spec.type_names)}"
+    return f"{name}: {unknown_type(str(value), spec.type_names)}"
 
 
 def _check_functions(task: Task) -> None:

@@ -27,7 +27,7 @@ from tuner.core.errors import InputError
 from tuner.core.objective import TIME
 from tuner.core.problem import Launch
 from tuner.core.trial import Oracle
-from tuner.core.types import TYPE_BYTES
+from tuner.core.types import IN_C, TYPE_BYTES
 from tuner.space.values import Listed, Steps, Values
 from tuner.task.files import Closure, Read, module_closure
 
@@ -129,7 +129,10 @@ Scalar = Annotated[
 ]
 Entry = Annotated[Any, PlainValidator(_entry, json_schema_input_type=str)]
 Range = Annotated[list[Formula], Field(min_length=2, max_length=2)]
-AnyType = Annotated[str, WithJsonSchema({"type": "string", "examples": list(TYPE_BYTES)})]
+AnyType = Annotated[
+    str,
+    WithJsonSchema({"type": "string", "examples": list(TYPE_BYTES), "not": {"enum": list(IN_C)}}),
+]
 Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Tolerance = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Count = Annotated[int, Field(ge=0, lt=2**63)]

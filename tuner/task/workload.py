@@ -11,6 +11,7 @@ from pathlib import Path
 
 from tuner.core.config import Shape, key_of
 from tuner.core.errors import InputError, suggestion
+from tuner.core.types import unknown_type
 from tuner.task.csv_table import CsvTable, Row, read_table
 
 MAX_SHAPES = 5000
@@ -49,8 +50,7 @@ class ShapeVariables:
         """It may be written as a library prints it: `torch.float16`."""
         text = row.cells[column].removesuffix("'>").rpartition(".")[2]
         if len(found := _matches(text, self.types[name])) != 1:
-            remedy = suggestion(text, self.types[name])
-            raise table.error(row, f"{name}: unknown type {row.cells[column][:100]!r}. {remedy}")
+            raise table.error(row, f"{name}: {unknown_type(text, self.types[name])}")
         return found[0]
 
 
