@@ -1,5 +1,7 @@
 """C++ sources, template entries, globals and local memory."""
 
+import shutil
+
 import pytest
 
 from tests.kernels import N, X, Y, array, scalar, write_kernel
@@ -119,6 +121,19 @@ def test_a_write_to_a_global_input_is_caught(try_kernel):
         "ok",
         "wrong: damages an input: at N=100: f was changed",
     ]
+
+
+@pytest.mark.parametrize("language", ["c", "cpp"])
+def test_the_sanitizer_fills_globals_and_finds_a_read_past_one(fleet, lacks, tmp_path, language):
+    if not shutil.which("c++"):
+        lacks("no C++ compiler")
+    stray = "volatile float f = d_filter[d_count + 3 * MODE]; (void)f;\n    for ("
+    source = spelt(FILTER, language).replace(" - MODE", "").replace("for (", stray)
+    task = write_kernel(tmp_path / "t", language, source, FILTER_ARGS, FILTERED)
+    fleet("check", task, "--config", "MODE=1")
+    fleet("check", task, "--sanitize")
+    done = fleet("check", task, "--sanitize", "--config", "MODE=1", status=1)
+    assert "global-buffer-overflow" in done.stdout
 
 
 LOCAL = """
