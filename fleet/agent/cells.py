@@ -24,7 +24,7 @@ from tuner.core.errors import DeviceError
 from tuner.core.trial import Status, Trial
 from tuner.interop.dispatch.conditions import variant_of
 from tuner.interop.dispatch.constraints import constraints_of
-from tuner.interop.dispatch.rule import Legality, Variant
+from tuner.interop.dispatch.rule import Legality, Sizes, Variant, numbered, types_in
 from tuner.interop.dispatch.table import Flags, Table, legal_at, ragged_sizes
 from tuner.isolate.child import Halt
 from tuner.measure.instrument import SearchState
@@ -40,10 +40,10 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Row:
-    """One tuned shape. `sizes` has its defaults too."""
+    """One tuned shape."""
 
     tuned: TunedShape
-    sizes: Shape
+    sizes: Sizes
     journal: FieldJournal
     memo: Memo
 
@@ -69,6 +69,7 @@ class Cells:
         self._bans = services.heartbeat.bans
         self._variants: list[Variant] = []
         self._configs: list[list[Config | None]] = []
+        self._types = types_in([tuned.shape for tuned in request.shapes])
         self._contended, self._logged_at = 0, services.link.clock.date()
         self.task = self._task_at(submission.version)
         self.rows: list[Row] = []
@@ -93,7 +94,8 @@ class Cells:
             memo = Memo(setup.space, allowed(setup.space, bans), setup.instrument.still_valid)
             if self._services.link.read(setup.key, 0, 1) != []:
                 journal = FieldJournal(self._services, subject, self._submission.run)
-                (row := Row(tuned, defaults | tuned.shape, journal, memo)).read()
+                sizes = numbered(defaults | tuned.shape, self._types)
+                (row := Row(tuned, sizes, journal, memo)).read()
                 self.rows += [row] if row.searched() else []
             yield Step.WORKED
         if self.rows:
@@ -187,7 +189,7 @@ class Cells:
         """The variants are each shape's best few configs, and the baseline."""
         task, target, names = self.task, self._request.target, given_variables(self.task)
         bans = [(text.where, text.shape or {}) for text in live_bans(self._bans, target, task)]
-        constraints = constraints_of(task, target.backend, limits, bans)
+        constraints = constraints_of(task, target.backend, limits, bans, self._types)
         most = max(MIN_CANDIDATES_A_SHAPE, MAX_CANDIDATES // len(self.rows))
         configs = [config for row in self.rows for config in row.searched()[:most]]
         configs += filter(None, [task.baseline(target.backend, self.rows[0].tuned.shape)])
@@ -215,6 +217,7 @@ class Cells:
             legal,
             reach,
             defaults_of(task),
+            self._types,
         )
 
     def _spare_values(self) -> Config:

@@ -188,7 +188,7 @@ class DispatchJob:
         samples = samples_of(
             chooser,
             free_extents(task, backend),
-            lambda shape: can_run_at(task, backend, rule.without_defaults(shape)),
+            lambda shape: can_run_at(task, backend, rule.task_shape(shape)),
             SAMPLES,
         )
         choices = np.array([chooser.index(row.sizes) for row in cells.rows])
@@ -198,7 +198,7 @@ class DispatchJob:
             main = int(np.argmax((table.weights + 1 + 2 * (choices == at)) * np.isfinite(costs)))
             tuned, checked = cells.rows[main].tuned, []
             places = [(tuned.shape, tuned.version)]
-            places += [(rule.without_defaults(shape), task.version) for shape in own]
+            places += [(rule.task_shape(shape), task.version) for shape in own]
             for shape, version in places:
                 cells.announce("gating", shape, variant.config, at, len(rule.variants))
                 if self._passes(cells, chooser, at, shape, version) and shape is not tuned.shape:
@@ -259,7 +259,7 @@ def failure_at(
     A library has it with every knob, and `choose` gives it without those that are inactive.
     """
     whole = chooser.rule.variants[at].config
-    fitted = chooser.legality[at].config_at(chooser.rule.defaults | shape)
+    fitted = chooser.legality[at].config_at(chooser.rule.sizes_of(shape))
     configs: list[Config] = [whole] if fitted == whole else [whole, fitted]
     return next(filter(None, (instrument.recheck(config, halt) for config in configs)), None)
 

@@ -32,7 +32,7 @@ from fleet.results.exports.dispatch.summary import Missing
 from fleet.results.exports.selection import WinnerFilter
 from tuner.backends.base import Device
 from tuner.core.backends import RECORDED
-from tuner.core.config import key_of, label_of
+from tuner.core.config import Shape, key_of, label_of
 from tuner.core.errors import Halted, InputError, TuningError, suggestion
 from tuner.interop.dispatch.fit import MIN_SHAPES, learn, scores_of
 from tuner.interop.dispatch.rule import Chooser, Goal
@@ -189,14 +189,15 @@ def _too_few(count: int) -> str:
 
 
 def _notes_on(
-    record: DispatchRecord, searches: Sequence[Progress], submitted: Sequence[dict[str, int]]
+    record: DispatchRecord, searches: Sequence[Progress], submitted: Sequence[Shape]
 ) -> list[str]:
     """Warnings about the task's shapes that the rule has not learned from."""
     rule, notes = record.rule, []
     shapes = {key_of(each): each for each in [*submitted, *(s.subject.shape for s in searches)]}
     timed = {key_of(search.subject.shape) for search in searches if search.best}
     index = Chooser(rule).index
-    if none := [shape for shape in shapes.values() if index(rule.defaults | shape) is None]:
+    sized = ((shape, rule.sizes_of(shape)) for shape in shapes.values())
+    if none := [shape for shape, sizes in sized if -1 in sizes.values() or index(sizes) is None]:
         notes.append(
             f"No kept config is legal at {counted(len(none), 'shape')} of the task, such as "
             f"{label_of(none[0])}. Tune those, lift a ban, or raise --configs."

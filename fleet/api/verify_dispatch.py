@@ -81,7 +81,7 @@ class _Verifier:
 
     def _time(self, ladder: Ladder, chooser: Chooser, at: int) -> Verification:
         checked = self.record.checks[at]
-        config = chooser.legality[at].config_at(chooser.rule.defaults | checked.tuned.shape)
+        config = chooser.legality[at].config_at(chooser.rule.sizes_of(checked.tuned.shape))
         for _ in range(ATTEMPTS):
             trial = ladder.evaluate(config, None, self.halt)
             if trial.rejection and trial.status is not Status.CONTENDED:

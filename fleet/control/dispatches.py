@@ -21,8 +21,8 @@ from fleet.field.records import (
     Submission,
     TunedShape,
 )
-from tuner.core.config import Shape, digest_of, key_of
-from tuner.interop.dispatch.rule import Goal
+from tuner.core.config import digest_of, key_of
+from tuner.interop.dispatch.rule import Goal, Sizes, numbered, types_in
 from tuner.task.task import Task
 
 STRATEGY = "dispatch"
@@ -70,7 +70,7 @@ def given_variables(task: Task) -> list[str]:
     return [name for name in task.variables if not isinstance(task.spec.variables.get(name), str)]
 
 
-def defaults_of(task: Task) -> Shape:
+def defaults_of(task: Task) -> Sizes:
     return {name: size for name, size in task.spec.variables.items() if isinstance(size, int)}
 
 
@@ -101,7 +101,9 @@ def request_for(
         for subject in (search.subject for search in timed)
     ]
     names, defaults = given_variables(task), defaults_of(task)
-    sizes = np.array([[(defaults | each.shape)[name] for name in names] for each in shapes])
+    types = types_in([each.shape for each in shapes])
+    points = (numbered(defaults | each.shape, types) for each in shapes)
+    sizes = np.array([[point[name] for name in names] for point in points])
     costs = np.array([search.best and search.best.cost for search in timed], float)
     rows = shapes_to_measure(sizes, costs * [each.calls for each in shapes])
     shapes, keys = [shapes[row] for row in rows], [timed[row].subject.key for row in rows]

@@ -134,7 +134,7 @@ def _model_of(device: str, backend: str | None) -> tuple[str, str | None]:
 
 
 def _dispatched(
-    rules: "Dispatches", device: str, backend: str | None, shape: Mapping[str, int]
+    rules: "Dispatches", device: str, backend: str | None, shape: Mapping[str, int | str]
 ) -> Match | None:
     if (found := rules.on(device, backend)) is None or (sizes := found.sizes(shape)) is None:
         return None

@@ -221,9 +221,9 @@ class Selector:
         if found.code != kind.task.code_digest:
             self._warn_once(f"{file} is not used for {self._name}, whose code has changed since.")
             return None
-        if found.chooser.is_far(call.shape):
+        if found.chooser.is_far(sizes := found.chooser.rule.sizes_of(call.shape)):
             self._warn_once(f"{self._name} has a key far outside those that {file} was tuned on.")
-        configs = found.chooser.configs(call.shape)
+        configs = found.chooser.configs(sizes)
         return self._first_legal([KnownWinner(each, "", "") for each in configs], call)
 
     def _first_legal(self, winners: Sequence[KnownWinner], call: _Call) -> Candidate | None:

@@ -78,8 +78,9 @@ class LocalWinners:
         with suppress(InputError):  # There is no copy yet.
             found = dispatch_in(self._dispatches, task.name, device, PYTHON)
             if found and found.code == task.code_digest:
-                about = "" if found.chooser.is_far(shape) else found.terms, found.toolchain
-                return [KnownWinner(config, *about) for config in found.chooser.configs(shape)]
+                sizes = found.chooser.rule.sizes_of(shape)
+                about = "" if found.chooser.is_far(sizes) else found.terms, found.toolchain
+                return [KnownWinner(config, *about) for config in found.chooser.configs(sizes)]
         return []
 
     def add(self, key: str, winner: KnownWinner) -> None:

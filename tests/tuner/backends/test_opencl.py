@@ -46,7 +46,7 @@ def test_blocks_of_over_256_threads(
     (tmp_path / "vendor.py").write_text(
         VENDOR.format(extension=extension, device_limit=device_limit)
     )
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=":")
     patched = replace(backends()["opencl"], compiler="vendor:OpenClCompiler")
     monkeypatch.setitem(backends(), "opencl", patched)
     ladder, config = open_ladder(folder, selector), {"MODE": 0, "SHARED": 2048, "TURNS": 1}

@@ -205,6 +205,23 @@ def test_one_task_is_tuned_and_exported_for_two_types(fleet, tmp_path):
     subprocess.run([tmp_path / "main"], check=True)
 
 
+@slow
+def test_a_dispatch_obeys_rules_and_bans_on_the_type(fleet, tmp_path):
+    shapes = ", ".join(f'{{ N = {n}, T = "{t}" }}' for n in (40, 90) for t in ("int32", "float32"))
+    source = "template <class T, int MODE>\n" + spelt(SCALE, "cpp").replace(" + MODE", "")
+    keys = {"knobs": "MODE = [0, 1, 2]", "shapes": f"[{shapes}]", "kernel": 'entry = "k<T, MODE>"'}
+    rules = """rules = ["(MODE == 0) == (T == 'int32')"]"""
+    fleet("tune", write_kernel(tmp_path / "t", "cpp", source, TYPED, top=rules, **keys))
+    fleet("bans", "add", "MODE == 1", "--task", "t", "--shape", "T=float32", "--reason", "why")
+    fleet("dispatch", "t", "--to", file := tmp_path / "d.json")
+    for name, wanted in ("int32", {"MODE": 0}), ("float32", {"MODE": 2}), ("int8", None):
+        found = tuner.look_up(file, "t", "cpu", {"N": 77, "T": name})
+        assert (found and found.config) == wanted
+    assert (
+        "element type varies" in fleet("dispatch", "t", "--to", tmp_path / "d.c", status=2).stderr
+    )
+
+
 ROWS = """KERNEL void k(GLOBAL float *y, GLOBAL const float *x, int m, int n, int ld) {
     for (int i = 0; i < m; i++)
         for (int j = 0; j < n + (MODE == 1); j++)

@@ -2,10 +2,11 @@
 
 import ast
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
-from tuner.core.config import Config, Value
+from tuner.backends.macros import instance
+from tuner.core.config import Config, Shape, Value
 from tuner.core.errors import InputError
 from tuner.interop.dispatch.rule import LaunchRule, Variant
 from tuner.space.expression import Expression
@@ -19,6 +20,7 @@ class Constraints:
     """A task's expressions on one device. `when` is in an order that has no forward reference.
 
     `computed` has the variables that follow from others, and `bans` each rule with its sizes.
+    `types` has the values of each variable that is an element type, as in `Rule.values`.
     """
 
     knobs: Sequence[str]
@@ -26,8 +28,9 @@ class Constraints:
     computed: Mapping[str, str]
     when: Mapping[str, str]
     require: Sequence[str]
-    bans: Sequence[tuple[str, Mapping[str, int]]]
+    bans: Sequence[tuple[str, Shape]]
     launches: Sequence[LaunchRule] = ()
+    types: Mapping[str, list[Value]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,9 @@ def variant_of(config: Config, spare: Config, constraints: Constraints) -> Varia
     """The config for any shape. A knob that it lacks but that a shape activates is from `spare`."""
     folder, values, when, require = _Folder(), Config(), dict[str, ast.expr](), list[ast.expr]()
     folder.terms = {name: _Term(ast.Name(name)) for name in constraints.variables}
+    for name, (*others, last) in constraints.types.items():
+        choices = (f"{each!r} if {name} == {at} else " for at, each in enumerate(others))
+        folder.terms[name] = _Term(parse(f"{''.join(choices)}{last!r}"))
     for name, text in constraints.computed.items():
         size = folder.fold(parse(text)).value
         require += _is_whole(size)
@@ -73,7 +79,7 @@ def variant_of(config: Config, spare: Config, constraints: Constraints) -> Varia
         _texts(each for each in require if _truth(each) is not True),
         _texts(b for ban in constraints.bans if _truth(b := folder.ban(*ban)) is not False),
         {name: ast.unparse(condition) for name, condition in when.items()},
-        launches=[each for each in launches if each],
+        launches=[replace(each, entry=instance(each.entry, values)) for each in launches if each],
     )
 
 
@@ -119,11 +125,11 @@ class _Folder:
                 return _strict(node, list(map(self.fold, parts)))
         return _Term(node)
 
-    def ban(self, where: str, sizes: Mapping[str, int]) -> ast.expr:
+    def ban(self, where: str, sizes: Shape) -> ast.expr:
         """Where the ban matches: at its sizes, if every knob that it names is active."""
         names = sorted(names_in(parse(where)) & self.terms.keys())
         active = [_not(self.terms[name].inactive) for name in names]
-        at = [self.fold(parse(f"{name} == {size}")).value for name, size in sizes.items()]
+        at = [self.fold(parse(f"{name} == {size!r}")).value for name, size in sizes.items()]
         return _all([*at, *active, self.fold(parse(where)).value])
 
     def launch(self, launch: LaunchRule, require: list[ast.expr]) -> LaunchRule | None:

@@ -5,17 +5,22 @@ from collections.abc import Mapping, Sequence
 
 from tuner.backends.gpu.table import GpuTable
 from tuner.core.backends import RECORDED
-from tuner.core.config import Shape
+from tuner.core.config import Shape, Value
 from tuner.core.errors import InputError
 from tuner.core.trial import Oracle
 from tuner.interop.dispatch.conditions import Constraints, names_in, parse
 from tuner.interop.dispatch.rule import LaunchRule
 from tuner.space.expression import Expression
+from tuner.task.check_args import size_errors
 from tuner.task.task import Task
 
 
 def constraints_of(
-    task: Task, backend: str, limits: Mapping[str, int], bans: Sequence[tuple[str, Shape]]
+    task: Task,
+    backend: str,
+    limits: Mapping[str, int],
+    bans: Sequence[tuple[str, Shape]],
+    types: Mapping[str, list[Value]] | None = None,
 ) -> Constraints:
     """`limits` are the device's. A ban that names another backend's knob is left out."""
     space, table = task.space(backend, task.spec.shapes[0]), task.spec.kernel[backend]
@@ -34,6 +39,7 @@ def constraints_of(
             LaunchRule(each.entry, each.grid, each.block, each.shared or "0", each.when or "true")
             for _, each in launches
         ],
+        types or {},
     )
 
 
@@ -53,7 +59,8 @@ def free_extents(task: Task, backend: str) -> set[str]:
 def can_run_at(task: Task, backend: str, shape: Shape) -> bool:
     """Whether the arguments have sizes there, and a baseline that is the reference is legal."""
     try:
-        task.problem(shape)
+        if (problem := task.first_problem(backend, shape)) is None or any(size_errors(problem)):
+            return False
         baseline = task.baseline(backend, shape) or {}
         return task.oracle(backend) is not Oracle.BASELINE or baseline in task.space(backend, shape)
     except InputError:

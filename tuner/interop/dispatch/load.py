@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from operator import index
 from typing import Any
 
-from tuner.core.config import Shape, Value
+from tuner.core.config import Value
 from tuner.core.errors import InputError, suggestion
-from tuner.interop.dispatch.rule import Chooser, LaunchRule, Node, Rule, Variant
+from tuner.interop.dispatch.rule import Chooser, LaunchRule, Node, Rule, Sizes, Variant
 
 _PORTABLE = "opencl", "wgpu"
 
@@ -22,7 +22,7 @@ class Dispatched:
         self._variables = set(rule.variables)
         self.chooser = Chooser(rule, place)
 
-    def sizes(self, shape: Mapping[str, Value]) -> Shape | None:
+    def sizes(self, shape: Mapping[str, Value]) -> Sizes | None:
         """The shape with every variable. None if no shape has such values."""
         rule = self._rule
         given: dict[str, Any] = {**rule.defaults, **shape}

@@ -3,7 +3,7 @@
 Member names are the stored format, in the field and in JSON.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from math import prod
 
@@ -12,6 +12,9 @@ from tuner.core.errors import InputError
 from tuner.interop.dispatch import DEFAULT_CONFIGS
 from tuner.space.bounds import Spans
 from tuner.space.expression import Expression
+
+Sizes = dict[str, int]
+"""A shape with every variable, and a number in place of each value that is not a size."""
 
 FAR_RATIO = 4
 """A size is far from the tuned range if it is this many times below or above it."""
@@ -80,7 +83,7 @@ class Rule:
     variants: list[Variant]
     nodes: list[Node]
     shapes: list[list[int]]
-    defaults: Shape = field(default_factory=dict)
+    defaults: Sizes = field(default_factory=dict)
     values: dict[str, list[Value]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -107,14 +110,32 @@ class Rule:
             if name not in self.values
         }
 
-    def shape_of(self, sizes: list[int]) -> Shape:
+    def shape_of(self, sizes: list[int]) -> Sizes:
         return dict(zip(self.variables, sizes, strict=True))
 
-    def without_defaults(self, shape: Shape) -> Shape:
-        return {name: size for name, size in shape.items() if self.defaults.get(name) != size}
+    def sizes_of(self, shape: Shape) -> Sizes:
+        """Of a task's shape."""
+        return numbered(self.defaults | shape, self.values)
 
-    def as_written(self, shape: Shape) -> dict[str, Value]:
+    def task_shape(self, sizes: Sizes) -> Shape:
+        """The inverse of `sizes_of`."""
+        given = {name: size for name, size in sizes.items() if self.defaults.get(name) != size}
+        return {k: str(self.values[k][n]) if k in self.values else n for k, n in given.items()}
+
+    def as_written(self, shape: Sizes) -> dict[str, Value]:
         return {k: self.values[k][size] if k in self.values else size for k, size in shape.items()}
+
+
+def numbered(shape: Mapping[str, Value], values: Mapping[str, list[Value]]) -> Sizes:
+    """A variable in `values` becomes its value's place there, or -1."""
+    places = {k: own.index(shape[k]) if shape[k] in own else -1 for k, own in values.items()}
+    return {name: places[name] if name in places else int(size) for name, size in shape.items()}
+
+
+def types_in(shapes: Sequence[Shape]) -> dict[str, list[Value]]:
+    """The `values` of the variables that are element types."""
+    names = [name for name, value in shapes[0].items() if isinstance(value, str)]
+    return {name: [*sorted({str(shape[name]) for shape in shapes})] for name in names}
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,8 @@ import math
 from collections.abc import Callable, Collection
 from random import Random
 
-from tuner.core.config import Shape, key_of
-from tuner.interop.dispatch.rule import Chooser
+from tuner.core.config import key_of
+from tuner.interop.dispatch.rule import Chooser, Sizes
 from tuner.interop.dispatch.table import MIN_EXTENT
 
 DRAWS = 3000
@@ -14,8 +14,8 @@ ALIGNMENTS = 1, 1, 1, 2, 4, 8, 16, 32, 64, 128, 256
 
 
 def samples_of(
-    chooser: Chooser, extents: Collection[str], is_possible: Callable[[Shape], bool], count: int
-) -> list[list[Shape]]:
+    chooser: Chooser, extents: Collection[str], is_possible: Callable[[Sizes], bool], count: int
+) -> list[list[Sizes]]:
     """For each variant, up to `count` shapes that the rule sends to it, none of them tuned.
 
     Each is a tuned shape with smaller `extents`, or slightly larger ones. They are the most
@@ -23,8 +23,8 @@ def samples_of(
     """
     rule, rng = chooser.rule, Random(0)
     tuned = list(map(rule.shape_of, rule.shapes))
-    names = [k for k in rule.variables if k in extents and max(s[k] for s in tuned) >= MIN_EXTENT]
-    seen, routed = set(map(key_of, tuned)), [list[Shape]() for _ in rule.variants]
+    names = [k for k in rule.near if k in extents and max(s[k] for s in tuned) >= MIN_EXTENT]
+    seen, routed = set(map(key_of, tuned)), [list[Sizes]() for _ in rule.variants]
     for at in range(DRAWS if names else 0):
         shape, is_close = dict(tuned[at % len(tuned)]), rng.random() < 0.3
         for name in names:
@@ -34,16 +34,16 @@ def samples_of(
             seen.add(key_of(shape))
             routed[index].append(shape)
 
-    def volume(shape: Shape) -> int:
+    def volume(shape: Sizes) -> int:
         return math.prod(max(1, shape[name]) for name in names)
 
-    def alignment(shape: Shape) -> tuple[int, int]:
+    def alignment(shape: Sizes) -> tuple[int, int]:
         """How round its sizes are. A size of 1 has no ragged edge to show."""
         bits = ((shape[k] & -shape[k]).bit_length() + (shape[k] <= 1) for k in names)
         return sum(bits), -volume(shape)
 
-    def sample(shapes: list[Shape]) -> list[Shape]:
-        found: list[Shape] = []
+    def sample(shapes: list[Sizes]) -> list[Sizes]:
+        found: list[Sizes] = []
         orders = [sorted(shapes, key=alignment), sorted(shapes, key=volume), *[shapes] * count]
         for order in orders[:count]:
             new = (shape for shape in order if shape not in found and is_possible(shape))

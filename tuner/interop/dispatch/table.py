@@ -6,9 +6,9 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from tuner.core.config import Shape, Value, key_of, label_of
+from tuner.core.config import Value, key_of, label_of
 from tuner.core.errors import InputError
-from tuner.interop.dispatch.rule import Legality, Variant
+from tuner.interop.dispatch.rule import Legality, Sizes, Variant
 from tuner.interop.formats.sweep import Sweep, active
 from tuner.interop.sweep_replay import Workload
 
@@ -46,7 +46,7 @@ class Table:
     costs: Floats
     legal: Flags
     reach: Flags
-    defaults: Shape = field(default_factory=dict)
+    defaults: Sizes = field(default_factory=dict)
     values: dict[str, list[Value]] = field(default_factory=dict)
 
     @property
@@ -60,7 +60,7 @@ class Table:
         times = self.calls * self.best if self.calls.any() else np.ones(len(self.calls))
         return np.asarray(times / times.sum())
 
-    def shape(self, row: int) -> Shape:
+    def shape(self, row: int) -> Sizes:
         return dict(zip(self.variables, self.sizes[row].tolist(), strict=True))
 
     def label(self, row: int) -> str:

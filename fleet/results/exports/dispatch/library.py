@@ -9,6 +9,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import get_args
 
 from fleet.core.version import VERSION
 from fleet.field.records import DispatchRecord
@@ -32,6 +33,7 @@ from tuner.core.config import flags_of, label_of
 from tuner.core.errors import InputError
 from tuner.measure.toolkit import source_of
 from tuner.task.files import unpack
+from tuner.task.spec import TypeName
 from tuner.task.task import Task
 from tuner.task.tokens import unit_of
 
@@ -122,6 +124,11 @@ class _Kernel:
                 f"{task.place}: its flags include a header, which could not see each variant's "
                 "knobs. Write an #include in the source instead."
             )
+        if why := _beyond_one_file(task, table):
+            raise InputError(
+                f"{task.place}: its variants cannot be joined into one file, since {why}. Write a "
+                ".h, and compile the source for each config."
+            )
         self.text = variants.whole_source(task, record.target.backend, table.source, flags)
         scalars = [(at, arg) for at, arg in enumerate(task.spec.args) if arg.shape is None]
         # The task of `tuner.tune` has one shape's numbers, under the names of their arguments.
@@ -151,6 +158,22 @@ class _Kernel:
         sizes, values = parameters(self.rule.variables), arguments(self.rule.variables)
         queries = _QUERIES.format(public=public, name=self.name, sizes=sizes, values=values)
         return [*support_for(code), code, queries]
+
+
+def _beyond_one_file(task: Task, table: SourceTable) -> str:
+    """The joined file has one entry point, whose plain arguments every config takes."""
+    args = task.spec.args
+    reasons = {
+        "its element type varies": task.type_variables,
+        "its args depend on knobs": task.argument_knobs,
+        "its entry has a namespace or template arguments": not all(
+            map(str.isidentifier, table.entries)
+        ),
+        "an argument fills a global": any(arg.symbol for arg in args),
+    }
+    for arg in (arg for arg in args if arg.shape is None):
+        reasons[f"{arg.name} is a scalar {arg.type}"] = arg.type not in get_args(TypeName)
+    return next((why for why, holds in reasons.items() if holds), "")
 
 
 def as_gpu_source(record: DispatchRecord, task: Task, file_name: str) -> str:
@@ -217,7 +240,7 @@ class CLibrary:
 
     def __init__(self, record: DispatchRecord, task: Task) -> None:
         self._kernel = _Kernel(record, task)
-        if self._kernel.table.source.endswith((".cc", ".cpp", ".cxx", ".C")):
+        if self._kernel.table.is_cpp:
             raise InputError(
                 f"{task.place}: {self._kernel.table.source} is C++, and only C is joined into one "
                 "file. Write a .h, and compile the source with each config's flags."

@@ -12,9 +12,9 @@ from importlib import metadata
 from itertools import pairwise
 
 from fleet.field.records import DispatchRecord
-from tuner.core.config import Config, Shape, Value, key_of, label_of
+from tuner.core.config import Config, Value, key_of, label_of
 from tuner.core.errors import InputError, suggestion
-from tuner.interop.dispatch.rule import Chooser
+from tuner.interop.dispatch.rule import Chooser, Sizes
 
 VLLM, SGLANG = "vllm", "sglang"
 _NEEDED = "BLOCK_SIZE_M", "BLOCK_SIZE_N", "BLOCK_SIZE_K", "GROUP_SIZE_M"
@@ -59,7 +59,7 @@ class _Writer:
             )
         self._tokens, self._knobs = tokens, self._knob_sources()
 
-    def files(self) -> Iterator[tuple[str, Shape]]:
+    def files(self) -> Iterator[tuple[str, Sizes]]:
         """A path for each tuned shape, apart from its number of tokens."""
         rule, fixed = self._rule, {self._tokens: 1}
         for name, text in self._given.items():
@@ -72,7 +72,7 @@ class _Writer:
         for shape in {key_of(shape): shape for shape in shapes}.values():
             yield self._path(rule.as_written(shape)), shape
 
-    def entries(self, shape: Shape) -> dict[str, Config]:
+    def entries(self, shape: Sizes) -> dict[str, Config]:
         """Each entry is legal at every M that is nearest to it, up to where shapes are far."""
         rule, tokens = self._rule, self._tokens
         most = max(1, rule.near[tokens][1])
@@ -86,7 +86,7 @@ class _Writer:
         spans = ((low + 1, high) for low, high in pairwise(ends))
         return {str(m): self._entry(shape, m, span) for m, span in zip(ordered, spans, strict=True)}
 
-    def _entry(self, shape: Shape, tokens: int, span: tuple[int, int]) -> Config:
+    def _entry(self, shape: Sizes, tokens: int, span: tuple[int, int]) -> Config:
         shape = shape | {self._tokens: tokens}
         spans = {name: (size, size) for name, size in shape.items()} | {self._tokens: span}
         is_weight_only = re.search(r"dtype=int._w.a16", self._path(self._rule.as_written(shape)))
