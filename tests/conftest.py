@@ -1,5 +1,6 @@
 import compileall
 import re
+import shutil
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import cache
@@ -9,6 +10,7 @@ import pytest
 from fleet.control.reader import FieldReader
 from fleet.field import open_field
 from fleet.field.codec import warn_once
+from tests.kernels import outcomes, write_kernel
 from tests.support import Fleet, RedisServer
 from tests.toolchains import OnGpus, lacks, needs_compiler, selector_for, stand_in  # noqa: F401
 from tuner.backends.base import Device
@@ -90,3 +92,18 @@ def open_workspace(tmp_path):
 @pytest.fixture
 def open_ladder(open_workspace):
     return lambda *arguments, **overrides: Ladder(open_workspace(*arguments, **overrides))
+
+
+@pytest.fixture
+def try_kernel(tmp_path, selector_for, lacks, open_workspace):  # noqa: F811
+    """Takes the arguments of `write_kernel` but its folder, and gives each config's outcome."""
+
+    def run(language, *arguments, shape=None, **keys):
+        folder = write_kernel(tmp_path / "kernel", language, *arguments, **keys)
+        if language == "cpp" and not shutil.which("c++"):
+            lacks("no C++ compiler")
+        backend = "c" if language == "cpp" else language
+        device = None if backend == "python" else selector_for(backend)
+        return outcomes(open_workspace(folder, device, backend, shapes=[shape] if shape else []))
+
+    return run
