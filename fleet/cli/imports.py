@@ -34,7 +34,7 @@ def import_file(
         Path,
         Argument(
             metavar="FILE",
-            help="A Kernel Tuner cache, T4 results, a sweep, T1, or Triton's timings or cache.",
+            help="Results of Kernel Tuner, KTT, CLBlast or Triton, T4, a sweep, or T1.",
         ),
     ],
     device: Annotated[
@@ -58,8 +58,7 @@ def import_file(
     """Import another tuner's results or search space."""
     from fleet.control.imports import ImportOptions
     from fleet.ops.new_task import task_from_t1
-    from tuner.interop.formats.document import parse, read_text
-    from tuner.interop.formats.results import recording_of
+    from tuner.interop.formats.results import read_document, recording_of
     from tuner.interop.formats.sweep import is_sweep, read_sweep
     from tuner.interop.formats.t1 import draft_of_t1, is_t1
     from tuner.interop.formats.triton import is_triton, timings_of
@@ -83,15 +82,14 @@ def import_file(
             )
         _import_results(read_sweep(path), given, url, as_json)
         return
-    text = read_text(path)
-    document, whole = parse(text, path)
+    text, document, whole = read_document(path)
     if not is_t1(document):
         if to is not None:
             raise InputError(f"--to is for a T1 file, and {path} has results. Leave it out.")
         if is_triton(document, path):
             _import_triton([timings_of(document, whole, path)], None, given, url, as_json)
         else:
-            _import_results(recording_of(text, document, whole, path), given, url, as_json)
+            _import_results(recording_of(text, document, whole, path, task), given, url, as_json)
     elif not whole:
         raise InputError(
             f"{path}: breaks off, or has a stray comma at its end, so its space may lack rules. "

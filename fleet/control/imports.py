@@ -13,7 +13,7 @@ from fleet.field.codec import encode, fetch_all, store
 from fleet.field.records import IMPORTED, History, Listing, Subject, TrialRecord
 from fleet.field.sqlite import EmbeddedField
 from fleet.field.transfer import merge_into
-from tuner.core.config import Shape, digest_of, key_of
+from tuner.core.config import Shape, canonical, digest_of, key_of
 from tuner.core.objective import TIME
 from tuner.core.trial import Trial
 from tuner.interop.formats.results import Measurement, Recording, stem_of
@@ -99,8 +99,11 @@ def add_histories(
         for recording, subject in zip(recordings, subjects, strict=True):
             trials = list(map(_trial, recording.measurements))
             box = printable(Path(recording.path).name)
-            staged.append([_entry(trial, subject.key, box, at) for trial in trials])
             before = known.get(subject.key)
+            # What is there already may spell its values in another way.
+            stored = FieldReader(field).log(subject.key) if before else ()
+            ids = {_id_of(each.trial, subject.key): each.id for each in stored}
+            staged.append([_entry(trial, subject.key, box, at, ids) for trial in trials])
             history = before or History(subject, list(recording.knobs), [], None)
             works = [each for each in [history.best, *trials] if each and each.cost]
             history = replace(
@@ -126,8 +129,13 @@ def without_inactive_knobs(recording: Recording) -> Recording:
     return replace(recording, measurements=measurements)
 
 
-def _entry(trial: Trial, search: str, box: str, at: float) -> Entry:
-    id = digest_of(search, trial.config, trial.status, trial.time_ms)
+def _id_of(trial: Trial, search: str) -> str:
+    config = {name: canonical(value) for name, value in trial.config.items()}
+    return digest_of(search, config, trial.status, trial.time_ms)
+
+
+def _entry(trial: Trial, search: str, box: str, at: float, ids: dict[str, str]) -> Entry:
+    id = ids.get(own := _id_of(trial, search), own)
     body = encode(TrialRecord(id, search, "", box, at, trial))
     return Entry(id, search, key_of(trial.config), body)
 

@@ -1,8 +1,9 @@
 """Views of the field for people, with only the results that are valid for each current task."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from typing import TypeVar
 
 from fleet.control.bans.scope import allowed_in, rules_for
@@ -26,7 +27,7 @@ from fleet.field.records import (
     TrialRecord,
     WinnerRecord,
 )
-from tuner.core.config import Config, key_of
+from tuner.core.config import Config, Value, canonical, key_of
 from tuner.core.errors import InputError
 from tuner.core.trial import Oracle, Winner
 from tuner.measure.limits import Limits
@@ -231,9 +232,12 @@ class FieldReader:
         submissions = {key: each for key, each in submissions.items() if name in (None, key)}
         views = {}
         for subject in (each.subject for each in histories):
-            knobs = submissions[subject.task].basins if subject.task in submissions else {}
+            submission = submissions.get(subject.task)
+            knobs = submission.basins if submission else {}
+            spelling = _spelling_in(self.readable_task(submission) if submission else None)
             for record in self.log(subject.key):
-                config = record.trial.config
+                config = {k: spelling(k, v) for k, v in record.trial.config.items()}
+                record = replace(record, trial=replace(record.trial, config=config))
                 basin = {knob: config[knob] for knob in knobs if knob in config}
                 views[address_of(subject), key_of(config)] = TrialView(subject, record, basin)
         for search, version in self._current(Progress, submissions):
@@ -352,6 +356,18 @@ class FieldReader:
             if (submission := submissions.get(record.subject.task))
             and (version := submission.version_for(record.subject))
         ]
+
+
+def _spelling_in(task: Task | None) -> Callable[[str, Value], Value]:
+    """Gives an imported value of a knob as the task spells it, or else in its canonical form."""
+    menus = [task.knobs(backend) for backend in task.spec.kernel] if task else []
+
+    @lru_cache(maxsize=None, typed=True)
+    def spelling(name: str, value: Value) -> Value:
+        own = (knobs[name].own(value) for knobs in menus if name in knobs)
+        return next((each for each in own if each is not None), canonical(value))
+
+    return spelling
 
 
 def _as_lost(presence: Presence, silent_s: float) -> Presence:

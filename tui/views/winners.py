@@ -1,6 +1,7 @@
 """The Winners view: the winners, their searches' convergence, and their speed on other devices."""
 
 import math
+import shlex
 from bisect import bisect_right
 from collections.abc import Sequence
 from functools import lru_cache
@@ -83,7 +84,7 @@ def details(view: WinnerView, width: int) -> list[Line]:
     baseline = figure_text(winner.figure, winner.baseline_value)
     facts = {
         "Config": label_of(winner.config),
-        "Flags": " ".join(flags_of(winner.config)),
+        "Flags": shlex.join(flags_of(winner.config)),
         heading([winner]): f"{value_text(winner)}; the baseline's is {baseline}",
         "Compiler": label_of(winner.statistics) if record.subject.backend in gpu_backends() else "",
         "Checked": winner.oracle.caveat and f"{sentence(winner.oracle.caveat)}.",

@@ -3,8 +3,9 @@
 import hashlib
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from tuner.core.config import digest_of
@@ -23,6 +24,8 @@ _ERROR = re.compile(
     r"|^ptxas (?:.*; error|fatal) *: (?P<ptxas>.*)"
     r"|(?P<linker>undefined reference to .*|Undefined symbols.*|cannot find -l.*)"
 )
+# A message's place outside the task, and the line of source that the compiler prints below it.
+_IN_A_HEADER = re.compile(r"^(?P<path>/[^:(\n]+)[:(]\d+.*\n(?P<code>\s.*)", re.M)
 
 
 def build_error(output: str, status: int = 1) -> Rejection:
@@ -40,6 +43,18 @@ def build_error(output: str, status: int = 1) -> Rejection:
         detail=found["linker"] if found and found["linker"] else lines[at].strip(),
         diagnostic="\n".join(lines[max(0, at - LINES_BEFORE) : at + LINES_AFTER]),
     )
+
+
+def naming_clashes(rejection: Rejection, knobs: Iterable[str], files: Iterable[str]) -> Rejection:
+    """Names the knobs that are on a failing line of a header which is not among `files`."""
+    own = {Path(file).name for file in files}
+    for found in _IN_A_HEADER.finditer(rejection.diagnostic):
+        header, words = Path(found["path"]).name, re.findall(r"\w+", found["code"])
+        if header not in own and (names := " and ".join(k for k in knobs if k in words)):
+            hint = f"{header} also uses the name of the knob {names}, which is a macro"
+            remedy = "If it means something else there, rename the knob"
+            return replace(rejection, detail=f"{hint}. {remedy}. {rejection.detail}")
+    return rejection
 
 
 def check_disk_space(output: str) -> None:

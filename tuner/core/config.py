@@ -2,16 +2,30 @@
 
 import hashlib
 import json
+import math
+import re
 from collections.abc import Mapping
 
 Value = bool | int | float | str
 Config = dict[str, Value]
 Shape = dict[str, int]
 
+_NUMBER = re.compile(r"\s*[-+]?(0|[1-9][0-9]{0,18})(\.[0-9]*)?([eE][-+]?[0-9]+)?\s*")
+
 
 def key_of(values: object) -> str:
     """Canonical JSON, which ignores the order of keys and keeps 1, 1.0 and true apart."""
     return json.dumps(values, sort_keys=True, separators=(",", ":"))
+
+
+def canonical(value: Value) -> Value:
+    """The one form of a value from another tool's file, where "32", 32.0 and 32 are all 32."""
+    if isinstance(value, str) and (found := _NUMBER.fullmatch(value)):
+        number = float(value) if found[2] or found[3] else int(value)
+        if abs(number) < (2**63 if isinstance(number, int) else math.inf):
+            value = number
+    is_whole = isinstance(value, float) and value.is_integer() and abs(value) <= 2**53
+    return int(value) if is_whole else value
 
 
 def digest_of(*parts: object) -> str:

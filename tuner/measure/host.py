@@ -6,7 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from tuner.backends.base import Source, plans_from
+from tuner.backends.toolchain import naming_clashes
 from tuner.core.config import Config
+from tuner.core.trial import Refused
 
 
 class BackendHost:
@@ -14,6 +16,7 @@ class BackendHost:
 
     def __init__(self, part: str, source: dict[str, Any]) -> None:
         os.chdir(source["folder"])
+        self._files = source["files"]
         self._part = pkgutil.resolve_name(part)(Source(**source))
 
     def forward(self, step: str, arguments: list[Any]) -> Any:
@@ -23,4 +26,7 @@ class BackendHost:
         return self._part.set_up(Path(scratch))
 
     def build(self, config: Config, folder: str, plans: list[list[dict[str, Any]]]) -> Any:
-        return self._part.build(config, Path(folder), plans_from(plans))
+        try:
+            return self._part.build(config, Path(folder), plans_from(plans))
+        except Refused as refusal:
+            raise Refused(naming_clashes(refusal.rejection, config, self._files)) from None

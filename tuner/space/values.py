@@ -6,7 +6,7 @@ from contextlib import suppress
 from fractions import Fraction
 from typing import Any, cast
 
-from tuner.core.config import Value, label_of
+from tuner.core.config import Value, canonical, label_of
 
 SHOWN = 12
 
@@ -48,13 +48,18 @@ class Listed(Values):
         self._values: list[Any] = list(values)
         self._places = {(type(value), value): i for i, value in enumerate(self._values)}
         self._mixed = len(set(map(type, self._values))) > 1
+        self._texts = {canonical(each): each for each in self._values if isinstance(each, str)}
         self.rising = None
-        if not any(isinstance(value, str) for value in self._values):
+        if not self._texts:
             ordered = sorted(self._values)
             self.rising = self if ordered == self._values else Listed(ordered)
 
     def place(self, value: Value) -> int | None:
         return self._places.get((type(value), value))
+
+    def own(self, value: Value) -> Value | None:
+        found = super().own(value)
+        return self._texts.get(canonical(value)) if found is None else found
 
     def span(self, first: int, last: int) -> tuple[Any, Any]:
         low, high = super().span(first, last)

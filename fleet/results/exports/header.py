@@ -1,6 +1,7 @@
 """Winners as a C header, which selects by device and shape at compile time or at run time."""
 
 import re
+import shlex
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -12,6 +13,10 @@ from tuner.core.config import Value, digest_of, flags_of, macro_of
 
 _ON_THE_HOST = " && ".join(
     f"!defined(__{name}__)" for name in ("OPENCL_VERSION", "CUDACC_RTC", "HIPCC_RTC")
+)
+# Text that is whole tokens: no comment, trigraph, stray quote or backslash, and no ## at an end.
+_TOKENS = re.compile(
+    r"""(?!\s*##|.*##\s*$)("(\\.|[^"\\])*"|'(\\.|[^'\\])+'|(?!/[*/]|\?\?|["'\\])[ -~])*"""
 )
 _PREAMBLE = """\
 /* Written by Fleet {version} from {origin}. Export it again rather than edit it.
@@ -35,13 +40,14 @@ def as_header(selection: Selection) -> str:
     example += [f"-DFLEET_{name}={size}" for name, size in first.shape.items()]
     lines = [_PREAMBLE.format(version=VERSION, origin=selection.origin, example=" ".join(example))]
     lines += [f"/* {_in_comment(missing.text)}. */" for missing in selection.missing]
+    defines = []  # These come last, since a knob may be named like a member of a later struct.
     for task, identifier in tasks.items():
         own = [each for each in winners if each.subject.task == task]
         guard = f"FLEET_HAS_{identifier}"
         lines += [f"#if !defined({guard}) && {_ON_THE_HOST}", f"#define {guard} 1"]
         lines += [*_run_time_selection(identifier.lower(), own), "#endif", ""]
-        lines += [*_compile_time_selection(identifier, own, devices), ""]
-    lines.append("#ifndef FLEET_DEVICE_NAME")
+        defines += [*_compile_time_selection(identifier, own, devices), ""]
+    lines += [*defines, "#ifndef FLEET_DEVICE_NAME"]
     for at, (device, identifier) in enumerate(devices.items()):
         lines += [f"#{'elif' if at else 'if'} defined(FLEET_DEVICE_{identifier})"]
         lines += [f"#define FLEET_DEVICE_NAME {_string(device)}"]
@@ -87,10 +93,17 @@ def _compile_time_selection(
         yield f"#{'elif' if at else 'if'} " + " && \\\n    ".join(tests)
         yield f"/* {_comment(winner)} */"
         for name, value in config_of(winner).items():
-            yield f"#define {name} {macro_of(value)}"
+            yield f"#define {name} {macro_body(value)}"
     yield from ["#elif defined(FLEET_ALLOW_MISS)", "#define FLEET_MISS 1", "#else"]
     yield f'#error "{task.lower()} has no winner for this device and shape."'
     yield from ["#endif", "#endif"]
+
+
+def macro_body(value: Value) -> str:
+    """A value for a `#define`. Text that C would cut or refuse there becomes a string literal."""
+    if _TOKENS.fullmatch(text := macro_of(value)) or text.isidentifier():
+        return re.sub(r"(?<=\?)\?", r"\\?", text)  # A trigraph may be inside a literal.
+    return _string(text)
 
 
 def _comment(released: ReleasedWinner) -> str:
@@ -118,7 +131,7 @@ def _run_time_selection(task: str, winners: list[ReleasedWinner]) -> Iterator[st
     for winner, config in zip(winners, configs, strict=True):
         cells = [_string(winner.subject.where)]
         cells += [str(sizes_of(winner).get(name, -1)) for name in variables]
-        cells += [_string(" ".join(flags_of(config))), repr(winner.winner.time_ms)]
+        cells += [_string(shlex.join(flags_of(config))), repr(winner.winner.time_ms)]
         cells += [_literal(config.get(name), kind) for name, kind in knobs.items()]
         yield f"        {{{', '.join(cells)}}},"
     same = "".join(f" && at_->size_{name} == size_{name}" for name in variables)

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import logging
 import shlex
 import time
 import unicodedata
@@ -23,6 +24,8 @@ _COLUMNS = (
     *("task", "shape", "device", "backend", "cores", "verdict", "oracle", "time_ms", "speedup"),
     *("objective", "value", "toolchain", "version", "measured_at"),
 )
+
+log = logging.getLogger(__name__)
 
 
 def date_of(seconds: float) -> str:
@@ -62,7 +65,10 @@ def as_json(selection: Selection) -> str:
 
 
 def as_flags(selection: Selection) -> str:
-    return shlex.join(flags_of(config_of(selection.only("a line of flags")))) + "\n"
+    flags = flags_of(config_of(selection.only("a line of flags")))
+    if (line := shlex.join(flags)) != " ".join(flags):
+        log.warning("A flag is in quotes, which $(...) does not remove. Pipe them to `xargs cc`.")
+    return line + "\n"
 
 
 def as_csv(selection: Selection) -> str:

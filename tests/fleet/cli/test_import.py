@@ -2,14 +2,19 @@ import gzip
 import json
 import tomllib
 from collections import Counter
+from contextlib import closing
+from dataclasses import replace
 from random import Random
 
 import pytest
 
+from fleet.control import imports
+from fleet.field import open_field
 from tests.mangling import mangled_tree
 from tests.recordings import BEST, KNOBS, LEGAL, cache, entries, t4, write
 from tests.support import DOUBLE, write_task
 from tuner.core.errors import InputError
+from tuner.interop.formats.results import read_recording
 from tuner.interop.formats.t1 import draft_of_t1, values_in
 from tuner.task.files import MAX_BYTES
 
@@ -97,6 +102,40 @@ def test_history_steers_a_search_but_only_what_is_measured_wins(fleet, tmp_path,
     assert report["winners"][0]["config"] in [t["config"] for t in own if t["status"] == "ok"]
 
 
+def test_text_values_match_a_rule_and_the_device_comes_from_the_metadata(fleet, tmp_path):
+    listed = [{"configuration": {"V": v}, "times": {"runtimes": [7]}} for v in ("16", "32")]
+    metadata = {"device": "Example GPU", "timeunit": "microseconds"}
+    fleet("import", write(tmp_path / "a.json", {"metadata": metadata, "results": listed}))
+    (trial,) = fleet.json("trials", "--where", "V == 32")
+    assert (trial["device"], trial["config"], trial["time_ms"]) == ("Example GPU", {"V": 32}, 0.007)
+
+
+@pytest.mark.parametrize("spelt", [str, float])
+def test_values_that_an_earlier_release_stored_are_the_same_values(fleet, tmp_path, spelt):
+    file = write(tmp_path / "a.json", cache())
+    recording = read_recording(file)
+    old = [
+        replace(m, config={k: spelt(v) for k, v in m.config.items()})
+        for m in recording.measurements
+    ]
+    with closing(open_field(None)) as field, pytest.MonkeyPatch.context() as patch:
+        patch.setattr(imports, "canonical", lambda value: value)  # It made ids of the spellings.
+        subject = imports.subject_for(field, recording, imports.ImportOptions())
+        imports.add_histories(field, [replace(recording, measurements=old)], [subject])
+    where = " and ".join(f"{name} == {value}" for name, value in BEST.items())
+    assert repr(results(fleet, "--where", where)) == repr([(BEST, "ok", 2.0)])
+    assert fleet.json("import", file)["new_trials"] == 0
+    assert len(results(fleet)) == LEGAL
+
+
+def test_imported_values_are_listed_as_the_task_spells_them(fleet, tmp_path):
+    knobs = 'A = ["16", "32"]\nB = [1.0, 2.0]\nC = [false, true]'
+    fleet("submit", write_task(tmp_path / "t", knobs=knobs))
+    result = {"configuration": {"A": 32, "B": "2", "C": "1"}, "times": {"runtimes": [7]}}
+    fleet("import", write(tmp_path / "a.json", {"results": [result]}))
+    assert repr(results(fleet)) == repr([({"A": "32", "B": 2.0, "C": True}, "ok", 7.0)])
+
+
 def test_t4_results_go_to_the_task_that_has_their_knobs(fleet, tmp_path):
     fleet("submit", write_task(tmp_path / "t", knobs=MENUS, name="mine"))
     summary = fleet.json("import", write(tmp_path / "a.json", t4()), "--device", "A100")
@@ -146,6 +185,43 @@ def test_a_t1_file_becomes_a_task_that_runs(fleet, tmp_path):
     assert (task["rules"], task["baseline"]) == (["STEP * MODE != 6"], {"STEP": 1, "MODE": 3})
     assert fleet.json("check", tmp_path / "k")[0]["status"] in ("ok", "contended")
     assert fleet.json(*words)["files"] == []
+
+
+@pytest.mark.parametrize(
+    ("kernel", "grid"),
+    [
+        ({"Language": "OpenCL"}, "ceil((64) / (STEP))"),
+        ({"Language": "OpenCL", "GlobalSizeType": ""}, "ceil((64) / (STEP))"),
+        ({"Language": "OpenCL", "GlobalSizeType": "CUDA"}, "64"),
+        ({"Language": "CUDA", "GlobalSize": {"X": 64.0, "Y": ""}}, "64"),
+        ({"Language": "CUDA", "GlobalSize": {}, "GridDivX": []}, "ceil(X / ((STEP)))"),
+    ],
+)
+def test_a_t1_launch_has_the_defaults_of_the_tool_that_wrote_it(kernel, grid):
+    sizes = {"LocalSize": {"X": "STEP"}, "GlobalSize": {"X": "64"}}
+    (table,) = draft_of_t1(t1(**sizes | kernel), "a.json").keys["kernel"].values()
+    assert (table["grid"], table["block"]) == ([grid], ["STEP"])
+
+
+def test_t1_data_has_the_defaults_of_the_tool_that_wrote_it():
+    def fill(argument, **kernel):
+        argument |= {"Type": "float", "MemoryType": "Vector", "Size": 4}
+        return draft_of_t1(t1(Arguments=[argument], **kernel), "a").keys["args"][0].get("range")
+
+    assert fill({"FillValue": 3}) == [3, 3]
+    assert fill({"FillValue": 3, "FillType": "Random"}, ProblemSize=None) == [0, 3]
+    assert fill({"FillValue": 3, "FillType": "Random"}) is fill({}) is None
+
+
+def test_empty_values_and_spellings_change_no_t1_task():
+    odd = t1(CompilerOptions=[""], SharedMemory="", Device={}, ProblemSize=["64"]) | {"Search": {}}
+    step, mode = (space := odd["ConfigurationSpace"])["TuningParameters"]
+    step |= {"Type": "uint", "Values": "['1', 2.0, 4, '4']", "Default": "2"}
+    mode["Default"] = 3.0
+    space["Conditions"].append({"Expression": "", "Parameters": ["STEP"]})
+    odd["KernelSpecification"]["Arguments"][2] |= {"FillValue": "64", "FillType": ""}
+    found, plain = draft_of_t1(odd, "a.json"), draft_of_t1(t1(), "a.json")
+    assert (repr(found.keys), found.left) == (repr(plain.keys), plain.left)
 
 
 def test_a_gpu_kernels_launch_and_missing_source_are_accounted_for():

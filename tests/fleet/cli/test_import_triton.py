@@ -144,6 +144,16 @@ def test_a_malformed_file_is_refused_with_its_place(fleet, tmp_path, timings, ca
     assert results(fleet) == []
 
 
+def test_a_number_is_one_value_however_it_is_spelt(fleet, tmp_path):
+    fleet("import", write(tmp_path / "a", timings=[[config(32), [0.5]]]))
+    odd = [[config("32", 4.0, num_ctas="1", maxnreg=""), [0.5]], [config(64.0, "4"), [0.25]]]
+    assert fleet.json("import", write(tmp_path / "b", timings=odd))["new_trials"] == 1
+    assert [repr(list(each.values())) for each, *_ in results(fleet)] == [
+        "[32, 4, 3]",
+        "[64, 4, 3]",
+    ]
+
+
 VALUES = st.sampled_from([None, 1, 2, "x"])
 
 

@@ -13,7 +13,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from tuner.core.errors import InputError
+from tuner.core.errors import InputError, suggestion
 from tuner.task.parse import decode
 
 MAX_BYTES = 2**30
@@ -23,6 +23,7 @@ MAX_RATIO = 1032
 # A record's own braces may lie between the cut and the end of the last whole record.
 MAX_INNER_BRACES = 64
 TRITON_SUFFIX = ".autotune.json"
+READ_FORMATS = "Fleet reads Kernel Tuner caches, sweeps, and T4, KTT and CLBlast results."
 _GZIP = b"\x1f\x8b"
 _LONGEST_TOKEN = len("-Infinity")
 
@@ -42,6 +43,17 @@ def read_text(path: str) -> str:
     except OSError as error:
         raise InputError(f"{path}: cannot be read: {error.strerror}.") from None
     return decode(data, path, whole=False)
+
+
+def start_of(path: str) -> str:
+    """The ASCII characters at the start of a regular file, to tell its format by."""
+    with suppress(OSError, EOFError, zlib.error):
+        if Path(path).is_file():
+            with Path(path).open("rb") as file:
+                packed = file.peek(2).startswith(_GZIP)
+                start = (gzip.GzipFile(fileobj=file) if packed else file).read(4096)
+            return start.replace(b"\0", b"").decode("ascii", "ignore").lstrip()
+    return ""
 
 
 def _inflated(data: bytes) -> Iterator[bytes]:
@@ -82,7 +94,7 @@ def parse(text: str, path: str) -> tuple[Any, bool]:
                 return json.loads(text[: end + 1] + closing), False
             except ValueError:
                 continue
-    remedy = "Name a Kernel Tuner cache or a T4 file."
+    remedy = READ_FORMATS
     if path.lower().endswith(TRITON_SUFFIX):
         remedy = "Copy it again from Triton's cache."
     raise InputError(f"{path}: is not JSON ({cause}). {remedy}")
@@ -105,17 +117,27 @@ def located(place: str) -> Iterator[None]:
         raise FormatError(f"{place}: {error}") from None
 
 
+def is_empty(value: Any) -> bool:
+    return value is None or value in ("", [], {})
+
+
 def member(holder: Any, key: str, kind: type, default: Any = ...) -> Any:
-    """`holder[key]`, checked to be of this type."""
+    """`holder[key]`, checked to be of this type. If there is a default, empty means missing."""
     if not isinstance(holder, dict):
         raise FormatError(f"{holder!r:.40} should be an object.")
-    if default is not ... and holder.get(key) is None:
+    if default is not ... and is_empty(holder.get(key)):
         return default
     if key not in holder:
         raise FormatError(f"{key!r} is missing.")
     if not isinstance(holder[key], kind):
         raise FormatError(f"{key!r} should be {_KINDS[kind]}, not {holder[key]!r:.40}.")
     return holder[key]
+
+
+def choice(holder: Any, key: str, known: list[str], default: Any = ...) -> str:
+    if (word := member(holder, key, str, default)) not in known:
+        raise FormatError(f"{key}: {word!r} is unknown. {suggestion(word, known)}")
+    return str(word)
 
 
 def refuse_typos(holder: Any, known: Collection[str], others: Collection[str] = ()) -> None:

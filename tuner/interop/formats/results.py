@@ -1,4 +1,4 @@
-"""Reads Kernel Tuner caches and T4 results."""
+"""Reads Kernel Tuner caches and T4 results, and KTT's and CLBlast's results by way of T4."""
 
 import hashlib
 import logging
@@ -6,14 +6,16 @@ import math
 import re
 from array import array
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
-from tuner.core.config import Config, Shape, Value, key_of
+from tuner.core.config import Config, Shape, Value, canonical, key_of
 from tuner.core.errors import suggestion
 from tuner.core.trial import Rejection, Status
 from tuner.interop.formats.document import (
+    READ_FORMATS,
     FormatError,
     located,
     member,
@@ -21,7 +23,14 @@ from tuner.interop.formats.document import (
     read_text,
     refuse_typos,
 )
+from tuner.interop.formats.other_tuners import (
+    ktt_of_xml,
+    shape_of_clblast,
+    t4_of_clblast,
+    t4_of_ktt,
+)
 from tuner.interop.formats.t1 import axis_name, is_t1
+from tuner.interop.formats.unread import naming_unread_formats
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,7 +94,14 @@ _HEAD_KEYS = (
 )
 _RESULT_KEYS = "configuration", "times", "invalidity", "correctness", "measurements", "objectives"
 _ENTRY_KEYS = "time", "times", "compile_time", "verification_time", "benchmark_time", "__error__"
-_NOT_A_TIME = re.compile(r"/|flop|throughput|bandwidth|energy|power|speed_?up|(\b|_)rate\b", re.I)
+# A file is in the format of which it has the most keys, at its top and in its first result.
+_FORMAT_KEYS = {
+    "cache": {"cache", "tune_params", "tune_params_keys"},
+    "T4": {"results", "schema_version", "configuration", "invalidity", "measurements"},
+    "KTT": {"Metadata", "Results", "KernelName", "Configuration", "TotalDuration"},
+    "CLBlast": {"kernel_family", "results", "kernel", "parameters"},
+}
+_TIME_NAME = re.compile(r"(?:\w+[ _])?(?:(?:run)?time|duration|latency)(?:[ _(]+(\w+)\)?)?", re.I)
 _NUMBER = re.compile(r"\s*[-+]?[\d.,]+(e[-+]?\d+)?\s*", re.I)
 _UNITS_MS = {
     **dict.fromkeys(["s", "seconds"], 1e3),
@@ -98,42 +114,46 @@ log = logging.getLogger(__name__)
 
 
 def read_recording(path: str) -> Recording:
-    text = read_text(path)
-    return recording_of(text, *parse(text, path), path)
+    return recording_of(*read_document(path), path)
 
 
-def recording_of(text: str, document: Any, whole: bool, path: str) -> Recording:
-    with located(path):
-        if is_t1(document):
-            raise FormatError("is a T1 file, which has a space and no times. Name its T4 results.")
+def read_document(path: str) -> tuple[str, Any, bool]:
+    """A file's text, its content, and whether it is complete."""
+    with naming_unread_formats(path):
+        if "<TuningData" in (text := read_text(path))[:4096].partition("{")[0]:
+            with located(path):
+                return text, ktt_of_xml(text), True
+        return text, *parse(text, path)
+
+
+def recording_of(
+    text: str, document: Any, whole: bool, path: str, kernel: str | None = None
+) -> Recording:
+    """`kernel` chooses among those of a file that has several."""
+    with naming_unread_formats(path), located(path):
+        form, own = _format_of(document), _exported_winner(document)
+        if form == "CLBlast":
+            own = {"shape": shape_of_clblast(document)}
+            document = t4_of_clblast(document, kernel)
+        elif form == "KTT":
+            document = t4_of_ktt(document, kernel)
         refuse_typos(document, _HEAD_KEYS)
-        if isinstance(document, dict) and "cache" in document:
-            declared, measurements = _kernel_tuner(document)
-        elif isinstance(document, dict) and "results" in document:
-            declared, measurements = {}, _t4(document)
-        else:
-            raise FormatError(
-                "has no 'cache' or 'results'. Name a Kernel Tuner cache or a T4 file."
-            )
+        declared, measurements = _kernel_tuner(document) if form == "cache" else ({}, _t4(document))
         if not measurements:
             raise FormatError("has no results. Name a file of a run that measured something.")
-        knobs = knobs_in(declared, measurements)
+        knobs, measurements = with_one_spelling(declared, measurements)
         size = document.get("problem_size") or []
-        sizes = map(knob_value, size if isinstance(size, list) else [size])
-        problem_size = [
-            knob_value(int(s)) if isinstance(s, float) and not s % 1 else s for s in sizes
-        ]
+        sizes = [canonical(knob_value(s)) for s in (size if isinstance(size, list) else [size])]
+        named = document.get("device_name") or own.get("device") or _metadata(document, "device")
     if not whole:
         log.warning("%s breaks off. Using its %d whole records.", path, len(measurements))
-    warn_of_quotes(knobs, path)
-    own = _exported_winner(document)
-    device = str(document.get("device_name") or own.get("device") or "").strip()
+    device = str(named or "").strip()
     return Recording(
         path=path,
         digest=hashlib.sha256(text.encode()).hexdigest(),
         device=device or stem_of(path),
         kernel=str(own.get("task") or document.get("kernel_name") or "").strip(),
-        problem_size=problem_size,
+        problem_size=sizes,
         knobs=knobs,
         measurements=measurements,
         names_device=bool(device),
@@ -141,19 +161,29 @@ def recording_of(text: str, document: Any, whole: bool, path: str) -> Recording:
     )
 
 
-def warn_of_quotes(knobs: Mapping[str, list[Value]], path: str) -> None:
-    if quoted := [name for name, values in knobs.items() if all(map(_is_quoted_number, values))]:
-        log.warning(
-            "%s: the values of %s are numbers in quotes, so rules and bans compare them as text. "
-            "Remove the quotes if they are meant as numbers.",
-            path,
-            ", ".join(quoted),
-        )
+def _format_of(document: Any) -> str:
+    if is_t1(document):
+        raise FormatError("is a T1 file, which has a space and no times. Name its T4 results.")
+    head = document if isinstance(document, dict) else {}
+    if (results := head.get("results", head.get("Results"))) == []:
+        return "T4" if "results" in head else "KTT"
+    first = results[0] if isinstance(results, list) and isinstance(results[0], dict) else {}
+    counts = {form: len(keys & {*head, *first}) for form, keys in _FORMAT_KEYS.items()}
+    if counts[form := max(counts, key=counts.__getitem__)] < 2:
+        keys = f": its keys are {', '.join(map(repr, head)):.100}" if head else ""
+        raise FormatError(f"is in an unknown format{keys}. {READ_FORMATS}")
+    return form
+
+
+def _metadata(document: Mapping[str, Any], key: str) -> str:
+    metadata = document.get("metadata")
+    value = metadata.get(key) if isinstance(metadata, dict) else None
+    return value if isinstance(value, str) else ""
 
 
 def _exported_winner(document: Mapping[str, Any]) -> Mapping[str, Any]:
     """The task, device and shape that a file exported by Fleet names."""
-    head = document.get("metadata", document)
+    head = document.get("metadata") or document
     winner = head.get("winner") if isinstance(head, dict) else None
     if not isinstance(winner, dict) or not isinstance(shape := winner.get("shape"), dict):
         return {}
@@ -162,7 +192,7 @@ def _exported_winner(document: Mapping[str, Any]) -> Mapping[str, Any]:
 
 
 def stem_of(path: str) -> str:
-    return re.sub(r"(\.json)?(\.gz)?$", "", Path(path).name, flags=re.I) or Path(path).name
+    return re.sub(r"(\.json|\.xml)?(\.gz)?$", "", Path(path).name, flags=re.I) or Path(path).name
 
 
 def _kernel_tuner(document: Mapping[str, Any]) -> tuple[dict[str, list[Value]], list[Measurement]]:
@@ -179,7 +209,7 @@ def _kernel_tuner(document: Mapping[str, Any]) -> tuple[dict[str, list[Value]], 
                 checked_keys.add(tuple(entry))
                 refuse_typos(entry, [*declared, *_ENTRY_KEYS])
             config = {name: knob_value(member(entry, name, object)) for name in declared}
-            failure = entry.get("__error__") or entry.get(str(objective))
+            failure = entry.get("__error__") or entry.get(str(objective)) or None
             time = failure if isinstance(failure, str) else member(entry, "time", object)
             rungs = (entry.get(f"{rung}_time") for rung in ("compile", "verification", "benchmark"))
             measurements.append(measurement_of(config, time, entry.get("times"), 1.0, *rungs))
@@ -195,40 +225,50 @@ def _t4(document: Mapping[str, Any]) -> list[Measurement]:
         with located(f"results[{index}]"):
             refuse_typos(result, _RESULT_KEYS, ["timestamp"])
             config = {k: knob_value(v) for k, v in member(result, "configuration", dict).items()}
+            if not config:  # KTT also lists plain runs.
+                continue
             time = str(result.get("invalidity") or "correct")
             if time not in _INVALIDITIES:
                 raise FormatError(
                     f"invalidity: {time!r} is unknown. {suggestion(time, _INVALIDITIES)}"
                 )
+            times = member(result, "times", dict, {})
+            build = times.get("compilation") or times.get("compilation_time")
+            runs, check = times.get("runtimes"), times.get("validation")
             if time == "correct":
                 own = "oracle" in result  # Fleet's exports write a 0 for merely unchecked.
                 wrong = result.get("correctness") == 0 and not own
-                time = "correctness" if wrong else _time(result, file_ms, own)
-            times = member(result, "times", dict) if "times" in result else {}
-            build = times.get("compilation", times.get("compilation_time"))
-            runs, check = times.get("runtimes"), times.get("validation")
+                time = "correctness" if wrong else _time(result, runs, file_ms, own)
             measurements.append(measurement_of(config, time, runs, file_ms, build, check, None))
     return measurements
 
 
-def _time(result: Mapping[str, Any], file_ms: float, own: bool) -> Any:
-    """The time in ms, from the objective's entry, or from `time` if the objective is not a time."""
-
-    def is_other(name: str) -> bool:
-        unit = str(entries.get(name, {}).get("unit") or "ms").lower()
-        return bool(_NOT_A_TIME.search(name)) or ("time" in entries and unit not in _UNITS_MS)
-
-    entries = {member(e, "name", str): e for e in member(result, "measurements", list)}
-    objectives = member(result, "objectives", list) if "objectives" in result and not own else []
-    wanted = [name for name in map(str, objectives[:1]) if not is_other(name)] + ["time"]
-    if (entry := next((entries[name] for name in wanted if name in entries), None)) is None:
-        remedy = suggestion(wanted[0], entries)
+def _time(result: Mapping[str, Any], runs: Any, file_ms: float, own: bool) -> Any:
+    """The time in ms: the objective if it is a time, or else `time`, or else the runs' mean."""
+    entries = {member(e, "name", str): e for e in member(result, "measurements", list, [])}
+    objectives = [] if own else member(result, "objectives", list, [])
+    for name in (name for name in map(str, [*objectives, "time"]) if name in entries):
+        refuse_typos(entry := entries[name], ["name", "value", "unit"])
+        named = _TIME_NAME.fullmatch(name)
+        unit = entry.get("unit") or (named and named[1])
+        if name == "time" or (str(unit).lower() in _UNITS_MS if unit else named):
+            value = member(entry, "value", object)
+            value = _mean(value) if isinstance(value, list) else value
+            if value not in (None, ""):
+                return value * _unit_ms(unit, file_ms) if _is_time(value, math.inf) else value
+            return (_mean(runs) or 0) * file_ms
+    if (mean := _mean(runs)) is None:
+        others = f" Nothing says that {', '.join(map(repr, entries)):.100} is a time."
         raise FormatError(
-            f"measurements: none is named {wanted[0]!r}, so there is no time. {remedy}"
+            f"has no time.{others if entries else ''} Add 'runtimes', or a measurement named "
+            "'time', or give the objective a unit of time."
         )
-    refuse_typos(entry, ["name", "value", "unit"])
-    value = member(entry, "value", object)
-    return value * _unit_ms(entry.get("unit"), file_ms) if _is_time(value, math.inf) else value
+    return mean * file_ms
+
+
+def _mean(runs: Any) -> float | None:
+    times = [run for run in runs if _is_time(run, math.inf)] if isinstance(runs, list) else []
+    return fmean(times) if times else None
 
 
 def _unit_ms(unit: Any, default: float) -> float:
@@ -257,10 +297,32 @@ def measurement_of(
     return Measurement(config, None, rejection, (), costs_s)
 
 
-def knobs_in(
+def with_one_spelling(
+    declared: Mapping[str, list[Value]], measurements: list[Measurement]
+) -> tuple[dict[str, list[Value]], list[Measurement]]:
+    """The knobs and measurements, with "32", 32.0 and 32 as one value.
+
+    As in a sweep, a knob with a decimal has only floats.
+    """
+    knobs, changes = _knobs_in(declared, measurements), dict[tuple[str, str], Value]()
+    for name, values in knobs.items():
+        spelt = list(map(canonical, values))
+        if any(isinstance(value, float) and value % 1 for value in spelt):
+            spelt = [float(value) if type(value) is int else value for value in spelt]
+        pairs = zip(map(repr, values), spelt, strict=True)
+        changes |= {(name, old): new for old, new in pairs if old != repr(new)}
+        knobs[name] = in_rising_order(spelt)
+    if not changes:
+        return knobs, measurements
+    return knobs, [
+        replace(each, config={k: changes.get((k, repr(v)), v) for k, v in each.config.items()})
+        for each in measurements
+    ]
+
+
+def _knobs_in(
     declared: Mapping[str, list[Value]], measurements: Iterable[Measurement]
 ) -> dict[str, list[Value]]:
-    """Each knob's values in ascending order, whatever their order in the file."""
     found = {name: {(type(v), v) for v in values} for name, values in declared.items()}
     for index, measurement in enumerate(measurements):
         found = found or {name: set() for name in measurement.config}
@@ -276,7 +338,7 @@ def knobs_in(
             raise FormatError(
                 f"the knob {name!r} should be named by letters, digits and underscores."
             )
-    return {name: in_rising_order(v for _, v in pairs) for name, pairs in found.items()}
+    return {name: [value for _, value in pairs] for name, pairs in found.items()}
 
 
 def in_rising_order(values: Iterable[Value]) -> list[Value]:

@@ -1,12 +1,10 @@
 """Reads a sweep: a CSV file with one device's times for many shapes and configs."""
 
-import gzip
 import hashlib
 import logging
 import re
 import zlib
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import partial
@@ -15,7 +13,9 @@ from typing import TypeVar
 
 from tuner.core.config import Config, Shape, Value, key_of
 from tuner.core.trial import Rejection, Status
+from tuner.interop.formats.document import start_of
 from tuner.interop.formats.results import MAX_TIME_MS, Measurement, Recording, in_rising_order
+from tuner.interop.formats.unread import naming_unread_formats
 from tuner.task.csv_table import CsvTable, Row, read_table
 
 SHAPE, KNOB, TIME_MS, COST_S = "shape.", "knob.", "time_ms", "cost_s"
@@ -59,18 +59,13 @@ def is_sweep(path: str) -> bool:
     """Whether the file's name, or else its start, is that of a sweep and not of a JSON file."""
     if found := re.search(r"\.(csv|tsv|json)(\.gz)?$", path, re.I):
         return found[1].lower() != "json"
-    with suppress(OSError, EOFError, zlib.error):
-        if Path(path).is_file():
-            with Path(path).open("rb") as file:
-                packed = file.peek(2).startswith(b"\x1f\x8b")
-                start = (gzip.GzipFile(fileobj=file) if packed else file).read(4096)
-            return KNOB.encode() in start.partition(b"{")[0].replace(b"\0", b"").lower()
-    return False
+    return KNOB in start_of(path).partition("{")[0].lower()
 
 
 def read_sweep(path: str) -> Sweep:
-    table = read_table(path, lambda name: bool(_COLUMN.fullmatch(name)), MAX_FILE_BYTES)
-    columns = _columns_of(table)
+    with naming_unread_formats(path):
+        table = read_table(path, lambda name: bool(_COLUMN.fullmatch(name)), MAX_FILE_BYTES)
+        columns = _columns_of(table)
     if not table.rows:
         raise table.error(table.header, "there is no row below the header. Add one for each trial.")
     variables, names = _names(columns, SHAPE), _names(columns, KNOB)

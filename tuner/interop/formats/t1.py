@@ -8,11 +8,19 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tuner.core.config import Config, Value, digest_of, label_of
+from tuner.core.config import Config, Value, canonical, digest_of, label_of
 from tuner.core.errors import InputError, suggestion
 from tuner.interop.drafting.draft import Draft, read_source
-from tuner.interop.formats.document import FormatError, located, member, refuse_typos
+from tuner.interop.formats.document import (
+    FormatError,
+    choice,
+    is_empty,
+    located,
+    member,
+    refuse_typos,
+)
 from tuner.space.expression import MAX_CHARACTERS, Expression, Scope
+from tuner.space.values import Listed
 from tuner.task.files import is_inside
 from tuner.task.spec import BY_BASELINE
 
@@ -51,7 +59,7 @@ class _Names:
             numbers = [v for v in self.knobs.get(found[2], []) if not isinstance(v, str)]
             return str({"min": min, "max": max}[found[1]](numbers)) if numbers else found[0]
 
-        text = re.sub(r"ProblemSize\[(\d)\]", axis, str(size))
+        text = re.sub(r"ProblemSize\[(\d)\]", axis, str(_number(size)))
         return re.sub(r"\b(min|max)\((\w+)\)", extreme, text)
 
 
@@ -68,6 +76,7 @@ def is_t1(document: Any) -> bool:
 
 def draft_of_t1(document: dict[str, Any], path: str) -> Draft:
     draft = Draft({}, origin=f"From a T1 file with the digest {digest_of(document)}.")
+    document = _without_empty(document)
     with located(path):
         _note_unused(document, [SPACE, KERNEL], "", draft)
         space, kernel = member(document, SPACE, dict), member(document, KERNEL, dict)
@@ -100,11 +109,28 @@ def draft_of_t1(document: dict[str, Any], path: str) -> Draft:
     return draft
 
 
+def _without_empty(value: Any, depth: int = 5) -> Any:
+    """Drops empty members and items. A knob's value may be empty, so those are left alone."""
+    if depth and isinstance(value, list):
+        return [_without_empty(each, depth - 1) for each in value if not is_empty(each)]
+    if depth and isinstance(value, dict):
+        return {
+            key: each if key in ("Values", "Default") else _without_empty(each, depth - 1)
+            for key, each in value.items()
+            if not is_empty(each) or (key, each) == ("Default", "")
+        }
+    return value
+
+
+def _number(value: Any) -> Any:
+    return canonical(value) if isinstance(value, Value) else value
+
+
 def _note_unused(holder: Any, known: Any, path: str, draft: Draft, quiet: Any = ()) -> None:
     """Notes in the draft each key that is neither `known` nor `quiet`. Raises for a typo."""
     refuse_typos(holder, known, quiet)
     keys = holder if isinstance(holder, dict) else {}
-    for key in (k for k in keys if k not in (*known, *quiet) and holder[k] is not None):
+    for key in (k for k in keys if k not in (*known, *quiet)):
         if (line := f"Not carried over: {path}{key}.") not in draft.left:
             draft.left.append(line)
 
@@ -125,9 +151,11 @@ def _knobs(
                 raise FormatError(f"{name} has no values. Give it at least one.")
         default = parameter.get("Default", values[0])
         default = default[0] if isinstance(default, list) and len(default) == 1 else default
-        knobs[name] = values
-        baseline[name] = values[values.index(default)] if default in values else values[0]
-        if default not in values:
+        if "int" in str(parameter.get("Type")).lower():
+            values = list(dict.fromkeys(map(canonical, values)))
+        own = Listed(values).own(default) if isinstance(default, Value) else None
+        knobs[name], baseline[name] = values, values[0] if own is None else own
+        if own is None and default != "":
             draft.left.append(
                 f"Check the baseline: {name} is {values[0]!r}, as its default {default!r} is not "
                 "among its values."
@@ -142,7 +170,8 @@ def _rules(
     for index, condition in enumerate(conditions):
         with located(f"{place}[{index}]"):
             _note_unused(condition, ["Expression", "Parameters"], "a condition's ", draft)
-            text = member(condition, "Expression", str)
+            if not (text := member(condition, "Expression", str, "").strip()):
+                continue
         try:
             rules.append(Expression(text, knobs, f"Conditions[{index}]"))
         except InputError as error:
@@ -169,7 +198,7 @@ def _legal_baseline(
 
 def _shape(kernel: dict[str, Any], knobs: Mapping[str, object]) -> dict[str, int]:
     sizes = kernel.get("ProblemSize") or []
-    sizes = sizes if isinstance(sizes, list) else [sizes]
+    sizes = list(map(_number, sizes if isinstance(sizes, list) else [sizes]))
     if len(sizes) > 3 or not all(type(size) is int and size >= 0 for size in sizes):
         raise FormatError(f"'ProblemSize' should be up to three whole numbers, not {sizes!r:.40}.")
     return {axis_name(axis, knobs): size for axis, size in zip("XYZ", sizes, strict=False)}
@@ -191,8 +220,9 @@ def _argument(argument: Any, default_name: str, names: _Names, draft: Draft) -> 
     vector = re.fullmatch(r"(half|float|double)(2|4|8|16)", written)
     if (kind := _TYPES.get(vector[1] if vector else written)) is None:
         draft.left.append(f"Give {name} its type, for {written!r}. {suggestion(written, _TYPES)}")
-    memory = _choice(argument, "MemoryType", ["Vector", "Scalar", "Local", "Symbol"])
-    fill, value = member(argument, "FillType", str, "Random"), argument.get("FillValue", 0)
+    memory = choice(argument, "MemoryType", ["Vector", "Scalar", "Local", "Symbol"])
+    fill = member(argument, "FillType", str, "Constant" if "FillValue" in argument else "Random")
+    value = _number(v) if isinstance(v := argument.get("FillValue", 0), str) else v
     if not isinstance(value, int | float):
         raise FormatError(f"'FillValue' should be a number, not {value!r:.40}.")
     value = int(value) if "int" in (kind or "") and value % 1 == 0 else value
@@ -203,7 +233,7 @@ def _argument(argument: Any, default_name: str, names: _Names, draft: Draft) -> 
             f"{name} is {argument.get('MemType') or memory} memory there, and a plain array here. "
             "Have the kernel read it from its parameter."
         )
-    role = _ROLES[_choice(argument, "AccessType", list(_ROLES), "ReadWrite")]
+    role = _ROLES[choice(argument, "AccessType", list(_ROLES), "ReadWrite")]
     role = "inout" if role == "in" and argument.get("Output") else role
     size = names.translated(member(argument, "Size", object))
     _note_if_unreadable(size, list(names.shape), f"the shape of {name}", draft)
@@ -211,15 +241,11 @@ def _argument(argument: Any, default_name: str, names: _Names, draft: Draft) -> 
     arg = {"name": name, "role": role, "type": kind or "float32", "shape": shape}
     if role != "out" and fill == "Constant":
         arg["range"] = [value, value]
+    elif role != "out" and fill == "Random" and value > 0 and not names.shape:
+        arg["range"] = [0, value]  # As in KTT. Kernel Tuner, which needs a ProblemSize, ignores it.
     elif role != "out" and fill != "Random":
         draft.left.append(f"Give {name} its data, from a .npy file or a function: it was {fill!r}.")
     return arg
-
-
-def _choice(holder: Any, key: str, known: list[str], default: Any = ...) -> str:
-    if (word := member(holder, key, str, default)) not in known:
-        raise FormatError(f"{key}: {word!r} is unknown. {suggestion(word, known)}")
-    return str(word)
 
 
 def _kernel(kernel: dict[str, Any], names: _Names, folder: Path, draft: Draft) -> dict[str, Any]:
@@ -244,15 +270,17 @@ def _kernel(kernel: dict[str, Any], names: _Names, folder: Path, draft: Draft) -
 
 def _launch(kernel: dict[str, Any], names: _Names, draft: Draft) -> dict[str, list[str]]:
     """The grid and block. As in Kernel Tuner, `GridDiv` divides the problem size."""
-    local, whole = member(kernel, "LocalSize", dict), member(kernel, "GlobalSize", dict, {})
-    in_threads = _choice(kernel, "GlobalSizeType", ["OpenCL", "CUDA", "Vulkan"], "CUDA") == "OpenCL"
+    local, whole = member(kernel, "LocalSize", dict, {}), member(kernel, "GlobalSize", dict, {})
+    usual = "OpenCL" if kernel["Language"].lower() == "opencl" else "CUDA"
+    in_threads = choice(kernel, "GlobalSizeType", ["OpenCL", "CUDA", "Vulkan"], usual) == "OpenCL"
     for sizes in local, whole:
         refuse_typos(sizes, list("XYZ"))
     grid, block, axes = [], [], list(names.shape)
     for at, axis in enumerate("XYZ"):
         block.append(names.translated(local.get(axis, 1)))
         extent = names.translated(whole.get(axis, 1))
-        if (divisors := member(kernel, f"GridDiv{axis}", list, [])) and at < len(axes):
+        divisors = member(kernel, f"GridDiv{axis}", list, [] if whole else [f"({block[-1]})"])
+        if divisors and at < len(axes):
             extent = f"ceil({axes[at]} / ({' * '.join(map(str, divisors))}))"
         elif in_threads and block[-1] != "1":
             extent = f"ceil(({extent}) / ({block[-1]}))"

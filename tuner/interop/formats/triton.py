@@ -7,17 +7,16 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from tuner.core.config import Config, digest_of
+from tuner.core.config import Config, canonical, digest_of
 from tuner.core.trial import Rejection, Status
 from tuner.interop.formats.document import TRITON_SUFFIX, FormatError, located, member, refuse_typos
 from tuner.interop.formats.results import (
     Measurement,
     Recording,
     knob_value,
-    knobs_in,
     measurement_of,
     stem_of,
-    warn_of_quotes,
+    with_one_spelling,
 )
 
 TIMINGS = "configs_timings"
@@ -64,12 +63,12 @@ def timings_of(document: Any, whole: bool, path: str) -> TritonTimings:
                     raise FormatError(f"{pair!r:.40} should be a config and its times.")
                 refuse_typos(pair[0], ["kwargs", *ALWAYS_KNOBS, *OPTIONAL_KNOBS])
                 kwargs = member(pair[0], "kwargs", dict)
-                members.append(with_options(kwargs, pair[0]))
+                options = {k: canonical(v) for k, v in pair[0].items() if v != ""}
+                members.append(with_options(kwargs, options))
                 measurements.append(_measurement(pair[1]))
         configs = configs_of(members)
         measurements = [replace(m, config=c) for m, c in zip(measurements, configs, strict=True)]
-        knobs = knobs_in({}, measurements)
-    warn_of_quotes(knobs, path)
+        knobs, measurements = with_one_spelling({}, measurements)
     kernel = Path(path).name.partition(".")[0] or stem_of(path)
     digest = digest_of(kernel, document)
     recording = Recording(path, digest, "", kernel, [], knobs, measurements, names_device=False)

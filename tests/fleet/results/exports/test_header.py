@@ -1,5 +1,6 @@
 """Every header here is compiled, and what the program prints is the test."""
 
+import shlex
 import subprocess
 
 import pytest
@@ -60,6 +61,28 @@ def test_the_program_selects_when_it_runs(run, compiler):
     printf("%d%d%d", !fleet_t("gfx115", 100, 0), !fleet_t("gfx1151", 7, 0), !fleet_t(0, 100, 0));
     """
     assert run(body, compiler=compiler) == "6 -DTILE=3 111"
+
+
+@pytest.mark.parametrize("compiler", [("cc", "-std=c99"), ("c++", "-xc++", "-std=c++11")])
+def test_every_value_survives(tuned, tmp_path, compiler):
+    needs(compiler[0], "--version")
+    texts = ["src/*.c", "http://h/x", "a/*b*/c", "it's", '5"', "C:\\u\\", "??/", "## a", "\u00bd"]
+    tokens = {"T": "unsigned int", "URL": '"http://h/??!"', "SUM": "(8/2 + '/')", "device": 1}
+    config = {f"K{at}": text for at, text in enumerate(texts)} | tokens
+    winners = like(tuned, config, device="d"), like(tuned, task="later", device="d")
+    (tmp_path / "winners.h").write_text(as_header(of(*winners)))
+    body = "".join(f"puts(K{at}); puts(w->knob_K{at});" for at in range(len(texts)))
+    (tmp_path / "main.c").write_text(
+        '#include <stdio.h>\n#include "winners.h"\n'
+        'int main(void) { const fleet_t_winner *w = fleet_t("d", FLEET_N, 0);'
+        f'{body} printf("%s %u\\n", URL, (T)SUM); puts(w->flags); }}\n'
+    )
+    chosen = "-DFLEET_TASK_T", "-DFLEET_DEVICE_D", f"-DFLEET_N={winners[0].subject.shape['N']}"
+    subprocess.run([*compiler, *STRICT, *chosen, "main.c"], cwd=tmp_path, check=True)
+    *lines, pasted, flags = subprocess.check_output([tmp_path / "a.out"], text=True).splitlines()
+    assert lines[::2] == lines[1::2] == texts
+    assert pasted == "http://h/??! 51"
+    assert shlex.split(flags) == [f"-D{name}={value}" for name, value in config.items()]
 
 
 @pytest.mark.slow

@@ -2,6 +2,7 @@ import csv
 import io
 import json
 import shlex
+import subprocess
 
 import pytest
 
@@ -44,6 +45,16 @@ def test_flags_are_of_one_winner(fleet, tuned):
 def test_flags_come_whole_through_a_shell(tuned):
     flags = as_flags(of(like(tuned, {"T": "unsigned int", "S": "$(x);", "B": True})))
     assert shlex.split(flags) == ["-DT=unsigned int", "-DS=$(x);", "-DB=1"]
+
+
+def test_flags_come_whole_through_xargs_which_a_warning_names(tuned, caplog):
+    as_flags(of(like(tuned, {"A": -1.5})))
+    assert caplog.text == ""
+    config = {"T": "unsigned int", "S": "'a' \"b\" \\n * $(x)", "E": ""}
+    line = as_flags(of(like(tuned, config)))
+    printed = subprocess.check_output(["xargs", "printf", "%s\\n"], input=line, text=True)
+    assert printed.splitlines() == [f"-D{name}={value}" for name, value in config.items()]
+    assert "xargs cc" in caplog.text
 
 
 @pytest.mark.parametrize("text", ["=1+1", "+1", "-a", "@SUM(A1)", " =1", "\t=1", "a;=1", "\uff1d1"])

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from tests.properties import QUICK, VALUES
 from tests.recordings import BEST, KNOBS, LEGAL, cache, t4, write
+from tuner.core.config import canonical
 from tuner.core.errors import InputError
 from tuner.interop.formats.document import parse
 from tuner.interop.formats.results import read_recording, recording_of
@@ -112,7 +113,9 @@ def without(document, key):
     ("content", "message"),
     [
         ("", "is not JSON"),
-        ("[1]", "has no 'cache' or 'results'"),
+        ("[1]", "is in an unknown format. Fleet reads"),
+        ({"Metadata": {}, "runs": []}, "unknown format: its keys are 'Metadata', 'runs'."),
+        (t4() | {"results": []}, "has no results"),
         (json.dumps(cache()).replace('"time":', "time", 1), "is not JSON (line 1, column"),
         ({"ConfigurationSpace": {}}, "is a T1 file"),
         (cache() | {"cache": {}}, "has no results"),
@@ -121,7 +124,7 @@ def without(document, key):
         (without(cache(), "tile"), "cache['8,1,1,0,15']: 'tile' is missing"),
         (without(cache(), "time"), "'time' is missing"),
         (cache(lambda config: "1,5"), "the time '1,5' is text"),
-        (without(t4(), "measurements"), "results[0]: 'measurements' is missing"),
+        (without(without(t4(), "measurements"), "times"), "results[0]: has no time. Add"),
         (json.dumps(t4()).replace('"correct"', '"Correct"'), "Did you mean 'correct'?"),
         (t4() | {"metadata": {"timeunit": "ticks"}}, "'ticks' is not a unit of time"),
         (json.dumps(t4()).replace('"tile"', '"til"', 1), "only some results have the knob 'til'"),
@@ -161,13 +164,62 @@ def test_a_file_may_break_off_within_a_character(tmp_path):
     assert summary(read_recording(str(odd))) == summary(read_recording(str(even))) != []
 
 
-def test_knob_values_that_are_numbers_in_quotes_get_a_warning(tmp_path, caplog):
-    read_recording(write(tmp_path / "r.json", document := t4()))
-    assert caplog.text == ""
-    for result in document["results"]:
-        result["configuration"]["tile"] = str(result["configuration"]["tile"])
-    assert read_recording(write(tmp_path / "r.json", document)).knobs["tile"] == list("1234")
-    assert "the values of tile are numbers in quotes" in caplog.text
+@pytest.mark.parametrize("spelt", [str, float, "{:f}".format])
+@pytest.mark.parametrize("make", [cache, t4])
+def test_a_number_is_one_value_however_it_is_spelt(tmp_path, make, spelt):
+    plain = read_recording(write(tmp_path / "r.json", document := make()))
+    for entry in (list(document.get("cache", {}).values()) or document["results"])[::2]:
+        config = entry.get("configuration", entry)
+        config["tile"] = spelt(config["tile"])
+    found = read_recording(write(tmp_path / "r.json", document))
+    assert repr((found.knobs, summary(found))) == repr((plain.knobs, summary(plain)))
+
+
+def test_a_knob_with_a_decimal_has_floats_and_other_text_stays(tmp_path):
+    configs = [{"A": "0.500000", "B": "007"}, {"A": 1, "B": "1,5"}, {"A": "1", "B": "1e999"}]
+    results = [{"configuration": each, "times": {"runtimes": [1]}} for each in configs]
+    knobs = read_recording(write(tmp_path / "r.json", {"results": results})).knobs
+    assert repr(knobs) == repr({"A": [0.5, 1.0], "B": ["007", "1,5", "1e999"]})
+
+
+def only_time(tmp_path, entry, **result):
+    result |= {"configuration": {"A": 1}, "objectives": [entry["name"]], "measurements": [entry]}
+    return read_recording(write(tmp_path / "r.json", {"results": [result]})).measurements[0].time_ms
+
+
+@pytest.mark.parametrize(
+    ("name", "unit", "time_ms"),
+    [("cost", "s", 8000), ("kernel_time", "", 8), ("runtime_us", None, 0.008), ("time", "", 8)],
+)
+def test_a_figure_is_a_time_by_its_unit_or_its_name(tmp_path, name, unit, time_ms):
+    assert only_time(tmp_path, {"name": name, "value": 8, "unit": unit}) == time_ms
+    assert only_time(tmp_path, {"name": name, "value": [7, 9], "unit": unit}) == time_ms
+
+
+@pytest.mark.parametrize(
+    ("name", "unit"), [("score", ""), ("GBps", ""), ("latency", "cycles"), ("time_share", "")]
+)
+def test_no_other_figure_is_a_time(tmp_path, name, unit):
+    entry = {"name": name, "value": 8, "unit": unit}
+    assert only_time(tmp_path, entry, times={"runtimes": [1, 2]}) == 1.5
+    with pytest.raises(InputError, match=f"Nothing says that '{name}' is a time"):
+        only_time(tmp_path, entry)
+
+
+@pytest.mark.parametrize("empty", [None, "", [], {}])
+def test_an_empty_member_is_a_missing_one(tmp_path, empty):
+    blank = dict.fromkeys(["objectives", "invalidity", "correctness", "times"], empty)
+    results = [
+        blank | {"measurements": [{"name": "time", "value": 2, "unit": empty}]},
+        blank | {"measurements": empty, "times": {"runtimes": [3], "validation": empty}},
+    ]
+    results = [each | {"configuration": {"A": at}} for at, each in enumerate(results)]
+    results.append(results[0] | {"configuration": {}})
+    document = {"metadata": {"device": empty, "timeunit": empty}, "results": results}
+    found = read_recording(write(tmp_path / "r.json", document))
+    assert (found.device, summary(found)) == ("r", [({"A": 0}, 2, None), ({"A": 1}, 3, None)])
+    first_entry(document := cache(objective="score")).update(score=empty, __error__=empty)
+    assert read_recording(write(tmp_path / "r.json", document)).measurements[0].time_ms
 
 
 @QUICK
@@ -181,4 +233,7 @@ def test_a_cache_and_a_t4_file_both_give_back_each_value_and_time(rows):
     for document in {"tune_params": {"A": []}, "cache": entries}, {"results": results}:
         text = json.dumps(document)
         found = recording_of(text, *parse(text, "f"), "f").measurements
-        assert repr([(each.config["A"], each.time_ms) for each in found]) == repr(rows)
+        assert [each.time_ms for each in found] == [time for _, time in rows]
+        for each, (value, _) in zip(found, rows, strict=True):
+            own = each.config["A"]
+            assert own == (float(value) if type(own) is float else canonical(value))
