@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from tests.support import CONTRACT, edit
+from tests.support import CONTRACT, edit, write_task
 from tuner.backends.cuda.architectures import ARCHITECTURES, runs_on
 from tuner.backends.devices import target_device
 from tuner.core.errors import InputError
@@ -126,6 +126,28 @@ def contract_with(folder, code="", flags=(), backend="cuda"):
     edit(folder / "kernel.cu", "    __shared__ float", f"{code}\n    __shared__ float")
     edit(folder / "task.toml", f"[kernel.{backend}]", f"[kernel.{backend}]\nflags = {list(flags)}")
     return folder
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("arch", "header"), [("sm_90", "cub/block/block_reduce.cuh"), ("gfx1151", "hip/hip_runtime.h")]
+)
+def test_a_knob_whose_name_breaks_a_library_s_header_is_named(check, header, tmp_path):
+    folder = shutil.copytree(CONTRACT, tmp_path / "task")
+    (folder / "kernel.cu").write_text(
+        f"#include <{header}>\n{(CONTRACT / 'kernel.cu').read_text()}"
+    )
+    edit(folder / "task.toml", "[knobs]", "[knobs]\nU = [1]")
+    (row,) = check(folder, "--budget", 1, status=1)
+    assert "also uses the name of the knob U," in row["detail"]
+
+
+@pytest.mark.slow
+def test_so_it_is_in_c_but_not_for_an_error_in_the_task_s_own_source(fleet, tmp_path):
+    clash = write_task(tmp_path / "a", knobs="A = [1]\nfopen = [1]")
+    assert "the name of the knob fopen," in fleet.json("check", clash, status=1)[0]["detail"]
+    own = write_task(tmp_path / "b", "int MODE;")
+    assert fleet.json("check", own, status=1)[0]["detail"].startswith("k.c:")
 
 
 WGMMA = 'asm volatile("wgmma.fence.sync.aligned;");'

@@ -224,6 +224,8 @@ class CCompiler:
 
     def _run_or_reject(self, arguments: list[str | Path]) -> str:
         done = self._run(arguments)
+        if "<command-line>: error" in done.stderr:  # gcc blames a knob's -D. Ask where it is used.
+            done = self._run([*arguments, "-ftrack-macro-expansion=0"])
         if done.returncode:
             check_disk_space(done.stderr)
             output = done.stderr or f"the compiler's status is {done.returncode}"

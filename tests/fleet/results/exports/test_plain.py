@@ -6,10 +6,12 @@ import subprocess
 
 import pytest
 
+from fleet.control.releases import view_of
 from fleet.core.version import VERSION
 from fleet.results.exports.plain import as_csv, as_flags, as_hanzo
 from tests.fleet.results.exports.winners import WINNER, like, of
 from tests.support import write_task
+from tui.views.winners import details
 from tuner.core.errors import InputError
 
 
@@ -45,6 +47,12 @@ def test_flags_are_of_one_winner(fleet, tuned):
 def test_flags_come_whole_through_a_shell(tuned):
     flags = as_flags(of(like(tuned, {"T": "unsigned int", "S": "$(x);", "B": True})))
     assert shlex.split(flags) == ["-DT=unsigned int", "-DS=$(x);", "-DB=1"]
+
+
+def test_the_dashboard_shows_the_same_flags(tuned):
+    winner = like(tuned, {"T": "unsigned int", "S": "x[/b]"})
+    lines = ["".join(span.text for span in line) for line in details(view_of(winner), 200)]
+    assert lines[lines.index("Flags") + 1] == as_flags(of(winner)).strip()
 
 
 def test_flags_come_whole_through_xargs_which_a_warning_names(tuned, caplog):
