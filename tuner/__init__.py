@@ -1,8 +1,7 @@
 """Tuning on one box: tasks, spaces, strategies and the ladder.
 
-Each public name is imported on first use, since builders and look-ups must start quickly. `tune`,
-`tune_workload` and `autotune` need a field and an agent, so they come from `fleet.api`: the one
-exception to the layers.
+Each public name is imported on first use, since builders and look-ups must start quickly. Those that tune
+need a field and an agent, so they come from `fleet.api`: the one exception to the layers.
 """
 
 from importlib import import_module
@@ -11,6 +10,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from fleet.api.autotune.decorator import autotune
     from fleet.api.kernel import Tuned, TunedTrial, TuningProgress, tune
+    from fleet.api.tune_kernel import tune_kernel
     from fleet.api.workload import tune_workload
     from tuner.api.searcher import Searcher
     from tuner.api.variants import Choice, Variants
@@ -36,11 +36,13 @@ __all__ = [
     "autotune",
     "look_up",
     "tune",
+    "tune_kernel",
     "tune_workload",
 ]
 _MODULES = {
     "fleet.api.autotune.decorator": ["autotune"],
     "fleet.api.kernel": ["Tuned", "TunedTrial", "TuningProgress", "tune"],
+    "fleet.api.tune_kernel": ["tune_kernel"],
     "fleet.api.workload": ["tune_workload"],
     "tuner.api.searcher": ["Searcher"],
     "tuner.api.variants": ["Choice", "Variants"],

@@ -96,12 +96,14 @@ class KernelDefinition:
             "args": table,
             "files": sorted(arrays.bundled),
         }
-        files = {path: File(data) for path, data in (self._kernel.files | arrays.files()).items()}
-        # An agent parses the dump, where a default of 1 becomes 1.0. It must get the same version.
-        dump = parse_spec(self._keys | keys, PLACE).model_dump(exclude_none=True)
-        task = Task(parse_spec(dump, PLACE), files, PLACE)
-        check_task(task)
+        check_task(task := task_from(self._keys | keys, self._kernel.files | arrays.files(), PLACE))
         return task
+
+
+def task_from(keys: dict[str, Any], files: Mapping[str, bytes], place: str) -> Task:
+    # An agent parses the dump, where a default of 1 becomes 1.0. It must get the same version.
+    dump = parse_spec(keys, place).model_dump(exclude_none=True)
+    return Task(parse_spec(dump, place), {k: File(data) for k, data in files.items()}, place)
 
 
 def calls_of(

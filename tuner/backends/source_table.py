@@ -8,12 +8,13 @@ from typing import ClassVar
 
 from pydantic import Field
 
-from tuner.core.config import digest_of
+from tuner.core.config import Config, Shape, canonical, digest_of
 from tuner.core.objective import ENERGY, POWER, TIME
-from tuner.core.trial import Oracle
+from tuner.core.trial import Oracle, Refused, Rejection, Status
+from tuner.space.expression import Expression, Undefined, shared_expression
 from tuner.task.files import Closure, Read, module_closure, source_closure
 from tuner.task.mentions import lines_of
-from tuner.task.spec import Identifier, KernelSpec
+from tuner.task.spec import Formula, Identifier, KernelSpec
 from tuner.task.task import Task
 from tuner.task.tokens import unit_of
 
@@ -27,6 +28,9 @@ class SourceTable(KernelSpec):
         None, description="The function to call. By default the file's stem."
     )
     flags: list[str] | None = Field(None, description="All of the compiler's flags.")
+    macros: dict[Identifier, Formula] | None = Field(
+        None, description="More macros, as expressions of knobs and shape variables."
+    )
 
     @property
     def function(self) -> str:
@@ -42,7 +46,26 @@ class SourceTable(KernelSpec):
         return Oracle.REFERENCE if task.reference else Oracle.BASELINE
 
     def code(self, task: Task) -> list[object]:
-        return [self.function, self.flags, task.hashes(self.sources(task.read).paths)]
+        hashes = task.hashes(self.sources(task.read).paths)
+        return [self.function, self.flags, hashes, *filter(None, [self.macros])]
+
+    def with_macros(self, task: Task, backend: str, config: Config, shape: Shape) -> Config:
+        scope, macros = task.sizes(shape) | config, {}
+        for name, formula in self._macro_formulas(task, backend).items():
+            try:
+                macros[name] = canonical(formula(scope))
+            except KeyError:  # Like the inactive knob that it names, it is not defined.
+                continue
+            except Undefined as error:
+                raise Refused(Rejection(Status.STATIC_REJECT, "no macro", str(error))) from None
+        return config | macros
+
+    def _macro_formulas(self, task: Task, backend: str) -> dict[str, Expression]:
+        names, place = (*task.knobs(backend), *task.variables), f"{task.place}: kernel.{backend}"
+        return {
+            name: shared_expression(text, names, f"{place}.macros.{name}")
+            for name, text in (self.macros or {}).items()
+        }
 
     def digest(self, task: Task, backend: str) -> str:
         spec, keys = task.spec, self.model_dump()
@@ -73,6 +96,14 @@ class SourceTable(KernelSpec):
             yield f"""{key}: 'source' is missing. Add it, such as: source = "scale.c\""""
         if not re.fullmatch(r"[A-Za-z_]\w*", self.function):
             yield f"{key}: {self.function!r} cannot name a function. Set 'entry'."
+        for name, formula in self._macro_formulas(task, backend).items():
+            if name in task.knobs(backend):
+                yield f"{key}.macros.{name}: a knob has this name too. Remove one."
+            if task.spec.check_shapes and formula.names & set(task.variables):
+                yield (
+                    f"{key}.macros.{name}: depends on the shape, but one binary serves the check "
+                    "shapes too. Remove it, or check_shapes."
+                )
         yield from objective_errors(task, key)
         yield from self._name_errors(task, backend)
 

@@ -37,7 +37,7 @@ class Argument:
 
     @property
     def is_input(self) -> bool:
-        return self.role in ("in", "inout")
+        return self.role in ("in", "inout") or self.data is not None
 
     @property
     def is_output(self) -> bool:

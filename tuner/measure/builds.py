@@ -39,13 +39,21 @@ class Build:
 class Builds:
     """One shape's builds. No compiler runs after a method returns, so none overlaps a timing.
 
-    `plans` returns a config's launches, or raises `Refused`. A failed build is kept only here.
+    `plans` returns a config's launches and `macros` all its macros, or they raise `Refused`. A
+    failed build is kept only here.
     """
 
-    def __init__(self, toolkit: Toolkit, plans: Callable[[Config], Plans], scratch: Path) -> None:
+    def __init__(
+        self,
+        toolkit: Toolkit,
+        plans: Callable[[Config], Plans],
+        macros: Callable[[Config], Config],
+        scratch: Path,
+    ) -> None:
         self.width = toolkit.width
         self._toolkit = toolkit
         self._plans = plans
+        self._macros = macros
         self._scratch = scratch
         self._cache = BuildCache(home_path() / "builds") if toolkit.backend.shares_builds else None
         self._lock = threading.Lock()
@@ -57,7 +65,7 @@ class Builds:
         return self._toolkit.identify(halt)
 
     def command(self, config: Config, halt: Halt) -> list[str]:
-        return list(self._call("forward", halt, step="command", arguments=[config]))
+        return list(self._call("forward", halt, step="command", arguments=[self._macros(config)]))
 
     def get(self, config: Config, halt: Halt) -> Build:
         self.prepare([config], halt)
@@ -126,6 +134,7 @@ class Builds:
 
     def identify(self, config: Config, halt: Halt) -> str:
         """Equal for configs that build alike. The cache has it too, to spare the preprocessor."""
+        config = self._macros(config)
         key = digest_of(self._toolkit.inputs, config)
         if self._cache and (known := self._cache.load_text(key)):
             return known
@@ -165,6 +174,7 @@ class Builds:
         return binary
 
     def _compile(self, config: Config, plans: Plans, folder: Path, halt: Halt) -> Binary:
+        config = self._macros(config)
         with self._failures_as_rejections():
             fields = self._call("build", halt, config=config, folder=str(folder), plans=plans)
         return Binary(**fields)

@@ -102,7 +102,7 @@ class Checker:
             raw = self._buffers[name].memory.read(CANARY_BYTES, argument.size_bytes)
             if argument.is_output:
                 outputs[name] = raw.view(before[name].dtype)
-            elif argument.is_input and not np.array_equal(raw, as_bytes(before[name])):
+            elif argument.role == "in" and not np.array_equal(raw, as_bytes(before[name])):
                 detail = f'{name} was changed; give it the role "inout" if that is meant'
                 raise self._wrong("damages an input", detail)
         return sample, outputs, touched

@@ -48,7 +48,7 @@ def idle_knobs(
     # Another shape may allow a branch that this one forbids.
     rules = [rule for rule in whole.rules if not rule.names & whole.shape.keys()]
     space = Space(whole.knobs, rules, whole.shape, whole.when)
-    formulas = key_of(table.model_dump(include={"grid", "block", "shared", "then"}))
+    formulas = key_of(table.model_dump(include={"grid", "block", "shared", "then", "macros"}))
     steering = set(re.findall(r"\w+", formulas)).union(*(w.names for w in space.when.values()))
     names = [name for name, values in space.knobs.items() if len(values) > 1]
     names = [name for name in names if name not in steering]
@@ -62,7 +62,7 @@ def idle_knobs(
         if by_expansion := backend == "opencl":
             options = {"part": workspace.backend.compiler, "source": workspace.source}
             child = stack.enter_context(closing(workspace.child(HOST, **options)))
-            differ = partial(_is_expanded, child, task.spec.limits.build, halt)
+            differ = partial(_is_expanded, child, workspace, halt)
         probes = {name: _KnobProbe(differ, space, lines, name) for name in names}
         for name in [name for name, probe in probes.items() if probe.is_unnamed]:
             found[name] = probes.pop(name).why_idle(base)
@@ -99,8 +99,14 @@ def _builds_differ(workspace: Workspace, halt: Halt, knob: str, group: list[Conf
     return False if any(programs) else None
 
 
-def _is_expanded(child: Child, limit_s: float, halt: Halt, knob: str, group: list[Config]) -> bool:
-    return bool(child.call("forward", halt, limit_s, step="expands", arguments=[group[0], knob]))
+def _is_expanded(
+    child: Child, workspace: Workspace, halt: Halt, knob: str, group: list[Config]
+) -> bool | None:
+    limit_s = workspace.task.spec.limits.build
+    with suppress(Refused):
+        arguments = [workspace.macros(group[0]), knob]
+        return bool(child.call("forward", halt, limit_s, step="expands", arguments=arguments))
+    return None
 
 
 class _KnobProbe:

@@ -111,7 +111,7 @@ class Sanitizer:
                 "backend": workspace.device.backend,
                 "source": workspace.source,
                 "scratch": str(workspace.scratch),
-                "config": config,
+                "config": workspace.macros(config),
                 "binary": binary.path,
                 "plans": plans,
                 "problem": problem,

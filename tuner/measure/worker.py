@@ -65,7 +65,11 @@ class Rotation:
         self._copies = copies = copies_to_outgrow(cache_bytes, problem, line)
         self._next = 0
         self._data = {name: as_bytes(a) for name, a in (case.expected | case.inputs).items()}
-        self._in_place = [a.name for a in problem.arrays if a.role == "inout"]
+        self._in_place = [
+            name
+            for name in (a.name for a in problem.arrays if a.role == "inout")
+            if not np.array_equal(self._data[name], as_bytes(case.expected[name]))
+        ]
         self._buffers = {}
         for index, argument in enumerate(problem.arrays):
             # Arrays that all start on a page boundary would collide in the cache unusually often.

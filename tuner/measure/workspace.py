@@ -70,7 +70,7 @@ class Workspace:
             shutil.copytree(toolkit.runtime_folder, self.scratch, dirs_exist_ok=True)
             self.source = source_of(task, shape, device, self.folder)
             self._runner = self._new_runner()
-            self.builds = Builds(toolkit, self.plans, self.scratch)
+            self.builds = Builds(toolkit, self.plans, self.macros, self.scratch)
             self._stack = stack.pop_all()
         self.limits = Limits(spec.limits.model_dump(), task.limits(backend), self.toolchain.limits)
         hardware = device.name, device.size, self.toolchain.digest, *filter(None, [device.driver])
@@ -121,6 +121,10 @@ class Workspace:
             self._launcher(config, shape) if index in allowed else []
             for index, shape in enumerate(self.shapes)
         ]
+
+    def macros(self, config: Config) -> Config:
+        task, backend = self.task, self.device.backend
+        return task.spec.kernel[backend].with_macros(task, backend, config, self.shape)
 
     def _new_runner(self) -> Runner:
         sustained = self.task.spec.timing.cache == "sustained"

@@ -98,7 +98,7 @@ def _check_args(task: Task) -> None:
                 f"args[{index}]: a 'value' cannot be an output, have a range or be a bfloat16. "
                 "Make it an array: shape = [1]."
             )
-        if arg.data is not None and (arg.shape is None or "in" not in arg.role or arg.range):
+        if arg.data is not None and (arg.shape is None or arg.role == "out" or arg.range):
             raise _Invalid(f"args[{index}]: 'data' is for an input array that has no 'range'.")
         if arg.data_function:
             _check_function(task, f"args[{index}].data", *arg.data_function)

@@ -268,6 +268,10 @@ class KernelSpec(SpecTable):
         """Computes the launches, for a backend whose kernels have a grid and a block."""
         return None
 
+    def with_macros(self, task: "Task", backend: str, config: Config, shape: Shape) -> Config:
+        """What the compiler gets for a config. Raises `Refused` if a macro has no value."""
+        return config
+
     def least_needs(self) -> Iterator[Need]:
         """Lower bounds on a config's statistics, which are known without a build."""
         for statistic, need in self.needs.items():

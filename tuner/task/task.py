@@ -50,6 +50,7 @@ class Task:
         # Format 1 lacks these keys, so they count only where they are set.
         later = [(keys, "sanitize"), (keys, "atol"), (keys, "constant")]
         later += [(keys, "configs"), (keys, "captured")]
+        later += [(own, "macros") for own in keys["kernel"].values() if "macros" in own]
         for table, key in [*later, *((arg, "same_as") for arg in keys["args"])]:
             if not table[key]:
                 del table[key]

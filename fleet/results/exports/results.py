@@ -3,7 +3,7 @@
 import json
 import logging
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import product
 from typing import Any
@@ -107,14 +107,14 @@ def as_kernel_tuner(field: Field, selection: Selection) -> str:
     else:
         knobs = _reduced_knobs({name: values[0] for name, values in menus.items()}, trials)
     entries = {
-        _key(config): config | _entry(trial)
+        cache_key(config): config | cache_entry(trial)
         for trial in trials
         for config in _completions(trial, knobs)
     }
     if left_out := sum(not any(_completions(trial, knobs)) for trial in trials):
         log.warning("The space is too large for a cache, so %d trials are left out.", left_out)
-    untried = _entry(None)
-    cache = {_key(c): entries.get(_key(c)) or c | untried for c in _combinations(knobs)}
+    untried = cache_entry(None)
+    cache = {cache_key(c): entries.get(cache_key(c)) or c | untried for c in _combinations(knobs)}
     head = {
         "device_name": subject.device,
         "kernel_name": task.spec.kernel[subject.backend].function or subject.task,
@@ -124,7 +124,11 @@ def as_kernel_tuner(field: Field, selection: Selection) -> str:
         "objective": _objective(released),
         "winner": entry_of(released),
     }
-    lines = ",\n".join(json.dumps({key: entry})[1:-1] for key, entry in cache.items())
+    return cache_text(head, cache)
+
+
+def cache_text(head: Mapping[str, Any], cache: Mapping[str, Any]) -> str:
+    lines = ",\n".join(json.dumps({key: entry}, default=str)[1:-1] for key, entry in cache.items())
     # Kernel Tuner treats a file with any other ending as truncated.
     return f'{json.dumps(head)[:-1]},\n"cache": {{\n{lines}}}\n}}'
 
@@ -158,11 +162,11 @@ def _completions(trial: Trial, knobs: dict[str, list[Value]]) -> Iterator[Config
     return _combinations(fitting)
 
 
-def _key(config: Config) -> str:
+def cache_key(config: Config) -> str:
     return ",".join(map(str, config.values()))
 
 
-def _entry(trial: Trial | None) -> dict[str, Any]:
+def cache_entry(trial: Trial | None) -> dict[str, Any]:
     names = "compile_time", "verification_time", "benchmark_time"
     costs = dict(zip(names, _costs_ms(trial) if trial else [0, 0, 0], strict=True))
     if trial is None:

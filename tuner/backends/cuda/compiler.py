@@ -67,7 +67,7 @@ class CudaCompiler(gpu.GpuCompiler):
         options, entries = self._options(config), gpu.entries_of(plans)
         probe = TypeProbe(dict(_HALVES[h] for h in self._source.system_headers if h in _HALVES))
         names = [*entries, *map(probe.expression, entries)]
-        output = self._compile(self._text + probe.text, options, names)
+        output = self._compile(self._unrolled_text(config) + probe.text, options, names)
         by_symbol = ptxas_statistics(output.log)
         if not output.code and "uses too much shared data" in output.log:
             statistics = gpu.worst(by_symbol.values())

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
@@ -9,7 +10,7 @@ from pathlib import Path
 
 from tuner.backends.base import Binary, Plans, Source, plans_from
 from tuner.backends.toolchain import file_hashes, system_file_paths
-from tuner.core.config import Config, digest_of
+from tuner.core.config import Config, digest_of, macro_of
 from tuner.core.errors import InputError
 from tuner.core.problem import Launch
 from tuner.core.trial import FLOORS, Refused, Rejection, Status
@@ -57,6 +58,16 @@ class GpuCompiler:
     @cached_property
     def _text(self) -> str:
         return self._read(self._source.path)
+
+    def _unrolled_text(self, macros: Config, as_constants: bool = True) -> str:
+        """The source. With `kernel_tuner` defined, unroll factors are as Kernel Tuner has them."""
+        text, constants = self._text, ""
+        for name in (k for k in macros if "loop_unroll_factor" in k and "kernel_tuner" in macros):
+            if (factor := macro_of(macros[name])) == "0":
+                pragma = rf"^[ \t]*#[ \t]*pragma[ \t]+unroll[ \t(]+{name}\b[ \t)]*"
+                text = re.sub(pragma, "", text, flags=re.M)
+            constants += f"#undef {name}\nconstexpr int {name} = {factor};\n"
+        return f"{constants}#line 1\n{text}" if constants and as_constants else text
 
     @cached_property
     def _all_text(self) -> str:

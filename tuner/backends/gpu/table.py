@@ -88,8 +88,8 @@ class StreamTable(GpuTable):
 
 class ShaderTable(GpuTable):
     def errors(self, task: Task, backend: str) -> Iterator[str]:
-        if self.flags:
-            yield f"kernel.{backend}: {backend} takes no flags. Remove them."
+        for key in (key for key in ("flags", "macros") if getattr(self, key)):
+            yield f"kernel.{backend}: {backend} takes no {key}. Remove them."
         written = {arg.name for arg in task.spec.args if arg.role != "in"}
         for arg in (arg for arg in task.spec.args if arg.same_as in written):
             yield (

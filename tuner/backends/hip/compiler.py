@@ -55,7 +55,7 @@ class HipCompiler(gpu.GpuCompiler):
     def build(self, config: Config, folder: Path, plans: Plans) -> Binary:
         options, entries = self._options(config), gpu.entries_of(plans)
         names = [*entries, *map(_PROBE.expression, entries)]
-        output = self._compile(self._text + _PROBE.text, options, names)
+        output = self._compile(self._unrolled_text(config) + _PROBE.text, options, names)
         if not output.code:
             if over := re.search(r"local memory \((\d+)\) exceeds limit", output.log):
                 return Binary(str(folder / "none"), "", {"shared_bytes": int(over[1])}, over[0])

@@ -100,7 +100,8 @@ class OpenClCompiler(gpu.GpuCompiler):
     def _text_with(self, config: Config) -> str:
         # Not as -D: drivers differ in how they split options that have spaces or quotes.
         defines = "".join(f"#define {name} {macro_of(value)}\n" for name, value in config.items())
-        return f'{defines}#line 1 "{self._source.path}"\n{self._text}'
+        text = self._unrolled_text(config, as_constants=False)
+        return f'{defines}#line 1 "{self._source.path}"\n{text}'
 
     @cached_property
     def _opened(self) -> tuple[Any, Any]:

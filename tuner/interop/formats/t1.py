@@ -3,7 +3,7 @@
 import ast
 import posixpath
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -39,6 +39,8 @@ _KERNEL_KEYS = (
 _FILL_KEYS = "FillType", "FillValue"
 _ARGUMENT_KEYS = "Name", "Type", "MemoryType", "AccessType", "Size", "Output", *_FILL_KEYS
 MAX_STEPS = 100_000
+GRID_NAMES = "grid_size_x", "grid_size_y", "grid_size_z"
+BLOCK_NAMES = "block_size_x", "block_size_y", "block_size_z"
 
 
 @dataclass(frozen=True)
@@ -66,6 +68,18 @@ class _Names:
 def axis_name(axis: str, knobs: Mapping[str, object]) -> str:
     """The shape variable for an axis of the problem size, kept apart from the knobs' names."""
     return f"{axis}_size" if axis in knobs else axis
+
+
+def kernel_tuner_macros(
+    grid: Sequence[str],
+    block: Sequence[str],
+    knobs: Collection[str],
+    block_names: Sequence[str] = BLOCK_NAMES,
+) -> dict[str, str]:
+    """The macros that Kernel Tuner defines besides the knobs."""
+    macros = dict(zip(GRID_NAMES, [*grid, "1", "1", "1"], strict=False))
+    macros |= dict(zip(block_names, [*block, "1", "1", "1"], strict=False))
+    return {k: text for k, text in ({"kernel_tuner": "1"} | macros).items() if k not in knobs}
 
 
 def is_t1(document: Any) -> bool:
@@ -263,6 +277,11 @@ def _kernel(kernel: dict[str, Any], names: _Names, folder: Path, draft: Draft) -
         table["flags"] = list(map(str, flags))
     if backend != "c":
         table |= _launch(kernel, names, draft)
+    if backend != "wgpu":
+        macros = kernel_tuner_macros(table.get("grid", []), table.get("block", []), names.knobs)
+        code = b"".join(draft.files.values())
+        unused = [k for k in macros if code and k != "kernel_tuner" and k.encode() not in code]
+        table["macros"] = {name: text for name, text in macros.items() if name not in unused}
     if kernel.get("SharedMemory") and backend in ("cuda", "hip"):
         table["shared"] = names.translated(kernel["SharedMemory"])
     return {backend: table}

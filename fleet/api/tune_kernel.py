@@ -1,0 +1,291 @@
+"""`tuner.tune_kernel`: takes Kernel Tuner's arguments, and returns its shape of results."""
+
+import math
+import os
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from datetime import UTC, datetime
+from functools import partial
+from numbers import Integral
+from typing import Any
+
+from fleet.api import DEFAULT_BUDGET, MAX_BUDGET
+from fleet.api.background import run_in_background
+from fleet.api.kernel import print_line, results_of, run_tasks
+from fleet.api.kernel_tuner_cache import CacheFile
+from fleet.api.options import KEYWORDS, SearchOptions, timing_table
+from fleet.core.text import printable
+from fleet.results.exports.results import cache_entry
+from tuner.api.kernel_task import ArrayFiles, task_from
+from tuner.api.kernel_tuner.arguments import argument_keys
+from tuner.api.kernel_tuner.formulas import PLACE, rules_of, sizes_of
+from tuner.api.kernel_tuner.source import launch_of, read_kernel_source
+from tuner.api.knobs import plain, plain_mapping
+from tuner.core.config import Value, key_of
+from tuner.core.errors import InputError, suggestion
+from tuner.core.objective import TIME
+from tuner.core.trial import Status, Trial
+from tuner.space.expression import Expression
+from tuner.strategies import registry
+from tuner.task.check import check_task
+from tuner.task.spec import BY_BASELINE, MAX_NAME
+from tuner.task.task import Task
+
+Result = dict[str, Any]
+Size = int | str | Callable[..., Any] | Iterable[Any]
+
+DEFAULT_FRACTION = 0.1
+MAX_COUNTED = 10**6
+_COSTS = tuple(
+    f"{k}_time" for k in ("compile", "verification", "benchmark", "strategy", "framework")
+)
+_FIGURES = "time", "times", "timestamp", *_COSTS
+# Kernel Tuner's strategies, with the nearest of Fleet's.
+_STRATEGIES = {
+    "brute_force": "exhaustive",
+    "random_sample": "random",
+    "genetic_algorithm": "evolve",
+    "simulated_annealing": "anneal",
+    **dict.fromkeys(["greedy_ils", "greedy_mls", "mls", "ordered_greedy_mls"], "greedy"),
+    **dict.fromkeys(["basinhopping", "bayes_opt", "diff_evo", "dual_annealing"], registry.DEFAULT),
+    **dict.fromkeys(["firefly_algorithm", "minimize", "pso", "skopt"], registry.DEFAULT),
+}
+_NAMES = replace(
+    KEYWORDS, budget="strategy_options: max_fevals", time="strategy_options: time_limit"
+)
+_ONLY_TIME = "It tunes for the least time; see `fleet tune` for other objectives."
+# For each argument that is not supported: the values that ask for nothing, and a remedy.
+_UNSUPPORTED: dict[str, tuple[Sequence[object], str]] = {
+    "platform": ([0], 'Name a device that `fleet devices` lists: device="opencl:1".'),
+    "texmem_args": ([{}], "Pass the array as an argument."),
+    "compiler": (["g++"], "Name the compiler in the variable CXX."),
+    "defines": ([], "Put them in compiler_options, or in tune_params with one value each."),
+    "log": ([], "Remove it."),
+    "simulation_mode": ([False], "Replay the cache with `fleet simulate`."),
+    "parallel": ([False], "Run `fleet agent` on each device."),
+    "observers": ([[]], "Remove them."),
+    "objective": (["time", ["time"]], _ONLY_TIME),
+    "objective_higher_is_better": ([False, [False]], _ONLY_TIME),
+    "objectives": ([{}, {"time": False}], _ONLY_TIME),
+}
+
+
+def tune_kernel(
+    kernel_name: str,
+    kernel_source: str | os.PathLike[str] | Sequence[str | os.PathLike[str]],
+    problem_size: Size,
+    arguments: Sequence[Any],
+    tune_params: Mapping[str, Iterable[Value]],
+    grid_div_x: Size | None = None,
+    grid_div_y: Size | None = None,
+    grid_div_z: Size | None = None,
+    restrictions: Any = None,
+    answer: Sequence[Any] | None = None,
+    atol: float = 1e-6,
+    verify: Callable[..., Any] | None = None,
+    verbose: bool = False,
+    lang: str | None = None,
+    device: int | str = 0,
+    *,
+    smem_args: Mapping[str, Size] | None = None,
+    cmem_args: Mapping[str, Any] | None = None,
+    compiler_options: Sequence[str] | None = None,
+    iterations: int | None = None,
+    block_size_names: Sequence[str] | None = None,
+    quiet: bool = False,
+    strategy: str | None = None,
+    strategy_options: Mapping[str, Any] | None = None,
+    cache: str | os.PathLike[str] | None = None,
+    metrics: Mapping[str, str | Callable[[Result], Any]] | None = None,
+    seed: int | None = None,
+    baseline: Mapping[str, Value] | None = None,
+    timing: Iterable[str] = (),
+    **unsupported: Any,
+) -> tuple[list[Result], Result]:
+    """Tunes a kernel that was written for Kernel Tuner, from that tuner's arguments.
+
+    Returns a dict for each config that was tried, and one that describes the run, in which
+    `best_config` is the gate's winner. `baseline` and `timing` are as in `tuner.tune`.
+
+    Raises `InputError` for a bad or unsupported argument, and `TuningError` if there is no winner.
+    """
+    started = time.monotonic()
+    _refuse_unsupported(unsupported)
+    knobs, arrays = _knobs_of(tune_params), ArrayFiles()
+    source = read_kernel_source(kernel_source, lang, compiler_options)
+    launch = launch_of(problem_size, [grid_div_x, grid_div_y, grid_div_z], block_size_names, knobs)
+    table = source.table(kernel_name, launch)
+    for key, given in ("cmem_args", cmem_args), ("smem_args", smem_args):
+        if given and source.backend not in ("cuda", "hip"):
+            raise InputError(f"{PLACE}: {key}: is only for CUDA and HIP. Remove it.")
+    if smem_args:
+        if not isinstance(smem_args, Mapping) or list(smem_args) != ["size"]:
+            raise InputError(f'{PLACE}: smem_args: should be like {{"size": 1024}}.')
+        table["shared"] = " * ".join(f"({n})" for n in sizes_of(smem_args["size"], knobs, "size"))
+    rules, configs = rules_of(restrictions, knobs)
+    figures = _metrics_of(metrics, knobs)
+    keys = argument_keys(arguments, cmem_args or {}, answer, verify, arrays) | {
+        "name": str(kernel_name)[:MAX_NAME],
+        "shapes": [launch.shape],
+        "knobs": knobs,
+        "rules": rules,
+        "configs": configs,
+        "atol": plain(atol),
+        "baseline": plain_mapping(baseline, f"{PLACE}: baseline", '{"block_size_x": 64}') or None,
+        "timing": timing_table([timing] if isinstance(timing, str) else timing, KEYWORDS.timing),
+        "kernel": {source.backend: table},
+        "files": sorted(arrays.bundled),
+    }
+    files = source.files | arrays.files()
+    if keys["reference"] == BY_BASELINE and not baseline:
+        space = task_from(keys, files, PLACE).space(source.backend, launch.shape)
+        keys["baseline"] = next(space.first(1), None)
+    check_task(task := task_from(keys, files, PLACE))
+    name, options = _search_of(task, strategy, strategy_options or {}, seed)
+    size = "callable" if callable(problem_size) else _plain_size(problem_size)
+    head = {"device_name": "", "kernel_name": kernel_name, "problem_size": size}
+    head |= {"tune_params_keys": list(knobs), "tune_params": knobs, "objective": "time"}
+    if file := CacheFile(cache, head) if cache else None:
+        file.import_for(task)
+    if iterations is not None:
+        print_line(
+            quiet, "iterations has no effect: each config is timed until its time is steady."
+        )
+
+    work = partial(run_tasks, [task], options, name, _selector(device, source.backend), None)
+    report = run_in_background(work, partial(print_line, quiet))
+    (winner,) = results_of(report, quiet, "Give `answer`.")[task.name]
+    trials = [
+        t for each in report.trials.values() for t in each if t.status is not Status.CONTENDED
+    ]
+    by_config = {key_of(trial.config): trial for trial in trials}
+    if key_of(winner.config) not in by_config:  # The gate alone has timed it.
+        by_config[key_of(winner.config)] = Trial(winner.config, figures={TIME: winner.time_ms})
+    results = {key: _result_of(trial, knobs, figures) for key, trial in by_config.items()}
+    best = results[key_of(winner.config)]
+    if file and (trouble := file.add(results.values(), winner.device)):
+        print_line(False, f"warning: {trouble}")
+    if not quiet:
+        shown = [*knobs, "time", *figures]
+        for result in (each for each in results.values() if verbose or "__error__" not in each):
+            print(_line_of(result, shown))
+        print(f"\nBest config ({winner.verdict}, {winner.speedup:.2f}x the baseline):")
+        print(_line_of(best, shown))
+    totals = {f"total_{key}": sum(each[key] for each in results.values()) for key in _COSTS}
+    overhead_ms = max(0.0, 1e3 * (time.monotonic() - started) - sum(totals.values()))
+    return list(results.values()), {
+        "device_name": winner.device,
+        "compiler_options": compiler_options,
+        "best_config": best,
+        **{key: getattr(winner, key) for key in ("verdict", "speedup", "oracle", "new_trials")},
+        **totals,
+        "overhead_time": overhead_ms,
+    }
+
+
+def _refuse_unsupported(given: Mapping[str, Any]) -> None:
+    for name, value in given.items():
+        if name not in _UNSUPPORTED:
+            known = tune_kernel.__annotations__.keys() - {"return", "unsupported"}
+            raise InputError(
+                f"{PLACE}: unknown argument {name!r}. {suggestion(name, sorted(known))}"
+            )
+        harmless, remedy = _UNSUPPORTED[name]
+        if value is not None and value not in harmless:
+            raise InputError(f"{PLACE}: {name} is not supported. {remedy}")
+
+
+def _knobs_of(tune_params: Any) -> dict[str, list[Value]]:
+    example = '{"block_size_x": [64, 256]}'
+    knobs = {}
+    for name, values in plain_mapping(tune_params, f"{PLACE}: tune_params", example).items():
+        is_list = isinstance(values, Iterable) and not isinstance(values, str | Mapping)
+        listed = list(map(plain, values)) if is_list else []
+        if not listed or not all(isinstance(each, Value) for each in listed):
+            raise InputError(
+                f"{PLACE}: tune_params[{name!r}]: should be a list of numbers or text, not "
+                f"{values!r:.60}."
+            )
+        if name in _FIGURES:
+            raise InputError(f"{PLACE}: tune_params: each result has a {name!r} too. Rename it.")
+        knobs[name] = list({key_of(each): each for each in listed}.values())
+    return knobs
+
+
+def _plain_size(size: Any) -> Any:
+    if isinstance(size, Iterable) and not isinstance(size, str):
+        return ["callable" if callable(each) else plain(each) for each in size]
+    return plain(size)
+
+
+def _metrics_of(metrics: Any, knobs: Iterable[str]) -> dict[str, Callable[[Result], Any]]:
+    figures: dict[str, Callable[[Result], Any]] = {}
+    example = '{"GB/s": lambda p: 1e-6 * size / p["time"]}'
+    for name, metric in plain_mapping(metrics, f"{PLACE}: metrics", example).items():
+        place = f"{PLACE}: metrics[{name!r}]"
+        if not (isinstance(metric, str) or callable(metric)):
+            raise InputError(f"{place}: should be a function or text, not {metric!r:.60}.")
+        names = [*knobs, *_FIGURES, *figures]
+        figures[name] = Expression(metric, names, place) if isinstance(metric, str) else metric
+    return figures
+
+
+def _selector(device: Any, backend: str) -> str | None:
+    if not isinstance(device, Integral):
+        return str(device)
+    return None if backend == "c" else f"{backend}:{device}"
+
+
+def _search_of(
+    task: Task, strategy: Any, given: Mapping[str, Any], seed: int | None
+) -> tuple[str, SearchOptions]:
+    """The strategy's name and the limits. As in Kernel Tuner, the default is the whole space."""
+    given = plain_mapping(given, f"{PLACE}: strategy_options", '{"max_fevals": 100}')
+    budget, time_s = given.pop("max_fevals", None), given.pop("time_limit", None)
+    if strategy is None:
+        strategy = "brute_force" if budget is None and time_s is None else registry.DEFAULT
+    if not isinstance(strategy, str) or strategy not in (
+        known := [*_STRATEGIES, *registry.names()]
+    ):
+        remedy = suggestion(strategy, known) if isinstance(strategy, str) else "Give a name."
+        raise InputError(f"{PLACE}: strategy: {strategy!r:.60} is not supported. {remedy}")
+    name = _STRATEGIES.get(strategy, strategy)
+    if strategy == "random_sample":
+        fraction = given.pop("fraction", DEFAULT_FRACTION)
+        if not (isinstance(fraction, int | float) and 0 < fraction <= 1):
+            raise InputError(f"{PLACE}: strategy_options: fraction should be above 0, and up to 1.")
+        space = task.space(next(iter(task.spec.kernel)), task.spec.shapes[0])
+        budget = budget or math.ceil(fraction * space.count_up_to(MAX_COUNTED))
+    for key in given:
+        raise InputError(
+            f"{PLACE}: strategy_options: {key} is not supported. Keep only max_fevals and "
+            "time_limit."
+        )
+    if budget is None:
+        budget = MAX_BUDGET if name == "exhaustive" or time_s else DEFAULT_BUDGET
+    return name, SearchOptions(budget, time_s, None, seed, names=_NAMES)
+
+
+def _result_of(
+    trial: Trial, knobs: Iterable[str], metrics: Mapping[str, Callable[[Result], Any]]
+) -> Result:
+    result = {name: trial.config[name] for name in knobs} | cache_entry(trial)
+    result |= {key: 0.0 for key in _COSTS if key not in result}
+    result["timestamp"] = str(datetime.now(UTC))
+    if trial.rejection:
+        return result | {"__reason__": f"{trial.status}: {trial.rejection.detail}"}
+    result["times"] = [result["time"]]
+    for name, metric in metrics.items():
+        result[name] = plain(metric(result))
+    return result
+
+
+def _line_of(result: Result, keys: Iterable[str]) -> str:
+    def text(key: str) -> str:
+        if not isinstance(value := result[key], float):
+            return f"{key}={value}"
+        return f"{key}={value:.4g}{'ms' if key == 'time' else ''}"
+
+    texts = [text(key) for key in keys if key in result]
+    return printable(", ".join([*texts, *filter(None, [result.get("__reason__")])]))
