@@ -1,7 +1,7 @@
 """Tuning on one box: tasks, spaces, strategies and the ladder.
 
-Each public name is imported on first use, since builders and look-ups must start quickly. Those that tune
-need a field and an agent, so they come from `fleet.api`: the one exception to the layers.
+Each public name is imported on first use, since builders and look-ups must start quickly. Those
+that tune need a field and an agent, so they come from `fleet.api`: the one exception to the layers.
 """
 
 from importlib import import_module

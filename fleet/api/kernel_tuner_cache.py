@@ -1,6 +1,7 @@
 """The file that `tune_kernel` keeps its results in, in Kernel Tuner's format."""
 
 import os
+import shutil
 from collections.abc import Iterable, Mapping
 from contextlib import closing
 from pathlib import Path
@@ -28,7 +29,7 @@ class CacheFile:
         self._head, self._entries, self._recording = dict(head), dict[str, Any](), None
         if not os.access(self._path.parent, os.W_OK):
             raise InputError(f"{PLACE}: cache: cannot write in {self._path.parent}. Name another.")
-        if not self._path.exists():
+        if not self._path.exists() or not self._path.stat().st_size:
             return
         text, document, whole = read_document(str(self._path))
         for key in "kernel_name", "tune_params_keys", "problem_size":
@@ -61,7 +62,9 @@ class CacheFile:
         new = {cache_key({name: each[name] for name in names}): each for each in results}
         text = cache_text(self._head | {"device_name": device}, new | self._entries)
         try:
+            self._path.touch()
             with replacing(self._path) as file:
+                shutil.copymode(self._path, file.name)
                 file.write(text.encode())
         except OSError as error:
             return f"{self._path} cannot be written: {error.strerror}."

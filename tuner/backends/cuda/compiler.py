@@ -32,6 +32,7 @@ _LAUNCH_LIMITS = gpu.launch_limits(1024, (1024, 1024, 64), (2**31 - 1, 65535, 65
 _HEADERS = {
     "cuda_runtime.h": "",
     "stdlib.h": "",  # <cuda.h>, which declares CUtensorMap, includes it and uses nothing of it.
+    **dict.fromkeys(["assert.h", "math.h", "stdio.h"], ""),  # NVRTC has their functions built in.
     **gpu.integer_headers(),
 }
 _HALVES = {
