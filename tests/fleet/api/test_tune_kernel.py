@@ -1,0 +1,205 @@
+"""`tuner.tune_kernel`. Kernel Tuner itself runs some of the same calls, for comparison."""
+
+import inspect
+import json
+import runpy
+from functools import partial
+
+import numpy as np
+import pytest
+
+import tuner
+from tests.support import BURN, HEADERS, QUICK, ROOT
+
+SOURCE = f"""{HEADERS}{BURN}
+#ifndef kernel_tuner
+#define MODE 3
+#endif
+float twice(float *y, float *x, int *calls, int n) {{
+    if (MODE == 3) abort();
+    burn(MODE == 0 ? 8 : MODE == 1 ? 0.5 : 0);
+    for (int i = 0; i < n; i++) y[i] = (MODE == 2 ? 3 : 2) * x[i];
+    if (grid_size_x != 1 || block_size_x != 256 || calls[1] != 7) y[0] = -1;
+    calls[0]++;
+    return 1;
+}}"""
+X = np.arange(100, dtype=np.float32)
+ARGUMENTS = [np.zeros_like(X), X, np.array([0, 7], np.int32), np.int32(100)]
+ANSWER = [2 * X, None, None, None]
+CALL = {"kernel_name": "twice", "kernel_source": SOURCE, "problem_size": 100}
+CALL |= {"arguments": ARGUMENTS, "tune_params": {"MODE": [0, 1]}}
+tune_kernel = partial(tuner.tune_kernel, timing=QUICK.values())
+
+
+def tune(**options):
+    return tune_kernel(**CALL | options)
+
+
+def errors_of(results, knob="MODE"):
+    return {each[knob]: each.get("__reason__", "").partition(":")[0] for each in results}
+
+
+@pytest.fixture
+def kernel_tuner(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)  # It builds in the working folder.
+    return pytest.importorskip("kernel_tuner")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("answer", [ANSWER, None])
+def test_a_crash_or_a_wrong_answer_costs_one_result_and_the_fastest_right_config_wins(
+    answer, capsys
+):
+    metrics = {"per_ms": lambda p: 100 / p["time"], "double": "2 * per_ms"}
+    options = {"tune_params": {"MODE": np.arange(5)}, "answer": answer, "metrics": metrics}
+    results, env = tune(**options, restrictions=lambda p: p["MODE"] != 4)
+    assert errors_of(results) == {0: "", 1: "", 2: "wrong", 3: "crash"}
+    best = env["best_config"]
+    assert best in results
+    assert (best["MODE"], best["double"], env["verdict"]) == (1, 200 / best["time"], "faster")
+    assert env["oracle"] == ("reference" if answer else "baseline")
+    assert "MODE=1, time=" in capsys.readouterr().out
+    assert not ARGUMENTS[0].any()
+    again, env = tune(**options, restrictions=["MODE != 4"], quiet=True)
+    assert (errors_of(again), env["new_trials"]) == (errors_of(results), 0)
+    assert capsys.readouterr() == ("", "")
+
+
+@pytest.mark.slow
+def test_the_results_have_kernel_tuners_shape(kernel_tuner):
+    options = {"answer": ANSWER, "metrics": {"rate": lambda p: 1 / p["time"]}}
+    theirs, their_env = kernel_tuner.tune_kernel(**CALL, **options)
+    ours, env = tune(**options)
+    assert [each["MODE"] for each in ours] == [each["MODE"] for each in theirs]
+    for key, value in theirs[0].items():
+        assert isinstance(ours[0][key], str | list) == isinstance(value, str | list)
+    assert {key for key in their_env if "_time" in key or "config" in key} <= env.keys()
+    assert json.loads(json.dumps([ours, env])) == [ours, env]
+
+
+@pytest.mark.slow
+def test_the_cache_is_shared_with_kernel_tuner_and_loses_no_entry(kernel_tuner, tmp_path, fleet):
+    ours, _ = tune(cache="run", answer=ANSWER)
+    replayed, _ = kernel_tuner.tune_kernel(**CALL, cache="run", simulation_mode=True)
+    assert [each["time"] for each in replayed] == [each["time"] for each in ours]
+    before = json.loads((file := tmp_path / "run.json").read_text())
+    file.write_text(file.read_text()[:-3] + ",")  # As an interrupted run leaves it.
+    tune(cache=file, answer=ANSWER, tune_params={"MODE": [1, 2]})
+    after = json.loads(file.read_text())
+    assert after["cache"] == before["cache"] | {"2": after["cache"]["2"]}
+    assert after["tune_params"] == {"MODE": [0, 1, 2]}
+    assert {t["config"]["MODE"] for t in fleet.json("trials") if t["box"] == "run.json"} == {0, 1}
+    file.write_text(text := json.dumps(after | {"device_name": "another"}))
+    tune(cache=file, answer=ANSWER)
+    with pytest.raises(tuner.InputError, match=r"cache: the problem_size of .* is 100"):
+        tune(cache=file, problem_size=200)
+    assert file.read_text() == text
+
+
+@pytest.mark.slow
+def test_an_answer_that_an_idle_kernel_would_pass_is_refused():
+    with pytest.raises(tuner.InputError, match="the check cannot fail"):
+        tune(answer=ANSWER, atol=1000)
+
+
+@pytest.mark.slow
+def test_a_files_headers_and_an_arrays_memory_order_are_kept(tmp_path, monkeypatch):
+    for folder in "kernels", "include", "work":
+        (tmp_path / folder).mkdir()
+    (tmp_path / "kernels/near.h").write_text("#define NEAR 1\n")
+    (tmp_path / "include/far.h").write_text("#define FAR 2\n")
+    (tmp_path / "kernels/k.c").write_text(
+        '#include "near.h"\n#include <far.h>\n'
+        "float k(double *y) { y[1] += NEAR + FAR + FLAG + MODE; return 1; }"
+    )
+    monkeypatch.chdir(tmp_path / "work")
+    results, _ = tune_kernel(
+        *("k", "../kernels/k.c", 1, [np.ones((2, 3), order="F")], {"MODE": [0, 1]}),
+        answer=[[[1, 1, 1], [8.00001, 1, 1]]],
+        compiler_options=["-I", "../include", "-DFLAG=4"],
+    )
+    assert errors_of(results) == {0: "", 1: "wrong"}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("search", "count"),
+    [
+        ({"strategy": "genetic_algorithm", "strategy_options": {"max_fevals": 3}}, 3),
+        ({"strategy": "random_sample"}, 2),
+    ],
+)
+def test_a_strategy_keeps_to_its_budget(search, count):
+    source = "float k(float *y) { *y = 1; return UNUSED; }"
+    results, _ = tune_kernel("k", source, 1, [X], {"UNUSED": range(20)}, **search)
+    assert len(results) == count
+
+
+@pytest.mark.slow
+def test_an_opencl_kernel_is_launched_by_the_programs_functions(selector_for):
+    source = """__kernel void k(__global int *y) {
+        for (int i = 0; i < tile; i++) y[get_global_id(0) * tile + i] = get_num_groups(0) * threads * tile;
+    }"""  # noqa: E501
+    results, _ = tune_kernel(
+        *("k", source, lambda p: int(np.ceil(64 / p["tile"])), [np.zeros(64, np.int32)]),
+        {"threads": [4, 16], "tile": [1, 2, 3]},
+        grid_div_x=lambda p: p["threads"],
+        restrictions=lambda p: np.log2(p["tile"]).is_integer(),
+        block_size_names=["threads"],
+        answer=[np.full(64, 64)],
+        device=selector_for("opencl"),
+    )
+    assert [each.get("__error__") for each in results] == [None] * 4
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "count"),
+    [("vector_add", 3), ("stencil", 3), ("matmul", 4), ("convolution", 6), ("reduction", 16)],
+)
+def test_an_example_script_reaches_a_winner(name, count, selector_for, monkeypatch):
+    monkeypatch.setattr(tuner, "tune_kernel", partial(tune_kernel, device=selector_for("cuda")))
+    script = runpy.run_path(str(ROOT / f"examples/kernel-tuner/{name}.py"))
+    assert [each.get("__reason__") for each in script["results"]] == [None] * count
+    assert script["env"]["best_config"] in script["results"]
+    assert script["env"]["oracle"] == "reference"
+
+
+def test_each_of_kernel_tuners_arguments_is_taken_or_refused_by_name(kernel_tuner):
+    theirs = inspect.signature(kernel_tuner.tune_kernel).parameters
+    ours = inspect.signature(tuner.tune_kernel).parameters
+    positional = [name for name, each in ours.items() if each.kind is each.POSITIONAL_OR_KEYWORD]
+    assert positional == list(theirs)[: len(positional)]
+    defaults = {name: theirs[name].default for name in theirs.keys() - ours.keys()}
+    for name in defaults:
+        with pytest.raises(tuner.InputError, match=f"tune_kernel: {name} is not supported"):
+            tune(**defaults | {name: "something"})
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"restriction": []}, "unknown argument 'restriction'. Did you mean 'restrictions'"),
+        ({"kernel_source": lambda p: ""}, "kernel_source: <function .* is not supported"),
+        ({"kernel_source": "gone.cu"}, "gone.cu: cannot be read"),
+        ({"lang": "Julia"}, "lang: 'Julia' is not supported"),
+        ({"arguments": [X, 100]}, r"arguments\[1\]: a int is not supported"),
+        ({"answer": [X]}, "answer: should be a list of 4"),
+        ({"answer": [X[:5], None, None, None]}, r"answer\[0\]: has 5 values"),
+        ({"tune_params": {"MODE": 1}}, r"tune_params\['MODE'\]: should be a list"),
+        ({"tune_params": {"time": [1]}}, "each result has a 'time' too"),
+        ({"problem_size": 1.5}, "problem_size: should have whole numbers"),
+        ({"grid_div_y": ["mode"]}, "grid_div_y: unknown name 'mode'"),
+        ({"block_size_names": ["threads"]}, "block_size_names: should have up to three of MODE"),
+        ({"cmem_args": {"table": X}}, "cmem_args: is only for CUDA and HIP"),
+        ({"compiler_options": "-O3"}, "compiler_options: should be like"),
+        ({"metrics": {"rate": "1 / tim"}}, "Did you mean 'time'"),
+        ({"strategy": "nsga2"}, "strategy: 'nsga2' is not supported"),
+        ({"strategy_options": {"popsize": 5}}, "strategy_options: popsize is not supported"),
+        ({"strategy_options": {"max_fevals": 0}}, "max_fevals: should be a whole number"),
+        ({"cache": "/nowhere/run"}, "cache: cannot write in /nowhere"),
+    ],
+)
+def test_a_bad_argument_is_named(options, message):
+    with pytest.raises(tuner.InputError, match=message):
+        tune(**options)
