@@ -34,7 +34,10 @@ BRIEFLY = {
 }
 # The ids in the pages, each with the command that lists real ones.
 IDS = {"4f09c2": "bans", "09daeb30": "trials"}
-ADMITTING = "import functools, tuner\ntuner.tune = functools.partial(tuner.tune, timing='admit')\n"
+ADMITTING = "import functools, tuner\n" + "".join(
+    f"tuner.{name} = functools.partial(tuner.{name}, timing='admit')\n"
+    for name in ("tune", "tune_kernel")
+)
 # Text in the pages that stands for the reader's own files, devices and programs.
 PLACEHOLDERS = {
     "./my-benchmark": "true",
@@ -122,6 +125,12 @@ def test_the_python_examples_run_and_the_first_is_short(fleet, folder):
     follow(fleet, folder, "python")
     assert [winner["task"] for winner in fleet.json("winners")] == ["twice"] * 3
     assert len(blocks("python")[0][2].splitlines()) < 10
+
+
+@pytest.mark.slow
+def test_the_kernel_tuner_example_runs(fleet, folder):
+    follow(fleet, folder, "kernel-tuner")
+    assert [winner["task"] for winner in fleet.json("winners")] == ["twice"]
 
 
 def test_the_manuals_workload_is_submitted(fleet, folder):

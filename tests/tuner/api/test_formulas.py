@@ -1,6 +1,8 @@
 """Restrictions and sizes as functions mean what they mean in Python."""
 
 import math
+import runpy
+from functools import partial
 from itertools import product
 
 import numpy as np
@@ -62,7 +64,7 @@ def shadowing(max):
         (shadowing(min), False),
         (lambda p: p["kind"].startswith("t") and math.gcd(p["a"], p["b"]) == 1, False),
         (lambda p, most=3: p["a"] < most, False),
-        (eval("lambda p: p['a'] < p.get('b')"), False),
+        (partial(lambda name, p: p["a"] < p.get(name), "b"), False),
     ],
 )
 def test_a_function_allows_just_the_configs_for_which_it_is_true(function, is_translated):
@@ -99,10 +101,10 @@ TERMS = st.recursive(
 def test_any_size_function_gives_its_own_values(tmp_path_factory, x, y):
     file = tmp_path_factory.mktemp("sizes") / "sizes.py"
     file.write_text(f"K = -3\nsize = lambda p: ({x}, {y})\n")
-    exec(compile(file.read_text(), file, "exec"), scope := {})
-    sizes = [Expression(text, KNOBS, "") for text in sizes_of(scope["size"], KNOBS, "size")]
+    function = runpy.run_path(str(file))["size"]
+    sizes = [Expression(text, KNOBS, "") for text in sizes_of(function, KNOBS, "size")]
     for config in configs_of(KNOBS):
-        assert tuple(size(config) for size in sizes) == scope["size"](config)
+        assert tuple(size(config) for size in sizes) == function(config)
 
 
 def test_a_huge_space_is_never_listed():

@@ -65,7 +65,7 @@ def read_kernel_source(given: Any, lang: str | None, options: Sequence[str] | No
                 f"{PLACE}: kernel_source: includes {name}, which is outside its folder. Include "
                 f"it as {file.name}, and add -I{file.parent} to compiler_options."
             )
-        return file and _content(file)
+        return _content(file) if file else None
 
     paths = source_closure(path, flags or [], read).paths
     return KernelSource(backend, path, {name: read(name) or b"" for name in paths}, flags)
