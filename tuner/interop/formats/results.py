@@ -251,7 +251,7 @@ def _time(result: Mapping[str, Any], runs: Any, file_ms: float, own: bool) -> An
         refuse_typos(entry := entries[name], ["name", "value", "unit"])
         named = _TIME_NAME.fullmatch(name)
         unit = entry.get("unit") or (named and named[1])
-        if name == "time" or (str(unit).lower() in _UNITS_MS if unit else named):
+        if name == "time" or (str(unit).strip().lower() in _UNITS_MS if unit else named):
             value = member(entry, "value", object)
             value = _mean(value) if isinstance(value, list) else value
             if value not in (None, ""):
@@ -272,9 +272,9 @@ def _mean(runs: Any) -> float | None:
 
 
 def _unit_ms(unit: Any, default: float) -> float:
-    if unit and str(unit).lower() not in _UNITS_MS:
+    if unit and str(unit).strip().lower() not in _UNITS_MS:
         raise FormatError(f"{unit!r} is not a unit of time. Use s, ms, us or ns.")
-    return _UNITS_MS[str(unit).lower()] if unit else default
+    return _UNITS_MS[str(unit).strip().lower()] if unit else default
 
 
 def measurement_of(
