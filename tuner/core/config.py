@@ -8,7 +8,8 @@ from collections.abc import Mapping
 
 Value = bool | int | float | str
 Config = dict[str, Value]
-Shape = dict[str, int]
+Shape = dict[str, int | str]
+"""Sizes, and the names of element types."""
 
 _NUMBER = re.compile(r"\s*[-+]?(0|[1-9][0-9]{0,18})(\.[0-9]*)?([eE][-+]?[0-9]+)?\s*")
 
