@@ -125,20 +125,19 @@ def tune_kernel(
         table["shared"] = " * ".join(f"({n})" for n in sizes_of(smem_args["size"], knobs, "size"))
     rules, configs = rules_of(restrictions, knobs)
     figures = _metrics_of(metrics, knobs)
-    keys = argument_keys(arguments, cmem_args or {}, answer, verify, arrays) | {
+    keys = argument_keys(arguments, cmem_args or {}, answer, verify, plain(atol), arrays) | {
         "name": str(kernel_name)[:MAX_NAME],
         "shapes": [launch.shape],
         "knobs": knobs,
         "rules": rules,
         "configs": configs,
-        "atol": plain(atol),
         "baseline": plain_mapping(baseline, f"{PLACE}: baseline", '{"block_size_x": 64}') or None,
         "timing": timing_table([timing] if isinstance(timing, str) else timing, KEYWORDS.timing),
         "kernel": {source.backend: table},
         "files": sorted(arrays.bundled),
     }
     files = source.files | arrays.files()
-    if keys["reference"] == BY_BASELINE and not baseline:
+    if keys.get("reference") == BY_BASELINE and not baseline:
         space = task_from(keys, files, PLACE).space(source.backend, launch.shape)
         keys["baseline"] = next(space.first(1), None)
     check_task(task := task_from(keys, files, PLACE))

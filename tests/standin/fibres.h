@@ -86,6 +86,18 @@ static void __syncthreads() {
     if (!_setjmp(fibres::paused[fibres::current])) _longjmp(fibres::scheduler, 1);
 }
 
+template <class T> T __ldg(const T *address) { return *address; }
+
+// Right only if every thread of the block that is still running calls it.
+template <class T> T __shfl_down_sync(unsigned, T value, unsigned delta) {
+    static T values[1024];
+    values[fibres::current] = value;
+    __syncthreads();
+    if (fibres::current % 32 + delta < 32) value = values[fibres::current + delta];
+    __syncthreads();
+    return value;
+}
+
 template <class Variable> size_t find_global(Variable &variable, void **at) {
     *at = &variable;
     return sizeof variable;

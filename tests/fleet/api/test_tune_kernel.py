@@ -19,7 +19,7 @@ float twice(float *y, float *x, int *calls, int n) {{
     if (MODE == 3) abort();
     burn(MODE == 0 ? 8 : MODE == 1 ? 0.5 : 0);
     for (int i = 0; i < n; i++) y[i] = (MODE == 2 ? 3 : 2) * x[i];
-    if (grid_size_x != 1 || block_size_x != 256 || calls[1] != 7) y[0] = -1;
+    if (grid_size_x != n || block_size_x != 256 || calls[1] != 7) y[0] = -1;
     calls[0]++;
     return 1;
 }}"""
@@ -100,6 +100,57 @@ def test_the_cache_is_shared_with_kernel_tuner_and_loses_no_entry(kernel_tuner, 
 def test_an_answer_that_an_idle_kernel_would_pass_is_refused():
     with pytest.raises(tuner.InputError, match="the check cannot fail"):
         tune(answer=ANSWER, atol=1000)
+
+
+def is_double(answer, result):
+    return np.allclose(result[0], FACTOR * X) if answer is None else answer[0] == result[0].sum()
+
+
+FACTOR = 2
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("answer", [[9900, None, None, None], None])
+def test_verify_decides_and_stays_on_this_machine(answer, reader):
+    results, env = tune(tune_params={"MODE": [2, 1]}, answer=answer, verify=is_double)
+    assert (errors_of(results), env["oracle"]) == ({2: "wrong", 1: ""}, "reference")
+    task = reader.readable_task(reader.submissions()["twice"])
+    assert not any(b"allclose" in file.content for file in task.files.values())
+    with pytest.raises(tuner.InputError, match="the check cannot fail"):
+        tune(answer=answer, verify=lambda answer, result, atol: atol < 1)
+
+
+@pytest.mark.slow
+def test_structs_and_rarer_types_reach_the_kernel():
+    source = """#include <complex>
+    struct Item { char tag; double weights[2]; };
+    struct Step { int by; float scale; };
+    void k(Item *items, Step step, bool on, std::complex<float> *z) {
+        items[0].weights[1] = on ? step.by * step.scale * z->imag() + MODE : 0;
+    }"""
+    items = np.zeros(1, np.dtype([("tag", "i1"), ("weights", "f8", 2)], align=True))
+    step = np.array((3, 0.5), [("by", "i4"), ("scale", "f4")])[()]
+    (right := items.copy())["weights"][0, 1] = 6
+    arguments = [items, step, np.True_, np.array([4j], np.complex64)]
+    answer = [right, None, None, None]
+    results, _ = tune_kernel("k", source, 1, arguments, {"MODE": [0, 1]}, answer=answer)
+    assert errors_of(results) == {0: "", 1: "wrong"}
+
+
+@pytest.mark.slow
+def test_shared_memory_and_template_arguments_follow_the_knobs(selector_for):
+    source = """template <int SIZE> __global__ void k(float *y) {
+        extern __shared__ float dynamic[];
+        dynamic[threadIdx.x] = blockIdx.x * SIZE + threadIdx.x;
+        y[blockIdx.x * SIZE + threadIdx.x] = dynamic[threadIdx.x];
+    }"""
+    results, _ = tune_kernel(
+        *("k<block_size_x>", source, 100, [np.zeros_like(X)], {"block_size_x": [10, 20, 50]}),
+        smem_args={"size": lambda p: 10**7 if p["block_size_x"] == 20 else 4 * p["block_size_x"]},
+        answer=[X],
+        device=selector_for("cuda"),
+    )
+    assert errors_of(results, "block_size_x") == {10: "", 50: ""}
 
 
 @pytest.mark.slow
@@ -183,7 +234,7 @@ def test_each_of_kernel_tuners_arguments_is_taken_or_refused_by_name(kernel_tune
         ({"kernel_source": lambda p: ""}, "kernel_source: <function .* is not supported"),
         ({"kernel_source": "gone.cu"}, "gone.cu: cannot be read"),
         ({"lang": "Julia"}, "lang: 'Julia' is not supported"),
-        ({"arguments": [X, 100]}, r"arguments\[1\]: a int is not supported"),
+        ({"arguments": [X, 100]}, r"arguments\[1\]: the type int is not supported"),
         ({"answer": [X]}, "answer: should be a list of 4"),
         ({"answer": [X[:5], None, None, None]}, r"answer\[0\]: has 5 values"),
         ({"tune_params": {"MODE": 1}}, r"tune_params\['MODE'\]: should be a list"),

@@ -1,5 +1,6 @@
 import gzip
 import json
+import re
 import tomllib
 from collections import Counter
 from contextlib import closing
@@ -211,6 +212,23 @@ def test_t1_data_has_the_defaults_of_the_tool_that_wrote_it():
     assert fill({"FillValue": 3}) == [3, 3]
     assert fill({"FillValue": 3, "FillType": "Random"}, ProblemSize=None) == [0, 3]
     assert fill({"FillValue": 3, "FillType": "Random"}) is fill({}) is None
+
+
+@pytest.mark.parametrize(
+    ("language", "memory", "args"),
+    [
+        ("CUDA", {"MemType": "Constant"}, [("w_passed", "in", None), ("w", "in", "w")]),
+        ("CUDA", {"MemoryType": "Symbol"}, [("w", "in", "w")]),
+        ("OpenCL", {"MemType": "Constant"}, [("w", "in", None)]),
+        ("OpenCL", {"MemoryType": "Local"}, [("w", "local", None)]),
+    ],
+)
+def test_a_t1_argument_is_in_the_memory_that_it_names(language, memory, args):
+    argument = {"Name": "w", "Type": "float", "MemoryType": "Vector", "Size": "STEP"}
+    argument |= {"AccessType": "ReadOnly"} | memory
+    draft = draft_of_t1(t1(Language=language, Arguments=[argument]), "a.json")
+    assert [(a["name"], a["role"], a.get("symbol")) for a in draft.keys["args"]] == args
+    assert not re.search(r"\bw\b", " ".join(draft.left))
 
 
 def test_empty_values_and_spellings_change_no_t1_task():

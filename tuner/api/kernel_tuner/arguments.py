@@ -1,96 +1,198 @@
 """The task's `args`, and what their outputs are checked against."""
 
-from collections.abc import Mapping
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.lib.recfunctions import repack_fields
 
+from tuner.api.capture.source import SourceWriter
 from tuner.api.kernel_task import ArrayFiles
 from tuner.api.kernel_tuner.formulas import PLACE
-from tuner.backends.python.arrays import is_tensor, to_numpy
+from tuner.backends.dtypes import dtype_named
+from tuner.backends.python.arrays import dtype_name, is_array, to_numpy
 from tuner.core.errors import InputError
+from tuner.core.types import NARROW, TYPE_BYTES
 from tuner.measure.values import Array
 from tuner.task.spec import BY_BASELINE
 
 # That of numpy.allclose, which Kernel Tuner checks with.
 RELATIVE_TOLERANCE = 1e-5
 
+# The task has only this. The program's own function stays in a file on this machine.
+_CHECK = """
+from pathlib import Path
+from tuner.core.modules import load_module
+def verify({names}):
+    if not (file := Path({path!r})).exists():
+        raise ImportError("verify runs only on the machine that called tune_kernel")
+    if any(each.size and (each != each).all() for each in [{unproven}]):
+        return False
+    return bool(numpy.all(load_module(file).accepts([{results}])))
+"""
+
 
 def argument_keys(
-    arguments: Any, symbols: Any, answer: Any, verify: Any, arrays: ArrayFiles
+    arguments: Any, symbols: Any, answer: Any, verify: Any, atol: float, arrays: ArrayFiles
 ) -> dict[str, Any]:
     """The task's keys for the arguments and the check. Every array starts with the caller's values.
 
-    With no answer, every array must end as the baseline leaves it. With one, the arrays that it
-    leaves out are not checked.
+    With no answer, every array is an output. With one, those that it leaves out are not checked.
     """
     if not isinstance(arguments, list | tuple):
         raise InputError(f"{PLACE}: arguments: should be a list, not {arguments!r:.60}.")
     if not isinstance(symbols, Mapping):
         raise InputError(f'{PLACE}: cmem_args: should be like {{"d_filter": array}}.')
-    if answer is not None and (
-        not isinstance(answer, list | tuple) or len(answer) != len(arguments)
-    ):
+    if not (answer is None or (isinstance(answer, list | tuple) and len(answer) == len(arguments))):
         raise InputError(
             f"{PLACE}: answer: should be a list of {len(arguments)}, one for each argument, with "
             "None for those that are not checked."
         )
     values = {f"arg{i}": _numpy(each, f"arguments[{i}]") for i, each in enumerate(arguments)}
-    answers = {
-        name: _answer_for(value, answer[at], at)
-        for at, (name, value) in enumerate(values.items())
-        if answer is not None and answer[at] is not None and isinstance(value, np.ndarray)
+    buffers = {name: each for name, each in values.items() if isinstance(each, np.ndarray)}
+    given = {
+        name: _numpy(each if is_array(each) else np.asarray(each), f"answer[{at}]")
+        for at, (name, each) in enumerate(zip(values, answer or (), strict=False))
+        if each is not None
     }
-    args = []
-    for name, value in values.items():
-        role = "inout" if name in answers or not answers else "scratch"
-        args.append(_argument(name, value, role, arrays))
+    outputs = [name for name in buffers if name in given] or list(buffers)
+    types: dict[str, Any] = {}
+    args = [
+        _argument(name, value, "inout" if name in outputs else "scratch", types, arrays)
+        for name, value in values.items()
+    ]
     for at, (symbol, value) in enumerate(symbols.items()):
         array = np.atleast_1d(_numpy(value, f"cmem_args[{symbol!r}]"))
-        args.append(_argument(f"cmem{at}", array, "in", arrays) | {"symbol": symbol})
-    if not answers:
-        return {"args": args, "reference": BY_BASELINE, "constant": True}
-    # An input may be listed as its own answer.
-    kept = [name for name, each in answers.items() if np.array_equal(each, _rows(values[name]))]
-    constant = kept if len(kept) < len(answers) else None
-    return {"args": args, "reference": arrays.function("answer", answers), "constant": constant}
+        args.append(_argument(f"cmem{at}", array, "in", types, arrays) | {"symbol": symbol})
+    # The proof of the check leaves out the inputs, which may be listed as their own answers.
+    inputs = [k for k in outputs if k not in given or np.array_equal(given[k], buffers[k])]
+    has_answers = bool(given.keys() & buffers.keys())
+    inputs = [] if has_answers and inputs == outputs else inputs
+    keys = {"args": args, "types": types or None, "constant": inputs, "atol": atol}
+    if verify is not None:
+        if not callable(verify):
+            raise InputError(f"{PLACE}: verify: should be a function, not {verify!r:.60}.")
+        if "atol" in inspect.signature(verify).parameters:
+            verify = partial(verify, atol=atol)
+        verify = partial(verify, answer and list(map(given.get, values)))
+        if not has_answers:
+            _refuse_idle_kernel(
+                verify, [buffers[k].copy() if k in buffers else None for k in values]
+            )
+        results = [_result(name, values[name]) if name in outputs else "None" for name in values]
+        fields = {"names": outputs, "unproven": inputs, "results": results}
+        texts = {key: ", ".join(each) for key, each in fields.items()}
+        return keys | {
+            "check": arrays.define("verify", _CHECK.format(path=_kept(verify, arrays), **texts))
+        }
+    if not has_answers:
+        return keys | {"reference": BY_BASELINE}
+    answers = {name: _answer_for(buffers[name], given[name], name) for name in outputs}
+    return keys | {"reference": arrays.function("answer", answers)}
+
+
+def _refuse_idle_kernel(accepts: Callable[..., Any], untouched: Sequence[Array | None]) -> None:
+    passes = False
+    with suppress(Exception):
+        passes = bool(np.all(accepts(untouched)))
+    if passes:
+        raise InputError(
+            f"{PLACE}: verify: the check cannot fail: a kernel that does nothing would pass. Make "
+            "it test the outputs."
+        )
+
+
+def _kept(accepts: Callable[..., Any], arrays: ArrayFiles) -> str:
+    """The path of a file on this machine that has the function's source, and all that it uses."""
+
+    def load(array: Any) -> str:
+        return f"{writer.expression(np.load)}({arrays.save(_savable(to_numpy(array)))!r})"
+
+    writer = SourceWriter("", ["accepts"], load)
+    try:
+        text = writer.text("A program's verify.", f"accepts = {writer.expression(accepts)}")
+    except InputError as error:
+        raise InputError(f"{PLACE}: verify: {error}") from None
+    return arrays.keep_module(text)
+
+
+def _result(name: str, value: Any) -> str:
+    """The expression that gives an output the shape of its argument again."""
+    return f"{name}.T" if np.isfortran(value) else f"{name}.reshape({value.shape})"
 
 
 def _numpy(value: Any, key: str) -> Array | np.generic:
-    if not (isinstance(value, np.ndarray | np.generic) or is_tensor(value)):
+    if not (isinstance(value, np.generic) or is_array(value)):
         raise InputError(
-            f"{PLACE}: {key}: a {type(value).__name__} is not supported. Give a numpy array, a "
-            "tensor or a numpy scalar, such as numpy.int32(1)."
+            f"{PLACE}: {key}: the type {type(value).__name__} is not supported. Give a numpy "
+            "array, a tensor or a numpy scalar, such as numpy.int32(1)."
         )
-    found: Array = to_numpy(value) if is_tensor(value) else value
-    if found.dtype.hasobject or found.dtype.kind in "SUMm":
-        raise InputError(f"{PLACE}: {key}: should have numbers, not {found.dtype}.")
+    found = value if isinstance(value, np.ndarray | np.generic) else to_numpy(value)
+    if found is not value and dtype_name(value) in NARROW:
+        found = found.astype(dtype_named(dtype_name(value)))
+    if found.dtype.hasobject or not (found.dtype.names or found.dtype.name in TYPE_BYTES):
+        raise InputError(f"{PLACE}: {key}: the type {found.dtype} is not supported. Convert it.")
     return found
 
 
-def _rows(array: Any) -> Array:
-    """The array with its axes in the order of its memory, which is what a kernel gets."""
-    return np.atleast_1d(array.T if np.isfortran(array) else array)
+def _savable(array: Array) -> Array:
+    return array.astype(np.float32) if array.dtype.name in NARROW else array
 
 
-def _answer_for(value: Array, answer: Any, at: int) -> Array:
-    array = to_numpy(answer) if is_tensor(answer) else np.asarray(answer)
-    if array.size != value.size or array.dtype.hasobject or array.dtype.kind in "SUMm":
+def _rows(array: Array, like: Array) -> Array:
+    """The array with its axes in the order of `like`'s memory, which is what a kernel gets."""
+    return _savable(np.atleast_1d(array.T if np.isfortran(like) else array))
+
+
+def _answer_for(value: Array, answer: Any, name: str) -> Array:
+    if answer.size != value.size:
+        at = name.removeprefix("arg")
         raise InputError(
-            f"{PLACE}: answer[{at}]: has {array.size} values of {array.dtype}, and arguments[{at}] "
-            f"has {value.size} of {value.dtype}. Make them match, or give `verify`."
+            f"{PLACE}: answer[{at}]: has {answer.size} values, and arguments[{at}] has "
+            f"{value.size}. Make them match, or give `verify`."
         )
-    array = array.reshape(value.shape)
-    return np.atleast_1d(array.T if np.isfortran(value) else array)
+    return _rows(answer.reshape(value.shape), value)
 
 
 def _argument(
-    name: str, value: Array | np.generic, role: str, arrays: ArrayFiles
+    name: str, value: Array | np.generic, role: str, types: dict[str, Any], arrays: ArrayFiles
 ) -> dict[str, Any]:
-    arg: dict[str, Any] = {"name": name, "type": value.dtype.name}
+    arg: dict[str, Any] = {"name": name, "type": _type_of(value.dtype, types, name)}
     if isinstance(value, np.generic):
-        return arg | {"value": value.item()}
-    if role == "inout" and value.dtype == np.float64:
+        return arg | {"value": _plain_value(value, name)}
+    if role == "inout" and value.dtype in (np.float64, np.complex128):
         arg["tolerance"] = RELATIVE_TOLERANCE
-    rows = _rows(value)
+    rows = _rows(value, value)
     return arg | {"role": role, "shape": list(rows.shape), "data": arrays.function(name, rows)}
+
+
+def _type_of(dtype: np.dtype[Any], types: dict[str, Any], name: str) -> str:
+    """Adds a struct to `types`, under a name made from `name`."""
+    if not dtype.names:
+        return dtype.name
+    is_packed = dtype != repack_fields(dtype, align=True)
+    if is_packed and dtype != repack_fields(dtype):
+        raise InputError(
+            f"{PLACE}: {name}: the layout {dtype} is not supported. Make it with align=True or "
+            "packed, with a member for any other padding."
+        )
+    members = [
+        {"name": key, "type": _type_of(dtype[key].base, types, f"{name}_{key}")}
+        | {"shape": list(dtype[key].shape) or None}
+        for key in dtype.names
+    ]
+    types[f"{name}_type"] = {"members": members, "packed": is_packed}
+    return f"{name}_type"
+
+
+def _plain_value(value: Any, name: str) -> Any:
+    if value.ndim:
+        return [_plain_value(each, name) for each in value]
+    if value.dtype.names:
+        return {key: _plain_value(value[key], name) for key in value.dtype.names}
+    if not np.isfinite(number := value.item()):
+        raise InputError(f"{PLACE}: {name}: {number} is not supported. Give a finite number.")
+    return [number.real, number.imag] if isinstance(number, complex) else number

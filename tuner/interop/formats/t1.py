@@ -111,7 +111,7 @@ def draft_of_t1(document: dict[str, Any], path: str) -> Draft:
             "shapes": [names.shape],
             "baseline": baseline,
             "rules": [rule.text for rule in rules],
-            "args": _arguments(member(kernel, "Arguments", list, []), names, draft),
+            "args": _arguments(kernel, names, draft),
             "knobs": knobs,
             "kernel": _kernel(kernel, names, Path(path).parent, draft),
         }
@@ -218,11 +218,12 @@ def _shape(kernel: dict[str, Any], knobs: Mapping[str, object]) -> dict[str, int
     return {axis_name(axis, knobs): size for axis, size in zip("XYZ", sizes, strict=False)}
 
 
-def _arguments(arguments: list[Any], names: _Names, draft: Draft) -> list[dict[str, Any]]:
-    args = []
-    for index, argument in enumerate(arguments):
+def _arguments(kernel: dict[str, Any], names: _Names, draft: Draft) -> list[dict[str, Any]]:
+    args, backend = [], _BACKENDS.get(member(kernel, "Language", str).lower())
+    for index, argument in enumerate(member(kernel, "Arguments", list, [])):
         with located(f"Arguments[{index}]"):
-            args.append(_argument(argument, f"arg{index}", names, draft))
+            arg = _argument(argument, f"arg{index}", names, draft)
+            args += _in_its_memory(arg, argument, backend, draft)
     if not any("out" in arg.get("role", "") for arg in args):
         draft.left.append('List the kernel\'s args, and give each output role = "out".')
     return args
@@ -242,15 +243,10 @@ def _argument(argument: Any, default_name: str, names: _Names, draft: Draft) -> 
     value = int(value) if "int" in (kind or "") and value % 1 == 0 else value
     if memory == "Scalar":
         return {"name": name, "type": kind or "float32", "value": value}
-    if memory != "Vector" or argument.get("MemType"):
-        draft.left.append(
-            f"{name} is {argument.get('MemType') or memory} memory there, and a plain array here. "
-            "Have the kernel read it from its parameter."
-        )
     role = _ROLES[choice(argument, "AccessType", list(_ROLES), "ReadWrite")]
     role = "inout" if role == "in" and argument.get("Output") else role
     size = names.translated(member(argument, "Size", object))
-    _note_if_unreadable(size, list(names.shape), f"the shape of {name}", draft)
+    _note_if_unreadable(size, [*names.knobs, *names.shape], f"the shape of {name}", draft)
     shape = [size, *([vector[2]] if vector else [])]
     arg = {"name": name, "role": role, "type": kind or "float32", "shape": shape}
     if role != "out" and fill == "Constant":
@@ -260,6 +256,28 @@ def _argument(argument: Any, default_name: str, names: _Names, draft: Draft) -> 
     elif role != "out" and fill != "Random":
         draft.left.append(f"Give {name} its data, from a .npy file or a function: it was {fill!r}.")
     return arg
+
+
+def _in_its_memory(
+    arg: dict[str, Any], argument: dict[str, Any], backend: str | None, draft: Draft
+) -> list[dict[str, Any]]:
+    """KTT's symbol only fills a global. Kernel Tuner's constant is passed as well."""
+    name, memory = arg["name"], argument.get("MemType") or argument["MemoryType"]
+    symbol = arg | {"role": "in", "symbol": name}
+    match memory, backend:
+        case ("Vector" | "Scalar", _) | ("Constant", "opencl"):
+            return [arg]
+        case "Local", "opencl":
+            return [{key: arg[key] for key in arg if key != "range"} | {"role": "local"}]
+        case "Symbol", "cuda" | "hip" | "c":
+            return [symbol]
+        case "Constant", "cuda" | "hip":
+            return [arg | {"name": f"{name}_passed"}, symbol]
+    draft.left.append(
+        f"{name} is {memory} memory there, and a plain array here. Have the kernel read it from "
+        "its parameter."
+    )
+    return [arg]
 
 
 def _kernel(kernel: dict[str, Any], names: _Names, folder: Path, draft: Draft) -> dict[str, Any]:
