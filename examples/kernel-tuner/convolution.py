@@ -27,6 +27,6 @@ results, env = tune_kernel(
     grid_div_y=["block_size_y", "tile_size_y"],
     restrictions=["use_padding == 0 or block_size_x % 32 != 0"],
     cmem_args={"d_filter": weights},
-    answer=[np.einsum("yxij,ij", windows, weights), None],
+    answer=[np.einsum("yxij,ij->yx", windows, weights), None],
     atol=1e-5,
 )

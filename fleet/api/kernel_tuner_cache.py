@@ -47,12 +47,13 @@ class CacheFile:
         }
         self._head |= document | {"tune_params": {k: _distinct(v) for k, v in menus.items()}}
 
-    def import_for(self, task: Task) -> None:
-        """Its results steer the search, as those of `fleet import` do."""
+    def import_for(self, task: Task) -> int:
+        """Its results steer the search, as those of `fleet import` do. Returns how many."""
         if recording := self._recording:
             with closing(open_field(os.environ.get("FLEET_URL"))) as field:
                 given = ImportOptions(task.name, None, task.spec.shapes[0])
                 add_histories(field, [recording], [subject_for(field, recording, given)])
+        return len(self._entries)
 
     def add(self, results: Iterable[Mapping[str, Any]], device: str) -> str:
         """Writes the file. Returns why not, if it does not."""

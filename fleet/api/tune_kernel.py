@@ -54,6 +54,7 @@ _STRATEGIES = {
 _NAMES = replace(
     KEYWORDS, budget="strategy_options: max_fevals", time="strategy_options: time_limit"
 )
+_RESUMING = "Only what Fleet has measured with the same source and arrays is not measured again."
 _ONLY_TIME = "It tunes for the least time; see `fleet tune` for other objectives."
 # For each argument that is not supported: the values that ask for nothing, and a remedy.
 _UNSUPPORTED: dict[str, tuple[Sequence[object], str]] = {
@@ -100,13 +101,15 @@ def tune_kernel(
     metrics: Mapping[str, str | Callable[[Result], Any]] | None = None,
     seed: int | None = None,
     baseline: Mapping[str, Value] | None = None,
+    constant: bool | Sequence[str] = False,
     timing: Iterable[str] = (),
     **unsupported: Any,
 ) -> tuple[list[Result], Result]:
     """Tunes a kernel that was written for Kernel Tuner, from that tuner's arguments.
 
     Returns a dict for each config that was tried, and one that describes the run, in which
-    `best_config` is the gate's winner. `baseline` and `timing` are as in `tuner.tune`.
+    `best_config` is the gate's winner. `baseline`, `constant` and `timing` are as in `tuner.tune`,
+    and the arguments are named arg0, arg1 and so on.
 
     Raises `InputError` for a bad or unsupported argument, and `TuningError` if there is no winner.
     """
@@ -136,6 +139,7 @@ def tune_kernel(
         "kernel": {source.backend: table},
         "files": sorted(arrays.bundled),
     }
+    keys["constant"] = True if constant is True else [*keys["constant"], *(constant or ())]
     files = source.files | arrays.files()
     if keys.get("reference") == BY_BASELINE and not baseline:
         space = task_from(keys, files, PLACE).space(source.backend, launch.shape)
@@ -146,7 +150,8 @@ def tune_kernel(
     head = {"device_name": "", "kernel_name": kernel_name, "problem_size": size}
     head |= {"tune_params_keys": list(knobs), "tune_params": knobs, "objective": "time"}
     if file := CacheFile(cache, head) if cache else None:
-        file.import_for(task)
+        if count := file.import_for(task):
+            print_line(quiet, f"The cache's {count} results steer the search. {_RESUMING}")
     if iterations is not None:
         print_line(
             quiet, "iterations has no effect: each config is timed until its time is steady."

@@ -68,7 +68,9 @@ def test_a_crash_or_a_wrong_answer_costs_one_result_and_the_fastest_right_config
 @pytest.mark.slow
 def test_the_results_have_kernel_tuners_shape(kernel_tuner):
     options = {"answer": ANSWER, "metrics": {"rate": lambda p: 1 / p["time"]}}
-    theirs, their_env = kernel_tuner.tune_kernel(**CALL, **options)
+    options["arguments"] = [each.copy() for each in ARGUMENTS]
+    theirs, their_env = kernel_tuner.tune_kernel(**CALL | options)
+    assert np.array_equal(options["arguments"][0], ANSWER[0])  # It has written to the argument.
     ours, env = tune(**options)
     assert [each["MODE"] for each in ours] == [each["MODE"] for each in theirs]
     for key, value in theirs[0].items():
@@ -139,8 +141,8 @@ def test_structs_and_rarer_types_reach_the_kernel():
 
 @pytest.mark.slow
 def test_shared_memory_and_template_arguments_follow_the_knobs(selector_for):
-    source = """template <int SIZE> __global__ void k(float *y) {
-        extern __shared__ float dynamic[];
+    source = """extern __shared__ float dynamic[];
+    template <int SIZE> __global__ void k(float *y) {
         dynamic[threadIdx.x] = blockIdx.x * SIZE + threadIdx.x;
         y[blockIdx.x * SIZE + threadIdx.x] = dynamic[threadIdx.x];
     }"""

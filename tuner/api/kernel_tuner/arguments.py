@@ -58,43 +58,45 @@ def argument_keys(
         for at, (name, each) in enumerate(zip(values, answer or (), strict=False))
         if each is not None
     }
-    outputs = [name for name in buffers if name in given] or list(buffers)
+    answered = [name for name in buffers if name in given]
+    outputs, role = answered or list(buffers), "inout"
+    # The proof of the check leaves out the inputs, which may be listed as their own answers.
+    inputs = [k for k in outputs if k not in given or np.array_equal(given[k], buffers[k])]
+    if answered and inputs == outputs:  # An earlier run has left the answers in the arguments.
+        inputs, role = [], "out"
     types: dict[str, Any] = {}
     args = [
-        _argument(name, value, "inout" if name in outputs else "scratch", types, arrays)
+        _argument(name, value, role if name in outputs else "scratch", types, arrays)
         for name, value in values.items()
     ]
     for at, (symbol, value) in enumerate(symbols.items()):
         array = np.atleast_1d(_numpy(value, f"cmem_args[{symbol!r}]"))
         args.append(_argument(f"cmem{at}", array, "in", types, arrays) | {"symbol": symbol})
-    # The proof of the check leaves out the inputs, which may be listed as their own answers.
-    inputs = [k for k in outputs if k not in given or np.array_equal(given[k], buffers[k])]
-    has_answers = bool(given.keys() & buffers.keys())
-    inputs = [] if has_answers and inputs == outputs else inputs
     keys = {"args": args, "types": types or None, "constant": inputs, "atol": atol}
     if verify is not None:
-        if not callable(verify):
-            raise InputError(f"{PLACE}: verify: should be a function, not {verify!r:.60}.")
-        if "atol" in inspect.signature(verify).parameters:
-            verify = partial(verify, atol=atol)
-        verify = partial(verify, answer and list(map(given.get, values)))
-        if not has_answers:
-            _refuse_idle_kernel(
-                verify, [buffers[k].copy() if k in buffers else None for k in values]
-            )
-        results = [_result(name, values[name]) if name in outputs else "None" for name in values]
-        fields = {"names": outputs, "unproven": inputs, "results": results}
-        texts = {key: ", ".join(each) for key, each in fields.items()}
-        return keys | {
-            "check": arrays.define("verify", _CHECK.format(path=_kept(verify, arrays), **texts))
-        }
-    if not has_answers:
+        accepts = _bound(verify, answer and list(map(given.get, values)), atol)
+        if not answered:
+            _refuse_idle_kernel(accepts, [each.copy() for each in values.values()])
+        results = (_result(name, values[name]) if name in outputs else "None" for name in values)
+        names = {"names": outputs, "unproven": inputs, "results": results}
+        texts = {key: ", ".join(each) for key, each in names.items()}
+        text = _CHECK.format(path=_kept(accepts, arrays), **texts)
+        return keys | {"check": arrays.define("verify", text)}
+    if not answered:
         return keys | {"reference": BY_BASELINE}
     answers = {name: _answer_for(buffers[name], given[name], name) for name in outputs}
     return keys | {"reference": arrays.function("answer", answers)}
 
 
-def _refuse_idle_kernel(accepts: Callable[..., Any], untouched: Sequence[Array | None]) -> None:
+def _bound(verify: Any, answer: Any, atol: float) -> Callable[..., Any]:
+    """`verify` as a function of the results alone."""
+    if not callable(verify):
+        raise InputError(f"{PLACE}: verify: should be a function, not {verify!r:.60}.")
+    takes_atol = "atol" in inspect.signature(verify).parameters
+    return partial(verify, answer, **{"atol": atol} if takes_atol else {})
+
+
+def _refuse_idle_kernel(accepts: Callable[..., Any], untouched: Sequence[Any]) -> None:
     passes = False
     with suppress(Exception):
         passes = bool(np.all(accepts(untouched)))
@@ -163,10 +165,11 @@ def _argument(
     arg: dict[str, Any] = {"name": name, "type": _type_of(value.dtype, types, name)}
     if isinstance(value, np.generic):
         return arg | {"value": _plain_value(value, name)}
-    if role == "inout" and value.dtype in (np.float64, np.complex128):
+    if "out" in role and value.dtype in (np.float64, np.complex128):
         arg["tolerance"] = RELATIVE_TOLERANCE
     rows = _rows(value, value)
-    return arg | {"role": role, "shape": list(rows.shape), "data": arrays.function(name, rows)}
+    data = None if role == "out" else arrays.function(name, rows)
+    return arg | {"role": role, "shape": list(rows.shape), "data": data}
 
 
 def _type_of(dtype: np.dtype[Any], types: dict[str, Any], name: str) -> str:
