@@ -149,9 +149,9 @@ def tune_kernel(
     size = "callable" if callable(problem_size) else _plain_size(problem_size)
     head = {"device_name": "", "kernel_name": kernel_name, "problem_size": size}
     head |= {"tune_params_keys": list(knobs), "tune_params": knobs, "objective": "time"}
-    if file := CacheFile(cache, head) if cache else None:
-        if count := file.import_for(task):
-            print_line(quiet, f"The cache's {count} results steer the search. {_RESUMING}")
+    file = CacheFile(cache, head) if cache else None
+    if file and (count := file.import_for(task)):
+        print_line(quiet, f"The cache's {count} results steer the search. {_RESUMING}")
     if iterations is not None:
         print_line(
             quiet, "iterations has no effect: each config is timed until its time is steady."

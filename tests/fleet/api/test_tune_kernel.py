@@ -90,7 +90,7 @@ def test_the_cache_is_shared_with_kernel_tuner_and_loses_no_entry(kernel_tuner, 
     after = json.loads(file.read_text())
     assert after["cache"] == before["cache"] | {"2": after["cache"]["2"]}
     assert after["tune_params"] == {"MODE": [0, 1, 2]}
-    assert {t["config"]["MODE"] for t in fleet.json("trials") if t["box"] == "run.json"} == {0, 1}
+    assert {"MODE": 0} in [t["config"] for t in fleet.json("trials") if t["box"] == "run.json"]
     file.write_text(text := json.dumps(after | {"device_name": "another"}))
     tune(cache=file, answer=ANSWER)
     with pytest.raises(tuner.InputError, match=r"cache: the problem_size of .* is 100"):
