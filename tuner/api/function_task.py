@@ -1,6 +1,7 @@
 """Makes a task from the arguments of `tuner.tune`, when its kernel is a Python function."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence, Sized
+from contextlib import suppress
 from numbers import Integral
 from typing import Any
 
@@ -60,7 +61,9 @@ class FunctionDefinition:
         values = dict(args) if isinstance(args, Mapping) else kernel.by_name(args)
         kernel.check_call(values)
         self.selector = device_of_call(values, kernel.is_triton)[0]
-        sizes = {k: int(v) for k, v in values.items() if isinstance(v, Integral) and int(v) >= 0}
+        sizes: Shape = {
+            k: int(v) for k, v in values.items() if isinstance(v, Integral) and int(v) >= 0
+        }
         sizes |= {name: size for name, size in shape.items() if name not in sizes}
         keys = self._keys | {"kernel": {PYTHON: kernel.table(values)}}
         files = {SOURCE: kernel.source}
@@ -97,8 +100,10 @@ def _reference_source(expected: Any, values: Mapping[str, Any], arrays: ArrayFil
     for name, answer in (expected if is_named else {RESULT: expected}).items():
         if name not in names:
             raise InputError(f"{PLACE}: expected: unknown name {name!r}. {suggestion(name, names)}")
-        leaves = [answer] if name in values else list(results_of(answer).values())
-        if not leaves:
+        leaves = []
+        with suppress(TypeError):
+            leaves = [answer] if name in values else list(results_of(answer).values())
+        if not leaves or isinstance(answer, str):
             raise InputError(
                 f"{PLACE}: expected: should have arrays of numbers, not {answer!r:.60}."
             )

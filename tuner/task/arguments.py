@@ -6,9 +6,9 @@ from dataclasses import replace
 from typing import Any
 
 from tuner.core.config import Value, label_of
-from tuner.core.errors import InputError, suggestion
+from tuner.core.errors import InputError
 from tuner.core.problem import Argument
-from tuner.core.types import COMPLEX, INTEGER, TYPE_BYTES, kind_of
+from tuner.core.types import COMPLEX, INTEGER, TYPE_BYTES, kind_of, unknown_type
 from tuner.space.expression import Expression, shared_expression
 from tuner.task.spec import ArgSpec, StructSpec, TaskSpec
 
@@ -41,15 +41,14 @@ class ArgumentMaker:
         self, name: str, type_name: str, key: str, within: tuple[str, ...] = ()
     ) -> Argument:
         """One value of the type, which a shape variable may name."""
-        structs = self._spec.types or {}
-        if isinstance(chosen := self._scope.get(type_name), str) and type_name in self._variables:
-            type_name = chosen
+        structs, variables = self._spec.types or {}, self._spec.type_variables
+        if type_name in variables:
+            type_name = str(self._scope[type_name])
         if type_name in TYPE_BYTES:
             return Argument(name, type_name, "in")
         if type_name not in structs:
-            known = [*TYPE_BYTES, *structs, *self._variables]
-            remedy = suggestion(type_name, known)
-            raise InputError(f"{self._place}: {key}: unknown type {type_name!r}. {remedy}")
+            known = [*self._spec.type_names, *variables]
+            raise InputError(f"{self._place}: {key}: {unknown_type(type_name, known)}")
         if type_name in within:
             raise InputError(f"{self._place}: {key}: {type_name} contains itself. Fix its members.")
         return self._struct(name, structs[type_name], (*within, type_name))
@@ -76,10 +75,6 @@ class ArgumentMaker:
 
     def expression(self, text: str, key: str) -> Expression:
         return shared_expression(text, self._names, f"{self._place}: {key}")
-
-    @property
-    def _variables(self) -> list[str]:
-        return [name for name, value in self._spec.shapes[0].items() if isinstance(value, str)]
 
     def _argument(self, arg: ArgSpec, key: str) -> Argument:
         made = replace(self.element(arg.name, arg.type, f"{key}.type"), role=arg.role)

@@ -8,7 +8,7 @@ from typing import Any
 from tuner.core.config import label_of
 from tuner.core.errors import suggestion
 from tuner.core.problem import LOCAL, Argument, Problem
-from tuner.core.types import INTEGER, TYPE_BYTES
+from tuner.core.types import IN_C, INTEGER, TYPE_BYTES
 from tuner.task.spec import ArgSpec
 from tuner.task.task import Task
 
@@ -20,7 +20,7 @@ def spec_errors(task: Task) -> Iterator[str]:
         if count > 1:
             yield f"args: two fill the symbol {symbol!r}. Remove one."
     for name, struct in (spec.types or {}).items():
-        if name in TYPE_BYTES or name in task.variables:
+        if name in TYPE_BYTES or name in IN_C or name in task.variables:
             yield f"types.{name}: a built-in type or a shape variable has this name. Rename it."
         yield from _named_twice(f"types.{name}", [member.name for member in struct.members])
     for index, arg in enumerate(spec.args):

@@ -1,10 +1,14 @@
 """Structs, element types as shape variables, the rarer types, and strides."""
 
+import re
+import subprocess
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import tuner
 from tests.kernels import N, X, Y, array, scalar, write_kernel
 from tuner.core.errors import InputError
 from tuner.core.problem import Argument
@@ -88,6 +92,22 @@ def test_a_struct_of_another_size_is_named(try_kernel, language):
 
 
 @slow
+def test_a_shader_takes_a_struct_as_a_uniform(try_kernel):
+    source = """struct Sizes { a: u32, b: u32, c: u32, d: u32, n: u32 }
+    override MODE: u32;
+    @group(0) @binding(0) var<storage, read_write> y: array<f32>;
+    @group(0) @binding(1) var<storage> x: array<f32>;
+    @group(0) @binding(2) var<uniform> sizes: Sizes;
+    @compute @workgroup_size(1) fn k() {
+        for (var i = MODE; i < sizes.n; i++) { y[i] = f32(sizes.a) * x[i]; }
+    }"""
+    members = ", ".join(f'{{ name = "{name}", type = "uint32" }}' for name in "abcdn")
+    args = Y, X, scalar("sizes", '{ a = 2, b = 0, c = 0, d = 0, n = "N" }', "sizes")
+    found = try_kernel("wgpu", source, args, top=f"[types]\nsizes = [{members}]")
+    right_then_wrong(found, "were not written")
+
+
+@slow
 def test_a_member_that_passes_through_unchanged_is_no_gap(try_kernel):
     source = """struct body { float x, mass; };
     void k(struct body *y, int n) { while (n--) y[n].x += 1, y[n].mass += MODE; }"""
@@ -156,6 +176,33 @@ def test_complex_and_bool_are_arrays_and_scalars(try_kernel, language):
     python = "def ref(x, mask, gain, flip): return {'y': gain * x, 'kept': mask != flip}"
     found = try_kernel(language, source, args, python, shapes='[{ N = 50, T = "complex64" }]')
     right_then_wrong(found, "values of kept were not written")
+
+
+@slow
+def test_one_task_is_tuned_and_exported_for_two_types(fleet, tmp_path):
+    source = spelt(SCALE, "c").replace("+ MODE", "+ (MODE != WANTED)")
+    source = f"#ifdef T_float16\n#define WANTED 1\n#else\n#define WANTED 0\n#endif\n{source}"
+    top = 'check_shapes = [{ N = 7 }, { N = 9, T = "float16" }]'
+    task = write_kernel(tmp_path / "t", "c", source, TYPED, top=top, shapes=TWO_TYPES)
+    (workload := tmp_path / "calls.csv").write_text("t;N\ntorch.float16;64\nFloat32;64\n")
+    winners = fleet.json("tune", task, "--workload", workload, "--total", 4)["winners"]
+    assert {w["shape"]["T"]: w["config"]["MODE"] for w in winners} == {"float16": 1, "float32": 0}
+    assert fleet.json("tune", task, "--shape", "N=64,T=float16")["new_trials"] == 0
+    assert "Did you mean 'float16'" in fleet("tune", task, "--shape", "N=1,T=half", status=2).stderr
+    assert "N should be a whole" in fleet("tune", task, "--shape", "N=a,T=int8", status=2).stderr
+    for file in "w.json", "w.h":
+        fleet("export", "--to", tmp_path / file)
+    near = tuner.look_up(tmp_path / "w.json", "t", "cpu", {"N": 9, "T": "float16"}, nearest=True)
+    assert near.config == {"MODE": 1}
+    (main := tmp_path / "main.c").write_text("""#include "w.h"
+    int main(void) {
+        const fleet_t_winner *single = fleet_t(FLEET_DEVICE_NAME, 64, "float32");
+        return MODE != 1 || single->knob_MODE != 0 || fleet_t(FLEET_DEVICE_NAME, 64, "float");
+    }""")
+    device = re.search(r"-DFLEET_DEVICE_\w+", (tmp_path / "w.h").read_text())[0]
+    flags = ["-DFLEET_TASK_T", device, "-DFLEET_N=64", "-DFLEET_T_float16"]
+    subprocess.run(["cc", *flags, main, "-o", tmp_path / "main"], check=True)
+    subprocess.run([tmp_path / "main"], check=True)
 
 
 ROWS = """KERNEL void k(GLOBAL float *y, GLOBAL const float *x, int m, int n, int ld) {
@@ -248,8 +295,8 @@ PAIR = '[types]\npair = [{ name = "a", type = "int8" }, { name = "b", type = "%s
         (scalar("p", "[1, 2]"), {}, "for int32, it should be a number"),
         (array("x", shape="2, 4", more=", strides = [3, 1]"), {}, "overlap"),
         (array("x", more=", strides = [3, 1]"), {}, "one stride for each"),
-        (X, {"shapes": '[{ N = 1, T = "half" }]'}, r"shapes\[0\].T: unknown type 'half'"),
-        (X, {"shapes": '[{ N = 1 }, { N = "int8" }]'}, "in the first shape it is a number"),
+        (X, {"shapes": '[{ N = 1, T = "half" }]'}, r"shapes\[0\]: T: unknown type 'half'"),
+        (X, {"shapes": '[{ N = 1 }, { N = "int8" }]'}, "N should be a whole number, not 'int8'"),
     ],
 )
 def test_a_fault_in_the_types_is_named(tmp_path, argument, keys, message):
