@@ -4,6 +4,7 @@ import math
 import os
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import closing
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
@@ -15,8 +16,11 @@ from fleet.api.background import run_in_background
 from fleet.api.kernel import print_line, results_of, run_tasks
 from fleet.api.kernel_tuner_cache import CacheFile
 from fleet.api.options import KEYWORDS, SearchOptions, timing_table
+from fleet.control.reader import FieldReader
 from fleet.core.text import printable
+from fleet.field import open_field
 from fleet.results.exports.results import cache_entry
+from fleet.results.report import Report
 from tuner.api.kernel_task import ArrayFiles, task_from
 from tuner.api.kernel_tuner.arguments import argument_keys
 from tuner.api.kernel_tuner.formulas import PLACE, rules_of, sizes_of
@@ -160,13 +164,10 @@ def tune_kernel(
     work = partial(run_tasks, [task], options, name, _selector(device, source.backend), None)
     report = run_in_background(work, partial(print_line, quiet))
     (winner,) = results_of(report, quiet, "Give `answer`.")[task.name]
-    trials = [
-        t for each in report.trials.values() for t in each if t.status is not Status.CONTENDED
-    ]
-    by_config = {key_of(trial.config): trial for trial in trials}
-    if key_of(winner.config) not in by_config:  # The gate alone has timed it.
-        by_config[key_of(winner.config)] = Trial(winner.config, figures={TIME: winner.time_ms})
-    results = {key: _result_of(trial, knobs, figures) for key, trial in by_config.items()}
+    results = {
+        key: _result_of(trial, at, knobs, figures)
+        for key, (trial, at) in _trials_of(report).items()
+    }
     best = results[key_of(winner.config)]
     if file and (trouble := file.add(results.values(), winner.device)):
         print_line(False, f"warning: {trouble}")
@@ -271,12 +272,25 @@ def _search_of(
     return name, SearchOptions(budget, time_s, None, seed, names=_NAMES)
 
 
+def _trials_of(report: Report) -> dict[str, tuple[Trial, float]]:
+    """Each timed or rejected config's trial and date. The report's own trials lack their costs."""
+    ((search, brief),), record = report.trials.items(), report.winners[0].record
+    with closing(open_field(os.environ.get("FLEET_URL"))) as field:
+        records = (r for r in FieldReader(field).log(search) if r.trial.status != Status.CONTENDED)
+        latest = {key_of(each.trial.config): (each.trial, each.at) for each in records}
+    trials = {key: latest[key] for each in brief if (key := key_of(each.config)) in latest}
+    winner = record.winner
+    if (key := key_of(winner.config)) not in trials or trials[key][0].rejection:
+        trials[key] = Trial(winner.config, figures={TIME: winner.time_ms}), record.at  # The gate's.
+    return trials
+
+
 def _result_of(
-    trial: Trial, knobs: Iterable[str], metrics: Mapping[str, Callable[[Result], Any]]
+    trial: Trial, at: float, knobs: Iterable[str], metrics: Mapping[str, Callable[[Result], Any]]
 ) -> Result:
     result = {name: trial.config[name] for name in knobs} | cache_entry(trial)
     result |= {key: 0.0 for key in _COSTS if key not in result}
-    result["timestamp"] = str(datetime.now(UTC))
+    result["timestamp"] = str(datetime.fromtimestamp(at, UTC))
     if trial.rejection:
         return result | {"__reason__": f"{trial.status}: {trial.rejection.detail}"}
     result["times"] = [result["time"]]

@@ -86,6 +86,7 @@ static void __syncthreads() {
     if (!_setjmp(fibres::paused[fibres::current])) _longjmp(fibres::scheduler, 1);
 }
 
+template <class T> constexpr T min(T a, T b) { return b < a ? b : a; }
 template <class T> T __ldg(const T *address) { return *address; }
 
 // Right only if every thread of the block that is still running calls it.

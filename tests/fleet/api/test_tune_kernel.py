@@ -76,6 +76,7 @@ def test_the_results_have_kernel_tuners_shape(kernel_tuner):
     for key, value in theirs[0].items():
         assert isinstance(ours[0][key], str | list) == isinstance(value, str | list)
     assert {key for key in their_env if "_time" in key or "config" in key} <= env.keys()
+    assert env["total_benchmark_time"] == sum(each["benchmark_time"] for each in ours) > 0
     assert json.loads(json.dumps([ours, env])) == [ours, env]
 
 
