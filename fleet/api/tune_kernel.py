@@ -143,7 +143,8 @@ def tune_kernel(
         "kernel": {source.backend: table},
         "files": sorted(arrays.bundled),
     }
-    keys["constant"] = True if constant is True else [*keys["constant"], *(constant or ())]
+    if constant:
+        keys["constant"] = True if isinstance(constant, bool) else [*keys["constant"], *constant]
     files = source.files | arrays.files()
     if keys.get("reference") == BY_BASELINE and not baseline:
         space = task_from(keys, files, PLACE).space(source.backend, launch.shape)

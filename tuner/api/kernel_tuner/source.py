@@ -128,7 +128,7 @@ def launch_of(
     names = [*given, *BLOCK_NAMES[len(given) :]]
     if not 0 < len(sizes := sizes_of(problem_size, knobs, "problem_size")) <= 3:
         raise InputError(f"{PLACE}: problem_size: has {len(sizes)} axes. Give one to three.")
-    shape, grid = {}, []
+    shape, grid = Shape(), []
     for axis, size, divisor, name in zip("XYZ", [*sizes, "1", "1"], divisors, names, strict=False):
         if isinstance(size, int):
             shape[axis_name(axis, knobs)], size = size, axis_name(axis, knobs)
