@@ -132,7 +132,8 @@ def tune_kernel(
         table["shared"] = " * ".join(f"({n})" for n in sizes_of(smem_args["size"], knobs, "size"))
     rules, configs = rules_of(restrictions, knobs)
     figures = _metrics_of(metrics, knobs)
-    keys = argument_keys(arguments, cmem_args or {}, answer, verify, plain(atol), arrays) | {
+    keys = argument_keys(arguments, cmem_args or {}, answer, verify, plain(atol), arrays)
+    keys |= {
         "name": str(kernel_name)[:MAX_NAME],
         "shapes": [launch.shape],
         "knobs": knobs,
