@@ -183,6 +183,12 @@ def test_a_release_freezes_a_dispatch_and_verify_finds_what_broke(fleet, fault):
     assert broken == [({"MODE": 2}, True)]
 
 
+def test_a_library_is_refused_where_it_would_lack_the_tasks_macros(fleet, tmp_path):
+    kernel = "macros = { kernel_tuner = 1 }"
+    fleet("tune", write_task(tmp_path / "t", shapes=SHAPES, kernel=kernel), "--budget", 1)
+    assert "'macros'" in fleet("dispatch", "t", "--to", tmp_path / "t.c", status=2).stderr
+
+
 def test_too_few_shapes_say_what_to_do_and_hold_up_no_other_task(fleet, fault, tmp_path):
     task = write_task(tmp_path / "u", name="u")
     fleet("submit", task)

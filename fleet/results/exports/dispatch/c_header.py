@@ -1,5 +1,6 @@
 """A dispatch as a header: its configs, and its rule in plain C."""
 
+import shlex
 from collections.abc import Iterator, Sequence
 
 from fleet.core.version import VERSION
@@ -89,7 +90,7 @@ def as_c_header(records: Sequence[DispatchRecord]) -> str:
             f"static const {name}_config {prefix}_configs[] = {{",
         ]
         for at, config in enumerate(each.config for each in record.rule.variants):
-            cells = [str(at), c_string(" ".join(flags_of(config)))]
+            cells = [str(at), c_string(shlex.join(flags_of(config)))]
             cells += [c_literal(config.get(knob), kind) for knob, kind in knobs.items()]
             lines.append(f"    {{{', '.join(cells)}}},")
         lines += ["};", ""]

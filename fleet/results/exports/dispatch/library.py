@@ -122,6 +122,11 @@ class _Kernel:
                 f"{task.place}: its flags include a header, which could not see each variant's "
                 "knobs. Write an #include in the source instead."
             )
+        if table.macros:
+            raise InputError(
+                f"{task.place}: its variants would lack the task's 'macros'. Write a .h, and "
+                "compile the source with each config's flags and those macros."
+            )
         self.text = variants.whole_source(task, record.target.backend, table.source, flags)
         scalars = [(at, arg) for at, arg in enumerate(task.spec.args) if arg.shape is None]
         # The task of `tuner.tune` has one shape's numbers, under the names of their arguments.
