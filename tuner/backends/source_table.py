@@ -8,13 +8,14 @@ from typing import ClassVar
 from pydantic import Field
 
 from tuner.backends.macros import CPP_SUFFIXES
-from tuner.core.config import Config, digest_of
+from tuner.core.config import Config, Shape, canonical, digest_of
 from tuner.core.objective import ENERGY, POWER, TIME
 from tuner.core.problem import LOCAL
-from tuner.core.trial import Oracle
+from tuner.core.trial import Oracle, Refused, Rejection, Status
+from tuner.space.expression import Expression, Undefined, shared_expression
 from tuner.task.files import Closure, Read, module_closure, source_closure
 from tuner.task.mentions import lines_of
-from tuner.task.spec import ENTRY, Entry, KernelSpec
+from tuner.task.spec import ENTRY, Entry, Formula, Identifier, KernelSpec
 from tuner.task.task import Task
 from tuner.task.tokens import unit_of
 
@@ -30,6 +31,9 @@ class SourceTable(KernelSpec):
         None, description="The function to call. By default the file's stem."
     )
     flags: list[str] | None = Field(None, description="All of the compiler's flags.")
+    macros: dict[Identifier, Formula] | None = Field(
+        None, description="More macros, as expressions of knobs and shape variables."
+    )
 
     @property
     def function(self) -> str:
@@ -53,7 +57,26 @@ class SourceTable(KernelSpec):
         return Oracle.BASELINE if task.trusts_baseline else Oracle.REFERENCE
 
     def code(self, task: Task) -> list[object]:
-        return [self.function, self.flags, task.hashes(self.sources(task.read).paths)]
+        hashes = task.hashes(self.sources(task.read).paths)
+        return [self.function, self.flags, hashes, *filter(None, [self.macros])]
+
+    def with_macros(self, task: Task, backend: str, config: Config, shape: Shape) -> Config:
+        scope, macros = task.sizes(shape) | config, {}
+        for name, formula in self._macro_formulas(task, backend).items():
+            try:
+                macros[name] = canonical(formula(scope))
+            except KeyError:  # Like the inactive knob that it names, it is not defined.
+                continue
+            except Undefined as error:
+                raise Refused(Rejection(Status.STATIC_REJECT, "no macro", str(error))) from None
+        return config | macros
+
+    def _macro_formulas(self, task: Task, backend: str) -> dict[str, Expression]:
+        names, place = (*task.knobs(backend), *task.variables), f"{task.place}: kernel.{backend}"
+        return {
+            name: shared_expression(text, names, f"{place}.macros.{name}")
+            for name, text in (self.macros or {}).items()
+        }
 
     def digest(self, task: Task, backend: str) -> str:
         spec, keys = task.spec, self.model_dump()
@@ -92,6 +115,14 @@ class SourceTable(KernelSpec):
                     "name" + (", or end the file's name in .cpp." if backend == "c" else ".")
                 )
         yield from role_errors(task, backend, self.FILLS_SYMBOLS)
+        for name, formula in self._macro_formulas(task, backend).items():
+            if name in task.knobs(backend):
+                yield f"{key}.macros.{name}: a knob has this name too. Remove one."
+            if task.spec.check_shapes and formula.names & set(task.variables):
+                yield (
+                    f"{key}.macros.{name}: depends on the shape, but one binary serves the check "
+                    "shapes too. Remove it, or check_shapes."
+                )
         yield from objective_errors(task, key)
         yield from self._name_errors(task, backend)
 

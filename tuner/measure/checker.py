@@ -131,7 +131,7 @@ class Checker:
             raw = self._buffers[name].memory.read(CANARY_BYTES, argument.size_bytes)
             if argument.is_output:
                 outputs[name] = elements(raw, argument)
-            elif argument.is_input and not np.array_equal(raw, before[name]):
+            elif argument.role == "in" and not np.array_equal(raw, before[name]):
                 remedy = "" if argument.symbol else '; give it the role "inout" if that is meant'
                 raise self._wrong("damages an input", f"{name} was changed{remedy}")
             if argument.strides and argument.role != "in":

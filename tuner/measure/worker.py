@@ -31,7 +31,15 @@ from tuner.measure.limits import BUILD, FIRST_LAUNCH, FUNCTION
 from tuner.measure.oracle import CaseMaker
 from tuner.measure.reference import Reference
 from tuner.measure.timing import KnownTimes, Sampler, take_window, warm_up
-from tuner.measure.values import Array, Arrays, CheckCase, laid_out, load_cases, save_cases
+from tuner.measure.values import (
+    Array,
+    Arrays,
+    CheckCase,
+    as_bytes,
+    laid_out,
+    load_cases,
+    save_cases,
+)
 from tuner.measure.waits import without_waits
 
 CACHES_TO_FILL = 2
@@ -64,6 +72,14 @@ def _padded(size_bytes: int, alignment_bytes: int) -> int:
     return max(1, math.ceil(size_bytes / alignment_bytes)) * alignment_bytes
 
 
+def _is_changed(array: Argument, problem: Problem, case: CheckCase) -> bool:
+    """Whether a call overwrites this input. An `inout` array may come out as it went in."""
+    if array.role != "inout" or problem.by_function:
+        return array.role == "inout"
+    before, after = case.inputs[array.name], case.expected[array.name]
+    return not np.array_equal(as_bytes(before), as_bytes(after))
+
+
 @dataclass(frozen=True)
 class _Copies:
     buffer: Buffer
@@ -88,7 +104,7 @@ class Rotation:
     ) -> Callable[[int], Sample]:
         copies = copies_to_outgrow(self._cache_bytes, problem, self._runtime.alignment_bytes)
         own = {a.name: self._copies(problem, a, case, copies) for a in problem.arrays}
-        in_place = [own[a.name] for a in problem.arrays if a.role == "inout"]
+        in_place = [own[a.name] for a in problem.arrays if _is_changed(a, problem, case)]
         buffers = problem.with_aliases({name: each.buffer for name, each in own.items()})
         kernel = guarded(self._runtime.bind(binary, 0, problem.arguments, buffers))
 

@@ -83,9 +83,8 @@ class Workspace:
             shutil.copytree(toolkit.runtime_folder, self.scratch, dirs_exist_ok=True)
             self.source = source_of(task, shape, device, self.folder)
             self._runner = self._new_runner()
-            self.builds = Builds(
-                toolkit, self.plans, self.problems_of if task.follows_knobs else None, self.scratch
-            )
+            problems_of = self.problems_of if task.follows_knobs else None
+            self.builds = Builds(toolkit, self.plans, self.macros, problems_of, self.scratch)
             self._stack = stack.pop_all()
         self.limits = Limits(spec.limits.model_dump(), task.limits(backend), self.toolchain.limits)
         hardware = device.name, device.size, self.toolchain.digest, *filter(None, [device.driver])
@@ -192,6 +191,10 @@ class Workspace:
             for launch in self._launcher(config, self.shapes[index]):
                 plans[index].append(replace(launch, shared_bytes=launch.shared_bytes + local))
         return plans
+
+    def macros(self, config: Config) -> Config:
+        task, backend = self.task, self.device.backend
+        return task.spec.kernel[backend].with_macros(task, backend, config, self.shape)
 
     def _new_runner(self) -> Runner:
         sustained = self.task.spec.timing.cache == "sustained"

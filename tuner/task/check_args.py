@@ -52,7 +52,7 @@ def _key_errors(arg: ArgSpec) -> Iterator[str]:
         yield "give either 'shape', for an array, or 'value'."
     if arg.shape is None and (arg.role != "in" or arg.range):
         yield "a 'value' cannot be an output or have a range. Make it an array: shape = [1]."
-    if arg.data is not None and (arg.shape is None or "in" not in arg.role or arg.range):
+    if arg.data is not None and (arg.shape is None or arg.role in ("out", LOCAL) or arg.range):
         yield "'data' is for an input array that has no 'range'."
     if arg.strides is not None and len(arg.strides) != len(arg.shape or []):
         yield "'strides' needs a 'shape' with as many axes. Give one stride for each."

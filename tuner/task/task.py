@@ -53,6 +53,7 @@ class Task:
         # Format 1 lacks these keys, so they count only where they are set.
         later = [(keys, "sanitize"), (keys, "atol"), (keys, "constant")]
         later += [(keys, "configs"), (keys, "captured")]
+        later += [(own, "macros") for own in keys["kernel"].values() if "macros" in own]
         later += [(keys, "types"), (keys, "reduce"), (keys, "check")]
         later += [(arg, key) for arg in keys["args"] for key in ("same_as", "symbol", "strides")]
         for table, key in later:

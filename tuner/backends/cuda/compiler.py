@@ -33,6 +33,7 @@ _LAUNCH_LIMITS = gpu.launch_limits(1024, (1024, 1024, 64), (2**31 - 1, 65535, 65
 _HEADERS = {
     "cuda_runtime.h": "",
     "stdlib.h": "",  # <cuda.h>, which declares CUtensorMap, includes it and uses nothing of it.
+    **dict.fromkeys(["assert.h", "math.h", "stdio.h"], ""),  # NVRTC has their functions built in.
     **gpu.integer_headers(),
 }
 # Each narrow float's struct, and the header that has it.
@@ -77,7 +78,7 @@ class CudaCompiler(gpu.GpuCompiler):
         addresses = {each["symbol"]: f"&{each['symbol']}" for each in source.globals}
         names = [*entries, *map(probe.expression, entries), *addresses.values()]
         names += [probe.globals(source)] if addresses else []
-        output = self._compile(self._after(prelude) + probe.text(), options, names)
+        output = self._compile(self._after(prelude, config) + probe.text(), options, names)
         by_symbol = ptxas_statistics(output.log)
         if not output.code and "uses too much shared data" in output.log:
             statistics = gpu.worst(by_symbol.values())

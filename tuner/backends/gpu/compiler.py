@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
@@ -11,7 +12,7 @@ from tuner.backends.arguments import no_entry
 from tuner.backends.base import Binary, Plans, Source, plans_from
 from tuner.backends.macros import template_knobs
 from tuner.backends.toolchain import file_hashes, system_file_paths
-from tuner.core.config import Config, digest_of, flags_of
+from tuner.core.config import Config, digest_of, flags_of, macro_of
 from tuner.core.errors import InputError
 from tuner.core.problem import Launch
 from tuner.core.trial import FLOORS, Refused
@@ -71,9 +72,19 @@ class GpuCompiler:
         outside = "##" if any(flag.startswith("-I/") for flag in source.flags or []) else ""
         return "\n".join([*map(self._read, source.files), *(source.flags or []), outside])
 
-    def _after(self, prelude: str) -> str:
-        """The source after these lines, with its own line numbers."""
-        return f'{prelude}#line 1 "{self._source.path}"\n{self._text}' if prelude else self._text
+    def _after(self, prelude: str, config: Config, has_constexpr: bool = True) -> str:
+        """The source after these lines, with its own line numbers.
+
+        Where `kernel_tuner` is defined, unroll factors are as Kernel Tuner has them.
+        """
+        text = self._text
+        for name in (k for k in config if "loop_unroll_factor" in k and "kernel_tuner" in config):
+            if (factor := macro_of(config[name])) == "0":
+                pragma = rf"^[ \t]*#[ \t]*pragma[ \t]+unroll[ \t(]+{name}\b[ \t)]*"
+                text = re.sub(pragma, "", text, flags=re.M)
+            if has_constexpr:
+                prelude += f"#undef {name}\nconstexpr int {name} = {factor};\n"
+        return f'{prelude}#line 1 "{self._source.path}"\n{text}' if prelude else text
 
     @cached_property
     def _template_knobs(self) -> set[str]:

@@ -69,7 +69,7 @@ class HipCompiler(gpu.GpuCompiler):
         addresses = {each["symbol"]: f"&{each['symbol']}" for each in source.globals}
         names = [*entries, *map(_PROBE.expression, entries), *addresses.values()]
         names += [_PROBE.globals(source)] if addresses else []
-        output = self._compile(self._after(prelude) + _PROBE.text(), options, names)
+        output = self._compile(self._after(prelude, config) + _PROBE.text(), options, names)
         if not output.code:
             if over := re.search(r"local memory \((\d+)\) exceeds limit", output.log):
                 return Binary(str(folder / "none"), "", {"shared_bytes": int(over[1])}, over[0])

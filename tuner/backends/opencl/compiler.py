@@ -101,7 +101,8 @@ class OpenClCompiler(gpu.GpuCompiler):
     def _text_with(self, config: Config) -> str:
         # Not as -D: drivers differ in how they split options that have spaces or quotes.
         macros = self._macros(config).items()
-        return self._after("".join(f"#define {name} {macro_of(each)}\n" for name, each in macros))
+        defines = "".join(f"#define {name} {macro_of(each)}\n" for name, each in macros)
+        return self._after(defines, config, has_constexpr=False)
 
     def _macros(self, config: Config) -> Config:
         return type_macros(self._source, OPENCL_TYPES) | config

@@ -162,6 +162,8 @@ class _Kernel:
 
 def _beyond_one_file(task: Task, table: SourceTable) -> str:
     """The joined file has one entry point, whose plain arguments every config takes."""
+    if table.macros:
+        return "they would lack the task's 'macros'"
     args = task.spec.args
     reasons = {
         "its element type varies": task.type_variables,
