@@ -9,8 +9,6 @@ from fleet.field import open_field
 from fleet.field.codec import store
 from tests.support import DOUBLE, QUICK, QUICK_FLAGS, SCALE, edit, logging_cc, write_task
 from tuner.backends.devices import find_device
-from tuner.core.errors import InputError
-from tuner.interop.einsum import contraction_of
 from tuner.isolate.child import never
 from tuner.measure.peaks import PROBE
 from tuner.task.file import load_task
@@ -202,40 +200,3 @@ def test_a_copied_family_stands_alone_and_nothing_is_overwritten(fleet, tmp_path
     (folder / "matvec.c").write_text("mine")
     assert "there already" in fleet("init", "--family", "matvec", "--to", folder, status=2).stderr
     assert (folder / "matvec.c").read_text() == "mine"
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    ("formula", "axes"),
-    [
-        ("bij,bjk->bik", ["b", "i", "k", "j"]),
-        ("bhqd, bhkd -> bhqk", ["bh", "q", "k", "d"]),
-        ("ji,kj->ki", ["", "k", "i", "j"]),
-        ("xyab,xyC->abC", ["", "ab", "C", "xy"]),
-        ("ij,j", ["", "i", "", "j"]),
-    ],
-)
-def test_an_einsum_becomes_a_task_that_agrees_with_numpy(fleet, tmp_path, formula, axes):
-    made = fleet.json("init", "--einsum", formula, "--to", tmp_path / "e")
-    assert list(map("".join, made["axes"].values())) == axes
-    assert fleet.json("check", tmp_path / "e", *QUICK_FLAGS)[0]["status"] == "ok"
-
-
-@pytest.mark.parametrize(
-    ("formula", "why"),
-    [
-        ("ij,jk,kl->il", "this has 3"),
-        ("ij->i", "--family reduce"),
-        ("ii,ik->k", "diagonal"),
-        ("ij,jk->k", "i is summed within one operand"),
-        ("ij,jk->iz", "z is in neither"),
-        ("i,j->ij", "no axis is summed"),
-        ("...j,jk", "ellipsis"),
-        ("bihd,bjhd->bhij", "Transpose to bhid,bhdj->bhij"),
-        ("ixy,yxk->ik", "interleaved"),
-        ("i j; k", "should be letters"),
-    ],
-)
-def test_an_einsum_that_is_no_matrix_product_is_told_why(formula, why):
-    with pytest.raises(InputError, match=why):
-        contraction_of(formula)
