@@ -32,6 +32,7 @@ _LAUNCH_LIMITS = gpu.launch_limits(1024, (1024, 1024, 64), (2**31 - 1, 65535, 65
 _HEADERS = {
     "cuda_runtime.h": "",
     "stdlib.h": "",  # <cuda.h>, which declares CUtensorMap, includes it and uses nothing of it.
+    **dict.fromkeys(["assert.h", "math.h", "stdio.h"], ""),  # NVRTC has their functions built in.
     **gpu.integer_headers(),
 }
 _HALVES = {
@@ -67,7 +68,7 @@ class CudaCompiler(gpu.GpuCompiler):
         options, entries = self._options(config), gpu.entries_of(plans)
         probe = TypeProbe(dict(_HALVES[h] for h in self._source.system_headers if h in _HALVES))
         names = [*entries, *map(probe.expression, entries)]
-        output = self._compile(self._text + probe.text, options, names)
+        output = self._compile(self._unrolled_text(config) + probe.text, options, names)
         by_symbol = ptxas_statistics(output.log)
         if not output.code and "uses too much shared data" in output.log:
             statistics = gpu.worst(by_symbol.values())
