@@ -12,14 +12,19 @@ from tuner.core.errors import InputError
 from tuner.task.files import MAX_BYTES, is_inside, source_closure
 
 SCHEMA_FILE = "task.schema.json"
+BACKENDS = {".c": "c", ".cpp": "c", ".cc": "c", ".cxx": "c"}
+BACKENDS |= {".cu": "cuda", ".cl": "opencl", ".hip": "hip"}
+SMALL_SIZE = 16
+# Not 1 and not 0, which would hide a factor or a term that is left out.
+FLOAT_VALUE = 1.5
 
 
 @dataclass
 class Draft:
     """The keys of a task, with notes for the person who will finish it.
 
-    Each of `remarks` becomes a comment beside the top-level key or the `args.NAME` that it names.
-    `left` lists what is left to do, and `files` are written beside the task file.
+    Each of `remarks` becomes a comment beside the key that it names, such as `shapes`, `args.NAME`,
+    `knobs.NAME` or `kernel.grid`. `left` lists what is left to do, and `files` are written beside the task file.
     """
 
     keys: dict[str, Any]
@@ -55,13 +60,24 @@ class Draft:
             document.add(tomlkit.comment(_one_line(note)))
         document.add(tomlkit.nl())
         for key, value in self.keys.items():
-            if key not in ("knobs", "timing", "kernel"):
+            if key not in ("types", "knobs", "timing", "kernel"):
                 document[key] = self._item(key, value)
-        for key in "knobs", "timing":
+        for key in "types", "knobs", "timing":
             if key in self.keys:
-                document[key] = _table(self.keys[key])
-        document["kernel"] = {name: _table(table) for name, table in self.keys["kernel"].items()}
+                document[key] = self._table(key, self.keys[key])
+        kernels = self.keys["kernel"].items()
+        document["kernel"] = {name: self._table("kernel", table) for name, table in kernels}
         return f"#:schema ./{SCHEMA_FILE}\n{document.as_string()}"
+
+    def _table(self, place: str, values: Mapping[str, Any]) -> Any:
+        import tomlkit
+
+        table = tomlkit.table()
+        for key, value in values.items():
+            table[key] = inline(value)
+            if remark := self.remarks.get(f"{place}.{key}"):
+                table.item(key).comment(_one_line(remark))
+        return table
 
     def _item(self, key: str, value: Any) -> Any:
         """A top-level value with its remarks. Each argument, config and rule has its own line."""
@@ -116,12 +132,15 @@ def toml_of(value: Any) -> str:
     return str(inline(value).as_string())
 
 
-def _table(values: Mapping[str, Any]) -> Any:
-    import tomlkit
-
-    table = tomlkit.table()
-    table.update({key: inline(value) for key, value in values.items()})
-    return table
+def reference_stub(function: str, args: list[dict[str, Any]]) -> str:
+    inputs = [arg["name"] for arg in args if arg.get("role") not in ("out", "local")]
+    outputs = ", ".join(f'"{arg["name"]}": ...' for arg in args if "out" in arg.get("role", ""))
+    return (
+        f"def {function}({', '.join(inputs)}):\n"
+        '    """What the kernel should compute. Arrays are shaped as in task.toml."""\n'
+        '    raise NotImplementedError("it is yet to be written")\n'
+        f"    return {{{outputs}}}\n"
+    )
 
 
 def _one_line(text: str) -> str:

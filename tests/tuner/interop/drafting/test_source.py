@@ -4,7 +4,8 @@ import pytest
 
 from tests.support import QUICK_FLAGS, ROOT, edit
 from tuner.core.errors import InputError
-from tuner.interop.drafting.source import draft_of, read_kernel
+from tuner.interop.drafting.c.reader import read_kernel
+from tuner.interop.drafting.c.task import draft_of
 from tuner.task.file import load_task
 
 TRANSPOSE = """#include <math.h>

@@ -9,7 +9,7 @@ from tuner.interop.drafting.draft import Draft
 from tuner.interop.drafting.python.module import PythonKernel, values_around
 from tuner.interop.drafting.python.reader import names_in
 from tuner.interop.drafting.python.values import UNKNOWN
-from tuner.interop.drafting.source import FLOAT_VALUE
+from tuner.interop.drafting.draft import FLOAT_VALUE
 
 RESULT = "result"
 _FACTOR = re.compile(r"alpha|beta|gamma|eps|scale|factor|rate|^(dt|lr)$", re.I)

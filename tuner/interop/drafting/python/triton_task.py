@@ -20,7 +20,7 @@ from tuner.interop.drafting.python.values import (
     product,
     text_of,
 )
-from tuner.interop.drafting.source import FLOAT_VALUE
+from tuner.interop.drafting.draft import FLOAT_VALUE
 from tuner.task.spec import TypeName
 
 OPTIONS = {"num_warps": [4, 2, 8], "num_stages": [3, 2, 4]}

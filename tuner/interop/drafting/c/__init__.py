@@ -1,0 +1,1 @@
+"""Drafts a task from a source in C, C++, CUDA, HIP or OpenCL."""

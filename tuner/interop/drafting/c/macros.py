@@ -1,0 +1,230 @@
+"""Sorts the macros that a source leaves open into knobs, problem sizes and constants."""
+
+import re
+import subprocess
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from tree_sitter import Node
+
+from tuner.backends.c.compiler import find_compiler
+from tuner.core.config import Value
+from tuner.core.errors import InputError
+from tuner.interop.drafting.c.accesses import Trace, Tracer
+from tuner.interop.drafting.c.polynomial import ONE
+from tuner.interop.drafting.c.reader import KERNEL_TUNER, RESERVED, Branch, KernelFile, tests_of
+from tuner.interop.drafting.c.signature import is_type
+from tuner.interop.drafting.c.syntax import (
+    comparisons,
+    free_names,
+    part,
+    text_of,
+    whole_number,
+)
+
+GRID_SIZES = "grid_size_x", "grid_size_y", "grid_size_z"
+_BUILT_IN = {"threadIdx", "blockIdx", "blockDim", "gridDim", "warpSize", "MAXFLOAT", "NULL"}
+# A GPU compiler knows what these declare, whether or not the source includes them.
+_GPU_HEADERS = "float.h", "limits.h", "math.h", "stdint.h"
+_PRAGMA = re.compile(
+    r"\b(?:unroll|unroll_count|vectorize_width|simdlen|num_threads|collapse)\b[ (]*"
+    r"(?!full\b|enable\b|disable\b)([^\W\d]\w*)"
+)
+# Where the code does not say what a macro is for, its name may.
+_KNOB_NAME = re.compile(r"tile|block|unroll|vec|chunk|thread|warp|lane|simd|group|per_|pad", re.I)
+_SIZE_NAME = re.compile(r"width|height|rows|cols|columns|length|^[mnk]$|^n[xyz]$", re.I)
+_SMALL_NAME = re.compile(r"unroll|vec|width|lane|simd|per_|tile_size|^[a-z]{1,2}$", re.I)
+
+
+@dataclass(frozen=True)
+class Knob:
+    """`reason` says where its values come from."""
+
+    values: list[Value]
+    baseline: Value
+    reason: str
+    when: str | None = None
+
+
+@dataclass
+class Macros:
+    """What each macro is taken for.
+
+    `sizes` has each problem size with its value, if the source gives one, and `fixed` those that
+    a task cannot change. `constants` need a value but are not tuned. `numbers` are the source's
+    other named numbers. `lanes` are the knobs that give a vector argument its width.
+    """
+
+    knobs: dict[str, Knob] = field(default_factory=dict)
+    sizes: dict[str, int | None] = field(default_factory=dict)
+    fixed: set[str] = field(default_factory=set)
+    constants: dict[str, Value] = field(default_factory=dict)
+    numbers: dict[str, int] = field(default_factory=dict)
+    lanes: list[str] = field(default_factory=list)
+    switches: list[str] = field(default_factory=list)
+
+
+def macros_of(kernel: KernelFile) -> Macros:
+    first, found = kernel.branches[0], Macros()
+    uses = _open_names(kernel)
+    numbers = {k: v for k, v in _numbers(first).items() if k not in uses}
+    sizes = _sizes(kernel, [*(name for name in uses if name not in kernel.choices), *numbers])
+    found.sizes = {name: numbers.get(name, kernel.defaults.get(name)) for name in sizes}
+    found.fixed = numbers.keys() & sizes
+    found.numbers = {name: each for name, each in numbers.items() if name not in sizes}
+    reached = {w for b in kernel.branches for f in b.unit.reached_from(b.entry.function) for w in f.words}
+    elsewhere = {word for b in kernel.branches for f in b.unit.functions for word in f.words}
+    for name, nodes in ((name, nodes) for name, nodes in uses.items() if name not in sizes):
+        knob = _knob(name, nodes, kernel)
+        if _changes_types(name, kernel) or name in elsewhere - reached - kernel.choices.keys():
+            found.constants[name] = knob.baseline
+        elif name not in GRID_SIZES:
+            found.knobs[name] = knob
+    found.constants |= {name: 1 for name in [*GRID_SIZES, KERNEL_TUNER] if name in uses}
+    if KERNEL_TUNER in first.given or any("loop_unroll_factor" in name for name in found.knobs):
+        found.constants[KERNEL_TUNER] = 1
+    found.lanes = [name for name in found.knobs if _gives_lanes(name, kernel)]
+    switches = dict.fromkeys(name for b in kernel.branches for name in b.expansion.switches)
+    found.switches = [n for n in switches if n not in uses and not RESERVED.fullmatch(n)]
+    return found
+
+
+def _numbers(branch: Branch) -> dict[str, int]:
+    """The macros and global constants that are whole numbers."""
+    given = ((name, part(each, "value")) for name, (_, each) in branch.unit.variables.items())
+    numbers = {name.rpartition(":")[2]: whole_number(text_of(node)) for name, node in given}
+    return {k: v for k, v in numbers.items() if v is not None} | branch.expansion.numbers
+
+
+def _names_in(branch: Branch) -> dict[str, list[Node]]:
+    """The names that nothing defines or declares in this branch, with their uses in the code."""
+    expansion, found = branch.expansion, dict[str, list[Node]]()
+    for node in free_names(branch.unit.root):
+        if node.type == "identifier" or text_of(node).isupper() or _is_template_argument(node):
+            found.setdefault(text_of(node), []).append(node)
+    for name in [*expansion.asked, *_PRAGMA.findall("\n".join(expansion.pragmas))]:
+        found.setdefault(name, [])
+    defined = branch.unit.declared | (expansion.numbers.keys() - expansion.defaults.keys())
+    return {name: nodes for name, nodes in found.items() if name not in defined}
+
+
+def _is_template_argument(name: Node) -> bool:
+    """The parser cannot tell a type from a number there."""
+    outer = name.parent and name.parent.parent
+    return bool(outer and outer.type == "template_argument_list")
+
+
+def _open_names(kernel: KernelFile) -> dict[str, list[Node]]:
+    uses: dict[str, list[Node]] = {}
+    for branch in kernel.branches:
+        names = _names_in(branch)
+        # What is under `#ifdef DEBUG` is never built, but `#ifdef STEP` may be there to use STEP.
+        switches = {name for name in branch.changed if not RESERVED.fullmatch(name)}
+        if switches - kernel.choices.keys() <= names.keys():
+            for name, nodes in names.items():
+                uses.setdefault(name, []).extend(nodes)
+    own = (n for n in uses if n.isascii() and not (RESERVED.fullmatch(n) or is_type(n)))
+    names = {name: uses[name] for name in own if name not in _BUILT_IN}
+    known = _known_to_compiler([name for name in names if name not in kernel.defaults], kernel)
+    return {name: nodes for name, nodes in names.items() if name not in known}
+
+
+def _known_to_compiler(names: list[str], kernel: KernelFile) -> set[str]:
+    """Those that the system's headers declare. The compiler refuses one line for each other."""
+    headers = kernel.system_headers if kernel.backend == "c" else _GPU_HEADERS
+    lines = [f"#if __has_include(<{each}>)\n#include <{each}>\n#endif" for each in headers]
+    is_cpp, roots = kernel.language == "c++", (branch.unit.root for branch in kernel.branches)
+    if is_cpp and any("using namespace std" in text_of(root) for root in roots):
+        lines.append("namespace std {} using namespace std;")
+    for at, name in enumerate([*names, "no_header_has_this"], 1):
+        lines.append(f'#ifndef {name}\n#line {at} "probe"\ntypedef __typeof__({name}) t{at};\n#endif')
+    with suppress(InputError, OSError, subprocess.TimeoutExpired):
+        command = [*find_compiler(), "-fsyntax-only", "-w", "-x", "c++" if is_cpp else "c", "-"]
+        done = subprocess.run(command, input="\n".join(lines).encode(), capture_output=True, timeout=60)
+        refused = {int(line) for line in re.findall(rb"^probe:(\d+):", done.stderr, re.M)}
+        last = max(refused, default=0)  # A compiler may stop early.
+        return {name for at, name in enumerate(names[:last], 1) if at not in refused}
+    return set()
+
+
+def _sizes(kernel: KernelFile, names: Collection[str]) -> list[str]:
+    """The names that give the size of an argument, and not of a part of the work."""
+    found, steps = set[str](), set[str]()
+    for branch in kernel.branches:
+        entry, trace = branch.entry, branch.trace
+        arrays = (each for each in entry.parameters + entry.tables if not each.is_local)
+        tracer = Tracer(branch.unit, {})
+        found.update(*(tracer.value(size).names for each in arrays for size in each.dimensions))
+        found.update(_limits(trace))
+        indices = [each.index for each in trace.accesses] + [each.limit for each in trace.bounds]
+        found.update(n for each in indices for n in each.names if _SIZE_NAME.search(n))
+        steps.update(*(each.names for each in trace.steps.values()))
+    return [n for n in names if n in found and n not in steps and not _KNOB_NAME.search(n)]
+
+
+def _limits(trace: Trace) -> Iterator[str]:
+    """The names that bound a thread's place in the grid, or every counter of an index."""
+    limits = {}
+    for bound in trace.bounds:
+        own = {product[0] for product, _ in bound.limit.terms if len(product) == 1}
+        if any(name.startswith("@blockIdx") for name in bound.varying.factors):
+            yield from own
+        elif trace.steps.get(str(bound.varying)) == ONE:
+            limits[str(bound.varying)] = own
+    for access in trace.accesses:
+        counters = {name for name in access.index.factors if name[0] == "@"}
+        if all(limits.get(name) for name in counters):
+            yield from (name for counter in counters for name in limits[counter])
+
+
+def _variants(name: str, kernel: KernelFile) -> Iterable[Branch]:
+    return (branch for branch in kernel.branches if branch.changed.keys() <= {name})
+
+
+def _changes_types(name: str, kernel: KernelFile) -> bool:
+    types = {(*(p.type for p in each.entry.parameters),) for each in _variants(name, kernel)}
+    return len(types) > 1 or any(name == each.type_word for each in kernel.entry.parameters)
+
+
+def _gives_lanes(name: str, kernel: KernelFile) -> bool:
+    lanes = {(*(p.lanes for p in each.entry.parameters),) for each in _variants(name, kernel)}
+    return len(lanes) > 1
+
+
+def _knob(name: str, nodes: list[Node], kernel: KernelFile) -> Knob:
+    default, when = kernel.defaults.get(name), _when(name, kernel)
+    conditions = (line for each in kernel.branches for line in each.expansion.conditions)
+    tests = tests_of(name, dict.fromkeys(conditions)) + [comparisons(each) for each in nodes]
+    numbers = {number for _, number in filter(None, tests)}
+    own = set() if default is None else {default}
+    values: list[Value]
+    if any(each.type == "type_identifier" and not _is_template_argument(each) for each in nodes):
+        values, reason = ["float", "double"], "guess: it names a type"
+    elif tests and all(tests) and numbers | own <= {0, 1}:
+        values, reason = [0, 1], "a flag"
+    elif len(numbers - {0}) > 1 and (all(tests) or len(kernel.choices.get(name, ())) > 1):
+        values, reason = [*sorted(numbers | own)], "the values that the source compares it with"
+    elif tests and all(tests) and name in kernel.choices:
+        values, reason = [*sorted({*kernel.choices[name], *own})], "guess: one for each branch"
+    elif default:
+        around = {default // 2 or default, default, 2 * default, 4 * default}
+        values, reason = [*sorted(around)], "guess: around the source's default"
+    else:
+        usual = [1, 2, 4, 8] if _SMALL_NAME.search(name) else [8, 16, 32, 64, 128]
+        values, reason = [*sorted({*usual, *own})], "guess"
+    return Knob(values, values[0] if default is None else default, reason, when)
+
+
+def _when(name: str, kernel: KernelFile) -> str | None:
+    """The condition under which the source uses it, if one flag or choice decides that."""
+    using = [branch for branch in kernel.branches if name in _names_in(branch)]
+    for other in (other for other in kernel.choices if other != name):
+        conditions = (line for each in kernel.branches for line in each.expansion.conditions)
+        tests = tests_of(other, dict.fromkeys(conditions))
+        values = sorted({int(b.given.get(other, kernel.defaults.get(other, 0))) for b in using})
+        is_choice = all(test and test[0] in ("==", "!=") for test in tests)
+        if is_choice and set(values) < set(kernel.choices[other]):
+            unused = sorted(set(kernel.choices[other]) - set(values))
+            return f"{other} != {unused[0]}" if len(unused) == 1 else f"{other} not in {unused}"
+    return None

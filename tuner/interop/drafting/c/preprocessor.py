@@ -1,0 +1,154 @@
+"""Runs a C preprocessor over a source whose knobs have no values yet.
+
+A macro that is a whole number decides each `#if` as usual, but stays a name in the code. So the
+code still shows where a size or a knob is used.
+"""
+
+import io
+import posixpath
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import pcpp
+
+from tuner.core.errors import InputError
+from tuner.interop.drafting.c.syntax import whole_number
+
+MAX_TOKENS = 2_000_000
+# What the parser is told in place of words that its grammars lack.
+KERNEL, LOCAL, CONSTANT = "__kernel_mark", "__local_mark", "__constant_mark"
+_COMMON = {"__GNUC__": "12", "__align__(n)": "__attribute__((aligned(n)))", "__extension__": ""}
+_CPP = {"__cplusplus": "201703L"}
+_CUDA = _CPP | {
+    "__global__": f"__attribute__(({KERNEL}))",
+    "__constant__": f"__attribute__(({CONSTANT}))",
+    "__launch_bounds__(...)": "__attribute__((launch_bounds(__VA_ARGS__)))",
+    **dict.fromkeys(["__device__", "__host__", "__managed__", "__shared__"], ""),
+    **dict.fromkeys(["__grid_constant__", "__forceinline__", "__cluster_dims__(...)"], ""),
+}
+_SPACES = {"global": "", "private": "", "read_only": "", "write_only": ""} | {
+    word: f"__attribute__(({mark}))"
+    for word, mark in [("kernel", KERNEL), ("local", LOCAL), ("constant", CONSTANT)]
+}
+_PREDEFINED = {
+    "c": {"_Complex": "__attribute__((_Complex))", "_Thread_local": ""},
+    "c++": _CPP,
+    "cuda": _CUDA | {"__CUDACC__": "1", "__CUDACC_RTC__": "1", "__CUDA_ARCH__": "900"},
+    "hip": _CUDA | {"__HIPCC__": "1", "__HIP_DEVICE_COMPILE__": "1", "__HIP_PLATFORM_AMD__": "1"},
+    "opencl": {"__OPENCL_VERSION__": "120"}
+    | {f"__{word}": text for word, text in _SPACES.items()}
+    | {word: text for word, text in _SPACES.items() if not word.endswith("only")},
+}
+
+
+@dataclass
+class Expansion:
+    """The source as one choice of macros leaves it.
+
+    `numbers` are the macros that it defines as whole numbers, and `defaults` those of them that it
+    defines only if they are undefined. `asked` are the other names that an `#if` evaluated, and
+    `switches` those that it found undefined. `conditions` has every `#if` and `#elif`, taken or not.
+    """
+
+    text: str = ""
+    numbers: dict[str, int] = field(default_factory=dict)
+    defaults: dict[str, int] = field(default_factory=dict)
+    asked: list[str] = field(default_factory=list)
+    switches: list[str] = field(default_factory=list)
+    conditions: list[str] = field(default_factory=list)
+    pragmas: list[str] = field(default_factory=list)
+
+
+def expand(
+    path: str, files: Mapping[str, bytes], language: str, given: Mapping[str, int | str]
+) -> Expansion:
+    """Reads only `files`. Any other header is left out."""
+    try:
+        return _Preprocessor(files, language, given).run(path)
+    except RecursionError:
+        raise InputError(f"{path}: its macros or headers nest too deeply. Simplify them.") from None
+    except (IndexError, AttributeError, TypeError):  # How pcpp meets a directive that is cut short.
+        raise InputError(f"{path}: a directive or macro call is incomplete. Compile it.") from None
+
+
+class _Preprocessor(pcpp.Preprocessor):  # type: ignore[misc]
+    def __init__(
+        self, files: Mapping[str, bytes], language: str, given: Mapping[str, int | str]
+    ) -> None:
+        self._found, self._files, self._tokens = Expansion(), files, 0
+        self._values = {name: value for name, value in given.items() if isinstance(value, int)}
+        super().__init__()
+        texts = {name: value for name, value in given.items() if isinstance(value, str)}
+        for name, text in (_COMMON | _PREDEFINED[language] | texts).items():
+            self.define(f"{name} {text}")
+        self.add_path("/")
+        self.auto_pragma_once_enabled = False
+
+    def run(self, path: str) -> Expansion:
+        self._path, found = path, self._found
+        self.parse(self.on_file_open(False, f"/{path}").read(), f"/{path}")
+        found.text = "".join(self._without_pragmas())
+        found.switches = [n for n in found.switches if n not in {*self.macros, *found.numbers}]
+        return found
+
+    def _without_pragmas(self) -> Iterator[str]:
+        tokens = (str(each.value) for each in iter(self.token, None))
+        for token in tokens:
+            if token == "_Pragma":
+                self._found.pragmas.append("".join(iter(tokens.__next__, ")")).strip('( "'))
+            else:
+                yield token
+
+    def define(self, tokens: Any) -> None:
+        name, *body = (str(each.value) for each in tokens) if isinstance(tokens, list) else [""]
+        if body[:1] == ["("] or (number := whole_number("".join(body))) is None:
+            super().define(tokens)
+            return
+        self._values[name] = self._found.numbers[name] = number
+        if name in self._found.switches:
+            self._found.defaults[name] = number
+
+    def undef(self, tokens: Any) -> None:
+        self._values.pop(tokens[0].value, None)
+        super().undef(tokens)
+
+    def expand_macros(self, tokens: list[Any], expanding_from: Any = ()) -> Any:
+        self._tokens += len(tokens)
+        if self._tokens > MAX_TOKENS:
+            raise InputError(
+                f"{self._path}: it expands to over {MAX_TOKENS:,} tokens. Write its task by hand."
+            )
+        return super().expand_macros(tokens, list(expanding_from))
+
+    def on_file_open(self, is_system_include: bool, path: str) -> io.StringIO:
+        if (content := self._files.get(posixpath.normpath(path).lstrip("/"))) is None:
+            raise FileNotFoundError(path)
+        return io.StringIO(content.decode("utf-8-sig", "replace"), newline=None)
+
+    def on_include_not_found(self, *_: object) -> None:
+        raise pcpp.OutputDirective(pcpp.Action.IgnoreAndRemove)
+
+    def on_error(self, *_: object) -> None:
+        """The real compiler reports it, when the task is checked."""
+
+    def on_unknown_macro_in_defined_expr(self, token: Any) -> bool:
+        if token.value not in self._values and token.value not in self._found.switches:
+            self._found.switches.append(token.value)
+        return token.value in self._values
+
+    def on_unknown_macro_in_expr(self, name: str) -> int:
+        found = self._found
+        if name not in found.asked and (name in found.defaults or name not in found.numbers):
+            found.asked.append(name)
+        return self._values.get(name, int(name == "true"))
+
+    def on_directive_handle(self, directive: Any, tokens: list[Any], *rest: object) -> Any:
+        if directive.value in ("if", "elif"):
+            self._found.conditions.append("".join(str(each.value) for each in tokens))
+        return super().on_directive_handle(directive, tokens, *rest)
+
+    def on_directive_unknown(self, directive: Any, tokens: list[Any], *_: object) -> bool:
+        if directive.value == "pragma":
+            self._found.pragmas.append("".join(str(t.value) for t in self.expand_macros(tokens)))
+        return True

@@ -1,0 +1,333 @@
+"""Drafts a task from a parsed kernel. Whatever the source does not settle is marked as a guess."""
+
+import keyword
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from tuner.interop.drafting.c.accesses import AXES, Tracer
+from tuner.interop.drafting.c.extents import Shapes
+from tuner.interop.drafting.c.launch import Launch
+from tuner.interop.drafting.c.macros import GRID_SIZES, Knob, macros_of
+from tuner.interop.drafting.c.polynomial import ONE, Sum
+from tuner.interop.drafting.c.reader import KERNEL_TUNER, KernelFile
+from tuner.interop.drafting.c.signature import Parameter
+from tuner.interop.drafting.c.syntax import whole_number
+from tuner.interop.drafting.draft import FLOAT_VALUE, SMALL_SIZE, Draft, reference_stub
+
+# The size to guess, by the number of axes, so that a call takes about 1 ms.
+SIZES = {1: 2**20, 2: 1024, 3: 256}
+_REDUCE = """
+
+def add_up({name}):
+    \"\"\"A guess: each block writes a part of a sum. The reference returns the whole.\"\"\"
+    return {{"{name}": {name}.sum(axis=0, dtype="float64")}}
+"""
+
+
+def draft_of(kernel: KernelFile) -> Draft:
+    return _Drafter(kernel).finished()
+
+
+def _python_name(name: str) -> str:
+    """Without its namespace, and changed if it is a keyword, which a reference could not use."""
+    name = name.rpartition(":")[2]
+    return f"{name}_" if keyword.iskeyword(name) else name
+
+
+def _is_integer(parameter: Parameter) -> bool:
+    return not parameter.members and "int" in (parameter.type or "") and parameter.lanes == 1
+
+
+class _Drafter:
+    def __init__(self, kernel: KernelFile) -> None:
+        self._kernel, self._entry, self._macros = kernel, kernel.entry, macros_of(kernel)
+        self._draft, self._knobs = Draft({}), self._macros.knobs
+        self._taken = {*self._knobs, *self._macros.sizes, *(p.name for p in self._entry.parameters)}
+        self._sizes = dict(self._macros.sizes)
+        self._types: dict[str, Any] = {}
+        self._partial_sums: list[str] = []
+        self._values = self._meanings()
+        self._entry_name = self._name_entry()
+        branch = kernel.branches[0]
+        self._trace = Tracer(branch.unit, self._values).follow(self._entry)
+        self._shapes = Shapes(self._trace, self._sizes)
+        arrays = [each for each in self._entry.parameters if each.is_array and not each.is_local]
+        self._extents = {each.name: self._shapes.of(each.name) for each in arrays}
+        self._launch, self._rows = None, ""
+        if kernel.backend != "c":
+            numbers = self._macros.numbers
+            self._launch = Launch(kernel, self._trace, self._knobs, numbers, self._new_macro)
+            self._launch.find_grid(self._shapes, self._outer)
+
+    def _meanings(self) -> dict[str, Sum]:
+        """What the source's names stand for in a task. Each integer parameter is a size."""
+        macros = self._macros
+        numbers = macros.numbers | dict.fromkeys(macros.lanes, 1) | {"warpSize": 32}
+        numbers |= {name: each for name, each in macros.constants.items() if isinstance(each, int)}
+        values = {name: Sum.of(number) for name, number in numbers.items()}
+        values |= {name: Sum.of(f"gridDim.{name[-1]}") for name in GRID_SIZES}
+        for each in (each for each in self._entry.parameters + self._entry.tables if not each.is_array):
+            own = {f"{each.name}.{m.name}": m for m in each.members if not m.is_array}
+            for name, scalar in (own or {each.name: each}).items():
+                if _is_integer(scalar):
+                    values[name] = Sum.of(self._new_size(_python_name(scalar.name)))
+        return values
+
+    def _new_size(self, name: str) -> str:
+        """In capitals, where no knob or argument is spelt so."""
+        name = name if name.upper() in self._taken else name.upper()
+        while name in self._sizes or name in self._knobs:
+            name += "_"
+        self._taken.add(name)
+        self._sizes[name] = None
+        return name
+
+    def _new_macro(self, name: str) -> str:
+        """A knob becomes a macro, so the source must not have its name."""
+        texts = (content.decode(errors="replace") for content in self._kernel.files.values())
+        taken = self._taken.union(*(re.findall(r"\w+", text) for text in texts))
+        while name in taken:
+            name += "_"
+        self._taken.add(name)
+        return name
+
+    def _name_entry(self) -> str:
+        """The entry with its template's arguments. Each number that is left open is a knob."""
+        arguments = []
+        for each in self._entry.template:
+            number = {"false": 0, "true": 1}.get(each.given, whole_number(each.given))
+            if each.is_type or (each.is_named and not each.given.isidentifier()):
+                arguments.append(each.given or "float")
+                self._values[each.name] = Sum.of(number or 1)
+                if not each.given:
+                    self._draft.remarks["kernel.entry"] = f"guess: {each.name} is float"
+                continue
+            name = each.given if each.is_named and number is None else ""
+            name = name or self._new_macro(f"ARG_{each.name.upper()}")
+            values = [0, 1] if each.type == "bool" else sorted({1, 2, 4, 8, 16, number or 1})
+            baseline = values[0] if number is None else number
+            self._knobs.setdefault(name, Knob([*values], baseline, f"guess: the template's {each.name}"))
+            self._values[each.name] = Sum.of(name)
+            arguments.append(name)
+        name = self._entry.function.name
+        return f"{name}<{', '.join(arguments)}>" if arguments else name
+
+    def _outer(self, array: str) -> Sum | None:
+        """A guess at the first extent of an array, where no bound gives it."""
+        if (extents := self._extents.get(array)) is None or extents.outer:
+            return extents and extents.outer
+        shown = [n for each in self._extents.values() if each for n in (each.outer, *each.inner)]
+        spare = [name for name in self._sizes if all(name not in n.names for n in shown if n)]
+        fixed = extents.inner and extents.inner[0].names <= self._macros.sizes.keys()
+        if extents.inner and (fixed or self._shapes.partner(extents.inner[0]) != extents.inner[0]):
+            return self._shapes.partner(extents.inner[0])
+        if spare:
+            return Sum.of(spare[0])
+        self._rows = self._rows or self._new_size("ROWS" if self._sizes else "N")
+        return Sum.of(self._rows)
+
+    def _grid(self, axis: str) -> str:
+        assert self._launch
+        if axis not in self._launch.grid:
+            self._launch.grid[axis] = self._new_size(f"BLOCKS_{axis}")
+        return self._launch.grid[axis]
+
+    def _shape(self, array: Parameter, doubts: list[str]) -> list[str]:
+        declared = [Tracer(self._kernel.branches[0].unit, self._values).value(n) for n in array.dimensions]
+        known = {*self._sizes, *self._knobs}
+        sizes = [str(n) if n and not n.varying and n.names <= known else None for n in declared]
+        if sizes and all(sizes):
+            return list(filter(None, sizes))
+        rows = [size or str(SMALL_SIZE) for size in sizes[1:]]
+        if array.is_local and self._launch:
+            doubts.append("one element for each thread")
+            return [str(self._launch.threads)]
+        accesses = [each for each in self._trace.accesses if each.array == array.name]
+        if not accesses:
+            doubts.append("the shape, as it is unused")
+            return ["1"]
+        if (extents := self._extents.get(array.name)) is None:
+            doubts.append("the shape")
+            scalars = [name for name in self._sizes if name not in self._macros.sizes]
+            return (scalars or list(self._sizes) or [self._new_size("N")])[:3] + rows
+        doubts += [] if extents.is_certain and all(sizes[1:]) else ["the shape"]
+        by_block = [a for a in AXES if {e.index for e in accesses} == {Sum.of(f"@blockIdx.{a}")}]
+        if by_block and not extents.outer:
+            outer = self._grid(by_block[0])
+            if set(re.findall(r"\w+", outer)) & self._knobs.keys():
+                self._partial_sums += [array.name] * (self._kernel.roles[array.name] == "out")
+            return [outer, *rows]
+        shape = [extents.outer or self._outer(array.name) or ONE, *extents.inner]
+        return [*(_bare(str(size)) for size in shape), *rows]
+
+    def _type(self, parameter: Parameter, doubts: list[str]) -> str:
+        if parameter.type is None:
+            is_macro = parameter.type_word in self._macros.constants
+            doubts.append("the type" if is_macro else f"the type of '{parameter.spelt}'")
+        if parameter.members and parameter.type not in self._types:
+            members = [self._member(each, doubts) for each in parameter.members]
+            layout = dict(parameter.layout)
+            self._types[str(parameter.type)] = {"members": members} | layout if layout else members
+        return parameter.type or "float32"
+
+    def _member(self, member: Parameter, doubts: list[str]) -> dict[str, Any]:
+        numbers = self._macros.numbers | {k: v for k, v in self._sizes.items() if v}
+        values = {name: Sum.of(number) for name, number in numbers.items()}
+        tracer = Tracer(self._kernel.branches[0].unit, values)
+        shape = [tracer.value(each).number for each in member.dimensions]
+        doubts += [] if all(shape) else [f"the shape of its {member.name}"]
+        sizes = [size or 1 for size in shape] + ([member.lanes] if member.lanes > 1 else [])
+        found: dict[str, Any] = {"name": member.name, "type": self._type(member, doubts)}
+        return found | {"shape": sizes} if sizes else found
+
+    def _value(self, scalar: Parameter, path: str, doubts: list[str]) -> Any:
+        if scalar.members:
+            return {m.name: self._value(m, f"{path}.{m.name}", doubts) for m in scalar.members}
+        if _is_integer(scalar) and path in self._values:
+            size, bounds = self._values[path], [each.limit for each in self._trace.bounds]
+            used = [*bounds, *(each.index for each in self._trace.accesses)]
+            doubts += [] if any(str(size) in each.names for each in used) else ["the value"]
+            return str(size)
+        doubts.append("the value")
+        value: Any = FLOAT_VALUE if re.search("float|complex", scalar.type or "float") else 1
+        for size in reversed(self._member(scalar, []).get("shape", [])):
+            value = [value] * size
+        return value
+
+    def _argument(self, parameter: Parameter) -> dict[str, Any]:
+        name, doubts = parameter.name, list[str]()
+        is_table = parameter in self._entry.tables
+        if parameter.lanes > 1 and not parameter.is_array:
+            lanes = (replace(parameter, name=f"s{at}", lanes=1) for at in range(parameter.lanes))
+            parameter = replace(parameter, type=parameter.type_word, members=(*lanes,))
+        arg: dict[str, Any] = {"name": _python_name(name), "type": self._type(parameter, doubts)}
+        if parameter.is_array:
+            role, extents = self._kernel.roles.get(name, "in"), self._extents.get(name)
+            doubts += ["the role"] if self._kernel.shown_roles.get(name, role) is None else []
+            if role == "out" and extents and extents.has_edge:
+                role = "inout"
+                doubts.append("its edge is not written")
+            lanes = {b.entry.parameters[self._entry.parameters.index(parameter)].lanes for b in self._alike()} if not is_table else {parameter.lanes}
+            shape = self._shape(parameter, doubts)
+            if len(lanes) > 1:
+                self._draft.keys["rules"] += [f"{shape[-1]} % {k} == 0" for k in self._macros.lanes]
+            shape += [str(parameter.lanes)] if lanes == {parameter.lanes} != {1} else []
+            arg = {"name": arg["name"], "role": role, "type": arg["type"], "shape": shape}
+        else:
+            arg["value"] = self._value(parameter, name, doubts)
+        if doubts:
+            self._draft.remarks[f"args.{arg['name']}"] = f"guess: {', '.join(dict.fromkeys(doubts))}"
+        return arg | {"symbol": name} if is_table else arg
+
+    def _alike(self) -> Iterator[Any]:
+        count = len(self._entry.parameters)
+        return (each for each in self._kernel.branches if len(each.entry.parameters) == count)
+
+    def _bound_indices(self, args: dict[str, dict[str, Any]]) -> None:
+        """An input whose values index another array must stay inside that one."""
+        for access in (each for each in self._trace.accesses if each.array in args):
+            shape = args[access.array].get("shape", [])
+            for axis, size in zip(self._shapes.axes(access), shape, strict=False):
+                for name in filter(None, map(self._trace.loaded.get, axis.coordinate.factors)):
+                    if "int" in (arg := args[name])["type"] and "in" in arg["role"]:
+                        arg["range"] = [0, f"{size} - 1"]
+                        remark = f"guess: its values index {access.array}"
+                        self._draft.remarks[f"args.{arg['name']}"] = remark
+
+    def _table(self) -> dict[str, Any]:
+        table: dict[str, Any] = {"source": self._kernel.path, "entry": self._entry_name}
+        constants = self._macros.constants
+        macros = {k: repr(v) if isinstance(v, str) else v for k, v in constants.items()}
+        macros |= {name: name for name in self._macros.sizes if name not in self._macros.fixed}
+        if launch := self._launch:
+            grid = {axis: self._grid(axis) for axis in launch.axes}
+            macros |= {name: grid.get(name[-1], 1) for name in GRID_SIZES if name in macros}
+            table |= {"grid": list(grid.values()), "block": list(map(str, launch.block))}
+            self._draft.remarks["kernel.grid"] = self._draft.remarks["kernel.block"] = "guess"
+            if self._trace.has_dynamic_array and self._kernel.backend != "opencl":
+                table["shared"] = str(launch.threads * Sum.of(8))
+                self._draft.remarks["kernel.shared"] = "guess: 8 bytes for each thread"
+        elif self._kernel.uses_openmp:
+            table["openmp"] = True
+        if guessed := [name for name in constants if name not in (KERNEL_TUNER, *GRID_SIZES)]:
+            self._draft.remarks["kernel.macros"] = f"guess: {', '.join(guessed)}"
+        return table | {"macros": macros} if macros else table
+
+    def _shape_of(self, args: list[dict[str, Any]]) -> dict[str, int]:
+        """A table's sizes are small, since constant memory is."""
+        shapes = [" ".join(arg.get("shape", [])) for arg in args]
+        rank = max((len(set(re.findall(r"\w+", text)) & self._sizes.keys()) for text in shapes), default=1)
+        rank = max(rank, *(sum(not n.isdecimal() for n in arg.get("shape", [])) for arg in args), 1)
+        tables = (text for text, arg in zip(shapes, args, strict=True) if "symbol" in arg)
+        small = set(re.findall(r"\w+", " ".join(tables)))
+        large = set(re.findall(r"\w+", " ".join(shapes))) - small or self._sizes.keys()
+        return {
+            name: size or (SIZES.get(rank, SMALL_SIZE) if name in large else SMALL_SIZE)
+            for name, size in (self._sizes or {self._new_size("N"): 1}).items()
+        }
+
+    def finished(self) -> Draft:
+        draft, function = self._draft, _python_name(self._entry.function.name)
+        fixed = [name for name in self._sizes if name in self._macros.fixed]
+        draft.keys["rules"] = rules = list(self._launch.rules if self._launch else [])
+        if fixed:
+            rules.insert(0, " and ".join(f"{name} == {self._sizes[name]}" for name in fixed))
+        by_name = {p.name: self._argument(p) for p in self._entry.parameters + self._entry.tables}
+        self._bound_indices(by_name)
+        args, table = list(by_name.values()), self._table()
+        draft.keys = {"name": self._entry.function.short_name, "reference": f"reference.py:{function}"}
+        stub = reference_stub(function, args)
+        for name in map(_python_name, self._partial_sums[:1]):
+            draft.keys["reduce"], stub = "reference.py:add_up", stub + _REDUCE.format(name=name)
+            draft.remarks["reduce"] = f"guess: {name} has a partial sum from each block"
+        draft.files["reference.py"] = stub.encode()
+        draft.keys |= {
+            "shapes": [self._shape_of(args)],
+            "baseline": {name: knob.baseline for name, knob in self._knobs.items()},
+            "rules": list(dict.fromkeys(rules)),
+            "args": args,
+            **({"types": self._types} if self._types else {}),
+            "knobs": {
+                name: {"values": knob.values, "when": knob.when} if knob.when else knob.values
+                for name, knob in self._knobs.items()
+            },
+            "kernel": {self._kernel.backend: table},
+        }
+        guessed = [name for name in draft.keys["shapes"][0] if not self._sizes[name]]
+        notes = [f"guess: {', '.join(guessed)}"] if guessed else []
+        notes += [f"the source fixes {', '.join(fixed)}"] if fixed else []
+        draft.remarks["shapes"] = "; ".join(notes) or "the source's defaults"
+        draft.remarks["baseline"] = "the config to beat"
+        draft.remarks |= {} if rules else {"rules": 'such as "BLOCK % UNROLL == 0"'}
+        draft.remarks |= {f"knobs.{name}": knob.reason for name, knob in self._knobs.items()}
+        draft.left += self._left(function, args)
+        return draft
+
+    def _left(self, function: str, args: list[dict[str, Any]]) -> Iterator[str]:
+        yield (
+            f"Write {function}() in reference.py; or, to trust the baseline's output, set "
+            'reference = "baseline".'
+        )
+        remarks = self._draft.remarks
+        if guesses := [key for key, text in remarks.items() if text.startswith("guess")]:
+            places = dict.fromkeys(key.removeprefix("kernel.").partition(".")[0] for key in guesses)
+            yield f"Check the lines marked 'guess', in {', '.join(places)}."
+        if self._entry.function.node.has_error:
+            yield f"Part of {function} could not be parsed, so a knob or a use of an array may be missed."
+        if not any("out" in arg.get("role", "") for arg in args):
+            yield "No array is written. Have the kernel put its result in one: an output."
+        if not self._knobs:
+            yield (
+                "There is no knob yet. Use an undefined macro in the source, or put an #ifndef "
+                "around a #define, and list its values in [knobs]."
+            )
+        if switches := self._macros.switches:
+            yield f"To tune {', '.join(switches)}, test it with #if: a knob is always defined."
+
+
+def _bare(text: str) -> str:
+    """Without the parentheses around the whole of it."""
+    depths = [text[:at].count("(") - text[:at].count(")") for at in range(1, len(text))]
+    return text[1:-1] if depths and all(depths) else text
