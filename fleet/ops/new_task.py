@@ -11,11 +11,10 @@ from pathlib import Path
 from fleet.core.text import counted
 from fleet.results.documents import Document
 from tuner.core.errors import InputError
-from tuner.interop.drafting.draft import SCHEMA_FILE, Draft, toml_of
-from tuner.interop.drafting.python.task import NO_DRAFT, draft_of_python
 from tuner.interop.drafting.c.reader import read_kernel
 from tuner.interop.drafting.c.task import draft_of
-from tuner.interop.drafting.draft import BACKENDS
+from tuner.interop.drafting.draft import BACKENDS, SCHEMA_FILE, Draft, toml_of
+from tuner.interop.drafting.python.task import NO_DRAFT, draft_of_python
 from tuner.interop.einsum import contraction_of, files_for
 from tuner.task.families import family_files
 from tuner.task.parse import decode
@@ -37,7 +36,7 @@ def task_from_source(source: Path, entry: str | None, to: Path | None) -> Writte
         draft, files = draft_of_python(source, entry)
     elif source.suffix.lower() in BACKENDS:
         kernel = read_kernel(source, entry)
-        draft, files = draft_of(kernel), dict(kernel.files)
+        draft, files = draft_of(kernel), kernel.files
     else:
         raise InputError(f"{source}: its name should end in one of {', '.join(BACKENDS)}, .py.")
     function = draft.keys["name"]

@@ -9,7 +9,7 @@ from contextlib import suppress
 from functools import partial
 from numbers import Integral, Real
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -21,13 +21,14 @@ from tuner.backends.python.arrays import is_tensor, to_numpy
 from tuner.core.config import Shape, Value
 from tuner.core.errors import InputError, suggestion
 from tuner.core.home import home_folder, replacing
-from tuner.interop.drafting.signature import Parameter, Signature, role_of, roles_of
-from tuner.interop.drafting.source import BACKENDS, KernelFile, kernel_of, read_kernel
+from tuner.interop.drafting.c.reader import Defined, KernelFile, kernel_of, read_kernel
+from tuner.interop.drafting.c.signature import Parameter, Signature
+from tuner.interop.drafting.draft import BACKENDS
 from tuner.measure.values import Array, fits
 from tuner.task.check import check_task
 from tuner.task.files import File
 from tuner.task.parse import parse_spec
-from tuner.task.spec import BY_BASELINE
+from tuner.task.spec import BY_BASELINE, TypeName
 from tuner.task.task import Task
 from tuner.task.tokens import unit_of
 
@@ -37,7 +38,7 @@ MAX_BUNDLED_BYTES = 2**20
 MAX_KEPT_BYTES = 4 * 2**30
 MODULE = "arrays.py"
 _ROLES = "in", "out", "inout", "scratch"
-_SUFFIXES = {backend: suffix for suffix, backend in BACKENDS.items()}
+_SUFFIXES = {backend: suffix for suffix, backend in reversed(BACKENDS.items())}
 
 Arguments = Sequence[Any] | Mapping[str, Any]
 Expected = Mapping[str, ArrayLike]
@@ -60,10 +61,12 @@ class KernelDefinition:
         launch: Mapping[str, Sequence[Any] | None],
         keys: Mapping[str, Any],
     ) -> None:
-        self._kernel = _read_source(source, entry)
+        flags = launch.get("flags") or []
+        flags = shlex.split(flags) if isinstance(flags, str) else flags
+        self._kernel = _read_source(source, entry, _defined_by(flags))
         self._roles = plain_mapping(roles, f"{PLACE}: roles", '{"y": "inout"}')
         self._keys = {
-            "name": self._kernel.entry.name,
+            "name": self._kernel.entry.function.short_name,
             "knobs": knob_tables(knobs, PLACE),
             "rules": rule_texts(rules, PLACE),
             "baseline": baseline and plain_mapping(baseline, f"{PLACE}: baseline", '{"BLOCK": 64}'),
@@ -80,7 +83,7 @@ class KernelDefinition:
         if expected is not None and not isinstance(outputs, Mapping):
             raise InputError(f'{PLACE}: expected: should be like {{"y": y}}, not {outputs!r:.60}.')
         outputs = outputs and _on_host(outputs)
-        owners, roles = share_buffers(values, _roles(entry, outputs, self._roles), PLACE)
+        owners, roles = share_buffers(values, _roles(self._kernel, outputs, self._roles), PLACE)
         table = [
             _argument(p, values[p.name], roles.get(p.name), owners.get(p.name), arrays)
             for p in entry.parameters
@@ -148,22 +151,33 @@ def named_by(function: Callable[..., Any], values: Mapping[str, Any], key: str) 
     return given
 
 
-def _read_source(source: str | os.PathLike[str], entry: str | None) -> KernelFile:
+def _defined_by(flags: Sequence[Any]) -> Defined:
+    """The macros of the `-D` flags, which may decide the kernel's signature."""
+    found = re.findall(r"^-D\s*(\w+)(?:=(.*))?", "\n".join(map(str, flags)), re.M)
+    return {name: text or "1" for name, text in found}
+
+
+def _read_source(source: str | os.PathLike[str], entry: str | None, known: Defined) -> KernelFile:
     if not isinstance(source, str) or "(" not in source or Path(source[-8:]).suffix in BACKENDS:
-        return read_kernel(Path(source), entry)
+        return read_kernel(Path(source), entry, known)
     code = unit_of(source).code
     backend = "opencl" if {"__kernel", "get_global_id", "get_local_id"} & set(code) else "c"
     if "__global__" in code:
         backend = "hip" if re.search(r"#\s*include\s*[<\"]hip/", source) else "cuda"
     path = f"kernel{_SUFFIXES[backend]}"
-    return kernel_of(path, backend, {path: source.encode()}, [], entry, f"{PLACE}: source")
+    return kernel_of(path, {path: source.encode()}, [], entry, f"{PLACE}: source", known)
 
 
 def _kernel_tables(
     kernel: KernelFile, launch: Mapping[str, Sequence[Any] | None]
 ) -> dict[str, Any]:
     """The task's `[kernel.*]` tables. A CUDA source also serves as the HIP source."""
-    table: dict[str, Any] = {"source": kernel.path, "entry": kernel.entry.name}
+    name, template = kernel.entry.function.name, kernel.entry.template
+    if not all(each.given for each in template):
+        wanted = f"{name}<{', '.join(each.name for each in template)}>"
+        raise InputError(f"{PLACE}: {name} is a template. Give its arguments in entry: {wanted}.")
+    given = ", ".join(each.given for each in template)
+    table: dict[str, Any] = {"source": kernel.path, "entry": f"{name}<{given}>" if given else name}
     for key, each in launch.items():
         if key == "flags" and isinstance(each, str):
             table[key] = shlex.split(each)
@@ -251,7 +265,7 @@ def _by_name(entry: Signature, args: Arguments) -> dict[str, Any]:
         _check_names("args", args, names)
     if len(args) != len(names):
         raise InputError(
-            f"{PLACE}: {entry.name} takes {len(names)} arguments ({', '.join(names)}), and args "
+            f"{PLACE}: {entry.function.name} takes {len(names)} arguments ({', '.join(names)}), and args "
             f"has {len(args)}. Give them all."
         )
     given = args if isinstance(args, Mapping) else dict(zip(names, args, strict=True))
@@ -273,26 +287,24 @@ def _check_names(key: str, given: Mapping[str, Any], known: Sequence[str]) -> No
 
 
 def _roles(
-    entry: Signature, expected: Mapping[str, Any] | None, given: Mapping[str, str]
+    kernel: KernelFile, expected: Mapping[str, Any] | None, given: Mapping[str, str]
 ) -> dict[str, str]:
     """The role of each array.
 
     An array that the kernel writes must be in `expected` or have the role "scratch". Otherwise a
     config could skip writing it, and win.
     """
-    roles = roles_of(entry)
+    roles = kernel.roles
     _check_names("roles", given, list(roles))
     _check_names("expected", expected or {}, list(roles))
     for name, role in given.items():
         if role not in _ROLES:
             raise InputError(f"{PLACE}: roles[{name!r}]: {suggestion(role, _ROLES)}")
-    for parameter in entry.parameters if expected is not None else ():
-        if (name := parameter.name) in roles:
-            shown = role_of(parameter, entry.body)
-            if name in (expected or {}):
-                roles[name] = "inout" if shown == "inout" else "out"
-            else:
-                roles[name] = shown or "in"
+    for name, shown in kernel.shown_roles.items() if expected is not None else ():
+        if name in (expected or {}):
+            roles[name] = "inout" if shown == "inout" else "out"
+        else:
+            roles[name] = shown or "in"
     roles |= given
     for name, role in roles.items():
         if expected is not None and ("out" in role) != (name in expected):
@@ -307,9 +319,10 @@ def _argument(
     parameter: Parameter, value: Any, role: str | None, owner: str | None, arrays: ArrayFiles
 ) -> dict[str, Any]:
     """The entry of the task's `args` for one parameter. A scalar has no `role`."""
-    name = parameter.name
+    name, declared = parameter.name, "uint8" if parameter.type == "bool" else parameter.type
+    declared = declared if declared in get_args(TypeName) else None
     if role is None:
-        kind = parameter.type or (value.dtype.name if isinstance(value, np.generic) else None)
+        kind = declared or (value.dtype.name if isinstance(value, np.generic) else None)
         if not isinstance(plain(value), Integral if "int" in (kind or "") else Real):
             raise InputError(f"{PLACE}: '{parameter.spelt}' cannot be {value!r:.60}.")
         if kind is None:
@@ -321,7 +334,7 @@ def _argument(
             f"{PLACE}: {name} should be a numpy array or a tensor, not {type(value).__name__}."
         )
     own = "uint8" if value.dtype.kind == "b" else value.dtype.name
-    kind = parameter.type or own
+    kind = declared or own
     if own != (needed := "float32" if kind == "bfloat16" else kind):
         raise InputError(
             f"{PLACE}: {name} has the type {value.dtype.name}, and the kernel takes "

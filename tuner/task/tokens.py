@@ -1,4 +1,4 @@
-"""A tokeniser for C and its GPU dialects. A compiler cannot help: the knobs are undefined."""
+"""A tokeniser for C and its GPU dialects."""
 
 import re
 from collections.abc import Iterator, Sequence

@@ -4,10 +4,11 @@ import math
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import reduce
 
 from tuner.interop.drafting.c.accesses import AXES, READ, Trace
 from tuner.interop.drafting.c.extents import Axis, Shapes
-from tuner.interop.drafting.c.macros import Knob
+from tuner.interop.drafting.c.macros import COMPARED, Knob
 from tuner.interop.drafting.c.polynomial import ONE, Sum
 from tuner.interop.drafting.c.reader import KernelFile
 from tuner.interop.drafting.c.signature import attributes_of
@@ -15,11 +16,7 @@ from tuner.interop.drafting.c.syntax import whole_number
 
 MAX_THREADS = 1024
 # The values to try for a block's axis, by the number of axes, and then the baseline's.
-_THREADS = {
-    "x": ([32, 64, 128, 256, 512], 256),
-    "xy": ([8, 16, 32], 16),
-    "xyz": ([2, 4, 8, 16], 4),
-}
+_THREADS = ([32, 64, 128, 256, 512], 256), ([8, 16, 32], 16), ([2, 4, 8, 16], 4)
 _ROWS = [2, 4, 8, 16]
 _BLOCKS = [32, 64, 128, 256, 512, 1024]
 _THREADS_NAME = re.compile(r"block(?!s)|thread|local|group(?!s)|^t[xyz]$", re.I)
@@ -39,22 +36,27 @@ class Launch:
         self._kernel, self._trace, self._knobs, self._new_name = kernel, trace, knobs, new_name
         self._numbers = numbers
         self._used = {name.strip("@") for each in trace.seen for name in each.factors}
-        named = (at for at, axis in enumerate(AXES) for n in self._used if n.endswith(f"Idx.{axis}"))
+        named = (
+            at for at, axis in enumerate(AXES) for n in self._used if n.endswith(f"Idx.{axis}")
+        )
         self.axes = AXES[: 1 + max(named, default=0)]
         self.block = [self._threads(axis) for axis in self.axes]
         self.values = {f"blockDim.{a}": n for a, n in zip(self.axes, self.block, strict=True)}
         self.rules: list[str] = []
         self.grid: dict[str, str] = {}
         names = [str(each) for each in self.block if str(each) in knobs]
-        for at, name in enumerate(names):
-            self._set_values(name, names.index(name) == at > 0 and len(self.axes) == 2)
-        most = (max(map(int, knobs[str(n)].values)) if n.factors else n.constant for n in self.block)
+        for at, name in reversed(list(enumerate(names))):
+            values, usual = _THREADS[len(names) - 1]
+            self._set_values(name, _ROWS if at and len(names) == 2 else values, usual)
+        most = (
+            max(map(int, knobs[str(n)].values)) if n.factors else n.constant for n in self.block
+        )
         if math.prod(most) > MAX_THREADS:
             self.rules.append(f"{self.threads} <= {MAX_THREADS}")
 
     @property
     def threads(self) -> Sum:
-        return math.prod(self.block, start=ONE)  # type: ignore[arg-type,return-value]
+        return reduce(Sum.__mul__, self.block)
 
     def _threads(self, axis: str) -> Sum:
         attributes = attributes_of(self._kernel.entry.function.node)
@@ -93,12 +95,13 @@ class Launch:
                 spans = (each.over(own) for each in ([blocks] if blocks else steps))
                 yield from (each for each in spans if len(each.terms) == 1 and each != ONE)
 
-    def _set_values(self, name: str, is_rows: bool) -> None:
-        knob, (values, usual) = self._knobs[name], _THREADS[self.axes]
-        baseline = self._kernel.defaults.get(name, usual)
-        if not knob.reason.startswith("the values"):
-            tried = sorted({*(_ROWS if is_rows else values), baseline})
-            self._knobs[name] = Knob([*tried], baseline, "guess: threads in a block")
+    def _set_values(
+        self, name: str, values: list[int], usual: int, what: str = "threads in a block"
+    ) -> None:
+        own = {each.name: whole_number(each.given) for each in self._kernel.entry.template}
+        baseline = own.get(name) or self._kernel.defaults.get(name) or usual
+        if name not in self._knobs or self._knobs[name].reason != COMPARED:
+            self._knobs[name] = Knob([*sorted({*values, baseline})], baseline, f"guess: {what}")
 
     def find_grid(self, shapes: Shapes, outer: Callable[[str], Sum | None]) -> None:
         """`outer` gives the first extent of an array whose bounds do not."""
@@ -119,9 +122,7 @@ class Launch:
                     name = self._new_name("BLOCKS" if axis == "x" else f"BLOCKS_{axis.upper()}")
                 elif name not in self._knobs or not re.search("blocks|groups|grid", name, re.I):
                     continue
-                baseline = self._kernel.defaults.get(name, _BLOCKS[2])
-                values = sorted({*_BLOCKS, baseline})
-                self._knobs[name] = Knob([*values], baseline, "guess: blocks in the grid")
+                self._set_values(name, _BLOCKS, _BLOCKS[2], "blocks in the grid")
                 return name
         return None
 
@@ -130,12 +131,15 @@ class Launch:
     ) -> Iterator[str]:
         """As many blocks as cover an array's axis, an output's if possible, or else a bound."""
         block = Sum.of(f"@blockIdx.{axis}")
-        accesses = sorted(self._trace.accesses, key=lambda each: each.kind == READ)
-        found = [(access.array, each) for access in accesses for each in shapes.axes(access)]
-        found += [("", Axis(each.varying, None)) for each in self._trace.bounds]
-        found = [(array, each) for array, each in found if each.coordinate.over(block)]
-        # A bound on the thread's place says more than the size of an array does.
-        for array, each in sorted(found, key=lambda pair: not shapes.limit_of(pair[1].coordinate)):
+        found = [(a.array, a.kind, each) for a in self._trace.accesses for each in shapes.axes(a)]
+        found += [("", READ, Axis(each.varying, None)) for each in self._trace.bounds]
+
+        def doubt(item: tuple[str, str, Axis]) -> tuple[bool, bool]:
+            """An output with one value for each block says least of the number of blocks."""
+            _, kind, each = item
+            return kind == READ or each.coordinate == block, not shapes.limit_of(each.coordinate)
+
+        for array, _, each in sorted((f for f in found if f[2].coordinate.over(block)), key=doubt):
             span = each.coordinate.over(block).given(self.values)
             limit = shapes.limit_of(each.coordinate)
             if limit and limit[1].over(block):

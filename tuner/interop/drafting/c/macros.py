@@ -4,7 +4,7 @@ import re
 import subprocess
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from tree_sitter import Node
 
@@ -13,8 +13,8 @@ from tuner.core.config import Value
 from tuner.core.errors import InputError
 from tuner.interop.drafting.c.accesses import Trace, Tracer
 from tuner.interop.drafting.c.polynomial import ONE
-from tuner.interop.drafting.c.reader import KERNEL_TUNER, RESERVED, Branch, KernelFile, tests_of
-from tuner.interop.drafting.c.signature import is_type
+from tuner.interop.drafting.c.reader import KERNEL_TUNER, RESERVED, Branch, KernelFile
+from tuner.interop.drafting.c.signature import TemplateParameter, is_type
 from tuner.interop.drafting.c.syntax import (
     comparisons,
     free_names,
@@ -24,6 +24,7 @@ from tuner.interop.drafting.c.syntax import (
 )
 
 GRID_SIZES = "grid_size_x", "grid_size_y", "grid_size_z"
+COMPARED = "the values that the source compares it with"
 _BUILT_IN = {"threadIdx", "blockIdx", "blockDim", "gridDim", "warpSize", "MAXFLOAT", "NULL"}
 # A GPU compiler knows what these declare, whether or not the source includes them.
 _GPU_HEADERS = "float.h", "limits.h", "math.h", "stdint.h"
@@ -53,7 +54,7 @@ class Macros:
 
     `sizes` has each problem size with its value, if the source gives one, and `fixed` those that
     a task cannot change. `constants` need a value but are not tuned. `numbers` are the source's
-    other named numbers. `lanes` are the knobs that give a vector argument its width.
+    other named numbers. `lanes` has the knob that gives an argument's vectors their width.
     """
 
     knobs: dict[str, Knob] = field(default_factory=dict)
@@ -61,7 +62,7 @@ class Macros:
     fixed: set[str] = field(default_factory=set)
     constants: dict[str, Value] = field(default_factory=dict)
     numbers: dict[str, int] = field(default_factory=dict)
-    lanes: list[str] = field(default_factory=list)
+    lanes: dict[str, str] = field(default_factory=dict)
     switches: list[str] = field(default_factory=list)
 
 
@@ -69,11 +70,14 @@ def macros_of(kernel: KernelFile) -> Macros:
     first, found = kernel.branches[0], Macros()
     uses = _open_names(kernel)
     numbers = {k: v for k, v in _numbers(first).items() if k not in uses}
-    sizes = _sizes(kernel, [*(name for name in uses if name not in kernel.choices), *numbers])
-    found.sizes = {name: numbers.get(name, kernel.defaults.get(name)) for name in sizes}
-    found.fixed = numbers.keys() & sizes
+    template = {t.name: whole_number(t.given) for t in kernel.entry.template if not t.is_type}
+    sizes = _sizes(kernel, [*(n for n in uses if not any(kernel.tests_of(n))), *numbers, *template])
+    given = kernel.defaults | numbers | template
+    found.sizes = {name: given.get(name) for name in sizes}
+    found.fixed = {*numbers, *template} & set(sizes)
     found.numbers = {name: each for name, each in numbers.items() if name not in sizes}
-    reached = {w for b in kernel.branches for f in b.unit.reached_from(b.entry.function) for w in f.words}
+    called = (f for each in kernel.branches for f in each.unit.reached_from(each.entry.function))
+    reached = {word for function in called for word in function.words}
     elsewhere = {word for b in kernel.branches for f in b.unit.functions for word in f.words}
     for name, nodes in ((name, nodes) for name, nodes in uses.items() if name not in sizes):
         knob = _knob(name, nodes, kernel)
@@ -81,12 +85,13 @@ def macros_of(kernel: KernelFile) -> Macros:
             found.constants[name] = knob.baseline
         elif name not in GRID_SIZES:
             found.knobs[name] = knob
-    found.constants |= {name: 1 for name in [*GRID_SIZES, KERNEL_TUNER] if name in uses}
+    found.constants |= {name: 1 for name in GRID_SIZES if name in uses}
     if KERNEL_TUNER in first.given or any("loop_unroll_factor" in name for name in found.knobs):
         found.constants[KERNEL_TUNER] = 1
-    found.lanes = [name for name in found.knobs if _gives_lanes(name, kernel)]
+    found.lanes = {array: name for name in found.knobs for array in _widened(name, kernel)}
     switches = dict.fromkeys(name for b in kernel.branches for name in b.expansion.switches)
-    found.switches = [n for n in switches if n not in uses and not RESERVED.fullmatch(n)]
+    settled = _defined(kernel) | uses.keys()
+    found.switches = [n for n in switches if n not in settled and not RESERVED.fullmatch(n)]
     return found
 
 
@@ -115,17 +120,21 @@ def _is_template_argument(name: Node) -> bool:
     return bool(outer and outer.type == "template_argument_list")
 
 
+def _defined(kernel: KernelFile) -> set[str]:
+    return {name for branch in kernel.branches for name in branch.expansion.defined}
+
+
 def _open_names(kernel: KernelFile) -> dict[str, list[Node]]:
-    uses: dict[str, list[Node]] = {}
+    uses, defined = dict[str, list[Node]](), _defined(kernel)
     for branch in kernel.branches:
         names = _names_in(branch)
         # What is under `#ifdef DEBUG` is never built, but `#ifdef STEP` may be there to use STEP.
         switches = {name for name in branch.changed if not RESERVED.fullmatch(name)}
-        if switches - kernel.choices.keys() <= names.keys():
+        if switches - kernel.choices.keys() <= names.keys() - defined:
             for name, nodes in names.items():
                 uses.setdefault(name, []).extend(nodes)
     own = (n for n in uses if n.isascii() and not (RESERVED.fullmatch(n) or is_type(n)))
-    names = {name: uses[name] for name in own if name not in _BUILT_IN}
+    names = {name: uses[name] for name in own if name not in (*_BUILT_IN, KERNEL_TUNER)}
     known = _known_to_compiler([name for name in names if name not in kernel.defaults], kernel)
     return {name: nodes for name, nodes in names.items() if name not in known}
 
@@ -138,10 +147,14 @@ def _known_to_compiler(names: list[str], kernel: KernelFile) -> set[str]:
     if is_cpp and any("using namespace std" in text_of(root) for root in roots):
         lines.append("namespace std {} using namespace std;")
     for at, name in enumerate([*names, "no_header_has_this"], 1):
-        lines.append(f'#ifndef {name}\n#line {at} "probe"\ntypedef __typeof__({name}) t{at};\n#endif')
+        lines.append(
+            f'#ifndef {name}\n#line {at} "probe"\ntypedef __typeof__({name}) t{at};\n#endif'
+        )
     with suppress(InputError, OSError, subprocess.TimeoutExpired):
         command = [*find_compiler(), "-fsyntax-only", "-w", "-x", "c++" if is_cpp else "c", "-"]
-        done = subprocess.run(command, input="\n".join(lines).encode(), capture_output=True, timeout=60)
+        done = subprocess.run(
+            command, input="\n".join(lines).encode(), capture_output=True, timeout=60
+        )
         refused = {int(line) for line in re.findall(rb"^probe:(\d+):", done.stderr, re.M)}
         last = max(refused, default=0)  # A compiler may stop early.
         return {name for at, name in enumerate(names[:last], 1) if at not in refused}
@@ -187,15 +200,31 @@ def _changes_types(name: str, kernel: KernelFile) -> bool:
     return len(types) > 1 or any(name == each.type_word for each in kernel.entry.parameters)
 
 
-def _gives_lanes(name: str, kernel: KernelFile) -> bool:
-    lanes = {(*(p.lanes for p in each.entry.parameters),) for each in _variants(name, kernel)}
-    return len(lanes) > 1
+def _widened(name: str, kernel: KernelFile) -> set[str]:
+    """The parameters whose vector type follows the macro."""
+    first = {each.name: each.lanes for each in kernel.entry.parameters}
+    others = (each for branch in _variants(name, kernel) for each in branch.entry.parameters)
+    return {each.name for each in others if each.lanes != first.get(each.name)}
+
+
+def template_knob(parameter: TemplateParameter, default: int | None) -> Knob:
+    if parameter.type == "bool":
+        return Knob([0, 1], default or 0, "a flag")
+    return _guessed(parameter.name, default)
+
+
+def _guessed(name: str, default: int | None) -> Knob:
+    if default:
+        around = {default // 2 or default, default, 2 * default, 4 * default}
+        return Knob([*sorted(around)], default, "guess: around the source's default")
+    usual = [1, 2, 4, 8] if _SMALL_NAME.search(name) else [8, 16, 32, 64, 128]
+    values = usual if default is None else [0, *usual]
+    return Knob([*values], values[0], "guess")
 
 
 def _knob(name: str, nodes: list[Node], kernel: KernelFile) -> Knob:
     default, when = kernel.defaults.get(name), _when(name, kernel)
-    conditions = (line for each in kernel.branches for line in each.expansion.conditions)
-    tests = tests_of(name, dict.fromkeys(conditions)) + [comparisons(each) for each in nodes]
+    tests = kernel.tests_of(name) + [comparisons(each) for each in nodes]
     numbers = {number for _, number in filter(None, tests)}
     own = set() if default is None else {default}
     values: list[Value]
@@ -204,15 +233,11 @@ def _knob(name: str, nodes: list[Node], kernel: KernelFile) -> Knob:
     elif tests and all(tests) and numbers | own <= {0, 1}:
         values, reason = [0, 1], "a flag"
     elif len(numbers - {0}) > 1 and (all(tests) or len(kernel.choices.get(name, ())) > 1):
-        values, reason = [*sorted(numbers | own)], "the values that the source compares it with"
+        values, reason = [*sorted(numbers | own)], COMPARED
     elif tests and all(tests) and name in kernel.choices:
         values, reason = [*sorted({*kernel.choices[name], *own})], "guess: one for each branch"
-    elif default:
-        around = {default // 2 or default, default, 2 * default, 4 * default}
-        values, reason = [*sorted(around)], "guess: around the source's default"
     else:
-        usual = [1, 2, 4, 8] if _SMALL_NAME.search(name) else [8, 16, 32, 64, 128]
-        values, reason = [*sorted({*usual, *own})], "guess"
+        return replace(_guessed(name, default), when=when)
     return Knob(values, values[0] if default is None else default, reason, when)
 
 
@@ -220,8 +245,7 @@ def _when(name: str, kernel: KernelFile) -> str | None:
     """The condition under which the source uses it, if one flag or choice decides that."""
     using = [branch for branch in kernel.branches if name in _names_in(branch)]
     for other in (other for other in kernel.choices if other != name):
-        conditions = (line for each in kernel.branches for line in each.expansion.conditions)
-        tests = tests_of(other, dict.fromkeys(conditions))
+        tests = kernel.tests_of(other)
         values = sorted({int(b.given.get(other, kernel.defaults.get(other, 0))) for b in using})
         is_choice = all(test and test[0] in ("==", "!=") for test in tests)
         if is_choice and set(values) < set(kernel.choices[other]):

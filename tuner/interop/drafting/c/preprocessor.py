@@ -7,6 +7,7 @@ code still shows where a size or a knob is used.
 import io
 import posixpath
 from collections.abc import Iterator, Mapping
+from copy import copy
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -52,6 +53,7 @@ class Expansion:
     """
 
     text: str = ""
+    defined: set[str] = field(default_factory=set)
     numbers: dict[str, int] = field(default_factory=dict)
     defaults: dict[str, int] = field(default_factory=dict)
     asked: list[str] = field(default_factory=list)
@@ -89,7 +91,8 @@ class _Preprocessor(pcpp.Preprocessor):  # type: ignore[misc]
         self._path, found = path, self._found
         self.parse(self.on_file_open(False, f"/{path}").read(), f"/{path}")
         found.text = "".join(self._without_pragmas())
-        found.switches = [n for n in found.switches if n not in {*self.macros, *found.numbers}]
+        found.defined = {*self.macros, *found.numbers}
+        found.switches = [name for name in found.switches if name not in found.defined]
         return found
 
     def _without_pragmas(self) -> Iterator[str]:
@@ -145,10 +148,13 @@ class _Preprocessor(pcpp.Preprocessor):  # type: ignore[misc]
 
     def on_directive_handle(self, directive: Any, tokens: list[Any], *rest: object) -> Any:
         if directive.value in ("if", "elif"):
-            self._found.conditions.append("".join(str(each.value) for each in tokens))
+            self._found.conditions.append(self._expanded(tokens))
         return super().on_directive_handle(directive, tokens, *rest)
 
     def on_directive_unknown(self, directive: Any, tokens: list[Any], *_: object) -> bool:
         if directive.value == "pragma":
-            self._found.pragmas.append("".join(str(t.value) for t in self.expand_macros(tokens)))
+            self._found.pragmas.append(self._expanded(tokens))
         return True
+
+    def _expanded(self, tokens: list[Any]) -> str:
+        return "".join(str(each.value) for each in self.expand_macros(list(map(copy, tokens))))

@@ -23,19 +23,22 @@ RESERVED = re.compile(
 )
 _CPU_FEATURE = re.compile(r"__(AVX|SSE|FMA|ARM|x86|aarch64).*|_OPENMP")
 
-Macros = Mapping[str, int | str]
+Defined = Mapping[str, int | str]
 
 
 @dataclass(frozen=True)
 class Branch:
     """The source with the macros `given`, of which `changed` differ from the first branch's."""
 
-    given: Macros
-    changed: Macros
+    given: Defined
+    changed: Defined
     expansion: Expansion
     unit: Unit
     entry: Signature
-    trace: Trace
+
+    @cached_property
+    def trace(self) -> Trace:
+        return Tracer(self.unit, {}).follow(self.entry)
 
 
 @dataclass(frozen=True)
@@ -48,7 +51,7 @@ class KernelFile:
 
     path: str
     language: str
-    files: Mapping[str, bytes]
+    files: dict[str, bytes]
     system_headers: list[str]
     branches: list[Branch]
     choices: dict[str, list[int]]
@@ -62,6 +65,10 @@ class KernelFile:
     def entry(self) -> Signature:
         return self.branches[0].entry
 
+    def tests_of(self, name: str) -> list[tuple[str, int] | None]:
+        lines = (line for each in self.branches for line in each.expansion.conditions)
+        return _tests_of(name, dict.fromkeys(lines))
+
     @property
     def uses_openmp(self) -> bool:
         return any(line.startswith("omp ") for b in self.branches for line in b.expansion.pragmas)
@@ -72,8 +79,8 @@ class KernelFile:
         roles: dict[str, str | None] = {}
         for each in (each for each in self.entry.parameters if each.is_array):
             shown = {role_shown(branch.trace.accesses, each.name) for branch in self.branches}
-            is_unclear = role_shown((a for b in self.branches for a in b.trace.accesses), each.name)
-            role = "inout" if "inout" in shown else "out" if "out" in shown else is_unclear
+            overall = role_shown((a for b in self.branches for a in b.trace.accesses), each.name)
+            role = "inout" if "inout" in shown else "out" if "out" in shown else overall
             roles[each.name] = "local" if each.is_local else "in" if each.is_constant else role
         return roles
 
@@ -84,11 +91,12 @@ class KernelFile:
         has_constant = any(each.is_array and each.is_constant for each in self.entry.parameters)
         for name in [name for name, role in roles.items() if role is None]:
             has_output = any(role in ("out", "inout") for role in roles.values())
-            roles[name] = "out" if has_constant or not has_output else "in"
+            is_used = name in self.entry.function.words
+            roles[name] = "out" if (has_constant and is_used) or not has_output else "in"
         return {name: role or "in" for name, role in roles.items()}
 
 
-def read_kernel(file: Path, entry: str | None, known: Macros | None = None) -> KernelFile:
+def read_kernel(file: Path, entry: str | None, known: Defined | None = None) -> KernelFile:
     if file.suffix.lower() not in BACKENDS:
         raise InputError(f"{file}: its name should end in one of {', '.join(BACKENDS)}.")
     files, system_headers = read_source(file.parent, file.name)
@@ -101,7 +109,7 @@ def kernel_of(
     system_headers: Iterable[str],
     entry: str | None,
     place: str,
-    known: Macros,
+    known: Defined,
 ) -> KernelFile:
     """`known` are the macros that the build will define, with a value that each may have."""
     for name, content in files.items():
@@ -127,7 +135,7 @@ def _read(
 
 class _Reader:
     def __init__(
-        self, path: str, files: dict[str, bytes], entry: str | None, place: str, known: Macros
+        self, path: str, files: dict[str, bytes], entry: str | None, place: str, known: Defined
     ) -> None:
         suffix = Path(path).suffix.lower()
         self.language = "c++" if BACKENDS[suffix] == "c" and suffix != ".c" else BACKENDS[suffix]
@@ -138,7 +146,7 @@ class _Reader:
     def branches(self) -> list[Branch]:
         """Changes one macro at a time, also within a branch that has more, and then all at once."""
         expansion = self._expand({})
-        if KERNEL_TUNER in expansion.switches:
+        if KERNEL_TUNER in expansion.switches + expansion.asked:
             own, self._first[KERNEL_TUNER] = expansion.numbers, 1
             expansion = self._expand({})
             self.defaults |= {k: v for k, v in own.items() if k not in expansion.numbers}
@@ -156,7 +164,7 @@ class _Reader:
             waiting[:1] = self._changes(changed, expansion, seen)
         return self._with_entries(found)
 
-    def _with_entries(self, found: list[tuple[Macros, Expansion, Unit]]) -> list[Branch]:
+    def _with_entries(self, found: list[tuple[Defined, Expansion, Unit]]) -> list[Branch]:
         first = next((u for *_, u in found if entries_of(u, self._on_gpu)), found[0][2])
         name = entry_of(first, self._on_gpu, self._wanted, Path(self._path).stem, self._place).name
         branches = []
@@ -165,11 +173,10 @@ class _Reader:
                 given, place = {**self._first, **changed}, f"{self._place}: {name}"
                 numbers = expansion.numbers | {k: v for k, v in given.items() if isinstance(v, int)}
                 entry = signature_of(unit, function, self._wanted or name, numbers, place)
-                trace = Tracer(unit, {}).follow(entry)
-                branches.append(Branch(given, changed, expansion, unit, entry, trace))
+                branches.append(Branch(given, changed, expansion, unit, entry))
         return branches
 
-    def _expand(self, changed: Macros) -> Expansion:
+    def _expand(self, changed: Defined) -> Expansion:
         return expand(self._path, self.files, self.language, {**self._first, **changed})
 
     def _parse(self, expansion: Expansion) -> Unit:
@@ -187,7 +194,7 @@ class _Reader:
                     is_stale |= self._first[name] != 0 or name in expansion.switches
         return is_stale
 
-    def _changes(self, changed: Macros, expansion: Expansion, seen: set[str]) -> Iterator[Macros]:
+    def _changes(self, changed: Defined, expansion: Expansion, seen: set[str]) -> Iterator[Defined]:
         for name in [*expansion.asked, *expansion.switches]:
             if name not in seen and (not RESERVED.fullmatch(name) or _CPU_FEATURE.fullmatch(name)):
                 seen.add(name)
@@ -195,7 +202,7 @@ class _Reader:
                 yield from ({**changed, name: v} for v in self.choices.get(name, [1]) if v != first)
 
 
-def tests_of(name: str, conditions: Iterable[str]) -> list[tuple[str, int] | None]:
+def _tests_of(name: str, conditions: Iterable[str]) -> list[tuple[str, int] | None]:
     """What each use in the conditions compares the macro with. None for any other use."""
     root = parse("".join(f"#if {each}\n#endif\n" for each in conditions if name in each), False)
     uses = (n for n in descendants(root) if n.type == "identifier" and text_of(n) == name)
@@ -204,7 +211,7 @@ def tests_of(name: str, conditions: Iterable[str]) -> list[tuple[str, int] | Non
 
 def _values_tested(name: str, conditions: Iterable[str]) -> list[int]:
     """Values that take each of the macro's branches."""
-    tests = tests_of(name, conditions)
+    tests = _tests_of(name, conditions)
     numbers = {number for _, number in filter(None, tests)}
     if not numbers:
         return [1, 2]

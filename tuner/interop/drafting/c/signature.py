@@ -204,7 +204,8 @@ class _Types:
             pointers=pointers,
             dimensions=(*sizes, *([None] * bool(pointers and not sizes and base.dimensions)))
             + base.dimensions,
-            is_constant=base.is_constant or (not base.pointers and bool({"const", CONSTANT} & words)),
+            is_constant=base.is_constant
+            or (not base.pointers and bool({"const", CONSTANT} & words)),
             is_local=LOCAL in words,
         )
 
@@ -241,7 +242,9 @@ class _Types:
             for each in field.children_by_field_name("declarator")
             if each.type != "function_declarator"
         )
-        if node.type == "union_specifier" or not all(each.type or each.pointers for each in members):
+        if node.type == "union_specifier" or not all(
+            each.type or each.pointers for each in members
+        ):
             return Parameter("", "")
         found = attributes_of(node.parent or node) | attributes_of(node)
         layout = [("packed", True)] if "packed" in found else []

@@ -25,7 +25,7 @@ def parse(text: str, is_cpp: bool) -> Node:
 
 
 def text_of(node: Node | None) -> str:
-    return " ".join((node and node.text or b"").decode(errors="replace").split())
+    return " ".join(((node and node.text) or b"").decode(errors="replace").split())
 
 
 def part(node: Node | None, name: str) -> Node | None:
@@ -88,7 +88,9 @@ class Function:
 
     @cached_property
     def words(self) -> set[str]:
-        return {text_of(each) for each in descendants(self.node) if each.type in NAMES}
+        """The names in its body and its attributes."""
+        own = (each for each in self.node.children if each != part(self.node, "declarator"))
+        return {text_of(n) for each in own for n in descendants(each) if n.type in NAMES}
 
 
 @dataclass

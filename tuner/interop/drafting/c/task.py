@@ -9,11 +9,11 @@ from typing import Any
 from tuner.interop.drafting.c.accesses import AXES, Tracer
 from tuner.interop.drafting.c.extents import Shapes
 from tuner.interop.drafting.c.launch import Launch
-from tuner.interop.drafting.c.macros import GRID_SIZES, Knob, macros_of
+from tuner.interop.drafting.c.macros import GRID_SIZES, macros_of, template_knob
 from tuner.interop.drafting.c.polynomial import ONE, Sum
 from tuner.interop.drafting.c.reader import KERNEL_TUNER, KernelFile
 from tuner.interop.drafting.c.signature import Parameter
-from tuner.interop.drafting.c.syntax import whole_number
+from tuner.interop.drafting.c.syntax import comparisons, free_names, part, text_of, whole_number
 from tuner.interop.drafting.draft import FLOAT_VALUE, SMALL_SIZE, Draft, reference_stub
 
 # The size to guess, by the number of axes, so that a call takes about 1 ms.
@@ -45,15 +45,17 @@ class _Drafter:
         self._kernel, self._entry, self._macros = kernel, kernel.entry, macros_of(kernel)
         self._draft, self._knobs = Draft({}), self._macros.knobs
         self._taken = {*self._knobs, *self._macros.sizes, *(p.name for p in self._entry.parameters)}
+        self._taken.update(each.name for each in self._entry.template)
         self._sizes = dict(self._macros.sizes)
         self._types: dict[str, Any] = {}
         self._partial_sums: list[str] = []
+        self._rules: list[str] = []
+        self._unit = kernel.branches[0].unit
         self._values = self._meanings()
-        self._entry_name = self._name_entry()
-        branch = kernel.branches[0]
-        self._trace = Tracer(branch.unit, self._values).follow(self._entry)
+        self._add_template_knobs()
+        self._trace = Tracer(self._unit, self._values).follow(self._entry)
         self._shapes = Shapes(self._trace, self._sizes)
-        arrays = [each for each in self._entry.parameters if each.is_array and not each.is_local]
+        arrays = (each for each in self._entry.parameters + self._entry.tables if each.is_array)
         self._extents = {each.name: self._shapes.of(each.name) for each in arrays}
         self._launch, self._rows = None, ""
         if kernel.backend != "c":
@@ -62,16 +64,17 @@ class _Drafter:
             self._launch.find_grid(self._shapes, self._outer)
 
     def _meanings(self) -> dict[str, Sum]:
-        """What the source's names stand for in a task. Each integer parameter is a size."""
-        macros = self._macros
-        numbers = macros.numbers | dict.fromkeys(macros.lanes, 1) | {"warpSize": 32}
+        """What the source's names stand for in a task. An integer is a size, unless it is only tested."""
+        macros, body = self._macros, part(self._entry.function.node, "body")
+        numbers = macros.numbers | dict.fromkeys(macros.lanes.values(), 1) | {"warpSize": 32}
         numbers |= {name: each for name, each in macros.constants.items() if isinstance(each, int)}
         values = {name: Sum.of(number) for name, number in numbers.items()}
         values |= {name: Sum.of(f"gridDim.{name[-1]}") for name in GRID_SIZES}
-        for each in (each for each in self._entry.parameters + self._entry.tables if not each.is_array):
+        for each in (p for p in self._entry.parameters + self._entry.tables if not p.is_array):
             own = {f"{each.name}.{m.name}": m for m in each.members if not m.is_array}
             for name, scalar in (own or {each.name: each}).items():
-                if _is_integer(scalar):
+                uses = [n for n in free_names(body) if text_of(n) == name] if body else []
+                if _is_integer(scalar) and not (uses and all(map(comparisons, uses))):
                     values[name] = Sum.of(self._new_size(_python_name(scalar.name)))
         return values
 
@@ -93,24 +96,26 @@ class _Drafter:
         self._taken.add(name)
         return name
 
-    def _name_entry(self) -> str:
-        """The entry with its template's arguments. Each number that is left open is a knob."""
-        arguments = []
+    def _add_template_knobs(self) -> None:
+        """Each number that is left open is a knob, unless it is a size."""
         for each in self._entry.template:
             number = {"false": 0, "true": 1}.get(each.given, whole_number(each.given))
-            if each.is_type or (each.is_named and not each.given.isidentifier()):
-                arguments.append(each.given or "float")
-                self._values[each.name] = Sum.of(number or 1)
-                if not each.given:
-                    self._draft.remarks["kernel.entry"] = f"guess: {each.name} is float"
+            if each.is_type or each.name in self._sizes:
                 continue
-            name = each.given if each.is_named and number is None else ""
-            name = name or self._new_macro(f"ARG_{each.name.upper()}")
-            values = [0, 1] if each.type == "bool" else sorted({1, 2, 4, 8, 16, number or 1})
-            baseline = values[0] if number is None else number
-            self._knobs.setdefault(name, Knob([*values], baseline, f"guess: the template's {each.name}"))
+            if each.is_named and (number is not None or not each.given.isidentifier()):
+                self._values[each.name] = Sum.of(number or 1)
+                continue
+            name = each.given if each.is_named else each.name
+            self._knobs.setdefault(name, template_knob(each, number))
             self._values[each.name] = Sum.of(name)
-            arguments.append(name)
+
+    def _entry_name(self, shape: dict[str, int]) -> str:
+        arguments = []
+        for each in self._entry.template:
+            if each.is_type and not each.given:
+                self._draft.remarks["kernel.entry"] = f"guess: {each.name} is float"
+            open_value = each.given or "float" if each.is_type else shape.get(each.name, each.name)
+            arguments.append(each.given if each.is_named else str(open_value))
         name = self._entry.function.name
         return f"{name}<{', '.join(arguments)}>" if arguments else name
 
@@ -123,8 +128,12 @@ class _Drafter:
         fixed = extents.inner and extents.inner[0].names <= self._macros.sizes.keys()
         if extents.inner and (fixed or self._shapes.partner(extents.inner[0]) != extents.inner[0]):
             return self._shapes.partner(extents.inner[0])
-        if spare:
-            return Sum.of(spare[0])
+        outers = (each.outer for each in self._extents.values() if each and extents.inner)
+        others = [
+            each for each in outers if each and not any(each.names & n.names for n in extents.inner)
+        ]
+        if likely := [*map(Sum.of, spare), *others]:
+            return likely[0]
         self._rows = self._rows or self._new_size("ROWS" if self._sizes else "N")
         return Sum.of(self._rows)
 
@@ -135,11 +144,13 @@ class _Drafter:
         return self._launch.grid[axis]
 
     def _shape(self, array: Parameter, doubts: list[str]) -> list[str]:
-        declared = [Tracer(self._kernel.branches[0].unit, self._values).value(n) for n in array.dimensions]
+        declared = map(Tracer(self._unit, self._values).value, array.dimensions)
         known = {*self._sizes, *self._knobs}
         sizes = [str(n) if n and not n.varying and n.names <= known else None for n in declared]
-        if sizes and all(sizes):
-            return list(filter(None, sizes))
+        extents = self._extents.get(array.name)
+        has_rows = len(sizes) == 1 and extents and extents.is_certain and extents.inner
+        if sizes and all(sizes) and not has_rows:
+            return [_bare(size) for size in sizes if size]
         rows = [size or str(SMALL_SIZE) for size in sizes[1:]]
         if array.is_local and self._launch:
             doubts.append("one element for each thread")
@@ -148,7 +159,7 @@ class _Drafter:
         if not accesses:
             doubts.append("the shape, as it is unused")
             return ["1"]
-        if (extents := self._extents.get(array.name)) is None:
+        if extents is None:
             doubts.append("the shape")
             scalars = [name for name in self._sizes if name not in self._macros.sizes]
             return (scalars or list(self._sizes) or [self._new_size("N")])[:3] + rows
@@ -175,7 +186,7 @@ class _Drafter:
     def _member(self, member: Parameter, doubts: list[str]) -> dict[str, Any]:
         numbers = self._macros.numbers | {k: v for k, v in self._sizes.items() if v}
         values = {name: Sum.of(number) for name, number in numbers.items()}
-        tracer = Tracer(self._kernel.branches[0].unit, values)
+        tracer = Tracer(self._unit, values)
         shape = [tracer.value(each).number for each in member.dimensions]
         doubts += [] if all(shape) else [f"the shape of its {member.name}"]
         sizes = [size or 1 for size in shape] + ([member.lanes] if member.lanes > 1 else [])
@@ -209,21 +220,19 @@ class _Drafter:
             if role == "out" and extents and extents.has_edge:
                 role = "inout"
                 doubts.append("its edge is not written")
-            lanes = {b.entry.parameters[self._entry.parameters.index(parameter)].lanes for b in self._alike()} if not is_table else {parameter.lanes}
             shape = self._shape(parameter, doubts)
-            if len(lanes) > 1:
-                self._draft.keys["rules"] += [f"{shape[-1]} % {k} == 0" for k in self._macros.lanes]
-            shape += [str(parameter.lanes)] if lanes == {parameter.lanes} != {1} else []
+            if knob := self._macros.lanes.get(name):  # The shape then counts single values.
+                self._rules.append(f"{shape[-1]} % {knob} == 0")
+            elif parameter.lanes > 1:
+                shape.append(str(parameter.lanes))
             arg = {"name": arg["name"], "role": role, "type": arg["type"], "shape": shape}
         else:
             arg["value"] = self._value(parameter, name, doubts)
         if doubts:
-            self._draft.remarks[f"args.{arg['name']}"] = f"guess: {', '.join(dict.fromkeys(doubts))}"
+            self._draft.remarks[f"args.{arg['name']}"] = (
+                f"guess: {', '.join(dict.fromkeys(doubts))}"
+            )
         return arg | {"symbol": name} if is_table else arg
-
-    def _alike(self) -> Iterator[Any]:
-        count = len(self._entry.parameters)
-        return (each for each in self._kernel.branches if len(each.entry.parameters) == count)
 
     def _bound_indices(self, args: dict[str, dict[str, Any]]) -> None:
         """An input whose values index another array must stay inside that one."""
@@ -237,7 +246,7 @@ class _Drafter:
                         self._draft.remarks[f"args.{arg['name']}"] = remark
 
     def _table(self) -> dict[str, Any]:
-        table: dict[str, Any] = {"source": self._kernel.path, "entry": self._entry_name}
+        table: dict[str, Any] = {"source": self._kernel.path, "entry": ""}
         constants = self._macros.constants
         macros = {k: repr(v) if isinstance(v, str) else v for k, v in constants.items()}
         macros |= {name: name for name in self._macros.sizes if name not in self._macros.fixed}
@@ -255,55 +264,68 @@ class _Drafter:
             self._draft.remarks["kernel.macros"] = f"guess: {', '.join(guessed)}"
         return table | {"macros": macros} if macros else table
 
-    def _shape_of(self, args: list[dict[str, Any]]) -> dict[str, int]:
-        """A table's sizes are small, since constant memory is."""
-        shapes = [" ".join(arg.get("shape", [])) for arg in args]
-        rank = max((len(set(re.findall(r"\w+", text)) & self._sizes.keys()) for text in shapes), default=1)
-        rank = max(rank, *(sum(not n.isdecimal() for n in arg.get("shape", [])) for arg in args), 1)
-        tables = (text for text, arg in zip(shapes, args, strict=True) if "symbol" in arg)
-        small = set(re.findall(r"\w+", " ".join(tables)))
-        large = set(re.findall(r"\w+", " ".join(shapes))) - small or self._sizes.keys()
+    def _problem_size(self, args: list[dict[str, Any]]) -> dict[str, int]:
+        """A size that no array has is small, and so is a table's, since constant memory is."""
+        rank, large, small = 1, set[str](), set[str]()
+        for arg in args:
+            axes = [set(re.findall(r"\w+", n)) & self._sizes.keys() for n in arg.get("shape", [])]
+            rank = max(rank, sum(map(bool, axes)))
+            (small if "symbol" in arg and self._launch else large).update(*axes)
+        large = large - small or set(self._sizes)
         return {
             name: size or (SIZES.get(rank, SMALL_SIZE) if name in large else SMALL_SIZE)
-            for name, size in (self._sizes or {self._new_size("N"): 1}).items()
+            for name, size in (self._sizes or {"N": 1}).items()
         }
 
     def finished(self) -> Draft:
         draft, function = self._draft, _python_name(self._entry.function.name)
-        fixed = [name for name in self._sizes if name in self._macros.fixed]
-        draft.keys["rules"] = rules = list(self._launch.rules if self._launch else [])
-        if fixed:
-            rules.insert(0, " and ".join(f"{name} == {self._sizes[name]}" for name in fixed))
         by_name = {p.name: self._argument(p) for p in self._entry.parameters + self._entry.tables}
         self._bound_indices(by_name)
         args, table = list(by_name.values()), self._table()
-        draft.keys = {"name": self._entry.function.short_name, "reference": f"reference.py:{function}"}
-        stub = reference_stub(function, args)
-        for name in map(_python_name, self._partial_sums[:1]):
+        shape, stub = self._problem_size(args), reference_stub(function, args)
+        table["entry"] = self._entry_name(shape)
+        draft.keys["name"] = self._entry.function.short_name
+        draft.keys["reference"] = f"reference.py:{function}"
+        if self._partial_sums:
+            name = _python_name(self._partial_sums[0])
             draft.keys["reduce"], stub = "reference.py:add_up", stub + _REDUCE.format(name=name)
             draft.remarks["reduce"] = f"guess: {name} has a partial sum from each block"
         draft.files["reference.py"] = stub.encode()
+        fixed = " and ".join(f"{k} == {v}" for k, v in shape.items() if k in self._macros.fixed)
+        rules = [fixed, *(self._launch.rules if self._launch else []), *self._rules]
         draft.keys |= {
-            "shapes": [self._shape_of(args)],
+            "shapes": [shape],
             "baseline": {name: knob.baseline for name, knob in self._knobs.items()},
-            "rules": list(dict.fromkeys(rules)),
+            "rules": list(dict.fromkeys(filter(None, rules))),
             "args": args,
             **({"types": self._types} if self._types else {}),
-            "knobs": {
-                name: {"values": knob.values, "when": knob.when} if knob.when else knob.values
-                for name, knob in self._knobs.items()
-            },
+            "knobs": self._knob_table(str([args, table])),
             "kernel": {self._kernel.backend: table},
         }
-        guessed = [name for name in draft.keys["shapes"][0] if not self._sizes[name]]
-        notes = [f"guess: {', '.join(guessed)}"] if guessed else []
-        notes += [f"the source fixes {', '.join(fixed)}"] if fixed else []
-        draft.remarks["shapes"] = "; ".join(notes) or "the source's defaults"
-        draft.remarks["baseline"] = "the config to beat"
-        draft.remarks |= {} if rules else {"rules": 'such as "BLOCK % UNROLL == 0"'}
-        draft.remarks |= {f"knobs.{name}": knob.reason for name, knob in self._knobs.items()}
+        self._add_remarks()
         draft.left += self._left(function, args)
         return draft
+
+    def _knob_table(self, uses: str) -> dict[str, Any]:
+        """A knob that the task's own keys use is always active."""
+        needed = set(re.findall(r"\w+", uses))
+        return {
+            name: {"values": k.values, "when": k.when}
+            if k.when and name not in needed
+            else k.values
+            for name, k in self._knobs.items()
+        }
+
+    def _add_remarks(self) -> None:
+        remarks = self._draft.remarks
+        guessed = [name for name, size in self._sizes.items() if not size]
+        fixed = [name for name in self._sizes if name in self._macros.fixed and name not in guessed]
+        notes = [f"guess: {', '.join(guessed)}"] if guessed else []
+        notes += [f"the source fixes {', '.join(fixed)}"] if fixed else []
+        remarks["shapes"] = "; ".join(notes) or "the source's defaults"
+        remarks["baseline"] = "the config to beat"
+        remarks["rules"] = 'such as "BLOCK % UNROLL == 0"'
+        remarks |= {f"knobs.{name}": knob.reason for name, knob in self._knobs.items()}
 
     def _left(self, function: str, args: list[dict[str, Any]]) -> Iterator[str]:
         yield (
@@ -315,7 +337,7 @@ class _Drafter:
             places = dict.fromkeys(key.removeprefix("kernel.").partition(".")[0] for key in guesses)
             yield f"Check the lines marked 'guess', in {', '.join(places)}."
         if self._entry.function.node.has_error:
-            yield f"Part of {function} could not be parsed, so a knob or a use of an array may be missed."
+            yield f"Part of {function} could not be parsed, so check the knobs and the roles."
         if not any("out" in arg.get("role", "") for arg in args):
             yield "No array is written. Have the kernel put its result in one: an output."
         if not self._knobs:

@@ -5,11 +5,10 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from tuner.interop.drafting.draft import Draft
+from tuner.interop.drafting.draft import FLOAT_VALUE, Draft
 from tuner.interop.drafting.python.module import PythonKernel, values_around
 from tuner.interop.drafting.python.reader import names_in
 from tuner.interop.drafting.python.values import UNKNOWN
-from tuner.interop.drafting.draft import FLOAT_VALUE
 
 RESULT = "result"
 _FACTOR = re.compile(r"alpha|beta|gamma|eps|scale|factor|rate|^(dt|lr)$", re.I)

@@ -3,11 +3,10 @@
 from pathlib import Path
 
 from tuner.core.errors import InputError
-from tuner.interop.drafting.draft import Draft
+from tuner.interop.drafting.draft import SMALL_SIZE, Draft, reference_stub
 from tuner.interop.drafting.python.module import PythonKernel
 from tuner.interop.drafting.python.plain_task import PlainDraft
 from tuner.interop.drafting.python.triton_task import TritonDraft
-from tuner.interop.drafting.draft import SMALL_SIZE, reference_stub
 from tuner.task.spec import BY_BASELINE, MAX_NAME
 
 # The size to guess, by the greatest rank: small enough for Triton's interpreter and Python's loops.

@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any, get_args
 
 from tuner.core.config import Value
-from tuner.interop.drafting.draft import Draft
+from tuner.interop.drafting.draft import FLOAT_VALUE, Draft
 from tuner.interop.drafting.python.accesses import PROGRAM_ID, Accesses
 from tuner.interop.drafting.python.launch import LaunchSite, knob_symbol
 from tuner.interop.drafting.python.module import PythonKernel, note_guesses, values_around
@@ -20,7 +20,6 @@ from tuner.interop.drafting.python.values import (
     product,
     text_of,
 )
-from tuner.interop.drafting.draft import FLOAT_VALUE
 from tuner.task.spec import TypeName
 
 OPTIONS = {"num_warps": [4, 2, 8], "num_stages": [3, 2, 4]}
