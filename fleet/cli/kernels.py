@@ -37,7 +37,7 @@ log = logging.getLogger(__name__)
 def init(
     source: Annotated[
         Path | None,
-        Argument(metavar="SOURCE", help="Your kernel: a .c, .cu, .cl, .hip or .py file."),
+        Argument(metavar="SOURCE", help="Your kernel: a .c, .cpp, .cu, .cl, .hip or .py file."),
     ] = None,
     entry: Annotated[
         str | None, Option(metavar="NAME", help="The function to tune, if SOURCE has several.")

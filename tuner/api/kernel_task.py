@@ -265,8 +265,8 @@ def _by_name(entry: Signature, args: Arguments) -> dict[str, Any]:
         _check_names("args", args, names)
     if len(args) != len(names):
         raise InputError(
-            f"{PLACE}: {entry.function.name} takes {len(names)} arguments ({', '.join(names)}), and args "
-            f"has {len(args)}. Give them all."
+            f"{PLACE}: {entry.function.name} takes {len(names)} arguments ({', '.join(names)}), "
+            f"and args has {len(args)}. Give them all."
         )
     given = args if isinstance(args, Mapping) else dict(zip(names, args, strict=True))
     return {name: given[name] for name in names}

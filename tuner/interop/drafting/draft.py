@@ -24,7 +24,8 @@ class Draft:
     """The keys of a task, with notes for the person who will finish it.
 
     Each of `remarks` becomes a comment beside the key that it names, such as `shapes`, `args.NAME`,
-    `knobs.NAME` or `kernel.grid`. `left` lists what is left to do, and `files` are written beside the task file.
+    `knobs.NAME` or `kernel.grid`. `left` lists what is left to do, and `files` are written
+    beside the task file.
     """
 
     keys: dict[str, Any]

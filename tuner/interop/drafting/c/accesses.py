@@ -26,7 +26,7 @@ from tuner.interop.drafting.c.syntax import (
 
 AXES = "xyz"
 READ, WRITE, UPDATE, PASSED_ON = "read", "write", "update", "passed on"
-MAX_TERMS = 64
+MAX_LENGTH = 1000
 MAX_CALLS = 200
 _OPENCL = {
     "get_local_id": "@threadIdx",
@@ -200,10 +200,10 @@ class Tracer:
         for each in reversed(chain):
             operator = text_of(part(each, "operator"))
             total = self._operation(total, operator, self.value(part(each, "right")))
-        return total if len(str(total)) < 40 * MAX_TERMS else self._escaped([total])
+        return total
 
     def _operation(self, left: Sum, operator: str, right: Sum) -> Sum:
-        if max(len(left.terms), len(right.terms)) > MAX_TERMS:
+        if left.length + right.length > MAX_LENGTH:
             return self._escaped([left, right])
         if operator in ("<<", ">>") and right.number in range(32):
             operator, right = "*" if operator == "<<" else "/", Sum.of(1 << right.constant)

@@ -1,6 +1,5 @@
 """Works out a GPU kernel's block and grid from how it uses its thread's and block's numbers."""
 
-import math
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -36,10 +35,8 @@ class Launch:
         self._kernel, self._trace, self._knobs, self._new_name = kernel, trace, knobs, new_name
         self._numbers = numbers
         self._used = {name.strip("@") for each in trace.seen for name in each.factors}
-        named = (
-            at for at, axis in enumerate(AXES) for n in self._used if n.endswith(f"Idx.{axis}")
-        )
-        self.axes = AXES[: 1 + max(named, default=0)]
+        named = (AXES.find(name[-1]) for name in self._used if "Idx." in name)
+        self.axes = AXES[: 1 + max([0, *named])]
         self.block = [self._threads(axis) for axis in self.axes]
         self.values = {f"blockDim.{a}": n for a, n in zip(self.axes, self.block, strict=True)}
         self.rules: list[str] = []
@@ -47,11 +44,10 @@ class Launch:
         names = [str(each) for each in self.block if str(each) in knobs]
         for at, name in reversed(list(enumerate(names))):
             values, usual = _THREADS[len(names) - 1]
-            self._set_values(name, _ROWS if at and len(names) == 2 else values, usual)
-        most = (
-            max(map(int, knobs[str(n)].values)) if n.factors else n.constant for n in self.block
-        )
-        if math.prod(most) > MAX_THREADS:
+            values = _ROWS if at and len(names) == 2 else values
+            self._set_values(name, values, usual, "threads in a block")
+        most = {n: Sum.of(max(v for v in knobs[n].values if isinstance(v, int))) for n in names}
+        if self.threads.given(most).constant > MAX_THREADS:
             self.rules.append(f"{self.threads} <= {MAX_THREADS}")
 
     @property
@@ -95,9 +91,7 @@ class Launch:
                 spans = (each.over(own) for each in ([blocks] if blocks else steps))
                 yield from (each for each in spans if len(each.terms) == 1 and each != ONE)
 
-    def _set_values(
-        self, name: str, values: list[int], usual: int, what: str = "threads in a block"
-    ) -> None:
+    def _set_values(self, name: str, values: list[int], usual: int, what: str) -> None:
         own = {each.name: whole_number(each.given) for each in self._kernel.entry.template}
         baseline = own.get(name) or self._kernel.defaults.get(name) or usual
         if name not in self._knobs or self._knobs[name].reason != COMPARED:

@@ -147,14 +147,11 @@ def _known_to_compiler(names: list[str], kernel: KernelFile) -> set[str]:
     if is_cpp and any("using namespace std" in text_of(root) for root in roots):
         lines.append("namespace std {} using namespace std;")
     for at, name in enumerate([*names, "no_header_has_this"], 1):
-        lines.append(
-            f'#ifndef {name}\n#line {at} "probe"\ntypedef __typeof__({name}) t{at};\n#endif'
-        )
+        lines += [f"#ifndef {name}", f'#line {at} "probe"', f"__typeof__({name}) *_{at};", "#endif"]
     with suppress(InputError, OSError, subprocess.TimeoutExpired):
         command = [*find_compiler(), "-fsyntax-only", "-w", "-x", "c++" if is_cpp else "c", "-"]
-        done = subprocess.run(
-            command, input="\n".join(lines).encode(), capture_output=True, timeout=60
-        )
+        probe = "\n".join(lines).encode()
+        done = subprocess.run(command, input=probe, capture_output=True, timeout=60)
         refused = {int(line) for line in re.findall(rb"^probe:(\d+):", done.stderr, re.M)}
         last = max(refused, default=0)  # A compiler may stop early.
         return {name for at, name in enumerate(names[:last], 1) if at not in refused}

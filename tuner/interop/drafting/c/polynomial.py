@@ -20,13 +20,15 @@ class Sum:
 
     @classmethod
     def of(cls, value: int | str) -> "Sum":
-        return cls.from_terms([((value,), 1) if isinstance(value, str) else ((), value)])
+        term: tuple[Product, int] = ((value,), 1) if isinstance(value, str) else ((), value)
+        return cls((term,) if value else ())
 
     @classmethod
     def from_terms(cls, terms: Iterable[tuple[Product, int]]) -> "Sum":
-        total = Counter[Product]()
+        total: dict[Product, int] = {}
         for product, coefficient in terms:
-            total[tuple(sorted(product))] += coefficient
+            key = tuple(sorted(product))
+            total[key] = total.get(key, 0) + coefficient
         return cls(tuple(sorted(term for term in total.items() if term[1])))
 
     def __bool__(self) -> bool:
@@ -47,6 +49,11 @@ class Sum:
             numbers = [str(abs(factor))] if abs(factor) != 1 or not product else []
             text += f" {'-' if factor < 0 else '+'} {' * '.join([*numbers, *product])}"
         return text.removeprefix(" + ").strip() or "0"
+
+    @property
+    def length(self) -> int:
+        """About the length of its text."""
+        return sum(sum(map(len, names)) + factor.bit_length() for names, factor in self.terms)
 
     @property
     def operand(self) -> str:

@@ -49,7 +49,7 @@ class Expansion:
 
     `numbers` are the macros that it defines as whole numbers, and `defaults` those of them that it
     defines only if they are undefined. `asked` are the other names that an `#if` evaluated, and
-    `switches` those that it found undefined. `conditions` has every `#if` and `#elif`, taken or not.
+    `switches` those that it found undefined. `conditions` has each `#if`, taken or not.
     """
 
     text: str = ""
@@ -70,7 +70,7 @@ def expand(
         return _Preprocessor(files, language, given).run(path)
     except RecursionError:
         raise InputError(f"{path}: its macros or headers nest too deeply. Simplify them.") from None
-    except (IndexError, AttributeError, TypeError):  # How pcpp meets a directive that is cut short.
+    except (IndexError, AttributeError, TypeError, ValueError):  # pcpp does not check for it.
         raise InputError(f"{path}: a directive or macro call is incomplete. Compile it.") from None
 
 

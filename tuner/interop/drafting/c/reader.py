@@ -10,7 +10,13 @@ from pathlib import Path
 from tuner.core.errors import InputError
 from tuner.interop.drafting.c.accesses import Trace, Tracer, role_shown
 from tuner.interop.drafting.c.preprocessor import Expansion, expand
-from tuner.interop.drafting.c.signature import Signature, entries_of, entry_of, signature_of
+from tuner.interop.drafting.c.signature import (
+    Parameter,
+    Signature,
+    entries_of,
+    entry_of,
+    signature_of,
+)
 from tuner.interop.drafting.c.syntax import Unit, comparisons, descendants, parse, text_of
 from tuner.interop.drafting.draft import BACKENDS, read_source
 
@@ -76,13 +82,17 @@ class KernelFile:
     @cached_property
     def shown_roles(self) -> dict[str, str | None]:
         """Each array's role, where the code shows it."""
-        roles: dict[str, str | None] = {}
-        for each in (each for each in self.entry.parameters if each.is_array):
-            shown = {role_shown(branch.trace.accesses, each.name) for branch in self.branches}
-            overall = role_shown((a for b in self.branches for a in b.trace.accesses), each.name)
-            role = "inout" if "inout" in shown else "out" if "out" in shown else overall
-            roles[each.name] = "local" if each.is_local else "in" if each.is_constant else role
-        return roles
+        arrays = (each for each in self.entry.parameters if each.is_array)
+        return {each.name: self._role_shown(each) for each in arrays}
+
+    def _role_shown(self, array: Parameter) -> str | None:
+        if array.is_local or array.is_constant:
+            return "local" if array.is_local else "in"
+        branches = {each.expansion.text: each for each in reversed(self.branches)}.values()
+        if any(role_shown(each.trace.accesses, array.name) == "inout" for each in branches):
+            return "inout"
+        role = role_shown((a for each in branches for a in each.trace.accesses), array.name)
+        return "out" if role == "inout" else role
 
     @property
     def roles(self) -> dict[str, str]:

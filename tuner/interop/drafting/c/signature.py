@@ -184,15 +184,14 @@ class _Types:
         kinds = [each.type.removeprefix("abstract_") for each in layers(declarator)]
         sizes = [part(n, "size") for n in reversed(layers(declarator)) if "array_d" in n.type]
         pointers = base.pointers + kinds.count("pointer_declarator")
-        if "parenthesized_declarator" in kinds and sizes and pointers:  # As in `float (*a)[n]`.
+        is_constant = not base.pointers and bool({"const", CONSTANT} & words)
+        to_rows = "parenthesized_declarator" in kinds if sizes else base.dimensions
+        if pointers and to_rows:  # As in `float (*a)[n]`.
             sizes.insert(0, None)
         elif sizes and pointers:
             pointers += 1
-        if {"reference_declarator", "function_declarator", "bitfield_clause"} & {
-            *kinds,
-            *(each.type for each in parts(node)),
-        }:
-            pointers = 2
+        if {"reference_declarator", "function_declarator"}.intersection(kinds):
+            pointers = 2  # Like a pointer to a pointer, it cannot be passed.
         if {"_Complex", "complex"} & words and base.type in ("float32", "float64"):
             base = replace(base, type="complex64" if base.type == "float32" else "complex128")
         vector_bytes = attributes_of(node).get("vector_size")
@@ -202,10 +201,8 @@ class _Types:
             spelt=re.sub(r"__attribute__\(\((\w+)_mark\)\)", r"\1", text_of(node)),
             type=None if vector_bytes else base.type or _struct_name(base, name_of(declarator)),
             pointers=pointers,
-            dimensions=(*sizes, *([None] * bool(pointers and not sizes and base.dimensions)))
-            + base.dimensions,
-            is_constant=base.is_constant
-            or (not base.pointers and bool({"const", CONSTANT} & words)),
+            dimensions=(*sizes, *base.dimensions),
+            is_constant=base.is_constant or is_constant,
             is_local=LOCAL in words,
         )
 
@@ -242,9 +239,9 @@ class _Types:
             for each in field.children_by_field_name("declarator")
             if each.type != "function_declarator"
         )
-        if node.type == "union_specifier" or not all(
-            each.type or each.pointers for each in members
-        ):
+        has_bits = any(each.type == "bitfield_clause" for each in descendants(node))
+        is_plain = node.type != "union_specifier" and not has_bits
+        if not is_plain or not all(m.type or m.pointers for m in members):
             return Parameter("", "")
         found = attributes_of(node.parent or node) | attributes_of(node)
         layout = [("packed", True)] if "packed" in found else []

@@ -64,7 +64,7 @@ class _Drafter:
             self._launch.find_grid(self._shapes, self._outer)
 
     def _meanings(self) -> dict[str, Sum]:
-        """What the source's names stand for in a task. An integer is a size, unless it is only tested."""
+        """What the source's names stand for. An integer is a size, unless it is only tested."""
         macros, body = self._macros, part(self._entry.function.node, "body")
         numbers = macros.numbers | dict.fromkeys(macros.lanes.values(), 1) | {"warpSize": 32}
         numbers |= {name: each for name, each in macros.constants.items() if isinstance(each, int)}
@@ -129,9 +129,8 @@ class _Drafter:
         if extents.inner and (fixed or self._shapes.partner(extents.inner[0]) != extents.inner[0]):
             return self._shapes.partner(extents.inner[0])
         outers = (each.outer for each in self._extents.values() if each and extents.inner)
-        others = [
-            each for each in outers if each and not any(each.names & n.names for n in extents.inner)
-        ]
+        own = {name for each in extents.inner for name in each.names}
+        others = [each for each in outers if each and not each.names & own]
         if likely := [*map(Sum.of, spare), *others]:
             return likely[0]
         self._rows = self._rows or self._new_size("ROWS" if self._sizes else "N")
@@ -229,9 +228,8 @@ class _Drafter:
         else:
             arg["value"] = self._value(parameter, name, doubts)
         if doubts:
-            self._draft.remarks[f"args.{arg['name']}"] = (
-                f"guess: {', '.join(dict.fromkeys(doubts))}"
-            )
+            listed = ", ".join(dict.fromkeys(doubts))
+            self._draft.remarks[f"args.{arg['name']}"] = f"guess: {listed}"
         return arg | {"symbol": name} if is_table else arg
 
     def _bound_indices(self, args: dict[str, dict[str, Any]]) -> None:
@@ -309,12 +307,11 @@ class _Drafter:
     def _knob_table(self, uses: str) -> dict[str, Any]:
         """A knob that the task's own keys use is always active."""
         needed = set(re.findall(r"\w+", uses))
-        return {
-            name: {"values": k.values, "when": k.when}
-            if k.when and name not in needed
-            else k.values
-            for name, k in self._knobs.items()
-        }
+        table: dict[str, Any] = {name: knob.values for name, knob in self._knobs.items()}
+        for name, knob in self._knobs.items():
+            if knob.when and name not in needed:
+                table[name] = {"values": knob.values, "when": knob.when}
+        return table
 
     def _add_remarks(self) -> None:
         remarks = self._draft.remarks
