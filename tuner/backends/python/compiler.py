@@ -1,5 +1,6 @@
 """Identifies a Python kernel's packages, and has Triton compile each config ahead of its trial."""
 
+import importlib
 import json
 import os
 import platform
@@ -8,7 +9,7 @@ import sysconfig
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tuner.backends.base import Binary, Plans, Source, Toolchain
+from tuner.backends.base import Binary, Plans, Source, Toolchain, problems_in
 from tuner.backends.python.entry import check_signature, load_function
 from tuner.backends.python.packages import INTERPRET, is_interpreting, lacking
 from tuner.backends.toolchain import file_hashes
@@ -19,6 +20,7 @@ from tuner.core.modules import ON_MISS
 if TYPE_CHECKING:
     from tuner.backends.python.triton_build import TritonBuilder
 
+OLDEST_TRITON = 3, 6
 INTERPRETER = "Triton's interpreter"
 _ALWAYS_COUNTED = "numpy", "numba", "torch", "triton"
 _THREAD_VARIABLES = [f"{name}_NUM_THREADS" for name in ("OMP", "MKL", "OPENBLAS", "NUMBA")]
@@ -36,6 +38,7 @@ class PythonCompiler:
             raise InputError(f"{source.path}: {why}.")
         if source.arch and "triton" in source.system_headers:
             os.environ.pop(INTERPRET, None)
+            _check_triton()
             from tuner.backends.python import triton_build
 
             self._triton = triton_build.TritonBuilder(source)
@@ -64,11 +67,20 @@ class PythonCompiler:
 
     def build(self, config: Config, folder: Path, plans: Plans) -> Binary:
         (file := folder / "config.json").write_text(json.dumps(config))
-        statistics, error = self._triton.compile(config) if self._triton else ({}, "")
+        statistics, error = (
+            self._triton.compile(config, problems_in(folder)) if self._triton else ({}, "")
+        )
         return Binary(str(file), digest_of(config), statistics, error)
 
     def command(self, config: Config) -> list[str]:
         return []
+
+
+def _check_triton() -> None:
+    version = importlib.import_module("triton").__version__
+    if tuple(map(int, version.split(".")[:2])) < OLDEST_TRITON:
+        oldest = ".".join(map(str, OLDEST_TRITON))
+        raise InputError(f"Triton {version} is too old to build with. Install {oldest} or newer.")
 
 
 def _files_outside(source: Source, imported: set[str]) -> list[Path]:
