@@ -11,9 +11,9 @@ from pathlib import Path
 from fleet.core.text import counted
 from fleet.results.documents import Document
 from tuner.core.errors import InputError
-from tuner.interop.drafting.c.reader import read_kernel
+from tuner.interop.drafting.c.reader import BACKENDS, read_kernel
 from tuner.interop.drafting.c.task import draft_of
-from tuner.interop.drafting.draft import BACKENDS, SCHEMA_FILE, Draft, toml_of
+from tuner.interop.drafting.draft import SCHEMA_FILE, Draft, toml_of
 from tuner.interop.drafting.python.task import NO_DRAFT, draft_of_python
 from tuner.interop.einsum import contraction_of, files_for
 from tuner.task.families import family_files

@@ -21,9 +21,8 @@ from tuner.backends.python.arrays import is_tensor, to_numpy
 from tuner.core.config import Shape, Value
 from tuner.core.errors import InputError, suggestion
 from tuner.core.home import home_folder, replacing
-from tuner.interop.drafting.c.reader import Defined, KernelFile, kernel_of, read_kernel
+from tuner.interop.drafting.c.reader import BACKENDS, Defined, KernelFile, kernel_of, read_kernel
 from tuner.interop.drafting.c.signature import Parameter, Signature
-from tuner.interop.drafting.draft import BACKENDS
 from tuner.measure.values import Array, fits
 from tuner.task.check import check_task
 from tuner.task.files import File

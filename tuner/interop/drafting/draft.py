@@ -12,8 +12,6 @@ from tuner.core.errors import InputError
 from tuner.task.files import MAX_BYTES, is_inside, source_closure
 
 SCHEMA_FILE = "task.schema.json"
-BACKENDS = {".c": "c", ".cpp": "c", ".cc": "c", ".cxx": "c"}
-BACKENDS |= {".cu": "cuda", ".cl": "opencl", ".hip": "hip"}
 SMALL_SIZE = 16
 # Not 1 and not 0, which would hide a factor or a term that is left out.
 FLOAT_VALUE = 1.5

@@ -10,9 +10,8 @@ from hypothesis import strategies as st
 from tests.properties import QUICK
 from tests.support import QUICK_FLAGS, ROOT, edit
 from tuner.core.errors import InputError
-from tuner.interop.drafting.c.reader import read_kernel
+from tuner.interop.drafting.c.reader import BACKENDS, read_kernel
 from tuner.interop.drafting.c.task import draft_of
-from tuner.interop.drafting.draft import BACKENDS
 from tuner.task.file import load_task
 
 TRANSPOSE = """#include <math.h>
@@ -265,7 +264,8 @@ void unpack(T *y, const block *w, Sizes s) {
 #pragma GCC unroll 2
             for (int j = 0; j < GROUP; j += STEP)
                 for (int e = j; e < j + STEP; e++)
-                    y[(r * s.groups + g) * GROUP + e] = s.scale * b->d * levels[b->codes[e]] * given[0];
+                    y[(r * s.groups + g) * GROUP + e] =
+                        s.scale * b->d * levels[b->codes[e]] * given[0];
         }
 }
 }

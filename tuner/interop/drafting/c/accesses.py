@@ -84,6 +84,7 @@ class Tracer:
         self._unit, self._count, self._calls = unit, itertools.count(), list[str]()
         self._calls_left = MAX_CALLS
         self._scope = ChainMap(dict(values))
+        self._counters: dict[str, str] = {}
         self._choices: dict[str, list[Sum]] = {}
         for name, (_, declarator) in unit.variables.items():
             if (given := part(declarator, "value")) and whole_number(text_of(given)) is None:
@@ -255,8 +256,9 @@ class Tracer:
             return self._escaped([value])
         before = owner[name := text_of(target)]
         if operator in ("+", "-"):
-            for counter in before.factors & self.trace.steps.keys():
-                self.trace.steps[counter] = self.trace.steps[counter] or value
+            counter = self._counters.get(name, "")
+            if counter in before.factors and not self.trace.steps[counter]:
+                self.trace.steps[counter] = value
         owner[name] = self._seen(self._operation(before, operator, value) if operator else value)
         return before if operator else value
 
@@ -281,13 +283,15 @@ class Tracer:
         self._scope = self._scope.new_child()
         self.value(part(node, "initializer"))
         rest = [each for name in ("condition", "body", "update") if (each := part(node, name))]
+        outer_counters = dict(self._counters)
         for name in dict.fromkeys(name for each in rest for name in _changed_in(each)):
             for owner in [each for each in self._scope.maps if name in each][:1]:
-                self.trace.steps[str(counter := self._unknown())] = Sum()
+                self._counters[name] = str(counter := self._unknown())
+                self.trace.steps[str(counter)] = Sum()
                 owner[name] = self._seen(owner[name] + counter)
         for each in rest:
             self.value(each)
-        self._scope = self._scope.parents
+        self._scope, self._counters = self._scope.parents, outer_counters
         return Sum()
 
     _while_statement = _do_statement = _for_statement

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from pathlib import Path
 
+from tuner.backends.macros import CPP_SUFFIXES
 from tuner.core.errors import InputError
 from tuner.interop.drafting.c.accesses import Trace, Tracer, role_shown
 from tuner.interop.drafting.c.preprocessor import Expansion, expand
@@ -18,8 +19,13 @@ from tuner.interop.drafting.c.signature import (
     signature_of,
 )
 from tuner.interop.drafting.c.syntax import Unit, comparisons, descendants, parse, text_of
-from tuner.interop.drafting.draft import BACKENDS, read_source
+from tuner.interop.drafting.draft import read_source
 
+BACKENDS = dict.fromkeys([".c", *CPP_SUFFIXES], "c") | {
+    ".cu": "cuda",
+    ".cl": "opencl",
+    ".hip": "hip",
+}
 # Kernel Tuner defines it, and kernels written for it give their knobs values where it is undefined.
 KERNEL_TUNER = "kernel_tuner"
 MAX_BRANCHES = 48
@@ -147,11 +153,11 @@ class _Reader:
     def __init__(
         self, path: str, files: dict[str, bytes], entry: str | None, place: str, known: Defined
     ) -> None:
-        suffix = Path(path).suffix.lower()
-        self.language = "c++" if BACKENDS[suffix] == "c" and suffix != ".c" else BACKENDS[suffix]
+        backend = BACKENDS[Path(path).suffix.lower()]
+        self.language = "c++" if path.endswith(CPP_SUFFIXES) else backend
         self.files, self.choices, self.defaults = files, dict[str, list[int]](), dict[str, int]()
         self._path, self._wanted, self._place, self._first = path, entry, place, dict(known)
-        self._on_gpu = BACKENDS[suffix] != "c"
+        self._on_gpu = backend != "c"
 
     def branches(self) -> list[Branch]:
         """Changes one macro at a time, also within a branch that has more, and then all at once."""
