@@ -73,9 +73,9 @@ class Draft:
 
         table = tomlkit.table()
         for key, value in values.items():
-            table[key] = inline(value)
+            table[key] = item = inline(value)
             if remark := self.remarks.get(f"{place}.{key}"):
-                table.item(key).comment(_one_line(remark))
+                item.comment(_one_line(remark))
         return table
 
     def _item(self, key: str, value: Any) -> Any:

@@ -133,7 +133,7 @@ def _strided_files(found: Contraction) -> dict[str, str]:
     formula = f"{first},{second}->{found.out}"
     arrays = ("c", "out", found.out), ("a", "in", first), ("b", "in", second)
     args = [
-        {"name": name, "role": role, "type": "float32", "shape": _sizes(axes) or [1]}
+        {"name": name, "role": role, "type": "float32", "shape": _sizes(axes) or ["1"]}
         for name, role, axes in arrays
     ]
     args += [

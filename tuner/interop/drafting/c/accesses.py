@@ -132,8 +132,7 @@ class Tracer:
         if node.type == "parenthesized_expression":
             return self._address(parts(node)[0] if parts(node) else None)
         if node.type == "subscript_expression":
-            indices = parts(part(node, "indices")) or [part(node, "index")]
-            index = self.value(indices[0])
+            index = self.value(next(iter(parts(part(node, "indices"))), part(node, "index")))
             is_part = inner and inner.type in ("subscript_expression", "field_expression")
             return self._address(inner) if is_part else self.value(inner) + index
         operator = text_of(part(node, "operator"))

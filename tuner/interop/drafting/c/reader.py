@@ -168,7 +168,7 @@ class _Reader:
             self.defaults |= {k: v for k, v in own.items() if k not in expansion.numbers}
         while self._learn(expansion):
             expansion = self._expand({})
-        found = [({}, expansion, self._parse(expansion))]
+        found: list[tuple[Defined, Expansion, Unit]] = [({}, expansion, self._parse(expansion))]
         waiting = list(self._changes({}, expansion, seen := set[str]()))
         if len(self.choices) > 1:
             waiting.append({name: values[-1] for name, values in self.choices.items()})

@@ -144,7 +144,7 @@ class Unit:
     @cached_property
     def declared(self) -> set[str]:
         """Every name that is declared, in any scope."""
-        names = set()
+        names = set[str]()
         for node in descendants(self.root):
             names.update(map(name_of, node.children_by_field_name("declarator")))
             if node.type in _NAMED:

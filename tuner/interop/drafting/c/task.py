@@ -122,7 +122,7 @@ class _Drafter:
     def _outer(self, array: str) -> Sum | None:
         """A guess at the first extent of an array, where no bound gives it."""
         if (extents := self._extents.get(array)) is None or extents.outer:
-            return extents and extents.outer
+            return extents.outer if extents else None
         shown = [n for each in self._extents.values() if each for n in (each.outer, *each.inner)]
         spare = [name for name in self._sizes if all(name not in n.names for n in shown if n)]
         fixed = extents.inner and extents.inner[0].names <= self._macros.sizes.keys()
