@@ -116,6 +116,7 @@ def test_a_gpu_kernels_draft_runs_as_it_is(fleet, tmp_path, selector_for, suffix
         ("void a(float *y) {}", "k.cu", "no __global__"),
         ("void a(float *) {}", "k.c", "has no name"),
         ("void a(float &y) {}", "k.cpp", "cannot be passed"),
+        ("#define A(x) x x x x x x x x\nA(A(A(A(A(A(A(A(0))))))))", "k.c", "steps to expand"),
         ('#include "k.c"', "k.c", "nest too deeply"),
         ("#define\nvoid a(float *y) {}", "k.c", "incomplete"),
         ("void a(float **y) {}", "k.c", "cannot be passed"),
@@ -235,6 +236,24 @@ def test_an_arrays_role_and_shape_follow_from_its_indices(tmp_path, body, role, 
     draft = cuda(tmp_path, body, "__device__ void put(float *to, int at) { to[at] = 1; }")
     assert args_of(draft)["y"] == {"role": role, "type": "float32", "shape": shape}
     assert ("args.y" in draft.remarks) == is_guess
+
+
+@pytest.mark.parametrize("name", ["k.c", "k.cpp"])
+@pytest.mark.parametrize(
+    "head",
+    [
+        "EXPORT void k(float *MY_RESTRICT y, unsigned long long n)",
+        "__attribute__((hot)) void k(float *__restrict__ const y, size_t n)",
+        "void k(__attribute__((aligned(64))) float y[], const uint64_t n)",
+        "void k(float *__attribute__((aligned(64))) y, size_t n)",
+    ],
+)
+def test_qualifiers_and_attributes_do_not_hide_a_parameter(tmp_path, name, head):
+    draft = drafted(tmp_path, f"{head} {{ for (int i = 0; i < n; i++) y[i] = 1; }}", name)
+    assert args_of(draft) == {
+        "y": {"role": "out", "type": "float32", "shape": ["N"]},
+        "n": {"type": "uint64", "value": "N"},
+    }
 
 
 def test_indices_into_another_array_get_its_range(tmp_path):

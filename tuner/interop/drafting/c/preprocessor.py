@@ -6,6 +6,7 @@ code still shows where a size or a knob is used.
 
 import io
 import posixpath
+import re
 from collections.abc import Iterator, Mapping
 from copy import copy
 from dataclasses import dataclass, field
@@ -16,7 +17,7 @@ import pcpp
 from tuner.core.errors import InputError
 from tuner.interop.drafting.c.syntax import whole_number
 
-MAX_TOKENS = 2_000_000
+MAX_EXPANSIONS = 100_000
 # What the parser is told in place of words that its grammars lack.
 KERNEL, LOCAL, CONSTANT = "__kernel_mark", "__local_mark", "__constant_mark"
 _COMMON = {"__GNUC__": "12", "__align__(n)": "__attribute__((aligned(n)))", "__extension__": ""}
@@ -32,6 +33,8 @@ _SPACES = {"global": "", "private": "", "read_only": "", "write_only": ""} | {
     word: f"__attribute__(({mark}))"
     for word, mark in [("kernel", KERNEL), ("local", LOCAL), ("constant", CONSTANT)]
 }
+# After a `*`, the grammars take no attribute, and no macro from a header that was not read.
+_POINTER_EXTRAS = re.compile(r"\*\s*(\w*RESTRICT\b|__attribute__\s*\(\((\([^()]*\)|[^()])*\)\))")
 _PREDEFINED = {
     "c": {"_Complex": "__attribute__((_Complex))", "_Thread_local": ""},
     "c++": _CPP,
@@ -78,7 +81,7 @@ class _Preprocessor(pcpp.Preprocessor):  # type: ignore[misc]
     def __init__(
         self, files: Mapping[str, bytes], language: str, given: Mapping[str, int | str]
     ) -> None:
-        self._found, self._files, self._tokens = Expansion(), files, 0
+        self._found, self._files, self._expansions = Expansion(), files, 0
         self._values = {name: value for name, value in given.items() if isinstance(value, int)}
         super().__init__()
         texts = {name: value for name, value in given.items() if isinstance(value, str)}
@@ -90,7 +93,7 @@ class _Preprocessor(pcpp.Preprocessor):  # type: ignore[misc]
     def run(self, path: str) -> Expansion:
         self._path, found = path, self._found
         self.parse(self.on_file_open(False, f"/{path}").read(), f"/{path}")
-        found.text = "".join(self._without_pragmas())
+        found.text = _POINTER_EXTRAS.sub("* ", "".join(self._without_pragmas()))
         found.defined = {*self.macros, *found.numbers}
         found.switches = [name for name in found.switches if name not in found.defined]
         return found
@@ -117,10 +120,11 @@ class _Preprocessor(pcpp.Preprocessor):  # type: ignore[misc]
         super().undef(tokens)
 
     def expand_macros(self, tokens: list[Any], expanding_from: Any = ()) -> Any:
-        self._tokens += len(tokens)
-        if self._tokens > MAX_TOKENS:
+        self._expansions += 1 + (len(tokens) // 10 if expanding_from else 0)
+        if self._expansions > MAX_EXPANSIONS:
             raise InputError(
-                f"{self._path}: it expands to over {MAX_TOKENS:,} tokens. Write its task by hand."
+                f"{self._path}: its macros take over {MAX_EXPANSIONS:,} steps to expand. Write its "
+                "task by hand."
             )
         return super().expand_macros(tokens, list(expanding_from))
 

@@ -21,11 +21,8 @@ from tuner.interop.drafting.c.signature import (
 from tuner.interop.drafting.c.syntax import Unit, comparisons, descendants, parse, text_of
 from tuner.interop.drafting.draft import read_source
 
-BACKENDS = dict.fromkeys([".c", *CPP_SUFFIXES], "c") | {
-    ".cu": "cuda",
-    ".cl": "opencl",
-    ".hip": "hip",
-}
+BACKENDS = dict.fromkeys([".c", *CPP_SUFFIXES], "c")
+BACKENDS |= {".cu": "cuda", ".cl": "opencl", ".hip": "hip"}
 # Kernel Tuner defines it, and kernels written for it give their knobs values where it is undefined.
 KERNEL_TUNER = "kernel_tuner"
 MAX_BRANCHES = 48
