@@ -4,6 +4,7 @@ import math
 import os
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import closing
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
@@ -15,8 +16,11 @@ from fleet.api.background import run_in_background
 from fleet.api.kernel import print_line, results_of, run_tasks
 from fleet.api.kernel_tuner_cache import CacheFile
 from fleet.api.options import KEYWORDS, SearchOptions, timing_table
+from fleet.control.reader import FieldReader
 from fleet.core.text import printable
+from fleet.field import open_field
 from fleet.results.exports.results import cache_entry
+from fleet.results.report import Report
 from tuner.api.kernel_task import ArrayFiles, task_from
 from tuner.api.kernel_tuner.arguments import argument_keys
 from tuner.api.kernel_tuner.formulas import PLACE, rules_of, sizes_of
@@ -54,6 +58,7 @@ _STRATEGIES = {
 _NAMES = replace(
     KEYWORDS, budget="strategy_options: max_fevals", time="strategy_options: time_limit"
 )
+_RESUMING = "Only what Fleet has measured with the same source and arrays is not measured again."
 _ONLY_TIME = "It tunes for the least time; see `fleet tune` for other objectives."
 # For each argument that is not supported: the values that ask for nothing, and a remedy.
 _UNSUPPORTED: dict[str, tuple[Sequence[object], str]] = {
@@ -100,13 +105,15 @@ def tune_kernel(
     metrics: Mapping[str, str | Callable[[Result], Any]] | None = None,
     seed: int | None = None,
     baseline: Mapping[str, Value] | None = None,
+    constant: bool | Sequence[str] = False,
     timing: Iterable[str] = (),
     **unsupported: Any,
 ) -> tuple[list[Result], Result]:
     """Tunes a kernel that was written for Kernel Tuner, from that tuner's arguments.
 
     Returns a dict for each config that was tried, and one that describes the run, in which
-    `best_config` is the gate's winner. `baseline` and `timing` are as in `tuner.tune`.
+    `best_config` is the gate's winner. `baseline`, `constant` and `timing` are as in `tuner.tune`,
+    and the arguments are named arg0, arg1 and so on.
 
     Raises `InputError` for a bad or unsupported argument, and `TuningError` if there is no winner.
     """
@@ -125,20 +132,20 @@ def tune_kernel(
         table["shared"] = " * ".join(f"({n})" for n in sizes_of(smem_args["size"], knobs, "size"))
     rules, configs = rules_of(restrictions, knobs)
     figures = _metrics_of(metrics, knobs)
-    keys = argument_keys(arguments, cmem_args or {}, answer, verify, arrays) | {
+    keys = argument_keys(arguments, cmem_args or {}, answer, verify, plain(atol), arrays) | {
         "name": str(kernel_name)[:MAX_NAME],
         "shapes": [launch.shape],
         "knobs": knobs,
         "rules": rules,
         "configs": configs,
-        "atol": plain(atol),
         "baseline": plain_mapping(baseline, f"{PLACE}: baseline", '{"block_size_x": 64}') or None,
         "timing": timing_table([timing] if isinstance(timing, str) else timing, KEYWORDS.timing),
         "kernel": {source.backend: table},
         "files": sorted(arrays.bundled),
     }
+    keys["constant"] = True if constant is True else [*keys["constant"], *(constant or ())]
     files = source.files | arrays.files()
-    if keys["reference"] == BY_BASELINE and not baseline:
+    if keys.get("reference") == BY_BASELINE and not baseline:
         space = task_from(keys, files, PLACE).space(source.backend, launch.shape)
         keys["baseline"] = next(space.first(1), None)
     check_task(task := task_from(keys, files, PLACE))
@@ -146,8 +153,9 @@ def tune_kernel(
     size = "callable" if callable(problem_size) else _plain_size(problem_size)
     head = {"device_name": "", "kernel_name": kernel_name, "problem_size": size}
     head |= {"tune_params_keys": list(knobs), "tune_params": knobs, "objective": "time"}
-    if file := CacheFile(cache, head) if cache else None:
-        file.import_for(task)
+    file = CacheFile(cache, head) if cache else None
+    if file and (count := file.import_for(task)):
+        print_line(quiet, f"The cache's {count} results steer the search. {_RESUMING}")
     if iterations is not None:
         print_line(
             quiet, "iterations has no effect: each config is timed until its time is steady."
@@ -156,13 +164,10 @@ def tune_kernel(
     work = partial(run_tasks, [task], options, name, _selector(device, source.backend), None)
     report = run_in_background(work, partial(print_line, quiet))
     (winner,) = results_of(report, quiet, "Give `answer`.")[task.name]
-    trials = [
-        t for each in report.trials.values() for t in each if t.status is not Status.CONTENDED
-    ]
-    by_config = {key_of(trial.config): trial for trial in trials}
-    if key_of(winner.config) not in by_config:  # The gate alone has timed it.
-        by_config[key_of(winner.config)] = Trial(winner.config, figures={TIME: winner.time_ms})
-    results = {key: _result_of(trial, knobs, figures) for key, trial in by_config.items()}
+    results = {
+        key: _result_of(trial, at, knobs, figures)
+        for key, (trial, at) in _trials_of(report).items()
+    }
     best = results[key_of(winner.config)]
     if file and (trouble := file.add(results.values(), winner.device)):
         print_line(False, f"warning: {trouble}")
@@ -267,12 +272,25 @@ def _search_of(
     return name, SearchOptions(budget, time_s, None, seed, names=_NAMES)
 
 
+def _trials_of(report: Report) -> dict[str, tuple[Trial, float]]:
+    """Each timed or rejected config's trial and date. The report's own trials lack their costs."""
+    ((search, brief),), record = report.trials.items(), report.winners[0].record
+    with closing(open_field(os.environ.get("FLEET_URL"))) as field:
+        records = (r for r in FieldReader(field).log(search) if r.trial.status != Status.CONTENDED)
+        latest = {key_of(each.trial.config): (each.trial, each.at) for each in records}
+    trials = {key: latest[key] for each in brief if (key := key_of(each.config)) in latest}
+    winner = record.winner
+    if (key := key_of(winner.config)) not in trials or trials[key][0].rejection:
+        trials[key] = Trial(winner.config, figures={TIME: winner.time_ms}), record.at  # The gate's.
+    return trials
+
+
 def _result_of(
-    trial: Trial, knobs: Iterable[str], metrics: Mapping[str, Callable[[Result], Any]]
+    trial: Trial, at: float, knobs: Iterable[str], metrics: Mapping[str, Callable[[Result], Any]]
 ) -> Result:
     result = {name: trial.config[name] for name in knobs} | cache_entry(trial)
     result |= {key: 0.0 for key in _COSTS if key not in result}
-    result["timestamp"] = str(datetime.now(UTC))
+    result["timestamp"] = str(datetime.fromtimestamp(at, UTC))
     if trial.rejection:
         return result | {"__reason__": f"{trial.status}: {trial.rejection.detail}"}
     result["times"] = [result["time"]]

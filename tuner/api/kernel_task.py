@@ -18,7 +18,7 @@ from tuner.api.aliases import copied, share_buffers
 from tuner.api.capture.buffers import npy_bytes
 from tuner.api.knobs import Knobs, knob_tables, plain, plain_mapping, rule_texts
 from tuner.backends.python.arrays import is_tensor, to_numpy
-from tuner.core.config import Shape, Value
+from tuner.core.config import Shape, Value, digest_of
 from tuner.core.errors import InputError, suggestion
 from tuner.core.home import home_folder, replacing
 from tuner.interop.drafting.c.reader import BACKENDS, Defined, KernelFile, kernel_of, read_kernel
@@ -87,7 +87,9 @@ class KernelDefinition:
             _argument(p, values[p.name], roles.get(p.name), owners.get(p.name), arrays)
             for p in entry.parameters
         ]
-        sizes = {k: int(v) for k, v in values.items() if isinstance(v, Integral) and int(v) >= 0}
+        sizes: Shape = {
+            k: int(v) for k, v in values.items() if isinstance(v, Integral) and int(v) >= 0
+        }
         sizes |= {name: size for name, size in shape.items() if name not in sizes}
         reference = BY_BASELINE
         if outputs is not None:
@@ -122,7 +124,7 @@ def calls_of(
     listed = list(shapes) if isinstance(shapes, Iterable) else []
     if not listed or not all(map(_is_shape, listed)):
         raise InputError(f'{PLACE}: shapes: should be like [{{"n": 100}}], not {shapes!r:.60}.')
-    sizes = [{name: int(size) for name, size in shape.items()} for shape in listed]
+    sizes: list[Shape] = [{name: int(size) for name, size in shape.items()} for shape in listed]
     return [(shape, partial(_call_with, args, shape, "args")) for shape in sizes]
 
 
@@ -223,7 +225,10 @@ class ArrayFiles:
             result = "{" + ", ".join(f"{k!r}: {self._load(a)}" for k, a in arrays.items()) + "}"
         else:
             result = self._load(arrays)
-        self._lines.append(f"def {name}(): return {result}")
+        return self.define(name, f"def {name}(): return {result}")
+
+    def define(self, name: str, text: str) -> str:
+        self._lines.append(text)
         return f"{MODULE}:{name}"
 
     def files(self) -> dict[str, bytes]:
@@ -239,6 +244,13 @@ class ArrayFiles:
         if len(data) <= MAX_BUNDLED_BYTES:
             self.bundled[name] = data
             return name
+        return self._keep(name, data)
+
+    def keep_module(self, text: str) -> str:
+        """The path of a Python file that stays on this machine."""
+        return self._keep(f"{digest_of(text)}.py", text.encode())
+
+    def _keep(self, name: str, data: bytes) -> str:
         if not (path := home_folder("arrays") / name).exists():
             with replacing(path) as file:
                 file.write(data)
@@ -249,7 +261,7 @@ class ArrayFiles:
     def prune(self) -> None:
         total = 0
         with suppress(FileNotFoundError):  # Another process may be pruning too.
-            files = home_folder("arrays").glob("*.npy") if self._kept else ()
+            files = home_folder("arrays").glob("[!.]*") if self._kept else ()
             for file in sorted(files, key=lambda file: file.stat().st_mtime, reverse=True):
                 total += file.stat().st_size
                 if total > MAX_KEPT_BYTES and file.name not in self._kept:

@@ -133,6 +133,8 @@ def _fits(parameter: ParameterType, arg: Mapping[str, Any], in_registers: bool) 
         return bool(arg["is_null"])
     if not own:
         return parameter.size_bytes in (None, _bytes(arg))
+    if parameter.size_bytes is None and kind_of(given) == STRUCT:  # As a shader reports a struct.
+        return all(_same(own, each) for each in arg["numbers"])
     if TYPE_BYTES.get(own) != _bytes(arg):
         return False
     is_byte = own in ("int8", "uint8") and given in ("bool", *FLOAT8)
