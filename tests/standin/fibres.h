@@ -104,18 +104,6 @@ template <class Variable> size_t find_global(Variable &variable, void **at) {
     return sizeof variable;
 }
 
-template <class T> static T __ldg(const T *at) { return *at; }
-
-// Each thread shows its value, waits a turn, and takes that of a later thread in its warp.
-template <class T> static T __shfl_down_sync(unsigned, T value, unsigned lanes) {
-    static T shown[1024];
-    shown[fibres::current] = value;
-    __syncthreads();
-    if (fibres::current % 32 + lanes < 32) value = shown[fibres::current + lanes];
-    __syncthreads();
-    return value;
-}
-
 template <class... A> Work *pack(void (*kernel)(A...), void **at) {
     return fibres::copy(kernel, at, std::index_sequence_for<A...>());
 }
