@@ -228,6 +228,8 @@ def test_problem_sizes_become_the_shape_and_not_knobs(tmp_path):
         ("for (int j = 0; j < 4; j++) y[i + j] += 1;", "inout", ["N + 3"], False),
         ("put(y, i * n + i);", "out", ["N", "N"], False),
         ("#if ADDS\ny[i] += 1;\n#else\ny[i] = 1;\n#endif", "inout", ["N"], False),
+        ("memset(y, 0, 4 * n); y[i] += 1;", "out", ["N"], True),
+        ('asm("ex2.approx.f32 %0, %1;" : "=f"(y[i]) : "f"(x[i]));', "out", ["N"], False),
         ("elsewhere(y);", "out", ["N"], True),
         ("((float4 *)y)[i].x = 1;", "out", ["N"], True),
     ],

@@ -248,6 +248,10 @@ class Tracer:
     def _update_expression(self, node: Node) -> Sum:
         return self._assign(part(node, "argument"), text_of(part(node, "operator"))[:1], ONE)
 
+    def _gnu_asm_output_operand(self, node: Node) -> Sum:
+        operator = "|" if "+" in text_of(part(node, "constraint")) else ""
+        return self._assign(part(node, "value"), operator, self._unknown())
+
     def _assign(self, target: Node | None, operator: str, value: Sum) -> Sum:
         owner = next((each for each in self._scope.maps if text_of(target) in each), None)
         if owner is None:
@@ -309,6 +313,9 @@ class Tracer:
             return self._access(values[0], UPDATE)
         if name.startswith(("vload", "vstore")) and values:
             return self._access(self._cast(values[-1]), READ if "load" in name else WRITE)
+        if name.removeprefix("__builtin_") in ("memset", "memcpy") and len(values) == 3:
+            self._access(self._cast(values[1]), READ)
+            return self._access(self._cast(values[0]), WRITE)
         if name == "min":
             return self._one_of(values)
         if callee and callee.type == "field_expression":
