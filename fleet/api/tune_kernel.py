@@ -132,7 +132,8 @@ def tune_kernel(
         table["shared"] = " * ".join(f"({n})" for n in sizes_of(smem_args["size"], knobs, "size"))
     rules, configs = rules_of(restrictions, knobs)
     figures = _metrics_of(metrics, knobs)
-    keys = argument_keys(arguments, cmem_args or {}, answer, verify, plain(atol), arrays) | {
+    keys = argument_keys(arguments, cmem_args or {}, answer, verify, plain(atol), arrays)
+    keys |= {
         "name": str(kernel_name)[:MAX_NAME],
         "shapes": [launch.shape],
         "knobs": knobs,
@@ -143,7 +144,8 @@ def tune_kernel(
         "kernel": {source.backend: table},
         "files": sorted(arrays.bundled),
     }
-    keys["constant"] = True if constant is True else [*keys["constant"], *(constant or ())]
+    if constant:
+        keys["constant"] = True if isinstance(constant, bool) else [*keys["constant"], *constant]
     files = source.files | arrays.files()
     if keys.get("reference") == BY_BASELINE and not baseline:
         space = task_from(keys, files, PLACE).space(source.backend, launch.shape)
