@@ -47,7 +47,7 @@ def plot(found: dict[str, Score], file: Path) -> None:
 
 
 def main(arguments: list[str] | None = None) -> None:
-    everyone = [*(name for name in BUILT_IN if name != "exhaustive"), *PEERS]
+    everyone = [*(name for name in BUILT_IN if name not in ("exhaustive", "dfs", "dp")), *PEERS]
     parser = scores.parser_for(__doc__, seeds=20)
     parser.add_argument("--only", nargs="+", default=everyone, choices=everyone, metavar="SEARCH")
     parser.add_argument("--plot", type=Path, help="writes the curves there, such as an .svg")

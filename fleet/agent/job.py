@@ -11,7 +11,7 @@ from fleet.agent.assignment import Assignment, Standing
 from fleet.agent.basins import BasinChooser, BasinSlots
 from fleet.agent.hardware import Setup
 from fleet.agent.journal import FieldJournal
-from fleet.agent.peaks import review_peaks, shortlist_for
+from fleet.agent.peaks import review_peaks, shortlist_for, structure_of
 from fleet.agent.plugins import SearchContext
 from fleet.agent.services import Services
 from fleet.control.bans.scope import covers, exclusions
@@ -188,6 +188,7 @@ class Job:
             retry=submission.retry,
             predicted=predicted,
             in_workload=in_workload,
+            structure=structure_of(services.link, task, subject),
         )
 
         def on_trial(trial: Trial, is_new: bool) -> None:

@@ -15,10 +15,12 @@ from fleet.field.codec import store
 from fleet.field.records import PeaksRecord, Subject
 from tuner.backends.devices import routes_for_box
 from tuner.core.errors import DeviceError, InputError
+from tuner.core.objective import TIME
 from tuner.core.trial import Trial
 from tuner.isolate.child import Halt
 from tuner.measure.peaks import measure_peaks
 from tuner.space.expression import Rule
+from tuner.space.structure import Structure
 from tuner.task.roofline import Peaks, Roofline, Shortlist
 from tuner.task.task import Task
 
@@ -78,6 +80,14 @@ def shortlist_for(
         return []
     space = setup.space.restricted(bans)
     return [Shortlist(space, lambda config: model.score_ms(config, peaks), model.names, fraction)]
+
+
+def structure_of(link: Link, task: Task, subject: Subject) -> Structure:
+    """The roofline bounds only a time, and only where the device has peaks."""
+    model, groups = Roofline(task, subject.backend, subject.shape), task.spec.search.groups or []
+    is_bounded = model.scores and task.spec.objective.figure == TIME
+    peaks = peaks_of(link, subject.device, subject.backend, subject.cores) if is_bounded else None
+    return Structure(groups, model.bound(peaks)) if peaks else Structure(groups)
 
 
 def review_peaks(

@@ -16,6 +16,7 @@ class Ending(StrEnum):
     BUDGET = "budget spent"
     SPACE = "space exhausted"
     STRATEGY = "strategy has nothing more"
+    PROVEN = "optimum proven"
     TIME = "out of time"
     CONTENTION = TOO_BUSY
 

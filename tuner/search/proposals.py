@@ -15,6 +15,7 @@ from tuner.search.journal import Claim, Journal
 from tuner.search.memo import Memo
 from tuner.space.expression import Exclusion, Rule
 from tuner.space.space import Region, Space
+from tuner.space.structure import Structure
 from tuner.strategies.base import BasinOffer, BasinOption, Strategy, result_of
 from tuner.strategies.registry import Changes, Portfolio
 from tuner.task.spec import UNLOCK_MARGIN
@@ -58,6 +59,7 @@ class Plan:
     retry: Collection[str] = ()
     predicted: Config | None = None
     in_workload: bool = False
+    structure: Structure = field(default_factory=Structure)
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ from tuner.search.journal import Claim, Journal
 from tuner.search.memo import Memo
 from tuner.search.proposals import Plan, Proposal, Proposals
 from tuner.space.space import Space
-from tuner.strategies.base import BASELINE, result_of
+from tuner.strategies.base import BASELINE, Solver, result_of
 from tuner.strategies.registry import StrategyFactory
 
 DEATHS_ALLOWED = 2
@@ -65,7 +65,7 @@ class Search:
         self._deadline = clock() + plan.time_s
         allowed = space.restricted(plan.bans)
         self.candidates = allowed.restricted(plan.shortlist)
-        factory = StrategyFactory(allowed, plan.settings, plan.host)
+        factory = StrategyFactory(allowed, plan.settings, plan.host, plan.structure)
         self._strategy = factory.make(plan.strategy, Random(plan.seed))
         self._sentinel: Config | None = None
         self._contended_in_a_row = 0
@@ -179,6 +179,8 @@ class Search:
                 return Step.WAITING
         if proposals.queue:
             return self._work_until(gate_at, halt)
+        if isinstance(self._strategy, Solver) and self._strategy.is_proven():
+            return self._finish(baseline, Ending.PROVEN, halt)
         if spent:
             return self._finish(baseline, Ending.BUDGET, halt)
         if guidance and not guidance.trials:
@@ -269,7 +271,7 @@ class Search:
             self._release()
         gates = self._gate.gates
         # With room for 1, the claim is granted only when no twin is running a trial.
-        room = 1 if ending in (Ending.BUDGET, Ending.SPACE, Ending.STRATEGY) else None
+        room = None if ending in (Ending.TIME, Ending.CONTENTION) else 1
         is_late = self._guidance is not None and self.time_left_s <= 0
         # Without a trial, the gate still checks and times the baseline.
         gates_baseline = self._guidance is not None and ending is not Ending.CONTENTION

@@ -61,6 +61,19 @@ def bounded(tree: ast.expr) -> Callable[[Spans], bool | None]:
     return truth
 
 
+def lowest(tree: ast.expr) -> Callable[[Spans], float | None]:
+    """Compiles a function that gives a lower bound of a number over the spans, if it finds one."""
+    root = _compile(tree)
+
+    def low(spans: Spans) -> float | None:
+        try:
+            return None if (span := root(spans)) is None else float(span[0])
+        except (ArithmeticError, TypeError, ValueError):
+            return None
+
+    return low
+
+
 def _compile(node: ast.expr) -> _Node:
     def on(apply: Callable[..., Span | None], *nodes: ast.expr) -> _Node:
         parts = [_compile(each) for each in nodes]

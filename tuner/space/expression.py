@@ -4,12 +4,12 @@ import ast
 import operator
 import re
 from collections.abc import Callable, Collection, Mapping
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any, Protocol
 
 from tuner.core.config import Value, label_of
 from tuner.core.errors import InputError, suggestion
-from tuner.space.bounds import RISING_FUNCTIONS, Spans, bounded
+from tuner.space.bounds import RISING_FUNCTIONS, Spans, bounded, lowest
 
 MAX_CHARACTERS = 2000
 MAX_DEPTH = 100
@@ -98,6 +98,12 @@ class Expression:
         tree = self._parse()
         self._root = self._compile(tree, depth=0)
         self.truth = bounded(tree)
+        self._tree = tree
+
+    @cached_property
+    def lowest(self) -> Callable[[Spans], float | None]:
+        """Gives a lower bound of its value over spans of its names, or None."""
+        return lowest(self._tree)
 
     def holds(self, scope: Scope, inactive: bool = False) -> bool:
         """Whether it is true. False if it is undefined; `inactive` if it needs an inactive knob."""

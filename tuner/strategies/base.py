@@ -7,9 +7,10 @@ from typing import ClassVar
 
 from pydantic import BaseModel, ConfigDict
 
-from tuner.core.config import Config
+from tuner.core.config import Config, key_of
 from tuner.core.trial import Trial
 from tuner.space.space import Region, Space
+from tuner.space.structure import Structure
 
 BASELINE = "baseline"
 
@@ -100,3 +101,21 @@ class GlobalStrategy(Strategy):
     def offer(self, region: Region, basin_knobs: Sequence[str]) -> BasinOffer | Config | None:
         """Like `ask`, but a strategy that can compare basins returns a proposal for each."""
         return self.ask(region)
+
+
+class Solver(GlobalStrategy):
+    """A strategy that uses what the task declares to leave out configs that cannot be the best."""
+
+    def __init__(
+        self, space: Space, rng: Random, settings: BaseModel, structure: Structure
+    ) -> None:
+        super().__init__(space, rng, settings)
+        self.structure = structure
+        self.results: dict[str, Result] = {}
+
+    def tell(self, result: Result) -> None:
+        self.results[key_of(result.config)] = result
+
+    def is_proven(self) -> bool:
+        """Whether the best result is the optimum of the whole space."""
+        raise NotImplementedError

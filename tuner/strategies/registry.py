@@ -14,7 +14,8 @@ from pydantic import ValidationError
 from tuner.core.config import Config, Value, label_of
 from tuner.core.errors import InputError, suggestion
 from tuner.space.space import Region, Space
-from tuner.strategies.base import Result, Settings, Strategy
+from tuner.space.structure import Structure
+from tuner.strategies.base import Result, Settings, Solver, Strategy
 
 DEFAULT = "auto"
 GROUP = "fleet.strategies"
@@ -30,6 +31,8 @@ BUILT_IN = {
     "downsampled": "Downsampled",
     "random": "RandomSampling",
     "exhaustive": "Exhaustive",
+    "dfs": "DepthFirst",
+    "dp": "ByGroups",
 }
 
 Changes = Mapping[str, Mapping[str, Value]]
@@ -127,12 +130,15 @@ class StrategyFactory:
     space: Space
     changes: Changes = field(default_factory=dict)
     host: object = None
+    structure: Structure = field(default_factory=Structure)
 
     def make(self, name: str, rng: Random) -> Strategy:
         kind = strategy_named(name)
         settings = settings_of(name, self.changes.get(name, {}), "settings")
         if issubclass(kind, Portfolio):
             return kind(self.space, rng, settings, self)
+        if issubclass(kind, Solver):
+            return kind(self.space, rng, settings, self.structure)
         with _reporting_errors(name):
             strategy = kind(self.space, rng, settings)
         return strategy if name in BUILT_IN else _Guarded(name, strategy)

@@ -13,6 +13,7 @@ from tuner.core.errors import InputError, suggestion
 from tuner.core.objective import ENERGY, POWER, TIME, WALL
 from tuner.core.problem import Argument, Problem
 from tuner.core.trial import FLOORS, Oracle
+from tuner.space.space import Space
 from tuner.task.files import parse_module
 from tuner.task.roofline import Roofline
 from tuner.task.spec import KnobSpec, takes_args
@@ -146,15 +147,49 @@ def _check_tuned_shape(task: Task, shape: Shape, place: str | None) -> None:
         _check_sizes(task, shape)
         for backend in task.spec.kernel:
             space = task.space(backend, shape)
+            _check_shape_rules(space, shape)
             Roofline(task, backend, shape).validate(space.draw(Random(0)))
             if not space.count_up_to(1):
-                raise _Invalid(f"rules: no config meets them all at {label_of(shape)}. Loosen one.")
+                at = f" at {label_of(shape)}" if shape else ""
+                raise _Invalid(f"rules: no config meets them all{at}. Loosen one.")
+            _check_groups(task, space)
             _check_baseline(task, backend, shape)
     except (_Invalid, InputError) as error:
         if place is None:
             raise
         within = f"{task.place}: " if isinstance(error, _Invalid) else ""
         raise InputError(f"{place}: {within}{error}") from None
+
+
+def _check_shape_rules(space: Space, shape: Shape) -> None:
+    """A rule that names only shape variables says which shapes the task serves."""
+    for rule in space.rules:
+        if rule.names and rule.names <= space.shape.keys() and not rule.holds(space.shape):
+            values = label_of({k: v for k, v in space.shape.items() if k in rule.names})
+            raise _Invalid(
+                f"it cannot serve the shape {label_of(shape)}: the rule {rule.text!r} does not "
+                f"hold for {values}. Change the shape."
+            )
+
+
+def _check_groups(task: Task, space: Space) -> None:
+    groups = task.spec.search.groups or []
+    names = [name for group in groups for name in group]
+    _check_names("search.groups", names, {k for each in task.spec.kernel for k in task.knobs(each)})
+    if twice := _repeated(names):
+        raise _Invalid(f"search.groups: {twice} is listed twice. Remove one.")
+    links = [(rule.text, rule.names) for rule in space.rules]
+    links += [(when.text, {name, *when.names}) for name, when in space.when.items()]
+    for text, linked in links:
+        inside = [min(own) for group in groups if (own := linked.intersection(group))]
+        if len(inside) > 1:
+            raise _Invalid(
+                f"search.groups: {text!r} links {inside[0]} and {inside[1]}, so their groups are "
+                "not independent. Join the groups, or take one of the knobs out of its group."
+            )
+    for name, when in space.when.items():
+        if name not in names and (grouped := sorted(when.names.intersection(names))):
+            raise _Invalid(f"search.groups: {name} depends on {grouped[0]}. Put it in that group.")
 
 
 def _check_sizes(task: Task, shape: Shape) -> None:

@@ -12,6 +12,7 @@ from tuner.core.errors import InputError
 from tuner.space.bounds import Spans
 from tuner.space.expression import Expression, Scope, Undefined, shared_expression
 from tuner.space.space import QUICK, Space, TooSparse
+from tuner.space.structure import Bound
 from tuner.task.task import Task
 
 # A measured peak is one reading on a noisy machine, and the truth may be a little higher.
@@ -96,6 +97,14 @@ class Roofline:
             return None
         share, slack = bound_ms / time_ms, MEASURED_SLACK if peaks.measured else 1
         return Roof(bound_ms, "compute" if times[0] >= times[1] else "memory", share, share > slack)
+
+    def bound(self, peaks: Peaks) -> Bound:
+        slack = MEASURED_SLACK if peaks.measured else 1
+        terms = (
+            (self._flops, peaks.gflops),
+            (None if self._is_warm else self._bytes, peaks.gbytes_per_s),
+        )
+        return Bound([(each, slack * peak * 1e6) for each, peak in terms if each])
 
     def score_ms(self, config: Config, peaks: Peaks) -> float | None:
         """The predicted time, or None if an expression has no value for this config."""

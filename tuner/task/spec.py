@@ -318,6 +318,9 @@ class SearchSpec(SpecTable):
     wide: bool = False
     keep_fraction: Annotated[float, Field(gt=0, le=1)] = 1
     unlock_margin: Annotated[float, Field(ge=1, allow_inf_nan=False)] = UNLOCK_MARGIN
+    groups: list[list[Identifier]] | None = Field(
+        default=None, description="Groups of knobs whose costs add up, for the strategy dp."
+    )
 
 
 class ObjectiveSpec(SpecTable):

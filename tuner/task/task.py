@@ -49,7 +49,7 @@ class Task:
         keys = self.spec.model_dump()
         # Format 1 lacks these keys, so they count only where they are set.
         later = [(keys, "sanitize"), (keys, "atol"), (keys, "constant")]
-        later += [(keys, "configs"), (keys, "captured")]
+        later += [(keys, "configs"), (keys, "captured"), (keys["search"], "groups")]
         for table, key in [*later, *((arg, "same_as") for arg in keys["args"])]:
             if not table[key]:
                 del table[key]

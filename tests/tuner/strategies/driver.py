@@ -5,6 +5,7 @@ from random import Random
 from tuner.core.config import key_of
 from tuner.space.expression import Expression
 from tuner.space.space import Region, Space
+from tuner.space.structure import Structure
 from tuner.strategies.base import Result
 from tuner.strategies.registry import StrategyFactory
 
@@ -18,8 +19,11 @@ def space_of(knobs, *rules, shape=None, **when):
 
 
 class Driver:
-    def __init__(self, name, space, cost, seed=0, banned=lambda config: False, **settings):
-        self.strategy = StrategyFactory(space, {name: settings}).make(name, Random(seed))
+    def __init__(
+        self, name, space, cost, seed=0, banned=lambda config: False, structure=None, **settings
+    ):
+        factory = StrategyFactory(space, {name: settings}, structure=structure or Structure())
+        self.strategy = factory.make(name, Random(seed))
         self.space, self.cost, self.banned = space, cost, banned
         self.tried, self.pending, self.batches = {}, [], []
 

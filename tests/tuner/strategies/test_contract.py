@@ -67,7 +67,7 @@ def test_an_unusual_space_is_exhausted_too(name, kind):
 def test_one_seed_gives_one_order(name):
     first, again, other = (Driver(name, SPACE, cost, seed).run(40) for seed in (3, 3, 4))
     assert first == again
-    assert (first == other) == (name == "exhaustive")
+    assert (first == other) == (name in ("exhaustive", "dfs", "dp"))
 
 
 def test_nothing_banned_is_proposed_until_the_ban_is_lifted(name):
@@ -127,7 +127,8 @@ def test_a_space_of_10_to_the_12_is_never_enumerated(name, space):
 
 @pytest.mark.slow
 def test_the_budget_is_obeyed_and_may_exceed_the_space(name, kernel):
-    for budget, ending in (1, "budget spent"), (23, "budget spent"), (500, "space exhausted"):
+    last = "optimum proven" if name in ("dfs", "dp") else "space exhausted"
+    for budget, ending in (1, "budget spent"), (23, "budget spent"), (500, last):
         (box,) = simulate([kernel], Terms(budget, name))
         configs = {key_of(record.trial.config) for record in box.trials}
         assert (len(box.trials), len(configs)) == (min(budget, LEGAL),) * 2

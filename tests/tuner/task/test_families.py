@@ -1,5 +1,6 @@
 """Every built-in family, on each backend that it has, against its reference on random shapes."""
 
+import re
 import shutil
 from random import Random
 
@@ -64,6 +65,11 @@ def test_a_family_is_right_for_any_shape(tmp_path, open_workspace, selector_for,
     first, *shapes = random_shapes(family, rng)
     listed = "".join(f"{{ {label_of(shape).replace(' ', ', ')} }}," for shape in shapes)
     folder = shutil.copytree(families()[family].parent, tmp_path / family)
+    # Fleet tunes no shape with an empty output, but a program may call the kernel with one.
+    text = (folder / "task.toml").read_text()
+    (folder / "task.toml").write_text(
+        re.sub(r'^rules = \["[^"]* > 0",?', "rules = [", text, count=1, flags=re.M)
+    )
     edit(folder / "task.toml", "check_shapes = [", f"check_shapes = [{listed}")
     edit(folder / "task.toml", "[knobs]", "[limits]\nrun = 60\nbuild = 200\n[knobs]")
     if backend in ("cuda", "hip"):
@@ -101,6 +107,24 @@ def test_what_a_family_says_it_needs_is_no_more_than_it_does(
         for room in (built, built - 64)
     ]
     assert fits == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("family", "shape", "cause"),
+    [
+        ("gemm", "M=4,N=4,K=4,EPILOGUE=3", "does not hold for EPILOGUE=3"),
+        ("gemm", "M=4,N=4,K=4,TB=2", "does not hold for TB=2"),
+        ("gemm", "M=0,N=4,K=4", "BATCH * M * N > 0"),
+        ("conv2d", "H=2,W=9,C=1,F=1,R=3,S=3", "OH=0"),
+        ("conv2d", "H=9,W=9,C=1,F=1,R=3,S=3,DILATION=0", "does not hold for DILATION=0"),
+        ("conv2d", "H=9,W=9,C=1,F=1,R=3,S=3,STRIDE=0", "STRIDE=0"),
+        ("matvec", "ROWS=0,WIDTH=4", "ROWS > 0"),
+        ("reduce", "ROWS=0,LENGTH=4", "ROWS > 0"),
+        ("rms_norm", "ROWS=4,WIDTH=0", "ROWS * WIDTH > 0"),
+    ],
+)
+def test_a_family_refuses_a_shape_that_it_cannot_serve(fleet, family, shape, cause):
+    assert cause in fleet("submit", family, "--shape", shape, status=2).stderr
 
 
 def test_a_long_dot_product_keeps_its_precision_and_is_finished_once(open_ladder):
