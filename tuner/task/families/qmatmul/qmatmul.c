@@ -79,23 +79,23 @@ INLINE WeightRun weight_run(const TYPE *block, const int group) {
 #endif
 }
 
-INLINE void dots(const int rows, const int columns, Product p, const Run *x, ptrdiff_t i, ptrdiff_t j) {
+INLINE void dots(const int rows, const int columns, Product p, const Run *x, ptrdiff_t i, ptrdiff_t j,
+                 ptrdiff_t apart) {
     enum { RUNS = IS(Q4_K) ? 8 / SLOTS : 1, BLOCKS = IS(Q4_K) ? 1 : SLOTS };
     const ptrdiff_t runs = CEIL(p.groups, SLOTS);
     const TYPE *const w = p.w + j * p.blocks;
-    const char *ahead = BYTES_AT(w + columns * p.blocks, PREFETCH);
     vector sum[DOT_ROWS][DOT_COLUMNS] = {0};
     x += i * runs;
     for (ptrdiff_t block = 0; block < p.blocks; block += BLOCKS, x += RUNS) {
         WHOLLY_UNROLLED(8)
         for (int c = 0; c < columns; c++) {
-            /* The next columns lie behind these, so they are asked for in one stream. */
+            const TYPE *const own_w = w + c * apart * p.blocks + MIN(block, p.blocks - BLOCKS);
             WHOLLY_UNROLLED(3)
-            for (size_t at = 0; PREFETCH && at < BLOCKS * sizeof *w; at += 64) __builtin_prefetch(ahead + at);
-            ahead += BLOCKS * sizeof *w;
+            for (size_t at = 0; PREFETCH && at < BLOCKS * sizeof *w; at += 64)
+                __builtin_prefetch(BYTES_AT(own_w, PREFETCH + at));
             WHOLLY_UNROLLED(8)
             for (int run = 0; run < RUNS; run++) {
-                const WeightRun weights = weight_run(w + c * p.blocks + MIN(block, p.blocks - BLOCKS), run * SLOTS);
+                const WeightRun weights = weight_run(own_w, run * SLOTS);
                 WHOLLY_UNROLLED(8)
                 for (int r = 0; r < rows; r++) {
                     const Run *const own = x + r * runs + run;
@@ -110,22 +110,24 @@ INLINE void dots(const int rows, const int columns, Product p, const Run *x, ptr
     WHOLLY_UNROLLED(8)
     for (int r = 0; r < rows; r++) {
         WHOLLY_UNROLLED(8)
-        for (int c = 0; c < columns; c++) p.y[(i + r) * p.n + j + c] = sum_of(sum[r][c]);
+        for (int c = 0; c < columns; c++) p.y[(i + r) * p.n + j + c * apart] = sum_of(sum[r][c]);
     }
 }
 
-INLINE void dot_columns(const int columns, Product p, const Run *x, ptrdiff_t j) {
+INLINE void dot_columns(const int columns, Product p, const Run *x, ptrdiff_t j, ptrdiff_t apart) {
     ptrdiff_t i = 0;
-    for (; i + DOT_ROWS <= p.m; i += DOT_ROWS) dots(DOT_ROWS, columns, p, x, i, j);
-    for (; DOT_ROWS > 1 && i < p.m; i++) dots(1, columns, p, x, i, j);
+    for (; i + DOT_ROWS <= p.m; i += DOT_ROWS) dots(DOT_ROWS, columns, p, x, i, j, apart);
+    for (; DOT_ROWS > 1 && i < p.m; i++) dots(1, columns, p, x, i, j, apart);
 }
 
 static void by_dots(Product p, ptrdiff_t left, ptrdiff_t right) {
     const ptrdiff_t runs = CEIL(p.groups, SLOTS);
     Run *const x = (Run *)working_space(p.m * runs * sizeof(Run) / 4);
     for (ptrdiff_t i = 0; i < p.m; i++) quantise_runs(x + i * runs, p.x + i * p.groups * GROUP, p.groups);
-    for (; left + DOT_COLUMNS <= right; left += DOT_COLUMNS) dot_columns(DOT_COLUMNS, p, x, left);
-    for (; DOT_COLUMNS > 1 && left < right; left++) dot_columns(1, p, x, left);
+    /* The columns that are taken together lie far apart, so that each is one long stream in memory. */
+    const ptrdiff_t apart = (right - left) / DOT_COLUMNS;
+    for (ptrdiff_t j = left; j < left + apart; j++) dot_columns(DOT_COLUMNS, p, x, j, apart);
+    for (ptrdiff_t j = left + apart * DOT_COLUMNS; DOT_COLUMNS > 1 && j < right; j++) dot_columns(1, p, x, j, 0);
 }
 
 /* In tiles */
