@@ -6,12 +6,19 @@ from collections.abc import Mapping
 
 Value = bool | int | float | str
 Config = dict[str, Value]
-Shape = dict[str, int]
+Shape = dict[str, int | str]
+"""Sizes, and the names of element types."""
 
 
 def key_of(values: object) -> str:
     """Canonical JSON, which ignores the order of keys and keeps 1, 1.0 and true apart."""
     return json.dumps(values, sort_keys=True, separators=(",", ":"))
+
+
+def is_shape_value(value: object) -> bool:
+    if isinstance(value, str):
+        return value.isascii() and value.isidentifier()
+    return type(value) is int and 0 <= value < 2**63
 
 
 def digest_of(*parts: object) -> str:

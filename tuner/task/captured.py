@@ -9,7 +9,7 @@ from pydantic import ConfigDict, Field, ValidationError
 from tuner.core.config import Shape, digest_of
 from tuner.core.errors import NEWER_FLEET, InputError
 from tuner.core.problem import LEVELS, UNKNOWN_ROLE, Argument
-from tuner.task.spec import Count, Identifier, KnobValue, SpecTable, TypeName
+from tuner.task.spec import Count, Identifier, KnobValue, ShapeSpec, SpecTable, TypeName
 
 FORMAT = 1
 MAX_STEM = 100
@@ -61,7 +61,7 @@ class CapturedCall(SpecTable):
     model_config = ConfigDict(ser_json_inf_nan="constants")
 
     format: int = FORMAT
-    shape: dict[Identifier, Count]
+    shape: ShapeSpec
     buffers: list[CapturedBuffer]
     arrays: dict[str, CapturedArray]
     grad_enabled: bool = False

@@ -7,12 +7,13 @@ from typing import Annotated, ClassVar
 from pydantic import Field
 
 from tuner.backends.gpu.compiler import AXES
+from tuner.backends.macros import instance
 from tuner.backends.source_table import SourceTable
 from tuner.core.config import Config, Shape, label_of
 from tuner.core.problem import Launch
 from tuner.core.trial import Refused, Rejection, Status
 from tuner.space.expression import Expression, Scope, Undefined
-from tuner.task.spec import Formula, Identifier, Launcher, Need, SpecTable
+from tuner.task.spec import Entry, Formula, Launcher, Need, SpecTable
 from tuner.task.task import Task
 
 MAX_EXTENT = 2**62
@@ -21,7 +22,7 @@ Extents = Annotated[list[Formula], Field(min_length=1, max_length=3)]
 
 
 class LaunchSpec(SpecTable):
-    entry: Identifier
+    entry: Entry
     grid: Extents
     block: Extents
     shared: Formula | None = None
@@ -49,6 +50,10 @@ class GpuTable(SourceTable):
                 'such as: grid = ["ceil(N / BLOCK)"] and block = ["BLOCK"]'
             )
 
+    @property
+    def entries(self) -> list[str]:
+        return [self.function, *(launch.entry for launch in self.then)]
+
     def launcher(self, task: Task, backend: str) -> Launcher:
         names, place = [*task.knobs(backend), *task.variables], f"{task.place}: kernel.{backend}"
         steps = [_LaunchFormula(spec, names, place + key) for key, spec in self._launch_specs()]
@@ -56,7 +61,9 @@ class GpuTable(SourceTable):
         def launches(config: Config, shape: Shape) -> list[Launch]:
             scope = {**task.sizes(shape), **config}
             try:
-                return [s.launch(scope) for s in steps if s.when is None or s.when.holds(scope)]
+                return [
+                    s.launch(scope, config) for s in steps if s.when is None or s.when.holds(scope)
+                ]
             except _BadSize as error:
                 detail = f"at {label_of(shape)}: {error}. Fix it, or add a rule."
                 raise Refused(Rejection(Status.STATIC_REJECT, "no such launch", detail)) from None
@@ -83,11 +90,19 @@ class GpuTable(SourceTable):
 class StreamTable(GpuTable):
     """CUDA and HIP can add shared memory at launch. Elsewhere the kernel declares its size."""
 
+    FILLS_SYMBOLS: ClassVar[bool] = True
+
     shared: Formula | None = None
+
+    @property
+    def is_cpp(self) -> bool:
+        return True
 
 
 class ShaderTable(GpuTable):
     def errors(self, task: Task, backend: str) -> Iterator[str]:
+        for name in task.type_variables:
+            yield f"kernel.{backend}: a shader takes no type {name}. Make a task for each type."
         if self.flags:
             yield f"kernel.{backend}: {backend} takes no flags. Remove them."
         written = {arg.name for arg in task.spec.args if arg.role != "in"}
@@ -111,13 +126,13 @@ class _LaunchFormula:
         self._shared = Expression(spec.shared or "0", names, f"{place}.shared")
         self.when = None if spec.when is None else Expression(spec.when, names, f"{place}.when")
 
-    def launch(self, scope: Scope) -> Launch:
+    def launch(self, scope: Scope, config: Config) -> Launch:
         grid = [_size("grid", each, scope, 0) for each in self._grid]
         block = [_size("block", each, scope, 1) for each in self._block]
         if math.prod(block) > MAX_EXTENT:
             raise _BadSize(f"a block of {block} is too large")
         shared = _size("shared", self._shared, scope, 0)
-        return Launch(self._entry, [*grid, 1, 1][:3], [*block, 1, 1][:3], shared)
+        return Launch(instance(self._entry, config), [*grid, 1, 1][:3], [*block, 1, 1][:3], shared)
 
 
 def _size(key: str, expression: Expression, scope: Scope, least: int) -> int:
