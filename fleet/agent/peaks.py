@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Sequence
 from contextlib import closing
+from dataclasses import replace
 
 from fleet.agent.device_lock import DeviceLock
 from fleet.agent.hardware import Setup
@@ -17,6 +18,7 @@ from tuner.backends.devices import routes_for_box
 from tuner.core.errors import DeviceError, InputError
 from tuner.core.objective import TIME
 from tuner.core.trial import Trial
+from tuner.core.types import TYPE_BYTES, unknown_type
 from tuner.isolate.child import Halt
 from tuner.measure.peaks import measure_peaks
 from tuner.space.expression import Rule
@@ -33,7 +35,7 @@ def update_peaks(field: Field, selector: str | None, halt: Halt) -> None:
     with closing(DeviceLock(device)) as lock:
         peaks = measure_peaks(device, lock.scratch, probe_for(device).meters(), halt)
     kept = peaks.with_earlier(peaks_of(field, device.name, device.backend, device.size))
-    if kept != peaks:
+    if kept != replace(peaks, by_type=kept.by_type):
         message = "It measured %.1f GFLOP/s and %.1f GB/s. What was higher before is kept."
         log.info(message, peaks.gflops, peaks.gbytes_per_s)
     record = record_of(device, kept)
@@ -41,17 +43,30 @@ def update_peaks(field: Field, selector: str | None, halt: Halt) -> None:
 
 
 def set_peaks(
-    field: Field, selector: str | None, gflops: float | None, bandwidth: float | None
+    field: Field,
+    selector: str | None,
+    gflops: float | None,
+    bandwidth: float | None,
+    type_name: str = "float32",
 ) -> None:
     """Stores the given peaks for each backend of the device. None keeps the known value."""
+    if type_name not in TYPE_BYTES:
+        raise InputError(f"--type: {unknown_type(type_name, TYPE_BYTES)}")
     routes = routes_for_box("", selector)
-    if known := peaks_of(field, routes[0].name, routes[0].backend, routes[0].size):
+    known = peaks_of(field, routes[0].name, routes[0].backend, routes[0].size)
+    by_type = dict(known.by_type) if known else {}
+    if gflops is not None and type_name != "float32":
+        if known is None:
+            raise InputError("this device has no peaks yet. First run: fleet peaks --measure")
+        by_type[type_name], gflops = gflops, None
+    measured = known is not None and known.measured and gflops is None and bandwidth is None
+    if known:
         gflops = known.gflops if gflops is None else gflops
         bandwidth = known.gbytes_per_s if bandwidth is None else bandwidth
     if gflops is None or bandwidth is None:
         raise InputError("this device has no peaks yet. Give both --gflops and --bandwidth.")
     try:
-        peaks = Peaks(gflops, bandwidth, measured=False)
+        peaks = Peaks(gflops, bandwidth, measured, by_type)
     except ValueError:
         raise InputError(
             "--gflops and --bandwidth should be positive, and in billions a second."

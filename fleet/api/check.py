@@ -82,6 +82,8 @@ def config_for(task: Task, device: Device, shape: Shape, wanted: Config) -> Conf
 
 def _space_with(task: Task, backend: str, shape: Shape, wanted: Config) -> Space:
     """The task's space. Raises InputError if it lacks one of the wanted values."""
+    if why := task.why_unserved(backend, shape):
+        raise InputError(f"{task.place}: {why} Use another device.")
     space = task.space(backend, shape)
     for name, value in wanted.items():
         if name not in space.knobs:

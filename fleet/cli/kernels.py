@@ -130,7 +130,10 @@ def pick(
 def peaks(
     device: o.Device = None,
     measure: Annotated[bool, Option("--measure", help="Measure this device's peaks.")] = False,
-    gflops: Annotated[float | None, Option(metavar="X", help="Set its float32 GFLOP/s.")] = None,
+    gflops: Annotated[float | None, Option(metavar="X", help="Set its GFLOP/s.")] = None,
+    type_name: Annotated[
+        str, Option("--type", metavar="TYPE", help="The element type that --gflops is for.")
+    ] = "float32",
     bandwidth: Annotated[float | None, Option(metavar="X", help="Set its memory's GB/s.")] = None,
     url: o.FieldUrl = None,
     as_json: o.Json = False,
@@ -146,12 +149,14 @@ def peaks(
         raise typer.BadParameter("either measure the peaks or set them.")
     if device is not None and not (measure or given):
         raise typer.BadParameter("--device goes with --measure, --gflops or --bandwidth.")
+    if type_name != "float32" and gflops is None:
+        raise typer.BadParameter("--type goes with --gflops.")
     field = o.field_at(url)
     if measure:
         with exit_on_signals() as halt:
             update_peaks(field, device, halt)
     elif given:
-        set_peaks(field, device, gflops, bandwidth)
+        set_peaks(field, device, gflops, bandwidth, type_name)
     records = sorted(fetch_all(field, PeaksRecord), key=lambda r: (r.device, r.backend, r.cores))
     no_peaks = "No peaks yet. A search measures them, and so does: fleet peaks --measure"
     show_list(records, as_json, documents.peaks_document, tables.peaks_table, no_peaks)

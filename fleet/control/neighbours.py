@@ -33,7 +33,7 @@ class Neighbours:
             self._searches.setdefault(key_of(subject.shape), []).append(subject.key)
         winners = [each for each in self._reader.records(WinnerRecord) if is_here(each.subject)]
         self._winners = sorted(winners, key=lambda record: -record.at)
-        self._defaults = {k: n for k, n in task.spec.variables.items() if isinstance(n, int)}
+        self._defaults = task.spec.defaults
         self._index = ShapeIndex([self._defaults | each.subject.shape for each in self._winners])
         self._is_valid = cache(lambda at: valid_winner(task, self._winners[at], self._bans, None))
 

@@ -13,7 +13,7 @@ from fleet.field.base import Documents, Field
 from fleet.field.codec import encode, fetch_all
 from fleet.field.records import Ban, Progress, Release, ReleasedWinner, Rules
 from fleet.field.transfer import next_version
-from tuner.core.config import Shape, key_of
+from tuner.core.config import key_of
 from tuner.core.errors import InputError
 
 
@@ -56,9 +56,7 @@ def current_winners(field: Field, name: str | None = None) -> list[ReleasedWinne
         for view in reader.winners(name):
             subject = view.record.subject
             task = reader.task_for(subject)
-            defaults: Shape = {
-                k: size for k, size in task.spec.variables.items() if isinstance(size, int)
-            }
+            defaults = task.spec.exported_variables[0]
             search = searches.get(subject.key) or Progress(subject, "")
             limits = search.device_limits
             if (key := key_of([view.version, subject.backend, limits])) not in rules:

@@ -22,7 +22,7 @@ def rules_of(task: Task, subject: Subject, limits: Mapping[str, int], bans: Iter
         require += [f"{name} == {size}" for name, size in subject.shape.items()]
     return Rules(
         knobs=list(space.knobs),
-        variables={k: text for k, text in task.spec.variables.items() if isinstance(text, str)},
+        variables=task.spec.exported_variables[1],
         when={name: condition.text for name, condition in space.when.items()},
         require=require,
         bans=[

@@ -358,13 +358,17 @@ def devices_table(devices: list[list[Device]], loads: list[Load]) -> Table:
     )
 
 
+def _typed_rates(record: PeaksRecord) -> list[str]:
+    return [f"{name} {rate:,.1f}" for name, rate in record.peaks.by_type.items()]
+
+
 def peaks_table(records: Sequence[PeaksRecord]) -> Table:
     rows = (
         [
             record.device,
             record.backend,
             str(record.cores or "-"),
-            f"{record.peaks.gflops:,.1f}",
+            "\n".join([f"{record.peaks.gflops:,.1f}", *_typed_rates(record)]),
             f"{record.peaks.gbytes_per_s:,.1f}",
             f"{'measured' if record.peaks.measured else 'set'} {date_text(record.at)}",
         ]

@@ -131,6 +131,7 @@ static Code launch(void *handle, Extent grid, Extent block, unsigned shared, voi
     if (!grid.x || !grid.y || !grid.z || !threads || threads > 1024) return INVALID;
     if (!at || shared > function->most_shared) return INVALID;
     std::shared_ptr<Work> work((Work *)function->pack(at));
+    work->shared_bytes = shared;
     return enqueue(stream, [=] { activity::record([&] { work->run(grid, block); }); });
 }
 

@@ -2,6 +2,7 @@
 struct Extent { unsigned x, y, z; };
 
 struct Work {
+    unsigned shared_bytes;
     virtual ~Work() {}
     virtual void call() = 0;
     virtual void run(Extent grid, Extent block) = 0;

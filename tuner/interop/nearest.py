@@ -82,9 +82,9 @@ class _Rules:
         scope: Config = {**sizes, **config}
         try:
             for name, expression in self._computed.items():
-                if (size := expression(scope)) % 1:
+                if not isinstance(size := expression(scope), str) and size % 1:
                     return False
-                scope[name] = int(size)
+                scope[name] = size if isinstance(size, str) else int(size)
             return (
                 all((knob in config) == when.holds(scope) for knob, when in self._when.items())
                 and all(rule.holds(scope, inactive=True) for rule in self._require)

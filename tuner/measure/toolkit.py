@@ -150,7 +150,7 @@ class Toolkits:
     def take(self, task: Task, shape: Shape, device: Device, halt: Halt) -> Toolkit:
         """A toolkit that the caller must release."""
         # Shapes of other element types have other binaries, and so a toolkit of their own.
-        name = key_of([task.name, *(shape[each] for each in task.type_variables)])
+        name = key_of([task.name, *task.types(shape).values()])
         self._latest[task.name] = name
         if not (kept := self._kept.get(name)) or not kept.serves(task, shape, device, halt):
             packages = to_preload(task.spec.kernel[device.backend].packages(task), device)
@@ -202,7 +202,7 @@ def source_of(task: Task, shape: Shape, device: Device, folder: Path) -> Source:
         arch=device.arch,
         args=passed,
         globals=[arg for arg in args if arg["symbol"]],
-        types={name: str(shape[name]) for name in task.type_variables},
+        types=task.types(shape),
         problems=list(map(asdict, problems)),
         variables=dict.fromkeys(task.knobs(backend), "")
         | {name: str(size) for name, size in task.sizes(shape).items()}

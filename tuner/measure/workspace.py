@@ -58,6 +58,8 @@ class Workspace:
     ) -> None:
         self.task, self.shape, self.device = task, shape, device
         backend, spec = device.backend, task.spec
+        if why := task.why_unserved(backend, shape):
+            raise InputError(f"{task.place}: {why} Use another device.")
         self.shapes = [shape, *task.check_shapes(shape)]
         self.problems = task.first_problems(backend, shape)
         self._problems_by_key = lru_cache(KEPT_PROBLEMS)(self._make_problems)

@@ -107,12 +107,34 @@ def _compile(node: ast.expr) -> _Node:
         case ast.BoolOp(op=joint, values=values) if all(map(_is_boolean, values)):
             join, parts = max if isinstance(joint, ast.Or) else min, list(map(_compile, values))
             return lambda spans: _joined(join, [part(spans) for part in parts])
+        case ast.IfExp(test=test, body=body, orelse=orelse):
+            return partial(_chosen, _condition(test), _compile(body), _compile(orelse))
         case ast.Call(func=ast.Name(id="abs"), args=[inner]):
             return on(lambda a: (max(a[0], -a[1], 0), max(-a[0], a[1])), inner)
         case ast.Call(func=ast.Name(id=name), args=args) if name in RISING_FUNCTIONS:
             rising = RISING_FUNCTIONS[name]
             return on(lambda *s: (rising(*(a[0] for a in s)), rising(*(a[1] for a in s))), *args)
     return lambda spans: None
+
+
+def _condition(node: ast.expr) -> _Node:
+    """Bounds of a node's truth. The first operand of `and` that is false hides the later ones."""
+    if not (isinstance(node, ast.BoolOp) and isinstance(node.op, ast.And)):
+        return _compile(node)
+    parts = list(map(_condition, node.values))
+
+    def evaluate(spans: Spans) -> Span | None:
+        for part in parts:
+            if (truth := _truth(part(spans))) != (1, 1):
+                return truth if truth == (0, 0) else None
+        return 1, 1
+
+    return evaluate
+
+
+def _chosen(test: _Node, body: _Node, orelse: _Node, spans: Spans) -> Span | None:
+    truth = _truth(test(spans))
+    return None if truth == _EITHER else (body if truth[0] else orelse)(spans)
 
 
 def _is_boolean(node: ast.expr) -> bool:

@@ -53,7 +53,7 @@ def check_task(task: Task, shape_places: Sequence[str] = ()) -> None:
         _check_basin(task)
         for backend in task.spec.kernel:
             _check_kernel(task, backend)
-        by_types = {key_of([s[t] for t in task.type_variables]): s for s in task.spec.shapes}
+        by_types = {key_of(task.types(s)): s for s in task.spec.shapes}
         for shape in chain(*map(task.check_shapes, by_types.values())):
             _check_sizes(task, shape)
             for backend in task.spec.kernel:
@@ -96,7 +96,9 @@ def _check_shapes(task: Task) -> None:
                 raise _Invalid(
                     f"{key}[{index}]: {missing[0]!r} is missing. Give it in every shape."
                 )
-            for name in (name for name in shape if isinstance(task.spec.variables.get(name), str)):
+            for name in sorted(
+                shape.keys() & (task.spec.variables.keys() - task.spec.defaults.keys())
+            ):
                 raise _Invalid(f"{key}[{index}]: {name} is computed from the others. Leave it out.")
             errors = (shape_value_error(task.spec, *each) for each in shape.items())
             _raise_first(f"{key}[{index}]: {error}" for error in errors if error)
@@ -157,10 +159,12 @@ def _check_configs(task: Task) -> None:
 
 def _check_tuned_shape(task: Task, shape: Shape, place: str | None) -> None:
     try:
+        unserved = {backend: task.why_unserved(backend, shape) for backend in task.spec.kernel}
+        if all(unserved.values()):
+            raise _Invalid(f"{next(iter(unserved.values()))} Change the shape.")
         _check_sizes(task, shape)
-        for backend in task.spec.kernel:
+        for backend in (backend for backend, why in unserved.items() if not why):
             space = task.space(backend, shape)
-            _check_shape_rules(space, shape)
             Roofline(task, backend, shape).validate(space.draw(Random(0)))
             if not space.count_up_to(1):
                 at = f" at {label_of(shape)}" if shape else ""
@@ -172,17 +176,6 @@ def _check_tuned_shape(task: Task, shape: Shape, place: str | None) -> None:
             raise
         within = f"{task.place}: " if isinstance(error, _Invalid) else ""
         raise InputError(f"{place}: {within}{error}") from None
-
-
-def _check_shape_rules(space: Space, shape: Shape) -> None:
-    """A rule that names only shape variables says which shapes the task serves."""
-    for rule in space.rules:
-        if rule.names and rule.names <= space.shape.keys() and not rule.holds(space.shape):
-            values = label_of({k: v for k, v in space.shape.items() if k in rule.names})
-            raise _Invalid(
-                f"it cannot serve the shape {label_of(shape)}: the rule {rule.text!r} does not "
-                f"hold for {values}. Change the shape."
-            )
 
 
 def _check_groups(task: Task, space: Space) -> None:

@@ -92,10 +92,10 @@ class _TaskFile(NamedTuple):
 
     @property
     def variables(self) -> ShapeVariables:
-        optional = self.spec.variables
-        needed = [each for each in self.spec.shapes[0] if each not in optional]
-        types = dict.fromkeys(self.spec.type_variables, self.spec.type_names)
-        return ShapeVariables(needed, optional, types)
+        needed = [each for each in self.spec.shapes[0] if each not in self.spec.variables]
+        given = (k for k in self.spec.type_variables if k in {*needed, *self.spec.defaults})
+        types = dict.fromkeys(given, self.spec.type_names)
+        return ShapeVariables(needed, self.spec.variables, types)
 
 
 def _read_task_file(argument: str | Path) -> _TaskFile:

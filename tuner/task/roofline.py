@@ -1,18 +1,20 @@
 """The roofline model: a lower bound on a task's time, and a score that ranks its configs."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from random import Random
 
 from tuner.core.config import Config, Shape
 from tuner.core.errors import InputError
+from tuner.core.types import TYPE_BYTES
 from tuner.space.bounds import Spans
 from tuner.space.expression import Expression, Scope, Undefined, shared_expression
 from tuner.space.space import QUICK, Space, TooSparse
 from tuner.space.structure import Bound
+from tuner.task.spec import TaskSpec
 from tuner.task.task import Task
 
 # A measured peak is one reading on a noisy machine, and the truth may be a little higher.
@@ -26,19 +28,36 @@ Score = Callable[[Config], float | None]
 
 @dataclass(frozen=True)
 class Peaks:
+    """`gflops` is float32's rate. `by_type` has those that were set for narrower types."""
+
     gflops: float
     gbytes_per_s: float
     measured: bool = True
+    by_type: dict[str, float] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        if not all(1e-6 <= peak <= 1e12 for peak in (self.gflops, self.gbytes_per_s)):
+        if not all(
+            1e-6 <= peak <= 1e12
+            for peak in (self.gflops, self.gbytes_per_s, *self.by_type.values())
+        ):
             raise ValueError("a peak is a positive number")
 
     def with_earlier(self, earlier: "Peaks | None") -> "Peaks":
         """The higher of two measurements: a busy machine or a poor compiler only lowers one."""
-        if earlier is None or not earlier.measured:
+        if earlier is None:
             return self
-        return Peaks(max(self.gflops, earlier.gflops), max(self.gbytes_per_s, earlier.gbytes_per_s))
+        if not earlier.measured:
+            return replace(self, by_type=earlier.by_type)
+        gflops = max(self.gflops, earlier.gflops)
+        return replace(
+            earlier, gflops=gflops, gbytes_per_s=max(self.gbytes_per_s, earlier.gbytes_per_s)
+        )
+
+    def gflops_of(self, type_name: str) -> float:
+        """Infinity where it is unknown. Matrix units make float32's measured rate no bound."""
+        if type_name in self.by_type:
+            return self.by_type[type_name]
+        return math.inf if self.measured and TYPE_BYTES[type_name] < 4 else self.gflops
 
 
 @dataclass(frozen=True)
@@ -61,6 +80,7 @@ class Roofline:
     def __init__(self, task: Task, backend: str, shape: Shape) -> None:
         spec, kernel = task.spec, task.spec.kernel[backend]
         self._sizes = task.sizes(shape)
+        self._type = _narrowest_input(spec, task.types(shape))
         self._is_warm = spec.timing.cache == "warm"
         knobs = {name for each in spec.kernel for name in task.knobs(each)}
         names = *sorted(knobs), *self._sizes
@@ -92,7 +112,8 @@ class Roofline:
         """The bound on a config's time. With warm caches, only arithmetic bounds it."""
         if peaks is None or self._bytes is None or not time_ms:
             return None
-        times = self._times_ms(self._flops, None if self._is_warm else self._bytes, config, peaks)
+        traffic, rates = None if self._is_warm else self._bytes, self._rates(peaks)
+        times = self._times_ms(self._flops, traffic, config, rates)
         if times is None or not (bound_ms := max(times)):
             return None
         share, slack = bound_ms / time_ms, MEASURED_SLACK if peaks.measured else 1
@@ -100,24 +121,31 @@ class Roofline:
 
     def bound(self, peaks: Peaks) -> Bound:
         slack = MEASURED_SLACK if peaks.measured else 1
-        terms = (
-            (self._flops, peaks.gflops),
-            (None if self._is_warm else self._bytes, peaks.gbytes_per_s),
+        terms = zip(
+            [self._flops, None if self._is_warm else self._bytes], self._rates(peaks), strict=True
         )
         return Bound([(each, slack * peak * 1e6) for each, peak in terms if each])
 
     def score_ms(self, config: Config, peaks: Peaks) -> float | None:
         """The predicted time, or None if an expression has no value for this config."""
-        times = self._times_ms(*self._ranking, config, peaks) if self.scores else None
+        rates = peaks.by_type.get(self._type, peaks.gflops), peaks.gbytes_per_s
+        times = self._times_ms(*self._ranking, config, rates) if self.scores else None
         return None if times is None else max(times)
 
+    def _rates(self, peaks: Peaks) -> tuple[float, float]:
+        return peaks.gflops_of(self._type), peaks.gbytes_per_s
+
     def _times_ms(
-        self, flops: Expression | None, traffic: Expression | None, config: Config, peaks: Peaks
+        self,
+        flops: Expression | None,
+        traffic: Expression | None,
+        config: Config,
+        rates: tuple[float, float],
     ) -> tuple[float, float] | None:
         work, moved = (self._value(each, config) if each else 0 for each in (flops, traffic))
         if work is None or moved is None:
             return None
-        return work / peaks.gflops / 1e6, moved / peaks.gbytes_per_s / 1e6
+        return work / rates[0] / 1e6, moved / rates[1] / 1e6
 
     def _value(self, expression: Expression, config: Config) -> float | None:
         with suppress(KeyError, InputError):
@@ -125,6 +153,17 @@ class Roofline:
             if not isinstance(value, str) and 0 <= value < math.inf:
                 return float(value)
         return None
+
+
+def _narrowest_input(spec: TaskSpec, types: Mapping[str, str]) -> str:
+    """The type whose rate bounds a kernel. Bytes, and structs such as quantised blocks, are int8."""
+    inputs = (types.get(a.type, a.type) for a in spec.args if a.shape and a.role in ("in", "inout"))
+    names = (
+        "int8" if name == "uint8" or name not in TYPE_BYTES else name
+        for name in inputs
+        if name != "bool"
+    )
+    return min(names, key=TYPE_BYTES.__getitem__, default="float32")
 
 
 class Shortlist:

@@ -453,7 +453,27 @@ class TaskSpec(SpecTable):
     @property
     def type_variables(self) -> list[str]:
         """The shape variables whose values are element types."""
-        return [name for name, value in self.shapes[0].items() if isinstance(value, str)]
+        given = [name for name, value in self.shapes[0].items() if isinstance(value, str)]
+        used = {arg.type for arg in self.args}.difference(self.type_names)
+        own = (k for k, text in self.variables.items() if k in used or text in self.type_names)
+        return list(dict.fromkeys([*given, *own]))
+
+    @property
+    def defaults(self) -> Shape:
+        """The variables that a shape may give, or leave out."""
+        types = self.type_names
+        return {k: v for k, v in self.variables.items() if isinstance(v, int) or v in types}
+
+    @property
+    def exported_variables(self) -> tuple[Shape, dict[str, str]]:
+        """The defaults, and the expressions of the others.
+
+        A type that no shape gives is a constant. So a task can gain one and keep its exports' form.
+        """
+        given, defaults = {name for shape in self.shapes for name in shape}, self.defaults
+        kept = {k: v for k, v in defaults.items() if isinstance(v, int) or k in given}
+        others = {k: v for k, v in self.variables.items() if k not in kept}
+        return kept, {k: repr(v) if k in defaults else str(v) for k, v in others.items()}
 
     @property
     def type_names(self) -> list[str]:

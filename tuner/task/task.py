@@ -42,7 +42,7 @@ class Task:
         self.place = place
         self.calls = calls
         self.name = spec.name
-        self.type_variables = spec.type_variables
+        self.type_variables, self._defaults = spec.type_variables, spec.defaults
         self._knobs: dict[tuple[str, bool], dict[str, Values]] = {}
         self._calls: dict[str, CapturedCall] = {}
 
@@ -105,7 +105,8 @@ class Task:
 
     def check_shapes(self, shape: Shape) -> list[Shape]:
         """Those of a tuned shape. One binary serves them all, so they have its element types."""
-        types = {name: shape[name] for name in self.type_variables}
+        given = self._defaults | shape
+        types = {name: given[name] for name in self.type_variables if name in given}
         filled = (
             each | {k: v for k, v in types.items() if k not in each}
             for each in self.spec.check_shapes
@@ -114,13 +115,32 @@ class Task:
 
     def sizes(self, shape: Shape) -> Shape:
         """The shape, with every variable that it leaves to a default or to an expression."""
-        defaults = {k: each for k, each in self.spec.variables.items() if isinstance(each, int)}
-        sizes = shape | {name: size for name, size in defaults.items() if name not in shape}
+        sizes = shape | {name: size for name, size in self._defaults.items() if name not in shape}
         for name, text in self.spec.variables.items():
-            if isinstance(text, str):
+            if name not in self._defaults:
                 maker = ArgumentMaker(self.spec, self.place, tuple(sizes), sizes)
-                sizes[name] = int(maker.number(text, f"variables.{name}", whole=True))
+                if name in self.type_variables:
+                    sizes[name] = str(maker.expression(str(text), f"variables.{name}")(sizes))
+                else:
+                    sizes[name] = int(maker.number(str(text), f"variables.{name}", whole=True))
         return sizes
+
+    def types(self, shape: Shape) -> dict[str, str]:
+        """The values of the type variables at a shape."""
+        sizes = self.sizes(shape) if self.type_variables else {}
+        return {name: str(sizes[name]) for name in self.type_variables}
+
+    def why_unserved(self, backend: str, shape: Shape) -> str:
+        """A rule that names no knob says which shapes a backend serves. Empty if it serves this."""
+        space = self.space(backend, shape)
+        for rule in space.rules:
+            if rule.names and rule.names <= space.shape.keys() and not rule.holds(space.shape):
+                values = label_of({k: v for k, v in space.shape.items() if k in rule.names})
+                return (
+                    f"[kernel.{backend}] cannot serve the shape {label_of(shape)}: the rule "
+                    f"{rule.text!r} does not hold for {values}."
+                )
+        return ""
 
     @cached_property
     def basin_knobs(self) -> list[str]:

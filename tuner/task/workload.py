@@ -40,7 +40,9 @@ class ShapeVariables:
     @property
     def names(self) -> list[str]:
         """The variables that a shape may give."""
-        defaults = (name for name, value in self.optional.items() if isinstance(value, int))
+        defaults = (
+            k for k, value in self.optional.items() if isinstance(value, int) or k in self.types
+        )
         return [*self.needed, *defaults]
 
     def size_in(self, table: CsvTable, row: Row, column: int) -> int:
@@ -218,12 +220,12 @@ def _read_rows(
                 raise table.error(row, f"{task} has no variable {name!r}. Leave that cell empty.")
         shape: Shape = {}
         for name in variables.names:
-            if name in variables.types:
-                shape[name] = variables.type_in(table, row, own[name], name)
-            elif name in variables.needed or (
-                name in own and row.cells[own[name]] not in ("", "-")
-            ):
-                size = variables.size_in(table, row, own[name])
+            if name in variables.needed or (name in own and row.cells[own[name]] not in ("", "-")):
+                size: int | str
+                if name in variables.types:
+                    size = variables.type_in(table, row, own[name], name)
+                else:
+                    size = variables.size_in(table, row, own[name])
                 shape |= {} if size == variables.optional.get(name) else {name: size}
         calls = _calls_of(table, row, calls_column)
         shapes[task].append(CalledShape(shape, calls, table.place_of(row)))

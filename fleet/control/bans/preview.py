@@ -64,7 +64,7 @@ def preview_of(ban: ParsedBan, reader: FieldReader) -> Preview:
             raise InputError(f"{ban.place('shape')}: unknown variable {name!r}. {remedy}")
         if why := shape_value_error(task.spec, name, size):
             raise InputError(f"{ban.place('shape')}: {why}")
-        if (default := task.spec.variables.get(name)) == size or isinstance(default, str):
+        if name in task.spec.variables and task.spec.defaults.get(name, size) == size:
             raise InputError(
                 f"{ban.place('shape')}: shapes do not spell out {name}={size}. Put it in the rule: "
                 f"{name} == {size} and ..."

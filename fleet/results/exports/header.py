@@ -83,7 +83,10 @@ def _compile_time_selection(
     for at, winner in enumerate(winners):
         tests = [f"defined(FLEET_DEVICE_{devices[winner.subject.where]})"]
         for name, size in sizes_of(winner).items():
-            if isinstance(size, str):
+            if isinstance(size, str) and winner.defaults.get(name) == size:
+                others = sorted({str(sizes_of(each)[name]) for each in winners} - {size})
+                tests += [f"!defined(FLEET_{name}_{other})" for other in others]
+            elif isinstance(size, str):
                 tests.append(f"defined(FLEET_{name}_{size})")
             elif winner.defaults.get(name) == size:
                 tests.append(f"(!defined(FLEET_{name}) || FLEET_{name} == {size})")

@@ -9,7 +9,7 @@ from pydantic import Field
 from tuner.backends.gpu.compiler import AXES
 from tuner.backends.macros import instance
 from tuner.backends.source_table import SourceTable
-from tuner.core.config import Config, Shape, label_of
+from tuner.core.config import Config, Shape, key_of, label_of
 from tuner.core.problem import Launch
 from tuner.core.trial import Refused, Rejection, Status
 from tuner.space.expression import Expression, Scope, Undefined
@@ -101,8 +101,9 @@ class StreamTable(GpuTable):
 
 class ShaderTable(GpuTable):
     def errors(self, task: Task, backend: str) -> Iterator[str]:
-        for name in task.type_variables:
-            yield f"kernel.{backend}: a shader takes no type {name}. Make a task for each type."
+        served = (shape for shape in task.spec.shapes if not task.why_unserved(backend, shape))
+        if len({key_of(task.types(shape)) for shape in served}) > 1:
+            yield f"kernel.{backend}: a shader takes no type. Give it a rule that allows only one."
         if self.flags:
             yield f"kernel.{backend}: {backend} takes no flags. Remove them."
         written = {arg.name for arg in task.spec.args if arg.role != "in"}

@@ -84,7 +84,7 @@ class PythonTable(KernelSpec):
             if "triton" in self.sources(task.read).system_headers and self.device is None:
                 yield f'{key}: {path} uses Triton, which takes tensors. Add: arrays = "torch"'
         else:
-            types = [shape[name] for shape in task.spec.shapes for name in task.type_variables]
+            types = [name for shape in task.spec.shapes for name in task.types(shape).values()]
             types += [arg.type for arg in task.spec.args if arg.shape is not None]
             for name in (name for name in types if name in (task.spec.types or {})):
                 yield f'{key}: a tensor cannot hold the struct {name}. Take arrays = "numpy".'

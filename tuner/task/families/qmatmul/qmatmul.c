@@ -8,11 +8,14 @@
 #define MR 1
 #define NV 1
 #define KC 1024
+#endif
+#ifndef MC
 #define MC 128
 #endif
 #ifndef DOT_ROWS
 #define DOT_ROWS 1
 #define DOT_COLUMNS 1
+#define PREFETCH 0
 #endif
 #define NR (NV * LANES)
 #define NIBBLES 0x0f0f0f0f
@@ -204,7 +207,7 @@ INLINE void tile(const int rows, Tile *t) {
     const char *ahead = t->ahead;
     for (const WeightGroup *w = t->panel; w < t->panel + NV * t->groups; w += NV, x += MR) {
         words dot[MR][NV];
-        for (int line = t->lines; PREFETCH && line; line--, ahead += 64) __builtin_prefetch(ahead, 0, 2);
+        for (int line = t->lines; line; line--, ahead += 64) __builtin_prefetch(ahead, 0, 2);
         WHOLLY_UNROLLED(8)
         for (int s = 0; s < 8; s++) {
             WHOLLY_UNROLLED(16)
@@ -301,7 +304,7 @@ static void by_tiles(Product p, ptrdiff_t left, ptrdiff_t right) {
     }
 }
 
-void qmatmul(float *y, const TYPE *w, const float *x, void *rounded, int m, int n, int k) {
+void qmatmul(float *y, const TYPE *w, const float *x, int32_t *rounded, int m, int n, int k) {
     if (m <= 0 || n <= 0) return;
     if (k <= 0) {
         memset(y, 0, sizeof *y * m * n);
