@@ -91,18 +91,20 @@ double take_turn(int turn, Kernel *kernel) {
     return (now() - start) / ring.calls;
 }
 
-/* Bytes a second, of a plain sum over our copies of one turn. */
-double read_turn(int turn) {
+/* Bytes a second, of a sum over our copies of one turn, in so many streams for each thread. */
+double read_turn(int turn, int streams) {
     typedef long line __attribute__((vector_size(64)));
     const line *from = (const line *)(ring.copies + (size_t)turn * ring.calls * ring.bytes);
-    const size_t lines = ring.calls * ring.bytes / 64;
+    const size_t lines = ring.calls * ring.bytes / 64 / streams;
     const double start = now();
 #pragma omp parallel
     {
         line sum = {0};
 #pragma omp for schedule(static)
-        for (size_t i = 0; i < lines; i++) sum += from[i];
+        for (size_t i = 0; i < lines; i++)
+            for (const line *at = from + i; at < from + streams * lines; at += lines)
+                __builtin_prefetch(at + 32), sum += *at;
         __asm__ volatile("" : : "m"(sum));
     }
-    return 64 * lines / (now() - start);
+    return 64 * lines * streams / (now() - start);
 }

@@ -51,20 +51,25 @@ def init(
     einsum: Annotated[
         str | None, Option(metavar="bij,bjk->bik", help="A contraction to write a task for.")
     ] = None,
+    gguf: Annotated[
+        Path | None, Option(metavar="FILE", help="A model whose quantised matrices to tune.")
+    ] = None,
     to: Annotated[
         Path | None, Option(metavar="FOLDER", help="A new folder, which also names the task.")
     ] = None,
     as_json: o.Json = False,
 ) -> None:
     """Write a task that you can edit."""
-    from fleet.ops.new_task import task_from_family, task_from_source
+    from fleet.ops.new_task import task_from_family, task_from_gguf, task_from_source
 
-    if [source, family, einsum].count(None) != 2:
-        raise typer.BadParameter("give either a kernel's source, --family or --einsum.")
+    if [source, family, einsum, gguf].count(None) != 3:
+        raise typer.BadParameter("give either a kernel's source, --family, --einsum or --gguf.")
     if source is not None:
         written = task_from_source(source, entry, to)
     elif entry is not None:
         raise typer.BadParameter("--entry goes with a kernel's source.")
+    elif gguf is not None:
+        written = task_from_gguf(gguf, to)
     else:
         written = task_from_family(family, einsum, to)
     show_result(as_json, written.document, *written.lines)

@@ -16,9 +16,12 @@ from tuner.interop.drafting.python.task import NO_DRAFT, draft_of_python
 from tuner.interop.drafting.source import BACKENDS, draft_of, read_kernel
 from tuner.interop.einsum import contraction_of, files_for
 from tuner.task.families import family_files
+from tuner.task.file import WORKLOAD_FILE
 from tuner.task.parse import decode
 from tuner.task.schema import task_schema
 from tuner.task.spec import MAX_NAME
+
+TRIALS_A_SHAPE = 10
 
 
 @dataclass(frozen=True)
@@ -62,14 +65,41 @@ def task_from_family(family: str | None, einsum: str | None, to: Path | None) ->
     else:
         contraction = contraction_of(einsum)
         texts, name, axes = files_for(contraction), contraction.name, contraction.roles
-    name = _name_for(folder := to or Path(name))
+    return _write_family(texts, to or Path(name), axes, "Set your shapes in task.toml, and run:")
+
+
+def task_from_gguf(file: Path, to: Path | None) -> WrittenTask:
+    """The `qmatmul` family, with the model's matrices as its workload."""
+    from tuner.interop.gguf_model import BATCHES, TOKENS, workload_of
+
+    workload, texts = workload_of(file), family_files("qmatmul")
+    texts["task.toml"] += f'\n[workload]\nfile = "{WORKLOAD_FILE}"\n'
+    texts[WORKLOAD_FILE] = workload.csv
+    written = _write_family(
+        texts, to or Path(file.stem), {}, "Edit the calls if you like, and run:"
+    )
+    written.lines[-1] += f" --total {TRIALS_A_SHAPE * len(workload.calls)}"
+    batches = ", ".join(map(str, BATCHES))
+    shapes = counted(len(workload.calls), "shape")
+    found = [f"Found {shapes}, with the calls of {TOKENS} tokens in batches of each of {batches}."]
+    if workload.left_out:
+        shares = ", ".join(f"{name} ({share:.0%})" for name, share in workload.left_out.items())
+        found.append(f"Left out, with their share of the weights: {shares}.")
+    document = written.document | {"shapes": len(workload.calls), "left_out": workload.left_out}
+    return WrittenTask(document, [*found, *written.lines])
+
+
+def _write_family(
+    texts: dict[str, str], folder: Path, axes: Mapping[str, Sequence[str]], advice: str
+) -> WrittenTask:
+    name = _name_for(folder)
     named = f"name = {toml_of(name)}"
     text = re.sub(r"^name = .*", lambda _: named, texts["task.toml"], count=1, flags=re.M)
     texts["task.toml"] = f"#:schema ./{SCHEMA_FILE}\n{text}"
     files = _write_new(folder, {path: text.encode() for path, text in texts.items()})
     roles = (f"{role} {', '.join(letters) or 'none'}" for role, letters in axes.items())
     lines = [f"Axes: {'; '.join(roles)}."] if axes else []
-    lines.append(f"Wrote {', '.join(files)} to {folder}. Set your shapes in task.toml, and run:")
+    lines.append(f"Wrote {', '.join(files)} to {folder}. {advice}")
     lines.append(f"  fleet tune {shlex.quote(str(folder))}")
     document = {"task": name, "folder": str(folder), "files": files, "axes": axes, "left": []}
     return WrittenTask(document, lines)

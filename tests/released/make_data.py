@@ -79,8 +79,8 @@ def record(scratch):
     stored_home.save(scratch / "home", folder / "home")
     write("listings", {words: fleet(*words.split()) for words in stored_home.LISTINGS})
 
-    tasks = {"scale": SCALE} | {name: name for name in stored_home.FAMILIES}
-    write("versions", {name: fleet("submit", task)["version"] for name, task in tasks.items()})
+    write("versions", {"scale": fleet("submit", SCALE)["version"]})
+    write("kernels", {name: stored_home.kernel_digests(name) for name in stored_home.FAMILIES})
 
 
 if __name__ == "__main__":

@@ -6,6 +6,8 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
+from tuner.task.file import load_task
+
 HERE = Path(__file__).parent
 INPUTS = HERE / "inputs"
 RELEASES = sorted((HERE / "data").glob("*/"))
@@ -74,3 +76,9 @@ def restore(folder, home):
         with closing(sqlite3.connect(file.with_suffix(""))) as database:
             database.executescript(file.read_text())
         file.unlink()
+
+
+def kernel_digests(family):
+    """The family's part of its results' keys, by backend."""
+    task = load_task(family)
+    return {backend: task.kernel_digest(backend) for backend in task.spec.kernel}

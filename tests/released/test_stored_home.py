@@ -52,12 +52,14 @@ def test_the_listings_give_what_the_release_gave(release, home, fleet):
     assert list(differences(old, new)) == []
 
 
-def test_the_example_and_the_families_keep_their_versions(release, fleet):
-    old = read(release, "versions")
-    new = run_together(
-        fleet, {name: ["submit", SCALE if name == "scale" else name] for name in old}
-    )
-    assert {name: task["version"] for name, task in new.items()} == old
+def test_the_example_keeps_its_version(release, fleet):
+    assert fleet.json("submit", SCALE)["version"] == read(release, "versions")["scale"]
+
+
+def test_a_family_whose_kernel_is_unchanged_keeps_its_results(release):
+    old = read(release, "kernels")
+    changed = [name for name in old if stored_home.kernel_digests(name) != old[name]]
+    assert changed == ["gemm"]
 
 
 def test_a_replay_finds_its_search_and_measures_nothing(release, home, fleet):

@@ -156,7 +156,7 @@ class Roofline:
 
 
 def _narrowest_input(spec: TaskSpec, types: Mapping[str, str]) -> str:
-    """The type whose rate bounds a kernel. Bytes, and structs such as quantised blocks, are int8."""
+    """The type whose rate bounds a kernel. Bytes and structs, as of quantised weights, are int8."""
     inputs = (types.get(a.type, a.type) for a in spec.args if a.shape and a.role in ("in", "inout"))
     names = (
         "int8" if name == "uint8" or name not in TYPE_BYTES else name

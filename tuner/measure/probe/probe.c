@@ -6,7 +6,7 @@
 #define CHAINS 24
 #endif
 
-/* A few long streams at a time, which is what a CPU's prefetchers follow best. */
+/* A few long streams at a time, which is what a CPU's prefetchers follow best. Four get help. */
 static void sum_along(float *y, const float *x, ptrdiff_t n, int rows) {
     const int parts = omp_get_max_threads();
     IN_PARALLEL(1)
@@ -16,7 +16,11 @@ static void sum_along(float *y, const float *x, ptrdiff_t n, int rows) {
             for (ptrdiff_t at = first; at < end; at++) {
                 vector sum = row ? ((vector *)y)[at] : (vector){0};
                 UNROLLED(STREAMS)
-                for (int i = 0; i < STREAMS; i++) sum += ((const vector *)(x + (row + i) * n))[at];
+                for (int i = 0; i < STREAMS; i++) {
+                    const vector *const from = (const vector *)(x + (row + i) * n) + at;
+                    if (STREAMS == 4) __builtin_prefetch((const char *)from + 2048);
+                    sum += *from;
+                }
                 ((vector *)y)[at] = sum;
             }
     }

@@ -106,14 +106,14 @@ static void by_tiles(float *c, ptrdiff_t stride, Matrix a, Matrix b, int m, int 
 
 /* Where both lie along the sum, as activations and weights do, vectors run along it too. */
 INLINE void dots(const int rows, const int columns, float *c, ptrdiff_t stride, Matrix a, Matrix b,
-                 int k, Finish last, ptrdiff_t j) {
+                 int k, Finish last, ptrdiff_t j, ptrdiff_t apart) {
     vector sum[DOT_ROWS][DOT_COLUMNS] = {0};
     int p = 0;
     for (; p + LANES <= k; p += LANES) {
         WHOLLY_UNROLLED(16)
         for (int s = 0; s < columns; s++) {
-            const float *column = b.at + (j + s) * b.across + p;
-            if (PREFETCH) __builtin_prefetch(column + DOT_COLUMNS * b.across, 0, 2);
+            const float *column = b.at + (j + s * apart) * b.across + p;
+            if (PREFETCH) __builtin_prefetch(column + 8 * PREFETCH);
             WHOLLY_UNROLLED(4)
             for (int r = 0; r < rows; r++)
                 sum[r][s] += *(const vector *)(a.at + r * a.down + p) * *(const vector *)column;
@@ -123,11 +123,12 @@ INLINE void dots(const int rows, const int columns, float *c, ptrdiff_t stride, 
     for (int r = 0; r < rows; r++) {
         float *const row = c + r * stride + j;
         WHOLLY_UNROLLED(16)
-        for (int s = 0; s < columns; s++) row[s] = sum_of(sum[r][s]) + (last.accumulate ? row[s] : 0);
+        for (int s = 0; s < columns; s++)
+            row[s * apart] = sum_of(sum[r][s]) + (last.accumulate ? row[s * apart] : 0);
     }
     if (p < k || last.bias)
         for (int r = 0; r < rows; r++)
-            for (ptrdiff_t s = j; s < j + columns; s++) {
+            for (ptrdiff_t s = j; s < j + columns * apart; s += apart) {
                 float value = c[r * stride + s];
                 for (int q = p; q < k; q++) value += a.at[r * a.down + q] * b.at[s * b.across + q];
                 c[r * stride + s] = finished(value, last, s);
@@ -137,14 +138,16 @@ INLINE void dots(const int rows, const int columns, float *c, ptrdiff_t stride, 
 static void by_dots(float *c, ptrdiff_t stride, Matrix a, Matrix b, int m, int n, int k, Finish last) {
     for (ptrdiff_t top = 0; top < m; top += MC) {
         const ptrdiff_t end = MIN(m, top + MC);
+        /* The columns that are taken together lie far apart, so that each is one long stream. */
+        const ptrdiff_t apart = n / DOT_COLUMNS;
         ptrdiff_t j = 0, i;
-        for (; j + DOT_COLUMNS <= n; j += DOT_COLUMNS) {
+        for (; j < apart; j++) {
             for (i = top; i + DOT_ROWS <= end; i += DOT_ROWS)
-                dots(DOT_ROWS, DOT_COLUMNS, c + i * stride, stride, from(a, i, 0), b, k, last, j);
-            for (; i < end; i++) dots(1, DOT_COLUMNS, c + i * stride, stride, from(a, i, 0), b, k, last, j);
+                dots(DOT_ROWS, DOT_COLUMNS, c + i * stride, stride, from(a, i, 0), b, k, last, j, apart);
+            for (; i < end; i++) dots(1, DOT_COLUMNS, c + i * stride, stride, from(a, i, 0), b, k, last, j, apart);
         }
-        for (; j < n; j++)
-            for (i = top; i < end; i++) dots(1, 1, c + i * stride, stride, from(a, i, 0), b, k, last, j);
+        for (j *= DOT_COLUMNS; j < n; j++)
+            for (i = top; i < end; i++) dots(1, 1, c + i * stride, stride, from(a, i, 0), b, k, last, j, 1);
     }
 }
 

@@ -1,9 +1,11 @@
+from typing import Any
+
 import numpy as np
 
 GROUP = 32
 
 
-def dequantised(w):
+def dequantised(w: Any) -> Any:
     """The weights that an array of blocks stands for, a row for each of its rows."""
     d, qs = w["d"].astype(np.float32)[..., None], w["qs"]
     if qs.dtype == np.int8:
@@ -18,10 +20,10 @@ def dequantised(w):
         pairs = qs.reshape(*w.shape, 4, 1, GROUP)
         groups = np.concatenate([pairs & 15, pairs >> 4], axis=-2).reshape(*w.shape, 8, GROUP)
         weights = scales[..., None] * groups - minimums[..., None]
-    return weights.reshape(len(w), np.prod(weights.shape[1:]))
+    return weights.reshape(len(w), int(np.prod(weights.shape[1:])))
 
 
-def rounded(x):
+def rounded(x: Any) -> Any:
     """The activations after rounding to 8 bits, with a scale for each group."""
     groups = x.reshape(-1, GROUP)
     largest = np.abs(groups).max(axis=1, keepdims=True, initial=2.0**-100)
@@ -29,5 +31,5 @@ def rounded(x):
     return (whole * (largest.astype(np.float64) / 127)).reshape(x.shape)
 
 
-def qmatmul(w, x):
+def qmatmul(w: Any, x: Any) -> dict[str, Any]:
     return {"y": rounded(x) @ dequantised(w).T}
