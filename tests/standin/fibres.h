@@ -8,7 +8,7 @@
 
 #include "work.h"
 
-#define __device__ static
+#define __device__
 #define __constant__
 #define __shared__ thread_local
 #define __launch_bounds__(...)

@@ -33,6 +33,7 @@ if __name__ == "__main__":
         text += f'extern "C" void *pack_{symbol}(void **at) {{ return pack({entry}, at); }}\n'
     defines = [option for option in manifest["options"] if option.startswith("-D")]
     flags = ["-std=c++17", "-O1", "-w", "-U_FORTIFY_SOURCE", "-fno-gnu-unique", "-shared", "-fPIC"]
+    flags += ["-Wl,-Bsymbolic"]
     flags += ["-I.", f"-I{Path(__file__).parent}"]
     defines += ["-D__HIP__", "-D__GFX11__"] if Path(binary).read_bytes()[18] == AMDGPU else []
     command = ["g++", *flags, *defines, "-x", "c++", "-"]
