@@ -13,13 +13,16 @@ from pathlib import Path
 from benchmarks.gpu.environment import environment_with_kit
 from benchmarks.gpu.runner import Report, Step
 
-LIMIT_S = 450
+LIMIT_S = 570
 DEVICES = Step("devices", "devices:devices", 60)
 # The numbers are shares of the time that is left. What one step does not use goes to the others.
 ON_THE_FIRST_BACKEND = [
     Step("tune", "gemm:tune", 100),
     Step("library", "gemm:library", 40),
     Step("triton", "triton_autotune:compare", 80),
+    Step("matmul", "inference:matmul", 130),
+    Step("half-gemm", "inference:half_gemm", 60),
+    Step("qmatmul", "inference:qmatmul", 60),
     Step("probes", "devices:probes", 30),
     Step("spread", "instrument:spread", 20),
     Step("ramp", "instrument:ramp", 25),
@@ -57,7 +60,7 @@ def main() -> int:
     parser.add_argument("--faults", action="store_true", help="also kernels that fault or hang")
     parser.add_argument("--only", nargs="+", choices=names, default=["*"], metavar="STEP")
     parser.add_argument("--seconds", type=float, default=LIMIT_S, help="for all the steps")
-    parser.add_argument("--budget", type=int, default=1000, help="the most configs of gemm")
+    parser.add_argument("--budget", type=int, default=1000, help="the most configs of a family")
     options = parser.parse_args()
     if sys.version_info < (3, 11):  # noqa: UP036
         parser.error("Fleet needs Python 3.11 or newer. Name one with PYTHON=python3.12.")

@@ -1,0 +1,1 @@
+"""`qmatmul` beside ggml's own CPU kernels, on the matrices of real models."""
