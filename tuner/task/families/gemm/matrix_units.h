@@ -5,7 +5,6 @@
 #pragma once
 
 struct Sums { float at[8]; };
-struct alignas(16) Chunk { unsigned at[4]; }; /* Eight elements. */
 
 #if !defined __HIP__
 #if defined __CUDA_ARCH__ && __CUDA_ARCH__ < 800
@@ -18,6 +17,7 @@ struct alignas(16) Chunk { unsigned at[4]; }; /* Eight elements. */
 #endif
 #define COPIES_IN_BACKGROUND 1
 
+struct alignas(16) Chunk { unsigned at[4]; }; /* Eight elements. */
 typedef Chunk Fragment;
 
 template <bool ALONG_K, int PITCH> __device__ inline Fragment load_fragment(const T *tile, int row, int depth, int lane) {
@@ -71,6 +71,7 @@ typedef short Element;
 typedef _Float16 Element;
 #define WMMA __builtin_amdgcn_wmma_f32_16x16x16_f16_w32
 #endif
+typedef unsigned Chunk __attribute__((vector_size(16), may_alias)); /* A struct would go to the stack. */
 typedef Element Fragment __attribute__((vector_size(32), aligned(16), may_alias));
 typedef float EightFloats __attribute__((vector_size(32), aligned(4), may_alias));
 
