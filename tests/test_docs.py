@@ -16,6 +16,7 @@ from tests.fleet.cli.test_import import t1
 from tests.fleet.cli.test_import_triton import write as write_triton
 from tests.recordings import cache, write
 from tests.support import ROOT, SCALE
+from tests.tuner.task.test_qmatmul import MODEL, write_model
 from tuner.core.home import home_folder
 from tuner.measure.peaks import measure_peaks
 from tuner.task.parse import parse_spec
@@ -140,6 +141,7 @@ def test_a_pages_commands_run(fleet, folder, server, page, monkeypatch):
     write(folder / "A100.json.gz", cache())
     write(folder / "MI250X.json.gz", cache(device_name="Card Two"))
     write(folder / "convolution_T1.json", t1())
+    write_model(folder / "model.gguf", MODEL)
     write_triton(folder, kernel="matmul_kernel")
     for _, name, text in blocks(page, "csv"):
         (folder / name).write_text(text)

@@ -14,7 +14,7 @@ from tuner.interop.einsum import contraction_of
 from tuner.isolate.child import never
 from tuner.measure.peaks import PROBE
 from tuner.task.file import load_task
-from tuner.task.roofline import Peaks
+from tuner.task.roofline import Peaks, Roofline
 
 SCORED = 'flops = "N"\nbytes = "8 * N"\nbaseline = { A = 4, B = 1 }'
 KNOBS = """
@@ -239,3 +239,39 @@ def test_an_einsum_becomes_a_task_that_agrees_with_numpy(fleet, tmp_path, formul
 def test_an_einsum_that_is_no_matrix_product_is_told_why(formula, why):
     with pytest.raises(InputError, match=why):
         contraction_of(formula)
+
+
+@pytest.mark.parametrize(
+    ("family", "given", "kind"),
+    [
+        ("gemm", {}, "float32"),
+        ("gemm", {"T": "bfloat16"}, "bfloat16"),
+        ("matmul", {"T": "float8_e5m2"}, "float8_e5m2"),
+        ("qmatmul", {}, "int8"),
+    ],
+)
+def test_a_narrow_type_is_bound_only_by_its_own_rate(family, given, kind):
+    shape = {"M": 1024, "N": 1024, "K": 1024} | given
+    task = load_task(family, [shape])
+    model = Roofline(task, next(iter(task.spec.kernel)), shape)
+    took_ms = 2 * 1024**3 / 1000e6  # At 1,000 GFLOP/s.
+    assert model.roof({}, took_ms, Peaks(100, 1e6)).suspect == (kind == "float32")
+    assert model.roof({}, took_ms, Peaks(100, 1e6, measured=False)).suspect
+    assert model.roof({}, took_ms, Peaks(100, 1e6, by_type={kind: 2000})).share == pytest.approx(
+        0.5
+    )
+
+
+def test_a_types_rate_is_set_beside_the_measured_peaks(fleet):
+    words = "peaks", "--type", "float16", "--gflops", 900
+    assert "no peaks yet" in fleet(*words, status=2).stderr
+    with closing(open_field(None)) as field:
+        record = record_of(find_device("cpu"), Peaks(100, 20))
+        store(field, record.id, record)
+    found = next(each for each in fleet.json(*words) if each["backend"] == "c")
+    assert (found["gflops"], found["by_type"], found["measured"]) == (100, {"float16": 900}, True)
+    assert "float16 900.0" in fleet("peaks").stdout
+    assert Peaks(200, 10).with_earlier(Peaks(100, 20, True, {"int8": 9})) == Peaks(
+        200, 20, True, {"int8": 9}
+    )
+    assert "'float16'" in fleet("peaks", "--type", "half", "--gflops", 1, status=2).stderr

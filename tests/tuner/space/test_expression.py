@@ -129,6 +129,7 @@ COMPARISONS = st.builds(
 RULES = COMPARISONS | st.builds(
     "{} {} {}".format, COMPARISONS, st.sampled_from(["and", "or", "and not"]), COMPARISONS
 )
+RULES |= st.builds("({} if {} else {}) < 2".format, TERMS, RULES, TERMS)
 SPANS = st.builds(lambda low, width: (low, low + width), st.integers(-4, 6), st.integers(0, 3))
 
 
