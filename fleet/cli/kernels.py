@@ -51,20 +51,25 @@ def init(
     einsum: Annotated[
         str | None, Option(metavar="bij,bjk->bik", help="A contraction to write a task for.")
     ] = None,
+    gguf: Annotated[
+        Path | None, Option(metavar="FILE", help="A model whose quantised matrices to tune.")
+    ] = None,
     to: Annotated[
         Path | None, Option(metavar="FOLDER", help="A new folder, which also names the task.")
     ] = None,
     as_json: o.Json = False,
 ) -> None:
     """Write a task that you can edit."""
-    from fleet.ops.new_task import task_from_family, task_from_source
+    from fleet.ops.new_task import task_from_family, task_from_gguf, task_from_source
 
-    if [source, family, einsum].count(None) != 2:
-        raise typer.BadParameter("give either a kernel's source, --family or --einsum.")
+    if [source, family, einsum, gguf].count(None) != 3:
+        raise typer.BadParameter("give either a kernel's source, --family, --einsum or --gguf.")
     if source is not None:
         written = task_from_source(source, entry, to)
     elif entry is not None:
         raise typer.BadParameter("--entry goes with a kernel's source.")
+    elif gguf is not None:
+        written = task_from_gguf(gguf, to)
     else:
         written = task_from_family(family, einsum, to)
     show_result(as_json, written.document, *written.lines)
@@ -130,7 +135,10 @@ def pick(
 def peaks(
     device: o.Device = None,
     measure: Annotated[bool, Option("--measure", help="Measure this device's peaks.")] = False,
-    gflops: Annotated[float | None, Option(metavar="X", help="Set its float32 GFLOP/s.")] = None,
+    gflops: Annotated[float | None, Option(metavar="X", help="Set its GFLOP/s.")] = None,
+    type_name: Annotated[
+        str, Option("--type", metavar="TYPE", help="The element type that --gflops is for.")
+    ] = "float32",
     bandwidth: Annotated[float | None, Option(metavar="X", help="Set its memory's GB/s.")] = None,
     url: o.FieldUrl = None,
     as_json: o.Json = False,
@@ -146,12 +154,14 @@ def peaks(
         raise typer.BadParameter("either measure the peaks or set them.")
     if device is not None and not (measure or given):
         raise typer.BadParameter("--device goes with --measure, --gflops or --bandwidth.")
+    if type_name != "float32" and gflops is None:
+        raise typer.BadParameter("--type goes with --gflops.")
     field = o.field_at(url)
     if measure:
         with exit_on_signals() as halt:
             update_peaks(field, device, halt)
     elif given:
-        set_peaks(field, device, gflops, bandwidth)
+        set_peaks(field, device, gflops, bandwidth, type_name)
     records = sorted(fetch_all(field, PeaksRecord), key=lambda r: (r.device, r.backend, r.cores))
     no_peaks = "No peaks yet. A search measures them, and so does: fleet peaks --measure"
     show_list(records, as_json, documents.peaks_document, tables.peaks_table, no_peaks)

@@ -13,6 +13,7 @@ from tuner.core.errors import InputError, suggestion
 from tuner.core.objective import ENERGY, POWER, TIME, WALL
 from tuner.core.trial import FLOORS, Oracle
 from tuner.core.types import unknown_type
+from tuner.space.space import Space
 from tuner.task.check_args import size_errors, spec_errors
 from tuner.task.files import parse_module
 from tuner.task.roofline import Roofline
@@ -52,7 +53,7 @@ def check_task(task: Task, shape_places: Sequence[str] = ()) -> None:
         _check_basin(task)
         for backend in task.spec.kernel:
             _check_kernel(task, backend)
-        by_types = {key_of([s[t] for t in task.type_variables]): s for s in task.spec.shapes}
+        by_types = {key_of(task.types(s)): s for s in task.spec.shapes}
         for shape in chain(*map(task.check_shapes, by_types.values())):
             _check_sizes(task, shape)
             for backend in task.spec.kernel:
@@ -95,7 +96,9 @@ def _check_shapes(task: Task) -> None:
                 raise _Invalid(
                     f"{key}[{index}]: {missing[0]!r} is missing. Give it in every shape."
                 )
-            for name in (name for name in shape if isinstance(task.spec.variables.get(name), str)):
+            for name in sorted(
+                shape.keys() & (task.spec.variables.keys() - task.spec.defaults.keys())
+            ):
                 raise _Invalid(f"{key}[{index}]: {name} is computed from the others. Leave it out.")
             errors = (shape_value_error(task.spec, *each) for each in shape.items())
             _raise_first(f"{key}[{index}]: {error}" for error in errors if error)
@@ -156,18 +159,43 @@ def _check_configs(task: Task) -> None:
 
 def _check_tuned_shape(task: Task, shape: Shape, place: str | None) -> None:
     try:
+        unserved = {backend: task.why_unserved(backend, shape) for backend in task.spec.kernel}
+        if all(unserved.values()):
+            raise _Invalid(f"{next(iter(unserved.values()))} Change the shape.")
         _check_sizes(task, shape)
-        for backend in task.spec.kernel:
+        for backend in (backend for backend, why in unserved.items() if not why):
             space = task.space(backend, shape)
             Roofline(task, backend, shape).validate(space.draw(Random(0)))
             if not space.count_up_to(1):
-                raise _Invalid(f"rules: no config meets them all at {label_of(shape)}. Loosen one.")
+                at = f" at {label_of(shape)}" if shape else ""
+                raise _Invalid(f"rules: no config meets them all{at}. Loosen one.")
+            _check_groups(task, space)
             _check_baseline(task, backend, shape)
     except (_Invalid, InputError) as error:
         if place is None:
             raise
         within = f"{task.place}: " if isinstance(error, _Invalid) else ""
         raise InputError(f"{place}: {within}{error}") from None
+
+
+def _check_groups(task: Task, space: Space) -> None:
+    groups = task.spec.search.groups or []
+    names = [name for group in groups for name in group]
+    _check_names("search.groups", names, {k for each in task.spec.kernel for k in task.knobs(each)})
+    if twice := _repeated(names):
+        raise _Invalid(f"search.groups: {twice} is listed twice. Remove one.")
+    links = [(rule.text, rule.names) for rule in space.rules]
+    links += [(when.text, {name, *when.names}) for name, when in space.when.items()]
+    for text, linked in links:
+        inside = [min(own) for group in groups if (own := linked.intersection(group))]
+        if len(inside) > 1:
+            raise _Invalid(
+                f"search.groups: {text!r} links {inside[0]} and {inside[1]}, so their groups are "
+                "not independent. Join the groups, or take one of the knobs out of its group."
+            )
+    for name, when in space.when.items():
+        if name not in names and (grouped := sorted(when.names.intersection(names))):
+            raise _Invalid(f"search.groups: {name} depends on {grouped[0]}. Put it in that group.")
 
 
 def _check_sizes(task: Task, shape: Shape) -> None:
