@@ -69,9 +69,10 @@ class Cells:
         self._bans = services.heartbeat.bans
         self._variants: list[Variant] = []
         self._configs: list[list[Config | None]] = []
-        self._types = types_in([tuned.shape for tuned in request.shapes])
         self._contended, self._logged_at = 0, services.link.clock.date()
         self.task = self._task_at(submission.version)
+        defaults = defaults_of(self.task)
+        self._types = types_in([defaults | tuned.shape for tuned in request.shapes])
         self.rows: list[Row] = []
         self.refuted: dict[str, str] = {}
         self.toolchain = ""

@@ -21,8 +21,8 @@ from fleet.field.records import (
     Submission,
     TunedShape,
 )
-from tuner.core.config import digest_of, key_of
-from tuner.interop.dispatch.rule import Goal, Sizes, numbered, types_in
+from tuner.core.config import Shape, digest_of, key_of
+from tuner.interop.dispatch.rule import Goal, numbered, types_in
 from tuner.task.task import Task
 
 STRATEGY = "dispatch"
@@ -67,11 +67,12 @@ def tuned_searches(reader: FieldReader, name: str) -> dict[DispatchTarget, list[
 
 def given_variables(task: Task) -> list[str]:
     """The shape variables that are not computed from others."""
-    return [name for name in task.variables if not isinstance(task.spec.variables.get(name), str)]
+    computed = task.spec.exported_variables[1]
+    return [name for name in task.variables if name not in computed]
 
 
-def defaults_of(task: Task) -> Sizes:
-    return {name: size for name, size in task.spec.variables.items() if isinstance(size, int)}
+def defaults_of(task: Task) -> Shape:
+    return task.spec.exported_variables[0]
 
 
 def request_for(
@@ -101,7 +102,7 @@ def request_for(
         for subject in (search.subject for search in timed)
     ]
     names, defaults = given_variables(task), defaults_of(task)
-    types = types_in([each.shape for each in shapes])
+    types = types_in([defaults | each.shape for each in shapes])
     points = (numbered(defaults | each.shape, types) for each in shapes)
     sizes = np.array([[point[name] for name in names] for point in points])
     costs = np.array([search.best and search.best.cost for search in timed], float)

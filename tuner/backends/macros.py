@@ -36,6 +36,15 @@ GPU_TYPES = CPP_TYPES | {
     "complex64": "float2",
     "complex128": "double2",
 }
+# Each narrow float's struct, and the header that has it.
+CUDA_FLOATS = {
+    "float16": ("__half", "cuda_fp16.h"),
+    "bfloat16": ("__nv_bfloat16", "cuda_bf16.h"),
+    "float8_e4m3fn": ("__nv_fp8_e4m3", "cuda_fp8.h"),
+    "float8_e5m2": ("__nv_fp8_e5m2", "cuda_fp8.h"),
+}
+CUDA_TYPES = GPU_TYPES | {name: struct for name, (struct, _) in CUDA_FLOATS.items()}
+CUDA_HEADERS = {name: header for name, (_, header) in CUDA_FLOATS.items()}
 OPENCL_TYPES = GPU_TYPES | {
     **{f"{u}int{n}": f"{u}{name}" for u in ("", "u") for n, name in _INTEGERS.items()},
     **dict.fromkeys([*FLOAT8, "bool"], "uchar"),
@@ -44,23 +53,25 @@ OPENCL_TYPES = GPU_TYPES | {
 }
 
 
-def type_macros(source: Source, spellings: Mapping[str, str]) -> Config:
+def type_macros(types: Mapping[str, str], spellings: Mapping[str, str]) -> Config:
     """For `T = "float16"`: T as the language spells it, and `T_float16` for an `#ifdef`."""
     macros: Config = {}
-    for variable, name in source.types.items():
+    for variable, name in types.items():
         macros |= {variable: spellings.get(name, name), f"{variable}_{name}": 1}
     return macros
 
 
-def cpp_prelude(source: Source, spellings: Mapping[str, str], headers: Mapping[str, str]) -> str:
+def cpp_prelude(
+    types: Mapping[str, str], spellings: Mapping[str, str], headers: Mapping[str, str]
+) -> str:
     """The lines before a C++ source. `headers` has the one that a type needs, if any.
 
     The macro stands for a typedef, so that any `template <class T>` still compiles.
     """
-    needed = dict.fromkeys(headers[name] for name in source.types.values() if name in headers)
+    needed = dict.fromkeys(headers[name] for name in types.values() if name in headers)
     lines = [f"#include <{header}>" for header in needed]
-    for macro, text in type_macros(source, spellings).items():
-        if source.types.get(macro) in spellings:
+    for macro, text in type_macros(types, spellings).items():
+        if types.get(macro) in spellings:
             lines.append(f"typedef {text} fleet_{macro};")
             text = f"fleet_{macro}"
         lines.append(f"#define {macro} {text}")

@@ -1,7 +1,10 @@
 """A type among `[variables]`: with a default, or computed from another."""
 
+import ctypes
+import runpy
 import subprocess
 
+import numpy as np
 import pytest
 
 import tuner
@@ -59,3 +62,18 @@ def test_exports_name_the_type_only_once_a_shape_gives_it(fleet, task, tmp_path)
     assert [nearest({"N": 9}), nearest({"N": 9, "T": "int16"})] == [{"MODE": 0}, {"MODE": 1}]
     assert mode_in_c('fleet_t(DEVICE, 5, "float32")') == 0
     assert mode_in_c('fleet_t(DEVICE, 5, "int16")', "-DFLEET_T_int16") == 11
+
+
+@pytest.mark.slow
+def test_a_dispatch_is_joined_for_one_type_and_chooses_among_several(fleet, task, tmp_path):
+    shapes = [f"--shape=N={n},T=int16" for n in (5, 50)]
+    device = fleet.json("tune", task, *shapes)["winners"][0]["device"]
+    fleet("dispatch", "t", "--to", tmp_path / "t.so")
+    x, y = np.arange(9, dtype=np.int16), np.zeros(9, np.int32)
+    ctypes.CDLL(tmp_path / "t.so").k(y.ctypes, x.ctypes, 9)
+    assert (y == 2 * x).all()
+    fleet("tune", task, *shapes, "--shape=N=5", "--shape=N=50")
+    assert "type varies" in fleet("dispatch", "t", "--to", tmp_path / "t.c", status=2).stderr
+    fleet("dispatch", "t", "--to", tmp_path / "rule.py")
+    choose = runpy.run_path(tmp_path / "rule.py")["choose"]
+    assert [choose(device, N=7), choose(device, N=7, T="int16")] == [{"MODE": 0}, {"MODE": 1}]

@@ -61,7 +61,9 @@ def needs_caller(source: Source) -> bool:
 
 
 def cpp_unit(source: Source, entry: str) -> str:
-    prelude = cpp_prelude(source, CPP_TYPES, dict.fromkeys(["complex64", "complex128"], "complex"))
+    prelude = cpp_prelude(
+        source.types, CPP_TYPES, dict.fromkeys(["complex64", "complex128"], "complex")
+    )
     probes = [PROBE.expression(entry), *([PROBE.globals(source)] if source.globals else [])]
     fields = {"entry": entry, "probes": ", ".join(probes), "head": _HEAD}
     call = _CPP_CALL % (fields | {"globals": _table(source)})

@@ -300,7 +300,7 @@ class CCompiler:
 
     def _compile_flags(self, config: Config) -> list[str]:
         macros = {name: each for name, each in config.items() if name not in self._template_knobs}
-        types = {} if self._cpp else type_macros(self._source, C_TYPES)
+        types = {} if self._cpp else type_macros(self._source.types, C_TYPES)
         return [*self.flags, "-fPIC", *flags_of(types | macros)]
 
     def _run_or_reject(self, arguments: list[str | Path], unit: str = "") -> str:

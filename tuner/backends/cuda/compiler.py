@@ -22,7 +22,13 @@ from tuner.backends.cuda.architectures import (
 )
 from tuner.backends.gpu import compiler as gpu
 from tuner.backends.gpu.statistics import ptxas_statistics
-from tuner.backends.macros import GPU_TYPES, cpp_prelude, instance
+from tuner.backends.macros import (
+    CUDA_FLOATS,
+    CUDA_HEADERS,
+    CUDA_TYPES,
+    cpp_prelude,
+    instance,
+)
 from tuner.backends.toolchain import build_error
 from tuner.core.config import Config, digest_of
 from tuner.core.errors import DeviceError, InputError
@@ -36,15 +42,6 @@ _HEADERS = {
     **dict.fromkeys(["assert.h", "math.h", "stdio.h"], ""),  # NVRTC has their functions built in.
     **gpu.integer_headers(),
 }
-# Each narrow float's struct, and the header that has it.
-_FLOATS = {
-    "float16": ("__half", "cuda_fp16.h"),
-    "bfloat16": ("__nv_bfloat16", "cuda_bf16.h"),
-    "float8_e4m3fn": ("__nv_fp8_e4m3", "cuda_fp8.h"),
-    "float8_e5m2": ("__nv_fp8_e5m2", "cuda_fp8.h"),
-}
-_TYPES = GPU_TYPES | {name: struct for name, (struct, _) in _FLOATS.items()}
-_TYPE_HEADERS = {name: header for name, (_, header) in _FLOATS.items()}
 _PARAMETER = re.compile(r"\.param .*?\.[a-z](\d+) .*?(?:\[(\d+)\])?,?$", re.M)
 
 
@@ -72,9 +69,11 @@ class CudaCompiler(gpu.GpuCompiler):
 
     def build(self, config: Config, folder: Path, plans: Plans) -> Binary:
         options, entries = self._options(config), gpu.entries_of(plans)
-        source, prelude = self._source, cpp_prelude(self._source, _TYPES, _TYPE_HEADERS)
-        headers = [*source.system_headers, *map(_TYPE_HEADERS.get, source.types.values())]
-        probe = TypeProbe({f"struct {s}": name for name, (s, h) in _FLOATS.items() if h in headers})
+        source, prelude = self._source, cpp_prelude(self._source.types, CUDA_TYPES, CUDA_HEADERS)
+        headers = [*source.system_headers, *map(CUDA_HEADERS.get, source.types.values())]
+        probe = TypeProbe(
+            {f"struct {s}": name for name, (s, h) in CUDA_FLOATS.items() if h in headers}
+        )
         addresses = {each["symbol"]: f"&{each['symbol']}" for each in source.globals}
         names = [*entries, *map(probe.expression, entries), *addresses.values()]
         names += [probe.globals(source)] if addresses else []

@@ -117,7 +117,7 @@ class HipCompiler(gpu.GpuCompiler):
         included = [each for each in _LIBRARY_TYPES if each in self._source.system_headers]
         headers = {name: header for header in included for name in _LIBRARY_TYPES[header]}
         spellings = {name: _LIBRARY_TYPES[header][name] for name, header in headers.items()}
-        return cpp_prelude(self._source, GPU_TYPES | spellings, headers)
+        return cpp_prelude(self._source.types, GPU_TYPES | spellings, headers)
 
     @cached_property
     def _hiprtc(self) -> CDLL:

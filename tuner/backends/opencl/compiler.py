@@ -105,7 +105,7 @@ class OpenClCompiler(gpu.GpuCompiler):
         return self._after(defines, config, has_constexpr=False)
 
     def _macros(self, config: Config) -> Config:
-        return type_macros(self._source, OPENCL_TYPES) | config
+        return type_macros(self._source.types, OPENCL_TYPES) | config
 
     @cached_property
     def _opened(self) -> tuple[Any, Any]:

@@ -60,8 +60,8 @@ def variant_of(config: Config, spare: Config, constraints: Constraints) -> Varia
         folder.terms[name] = _Term(parse(f"{''.join(choices)}{last!r}"))
     for name, text in constraints.computed.items():
         size = folder.fold(parse(text)).value
-        require += _is_whole(size)
-        folder.terms[name] = _Term(_whole(size))
+        require += [] if _is_text(size) else _is_whole(size)
+        folder.terms[name] = _Term(size if _is_text(size) else _whole(size))
     for name in [*(k for k in constraints.knobs if k not in constraints.when), *constraints.when]:
         term = folder.fold(parse(constraints.when.get(name, "true")))
         active, value = _all([_not(term.inactive), term.value]), config.get(name, spare[name])
@@ -305,6 +305,13 @@ def _is_integer(node: ast.expr) -> bool:
             return False
     parts = (part for part in ast.iter_child_nodes(node) if isinstance(part, ast.expr))
     return all(map(_is_integer, parts))
+
+
+def _is_text(node: ast.expr) -> bool:
+    """Whether it gives an element type."""
+    if isinstance(node, ast.IfExp):
+        return _is_text(node.body)
+    return isinstance(node, ast.Constant) and isinstance(node.value, str)
 
 
 def _whole(node: ast.expr) -> ast.expr:

@@ -24,7 +24,7 @@ def constraints_of(
 ) -> Constraints:
     """`limits` are the device's. A ban that names another backend's knob is left out."""
     space, table = task.space(backend, task.spec.shapes[0]), task.spec.kernel[backend]
-    computed = {k: text for k, text in task.spec.variables.items() if isinstance(text, str)}
+    computed = task.spec.exported_variables[1]
     foreign = {k for each in task.spec.kernel for k in task.knobs(each)} - space.knobs.keys()
     rules = [*space.rules, *task.limit_rules(backend, limits)]
     launches = table.launch_specs() if isinstance(table, GpuTable) else []

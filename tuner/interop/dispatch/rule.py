@@ -83,7 +83,7 @@ class Rule:
     variants: list[Variant]
     nodes: list[Node]
     shapes: list[list[int]]
-    defaults: Sizes = field(default_factory=dict)
+    defaults: Shape = field(default_factory=dict)
     values: dict[str, list[Value]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -119,8 +119,10 @@ class Rule:
 
     def task_shape(self, sizes: Sizes) -> Shape:
         """The inverse of `sizes_of`."""
-        given = {name: size for name, size in sizes.items() if self.defaults.get(name) != size}
-        return {k: str(self.values[k][n]) if k in self.values else n for k, n in given.items()}
+        named: Shape = {
+            k: str(self.values[k][n]) if k in self.values else n for k, n in sizes.items()
+        }
+        return {name: size for name, size in named.items() if self.defaults.get(name) != size}
 
     def as_written(self, shape: Sizes) -> dict[str, Value]:
         return {k: self.values[k][size] if k in self.values else size for k, size in shape.items()}

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from tuner.core.config import Value, key_of, label_of
+from tuner.core.config import Shape, Value, key_of, label_of
 from tuner.core.errors import InputError
 from tuner.interop.dispatch.rule import Legality, Sizes, Variant
 from tuner.interop.formats.sweep import Sweep, active
@@ -46,7 +46,7 @@ class Table:
     costs: Floats
     legal: Flags
     reach: Flags
-    defaults: Sizes = field(default_factory=dict)
+    defaults: Shape = field(default_factory=dict)
     values: dict[str, list[Value]] = field(default_factory=dict)
 
     @property

@@ -114,7 +114,7 @@ def _gemm_files(found: Contraction) -> dict[str, str]:
     task = tomlkit.parse(re.sub(r"\A(#.*\n)+|(#.*\n)+(?=check_shapes)", "", files["task.toml"]))
     for key, shapes in _shapes(found).items():
         task[key] = inline(shapes)
-    task["variables"] = variables
+    task["variables"] = variables | {name: task["variables"][name] for name in ("T", "HALF")}
     files["task.toml"] = f"# c = einsum({formula!r}, a, b){order}\n{task.as_string()}"
     names = ", ".join(_sizes("".join(found.runs.values())))
     a, b = (", ".join(_sizes(run)) for run in (found.a, found.b))

@@ -27,6 +27,14 @@ from fleet.results.exports.header import in_comment
 from tuner.backends.c.compiler import CCompiler, find_compiler
 from tuner.backends.c.probe import Declaration, name_of
 from tuner.backends.cpu import cpu_device
+from tuner.backends.macros import (
+    C_TYPES,
+    CUDA_HEADERS,
+    CUDA_TYPES,
+    GPU_TYPES,
+    cpp_prelude,
+    type_macros,
+)
 from tuner.backends.source_table import SourceTable
 from tuner.backends.toolchain import build_error
 from tuner.core.config import flags_of, label_of
@@ -39,6 +47,7 @@ from tuner.task.tokens import unit_of
 
 _NOT_A_TYPE = {"extern", "static", "inline", "__inline", "__inline__", "__extension__"}
 _SCALARS = {"float32": "float", "float64": "double", "float16": "uint16_t", "bfloat16": "uint16_t"}
+_GPU_TYPES = {"cuda": (CUDA_TYPES, CUDA_HEADERS), "hip": (GPU_TYPES, {"float16": "hip/hip_fp16.h"})}
 _HEAD = """\
 /* {count} variants of {entry} for {device}, and a rule that picks one.
  * Written by Fleet {version}: dispatch again rather than edit it. Compile it as it was tuned:
@@ -124,12 +133,22 @@ class _Kernel:
                 f"{task.place}: its flags include a header, which could not see each variant's "
                 "knobs. Write an #include in the source instead."
             )
-        if why := _beyond_one_file(task, table):
+        shapes = [self.rule.task_shape(self.rule.shape_of(each)) for each in self.rule.shapes]
+        self.shape, self.types = shapes[0], task.types(shapes[0])
+        varies = any(task.types(shape) != self.types for shape in shapes)
+        if why := "its element type varies" if varies else _beyond_one_file(task, table):
             raise InputError(
                 f"{task.place}: its variants cannot be joined into one file, since {why}. Write a "
                 ".h, and compile the source for each config."
             )
-        self.text = variants.whole_source(task, record.target.backend, table.source, flags)
+        self.text = variants.whole_source(
+            task, backend := record.target.backend, table.source, flags
+        )
+        if backend == "c":
+            macros = type_macros(self.types, C_TYPES).items()
+            self.text = "".join(f"#define {name} {text}\n" for name, text in macros) + self.text
+        else:
+            self.text = cpp_prelude(self.types, *_GPU_TYPES[backend]) + self.text
         scalars = [(at, arg) for at, arg in enumerate(task.spec.args) if arg.shape is None]
         # The task of `tuner.tune` has one shape's numbers, under the names of their arguments.
         self.sizes = {a.name if task.code_digest else str(a.value).strip(): at for at, a in scalars}
@@ -166,7 +185,6 @@ def _beyond_one_file(task: Task, table: SourceTable) -> str:
         return "they would lack the task's 'macros'"
     args = task.spec.args
     reasons = {
-        "its element type varies": task.type_variables,
         "its args depend on knobs": task.argument_knobs,
         "its entry has a namespace or template arguments": not all(
             map(str.isidentifier, table.entries)
@@ -266,7 +284,7 @@ class CLibrary:
         task = self._kernel.task
         with tempfile.TemporaryDirectory() as name:
             unpack(task.files, folder := Path(name))
-            compiler = CCompiler(source_of(task, task.spec.shapes[0], cpu_device(), folder))
+            compiler = CCompiler(source_of(task, self._kernel.shape, cpu_device(), folder))
             yield folder, compiler.flags, compiler.libraries
 
     def _compile(self, folder: Path, words: list[str]) -> str:
@@ -286,9 +304,12 @@ class CLibrary:
         self, folder: Path, flags: list[str], command: list[str], libraries: list[str]
     ) -> str:
         kernel, entry = self._kernel, self._kernel.table.function
+        macros = type_macros(kernel.types, C_TYPES)
         codes = [
             variants.own_code(
-                self._compile(folder, [*flags, *flags_of(v.config), "-E", kernel.table.source])
+                self._compile(
+                    folder, [*flags, *flags_of(macros | v.config), "-E", kernel.table.source]
+                )
             )
             for v in kernel.rule.variants
         ]

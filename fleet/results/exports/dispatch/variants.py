@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator, Sequence
 from tuner.core.config import Config, macro_of
 from tuner.task.files import include_folders, included_names
 from tuner.task.task import Task
-from tuner.task.tokens import Tokens, closing, split, token_at, unit_of, without_comments
+from tuner.task.tokens import Tokens, closing, split, unit_of, without_comments
 
 _ONCE = re.compile(r"\s*#\s*pragma\s+once\b")
 _DECIDES_INCLUDES = re.compile(r"\s*#\s*(if|el|endif|define|undef|include)")
@@ -53,7 +53,9 @@ def includes_of(text: str) -> str:
 
 def with_config(text: str, config: Config, renamed: Collection[str], index: int) -> str:
     """The text with its knobs defined and its names made its own. It leaves no macro behind."""
-    macros = list(dict.fromkeys(define.name for define in unit_of(text).defines))
+    macros = list(
+        dict.fromkeys(d[1] for d in unit_of(text).directives if d[0] == "define" and d[1:])
+    )
     values = {name: macro_of(value) for name, value in config.items()}
     values |= {name: own_name(name, index) for name in sorted(renamed)}
     macros = [name for name in macros if name not in values]
@@ -100,15 +102,19 @@ def kernel_names(text: str) -> set[str]:
     """The `__global__` functions of a CUDA or HIP source."""
     tokens, names = unit_of(text).code, set[str]()
     for start in (at for at, token in enumerate(tokens) if token == "__global__"):
-        called = (at for at in range(start, len(tokens)) if token_at(tokens, at + 1) == "(")
+        called = (at for at in range(start, len(tokens)) if _token_at(tokens, at + 1) == "(")
         names.update([next((tokens[at] for at in called if not tokens[at].startswith("__")), "")])
     return {name for name in names if name.isidentifier()}
+
+
+def _token_at(tokens: Tokens, at: int) -> str:
+    return tokens[at] if 0 <= at < len(tokens) else ""
 
 
 def without_attributes(tokens: Tokens) -> list[str]:
     kept, at = [], 0
     while at < len(tokens):
-        if tokens[at] in _WITH_ARGUMENTS and token_at(tokens, at + 1) == "(":
+        if tokens[at] in _WITH_ARGUMENTS and _token_at(tokens, at + 1) == "(":
             at = closing(tokens, at + 1)
         else:
             kept.append(tokens[at])
@@ -135,9 +141,9 @@ def _declared(tokens: Tokens) -> tuple[str, bool]:
         token = tokens[at]
         if token == "{":
             name, at = "", closing(tokens, at)
-        elif token in "[)" or (token == "(" and token_at(tokens, at + 1) != "*"):
+        elif token in "[)" or (token == "(" and _token_at(tokens, at + 1) != "*"):
             return name, token == "("
         elif token.isidentifier():
-            name = "" if token_at(tokens, at - 1) in _TAGS else token
+            name = "" if _token_at(tokens, at - 1) in _TAGS else token
         at += 1
     return name, False
