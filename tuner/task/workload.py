@@ -86,7 +86,7 @@ def read_workload(
     if skip_other_tasks and task is not None:
         _skip_other_tasks(table, task, tasks)
     _check_other_columns(table, every.values(), [name for name in known if name not in every])
-    types = {every[name] for each in tasks.values() for name in each.types}
+    types = {every.get(name) for each in tasks.values() for name in each.types}
     table.number_columns = set(every.values()) - {task, *types}
     table.whole_columns = table.number_columns - {calls}
     shapes = _read_rows(table, tasks, found, calls, task)
