@@ -5,6 +5,7 @@ Build llama.cpp first: cmake -B build -DGGML_NATIVE=ON && cmake --build build --
 
 import argparse
 import csv
+import ctypes
 import json
 import os
 import subprocess
@@ -17,6 +18,7 @@ from benchmarks.harness import fleet, private_home
 from tuner.core.cpu_model import usable_cores
 
 ROWS = 1, 8, 128
+FEATURES = "avx2", "avx512", "avx512_vnni", "avx_vnni", "dotprod", "matmul_int8", "llamafile"
 
 
 def build_turns(llama: Path, libraries: Path, home: Path) -> Path:
@@ -24,6 +26,10 @@ def build_turns(llama: Path, libraries: Path, home: Path) -> Path:
     command += [f"-I{llama}/ggml/include", str(Path(__file__).with_name("turns.c"))]
     command += [f"-L{libraries}", f"-Wl,-rpath,{libraries.resolve()}", "-lggml-base", "-lggml-cpu"]
     subprocess.run([*command, "-o", home / "turns.so"], check=True)
+    ggml = ctypes.CDLL(str(home / "turns.so"))
+    ggml.ggml_version.restype = ctypes.c_char_p
+    has = (name for name in FEATURES if getattr(ggml, f"ggml_cpu_has_{name}")())
+    print(f"ggml {ggml.ggml_version().decode()}, with {', '.join(has)}.")
     return home / "turns.so"
 
 

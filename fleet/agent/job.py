@@ -188,7 +188,7 @@ class Job:
             retry=submission.retry,
             predicted=predicted,
             in_workload=in_workload,
-            structure=structure_of(services.link, task, subject),
+            structure=structure_of(services.link, task, subject, submission.strategy),
         )
 
         def on_trial(trial: Trial, is_new: bool) -> None:

@@ -4,7 +4,6 @@ import logging
 import time
 from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import replace
 
 from fleet.agent.device_lock import DeviceLock
 from fleet.agent.hardware import Setup
@@ -12,7 +11,7 @@ from fleet.agent.link import Link
 from fleet.agent.probes.vendors import probe_for
 from fleet.control.peaks import peaks_of, record_of
 from fleet.field.base import Field
-from fleet.field.codec import store
+from fleet.field.codec import store, warn_once
 from fleet.field.records import PeaksRecord, Subject
 from tuner.backends.devices import routes_for_box
 from tuner.core.errors import DeviceError, InputError
@@ -35,7 +34,7 @@ def update_peaks(field: Field, selector: str | None, halt: Halt) -> None:
     with closing(DeviceLock(device)) as lock:
         peaks = measure_peaks(device, lock.scratch, probe_for(device).meters(), halt)
     kept = peaks.with_earlier(peaks_of(field, device.name, device.backend, device.size))
-    if kept != replace(peaks, by_type=kept.by_type):
+    if (kept.gflops, kept.gbytes_per_s) != (peaks.gflops, peaks.gbytes_per_s):
         message = "It measured %.1f GFLOP/s and %.1f GB/s. What was higher before is kept."
         log.info(message, peaks.gflops, peaks.gbytes_per_s)
     record = record_of(device, kept)
@@ -47,15 +46,18 @@ def set_peaks(
     selector: str | None,
     gflops: float | None,
     bandwidth: float | None,
-    type_name: str = "float32",
+    type_name: str | None = None,
 ) -> None:
     """Stores the given peaks for each backend of the device. None keeps the known value."""
-    if type_name not in TYPE_BYTES:
+    if type_name is not None and type_name not in TYPE_BYTES:
         raise InputError(f"--type: {unknown_type(type_name, TYPE_BYTES)}")
     routes = routes_for_box("", selector)
     known = peaks_of(field, routes[0].name, routes[0].backend, routes[0].size)
     by_type = dict(known.by_type) if known else {}
-    if gflops is not None and type_name != "float32":
+    for_any_type = known is not None and not known.measured and known.for_any_type
+    if gflops is not None and type_name in (None, "float32"):
+        for_any_type = type_name is None
+    elif gflops is not None and type_name is not None:
         if known is None:
             raise InputError("this device has no peaks yet. First run: fleet peaks --measure")
         by_type[type_name], gflops = gflops, None
@@ -66,7 +68,7 @@ def set_peaks(
     if gflops is None or bandwidth is None:
         raise InputError("this device has no peaks yet. Give both --gflops and --bandwidth.")
     try:
-        peaks = Peaks(gflops, bandwidth, measured, by_type)
+        peaks = Peaks(gflops, bandwidth, measured, by_type, for_any_type)
     except ValueError:
         raise InputError(
             "--gflops and --bandwidth should be positive, and in billions a second."
@@ -97,12 +99,20 @@ def shortlist_for(
     return [Shortlist(space, lambda config: model.score_ms(config, peaks), model.names, fraction)]
 
 
-def structure_of(link: Link, task: Task, subject: Subject) -> Structure:
+def structure_of(link: Link, task: Task, subject: Subject, strategy: str) -> Structure:
     """The roofline bounds only a time, and only where the device has peaks."""
     model, groups = Roofline(task, subject.backend, subject.shape), task.spec.search.groups or []
-    is_bounded = model.scores and task.spec.objective.figure == TIME
+    is_bounded = (task.spec.flops or task.spec.bytes) and task.spec.objective.figure == TIME
     peaks = peaks_of(link, subject.device, subject.backend, subject.cores) if is_bounded else None
-    return Structure(groups, model.bound(peaks)) if peaks else Structure(groups)
+    structure = Structure(groups, model.bound(peaks)) if peaks else Structure(groups)
+    if strategy == "dp" and not groups:
+        warn_once(f"{task.name} has no search.groups, so dp tries every config.")
+    elif strategy == "dfs" and structure.bound.names.isdisjoint(task.knobs(subject.backend)):
+        warn_once(
+            f"dfs tries every config of {task.name}. To prune, it needs `fleet peaks`, and flops "
+            "or bytes that name a knob."
+        )
+    return structure
 
 
 def review_peaks(

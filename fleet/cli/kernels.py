@@ -137,8 +137,8 @@ def peaks(
     measure: Annotated[bool, Option("--measure", help="Measure this device's peaks.")] = False,
     gflops: Annotated[float | None, Option(metavar="X", help="Set its GFLOP/s.")] = None,
     type_name: Annotated[
-        str, Option("--type", metavar="TYPE", help="The element type that --gflops is for.")
-    ] = "float32",
+        str | None, Option("--type", metavar="TYPE", help="The element type that --gflops is for.")
+    ] = None,
     bandwidth: Annotated[float | None, Option(metavar="X", help="Set its memory's GB/s.")] = None,
     url: o.FieldUrl = None,
     as_json: o.Json = False,
@@ -154,7 +154,7 @@ def peaks(
         raise typer.BadParameter("either measure the peaks or set them.")
     if device is not None and not (measure or given):
         raise typer.BadParameter("--device goes with --measure, --gflops or --bandwidth.")
-    if type_name != "float32" and gflops is None:
+    if type_name is not None and gflops is None:
         raise typer.BadParameter("--type goes with --gflops.")
     field = o.field_at(url)
     if measure:

@@ -268,7 +268,8 @@ def device_document(routes: list[Device], load: Load) -> Document:
 
 
 def peaks_document(record: PeaksRecord) -> Document:
-    return {k: v for k, v in asdict(record).items() if k != "peaks"} | asdict(record.peaks)
+    whole = asdict(record) | asdict(record.peaks)
+    return {k: v for k, v in whole.items() if k not in ("peaks", "for_any_type")}
 
 
 def release_document(release: Release) -> Document:

@@ -16,7 +16,7 @@ class Ending(StrEnum):
     BUDGET = "budget spent"
     SPACE = "space exhausted"
     STRATEGY = "strategy has nothing more"
-    PROVEN = "optimum proven"
+    PROVEN = "optimum proven, given the task's bound or groups"
     TIME = "out of time"
     CONTENTION = TOO_BUSY
 

@@ -35,8 +35,8 @@ class ByGroups(Solver):
             return False
         parts = ((part, self._base(part)) for part in self._parts(self.space))
         combined = (self._cost(self._combined(part, base)) for part, base in parts if base)
-        best = min((self._cost(each.config) for each in self.results.values()), default=0)
-        return min(combined, default=math.inf) <= NOISE_RATIO * best
+        costs = [self._cost(each.config) for each in self.results.values()]
+        return math.inf in costs or min(combined, default=0) <= NOISE_RATIO * min(costs, default=0)
 
     def _needed(self, space: Space, region: Region | None) -> Iterator[Config]:
         """The configs that still need a result, as far as the results so far tell."""
@@ -55,7 +55,7 @@ class ByGroups(Solver):
                     is_complete = False
                     yield config
             if is_complete:
-                yield from filter(is_awaited, [self._combined(part, base)])
+                yield from filter(is_awaited, self._contenders(part, base))
 
     def _parts(self, space: Space) -> Iterator[Space]:
         """The space for each setting of the knobs that are in no group."""
@@ -69,6 +69,23 @@ class ByGroups(Solver):
         """The first config that worked. It is the same for twins, and after a restart."""
         working = (each.config for each in self.results.values() if each.cost is not None)
         return next(filter(part.__contains__, working), None)
+
+    def _contenders(self, part: Space, base: Config) -> Iterator[Config]:
+        """The groups' best values together. After a failure, all that may still be better.
+
+        Groups that are independent in time may fail together, as by using too many registers.
+        """
+        yield (combined := self._combined(part, base))
+        groups = self.structure.groups
+        varied = [combined, *(config for group in groups for config in _varied(part, base, group))]
+        if key_of(combined) not in self.results or max(map(self._cost, varied)) < math.inf:
+            return
+        for config in part.walk():
+            alone = (part.fitted(base | {k: config[k] for k in g if k in config}) for g in groups)
+            changes = [self._cost(each) - self._cost(base) for each in alone]
+            best = min(self._cost(each.config) for each in self.results.values())
+            if math.inf in changes or self._cost(base) + sum(changes) < best:
+                yield config
 
     def _combined(self, part: Space, base: Config) -> Config:
         wanted = dict(base)

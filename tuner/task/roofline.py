@@ -28,12 +28,13 @@ Score = Callable[[Config], float | None]
 
 @dataclass(frozen=True)
 class Peaks:
-    """`gflops` is float32's rate. `by_type` has those that were set for narrower types."""
+    """`gflops` is float32's rate, or if it was set `for_any_type`, that of all but `by_type`'s."""
 
     gflops: float
     gbytes_per_s: float
     measured: bool = True
     by_type: dict[str, float] = field(default_factory=dict)
+    for_any_type: bool = True
 
     def __post_init__(self) -> None:
         if not all(
@@ -57,7 +58,8 @@ class Peaks:
         """Infinity where it is unknown. Matrix units make float32's measured rate no bound."""
         if type_name in self.by_type:
             return self.by_type[type_name]
-        return math.inf if self.measured and TYPE_BYTES[type_name] < 4 else self.gflops
+        applies = TYPE_BYTES[type_name] >= 4 or (self.for_any_type and not self.measured)
+        return self.gflops if applies else math.inf
 
 
 @dataclass(frozen=True)

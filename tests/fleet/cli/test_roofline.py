@@ -1,10 +1,11 @@
 """The roofline, the tree and `init`, from the command line."""
 
+import math
 from contextlib import closing
 
 import pytest
 
-from fleet.control.peaks import record_of
+from fleet.control.peaks import peaks_of, record_of
 from fleet.field import open_field
 from fleet.field.codec import store
 from tests.support import DOUBLE, QUICK, QUICK_FLAGS, SCALE, edit, logging_cc, write_task
@@ -231,6 +232,11 @@ def test_a_types_rate_is_set_beside_the_measured_peaks(fleet):
         store(field, record.id, record)
     found = next(each for each in fleet.json(*words) if each["backend"] == "c")
     assert (found["gflops"], found["by_type"], found["measured"]) == (100, {"float16": 900}, True)
+    for more in ["--bandwidth", 30], ["--gflops", 200, "--type", "float32"], ["--gflops", 300]:
+        fleet("peaks", *more)
+        with closing(open_field(None)) as field:
+            rate = peaks_of(field, record.device, "c", record.cores).gflops_of("bfloat16")
+        assert rate == (300 if 300 in more else math.inf)
     assert "float16 900.0" in fleet("peaks").stdout
     assert Peaks(200, 10).with_earlier(Peaks(100, 20, True, {"int8": 9})) == Peaks(
         200, 20, True, {"int8": 9}

@@ -18,6 +18,7 @@ from tests.tuner.strategies.driver import Driver, space_of
 from tuner.core.config import key_of
 from tuner.interop.formats.results import read_recording
 from tuner.interop.replay import RecordedKernel
+from tuner.search.guidance import Ending
 from tuner.space.values import Steps
 from tuner.strategies.registry import BUILT_IN
 
@@ -127,7 +128,7 @@ def test_a_space_of_10_to_the_12_is_never_enumerated(name, space):
 
 @pytest.mark.slow
 def test_the_budget_is_obeyed_and_may_exceed_the_space(name, kernel):
-    last = "optimum proven" if name in ("dfs", "dp") else "space exhausted"
+    last = Ending.PROVEN if name in ("dfs", "dp") else "space exhausted"
     for budget, ending in (1, "budget spent"), (23, "budget spent"), (500, last):
         (box,) = simulate([kernel], Terms(budget, name))
         configs = {key_of(record.trial.config) for record in box.trials}

@@ -71,7 +71,7 @@ def test_dfs_stops_pruning_when_a_result_refutes_the_bound():
 def test_dp_finds_the_optimum_of_any_sum_over_groups(seed, ahead, failing):
     def cost(config):
         terms = [noise(seed, config["S"], g, [config.get(name) for name in g]) for g in GROUPS]
-        return None if min(terms) < failing else sum(terms)
+        return None if min(*terms, 3 * noise(seed, config)) < failing else sum(terms)
 
     driver = Driver("dp", SPACE, cost, structure=Structure(GROUPS))
     tried = driver.run(ahead=ahead)
@@ -79,6 +79,15 @@ def test_dp_finds_the_optimum_of_any_sum_over_groups(seed, ahead, failing):
     assert driver.strategy.is_proven()
     if not failing:
         assert len(tried) <= (6 + 3 + 3 - 1) + (8 + 3 + 7 - 1)
+
+
+def test_dp_tries_a_value_that_failed_beside_other_values():
+    def cost(config):
+        return None if config["A"] * config["B"] > 6 else 40 - 10 * config["A"] - config["B"]
+
+    space = space_of({"A": [1, 2, 3], "B": [3, 2, 1]})
+    driver = Driver("dp", space, cost, structure=Structure(["A", "B"]))
+    assert (best_of(driver.run(), cost), driver.strategy.is_proven()) == (8, True)
 
 
 def test_dp_claims_no_proof_if_the_groups_are_not_independent():
@@ -106,8 +115,14 @@ def test_groups_that_cannot_be_independent_are_refused(fleet, task, groups, caus
     assert cause in fleet("submit", task, status=2).stderr
 
 
+@pytest.mark.parametrize("name", ["dfs", "dp"])
+def test_a_solver_says_when_it_can_leave_nothing_out(fleet, task, name):
+    done = fleet("tune", task, "--strategy", name, "--budget", 1, *QUICK_FLAGS)
+    assert f"{name} tries every config" in done.stderr
+
+
 def test_tune_says_when_the_roofline_proves_the_optimum(fleet, task):
     fleet("peaks", "--gflops", 1, "--bandwidth", 1)
-    edit(task, 'name = "scale"', 'name = "scale"\nflops = "1e15 * (BLOCK > 64)"\nbytes = "0"')
+    edit(task, 'name = "scale"', 'name = "scale"\nflops = "1e15 * (BLOCK > 64)"')
     assert "optimum proven" in fleet("tune", task, "--strategy", "dfs", *QUICK_FLAGS).stdout
     assert {trial["config"]["BLOCK"] for trial in fleet.json("trials")} == {64}

@@ -12,6 +12,7 @@ from tuner.isolate.child import never
 from tuner.measure.ladder import Ladder
 from tuner.task.families import families
 from tuner.task.file import load_task
+from tuner.task.roofline import Peaks, Roofline, best_scored
 
 pytestmark = pytest.mark.slow
 
@@ -162,3 +163,13 @@ def test_a_long_dot_product_keeps_its_precision_and_is_finished_once(open_ladder
     ladder = open_ladder("gemm", shapes=[shape], timing=QUICK)
     config = load_task("gemm").space("c", shape).fitted({"PACK_B": False, "WIDE": False})
     assert ladder.evaluate(config, None, never).rejection is None
+
+
+def test_the_ranking_prefers_matrix_units():
+    shape = {"M": 4096, "N": 4096, "K": 4096, "T": "bfloat16"}
+    task, peaks = load_task("gemm", [shape]), Peaks(60_000, 3000)
+    model, baseline = Roofline(task, "cuda", shape), task.baseline("cuda", shape)
+    space = task.space("cuda", shape).restricted(
+        task.limit_rules("cuda", {"shared_bytes": 101_376})
+    )
+    assert best_scored(space, lambda config: model.score_ms(config, peaks), baseline)["MMA"]

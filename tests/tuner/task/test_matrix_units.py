@@ -14,7 +14,7 @@ from tuner.isolate.child import never
 pytestmark = pytest.mark.torch  # Triton brings NVIDIA's disassembler.
 
 LARGE = {"M": 4096, "N": 4096, "K": 4096}
-TILING = {"MMA": True, "MR": 2, "NV": 4, "TX": 32, "TY": 8, "ACROSS": 2}
+TILING = {"MMA": True, "MR": 2, "NV": 4, "TY": 8, "ACROSS": 2}
 # The first 16 bits of an RDNA 3 instruction of the VOP3P form: 0xCC, and its opcode.
 RDNA3 = {"float16": 0xCC40, "bfloat16": 0xCC41, "int8": 0xCC16}
 

@@ -3,6 +3,9 @@
  * A block makes a BM x BN tile of C from BK-deep tiles in shared memory, which are padded with
  * zeros. A thread sums MR rows by NV vectors. Its vectors lie TX apart, so that neighbouring
  * threads read neighbouring banks and write neighbouring addresses. */
+#if MMA
+#define TX 32
+#endif
 #define THREADS (TX * TY)
 
 #ifndef FUSED

@@ -45,7 +45,7 @@ def piece_of_work(
         # Hopper sums 8-bit products with fewer bits, unless it is told how many at most.
         sums = tl.dot(x, y, sums, max_num_imprecise_acc=BK)
         left += BK
-        right += BK * b_down
+        right += BK * tl.cast(b_down, INDEX)
     sums = finished(sums, bias, columns, n, EPILOGUE)
     place = c + (part * m + rows) * n + columns
     tl.store(place, sums.to(c.dtype.element_ty), mask=(rows < m) & (columns < n))
