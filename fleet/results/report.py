@@ -130,7 +130,8 @@ def report_of(
     if workload and not finished:
         state = Ending.TIME if out_of_time else "interrupted"
         workload = replace(workload, progress=replace(workload.progress, state=state))
-    counts = [workload.progress] if workload else searches
+    unproven = [search for search in searches if search.ending != Ending.PROVEN]
+    counts = [workload.progress] if workload and unproven else unproven
     cut_off = out_of_time or any(each.tried < each.total for each in counts)
     if not (finished or out_of_time) or any(failure.mid_search for failure in failures):
         outcome = Outcome.SEARCH_DIED

@@ -126,3 +126,5 @@ def test_tune_says_when_the_roofline_proves_the_optimum(fleet, task):
     edit(task, 'name = "scale"', 'name = "scale"\nflops = "1e15 * (BLOCK > 64)"')
     assert "optimum proven" in fleet("tune", task, "--strategy", "dfs", *QUICK_FLAGS).stdout
     assert {trial["config"]["BLOCK"] for trial in fleet.json("trials")} == {64}
+    again = fleet.json("tune", task, "--strategy", "dfs", *QUICK_FLAGS)
+    assert again["outcome"] == "cache-replay"
