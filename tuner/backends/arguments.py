@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from tuner.backends.base import Source
 from tuner.core.trial import Refused, Rejection, Status
@@ -10,6 +10,10 @@ from tuner.core.types import FLOAT8, STRUCT, TYPE_BYTES, kind_of, real_type
 
 ARGUMENTS_DIFFER = "arguments differ"
 POINTER_BYTES = 8
+_LAYOUT = (
+    "Give types.{} the source's members, in order. Where the source has alignas or a vector such "
+    "as float4, give that member an 'align'; where it has #pragma pack(1), set packed = true"
+)
 
 # Words that hold several narrower values, or a 16-bit float's bits: the kernel's type, then args'.
 _PACKED = {
@@ -49,6 +53,18 @@ class ParameterType:
         return f"{what} ({self.spelt})" if self.spelt else what
 
 
+class MemberType(NamedTuple):
+    """A struct's member. `number` is as in `ParameterType`."""
+
+    offset: int
+    size_bytes: int
+    number: str
+
+    def __str__(self) -> str:
+        what = f" of {self.number}" if self.number else ""
+        return f"{self.size_bytes} bytes{what} at offset {self.offset}"
+
+
 def check_arguments(
     entry: str,
     parameters: Sequence[ParameterType],
@@ -72,7 +88,27 @@ def check_arguments(
         )
         if not fits or parameter.is_local != arg.get("is_local", False):
             given = f"args[{arg.get('index', at)}]: {arg['name']!r} is {_described(arg)}"
-            raise mismatch(f"{given}, and {entry} takes {parameter}")
+            is_struct = kind_of(arg["type"]) == STRUCT and not parameter.number
+            remedy = [_LAYOUT.format(arg["type"])] if is_struct else []
+            raise mismatch(f"{given}, and {entry} takes {parameter}", *remedy)
+
+
+def members_of(args: Sequence[Mapping[str, Any]]) -> list[tuple[int, Mapping[str, Any]]]:
+    """The members of every struct, each with its argument's place."""
+    return [(at, member) for at, arg in enumerate(args) for member in arg.get("members", [])]
+
+
+def check_members(found: Mapping[int, MemberType], args: Sequence[Mapping[str, Any]]) -> None:
+    """`found` has those that the source names too, by their place in `members_of`."""
+    for at, (place, member) in enumerate(members_of(args)):
+        if (own := found.get(at)) is None:
+            continue
+        arg, given = args[place], MemberType(member["offset"], member["size_bytes"], member["type"])
+        fits = kind_of(given.number) == STRUCT or _holds(own.number, given.number)
+        if not fits or own[:2] != given[:2]:
+            name = ".".join([arg["name"], *(name for name, _ in member["path"])])
+            what = f"args[{arg['index']}]: {name} is {given}, and in the source {own}"
+            raise mismatch(what, _LAYOUT.format(arg["type"]))
 
 
 def check_globals(types: Sequence[ParameterType], args: Sequence[Mapping[str, Any]]) -> None:
@@ -86,8 +122,8 @@ def check_globals(types: Sequence[ParameterType], args: Sequence[Mapping[str, An
             raise mismatch(f"{place} is {_described(arg)}, and {symbol} holds {holds}")
 
 
-def mismatch(what: str) -> Refused:
-    return Refused(Rejection(Status.BUILD_ERROR, ARGUMENTS_DIFFER, f"{what}. Fix one of them."))
+def mismatch(what: str, remedy: str = "Fix one of them") -> Refused:
+    return Refused(Rejection(Status.BUILD_ERROR, ARGUMENTS_DIFFER, f"{what}. {remedy}."))
 
 
 def no_entry(path: str, what: str, entry: str) -> Refused:
@@ -124,7 +160,13 @@ def _array_fits(parameter: ParameterType, arg: Mapping[str, Any]) -> bool:
         if own:  # A struct of one type of number may be read as an array of those.
             return all(_same(own, real_type(each)) for each in arg["numbers"])
         return parameter.element_bytes in (None, 1, _bytes(arg))
-    return not own or _same(own, given) or own == real_type(given) or given in _PACKED.get(own, ())
+    return _holds(own, given)
+
+
+def _holds(own: str, given: str) -> bool:
+    """Whether memory of the source's type may be filled with numbers of the task's."""
+    is_same = _same(own, given) or own == real_type(given)
+    return own in ("", "int8", "uint8") or is_same or given in _PACKED.get(own, ())
 
 
 def _fits(parameter: ParameterType, arg: Mapping[str, Any], in_registers: bool) -> bool:

@@ -3,6 +3,7 @@
 import shutil
 import tempfile
 import time
+from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -210,6 +211,15 @@ def source_of(task: Task, shape: Shape, device: Device, folder: Path) -> Source:
     )
 
 
+def _plain_members(struct: Argument, above: tuple[Argument, ...] = ()) -> Iterator[dict[str, Any]]:
+    """Nested ones too. A `path` has each name and number of axes. An `offset` is in its struct."""
+    for each in struct.members or []:
+        path = [[step.name, len(step.extents or [])] for step in (*above, each)]
+        size = each.size_bytes or each.item_bytes
+        yield {"path": path, "type": each.type, "offset": each.offset, "size_bytes": size}
+        yield from _plain_members(each, (*above, each))
+
+
 def _plain_arg(index: int, arg: ArgSpec, made: Argument) -> dict[str, Any]:
     """What holds for every config, and every shape of the same element types."""
     return {
@@ -217,6 +227,7 @@ def _plain_arg(index: int, arg: ArgSpec, made: Argument) -> dict[str, Any]:
         "symbol": arg.symbol,
         "item_bytes": made.item_bytes,
         "numbers": [part.type for part in made.parts()],
+        "members": list(_plain_members(made)),
         "is_local": arg.role == LOCAL,
         "name": arg.name,
         "type": made.type,

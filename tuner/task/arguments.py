@@ -100,7 +100,7 @@ class ArgumentMaker:
         for at, spec in enumerate(struct.members):
             key = f"types.{within[-1]}[{at}]"
             member = self.element(spec.name, spec.type, f"{key}.type", within)
-            step = 1 if struct.packed else member.alignment_bytes
+            step = max(spec.align or 1, 1 if struct.packed else member.alignment_bytes)
             bounds = self._bounds(member, spec.range, key)
             members.append(
                 replace(member, extents=spec.shape, bounds=bounds, offset=end + -end % step)

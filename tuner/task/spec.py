@@ -199,17 +199,21 @@ class KnobSpec(ValuesSpec):
 Knobs = dict[Identifier, Annotated[KnobSpec, _or_a_list(KnobSpec)]]
 
 
+Alignment = Literal[1, 2, 4, 8, 16, 32, 64]
+
+
 class MemberSpec(SpecTable):
     name: Identifier
     type: AnyType
     shape: Annotated[list[Annotated[int, Field(ge=1)]], Field(min_length=1)] | None = None
     range: Range | None = None
+    align: Alignment | None = None
 
 
 class StructSpec(SpecTable):
     members: Annotated[list[MemberSpec], Field(min_length=1)]
     packed: bool = False
-    align: Literal[1, 2, 4, 8, 16, 32, 64] | None = None
+    align: Alignment | None = None
 
 
 def _struct_table(value: Any) -> Any:

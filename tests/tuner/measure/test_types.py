@@ -89,6 +89,31 @@ def test_a_struct_of_another_size_is_named(try_kernel, language):
         language, source, STRUCT_ARGS, STRUCT_REFERENCE, "MODE = [0]", STRUCT_TYPES
     )
     assert "'x' is an array of block (7 bytes), and k takes a pointer to 8 bytes each" in found
+    assert "Give types.block the source's members" in found
+
+
+@slow
+@pytest.mark.parametrize("language", ["c", "cpp", "cuda", "hip"])
+@pytest.mark.parametrize(
+    ("member", "outcome"),
+    [
+        ('"v", type = "float32", align = 8', "ok"),
+        ('"default", type = "float32", align = 8', "ok"),
+        ('"v", type = "float32"', "x.all.v is 4 bytes of float32 at offset 4, and in the source 4"),
+        ('"v", type = "int32", align = 8', "in the source 4 bytes of float32 at offset 8"),
+    ],
+)
+def test_a_member_is_compared_where_the_source_has_its_name(try_kernel, language, member, outcome):
+    source = """typedef struct { float m; float v __attribute__((aligned(8))); } pair;
+    typedef struct { pair all[2]; } pairs;
+    KERNEL void k(float *y, const pairs *x, int n) { while (n--) y[n] = x[n].all[1].v; }"""
+    types = f"""[types]
+    pair = {{ align = 16, members = [{{ name = "a", type = "float32" }}, {{ name = {member} }}] }}
+    pairs = [{{ name = "all", type = "pair", shape = [2] }}]"""
+    python = "def ref(x):\n    return {'y': x['all'][x['all'].dtype.names[1]][:, 1]}"
+    args = Y, array("x", type="pairs"), N
+    (found,) = try_kernel(language, spelt(source, language), args, python, "MODE = [0]", types)
+    assert found == "ok" if outcome == "ok" else outcome in found
 
 
 @slow

@@ -65,9 +65,10 @@ def cpp_unit(source: Source, entry: str) -> str:
         source.types, CPP_TYPES, dict.fromkeys(["complex64", "complex128"], "complex")
     )
     probes = [PROBE.expression(entry), *([PROBE.globals(source)] if source.globals else [])]
+    probes += PROBE.members(source, entry)
     fields = {"entry": entry, "probes": ", ".join(probes), "head": _HEAD}
     call = _CPP_CALL % (fields | {"globals": _table(source)})
-    return f'{prelude}#include "{source.path}"\n{PROBE.text("")}{call}'
+    return f'{prelude}#include "{source.path}"\n{PROBE.text(source, "")}{call}'
 
 
 def c_unit(source: Source, parameters: Sequence[str]) -> str:

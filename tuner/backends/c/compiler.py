@@ -18,13 +18,15 @@ from tuner.backends.arguments import (
     ParameterType,
     check_arguments,
     check_globals,
+    check_members,
+    members_of,
     no_entry,
     unusable,
 )
 from tuner.backends.base import Binary, Plans, Source, Toolchain
 from tuner.backends.c import caller
 from tuner.backends.c.guards import GUARD_SOURCE
-from tuner.backends.c.probe import Declaration, global_types, globals_probe
+from tuner.backends.c.probe import Declaration, global_types, globals_probe, member_types
 from tuner.backends.macros import C_TYPES, CPP_SUFFIXES, instance, template_knobs, type_macros
 from tuner.backends.toolchain import (
     build_error,
@@ -39,6 +41,7 @@ from tuner.core.trial import Refused
 from tuner.core.types import STRUCT, kind_of
 
 NATIVE = "-march=native" if platform.machine() in ("x86_64", "AMD64") else "-mcpu=native"
+_PROBE = "-w", "-g0", "-fno-lto", "-S", "-x", "cpp-output", "-", "-o", "-"
 _SHARED = ["-shared", *(["-Wl,-z,defs"] if sys.platform == "linux" else [])]
 _VECTOR_REGISTERS = {"__AVX512F__": 32, "__aarch64__": 32, "__x86_64__": 16}
 _LINKER_INPUT = re.compile(r"-l.*|-L.+|-Wl,.*|[^-].*\.(c|cpp|cc|cxx|o|a|so|dylib|s|S)")
@@ -278,11 +281,22 @@ class CCompiler:
         if any(kind_of(arg["type"]) == STRUCT for arg in source.args):
             del self._parameters[key]  # The key does not cover a struct's members.
         check_arguments(source.entry, types, source.args, in_registers)
+        self._check_members(declaration)
+
+    def _check_members(self, declaration: Declaration) -> None:
+        source = self._source
+        absent = set[int]()
+        while len(absent) < len(members_of(source.args)):  # Again, without those it refuses.
+            done = self._run([*self.flags, *_PROBE], declaration.members_probe(source.args, absent))
+            refused = {int(n) - 1 for n in re.findall(r"^member:(\d+):", done.stderr, re.M)}
+            if refused <= absent:
+                check_members(member_types(done.stdout), source.args)
+                break
+            absent |= refused
 
     def _probe(self, text: str, *flags: str) -> str:
         """The assembly. Empty if it fails: the build will say what is wrong with the source."""
-        words = ["-w", "-g0", "-fno-lto", "-S", "-x", "cpp-output", "-", "-o", "-"]
-        done = self._run([*self.flags, *flags, *words], text)
+        done = self._run([*self.flags, *flags, *_PROBE], text)
         return "" if done.returncode else done.stdout
 
     def _check_cpp_arguments(self, assembly: str, config: Config) -> None:
@@ -291,6 +305,8 @@ class CCompiler:
             check_arguments(
                 instance(source.entry, config), caller.PROBE.types(found[0]), source.args
             )
+        if found := re.search(r"_Z\d+fleet_members\w+", assembly):
+            check_members(caller.PROBE.member_types(found[0]), source.args)
         if found := re.search(r"_Z\d+fleet_symbols\w+", assembly):
             check_globals(caller.PROBE.types(found[0]), source.globals)
 

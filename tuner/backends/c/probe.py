@@ -5,10 +5,11 @@ parameter's class and size into the assembly. So typedefs and macros mean what t
 """
 
 import re
-from collections.abc import Container, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
-from tuner.backends.arguments import ParameterType
+from tuner.backends.arguments import MemberType, ParameterType, members_of
 from tuner.task.tokens import closing, split
 
 MAX_AXES = 4
@@ -76,6 +77,20 @@ class Declaration:
             lines.append(_report(at, kind, f"sizeof({name})", _number(element, self.head), size))
         return "\n".join([self.head, "{", *lines, "}", ""])
 
+    def members_probe(self, args: Sequence[Mapping[str, Any]], absent: Container[int]) -> str:
+        """An error in a member's line is at `member:N`, where N is its place plus one."""
+        lines = []
+        for at, (place, member) in enumerate(members_of(args)):
+            if at not in absent:
+                *above, (name, axes) = member["path"]
+                owner = name_of(self.parameters[place]) + "[0]" * args[place]["is_array"]
+                owner += "".join(f".{each}{'[0]' * count}" for each, count in above)
+                offset = f"__builtin_offsetof(__typeof__({owner}), {name})"
+                number = _number(f"{owner}.{name}{'[0]' * (axes - 1)}", self.head)
+                report = _report(at, offset, f"sizeof({owner}.{name})", number, 0)
+                lines += [f'# {at + 1} "member"', f"{{ {report} }}"]
+        return "\n".join([self.head, "{", *lines, "}", ""])
+
     def types(self, assembly: str) -> list[ParameterType]:
         """Reads the probe's output. A type that is not in it is unknown."""
         types = [ParameterType(spelt=spelt) for spelt in self.parameters]
@@ -111,6 +126,10 @@ def global_types(assembly: str) -> list[ParameterType]:
         ParameterType(True, number, element_bytes=element_bytes, is_fixed=bool(is_fixed))
         for _, is_fixed, _, number, element_bytes in sorted(_answers(assembly))
     ]
+
+
+def member_types(assembly: str) -> dict[int, MemberType]:
+    return {at: MemberType(offset, size, of) for at, offset, size, of, _ in _answers(assembly)}
 
 
 def _number(value: str, text: str) -> str:

@@ -10,7 +10,7 @@ from typing import Any
 from cuda.bindings import nvrtc
 from cuda.pathfinder import find_nvidia_header_directory
 
-from tuner.backends.arguments import check_arguments, check_globals, unusable
+from tuner.backends.arguments import check_arguments, check_globals, check_members, unusable
 from tuner.backends.base import Binary, Plans, Toolchain
 from tuner.backends.cpp_probe import TypeProbe
 from tuner.backends.cuda.architectures import (
@@ -72,12 +72,14 @@ class CudaCompiler(gpu.GpuCompiler):
         source, prelude = self._source, cpp_prelude(self._source.types, CUDA_TYPES, CUDA_HEADERS)
         headers = [*source.system_headers, *map(CUDA_HEADERS.get, source.types.values())]
         probe = TypeProbe(
-            {f"struct {s}": name for name, (s, h) in CUDA_FLOATS.items() if h in headers}
+            {f"struct {s}": name for name, (s, h) in CUDA_FLOATS.items() if h in headers},
+            offset="__INTADDR__(&((fleet_t *)0)->{})",
         )
         addresses = {each["symbol"]: f"&{each['symbol']}" for each in source.globals}
         names = [*entries, *map(probe.expression, entries), *addresses.values()]
         names += [probe.globals(source)] if addresses else []
-        output = self._compile(self._after(prelude, config) + probe.text(), options, names)
+        names += [name for entry in entries for name in probe.members(source, entry)]
+        output = self._compile(self._after(prelude, config) + probe.text(source), options, names)
         by_symbol = ptxas_statistics(output.log)
         if not output.code and "uses too much shared data" in output.log:
             statistics = gpu.worst(by_symbol.values())
@@ -102,6 +104,8 @@ class CudaCompiler(gpu.GpuCompiler):
             sizes = [int(bits) // 8 * int(n or 1) for bits, n in _PARAMETER.findall(head[1])]
             types = probe.types(output.symbols[probe.expression(launch.entry)], sizes)
             check_arguments(launch.entry, types, self._source.args)
+            for name in probe.members(source, launch.entry):
+                check_members(probe.member_types(output.symbols[name]), source.args)
             statistics_of_each.append(found := self._statistics(by_symbol[symbol], launch))
             bound = re.search(r"\.maxntid ([\d, ]+)", head[2])
             most = prod(map(int, bound[1].split(","))) if bound else None

@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from tuner.backends.arguments import check_arguments, check_globals, mismatch
+from tuner.backends.arguments import check_arguments, check_globals, check_members, mismatch
 from tuner.backends.base import Binary, Plans, Toolchain
 from tuner.backends.cpp_probe import TypeProbe
 from tuner.backends.gpu import compiler as gpu
@@ -69,7 +69,8 @@ class HipCompiler(gpu.GpuCompiler):
         addresses = {each["symbol"]: f"&{each['symbol']}" for each in source.globals}
         names = [*entries, *map(_PROBE.expression, entries), *addresses.values()]
         names += [_PROBE.globals(source)] if addresses else []
-        output = self._compile(self._after(prelude, config) + _PROBE.text(), options, names)
+        names += [name for entry in entries for name in _PROBE.members(source, entry)]
+        output = self._compile(self._after(prelude, config) + _PROBE.text(source), options, names)
         if not output.code:
             if over := re.search(r"local memory \((\d+)\) exceeds limit", output.log):
                 return Binary(str(folder / "none"), "", {"shared_bytes": int(over[1])}, over[0])
@@ -90,6 +91,8 @@ class HipCompiler(gpu.GpuCompiler):
             probed = output.symbols[_PROBE.expression(launch.entry)]
             types = _PROBE.types(probed, [each[".size"] for each in own])
             check_arguments(launch.entry, types, self._source.args)
+            for name in _PROBE.members(source, launch.entry):
+                check_members(_PROBE.member_types(output.symbols[name]), source.args)
             found = amdgpu_statistics(kernel)
             found["shared_bytes"] += launch.shared_bytes
             remark = rf"Function Name: {symbol} .*?Occupancy \[waves/SIMD\]: (\d+)"
