@@ -353,3 +353,38 @@ def test_a_damaged_source_is_drafted_or_refused(tmp_path_factory, source, data):
     with suppress(InputError):
         draft = drafted(tmp_path_factory.mktemp("k"), "".join(words), source.name)
         assert tomllib.loads(draft.toml())["args"] == draft.keys["args"]
+
+
+PAIR = "typedef struct { char m; float v; } P;"
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "layout"),
+    [
+        ("k.c", "typedef struct { char m; _Alignas(8) float v; } P;", (8, 16)),
+        ("k.cpp", "#define A 16\nstruct alignas(32) P { char m; alignas(A) float v; };", (16, 32)),
+        ("k.c", "typedef struct { char m; float v __attribute__((aligned(8))); } P;", (8, 16)),
+        ("k.c", "typedef struct { char m; float v; } __attribute__((aligned(16))) P;", (4, 16)),
+        ("k.cu", "struct P { float m; float4 v; };", (16, 32)),
+        ("k.cu", "struct P { float m; double4 v; };", (16, 48)),
+        ("k.cl", "typedef struct { float m; float8 v; } P;", (32, 64)),
+        ("k.c", f"#pragma pack(push, 1)\n{PAIR}\n#pragma pack(pop)", (1, 5)),
+        ("k.cpp", f'_Pragma("pack(1)") {PAIR}', (1, 5)),
+        ("k.c", f"#pragma pack(push, 1)\n#pragma pack(pop)\n{PAIR}", (4, 8)),
+        ("k.c", f"#pragma pack(2)\n{PAIR}", None),
+        ("k.c", "typedef struct { char m; _Alignas(double) float v; } P;", None),
+        ("k.c", "typedef struct { char m; float v __attribute__((packed)); } P;", None),
+        ("k.c", "typedef struct { char m; union { int a, b; }; float v; } P;", None),
+        ("k.cpp", "struct B { int b; }; struct P : B { char m; float v; };", None),
+    ],
+)
+def test_a_structs_layout_is_right_or_marked_as_a_guess(tmp_path, name, text, layout):
+    kernel = {"k.cu": "__global__", "k.cl": "kernel"}.get(name, "")
+    draft = drafted(tmp_path, f"{text}\n{kernel} void k(P *y) {{ y[0].m = A1; }}", name)
+    assert draft.remarks.get("types.P", "").startswith("guess") == (layout is None)
+    if layout:
+        (tmp_path / "task.toml").write_text(draft.toml())
+        (tmp_path / "reference.py").write_bytes(draft.files["reference.py"])
+        task = load_task(tmp_path)
+        (y,) = task.problem(task.spec.shapes[0]).arguments
+        assert (y.members[1].offset, y.item_bytes) == layout

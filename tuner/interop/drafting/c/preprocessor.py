@@ -103,6 +103,8 @@ class _Preprocessor(pcpp.Preprocessor):  # type: ignore[misc]
         for token in tokens:
             if token == "_Pragma":
                 self._found.pragmas.append("".join(iter(tokens.__next__, ")")).strip('( "'))
+                if self._found.pragmas[-1].startswith("pack"):
+                    yield f"\n#pragma {self._found.pragmas[-1]}\n"
             else:
                 yield token
 
@@ -155,9 +157,11 @@ class _Preprocessor(pcpp.Preprocessor):  # type: ignore[misc]
             self._found.conditions.append(self._expanded(tokens))
         return super().on_directive_handle(directive, tokens, *rest)
 
-    def on_directive_unknown(self, directive: Any, tokens: list[Any], *_: object) -> bool:
+    def on_directive_unknown(self, directive: Any, tokens: list[Any], *_: object) -> bool | None:
         if directive.value == "pragma":
-            self._found.pragmas.append(self._expanded(tokens))
+            self._found.pragmas.append(text := self._expanded(tokens))
+            if text.startswith("pack"):
+                return None  # It stays in the text, as its place matters.
         return True
 
     def _expanded(self, tokens: list[Any]) -> str:

@@ -53,6 +53,7 @@ class Parameter:
 
     `type` is None if tasks have no such type, and a struct's name if there are `members`. `lanes`
     is 4 for a `float4`. `dimensions` are the sizes in its square brackets, None where one is open.
+    `align` is what its declaration asks for. `is_doubtful` says that the layout may be another.
     """
 
     name: str
@@ -66,6 +67,8 @@ class Parameter:
     is_local: bool = False
     members: tuple["Parameter", ...] = ()
     layout: tuple[tuple[str, int], ...] = ()
+    align: int = 0
+    is_doubtful: bool = False
 
     @property
     def is_array(self) -> bool:
@@ -195,8 +198,12 @@ class _Types:
         if {"_Complex", "complex"} & words and base.type in ("float32", "float64"):
             base = replace(base, type="complex64" if base.type == "float32" else "complex128")
         vector_bytes = attributes_of(node).get("vector_size")
+        align = 0 if part(part(node, "type"), "body") else self._alignment(node)
+        is_shared = len(node.children_by_field_name("declarator")) > 1
         return replace(
             base,
+            align=max(base.align, align or 0),
+            is_doubtful=base.is_doubtful or align is None or bool(align and is_shared),
             name=name_of(declarator),
             spelt=re.sub(r"__attribute__\(\((\w+)_mark\)\)", r"\1", text_of(node)),
             type=None if vector_bytes else base.type or _struct_name(base, name_of(declarator)),
@@ -205,6 +212,16 @@ class _Types:
             is_constant=base.is_constant or is_constant,
             is_local=LOCAL in words,
         )
+
+    def _alignment(self, node: Node) -> int | None:
+        """What its attributes ask for: 0 if nothing, and None if that is not plain."""
+        text = text_of(node).replace(
+            text_of(part(node, "body") or part(part(node, "type"), "body")), ""
+        )
+        asked = re.findall(r"\b_*(?:aligned|[aA]lignas|align)_*\s*(?:\(([^()]*)|\))", text)
+        numbers = [self.numbers.get(each.strip()) or whole_number(each) or 0 for each in asked]
+        is_packed = node.type == "field_declaration" and "packed" in attributes_of(node)
+        return max([0, *numbers]) if all(numbers) and not is_packed else None
 
     def _named(self, node: Node | None, depth: int) -> Parameter:
         while node and node.type == "qualified_identifier":
@@ -244,10 +261,25 @@ class _Types:
         if not is_plain or not all(m.type or m.pointers for m in members):
             return Parameter("", "")
         found = attributes_of(node.parent or node) | attributes_of(node)
-        layout = [("packed", True)] if "packed" in found else []
-        alignment = whole_number(found.get("aligned") or found.get("alignas") or "")
-        aligned = [("align", alignment)] if alignment else []
-        return Parameter("", "", _tag(node) or None, members=members, layout=(*layout, *aligned))
+        is_declared = node.parent and part(node.parent, "type") == node
+        align = self._alignment(node.parent if node.parent and is_declared else node)
+        packing = self.unit.packing_at(node)
+        layout = {"packed": "packed" in found or packing == "1", "align": align or 0}
+        # A base class, a virtual function, a member with no name or a [[...]] may move the members.
+        hidden = "base_class_clause", "virtual", "attribute_declaration"
+        is_doubtful = (
+            align is None
+            or packing not in ("", "1")
+            or (layout["packed"] and any(each.align for each in members))
+            or any(n.type in hidden for each in descendants(node) for n in each.children)
+            or any(
+                n.type == "field_declaration" and not part(n, "declarator")
+                for n in descendants(node)
+            )
+        )
+        given = tuple((key, value) for key, value in layout.items() if value)
+        struct = Parameter("", "", _tag(node) or None, members=members, layout=given)
+        return replace(struct, is_doubtful=bool(is_doubtful or node.has_error))
 
 
 def _tag(record: Node) -> str:
@@ -267,8 +299,6 @@ def attributes_of(node: Node) -> dict[str, str]:
             for word in parts(parts(each)[0]) if parts(each) else ():
                 name = text_of(part(word, "function") or word).strip("_")
                 found[name] = text_of(part(word, "arguments"))
-        elif each.type == "alignas_qualifier":
-            found["alignas"] = text_of(each).removeprefix("alignas")
     return found
 
 

@@ -1,5 +1,6 @@
 """Parses preprocessed source with tree-sitter, and finds what it declares and uses."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cache, cached_property
@@ -140,6 +141,18 @@ class Unit:
         for each in found:  # The list grows as calls are found.
             found += [f for f in self.functions if f.short_name in each.words and f not in found]
         return found
+
+    def packing_at(self, record: Node) -> str:
+        """The number that `#pragma pack` has set there, or nothing."""
+        packing, pushed = "", list[str]()
+        before = self.root.text[: record.end_byte - self.root.start_byte] if self.root.text else b""
+        for words in re.findall(r"#\s*pragma\s+pack\s*\((.*?)\)", before.decode(errors="replace")):
+            if "push" in words:
+                pushed.append(packing)
+            last = words.rpartition(",")[2].strip()
+            popped = pushed.pop() if "pop" in words and pushed else ""
+            packing = {"push": packing, "pop": popped}.get(last, last)
+        return packing
 
     @cached_property
     def declared(self) -> set[str]:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+from tuner.core.types import TYPE_BYTES
 from tuner.interop.drafting.c.accesses import AXES, Tracer
 from tuner.interop.drafting.c.extents import Shapes
 from tuner.interop.drafting.c.launch import Launch
@@ -176,11 +177,23 @@ class _Drafter:
         if parameter.type is None:
             is_macro = parameter.type_word in self._macros.constants
             doubts.append("the type" if is_macro else f"the type of '{parameter.spelt}'")
-        if parameter.members and parameter.type not in self._types:
+        if parameter.members:
             members = [self._member(each, doubts) for each in parameter.members]
+            for member, each in zip(members, parameter.members, strict=True):
+                member |= self._alignment(each, "packed" in dict(parameter.layout))
             layout = dict(parameter.layout)
+            if parameter.is_doubtful or any(each.is_doubtful for each in parameter.members):
+                doubts.append(f"the layout of {parameter.type}")
+                self._draft.remarks[f"types.{parameter.type}"] = "guess: its padding"
             self._types[str(parameter.type)] = {"members": members} | layout if layout else members
         return parameter.type or "float32"
+
+    def _alignment(self, member: Parameter, is_packed: bool) -> dict[str, int]:
+        """A vector is aligned to its size, but in CUDA to 16 bytes at most."""
+        size = member.lanes * TYPE_BYTES.get(member.type or "", 0)
+        most = 16 if self._kernel.backend == "cuda" else size
+        align = max(member.align, min(size, most) if member.lanes > 1 and not is_packed else 0)
+        return {"align": align} if align else {}
 
     def _member(self, member: Parameter, doubts: list[str]) -> dict[str, Any]:
         numbers = self._macros.numbers | {k: v for k, v in self._sizes.items() if v}
