@@ -7,7 +7,7 @@ from functools import reduce
 
 from tuner.interop.drafting.c.accesses import AXES, READ, Trace
 from tuner.interop.drafting.c.extents import Axis, Shapes
-from tuner.interop.drafting.c.macros import COMPARED, Knob
+from tuner.interop.drafting.c.macros import COMPARED, LAST_BRANCH, Knob
 from tuner.interop.drafting.c.polynomial import ONE, Sum
 from tuner.interop.drafting.c.reader import KernelFile
 from tuner.interop.drafting.c.signature import attributes_of
@@ -94,7 +94,9 @@ class Launch:
     def _set_values(self, name: str, values: list[int], usual: int, what: str) -> None:
         own = {each.name: whole_number(each.given) for each in self._kernel.entry.template}
         baseline = own.get(name) or self._kernel.defaults.get(name) or usual
-        if name not in self._knobs or self._knobs[name].reason != COMPARED:
+        if name not in self._knobs or not self._knobs[name].reason.endswith(
+            (COMPARED, LAST_BRANCH)
+        ):
             self._knobs[name] = Knob([*sorted({*values, baseline})], baseline, f"guess: {what}")
 
     def find_grid(self, shapes: Shapes, outer: Callable[[str], Sum | None]) -> None:

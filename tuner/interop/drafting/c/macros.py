@@ -13,18 +13,26 @@ from tuner.core.config import Value
 from tuner.core.errors import InputError
 from tuner.interop.drafting.c.accesses import Trace, Tracer
 from tuner.interop.drafting.c.polynomial import ONE
-from tuner.interop.drafting.c.reader import KERNEL_TUNER, RESERVED, Branch, KernelFile
+from tuner.interop.drafting.c.reader import (
+    KERNEL_TUNER,
+    RESERVED,
+    Branch,
+    KernelFile,
+    value_besides,
+)
 from tuner.interop.drafting.c.signature import TemplateParameter, is_type
 from tuner.interop.drafting.c.syntax import (
     comparisons,
     free_names,
     part,
+    parts,
     text_of,
     whole_number,
 )
 
 GRID_SIZES = "grid_size_x", "grid_size_y", "grid_size_z"
 COMPARED = "the values that the source compares it with"
+LAST_BRANCH = "takes the last branch"
 _BUILT_IN = {"threadIdx", "blockIdx", "blockDim", "gridDim", "warpSize", "MAXFLOAT", "NULL"}
 # A GPU compiler knows what these declare, whether or not the source includes them.
 _GPU_HEADERS = "float.h", "limits.h", "math.h", "stdint.h"
@@ -224,9 +232,13 @@ def _knob(name: str, nodes: list[Node], kernel: KernelFile) -> Knob:
     tests = kernel.tests_of(name) + [comparisons(each) for each in nodes]
     numbers = {number for _, number in filter(None, tests)}
     own = set() if default is None else {default}
+    has_else = len(numbers) > 1 and all(tests) and any(map(_ends_chain, nodes))
+    other = kernel.else_value(name) or [value_besides(numbers)] * has_else
     values: list[Value]
     if any(each.type == "type_identifier" and not _is_template_argument(each) for each in nodes):
         values, reason = ["float", "double"], "guess: it names a type"
+    elif other and own <= numbers:
+        values, reason = [*sorted(numbers), *other], f"guess: {other[0]} {LAST_BRANCH}"
     elif tests and all(tests) and numbers | own <= {0, 1}:
         values, reason = [0, 1], "a flag"
     elif len(numbers - {0}) > 1 and (all(tests) or len(kernel.choices.get(name, ())) > 1):
@@ -236,6 +248,16 @@ def _knob(name: str, nodes: list[Node], kernel: KernelFile) -> Knob:
     else:
         return replace(_guessed(name, default), when=when)
     return Knob(values, values[0] if default is None else default, reason, when)
+
+
+def _ends_chain(name: Node) -> bool:
+    """Whether it is in the test of an `else if (name == 1)` that a plain `else` follows."""
+    test = name.parent
+    statement = test and test.parent and test.parent.parent
+    last = parts(part(statement, "alternative"))
+    is_chained = statement and statement.parent and statement.parent.type == "else_clause"
+    is_plain = last and last[0].type != "if_statement"
+    return bool(is_chained and is_plain and text_of(part(test, "operator")) == "==")
 
 
 def _when(name: str, kernel: KernelFile) -> str | None:

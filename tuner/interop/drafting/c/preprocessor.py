@@ -53,6 +53,7 @@ class Expansion:
     `numbers` are the macros that it defines as whole numbers, and `defaults` those of them that it
     defines only if they are undefined. `asked` are the other names that an `#if` evaluated, and
     `switches` those that it found undefined. `conditions` has each `#if`, taken or not.
+    `before_else` has, for each `#else` without an `#error`, the conditions that it follows.
     """
 
     text: str = ""
@@ -62,6 +63,7 @@ class Expansion:
     asked: list[str] = field(default_factory=list)
     switches: list[str] = field(default_factory=list)
     conditions: list[str] = field(default_factory=list)
+    before_else: list[list[str]] = field(default_factory=list)
     pragmas: list[str] = field(default_factory=list)
 
 
@@ -83,6 +85,8 @@ class _Preprocessor(pcpp.Preprocessor):  # type: ignore[misc]
     ) -> None:
         self._found, self._files, self._expansions = Expansion(), files, 0
         self._values = {name: value for name, value in given.items() if isinstance(value, int)}
+        self._chains: list[list[str]] = []
+        self._last_directive = ""
         super().__init__()
         texts = {name: value for name, value in given.items() if isinstance(value, str)}
         for name, text in (_COMMON | _PREDEFINED[language] | texts).items():
@@ -153,8 +157,19 @@ class _Preprocessor(pcpp.Preprocessor):  # type: ignore[misc]
         return self._values.get(name, int(name == "true"))
 
     def on_directive_handle(self, directive: Any, tokens: list[Any], *rest: object) -> Any:
-        if directive.value in ("if", "elif"):
-            self._found.conditions.append(self._expanded(tokens))
+        word, found, chains = directive.value, self._found, self._chains
+        if word.startswith("if"):  # One that opens an #else continues its chain.
+            chains.append([*chains[-1]] if self._last_directive == "else" else [])
+        if word in ("if", "elif"):
+            found.conditions.append(self._expanded(tokens))
+            chains[-1].append(found.conditions[-1])
+        elif word == "else":
+            found.before_else.append([*chains[-1]])
+        elif word == "error" and self._last_directive == "else":
+            found.before_else.pop()
+        elif word == "endif":
+            del chains[-1:]
+        self._last_directive = word
         return super().on_directive_handle(directive, tokens, *rest)
 
     def on_directive_unknown(self, directive: Any, tokens: list[Any], *_: object) -> bool | None:

@@ -78,6 +78,9 @@ class KernelFile:
         lines = (line for each in self.branches for line in each.expansion.conditions)
         return _tests_of(name, dict.fromkeys(lines))
 
+    def else_value(self, name: str) -> list[int]:
+        return _else_value(name, [each.expansion for each in self.branches])
+
     @property
     def uses_openmp(self) -> bool:
         return any(line.startswith("omp ") for b in self.branches for line in b.expansion.pragmas)
@@ -201,7 +204,8 @@ class _Reader:
         is_stale = False
         for name in expansion.asked:
             if name not in self.choices and not RESERVED.fullmatch(name) and name != KERNEL_TUNER:
-                self.choices[name] = values = _values_tested(name, expansion.conditions)
+                values = _values_tested(name, expansion.conditions) + _else_value(name, [expansion])
+                self.choices[name] = values
                 if name not in self._first and name not in expansion.defaults:
                     self._first[name] = self.defaults.get(name, values[0])
                     is_stale |= self._first[name] != 0 or name in expansion.switches
@@ -220,6 +224,21 @@ def _tests_of(name: str, conditions: Iterable[str]) -> list[tuple[str, int] | No
     root = parse("".join(f"#if {each}\n#endif\n" for each in conditions if name in each), False)
     uses = (n for n in descendants(root) if n.type == "identifier" and text_of(n) == name)
     return [comparisons(n) for n in uses if n.parent and n.parent.type != "preproc_defined"]
+
+
+def _else_value(name: str, expansions: list[Expansion]) -> list[int]:
+    """A value that takes an `#else`, if no value that the macro is compared with does."""
+    tests = _tests_of(name, {line for each in expansions for line in each.conditions})
+    numbers = {number for _, number in filter(None, tests)}
+    if len(numbers) > 1 and all(test and test[0] in ("==", "!=") for test in tests):
+        for chain in {tuple(chain) for each in expansions for chain in each.before_else}:
+            if numbers == {number for _, number in filter(None, _tests_of(name, chain))}:
+                return [value_besides(numbers)]
+    return []
+
+
+def value_besides(numbers: set[int]) -> int:
+    return min(set(range(1, len(numbers) + 2)) - numbers)
 
 
 def _values_tested(name: str, conditions: Iterable[str]) -> list[int]:
