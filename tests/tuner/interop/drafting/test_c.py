@@ -392,3 +392,34 @@ def test_a_structs_layout_is_right_or_marked_as_a_guess(tmp_path, name, text, la
         task = load_task(tmp_path)
         (y,) = task.problem(task.spec.shapes[0]).arguments
         assert (y.members[1].offset, y.item_bytes) == layout
+
+
+SGEMM = """void k(int M, int N, int K, const float *A, int lda, const float *B, int ldb,
+float *C, int ldc) { for (int i = 0; i < M; i++) for (int k = 0; k < K; k++)
+for (int j = 0; j < N; j++) C[i * ldc + j] += A[i * lda + k] * B[k * ldb + j]; }"""
+
+
+def test_leading_dimensions_become_strides_and_the_check_shapes_sizes_differ(tmp_path):
+    draft = drafted(tmp_path, SGEMM)
+    found = {name: (a["shape"], a["strides"]) for name, a in args_of(draft).items() if "shape" in a}
+    assert found == {
+        "A": (["M", "K"], ["LDA", "1"]),
+        "B": (["K", "N"], ["LDB", "1"]),
+        "C": (["M", "N"], ["LDC", "1"]),
+    }
+    (shape,), (other,) = draft.keys["shapes"], draft.keys["check_shapes"]
+    assert set(shape.values()) == {1024}
+    assert len(set(other.values())) == 6
+    assert all(eval(rule, dict(other)) for rule in draft.keys["rules"])
+
+
+def test_an_array_with_clamped_indices_has_the_shape_of_another_of_its_pitch(tmp_path):
+    body = "int r = blockIdx.y; if (r < m) y[r * pitch + i] = x[clamp(r) * pitch + clamp(i)];"
+    args = args_of(cuda(tmp_path, body, "", "float *y, const float *x, int n, int m, int pitch"))
+    assert (args["x"]["shape"], args["x"]["strides"]) == (["M", "N"], ["PITCH", "1"])
+
+
+def test_a_loop_over_whole_tiles_reaches_the_size_that_they_divide(tmp_path):
+    body = "for (int t = 0; t < k / TILE; t++) y[i] += x[(TILE * t + threadIdx.y) * n + i];"
+    draft = cuda(tmp_path, body, "", "float *y, const float *x, int n, int m, int k")
+    assert args_of(draft)["x"]["shape"] == ["K", "N"]

@@ -20,19 +20,24 @@ class Axis:
 
 @dataclass(frozen=True)
 class Extents:
-    """`outer` is None where it is unknown. `has_edge` says that the writes stop short of it."""
+    """`outer` is None where it is unknown. `has_edge` says that the writes stop short of it.
+
+    `pitch` is the size from one row to the next, where the rows are `inner[-1]` long and padded.
+    """
 
     outer: Sum | None
     inner: tuple[Sum, ...]
     is_certain: bool
     has_edge: bool
+    pitch: str = ""
 
 
 class Shapes:
-    """`sizes` are the names that a shape may use."""
+    """`sizes` are the names that a shape may use, and `scalars` those that a call passes."""
 
-    def __init__(self, trace: Trace, sizes: Collection[str]) -> None:
+    def __init__(self, trace: Trace, sizes: Collection[str], scalars: Collection[str]) -> None:
         self._trace, self._sizes = trace, set(sizes)
+        self._pitches = set(scalars).difference(*(each.limit.names for each in trace.bounds))
 
     def of(self, array: str) -> Extents | None:
         accesses = [each for each in self._trace.accesses if each.array == array]
@@ -46,7 +51,18 @@ class Shapes:
         )
         written = (self.axes(each) for each in accesses if each.kind != READ)
         has_edge = any(self._stops_short(axis) for axes in written for axis in axes)
-        return Extents(outer.extent and _rounded_up(outer.extent), rest, is_certain, has_edge)
+        first, pitch = outer.extent and _rounded_up(outer.extent), str(rest[-1]) if rest else ""
+        if pitch in self._pitches:
+            if width := self._width(pitch, accesses) or self._width(pitch, self._trace.accesses):
+                return Extents(first, (*rest[:-1], width), False, has_edge, pitch)
+        return Extents(first, rest, is_certain and pitch not in self._pitches, has_edge)
+
+    def _width(self, pitch: str, accesses: list[Access]) -> Sum | None:
+        """How far the code reaches into the rows of this pitch, if that is a size."""
+        last = (axes[-1] for each in accesses if len(axes := self.axes(each)) > 1)
+        widths = (self._reach(each.coordinate) for each in last if str(each.extent) == pitch)
+        found = [_rounded_up(each) for each in widths if each and each.factors]
+        return max(found, key=_roughly, default=None)
 
     def axes(self, access: Access) -> list[Axis]:
         """The index cut at its strides, from the outermost in. Empty if it is not row-major."""
@@ -90,6 +106,11 @@ class Shapes:
 
     def _reach(self, coordinate: Sum) -> Sum | None:
         """One more than its greatest value. What is below a bounded step stays within the bound."""
+        for bound in self._trace.bounds:  # As in `TILE * t + i`, for `t < K / TILE`.
+            tiles = re.fullmatch(r"\((\w+) // (\w+)\)", str(bound.limit))
+            is_tiled = tiles and self.is_size(tiles[1]) and not self.is_size(str(bound.limit))
+            if tiles and is_tiled and coordinate.over(Sum.of(tiles[2])) == bound.varying:
+                return Sum.of(tiles[1])
         reach, is_bounded = ONE, not coordinate.varying
         while found := self.limit_of(coordinate):
             factor, varying, limit = found

@@ -51,11 +51,13 @@ class _Drafter:
         self._types: dict[str, Any] = {}
         self._partial_sums: list[str] = []
         self._rules: list[str] = []
+        self._widths: dict[str, list[Sum]] = {}
         self._unit = kernel.branches[0].unit
         self._values = self._meanings()
         self._add_template_knobs()
         self._trace = Tracer(self._unit, self._values).follow(self._entry)
-        self._shapes = Shapes(self._trace, self._sizes)
+        self._scalars = [name for name in self._sizes if name not in self._macros.sizes]
+        self._shapes = Shapes(self._trace, self._sizes, self._scalars)
         arrays = (each for each in self._entry.parameters + self._entry.tables if each.is_array)
         self._extents = {each.name: self._shapes.of(each.name) for each in arrays}
         self._launch, self._rows = None, ""
@@ -125,6 +127,7 @@ class _Drafter:
         if (extents := self._extents.get(array)) is None or extents.outer:
             return extents.outer if extents else None
         shown = [n for each in self._extents.values() if each for n in (each.outer, *each.inner)]
+        shown += [Sum.of(each.pitch) for each in self._extents.values() if each and each.pitch]
         spare = [name for name in self._sizes if all(name not in n.names for n in shown if n)]
         fixed = extents.inner and extents.inner[0].names <= self._macros.sizes.keys()
         if extents.inner and (fixed or self._shapes.partner(extents.inner[0]) != extents.inner[0]):
@@ -238,6 +241,13 @@ class _Drafter:
             elif parameter.lanes > 1:
                 shape.append(str(parameter.lanes))
             arg = {"name": arg["name"], "role": role, "type": arg["type"], "shape": shape}
+            if extents and extents.pitch and len(shape) > len(extents.inner):
+                at = len(extents.inner)
+                self._widths.setdefault(extents.pitch, []).append(extents.inner[-1])
+                self._rules.append(f"{shape[at]} <= {extents.pitch}")
+                padded = [n if n.isalnum() else f"({n})" for n in shape]
+                padded[at] = extents.pitch
+                arg["strides"] = [" * ".join(padded[n + 1 :]) or "1" for n in range(len(shape))]
         else:
             arg["value"] = self._value(parameter, name, doubts)
         if doubts:
@@ -283,10 +293,29 @@ class _Drafter:
             rank = max(rank, sum(map(bool, axes)))
             (small if "symbol" in arg and self._launch else large).update(*axes)
         large = large - small or set(self._sizes)
-        return {
+        shape = {
             name: size or (SIZES.get(rank, SMALL_SIZE) if name in large else SMALL_SIZE)
             for name, size in (self._sizes or {"N": 1}).items()
         }
+        return self._with_pitches(shape, 0)
+
+    def _with_pitches(self, shape: dict[str, int], padding: int) -> dict[str, int]:
+        values = {name: Sum.of(size) for name, size in shape.items()}
+        for at, (pitch, widths) in enumerate(self._widths.items(), 1):
+            width = max(each.given(values).number or shape[pitch] for each in widths)
+            shape = shape | {pitch: width + at * padding}
+        return shape
+
+    def _check_shapes(self, shape: dict[str, int]) -> dict[str, Any]:
+        """Sizes that all differ, so that a wrong guess shows. They stay multiples of a tile."""
+        if len(self._scalars) < 2:
+            return {}
+        other, free = dict(shape), [name for name in self._scalars if name not in self._widths]
+        for at, name in enumerate(free):
+            earlier = sum(shape[each] == shape[name] for each in free[:at])
+            other[name] = max(shape[name] // 4, SMALL_SIZE) * (earlier + 1)
+        self._draft.remarks["check_shapes"] = "guess: sizes that differ, to show a wrong shape"
+        return {"check_shapes": [self._with_pitches(other, SMALL_SIZE)]}
 
     def finished(self) -> Draft:
         draft, function = self._draft, _python_name(self._entry.function.name)
@@ -306,6 +335,7 @@ class _Drafter:
         rules = [fixed, *(self._launch.rules if self._launch else []), *self._rules]
         draft.keys |= {
             "shapes": [shape],
+            **self._check_shapes(shape),
             "baseline": {name: knob.baseline for name, knob in self._knobs.items()},
             "rules": list(dict.fromkeys(filter(None, rules))),
             "args": args,
