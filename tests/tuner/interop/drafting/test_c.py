@@ -423,3 +423,22 @@ def test_a_loop_over_whole_tiles_reaches_the_size_that_they_divide(tmp_path):
     body = "for (int t = 0; t < k / TILE; t++) y[i] += x[(TILE * t + threadIdx.y) * n + i];"
     draft = cuda(tmp_path, body, "", "float *y, const float *x, int n, int m, int k")
     assert args_of(draft)["x"]["shape"] == ["K", "N"]
+
+
+@pytest.mark.parametrize(
+    ("threads", "step", "block", "how"),
+    [
+        ("SPAN", "t[l] += t[l + k]", "SPAN", "sum"),
+        ("64", "t[l] = fmax(t[l], t[l + k])", "64", "max"),
+        ("SPAN", "t[l] = fmin(t[l + k], t[l])", "SPAN", "min"),
+    ],
+)
+def test_a_tree_reduction_shows_its_block_and_its_operation(tmp_path, threads, step, block, how):
+    text = f"""kernel void k(global const float *x, global float *part, local float *t, int n) {{
+    int l = get_local_id(0);
+    for (int i = get_global_id(0); i < n; i += get_global_size(0)) t[l] = fmax(x[i], 0);
+    for (int k = {threads} / 2; k > 0; k >>= 1) if (l < k) {step};
+    if (l == 0) part[get_group_id(0)] = t[0]; }}"""
+    draft = drafted(tmp_path, text, "k.cl")
+    assert draft.keys["kernel"]["opencl"]["block"] == [block]
+    assert f"part.{how}(axis=0" in draft.files["reference.py"].decode()

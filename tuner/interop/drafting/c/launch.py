@@ -18,7 +18,7 @@ MAX_THREADS = 1024
 _THREADS = ([32, 64, 128, 256, 512], 256), ([8, 16, 32], 16), ([2, 4, 8, 16], 4)
 _ROWS = [2, 4, 8, 16]
 _BLOCKS = [32, 64, 128, 256, 512, 1024]
-_THREADS_NAME = re.compile(r"block(?!s)|thread|local|group(?!s)|^t[xyz]$", re.I)
+_THREADS_NAME = re.compile(r"block(?!s)|thread|local|group(?!s)|^t[xyz]$|^(wgs?|tpb)(_|$)", re.I)
 
 
 class Launch:
@@ -78,9 +78,20 @@ class Launch:
             return Sum.of(likely[0])
         if plain and f"blockDim.{axis}" not in self._used:
             return min(plain, key=lambda each: each.constant)
+        if halved := self._halved(axis):
+            return halved
         name = self._new_name("BLOCK" if self.axes == "x" else f"BLOCK_{axis.upper()}")
         self._knobs[name] = Knob([], 0, "")
         return Sum.of(name)
+
+    def _halved(self, axis: str) -> Sum | None:
+        """The threads of a tree reduction: `for (k = THREADS / 2; ...) if (thread < k)`."""
+        for bound in reversed(self._trace.bounds):
+            counter = Sum.of(f"@threadIdx.{axis}") - bound.varying
+            if str(counter) in self._trace.steps:
+                knobs = (name for name in self._knobs if str(bound.limit) == f"({name} // 2)")
+                return Sum.of(next(knobs, None) or 2 * (bound.limit.number or 0))
+        return None
 
     def _spans(self, axis: str) -> Iterator[Sum]:
         """What is added to a thread's number to pass the other threads: by a loop, or by block."""

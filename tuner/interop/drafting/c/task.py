@@ -21,10 +21,12 @@ from tuner.interop.drafting.draft import FLOAT_VALUE, SMALL_SIZE, Draft, referen
 SIZES = {1: 2**20, 2: 1024, 3: 256}
 _REDUCE = """
 
-def add_up({name}):
-    \"\"\"A guess: each block writes a part of a sum. The reference returns the whole.\"\"\"
-    return {{"{name}": {name}.sum(axis=0, dtype="float64")}}
+def combine({name}):
+    \"\"\"A guess: each block writes a part of a {how}. The reference returns the whole.\"\"\"
+    return {{"{name}": {name}.{how}(axis=0{wide})}}
 """
+# As in `m = fmaxf(m, x)`.
+_RUNNING = re.compile(r"(?<![\w.])([\w.\[\]]+)=[\w:]*?(max|min)\w*\((\1,|[^;]*,\1\))")
 
 
 def draft_of(kernel: KernelFile) -> Draft:
@@ -328,8 +330,12 @@ class _Drafter:
         draft.keys["reference"] = f"reference.py:{function}"
         if self._partial_sums:
             name = _python_name(self._partial_sums[0])
-            draft.keys["reduce"], stub = "reference.py:add_up", stub + _REDUCE.format(name=name)
-            draft.remarks["reduce"] = f"guess: {name} has a partial sum from each block"
+            functions = self._unit.reached_from(self._entry.function)
+            code = "".join(text_of(each.node) for each in functions).replace(" ", "")
+            how = found[2] if (found := _RUNNING.search(code)) else "sum"
+            stub += _REDUCE.format(name=name, how=how, wide="" if found else ', dtype="float64"')
+            draft.keys["reduce"] = "reference.py:combine"
+            draft.remarks["reduce"] = f"guess: {name} has a partial {how} from each block"
         draft.files["reference.py"] = stub.encode()
         fixed = " and ".join(f"{k} == {v}" for k, v in shape.items() if k in self._macros.fixed)
         rules = [fixed, *(self._launch.rules if self._launch else []), *self._rules]
