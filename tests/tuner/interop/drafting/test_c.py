@@ -442,3 +442,15 @@ def test_a_tree_reduction_shows_its_block_and_its_operation(tmp_path, threads, s
     draft = drafted(tmp_path, text, "k.cl")
     assert draft.keys["kernel"]["opencl"]["block"] == [block]
     assert f"part.{how}(axis=0" in draft.files["reference.py"].decode()
+
+
+def test_the_step_of_a_loop_of_fixed_length_divides_it(tmp_path):
+    body = "#if SPLIT\nfor (int j = 0; j < QK / 2; j += STEP) y[i] += j;\n#endif"
+    assert cuda(tmp_path, body, "#define QK 32").keys["knobs"]["STEP"]["values"] == [1, 2, 4, 8, 16]
+
+
+@pytest.mark.parametrize(("name", "kernel"), [("k.cpp", ""), ("k.cu", "__global__")])
+def test_a_name_from_std_is_no_knob(tmp_path, name, kernel):
+    head = "#include <iostream>\nusing namespace std;\n"
+    text = f"{head}{kernel} void k(float *y) {{ cout << STEP << hex << endl; }}"
+    assert list(drafted(tmp_path, text, name).keys["knobs"]) == ["STEP"]

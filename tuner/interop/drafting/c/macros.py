@@ -12,7 +12,7 @@ from tuner.backends.c.compiler import find_compiler
 from tuner.core.config import Value
 from tuner.core.errors import InputError
 from tuner.interop.drafting.c.accesses import Trace, Tracer
-from tuner.interop.drafting.c.polynomial import ONE
+from tuner.interop.drafting.c.polynomial import ONE, Sum
 from tuner.interop.drafting.c.reader import (
     KERNEL_TUNER,
     RESERVED,
@@ -93,6 +93,7 @@ def macros_of(kernel: KernelFile) -> Macros:
             found.constants[name] = knob.baseline
         elif name not in GRID_SIZES:
             found.knobs[name] = knob
+    _fit_steps(found, kernel)
     found.constants |= {name: 1 for name in GRID_SIZES if name in uses}
     if KERNEL_TUNER in first.given or any("loop_unroll_factor" in name for name in found.knobs):
         found.constants[KERNEL_TUNER] = 1
@@ -101,6 +102,21 @@ def macros_of(kernel: KernelFile) -> Macros:
     settled = _defined(kernel) | uses.keys()
     found.switches = [n for n in switches if n not in settled and not RESERVED.fullmatch(n)]
     return found
+
+
+def _fit_steps(found: Macros, kernel: KernelFile) -> None:
+    """The guessed step of a loop of fixed length divides that length."""
+    guessed = {name for name, knob in found.knobs.items() if knob.reason == "guess"}
+    numbers = {name: Sum.of(number) for name, number in found.numbers.items()}
+    for branch in {each.expansion.text: each for each in kernel.branches if guessed}.values():
+        trace = Tracer(branch.unit, numbers).follow(branch.entry)
+        for bound in trace.bounds:
+            name, length = str(trace.steps.get(str(bound.varying))), bound.limit.number or 0
+            if name in guessed and length > 1 and name not in kernel.defaults:
+                knob = found.knobs[name]
+                if any(isinstance(each, int) and length % each for each in knob.values):
+                    steps = [n for n in range(1, 129) if not length % n][:5]
+                    found.knobs[name] = Knob([*steps], 1, f"guess: divisors of {length}", knob.when)
 
 
 def _numbers(branch: Branch) -> dict[str, int]:
@@ -150,12 +166,15 @@ def _open_names(kernel: KernelFile) -> dict[str, list[Node]]:
 def _known_to_compiler(names: list[str], kernel: KernelFile) -> set[str]:
     """Those that the system's headers declare. The compiler refuses one line for each other."""
     headers = kernel.system_headers if kernel.backend == "c" else _GPU_HEADERS
+    uses_std = any("using namespace std" in text_of(each.unit.root) for each in kernel.branches)
+    if uses_std:
+        headers = [*headers, *filter(str.isidentifier, kernel.system_headers)]
     lines = [f"#if __has_include(<{each}>)\n#include <{each}>\n#endif" for each in headers]
-    is_cpp, roots = kernel.language == "c++", (branch.unit.root for branch in kernel.branches)
-    if is_cpp and any("using namespace std" in text_of(root) for root in roots):
-        lines.append("namespace std {} using namespace std;")
+    lines += ["namespace std {} using namespace std;"] * uses_std
+    is_cpp = kernel.language == "c++" or uses_std
     for at, name in enumerate([*names, "no_header_has_this"], 1):
-        lines += [f"#ifndef {name}", f'#line {at} "probe"', f"__typeof__({name}) *_{at};", "#endif"]
+        use = f"namespace _{at} {{ using ::{name}; }}" if is_cpp else f"__typeof__({name}) *_{at};"
+        lines += [f"#ifndef {name}", f'#line {at} "probe"', use, "#endif"]
     with suppress(InputError, OSError, subprocess.TimeoutExpired):
         command = [*find_compiler(), "-fsyntax-only", "-w", "-x", "c++" if is_cpp else "c", "-"]
         probe = "\n".join(lines).encode()
