@@ -410,7 +410,8 @@ def test_leading_dimensions_become_strides_and_the_check_shapes_sizes_differ(tmp
     (shape,), (other,) = draft.keys["shapes"], draft.keys["check_shapes"]
     assert set(shape.values()) == {1024}
     assert len(set(other.values())) == 6
-    assert all(eval(rule, dict(other)) for rule in draft.keys["rules"])
+    assert draft.keys["rules"] == ["K <= LDA", "N <= LDB", "N <= LDC"]
+    assert all(other[width] < other[pitch] for width, pitch in [("K", "LDA"), ("N", "LDC")])
 
 
 def test_an_array_with_clamped_indices_has_the_shape_of_another_of_its_pitch(tmp_path):

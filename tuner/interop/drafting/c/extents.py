@@ -52,10 +52,11 @@ class Shapes:
         written = (self.axes(each) for each in accesses if each.kind != READ)
         has_edge = any(self._stops_short(axis) for axes in written for axis in axes)
         first, pitch = outer.extent and _rounded_up(outer.extent), str(rest[-1]) if rest else ""
-        if pitch in self._pitches:
-            if width := self._width(pitch, accesses) or self._width(pitch, self._trace.accesses):
-                return Extents(first, (*rest[:-1], width), False, has_edge, pitch)
-        return Extents(first, rest, is_certain and pitch not in self._pitches, has_edge)
+        if pitch not in self._pitches:
+            return Extents(first, rest, is_certain, has_edge)
+        if width := self._width(pitch, accesses) or self._width(pitch, self._trace.accesses):
+            return Extents(first, (*rest[:-1], width), False, has_edge, pitch)
+        return Extents(first, rest, False, has_edge)
 
     def _width(self, pitch: str, accesses: list[Access]) -> Sum | None:
         """How far the code reaches into the rows of this pitch, if that is a size."""

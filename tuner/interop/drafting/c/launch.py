@@ -90,7 +90,8 @@ class Launch:
             counter = Sum.of(f"@threadIdx.{axis}") - bound.varying
             if str(counter) in self._trace.steps:
                 knobs = (name for name in self._knobs if str(bound.limit) == f"({name} // 2)")
-                return Sum.of(next(knobs, None) or 2 * (bound.limit.number or 0))
+                threads = 2 * (bound.limit.number or 0)  # Less may be the steps of one warp.
+                return Sum.of(next(knobs, None) or (threads if threads >= 64 else 0))
         return None
 
     def _spans(self, axis: str) -> Iterator[Sum]:
