@@ -76,7 +76,9 @@ def test_in_a_real_kernel_it_finds_the_knobs_that_its_author_declared(file):
     draft = draft_of(read_kernel(path, task.spec.kernel[backend].function))
     guessed = {"BLOCK", "BLOCK_X", "BLOCK_Y"}
     assert set(draft.keys["knobs"]) - guessed == set(task.knobs(backend)) - guessed
-    assert [a["type"] for a in draft.keys["args"]] == [a.type for a in task.spec.args]
+    types = task.types(task.spec.shapes[0])
+    own = [types.get(a.type, a.type) for a in task.spec.args]
+    assert [a["type"] for a in draft.keys["args"]] == own
 
 
 @pytest.mark.slow
