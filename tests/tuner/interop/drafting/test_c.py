@@ -306,7 +306,7 @@ def test_structs_tables_and_templates_are_drafted_and_run(fleet, tmp_path):
     assert report["knobs"] == {"STEP": [1, 2, 4, 8]}
     answer = "return {'y': (1.5 * w['d'][..., None] * levels[w['codes']]).reshape(-1)}  #"
     edit(tmp_path / "reference.py", "raise", answer)
-    edit(tmp_path / "task.toml", "shapes =", "tolerance = 1e-6\nshapes =")
+    edit(tmp_path / "task.toml", "baseline =", "tolerance = 1e-6\nbaseline =")
     (trial,) = fleet.json("check", tmp_path, "--shape", "ROWS=3,GROUPS=5", *QUICK_FLAGS)
     assert (trial["status"], trial["config"]) == ("ok", {"STEP": 2})
 
