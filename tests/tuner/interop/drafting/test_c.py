@@ -76,7 +76,9 @@ def test_in_a_real_kernel_it_finds_the_knobs_that_its_author_declared(file):
     draft = draft_of(read_kernel(path, task.spec.kernel[backend].function))
     guessed = {"BLOCK", "BLOCK_X", "BLOCK_Y"}
     assert set(draft.keys["knobs"]) - guessed == set(task.knobs(backend)) - guessed
-    assert [a["type"] for a in draft.keys["args"]] == [a.type for a in task.spec.args]
+    types = task.types(task.spec.shapes[0])
+    own = [types.get(a.type, a.type) for a in task.spec.args]
+    assert [a["type"] for a in draft.keys["args"]] == own
 
 
 @pytest.mark.slow
@@ -148,6 +150,10 @@ def cuda(tmp_path, body, before="", parameters="float *y, const float *x, int n"
         ("#define ALIAS A\n#if ALIAS != 0\n#endif", [0, 1]),
         ("y[i] = A ? 1 : 2; if (0 == A) y[i] = 3;", [0, 1]),
         ("#if A == 1\n#elif A == 2\n#elif (A == 4)\n#endif", [1, 2, 4]),
+        ("#if A == 0\n#elif A == 1\n#else\n#endif", [0, 1, 2]),
+        ("#if A == 4\n#else\n#if A == 2\n#else\n#endif\n#endif", [2, 4, 1]),
+        ("#if A == 0\n#elif A == 1\n#else\n#error no\n#endif", [0, 1]),
+        ("if (A == 0) y[i] = 1; else if (A == 1) y[i] = 2; else y[i] = 3;", [0, 1, 2]),
         ("#if A == 1\n#endif\ny[i] = A * x[i];", [1, 2, 4, 8]),
         ("#ifndef A\n#define A 0x10\n#endif\ny[i] = A;", [8, 16, 32, 64]),
         ("#ifdef A\n#pragma unroll A\n#endif\nfor (;;) {}", [1, 2, 4, 8]),
@@ -300,7 +306,7 @@ def test_structs_tables_and_templates_are_drafted_and_run(fleet, tmp_path):
     assert report["knobs"] == {"STEP": [1, 2, 4, 8]}
     answer = "return {'y': (1.5 * w['d'][..., None] * levels[w['codes']]).reshape(-1)}  #"
     edit(tmp_path / "reference.py", "raise", answer)
-    edit(tmp_path / "task.toml", "shapes =", "tolerance = 1e-6\nshapes =")
+    edit(tmp_path / "task.toml", "baseline =", "tolerance = 1e-6\nbaseline =")
     (trial,) = fleet.json("check", tmp_path, "--shape", "ROWS=3,GROUPS=5", *QUICK_FLAGS)
     assert (trial["status"], trial["config"]) == ("ok", {"STEP": 2})
 
@@ -353,3 +359,101 @@ def test_a_damaged_source_is_drafted_or_refused(tmp_path_factory, source, data):
     with suppress(InputError):
         draft = drafted(tmp_path_factory.mktemp("k"), "".join(words), source.name)
         assert tomllib.loads(draft.toml())["args"] == draft.keys["args"]
+
+
+PAIR = "typedef struct { char m; float v; } P;"
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "layout"),
+    [
+        ("k.c", "typedef struct { char m; _Alignas(8) float v; } P;", (8, 16)),
+        ("k.cpp", "#define A 16\nstruct alignas(32) P { char m; alignas(A) float v; };", (16, 32)),
+        ("k.c", "typedef struct { char m; float v __attribute__((aligned(8))); } P;", (8, 16)),
+        ("k.c", "typedef struct { char m; float v; } __attribute__((aligned(16))) P;", (4, 16)),
+        ("k.cu", "struct P { float m; float4 v; };", (16, 32)),
+        ("k.cu", "struct P { float m; double4 v; };", (16, 48)),
+        ("k.cl", "typedef struct { float m; float8 v; } P;", (32, 64)),
+        ("k.c", f"#pragma pack(push, 1)\n{PAIR}\n#pragma pack(pop)", (1, 5)),
+        ("k.cpp", f'_Pragma("pack(1)") {PAIR}', (1, 5)),
+        ("k.c", f"#pragma pack(push, 1)\n#pragma pack(pop)\n{PAIR}", (4, 8)),
+        ("k.c", f"#pragma pack(2)\n{PAIR}", None),
+        ("k.c", "typedef struct { char m; _Alignas(double) float v; } P;", None),
+        ("k.c", "typedef struct { char m; float v __attribute__((packed)); } P;", None),
+        ("k.c", "typedef struct { char m; union { int a, b; }; float v; } P;", None),
+        ("k.cpp", "struct B { int b; }; struct P : B { char m; float v; };", None),
+    ],
+)
+def test_a_structs_layout_is_right_or_marked_as_a_guess(tmp_path, name, text, layout):
+    kernel = {"k.cu": "__global__", "k.cl": "kernel"}.get(name, "")
+    draft = drafted(tmp_path, f"{text}\n{kernel} void k(P *y) {{ y[0].m = A1; }}", name)
+    assert draft.remarks.get("types.P", "").startswith("guess") == (layout is None)
+    if layout:
+        (tmp_path / "task.toml").write_text(draft.toml())
+        (tmp_path / "reference.py").write_bytes(draft.files["reference.py"])
+        task = load_task(tmp_path)
+        (y,) = task.problem(task.spec.shapes[0]).arguments
+        assert (y.members[1].offset, y.item_bytes) == layout
+
+
+SGEMM = """void k(int M, int N, int K, const float *A, int lda, const float *B, int ldb,
+float *C, int ldc) { for (int i = 0; i < M; i++) for (int k = 0; k < K; k++)
+for (int j = 0; j < N; j++) C[i * ldc + j] += A[i * lda + k] * B[k * ldb + j]; }"""
+
+
+def test_leading_dimensions_become_strides_and_the_check_shapes_sizes_differ(tmp_path):
+    draft = drafted(tmp_path, SGEMM)
+    found = {name: (a["shape"], a["strides"]) for name, a in args_of(draft).items() if "shape" in a}
+    assert found == {
+        "A": (["M", "K"], ["LDA", "1"]),
+        "B": (["K", "N"], ["LDB", "1"]),
+        "C": (["M", "N"], ["LDC", "1"]),
+    }
+    (shape,), (other,) = draft.keys["shapes"], draft.keys["check_shapes"]
+    assert set(shape.values()) == {1024}
+    assert len(set(other.values())) == 6
+    assert draft.keys["rules"] == ["K <= LDA", "N <= LDB", "N <= LDC"]
+    assert all(other[width] < other[pitch] for width, pitch in [("K", "LDA"), ("N", "LDC")])
+
+
+def test_an_array_with_clamped_indices_has_the_shape_of_another_of_its_pitch(tmp_path):
+    body = "int r = blockIdx.y; if (r < m) y[r * pitch + i] = x[clamp(r) * pitch + clamp(i)];"
+    args = args_of(cuda(tmp_path, body, "", "float *y, const float *x, int n, int m, int pitch"))
+    assert (args["x"]["shape"], args["x"]["strides"]) == (["M", "N"], ["PITCH", "1"])
+
+
+def test_a_loop_over_whole_tiles_reaches_the_size_that_they_divide(tmp_path):
+    body = "for (int t = 0; t < k / TILE; t++) y[i] += x[(TILE * t + threadIdx.y) * n + i];"
+    draft = cuda(tmp_path, body, "", "float *y, const float *x, int n, int m, int k")
+    assert args_of(draft)["x"]["shape"] == ["K", "N"]
+
+
+@pytest.mark.parametrize(
+    ("threads", "step", "block", "how"),
+    [
+        ("SPAN", "t[l] += t[l + k]", "SPAN", "sum"),
+        ("64", "t[l] = fmax(t[l], t[l + k])", "64", "max"),
+        ("SPAN", "t[l] = fmin(t[l + k], t[l])", "SPAN", "min"),
+    ],
+)
+def test_a_tree_reduction_shows_its_block_and_its_operation(tmp_path, threads, step, block, how):
+    text = f"""kernel void k(global const float *x, global float *part, local float *t, int n) {{
+    int l = get_local_id(0);
+    for (int i = get_global_id(0); i < n; i += get_global_size(0)) t[l] = fmax(x[i], 0);
+    for (int k = {threads} / 2; k > 0; k >>= 1) if (l < k) {step};
+    if (l == 0) part[get_group_id(0)] = t[0]; }}"""
+    draft = drafted(tmp_path, text, "k.cl")
+    assert draft.keys["kernel"]["opencl"]["block"] == [block]
+    assert f"part.{how}(axis=0" in draft.files["reference.py"].decode()
+
+
+def test_the_step_of_a_loop_of_fixed_length_divides_it(tmp_path):
+    body = "#if SPLIT\nfor (int j = 0; j < QK / 2; j += STEP) y[i] += j;\n#endif"
+    assert cuda(tmp_path, body, "#define QK 32").keys["knobs"]["STEP"]["values"] == [1, 2, 4, 8, 16]
+
+
+@pytest.mark.parametrize(("name", "kernel"), [("k.cpp", ""), ("k.cu", "__global__")])
+def test_a_name_from_std_is_no_knob(tmp_path, name, kernel):
+    head = "#include <iostream>\nusing namespace std;\n"
+    text = f"{head}{kernel} void k(float *y) {{ cout << STEP << hex << endl; }}"
+    assert list(drafted(tmp_path, text, name).keys["knobs"]) == ["STEP"]

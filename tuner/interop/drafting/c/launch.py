@@ -7,7 +7,7 @@ from functools import reduce
 
 from tuner.interop.drafting.c.accesses import AXES, READ, Trace
 from tuner.interop.drafting.c.extents import Axis, Shapes
-from tuner.interop.drafting.c.macros import COMPARED, Knob
+from tuner.interop.drafting.c.macros import COMPARED, LAST_BRANCH, Knob
 from tuner.interop.drafting.c.polynomial import ONE, Sum
 from tuner.interop.drafting.c.reader import KernelFile
 from tuner.interop.drafting.c.signature import attributes_of
@@ -18,7 +18,7 @@ MAX_THREADS = 1024
 _THREADS = ([32, 64, 128, 256, 512], 256), ([8, 16, 32], 16), ([2, 4, 8, 16], 4)
 _ROWS = [2, 4, 8, 16]
 _BLOCKS = [32, 64, 128, 256, 512, 1024]
-_THREADS_NAME = re.compile(r"block(?!s)|thread|local|group(?!s)|^t[xyz]$", re.I)
+_THREADS_NAME = re.compile(r"block(?!s)|thread|local|group(?!s)|^t[xyz]$|^(wgs?|tpb)(_|$)", re.I)
 
 
 class Launch:
@@ -78,9 +78,21 @@ class Launch:
             return Sum.of(likely[0])
         if plain and f"blockDim.{axis}" not in self._used:
             return min(plain, key=lambda each: each.constant)
+        if halved := self._halved(axis):
+            return halved
         name = self._new_name("BLOCK" if self.axes == "x" else f"BLOCK_{axis.upper()}")
         self._knobs[name] = Knob([], 0, "")
         return Sum.of(name)
+
+    def _halved(self, axis: str) -> Sum | None:
+        """The threads of a tree reduction: `for (k = THREADS / 2; ...) if (thread < k)`."""
+        for bound in reversed(self._trace.bounds):
+            counter = Sum.of(f"@threadIdx.{axis}") - bound.varying
+            if str(counter) in self._trace.steps:
+                knobs = (name for name in self._knobs if str(bound.limit) == f"({name} // 2)")
+                threads = 2 * (bound.limit.number or 0)  # Less may be the steps of one warp.
+                return Sum.of(next(knobs, None) or (threads if threads >= 64 else 0))
+        return None
 
     def _spans(self, axis: str) -> Iterator[Sum]:
         """What is added to a thread's number to pass the other threads: by a loop, or by block."""
@@ -94,7 +106,9 @@ class Launch:
     def _set_values(self, name: str, values: list[int], usual: int, what: str) -> None:
         own = {each.name: whole_number(each.given) for each in self._kernel.entry.template}
         baseline = own.get(name) or self._kernel.defaults.get(name) or usual
-        if name not in self._knobs or self._knobs[name].reason != COMPARED:
+        if name not in self._knobs or not self._knobs[name].reason.endswith(
+            (COMPARED, LAST_BRANCH)
+        ):
             self._knobs[name] = Knob([*sorted({*values, baseline})], baseline, f"guess: {what}")
 
     def find_grid(self, shapes: Shapes, outer: Callable[[str], Sum | None]) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+from tuner.core.types import TYPE_BYTES
 from tuner.interop.drafting.c.accesses import AXES, Tracer
 from tuner.interop.drafting.c.extents import Shapes
 from tuner.interop.drafting.c.launch import Launch
@@ -20,10 +21,12 @@ from tuner.interop.drafting.draft import FLOAT_VALUE, SMALL_SIZE, Draft, referen
 SIZES = {1: 2**20, 2: 1024, 3: 256}
 _REDUCE = """
 
-def add_up({name}):
-    \"\"\"A guess: each block writes a part of a sum. The reference returns the whole.\"\"\"
-    return {{"{name}": {name}.sum(axis=0, dtype="float64")}}
+def combine({name}):
+    \"\"\"A guess: each block writes a part of a {how}. The reference returns the whole.\"\"\"
+    return {{"{name}": {name}.{how}(axis=0{wide})}}
 """
+# As in `m = fmaxf(m, x)`.
+_RUNNING = re.compile(r"(?<![\w.])([\w.\[\]]+)=[\w:]*?(max|min)\w*\((\1,|[^;]*,\1\))")
 
 
 def draft_of(kernel: KernelFile) -> Draft:
@@ -50,11 +53,13 @@ class _Drafter:
         self._types: dict[str, Any] = {}
         self._partial_sums: list[str] = []
         self._rules: list[str] = []
+        self._widths: dict[str, list[Sum]] = {}
         self._unit = kernel.branches[0].unit
         self._values = self._meanings()
         self._add_template_knobs()
         self._trace = Tracer(self._unit, self._values).follow(self._entry)
-        self._shapes = Shapes(self._trace, self._sizes)
+        self._scalars = [name for name in self._sizes if name not in self._macros.sizes]
+        self._shapes = Shapes(self._trace, self._sizes, self._scalars)
         arrays = (each for each in self._entry.parameters + self._entry.tables if each.is_array)
         self._extents = {each.name: self._shapes.of(each.name) for each in arrays}
         self._launch, self._rows = None, ""
@@ -124,6 +129,7 @@ class _Drafter:
         if (extents := self._extents.get(array)) is None or extents.outer:
             return extents.outer if extents else None
         shown = [n for each in self._extents.values() if each for n in (each.outer, *each.inner)]
+        shown += [Sum.of(each.pitch) for each in self._extents.values() if each and each.pitch]
         spare = [name for name in self._sizes if all(name not in n.names for n in shown if n)]
         fixed = extents.inner and extents.inner[0].names <= self._macros.sizes.keys()
         if extents.inner and (fixed or self._shapes.partner(extents.inner[0]) != extents.inner[0]):
@@ -176,11 +182,23 @@ class _Drafter:
         if parameter.type is None:
             is_macro = parameter.type_word in self._macros.constants
             doubts.append("the type" if is_macro else f"the type of '{parameter.spelt}'")
-        if parameter.members and parameter.type not in self._types:
+        if parameter.members:
             members = [self._member(each, doubts) for each in parameter.members]
+            for member, each in zip(members, parameter.members, strict=True):
+                member |= self._alignment(each, "packed" in dict(parameter.layout))
             layout = dict(parameter.layout)
+            if parameter.is_doubtful or any(each.is_doubtful for each in parameter.members):
+                doubts.append(f"the layout of {parameter.type}")
+                self._draft.remarks[f"types.{parameter.type}"] = "guess: its padding"
             self._types[str(parameter.type)] = {"members": members} | layout if layout else members
         return parameter.type or "float32"
+
+    def _alignment(self, member: Parameter, is_packed: bool) -> dict[str, int]:
+        """A vector is aligned to its size, but in CUDA to 16 bytes at most."""
+        size = member.lanes * TYPE_BYTES.get(member.type or "", 0)
+        most = 16 if self._kernel.backend == "cuda" else size
+        align = max(member.align, min(size, most) if member.lanes > 1 and not is_packed else 0)
+        return {"align": align} if align else {}
 
     def _member(self, member: Parameter, doubts: list[str]) -> dict[str, Any]:
         numbers = self._macros.numbers | {k: v for k, v in self._sizes.items() if v}
@@ -225,6 +243,13 @@ class _Drafter:
             elif parameter.lanes > 1:
                 shape.append(str(parameter.lanes))
             arg = {"name": arg["name"], "role": role, "type": arg["type"], "shape": shape}
+            if extents and extents.pitch and len(shape) > len(extents.inner):
+                at = len(extents.inner)
+                self._widths.setdefault(extents.pitch, []).append(extents.inner[-1])
+                self._rules.append(f"{shape[at]} <= {extents.pitch}")
+                padded = [n if n.isalnum() else f"({n})" for n in shape]
+                padded[at] = extents.pitch
+                arg["strides"] = [" * ".join(padded[n + 1 :]) or "1" for n in range(len(shape))]
         else:
             arg["value"] = self._value(parameter, name, doubts)
         if doubts:
@@ -270,10 +295,29 @@ class _Drafter:
             rank = max(rank, sum(map(bool, axes)))
             (small if "symbol" in arg and self._launch else large).update(*axes)
         large = large - small or set(self._sizes)
-        return {
+        shape = {
             name: size or (SIZES.get(rank, SMALL_SIZE) if name in large else SMALL_SIZE)
             for name, size in (self._sizes or {"N": 1}).items()
         }
+        return self._with_pitches(shape, 0)
+
+    def _with_pitches(self, shape: dict[str, int], padding: int) -> dict[str, int]:
+        values = {name: Sum.of(size) for name, size in shape.items()}
+        for at, (pitch, widths) in enumerate(self._widths.items(), 1):
+            width = max(each.given(values).number or shape[pitch] for each in widths)
+            shape = shape | {pitch: width + at * padding}
+        return shape
+
+    def _check_shapes(self, shape: dict[str, int]) -> dict[str, Any]:
+        """Sizes that all differ, so that a wrong guess shows. They stay multiples of a tile."""
+        if len(self._scalars) < 2:
+            return {}
+        other, free = dict(shape), [name for name in self._scalars if name not in self._widths]
+        for at, name in enumerate(free):
+            earlier = sum(shape[each] == shape[name] for each in free[:at])
+            other[name] = max(shape[name] // 4, SMALL_SIZE) * (earlier + 1)
+        self._draft.remarks["check_shapes"] = "guess: sizes that differ, to show a wrong shape"
+        return {"check_shapes": [self._with_pitches(other, SMALL_SIZE)]}
 
     def finished(self) -> Draft:
         draft, function = self._draft, _python_name(self._entry.function.name)
@@ -286,13 +330,18 @@ class _Drafter:
         draft.keys["reference"] = f"reference.py:{function}"
         if self._partial_sums:
             name = _python_name(self._partial_sums[0])
-            draft.keys["reduce"], stub = "reference.py:add_up", stub + _REDUCE.format(name=name)
-            draft.remarks["reduce"] = f"guess: {name} has a partial sum from each block"
+            functions = self._unit.reached_from(self._entry.function)
+            code = "".join(text_of(each.node) for each in functions).replace(" ", "")
+            how = found[2] if (found := _RUNNING.search(code)) else "sum"
+            stub += _REDUCE.format(name=name, how=how, wide="" if found else ', dtype="float64"')
+            draft.keys["reduce"] = "reference.py:combine"
+            draft.remarks["reduce"] = f"guess: {name} has a partial {how} from each block"
         draft.files["reference.py"] = stub.encode()
         fixed = " and ".join(f"{k} == {v}" for k, v in shape.items() if k in self._macros.fixed)
         rules = [fixed, *(self._launch.rules if self._launch else []), *self._rules]
         draft.keys |= {
             "shapes": [shape],
+            **self._check_shapes(shape),
             "baseline": {name: knob.baseline for name, knob in self._knobs.items()},
             "rules": list(dict.fromkeys(filter(None, rules))),
             "args": args,
