@@ -132,7 +132,8 @@ def tune_kernel(
         table["shared"] = " * ".join(f"({n})" for n in sizes_of(smem_args["size"], knobs, "size"))
     rules, configs = rules_of(restrictions, knobs)
     figures = _metrics_of(metrics, knobs)
-    keys = argument_keys(arguments, cmem_args or {}, answer, verify, plain(atol), arrays)
+    shown = partial(source.role_shown, kernel_name, knobs)
+    keys = argument_keys(arguments, cmem_args or {}, answer, verify, plain(atol), arrays, shown)
     keys |= {
         "name": str(kernel_name)[:MAX_NAME],
         "shapes": [launch.shape],
@@ -174,11 +175,11 @@ def tune_kernel(
     if file and (trouble := file.add(results.values(), winner.device)):
         print_line(False, f"warning: {trouble}")
     if not quiet:
-        shown = [*knobs, "time", *figures]
+        columns = [*knobs, "time", *figures]
         for result in (each for each in results.values() if verbose or "__error__" not in each):
-            print(_line_of(result, shown))
+            print(_line_of(result, columns))
         print(f"\nBest config ({winner.verdict}, {winner.speedup:.2f}x the baseline):")
-        print(_line_of(best, shown))
+        print(_line_of(best, columns))
     totals = {f"total_{key}": sum(each[key] for each in results.values()) for key in _COSTS}
     overhead_ms = max(0.0, 1e3 * (time.monotonic() - started) - sum(totals.values()))
     return list(results.values()), {

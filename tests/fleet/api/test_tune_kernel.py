@@ -257,3 +257,17 @@ def test_each_of_kernel_tuners_arguments_is_taken_or_refused_by_name(kernel_tune
 def test_a_bad_argument_is_named(options, message):
     with pytest.raises(tuner.InputError, match=message):
         tune(**options)
+
+
+PAIR = """float k(float *y, float *w, float *x) {
+    for (int i = 1; i < 100; i++) { y[i] = 2 * x[i]; if (!MODE) w[i] = 3 * x[i]; }
+    return 0;
+}"""
+tune_pair = partial(tune, kernel_name="k", kernel_source=PAIR, arguments=[0 * X, 0 * X, X])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("first", [0 * X, 2 * X])
+def test_an_output_that_holds_its_answer_must_still_be_written(first):
+    results, _ = tune_pair(arguments=[first, 3 * X, X], answer=[2 * X, 3 * X, X])
+    assert errors_of(results) == {0: "", 1: "wrong"}

@@ -1,6 +1,7 @@
 """The task's `args`, and what their outputs are checked against."""
 
 import inspect
+import logging
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
@@ -19,6 +20,8 @@ from tuner.core.types import NARROW, TYPE_BYTES
 from tuner.measure.values import Array
 from tuner.task.spec import BY_BASELINE
 
+log = logging.getLogger(__name__)
+
 # That of numpy.allclose, which Kernel Tuner checks with.
 RELATIVE_TOLERANCE = 1e-5
 
@@ -36,9 +39,15 @@ def verify({names}):
 
 
 def argument_keys(
-    arguments: Any, symbols: Any, answer: Any, verify: Any, atol: float, arrays: ArrayFiles
+    arguments: Any,
+    symbols: Any,
+    answer: Any,
+    verify: Any,
+    atol: float,
+    arrays: ArrayFiles,
+    role_shown: Callable[[int], str | None],
 ) -> dict[str, Any]:
-    """The task's keys for the arguments and the check. Every array starts with the caller's values.
+    """The task's keys for the arguments and the check. Arrays start with the caller's values.
 
     With no answer, every array is an output. With one, those that it leaves out are not checked.
     """
@@ -59,14 +68,17 @@ def argument_keys(
         if each is not None
     }
     answered = [name for name in buffers if name in given]
-    outputs, role = answered or list(buffers), "inout"
+    outputs = answered or list(buffers)
     # The proof of the check leaves out the inputs, which may be listed as their own answers.
-    inputs = [k for k in outputs if k not in given or np.array_equal(given[k], buffers[k])]
-    if answered and inputs == outputs:  # An earlier run has left the answers in the arguments.
-        inputs, role = [], "out"
+    inputs = [] if answered else list(buffers)
+    for name in (k for k in answered if _holds_its_answer(buffers[k], given[k])):
+        if _is_input(name, role_shown):
+            inputs.append(name)
+        else:
+            values[name] = np.zeros_like(buffers[name])
     types: dict[str, Any] = {}
     args = [
-        _argument(name, value, role if name in outputs else "scratch", types, arrays)
+        _argument(name, value, "inout" if name in outputs else "scratch", types, arrays)
         for name, value in values.items()
     ]
     for at, (symbol, value) in enumerate(symbols.items()):
@@ -86,6 +98,26 @@ def argument_keys(
         return keys | {"reference": BY_BASELINE}
     answers = {name: _answer_for(buffers[name], given[name], name) for name in outputs}
     return keys | {"reference": arrays.function("answer", answers)}
+
+
+def _holds_its_answer(value: Any, answer: Any) -> bool:
+    if value.size != answer.size:
+        return False
+    return np.array_equal(value, answer.reshape(value.shape), equal_nan=value.dtype.kind in "fc")
+
+
+def _is_input(name: str, role_shown: Callable[[int], str | None]) -> bool:
+    """Only the source tells an input from an output that holds its answer already."""
+    at = int(name.removeprefix("arg"))
+    same = f"{PLACE}: answer[{at}] equals arguments[{at}]"
+    if (role := role_shown(at)) is None:
+        raise InputError(
+            f"{same}, so a kernel that skips it would pass. For an input, make the answer None. "
+            "For an output, fill the argument with other values."
+        )
+    if role != "in":
+        log.warning("%s, which the kernel writes. It starts as zeros instead.", same)
+    return role == "in"
 
 
 def _bound(verify: Any, answer: Any, atol: float) -> Callable[..., Any]:
@@ -165,11 +197,10 @@ def _argument(
     arg: dict[str, Any] = {"name": name, "type": _type_of(value.dtype, types, name)}
     if isinstance(value, np.generic):
         return arg | {"value": _plain_value(value, name)}
-    if "out" in role and value.dtype in (np.float64, np.complex128):
+    if role == "inout" and value.dtype in (np.float64, np.complex128):
         arg["tolerance"] = RELATIVE_TOLERANCE
     rows = _rows(value, value)
-    data = None if role == "out" else arrays.function(name, rows)
-    return arg | {"role": role, "shape": list(rows.shape), "data": data}
+    return arg | {"role": role, "shape": list(rows.shape), "data": arrays.function(name, rows)}
 
 
 def _type_of(dtype: np.dtype[Any], types: dict[str, Any], name: str) -> str:

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ from typing import Any
 from tuner.api.kernel_tuner.formulas import PLACE, Menus, sizes_of
 from tuner.core.config import Shape
 from tuner.core.errors import InputError, suggestion
+from tuner.interop.drafting.c.reader import kernel_of
 from tuner.interop.formats.t1 import BLOCK_NAMES, axis_name, kernel_tuner_macros
 from tuner.task.files import MAX_BYTES, is_inside, source_closure
 
@@ -29,6 +31,16 @@ class KernelSource:
     path: str
     files: dict[str, bytes]
     flags: list[str] | None
+
+    def role_shown(self, entry: str, knobs: Menus, at: int) -> str | None:
+        """The role of the kernel's parameter number `at`, if the code shows it."""
+        known = {"kernel_tuner": 1} | {
+            k: str(v[0]) for k, v in knobs.items() if isinstance(v[0], str)
+        }
+        with suppress(InputError, IndexError):
+            kernel = kernel_of(self.path, self.files, [], entry, PLACE, known)
+            return kernel.shown_roles.get(kernel.entry.parameters[at].name)
+        return None
 
     def table(self, entry: str, launch: "Launch") -> dict[str, Any]:
         table = {"source": self.path, "entry": entry, "flags": self.flags, "macros": launch.macros}
