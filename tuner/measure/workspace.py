@@ -21,7 +21,7 @@ from tuner.core.problem import LOCAL, Launch, Problem
 from tuner.core.trial import Refused, Rejection, Status
 from tuner.isolate.child import Child, ChildDied, ChildTimeout, Halt, never
 from tuner.measure.builds import Builds
-from tuner.measure.gaps import possible_gaps, refuse_function_gaps, refuse_gaps
+from tuner.measure.gaps import UNCHANGED, possible_gaps, refuse_function_gaps, refuse_gaps
 from tuner.measure.limits import Limits
 from tuner.measure.runner import Runner
 from tuner.measure.toolkit import Toolkits, source_of
@@ -300,6 +300,10 @@ class Workspace:
         """Saves the baseline's outputs as the reference, and checks that it reproduces them."""
         binaries, first = [], self.problems[0]
         gaps = [] if first.by_function else possible_gaps(first)
+        # Given arrays that are all `constant` may each stay as they are, but not all of them.
+        is_open = not first.by_function and all(a.constant and a.data for a in first.outputs)
+        idle = [(a.name, UNCHANGED) for a in first.outputs if is_open and not first.call]
+        gaps += idle
         for problem, shape in enumerate(self.shapes):
             baseline = self.task.baseline(self.device.backend, shape) or self._first_working
             with self._as_reference(baseline, "fails", "Fix the kernel or its args"):
@@ -314,6 +318,12 @@ class Workspace:
             ):
                 for _ in "in a new process", "after another call":
                     self._runner.check(binary, problem, 0, halt)
+        if idle and set(idle) <= set(map(tuple, gaps)):
+            raise InputError(
+                f"{self.task.place}: the baseline {label_of(binaries[0][0])} changes no array, so "
+                "it cannot be the reference. Name another baseline, or give the right answer."
+            )
+        gaps = [each for each in gaps if tuple(each) not in idle]
         refuse_gaps(gaps, f"{self.task.place}: with the baseline as the reference")
 
     @contextmanager

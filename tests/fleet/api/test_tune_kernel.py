@@ -238,6 +238,8 @@ def test_each_of_kernel_tuners_arguments_is_taken_or_refused_by_name(kernel_tune
         ({"kernel_source": "gone.cu"}, "gone.cu: cannot be read"),
         ({"lang": "Julia"}, "lang: 'Julia' is not supported"),
         ({"arguments": [X, 100]}, r"arguments\[1\]: the type int is not supported"),
+        ({"answer": [None, None, None, X]}, r"answer\[3\]: arguments\[3\] is a scalar"),
+        ({"answer": [None, X, None, 100]}, r"answer: has only inputs \(arg1\)"),
         ({"answer": [X]}, "answer: should be a list of 4"),
         ({"answer": [X[:5], None, None, None]}, r"answer\[0\]: has 5 values"),
         ({"tune_params": {"MODE": 1}}, r"tune_params\['MODE'\]: should be a list"),
@@ -271,3 +273,9 @@ tune_pair = partial(tune, kernel_name="k", kernel_source=PAIR, arguments=[0 * X,
 def test_an_output_that_holds_its_answer_must_still_be_written(first):
     results, _ = tune_pair(arguments=[first, 3 * X, X], answer=[2 * X, 3 * X, X])
     assert errors_of(results) == {0: "", 1: "wrong"}
+
+
+@pytest.mark.slow
+def test_a_baseline_that_does_nothing_is_no_reference():
+    with pytest.raises(tuner.InputError, match="the baseline MODE=0 changes no array"):
+        tune_pair(kernel_source=PAIR.replace("i < 100", "i < 100 * MODE"))

@@ -67,6 +67,12 @@ def argument_keys(
         for at, (name, each) in enumerate(zip(values, answer or (), strict=False))
         if each is not None
     }
+    for name in given.keys() - buffers.keys():
+        if verify is None and not _holds_its_answer(values[name], given[name]):
+            raise InputError(
+                f"{PLACE}: answer[{name[3:]}]: arguments[{name[3:]}] is a scalar, which a kernel "
+                "cannot change. Put each answer at the place of its array."
+            )
     answered = [name for name in buffers if name in given]
     outputs = answered or list(buffers)
     # The proof of the check leaves out the inputs, which may be listed as their own answers.
@@ -76,6 +82,11 @@ def argument_keys(
             inputs.append(name)
         else:
             values[name] = np.zeros_like(buffers[name])
+    if answered and inputs == answered and verify is None:
+        raise InputError(
+            f"{PLACE}: answer: has only inputs ({', '.join(inputs)}), so a kernel that does "
+            "nothing would pass. Give the answer for an output."
+        )
     types: dict[str, Any] = {}
     args = [
         _argument(name, value, "inout" if name in outputs else "scratch", types, arrays)
