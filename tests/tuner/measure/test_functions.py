@@ -173,3 +173,20 @@ def test_the_baseline_cannot_answer_for_outputs_of_other_sizes(tmp_path):
     keys = {"knobs": "BLOCKS = [1, 2]", "reference": 'reference = "baseline"'}
     with pytest.raises(InputError, match="the knob BLOCKS changes the inputs or the size"):
         load_task(write_kernel(tmp_path, "c", SUM, SUM_ARGS, **keys))
+
+
+def try_bytes(try_kernel, answer):
+    source = "void k(unsigned char *y, unsigned char *x, int n) { while (n--) y[n] = x[n] + 9; }"
+    args = array("y", "out", "uint8"), array("x", type="uint8"), N
+    return try_kernel("c", source, args, f"def ref(x): return {{'y': {answer}}}", "MODE = [0]")
+
+
+@pytest.mark.parametrize("answer", ["x.astype(int) + 9", "x + np.uint8(9) + 0.5"])
+def test_an_answer_that_an_integer_output_cannot_hold_is_refused(try_kernel, answer):
+    with pytest.raises(InputError, match=r"in 'y', which uint8 cannot hold.*astype"):
+        try_bytes(try_kernel, answer)
+
+
+@pytest.mark.parametrize("kind", ["float", "int", "'int8'"])
+def test_an_answer_of_another_type_may_fit(try_kernel, kind):
+    assert try_bytes(try_kernel, f"(x + np.uint8(9)).astype({kind})") == ["ok"]
