@@ -87,7 +87,7 @@ def tune_kernel(
     grid_div_z: Size | None = None,
     restrictions: Any = None,
     answer: Sequence[Any] | None = None,
-    atol: float = 1e-6,
+    atol: float | None = None,
     verify: Callable[..., Any] | None = None,
     verbose: bool = False,
     lang: str | None = None,

@@ -81,6 +81,20 @@ def difference(
     return ""
 
 
+def assert_allclose(
+    results: Mapping[str, Array], expected: Mapping[str, Array], atol: float
+) -> None:
+    """Compares as Kernel Tuner does, with `numpy.allclose(answer, result, atol=atol)`."""
+    own = dict(_numbers(results))
+    for name, answer in _numbers(expected):
+        got, want = own[name].reshape(-1), answer.reshape(-1)
+        if (wrong := np.flatnonzero(~np.isclose(want, got, atol=atol, equal_nan=True))).size:
+            raise AssertionError(
+                f"{wrong.size} of {got.size} values of {name} are wrong with atol={atol}. "
+                f"The first: {name}[{wrong[0]}] is {got[wrong[0]]!s}, not {want[wrong[0]]!s}"
+            )
+
+
 def _numbers(arrays: Mapping[str, Array]) -> Iterator[tuple[str, Array]]:
     for name, array in arrays.items():
         if members := array.dtype.names:

@@ -279,3 +279,15 @@ def test_an_output_that_holds_its_answer_must_still_be_written(first):
 def test_a_baseline_that_does_nothing_is_no_reference():
     with pytest.raises(tuner.InputError, match="the baseline MODE=0 changes no array"):
         tune_pair(kernel_source=PAIR.replace("i < 100", "i < 100 * MODE"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("kind", "dtype", "error", "atol"),
+    [("int", np.int32, "1 + MODE", 1), ("float", np.float32, "MODE * (i == 0) * 1e-5", 1e-7)],
+)
+def test_a_given_atol_means_what_it_does_in_allclose(kind, dtype, error, atol):
+    source = f"void k({kind} *y) {{ for (int i = 0; i < 100; i++) y[i] = i + {error}; }}"
+    call = {"kernel_source": source, "arguments": [np.ones(100, dtype)]}
+    results, _ = tune_pair(**call, answer=[X], atol=atol)
+    assert errors_of(results) == {0: "", 1: "wrong"}

@@ -24,6 +24,7 @@ log = logging.getLogger(__name__)
 
 # That of numpy.allclose, which Kernel Tuner checks with.
 RELATIVE_TOLERANCE = 1e-5
+DEFAULT_ATOL = 1e-6
 
 # The task has only this. The program's own function stays in a file on this machine.
 _CHECK = """
@@ -36,6 +37,11 @@ def verify({names}):
         return False
     return bool(numpy.all(load_module(file).accepts([{results}])))
 """
+_ALLCLOSE = """
+from tuner.measure.outputs import assert_allclose
+def allclose(expected, {names}):
+    assert_allclose(dict({pairs}), expected, {atol!r})
+"""
 
 
 def argument_keys(
@@ -43,7 +49,7 @@ def argument_keys(
     symbols: Any,
     answer: Any,
     verify: Any,
-    atol: float,
+    atol: float | None,
     arrays: ArrayFiles,
     role_shown: Callable[[int], str | None],
 ) -> dict[str, Any]:
@@ -95,6 +101,7 @@ def argument_keys(
     for at, (symbol, value) in enumerate(symbols.items()):
         array = np.atleast_1d(_numpy(value, f"cmem_args[{symbol!r}]"))
         args.append(_argument(f"cmem{at}", array, "in", types, arrays) | {"symbol": symbol})
+    is_allclose, atol = atol is not None, DEFAULT_ATOL if atol is None else atol
     keys = {"args": args, "types": types or None, "constant": inputs, "atol": atol}
     if verify is not None:
         accepts = _bound(verify, answer and list(map(given.get, values)), atol)
@@ -108,6 +115,10 @@ def argument_keys(
     if not answered:
         return keys | {"reference": BY_BASELINE}
     answers = {name: _answer_for(buffers[name], given[name], name) for name in outputs}
+    if is_allclose:
+        pairs = ", ".join(f"{name}={name}" for name in outputs)
+        text = _ALLCLOSE.format(names=", ".join(outputs), pairs=pairs, atol=atol)
+        keys["check"] = arrays.define("allclose", text)
     return keys | {"reference": arrays.function("answer", answers)}
 
 
