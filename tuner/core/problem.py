@@ -120,7 +120,8 @@ class Problem:
 
     Where the arguments or the task's functions depend on the config, that is in `knobs`. Problems
     with the same `cases` have the same inputs and right answers. `by_function` is "check" or
-    else "reduce", if the task has that function for its outputs.
+    else "reduce", if the task has that function for its outputs. `reduced` has the parameters of
+    `reduce`, unless it takes any.
     """
 
     shape: Shape
@@ -129,6 +130,7 @@ class Problem:
     knobs: Config = field(default_factory=dict)
     cases: str = ""
     by_function: str = ""
+    reduced: list[str] = field(default_factory=list)
 
     @property
     def arrays(self) -> list[Argument]:

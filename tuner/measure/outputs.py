@@ -104,12 +104,16 @@ def _numbers(arrays: Mapping[str, Array]) -> Iterator[tuple[str, Array]]:
 
 
 def _described(problem: Problem, name: str, array: Array) -> Argument:
-    """A result has the tolerance of the output of its name, or else the loosest of all.
+    """A result has the tolerance of the output of its name, or else the loosest that is reduced.
 
     Its type is a wide one, since a sum need not fit the type of its terms.
     """
-    outputs = [part for output in problem.outputs for part in output.parts()]
-    named = [each for each in outputs if each.name == name]
+    named = [part for each in problem.outputs for part in each.parts() if part.name == name]
+    taken = {
+        each.same_as or each.name for each in problem.arguments if each.name in problem.reduced
+    }
+    reduced = [each for each in problem.outputs if each.name in taken] or problem.outputs
+    outputs = [part for each in reduced for part in each.parts()]
     floats = [each for each in named or outputs if each.is_inexact]
     if array.dtype.kind in "biu" and not (named and floats):
         tolerance = None if floats else (named or outputs)[0].tolerance

@@ -322,7 +322,13 @@ class Task:
         shape, knobs = self.sizes(shape), config if config and self.follows_knobs else {}
         arguments = self.argument_maker({**shape, **knobs}).arguments()
         cases = digest_of([knobs.get(name) for name in self.case_knobs]) if self.case_knobs else ""
-        return Problem(shape, arguments, "", knobs, cases, min(self.output_functions, default=""))
+        function = min(self.output_functions, default="")
+        return Problem(shape, arguments, "", knobs, cases, function, self._reduced)
+
+    @cached_property
+    def _reduced(self) -> list[str]:
+        taken = self.spec.reduce and self.parameters(*function_of(self.spec.reduce))
+        return sorted(taken.names) if taken and not taken.takes_any else []
 
     def first_problem(self, backend: str, shape: Shape) -> Problem | None:
         """That of the baseline or the first config. None if it needs one, and none is legal."""

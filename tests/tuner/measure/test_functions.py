@@ -190,3 +190,14 @@ def test_an_answer_that_an_integer_output_cannot_hold_is_refused(try_kernel, ans
 @pytest.mark.parametrize("kind", ["float", "int", "'int8'"])
 def test_an_answer_of_another_type_may_fit(try_kernel, kind):
     assert try_bytes(try_kernel, f"(x + np.uint8(9)).astype({kind})") == ["ok"]
+
+
+def test_a_result_does_not_take_the_tolerance_of_an_output_that_is_not_reduced(try_kernel):
+    source = """void k(float *partial, float *y, float *x, int n) {
+        while (n--) { y[n] = x[n]; partial[n] = x[n] * (1 + MODE * 1e-3f); }
+    }"""
+    args = array("partial", "out"), array("y", "out", more=", tolerance = 0.01")
+    python = "def ref(x): return {'most': x.max(), 'y': x}\n"
+    python += "def most(partial): return {'most': partial.max()}"
+    found = try_kernel("c", source, (*args, X, N), python, top='reduce = "ref.py:most"')
+    assert [each[:5] for each in found] == ["ok", "wrong"]
