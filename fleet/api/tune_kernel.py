@@ -24,19 +24,19 @@ from fleet.results.report import Report
 from tuner.api.kernel_task import ArrayFiles, task_from
 from tuner.api.kernel_tuner.arguments import argument_keys
 from tuner.api.kernel_tuner.formulas import PLACE, rules_of, sizes_of
+from tuner.api.kernel_tuner.metrics import Result, add_metrics, metrics_of, refuse_unknown_keys
 from tuner.api.kernel_tuner.source import launch_of, read_kernel_source
 from tuner.api.knobs import plain, plain_mapping
 from tuner.core.config import Value, key_of
 from tuner.core.errors import InputError, suggestion
 from tuner.core.objective import TIME
 from tuner.core.trial import Status, Trial
-from tuner.space.expression import Expression
+from tuner.measure.gaps import AS_INOUT, AS_SCRATCH
 from tuner.strategies import registry
 from tuner.task.check import check_task
 from tuner.task.spec import BY_BASELINE, MAX_NAME
 from tuner.task.task import Task
 
-Result = dict[str, Any]
 Size = int | str | Callable[..., Any] | Iterable[Any]
 
 DEFAULT_FRACTION = 0.1
@@ -131,7 +131,7 @@ def tune_kernel(
             raise InputError(f'{PLACE}: smem_args: should be like {{"size": 1024}}.')
         table["shared"] = " * ".join(f"({n})" for n in sizes_of(smem_args["size"], knobs, "size"))
     rules, configs = rules_of(restrictions, knobs)
-    figures = _metrics_of(metrics, knobs)
+    figures = metrics_of(metrics, [*knobs, *_FIGURES])
     shown = partial(source.role_shown, kernel_name, knobs)
     keys = argument_keys(arguments, cmem_args or {}, answer, verify, plain(atol), arrays, shown)
     keys |= {
@@ -148,10 +148,12 @@ def tune_kernel(
     if constant:
         keys["constant"] = True if isinstance(constant, bool) else [*keys["constant"], *constant]
     files = source.files | arrays.files()
+    first = next(task_from(keys, files, PLACE).space(source.backend, launch.shape).first(1), None)
     if keys.get("reference") == BY_BASELINE and not baseline:
-        space = task_from(keys, files, PLACE).space(source.backend, launch.shape)
-        keys["baseline"] = next(space.first(1), None)
+        keys["baseline"] = first
     check_task(task := task_from(keys, files, PLACE))
+    if first:
+        refuse_unknown_keys(_result_of(Trial(first, figures={TIME: 1.0}), 0, knobs), figures)
     name, options = _search_of(task, strategy, strategy_options or {}, seed)
     size = "callable" if callable(problem_size) else _plain_size(problem_size)
     head = {"device_name": "", "kernel_name": kernel_name, "problem_size": size}
@@ -166,14 +168,18 @@ def tune_kernel(
 
     work = partial(run_tasks, [task], options, name, _selector(device, source.backend), None)
     report = run_in_background(work, partial(print_line, quiet))
-    (winner,) = results_of(report, quiet, "Give `answer`.")[task.name]
-    results = {
-        key: _result_of(trial, at, knobs, figures)
-        for key, (trial, at) in _trials_of(report).items()
-    }
+    try:
+        (winner,) = results_of(report, quiet, "Give `answer`.")[task.name]
+    except InputError as error:  # This call has no roles.
+        text = str(error).replace(AS_SCRATCH, "make its answer None")
+        raise InputError(text.replace(AS_INOUT, "Give `answer` or `verify`")) from None
+    results = {key: _result_of(trial, at, knobs) for key, (trial, at) in _trials_of(report).items()}
+    timed = (each for each in results.values() if "__reason__" not in each)
+    for metric, failure in add_metrics(timed, figures).items():
+        print_line(False, f"warning: metrics[{metric!r}] raised {failure!r}. Some results lack it.")
     best = results[key_of(winner.config)]
-    if file and (trouble := file.add(results.values(), winner.device)):
-        print_line(False, f"warning: {trouble}")
+    if file and (why := file.add(results.values(), winner.device)):
+        print_line(False, f"warning: {why}")
     if not quiet:
         columns = [*knobs, "time", *figures]
         for result in (each for each in results.values() if verbose or "__error__" not in each):
@@ -227,18 +233,6 @@ def _plain_size(size: Any) -> Any:
     return plain(size)
 
 
-def _metrics_of(metrics: Any, knobs: Iterable[str]) -> dict[str, Callable[[Result], Any]]:
-    figures: dict[str, Callable[[Result], Any]] = {}
-    example = '{"GB/s": lambda p: 1e-6 * size / p["time"]}'
-    for name, metric in plain_mapping(metrics, f"{PLACE}: metrics", example).items():
-        place = f"{PLACE}: metrics[{name!r}]"
-        if not (isinstance(metric, str) or callable(metric)):
-            raise InputError(f"{place}: should be a function or text, not {metric!r:.60}.")
-        names = [*knobs, *_FIGURES, *figures]
-        figures[name] = Expression(metric, names, place) if isinstance(metric, str) else metric
-    return figures
-
-
 def _selector(device: Any, backend: str) -> str | None:
     if not isinstance(device, Integral):
         return str(device)
@@ -288,18 +282,13 @@ def _trials_of(report: Report) -> dict[str, tuple[Trial, float]]:
     return trials
 
 
-def _result_of(
-    trial: Trial, at: float, knobs: Iterable[str], metrics: Mapping[str, Callable[[Result], Any]]
-) -> Result:
+def _result_of(trial: Trial, at: float, knobs: Iterable[str]) -> Result:
     result = {name: trial.config[name] for name in knobs} | cache_entry(trial)
     result |= {key: 0.0 for key in _COSTS if key not in result}
     result["timestamp"] = str(datetime.fromtimestamp(at, UTC))
     if trial.rejection:
         return result | {"__reason__": f"{trial.status}: {trial.rejection.detail}"}
-    result["times"] = [result["time"]]
-    for name, metric in metrics.items():
-        result[name] = plain(metric(result))
-    return result
+    return result | {"times": [result["time"]]}
 
 
 def _line_of(result: Result, keys: Iterable[str]) -> str:

@@ -39,6 +39,10 @@ def digest_of(*parts: object) -> str:
     return hashlib.sha256(key_of(parts).encode()).hexdigest()[:24]
 
 
+def at_shape(shape: Mapping[str, Value], detail: str) -> str:
+    return f"at {label_of(shape)}: {detail}" if shape else detail
+
+
 def label_of(values: Mapping[str, Value]) -> str:
     """A config, basin or shape as a person reads it: `MR=6 NV=2`."""
     return " ".join(

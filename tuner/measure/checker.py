@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from tuner.backends.base import Buffer, Buffers, GuardingRuntime, Memory, Runtime, Sample, round_up
-from tuner.core.config import label_of
+from tuner.core.config import at_shape
 from tuner.core.problem import Argument, Problem
 from tuner.core.trial import Refused, Rejection, Status
 from tuner.measure.judge import Judge
@@ -199,5 +199,5 @@ class Checker:
         return self._wrong(cause, detail)
 
     def _wrong(self, cause: str, detail: str) -> Refused:
-        detail = f"at {label_of(self._problem.shape)}: {detail}"
+        detail = at_shape(self._problem.shape, detail)
         return Refused(Rejection(Status.WRONG, cause, detail))

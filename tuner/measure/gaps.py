@@ -8,6 +8,8 @@ from tuner.core.problem import Problem
 NANS, ZEROS, UNCHANGED, OTHER = "nans", "zeros", "unchanged", "other"
 # Only a task's own function can overlook NaNs.
 FILLED = "filled"
+AS_SCRATCH = 'give it the role "scratch"'
+AS_INOUT = 'Give the role "inout" to an output that it reads or writes only in part'
 _REASONS = {
     NANS: "the right {name} is all NaN",
     ZEROS: "a kernel that fills {name} with zeros would pass",
@@ -40,7 +42,7 @@ def refuse_function_gaps(gaps: Iterable[Sequence[str]], place: str, function: st
         reason = _REASONS[answer].format(name=name)
         raise InputError(
             f"{place}: {function}: the check cannot fail: {reason}. Make the function tell that "
-            f'from the right {name}. If {name} is only working space, give it the role "scratch". '
+            f"from the right {name}. If {name} is only working space, {AS_SCRATCH}. "
             f'If it does not depend on the inputs, say so: constant = ["{name}"]'
         )
 

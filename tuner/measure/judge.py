@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tuner.core.config import label_of
+from tuner.core.config import at_shape
 from tuner.core.errors import InputError
 from tuner.core.problem import Argument, Problem
 from tuner.core.trial import Refused, Rejection, Status
@@ -140,4 +140,4 @@ class FunctionProof(CaseMaker):
 
 
 def _wrong(problem: Problem, cause: str, detail: str) -> Refused:
-    return Refused(Rejection(Status.WRONG, cause, f"at {label_of(problem.shape)}: {detail}"))
+    return Refused(Rejection(Status.WRONG, cause, at_shape(problem.shape, detail)))

@@ -15,13 +15,13 @@ import psutil
 
 from tuner.backends.base import Binary, Device, Plans
 from tuner.core.backends import backends
-from tuner.core.config import Config, Shape, digest_of, key_of, label_of
+from tuner.core.config import Config, Shape, at_shape, digest_of, key_of, label_of
 from tuner.core.errors import InputError
 from tuner.core.problem import LOCAL, Launch, Problem
 from tuner.core.trial import Refused, Rejection, Status
 from tuner.isolate.child import Child, ChildDied, ChildTimeout, Halt, never
 from tuner.measure.builds import Builds
-from tuner.measure.gaps import UNCHANGED, possible_gaps, refuse_function_gaps, refuse_gaps
+from tuner.measure.gaps import AS_INOUT, UNCHANGED, possible_gaps, refuse_function_gaps, refuse_gaps
 from tuner.measure.limits import Limits
 from tuner.measure.runner import Runner
 from tuner.measure.toolkit import Toolkits, source_of
@@ -189,8 +189,13 @@ class Workspace:
         allowed = [0, *self.check_problems(config)]
         plans: list[list[Launch]] = [[] for _ in self.shapes]
         for index in allowed:
-            local = sum(a.size_bytes for a in problems[index].arguments if a.role == LOCAL)
+            sizes = {a.name: a.size_bytes for a in problems[index].arguments if a.role == LOCAL}
+            local = sum(sizes.values())
             for launch in self._launcher(config, self.shapes[index]):
+                for name in (k for k, size in sizes.items() if not (size or launch.is_empty)):
+                    why = f"{name} is empty, and OpenCL needs a local array's size to be 1 or more."
+                    detail = at_shape(self.shapes[index], f"{why} Use max(1, ...), or add a rule.")
+                    raise Refused(Rejection(Status.STATIC_REJECT, "no such argument", detail))
                 plans[index].append(replace(launch, shared_bytes=launch.shared_bytes + local))
         return plans
 
@@ -311,10 +316,9 @@ class Workspace:
                 gaps = self._runner.adopt(binary, problem, halt, gaps=gaps, reference=reference)
             binaries.append((baseline, binary))
         self._runner.close()
-        remedy = 'Give the role "inout" to an output that it reads or writes only in part'
         for problem, (baseline, binary) in enumerate(binaries):
             with self._as_reference(
-                baseline, "gives different outputs for the same inputs", remedy
+                baseline, "gives different outputs for the same inputs", AS_INOUT
             ):
                 for _ in "in a new process", "after another call":
                     self._runner.check(binary, problem, 0, halt)

@@ -8,11 +8,12 @@ from typing import Any
 from tuner.core.config import Value, label_of
 from tuner.core.errors import InputError
 from tuner.core.problem import Argument
-from tuner.core.types import COMPLEX, INTEGER, TYPE_BYTES, kind_of, unknown_type
+from tuner.core.types import COMPLEX, FLOAT, INTEGER, TYPE_BYTES, kind_of, unknown_type
 from tuner.space.expression import Expression, shared_expression
 from tuner.task.spec import ArgSpec, StructSpec, TaskSpec
 
 MAX_STRUCT_BYTES = 2**20
+INFINITY = "1e999"
 
 
 def formulas_in(value: Any) -> Iterator[str]:
@@ -143,6 +144,8 @@ class ArgumentMaker:
             if len(pair) == 2 and all(isinstance(each, str) for each in pair):
                 return [self.number(each, key) for each in pair]
             wanted = "a number, or [real, imaginary]"
+        elif of.kind == FLOAT and given in (INFINITY, f"-{INFINITY}"):
+            return float(given)
         elif isinstance(given, str):
             return self.number(given, key, of.kind == INTEGER)
         else:

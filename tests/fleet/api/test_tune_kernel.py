@@ -101,7 +101,7 @@ def test_the_cache_is_shared_with_kernel_tuner_and_loses_no_entry(kernel_tuner, 
 
 @pytest.mark.slow
 def test_an_answer_that_an_idle_kernel_would_pass_is_refused():
-    with pytest.raises(tuner.InputError, match="the check cannot fail"):
+    with pytest.raises(tuner.InputError, match=r"the check cannot fail.*make its answer None"):
         tune(answer=ANSWER, atol=1000)
 
 
@@ -250,6 +250,7 @@ def test_each_of_kernel_tuners_arguments_is_taken_or_refused_by_name(kernel_tune
         ({"cmem_args": {"table": X}}, "cmem_args: is only for CUDA and HIP"),
         ({"compiler_options": "-O3"}, "compiler_options: should be like"),
         ({"metrics": {"rate": "1 / tim"}}, "Did you mean 'time'"),
+        ({"metrics": {"rate": lambda p: 1 / p["tim"]}}, r"'rate'\]: raised KeyError.*mean 'time'"),
         ({"strategy": "nsga2"}, "strategy: 'nsga2' is not supported"),
         ({"strategy_options": {"popsize": 5}}, "strategy_options: popsize is not supported"),
         ({"strategy_options": {"max_fevals": 0}}, "max_fevals: should be a whole number"),
@@ -291,3 +292,24 @@ def test_a_given_atol_means_what_it_does_in_allclose(kind, dtype, error, atol):
     call = {"kernel_source": source, "arguments": [np.ones(100, dtype)]}
     results, _ = tune_pair(**call, answer=[X], atol=atol)
     assert errors_of(results) == {0: "", 1: "wrong"}
+
+
+@pytest.mark.slow
+def test_an_infinite_scalar_is_passed_and_a_failing_metric_loses_no_result(tmp_path, capsys):
+    source = "void k(float *y, float low) { *y = low < -3e38f && low == 2 * low ? 5 : MODE; }"
+    call = {"kernel_source": source, "arguments": [np.zeros(1, "f"), np.float32(-np.inf)]}
+    metrics = {"inverse": lambda p: 1 / p["MODE"]}
+    results, _ = tune_pair(**call, answer=[[5], None], metrics=metrics, cache=tmp_path / "c")
+    assert {each["MODE"]: each.get("inverse") for each in results} == {0: None, 1: 1}
+    assert "metrics['inverse'] raised ZeroDivisionError" in capsys.readouterr().err
+    assert len(json.loads((tmp_path / "c.json").read_text())["cache"]) == 2
+
+
+def only_asserts(answer, result):
+    assert np.allclose(answer[0], result[0])
+
+
+@pytest.mark.slow
+def test_a_verify_that_returns_nothing_is_told_so():
+    with pytest.raises(tuner.TuningError, match=r"wrong: verify raised .* it returned None"):
+        tune_pair(answer=[2 * X, None, None], verify=only_asserts, problem_size="MODE + 1")

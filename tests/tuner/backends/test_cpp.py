@@ -154,6 +154,12 @@ def test_local_memory_has_a_size_of_knobs_that_counts_against_the_limit(try_kern
     assert "shared_bytes is 3200000000, over the device's limit" in found[1]
 
 
+def test_local_memory_may_not_be_empty(try_kernel):
+    args = Y, X, array("tile", "local", shape='"BLOCK - 8"'), N
+    (found,) = try_kernel("opencl", LOCAL, args, knobs="BLOCK = [8]", launch=BLOCKS)
+    assert "tile is empty" in found
+
+
 def test_local_memory_given_as_an_array_is_named(try_kernel):
     args = Y, X, array("tile", "scratch"), N
     (found,) = try_kernel("opencl", LOCAL, args, knobs="BLOCK = [8]", launch=BLOCKS)

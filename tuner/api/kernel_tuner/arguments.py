@@ -18,6 +18,7 @@ from tuner.backends.python.arrays import dtype_name, is_array, to_numpy
 from tuner.core.errors import InputError
 from tuner.core.types import NARROW, TYPE_BYTES
 from tuner.measure.values import Array
+from tuner.task.arguments import INFINITY
 from tuner.task.spec import BY_BASELINE
 
 log = logging.getLogger(__name__)
@@ -35,7 +36,9 @@ def verify({names}):
         raise ImportError("verify runs only on the machine that called tune_kernel")
     if any(each.size and (each != each).all() for each in [{unproven}]):
         return False
-    return bool(numpy.all(load_module(file).accepts([{results}])))
+    verdict = load_module(file).accepts([{results}])
+    assert verdict is not None, "it returned None, which Kernel Tuner takes as False. Return True"
+    return bool(numpy.all(verdict))
 """
 _ALLCLOSE = """
 from tuner.measure.outputs import assert_allclose
@@ -249,6 +252,8 @@ def _plain_value(value: Any, name: str) -> Any:
         return [_plain_value(each, name) for each in value]
     if value.dtype.names:
         return {key: _plain_value(value[key], name) for key in value.dtype.names}
-    if not np.isfinite(number := value.item()):
-        raise InputError(f"{PLACE}: {name}: {number} is not supported. Give a finite number.")
+    if (number := value.item()) in (np.inf, -np.inf) and not isinstance(number, complex):
+        return INFINITY if number > 0 else f"-{INFINITY}"
+    if not np.isfinite(number):
+        raise InputError(f"{PLACE}: {name}: {number} is not supported. Pass it in an array.")
     return [number.real, number.imag] if isinstance(number, complex) else number

@@ -21,7 +21,7 @@ from typing import IO, Any
 
 from tuner.backends.base import Binary, Plans, ProgramRun, Source, Toolchain
 from tuner.backends.toolchain import build_error, check_disk_space
-from tuner.core.config import Config, Shape, digest_of, flags_of, label_of, macro_of
+from tuner.core.config import Config, Shape, at_shape, digest_of, flags_of, macro_of
 from tuner.core.errors import InputError
 from tuner.core.objective import TIME, WALL
 from tuner.core.trial import Refused, Rejection, Status
@@ -211,7 +211,7 @@ class CommandProgram:
             status = Status.WRONG if judged else Status.CRASH
             cause = f"{step} ended with {done.how}"
             detail = f"{cause}: {done.last_line}"
-            detail = f"at {label_of(shape)}: {detail}" if shape else detail
+            detail = at_shape(shape, detail)
             raise Refused(Rejection(status, cause, detail, done.output[-MAX_DIAGNOSTIC:]))
         return done
 

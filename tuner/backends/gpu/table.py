@@ -9,7 +9,7 @@ from pydantic import Field
 from tuner.backends.gpu.compiler import AXES
 from tuner.backends.macros import instance
 from tuner.backends.source_table import SourceTable
-from tuner.core.config import Config, Shape, key_of, label_of
+from tuner.core.config import Config, Shape, at_shape, key_of
 from tuner.core.problem import Launch
 from tuner.core.trial import Refused, Rejection, Status
 from tuner.space.expression import Expression, Scope, Undefined
@@ -65,7 +65,7 @@ class GpuTable(SourceTable):
                     s.launch(scope, config) for s in steps if s.when is None or s.when.holds(scope)
                 ]
             except _BadSize as error:
-                detail = f"at {label_of(shape)}: {error}. Fix it, or add a rule."
+                detail = at_shape(shape, f"{error}. Fix it, or add a rule.")
                 raise Refused(Rejection(Status.STATIC_REJECT, "no such launch", detail)) from None
 
         return launches
