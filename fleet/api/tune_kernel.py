@@ -23,8 +23,15 @@ from fleet.results.exports.results import cache_entry
 from fleet.results.report import Report
 from tuner.api.kernel_task import ArrayFiles, task_from
 from tuner.api.kernel_tuner.arguments import argument_keys
-from tuner.api.kernel_tuner.formulas import PLACE, rules_of, sizes_of
-from tuner.api.kernel_tuner.metrics import Result, add_metrics, metrics_of, refuse_unknown_keys
+from tuner.api.kernel_tuner.formulas import PLACE, macros_of, rules_of, sizes_of
+from tuner.api.kernel_tuner.metrics import (
+    ONLY_TIME,
+    Result,
+    add_metrics,
+    check_objective,
+    metrics_of,
+    refuse_unknown_keys,
+)
 from tuner.api.kernel_tuner.source import launch_of, read_kernel_source
 from tuner.api.knobs import plain, plain_mapping
 from tuner.core.config import Value, key_of
@@ -59,20 +66,16 @@ _NAMES = replace(
     KEYWORDS, budget="strategy_options: max_fevals", time="strategy_options: time_limit"
 )
 _RESUMING = "Only what Fleet has measured with the same source and arrays is not measured again."
-_ONLY_TIME = "It tunes for the least time; see `fleet tune` for other objectives."
 # For each argument that is not supported: the values that ask for nothing, and a remedy.
 _UNSUPPORTED: dict[str, tuple[Sequence[object], str]] = {
     "platform": ([0], 'Name a device that `fleet devices` lists: device="opencl:1".'),
     "texmem_args": ([{}], "Pass the array as an argument."),
     "compiler": (["g++"], "Name the compiler in the variable CXX."),
-    "defines": ([], "Put them in compiler_options, or in tune_params with one value each."),
     "log": ([], "Remove it."),
     "simulation_mode": ([False], "Replay the cache with `fleet simulate`."),
     "parallel": ([False], "Run `fleet agent` on each device."),
     "observers": ([[]], "Remove them."),
-    "objective": (["time", ["time"]], _ONLY_TIME),
-    "objective_higher_is_better": ([False, [False]], _ONLY_TIME),
-    "objectives": ([{}, {"time": False}], _ONLY_TIME),
+    "objectives": ([{}, {"time": False}], ONLY_TIME),
 }
 
 
@@ -103,6 +106,9 @@ def tune_kernel(
     strategy_options: Mapping[str, Any] | None = None,
     cache: str | os.PathLike[str] | None = None,
     metrics: Mapping[str, str | Callable[[Result], Any]] | None = None,
+    defines: Mapping[str, Any] | None = None,
+    objective: str | None = None,
+    objective_higher_is_better: bool | None = None,
     seed: int | None = None,
     baseline: Mapping[str, Value] | None = None,
     constant: bool | Sequence[str] = False,
@@ -123,6 +129,7 @@ def tune_kernel(
     source = read_kernel_source(kernel_source, lang, compiler_options)
     launch = launch_of(problem_size, [grid_div_x, grid_div_y, grid_div_z], block_size_names, knobs)
     table = source.table(kernel_name, launch)
+    table["macros"] = {**table["macros"], **macros_of(defines, knobs)}
     for key, given in ("cmem_args", cmem_args), ("smem_args", smem_args):
         if given and source.backend not in ("cuda", "hip"):
             raise InputError(f"{PLACE}: {key}: is only for CUDA and HIP. Remove it.")
@@ -153,7 +160,9 @@ def tune_kernel(
         keys["baseline"] = first
     check_task(task := task_from(keys, files, PLACE))
     if first:
-        refuse_unknown_keys(_result_of(Trial(first, figures={TIME: 1.0}), 0, knobs), figures)
+        sample = _result_of(Trial(first, figures={TIME: 1.0}), 0, knobs)
+        refuse_unknown_keys(sample, figures)
+        check_objective(objective or "time", objective_higher_is_better, sample, figures, knobs)
     name, options = _search_of(task, strategy, strategy_options or {}, seed)
     size = "callable" if callable(problem_size) else _plain_size(problem_size)
     head = {"device_name": "", "kernel_name": kernel_name, "problem_size": size}

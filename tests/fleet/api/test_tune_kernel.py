@@ -251,6 +251,10 @@ def test_each_of_kernel_tuners_arguments_is_taken_or_refused_by_name(kernel_tune
         ({"compiler_options": "-O3"}, "compiler_options: should be like"),
         ({"metrics": {"rate": "1 / tim"}}, "Did you mean 'time'"),
         ({"metrics": {"rate": lambda p: 1 / p["tim"]}}, r"'rate'\]: raised KeyError.*mean 'time'"),
+        ({"objective": "energy"}, "objective: 'energy' is not the time or a metric"),
+        ({"objective_higher_is_better": True}, "does not rank"),
+        ({"objective": "r", "metrics": {"r": "(1 + MODE) / time"}}, "does not rank"),
+        ({"defines": {"MODE": 3}}, r"defines\['MODE'\]: is not supported"),
         ({"strategy": "nsga2"}, "strategy: 'nsga2' is not supported"),
         ({"strategy_options": {"popsize": 5}}, "strategy_options: popsize is not supported"),
         ({"strategy_options": {"max_fevals": 0}}, "max_fevals: should be a whole number"),
@@ -313,3 +317,17 @@ def only_asserts(answer, result):
 def test_a_verify_that_returns_nothing_is_told_so():
     with pytest.raises(tuner.TuningError, match=r"wrong: verify raised .* it returned None"):
         tune_pair(answer=[2 * X, None, None], verify=only_asserts, problem_size="MODE + 1")
+
+
+@pytest.mark.slow
+def test_defines_reach_the_kernel_and_a_rate_is_an_objective():
+    results, _ = tune_pair(
+        kernel_source="void k(T *y) { *y = TWICE + (SAME) + FOUR; }",
+        arguments=[np.zeros(1, "f")],
+        answer=[[5]],
+        defines={"T": "float", "TWICE": lambda p: 2 * p["MODE"], "SAME": "MODE + 1", "FOUR": 4},
+        metrics={"GFLOP/s": lambda p: 1e-6 / p["time"]},
+        objective="GFLOP/s",
+        objective_higher_is_better=True,
+    )
+    assert errors_of(results) == {0: "", 1: "wrong"}

@@ -154,3 +154,10 @@ def test_the_launch_is_the_one_that_kernel_tuner_computes(size, divisors):
         ]
         names = util.default_block_size_names
         assert tuple(ours) == util.setup_block_and_grid(size, divisors, config, names)
+
+
+@pytest.mark.parametrize(
+    "text", ["int(b / a) == 1", "a in range(1, 3)", 'p["a"] > 1', "all(n > 1 for n in (a, b))"]
+)
+def test_text_that_is_no_expression_means_what_it_does_in_python(text):
+    assert allowed([text]) == [p for p in configs_of(KNOBS) if eval(text, p | {"p": p})] != []

@@ -5,6 +5,7 @@ combination of the knobs that it reads.
 """
 
 import ast
+import builtins
 import inspect
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -14,8 +15,10 @@ from itertools import product
 from numbers import Real
 from typing import Any
 
+import numpy as np
+
 from tuner.api.capture.definitions import function_node
-from tuner.api.knobs import plain
+from tuner.api.knobs import plain, plain_mapping
 from tuner.core.config import Config, Value, label_of
 from tuner.core.errors import InputError, suggestion
 from tuner.space.expression import MAX_CHARACTERS, Expression
@@ -28,6 +31,9 @@ MAX_TABLE_CHARACTERS = MAX_CHARACTERS // 2 - 20
 # Stands for a function's dict of knobs while it is translated.
 _CONFIG = "<config>"
 _AS_TEXT = "Write it as text, or as a function of plain arithmetic."
+_IN_TEXT: dict[str, Any] = {"math": math, "np": np, "numpy": np} | {
+    name: each for name, each in vars(builtins).items() if not name.startswith("_")
+}
 
 Menus = Mapping[str, Sequence[Value]]
 Function = Callable[..., Any]
@@ -40,7 +46,12 @@ def rules_of(restrictions: Any, knobs: Menus) -> tuple[list[str], list[Config] |
     rules, opaque, place = [], [], f"{PLACE}: restrictions"
     for each in listed if restrictions is not None else ():
         if isinstance(each, str):
-            rules.append(Expression(each, knobs, place).text)
+            try:
+                rules.append(Expression(each, knobs, place).text)
+            except InputError:
+                if not (function := _as_function(each, knobs)):
+                    raise
+                opaque.append(function)
         elif not callable(each) or hasattr(each, "preProcess"):  # python-constraint's classes.
             raise InputError(f"{place}: {each!r:.60} is not supported. Give text or a function.")
         elif tree := _translated(each, knobs):
@@ -57,6 +68,36 @@ def rules_of(restrictions: Any, knobs: Menus) -> tuple[list[str], list[Config] |
             f"{', '.join(allowed[0])}, and {MAX_CONFIGS:,} can be listed. {_AS_TEXT}"
         )
     return rules, allowed if is_binding else None
+
+
+def _as_function(text: str, knobs: Menus) -> Function | None:
+    """Text with calls or with `p["name"]`, which only Python can evaluate. None for a mistake."""
+    try:
+        nodes = list(ast.walk(tree := ast.parse(text.strip(), mode="eval")))
+    except (SyntaxError, ValueError):
+        return None
+    names = {node.id for node in nodes if isinstance(node, ast.Name)}
+    own = {node.id for node in nodes if isinstance(node, ast.Name) and type(node.ctx) is ast.Store}
+    needs_python = any(isinstance(node, ast.Call | ast.Subscript) for node in nodes)
+    if not needs_python or names - own - {*knobs, *_IN_TEXT, "p"}:
+        return None
+    code, read = compile(tree, "<restriction>", "eval"), names & knobs.keys()
+    return lambda p: eval(code, _IN_TEXT | {"p": p} | {name: p[name] for name in read})
+
+
+def macros_of(defines: Any, knobs: Menus) -> dict[str, Any]:
+    """Text is left to the preprocessor, which has the knobs as macros."""
+    macros = {}
+    for name, given in plain_mapping(defines, f"{PLACE}: defines", '{"TILE": 4}').items():
+        tree = _translated(given, knobs) if callable(given) else _constant(given)
+        text = tree and ast.unparse(tree)
+        if not text or (name in knobs and text.strip("'") != name):
+            raise InputError(
+                f"{PLACE}: defines[{name!r}]: is not supported. Give a number, text or a function "
+                "of plain arithmetic, under a name that no knob has."
+            )
+        macros[name] = text
+    return {name: text for name, text in macros.items() if name not in knobs}
 
 
 def sizes_of(given: Any, knobs: Menus, key: str) -> list[int | str]:
