@@ -102,6 +102,9 @@ _FORMAT_KEYS = {
     "CLBlast": {"kernel_family", "results", "kernel", "parameters"},
 }
 _TIME_NAME = re.compile(r"(?:\w+[ _])?(?:(?:run)?time|duration|latency)(?:[ _(]+(\w+)\)?)?", re.I)
+_OTHER_COST = re.compile(
+    r"compil|build|valid|verif|framework|strateg|search|tuning|benchmark_time|overhead", re.I
+)
 _NUMBER = re.compile(r"\s*[-+]?[\d.,]+(e[-+]?\d+)?\s*", re.I)
 _UNITS_MS = {
     **dict.fromkeys(["s", "seconds"], 1e3),
@@ -147,6 +150,12 @@ def recording_of(
         named = document.get("device_name") or own.get("device") or _metadata(document, "device")
     if not whole:
         log.warning("%s breaks off. Using its %d whole records.", path, len(measurements))
+    if repeats := len(measurements) - len({key_of(each.config) for each in measurements}):
+        log.warning(
+            "%s: %d of its results repeat a config, perhaps spelt in another way. The last counts.",
+            path,
+            repeats,
+        )
     device = str(named or "").strip()
     return Recording(
         path=path,
@@ -247,6 +256,7 @@ def _time(result: Mapping[str, Any], runs: Any, file_ms: float, own: bool) -> An
     """The time in ms: the objective if it is a time, or else `time`, or else the runs' mean."""
     entries = {member(e, "name", str): e for e in member(result, "measurements", list, [])}
     objectives = [] if own else member(result, "objectives", list, [])
+    objectives = [name for name in objectives if not _OTHER_COST.search(str(name))]
     for name in (name for name in map(str, [*objectives, "time"]) if name in entries):
         refuse_typos(entry := entries[name], ["name", "value", "unit"])
         named = _TIME_NAME.fullmatch(name)

@@ -237,3 +237,12 @@ def test_a_cache_and_a_t4_file_both_give_back_each_value_and_time(rows):
         for each, (value, _) in zip(found, rows, strict=True):
             own = each.config["A"]
             assert own == (float(value) if type(own) is float else canonical(value))
+
+
+def test_a_cost_of_tuning_is_not_the_time_and_a_repeated_config_is_named(tmp_path, caplog):
+    entries = [{"name": "compile_time", "value": 900, "unit": "ms"}]
+    result = {"objectives": ["compile_time"], "measurements": entries, "times": {"runtimes": [2]}}
+    results = [result | {"configuration": {"A": value}} for value in (32, "32", 32.0, 1)]
+    found = read_recording(write(tmp_path / "r.json", {"results": results}))
+    assert {each.time_ms for each in found.measurements} == {2}
+    assert "2 of its results repeat a config" in caplog.text
