@@ -179,3 +179,12 @@ def test_local_memory_given_as_an_array_is_named(try_kernel):
 def test_what_a_backend_cannot_take_is_refused(tmp_path, language, args, kernel, message):
     with pytest.raises(InputError, match=message):
         load_task(write_kernel(tmp_path, language, "", args, kernel=kernel))
+
+
+@pytest.mark.parametrize("language", ["c", "cpp"])
+def test_bfloat16_works_or_the_compiler_that_it_needs_is_named(try_kernel, language):
+    source = "void k(T *y, T *x, int n) { while (n--) y[n] = x[n]; }"
+    args, shapes = (array("y", "out", "T"), array("x", type="T"), N), '[{ N = 9, T = "bfloat16" }]'
+    python = "def ref(x): return {'y': x}"
+    (found,) = try_kernel(language, source, args, python, "MODE = [0]", shapes=shapes)
+    assert found == "ok" or "has no __bf16, which bfloat16 needs. Name GCC 13" in found

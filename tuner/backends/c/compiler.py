@@ -10,7 +10,7 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -311,6 +311,15 @@ class CCompiler:
             check_disk_space(done.stderr)
             output = done.stderr or f"the compiler's status is {done.returncode}"
             rejection = build_error(output, done.returncode)
+            if re.search(
+                r"'__bf16' (does not name|was not decl|undeclared)|type name '__bf16'|__bf16 is not supp",
+                output,
+            ):
+                detail = (
+                    f"{self._cc[0]} has no __bf16, which bfloat16 needs. Name GCC 13, Clang 17 or "
+                    f"a later one in {'CXX' if self._cpp else 'CC'}."
+                )
+                raise Refused(replace(rejection, cause="no bfloat16", detail=detail))
             if unit and rejection.detail.startswith("<stdin>"):
                 why = re.sub(r"^<stdin>[\d:]* (error: )?", "", rejection.detail)
                 raise unusable(self._source, why, rejection.diagnostic)
