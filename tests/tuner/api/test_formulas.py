@@ -160,4 +160,4 @@ def test_the_launch_is_the_one_that_kernel_tuner_computes(size, divisors):
     "text", ["int(b / a) == 1", "a in range(1, 3)", 'p["a"] > 1', "all(n > 1 for n in (a, b))"]
 )
 def test_text_that_is_no_expression_means_what_it_does_in_python(text):
-    assert allowed([text]) == [p for p in configs_of(KNOBS) if eval(text, p | {"p": p})] != []
+    assert allowed([text]) == [p for p in configs_of(KNOBS) if eval(text, p | {"p": p})] != []  # noqa: S307

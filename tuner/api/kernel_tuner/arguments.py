@@ -105,7 +105,7 @@ def argument_keys(
         array = np.atleast_1d(_numpy(value, f"cmem_args[{symbol!r}]"))
         args.append(_argument(f"cmem{at}", array, "in", types, arrays) | {"symbol": symbol})
     is_allclose, atol = atol is not None, DEFAULT_ATOL if atol is None else atol
-    keys = {"args": args, "types": types or None, "constant": inputs, "atol": atol}
+    keys: dict[str, Any] = {"args": args, "types": types or None, "constant": inputs, "atol": atol}
     if verify is not None:
         accepts = _bound(verify, answer and list(map(given.get, values)), atol)
         if not answered:

@@ -82,7 +82,8 @@ def _as_function(text: str, knobs: Menus) -> Function | None:
     if not needs_python or names - own - {*knobs, *_IN_TEXT, "p"}:
         return None
     code, read = compile(tree, "<restriction>", "eval"), names & knobs.keys()
-    return lambda p: eval(code, _IN_TEXT | {"p": p} | {name: p[name] for name in read})
+    # The text is the calling program's own, and runs only in its process.
+    return lambda p: eval(code, _IN_TEXT | {"p": p} | {name: p[name] for name in read})  # noqa: S307
 
 
 def macros_of(defines: Any, knobs: Menus) -> dict[str, Any]:

@@ -42,6 +42,7 @@ NATIVE = "-march=native" if platform.machine() in ("x86_64", "AMD64") else "-mcp
 _SHARED = ["-shared", *(["-Wl,-z,defs"] if sys.platform == "linux" else [])]
 _VECTOR_REGISTERS = {"__AVX512F__": 32, "__aarch64__": 32, "__x86_64__": 16}
 _LINKER_INPUT = re.compile(r"-l.*|-L.+|-Wl,.*|[^-].*\.(c|cpp|cc|cxx|o|a|so|dylib|s|S)")
+_NO_BFLOAT16 = re.compile(r"type name '__bf16'|__bf16'? (does not name|was not decl|is not supp)")
 DRIVER_LIBRARY = "driver.so"
 
 _SCALARS = {"float16": "_Float16", "float32": "float", "float64": "double"}
@@ -311,10 +312,7 @@ class CCompiler:
             check_disk_space(done.stderr)
             output = done.stderr or f"the compiler's status is {done.returncode}"
             rejection = build_error(output, done.returncode)
-            if re.search(
-                r"'__bf16' (does not name|was not decl|undeclared)|type name '__bf16'|__bf16 is not supp",
-                output,
-            ):
+            if _NO_BFLOAT16.search(output):
                 detail = (
                     f"{self._cc[0]} has no __bf16, which bfloat16 needs. Name GCC 13, Clang 17 or "
                     f"a later one in {'CXX' if self._cpp else 'CC'}."
