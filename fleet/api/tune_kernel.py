@@ -23,20 +23,27 @@ from fleet.results.exports.results import cache_entry
 from fleet.results.report import Report
 from tuner.api.kernel_task import ArrayFiles, task_from
 from tuner.api.kernel_tuner.arguments import argument_keys
-from tuner.api.kernel_tuner.formulas import PLACE, rules_of, sizes_of
+from tuner.api.kernel_tuner.formulas import PLACE, macros_of, rules_of, sizes_of
+from tuner.api.kernel_tuner.metrics import (
+    ONLY_TIME,
+    Result,
+    add_metrics,
+    check_objective,
+    metrics_of,
+    refuse_unknown_keys,
+)
 from tuner.api.kernel_tuner.source import launch_of, read_kernel_source
 from tuner.api.knobs import plain, plain_mapping
 from tuner.core.config import Value, key_of
 from tuner.core.errors import InputError, suggestion
 from tuner.core.objective import TIME
 from tuner.core.trial import Status, Trial
-from tuner.space.expression import Expression
+from tuner.measure.gaps import AS_INOUT, AS_SCRATCH
 from tuner.strategies import registry
 from tuner.task.check import check_task
 from tuner.task.spec import BY_BASELINE, MAX_NAME
 from tuner.task.task import Task
 
-Result = dict[str, Any]
 Size = int | str | Callable[..., Any] | Iterable[Any]
 
 DEFAULT_FRACTION = 0.1
@@ -59,20 +66,16 @@ _NAMES = replace(
     KEYWORDS, budget="strategy_options: max_fevals", time="strategy_options: time_limit"
 )
 _RESUMING = "Only what Fleet has measured with the same source and arrays is not measured again."
-_ONLY_TIME = "It tunes for the least time; see `fleet tune` for other objectives."
 # For each argument that is not supported: the values that ask for nothing, and a remedy.
 _UNSUPPORTED: dict[str, tuple[Sequence[object], str]] = {
     "platform": ([0], 'Name a device that `fleet devices` lists: device="opencl:1".'),
     "texmem_args": ([{}], "Pass the array as an argument."),
     "compiler": (["g++"], "Name the compiler in the variable CXX."),
-    "defines": ([], "Put them in compiler_options, or in tune_params with one value each."),
     "log": ([], "Remove it."),
     "simulation_mode": ([False], "Replay the cache with `fleet simulate`."),
     "parallel": ([False], "Run `fleet agent` on each device."),
     "observers": ([[]], "Remove them."),
-    "objective": (["time", ["time"]], _ONLY_TIME),
-    "objective_higher_is_better": ([False, [False]], _ONLY_TIME),
-    "objectives": ([{}, {"time": False}], _ONLY_TIME),
+    "objectives": ([{}, {"time": False}], ONLY_TIME),
 }
 
 
@@ -87,7 +90,7 @@ def tune_kernel(
     grid_div_z: Size | None = None,
     restrictions: Any = None,
     answer: Sequence[Any] | None = None,
-    atol: float = 1e-6,
+    atol: float | None = None,
     verify: Callable[..., Any] | None = None,
     verbose: bool = False,
     lang: str | None = None,
@@ -103,6 +106,9 @@ def tune_kernel(
     strategy_options: Mapping[str, Any] | None = None,
     cache: str | os.PathLike[str] | None = None,
     metrics: Mapping[str, str | Callable[[Result], Any]] | None = None,
+    defines: Mapping[str, Any] | None = None,
+    objective: str | None = None,
+    objective_higher_is_better: bool | None = None,
     seed: int | None = None,
     baseline: Mapping[str, Value] | None = None,
     constant: bool | Sequence[str] = False,
@@ -123,6 +129,7 @@ def tune_kernel(
     source = read_kernel_source(kernel_source, lang, compiler_options)
     launch = launch_of(problem_size, [grid_div_x, grid_div_y, grid_div_z], block_size_names, knobs)
     table = source.table(kernel_name, launch)
+    table["macros"] = {**table["macros"], **macros_of(defines, knobs)}
     for key, given in ("cmem_args", cmem_args), ("smem_args", smem_args):
         if given and source.backend not in ("cuda", "hip"):
             raise InputError(f"{PLACE}: {key}: is only for CUDA and HIP. Remove it.")
@@ -131,8 +138,9 @@ def tune_kernel(
             raise InputError(f'{PLACE}: smem_args: should be like {{"size": 1024}}.')
         table["shared"] = " * ".join(f"({n})" for n in sizes_of(smem_args["size"], knobs, "size"))
     rules, configs = rules_of(restrictions, knobs)
-    figures = _metrics_of(metrics, knobs)
-    keys = argument_keys(arguments, cmem_args or {}, answer, verify, plain(atol), arrays)
+    figures = metrics_of(metrics, [*knobs, *_FIGURES])
+    shown = partial(source.role_shown, kernel_name, knobs)
+    keys = argument_keys(arguments, cmem_args or {}, answer, verify, plain(atol), arrays, shown)
     keys |= {
         "name": str(kernel_name)[:MAX_NAME],
         "shapes": [launch.shape],
@@ -147,10 +155,14 @@ def tune_kernel(
     if constant:
         keys["constant"] = True if isinstance(constant, bool) else [*keys["constant"], *constant]
     files = source.files | arrays.files()
+    first = next(task_from(keys, files, PLACE).space(source.backend, launch.shape).first(1), None)
     if keys.get("reference") == BY_BASELINE and not baseline:
-        space = task_from(keys, files, PLACE).space(source.backend, launch.shape)
-        keys["baseline"] = next(space.first(1), None)
+        keys["baseline"] = first
     check_task(task := task_from(keys, files, PLACE))
+    if first:
+        sample = _result_of(Trial(first, figures={TIME: 1.0}), 0, knobs)
+        refuse_unknown_keys(sample, figures)
+        check_objective(objective or "time", objective_higher_is_better, sample, figures, knobs)
     name, options = _search_of(task, strategy, strategy_options or {}, seed)
     size = "callable" if callable(problem_size) else _plain_size(problem_size)
     head = {"device_name": "", "kernel_name": kernel_name, "problem_size": size}
@@ -165,20 +177,24 @@ def tune_kernel(
 
     work = partial(run_tasks, [task], options, name, _selector(device, source.backend), None)
     report = run_in_background(work, partial(print_line, quiet))
-    (winner,) = results_of(report, quiet, "Give `answer`.")[task.name]
-    results = {
-        key: _result_of(trial, at, knobs, figures)
-        for key, (trial, at) in _trials_of(report).items()
-    }
+    try:
+        (winner,) = results_of(report, quiet, "Give `answer`.")[task.name]
+    except InputError as error:  # This call has no roles.
+        text = str(error).replace(AS_SCRATCH, "make its answer None")
+        raise InputError(text.replace(AS_INOUT, "Give `answer` or `verify`")) from None
+    results = {key: _result_of(trial, at, knobs) for key, (trial, at) in _trials_of(report).items()}
+    timed = (each for each in results.values() if "__reason__" not in each)
+    for metric, failure in add_metrics(timed, figures).items():
+        print_line(False, f"warning: metrics[{metric!r}] raised {failure!r}. Some results lack it.")
     best = results[key_of(winner.config)]
-    if file and (trouble := file.add(results.values(), winner.device)):
-        print_line(False, f"warning: {trouble}")
+    if file and (why := file.add(results.values(), winner.device)):
+        print_line(False, f"warning: {why}")
     if not quiet:
-        shown = [*knobs, "time", *figures]
+        columns = [*knobs, "time", *figures]
         for result in (each for each in results.values() if verbose or "__error__" not in each):
-            print(_line_of(result, shown))
+            print(_line_of(result, columns))
         print(f"\nBest config ({winner.verdict}, {winner.speedup:.2f}x the baseline):")
-        print(_line_of(best, shown))
+        print(_line_of(best, columns))
     totals = {f"total_{key}": sum(each[key] for each in results.values()) for key in _COSTS}
     overhead_ms = max(0.0, 1e3 * (time.monotonic() - started) - sum(totals.values()))
     return list(results.values()), {
@@ -224,18 +240,6 @@ def _plain_size(size: Any) -> Any:
     if isinstance(size, Iterable) and not isinstance(size, str):
         return ["callable" if callable(each) else plain(each) for each in size]
     return plain(size)
-
-
-def _metrics_of(metrics: Any, knobs: Iterable[str]) -> dict[str, Callable[[Result], Any]]:
-    figures: dict[str, Callable[[Result], Any]] = {}
-    example = '{"GB/s": lambda p: 1e-6 * size / p["time"]}'
-    for name, metric in plain_mapping(metrics, f"{PLACE}: metrics", example).items():
-        place = f"{PLACE}: metrics[{name!r}]"
-        if not (isinstance(metric, str) or callable(metric)):
-            raise InputError(f"{place}: should be a function or text, not {metric!r:.60}.")
-        names = [*knobs, *_FIGURES, *figures]
-        figures[name] = Expression(metric, names, place) if isinstance(metric, str) else metric
-    return figures
 
 
 def _selector(device: Any, backend: str) -> str | None:
@@ -287,18 +291,13 @@ def _trials_of(report: Report) -> dict[str, tuple[Trial, float]]:
     return trials
 
 
-def _result_of(
-    trial: Trial, at: float, knobs: Iterable[str], metrics: Mapping[str, Callable[[Result], Any]]
-) -> Result:
+def _result_of(trial: Trial, at: float, knobs: Iterable[str]) -> Result:
     result = {name: trial.config[name] for name in knobs} | cache_entry(trial)
     result |= {key: 0.0 for key in _COSTS if key not in result}
     result["timestamp"] = str(datetime.fromtimestamp(at, UTC))
     if trial.rejection:
         return result | {"__reason__": f"{trial.status}: {trial.rejection.detail}"}
-    result["times"] = [result["time"]]
-    for name, metric in metrics.items():
-        result[name] = plain(metric(result))
-    return result
+    return result | {"times": [result["time"]]}
 
 
 def _line_of(result: Result, keys: Iterable[str]) -> str:

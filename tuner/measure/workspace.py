@@ -15,13 +15,13 @@ import psutil
 
 from tuner.backends.base import Binary, Device, Plans
 from tuner.core.backends import backends
-from tuner.core.config import Config, Shape, digest_of, key_of, label_of
+from tuner.core.config import Config, Shape, at_shape, digest_of, key_of, label_of
 from tuner.core.errors import InputError
 from tuner.core.problem import LOCAL, Launch, Problem
 from tuner.core.trial import Refused, Rejection, Status
 from tuner.isolate.child import Child, ChildDied, ChildTimeout, Halt, never
 from tuner.measure.builds import Builds
-from tuner.measure.gaps import possible_gaps, refuse_function_gaps, refuse_gaps
+from tuner.measure.gaps import AS_INOUT, UNCHANGED, possible_gaps, refuse_function_gaps, refuse_gaps
 from tuner.measure.limits import Limits
 from tuner.measure.runner import Runner
 from tuner.measure.toolkit import Toolkits, source_of
@@ -189,8 +189,13 @@ class Workspace:
         allowed = [0, *self.check_problems(config)]
         plans: list[list[Launch]] = [[] for _ in self.shapes]
         for index in allowed:
-            local = sum(a.size_bytes for a in problems[index].arguments if a.role == LOCAL)
+            sizes = {a.name: a.size_bytes for a in problems[index].arguments if a.role == LOCAL}
+            local = sum(sizes.values())
             for launch in self._launcher(config, self.shapes[index]):
+                for name in (k for k, size in sizes.items() if not (size or launch.is_empty)):
+                    why = f"{name} is empty, and OpenCL needs a local array's size to be 1 or more."
+                    detail = at_shape(self.shapes[index], f"{why} Use max(1, ...), or add a rule.")
+                    raise Refused(Rejection(Status.STATIC_REJECT, "no such argument", detail))
                 plans[index].append(replace(launch, shared_bytes=launch.shared_bytes + local))
         return plans
 
@@ -300,6 +305,10 @@ class Workspace:
         """Saves the baseline's outputs as the reference, and checks that it reproduces them."""
         binaries, first = [], self.problems[0]
         gaps = [] if first.by_function else possible_gaps(first)
+        # Given arrays that are all `constant` may each stay as they are, but not all of them.
+        is_open = not first.by_function and all(a.constant and a.data for a in first.outputs)
+        idle = [(a.name, UNCHANGED) for a in first.outputs if is_open and not first.call]
+        gaps += idle
         for problem, shape in enumerate(self.shapes):
             baseline = self.task.baseline(self.device.backend, shape) or self._first_working
             with self._as_reference(baseline, "fails", "Fix the kernel or its args"):
@@ -307,13 +316,18 @@ class Workspace:
                 gaps = self._runner.adopt(binary, problem, halt, gaps=gaps, reference=reference)
             binaries.append((baseline, binary))
         self._runner.close()
-        remedy = 'Give the role "inout" to an output that it reads or writes only in part'
         for problem, (baseline, binary) in enumerate(binaries):
             with self._as_reference(
-                baseline, "gives different outputs for the same inputs", remedy
+                baseline, "gives different outputs for the same inputs", AS_INOUT
             ):
                 for _ in "in a new process", "after another call":
                     self._runner.check(binary, problem, 0, halt)
+        if idle and set(idle) <= set(map(tuple, gaps)):
+            raise InputError(
+                f"{self.task.place}: the baseline {label_of(binaries[0][0])} changes no array, so "
+                "it cannot be the reference. Name another baseline, or give the right answer."
+            )
+        gaps = [each for each in gaps if tuple(each) not in idle]
         refuse_gaps(gaps, f"{self.task.place}: with the baseline as the reference")
 
     @contextmanager

@@ -101,7 +101,7 @@ def test_the_cache_is_shared_with_kernel_tuner_and_loses_no_entry(kernel_tuner, 
 
 @pytest.mark.slow
 def test_an_answer_that_an_idle_kernel_would_pass_is_refused():
-    with pytest.raises(tuner.InputError, match="the check cannot fail"):
+    with pytest.raises(tuner.InputError, match=r"the check cannot fail.*make its answer None"):
         tune(answer=ANSWER, atol=1000)
 
 
@@ -238,6 +238,8 @@ def test_each_of_kernel_tuners_arguments_is_taken_or_refused_by_name(kernel_tune
         ({"kernel_source": "gone.cu"}, "gone.cu: cannot be read"),
         ({"lang": "Julia"}, "lang: 'Julia' is not supported"),
         ({"arguments": [X, 100]}, r"arguments\[1\]: the type int is not supported"),
+        ({"answer": [None, None, None, X]}, r"answer\[3\]: arguments\[3\] is a scalar"),
+        ({"answer": [None, X, None, 100]}, r"answer: has only inputs \(arg1\)"),
         ({"answer": [X]}, "answer: should be a list of 4"),
         ({"answer": [X[:5], None, None, None]}, r"answer\[0\]: has 5 values"),
         ({"tune_params": {"MODE": 1}}, r"tune_params\['MODE'\]: should be a list"),
@@ -248,6 +250,11 @@ def test_each_of_kernel_tuners_arguments_is_taken_or_refused_by_name(kernel_tune
         ({"cmem_args": {"table": X}}, "cmem_args: is only for CUDA and HIP"),
         ({"compiler_options": "-O3"}, "compiler_options: should be like"),
         ({"metrics": {"rate": "1 / tim"}}, "Did you mean 'time'"),
+        ({"metrics": {"rate": lambda p: 1 / p["tim"]}}, r"'rate'\]: raised KeyError.*mean 'time'"),
+        ({"objective": "energy"}, "objective: 'energy' is not the time or a metric"),
+        ({"objective_higher_is_better": True}, "does not rank"),
+        ({"objective": "r", "metrics": {"r": "(1 + MODE) / time"}}, "does not rank"),
+        ({"defines": {"MODE": 3}}, r"defines\['MODE'\]: is not supported"),
         ({"strategy": "nsga2"}, "strategy: 'nsga2' is not supported"),
         ({"strategy_options": {"popsize": 5}}, "strategy_options: popsize is not supported"),
         ({"strategy_options": {"max_fevals": 0}}, "max_fevals: should be a whole number"),
@@ -257,3 +264,70 @@ def test_each_of_kernel_tuners_arguments_is_taken_or_refused_by_name(kernel_tune
 def test_a_bad_argument_is_named(options, message):
     with pytest.raises(tuner.InputError, match=message):
         tune(**options)
+
+
+PAIR = """float k(float *y, float *w, float *x) {
+    for (int i = 1; i < 100; i++) { y[i] = 2 * x[i]; if (!MODE) w[i] = 3 * x[i]; }
+    return 0;
+}"""
+tune_pair = partial(tune, kernel_name="k", kernel_source=PAIR, arguments=[0 * X, 0 * X, X])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("first", [0 * X, 2 * X])
+def test_an_output_that_holds_its_answer_must_still_be_written(first):
+    results, _ = tune_pair(arguments=[first, 3 * X, X], answer=[2 * X, 3 * X, X])
+    assert errors_of(results) == {0: "", 1: "wrong"}
+
+
+@pytest.mark.slow
+def test_a_baseline_that_does_nothing_is_no_reference():
+    with pytest.raises(tuner.InputError, match="the baseline MODE=0 changes no array"):
+        tune_pair(kernel_source=PAIR.replace("i < 100", "i < 100 * MODE"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("kind", "dtype", "error", "atol"),
+    [("int", np.int32, "1 + MODE", 1), ("float", np.float32, "MODE * (i == 0) * 1e-5", 1e-7)],
+)
+def test_a_given_atol_means_what_it_does_in_allclose(kind, dtype, error, atol):
+    source = f"void k({kind} *y) {{ for (int i = 0; i < 100; i++) y[i] = i + {error}; }}"
+    call = {"kernel_source": source, "arguments": [np.ones(100, dtype)]}
+    results, _ = tune_pair(**call, answer=[X], atol=atol)
+    assert errors_of(results) == {0: "", 1: "wrong"}
+
+
+@pytest.mark.slow
+def test_an_infinite_scalar_is_passed_and_a_failing_metric_loses_no_result(tmp_path, capsys):
+    source = "void k(float *y, float low) { *y = low < -3e38f && low == 2 * low ? 5 : MODE; }"
+    call = {"kernel_source": source, "arguments": [np.zeros(1, "f"), np.float32(-np.inf)]}
+    metrics = {"inverse": lambda p: 1 / p["MODE"]}
+    results, _ = tune_pair(**call, answer=[[5], None], metrics=metrics, cache=tmp_path / "c")
+    assert {each["MODE"]: each.get("inverse") for each in results} == {0: None, 1: 1}
+    assert "metrics['inverse'] raised ZeroDivisionError" in capsys.readouterr().err
+    assert len(json.loads((tmp_path / "c.json").read_text())["cache"]) == 2
+
+
+def only_asserts(answer, result):
+    assert np.allclose(answer[0], result[0])
+
+
+@pytest.mark.slow
+def test_a_verify_that_returns_nothing_is_told_so():
+    with pytest.raises(tuner.TuningError, match=r"wrong: verify raised .* it returned None"):
+        tune_pair(answer=[2 * X, None, None], verify=only_asserts, problem_size="MODE + 1")
+
+
+@pytest.mark.slow
+def test_defines_reach_the_kernel_and_a_rate_is_an_objective():
+    results, _ = tune_pair(
+        kernel_source="void k(T *y) { *y = TWICE + (SAME) + FOUR; }",
+        arguments=[np.zeros(1, "f")],
+        answer=[[5]],
+        defines={"T": "float", "TWICE": lambda p: 2 * p["MODE"], "SAME": "MODE + 1", "FOUR": 4},
+        metrics={"GFLOP/s": lambda p: 1e-6 / p["time"]},
+        objective="GFLOP/s",
+        objective_higher_is_better=True,
+    )
+    assert errors_of(results) == {0: "", 1: "wrong"}

@@ -1,6 +1,7 @@
 """The task's `args`, and what their outputs are checked against."""
 
 import inspect
+import logging
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
@@ -17,10 +18,14 @@ from tuner.backends.python.arrays import dtype_name, is_array, to_numpy
 from tuner.core.errors import InputError
 from tuner.core.types import NARROW, TYPE_BYTES
 from tuner.measure.values import Array
+from tuner.task.arguments import INFINITY
 from tuner.task.spec import BY_BASELINE
+
+log = logging.getLogger(__name__)
 
 # That of numpy.allclose, which Kernel Tuner checks with.
 RELATIVE_TOLERANCE = 1e-5
+DEFAULT_ATOL = 1e-6
 
 # The task has only this. The program's own function stays in a file on this machine.
 _CHECK = """
@@ -31,14 +36,27 @@ def verify({names}):
         raise ImportError("verify runs only on the machine that called tune_kernel")
     if any(each.size and (each != each).all() for each in [{unproven}]):
         return False
-    return bool(numpy.all(load_module(file).accepts([{results}])))
+    verdict = load_module(file).accepts([{results}])
+    assert verdict is not None, "it returned None, which Kernel Tuner takes as False. Return True"
+    return bool(numpy.all(verdict))
+"""
+_ALLCLOSE = """
+from tuner.measure.outputs import assert_allclose
+def allclose(expected, {names}):
+    assert_allclose(dict({pairs}), expected, {atol!r})
 """
 
 
 def argument_keys(
-    arguments: Any, symbols: Any, answer: Any, verify: Any, atol: float, arrays: ArrayFiles
+    arguments: Any,
+    symbols: Any,
+    answer: Any,
+    verify: Any,
+    atol: float | None,
+    arrays: ArrayFiles,
+    role_shown: Callable[[int], str | None],
 ) -> dict[str, Any]:
-    """The task's keys for the arguments and the check. Every array starts with the caller's values.
+    """The task's keys for the arguments and the check. Arrays start with the caller's values.
 
     With no answer, every array is an output. With one, those that it leaves out are not checked.
     """
@@ -58,21 +76,36 @@ def argument_keys(
         for at, (name, each) in enumerate(zip(values, answer or (), strict=False))
         if each is not None
     }
+    for name in given.keys() - buffers.keys():
+        if verify is None and not _holds_its_answer(values[name], given[name]):
+            raise InputError(
+                f"{PLACE}: answer[{name[3:]}]: arguments[{name[3:]}] is a scalar, which a kernel "
+                "cannot change. Put each answer at the place of its array."
+            )
     answered = [name for name in buffers if name in given]
-    outputs, role = answered or list(buffers), "inout"
+    outputs = answered or list(buffers)
     # The proof of the check leaves out the inputs, which may be listed as their own answers.
-    inputs = [k for k in outputs if k not in given or np.array_equal(given[k], buffers[k])]
-    if answered and inputs == outputs:  # An earlier run has left the answers in the arguments.
-        inputs, role = [], "out"
+    inputs = [] if answered else list(buffers)
+    for name in (k for k in answered if _holds_its_answer(buffers[k], given[k])):
+        if _is_input(name, role_shown):
+            inputs.append(name)
+        else:
+            values[name] = np.zeros_like(buffers[name])
+    if answered and inputs == answered and verify is None:
+        raise InputError(
+            f"{PLACE}: answer: has only inputs ({', '.join(inputs)}), so a kernel that does "
+            "nothing would pass. Give the answer for an output."
+        )
     types: dict[str, Any] = {}
     args = [
-        _argument(name, value, role if name in outputs else "scratch", types, arrays)
+        _argument(name, value, "inout" if name in outputs else "scratch", types, arrays)
         for name, value in values.items()
     ]
     for at, (symbol, value) in enumerate(symbols.items()):
         array = np.atleast_1d(_numpy(value, f"cmem_args[{symbol!r}]"))
         args.append(_argument(f"cmem{at}", array, "in", types, arrays) | {"symbol": symbol})
-    keys = {"args": args, "types": types or None, "constant": inputs, "atol": atol}
+    is_allclose, atol = atol is not None, DEFAULT_ATOL if atol is None else atol
+    keys: dict[str, Any] = {"args": args, "types": types or None, "constant": inputs, "atol": atol}
     if verify is not None:
         accepts = _bound(verify, answer and list(map(given.get, values)), atol)
         if not answered:
@@ -85,7 +118,31 @@ def argument_keys(
     if not answered:
         return keys | {"reference": BY_BASELINE}
     answers = {name: _answer_for(buffers[name], given[name], name) for name in outputs}
+    if is_allclose:
+        pairs = ", ".join(f"{name}={name}" for name in outputs)
+        text = _ALLCLOSE.format(names=", ".join(outputs), pairs=pairs, atol=atol)
+        keys["check"] = arrays.define("allclose", text)
     return keys | {"reference": arrays.function("answer", answers)}
+
+
+def _holds_its_answer(value: Any, answer: Any) -> bool:
+    if value.size != answer.size:
+        return False
+    return np.array_equal(value, answer.reshape(value.shape), equal_nan=value.dtype.kind in "fc")
+
+
+def _is_input(name: str, role_shown: Callable[[int], str | None]) -> bool:
+    """Only the source tells an input from an output that holds its answer already."""
+    at = int(name.removeprefix("arg"))
+    same = f"{PLACE}: answer[{at}] equals arguments[{at}]"
+    if (role := role_shown(at)) is None:
+        raise InputError(
+            f"{same}, so a kernel that skips it would pass. For an input, make the answer None. "
+            "For an output, fill the argument with other values."
+        )
+    if role != "in":
+        log.warning("%s, which the kernel writes. It starts as zeros instead.", same)
+    return role == "in"
 
 
 def _bound(verify: Any, answer: Any, atol: float) -> Callable[..., Any]:
@@ -165,11 +222,10 @@ def _argument(
     arg: dict[str, Any] = {"name": name, "type": _type_of(value.dtype, types, name)}
     if isinstance(value, np.generic):
         return arg | {"value": _plain_value(value, name)}
-    if "out" in role and value.dtype in (np.float64, np.complex128):
+    if role == "inout" and value.dtype in (np.float64, np.complex128):
         arg["tolerance"] = RELATIVE_TOLERANCE
     rows = _rows(value, value)
-    data = None if role == "out" else arrays.function(name, rows)
-    return arg | {"role": role, "shape": list(rows.shape), "data": data}
+    return arg | {"role": role, "shape": list(rows.shape), "data": arrays.function(name, rows)}
 
 
 def _type_of(dtype: np.dtype[Any], types: dict[str, Any], name: str) -> str:
@@ -196,6 +252,8 @@ def _plain_value(value: Any, name: str) -> Any:
         return [_plain_value(each, name) for each in value]
     if value.dtype.names:
         return {key: _plain_value(value[key], name) for key in value.dtype.names}
-    if not np.isfinite(number := value.item()):
-        raise InputError(f"{PLACE}: {name}: {number} is not supported. Give a finite number.")
+    if (number := value.item()) in (np.inf, -np.inf) and not isinstance(number, complex):
+        return INFINITY if number > 0 else f"-{INFINITY}"
+    if not np.isfinite(number):
+        raise InputError(f"{PLACE}: {name}: {number} is not supported. Pass it in an array.")
     return [number.real, number.imag] if isinstance(number, complex) else number
