@@ -23,7 +23,7 @@ from tuner.core.config import Config, Shape, key_of, label_of
 from tuner.core.errors import DeviceError
 from tuner.core.trial import Status, Trial
 from tuner.interop.dispatch.conditions import variant_of
-from tuner.interop.dispatch.constraints import constraints_of
+from tuner.interop.dispatch.constraints import constraints_of, extents_in
 from tuner.interop.dispatch.rule import Legality, Sizes, Variant, numbered, types_in
 from tuner.interop.dispatch.table import Flags, Table, legal_at, ragged_sizes
 from tuner.isolate.child import Halt
@@ -73,6 +73,7 @@ class Cells:
         self.task = self._task_at(submission.version)
         defaults = defaults_of(self.task)
         self._types = types_in([defaults | tuned.shape for tuned in request.shapes])
+        self.extents = extents_in(self.task, [tuned.shape for tuned in request.shapes])
         self.rows: list[Row] = []
         self.refuted: dict[str, str] = {}
         self.toolchain = ""
@@ -117,9 +118,16 @@ class Cells:
                     trial = row.memo.settled.get(key_of(config))
                     costs[at, column] = np.nan if trial is None else trial.cost or np.inf
                     self._refute_if_wrong(self._variants[column], row, trial)
-        best = np.array([row.memo.best()[0].cost for row in self.rows])
+        best = np.array(list(map(self._best_cost, self.rows, self._configs)))
         kept = [at for at, v in enumerate(self._variants) if key_of(v.config) not in self.refuted]
         return replace(self._empty, best=best, costs=costs).columns(kept)
+
+    def _best_cost(self, row: Row, configs: list[Config | None]) -> float | None:
+        """Of the configs that are not refuted, if any is."""
+        pairs = zip(self._variants, configs, strict=True)
+        wrong = {key_of(config) for each, config in pairs if key_of(each.config) in self.refuted}
+        ranked = row.memo.best(len(wrong) + 1)
+        return next((each for each in ranked if key_of(each.config) not in wrong), ranked[0]).cost
 
     def refute(self, variant: Variant, shape: Shape, failure: Trial) -> None:
         detail = failure.rejection.detail.rstrip(".") if failure.rejection else ""
@@ -207,7 +215,8 @@ class Cells:
                 [c if c is not None and c in row.memo.allowed else None for c in fitted]
             )
         calls = np.array([row.tuned.calls for row in self.rows])
-        reach = legal_at(ragged_sizes(sizes), names, self._variants)
+        ragged = ragged_sizes(sizes, [name in self.extents for name in names])
+        reach = legal_at(ragged, names, self._variants)
         self._empty = Table(
             names,
             sizes,

@@ -19,12 +19,12 @@ from fleet.field.records import (
     Submission,
 )
 from tuner.backends.base import Device
-from tuner.core.config import Config, Shape, key_of, label_of
+from tuner.core.config import Shape, key_of, label_of
 from tuner.core.errors import DeviceError, Halted, InputError, TuningError
 from tuner.core.trial import Trial
-from tuner.interop.dispatch.constraints import can_run_at, free_extents
+from tuner.interop.dispatch.constraints import can_run_at, runs_at_new_shapes
 from tuner.interop.dispatch.fit import MIN_SHAPES, learn, scores_of
-from tuner.interop.dispatch.rule import Chooser, Rule
+from tuner.interop.dispatch.rule import Chooser, Rule, Sizes
 from tuner.interop.dispatch.samples import samples_of
 from tuner.interop.dispatch.table import Table
 from tuner.interop.dispatch.wanted import complete_columns, wanted_cells
@@ -129,7 +129,7 @@ class DispatchJob:
             try:
                 result = yield from self._make(cells)
             except (InputError, TuningError, DeviceError, OSError) as error:
-                result = self._failure(" ".join([str(error), *_dropped(cells)]))
+                result = self._failure(" ".join([str(error), *_dropped(cells, 1)]))
             if result:
                 link.store(target.id, result, kind_of(type(result), target.task))
         except InputError as error:  # The task cannot be read.
@@ -185,12 +185,14 @@ class DispatchJob:
     ) -> Generator[Step, None, list[Checked]]:
         """Checks each config at its main tuned shape and on samples. It refutes any that fails."""
         task, backend, chooser = cells.task, self._target.backend, Chooser(rule)
-        samples = samples_of(
-            chooser,
-            free_extents(task, backend),
-            lambda shape: can_run_at(task, backend, rule.task_shape(shape)),
-            SAMPLES,
-        )
+        samples: list[list[Sizes]] = [[] for _ in rule.variants]
+        if runs_at_new_shapes(task, backend):
+            samples = samples_of(
+                chooser,
+                cells.extents,
+                lambda shape: can_run_at(task, backend, rule.task_shape(shape)),
+                SAMPLES,
+            )
         choices = np.array([chooser.index(row.sizes) for row in cells.rows])
         checks = []
         for at, (variant, own) in enumerate(zip(rule.variants, samples, strict=True)):
@@ -254,17 +256,11 @@ class DispatchJob:
 def failure_at(
     instrument: Instrument, chooser: Chooser, at: int, shape: Shape, halt: Halt
 ) -> Trial | None:
-    """Checks a variant at the instrument's shape and the check shapes, and times nothing.
-
-    A library has it with every knob, and `choose` gives it without those that are inactive.
-    """
-    whole = chooser.rule.variants[at].config
-    fitted = chooser.legality[at].config_at(chooser.rule.sizes_of(shape))
-    configs: list[Config] = [whole] if fitted == whole else [whole, fitted]
-    return next(filter(None, (instrument.recheck(config, halt) for config in configs)), None)
+    """Checks a variant's form at the instrument's shape and the check shapes. It times nothing."""
+    return instrument.recheck(chooser.legality[at].config_at(chooser.rule.sizes_of(shape)), halt)
 
 
-def _dropped(cells: Cells) -> list[str]:
-    lines = [f"Left out, since {why}." for why in list(cells.refuted.values())[:MAX_NOTES]]
-    more = len(cells.refuted) - MAX_NOTES
-    return [*lines, f"So are {more} more."] if more > 0 else lines
+def _dropped(cells: Cells, most: int = MAX_NOTES) -> list[str]:
+    lines = [f"Left out, since {why}." for why in list(cells.refuted.values())[:most]]
+    more = len(cells.refuted) - most
+    return [*lines, f"Left out {more} more."] if more > 0 else lines

@@ -214,6 +214,10 @@ def _write(
             write_file(as_gpu_source(record, task, to.name), to)
     elif form == "json":
         write_file(as_json(records, found.missing), to)
+    elif form == "python":
+        write_file(as_python(records), to)
     else:
-        write_file(as_python(records) if form == "python" else as_c_header(records), to)
+        own = {each.version: each.target.task for each in records if each.version}
+        tasks = {version: task_at(o.field_at(url), name, version) for version, name in own.items()}
+        write_file(as_c_header(records, tasks), to)
     log.info("Wrote %s.", what)

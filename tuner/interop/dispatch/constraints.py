@@ -1,6 +1,6 @@
 """Collects from a task what a dispatch must obey, and which untuned shapes it can be run at."""
 
-import re
+import ast
 from collections.abc import Mapping, Sequence
 
 from tuner.backends.gpu.table import GpuTable
@@ -43,17 +43,26 @@ def constraints_of(
     )
 
 
-def free_extents(task: Task, backend: str) -> set[str]:
-    """The variables that a check may vary. It is empty if the task runs only at its own shapes."""
-    if backend == RECORDED or task.code_digest or task.oracle(backend) is Oracle.SIGNIFICANCE:
-        return set()
+def extents_in(task: Task, tuned: Sequence[Shape]) -> set[str]:
+    """The variables that size an argument. With no args, those that are not just 0 or 1."""
     if not task.spec.args:
-        return set(task.variables)
-    extents = " ".join(text for arg in task.spec.args for text in arg.shape or [])
-    names = set(re.findall(r"\w+", extents))
+        return {k for shape in tuned for k, n in shape.items() if isinstance(n, int) and n > 1}
+    texts = (text for arg in task.spec.args for text in arg.shape or [])
+    names = {name for text in texts for name in _factors(parse(text))}
     for name, text in reversed(task.spec.variables.items()):
-        names |= set(re.findall(r"\w+", str(text))) if name in names else set()
+        names |= _factors(parse(str(text))) if name in names else set()
     return names
+
+
+def _factors(node: ast.AST) -> set[str]:
+    """Its names, without those that only choose between sizes, as a layout does."""
+    parts = [node.body, node.orelse] if isinstance(node, ast.IfExp) else ast.iter_child_nodes(node)
+    return {node.id} if isinstance(node, ast.Name) else set().union(*map(_factors, parts))
+
+
+def runs_at_new_shapes(task: Task, backend: str) -> bool:
+    is_untested = task.oracle(backend) is Oracle.SIGNIFICANCE
+    return not (backend == RECORDED or task.code_digest or is_untested)
 
 
 def can_run_at(task: Task, backend: str, shape: Shape) -> bool:

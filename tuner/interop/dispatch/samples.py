@@ -1,15 +1,15 @@
 """Draws untuned shapes on which to check each config of a rule, ragged ones first."""
 
-import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
+from itertools import islice
 from random import Random
 
 from tuner.core.config import key_of
+from tuner.interop.dispatch.forms import shapes_by_form, volume
 from tuner.interop.dispatch.rule import Chooser, Sizes
-from tuner.interop.dispatch.table import MIN_EXTENT
 
 DRAWS = 3000
-MAX_SHRINK = 3
+MAX_SHRINK, MAX_GROWTH = 3, 64
 ALIGNMENTS = 1, 1, 1, 2, 4, 8, 16, 32, 64, 128, 256
 
 
@@ -19,11 +19,12 @@ def samples_of(
     """For each variant, up to `count` shapes that the rule sends to it, none of them tuned.
 
     Each is a tuned shape with smaller `extents`, or slightly larger ones. They are the most
-    ragged, the smallest, and then others at random.
+    ragged, the smallest, and then others at random. Each form of the variant that they miss adds
+    a small shape at which that form is legal.
     """
     rule, rng = chooser.rule, Random(0)
     tuned = list(map(rule.shape_of, rule.shapes))
-    names = [k for k in rule.near if k in extents and max(s[k] for s in tuned) >= MIN_EXTENT]
+    names = [k for k in rule.near if k in extents]
     seen, routed = set(map(key_of, tuned)), [list[Sizes]() for _ in rule.variants]
     for at in range(DRAWS if names else 0):
         shape, is_close = dict(tuned[at % len(tuned)]), rng.random() < 0.3
@@ -33,9 +34,6 @@ def samples_of(
         if key_of(shape) not in seen and (index := chooser.index(shape)) is not None:
             seen.add(key_of(shape))
             routed[index].append(shape)
-
-    def volume(shape: Sizes) -> int:
-        return math.prod(max(1, shape[name]) for name in names)
 
     def alignment(shape: Sizes) -> tuple[int, int]:
         """How round its sizes are. A size of 1 has no ragged edge to show."""
@@ -50,7 +48,15 @@ def samples_of(
             found += filter(None, [next(new, None)])
         return found
 
-    return list(map(sample, routed))
+    def of_other_forms(index: int, own: list[Sizes]) -> Iterator[Sizes]:
+        met = {key_of(chooser.legality[index].config_at(shape)) for shape in own}
+        for key, shapes in shapes_by_form(rule, index).items():
+            small = (each for each in shapes if volume(each) <= MAX_GROWTH * largest)
+            filled = sorted(small, key=lambda shape: not all(shape[name] for name in names))
+            yield from islice(filter(is_possible, filled), key not in met)
+
+    largest, samples = max(map(volume, tuned)), enumerate(map(sample, routed))
+    return [[*own, *of_other_forms(index, own)] for index, own in samples]
 
 
 def _near(size: int, is_close: bool, rng: Random) -> int:

@@ -22,8 +22,6 @@ MAX_RATIO, UNSERVED = 1e3, 1e6
 # The share of the workload's time that it is worth to have a legal config for every ragged shape.
 REACH_WEIGHT = 0.05
 RAGGED_SHAPES = 64
-# A variable that stays below this is more likely a flag or a stride than an extent.
-MIN_EXTENT = 8
 SWAP_ROUNDS = 4
 MIN_GAIN = 1e-6
 
@@ -132,11 +130,11 @@ def legal_at(sizes: Ints, variables: list[str], variants: Sequence[Variant]) -> 
     return legal
 
 
-def ragged_sizes(sizes: Ints) -> Ints:
+def ragged_sizes(sizes: Ints, is_extent: Sequence[bool]) -> Ints:
     """Some of these shapes, with each extent a little larger."""
     rng = np.random.default_rng(0)
     drawn = sizes[rng.integers(len(sizes), size=RAGGED_SHAPES)]
-    return np.asarray(drawn + rng.integers(8, size=drawn.shape) * (sizes.max(axis=0) >= MIN_EXTENT))
+    return np.asarray(drawn + rng.integers(8, size=drawn.shape) * np.array(is_extent))
 
 
 def select(table: Table, count: int) -> list[int]:

@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -11,6 +12,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import get_args
 
+from fleet.core.text import counted
 from fleet.core.version import VERSION
 from fleet.field.records import DispatchRecord
 from fleet.results.exports.dispatch import variants
@@ -21,8 +23,9 @@ from fleet.results.exports.dispatch.c_header import (
     prefix_of,
     rule_in_c,
     support_for,
+    values_comment,
 )
-from fleet.results.exports.dispatch.outline import sizes_for_legality
+from fleet.results.exports.dispatch.outline import sizes_for_legality, sizes_in
 from fleet.results.exports.header import in_comment
 from tuner.backends.c.compiler import CCompiler, find_compiler
 from tuner.backends.c.probe import Declaration, name_of
@@ -39,17 +42,22 @@ from tuner.backends.source_table import SourceTable
 from tuner.backends.toolchain import build_error
 from tuner.core.config import flags_of, label_of
 from tuner.core.errors import InputError
+from tuner.interop.dispatch.forms import Form, legal_forms
 from tuner.measure.toolkit import source_of
 from tuner.task.files import unpack
 from tuner.task.spec import TypeName
 from tuner.task.task import Task
-from tuner.task.tokens import unit_of
+from tuner.task.tokens import unit_of, without_comments
 
 _NOT_A_TYPE = {"extern", "static", "inline", "__inline", "__inline__", "__extension__"}
+_PLAIN_TYPE = re.compile(
+    r"void|char|short|int|long|float|double|(un)?signed|const|volatile|_*restrict_*|_Bool|_Float16"
+    r"|_Complex|u?int(8|16|32|64)_t|size_t|ptrdiff_t"
+)
 _SCALARS = {"float32": "float", "float64": "double", "float16": "uint16_t", "bfloat16": "uint16_t"}
 _GPU_TYPES = {"cuda": (CUDA_TYPES, CUDA_HEADERS), "hip": (GPU_TYPES, {"float16": "hip/hip_fp16.h"})}
 _HEAD = """\
-/* {count} variants of {entry} for {device}, and a rule that picks one.
+/* {count} of {entry} for {device}, and a rule that picks one.
  * Written by Fleet {version}: dispatch again rather than edit it. Compile it as it was tuned:
  *
  *     {command}
@@ -57,7 +65,8 @@ _HEAD = """\
  * {signature};
  *     {does}
  * int {name}_variant({sizes});
- *     The variant that it picks, or -1 if none is legal.
+ *     The variant that it picks, or -1 if none is legal. A config has one variant for each set of
+ *     its knobs that a shape can make inactive.
  * int {name}_far({sizes});
  *     Whether the shape is far outside the tuned range.
 {more} */
@@ -69,7 +78,7 @@ _GPU_HEAD = """\
  *     The kernel, to launch it yourself.
 """
 _QUERIES = """\
-{public} int {name}_variant({sizes}) {{ return {name}_rule_index({values}); }}
+{public} int {name}_variant({sizes}) {{ return {name}_rule_form({values}); }}
 {public} int {name}_far({sizes}) {{ return {name}_rule_is_far({values}); }}
 """
 _C_FUNCTION = """\
@@ -80,7 +89,7 @@ _C_FUNCTION = """\
 #endif
 
 FLEET_PUBLIC {signature} {{
-    switch ({name}_rule_index({values})) {{
+    switch ({name}_rule_form({values})) {{
 {cases}
     }}
     FLEET_NO_CONFIG;
@@ -149,13 +158,14 @@ class _Kernel:
             self.text = "".join(f"#define {name} {text}\n" for name, text in macros) + self.text
         else:
             self.text = cpp_prelude(self.types, *_GPU_TYPES[backend]) + self.text
+        self.forms = legal_forms(self.rule)
         scalars = [(at, arg) for at, arg in enumerate(task.spec.args) if arg.shape is None]
         # The task of `tuner.tune` has one shape's numbers, under the names of their arguments.
         self.sizes = {a.name if task.code_digest else str(a.value).strip(): at for at, a in scalars}
 
     def head(self, command: list[str], signature: str, does: str, more: str = "") -> str:
         return _HEAD.format(
-            count=len(self.rule.variants),
+            count=counted(len(self.forms), "variant"),
             entry=self.table.function,
             device=in_comment(self.record.target.where),
             version=VERSION,
@@ -164,16 +174,22 @@ class _Kernel:
             does=does,
             name=self.name,
             sizes=parameters(self.rule.variables),
-            more=more,
+            more=more + values_comment([self.record]),
         )
 
-    def copies(self, text: str, renamed: set[str]) -> Iterator[tuple[int, str]]:
-        for at, variant in enumerate(self.rule.variants):
-            title = f"/* Variant {at}: {in_comment(label_of(variant.config))} */"
-            yield at, f"{title}\n{variants.with_config(text, variant.config, renamed, at)}"
+    def copy(self, at: int, text: str, renamed: set[str]) -> str:
+        config = self.forms[at].config
+        title = f"/* Variant {at}: {in_comment(label_of(config))} */"
+        return f"{title}\n{variants.with_config(text, config, renamed, at)}"
+
+    def headers(self) -> list[str]:
+        if not (includes := variants.includes_of(self.text)):
+            return []
+        copies = (self.copy(at, includes, set()) for at in range(len(self.forms)))
+        return ["", "/* First each variant's headers, which they all share. */", *copies]
 
     def rule_code(self, public: str, with_launches: bool) -> list[str]:
-        code = "\n".join(rule_in_c(self.record, f"{self.name}_rule", with_launches))
+        code = "\n".join(rule_in_c(self.record, f"{self.name}_rule", self.forms, with_launches))
         sizes, values = parameters(self.rule.variables), arguments(self.rule.variables)
         queries = _QUERIES.format(public=public, name=self.name, sizes=sizes, values=values)
         return [*support_for(code), code, queries]
@@ -196,9 +212,23 @@ def _beyond_one_file(task: Task, table: SourceTable) -> str:
     return next((why for why, holds in reasons.items() if holds), "")
 
 
+def _for_a_namespace(task: Task, text: str) -> str:
+    """With C's linkage, the same name in two namespaces would be one function."""
+    code, own = without_comments(text), variants.function_names(text, "__device__")
+    for name in sorted(own.intersection(re.findall(r"(?<![\w>])::\s*(\w+)", code))):
+        raise InputError(
+            f"{task.place}: each variant goes in a namespace, where ::{name} would not be found. "
+            "Leave out the ::, or write a .h, and compile the source with each config's flags."
+        )
+    return re.sub(r'extern\s*"C"(?=\s*(\{|__device__[^;{]*\{))', 'extern "C++"', text)
+
+
 def as_gpu_source(record: DispatchRecord, task: Task, file_name: str) -> str:
     kernel, api, rule = _Kernel(record, task), record.target.backend, record.rule
-    entries = [dict.fromkeys(each.entry for each in v.launches) for v in rule.variants]
+    entries = [
+        {e.entry: None for e in rule.variants[form.index].launches if form.truth.get(e.when, True)}
+        for form in kernel.forms
+    ]
     args, most = task.spec.args, max(1, most_launches([record]))
     types = [
         _SCALARS.get(arg.type, f"{arg.type}_t") + " "
@@ -225,12 +255,11 @@ def as_gpu_source(record: DispatchRecord, task: Task, file_name: str) -> str:
         "#include <string.h>",
         "#endif",
     ]
-    if includes := variants.includes_of(kernel.text):
-        lines += ["", "/* First each variant's headers, which must not lie in its namespace. */"]
-        lines += [text for _, text in kernel.copies(includes, set())]
-    renamed = variants.kernel_names(kernel.text).union(*entries)
-    for at, text in kernel.copies(kernel.text, renamed):
-        lines += ["", f"namespace {kernel.name}_{at} {{", text, "}"]
+    lines += kernel.headers()
+    renamed = variants.function_names(kernel.text, "__global__").union(*entries)
+    text = _for_a_namespace(task, kernel.text)
+    for at in range(len(kernel.forms)):
+        lines += ["", f"namespace {kernel.name}_{at} {{", kernel.copy(at, text, renamed), "}"]
     kernels = [
         f'    if (variant == {at} && !strcmp(entry, "{entry}"))\n'
         f"        return (const void *){kernel.name}_{at}::{variants.own_name(entry, at)};"
@@ -267,15 +296,39 @@ class CLibrary:
             )
 
     def source(self, file_name: str) -> str:
+        """It has each variant as it was preprocessed for tuning."""
+        kernel = self._kernel
         with self._unpacked() as (folder, flags, libraries):
-            return self._source(folder, flags, ["cc", *flags, "-c", file_name], libraries)
+            codes = [self._preprocessed(folder, flags, form) for form in kernel.forms]
+            signature, function = self._function(variants.own_code(codes[0]))
+            does = f"Calls the chosen variant. Link it with {in_comment(shlex.join(libraries))}."
+            lines = [kernel.head(["cc", *flags, "-c", file_name], signature, does)]
+            lines += kernel.headers()
+            for at, code in enumerate(codes):
+                lines.append(kernel.copy(at, variants.with_own_names(code, at), set()))
+            (folder / "fleet-all.c").write_text(text := "\n".join([*lines, function]))
+            words = [*find_compiler(), *flags, "-Werror=attributes", "-fsyntax-only", "fleet-all.c"]
+            self._run(folder, words, "Write a .so, which compiles each apart")
+            return text
 
     def shared_object(self) -> bytes:
+        """Each variant is compiled apart as it was tuned, and shows the linker only its entry."""
+        kernel, entry, cc = self._kernel, self._kernel.table.function, find_compiler()
+        if not shutil.which("objcopy"):
+            raise InputError("--to: a library needs objcopy. Install binutils, or write a .c.")
         with self._unpacked() as (folder, flags, libraries):
-            (folder / "fleet-all.c").write_text(self._source(folder, flags, [], libraries))
-            words = [*flags, "-fPIC", "-fvisibility=hidden", "-shared", "fleet-all.c", *libraries]
-            checks = ["-Wl,-z,defs"] if sys.platform == "linux" else []
-            self._compile(folder, [*words, *checks, "-o", "fleet-all.so"])
+            sources = [each for each in libraries if each.endswith((".c", ".s", ".S"))]
+            objects = [f"fleet-{at}.o" for at in range(len(kernel.forms))]
+            for at, (form, file) in enumerate(zip(kernel.forms, objects, strict=True)):
+                words = [*self._flags(flags, form), "-fno-lto", "-fno-common", "-nostdlib", "-r"]
+                self._run(folder, [*cc, *words, kernel.table.source, *sources, "-o", file])
+                own = variants.own_name(entry, at)
+                self._run(folder, ["objcopy", f"--redefine-sym={entry}={own}", "-G", own, file])
+            code = variants.own_code(self._preprocessed(folder, flags, kernel.forms[0]))
+            (folder / "fleet-all.c").write_text(self._function(code, is_apart=True)[1])
+            words = [*flags, "-fPIC", "-shared", "fleet-all.c", *objects, "-o", "fleet-all.so"]
+            words += [each for each in libraries if each not in sources]
+            self._run(folder, [*cc, *words, *(["-Wl,-z,defs"] if sys.platform == "linux" else [])])
             return (folder / "fleet-all.so").read_bytes()
 
     @contextmanager
@@ -287,72 +340,78 @@ class CLibrary:
             compiler = CCompiler(source_of(task, self._kernel.shape, cpu_device(), folder))
             yield folder, compiler.flags, compiler.libraries
 
-    def _compile(self, folder: Path, words: list[str]) -> str:
-        command, environment = [*find_compiler(), *words], os.environ | {"LC_ALL": "C"}
+    def _flags(self, flags: list[str], form: Form) -> list[str]:
+        return [*flags, "-fPIC", *flags_of(type_macros(self._kernel.types, C_TYPES) | form.config)]
+
+    def _preprocessed(self, folder: Path, flags: list[str], form: Form) -> str:
+        words = [*self._flags(flags, form), "-E", self._kernel.table.source]
+        return self._run(folder, [*find_compiler(), *words])
+
+    def _run(
+        self, folder: Path, command: list[str], remedy: str = "Run this on the tuned machine"
+    ) -> str:
+        environment = os.environ | {"LC_ALL": "C"}
         done = subprocess.run(
             command, capture_output=True, errors="replace", cwd=folder, env=environment
         )
         if done.returncode:
             raise InputError(
-                f"{self._kernel.task.place}: its variants do not compile here as one file: "
-                f"{build_error(done.stderr).detail.rstrip('.')}. Run this on the tuned machine, "
-                "or write a .h, and compile the source with each config's flags."
+                f"{self._kernel.task.place}: its variants do not build here: "
+                f"{build_error(done.stderr).detail.rstrip('.')}. {remedy}, or write a .h."
             )
         return done.stdout
 
-    def _source(
-        self, folder: Path, flags: list[str], command: list[str], libraries: list[str]
-    ) -> str:
+    def _function(self, code: str, is_apart: bool = False) -> tuple[str, str]:
+        """The public function's signature, and its code with the rule's."""
         kernel, entry = self._kernel, self._kernel.table.function
-        macros = type_macros(kernel.types, C_TYPES)
-        codes = [
-            variants.own_code(
-                self._compile(
-                    folder, [*flags, *flags_of(macros | v.config), "-E", kernel.table.source]
-                )
-            )
-            for v in kernel.rule.variants
-        ]
-        renamed = {entry}.union(*map(variants.defined_names, codes))
-        signature, names, returns = self._signature(codes[0], renamed)
+        result, declared, names = self._signature(code)
         passed = ", ".join(
             name if arg.shape is None else f"(void *){name}"
             for name, arg in zip(names, kernel.task.spec.args, strict=True)
         )
-        case = "    case {0}: return {1}({2});" if returns else "    case {0}: {1}({2}); return;"
-        cases = (case.format(at, variants.own_name(entry, at), passed) for at in range(len(codes)))
+        owns = [variants.own_name(entry, at) for at in range(len(kernel.forms))]
+        case = "{}({}); return;" if result == "void" else "return {}({});"
+        cases = (f"    case {at}: {case.format(own, passed)}" for at, own in enumerate(owns))
         function = _C_FUNCTION.format(
             entry=entry,
-            signature=signature,
+            signature=(signature := f"{result} {entry}({declared})"),
             name=kernel.name,
             values=", ".join(self._size(name, names) for name in kernel.rule.variables),
             cases="\n".join(cases),
         )
-        does = f"Calls the chosen variant. Link it with {in_comment(shlex.join(libraries))}."
-        lines = [kernel.head(command, signature, does)]
-        lines += [text for _, text in kernel.copies(kernel.text, renamed)]
+        lines = ["#include <stddef.h>", "#include <stdint.h>"]
         lines += ['#define FLEET_PUBLIC __attribute__((visibility("default")))']
-        return "\n".join([*lines, *kernel.rule_code("FLEET_PUBLIC", False), function])
+        hidden = '__attribute__((visibility("hidden")))'
+        lines += [f"{hidden} {result} {own}({declared});" for own in owns if is_apart]
+        return signature, "\n".join([*lines, *kernel.rule_code("FLEET_PUBLIC", False), function])
 
-    def _signature(self, code: str, renamed: set[str]) -> tuple[str, list[str], bool]:
-        """The entry's declaration, its parameters' names, and whether it returns a value."""
-        kernel, entry = self._kernel, self._kernel.table.function
+    def _signature(self, code: str) -> tuple[str, str, list[str]]:
+        """The entry's result, parameters and their names, without the types of its own source."""
+        kernel, entry, args = self._kernel, self._kernel.table.function, self._kernel.task.spec.args
         found = Declaration.find(code, entry)
-        if found is None or len(found.parameters) != len(kernel.task.spec.args):
+        if found is None or len(found.parameters) != len(args):
             raise InputError(
                 f"{kernel.task.place}: {kernel.table.source} does not define {entry} with one "
                 "parameter for each of the task's args. Define it there, or write a .h."
             )
         names = list(map(name_of, found.parameters))
+
+        def is_plain(text: str) -> bool:
+            return all(map(_PLAIN_TYPE.fullmatch, set(re.findall(r"\w+", text)) - set(names)))
+
         tokens = variants.without_attributes(unit_of(re.split(r"[;}]", found.head)[-1]).code)
-        result = [word for word in tokens[: tokens.index(entry)] if word not in _NOT_A_TYPE]
-        types = renamed - {entry, *names}
-        signature = re.sub(
-            r"\w+",
-            lambda word: variants.own_name(word[0], 0) if word[0] in types else word[0],
-            f"{' '.join(result)} {entry}({', '.join(found.parameters)})",
-        )
-        return signature, names, result != ["void"]
+        result = " ".join(w for w in tokens[: tokens.index(entry)] if w not in _NOT_A_TYPE)
+        if not is_plain(result):
+            raise InputError(
+                f"{kernel.task.place}: {entry} returns {result}, which its variants do not share. "
+                "Return void or a type of C itself, or write a .h."
+            )
+        declared = []
+        for text, name, arg in zip(found.parameters, names, args, strict=True):
+            pointer = f"{'const ' if arg.role == 'in' else ''}void *"
+            kind = f"{C_TYPES[arg.type]} " if arg.shape is None else pointer
+            declared.append(" ".join(text.split()) if is_plain(text) else kind + name)
+        return result, ", ".join(declared), names
 
     def _size(self, variable: str, names: list[str]) -> str:
         """The parameter that has the variable's value, or any value if the rule does not use it."""
@@ -361,6 +420,7 @@ class CLibrary:
             return names[kernel.sizes[variable]]
         used = [node.names for node in rule.nodes]
         used += [sizes_for_legality(rule, variant) for variant in rule.variants]
+        used += [sizes_in(rule, list(form.truth)) for form in kernel.forms]
         if any(variable in each for each in used):
             raise InputError(
                 f"{kernel.task.place}: the rule needs {variable}, and no argument of "

@@ -2,6 +2,7 @@
 
 import posixpath
 import re
+from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 
 from tuner.core.config import Config, macro_of
@@ -12,6 +13,10 @@ from tuner.task.tokens import Tokens, closing, split, unit_of, without_comments
 _ONCE = re.compile(r"\s*#\s*pragma\s+once\b")
 _DECIDES_INCLUDES = re.compile(r"\s*#\s*(if|el|endif|define|undef|include)")
 _WITH_ARGUMENTS = {"__attribute__", "__asm__", "__asm", "asm", "_Alignas", "__typeof__", "typeof"}
+_WORD = re.compile(
+    r"""(?:"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'|__attribute__\s*\(\s*\(\s*\w+)"""
+    r"|(?P<member>(?:\.|->)\s*)?(?P<name>\w+)"
+)
 _TAGS = "struct", "union", "enum"
 
 
@@ -53,9 +58,8 @@ def includes_of(text: str) -> str:
 
 def with_config(text: str, config: Config, renamed: Collection[str], index: int) -> str:
     """The text with its knobs defined and its names made its own. It leaves no macro behind."""
-    macros = list(
-        dict.fromkeys(d[1] for d in unit_of(text).directives if d[0] == "define" and d[1:])
-    )
+    changes = (each for each in unit_of(text).directives if each[0] in ("define", "undef"))
+    macros = list(dict.fromkeys(name for each in changes for name in each[1:2]))
     values = {name: macro_of(value) for name, value in config.items()}
     values |= {name: own_name(name, index) for name in sorted(renamed)}
     macros = [name for name in macros if name not in values]
@@ -71,6 +75,26 @@ def with_config(text: str, config: Config, renamed: Collection[str], index: int)
 
 def own_name(name: str, index: int) -> str:
     return f"{name}_fleet{index}"
+
+
+def with_own_names(preprocessed: str, index: int) -> str:
+    """The task's own part of a compiler's -E output, with its file's names made the variant's.
+
+    No macro is left in it, so a new name cannot change what one expands to.
+    """
+    code = own_code(preprocessed)
+    names, ours, all_words = defined_names(code), _counts(code), _counts(preprocessed)
+
+    def renamed(word: re.Match[str]) -> str:
+        name = word["name"]
+        is_of_a_header = word["member"] and all_words[name] > ours[name]
+        return own_name(word[0], index) if name in names and not is_of_a_header else word[0]
+
+    return re.sub(r"\n\s*\n", "\n", _WORD.sub(renamed, code)).strip()
+
+
+def _counts(code: str) -> Counter[str]:
+    return Counter(re.findall(r"\w+", re.sub(r"(?m)^# \d.*", "", code)))
 
 
 def own_code(preprocessed: str) -> str:
@@ -98,10 +122,10 @@ def defined_names(code: str) -> set[str]:
     return {name for name in names if name.isidentifier() and name not in _TAGS}
 
 
-def kernel_names(text: str) -> set[str]:
-    """The `__global__` functions of a CUDA or HIP source."""
+def function_names(text: str, mark: str) -> set[str]:
+    """The functions of a CUDA or HIP source that are `__global__`, or have another mark."""
     tokens, names = unit_of(text).code, set[str]()
-    for start in (at for at, token in enumerate(tokens) if token == "__global__"):
+    for start in (at for at, token in enumerate(tokens) if token == mark):
         called = (at for at in range(start, len(tokens)) if _token_at(tokens, at + 1) == "(")
         names.update([next((tokens[at] for at in called if not tokens[at].startswith("__")), "")])
     return {name for name in names if name.isidentifier()}
