@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Collection, Generator, Iterator
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 
@@ -234,10 +235,11 @@ class DispatchJob:
         for label, why in list(self._unchecked.items())[:1]:
             count = counted(len(self._unchecked), "shape")
             notes.append(f"Nothing could be checked at {count}, such as {label}: {why}")
+        fixed = {k: v for k, v in task.spec.defaults.items() if k not in rule.variables}
         return DispatchRecord(
             self._target,
             self._request.goal,
-            rule,
+            replace(rule, fixed=fixed),
             scores_of(rule, table, self._stop_if_halted),
             checks,
             notes,

@@ -15,9 +15,17 @@ from fleet.agent.agent import Agent
 from fleet.agent.device_lock import DeviceTaken, box_name
 from fleet.agent.hardware import LocalHardware
 from fleet.api.verify import local_devices
-from fleet.control.dispatches import STRATEGY, answer_to, post, request_for, tuned_searches
+from fleet.control.dispatches import (
+    STRATEGY,
+    answer_to,
+    live_bans,
+    post,
+    request_for,
+    tuned_searches,
+)
 from fleet.control.reader import FieldReader
 from fleet.control.releases import release_named
+from fleet.control.tasks import task_at
 from fleet.core.text import counted
 from fleet.field.base import Field
 from fleet.field.records import (
@@ -34,6 +42,8 @@ from tuner.backends.base import Device
 from tuner.core.backends import RECORDED
 from tuner.core.config import Shape, key_of, label_of
 from tuner.core.errors import Halted, InputError, TuningError, suggestion
+from tuner.interop.dispatch.conditions import variant_of
+from tuner.interop.dispatch.constraints import constraints_of
 from tuner.interop.dispatch.fit import MIN_SHAPES, learn, scores_of
 from tuner.interop.dispatch.rule import Chooser, Goal
 from tuner.interop.dispatch.table import table_of_sweep
@@ -114,7 +124,28 @@ def of_release(
             f"release {release.version} has no dispatch of {name!r}. Make one with `fleet "
             "dispatch`, and then a new release."
         )
-    return Dispatches([records[each] for each in _able(_named(list(records), device), backend)])
+    found = [records[each] for each in _able(_named(list(records), device), backend)]
+    for record in found:
+        _warn_of_later_bans(field, record)
+    return Dispatches(found)
+
+
+def _warn_of_later_bans(field: Field, record: DispatchRecord) -> None:
+    target, rule = record.target, record.rule
+    task = task_at(field, target.task, record.version)
+    spare = {name: values[0] for name, values in task.knobs(target.backend).items()}
+    for ban in live_bans(FieldReader(field).records(Ban), target, task):
+        bans = [(ban.where, ban.shape or {})]
+        constraints = constraints_of(task, target.backend, {}, bans, rule.values)
+        for each in rule.variants:
+            if not set(variant_of(each.config, spare, constraints).forbid) <= set(each.forbid):
+                log.warning(
+                    "%s: the release has %s, and does not obey the later ban %r. Dispatch again, "
+                    "and make a new release.",
+                    target.title,
+                    label_of(each.config),
+                    ban.where,
+                )
 
 
 def of_tasks(

@@ -51,6 +51,10 @@ class _Winners:
     def __init__(self, entries: list[dict[str, Any]]) -> None:
         self.defaults: dict[str, int | str] = dict(entries[0]["defaults"])
         self.variables = {name for entry in entries for name in entry["shape"]} | set(self.defaults)
+        computed = (entries[0].get("rules") or {}).get("variables", {})
+        # The types that no tuned shape gave. A caller may name them, or leave them out.
+        self.fixed = {k: t[1:-1] for k, t in computed.items() if t == repr(t[1:-1])}
+        self.fixed = {k: value for k, value in self.fixed.items() if k not in self.variables}
         self.found: dict[tuple[str, _Sizes], list[Match]] = {}
         self.entries = sorted(entries, key=lambda entry: entry["backend"] in _PORTABLE)
         self.nearest: NearestWinners | None = None
@@ -86,6 +90,10 @@ def look_up(
     if not isinstance(winners, _Winners):
         return _dispatched(winners, device, backend, shape or {})
     sizes = {**winners.defaults, **(shape or {})}
+    if sizes.keys() != winners.variables and any(
+        sizes.pop(name, value) != value for name, value in winners.fixed.items()
+    ):
+        return None
     if sizes.keys() != winners.variables:
         for name in sorted(sizes.keys() - winners.variables):
             remedy = suggestion(name, sorted(winners.variables))

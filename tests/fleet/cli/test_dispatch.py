@@ -126,6 +126,7 @@ def test_a_config_that_is_wrong_only_at_ragged_shapes_is_left_out(fleet, fault):
     assert "MODE=2 fails at N=" in done.stderr
     assert "add a rule" in done.stderr
     assert 2 not in modes("rule.json", 100, 4096, 5001)
+    assert fleet.json("dispatch", "t")["dispatches"][0]["workload"] < 4  # With MODE 2 as best, 12.
 
 
 def test_a_ban_holds_at_shapes_that_were_never_tuned(fleet, fault):
@@ -173,7 +174,8 @@ def test_a_release_freezes_a_dispatch_and_verify_finds_what_broke(fleet, fault):
     fleet("bans", "add", "MODE == 1", "--task", "t", "--reason", "test")
     assert "is left out" in fleet("release").stderr
     assert "has no dispatch" in fleet("dispatch", "t", "--release", 2, status=2).stderr
-    fleet("dispatch", "t", "--release", 1, "--to", "frozen.json")
+    warned = fleet("dispatch", "t", "--release", 1, "--to", "frozen.json").stderr
+    assert ("has MODE=1, and does not obey" in warned, "has MODE=2" in warned) == (True, False)
     assert Path("frozen.json").read_text() == Path("then.json").read_text()
     fault.touch()
     findings = fleet.json("verify", "--release", 1, *LOOSE, status=1)
@@ -229,7 +231,7 @@ def test_agents_measure_each_devices_cells_and_an_absent_device_is_named(fleet, 
 
 
 GPU_KERNEL = """
-__device__ float twice(float x) { return 2 * x; }
+extern "C" { __device__ float twice(float x) { return 2 * x; } }
 extern "C" __global__ void k(float *y, float *x, int n) {
     const int at = blockIdx.x * BLOCK + threadIdx.x;
     if (at < n) y[at] = twice(x[at]);

@@ -44,6 +44,8 @@ def test_the_module_flags_a_far_shape_and_refuses_a_wrong_one(fleet, card):
     choose, is_far = map(runpy.run_path("rule.py").get, ["choose", "is_far"])
     assert choose("other", M=16, N=64) is choose("card", M=-1, N=64) is None
     assert [is_far("card", M=m, N=64) for m in (3, 4, 16384, 16385)] == [True, False, False, True]
+    with pytest.raises(ValueError, match="CPU's model"):
+        choose("cpu", M=16, N=64)
     with pytest.warns(UserWarning, match="far outside"):
         assert choose("card", M=10**9, N=64) == choose("card", M=4096, N=64)
     for shape in {"M": 1}, {"M": 1, "N": 1, "K": 1}, {"M": 1.5, "N": 1}:

@@ -191,6 +191,8 @@ def _apply(node: ast.expr, values: list[ast.expr]) -> ast.expr:
             return _choice(value.test, *found)
     built: ast.expr = ast.List(values)
     match node:
+        case ast.BinOp(op=ast.Mod()) if _is_modulo_one(*values):
+            return ast.Constant(0)
         case ast.BinOp(op=op):
             built = ast.BinOp(values[0], op, values[1])
         case ast.UnaryOp(op=sign):
@@ -205,6 +207,10 @@ def _apply(node: ast.expr, values: list[ast.expr]) -> ast.expr:
         return _constant(Expression(ast.unparse(built), [], "")({}))
     except InputError:
         return _UNDEFINED
+
+
+def _is_modulo_one(left: ast.expr, right: ast.expr) -> bool:
+    return isinstance(left, ast.Name) and ast.unparse(right) == "1"
 
 
 def _constant(value: Value | list[Value]) -> ast.expr:
@@ -248,6 +254,8 @@ def _joined(joint: ast.boolop, parts: Sequence[ast.expr]) -> ast.expr:
     """It has the value that Python's `and` or `or` would have."""
     decides, kept = isinstance(joint, ast.Or), list[ast.expr]()
     for at, part in enumerate(parts):
+        if kept and ast.dump(part) == ast.dump(kept[-1]):
+            continue
         if _truth(part) in (None, decides) or at == len(parts) - 1:
             kept.append(part)
         if _truth(part) is decides:

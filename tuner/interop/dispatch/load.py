@@ -26,6 +26,8 @@ class Dispatched:
         """The shape with every variable. None if no shape has such values."""
         rule = self._rule
         given: dict[str, Any] = {**rule.defaults, **shape}
+        if any(given.pop(name, value) != value for name, value in rule.fixed.items()):
+            return None
         if given.keys() != self._variables:
             for name in sorted(given.keys() - self._variables):
                 remedy = suggestion(name, rule.variables)
@@ -63,7 +65,8 @@ def _rule_of(plain: Mapping[str, Any]) -> Rule:
     ]
     nodes = [_known(Node, each) for each in plain["nodes"]]
     defaults, values = dict(plain["defaults"]), {k: list(v) for k, v in plain["values"].items()}
-    return Rule(plain["variables"], variants, nodes, plain["shapes"], defaults, values)
+    fixed = dict(plain.get("fixed", {}))
+    return Rule(plain["variables"], variants, nodes, plain["shapes"], defaults, values, fixed)
 
 
 def _known(kind: Any, members: Mapping[str, Any]) -> Any:

@@ -77,6 +77,7 @@ class Rule:
 
     `nodes` is a decision tree, root first. `shapes` are the tuned ones, as sizes in the order of
     `variables`. A variable in `values` is not a size: its number is a place in that list.
+    `fixed` has the types that no tuned shape gave, which a caller may name or leave out.
     """
 
     variables: list[str]
@@ -85,6 +86,7 @@ class Rule:
     shapes: list[list[int]]
     defaults: Shape = field(default_factory=dict)
     values: dict[str, list[Value]] = field(default_factory=dict)
+    fixed: Shape = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         """It may come from a damaged file or record."""

@@ -32,7 +32,7 @@ TASK = {task}
 VARIABLES = {variables}
 DEFAULTS = {defaults}
 
-_Rule = namedtuple("_Rule", "index configs near values active launches")
+_Rule = namedtuple("_Rule", "index configs near values fixed active launches")
 
 
 class FarShapeWarning(UserWarning):
@@ -41,7 +41,7 @@ class FarShapeWarning(UserWarning):
 
 def choose({device}, **shape):
     """The config as a dict, or None for an unknown device or if no config is legal."""
-    rule = DEVICES.get(device)
+    rule = DEVICES.get(device) or _unknown(device)
     sizes = rule and _sizes(rule, shape)
     index = rule.index(*sizes) if sizes else -1
     if index < 0:
@@ -57,14 +57,14 @@ def choose({device}, **shape):
 
 def is_far({device}, **shape):
     """Whether the shape is far outside those that were tuned on the device."""
-    rule = DEVICES.get(device)
+    rule = DEVICES.get(device) or _unknown(device)
     sizes = rule and _sizes(rule, shape)
     return not sizes or _is_far(rule, sizes)
 
 
 def launches({device}, **shape):
     """The chosen config's GPU launches, in order, or None where `choose` gives None."""
-    rule = DEVICES.get(device)
+    rule = DEVICES.get(device) or _unknown(device)
     sizes = rule and _sizes(rule, shape)
     index = rule.index(*sizes) if sizes else -1
     if index < 0:
@@ -73,8 +73,16 @@ def launches({device}, **shape):
     return [dict(zip(("entry", "grid", "block", "shared_bytes"), each)) for each in found if each]
 
 
+def _unknown(device):
+    if device == "cpu":
+        raise ValueError(f"give the CPU's model, and not 'cpu'. This file has {{list(DEVICES)}}")
+
+
 def _sizes(rule, shape):
     given = {{**DEFAULTS, **shape}}
+    for name, value in rule.fixed.items():
+        if given.pop(name, value) != value:
+            return None
     if given.keys() != _NAMES:
         raise TypeError(f"a shape of {{TASK}} has {{VARIABLES}}, and this one {{tuple(given)}}")
     for name, values in rule.values.items():
@@ -157,6 +165,7 @@ def _device(rule: Rule, prefix: str) -> Iterator[str]:
     yield from ["", "", f"{prefix} = _Rule(", f"    index={prefix}_index,", "    configs=["]
     yield from (f"        {each.config!a}," for each in rule.variants)
     yield from ["    ],", f"    near={near},", f"    values={rule.values!a},"]
+    yield f"    fixed={rule.fixed!a},"
     yield from _lists("active", [_activity(each, sizes) for each in rule.variants])
     yield from _lists("launches", [_launches(each, sizes) for each in rule.variants])
     yield ")"

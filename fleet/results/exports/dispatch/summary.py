@@ -116,6 +116,6 @@ def _checks_text(record: DispatchRecord) -> str:
     counts = [len(each.samples) for each in record.checks]
     low, high = min(counts), max(counts)
     if not high:
-        return "only on tuned shapes and check shapes, as the task could be run at no other"
+        return "only on tuned shapes, as the task could be run at no other"
     each = counted(high, "untuned shape") if low == high else f"{low} to {high} untuned shapes"
-    return f"each config on the check shapes, and on {each} that the rule sends to it"
+    return f"each config on a tuned shape, and on {each}"

@@ -106,6 +106,8 @@ def compare(folder, seeds):
         source += f"int index_{task.name}(long long m, long long n) {{\n"
         source += f'const fleet_{task.name}_config *c = fleet_{task.name}_choose("card", m, n);\n'
         source += "return c ? c->index : -1; }\n"
+        source += f"const char *flags_{task.name}(long long m, long long n) {{\n"
+        source += f'return fleet_{task.name}_choose("card", m, n)->flags; }}\n'
     (folder / "all.c").write_text(source)
     command = ["cc", "-std=c99", "-shared", "-fPIC", "-w", "all.c", "-o", "all.so", "-lm"]
     subprocess.run(command, cwd=folder, check=True)
@@ -125,6 +127,10 @@ def compare(folder, seeds):
             if (found := in_c(ctypes.c_longlong(m), ctypes.c_longlong(n))) != index:
                 assert max(m, n) >= 1000, about
                 assert found < 0 or is_legal(task, bans, configs[found], shape), about
+            elif config:
+                (flags := library[f"flags_{task.name}"]).restype = ctypes.c_char_p
+                in_header = flags(ctypes.c_longlong(m), ctypes.c_longlong(n))
+                assert in_header.decode().split() == match.flags, about
             answers.add(index)
     return answers
 
