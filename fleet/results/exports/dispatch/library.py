@@ -318,10 +318,15 @@ class CLibrary:
             raise InputError("--to: a library needs objcopy. Install binutils, or write a .c.")
         with self._unpacked() as (folder, flags, libraries):
             sources = [each for each in libraries if each.endswith((".c", ".s", ".S"))]
+            parts = {
+                s: f"fleet-part-{at}.o" for at, s in enumerate([kernel.table.source, *sources])
+            }
             objects = [f"fleet-{at}.o" for at in range(len(kernel.forms))]
             for at, (form, file) in enumerate(zip(kernel.forms, objects, strict=True)):
-                words = [*self._flags(flags, form), "-fno-lto", "-fno-common", "-nostdlib", "-r"]
-                self._run(folder, [*cc, *words, kernel.table.source, *sources, "-o", file])
+                words = [*cc, *self._flags(flags, form), "-fno-lto", "-fno-common", "-c"]
+                for source, part in parts.items():
+                    self._run(folder, [*words, source, "-o", part])
+                self._run(folder, [*cc, "-nostdlib", "-r", *parts.values(), "-o", file])
                 own = variants.own_name(entry, at)
                 self._run(folder, ["objcopy", f"--redefine-sym={entry}={own}", "-G", own, file])
             code = variants.own_code(self._preprocessed(folder, flags, kernel.forms[0]))
