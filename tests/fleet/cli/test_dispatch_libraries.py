@@ -124,8 +124,8 @@ def rule_of(task, backend, config, shape):
 
 def test_only_the_forms_that_a_shape_can_have_are_compiled():
     knobs = 'A = { values = [1], when = "N > 8" }\nB = { values = [1], when = "N > 500" }'
-    (task,) = load_tasks([write_task(Path("t"), knobs=knobs, top='rules = ["N % 24 == 0"]')])
-    forms = legal_forms(rule_of(task, "c", {"A": 1, "B": 1}, [48]))
+    (task,) = load_tasks([write_task(Path("t"), knobs=knobs, top='rules = ["N % 40 == 0"]')])
+    forms = legal_forms(rule_of(task, "c", {"A": 1, "B": 1}, [80]))
     assert [list(each.config) for each in forms] == [["A", "B"], ["A"], []]
 
 
