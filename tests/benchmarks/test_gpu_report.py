@@ -147,7 +147,7 @@ def test_a_kit_has_the_target_s_wheels_less_those_that_it_has():
     assert (linux.count("numpy"), "rubicon-objc" in linux) == (1, False)
     assert ("cuda-bindings" in mac, "rubicon-objc" in mac) == (False, True)
     left_out = set(linux) - set(names("3.12", "linux-aarch64", ["cuda", "numpy"]))
-    assert left_out == {name for name in linux if "cuda" in name} | {"numpy"}
+    assert left_out == {name for name in linux if "cuda-" in name} | {"numpy"}
     with pytest.raises(ValueError, match="has no 'nunpy'"):
         wanted("3.12", "linux-x86_64", ["nunpy"])
 

@@ -156,8 +156,6 @@ class Reference:
             with function.reporting_errors():
                 arrays = {name: to_numpy(values) for name, values in answer.items()}
             expected = {a.name: _as_argument(arrays[a.name], a, source) for a in outputs}
-            for a in outputs:
-                _refuse_lost_values(a, expected[a.name], arrays[a.name], source)
         for a, values in compared(problem, expected):
             if values.size and np.isnan(numeric(values, a.type)).all():
                 raise InputError(
@@ -272,24 +270,6 @@ def _as_argument(array: Array, argument: Argument, source: str) -> Array:
             member.extents or []
         )
     return copy
-
-
-def _refuse_lost_values(output: Argument, fitted: Array, answer: Array, source: str) -> None:
-    """Another sign keeps an integer's bits. An output with a tolerance may lose a fraction."""
-    for (part, own), (_, given) in zip(parts(output, fitted), parts(output, answer), strict=True):
-        same_bits = {given.dtype.kind, own.dtype.kind} == {
-            "i",
-            "u",
-        } and given.itemsize == own.itemsize
-        if part.kind != INTEGER or same_bits:
-            continue
-        given = given.reshape(-1)
-        whole = np.trunc(given) if part.tolerance and given.dtype.kind == "f" else given
-        if (lost := given[own.reshape(-1) != whole]).size:
-            raise InputError(
-                f"{source} {lost[0]} in {part.name!r}, which {part.type} cannot hold. Change the "
-                f'output\'s type or, if it is meant to wrap or be cut, use .astype("{part.type}").'
-            )
 
 
 def _like(quantiles: Array, levels: Array) -> Array:

@@ -105,6 +105,15 @@ def test_an_answer_that_an_idle_kernel_would_pass_is_refused():
         tune(answer=ANSWER, atol=1000)
 
 
+@pytest.mark.parametrize("value", [256, 0.999])
+def test_an_answer_that_an_integer_output_cannot_hold_is_refused(value):
+    source, answer = "void k(unsigned char *y) { *y = A; }", [np.array([value])]
+    with pytest.raises(tuner.InputError, match=f"has {value}, which uint8 cannot hold"):
+        tuner.tune_kernel(
+            "k", source, 1, [np.ones(1, np.uint8)], {"A": [0]}, answer=answer, lang="C"
+        )
+
+
 def is_double(answer, result):
     return np.allclose(result[0], FACTOR * X) if answer is None else answer[0] == result[0].sum()
 

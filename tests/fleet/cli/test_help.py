@@ -44,7 +44,7 @@ def test_the_list_of_commands_is_not_truncated_at_80_columns(fleet):
         ("bans a", ["add", "apply"]),
         ("export --fo", ["--format"]),
         ("export --format h", ["header", "hanzo"]),
-        ("tune m", ["matvec", "my-task"]),
+        ("tune m", ["matmul", "matvec", "my-task"]),
         ("tune gemm --strategy ev", ["evolve"]),
         ("winners s", ["submitted"]),
     ],

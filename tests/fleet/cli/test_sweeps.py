@@ -130,7 +130,7 @@ def test_inactive_knobs_failures_costs_and_text_survive_import_and_export(fleet,
     configs = [trial["config"] for trial in fleet.json("trials")]
     assert {"SPLIT": False, "FLAG": "-O2", "RATIO": 0.5} in configs
     fleet("export", "--to", again := tmp_path / "again.csv.gz")
-    assert gzip.decompress(again.read_bytes()).decode() == ODD
+    assert gzip.decompress(again.read_bytes()).decode() == ODD.replace(",1.0,", ",1,")
     (box,) = fleet.json("simulate", path)["boxes"]
     assert sorted(key_of(trial["config"]) for trial in box["trials"]) == sorted(
         map(key_of, configs)

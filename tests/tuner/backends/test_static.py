@@ -43,8 +43,11 @@ def test_a_config_that_spills_is_rejected(check):
 
 @pytest.mark.slow
 @targets
-def test_a_config_that_overflows_shared_memory_is_rejected(check):
-    (row,) = check("gemm", "--config", "MR=2,NV=4,TX=32,TY=4,BK=32", status=1)
+def test_a_config_that_overflows_shared_memory_is_rejected(check, tmp_path):
+    folder = shutil.copytree(families()["gemm"].parent, tmp_path / "gemm")
+    edit(folder / "task.toml", "<= 49152", "> 0")
+    edit(folder / "task.toml", "[kernel.cuda]", "[kernel.cuda]\nlimits = { shared_bytes = 49152 }")
+    (row,) = check(folder, "--config", "MR=2,NV=4,TX=32,TY=4,BK=32", status=1)
     assert (row["status"], row["statistics"]["shared_bytes"]) == (
         "static-reject",
         4 * 32 * (9 + 512),

@@ -182,9 +182,8 @@ def try_bytes(try_kernel, answer):
 
 
 @pytest.mark.parametrize("answer", ["x.astype(int) + 9", "x + np.uint8(9) + 0.5"])
-def test_an_answer_that_an_integer_output_cannot_hold_is_refused(try_kernel, answer):
-    with pytest.raises(InputError, match=r"in 'y', which uint8 cannot hold.*astype"):
-        try_bytes(try_kernel, answer)
+def test_an_answer_is_cast_as_c_would(try_kernel, answer):
+    assert try_bytes(try_kernel, answer) == ["ok"]
 
 
 @pytest.mark.parametrize("kind", ["float", "int", "'int8'"])

@@ -207,11 +207,16 @@ def _rows(array: Array, like: Array) -> Array:
 
 
 def _answer_for(value: Array, answer: Any, name: str) -> Array:
+    at = name.removeprefix("arg")
     if answer.size != value.size:
-        at = name.removeprefix("arg")
         raise InputError(
             f"{PLACE}: answer[{at}]: has {answer.size} values, and arguments[{at}] has "
             f"{value.size}. Make them match, or give `verify`."
+        )
+    if value.dtype.kind in "iu" and (lost := answer[answer.astype(value.dtype) != answer]).size:
+        raise InputError(
+            f"{PLACE}: answer[{at}]: has {lost[0]}, which {value.dtype} cannot hold. If it is meant "
+            f'to wrap or be cut, use .astype("{value.dtype}").'
         )
     return _rows(answer.reshape(value.shape), value)
 
