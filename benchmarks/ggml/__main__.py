@@ -53,7 +53,7 @@ def compare(turns: Path, model: Path, winners: list[Any], cores: list[int]) -> l
 
 
 def report(rows: list[dict[str, str]], results: list[Any], cores: int, peak: float) -> None:
-    """Times are weighted by calls. The bandwidth is the higher of `fleet peaks` and a plain sum."""
+    """Times are weighted by calls. A sum reads the same bytes in turn. The peak is `fleet peaks`'."""
     calls = {(*(int(row[name]) for name in "MNK"), row["TYPE"]): int(row["calls"]) for row in rows}
     for kind in sorted({row["TYPE"] for row in rows}):
         own = [each for each in results if each["key"][3] == kind]
@@ -66,7 +66,7 @@ def report(rows: list[dict[str, str]], results: list[Any], cores: int, peak: flo
         worst = min(each["ggml_s"] / each["ours_s"] for each in own)
         ours, read = (sums[1, "bytes"] / sums[1, name] / 1e9 for name in ("ours_s", "read_s"))
         cells = [kind, cores, len(own), *(f"{each:.2f}" for each in [*ratios, worst])]
-        cells += [f"{ours:.1f} of {max(read, peak):.1f} GB/s, {ours / max(read, peak):.0%}"]
+        cells += [f"{ours:.1f} GB/s: {ours / read:.0%} of a sum, {ours / peak:.0%} of the peak"]
         cells += [", ".join(sorted({each["buffer"] for each in own}))]
         print("|", " | ".join(map(str, cells)), "|", flush=True)
 

@@ -215,8 +215,8 @@ def _answer_for(value: Array, answer: Any, name: str) -> Array:
         )
     if value.dtype.kind in "iu" and (lost := answer[answer.astype(value.dtype) != answer]).size:
         raise InputError(
-            f"{PLACE}: answer[{at}]: has {lost[0]}, which {value.dtype} cannot hold. If it is meant "
-            f'to wrap or be cut, use .astype("{value.dtype}").'
+            f"{PLACE}: answer[{at}]: has {lost[0]}, which {value.dtype} cannot hold. If it is "
+            f'meant to wrap or be cut, use .astype("{value.dtype}").'
         )
     return _rows(answer.reshape(value.shape), value)
 

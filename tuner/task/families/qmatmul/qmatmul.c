@@ -62,14 +62,12 @@ static void quantise_runs(Run *to, const float *x, ptrdiff_t groups) {
 
 /* `group` counts from the start of the block. */
 INLINE WeightRun weight_run(const TYPE *block, const int group) {
-    const ptrdiff_t size = sizeof *block;
 #if IS(Q4_0)
-    const words both = load_slots(block->qs, size, 2 * size);
-    return (WeightRun){both & NIBBLES, both >> 4 & NIBBLES, scales_of(block)};
+    const words both = quants_of(block, 0);
+    return (WeightRun){both & NIBBLES, high_nibbles(both), scales_of(block)};
 #elif IS(Q8_0)
     const words offset = in_each_lane(OFFSET * 0x01010101u);
-    return (WeightRun){load_slots(block->qs, size, 2 * size) ^ offset,
-                       load_slots(block->qs + 16, size, 2 * size) ^ offset, scales_of(block)};
+    return (WeightRun){quants_of(block, 0) ^ offset, quants_of(block, 16) ^ offset, scales_of(block)};
 #else
     const word *const packed = (const word *)block->scales;
     const words slots = SLOT_OF_LANE + group, half = (slots & 1) * 4, byte = (slots & 3) * 8;
@@ -112,8 +110,13 @@ INLINE void dots(const int rows, const int columns, Product p, const Run *x, ptr
     }
     WHOLLY_UNROLLED(8)
     for (int r = 0; r < rows; r++) {
-        WHOLLY_UNROLLED(8)
-        for (int c = 0; c < columns; c++) p.y[(i + r) * p.n + j + c * apart] = sum_of(sum[r][c]);
+        WHOLLY_UNROLLED(2)
+        for (int c = 0; c < columns; c += 4) {
+            const int last = columns - 1;
+            const quad found = sums_of(sum[r][c], sum[r][MIN(c + 1, last)], sum[r][MIN(c + 2, last)], sum[r][MIN(c + 3, last)]);
+            WHOLLY_UNROLLED(4)
+            for (int at = c; at < MIN(c + 4, columns); at++) p.y[(i + r) * p.n + j + at * apart] = found[at - c];
+        }
     }
 }
 
