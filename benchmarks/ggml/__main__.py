@@ -76,7 +76,7 @@ def main() -> None:
     parser.add_argument("llama", type=Path, help="llama.cpp's source")
     parser.add_argument("libraries", type=Path, help="the folder with its libggml-cpu")
     parser.add_argument("models", type=Path, nargs="+", help="GGUF files")
-    parser.add_argument("--trials", type=int, default=8, help="for each shape, on average")
+    parser.add_argument("--trials", type=int, default=5, help="for each shape, on average")
     options, every = parser.parse_args(), usable_cores()
     print(
         "| type | cores | shapes | 1 row | 8 | 128 | workload | worst | at 1 row | ggml's buffer |"

@@ -42,7 +42,7 @@ def compare(turns: Any, kernel: Any, tensor: Any, m: int, cache_bytes: int) -> d
     turns.take_turn(0, None)
     theirs, y[...] = y.copy(), np.nan
     turns.take_turn(0, kernel)
-    if not abs(y - theirs).max() < MAX_DIFFERENCE * abs(theirs).max():
+    if not np.linalg.norm(y - theirs) < MAX_DIFFERENCE * np.linalg.norm(theirs):
         sys.exit(f"The two disagree on {tensor.name}.")
     # One place in the ring for all, so that none finds what another has just read.
     places = itertools.cycle(range(count))

@@ -110,31 +110,6 @@ INLINE vector from_half(uint16_t half) {
 #endif
 }
 
-/* Bytes `first` to `first + 15` of the quants of SLOTS blocks in a row. */
-INLINE words quants_of(const TYPE *block, const int first) {
-#if defined X86 && LANES == 16
-    /* Two loads that end within the blocks, and one permutation of their 16-bit pairs. */
-    const int low = first / 2, high = IS(Q4_0) ? 8 : 64 + low;
-#define PLACE(s, i) ((s) * (int)sizeof(TYPE) + 2 + first + 2 * (i))
-#define PAIR(s, i) (PLACE(s, i) < low + 64 ? PLACE(s, i) - low : PLACE(s, i) - high + 64) / 2
-#define PAIRS(s) PAIR(s, 0), PAIR(s, 1), PAIR(s, 2), PAIR(s, 3), PAIR(s, 4), PAIR(s, 5), PAIR(s, 6), PAIR(s, 7)
-    typedef int16_t pairs __attribute__((vector_size(64)));
-    const char *const from = (const char *)block;
-    return (words)_mm512_permutex2var_epi16(_mm512_loadu_si512(from + low), AS_X86((pairs)EACH_SLOT(PAIRS)),
-                                            _mm512_loadu_si512(from + high));
-#else
-    return load_slots(block->qs + first, sizeof *block, 2 * sizeof *block);
-#endif
-}
-
-INLINE words high_nibbles(words both) {
-#if defined X86 && defined __GFNI__
-    return (words)X86(gf2p8affine_epi64_epi8)(AS_X86(both), (__typeof__(AS_X86(both))){0} + 0x1020408000000000, 0);
-#else
-    return both >> 4 & 0x0f0f0f0f;
-#endif
-}
-
 /* The sums of four vectors, for little more than the price of one. */
 INLINE quad sums_of(vector a, vector b, vector c, vector d) {
     words rows[4] = {(words)a, (words)b, (words)c, (words)d};

@@ -62,12 +62,14 @@ static void quantise_runs(Run *to, const float *x, ptrdiff_t groups) {
 
 /* `group` counts from the start of the block. */
 INLINE WeightRun weight_run(const TYPE *block, const int group) {
+    const ptrdiff_t size = sizeof *block;
 #if IS(Q4_0)
-    const words both = quants_of(block, 0);
-    return (WeightRun){both & NIBBLES, high_nibbles(both), scales_of(block)};
+    const words both = load_slots(block->qs, size, 2 * size);
+    return (WeightRun){both & NIBBLES, both >> 4 & NIBBLES, scales_of(block)};
 #elif IS(Q8_0)
     const words offset = in_each_lane(OFFSET * 0x01010101u);
-    return (WeightRun){quants_of(block, 0) ^ offset, quants_of(block, 16) ^ offset, scales_of(block)};
+    return (WeightRun){load_slots(block->qs, size, 2 * size) ^ offset,
+                       load_slots(block->qs + 16, size, 2 * size) ^ offset, scales_of(block)};
 #else
     const word *const packed = (const word *)block->scales;
     const words slots = SLOT_OF_LANE + group, half = (slots & 1) * 4, byte = (slots & 3) * 8;
