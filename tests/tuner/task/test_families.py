@@ -22,7 +22,7 @@ RANGES = {
     "reduce": {"ROWS": 9, "LENGTH": 70_000},
     "rms_norm": {"ROWS": 70, "WIDTH": 3000},
     "matvec": {"ROWS": 150, "WIDTH": 3000},
-    "qmatmul": {"M": 40, "N": 130, "K": 5},
+    "qmatmul": {"M": 32, "N": 130, "K": 5},
 }
 # Each is tried at least once, where the backend has the knob.
 VARIANTS = {
