@@ -353,3 +353,14 @@ def test_assigning_configs_replaces_them():
     assert pick({"a": [1]}) == 1
     pick.configs = [{"K": 2}]
     assert (pick({"a": [1]}), pick.base_fn(None, 3)) == (2, 3)
+
+
+@pytest.mark.slow
+def test_an_output_that_holds_its_answer_is_still_checked(fleet):
+    def twice(y, x, WRITES):
+        if WRITES:
+            y[:] = 2 * x
+
+    x, knobs = np.linspace(0.1, 1, 50), {"WRITES": [1, 0]}
+    best = tuner.tune(twice, [2 * x, x], knobs, expected={"y": 2 * x}, timing="admit")
+    assert [trial.status for trial in best.trials] == ["ok", "wrong"]

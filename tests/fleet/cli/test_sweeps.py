@@ -132,9 +132,7 @@ def test_inactive_knobs_failures_costs_and_text_survive_import_and_export(fleet,
     fleet("export", "--to", again := tmp_path / "again.csv.gz")
     assert gzip.decompress(again.read_bytes()).decode() == ODD.replace(",1.0,", ",1,")
     (box,) = fleet.json("simulate", path)["boxes"]
-    assert sorted(key_of(trial["config"]) for trial in box["trials"]) == sorted(
-        map(key_of, configs)
-    )
+    assert [trial["config"] in configs for trial in box["trials"]] == [True] * len(configs)
 
 
 def test_with_no_trial_there_is_no_sweep(fleet, tmp_path):

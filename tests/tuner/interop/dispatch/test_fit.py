@@ -159,7 +159,7 @@ def test_samples_are_untuned_ragged_where_they_may_be_and_sent_to_their_config()
     variants = [Variant({"B": 0}), Variant({"B": 1}, ["M % 16 == 0"])]
     nodes = [Node([], ["M"], 100, 0, 1, 2), Node([0]), Node([1])]
     chooser = Chooser(Rule(["M", "T"], variants, nodes, [[64, 1], [512, 1]]))
-    samples = samples_of(chooser, {"M", "T"}, lambda shape: shape["M"] != 63, 4)
+    samples = samples_of(chooser, {"M"}, lambda shape: shape["M"] != 63, 4)
     assert [list(map(chooser.index, own)) for own in samples] == [[0] * 4, [1] * 4]
     assert (samples[0][0]["M"] % 2, samples[1][0]["M"] % 32) == (1, 16)
     assert all(s["M"] not in (63, 64, 512) and s["T"] == 1 for own in samples for s in own)
