@@ -53,7 +53,7 @@ def compare(turns: Path, model: Path, winners: list[Any], cores: list[int]) -> l
 
 
 def report(rows: list[dict[str, str]], results: list[Any], cores: int, peak: float) -> None:
-    """Times are weighted by calls. A sum reads the same bytes in turn. The peak is `fleet peaks`'."""
+    """Times are weighted by calls. A sum reads the same bytes in turn; `peak` is the stored one."""
     calls = {(*(int(row[name]) for name in "MNK"), row["TYPE"]): int(row["calls"]) for row in rows}
     for kind in sorted({row["TYPE"] for row in rows}):
         own = [each for each in results if each["key"][3] == kind]
