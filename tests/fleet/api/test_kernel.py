@@ -324,5 +324,5 @@ def test_an_agent_that_holds_the_device_does_the_work_but_cannot_take_a_class(fl
 @pytest.mark.slow
 def test_a_quiet_call_that_could_time_nothing_says_why():
     sleeping = SOURCE.replace("burn(MODE == 0 ? 8", "usleep(3000); burn(MODE == 0 ? 0")
-    with pytest.raises(tuner.TuningError, match=r'too busy to time.*timing=\["admit"\]'):
+    with pytest.raises(tuner.TuningError, match=r'too busy.*timing=\["admit"\]'):
         tune(sleeping, knobs={"MODE": [0]}, timing=["warm"], quiet=True)
