@@ -56,7 +56,7 @@ class Argument:
 
     @property
     def is_input(self) -> bool:
-        return self.role in ("in", "inout") or self.data is not None
+        return self.role in ("in", "inout") or (self.role == "scratch" and self.data is not None)
 
     @property
     def is_output(self) -> bool:

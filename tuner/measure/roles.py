@@ -71,7 +71,7 @@ class RoleFinder:
                     and self._ignores(binary, each, inputs, after)
                 ):
                     role = "out"
-            found.append(replace(each, role=role, data=None if role == "out" else each.data))
+            found.append(replace(each, role=role))
         for name, value in results.items():
             own = self.tolerances if "float" in type_of(value) else {}
             found.append(Argument(name, type_of(value), "out", list(value.shape), **own))  # type: ignore[arg-type]
