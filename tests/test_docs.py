@@ -187,7 +187,8 @@ def test_the_readmes_commands_run(fleet, folder, server):
     (folder / "serve.py").write_text(blocks("triton", "python")[0][2])
     reference = "cp mine.py reference.py\n"
     own = {"redis://127.0.0.1:7379": server.url, "fleet tune . ": f"{reference}fleet tune . "}
-    run(fleet, folder, PEAKS + "".join(text for _, _, text in blocks("README", "sh")), own)
+    script = "".join(text for _, _, text in blocks("README", "sh"))
+    run(fleet, folder, PEAKS + script, PLACEHOLDERS | own)
     tuned = {winner["task"].partition(".")[0] for winner in fleet.json("winners")}
     assert tuned == {"norms", "gemm", "rms_norm", "transpose"}
 
