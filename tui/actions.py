@@ -9,6 +9,15 @@ from tui.handlers import Handlers
 from tui.state import PANES, ScreenState
 
 VIEW_HELP = {
+    "workload": (
+        "Times are of all calls together, over the shapes that have a time. Only the gate times a "
+        "baseline, so until then ~ marks a Before that is the shape's first trial. To gain is what "
+        "the model expects of more trials. The map has a row for each device, and the shapes in "
+        "the table's order; if they are many, its later columns hold several. Each agent takes the "
+        "shape whose next trial saves the most time for each second that it costs, less what a "
+        "twin there would take and the time to switch. Dispatch is the number of the config that "
+        "`fleet dispatch` gives the shape."
+    ),
     "fleet": (
         "Boxes with a problem come first, with the reason. In Load, solid bars (▁▄█) are the "
         "agent's own work, and hatching (░▒▓) is other programs'. Won is the range of the winners' "
@@ -26,7 +35,9 @@ VIEW_HELP = {
         "far, and its letter is beside the device on the right."
     ),
     "trials": (
-        "Speed is a share of that device's best, corrected for the device's drift. The filter "
+        "Time is as measured. Drift is how slow the device was just then, and Speed compares Time "
+        "over Drift with that device's best, so a shorter Time can have a lower Speed. Imported "
+        "trials are compared with their import's best. - is an inactive knob. The filter "
         "takes words, such as `crash` or `BM=64`, or a rule, such as `BM >= 64 and BN < 32`, and "
         "also applies to the panels below. A knob's share is the variance of speed that it "
         "explains alone, among the configs that the search tried."
@@ -54,6 +65,8 @@ _SHOWN_AS = {
 } | {key: key.capitalize() for key in ("enter", "tab", "home", "end")}
 _SEVERAL = " ".join(pane for panes in PANES.values() if len(panes) > 1 for pane in panes)
 _SCOPED = "map choices trials"
+_WORKLOAD = " ".join(PANES["workload"])
+_GO_TO = "Go to a task or a shape, by typing"
 _CONFIGS = "winners trials"
 _details = Handlers.show_details
 
@@ -89,8 +102,16 @@ def _help(handlers: Handlers) -> None:
 
 
 ACTIONS = [
+    Action(
+        "enter",
+        "Show the shape's basins and trials",
+        Handlers.open_shape,
+        "basins",
+        "shapes agents",
+    ),
+    Action("enter", "Go to this task or shape", Handlers.pick, "go", "picker"),
     Action("enter", "Show the box's details", _details, "details", "boxes"),
-    Action("enter", "Show the task's map", _details, "map", "tasks"),
+    Action("enter", "Show the task's workload, or its map", _details, "open", "tasks"),
     Action("enter", "List the trials of this cell", Handlers.trials_of_cell, "trials", "map"),
     Action("enter", "Show all the agent's choices", _details, "details", "choices"),
     Action("enter", "Show the whole event", _details, "details", "events"),
@@ -115,8 +136,12 @@ ACTIONS = [
     Action("S", "Reverse the order", lambda h: h.next_sort(0), panes="trials"),
     Action("d", "Show the next device, or all", lambda h: h.next_device(1), "device", _SCOPED),
     Action("D", "Show the previous device", lambda h: h.next_device(-1), panes=_SCOPED),
-    Action("t", "Show the next task or shape", lambda h: h.next_scope(1), "task", _SCOPED),
-    Action("T", "Show the previous task or shape", lambda h: h.next_scope(-1), panes=_SCOPED),
+    Action("d", "Show the next device", lambda h: h.next_workload_device(1), "device", _WORKLOAD),
+    Action("D", "Show the previous device", lambda h: h.next_workload_device(-1), panes=_WORKLOAD),
+    Action("s", "Sort the shapes by the next column", Handlers.next_shape_sort, "sort", _WORKLOAD),
+    Action("t", _GO_TO, Handlers.ask_for_target, "go to", f"{_SCOPED} {_WORKLOAD} winners"),
+    Action("]", "Show the next shape", lambda h: h.next_scope(1), panes=_SCOPED),
+    Action("[ T", "Show the previous shape", lambda h: h.next_scope(-1), panes=_SCOPED),
     Action("c", "Copy the config as JSON", lambda h: h.copy(False), "copy config", _CONFIGS),
     Action("f", "Copy the compiler flags", lambda h: h.copy(True), "copy flags", _CONFIGS),
     Action("tab", "Go to the next panel", lambda h: h.next_pane(1), "panel", _SEVERAL),
@@ -131,12 +156,13 @@ ACTIONS = [
     Action("g home", "Go to the top", Handlers.top),
     Action("G end", "Go to the bottom", Handlers.bottom),
     Action("/", "Filter", Handlers.ask_for_filter, "filter", f"{_SEVERAL} winners trials advisors"),
-    Action("escape", "Clear the filter, or go back to Fleet", Handlers.back),
+    Action("t", _GO_TO, Handlers.ask_for_target),
+    Action("escape", "Clear the filter, or go back", Handlers.back),
     Action("u", "Undo your last change", "undo", writes=True),
     Action("e", "Open all bans in $EDITOR", "open_editor", writes=True),
     *(
         Action(str(n), f"Show {view.capitalize()}", partial(_show, view))
-        for n, view in enumerate(PANES, 1)
+        for n, view in enumerate(PANES)
     ),
     Action("L", "Switch between light and dark", "switch_theme"),
     Action(": ctrl+p", "Open the command palette", "action_command_palette", "commands"),
@@ -165,6 +191,11 @@ def footer(state: ScreenState, width: int, run: Callable[[Action], None]) -> Lin
         typed = state.filters[state.view][-(width - 40) :]
         how = Span("   Enter keeps it, Esc clears it", "muted")
         return line_of(Span(" / ", "bold accent"), typed, Span(" ", "here"), how)
+    if state.picking is not None:
+        keys = {"Enter": "go", "↑ ↓": "move", "Esc": "cancel"}.items()
+        return line_of(
+            " ", joined(([Span(k, "bold accent"), Span(f" {v}")] for k, v in keys), "  ")
+        )
     if state.toast:
         return line_of(" ", Span(*state.toast))
     parts = [

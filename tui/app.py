@@ -14,6 +14,8 @@ from rich.cells import cell_len
 from rich.segment import Segment
 from textual import events
 from textual.app import App, ComposeResult, SuspendNotSupported, SystemCommand
+from textual.command import Hit, Hits, Provider
+from textual.content import Content
 from textual.geometry import Region
 from textual.message import Message
 from textual.screen import Screen
@@ -24,6 +26,7 @@ from textual.widget import Widget
 
 from fleet.control.bans.store import Conflict
 from fleet.core.errors import FieldError
+from fleet.core.text import printable
 from fleet.field import environment_for, title_of
 from fleet.field.base import Field
 from fleet.field.records import Ban, BanText
@@ -36,13 +39,14 @@ from tui.draw.palette import DARK, LIGHT, PLAIN, Palette, style_of
 from tui.form import BanForm
 from tui.handlers import Handlers
 from tui.state import ScreenState
-from tui.views import screen
+from tui.views import picker, screen
 from tuner.core.errors import InputError
 
 Plain = list[tuple[str, str]]
 TOAST_S = 5.0
 EXIT_POLL_S = 0.5
 WHEEL_ROWS = 3
+MAX_HITS = 20
 _PALETTES = {"fleet-dark": DARK, "fleet-light": LIGHT}
 
 
@@ -109,8 +113,21 @@ class NewData(Message):
         return isinstance(message, NewData)
 
 
+class TargetProvider(Provider):
+    """Gives the palette the tasks and shapes that the picker would list first."""
+
+    async def search(self, query: str) -> Hits:
+        app = self.app
+        assert isinstance(app, Dashboard)
+        found = picker.targets(app.state.frame, query) if app.state.frame else []
+        for at, target in enumerate(found[:MAX_HITS]):
+            text = printable("Go to {} {}".format(*picker.name_of(target)))
+            yield Hit(1 - at / MAX_HITS, Content(text), partial(app.go_to, target), text)
+
+
 class Dashboard(App[None]):
     TITLE = "Fleet"
+    COMMANDS = App.COMMANDS | {TargetProvider}
     AUTO_FOCUS = "BanForm #where"
     CSS = "Screen { overflow: hidden; }"
 
@@ -175,6 +192,10 @@ class Dashboard(App[None]):
             self.screen.type_ahead(text)
         elif len(self.screen_stack) > 1:
             return
+        elif self.state.picking is not None:
+            event.prevent_default()
+            self._handlers.type_in_picker(event.key, text)
+            self.draw()
         elif self.state.typing:
             event.prevent_default()
             self._handlers.type_in_filter(event.key, text)
@@ -185,9 +206,12 @@ class Dashboard(App[None]):
                 self.dispatch(action)
 
     def on_paste(self, event: events.Paste) -> None:
-        if self.state.typing:
-            self._handlers.type_in_filter("", " ".join(event.text.split()))
-            self.draw()
+        text = " ".join(event.text.split())
+        if self.state.picking is not None:
+            self._handlers.type_in_picker("", text)
+        elif self.state.typing:
+            self._handlers.type_in_filter("", text)
+        self.draw()
 
     def on_click(self, event: events.Click) -> None:
         span = self.canvas.span_at(event.screen_x, event.screen_y)
@@ -211,6 +235,10 @@ class Dashboard(App[None]):
         for action in available(self.state):
             keys = "  ".join(action.shown_keys)
             yield SystemCommand(action.help, keys, partial(self.dispatch, action))
+
+    def go_to(self, target: picker.Target) -> None:
+        self._handlers.go_to(target)
+        self.draw()
 
     def change(self, work: Callable[[FieldEditor], UndoableEdit]) -> None:
         self._changes.put(partial(work, self._editor))

@@ -8,17 +8,21 @@ from functools import partial
 from typing import Protocol, TypeVar
 
 from fleet.advisors.status import AdvisorStatus
-from fleet.control.reader import TaskView, WinnerView
+from fleet.control.reader import WinnerView
 from fleet.field.records import Ban, BanText, Presence
 from fleet.results.tables import SHORT_ID
 from tui.data.edits import FieldEditor, UndoableEdit
-from tui.data.frames import BanRow, Event
+from tui.data.events import Event
+from tui.data.frames import BanRow
 from tui.data.heat import Cell
+from tui.data.scopes import Scope
+from tui.data.totals import TaskRow
 from tui.data.trials import SORTS, LogRow
 from tui.draw.lines import Line, wrapped
 from tui.draw.table import Cursor
 from tui.state import PANES, ScreenState
-from tui.views import advisors, field, fleet, trials, winners
+from tui.views import advisors, field, fleet, trials, winners, workload
+from tui.views.picker import Target
 from tuner.core.config import flags_of, label_of, literal_of
 from tuner.core.trial import Trial, Winner
 
@@ -48,7 +52,7 @@ class Handlers:
 
     def top(self) -> None:
         self.state.cursor.move_to(0)
-        self.state.cursor.pinned = self.state.pane not in ("trials", "events")
+        self.state.cursor.pinned = self.state.pane not in ("trials", "events", "shapes")
 
     def bottom(self) -> None:
         self.state.cursor.move_to(len(self.state.cursor.keys))
@@ -64,7 +68,72 @@ class Handlers:
         if self.state.overlay:
             self.state.overlay = None
         elif not self.state.filters.pop(self.state.view, ""):
-            self.state.show("fleet")
+            *trail, view = self.state.trail or ["fleet"]
+            self.state.view, self.state.trail = view, trail
+
+    def ask_for_target(self) -> None:
+        self.state.picking, self.state.cursors["picker"] = "", Cursor()
+
+    def type_in_picker(self, key: str, text: str) -> None:
+        state, now = self.state, self.state.picking or ""
+        moves = {"down": (1, 0), "up": (-1, 0), "pagedown": (0, 1), "pageup": (0, -1)}
+        if key in moves:
+            self.move(*moves[key])
+        elif key == "enter":
+            self.pick()
+        elif key in ("escape", "ctrl+c"):
+            state.picking = None
+        else:
+            state.picking = {"backspace": now[:-1], "ctrl+u": ""}.get(key, now + text)
+            state.cursors["picker"] = Cursor()
+
+    def pick(self) -> None:
+        if target := self.state.cursors["picker"].item:
+            self.go_to(target)
+
+    def go_to(self, target: Target) -> None:
+        """Selects a task or a shape in this view, or else in one that can show it."""
+        state, frame = self.state, self.state.frame
+        assert frame is not None
+        state.picking = state.overlay = None
+        name = target.task if isinstance(target, Scope) else target.submission.name
+        in_workload = any(name in each.tasks for each in frame.totals.workloads)
+        if in_workload and name not in (state.workload.tasks if state.workload else ()):
+            state.workload_task, state.cursors["shapes"] = name, Cursor()
+        if isinstance(target, TaskRow):
+            if in_workload:
+                state.descend("workload")
+            elif first := next((s for s in frame.scopes.values() if s.task == name), None):
+                self.go_to(first)
+        elif state.view == "workload" and in_workload and target.calls:
+            state.filters.pop("workload", "")
+            state.panes["workload"] = "shapes"
+            state.cursors["shapes"].aim_at(target.key)
+        elif state.view == "winners" and target.winners:
+            state.filters.pop("winners", "")
+            state.cursors["winners"].aim_at(target.winners[0].subject.key)
+        else:
+            has_map = target.submission and (target.searches or not target.imports)
+            state.descend("field" if has_map and state.view != "trials" else "trials")
+            device = state.device if state.device in target.devices else None
+            state.select_scope(target.key, device)
+
+    def open_shape(self) -> None:
+        """Shows the basins of the selected shape, or of the selected agent's."""
+        state, frame = self.state, self.state.frame
+        match state.cursor.item:
+            case Scope():
+                state.descend("field")
+            case Presence(device=device) as box if frame and (scope := frame.scope_of(box)):
+                state.descend("field")
+                state.select_scope(scope.key, device if device in scope.devices else None)
+
+    def next_shape_sort(self) -> None:
+        self.state.sort_shapes(_cycled(list(workload.SORTS), self.state.shape_sort, 1))
+
+    def next_workload_device(self, step: int) -> None:
+        cursor = self.state.cursors["devices"]
+        cursor.move_to((cursor.index + step) % max(1, len(cursor.keys)))
 
     def type_in_filter(self, key: str, text: str) -> None:
         state, now = self.state, self.state.filters[self.state.view]
@@ -81,8 +150,8 @@ class Handlers:
 
     def next_scope(self, step: int) -> None:
         if (scope := self.state.scope) and self.state.frame:
-            keys = [each.key for each in self.state.frame.scopes]
-            self.state.select_scope(_cycled(keys, scope.key, step), None)
+            scopes = self.state.frame.scopes
+            self.go_to(scopes[_cycled(list(scopes), scope.key, step)])
 
     def next_device(self, step: int) -> None:
         if scope := self.state.scope:
@@ -103,19 +172,17 @@ class Handlers:
         match state.cursor.item:
             case Presence() as chosen:
                 state.open(chosen.box, partial(_live_details, state, chosen))
-            case TaskView(submission=submission) if frame:
-                scopes = (each for each in frame.scopes if each.submission.name == submission.name)
-                state.select_scope(next((each.key for each in scopes), ""), None)
-                state.show("field")
+            case TaskRow() as task:
+                self.go_to(task)
             case WinnerView(subject=subject) as view:
                 title = f"{subject.task} {label_of(subject.shape)} on {subject.device}"
                 state.open(title, partial(winners.details, view))
-            case field.ChoiceRow(box=box):
-                state.open(f"Choices of {box.box}", partial(field.all_choices, box))
+            case field.ChoiceRow(box=box) if frame:
+                state.open(f"Choices of {box.box}", partial(field.all_choices, box, frame))
             case Event(kind=kind, text=text):
                 state.open(kind.capitalize(), partial(wrapped, text))
             case AdvisorStatus() as status if frame:
-                details = partial(advisors.details, status, frame.advisors)
+                details = partial(advisors.details, status, frame.totals.advisors)
                 state.open(status.account.name, details)
             case LogRow() as row:
                 state.open(f"Trial {row.record.id[:SHORT_ID]}", partial(trials.details, row))
@@ -125,13 +192,13 @@ class Handlers:
         if state.data and state.data.heat:
             state.filters["trials"] = field.rule_of_cell(state, state.data.heat)
             state.cursors["trials"] = Cursor()
-            state.show("trials")
+            state.descend("trials")
 
     def pause(self) -> None:
         match self.state.cursor.item:
             case Presence(box=name):
                 self.app.change(lambda editor: editor.toggle_box(name))
-            case TaskView(submission=each):
+            case TaskRow(submission=each):
                 self.app.change(lambda editor: editor.toggle_task(each.name))
 
     def copy(self, as_flags: bool) -> None:
@@ -143,9 +210,9 @@ class Handlers:
     def ban(self) -> None:
         """Opens the ban form for the selection, with its results as the default reason."""
         state, scope = self.state, self.state.scope
-        if scope is None:
+        if scope is None or scope.submission is None:
             return self.app.show_toast("There is no task to ban anything in.", "warn")
-        shape = scope.shape if len(scope.submission.shapes) > 1 else None
+        shape = scope.shape if scope.label.differs else None
         text = partial(BanText, task=scope.submission.name, shape=shape)
         if state.view == "field" and state.data and (heat := state.data.heat):
             reason = _reason_against(field.chosen_cell(state, heat))

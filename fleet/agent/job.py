@@ -63,6 +63,7 @@ class Job:
         self._task: Task | None = None
         self._setup: Setup | None = None
         self._search: Search | None = None
+        self._bests: list[tuple[float, float]] = []
         self._stats = TrialStats(list(self._submission.basins))
         self._stopwatch = Stopwatch(services.link.clock)
         self._earlier_s = 0.0
@@ -195,7 +196,7 @@ class Job:
             self.assignment.on_trial(trial, is_new)
 
         journal = FieldJournal(services, subject, submission.run, forecaster.listings, on_trial)
-        self.basins.peer_groups = journal.peers.groups
+        self.basins.peer_groups, self._bests = journal.peers.groups, journal.bests
 
         def announce(config: Config | None) -> None:
             basin = None if config is None else task.basin_of(config)
@@ -296,6 +297,7 @@ class Job:
             late_gain=stats.late_gain,
             expected_gain=standing.expected_gain if standing else None,
             curve=stats.curve[-MAX_CURVE:],
+            bests=self._bests[-MAX_CURVE:],
             migrants=stats.migrants,
             advised=dict(stats.advised),
             last_migrant=stats.last_migrant,

@@ -25,7 +25,10 @@ IMPORT_PAGES = 40
 
 
 class FieldJournal:
-    """A `Journal` that is kept in the field and the spool. `on_trial` is as in `Assignment`."""
+    """A `Journal` that is kept in the field and the spool. `on_trial` is as in `Assignment`.
+
+    `bests` is as in `Progress`.
+    """
 
     def __init__(
         self,
@@ -44,6 +47,7 @@ class FieldJournal:
         self._is_listed = False
         self._counted: set[str] = set()
         self.peers = Peers(services.link, subject, listings)
+        self.bests: list[tuple[float, float]] = []
         self._cursor = 0
         self._spool_cursor = 0
         self._last: list[bytes] = []
@@ -67,6 +71,9 @@ class FieldJournal:
         self._seen.update(new)
         records = decode_all(TrialRecord, new.values())
         self._of_this_run.update(key_of(r.trial.config) for r in records if r.run == self._run)
+        for record in records:
+            if (cost := record.trial.cost) and (not self.bests or cost < self.bests[-1][1]):
+                self.bests.append((record.at if record.run == self._run else 0.0, cost))
         trials = [record.trial for record in records]
         self._counted.update(key_of(t.config) for t in trials if t.status is not Status.CONTENDED)
         return trials

@@ -178,7 +178,11 @@ def strategies(
 @app.command()
 def tui(
     view: Annotated[
-        str, Option(metavar="NAME", help="Open on fleet, field, winners, trials, bans or advisors.")
+        str,
+        Option(
+            metavar="NAME",
+            help="Open on workload, fleet, field, winners, trials, bans or advisors.",
+        ),
     ] = "fleet",
     readonly: Annotated[
         bool, Option("--readonly", help="Disable all changes to the field.")

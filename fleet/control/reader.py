@@ -203,18 +203,18 @@ class FieldReader:
     def every_winner(self, submissions: dict[str, Submission]) -> list[WinnerView]:
         """Oldest first, with those that a later toolchain or core count has replaced."""
         current = self._current(WinnerRecord, submissions)
-        return list(filter(None, (self._valid_winner(*each) for each in current)))
+        return list(filter(None, (self.winner_view(*each) for each in current)))
 
     def searches(self, name: str | None = None) -> list[Progress]:
         return _latest(search for search, _ in self._current(Progress, self.submissions(name)))
 
-    def hints(self) -> list[tuple[Subject, Hint]]:
+    def hints(self, searches: Iterable[Progress] | None = None) -> list[tuple[Subject, Hint]]:
         """The bans that agents suggest, without those that were accepted or dismissed."""
         bans = self.records(Ban)
         dismissed = {each.region for each in self.records(DismissedHint) if each.dismissed}
         return [
             (subject, hint)
-            for search in self.searches()
+            for search in (self.searches() if searches is None else searches)
             for subject in [search.subject]
             for hint in search.hints
             if hint.where not in rules_for(bans, subject.task, subject.device, subject.shape)
@@ -292,10 +292,10 @@ class FieldReader:
             warn_once(f"Skipping the results of {error}")
             return None
 
-    def _valid_winner(self, record: WinnerRecord, version: Submission) -> WinnerView | None:
+    def winner_view(self, record: WinnerRecord, version: Submission) -> WinnerView | None:
         subject, bans, peaks = record.subject, self.records(Ban), self.peaks(record.subject)
         rules = rules_for(bans, subject.task, subject.device, subject.shape)
-        inputs = record, version, rules, peaks
+        inputs = record, version.version, rules, peaks
         if self._checked_winners.get(subject.key, [None])[0] != inputs:
             if (task := self._usable_task(version, subject)) is None:
                 return None
@@ -324,7 +324,7 @@ class FieldReader:
         current = self._current(Progress, submissions)
         searches: dict[str, list[Progress]] = {name: [] for name in submissions}
         for search, version in current:
-            searches[search.subject.task].append(self._with_bans(bans, search, version))
+            searches[search.subject.task].append(self.with_bans(bans, search, version))
         return [
             TaskView(
                 each,
@@ -336,7 +336,7 @@ class FieldReader:
             for each in submissions.values()
         ]
 
-    def _with_bans(self, bans: list[Ban], search: Progress, version: Submission) -> Progress:
+    def with_bans(self, bans: list[Ban], search: Progress, version: Submission) -> Progress:
         """Marks a search as unfinished if its bans have changed, and drops a banned best config."""
         subject = search.subject
         if search.bans == rules_for(bans, subject.task, subject.device, subject.shape):

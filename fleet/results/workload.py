@@ -20,7 +20,7 @@ GATE_TRIALS = 3
 
 MAX_UNFINISHED = 0.99
 
-_WORKING = "searching", "gating"
+WORKING = "searching", "gating"
 _CUT_OFF = Ending.TIME, Ending.CONTENTION
 
 ShapeKey = tuple[str, frozenset[tuple[str, int | str]]]
@@ -44,11 +44,11 @@ class ShapeSummary:
     opened: bool = False
     winner: Winner | None = None
 
-    @property
+    @cached_property
     def tried(self) -> int:
         return self.search.tried if self.search else 0
 
-    @property
+    @cached_property
     def result(self) -> str | None:
         """`done` or `failed`, once its search has stopped in this run."""
         return self.search.result if self.search and self.opened else None
@@ -112,7 +112,7 @@ class WorkloadSummary:
     tasks: list[str]
     device: str | None
     backend: str | None
-    shapes: list[ShapeSummary]
+    shapes: Sequence[ShapeSummary]
     progress: WorkloadProgress
 
     @property
@@ -144,7 +144,7 @@ class WorkloadSummary:
         before_ms, after_ms = self.before_ms, self.after_ms
         return before_ms / after_ms if before_ms and after_ms else None
 
-    @property
+    @cached_property
     def expected_gain_ms(self) -> float | None:
         return known_sum(each.expected_gain_ms for each in self.shapes)
 
@@ -182,7 +182,7 @@ def summarise(
     workloads: dict[str, list[Submission]] = defaultdict(list)
     for submission in submissions:
         workloads[submission.workload_id].append(submission)
-    summaries, working = [], [box for box in boxes if box.state in _WORKING]
+    summaries, working = [], [box for box in boxes if box.state in WORKING]
     for id, members in workloads.items():
         rows = {
             shape_key(each.name, shape): (each, shape, calls)
@@ -192,7 +192,7 @@ def summarise(
         if len(rows) < 2:
             continue
         names = [each.name for each in members]
-        for device, backend, wheres in _devices(s for key, s in subjects if key in rows):
+        for device, backend, wheres in devices_of(s for key, s in subjects if key in rows):
             shapes = []
             for key, (each, shape, calls) in rows.items():
                 place = wheres.get(each.name, ""), key
@@ -201,7 +201,7 @@ def summarise(
                 shapes.append(ShapeSummary(each.name, shape, calls, search, opened, winner))
             shapes.sort(key=lambda each: (-(each.time_ms or 0), -each.calls))
             here = [box for box in working if box.task in names and device in (box.device, None)]
-            progress = _progress(members, shapes, here)
+            progress = progress_of(members, shapes, here)
             summaries.append(WorkloadSummary(id, names, device, backend, shapes, progress))
     return summaries
 
@@ -210,7 +210,7 @@ def _place_of(subject: Subject) -> tuple[str, ShapeKey]:
     return subject.where, shape_key(subject.task, subject.shape)
 
 
-def _devices(subjects: Iterable[Subject]) -> list[tuple[str | None, str | None, dict[str, str]]]:
+def devices_of(subjects: Iterable[Subject]) -> list[tuple[str | None, str | None, dict[str, str]]]:
     """Each device with its backend, or None if the tasks differ in that, and each task's `where`.
 
     A device is listed twice if a task has results from two backends on it, as CUDA and OpenCL.
@@ -228,7 +228,7 @@ def _devices(subjects: Iterable[Subject]) -> list[tuple[str | None, str | None, 
     return devices or [(None, None, {})]
 
 
-def _progress(
+def progress_of(
     members: Sequence[Submission], shapes: Sequence[ShapeSummary], boxes: Sequence[Presence]
 ) -> WorkloadProgress:
     tried, ended = sum(each.tried for each in shapes), [each for each in shapes if each.result]

@@ -67,7 +67,7 @@ def facts_of(workload: WorkloadSummary) -> dict[str, str]:
 
     facts = {"Progress": progress_text(workload)}
     if speedup := workload.speedup:
-        share = _share_text(workload.share_of(workload.after_ms))
+        share = small_share_text(workload.share_of(workload.after_ms))
         facts["Time"] = (
             f"{time_text(workload.before_ms)} before, {time_text(workload.after_ms)} after: "
             f"{gain_text(speedup)}, for {over(won)}"
@@ -79,9 +79,9 @@ def facts_of(workload: WorkloadSummary) -> dict[str, str]:
         )
     if (gain_ms := workload.expected_gain_ms) is not None:
         known = [each for each in workload.shapes if each.expected_gain_ms is not None]
-        share = _share_text(gain_ms / (known_sum(each.time_ms for each in known) or 1))
+        share = small_share_text(gain_ms / (known_sum(each.time_ms for each in known) or 1))
         facts["To gain"] = (
-            f"{_gain_text(gain_ms)} ({share}) expected from more trials, for {over(len(known))}"
+            f"{saving_text(gain_ms)} ({share}) expected from more trials, for {over(len(known))}"
         )
     if won < shapes:
         causes = Counter(_cause_of(each) for each in workload.shapes if not each.winner)
@@ -107,14 +107,18 @@ def _cause_of(shape: ShapeSummary) -> str:
     return "not gated" if shape.tried else "not begun"
 
 
-def _share_text(share: float | None) -> str:
+def small_share_text(share: float | None) -> str:
     if share is None:
         return "-"
     return "<1%" if 0 < share < 0.005 else ">99%" if 0.995 <= share < 0.999999 else f"{share:.0%}"
 
 
-def _gain_text(gain_ms: float | None) -> str:
+def saving_text(gain_ms: float | None) -> str:
     return "0" if gain_ms == 0 else time_text(gain_ms)
+
+
+def calls_text(calls: float) -> str:
+    return f"{calls:,.0f}" if calls >= 100 else f"{calls:.3g}"
 
 
 def common_values(groups: Iterable[tuple[str, Mapping[str, Any]]]) -> dict[str, dict[str, Any]]:
@@ -180,12 +184,12 @@ def _row(workload: WorkloadSummary, label: str, shapes: Sequence[ShapeSummary]) 
         result = "so far" if time_ms else "-"
     return [
         label,
-        f"{calls:,.0f}" if calls >= 100 else f"{calls:.3g}",
-        _share_text(workload.share_of(time_ms)),
+        calls_text(calls),
+        small_share_text(workload.share_of(time_ms)),
         time_text(before_ms),
         time_text(time_ms),
         result,
-        _gain_text(None if None in gains else known_sum(gains)),
+        saving_text(None if None in gains else known_sum(gains)),
         f"{sum(each.tried for each in shapes):,}",
     ]
 

@@ -3,12 +3,13 @@
 from dataclasses import dataclass, field
 
 from fleet.control.bans.scope import rules_for
-from fleet.control.reader import FieldReader
+from fleet.control.reader import FieldReader, WinnerView
 from fleet.field.base import Field
-from fleet.field.records import Progress, TrialRecord
+from fleet.field.records import TrialRecord
 from fleet.results.matrix import MatrixRow, row_of
-from tui.data.frames import Frame, Scope
+from tui.data.frames import Frame
 from tui.data.heat import Axes, HeatMap, HeatMapBuilder
+from tui.data.scopes import Scope
 from tui.data.trials import TrialCache, TrialFilter, TrialSummary
 from tuner.core.config import Config, key_of
 from tuner.core.errors import InputError
@@ -20,7 +21,7 @@ MAX_MATRIX_WINNERS = 8
 
 @dataclass(frozen=True)
 class ViewQuery:
-    """What the current view needs. `scope` is a scope's key, and `winner` is a search's key."""
+    """What the current view needs. `scope` is a scope's key. `shown` winners are on screen."""
 
     view: str
     scope: str = ""
@@ -29,7 +30,8 @@ class ViewQuery:
     text: str = ""
     sort: str = "When"
     reverse: bool = False
-    winner: str = ""
+    winner: WinnerView | None = None
+    shown: tuple[WinnerView, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -56,37 +58,37 @@ class ViewLoader:
 
     def load(self, query: ViewQuery, frame: Frame) -> ViewData:
         """Answers a query. Returns the same object as before if its inputs have not changed."""
-        scope = next((each for each in frame.scopes if each.key == query.scope), None)
-        every = scope.searches if scope else []
-        searches = [each for each in every if query.device in (None, each.subject.device)]
-        version = scope and scope.submission.version
-        inputs = query, version, searches, frame.bans, frame.snapshot.winners
+        key, winner = query.scope, query.winner
+        scope = frame.scope_of(winner.subject) if winner else frame.scopes.get(key)
+        inputs = query, scope, frame.bans
         if self._last is None or self._last[0] != inputs:
             try:
-                self._last = inputs, self._load(query, frame, scope, searches)
+                self._last = inputs, self._load(query, frame, scope) if scope else ViewData(query)
             except InputError:  # The task's rules cannot be evaluated here.
                 self._last = inputs, ViewData(query)
         return self._last[1]
 
-    def _load(
-        self, query: ViewQuery, frame: Frame, scope: Scope | None, searches: list[Progress]
-    ) -> ViewData:
-        if query.view == "winners":
-            return self._winners(query, frame)
-        if scope is None or query.view not in ("field", "trials"):
-            return ViewData(query)
-        if (task := self._reader.readable_task(scope.submission)) is None:
-            return ViewData(query)
-        searches = [search for search in searches if search.subject.backend in task.spec.kernel]
-        rows = self.trial_cache.rows(task, searches)
-        left_out = max(0, sum(search.tried for search in searches) - len(rows))
+    def _load(self, query: ViewQuery, frame: Frame, scope: Scope) -> ViewData:
+        if query.winner:
+            return self._winners(query, query.winner, frame, scope)
+        searches = [each for each in scope.searches if query.device in (None, each.subject.device)]
+        imports = [each for each in scope.imports if query.device in (None, each.subject.device)]
+        submission = scope.submission
+        if submission and searches:
+            submission = submission.version_for(searches[0].subject)
+        task = self._reader.readable_task(submission) if submission else None
+        searches = [each for each in searches if task and each.subject.backend in task.spec.kernel]
+        rows = self.trial_cache.rows(task, searches, imports if query.view == "trials" else [])
+        left_out = self.trial_cache.left_out
         if query.view == "trials":
             kept, inputs = self._filter, (query.text, query.sort, query.reverse)
             if kept is None or kept.source is not rows or kept.inputs != inputs:
                 kept = self._filter = TrialFilter(rows, *inputs)
             return ViewData(query, trials=kept.summary(), left_out=left_out)
+        if task is None:
+            return ViewData(query)
         backend = searches[0].subject.backend if searches else next(iter(task.spec.kernel))
-        key = scope.submission.version, scope.key, backend
+        key = task, scope.key, backend
         if self._builder is None or self._builder[0] != key:
             self._builder = key, HeatMapBuilder(task.space(backend, scope.shape), task.basin_knobs)
         bans = [row.ban for row in frame.bans]
@@ -95,16 +97,18 @@ class ViewLoader:
         heat = self._builder[1].build(query.axes, rows, sorted(common), len(searches))
         return ViewData(query, heat=heat, left_out=left_out)
 
-    def _winners(self, query: ViewQuery, frame: Frame) -> ViewData:
-        winners = frame.snapshot.winners
-        self._tried = {s.subject.key: s.tried for scope in frame.scopes for s in scope.searches}
-        origins = {v.subject.key: self._trial_of(v.subject.key, v.winner.config) for v in winners}
-        matrix = []
-        if chosen := next((v for v in winners if v.subject.key == query.winner), None):
-            place = chosen.subject.task, chosen.subject.shape
-            peers = [v for v in winners if (v.subject.task, v.subject.shape) == place]
-            shown = peers if len(peers) <= MAX_MATRIX_WINNERS else [chosen]
-            matrix = [row_of(self._trial_of, each, peers[:MAX_MATRIX_DEVICES]) for each in shown]
+    def _winners(
+        self, query: ViewQuery, chosen: WinnerView, frame: Frame, scope: Scope
+    ) -> ViewData:
+        scopes = filter(None, (frame.scope_of(view.subject) for view in query.shown))
+        self._tried = {s.subject.key: s.tried for each in [scope, *scopes] for s in each.searches}
+        origins = {
+            view.subject.key: self._trial_of(view.subject.key, view.winner.config)
+            for view in query.shown
+        }
+        peers = scope.winners
+        shown = peers if len(peers) <= MAX_MATRIX_WINNERS else [chosen]
+        matrix = [row_of(self._trial_of, each, peers[:MAX_MATRIX_DEVICES]) for each in shown]
         return ViewData(query, origins=origins, matrix=matrix)
 
     def _trial_of(self, search: str, config: Config) -> TrialRecord | None:

@@ -13,6 +13,10 @@ POLL_S = 0.7
 LOAD_WAIT_S = 0.05
 # A thread sleeps at least this many times as long as it worked, which bounds its CPU use.
 REST_RATIO = 3
+SHAPES_PER_READ = 250
+# The results of more shapes than this are read after the first drawing, so as not to delay it.
+FEW_SHAPES = 10
+FIRST_DRAW_WAIT_S = 2.0
 
 
 class Poller:
@@ -27,7 +31,7 @@ class Poller:
         self._query = ViewQuery("")
         self._closed = False
         self._was_lost = False
-        self._loaded = threading.Event()
+        self._loaded, self._drawn = threading.Event(), threading.Event()
         self._read_now, self._load_now, self._query_changed = (threading.Event() for _ in range(3))
 
     def start(self) -> None:
@@ -36,13 +40,16 @@ class Poller:
 
     def close(self) -> None:
         self._closed = True
-        for event in self._read_now, self._load_now, self._query_changed:
+        for event in self._read_now, self._load_now, self._query_changed, self._drawn:
             event.set()
 
     def refresh_now(self) -> None:
         self._read_now.set()
 
     def set_query(self, query: ViewQuery) -> None:
+        """Called after each drawing."""
+        if self.frame:
+            self._drawn.set()
         if query != self._query:
             self._query = query
             self._load_now.set()
@@ -60,7 +67,9 @@ class Poller:
             self._read_now.clear()
             started, worked_s = time.monotonic(), -time.thread_time()
             try:
-                before, self.frame = self.frame, self._frame_reader.read()
+                # The first frame has only the boxes, so that it is as quick for any field.
+                before, most = self.frame, SHAPES_PER_READ if self.frame else 0
+                self.frame = self._frame_reader.read(most, everything=bool(self.error))
                 changed, self.error = before != self.frame or self.error, ""
             except FieldError as error:
                 changed = self.error = str(error)
@@ -72,6 +81,10 @@ class Poller:
                 if self.error or not self._loaded.wait(LOAD_WAIT_S):
                     self._on_update()
             worked_s += time.thread_time()
+            if self.frame and not self.error and (self.frame.backlog or not self.frame.ready):
+                if self.frame.backlog > FEW_SHAPES:
+                    self._drawn.wait(FIRST_DRAW_WAIT_S)
+                continue
             self._read_now.wait(max(started + POLL_S - time.monotonic(), REST_RATIO * worked_s))
 
     def _load_views(self) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 
 from fleet.field.base import Field
 from fleet.field.codec import decode_all, read_log
-from fleet.field.records import Progress, Subject, TrialRecord
+from fleet.field.records import IMPORTED, History, Progress, Subject, TrialRecord
 from tuner.core.config import Value, key_of, label_of
 from tuner.core.errors import InputError
 from tuner.core.failures import Cause, group_failures
@@ -27,6 +27,7 @@ MIN_SAMPLED = 8
 MAX_SAMPLED = 3000
 RESAMPLE_GROWTH = 1.05
 MAX_INSERTED = 100
+MIN_DRIFT = 0.005
 
 SORTS: dict[str, Callable[["LogRow"], Any]] = {
     "When": lambda row: -row.record.at,
@@ -56,12 +57,16 @@ class LogSource:
 
 @dataclass
 class Log:
-    """One search's cached rows. `seen` is its (tried, contended) counts when last read."""
+    """The cached rows of one search, or of one import, which has no space.
+
+    `seen` is its state when last read: the counts tried and contended, or the count of files.
+    """
 
     source: LogSource
-    space: Space
+    space: Space | None
     cursor: int
     limit: int
+    older: int
     seen: tuple[int, int] = -1, -1
     rows: dict[str, "LogRow"] = field(default_factory=dict)
 
@@ -81,6 +86,12 @@ class LogRow:
         return self.record.trial
 
     @property
+    def drifted(self) -> bool:
+        """Whether its speed was corrected for the device's drift."""
+        trial = self.trial
+        return bool(self.cost) and not trial.objective and abs(trial.drift - 1) >= MIN_DRIFT
+
+    @property
     def speed(self) -> float | None:
         """Speed as a share of the search's best, or None for a failure."""
         return self.cost and (self.source.best or self.cost) / self.cost
@@ -95,37 +106,47 @@ class TrialCache:
         self._rows: list[LogRow] = []
         self._task: Task | None = None
 
+    @property
+    def left_out(self) -> int:
+        return sum(log.older for log in self._logs.values())
+
     def forget(self) -> None:
         """Drops the cache. After an outage, the field may have been refilled in another order."""
         self._logs = {}
 
-    def rows(self, task: Task, searches: Sequence[Progress]) -> list[LogRow]:
+    def rows(
+        self, task: Task | None, searches: Sequence[Progress], imports: Sequence[History]
+    ) -> list[LogRow]:
         """The searches' rows. It is the same list object, extended, unless a row was dropped.
 
         A search outlives an edit to the knobs, so trials outside the current space are left out.
         """
         if task is not self._task:
             self._task, self._logs = task, {}
-        limit = max(MIN_PER_SEARCH, MAX_TRIALS // max(1, len(searches)))
+        sources = [(each.subject, each.best, (each.tried, each.contended)) for each in searches]
+        sources += [(each.subject, each.best, (len(each.files), 0)) for each in imports]
+        limit = max(MIN_PER_SEARCH, MAX_TRIALS // max(1, len(sources)))
         kept = {
-            search.subject.key: log
-            for search in searches
-            if (log := self._logs.get(search.subject.key))
-            if log.limit == limit and log.seen[0] <= search.tried
+            subject.key: log
+            for subject, _, seen in sources
+            if (log := self._logs.get(subject.key))
+            if log.limit == limit and log.seen[0] <= seen[0]
         }
-        only_grown = len(kept) == len(self._logs) == len(searches)
-        lengths = self._field.searches() if len(kept) < len(searches) else {}
+        only_grown = len(kept) == len(self._logs) == len(sources)
+        is_long = imports or any(each.tried > limit for each in searches)
+        lengths = self._field.searches() if is_long and len(kept) < len(sources) else {}
         self._logs, before, self._rows, new = kept, self._rows, [], []
-        for search in searches:
-            if (key := search.subject.key) not in kept:
-                space = task.space(search.subject.backend, search.subject.shape)
-                start = max(0, lengths.get(key, 0) - limit)
-                kept[key] = Log(LogSource(search.subject), space, start, limit)
-            log = kept[key]
-            log.source.best = search.best.cost if search.best else None
-            if log.seen != (search.tried, search.contended):
+        for subject, best, seen in sources:
+            if subject.key not in kept:
+                is_own = subject.backend != IMPORTED
+                space = task.space(subject.backend, subject.shape) if task and is_own else None
+                start = max(0, lengths.get(subject.key, 0) - limit)
+                kept[subject.key] = Log(LogSource(subject), space, start, limit, older=start)
+            log = kept[subject.key]
+            log.source.best = best.cost if best else None
+            if log.seen != seen:
                 new += self._read_new(log)
-                log.seen = search.tried, search.contended
+                log.seen = seen
         if only_grown and len(before) + len(new) == sum(len(log.rows) for log in kept.values()):
             before += new
             self._rows = before
@@ -138,12 +159,13 @@ class TrialCache:
         for page in read_log(self._field, log.source.subject.key, log.cursor):
             log.cursor += len(page)
             for record in decode_all(TrialRecord, page):
-                if record.trial.config in log.space:
+                if log.space is None or record.trial.config in log.space:
                     new.append(LogRow(log.source, record, record.trial.cost))
                     log.rows[key_of(record.trial.config)] = new[-1]
             if len(page) > GC_FREEZE_ROWS:
                 gc.freeze()  # A full garbage collection over them would delay key presses.
         if len(log.rows) > TRIM_RATIO * log.limit:
+            log.older += len(log.rows) - log.limit
             log.rows = dict(list(log.rows.items())[-log.limit :])
         return new
 
@@ -162,6 +184,7 @@ class TrialSummary:
     """What the Trials view shows.
 
     `varied` are the knobs that differ among the rows. `problem` is the filter's error, if any.
+    `drifted` is true if any row has.
     """
 
     rows: list[LogRow]
@@ -171,6 +194,7 @@ class TrialSummary:
     rejections: list[Cause]
     influences: list[Influence]
     problem: str
+    drifted: bool
 
 
 class TrialFilter:
@@ -181,9 +205,11 @@ class TrialFilter:
         self.source = source
         self._counted = self._sampled_at = 0
         self._values: defaultdict[str, set[Value]] = defaultdict(set)
+        self._knob_sets: set[tuple[str, ...]] = set()
         self._rows: list[LogRow] = []
         self._ids: list[str] = []
         self._failed: list[Trial] = []
+        self._drifted = False
         self._influences: list[Influence] = []
 
     def summary(self) -> TrialSummary:
@@ -192,6 +218,9 @@ class TrialFilter:
         for row in new[:: len(new) // MAX_SAMPLED + 1]:
             for name, value in row.trial.config.items():
                 self._values[name].add(value)
+            self._knob_sets.add(tuple(row.trial.config))
+        for name, values in self._values.items():
+            values.update("" for active in self._knob_sets if name not in active)
         knobs = list(self._values)
         varied = [name for name in knobs if len(self._values[name]) > 1] or knobs
         try:
@@ -200,6 +229,7 @@ class TrialFilter:
         except InputError as error:
             new, problem = [], str(error) if self.source else ""
         self._failed += (row.trial for row in new if row.cost is None)
+        self._drifted = self._drifted or any(row.drifted for row in new)
         self._merge(new, sort, reverse)
         if len(self._rows) >= RESAMPLE_GROWTH * self._sampled_at:
             self._influences, self._sampled_at = _influences(self._rows, varied), len(self._rows)
@@ -208,7 +238,9 @@ class TrialFilter:
             left -= sum(cause.count for cause in rejections if cause.status in refused)
             funnel.append((rung, left))
         rows, ids = self._rows, self._ids
-        return TrialSummary(rows, ids, varied, funnel, rejections, self._influences, problem)
+        return TrialSummary(
+            rows, ids, varied, funnel, rejections, self._influences, problem, self._drifted
+        )
 
     def _merge(self, new: list[LogRow], sort: str, reverse: bool) -> None:
         """Adds rows to new lists, since another thread draws the old ones."""
@@ -251,7 +283,7 @@ def _influences(rows: Sequence[LogRow], knobs: list[str]) -> list[Influence]:
     for knob in knobs:
         groups: defaultdict[Value, list[float]] = defaultdict(list)
         for config, speed in timed:
-            groups[config.get(knob, "inactive")].append(speed)
+            groups[config.get(knob, "")].append(speed)
         if total and 1 < len(groups) < len(timed):
             means = {value: sum(speeds) / len(speeds) for value, speeds in groups.items()}
             between = sum(len(groups[value]) * (each - mean) ** 2 for value, each in means.items())

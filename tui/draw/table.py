@@ -16,7 +16,8 @@ class Column(Generic[T]):
     """A table column. It is hidden if all its cells are empty. `style` is for plain strings.
 
     When space is short, columns shrink to `min_width`, and then the column with the highest
-    `drop_order` is dropped.
+    `drop_order` is dropped. A column with a `brief` form shows that, under `brief_title`, unless
+    its full cells fit.
     """
 
     title: str
@@ -27,6 +28,8 @@ class Column(Generic[T]):
     right: bool = False
     min_width: int = 1000
     click: Click | None = None
+    brief: Callable[[T], Text] | None = None
+    brief_title: str = ""
 
 
 @dataclass
@@ -34,19 +37,24 @@ class Cursor:
     """A table's selection and scroll position.
 
     It keeps its index until it is `pinned`, and then follows its row. `item` is that row as last
-    drawn.
+    drawn, and `shown` the rows on screen.
     """
 
     index: int = 0
     top: int = 0
     pinned: bool = False
     item: Any = None
+    shown: Sequence[Any] = ()
     page: int = 1
     keys: Sequence[Hashable] = ()
     widths: dict[int, int] = field(default_factory=dict)
 
     def move_to(self, index: int) -> None:
         self.index, self.pinned = max(0, min(index, len(self.keys) - 1)), True
+
+    def aim_at(self, key: Hashable) -> None:
+        """Selects the row with this key at the next update."""
+        self.keys, self.index, self.top, self.pinned = [key], 0, 0, True
 
     def update(self, keys: Sequence[Hashable], page: int) -> None:
         key = self.keys[self.index] if self.pinned and self.keys else None
@@ -81,11 +89,22 @@ class Table(Generic[T]):
         on_click: Callable[[int], None] | None = None,
     ) -> list[Line]:
         """Draws the header and the visible rows. Call `cursor.update` for these items first."""
-        shown = items[cursor.top : cursor.top + cursor.page]
+        shown = cursor.shown = items[cursor.top : cursor.top + cursor.page]
         cursor.item = items[cursor.index] if items else None
         cells = [[styled(each.cell(item), each.style) for each in self.columns] for item in shown]
-        widths = self._widths(cells, cursor, width - 1)
+        briefs = {
+            at: [styled(each.brief(item), each.style) for item in shown]
+            for at, each in enumerate(self.columns)
+            if each.brief
+        }
+        widths = self._widths(cells, briefs, cursor, width - 1)
         titles = [[Span(column.title, "muted", column.click)] for column in self.columns]
+        for at in briefs.keys() & widths.keys():
+            if widths[at] < cursor.widths[at]:
+                if 0 < len(title := self.columns[at].brief_title) <= widths[at]:
+                    titles[at] = line_of(titles[at][0]._replace(text=title))
+                for row, brief in zip(cells, briefs[at], strict=True):
+                    row[at] = brief
         lines = [[Span(" "), *self._row(titles, widths, [])]]
         for index, (item, row) in enumerate(zip(shown, cells, strict=True), cursor.top):
             chosen = focused and index == cursor.index
@@ -109,7 +128,9 @@ class Table(Generic[T]):
             line += fitted(cells[at], width, self.columns[at].right)
         return [*line, Span(" " * GAP), *note] if width_of(note) else line
 
-    def _widths(self, cells: list[list[Line]], cursor: Cursor, room: int) -> dict[int, int]:
+    def _widths(
+        self, cells: list[list[Line]], briefs: dict[int, list[Line]], cursor: Cursor, room: int
+    ) -> dict[int, int]:
         """The width of each shown column. Widths only grow, so that columns do not jump."""
         for at in range(len(self.columns)):
             widest = max((width_of(row[at]) for row in cells), default=0)
@@ -120,13 +141,25 @@ class Table(Generic[T]):
             if cursor.widths[at]
         }
 
+        narrow = {}
+        for at, lines in briefs.items():
+            cursor.widths[~at] = max(cursor.widths.get(~at, 0), *map(width_of, lines), 0)
+            narrow[at] = max(cursor.widths[~at], len(self.columns[at].title))
+
         def min_width(at: int) -> int:
-            return min(wanted[at], self.columns[at].min_width)
+            return min(wanted[at], self.columns[at].min_width, narrow.get(at, room))
 
         while len(wanted) > 1 and sum(min_width(at) + GAP for at in wanted) - GAP > room:
             del wanted[max(wanted, key=lambda at: (self.columns[at].drop_order, at))]
         widths = {at: min_width(at) for at in wanted}
         spare = room + GAP - sum(width + GAP for width in widths.values())
+        # A column gets its full form only if the others' brief forms still fit.
+        full, wanted = wanted, {at: min(wanted[at], narrow.get(at, room)) for at in wanted}
+        for at in sorted(narrow.keys() & widths.keys()):
+            owed = sum(wanted[other] - widths[other] for other in narrow.keys() & widths.keys())
+            if full[at] - wanted[at] <= spare - owed:
+                spare -= full[at] - widths[at]
+                widths[at] = wanted[at] = full[at]
         while spare > 0 and (short := [at for at in widths if widths[at] < wanted[at]]):
             for at in short[:spare]:
                 widths[at], spare = widths[at] + 1, spare - 1

@@ -19,7 +19,7 @@ _OUTCOMES = {"adopted": "good", "halted": "bad", "failed": "bad"}
 
 
 def draw(state: ScreenState, frame: Frame, width: int, height: int) -> list[Line]:
-    overview = frame.advisors
+    overview = frame.totals.advisors
     shown = state.matching(
         overview.statuses, lambda each: (each.account.name, each.account.family, each.account.model)
     )

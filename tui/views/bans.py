@@ -1,5 +1,7 @@
 """The Bans view: bans with their history, and the bans that agents suggest."""
 
+from collections.abc import Sequence
+
 from fleet.control.bans.scope import scope_text
 from fleet.core.text import date_text
 from fleet.field.records import Ban, BanText
@@ -37,7 +39,13 @@ def draw(state: ScreenState, frame: Frame, width: int, height: int) -> list[Line
     bans = state.matching(
         frame.bans, lambda r: [r.ban.id, r.state, r.ban.changes[-1].author, *words(r.ban.text)]
     )
-    suggestions = state.matching(frame.suggestions, words)
+
+    def suggested() -> tuple[Sequence[BanText], list[str]]:
+        found = state.matching(frame.totals.suggestions, words)
+        return found, list(map(_rule_and_scope, found))
+
+    inputs = [frame.totals.suggestions, state.filters["bans"]]
+    suggestions, their_keys = state.cached("suggested", inputs, suggested)
     suggested_height = 3 + max(1, min(len(suggestions), height // 5))
     room = height - suggested_height - max(6, height // 4)
     bans_height = min(3 + max(height // 5, len(bans)), room)
@@ -47,7 +55,7 @@ def draw(state: ScreenState, frame: Frame, width: int, height: int) -> list[Line
     keys = [row.ban.id for row in bans]
     lines = state.table_panel("bans", "Bans", _BANS, bans, keys, (width, bans_height), empty)
     nothing = hint("No agent has found a region that only fails.")
-    title, keys = "Suggested by agents", list(map(_rule_and_scope, suggestions))
+    title, keys = "Suggested by agents", their_keys
     size = width, suggested_height
     lines += state.table_panel("suggested", title, _SUGGESTED, suggestions, keys, size, nothing)
     chosen, rest = state.cursor.item, height - bans_height - suggested_height

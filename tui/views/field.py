@@ -6,12 +6,13 @@ from typing import NamedTuple
 
 from fleet.core.text import counted, date_text, value_text
 from fleet.field.records import Decision, Presence
-from tui.data.frames import Frame, Scope
+from tui.data.frames import Frame
 from tui.data.heat import Cell, CellKey, HeatMap, cell_key_of
+from tui.data.scopes import Scope, scope_key
 from tui.draw import glyphs
 from tui.draw.lines import Line, Span, Text, beside, fitted, hint, joined, line_of, panel, wrapped
 from tui.draw.table import Column, Table
-from tui.state import NO_TASKS, ScreenState, loading_hint, scope_title
+from tui.state import NO_TASKS, ScreenState, loading_hint, scope_title, shape_column
 from tui.views import heat_map
 from tuner.core.config import Config, label_of, literal_of
 
@@ -32,12 +33,18 @@ def _rows_of(box: Presence) -> list[ChoiceRow]:
 
 
 def draw(state: ScreenState, frame: Frame, width: int, height: int) -> list[Line]:
-    boxes = [box for box in frame.snapshot.boxes if box.choices]
+    boxes = [box for box in frame.boxes if box.choices]
     most = max(4, height // 3 - 3)
     roomy = 2 * len(boxes) <= most
     rows = [row for box in boxes for row in _rows_of(box)[: 2 if roomy else 1]]
     shown = state.matching(
-        rows, lambda r: (r.box.box, r.box.device, r.choice.task, label_of(r.choice.basin or {}))
+        rows,
+        lambda r: (
+            r.box.box,
+            r.box.device,
+            r.choice.task,
+            label_of(r.choice.shape | (r.choice.basin or {})),
+        ),
     )
     holds, releases = _holds(frame), _releases(frame)
     bottom_height = 2 + min(max(len(holds), len(releases)), max(1, height // 12))
@@ -46,7 +53,7 @@ def draw(state: ScreenState, frame: Frame, width: int, height: int) -> list[Line
     keys = [(box.box, at) for box, at, _ in shown]
     title = "Choices: value - congestion - switching"
     size, empty = (width, choices_height), hint("No agent is searching.")
-    choices = state.table_panel("choices", title, _choices(width), shown, keys, size, empty)
+    choices = state.table_panel("choices", title, _choices(frame, width), shown, keys, size, empty)
     half = width // 2
     rest = beside(
         panel("Holds", holds, half, bottom_height),
@@ -83,6 +90,8 @@ def _map(state: ScreenState, frame: Frame, width: int, height: int) -> list[Line
     scope, data, focused = state.scope, state.data, state.pane == "map"
     if scope is None or data is None or (heat := data.heat) is None:
         waiting = hint("This task cannot be read here.") if data else loading_hint(state)
+        if scope and scope.submission is None:
+            waiting = hint("It has only imported trials, and so no map. To list them, press ", "4")
         return panel("Map", waiting if scope else NO_TASKS, width, height, focused=focused)
     side = SIDE if width >= WIDE else 0
     explorers = _explorers(state, frame, scope, heat)
@@ -98,7 +107,7 @@ def _map(state: ScreenState, frame: Frame, width: int, height: int) -> list[Line
     cell, name = chosen_cell(state, heat), _name_of_cell(state, heat)
     if state.device is None and len(scope.searches) > 1:
         room = width - side - 4, height - 4 - len(lines)
-        lines += heat_map.thumbnails(state, heat, scope.devices, *room)
+        lines += heat_map.thumbnails(state, heat, [s.subject.device for s in scope.searches], *room)
     if not side:
         lines += [[] for _ in range(height - 4 - len(lines))]
         lines.append(joined([Span(name, "bold"), *_facts(cell)], Span(" · ", "muted")))
@@ -112,7 +121,7 @@ def _explorers(state: ScreenState, frame: Frame, scope: Scope, heat: HeatMap) ->
     return Counter(
         cell_key_of(box.config, heat.axes)
         for box in frame.boxes
-        if box.config and (box.task, box.shape) == (scope.submission.name, scope.shape)
+        if box.config and (box.task, box.shape) == (scope.task, scope.shape)
         if state.device in (None, box.device)
     )
 
@@ -135,14 +144,18 @@ def _cell_details(cell: Cell, width: int) -> list[Line]:
         figures = f" {row.speed:4.0%} {value_text(row.trial):>8}"
         lines.append([*name, Span(" "), glyphs.bar(row.speed or 0, 9, "good"), Span(figures)])
     lines += [[], [Span("The best config here", "muted")]]
-    return lines + wrapped(label_of(bests[0].trial.config), width)
+    return lines + wrapped(label_of(glyphs.active(bests[0].trial.config)), width)
 
 
-def all_choices(box: Presence, width: int) -> list[Line]:
-    return _choices(width).draw_all(_rows_of(box), width)
+def all_choices(box: Presence, frame: Frame, width: int) -> list[Line]:
+    return _choices(frame, width).draw_all(_rows_of(box), width)
 
 
-def _choices(width: int) -> Table[ChoiceRow]:
+def _choices(frame: Frame, width: int) -> Table[ChoiceRow]:
+    def scope(row: ChoiceRow) -> Scope | None:
+        found = frame.scopes.get(scope_key(row.choice.task, row.choice.shape))
+        return found if found and (found.label.differs or width >= WIDE) else None
+
     def faint(row: ChoiceRow, text: str) -> Span:
         return Span(text, "muted" if row.rank else "")
 
@@ -167,14 +180,22 @@ def _choices(width: int) -> Table[ChoiceRow]:
         factor = row.choice.urgency
         return faint(row, f"{factor:.2g}x" if abs(factor - 1) > 0.05 else "")
 
+    def basin(row: ChoiceRow) -> Text:
+        return faint(row, glyphs.knobs(row.choice.basin or {}, 0) or "-")
+
     def box(row: ChoiceRow) -> Text:
         return Span("  passed over", "muted") if row.rank else Span(row.box.box, "bold")
 
     columns: list[Column[ChoiceRow]] = [
         Column("Box", box, min_width=10),
         Column("Task", lambda r: faint(r, r.choice.task), drop_order=2, min_width=10),
-        Column("Shape", lambda r: faint(r, label_of(r.choice.shape)), drop_order=4, min_width=12),
-        Column("Basin", lambda r: faint(r, label_of(r.choice.basin or {}) or "-"), min_width=28),
+        shape_column(scope),
+        Column(
+            "Basin",
+            lambda r: faint(r, label_of(r.choice.basin or {}) or "-"),
+            min_width=12,
+            brief=basin,
+        ),
         Column("Value", lambda r: term(r, r.choice.value), right=True),
         Column("Congestion", lambda r: term(r, r.choice.congestion), right=True),
         Column("Switching", lambda r: term(r, r.choice.switching), right=True),
@@ -191,7 +212,7 @@ def _holds(frame: Frame) -> list[Line]:
             f"  {each.holder.owner}",
             Span(f", {len(each.waiting)} waiting" if each.waiting else "", "muted"),
         )
-        for each in frame.snapshot.holds
+        for each in frame.holds
     ] or hint("Nothing is held.")
 
 

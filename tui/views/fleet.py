@@ -1,17 +1,17 @@
 """The Fleet view: boxes, tasks, winners and events."""
 
 import time
-from statistics import fmean
 
-from fleet.control.reader import TaskView
 from fleet.core.text import counted, duration_text, gain_text
 from fleet.field.records import Presence
-from fleet.results.workload import WorkloadSummary
-from tui.data.frames import Event, Frame
+from tui.data.events import Event
+from tui.data.frames import Frame
+from tui.data.scopes import Scope
+from tui.data.totals import TaskRow
 from tui.draw import glyphs
 from tui.draw.lines import Line, Span, Text, beside, fitted, hint, labelled, panel
 from tui.draw.table import Column, Table
-from tui.state import NO_TASKS, ScreenState
+from tui.state import NO_TASKS, ScreenState, shape_column
 from tui.views import winners
 from tuner.core.config import label_of
 
@@ -19,6 +19,7 @@ WIDE = 140
 HOT_C = 85
 _KINDS = {
     "new winner": "good",
+    "tie": "warn",
     "migration": "accent",
     "ban": "bad",
     "box lost": "bad",
@@ -29,11 +30,11 @@ _KINDS = {
 
 def draw(state: ScreenState, frame: Frame, width: int, height: int) -> list[Line]:
     boxes = state.matching(frame.boxes, lambda b: (b.box, b.device, b.state, b.task, b.detail))
-    tasks = state.matching(frame.snapshot.tasks, lambda t: (t.submission.name, t.state))
+    tasks = state.matching(frame.totals.tasks, lambda t: (t.submission.name, t.state))
     events = state.matching(frame.events, lambda each: (each.kind, each.text))
     tasks_height = 3 + max(1, min(len(tasks), height // 6))
     boxes_height = min(3 + max(1, len(boxes)), height - tasks_height - max(4, height // 4))
-    won = frame.snapshot.winners
+    won = frame.totals.winners.views
     winners_height = min(3 + len(won), (height - boxes_height - tasks_height) // 2)
     if not won or winners_height < min(8, 3 + len(won)):
         winners_height = 0
@@ -42,10 +43,13 @@ def draw(state: ScreenState, frame: Frame, width: int, height: int) -> list[Line
     table, keys = _boxes(frame, width), [box.box for box in boxes]
     lines = state.table_panel("boxes", "Boxes", table, boxes, keys, (width, boxes_height), no_boxes)
     keys, size = [task.submission.name for task in tasks], (width, tasks_height)
-    lines += state.table_panel("tasks", "Tasks", _tasks(frame, width), tasks, keys, size, NO_TASKS)
+    empty = NO_TASKS if frame.ready else hint("Reading the results…")
+    lines += state.table_panel("tasks", "Tasks", _tasks(width), tasks, keys, size, empty)
     if winners_height:
-        keys, size = [view.subject.key for view in won], (width, winners_height)
-        lines += state.table_panel("won", "Winners", winners.table_of(state, won), won, keys, size)
+        keys, size = frame.totals.winners.keys, (width, winners_height)
+        lines += state.table_panel(
+            "won", "Winners", winners.table_of(state, frame), won, keys, size
+        )
     chosen: Presence | None = state.cursors["boxes"].item
     side = 2 * width // 5 if width >= WIDE and chosen else 0
     size, empty = (width - side, rest), hint("Nothing has happened yet.")
@@ -75,7 +79,7 @@ def details(box: Presence, frame: Frame, width: int) -> list[Line]:
         "Strategy": box.strategy,
         "Progress": box.task and f"{box.tried:,} of {box.total:,}{left}",
         "Basin": label_of(box.basin or {}),
-        "Trying": label_of(box.config or {}),
+        "Trying": label_of(glyphs.active(box.config or {})),
     }
     lines = labelled(facts.items(), width)
     if loads := frame.loads.get(box.box):
@@ -115,6 +119,10 @@ def _boxes(frame: Frame, width: int) -> Table[Presence]:
     def basin(box: Presence) -> Text:
         return glyphs.knobs(box.basin or {}, (width - 50) // 4)
 
+    def scope(box: Presence) -> Scope | None:
+        found = frame.scope_of(box)
+        return found if found and found.label.differs else None
+
     def memory(box: Presence) -> Text:
         return "" if box.memory is None else f"{box.memory:.0%}"
 
@@ -126,6 +134,7 @@ def _boxes(frame: Frame, width: int) -> Table[Presence]:
         Column("Mem", memory, drop_order=5, right=True),
         Column("Temp", heat, drop_order=5, right=True),
         Column("Task", lambda b: b.task or "", min_width=8),
+        shape_column(scope, drop_order=1),
         Column("Basin", basin, drop_order=3, min_width=14),
         Column("Strategy", lambda b: b.strategy or "", "muted", drop_order=6),
         Column("Progress", lambda b: glyphs.progress(b.tried, b.total, bar) if b.task else ""),
@@ -134,57 +143,37 @@ def _boxes(frame: Frame, width: int) -> Table[Presence]:
     return Table(columns, why, "Task")
 
 
-def _tasks(frame: Frame, width: int) -> Table[TaskView]:
-    def workloads(task: TaskView) -> list[WorkloadSummary]:
-        """The task's workload on each device that has begun this run, or else on the others."""
-        every = [each for each in frame.workloads if task.submission.name in each.tasks]
-        return [each for each in every if any(shape.opened for shape in each.shapes)] or every
-
-    def progress(task: TaskView) -> Text:
+def _tasks(width: int) -> Table[TaskRow]:
+    def progress(task: TaskRow) -> Text:
         bar = max(0, min(40, (width - 55) // 3))
-        if parts := [each.progress for each in workloads(task)]:
-            tried, total = sum(each.tried for each in parts), sum(each.total for each in parts)
-            return glyphs.progress(tried, total, bar, fmean(each.fraction for each in parts))
-        tried, total = sum(s.tried for s in task.searches), sum(s.total for s in task.searches)
-        return glyphs.progress(tried, total, bar) if total else ""
+        return glyphs.progress(task.tried, task.total, bar, task.fraction) if task.total else ""
 
-    def left(task: TaskView) -> Text:
-        left_s = max((each.progress.left_s or 0 for each in workloads(task)), default=0)
-        return duration_text(left_s) if left_s else ""
+    def left(task: TaskRow) -> Text:
+        return duration_text(task.left_s) if task.left_s else ""
 
-    def best(task: TaskView) -> Text:
-        name = task.submission.name
-        gains = [v.winner.speedup for v in frame.snapshot.winners if v.subject.task == name]
-        ends = [min(gains), max(gains)] if gains else []
-        return Span(" to ".join(dict.fromkeys(map(gain_text, ends))), "good")
+    def best(task: TaskRow) -> Text:
+        return Span(" to ".join(dict.fromkeys(map(gain_text, task.gains))), "good")
 
-    def failure(task: TaskView) -> Text:
-        details = (s.failure.detail for s in task.searches if s.failure and task.state == "failed")
-        if task.skipped and not task.searches:
+    def failure(task: TaskRow) -> Text:
+        if task.skipped and not task.devices:
             box, reason = next(iter(task.skipped.items()))
             who = box if len(task.skipped) == 1 else counted(len(task.skipped), "box")
             return Span(f"skipped by {who}: {reason}", "warn")
-        return Span(next(details, ""), "bad")
+        return Span(task.failure, "bad")
 
-    def shapes(task: TaskView) -> Text:
-        first, *rest = task.submission.shapes or [{}]
-        return Span(counted(1 + len(rest), "shape") if rest else label_of(first), "muted")
+    def shapes(task: TaskRow) -> Text:
+        every = task.submission.shapes or [{}]
+        return Span(f"{len(every):,} shapes" if len(every) > 1 else label_of(every[0]), "muted")
 
-    def devices(task: TaskView) -> Text:
-        return str(len({search.subject.device for search in task.searches}) or "")
-
-    def failed(task: TaskView) -> Text:
-        return str(sum(search.failed for search in task.searches) or "")
-
-    columns: list[Column[TaskView]] = [
+    columns: list[Column[TaskRow]] = [
         Column("Task", lambda t: t.submission.name, "bold", min_width=18),
         Column("Shape", shapes, drop_order=4, min_width=12),
         Column("State", lambda t: glyphs.state(t.state)),
         Column("Priority", lambda t: str(t.submission.priority or ""), drop_order=2, right=True),
         Column("Progress", progress),
         Column("Left", left, drop_order=1, right=True),
-        Column("Devices", devices, drop_order=3, right=True),
-        Column("Failed", failed, drop_order=3, right=True),
+        Column("Devices", lambda t: str(t.devices or ""), drop_order=3, right=True),
+        Column("Failed", lambda t: str(t.failed or ""), drop_order=3, right=True),
         Column("Skipped by", lambda t: ", ".join(t.skipped), "warn", drop_order=2, min_width=10),
         Column("Won", best, drop_order=1),
     ]

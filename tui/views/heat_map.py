@@ -16,7 +16,7 @@ _RISING = "▁▂▃▅▆▇"
 
 
 def value_label(value: Value) -> str:
-    return label_of({"": value})[1:] or "off"
+    return "off" if value == "" else label_of({"": value})[1:]
 
 
 def _legend(tried: str) -> Line:

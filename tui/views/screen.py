@@ -5,7 +5,9 @@ from collections import Counter
 from functools import partial
 
 from fleet.core.text import counted, duration_text
-from tui.data.frames import PROBLEM_STATES, Frame
+from tui.data.events import PROBLEM_STATES
+from tui.data.frames import Frame
+from tui.data.totals import Totals
 from tui.draw import glyphs
 from tui.draw.lines import (
     Line,
@@ -20,10 +22,11 @@ from tui.draw.lines import (
 )
 from tui.draw.table import Cursor
 from tui.state import Overlay, ScreenState
-from tui.views import advisors, bans, field, fleet, trials, winners
+from tui.views import advisors, bans, field, fleet, picker, trials, winners, workload
 
 MIN_SIZE = 60, 18
 VIEWS = {
+    "workload": workload.draw,
     "fleet": fleet.draw,
     "field": field.draw,
     "winners": winners.draw,
@@ -40,7 +43,12 @@ def draw(state: ScreenState, width: int, height: int, footer: Line | None) -> li
     top = [_on_bar(_tabs(state, width), width), *_banners(state, width)]
     bottom = [] if footer is None else [_on_bar(footer, width)]
     room = height - len(top) - len(bottom)
-    if state.overlay:
+    frame = state.frame
+    if frame and not frame.ready and (state.view != "fleet" or state.picking is not None):
+        body = panel("", hint("Reading the results…"), width, room)
+    elif frame and state.picking is not None:
+        body = picker.draw(state, frame, width, room)
+    elif state.overlay:
         body = _overlay(state.overlay, state.cursors["overlay"], width, room)
     elif state.frame:
         body = VIEWS[state.view](state, state.frame, width, room)
@@ -54,10 +62,11 @@ def _on_bar(line: Line, width: int) -> Line:
 
 
 def _tabs(state: ScreenState, width: int) -> Line:
-    tabs = []
-    for number, view in enumerate(VIEWS, 1):
+    tabs, totals = [], state.frame.totals if state.frame else Totals()
+    unused = {"workload": not totals.workloads, "advisors": not totals.advisors.statuses}
+    for number, view in enumerate(VIEWS):
         here, click = view == state.view, partial(state.show, view)
-        if view == "advisors" and not (here or (state.frame and state.frame.advisors.statuses)):
+        if unused.get(view) and not here:
             continue
         # Brackets, so that the current tab shows in plain text too.
         tabs += [Span(f"{'[' if here else ' '}{number}", "tab" if here else "muted", click)]
@@ -78,8 +87,10 @@ def _summary(frame: Frame) -> list[Span]:
     parts = [Span(f"{working}/{count} working", "bold good" if 0 < working == count else "bold")]
     problems = ((word, states[word]) for word in PROBLEM_STATES)
     parts += [Span(f"{n} {word}", glyphs.state(word).style) for word, n in problems if n]
-    tried = sum(search.tried for scope in frame.scopes for search in scope.searches)
-    return [*parts, Span(counted(len(frame.snapshot.winners), "winner")), Span(f"{tried:,} tried")]
+    if frame.backlog or not frame.ready:
+        return [Span(f"{frame.backlog:,} to read", "warn"), *parts]
+    winners = counted(len(frame.totals.winners.views), "winner")
+    return [*parts, Span(winners), Span(f"{frame.totals.tried:,} tried")]
 
 
 def _banners(state: ScreenState, width: int) -> list[Line]:

@@ -5,11 +5,12 @@ import time
 from dataclasses import replace
 from functools import partial
 
-from fleet.core.text import date_text, measure_text, value_text
+from fleet.core.text import date_text, measure_text, time_text, value_text
+from fleet.field.records import IMPORTED
 from fleet.results.tables import SHORT_ID
 from fleet.results.trials import costs_text
 from tui.data.frames import Frame
-from tui.data.trials import LogRow, TrialSummary
+from tui.data.trials import SORTS, LogRow, TrialSummary
 from tui.draw import glyphs
 from tui.draw.lines import Line, Span, Text, beside, fitted, hint, labelled, line_of, panel, wrapped
 from tui.draw.table import Column, Table
@@ -32,10 +33,14 @@ def draw(state: ScreenState, frame: Frame, width: int, height: int) -> list[Line
         title = line_of(Span(trials.problem, "bad"))
     below = 7 if height < 36 else 12
     empty = hint("Nothing has been tried yet. On each box, run: ", "fleet agent --box NAME")
-    several = len(scope.searches) > 1 and state.device is None
-    table, size = _table(state, trials, several, width), (width, height - below)
+    several = len(scope.devices) > 1 and state.device is None
+    table, size = (
+        _table(state, trials, several, bool(scope.imports), width),
+        (width, height - below),
+    )
     rows, keys = trials.rows, trials.ids
-    lines = state.table_panel("trials", title, table, rows, keys, size, empty, follows=True)
+    note = [[Span(_speed_note(trials, several, bool(scope.imports)), "muted")]] if rows else []
+    lines = state.table_panel("trials", title, table, rows, keys, size, empty, True, note)
     left, right = max(26, width // 4), max(27, width * 3 // 10)
     middle = width - left - right
     return lines + beside(
@@ -49,15 +54,17 @@ def details(row: LogRow, width: int) -> list[Line]:
     subject, record, trial = row.subject, row.record, row.trial
     rejection = trial.rejection
     again = f"fleet check {shlex.quote(subject.task)} --trial {record.id[:SHORT_ID]}"
+    source = f"{'from' if subject.backend == IMPORTED else 'box'} {record.box}"
     facts: dict[str, str | Span] = {
         "Status": glyphs.state(trial.status),
         "Detail": rejection.detail if rejection else measure_text(trial),
-        "Config": label_of(trial.config),
-        "Where": f"{subject.task} {label_of(subject.shape)} on {subject.where}, box {record.box}",
+        "Speed": "" if row.speed is None else _speed_text(row),
+        "Config": label_of(glyphs.active(trial.config)),
+        "Where": f"{subject.task} {label_of(subject.shape)} on {subject.where}, {source}",
         "From": f"{trial.strategy}, at {date_text(record.at)}",
         "Compiler": label_of(trial.statistics),
         "Cost": costs_text(trial),
-        "Again": "" if subject.backend == RECORDED else again,
+        "Again": "" if subject.backend in (RECORDED, IMPORTED) else again,
     }
     return [
         *labelled(facts.items(), width),
@@ -66,10 +73,33 @@ def details(row: LogRow, width: int) -> list[Line]:
     ]
 
 
-def _table(state: ScreenState, trials: TrialSummary, several: bool, width: int) -> Table[LogRow]:
+def _speed_note(trials: TrialSummary, several: bool, has_imports: bool) -> str:
+    """Why a trial with a shorter Time may have a lower Speed."""
+    whose = "its own device's" if several else "the"
+    whose = "its own import's or search's" if has_imports else whose
+    if trials.drifted:
+        return f" Speed: {whose} best ÷ (Time ÷ Drift, the device's slowdown then)"
+    return f" Speed: a share of {whose} best"
+
+
+def _speed_text(row: LogRow) -> str:
+    trial, whose = row.trial, "import" if row.subject.backend == IMPORTED else "device"
+    text = f"{row.speed:.0%} of this {whose}'s best"
+    if row.drifted:
+        text += (
+            f". The device's sentinel then took {trial.drift:.2f} times as long as at the start "
+            f"of the search, so this time counts as {time_text(row.cost)}"
+        )
+    return text
+
+
+def _table(
+    state: ScreenState, trials: TrialSummary, several: bool, imports: bool, width: int
+) -> Table[LogRow]:
     def sortable(column: Column[LogRow]) -> Column[LogRow]:
         """The column that is sorted by gets an arrow, and is the last to be dropped."""
-        name = column.title
+        if (name := column.title) not in SORTS:
+            return column
         if state.sort == name:
             column = replace(column, title=name + (" ▴" if state.reverse else " ▾"), drop_order=0)
         return replace(column, click=partial(state.sort_by, name))
@@ -84,19 +114,27 @@ def _table(state: ScreenState, trials: TrialSummary, several: bool, width: int) 
         share = row.speed
         return "" if share is None else Span(f"{share:.0%}", "good" if share >= 0.97 else "")
 
+    def drift(row: LogRow) -> Text:
+        shown = trials.drifted and row.cost
+        return Span(f"{row.trial.drift:.2f}", "warn" if row.drifted else "muted") if shown else ""
+
     def detail(row: LogRow) -> Text:
         return Span(getattr(row.trial.rejection, "detail", ""), "muted")
 
     def knob(name: str, row: LogRow) -> Text:
-        return value_label(row.trial.config.get(name, ""))
+        value = row.trial.config.get(name, "")
+        return Span("-", "muted") if value == "" else value_label(value)
 
     fixed: list[Column[LogRow]] = [
         Column("When", when, drop_order=3),
         Column("Device", device, min_width=10),
         Column("Status", lambda r: glyphs.state(r.trial.status)),
         Column("Time", lambda r: value_text(r.trial), right=True),
+        Column("Drift", drift, right=True),
         Column("Speed", speed, right=True),
-        Column("From", lambda r: r.trial.strategy, "muted", drop_order=2, min_width=9),
+        Column(
+            "From", lambda r: r.trial.strategy, "muted", drop_order=0 if imports else 2, min_width=9
+        ),
     ]
     roomy = sum(len(name) + 2 for name in trials.varied) < width - 75
     titles = trials.varied if roomy else glyphs.initials(trials.varied)

@@ -3,8 +3,7 @@
 import math
 import shlex
 from bisect import bisect_right
-from collections.abc import Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import count
 
 from rich.text import Text as RichText
@@ -23,41 +22,43 @@ from fleet.core.text import (
 from fleet.field.records import Progress
 from fleet.results.curves import chart, mark
 from fleet.results.matrix import MatrixRow, Run
-from fleet.results.workload import shape_key
-from fleet.results.workload_text import common_values, label_without
 from tui.data.frames import Frame
 from tui.draw import glyphs
 from tui.draw.lines import Line, Span, Text, beside, fitted, hint, joined, line_of, panel, wrapped
 from tui.draw.palette import SERIES
 from tui.draw.table import Column, Table
-from tui.state import ScreenState
+from tui.state import ScreenState, shape_column
 from tuner.core.backends import gpu_backends
-from tuner.core.config import flags_of, key_of, label_of
+from tuner.core.config import flags_of, label_of
 
 POINTS = 240
 _COLOURS = [f"series{at}" for at in range(SERIES)]
 
 
 def draw(state: ScreenState, frame: Frame, width: int, height: int) -> list[Line]:
-    def words(view: WinnerView) -> list[object]:
-        subject = view.subject
-        return [subject.task, label_of(subject.shape), subject.device, view.winner.verdict]
+    def matching() -> tuple[list[WinnerView], list[str]]:
+        found = list(zip(every.views, every.keys, every.words, strict=True))
+        for word in wanted:
+            found = [each for each in found if word in each[2]]
+        return [view for view, _, _ in found], [key for _, key, _ in found]
 
-    winners = state.matching(frame.snapshot.winners, words)
-    keys = [view.subject.key for view in winners]
+    every, wanted = frame.totals.winners, state.filters["winners"].lower().split()
+    winners, keys = every.views, every.keys
+    if wanted:
+        winners, keys = state.cached("winners", [every, wanted], matching)
     empty = hint("No config has been through the gate yet.")
     if not frame.scopes:
         empty = hint("No winners. Start with: ", "fleet tune gemm")
     list_height = min(3 + len(winners), max(5, 2 * height // 5 + 1)) if winners else height
-    table, size = table_of(state, winners), (width, list_height)
+    table, size = table_of(state, frame), (width, list_height)
     lines = state.table_panel("winners", "Winners", table, winners, keys, size, empty)
     if (chosen := state.cursors["winners"].item) is None:
         return lines
     subject = chosen.subject
-    scopes = (s for s in frame.scopes if s.key == key_of([subject.task, subject.shape]))
-    searches = [search for scope in scopes for search in scope.searches if search.curve]
+    scope = frame.scope_of(subject)
+    searches = [search for search in (scope.searches if scope else ()) if search.curve]
     searches.sort(key=lambda search: search.subject.key != subject.key and len(searches) > SERIES)
-    config = wrapped(label_of(chosen.winner.config), width - 4)
+    config = wrapped(label_of(glyphs.active(chosen.winner.config)), width - 4)
     config_height = 2 + min(len(config), 3) if height >= 28 else 0
     rest, side = height - list_height - config_height, max(33, min(72, 2 * width // 5))
     letters = {search.subject.device: at for at, search in enumerate(searches[:SERIES])}
@@ -83,7 +84,7 @@ def details(view: WinnerView, width: int) -> list[Line]:
     interval = interval_text(winner.interval)
     baseline = figure_text(winner.figure, winner.baseline_value)
     facts = {
-        "Config": label_of(winner.config),
+        "Config": label_of(glyphs.active(winner.config)),
         "Flags": shlex.join(flags_of(winner.config)),
         heading([winner]): f"{value_text(winner)}; the baseline's is {baseline}",
         "Compiler": label_of(winner.statistics) if record.subject.backend in gpu_backends() else "",
@@ -91,7 +92,7 @@ def details(view: WinnerView, width: int) -> list[Line]:
         "Roofline": suspect_text(view.roof)
         or (f"{view.roof.share:.0%}, bound by {view.roof.by}" if view.roof else ""),
         "Verdict": f"{winner.verdict}, {gain_text(winner.speedup)} {interval}",
-        "Baseline": label_of(winner.baseline),
+        "Baseline": label_of(glyphs.active(winner.baseline)),
         "Gate": gate + ("; it was contended" if winner.under_load else ""),
         "Note": winner.note,
     }
@@ -101,15 +102,9 @@ def details(view: WinnerView, width: int) -> list[Line]:
     return lines
 
 
-def table_of(state: ScreenState, winners: Sequence[WinnerView]) -> Table[WinnerView]:
-    origins = state.data.origins if state.data else {}
-    shapes = {shape_key(v.subject.task, v.subject.shape): v.subject for v in winners}
-    several = len(shapes) > 1
-    common = common_values((subject.task, subject.shape) for subject in shapes.values())
-    figure = heading(view.winner for view in winners)
-
-    def shape(view: WinnerView) -> Text:
-        return label_without(view.subject.shape, common[view.subject.task])
+def table_of(state: ScreenState, frame: Frame) -> Table[WinnerView]:
+    origins, winners = state.data.origins if state.data else {}, frame.totals.winners
+    figure = winners.figure
 
     def origin(view: WinnerView, box: bool) -> Text:
         if (record := origins.get(view.subject.key)) is None:
@@ -129,18 +124,31 @@ def table_of(state: ScreenState, winners: Sequence[WinnerView]) -> Table[WinnerV
     def gflops(view: WinnerView) -> Text:
         return f"{view.gflops:,.1f}" if view.gflops else ""
 
-    task_order, shape_order = (0, 1) if several else (6, 7)
+    def config(view: WinnerView, brief: bool = False) -> Text:
+        common = winners.common.get(view.subject.task, {})
+        return glyphs.knobs_without(view.winner.config, common, brief)
+
+    # Winners are in the order of their scopes, so the first and the last tell what differs.
+    scopes = (frame.scope_of(each.subject) for each in winners.views[:1] + winners.views[-1:])
+    ends = list(filter(None, scopes))
+    several_tasks, several = len({s.task for s in ends}) > 1, len({s.key for s in ends}) > 1
+    task_order, shape_order = 0 if several_tasks else 6, 0 if several else 7
     gain = "Speed-up" if figure == "Time" else "Gain"
     columns: list[Column[WinnerView]] = [
         Column("Task", lambda v: v.subject.task, "bold", drop_order=task_order, min_width=8),
-        Column("Shape", shape, drop_order=shape_order, min_width=10),
-        Column("Device", lambda v: glyphs.short_device(v.subject.where), min_width=16),
+        shape_column(lambda v: frame.scope_of(v.subject), ends, shape_order),
+        Column(
+            "Device",
+            lambda v: glyphs.short_device(v.subject.where),
+            min_width=12 if several else 16,
+        ),
         Column(figure, lambda v: value_text(v.winner), right=True),
         Column("GFLOP/s", gflops, drop_order=3, right=True),
         Column(gain, lambda v: gain_text(v.winner.speedup), "bold", right=True),
         Column("Roofline", roof, drop_order=2, right=True),
-        Column("Interval", lambda v: interval_text(v.winner.interval), "muted", drop_order=2),
+        Column("Interval", lambda v: interval_text(v.winner.interval), "muted", drop_order=3),
         Column("Verdict", verdict, min_width=8),
+        Column("Config", config, drop_order=2, min_width=28, brief=partial(config, brief=True)),
         Column("From", lambda v: origin(v, box=False), drop_order=4, min_width=8),
         Column("Found on", lambda v: origin(v, box=True), drop_order=5, min_width=10),
     ]

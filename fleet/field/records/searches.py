@@ -134,6 +134,8 @@ class Progress:
     trials lowered the best cost. `curve` has the number and cost of each trial that was the best so
     far. `expected_gain` is the share of its best cost that more trials are expected to take off.
     `contended` counts configs, and `refusals` the contended trials of the box that wrote it.
+    `bests` has the date and cost of each trial that was the best so far, banned or not. The date
+    is 0 for an earlier run's.
     """
 
     KIND: ClassVar[str] = "progress"
@@ -163,6 +165,7 @@ class Progress:
     expected_gain: Share | None = None
     device_limits: dict[str, int] = field(default_factory=dict)
     refusals: Count = 0
+    bests: list[tuple[Date, Cost]] = field(default_factory=list)
 
     @property
     def gain(self) -> float | None:
