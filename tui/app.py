@@ -14,8 +14,6 @@ from rich.cells import cell_len
 from rich.segment import Segment
 from textual import events
 from textual.app import App, ComposeResult, SuspendNotSupported, SystemCommand
-from textual.command import Hit, Hits, Provider
-from textual.content import Content
 from textual.geometry import Region
 from textual.message import Message
 from textual.screen import Screen
@@ -26,12 +24,12 @@ from textual.widget import Widget
 
 from fleet.control.bans.store import Conflict
 from fleet.core.errors import FieldError
-from fleet.core.text import printable
 from fleet.field import environment_for, title_of
 from fleet.field.base import Field
 from fleet.field.records import Ban, BanText
 from fleet.terminal.options import DashboardOptions
 from tui.actions import Action, action_for, available, footer
+from tui.commands import Commands
 from tui.data.edits import FieldEditor, UndoableEdit
 from tui.data.poller import Poller
 from tui.draw.lines import Line, Span
@@ -39,14 +37,14 @@ from tui.draw.palette import DARK, LIGHT, PLAIN, Palette, style_of
 from tui.form import BanForm
 from tui.handlers import Handlers
 from tui.state import ScreenState
-from tui.views import picker, screen
+from tui.views import screen
+from tui.views.picker import Target
 from tuner.core.errors import InputError
 
 Plain = list[tuple[str, str]]
 TOAST_S = 5.0
 EXIT_POLL_S = 0.5
 WHEEL_ROWS = 3
-MAX_HITS = 20
 _PALETTES = {"fleet-dark": DARK, "fleet-light": LIGHT}
 
 
@@ -113,21 +111,8 @@ class NewData(Message):
         return isinstance(message, NewData)
 
 
-class TargetProvider(Provider):
-    """Gives the palette the tasks and shapes that the picker would list first."""
-
-    async def search(self, query: str) -> Hits:
-        app = self.app
-        assert isinstance(app, Dashboard)
-        found = picker.targets(app.state.frame, query) if app.state.frame else []
-        for at, target in enumerate(found[:MAX_HITS]):
-            text = printable("Go to {} {}".format(*picker.name_of(target)))
-            yield Hit(1 - at / MAX_HITS, Content(text), partial(app.go_to, target), text)
-
-
 class Dashboard(App[None]):
     TITLE = "Fleet"
-    COMMANDS = App.COMMANDS | {TargetProvider}
     AUTO_FOCUS = "BanForm #where"
     CSS = "Screen { overflow: hidden; }"
 
@@ -188,7 +173,7 @@ class Dashboard(App[None]):
 
     def on_key(self, event: events.Key) -> None:
         text = event.character or "" if event.is_printable else ""
-        if isinstance(self.screen, BanForm):
+        if isinstance(self.screen, BanForm | Commands):
             self.screen.type_ahead(text)
         elif len(self.screen_stack) > 1:
             return
@@ -236,15 +221,19 @@ class Dashboard(App[None]):
             keys = "  ".join(action.shown_keys)
             yield SystemCommand(action.help, keys, partial(self.dispatch, action))
 
-    def go_to(self, target: picker.Target) -> None:
-        self._handlers.go_to(target)
-        self.draw()
+    def action_command_palette(self) -> None:
+        def go_to(target: Target) -> None:
+            self._handlers.go_to(target)
+            self.draw()
+
+        if len(self.screen_stack) == 1:
+            self.push_screen(Commands(self.state.frame, go_to, self.COMMANDS))
 
     def change(self, work: Callable[[FieldEditor], UndoableEdit]) -> None:
         self._changes.put(partial(work, self._editor))
 
     def open_form(self, text: BanText, old: Ban | None = None) -> None:
-        self.push_screen(BanForm(self._editor, text, old), self._show_result)
+        self.push_screen(BanForm(FieldEditor(self._field), text, old), self._show_result)
 
     def copy(self, text: str, what: str) -> None:
         self.copy_to_clipboard(text)

@@ -19,12 +19,16 @@ from fleet.control.bans.store import Conflict
 from fleet.core.errors import FieldError
 from fleet.core.text import printable
 from fleet.field.records import Ban, BanText
-from tui.data.edits import FieldEditor, UndoableEdit
+from tui.data.edits import REQUIRED, FieldEditor, UndoableEdit
+from tui.data.preview import Message as Sentence
+from tui.draw.lines import fitted, line_of, wrapped
 from tuner.core.config import label_of
 from tuner.core.errors import InputError
 
 TYPING_PAUSE_S = 0.15
-MAX_SENTENCES = 5
+MAX_PREVIEW_ROWS = 12
+# The rows that the rest of the form takes, without and with a gap between its fields.
+TIGHT_ROWS, SPACED_ROWS = 10, 15
 _FIELDS = {
     "where": ("Rule", "BM >= 128 and BUFFERS == 2"),
     "reason": ("Reason", "why, for whoever finds it later"),
@@ -33,12 +37,13 @@ _FIELDS = {
     "shape": ("Shape", "every shape"),
 }
 _MARKS = {
+    logging.DEBUG: (" ", "$text-muted"),
     logging.INFO: ("✓", "$success"),
     logging.WARNING: ("!", "$warning"),
     logging.ERROR: ("✗", "$error"),
 }
 
-FormResult = list[tuple[int, str]] | UndoableEdit
+FormResult = list[Sentence] | UndoableEdit
 FormJob = Callable[[], FormResult]
 
 
@@ -49,11 +54,12 @@ class BanForm(ModalScreen[UndoableEdit | None]):
     BanForm { align: center middle; background: $background 60%; }
     #form { width: 100%; max-width: 110; height: auto; max-height: 100%; margin: 0 2; padding: 0 1;
             border: round $primary; border-title-style: bold; background: $background; }
-    #form Horizontal { height: 1; margin-top: 1; }
+    #form Horizontal { height: 1; }
+    #form.spaced .field { margin-top: 1; }
     #form Label { width: 8; color: $text-muted; }
     #form Input { width: 1fr; background: $panel; }
-    #preview { margin-top: 1; min-height: 3; max-height: 9; }
-    #form #buttons { align-horizontal: right; }
+    #preview { margin-top: 1; min-height: 3; }
+    #form #buttons { margin-top: 1; align-horizontal: right; }
     #form Button { margin-left: 2; }
     """
     BINDINGS: ClassVar[list[BindingType]] = [
@@ -69,6 +75,7 @@ class BanForm(ModalScreen[UndoableEdit | None]):
         self._latest: FormJob | None = None
         self._saving = False
         self._typed_ahead = ""
+        self._messages: list[Sentence] = []
 
     def compose(self) -> ComposeResult:
         shape = label_of(self._text.shape or {}).replace(" ", ",")
@@ -76,10 +83,10 @@ class BanForm(ModalScreen[UndoableEdit | None]):
             form.border_title = Content(f"Ban {self._old.id}" if self._old else "New ban")
             for key, (label, example) in _FIELDS.items():
                 value = printable(shape if key == "shape" else getattr(self._text, key) or "")
-                with Horizontal():
+                with Horizontal(classes="field"):
                     yield Label(label)
                     yield Input(value, example, id=key, compact=True, select_on_focus=False)
-            yield Static(Content("Checking…"), id="preview")
+            yield Static(id="preview")
             with Horizontal(id="buttons"):
                 yield Button("Enter saves", "primary", id="save", compact=True)
                 yield Button("Esc cancels", id="cancel", compact=True)
@@ -109,8 +116,12 @@ class BanForm(ModalScreen[UndoableEdit | None]):
 
     def on_input_submitted(self, event: Message) -> None:
         event.stop()
-        if not self._saving:
-            self._saving, fields = True, self._fields()
+        fields = self._fields()
+        if empty := [key for key in REQUIRED if not fields[key].strip()]:
+            self.query_one(f"#{empty[0]}").focus()
+            self._show_status(f"Fill in the {_FIELDS[empty[0]][0].lower()}")
+        elif not self._saving:
+            self._saving = True
             self._request(lambda: self._editor.save(fields, self._old))
 
     def on_button_pressed(self, event: Button.Pressed) -> None:
@@ -122,22 +133,27 @@ class BanForm(ModalScreen[UndoableEdit | None]):
         if isinstance(result, UndoableEdit):
             self.dismiss(result)
             return
-        self._saving = False
-        messages, more = result[:MAX_SENTENCES], result[MAX_SENTENCES:]
-        if more:
-            messages.append((max(level for level, _ in more), f"And {len(more)} more."))
-        lines = (
-            Content.styled(f"{_MARKS[level][0]} {printable(text)}", _MARKS[level][1])
-            for level, text in messages
-        )
-        self.query_one("#preview", Static).update(Content("\n").join(lines))
+        self._saving, self._messages = False, result
+        self._show_status("")
+        self.on_resize()
+
+    def on_resize(self) -> None:
+        height, preview = self.size.height, self.query_one("#preview", Static)
+        is_spaced = height >= SPACED_ROWS + MAX_PREVIEW_ROWS
+        self.query_one("#form").set_class(is_spaced, "spaced")
+        rows = min(MAX_PREVIEW_ROWS, height - TIGHT_ROWS)
+        preview.update(_fitted(self._messages, preview.size.width or self.size.width, rows))
 
     def _fields(self) -> dict[str, str]:
         return {key: self.query_one(f"#{key}", Input).value for key in _FIELDS}
 
     def _request(self, job: FormJob) -> None:
         self._latest = job
+        self._show_status("Saving…" if self._saving else "Checking…")
         self._jobs.put(job)
+
+    def _show_status(self, text: str) -> None:
+        self.query_one("#form").border_subtitle = Content(text)
 
     def _work(self) -> None:
         while job := self._after_typing():
@@ -154,3 +170,22 @@ class BanForm(ModalScreen[UndoableEdit | None]):
             while job:
                 job = self._jobs.get(timeout=0 if self._saving else TYPING_PAUSE_S)
         return job
+
+
+def _fitted(messages: list[Sentence], width: int, height: int) -> Content:
+    """As many of the messages as fit, and then a count of the others."""
+    lines: list[Content] = []
+    for at, (level, text) in enumerate(messages):
+        mark, colour = _MARKS[level]
+        rows = (
+            [fitted(line_of(text), width - 2)]
+            if level == logging.DEBUG
+            else wrapped(text, width - 2)
+        )
+        if lines and len(lines) + len(rows) > height - (at + 1 < len(messages)):
+            lines.append(Content.styled(f"  And {len(messages) - at:,} more.", "$text-muted"))
+            break
+        for number, row in enumerate(rows):
+            words = "".join(span.text for span in row)
+            lines.append(Content.styled(f"{' ' if number else mark} {words}", colour))
+    return Content("\n").join(lines[:height])

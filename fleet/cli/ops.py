@@ -14,7 +14,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from fleet.cli.tune import explain, load, show_results
+from fleet.cli.tune import explain, show_results
 from fleet.core.errors import BoxTaken
 from fleet.core.identity import HELD, held_tickets
 from fleet.field import title_of
@@ -252,16 +252,23 @@ def unit(
 def demo(
     budget: o.Budget = o.DEFAULT_BUDGET, time: o.Time = "45s", timing: o.Timing = None
 ) -> None:
-    """Tune gemm with a server, an agent per core and the dashboard."""
+    """Tune a small workload of gemm with a server, an agent per core and the dashboard.
+
+    It stays open until you press q. Without a terminal it tunes one shape, and then ends.
+    """
+    from fleet.api.options import FLAGS, timing_table
     from fleet.control.tasks import Terms
-    from fleet.ops.demo import running_demo
+    from fleet.ops.demo import WORKLOAD, running_demo
     from fleet.results.report import ProgressLines, report_of
     from tuner.backends.c.compiler import find_compiler
+    from tuner.task.file import load_tasks
 
-    terms, task = Terms(budget, time_s=o.parse_duration(time)), load("gemm", None, timing)
+    terms, watched = Terms(budget, time_s=o.parse_duration(time)), output.is_interactive()
+    changes = timing_table(timing or [], FLAGS.timing)
+    (task,) = load_tasks(["gemm"], WORKLOAD if watched else None, timing=changes)
     find_compiler()
-    with stop_on_signals() as stop, running_demo(task, terms) as running:
-        running.watch(stop, output.is_interactive(), ProgressLines())
+    with stop_on_signals() as stop, running_demo(task, terms, stays=watched) as running:
+        running.show(stop) if watched else running.watch(stop, ProgressLines())
         report = report_of(running.field, [task], running.searches())
         failures = running.failures()
     if failures and not report.searches:
@@ -269,7 +276,7 @@ def demo(
         log.error("%s", line.removeprefix("error: "))
         raise typer.Exit(status)
     show_results(report)
-    for view in report.winners:
+    for view in () if report.workload else report.winners:
         winner = view.winner
         gain = f"{winner.speedup:.2f} times as fast as" if winner.interval else "tied with"
         show(f"The winner runs at {view.gflops:.1f} GFLOP/s, {gain} the baseline.")

@@ -26,6 +26,13 @@ from fleet.ops.server import INSTALL, find_server, prepare_server
 from tuner.backends.cpu import usable_cores
 from tuner.task.task import Task
 
+# A small transformer's products: one token at a time, a batch of them, and a prompt.
+WORKLOAD = [
+    {"M": m, "N": n, "K": k, "calls": calls}
+    for m, calls in [(1, 2000), (16, 200), (128, 30)]
+    for n, k in [(768, 256), (256, 1024)]
+]
+DISPATCH_CONFIGS = 3
 MAX_AGENTS = 4
 POLL_S = 0.5
 START_LIMIT_S = 20
@@ -45,20 +52,32 @@ class Demo:
     def searches(self) -> Sequence[Progress]:
         return FieldReader(self.field).tasks()[0].searches
 
-    def watch(
-        self, stop: threading.Event, with_dashboard: bool, on_progress: Callable[[Progress], None]
-    ) -> None:
-        """Waits until the agents finish or `stop` is set. Closing the dashboard sets `stop`."""
-        if with_dashboard:
-            # In its own process, since Textual can hang on a closed terminal and the demo must not.
-            with _process([*_FLEET, "tui"], env=self.environment) as dashboard:
-                while dashboard.poll() is None and not self.is_over() and not stop.wait(POLL_S):
-                    pass
-            if not self.is_over():
-                stop.set()
+    def watch(self, stop: threading.Event, on_progress: Callable[[Progress], None]) -> None:
+        """Waits until the agents finish or `stop` is set."""
         while not self.is_over() and not stop.wait(POLL_S):
             for search in self.searches():
                 on_progress(search)
+
+    def show(self, stop: threading.Event) -> None:
+        """Runs the dashboard until it is closed, which sets `stop`, or every agent has failed.
+
+        Once the search has ended, it asks for a dispatch.
+        """
+        home, reader = Path(self.environment["FLEET_HOME"]), FieldReader(self.field)
+        with ExitStack() as stack:
+            # In its own process, since Textual can hang on a closed terminal and the demo must not.
+            command = [*_FLEET, "tui", "--view", "workload"]
+            dashboard = stack.enter_context(_process(command, env=self.environment))
+            has_asked = False
+            while dashboard.poll() is None and not self.is_over() and not stop.wait(POLL_S):
+                for task in () if has_asked else reader.tasks():
+                    if has_asked := task.state == "done":
+                        command = [*_FLEET, "dispatch", task.submission.name, "--to"]
+                        command += [str(home / "dispatch.json"), f"--configs={DISPATCH_CONFIGS}"]
+                        output = home / "dispatch.log"
+                        stack.enter_context(_in_background(command, output, self.environment))
+        if not self.is_over():
+            stop.set()
 
     def is_over(self) -> bool:
         return all(agent.poll() is not None for agent in self.agents)
@@ -73,7 +92,8 @@ class Demo:
 
 
 @contextmanager
-def running_demo(task: Task, terms: Terms) -> Iterator[Demo]:
+def running_demo(task: Task, terms: Terms, stays: bool = False) -> Iterator[Demo]:
+    """If it `stays`, the agents wait for more work when they are done, such as a ban brings."""
     with ExitStack() as stack:
         home = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="fleet-demo-")))
         field, url = _start_field(home, stack)
@@ -84,8 +104,8 @@ def running_demo(task: Task, terms: Terms) -> Iterator[Demo]:
         logs = [home / f"core-{core}.log" for core in cores]
         agents = []
         for core, file in zip(cores, logs, strict=True):
-            options = ["--box", f"core-{core}", "--device", f"cpu:{core}", "--until-idle"]
-            command = [*_FLEET, "agent", *options]
+            options = ["--box", f"core-{core}", "--device", f"cpu:{core}"]
+            command = [*_FLEET, "agent", *options, *([] if stays else ["--until-idle"])]
             agents.append(stack.enter_context(_in_background(command, file, environment)))
         log.info("Submitted %s, and started an agent on each of %d cores.", task.name, len(cores))
         yield Demo(field, agents, logs, environment)

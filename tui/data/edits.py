@@ -8,14 +8,17 @@ from typing import Any
 
 from fleet.control.actions import pause_box, set_run_state
 from fleet.control.bans.file import ParsedBan, parse_ban
-from fleet.control.bans.preview import preview_of, sentences
+from fleet.control.bans.preview import preview_of
 from fleet.control.bans.store import BanStore, region_of
 from fleet.control.reader import FieldReader
 from fleet.field.base import Field
 from fleet.field.codec import fetch
 from fleet.field.records import Ban, BanText, BoxPause, RunState
 from fleet.terminal.options import parse_shape
+from tui.data.preview import Message, messages_of
 from tuner.core.errors import InputError
+
+REQUIRED = "where", "reason", "task"
 
 
 @dataclass(frozen=True)
@@ -30,7 +33,7 @@ def _label(key: str) -> str:
 
 def read_form(fields: dict[str, str]) -> ParsedBan:
     table: dict[str, Any] = {key: text.strip() for key, text in fields.items() if text.strip()}
-    if missing := [key for key in ("where", "reason", "task") if key not in table]:
+    if missing := [key for key in REQUIRED if key not in table]:
         raise InputError(f"{_label(missing[0])}: is empty. Fill it in.")
     if "shape" in table:
         try:
@@ -41,18 +44,20 @@ def read_form(fields: dict[str, str]) -> ParsedBan:
 
 
 class FieldEditor:
+    """It caches what it reads, so each thread has its own."""
+
     def __init__(self, field: Field) -> None:
         self._field = field
-        self._bans = BanStore(field)
+        self._bans, self._reader = BanStore(field), FieldReader(field)
 
-    def preview(self, fields: dict[str, str], old: Ban | None) -> list[tuple[int, str]]:
+    def preview(self, fields: dict[str, str], old: Ban | None) -> list[Message]:
         if not fields["where"].strip():
             return [(logging.WARNING, "Write a rule over the task's knobs.")]
         ban = read_form(fields | {"reason": fields["reason"].strip() or "to come"})
-        messages = list(sentences(ban.text, preview_of(ban, FieldReader(self._field)), brief=True))
+        messages = list(messages_of(ban.text, preview_of(ban, self._reader)))
         if (same := self._active_ban_for(ban.text)) and same.id != (old and old.id):
             text = f"Ban {same.id} already closes this region: {same.text.reason}"
-            messages.insert(0, (logging.WARNING, text))
+            messages.insert(2, (logging.WARNING, text))
         return messages
 
     def _active_ban_for(self, text: BanText) -> Ban | None:
@@ -62,7 +67,7 @@ class FieldEditor:
     def save(self, fields: dict[str, str], old: Ban | None) -> UndoableEdit:
         ban, store = read_form(fields), self._bans
         if old is None or region_of(old.text) != region_of(ban.text):
-            preview_of(ban, FieldReader(self._field))
+            preview_of(ban, self._reader)
         if old is None or old.lifted:
             old, id = self._active_ban_for(ban.text), old.id if old else None
             if old is None:

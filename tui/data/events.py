@@ -8,7 +8,8 @@ from fleet.control.bans.scope import scope_text
 from fleet.core.text import counted, gain_text, value_text
 from fleet.field.records import Ban, Presence, Release
 from tui.data.scopes import Scope
-from tuner.core.config import label_of
+from tui.draw.glyphs import active, knobs, short_device
+from tuner.core.config import Config, label_of
 from tuner.core.trial import Verdict
 
 MAX_EVENTS = 500
@@ -17,9 +18,12 @@ PROBLEM_STATES = "lost", "standing down", "paused"
 
 @dataclass(frozen=True, eq=False)
 class Event:
+    """`brief` is a shorter form of a long `text`."""
+
     at: float
     kind: str
     text: str
+    brief: str = ""
 
 
 class EventFeed:
@@ -43,25 +47,32 @@ class EventFeed:
         self._new = []
 
     def note_scope(self, scope: Scope) -> None:
-        name = f"{scope.task} {scope.label.text}".strip()
+        def add(at: float, kind: str, result: str, where: str, more: str, config: Config) -> None:
+            name = f"{scope.task} {scope.label.text}".strip()
+            text = f"{name}: {result} on {where}{more}, with {label_of(active(config))}"
+            name = (
+                f"{scope.task} {scope.label.brief}".strip() if scope.label.differs else scope.task
+            )
+            brief = f"{name}: {result} on {short_device(where)}, {knobs(config, 0)}"
+            self._new.append(Event(at, kind, text, brief))
+
         for record in (view.record for view in scope.winners):
             subject, winner = record.subject, record.winner
             if self._is_new(subject.key, *winner.config.values()):
                 tied = winner.verdict is Verdict.TIED
-                result = "the baseline stays" if tied else gain_text(winner.speedup)
-                text = f"{name}: {result} on {subject.where}, {value_text(winner)}"
-                text += f" with {label_of(winner.config)}"
-                self._new.append(Event(record.at, "tie" if tied else "new winner", text))
+                kind, result = (
+                    ("tie", "baseline kept") if tied else ("new winner", gain_text(winner.speedup))
+                )
+                add(
+                    record.at, kind, result, subject.where, f", {value_text(winner)}", winner.config
+                )
         for search in scope.searches:
             subject, trial = search.subject, search.last_migrant
             if trial and search.migrants > self._migrants.get(subject.key, search.migrants):
                 result = value_text(trial) if trial.time_ms else trial.status
                 is_best = search.best and search.best.config == trial.config
-                text = (
-                    f"{name}: {result} on {subject.where}{', its best so far,' if is_best else ''}"
-                )
-                text += f" with {label_of(trial.config)}"
-                self._new.append(Event(time.time(), "migration", text))
+                best = ", its best so far" if is_best else ""
+                add(time.time(), "migration", result, subject.where, best, trial.config)
             self._migrants[subject.key] = search.migrants
 
     def _is_new(self, *key: Hashable) -> bool:

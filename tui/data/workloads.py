@@ -37,17 +37,22 @@ class Dispatch:
 
 @dataclass(frozen=True, eq=False)
 class DeviceRow:
-    """A workload on one device. `results` is by a scope's key, and `dispatches` by task.
+    """A workload on one device. `results` is by a scope's key; `wheres` and `dispatches` by task.
 
     `first_ms` and `curve` cover the shapes that have a time. The curve has `POINTS` times, evenly
     spread over the workload's span. The summary's shapes are not sorted.
     """
 
     summary: WorkloadSummary
+    wheres: dict[str, str]
     results: dict[str, ShapeResult]
     first_ms: float
     curve: list[float]
     dispatches: dict[str, Dispatch]
+
+    def latest(self, scope: Scope) -> ShapeResult:
+        """The scope may be newer than `results`."""
+        return scope.results.get(self.wheres.get(scope.task, "")) or scope.untried
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,7 +94,7 @@ class WorkloadReader:
                 if record.target.where == wheres.get(each.name)
             }
             curve = _curve(first_ms, timed, span)
-            rows.append(DeviceRow(summary, results, first_ms, curve, dispatches))
+            rows.append(DeviceRow(summary, wheres, results, first_ms, curve, dispatches))
         return Workload(members[0].workload_id, names, scopes, rows, span)
 
     def _dispatches(self, task: str) -> list[tuple[DispatchRecord, Chooser]]:

@@ -9,6 +9,7 @@ from itertools import pairwise
 
 from fleet.field.records import Decision, Presence
 from fleet.results.workload import WORKING
+from tui.data.events import PROBLEM_STATES
 from tui.data.frames import Frame
 from tui.data.scopes import Scope, scope_key
 from tui.data.workloads import DeviceRow, Workload
@@ -45,7 +46,12 @@ class ShapeMap:
 
 
 def agents_of(frame: Frame, workload: Workload) -> list[Presence]:
-    return [box for box in frame.boxes if box.state in WORKING and box.task in workload.tasks]
+    """Those at work on it, and then those that a problem keeps from it."""
+    working = [box for box in frame.boxes if box.state in WORKING and box.task in workload.tasks]
+    if all(each.summary.progress.fraction == 1 for each in workload.devices):
+        return working
+    held_up = (box for box in frame.boxes if box.state in PROBLEM_STATES)
+    return working + [box for box in held_up if box.task in (*workload.tasks, None)]
 
 
 def edges_of(shapes: int, columns: int) -> list[int]:
@@ -118,7 +124,8 @@ def why(box: Presence, frame: Frame, narrow: bool = False) -> str:
     name = name if other.task == box.task else f"{other.task} {name}"
     value = max(each.value for each in own)
     if other.value > value and (other.congestion or other.switching):
-        return f"{_cost_of(other)} {name}, worth {_ratio(other.value, value)}"
+        worth = _ratio(other.value, value) if other.value > CLOSE_RATIO * value else "about"
+        return f"{_cost_of(other)} {name}, worth {worth} as much"
     if value > CLOSE_RATIO * other.value:
         return f"pays most: {_ratio(value, other.value)} the next, {name}"
     return f"pays about as much as {name}"
@@ -138,11 +145,17 @@ def table_of(frame: Frame, workload: Workload, narrow: bool) -> Table[Presence]:
     def device(box: Presence) -> Text:
         return glyphs.short_device(box.device) if workload.devices[1:] else ""
 
+    def name(box: Presence) -> Text:
+        mark = Span("● ", "explorer") if box.state in WORKING else Span("  ")
+        return [mark, Span(box.box, "bold")]
+
     def reason(box: Presence) -> Text:
+        if box.state not in WORKING:
+            return [glyphs.state(box.state), Span(f": {box.detail}" if box.detail else "")]
         return Span(why(box, frame, narrow), "accent" if box.state == "gating" else "")
 
     columns: list[Column[Presence]] = [
-        Column("Agent", lambda b: [Span("● ", "explorer"), Span(b.box, "bold")], min_width=12),
+        Column("Agent", name, min_width=12),
         Column("Device", device, "muted", drop_order=2, min_width=14),
         Column("Task", lambda b: (b.task or "") if workload.tasks[1:] else "", min_width=10),
         shape_column(frame.scope_of, workload.scopes),

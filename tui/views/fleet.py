@@ -189,6 +189,6 @@ _EVENTS = Table[Event](
     [
         Column("", _event_time),
         Column("", lambda e: Span(e.kind, _KINDS.get(e.kind, "muted"))),
-        Column("", lambda e: e.text, min_width=10),
+        Column("", lambda e: e.text, min_width=10, brief=lambda e: e.brief or e.text),
     ]
 )

@@ -9,6 +9,7 @@ from functools import partial
 
 from fleet.core.text import counted, duration_text, gain_text, names_text, time_text
 from fleet.field.records import Presence
+from fleet.results.workload import WORKING
 from fleet.results.workload_text import calls_text, saving_text, small_share_text
 from tui.data.frames import Frame
 from tui.data.scopes import Scope, ShapeResult, find, scope_key
@@ -41,6 +42,7 @@ def draw(state: ScreenState, frame: Frame, width: int, height: int) -> list[Line
         none = hint("No run has several shapes. Add one: ", "fleet submit gemm --workload FILE")
         return panel("Workload", none, width, height, focused=True)
     devices, agents = workload.devices, explorers.agents_of(frame, workload)
+    working = [box for box in agents if box.state in WORKING]
     listed, tall = min(len(devices), max(1, height // 7)), height >= TALL
     top_height = max(3 + listed, height // 4 + 1) if tall else 3 + listed
     agents_height = (
@@ -60,18 +62,23 @@ def draw(state: ScreenState, frame: Frame, width: int, height: int) -> list[Line
     )
     title = line_of(Span(counted(len(workload.scopes), "shape"), "title"))
     title += [Span(" on ", "muted"), Span(device.summary.where, "title")] if keys[0] else []
-    table = _shapes(state, frame, workload, device, agents, width)
+    table = _shapes(state, frame, workload, device, working, width)
     size = width, height - top_height - agents_height
     shapes = state.table_panel("shapes", title, table, scopes, scope_keys, size, follows=True)
 
     chosen: Scope | None = state.cursors["shapes"].item
     devices_height = 3 + listed if side or tall else top_height
     title = line_of("Workload ", Span(names_text(workload.tasks), "title accent"))
-    table_of_devices = _devices(device, len(devices) > 1, width - side, with_curve=not tall)
+    table_of_devices = _devices(device, devices, width - side, with_curve=not tall)
     size = width - side, devices_height
     top = state.table_panel("devices", title, table_of_devices, devices, keys, size)
     if side:
-        top += _details(chosen, device, width - side, top_height - devices_height)
+        top += _details(
+            chosen and frame.scopes.get(chosen.key),
+            device,
+            width - side,
+            top_height - devices_height,
+        )
         top = beside(top, _chart(workload, device, side, top_height))
     elif tall:
         top += _chart(workload, device, width, top_height - devices_height)
@@ -81,7 +88,7 @@ def draw(state: ScreenState, frame: Frame, width: int, height: int) -> list[Line
     margin = 1 + min(width // 6, max(map(len, names)))
     make = partial(explorers.map_of, scopes, shown, width - 4 - margin)
     marks = state.cached("map", [scopes, cursor.top, listed, width], make)
-    above = explorers.draw_map(state, marks, shown, agents, margin)
+    above = explorers.draw_map(state, marks, shown, working, margin)
     title = line_of("Explorers  ", explorers.LEGEND)
     return (
         top
@@ -110,17 +117,22 @@ def _before(first_ms: float, is_measured: bool) -> str:
     return ("" if is_measured else "~") + time_text(first_ms) if first_ms else "-"
 
 
-def _devices(chosen: DeviceRow, several: bool, width: int, with_curve: bool) -> Table[DeviceRow]:
+def _devices(
+    chosen: DeviceRow, devices: list[DeviceRow], width: int, with_curve: bool
+) -> Table[DeviceRow]:
     def name(row: DeviceRow) -> Text:
         text = glyphs.short_device(row.summary.where) or "none has begun"
-        return Span(text, "bold accent" if several and row is chosen else "bold")
+        if len(devices) == 1:
+            return Span(text, "bold")
+        style = f"series{devices.index(row) % SERIES}"
+        return Span(f"▸ {text}", f"bold {style}") if row is chosen else Span(f"  {text}", style)
 
     def is_gated(row: DeviceRow) -> bool:
         return len(row.summary.won) == len(row.summary.timed)
 
     def gain(row: DeviceRow) -> Text:
-        now_ms = row.summary.time_ms
-        return Span(gain_text(row.first_ms / now_ms), "bold good") if now_ms else ""
+        now_ms, mark = row.summary.time_ms, "" if is_gated(row) else "~"
+        return Span(mark + gain_text(row.first_ms / now_ms), "bold good") if now_ms else ""
 
     def curve(row: DeviceRow) -> Text:
         if not (with_curve and row.first_ms):
@@ -192,7 +204,7 @@ def _chart(workload: Workload, chosen: DeviceRow, width: int, height: int) -> li
 def _details(scope: Scope | None, device: DeviceRow, width: int, height: int) -> list[Line]:
     if scope is None:
         return panel("Shape", [], width, height)
-    result, facts = device.results[scope.key], dict[str, str | Span]()
+    result, facts = device.latest(scope), dict[str, str | Span]()
     if result.winner:
         facts["Winner"] = label_of(result.winner.config)
     elif result.search and result.search.failure:
@@ -220,20 +232,25 @@ def _shapes(
     agents: Sequence[Presence],
     width: int,
 ) -> Table[Scope]:
-    results, share_of = device.results, device.summary.share_of
+    def latest(scope: Scope) -> ShapeResult:
+        return device.latest(frame.scopes.get(scope.key, scope))
+
     here = (box for box in agents if box.device == device.summary.device)
     counts = Counter(scope_key(box.task, box.shape) for box in here)
 
     def share(scope: Scope) -> Text:
-        own, room = share_of(results[scope.key].time_ms), max(0, min(12, (width - 90) // 5))
+        own, room = (
+            device.summary.share_of(device.results[scope.key].time_ms),
+            max(0, min(12, (width - 90) // 5)),
+        )
         bar = glyphs.bar(own or 0, room, "accent") if room else ""
         return line_of(small_share_text(own).rjust(4), " " if room else "", bar)
 
     def before(scope: Scope) -> Text:
-        return _before(results[scope.key].first_ms, bool(results[scope.key].winner))
+        return _before(latest(scope).first_ms, bool(latest(scope).winner))
 
     def gain(scope: Scope) -> Text:
-        result = results[scope.key]
+        result = latest(scope)
         if result.winner:
             tied = result.winner.verdict is Verdict.TIED
             return Span("tied", "warn") if tied else Span(gain_text(result.winner.speedup), "good")
@@ -243,7 +260,7 @@ def _shapes(
 
     def tried(scope: Scope) -> Text:
         agents = "●" * min(2, counts[scope.key])
-        return [Span(agents.ljust(2), "explorer"), Span(f"{results[scope.key].tried:3,}")]
+        return [Span(agents.ljust(2), "explorer"), Span(f"{latest(scope).tried:3,}")]
 
     def served(scope: Scope) -> Text:
         if (dispatch := device.dispatches.get(scope.task)) is None:
@@ -255,7 +272,7 @@ def _shapes(
         return Span(f"#{found[0]}", f"bold series{found[0] % SERIES}")
 
     def config(scope: Scope, brief: bool = False) -> Text:
-        result = results[scope.key]
+        result = latest(scope)
         best = result.winner or (result.search and result.search.best)
         common = frame.totals.winners.common.get(scope.task, {})
         text = glyphs.knobs_without(best.config, common, brief) if best else ""
@@ -274,9 +291,9 @@ def _shapes(
         Column("Calls", lambda s: calls_text(s.calls), "muted", drop_order=4, right=True),
         Column("Share", share),
         Column("Before", before, drop_order=3, right=True),
-        Column("Now", lambda s: time_text(results[s.key].time_ms), drop_order=2, right=True),
+        Column("Now", lambda s: time_text(latest(s).time_ms), drop_order=2, right=True),
         Column("Gain", gain, right=True),
-        Column("To gain", lambda s: saving_text(results[s.key].expected_gain_ms), right=True),
+        Column("To gain", lambda s: saving_text(latest(s).expected_gain_ms), right=True),
         Column("Tried", tried, drop_order=1, right=True),
         Column("Dispatch", served, drop_order=1),
         Column(
