@@ -1,4 +1,7 @@
-"""Makes the pictures in `pictures/` from a real run: a replay of each recording, and this CPU."""
+"""Makes the pictures in `pictures/` from real runs.
+
+The workload is the demo's. The others need recordings, which are replayed beside this CPU.
+"""
 
 import asyncio
 import os
@@ -9,11 +12,16 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 
 from benchmarks.harness import FLEET, Server, environment, private_home
+from fleet.control.tasks import Terms
 from fleet.field import open_field
-from fleet.terminal.options import DashboardOptions
+from fleet.ops.demo import TOTAL, WORKLOAD, running_demo
+from fleet.terminal.options import DEFAULT_BUDGET, DashboardOptions
 from tui.app import Dashboard
+from tuner.task.file import load_tasks
 
 SIZE = 170, 46
+DEMO_SIZE = 150, 36
+DEMO_SHARE = 0.8
 SEARCH_S = 45
 SPEED = 6
 
@@ -25,6 +33,21 @@ def save(app: Dashboard, name: str) -> None:
     picture = picture.replace("<svg ", '<svg xml:space="preserve" ', 1)
     lines = (line.rstrip() for line in picture.splitlines())
     (Path(__file__).with_name("pictures") / f"{name}.svg").write_text("\n".join(lines) + "\n")
+
+
+async def watch_demo() -> None:
+    """Saves the workload when most of its trials are done, and every agent is searching."""
+    (task,) = load_tasks(["gemm"], WORKLOAD, timing={"contended": "admit"})
+    with running_demo(task, Terms(DEFAULT_BUDGET, total=TOTAL)) as demo:
+        app = Dashboard(demo.field, DashboardOptions("workload"))
+        async with app.run_test(size=DEMO_SIZE):
+            while not demo.is_over():
+                await asyncio.sleep(0.5)
+                frame = app.state.frame
+                is_late = frame and frame.totals.tried >= DEMO_SHARE * TOTAL
+                if is_late and all(box.state == "searching" for box in frame.boxes):
+                    return save(app, "workload")
+    sys.exit("The demo ended before it could be pictured.")
 
 
 async def watch(url: str) -> None:
@@ -72,6 +95,6 @@ def main(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    if len(sys.argv) != 2:
-        sys.exit("Name a folder of one kernel's recordings.")
-    main(Path(sys.argv[1]))
+    asyncio.run(watch_demo())
+    for each in sys.argv[1:]:
+        main(Path(each))

@@ -250,20 +250,26 @@ def unit(
 
 @app.command()
 def demo(
-    budget: o.Budget = o.DEFAULT_BUDGET, time: o.Time = "45s", timing: o.Timing = None
+    context: typer.Context,
+    budget: o.Budget = o.DEFAULT_BUDGET,
+    time: o.Time = "45s",
+    timing: o.Timing = None,
 ) -> None:
     """Tune a small workload of gemm with a server, an agent per core and the dashboard.
 
-    It stays open until you press q. Without a terminal it tunes one shape, and then ends.
+    It makes 100 trials, unless you give --budget or --time, and stays open until you press q.
+    Without a terminal it tunes one shape, and then ends.
     """
     from fleet.api.options import FLAGS, timing_table
     from fleet.control.tasks import Terms
-    from fleet.ops.demo import WORKLOAD, running_demo
+    from fleet.ops.demo import TOTAL, WORKLOAD, running_demo
     from fleet.results.report import ProgressLines, report_of
     from tuner.backends.c.compiler import find_compiler
     from tuner.task.file import load_tasks
 
     terms, watched = Terms(budget, time_s=o.parse_duration(time)), output.is_interactive()
+    if watched and not (o.is_given(context, "budget") or o.is_given(context, "time")):
+        terms = Terms(budget, total=TOTAL)
     changes = timing_table(timing or [], FLAGS.timing)
     (task,) = load_tasks(["gemm"], WORKLOAD if watched else None, timing=changes)
     find_compiler()

@@ -26,12 +26,13 @@ from fleet.ops.server import INSTALL, find_server, prepare_server
 from tuner.backends.cpu import usable_cores
 from tuner.task.task import Task
 
-# A small transformer's products: one token at a time, a batch of them, and a prompt.
+# A small transformer's products: one token at a time, batches of them, and a prompt.
 WORKLOAD = [
     {"M": m, "N": n, "K": k, "calls": calls}
-    for m, calls in [(1, 2000), (16, 200), (128, 30)]
+    for m, calls in [(1, 2000), (8, 300), (32, 100), (128, 30)]
     for n, k in [(768, 256), (256, 1024)]
 ]
+TOTAL = 100
 DISPATCH_CONFIGS = 3
 MAX_AGENTS = 4
 POLL_S = 0.5

@@ -211,8 +211,12 @@ def has_subcommand(context: Context, url: str | None, other_options: bool) -> bo
 
 def given_budget(context: Context, budget: int) -> int | None:
     """None if `--budget` was left out, since its default does not hold beside a total."""
-    source = context.get_parameter_source("budget")
-    return budget if source and source.name == "COMMANDLINE" else None
+    return budget if is_given(context, "budget") else None
+
+
+def is_given(context: Context, parameter: str) -> bool:
+    source = context.get_parameter_source(parameter)
+    return source is not None and source.name == "COMMANDLINE"
 
 
 def parse_duration(text: str | None, option: str = "--time") -> float | None:

@@ -8,8 +8,8 @@ from fleet.control.bans.scope import scope_text
 from fleet.core.text import counted, gain_text, value_text
 from fleet.field.records import Ban, Presence, Release
 from tui.data.scopes import Scope
-from tui.draw.glyphs import active, knobs, short_device
-from tuner.core.config import Config, label_of
+from tui.draw.glyphs import knobs, short_device
+from tuner.core.config import Config
 from tuner.core.trial import Verdict
 
 MAX_EVENTS = 500
@@ -49,7 +49,7 @@ class EventFeed:
     def note_scope(self, scope: Scope) -> None:
         def add(at: float, kind: str, result: str, where: str, more: str, config: Config) -> None:
             name = f"{scope.task} {scope.label.text}".strip()
-            text = f"{name}: {result} on {where}{more}, with {label_of(active(config))}"
+            text = f"{name}: {result} on {where}{more}, with {knobs(config)}"
             name = (
                 f"{scope.task} {scope.label.brief}".strip() if scope.label.differs else scope.task
             )

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from dataclasses import dataclass, field
 from statistics import fmean
-from typing import Any
 
 from fleet.advisors.status import AdvisorOverview, AdvisorReader
 from fleet.control.bans.store import suggested
@@ -11,7 +10,6 @@ from fleet.control.reader import FieldReader, TaskView, WinnerView
 from fleet.core.text import heading
 from fleet.field.base import Field
 from fleet.field.records import Ban, BanText, Presence, Submission
-from fleet.results.workload_text import common_values
 from tui.data.scopes import Scope
 from tui.data.workloads import Workload, WorkloadReader
 from tuner.core.config import label_of
@@ -39,16 +37,12 @@ class TaskRow:
 
 @dataclass(frozen=True, eq=False)
 class WinnerList:
-    """All winners, with their keys, what a filter can find in each, and the title of their figure.
-
-    `common` has the knobs that are the same in all of a task's winners.
-    """
+    """All winners, with their keys, their text for a filter, and their figure's title."""
 
     views: list[WinnerView] = field(default_factory=list)
     keys: list[str] = field(default_factory=list)
     words: list[str] = field(default_factory=list)
     figure: str = ""
-    common: dict[str, dict[str, Any]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -83,12 +77,11 @@ class TotalsReader:
         searches = [search for scope in scopes.values() for search in scope.searches]
         won = [view for scope in scopes.values() for view in scope.winners]
         if won != self._winners.views:
-            common = common_values((view.subject.task, view.winner.config) for view in won)
             keys = [view.subject.key for view in won]
             before = self._winners
             known = dict(zip(map(id, before.views), before.words, strict=True))
             words = [known.get(id(view)) or _words(view) for view in won]
-            self._winners = WinnerList(won, keys, words, heading(v.winner for v in won), common)
+            self._winners = WinnerList(won, keys, words, heading(v.winner for v in won))
         return Totals(
             [_row(each, by_task[each.name], workloads, boxes) for each in submissions],
             workloads,

@@ -1,7 +1,7 @@
 """State symbols, bars, sparklines and short labels. Each is readable without colour."""
 
-import sys
-from collections.abc import Container, Sequence
+import math
+from collections.abc import Sequence
 
 from tui.draw.lines import Line, Span
 from tuner.core.config import Config, label_of
@@ -39,11 +39,6 @@ def state(word: str) -> Span:
     return Span(f"{mark} {word}", style)
 
 
-def active(config: Config) -> Config:
-    """Without the knobs that are empty, which is how a sweep marks an inactive one."""
-    return {name: value for name, value in config.items() if value != ""}
-
-
 def short_device(device: str) -> str:
     """The device's name without its vendor."""
     return device.removeprefix("NVIDIA ").removeprefix("AMD ").removeprefix("Intel ")
@@ -55,17 +50,12 @@ def initials(names: Sequence[str]) -> list[str]:
     return short if len(set(short)) == len(names) else list(names)
 
 
-def knobs(config: Config, room: int) -> str:
-    config = active(config)
+def knobs(config: Config, room: float = math.inf) -> str:
+    """Abbreviated if it must be. It leaves out empty knobs, as a sweep's inactive ones are."""
+    config = {name: value for name, value in config.items() if value != ""}
     if len(whole := label_of(config)) <= room:
         return whole
     return label_of(dict(zip(initials(list(config)), config.values(), strict=True)))
-
-
-def knobs_without(config: Config, common: Container[str], brief: bool) -> str:
-    return knobs(
-        {k: v for k, v in config.items() if k not in common} or config, 0 if brief else sys.maxsize
-    )
 
 
 def progress(done: int, total: int, width: int, fraction: float | None = None) -> Line:

@@ -153,13 +153,11 @@ class Table(Generic[T]):
             del wanted[max(wanted, key=lambda at: (self.columns[at].drop_order, at))]
         widths = {at: min_width(at) for at in wanted}
         spare = room + GAP - sum(width + GAP for width in widths.values())
-        # A column gets its full form only if the others' brief forms still fit.
-        full, wanted = wanted, {at: min(wanted[at], narrow.get(at, room)) for at in wanted}
         for at in sorted(narrow.keys() & widths.keys()):
-            owed = sum(wanted[other] - widths[other] for other in narrow.keys() & widths.keys())
-            if full[at] - wanted[at] <= spare - owed:
-                spare -= full[at] - widths[at]
-                widths[at] = wanted[at] = full[at]
+            if wanted[at] - widths[at] <= spare:
+                widths[at], spare = wanted[at], spare - wanted[at] + widths[at]
+            else:
+                wanted[at] = narrow[at]
         while spare > 0 and (short := [at for at in widths if widths[at] < wanted[at]]):
             for at in short[:spare]:
                 widths[at], spare = widths[at] + 1, spare - 1

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
 
+from fleet.control.dispatches import STRATEGY as DISPATCH
 from fleet.field.records import Decision, Presence
 from fleet.results.workload import WORKING
 from tui.data.events import PROBLEM_STATES
@@ -114,6 +115,8 @@ def draw_map(
 
 def why(box: Presence, frame: Frame, narrow: bool = False) -> str:
     """Why the agent took its shape, and not the most valuable of the others."""
+    if box.strategy == DISPATCH:
+        return "measures configs for a dispatch"
     if box.state == "gating":
         return "confirms its best config"
     own = [each for each in box.choices if (each.task, each.shape) == (box.task, box.shape)]

@@ -144,7 +144,7 @@ def _cell_details(cell: Cell, width: int) -> list[Line]:
         figures = f" {row.speed:4.0%} {value_text(row.trial):>8}"
         lines.append([*name, Span(" "), glyphs.bar(row.speed or 0, 9, "good"), Span(figures)])
     lines += [[], [Span("The best config here", "muted")]]
-    return lines + wrapped(label_of(glyphs.active(bests[0].trial.config)), width)
+    return lines + wrapped(glyphs.knobs(bests[0].trial.config), width)
 
 
 def all_choices(box: Presence, frame: Frame, width: int) -> list[Line]:

@@ -79,7 +79,7 @@ def details(box: Presence, frame: Frame, width: int) -> list[Line]:
         "Strategy": box.strategy,
         "Progress": box.task and f"{box.tried:,} of {box.total:,}{left}",
         "Basin": label_of(box.basin or {}),
-        "Trying": label_of(glyphs.active(box.config or {})),
+        "Trying": glyphs.knobs(box.config or {}),
     }
     lines = labelled(facts.items(), width)
     if loads := frame.loads.get(box.box):

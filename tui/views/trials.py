@@ -59,7 +59,7 @@ def details(row: LogRow, width: int) -> list[Line]:
         "Status": glyphs.state(trial.status),
         "Detail": rejection.detail if rejection else measure_text(trial),
         "Speed": "" if row.speed is None else _speed_text(row),
-        "Config": label_of(glyphs.active(trial.config)),
+        "Config": glyphs.knobs(trial.config),
         "Where": f"{subject.task} {label_of(subject.shape)} on {subject.where}, {source}",
         "From": f"{trial.strategy}, at {date_text(record.at)}",
         "Compiler": label_of(trial.statistics),
@@ -75,11 +75,10 @@ def details(row: LogRow, width: int) -> list[Line]:
 
 def _speed_note(trials: TrialSummary, several: bool, has_imports: bool) -> str:
     """Why a trial with a shorter Time may have a lower Speed."""
-    whose = "its own device's" if several else "the"
-    whose = "its own import's or search's" if has_imports else whose
+    best = "its source's" if has_imports else "its device's" if several else "the"
     if trials.drifted:
-        return f" Speed: {whose} best ÷ (Time ÷ Drift, the device's slowdown then)"
-    return f" Speed: a share of {whose} best"
+        return f" Speed is by Time ÷ Drift (how slow the device was), against {best} best"
+    return f" Speed is against {best} best"
 
 
 def _speed_text(row: LogRow) -> str:

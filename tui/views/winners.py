@@ -58,7 +58,7 @@ def draw(state: ScreenState, frame: Frame, width: int, height: int) -> list[Line
     scope = frame.scope_of(subject)
     searches = [search for search in (scope.searches if scope else ()) if search.curve]
     searches.sort(key=lambda search: search.subject.key != subject.key and len(searches) > SERIES)
-    config = wrapped(label_of(glyphs.active(chosen.winner.config)), width - 4)
+    config = wrapped(glyphs.knobs(chosen.winner.config), width - 4)
     config_height = 2 + min(len(config), 3) if height >= 28 else 0
     rest, side = height - list_height - config_height, max(33, min(72, 2 * width // 5))
     letters = {search.subject.device: at for at, search in enumerate(searches[:SERIES])}
@@ -84,7 +84,7 @@ def details(view: WinnerView, width: int) -> list[Line]:
     interval = interval_text(winner.interval)
     baseline = figure_text(winner.figure, winner.baseline_value)
     facts = {
-        "Config": label_of(glyphs.active(winner.config)),
+        "Config": glyphs.knobs(winner.config),
         "Flags": shlex.join(flags_of(winner.config)),
         heading([winner]): f"{value_text(winner)}; the baseline's is {baseline}",
         "Compiler": label_of(winner.statistics) if record.subject.backend in gpu_backends() else "",
@@ -92,7 +92,7 @@ def details(view: WinnerView, width: int) -> list[Line]:
         "Roofline": suspect_text(view.roof)
         or (f"{view.roof.share:.0%}, bound by {view.roof.by}" if view.roof else ""),
         "Verdict": f"{winner.verdict}, {gain_text(winner.speedup)} {interval}",
-        "Baseline": label_of(glyphs.active(winner.baseline)),
+        "Baseline": glyphs.knobs(winner.baseline),
         "Gate": gate + ("; it was contended" if winner.under_load else ""),
         "Note": winner.note,
     }
@@ -125,8 +125,7 @@ def table_of(state: ScreenState, frame: Frame) -> Table[WinnerView]:
         return f"{view.gflops:,.1f}" if view.gflops else ""
 
     def config(view: WinnerView, brief: bool = False) -> Text:
-        common = winners.common.get(view.subject.task, {})
-        return glyphs.knobs_without(view.winner.config, common, brief)
+        return glyphs.knobs(view.winner.config, 0 if brief else math.inf)
 
     # Winners are in the order of their scopes, so the first and the last tell what differs.
     scopes = (frame.scope_of(each.subject) for each in winners.views[:1] + winners.views[-1:])

@@ -51,6 +51,9 @@ def draw(state: ScreenState, frame: Frame, width: int, height: int) -> list[Line
         + min(len(agents), max(1, height // 7 - (listed > 2 and not tall)))
         - (not agents)
     )
+    if tall:  # The curve gets the room that a few shapes leave.
+        spare = height - agents_height - 3 - len(workload.scopes)
+        top_height = max(top_height, min(spare, height // 2))
     side = width - max(84, width * 11 // 20) if width >= WIDE and tall else 0
     cursor = state.cursors["devices"]
     cursor.update(keys := [each.summary.where for each in devices], listed)
@@ -121,7 +124,7 @@ def _devices(
     chosen: DeviceRow, devices: list[DeviceRow], width: int, with_curve: bool
 ) -> Table[DeviceRow]:
     def name(row: DeviceRow) -> Text:
-        text = glyphs.short_device(row.summary.where) or "none has begun"
+        text = glyphs.short_device(row.summary.where) or "none yet"
         if len(devices) == 1:
             return Span(text, "bold")
         style = f"series{devices.index(row) % SERIES}"
@@ -206,22 +209,35 @@ def _details(scope: Scope | None, device: DeviceRow, width: int, height: int) ->
         return panel("Shape", [], width, height)
     result, facts = device.latest(scope), dict[str, str | Span]()
     if result.winner:
-        facts["Winner"] = label_of(result.winner.config)
+        facts["Winner"] = glyphs.knobs(result.winner.config)
     elif result.search and result.search.failure:
         facts["Failed"] = Span(result.search.failure.detail, "bad")
     elif result.search and result.search.best:
-        facts["So far"] = label_of(result.search.best.config)
+        facts["So far"] = glyphs.knobs(result.search.best.config)
     if result.time_ms:
         before, now = result.first_ms / result.calls, result.time_ms / result.calls
         facts["One call"] = f"{_before(before, bool(result.winner))} before, {time_text(now)} now"
     if dispatch := device.dispatches.get(scope.task):
         served = dispatch.serving(scope.shape)
-        text = f"#{served[0]} {label_of(served[1])}" if served else "none of its configs is legal"
+        text = (
+            f"#{served[0]} {glyphs.knobs(served[1])}" if served else "none of its configs is legal"
+        )
         facts["Dispatch"] = text + (" (outdated)" if dispatch.outdated else "")
     else:
         facts["Dispatch"] = Span(f"none yet: fleet dispatch {scope.task} --to FILE", "muted")
-    title = f"{scope.task} {label_of(scope.shape)}"
-    return panel(title, labelled(facts.items(), width - 4), width, height)
+    lines = labelled(facts.items(), width - 4)
+    variants = dispatch.chooser.rule.variants if dispatch else []
+    if variants and len(lines) + len(variants) + 4 <= height:
+        lines += [[], [Span("The dispatch's configs", "muted")]]
+        lines += [
+            line_of(_number(at), " ", glyphs.knobs(each.config, width - 8))
+            for at, each in enumerate(variants)
+        ]
+    return panel(f"{scope.task} {label_of(scope.shape)}", lines, width, height)
+
+
+def _number(config: int) -> Span:
+    return Span(f"#{config}", f"bold series{config % SERIES}")
 
 
 def _shapes(
@@ -269,13 +285,12 @@ def _shapes(
             return Span("none", "bad")
         if dispatch.outdated:
             return Span(f"#{found[0]} (old)", "muted")
-        return Span(f"#{found[0]}", f"bold series{found[0] % SERIES}")
+        return _number(found[0])
 
     def config(scope: Scope, brief: bool = False) -> Text:
         result = latest(scope)
         best = result.winner or (result.search and result.search.best)
-        common = frame.totals.winners.common.get(scope.task, {})
-        text = glyphs.knobs_without(best.config, common, brief) if best else ""
+        text = glyphs.knobs(best.config, 0 if brief else math.inf) if best else ""
         return Span(text, "" if result.winner else "muted")
 
     def sortable(column: Column[Scope]) -> Column[Scope]:
