@@ -57,7 +57,7 @@ class User:
     async def opens(self, view):
         """Shows a view, and waits until its data is loaded."""
         state = self.app.state
-        await self.press(str(list(PANES).index(view) + 1))
+        await self.press(str(list(PANES).index(view)))
         await self.until(lambda: state.latest_data and state.latest_data.query == state.query)
 
     async def click(self, text, times=1):

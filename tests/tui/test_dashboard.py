@@ -141,7 +141,7 @@ async def test_bans_are_edited_lifted_accepted_dismissed_and_undone(seeded):
         await user.press("u")
         await user.until(
             lambda: (
-                len(user.app.state.frame.suggestions)
+                len(user.app.state.frame.totals.suggestions)
                 == suggestions
                 == len(FieldReader(seeded).hints())
             )
@@ -236,10 +236,10 @@ async def test_no_key_changes_anything_in_read_only_mode(seeded, monkeypatch, lo
         monkeypatch.setenv("NO_COLOR", "1")
     before = {kind: seeded.revisions(kind) for kind in seeded.kinds()}
     keys = {key for each in ACTIONS for key in each.keys.split() if not key.isdigit()}
-    keys = sorted(keys - {"q", "ctrl+c", "ctrl+p", ":", "/", "escape", "?", "L", "enter"})
+    keys = sorted(keys - {"q", "ctrl+c", "ctrl+p", ":", "/", "escape", "?", "L", "enter", "t"})
     async with dashboard(seeded.name, (80, 24), readonly=True, light=look == "light") as user:
         await user.sees("read-only")
-        for number, view in enumerate(PANES, 1):
+        for number, view in enumerate(PANES):
             await user.opens(view)
             user.burst([*keys, "enter", str(number), "tab", "p", "x", "enter"])
             await user.pilot.pause()

@@ -10,7 +10,7 @@ from tui.data.poller import Poller
 def test_a_read_that_quitting_cuts_short_prints_no_traceback(monkeypatch):
     readers, errors, has_quit = [], [], threading.Event()
 
-    def read(reader):
+    def read(reader, *given, **options):
         readers.append(threading.current_thread())
         has_quit.wait()
         raise AttributeError("redis-py's error for a connection that another thread closed")

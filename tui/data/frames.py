@@ -14,6 +14,7 @@ from tui.data.scopes import Scope, ScopeIndex, scope_key
 from tui.data.totals import Totals, TotalsReader
 from tui.draw.glyphs import LoadSample
 
+FEW_SHAPES = 10
 SAMPLES_KEPT = 120
 SAMPLE_EVERY_S = 2.0
 # Totals that take longer than this to work out are renewed less often, to fit this share of a core.
@@ -59,6 +60,7 @@ class FrameReader:
         self._index = ScopeIndex(source, self._reader, self._feed.note_scope)
         self._totals_reader = TotalsReader(source, self._reader)
         self._totals: Totals | None = None
+        self._has_read = False
         self._totals_inputs: object = None
         self._totals_due_at = -math.inf
         self._loads: dict[str, tuple[LoadSample, ...]] = {}
@@ -66,12 +68,16 @@ class FrameReader:
         self._stale: dict[tuple[str, int, str], bool] = {}
 
     def read(self, most: int | None = None, everything: bool = False) -> Frame:
-        """Reads the results of at most so many shapes. `everything` is for after an outage."""
+        """Reads the results of at most so many shapes. `everything` is for after an outage.
+
+        With a limit, the first frame of a large field has no results, so that it comes at once.
+        """
         reader, boxes = self._reader, self._reader.boxes()
         with reader.at_one_moment():
             submissions, bans = reader.submissions(), reader.records(Ban)
             backlog = sum(len(each.shapes) for each in submissions.values())
-            if most != 0:
+            is_first, self._has_read = not self._has_read, True
+            if not (most and is_first and backlog > FEW_SHAPES):
                 self._index.update(most, everything)
                 backlog = self._index.backlog
                 if backlog:

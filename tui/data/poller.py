@@ -14,8 +14,6 @@ LOAD_WAIT_S = 0.05
 # A thread sleeps at least this many times as long as it worked, which bounds its CPU use.
 REST_RATIO = 3
 SHAPES_PER_READ = 250
-# The results of more shapes than this are read after the first drawing, so as not to delay it.
-FEW_SHAPES = 10
 FIRST_DRAW_WAIT_S = 2.0
 
 
@@ -67,9 +65,8 @@ class Poller:
             self._read_now.clear()
             started, worked_s = time.monotonic(), -time.thread_time()
             try:
-                # The first frame has only the boxes, so that it is as quick for any field.
-                before, most = self.frame, SHAPES_PER_READ if self.frame else 0
-                self.frame = self._frame_reader.read(most, everything=bool(self.error))
+                before = self.frame
+                self.frame = self._frame_reader.read(SHAPES_PER_READ, everything=bool(self.error))
                 changed, self.error = before != self.frame or self.error, ""
             except FieldError as error:
                 changed = self.error = str(error)
@@ -81,9 +78,8 @@ class Poller:
                 if self.error or not self._loaded.wait(LOAD_WAIT_S):
                     self._on_update()
             worked_s += time.thread_time()
-            if self.frame and not self.error and (self.frame.backlog or not self.frame.ready):
-                if self.frame.backlog > FEW_SHAPES:
-                    self._drawn.wait(FIRST_DRAW_WAIT_S)
+            if self.frame and not self.error and self.frame.backlog:
+                self._drawn.wait(FIRST_DRAW_WAIT_S)  # Reading on would delay the first frame.
                 continue
             self._read_now.wait(max(started + POLL_S - time.monotonic(), REST_RATIO * worked_s))
 

@@ -87,7 +87,7 @@ def _summary(frame: Frame) -> list[Span]:
     parts = [Span(f"{working}/{count} working", "bold good" if 0 < working == count else "bold")]
     problems = ((word, states[word]) for word in PROBLEM_STATES)
     parts += [Span(f"{n} {word}", glyphs.state(word).style) for word, n in problems if n]
-    if frame.backlog or not frame.ready:
+    if frame.backlog:
         return [Span(f"{frame.backlog:,} to read", "warn"), *parts]
     winners = counted(len(frame.totals.winners.views), "winner")
     return [*parts, Span(winners), Span(f"{frame.totals.tried:,} tried")]

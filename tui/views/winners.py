@@ -131,7 +131,7 @@ def table_of(state: ScreenState, frame: Frame) -> Table[WinnerView]:
     scopes = (frame.scope_of(each.subject) for each in winners.views[:1] + winners.views[-1:])
     ends = list(filter(None, scopes))
     several_tasks, several = len({s.task for s in ends}) > 1, len({s.key for s in ends}) > 1
-    task_order, shape_order = 0 if several_tasks else 6, 0 if several else 7
+    task_order, shape_order = 0 if several_tasks else 1, 0 if several else 7
     gain = "Speed-up" if figure == "Time" else "Gain"
     columns: list[Column[WinnerView]] = [
         Column("Task", lambda v: v.subject.task, "bold", drop_order=task_order, min_width=8),

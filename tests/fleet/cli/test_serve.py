@@ -1,4 +1,5 @@
 import os
+import select
 import signal
 import subprocess
 import sys
@@ -74,7 +75,7 @@ def test_closing_the_demos_terminal_ends_all_of_it(tmp_path, hang_up):
     os.close(its_end)
     try:
         shown = b""
-        while b"Boxes" not in shown:
+        while b"Explorers" not in shown:
             shown += os.read(terminal, 1 << 16)
         children = psutil.Process(demo.pid).children()
         os.close(terminal)
@@ -83,3 +84,32 @@ def test_closing_the_demos_terminal_ends_all_of_it(tmp_path, hang_up):
         demo.kill()
     assert not any(alive(child.pid) for child in children)
     assert not list(temporary.iterdir())
+
+
+@pytest.mark.slow
+def test_on_a_terminal_the_demo_tunes_a_workload_and_stays_open_until_q(tmp_path):
+    terminal, its_end = os.openpty()
+    demo = subprocess.Popen(
+        [sys.executable, "-m", "fleet", "demo", "--budget", "1", "--time", "10m", *QUICK_FLAGS],
+        preexec_fn=lambda: os.login_tty(its_end),
+        pass_fds=[its_end],
+        env=os.environ | {"TMPDIR": str(tmp_path), "COLUMNS": "120", "LINES": "24"},
+    )
+    shown = bytearray()
+
+    def has(text):
+        while select.select([terminal], [], [], 0)[0]:
+            shown.extend(os.read(terminal, 1 << 16))
+        return text in shown
+
+    try:
+        wait_for(lambda: has(b"8 winners"))
+        wait_for(lambda: has(b"Dispatch"))  # It is asked for once the search has ended.
+        assert demo.poll() is None
+        os.write(terminal, b"q")
+        wait_for(lambda: has(b"for all 8 shapes"))
+        assert demo.wait(60) == 0
+    finally:
+        demo.kill()
+        os.close(terminal)
+        os.close(its_end)

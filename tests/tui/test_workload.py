@@ -1,0 +1,268 @@
+"""A workload in the dashboard: real agents on two sweeps, and then the real app."""
+
+import re
+import runpy
+import threading
+from contextlib import closing
+from dataclasses import replace
+from itertools import pairwise
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from rich.cells import cell_len
+
+from fleet.api.simulate import SimulatedBox, read_kernels, run_boxes
+from fleet.control.bans.store import BanStore
+from fleet.control.reader import FieldReader
+from fleet.control.tasks import Terms
+from fleet.core.clock import VirtualClock
+from fleet.field import open_field
+from fleet.field.base import Entry, Holder
+from fleet.field.codec import encode, fetch_all, store
+from fleet.field.records import BanText, Decision, Presence, Progress, WinnerRecord
+from fleet.field.sqlite import EmbeddedField
+from fleet.field.transfer import upload
+from fleet.results.workload import workloads_of
+from tests.support import wait_for
+from tests.sweeps import SHAPES, sweep, write
+from tests.tui.driver import dashboard, run
+from tui import one_frame
+from tui.data.frames import FrameReader
+from tui.data.labels import labels_of
+from tui.data.scopes import find
+from tui.state import PANES
+from tui.views.explorers import edges_of, why
+from tuner.core.config import key_of
+from tuner.core.trial import Verdict
+
+SMALL, LARGE = {"M": 16, "N": 64}, {"M": 4096, "N": 1024}
+
+
+@pytest.fixture
+def tuned(server, tmp_path):
+    """A Redis field in which two devices have finished a workload of six shapes."""
+    rows = (f"{shape['M']},{shape['N']},{at + 1}\n" for at, shape in enumerate(SHAPES))
+    workload = write(tmp_path / "calls.csv", "M,N,calls\n" + "".join(rows))
+    kernels, _ = read_kernels([sweep(tmp_path / f"{n}.csv") for n in ("One", "Two")], (), workload)
+    clock = VirtualClock()
+    with closing(EmbeddedField(None, clock)) as own, closing(open_field(server.url)) as field:
+        boxes = list(map(SimulatedBox, ["one", "two"], kernels))
+        run_boxes(boxes, Terms(100, total=24), own, clock, threading.Event())
+        upload(own, field)
+        yield field
+
+
+def agent_at(field, shape, *choices):
+    (task,) = FieldReader(field).submissions()
+    decisions = [Decision(task, at, None, *terms) for at, *terms in choices]
+    box = Presence("a", "host", 1, "One", "", "searching", "", task, shape, choices=decisions)
+    field.tick(Holder("a", "a", "a"), encode(box), ttl_s=3600)
+    return box
+
+
+def test_each_devices_curve_falls_from_the_time_before_to_the_time_now(tuned):
+    (workload,) = FrameReader(tuned).read().totals.workloads
+    summaries = workloads_of(FieldReader(tuned).snapshot())
+    assert len(summaries) == 2
+    for row, summary in zip(workload.devices, summaries, strict=True):
+        assert row.summary.progress == summary.progress
+        assert row.curve[0] == pytest.approx(summary.before_ms)
+        assert row.curve[-1] == pytest.approx(summary.after_ms)
+        assert all(later <= earlier + 1e-9 for earlier, later in pairwise(row.curve))
+        assert len({round(each, 6) for each in row.curve}) > 2
+
+
+def test_a_search_has_the_date_of_each_trial_that_was_the_best_so_far(tuned):
+    reader = FieldReader(tuned)
+    for search in reader.searches():
+        log = list(reader.log(search.subject.key))
+        assert search.bests == [(log[count - 1].at, cost) for count, cost in search.curve]
+
+
+def test_a_frame_that_is_read_in_parts_and_kept_current_agrees_with_a_fresh_one(tuned, monkeypatch):
+    def results(frame):
+        return [(s.key, s.searches, s.winners, s.results) for s in frame.scopes.values()]
+
+    def agree(**options):
+        while (frame := reader.read(1, **options)).backlog:
+            pass
+        assert results(frame) == results(FrameReader(tuned).read())
+        assert frame.totals.winners.views == FieldReader(tuned).winners()
+        return frame
+
+    monkeypatch.setattr("tui.data.scopes.ALWAYS_LISTED", 0)
+    monkeypatch.setattr("tui.data.frames.QUICK_TOTALS_S", 1e9)
+    reader = FrameReader(tuned)
+    assert not reader.read(1).ready
+    first = agree()
+    search = fetch_all(tuned, Progress)[0]
+    store(tuned, search.subject.key, replace(search, tried=99))
+    renewed = agree().scopes
+    assert [scope for key, scope in renewed.items() if scope is not first.scopes[key]] == [
+        renewed[first.scope_of(search.subject).key]
+    ]
+    BanStore(tuned).add(BanText("BLOCK == 64", search.subject.task, "why"))
+    assert 0 < len((left := agree().totals.winners).views) < len(first.totals.winners.views)
+    tuned.drop(WinnerRecord.KIND, left.keys[0])
+    assert agree(everything=True).totals.winners.keys == left.keys[1:]
+
+
+def test_an_event_names_the_shape_and_the_config_and_a_tie_is_no_new_winner(tuned):
+    events = FrameReader(tuned).read().events
+    views = FieldReader(tuned).winners()
+    assert {view.winner.verdict for view in views} == set(Verdict)
+    for view in views:
+        shape, config = "M={M} N={N}:".format(**view.subject.shape), view.winner.config
+        (event,) = (e for e in events if shape in e.text and f"on {view.subject.device}" in e.text)
+        assert event.text.endswith("BLOCK={BLOCK} MODE={MODE}".format(**config))
+        assert event.kind == ("tie" if view.winner.verdict is Verdict.TIED else "new winner")
+
+
+@pytest.mark.parametrize(
+    ("other", "reason"),
+    [
+        ((0.05, 0, 0.01), "pays most: 2.0x the next, M=4096 N=1024"),
+        ((0.24, 0.16, 0.01), "a twin is on M=4096 N=1024, worth 2.4x as much"),
+        ((0.12, 0, 0.05), "too slow to switch to M=4096 N=1024, worth 1.2x as much"),
+        ((0.1, 0, 0), "pays about as much as M=4096 N=1024"),
+    ],
+)
+def test_an_agents_reason_compares_its_shape_with_the_best_other(tuned, other, reason):
+    box = agent_at(tuned, SMALL, (SMALL, 0.1, 0, 0), (LARGE, *other))
+    assert why(box, FrameReader(tuned).read()) == reason
+
+
+@pytest.mark.parametrize("size", [(60, 18), (80, 24), (99, 33), (130, 32), (160, 48)])
+def test_every_view_of_a_workload_fills_any_size_exactly(tuned, size):
+    agent_at(tuned, SMALL, (SMALL, 0.1, 0, 0), (LARGE, 0.05, 0, 0))
+    for view in PANES:
+        lines = one_frame(tuned, view, *size).splitlines()
+        assert (len(lines), {cell_len(line) for line in lines[1:]}) == (size[1], {size[0]})
+        assert lines[-1].startswith("╰")
+
+
+def test_the_map_has_the_agent_at_its_shape_and_device(tuned):
+    agent_at(tuned, SMALL)
+    one, two = (
+        next(line for line in one_frame(tuned, "workload", 80, 24).splitlines() if start in line)
+        for start in ("│ One ", "│ Two ")
+    )
+    assert (one.split()[2:-1], two.split()[2:-1]) == ([*"✓✓✓✓✓●"], [*"✓✓✓✓✓✓"])
+
+
+@given(st.integers(0, 5000), st.integers(20, 400))
+def test_the_maps_columns_hold_every_shape_once(shapes, width):
+    edges = edges_of(shapes, width)
+    assert (edges[0], edges[-1], len(edges) - 1) == (0, shapes, min(shapes, width))
+    assert all(start < end for start, end in pairwise(edges))
+
+
+@given(st.lists(st.dictionaries(st.sampled_from("ABCDEFG"), st.integers(0, 3)), unique_by=key_of))
+def test_labels_tell_any_shapes_apart(shapes):
+    labels = labels_of(shapes)
+    assert len({each.brief for each in labels}) == len(shapes)
+    assert len({each.text for each in labels}) == len(shapes)
+
+
+@pytest.mark.parametrize(
+    ("text", "found"),
+    [
+        ("m=16 N=64", [(16, 64)]),
+        ("256x1024", [(256, 1024)]),
+        ("sweep 40", [(4096, 64), (4096, 1024)]),
+        ("1 64", [(16, 64)]),
+        ("96", []),
+    ],
+)
+def test_typed_words_find_shapes(tuned, text, found):
+    scopes = list(FrameReader(tuned).read().scopes.values())
+    assert [tuple(each.shape.values()) for each in find(scopes, text)] == found
+
+
+@pytest.mark.slow
+@run
+async def test_a_shape_is_picked_by_typing_and_leads_to_its_basins_and_trials(tuned):
+    async with dashboard(tuned.name, (80, 24)) as user:
+        await user.sees("✓ done")
+        await user.press("tab", "enter")
+        await user.sees("[0 Workload]", "6 shapes on One")
+        assert "M=4096 N=1024" in user.chosen()
+        await user.press("d", "t", *"256 64", "enter")
+        await user.sees("6 shapes on Two")
+        assert "M=256 N=64" in user.chosen()
+        await user.press("enter")
+        await user.sees("M=256 N=64 on Two", "across BLOCK")
+        await user.press("enter")
+        await user.sees("[4 Trials]", "M=256 N=64 on Two", "✓ ok")
+        await user.press("escape", "escape", "escape")
+        await user.sees("[0 Workload]")
+        assert "M=256 N=64" in user.chosen()
+        user.burst("3:4096x64")
+        await user.sees("Go to sweep M=4096 N=64")
+        await user.press("enter")
+        await user.until(lambda: "Go to" not in user.screen and "4096" in user.chosen())
+        assert user.app.state.cursors["winners"].item.subject.shape == {"M": 4096, "N": 64}
+        assert "BLOCK=64 MODE=col" in user.chosen()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("size", [(60, 18), (80, 24)])
+@run
+async def test_the_ban_preview_leads_with_totals_and_enter_goes_to_an_empty_field(tuned, size):
+    closed = [view for view in FieldReader(tuned).winners() if view.winner.config["BLOCK"] < 256]
+    async with dashboard(tuned.name, size, view="bans") as user:
+        await user.sees("No bans")
+        await user.press("b", *"BLOCK < 256")
+        await user.sees("✓ It closes 24 of 36", f"! It withdraws {len(closed)} winners", " more.")
+        assert user.screen.index("It closes") < user.screen.index("It withdraws")
+        await user.sees("Rule    BLOCK", "Esc cancels")
+        await user.press("enter", *"why")
+        await user.sees("Reason  why")
+        assert not BanStore(tuned).bans()
+        await user.press("enter")
+        await user.sees("Banned BLOCK < 256")
+
+
+@pytest.mark.slow
+def test_each_shape_shows_the_config_that_the_dispatch_gives_it(fleet, tuned, tmp_path):
+    replay = "--replay", tmp_path / "One.csv", "--workload", tmp_path / "calls.csv", "--speed", 1000
+    agent = fleet.start("agent", "--box", "a", *replay, FLEET_URL=tuned.name)
+    wait_for(lambda: "replays" in agent.log.read_text())
+    to = "--configs", 2, "--to", tmp_path / "d.py"
+    fleet("dispatch", "sweep", "--device", "One", *to, FLEET_URL=tuned.name)
+    module = runpy.run_path(str(tmp_path / "d.py"))
+    (workload,) = FrameReader(tuned).read().totals.workloads
+    dispatch, text = workload.devices[0].dispatches["sweep"], one_frame(tuned, "workload", 160, 48)
+    for shape in SHAPES:
+        number, config = dispatch.serving(shape)
+        assert config == module["choose"]("One", **shape)
+        row = next(r for r in text.splitlines() if r[3:].startswith("M={M} N={N} ".format(**shape)))
+        assert f" #{number} " in row
+    assert {dispatch.serving(shape)[0] for shape in SHAPES} == {0, 1}
+    BanStore(tuned).add(BanText("BLOCK == 16", "sweep", "why"))
+    assert "(old)" in one_frame(tuned, "workload", 160, 48)
+
+
+@pytest.mark.slow
+def test_imported_trials_are_listed_without_a_task_and_inactive_knobs_are_dashes(fleet, tmp_path):
+    rows = "shape.M,knob.MODE,knob.PAD,time_ms\n8,0,,2.0\n8,1,4,1.0\n"
+    fleet("import", write(tmp_path / "Card.csv", rows))
+    text = fleet("tui", "--once", "--view", "trials").stdout
+    listed = sorted(line.split()[-7:-1] for line in text.splitlines() if "✓ ok" in line)
+    assert listed == [
+        ["1.00", "ms", "100%", "imported", "1", "4"],
+        ["2.00", "ms", "50%", "imported", "0", "-"],
+    ]
+
+
+def test_trials_shows_the_drift_that_makes_a_shorter_time_slower(tuned):
+    search = FieldReader(tuned).searches()[0]
+    record = next(FieldReader(tuned).log(key := search.subject.key))
+    best_ms = search.best.time_ms
+    trial = replace(record.trial, figures={"time_ms": 0.8 * best_ms}, drift=0.5)
+    entry = Entry("new", key, key_of(trial.config), encode(replace(record, id="new", trial=trial)))
+    tuned.append([entry])
+    text = one_frame(tuned, "trials", 80, 24)
+    assert "Time ÷ Drift" in text
+    assert re.search(r"0\.50 +62%", text)
