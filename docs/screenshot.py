@@ -20,7 +20,7 @@ from tui.app import Dashboard
 from tuner.task.file import load_tasks
 
 SIZE = 170, 46
-DEMO_SIZE = 150, 36
+DEMO_SIZE = 150, 32
 DEMO_SHARE = 0.8
 SEARCH_S = 45
 SPEED = 6

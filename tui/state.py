@@ -209,6 +209,23 @@ def loading_hint(state: ScreenState) -> list[Line]:
     return hint(later if state.error else "Reading its trials…")
 
 
+def task_column(
+    frame: Frame, name_of: Callable[[T], str | None], style: str = "", drop_order: int = 0
+) -> Column[T]:
+    def brief(item: T) -> Text:
+        return frame.short_names.get(name := name_of(item) or "", name)
+
+    return Column(
+        "Task",
+        lambda item: name_of(item) or "",
+        style,
+        drop_order=drop_order,
+        min_width=20,
+        brief=brief,
+        is_minor=True,
+    )
+
+
 def shape_column(
     scope_of: Callable[[T], Scope | None], among: Sequence[Scope] = (), drop_order: int = 0
 ) -> Column[T]:

@@ -29,7 +29,7 @@ from tests.sweeps import SHAPES, sweep, write
 from tests.tui.driver import dashboard, run
 from tui import one_frame
 from tui.data.frames import FrameReader
-from tui.data.labels import labels_of
+from tui.data.labels import labels_of, short_names
 from tui.data.scopes import find
 from tui.state import PANES
 from tui.views.explorers import edges_of, why
@@ -103,7 +103,8 @@ def test_a_frame_that_is_read_in_parts_and_kept_current_agrees_with_a_fresh_one(
         renewed[first.scope_of(search.subject).key]
     ]
     BanStore(tuned).add(BanText("BLOCK == 64", search.subject.task, "why"))
-    assert 0 < len((left := agree().totals.winners).views) < len(first.totals.winners.views)
+    left = agree().totals.winners
+    assert 0 < len(left.views) < len(first.totals.winners.views)
     tuned.drop(WinnerRecord.KIND, left.keys[0])
     assert agree(everything=True).totals.winners.keys == left.keys[1:]
 
@@ -163,6 +164,18 @@ def test_labels_tell_any_shapes_apart(shapes):
     labels = labels_of(shapes)
     assert len({each.brief for each in labels}) == len(shapes)
     assert len({each.text for each in labels}) == len(shapes)
+
+
+@given(st.sets(st.text("ab.", min_size=1)))
+def test_short_names_tell_any_tasks_apart(names):
+    assert len(set(short_names(names).values())) == len(names)
+
+
+def test_a_label_has_the_default_that_other_shapes_replace(fleet, tmp_path):
+    workload = write(tmp_path / "w.csv", "M,N,K,TYPE\n1,64,256,\n8,64,256,Q4_K\n")
+    fleet("submit", "qmatmul", "--workload", workload)
+    text = fleet("tui", "--once", "--view", "workload").stdout
+    assert "▌M=1 TYPE=Q4_0 " in text and " M=8 TYPE=Q4_K " in text
 
 
 @pytest.mark.parametrize(

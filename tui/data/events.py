@@ -46,13 +46,11 @@ class EventFeed:
             self.events = sorted([*new, *self.events], key=lambda each: -each.at)[:MAX_EVENTS]
         self._new = []
 
-    def note_scope(self, scope: Scope) -> None:
+    def note_scope(self, scope: Scope, short_task: str) -> None:
         def add(at: float, kind: str, result: str, where: str, more: str, config: Config) -> None:
             name = f"{scope.task} {scope.label.text}".strip()
             text = f"{name}: {result} on {where}{more}, with {knobs(config)}"
-            name = (
-                f"{scope.task} {scope.label.brief}".strip() if scope.label.differs else scope.task
-            )
+            name = f"{short_task} {scope.label.brief}" if scope.label.differs else short_task
             brief = f"{name}: {result} on {short_device(where)}, {knobs(config, 0)}"
             self._new.append(Event(at, kind, text, brief))
 

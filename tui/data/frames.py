@@ -41,6 +41,7 @@ class Frame:
     holds: list[HoldView]
     loads: dict[str, tuple[LoadSample, ...]]
     scopes: dict[str, Scope]
+    short_names: dict[str, str]
     totals: Totals
     bans: list[BanRow]
     releases: list[Release]
@@ -93,6 +94,7 @@ class FrameReader:
             reader.holds(),
             self._loads,
             self._index.scopes if self._totals else {},
+            self._index.short_names,
             self._totals or Totals(),
             sorted(rows, key=lambda row: (row.ban.lifted, -row.ban.changes[0].at)),
             sorted(releases, key=lambda release: -release.version),

@@ -1,6 +1,8 @@
-"""Short names that tell a task's shapes apart."""
+"""Short names that tell tasks apart, and a task's shapes."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Collection, Sequence
+from itertools import accumulate
 from typing import NamedTuple
 
 from tuner.core.config import Shape, label_of
@@ -35,7 +37,24 @@ def labels_of(shapes: Sequence[Shape]) -> list[ShapeLabel]:
     for at, shape in enumerate(shapes):
         brief = "×".join([columns[name][at] for name in needed])
         text = label_of({name: shape[name] for name in varied if name in shape})
+        if len(needed) == 1:
+            brief = f"{heading}={brief}"
         values = " ".join(map(str, shape.values()))
         words = f" {label_of(shape)} {values} {brief} {brief.replace('×', 'x')} ".lower()
-        labels.append(ShapeLabel(text or label_of(shape), brief, heading, words, len(shapes) > 1))
+        labels.append(
+            ShapeLabel(
+                text or label_of(shape),
+                brief,
+                heading if needed[1:] else "",
+                words,
+                len(shapes) > 1,
+            )
+        )
     return labels
+
+
+def short_names(names: Collection[str]) -> dict[str, str]:
+    """Each name up to the first dot at which it is unique. A captured task's has several."""
+    starts = {name: list(accumulate(name.split("."), "{}.{}".format)) for name in names}
+    counts = Counter(start for each in starts.values() for start in each)
+    return {name: next((s for s in starts[name] if s and counts[s] == 1), name) for name in names}

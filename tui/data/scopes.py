@@ -1,6 +1,7 @@
 """Each shape of each task, with its results. A changed record renews only its own shape."""
 
 import math
+import re
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -21,7 +22,7 @@ from fleet.field.records import (
     WinnerRecord,
 )
 from fleet.results.workload import ShapeSummary
-from tui.data.labels import ShapeLabel, labels_of
+from tui.data.labels import ShapeLabel, labels_of, short_names
 from tuner.core.config import Shape, key_of
 from tuner.core.objective import TIME
 
@@ -125,13 +126,15 @@ class _Changes:
 class ScopeIndex:
     """Keeps `scopes` current, in the order of tasks and sizes. It is replaced, never changed.
 
-    `generation` rises when a task, a ban or the list of shapes changes.
+    `generation` rises when a task, a ban or the list of shapes changes. `on_change` gets each
+    renewed scope, and its task's short name.
     """
 
     def __init__(
-        self, source: Field, reader: FieldReader, on_change: Callable[[Scope], None]
+        self, source: Field, reader: FieldReader, on_change: Callable[[Scope, str], None]
     ) -> None:
         self.scopes: dict[str, Scope] = {}
+        self.short_names: dict[str, str] = {}
         self.generation = 0
         self._reader, self._on_change = reader, on_change
         self._changes = [_Changes(source, kind) for kind in (Progress, WinnerRecord, History)]
@@ -172,7 +175,7 @@ class ScopeIndex:
             self.scopes = self.scopes if at else dict(self.scopes)
             if key in self.scopes:
                 self.scopes[key] = self._renewed(self.scopes[key], bans)
-                self._on_change(self.scopes[key])
+                self._on_change(scope := self.scopes[key], self.short_names[scope.task])
             del self._outdated[key]
 
     def _file(self, id: tuple[str, str], record: Result | None) -> None:
@@ -203,7 +206,7 @@ class ScopeIndex:
         scopes = {}
         for name, found in sorted(tasks.items()):
             shapes = sorted(found.items(), key=lambda each: _sizes(each[1][0]))
-            labels = labels_of([shape for _, (shape, _) in shapes])
+            labels = labels_of(self._with_defaults(name, [shape for _, (shape, _) in shapes]))
             for (key, (shape, calls)), label in zip(shapes, labels, strict=True):
                 new = Scope(key, name, shape, label, calls, self._submissions.get(name))
                 old = self.scopes.get(key)
@@ -211,7 +214,17 @@ class ScopeIndex:
                 if old is None or name not in self._submissions:
                     self._outdated[key] = None
         self.scopes, self._needs_layout = scopes, False
+        self.short_names = short_names(tasks)
         self.generation += 1
+
+    def _with_defaults(self, name: str, shapes: list[Shape]) -> list[Shape]:
+        """The shapes, each with the default of any variable that only others give."""
+        names, submission = {key for shape in shapes for key in shape}, self._submissions.get(name)
+        if submission is None or all(len(shape) == len(names) for shape in shapes):
+            return shapes
+        task = self._reader.readable_task(submission)
+        defaults = {k: v for k, v in task.spec.defaults.items() if k in names} if task else {}
+        return [shape | {k: v for k, v in defaults.items() if k not in shape} for shape in shapes]
 
     def _renewed(self, scope: Scope, bans: list[Ban]) -> Scope:
         """The scope with the latest valid search and winner of each device."""
@@ -256,7 +269,9 @@ def find(scopes: Sequence[Scope], text: str) -> list[Scope]:
         return list(scopes)
     # A number or a variable starts a word: `64` must not find 1664, nor `n=8` find `BN=8`.
     starts = [f" {word}" if word[0].isdigit() or "=" in word else word for word in words]
-    found = [(scope, f" {scope.task.lower()}{scope.label.words}") for scope in scopes]
+    names = {scope.task for scope in scopes}
+    tasks = {name: f" {name} {re.sub('[-._]', ' ', name)}".lower() for name in names}
+    found = [(scope, tasks[scope.task] + scope.label.words) for scope in scopes]
     for start in starts:
         found = [each for each in found if start in each[1]]
     wholes = [f" {word} " for word in words]

@@ -17,7 +17,7 @@ class Column(Generic[T]):
 
     When space is short, columns shrink to `min_width`, and then the column with the highest
     `drop_order` is dropped. A column with a `brief` form shows that, under `brief_title`, unless
-    its full cells fit.
+    its full cells fit. One that `is_minor` gets them only if every other column fits too.
     """
 
     title: str
@@ -30,6 +30,7 @@ class Column(Generic[T]):
     click: Click | None = None
     brief: Callable[[T], Text] | None = None
     brief_title: str = ""
+    is_minor: bool = False
 
 
 @dataclass
@@ -153,8 +154,11 @@ class Table(Generic[T]):
             del wanted[max(wanted, key=lambda at: (self.columns[at].drop_order, at))]
         widths = {at: min_width(at) for at in wanted}
         spare = room + GAP - sum(width + GAP for width in widths.values())
-        for at in sorted(narrow.keys() & widths.keys()):
-            if wanted[at] - widths[at] <= spare:
+        for at in sorted(
+            narrow.keys() & widths.keys(), key=lambda at: (self.columns[at].is_minor, at)
+        ):
+            others = (wanted[other] - widths[other] for other in widths if other != at)
+            if wanted[at] - widths[at] <= spare - (sum(others) if self.columns[at].is_minor else 0):
                 widths[at], spare = wanted[at], spare - wanted[at] + widths[at]
             else:
                 wanted[at] = narrow[at]

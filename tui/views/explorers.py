@@ -17,7 +17,7 @@ from tui.data.workloads import DeviceRow, Workload
 from tui.draw import glyphs
 from tui.draw.lines import Line, Span, Text, fitted, line_of
 from tui.draw.table import Column, Table
-from tui.state import ScreenState, shape_column
+from tui.state import ScreenState, shape_column, task_column
 
 MAX_CELL = 6
 MAX_RATIO = 100
@@ -124,7 +124,11 @@ def why(box: Presence, frame: Frame, narrow: bool = False) -> str:
         return "the only shape on offer"
     scope = frame.scopes.get(scope_key(other.task, other.shape))
     name = (scope.label.brief if narrow else scope.label.text) if scope else "another shape"
-    name = name if other.task == box.task else f"{other.task} {name}"
+    name = (
+        name
+        if other.task == box.task
+        else f"{frame.short_names.get(other.task, other.task)} {name}"
+    )
     value = max(each.value for each in own)
     if other.value > value and (other.congestion or other.switching):
         worth = _ratio(other.value, value) if other.value > CLOSE_RATIO * value else "about"
@@ -155,12 +159,15 @@ def table_of(frame: Frame, workload: Workload, narrow: bool) -> Table[Presence]:
     def reason(box: Presence) -> Text:
         if box.state not in WORKING:
             return [glyphs.state(box.state), Span(f": {box.detail}" if box.detail else "")]
-        return Span(why(box, frame, narrow), "accent" if box.state == "gating" else "")
+        reason = Span(why(box, frame, narrow), "accent" if box.state == "gating" else "")
+        searches = scope.searches if (scope := frame.scope_of(box)) else []
+        is_new = not any(each.tried for each in searches if each.subject.device == box.device)
+        return [Span("untried; " if is_new and box.choices else "", "muted"), reason]
 
     columns: list[Column[Presence]] = [
         Column("Agent", name, min_width=12),
         Column("Device", device, "muted", drop_order=2, min_width=14),
-        Column("Task", lambda b: (b.task or "") if workload.tasks[1:] else "", min_width=10),
+        task_column(frame, lambda b: b.task if workload.tasks[1:] else "", drop_order=1),
         shape_column(frame.scope_of, workload.scopes),
         Column("Why", reason, min_width=44),
         Column("Basin", lambda b: glyphs.knobs(b.basin or {}, 30), "muted", drop_order=1),

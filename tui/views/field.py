@@ -12,7 +12,7 @@ from tui.data.scopes import Scope, scope_key
 from tui.draw import glyphs
 from tui.draw.lines import Line, Span, Text, beside, fitted, hint, joined, line_of, panel, wrapped
 from tui.draw.table import Column, Table
-from tui.state import NO_TASKS, ScreenState, loading_hint, scope_title, shape_column
+from tui.state import NO_TASKS, ScreenState, loading_hint, scope_title, shape_column, task_column
 from tui.views import heat_map
 from tuner.core.config import Config, label_of, literal_of
 
@@ -188,7 +188,7 @@ def _choices(frame: Frame, width: int) -> Table[ChoiceRow]:
 
     columns: list[Column[ChoiceRow]] = [
         Column("Box", box, min_width=10),
-        Column("Task", lambda r: faint(r, r.choice.task), drop_order=2, min_width=10),
+        task_column(frame, lambda r: r.choice.task, drop_order=2),
         shape_column(scope),
         Column(
             "Basin",

@@ -11,7 +11,7 @@ from tui.data.totals import TaskRow
 from tui.draw import glyphs
 from tui.draw.lines import Line, Span, Text, beside, fitted, hint, labelled, panel
 from tui.draw.table import Column, Table
-from tui.state import NO_TASKS, ScreenState, shape_column
+from tui.state import NO_TASKS, ScreenState, shape_column, task_column
 from tui.views import winners
 from tuner.core.config import label_of
 
@@ -44,7 +44,7 @@ def draw(state: ScreenState, frame: Frame, width: int, height: int) -> list[Line
     lines = state.table_panel("boxes", "Boxes", table, boxes, keys, (width, boxes_height), no_boxes)
     keys, size = [task.submission.name for task in tasks], (width, tasks_height)
     empty = NO_TASKS if frame.ready else hint("Reading the results…")
-    lines += state.table_panel("tasks", "Tasks", _tasks(width), tasks, keys, size, empty)
+    lines += state.table_panel("tasks", "Tasks", _tasks(frame, width), tasks, keys, size, empty)
     if winners_height:
         keys, size = frame.totals.winners.keys, (width, winners_height)
         lines += state.table_panel(
@@ -133,7 +133,7 @@ def _boxes(frame: Frame, width: int) -> Table[Presence]:
         Column("Load", load, drop_order=1),
         Column("Mem", memory, drop_order=5, right=True),
         Column("Temp", heat, drop_order=5, right=True),
-        Column("Task", lambda b: b.task or "", min_width=8),
+        task_column(frame, lambda b: b.task),
         shape_column(scope, drop_order=1),
         Column("Basin", basin, drop_order=3, min_width=14),
         Column("Strategy", lambda b: b.strategy or "", "muted", drop_order=6),
@@ -143,7 +143,7 @@ def _boxes(frame: Frame, width: int) -> Table[Presence]:
     return Table(columns, why, "Task")
 
 
-def _tasks(width: int) -> Table[TaskRow]:
+def _tasks(frame: Frame, width: int) -> Table[TaskRow]:
     def progress(task: TaskRow) -> Text:
         bar = max(0, min(40, (width - 55) // 3))
         return glyphs.progress(task.tried, task.total, bar, task.fraction) if task.total else ""
@@ -166,8 +166,8 @@ def _tasks(width: int) -> Table[TaskRow]:
         return Span(f"{len(every):,} shapes" if len(every) > 1 else label_of(every[0]), "muted")
 
     columns: list[Column[TaskRow]] = [
-        Column("Task", lambda t: t.submission.name, "bold", min_width=18),
-        Column("Shape", shapes, drop_order=4, min_width=12),
+        task_column(frame, lambda t: t.submission.name, "bold"),
+        Column("Shape", shapes, drop_order=3, min_width=12),
         Column("State", lambda t: glyphs.state(t.state)),
         Column("Priority", lambda t: str(t.submission.priority or ""), drop_order=2, right=True),
         Column("Progress", progress),

@@ -62,7 +62,7 @@ def _imported(target: Target) -> Text:
 
 _TABLE = Table[Target](
     [
-        Column("Task", lambda t: name_of(t)[0], "bold", min_width=14),
+        Column("Task", lambda t: name_of(t)[0], "bold", min_width=32),
         Column("Shape", lambda t: name_of(t)[1], brief=_brief),
         Column("Tried", _tried, drop_order=1, right=True),
         Column("Won", _won, "good", drop_order=2),

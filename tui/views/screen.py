@@ -4,7 +4,7 @@ import time
 from collections import Counter
 from functools import partial
 
-from fleet.core.text import counted, duration_text
+from fleet.core.text import duration_text
 from tui.data.events import PROBLEM_STATES
 from tui.data.frames import Frame
 from tui.data.totals import Totals
@@ -89,7 +89,8 @@ def _summary(frame: Frame) -> list[Span]:
     parts += [Span(f"{n} {word}", glyphs.state(word).style) for word, n in problems if n]
     if frame.backlog:
         return [Span(f"{frame.backlog:,} to read", "warn"), *parts]
-    winners = counted(len(frame.totals.winners.views), "winner")
+    count = len(frame.totals.winners.views)
+    winners = f"{count:,} winner{'' if count == 1 else 's'}"
     return [*parts, Span(winners), Span(f"{frame.totals.tried:,} tried")]
 
 

@@ -27,7 +27,7 @@ from tui.draw import glyphs
 from tui.draw.lines import Line, Span, Text, beside, fitted, hint, joined, line_of, panel, wrapped
 from tui.draw.palette import SERIES
 from tui.draw.table import Column, Table
-from tui.state import ScreenState, shape_column
+from tui.state import ScreenState, shape_column, task_column
 from tuner.core.backends import gpu_backends
 from tuner.core.config import flags_of, label_of
 
@@ -134,7 +134,7 @@ def table_of(state: ScreenState, frame: Frame) -> Table[WinnerView]:
     task_order, shape_order = 0 if several_tasks else 1, 0 if several else 7
     gain = "Speed-up" if figure == "Time" else "Gain"
     columns: list[Column[WinnerView]] = [
-        Column("Task", lambda v: v.subject.task, "bold", drop_order=task_order, min_width=8),
+        task_column(frame, lambda v: v.subject.task, "bold", task_order),
         shape_column(lambda v: frame.scope_of(v.subject), ends, shape_order),
         Column(
             "Device",

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
-from fleet.core.text import counted, duration_text, gain_text, names_text, time_text
+from fleet.core.text import duration_text, gain_text, names_text, time_text
 from fleet.field.records import Presence
 from fleet.results.workload import WORKING
 from fleet.results.workload_text import calls_text, saving_text, small_share_text
@@ -19,7 +19,7 @@ from tui.draw.chart import plot
 from tui.draw.lines import Line, Span, Text, beside, hint, labelled, line_of, panel
 from tui.draw.palette import SERIES
 from tui.draw.table import Column, Table
-from tui.state import ScreenState, shape_column
+from tui.state import ScreenState, shape_column, task_column
 from tui.views import explorers
 from tuner.core.config import label_of
 from tuner.core.trial import Verdict
@@ -63,7 +63,7 @@ def draw(state: ScreenState, frame: Frame, width: int, height: int) -> list[Line
     scopes, scope_keys = state.cached(
         "shapes", [device, *order], partial(_ordered, workload, device, *order)
     )
-    title = line_of(Span(counted(len(workload.scopes), "shape"), "title"))
+    title = line_of(Span(f"{len(workload.scopes):,} shapes", "title"))
     title += [Span(" on ", "muted"), Span(device.summary.where, "title")] if keys[0] else []
     table = _shapes(state, frame, workload, device, working, width)
     size = width, height - top_height - agents_height
@@ -71,7 +71,13 @@ def draw(state: ScreenState, frame: Frame, width: int, height: int) -> list[Line
 
     chosen: Scope | None = state.cursors["shapes"].item
     devices_height = 3 + listed if side or tall else top_height
-    title = line_of("Workload ", Span(names_text(workload.tasks), "title accent"))
+    title = line_of(
+        "Workload ",
+        Span(
+            names_text([frame.short_names.get(name, name) for name in workload.tasks]),
+            "title accent",
+        ),
+    )
     table_of_devices = _devices(device, devices, width - side, with_curve=not tall)
     size = width - side, devices_height
     top = state.table_panel("devices", title, table_of_devices, devices, keys, size)
@@ -301,7 +307,7 @@ def _shapes(
         return replace(column, click=partial(state.sort_shapes, name))
 
     columns: list[Column[Scope]] = [
-        Column("Task", lambda s: s.task if workload.tasks[1:] else "", min_width=10),
+        task_column(frame, lambda s: s.task if workload.tasks[1:] else ""),
         shape_column(lambda scope: scope, workload.scopes),
         Column("Calls", lambda s: calls_text(s.calls), "muted", drop_order=4, right=True),
         Column("Share", share),
