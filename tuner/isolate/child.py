@@ -19,6 +19,7 @@ import msgpack
 from tuner.core.errors import DeviceError, Halted, InputError
 from tuner.core.home import key_variables
 from tuner.core.trial import Refused, Rejection, Status
+from tuner.isolate.descendants import kill_descendants
 from tuner.isolate.faults import may_be_the_machine
 from tuner.isolate.forks import CAN_FORK, ForkedProcess, ForkServer
 
@@ -58,7 +59,7 @@ class Child:
 
     `hosted` is the import path. A class is given `options`, and a `Limit` if it has a parameter
     named `limit`. The process starts at the first call, from `forks` if that is given. Any failure
-    but `Refused` kills the whole group, and the next call starts a new one.
+    but `Refused` kills it with all its descendants, and the next call starts a new one.
 
     A call that the machine may have failed, as by killing a process, is made again in a new
     process. Its failure is raised only when the same call has failed so three times.
@@ -109,6 +110,8 @@ class Child:
     def close(self) -> None:
         if self._process is not None:
             process, self._process = self._process, None
+            if isinstance(process, subprocess.Popen) and process.poll() is None:
+                kill_descendants(process.pid)
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(process.pid, signal.SIGKILL)
             process.wait()

@@ -2,6 +2,9 @@
 
 A child then starts in milliseconds, where Python and numpy take 0.2 s. The server runs no code of
 a task, opens no device and has no threads, so each child is as clean as a new process.
+
+When a child ends, the server inherits the processes that it left, and ends them. It does the same
+for all its children when its own parent ends, however that happens.
 """
 
 import gc
@@ -22,10 +25,12 @@ import msgpack
 
 from tuner.core.errors import DeviceError
 from tuner.isolate import serve
+from tuner.isolate.descendants import adopt_orphans, end_children
 
 # Apple's frameworks do not work in a process that was forked and did not exec.
 CAN_FORK = sys.platform == "linux"
 ANSWER_LIMIT_S = 120
+END_LIMIT_S = 1
 WAIT_POLL_S = 0.001
 
 
@@ -162,14 +167,18 @@ class _Connection:
                 raise
 
     def close(self) -> None:
-        self._process.kill()
-        self._process.wait()
         self._socket.close()
         self._pipe.close()
+        self._process.terminate()
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(END_LIMIT_S)
+        self._process.kill()
+        self._process.wait()
 
 
 def _serve(control: socket.socket, parent_pipe: IO[bytes]) -> None:
-    serve.kill_on_close(parent_pipe.fileno())
+    serve.signal_on_close(parent_pipe.fileno(), signal.SIGCONT)  # Stopped, it could not clean up.
+    children: set[int] = set()
     unpacker, descriptors = msgpack.Unpacker(), []
     while True:
         data, received, *_ = socket.recv_fds(control, 1 << 16, 3)
@@ -182,9 +191,13 @@ def _serve(control: socket.socket, parent_pipe: IO[bytes]) -> None:
             if "pid" in request:
                 ended, status = os.waitpid(request["pid"], os.WNOHANG)
                 answer = os.waitstatus_to_exitcode(status) if ended else None
+                if ended:
+                    children.remove(ended)
+                    end_children(but=children)
             else:
                 try:
                     answer = _fork([control, parent_pipe], descriptors, **request)
+                    children.add(answer)
                 except Exception as error:
                     answer = f"{type(error).__name__}: {error}"[:1000]
             while descriptors:
@@ -220,6 +233,7 @@ def _be_child(
 ) -> NoReturn:
     try:
         os.setsid()
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
         for each in inherited:
             each.close()
         channel, parent_pipe, stderr = descriptors
@@ -234,5 +248,17 @@ def _be_child(
         os._exit(1)
 
 
+def _end(*_: object) -> NoReturn:
+    try:
+        end_children()
+    finally:
+        os._exit(0)
+
+
 if __name__ == "__main__":
-    _serve(socket.socket(fileno=int(sys.argv[1])), os.fdopen(int(sys.argv[2]), "rb"))
+    adopt_orphans()
+    signal.signal(signal.SIGTERM, _end)
+    try:
+        _serve(socket.socket(fileno=int(sys.argv[1])), os.fdopen(int(sys.argv[2]), "rb"))
+    finally:
+        _end()

@@ -19,6 +19,7 @@ import msgpack
 
 from tuner.core.errors import DeviceError, InputError
 from tuner.core.trial import Refused
+from tuner.isolate.descendants import adopt_orphans, kill_descendants
 
 
 class Limit(Protocol):
@@ -29,17 +30,22 @@ class Limit(Protocol):
         """
 
 
-def kill_on_close(parent_pipe: int) -> None:
-    """Has Linux kill this group when the parent's end closes, even if the group is stopped."""
+def signal_on_close(parent_pipe: int, number: int) -> None:
+    """Has Linux signal this group when the parent's end closes, even if the group is stopped."""
     if hasattr(fcntl, "F_SETSIG"):
-        fcntl.fcntl(parent_pipe, fcntl.F_SETSIG, signal.SIGKILL)
+        fcntl.fcntl(parent_pipe, fcntl.F_SETSIG, number)
         fcntl.fcntl(parent_pipe, fcntl.F_SETOWN, -os.getpgrp())
         fcntl.fcntl(parent_pipe, fcntl.F_SETFL, os.O_ASYNC)
 
 
 def _die_with_parent(parent_pipe: int) -> None:
-    kill_on_close(parent_pipe)
+    signal_on_close(parent_pipe, signal.SIGKILL)
     os.read(parent_pipe, 1)  # Returns only when the parent's end closes.
+    _die()
+
+
+def _die() -> None:
+    kill_descendants(os.getpid())
     os.killpg(0, signal.SIGKILL)
 
 
@@ -97,9 +103,10 @@ def serve(channel: socket.socket) -> None:
 
 def main(channel: int, parent_pipe: int) -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    adopt_orphans()
     threading.Thread(target=_die_with_parent, args=[parent_pipe], daemon=True).start()
     serve(socket.socket(fileno=channel))
-    os.killpg(0, signal.SIGKILL)
+    _die()
 
 
 if __name__ == "__main__":

@@ -25,6 +25,7 @@ from tuner.core.config import Config, Shape, at_shape, digest_of, flags_of, macr
 from tuner.core.errors import InputError
 from tuner.core.objective import TIME, WALL
 from tuner.core.trial import Refused, Rejection, Status
+from tuner.isolate.descendants import end_children
 from tuner.isolate.faults import killed_by
 
 TAIL_BYTES = 1 << 16
@@ -63,7 +64,16 @@ class CommandResult:
 
 
 def run(words: Sequence[str], folder: str | Path, variables: Mapping[str, str]) -> CommandResult:
-    """Runs a command. Output goes to files, since a daemon could keep a pipe open."""
+    """Runs a command, and ends what it leaves running, which would disturb the next timing."""
+    done = _run_leaving_daemons(words, folder, variables)
+    end_children()
+    return done
+
+
+def _run_leaving_daemons(
+    words: Sequence[str], folder: str | Path, variables: Mapping[str, str]
+) -> CommandResult:
+    """A build server lasts as long as its builder. It could keep a pipe open, so files are used."""
     words = words or [""]
     with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
         cpu_s, started = _children_s(), time.perf_counter()
@@ -147,7 +157,8 @@ class CommandCompiler:
         if "version" not in commands:
             digests = list(map(_digest, programs.values()))
             return Toolchain(", ".join(programs) or "its own commands", digest_of(digests), {})
-        done = run(expand(commands["version"], variables), self._source.folder, variables)
+        words = expand(commands["version"], variables)
+        done = _run_leaving_daemons(words, self._source.folder, variables)
         if done.status:
             problem = f"it ended with {done.how} ({done.last_line})"
             raise InputError(f"kernel.command.version: {problem}. Fix it.")
@@ -160,7 +171,8 @@ class CommandCompiler:
         shutil.rmtree(folder / "task", ignore_errors=True)  # A killed build may have left it.
         own = shutil.copytree(self._source.folder, folder / "task")
         if "build" in self._commands:
-            done = run(self.command(config), own, variables_of(config, self._source.variables))
+            variables = variables_of(config, self._source.variables)
+            done = _run_leaving_daemons(self.command(config), own, variables)
             if done.status:
                 check_disk_space(done.output)
                 output = done.output or f"the build ended with {done.how}"
