@@ -71,7 +71,7 @@ def joining(path: str, others: list[str], seed: int) -> list[np.ndarray]:
                 terms_of(variant, JOINING_BUDGET, seed),
             )
             with ablated(variant), closing(EmbeddedField(None, clock)) as field:
-                before._db.backup(field._db)
+                before._db.connection.backup(field._db.connection)
                 run_boxes([box], terms, field, clock, Event())
             found.append(curve(box, JOINING_BUDGET))
     return found

@@ -21,6 +21,7 @@ from tuner.core.backends import CPU
 from tuner.core.config import digest_of
 from tuner.core.errors import InputError
 from tuner.core.home import home_folder
+from tuner.core.locks import owner_at
 
 SHARED_FOLDER = "/tmp/fleet-locks"
 
@@ -44,9 +45,13 @@ class DeviceTaken(BoxTaken):
     """Another process holds the device."""
 
     def __init__(self, device: Device, occupant: Occupant) -> None:
+        owner = owner_at(occupant.pid)
+        remedy = (
+            f"It is stopped. {owner.remedy}" if owner.stopped else "Stop it, or use another device."
+        )
         super().__init__(
             f"{device.selector} is taken: box {occupant.box!r} holds {occupant.selector} on "
-            f"{socket.gethostname()} (pid {occupant.pid}). Stop it, or use another device."
+            f"{socket.gethostname()} (pid {occupant.pid}). {remedy}"
         )
         self.occupant = occupant
 

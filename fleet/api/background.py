@@ -14,6 +14,7 @@ from queue import SimpleQueue
 from typing import TypeVar
 
 from fleet.core.text import printable
+from tuner.core.locks import giving_up_on
 from tuner.core.thread_pools import thread_pools
 
 T = TypeVar("T")
@@ -38,7 +39,8 @@ def run_in_background(
 
     def run() -> None:
         try:
-            with _SETTINGS.for_call(_LogRelay(lambda line: queue.put(partial(on_message, line)))):
+            relay = _LogRelay(lambda line: queue.put(partial(on_message, line)))
+            with _SETTINGS.for_call(relay), giving_up_on(stop):
                 result.set_result(work(stop, queue.put))
         except BaseException as error:
             result.set_exception(error)

@@ -36,6 +36,7 @@ from tuner.backends.devices import device_for_task, route_for, routes_of
 from tuner.core.backends import CPU
 from tuner.core.config import key_of, label_of
 from tuner.core.errors import InputError
+from tuner.core.locks import owner_at
 from tuner.core.trial import TOO_BUSY, Status
 from tuner.measure.inspection import repeat_warnings
 from tuner.strategies.registry import DEFAULT, local_class
@@ -224,7 +225,7 @@ class _LocalRun:
                 return is_over
             if occupant.serves:
                 raise BoxTaken(f"{taken} It serves another field.") from None
-            self._log_wait(occupant, "waiting for it to finish")
+            self._log_wait(occupant, f"waiting for pid {occupant.pid} to finish")
             return False
         if limits_s := [each.time_s for each in self.submissions if each.time_s]:
             share_s = INSPECTION_SHARE * min(limits_s) / len(self.tasks)
@@ -360,6 +361,8 @@ class _LocalRun:
 
     def _log_wait(self, occupant: Occupant, state: str) -> None:
         message = f"Box {occupant.box!r} holds {occupant.selector}; {state}."
+        if (owner := owner_at(occupant.pid)).stopped:
+            message += f" It is {owner}. {owner.remedy}"
         if message != self._last_message:
             log.info("%s", message)
             self._last_message = message

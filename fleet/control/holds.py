@@ -86,7 +86,8 @@ class Hold:
         elif boxes[name].state == "lost":
             log.warning("Box %r is %s. Its agent may still be measuring.", name, boxes[name].detail)
         elif boxes[name].yields_to != self.ticket.id:
-            return f"the agent of box {name!r} is yet to stand down"
+            where = f"pid {boxes[name].pid} on {boxes[name].host}"
+            return f"the agent of box {name!r} ({where}) is yet to stand down"
         return None
 
     def _keep_alive(self) -> None:

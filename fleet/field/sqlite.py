@@ -14,38 +14,36 @@ too, and its tickets have only their own id in `id`.
 """
 
 import sqlite3
-import threading
 import uuid
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
-
 from fleet.core.clock import WALL_CLOCK, Clock
-from fleet.core.errors import FieldDamaged, FieldError
+from fleet.core.errors import FieldError
 from fleet.field import base
 from fleet.field.base import LEASE_TTL_S, Box, Document, Entry, Field, Holder, Position, Tick
+from fleet.field.database import Database
 from tuner.core.errors import NEWER_FLEET
 from tuner.search.journal import Claim
 
-BUSY_TIMEOUT_S = 30
 DELIVERY_BATCH = 200
 
 _TABLES = f"""
 PRAGMA journal_mode = WAL;
-BEGIN;
-CREATE TABLE documents (kind TEXT, id TEXT, revision INTEGER, body BLOB, PRIMARY KEY (kind, id));
-CREATE INDEX by_revision ON documents (kind, revision);
-CREATE TABLE trials (
+BEGIN IMMEDIATE;
+CREATE TABLE IF NOT EXISTS documents (
+    kind TEXT, id TEXT, revision INTEGER, body BLOB, PRIMARY KEY (kind, id));
+CREATE INDEX IF NOT EXISTS by_revision ON documents (kind, revision);
+CREATE TABLE IF NOT EXISTS trials (
     serial INTEGER PRIMARY KEY, id TEXT, search TEXT, position INTEGER, config TEXT, body BLOB,
     UNIQUE (search, id), UNIQUE (search, position));
-CREATE TABLE claims (search TEXT, config TEXT, agent TEXT, PRIMARY KEY (search, config));
-CREATE TABLE boxes (
+CREATE TABLE IF NOT EXISTS claims (
+    search TEXT, config TEXT, agent TEXT, PRIMARY KEY (search, config));
+CREATE TABLE IF NOT EXISTS boxes (
     box TEXT PRIMARY KEY, agent TEXT, seat TEXT, presence BLOB, basin TEXT,
     heard REAL, deadline REAL);
-CREATE TABLE deliveries (target TEXT PRIMARY KEY, serial INTEGER);
+CREATE TABLE IF NOT EXISTS deliveries (target TEXT PRIMARY KEY, serial INTEGER);
 PRAGMA user_version = {base.LAYOUT};
 COMMIT;
 """
@@ -74,19 +72,18 @@ class EmbeddedField(Field):
         self.name = str(path or ":memory:")
         self.identity = str(path.resolve()) if path else uuid.uuid4().hex
         self._clock = clock
-        self._lock = threading.RLock()
-        # The file lock is needed because turning WAL on ignores the busy timeout.
-        with self._translating_errors(), FileLock(f"{path}.lock") if path else nullcontext():
-            self._db = sqlite3.connect(
-                self.name, timeout=BUSY_TIMEOUT_S, isolation_level=None, check_same_thread=False
-            )
-            (layout,) = self._db.execute("PRAGMA user_version").fetchone()
-            if layout == 0:
-                self._db.executescript(_TABLES)
-            elif layout != base.LAYOUT:
-                raise FieldError(f"the field in {path} {NEWER_FLEET}")
-            self._db.executescript(_LATER_TABLES)
-            self._db.execute("PRAGMA synchronous = FULL")
+        self._db = Database(path, self._prepare)
+        self._sql, self._transaction = self._db.run, self._db.transaction
+
+    def _prepare(self, connection: sqlite3.Connection) -> None:
+        """Writes only if tables are missing, so that opening waits for no writer."""
+        (layout,) = connection.execute("PRAGMA user_version").fetchone()
+        if layout == 0:
+            connection.executescript(_TABLES)
+        elif layout != base.LAYOUT:
+            raise FieldError(f"the field in {self.name} {NEWER_FLEET}")
+        connection.executescript(_LATER_TABLES)
+        connection.execute("PRAGMA synchronous = FULL")
 
     def check_layout(self) -> None:
         """Does nothing: opening the file checked its layout."""
@@ -260,8 +257,7 @@ class EmbeddedField(Field):
         return bool(self._sql(f"SELECT 1 FROM trials WHERE serial > {_DELIVERED} LIMIT 1", name))
 
     def close(self) -> None:
-        with self._lock:
-            self._db.close()
+        self._db.close()
 
     def _send(self, target: Field) -> int | None:
         """Sends one batch. Trials go in order, so a target that has the last has them all."""
@@ -300,26 +296,3 @@ class EmbeddedField(Field):
 
     def _column(self, query: str, *values: object) -> list[Any]:
         return [value for (value,) in self._sql(query, *values)]
-
-    def _sql(self, query: str, *values: object) -> list[Any]:
-        """Runs one statement, and returns its rows. Outside a transaction it is its own."""
-        with self._lock, self._translating_errors():
-            return self._db.execute(query, values).fetchall()
-
-    @contextmanager
-    def _transaction(self, mode: str = "IMMEDIATE") -> Iterator[None]:
-        with self._lock, self._translating_errors(), self._db:
-            self._db.execute(f"BEGIN {mode}")
-            yield
-
-    @contextmanager
-    def _translating_errors(self) -> Iterator[None]:
-        try:
-            yield
-        except (sqlite3.Error, OSError) as error:
-            if getattr(error, "sqlite_errorname", "") in ("SQLITE_NOTADB", "SQLITE_CORRUPT"):
-                raise FieldDamaged(f"{self.name} is damaged: {error}. Move it aside.") from None
-            raise FieldError(
-                f"cannot use {self.name}: {error}. Check the disk and the "
-                "file, or set FLEET_HOME to another folder."
-            ) from None

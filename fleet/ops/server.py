@@ -17,6 +17,7 @@ from pathlib import Path
 from fleet.core.errors import FieldError
 from tuner.core.errors import InputError
 from tuner.core.home import write_private
+from tuner.core.locks import owner_of
 
 INSTALL = (
     "Install one: apt-get install redis-server, brew install redis, or "
@@ -113,9 +114,11 @@ def _lock(folder: Path) -> int:
     try:
         fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
+        owner = owner_of(folder / "lock")
+        remedy = "Use it, or set FLEET_HOME to another folder for a second field."
         raise FieldError(
-            f"a server is already running on the data in {folder}. Use it, or set FLEET_HOME "
-            "to another folder for a second field."
+            f"a server is already running on the data in {folder}: {owner}. "
+            f"{owner.remedy if owner.stopped else remedy}"
         ) from None
     return lock
 

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, NoReturn, TypeVar
 from fleet.core.text import printable
 from tuner.core.errors import Halted, InputError
 from tuner.core.home import replacing
+from tuner.core.locks import giving_up_on
 
 if TYPE_CHECKING:  # `fleet --help` imports this file, and must not wait for rich.
     from rich.console import RenderableType
@@ -104,7 +105,8 @@ def stop_on_signals() -> Iterator[threading.Event]:
 
     before = {number: signal.signal(number, on_signal) for number in numbers}
     try:
-        yield stop
+        with giving_up_on(stop):
+            yield stop
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)

@@ -11,8 +11,6 @@ from pathlib import Path
 from random import Random
 from typing import Any, Generic, ParamSpec, TypeVar
 
-from filelock import FileLock
-
 from tuner.api.copies import Arguments, Copies
 from tuner.api.fingerprints import code_of, form_of, overlaps_of
 from tuner.api.variant_check import VARIANT_CHECKS, VariantCheck
@@ -22,6 +20,7 @@ from tuner.backends.cpu import cpu_device
 from tuner.core.config import digest_of
 from tuner.core.errors import InputError, TuningError
 from tuner.core.home import home_folder, write_private
+from tuner.core.locks import file_lock
 from tuner.core.trial import Oracle
 from tuner.measure.gate import BASELINE, compare_contenders
 from tuner.measure.timing import (
@@ -134,7 +133,7 @@ class Variants(Generic[P, R]):
         if choice and checks >= VARIANT_CHECKS:
             return choice
         # If processes start together, one times the variants and the others read its result.
-        with FileLock(file.with_suffix(".lock")):
+        with file_lock(file.with_suffix(".lock"), f"The choice of {self._name}", pass_stopped=True):
             choice, checks = self._read(file)
             if choice and checks >= VARIANT_CHECKS:
                 return choice

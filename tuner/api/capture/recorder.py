@@ -14,12 +14,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, cast
 
-from filelock import FileLock
-
 from tuner.api.capture.kernel import CALLS, Files
 from tuner.core.config import Shape, digest_of
 from tuner.core.errors import NEWER_FLEET, InputError
 from tuner.core.home import replacing
+from tuner.core.locks import file_lock
 from tuner.task.captured import CapturedCall, call_stem
 
 FORMAT = 1
@@ -52,7 +51,7 @@ class Recorder:
             if len(self._slots) == MAX_COUNTERS:
                 raise InputError(f"one process may record {MAX_COUNTERS:,} keys. Use buckets.")
             (home := self._folder / kernel).joinpath(CALLS).mkdir(parents=True, exist_ok=True)
-            with FileLock(home / ".lock"):
+            with file_lock(home / ".lock", f"The record in {home}"):
                 if not (home / f"{stem}.json").exists():
                     _save(home, code | call())
                 head = {"format": FORMAT, "keys": keys, "files": list(code)}
