@@ -287,12 +287,13 @@ class RedisServer:
         self.client = redis.Redis.from_url(self.url)
         self.start()
 
-    def start(self, empty=False):
+    def start(self, empty=False, more=()):
         if empty:
             shutil.rmtree(self._folder / "appendonlydir")
+        self._is_slowed = "--key-load-delay" in more
         options = ["--port", "0", "--unixsocket", self._folder / "socket", "--dir", self._folder]
         self._process = subprocess.Popen(
-            [self._program, config_file(), *options],
+            [self._program, config_file(), *options, *more],
             stdout=subprocess.DEVNULL,
             env=os.environ | {"LC_ALL": "C"},
         )
@@ -314,5 +315,5 @@ class RedisServer:
         assert self._process.poll() is None, "Redis did not start"
         try:
             return self.client.ping()
-        except redis.RedisError:
-            return False
+        except redis.RedisError as error:
+            return self._is_slowed and isinstance(error, redis.BusyLoadingError)

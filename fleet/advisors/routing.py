@@ -80,11 +80,13 @@ def timed(account: Account, request: Request, took_s: float, now: float) -> Acco
     before = account.replicas.get(request.replica, Replica())
     weight = max(SMOOTHING, 1 - 0.5 ** (max(0, now - before.heard_at) / HALF_LIFE_S))
     weight = weight if before.pace_s else 1
-    after = Replica(
+    after = replace(
+        before,
         pace_s=before.pace_s + weight * (took_s / (request.ahead + 1) - before.pace_s),
         latency_s=before.latency_s + weight * (took_s - before.latency_s),
         heard_at=now,
         replies=before.replies + 1,
+        trouble="",
     )
     return replace(account, replicas=account.replicas | {request.replica: after})
 

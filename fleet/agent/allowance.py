@@ -81,4 +81,5 @@ class Allowance:
         if stored is None or stored.workload != mine.workload:
             return mine
         trials = max(mine.trials, stored.trials if stored.tasks == mine.tasks else 0)
-        return replace(mine, trials=trials, elapsed_s=max(mine.elapsed_s, stored.elapsed_s))
+        elapsed_s = max(mine.elapsed_s, stored.elapsed_s)
+        return replace(stored, tasks=mine.tasks, trials=trials, elapsed_s=elapsed_s)

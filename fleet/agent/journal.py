@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from itertools import zip_longest
+from typing import Any
 
 from fleet.agent.basins import group_of
 from fleet.agent.link import Link
@@ -105,6 +106,8 @@ class FieldJournal:
         stored = fetch(self._link, WinnerRecord, self._subject.key)
         if stored and stored.winner != winner == replace(stored.winner, checks=winner.checks):
             record = replace(stored, winner=winner)  # It was only checked again, and won before.
+        elif stored and replace(winner, **_standing(stored.winner)) == stored.winner:
+            record = replace(stored, run=self._run, box=box, at=at, winner=winner)
         self._link.store(self._subject.key, record)
 
     def _read_field(self) -> tuple[int, list[bytes], list[bytes]]:
@@ -123,6 +126,11 @@ class FieldJournal:
     def _halt_if_suspended(self) -> None:
         if self._services.suspension.suspended:
             raise Halted
+
+
+def _standing(winner: Winner) -> dict[str, Any]:
+    """The members that change while it stays the same winner."""
+    return {"checks": winner.checks, "withdrawn": winner.withdrawn, "admitted": winner.admitted}
 
 
 class Peers:

@@ -4,12 +4,13 @@ import logging
 import time
 from collections.abc import Sequence
 from contextlib import closing
+from dataclasses import asdict, replace
 
 from fleet.agent.device_lock import DeviceLock
 from fleet.agent.hardware import Setup
 from fleet.agent.link import Link
 from fleet.agent.probes.vendors import probe_for
-from fleet.control.peaks import peaks_of, record_of
+from fleet.control.peaks import over_stored, peaks_of, record_of
 from fleet.field.base import Field
 from fleet.field.codec import store, warn_once
 from fleet.field.records import PeaksRecord, Subject
@@ -38,7 +39,7 @@ def update_peaks(field: Field, selector: str | None, halt: Halt) -> None:
         message = "It measured %.1f GFLOP/s and %.1f GB/s. What was higher before is kept."
         log.info(message, peaks.gflops, peaks.gbytes_per_s)
     record = record_of(device, kept)
-    store(field, record.id, record)
+    store(field, record.id, over_stored(field, record))
 
 
 def set_peaks(
@@ -73,9 +74,10 @@ def set_peaks(
         raise InputError(
             "--gflops and --bandwidth should be positive, and in billions a second."
         ) from None
+    peaks = replace(known, **asdict(peaks)) if known else peaks  # Keeps a newer Fleet's members.
     for route in routes:
         record = record_of(route, peaks)
-        store(field, record.id, record)
+        store(field, record.id, over_stored(field, record))
 
 
 def shortlist_for(
@@ -138,5 +140,5 @@ def _measure(
         log.warning("Could not measure the peaks: %s", error)
         return None
     record = PeaksRecord(subject.device, subject.backend, subject.cores, time.time(), peaks)
-    link.store(record.id, record)
+    link.store(record.id, over_stored(link, record))
     return peaks

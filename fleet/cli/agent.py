@@ -1,17 +1,21 @@
 """`fleet agent`, on a real device or on a recording."""
 
 import logging
+import random
 import re
 import threading
+from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Option
 
 from fleet.cli.tune import search_options
-from fleet.core.text import counted, gain_text, value_text
+from fleet.core.errors import FieldAway
+from fleet.core.text import counted, gain_text, sentence, value_text
 from fleet.field import open_field, title_of
 from fleet.terminal import options as o
 from fleet.terminal.logs import log_as_agent
@@ -25,6 +29,9 @@ if TYPE_CHECKING:
     from fleet.api.options import SearchOptions
     from fleet.field.base import Field
     from fleet.field.records import Submission
+    from tuner.backends.base import Device
+
+RETRY_AFTER_S = 1.0, 3.0  # A range, so that a whole fleet does not connect at once.
 
 _MODEL_NAME = re.compile(
     r"gfx\d|sm_\d|[rg]tx|(?<![a-z])((mi|g[bh]|[ahbvlw])\d{2}|m\d\W?(max|pro))", re.I
@@ -41,6 +48,10 @@ def agent(
     device: o.Device = None,
     until_idle: Annotated[
         bool, Option("--until-idle", help="Exit when no work is left, instead of waiting.")
+    ] = False,
+    wait_for_field: Annotated[
+        bool,
+        Option("--wait-for-field", help="If Redis is away at the start, wait instead of exiting."),
     ] = False,
     replay: Annotated[
         str | None,
@@ -73,7 +84,8 @@ def agent(
                 "--speed, --budget, --workload, --total, --strategy, --set and --seed go with "
                 "--replay. For a real device, give all but the first to `fleet submit`."
             )
-        raise typer.Exit(run_agent(box, device, until_idle, url))
+        work = partial(run_agent, box, _routes(box, device), until_idle, url)
+        raise typer.Exit(_run(work, wait_for_field))
     if device is not None:
         raise typer.BadParameter("--replay is the device. Leave out --device.")
     if speed is not None and not speed > 0:
@@ -81,20 +93,45 @@ def agent(
     from fleet.api.simulate import read_kernels
 
     (kernel,), _ = read_kernels([replay], workload=workload)
-    raise typer.Exit(run_replay(box, kernel, speed or 1, given, until_idle, url))
+    work = partial(run_replay, box, kernel, speed or 1, given, until_idle, url)
+    raise typer.Exit(_run(work, wait_for_field))
 
 
-def run_agent(box: str, selector: str | None, until_idle: bool, url: str | None) -> int:
-    from fleet.agent.agent import Agent
-    from fleet.agent.hardware import LocalHardware
+def _run(work: Callable[[threading.Event], int], wait_for_field: bool) -> int:
+    """Once an agent has started, it outlasts an absent field by itself."""
+    said = ""
+    with stop_on_signals() as stop:
+        while not stop.is_set():
+            try:
+                return work(stop)
+            except FieldAway as error:
+                if not wait_for_field:
+                    raise
+                if said != (said := sentence(str(error))):
+                    log.warning("%s Waiting for it.", said)
+            stop.wait(random.uniform(*RETRY_AFTER_S))
+    return 0
+
+
+def _routes(box: str, selector: str | None) -> list["Device"]:
     from tuner.backends.c.compiler import find_compiler
-    from tuner.backends.devices import is_named, routes_for_box
+    from tuner.backends.devices import routes_for_box
 
     routes = routes_for_box(box, selector)
-    if (device := routes[0]).backend == "c":
+    if routes[0].backend == "c":
         find_compiler()
+    return routes
+
+
+def run_agent(
+    box: str, routes: list["Device"], until_idle: bool, url: str | None, stop: threading.Event
+) -> int:
+    from fleet.agent.agent import Agent
+    from fleet.agent.hardware import LocalHardware
+    from tuner.backends.devices import is_named
+
+    device = routes[0]
     with (
-        stop_on_signals() as stop,
         closing(open_field(url)) as field,
         closing(LocalHardware(routes, box, f"{field.identity} {field.name}")) as hardware,
         closing(Agent(field, box, hardware, stop)) as agent,
@@ -115,6 +152,7 @@ def run_replay(
     given: "SearchOptions",
     until_idle: bool,
     url: str | None,
+    stop: threading.Event,
 ) -> int:
     """Replays a recording. If its task is already running, only the given options change."""
     from fleet.agent.agent import Agent
@@ -124,7 +162,6 @@ def run_replay(
     from tuner.interop.sweep_replay import SweptKernel
 
     with (
-        stop_on_signals() as stop,
         closing(open_field(url)) as field,
         closing(lock_replay(kernel, box, field.name)) as lock,
         closing(Agent(field, box, ReplayedHardware(kernel, lock.id, speed), stop)) as agent,

@@ -236,6 +236,7 @@ def unit(
     if box is not None and serve is None:
         o.check_box_name(box)
         words = ["agent", "--box", box, *(["--device", device] if device else [])]
+        words.append("--wait-for-field")
         if joined() is None:
             log.warning("It will use the embedded field, until `fleet join URL` is run here.")
     elif serve is not None and box is None:

@@ -5,6 +5,10 @@ class FieldError(Exception):
     """The field cannot be reached, or refuses a request."""
 
 
+class FieldAway(FieldError):
+    """The server cannot be reached, or cannot serve for now. It may come back by itself."""
+
+
 class PasswordRefused(FieldError):
     """The field needs a password, or refuses the one given."""
 

@@ -1,5 +1,6 @@
 """Formats numbers, dates and untrusted text for people."""
 
+import re
 import time
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
@@ -12,12 +13,19 @@ if TYPE_CHECKING:  # `fleet --help` imports this file, and must not wait for pyd
     from tuner.task.roofline import Roof
 
 MAX_GAIN = 1e5
+# A terminal's colours and cursor movements, its links and titles, and its character sets.
+_ESCAPES = re.compile(r"\x1b(\[[0-?]*[ -/]*[@-~]|\][^\a\x1b\n<>]*(\a|\x1b\\)|\(B)")
 _JOULES = (1, "J"), (1e3, "mJ"), (1e6, "µJ"), (1e9, "nJ")
 
 
 def printable(text: str, keep: str = "") -> str:
     """Replaces control characters, so that text from other machines cannot drive the terminal."""
     return "".join(c if c.isprintable() or c in keep else " " if c.isspace() else "?" for c in text)
+
+
+def for_file(text: str, keep: str = "\n") -> str:
+    """Text for a file that people read: `printable`, and with no trace of a terminal's colours."""
+    return text if text.isprintable() else printable(_ESCAPES.sub("", text), keep)
 
 
 def time_text(time_ms: float | None) -> str:

@@ -1,23 +1,25 @@
 """Encodes, stores and caches records. Each is the msgpack array [format, kind, members]."""
 
-import dataclasses
 import logging
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from operator import itemgetter
-from typing import Any, ClassVar, Protocol, TypeVar
+from typing import Any, ClassVar, Literal, Protocol, TypeVar
 
 import msgpack
-from pydantic import ConfigDict, TypeAdapter
+from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from fleet.field.base import Documents, Field, Readable
+from fleet.field.unknown_members import members_of, with_unknown
 from tuner.core.errors import InputError
 from tuner.task.files import MAX_BYTES as MAX_FILES_BYTES
 
 FORMAT = 1
 PAGE = 500
 MAX_RECORD_BYTES = 16 * 2**20
+# These are read in bulk, and keeping their unknown members would only take time.
+_NEVER_CHANGED = "trial", "presence"
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +33,7 @@ R = TypeVar("R", bound=Record)
 
 def encode(record: Record) -> bytes:
     packed = msgpack.packb(
-        [FORMAT, record.KIND, record], default=_members, unicode_errors="replace"
+        [FORMAT, record.KIND, record], default=members_of, unicode_errors="replace"
     )
     if len(packed) > (most := limit_of(record.KIND)):
         raise InputError(
@@ -56,7 +58,7 @@ def decode(kind: type[R], body: bytes) -> R | None:
             warn_once(f"Skipping {kind.KIND} records of a newer Fleet. Upgrade this one.")
             return None
         if name == kind.KIND:
-            record: R = _adapter(kind).validate_python([fields])[0]
+            record: R = _validated(kind, fields)
             return record
     except (ValueError, TypeError, RecursionError, msgpack.UnpackException):
         pass
@@ -106,15 +108,20 @@ def read_log(field: Field, search: str, cursor: int = 0) -> Iterator[list[bytes]
         yield page
 
 
-def _members(record: Any) -> dict[str, Any]:
-    """A record's members. Unlike `asdict` it copies nothing: msgpack calls it for nested ones."""
-    return {member.name: getattr(record, member.name) for member in dataclasses.fields(record)}
+def _validated(kind: type[Record], fields: object) -> Any:
+    if kind.KIND in _NEVER_CHANGED:
+        return _adapter(kind, "ignore").validate_python([fields])[0]
+    try:
+        return _adapter(kind, "forbid").validate_python([fields])[0]
+    except ValidationError:
+        return with_unknown(_adapter(kind, "ignore").validate_python([fields])[0], fields)
 
 
 @cache
-def _adapter(kind: type) -> TypeAdapter[Any]:
+def _adapter(kind: type, extra: Literal["ignore", "forbid"]) -> TypeAdapter[Any]:
     """A validator for a list of the kind. Pydantic refuses a config for a bare dataclass."""
-    return TypeAdapter(list[kind], config=ConfigDict(allow_inf_nan=False))  # type: ignore[valid-type]
+    config = ConfigDict(allow_inf_nan=False, extra=extra)
+    return TypeAdapter(list[kind], config=config)  # type: ignore[valid-type]
 
 
 @cache

@@ -109,7 +109,7 @@ class BanStore:
             if now and (now.text, now.lifted) == (text, lifted):
                 return now
             change = BanChange(text, lifted, author(), time.time())
-            ban = Ban(id, [*(now.changes if now else []), change])
+            ban = replace(now, changes=[*now.changes, change]) if now else Ban(id, [change])
             if store(self._field, id, ban, over=document.revision if document else 0):
                 return ban
 

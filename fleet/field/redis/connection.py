@@ -10,11 +10,29 @@ from redis.exceptions import NoPermissionError
 from redis.retry import Retry
 from redis.sentinel import MasterNotFoundError
 
-from fleet.core.errors import FieldError, PasswordRefused, ReadOnly
+from fleet.core.errors import FieldAway, FieldError, PasswordRefused, ReadOnly
 from fleet.field.address import PASSWORD_VARIABLE, Address
 
 CONNECT_TIMEOUT_S = 3
 SENTINEL_TIMEOUT_S = 1
+
+_UNREACHABLE = redis.ConnectionError, redis.TimeoutError, redis.InvalidResponse, OSError
+# A part of the server's error, and what it means. A script wraps the error, and redis-py may take
+# its code off, so these are words from within it.
+_STATES = {
+    "MISCONF": "cannot write to its disk, which may be full, so it takes no changes. Free some "
+    "space on the server, or see its log. It then goes on by itself",
+    "maxmemory": "is full. Raise its maxmemory, or free some with `fleet tasks delete NAME`",
+    "against a read only replica": "is a replica, which takes no changes. Use its master's "
+    "URL, or wait for the failover to end",
+    "loading the dataset": "is still loading its data. Try again in a moment",
+    "Link with MASTER is down": "is a replica that has lost its master. Use the master's URL, or "
+    "wait until it is back",
+    "Not enough good replicas": "takes no changes while it has too few replicas. Start them, or "
+    "lower its min-replicas-to-write",
+    "is busy running": "is busy with a long script. Wait, or end that with SCRIPT KILL",
+    "max number of clients": "has too many clients. Raise its maxclients",
+}
 
 
 def connect(address: Address, timeout_s: float) -> Any:
@@ -55,18 +73,17 @@ def translating_errors(address: Address) -> Iterator[None]:
         refused = "refuses the password. Check it, and the user that it is for"
         raise PasswordRefused(f"{field} {refused if address.password else wanted}.") from None
     except MasterNotFoundError:
-        raise FieldError(
+        raise FieldAway(
             f"cannot reach {field}: no Sentinel there knows a live master {address.path!r}."
         ) from None
-    except (redis.ConnectionError, redis.TimeoutError, redis.InvalidResponse, OSError) as error:
-        raise FieldError(f"cannot reach {field}: {_reason(str(error), address)}") from None
-    except redis.RedisError as error:
+    except (redis.RedisError, OSError) as error:
+        if state := next((_STATES[sign] for sign in _STATES if sign in str(error)), None):
+            raise FieldAway(f"{field} {state}.") from None
+        if isinstance(error, _UNREACHABLE):
+            raise FieldAway(f"cannot reach {field}: {_reason(str(error), address)}") from None
         if isinstance(error, NoPermissionError) or "NOPERM" in str(error):
             who = f"user {address.user or 'default'!r}"
             raise ReadOnly(f"{field} does not let {who} do this. Use one that may write.") from None
-        if "maxmemory" in str(error):
-            remedy = "Raise its maxmemory, or free some with `fleet tasks delete NAME`"
-            raise FieldError(f"{field} is full. {remedy}.") from None
         why = _masked(str(error), address).rstrip(".")[:300]
         raise FieldError(f"{field} refuses: {why}.") from None
 

@@ -6,7 +6,7 @@ from functools import partial
 from html import escape
 
 from fleet.control.releases import view_of
-from fleet.core.text import counted, figure_text, gain_text, interval_text, value_text
+from fleet.core.text import counted, figure_text, for_file, gain_text, interval_text, value_text
 from fleet.core.version import VERSION
 from fleet.field.base import Field
 from fleet.field.records import ReleasedWinner
@@ -79,7 +79,7 @@ def as_page(field: Field, selection: Selection) -> str:
         latest = {key_of(trial.config): trial.in_brief() for trial in trials}
         parts += [f'<h2 id="search-{at}">{escape(winner_title(each))}</h2>']
         parts += _section(each, list(latest.values()))
-    return "\n".join([*filter(None, parts), "</html>\n"])
+    return "\n".join(map(for_file, [*filter(None, parts), "</html>\n"]))
 
 
 def _detailed(selection: Selection) -> set[int]:

@@ -12,6 +12,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from fleet.control.releases import view_of
+from fleet.core.text import for_file
 from fleet.core.version import VERSION
 from fleet.field.records import ReleasedWinner
 from fleet.results.documents import winner_document
@@ -87,7 +88,7 @@ def safe_cell(value: Any) -> Any:
     if not isinstance(value, str):
         return int(value) if isinstance(value, bool) else value
     safe, at_start = "", True
-    for character in value:
+    for character in for_file(value, keep="\t\r\n"):
         if at_start and unicodedata.normalize("NFKC", character)[:1] in "=+-@":
             safe += "'"
         safe += character

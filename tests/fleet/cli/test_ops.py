@@ -166,4 +166,4 @@ def test_a_unit_runs_the_agent_that_it_names(fleet, tmp_path):
     assert fleet.json("winners")[0]["box"] == name
     lines = fleet("unit", "systemd", "--box", name).stdout.splitlines()
     (start,) = (line.removeprefix("ExecStart=") for line in lines if line.startswith("ExecStart="))
-    assert shlex.split(start) == [*words[:-1], 'my "100%%" $$box']
+    assert shlex.split(start) == [*words[:-2], 'my "100%%" $$box', "--wait-for-field"]
