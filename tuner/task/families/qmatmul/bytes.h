@@ -49,6 +49,9 @@ typedef int8_t bytes __attribute__((vector_size(4 * LANES), aligned(1), may_alia
 #endif
 #define FOUR_TIMES(slot) slot, slot, slot, slot
 #define SLOT_OF_LANE ((words)EACH_SLOT(FOUR_TIMES))
+#define COUNT_TO_FOUR(slot) 0, 1, 2, 3
+#define LANE_IN_SLOT ((words)EACH_SLOT(COUNT_TO_FOUR))
+#define CHOOSE(mask, yes, no) (((mask) & (yes)) | (~(mask) & (no)))
 
 /* Slots 0 to 3 come from `at`, `at + second`, `at + third` and `at + second + third`. */
 INLINE words load_slots(const void *at, ptrdiff_t second, ptrdiff_t third) {
@@ -136,6 +139,16 @@ INLINE vector scales_of(const TYPE *block) {
 #else
 #define SCALE(s) FOUR_TIMES(block[s].d)
     return from_halves((words)EACH_SLOT(SCALE));
+#endif
+}
+
+/* Of 2 SLOTS slots in memory, the even ones and the odd ones. */
+INLINE void load_pairs(words to[2], const uint8_t *at) {
+#if defined X86 && LANES == 16
+    const __m512i low = _mm512_loadu_si512(at), high = _mm512_loadu_si512(at + 64);
+    to[0] = (words)_mm512_shuffle_i32x4(low, high, 0x88), to[1] = (words)_mm512_shuffle_i32x4(low, high, 0xdd);
+#else
+    to[0] = load_slots(at, 32, 64), to[1] = load_slots(at + 16, 32, 64);
 #endif
 }
 

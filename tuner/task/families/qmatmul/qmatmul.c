@@ -34,34 +34,64 @@ INLINE words in_each_lane(int32_t value) { return (words){0} + value; }
 
 /* Along the rows */
 
-/* SLOTS groups of activations: the first and the second 16 of each. `start` undoes OFFSET. */
+/* SLOTS groups of activations: the first and the second 16 of each. `start` undoes OFFSET.
+ * For Q4_K, that of every SPAN-th run has each group's sum, in the lane of the group's minimum. */
 typedef struct { words first, second, start; vector scale; } Run;
 
-/* The same of weights. For Q4_K, `start` holds floats: the sum of the group, times its scale. */
+/* The same of weights. */
 typedef struct { words first, second; vector scale, minimum; } WeightRun;
+
+/* A step along a row takes BLOCKS blocks, as RUNS runs. */
+enum { RUNS = IS(Q4_K) ? 8 / SLOTS : 1, BLOCKS = IS(Q4_K) ? 1 : SLOTS, STEP_BYTES = BLOCKS * sizeof(TYPE) };
+enum { SPAN = MIN(RUNS, 4) };
+
+/* Q4_K's even runs are the low halves of bytes, and its odd ones the high halves of the same. */
+#define GROUP_OF(run, slot) (IS(Q4_K) ? ((run) / 2 * SLOTS + (slot)) * 2 + (run) % 2 : (run) * SLOTS + (slot))
+/* Where products are summed in 32 bits, the high halves stay in place, 16 times too large. */
+#if IS(Q4_K) && HAS_VNNI
+#define HIGH_IN_PLACE 1
+#else
+#define HIGH_IN_PLACE 0
+#endif
 
 /* The last run ends with the row, so it may repeat groups. They get a scale of 0. */
 static void quantise_runs(Run *to, const float *x, ptrdiff_t groups) {
-    for (ptrdiff_t group = 0; group < groups; group += SLOTS, to++) {
-        const ptrdiff_t from = MIN(group, groups - SLOTS);
+    for (ptrdiff_t run = 0; run * SLOTS < groups; run++, to++) {
+        const ptrdiff_t repeated = MAX(0, (run + 1) * SLOTS - groups);
+        if (IS(Q4_K)) to->start = (words){0};
         WHOLLY_UNROLLED(4)
         for (int s = 0; s < SLOTS; s++) {
             int8_t whole[GROUP];
             int32_t total;
-            const float found = quantise(whole, &total, x + (from + s) * GROUP);
-            const float scale = from + s < group ? 0 : found;
-            const quad scales = {FOUR_TIMES(scale)}, sums = {total * scale};
+            const float found = quantise(whole, &total, x + (GROUP_OF(run, s) - repeated) * GROUP);
+            const float scale = s < repeated ? 0 : found, factor = HIGH_IN_PLACE && run % 2 ? scale / 16 : scale;
+            const quad scales = {FOUR_TIMES(factor)};
             const int32_t starts[4] = {-OFFSET * total};
             memcpy((char *)&to->first + 16 * s, whole, 16);
             memcpy((char *)&to->second + 16 * s, whole + 16, 16);
-            memcpy((char *)&to->start + 16 * s, IS(Q4_K) ? (const void *)&sums : starts, 16);
+            if (IS(Q4_K)) (*(vector *)&to[-(run % SPAN)].start)[(8 + GROUP_OF(run % RUNS, s)) % LANES] = total * scale;
+            else memcpy((char *)&to->start + 16 * s, starts, 16);
             memcpy((char *)&to->scale + 16 * s, &scales, 16);
         }
     }
 }
 
-/* `group` counts from the start of the block. */
-INLINE WeightRun weight_run(const TYPE *block, const int group) {
+#if IS(Q4_K)
+/* A block's eight scales times d, then its eight minimums times dmin: LANES of them, from `first`.
+ * This is EARLY_SCALES, LATE_SCALES, EARLY_MINIMUMS and LATE_MINIMUMS, with a slot for each. */
+INLINE vector factors_of(const Q4_K *block, const int first) {
+    const word *const head = (const word *)block;
+    const words part = SLOT_OF_LANE + first / 4, late = (part & 1) != 0, byte = 8 * LANE_IN_SLOT;
+    const words early = CHOOSE(part < 2, in_each_lane(head[1]), in_each_lane(head[2])) >> byte;
+    const words low = in_each_lane(head[3]) >> (byte + 2 * (part & 2));
+    const words whole = (CHOOSE(late, low, early) & (63 - (late & 48))) | (early >> 2 & (late & 48));
+    const vector size = LANES < 16 ? from_half(first < 8 ? block->d : block->dmin)
+                                   : from_halves(in_each_lane(head[0]) >> 8 * (part & 2));
+    return __builtin_convertvector(whole, vector) * size;
+}
+#endif
+
+INLINE WeightRun weight_run(const TYPE *block, const int run) {
     const ptrdiff_t size = sizeof *block;
 #if IS(Q4_0)
     const words both = load_slots(block->qs, size, 2 * size);
@@ -71,45 +101,50 @@ INLINE WeightRun weight_run(const TYPE *block, const int group) {
     return (WeightRun){load_slots(block->qs, size, 2 * size) ^ offset,
                        load_slots(block->qs + 16, size, 2 * size) ^ offset, scales_of(block)};
 #else
-    const word *const packed = (const word *)block->scales;
-    const words slots = SLOT_OF_LANE + group, half = (slots & 1) * 4, byte = (slots & 3) * 8;
-    const words scales = in_each_lane(group < 4 ? EARLY_SCALES(packed) : LATE_SCALES(packed));
-    const words minimums = in_each_lane(group < 4 ? EARLY_MINIMUMS(packed) : LATE_MINIMUMS(packed));
-    const uint8_t *const qs = block->qs + group / 2 * 32;
-    return (WeightRun){load_slots(qs, 0, 32) >> half & NIBBLES, load_slots(qs + 16, 0, 32) >> half & NIBBLES,
-                       __builtin_convertvector(scales >> byte & 63, vector) * from_half(block->d),
-                       __builtin_convertvector(minimums >> byte & 63, vector) * from_half(block->dmin)};
+    const int first = GROUP_OF(run, 0) / LANES * LANES;
+    const vector scales = factors_of(block, first), minimums = factors_of(block, (first + 8) / LANES * LANES);
+    words both[2];
+    load_pairs(both, block->qs + run / 2 * SLOTS * 32);
+    const int shift = run % 2 && !HIGH_IN_PLACE ? 4 : 0, mask = run % 2 && HIGH_IN_PLACE ? ~NIBBLES : NIBBLES;
+#define SCALE_OF(s) FOUR_TIMES(scales[GROUP_OF(run, s) % LANES])
+    return (WeightRun){both[0] >> shift & mask, both[1] >> shift & mask, EACH_SLOT(SCALE_OF), minimums};
 #endif
+}
+
+/* One step along each of `columns` rows of W, which are `stride` bytes apart. */
+INLINE void dot_step(const int rows, const int columns, vector sum[DOT_ROWS][DOT_COLUMNS], const char *w,
+                     ptrdiff_t stride, const Run *x, ptrdiff_t runs) {
+    WHOLLY_UNROLLED(8)
+    for (int c = 0; c < columns; c++) {
+        WHOLLY_UNROLLED(3)
+        for (int at = 0; PREFETCH && at < STEP_BYTES; at += 64) __builtin_prefetch(w + c * stride + PREFETCH + at);
+        WHOLLY_UNROLLED(8)
+        for (int run = 0; run < RUNS; run++) {
+            const WeightRun weights = weight_run((const TYPE *)(w + c * stride), run);
+            WHOLLY_UNROLLED(8)
+            for (int r = 0; r < rows; r++) {
+                const Run *const own = x + r * runs + run;
+                const words start = IS(Q4_K) ? (words){0} : own->start;
+                const words half = dot_add(dot_begin(start), weights.first, own->first);
+                sum[r][c] += dot_end(dot_add(half, weights.second, own->second), start) * (weights.scale * own->scale);
+                if (IS(Q4_K) && run % SPAN == 0) sum[r][c] -= weights.minimum * (vector)own->start;
+            }
+        }
+    }
 }
 
 INLINE void dots(const int rows, const int columns, Product p, const Run *x, ptrdiff_t i, ptrdiff_t j,
                  ptrdiff_t apart) {
-    enum { RUNS = IS(Q4_K) ? 8 / SLOTS : 1, BLOCKS = IS(Q4_K) ? 1 : SLOTS };
-    const ptrdiff_t runs = CEIL(p.groups, SLOTS);
-    const TYPE *const w = p.w + j * p.blocks;
+    const ptrdiff_t runs = CEIL(p.groups, SLOTS), row_bytes = p.blocks * sizeof *p.w;
+    const char *w = BYTES_AT(p.w, j * row_bytes), *const last = w + row_bytes - STEP_BYTES;
     vector sum[DOT_ROWS][DOT_COLUMNS] = {0};
     x += i * runs;
-    for (ptrdiff_t block = 0; block < p.blocks; block += BLOCKS, x += RUNS) {
-        WHOLLY_UNROLLED(8)
-        for (int c = 0; c < columns; c++) {
-            const TYPE *const own_w = w + c * apart * p.blocks + MIN(block, p.blocks - BLOCKS);
-            WHOLLY_UNROLLED(3)
-            for (size_t at = 0; PREFETCH && at < BLOCKS * sizeof *w; at += 64)
-                __builtin_prefetch(BYTES_AT(own_w, PREFETCH + at));
-            WHOLLY_UNROLLED(8)
-            for (int run = 0; run < RUNS; run++) {
-                const WeightRun weights = weight_run(own_w, run * SLOTS);
-                WHOLLY_UNROLLED(8)
-                for (int r = 0; r < rows; r++) {
-                    const Run *const own = x + r * runs + run;
-                    const words start = IS(Q4_K) ? (words){0} : own->start;
-                    const words half = dot_add(dot_begin(start), weights.first, own->first);
-                    sum[r][c] += dot_end(dot_add(half, weights.second, own->second), start) * (weights.scale * own->scale);
-                    if (IS(Q4_K)) sum[r][c] -= weights.minimum * (vector)own->start;
-                }
-            }
-        }
+    for (; w < last; w += STEP_BYTES, x += RUNS) {
+        /* Otherwise GCC keeps a pointer for every load and prefetch, and spills them. */
+        __asm__("" : "+r"(w));
+        dot_step(rows, columns, sum, w, apart * row_bytes, x, runs);
     }
+    dot_step(rows, columns, sum, last, apart * row_bytes, x, runs);
     WHOLLY_UNROLLED(8)
     for (int r = 0; r < rows; r++) {
         WHOLLY_UNROLLED(2)
@@ -319,10 +354,15 @@ void qmatmul(float *y, const TYPE *w, const float *x, int32_t *rounded, int m, i
     const int in_tiles = TILES || whole.groups < SLOTS;
     /* Threads of a model's run are awake, so even a few microseconds are worth sharing. */
     const int workers = workers_for((double)n * k * (m + 8) / 64);
+    /* A parallel region costs 0.4 microseconds even for one thread. */
+    if (workers == 1) {
+        (in_tiles ? by_tiles : by_dots)(whole, 0, n);
+        return;
+    }
     /* Each thread rounds its own activations. With many rows, they share those out instead. */
     const int by_rows = in_tiles && m >= 48 * workers;
     const ptrdiff_t share = by_rows ? ROUND_UP(CEIL(m, workers), MR) : ROUND_UP(CEIL(n, workers), LANES);
-    IN_PARALLEL(workers > 1)
+    IN_PARALLEL(1)
     for (ptrdiff_t first = 0; first < (by_rows ? m : n); first += share) {
         Product part = whole;
         if (by_rows) part.y += first * n, part.x += first * k, part.m = MIN(share, m - first);
