@@ -60,13 +60,15 @@ def report(rows: list[dict[str, str]], results: list[Any], cores: int, peak: flo
         sums: defaultdict[tuple[object, str], float] = defaultdict(float)
         for each in own:
             for part in each["key"][0], "all":
-                for name in "ours_s", "ggml_s", "read_s", "bytes":
+                for name in "ours_s", "ggml_s", "read_s", "read_each_s", "bytes":
                     sums[part, name] += calls[tuple(each["key"])] * each[name]
         ratios = [sums[part, "ggml_s"] / sums[part, "ours_s"] for part in (*ROWS, "all")]
         worst = min(each["ggml_s"] / each["ours_s"] for each in own)
-        ours, read = (sums[1, "bytes"] / sums[1, name] / 1e9 for name in ("ours_s", "read_s"))
+        ours, read, read_each = (
+            sums[1, "bytes"] / sums[1, name] / 1e9 for name in ("ours_s", "read_s", "read_each_s")
+        )
         cells = [kind, cores, len(own), *(f"{each:.2f}" for each in [*ratios, worst])]
-        cells += [f"{ours:.1f} GB/s: {ours / read:.0%} of a sum, {ours / peak:.0%} of the peak"]
+        cells += [f"{ours:.1f}", *(f"{ours / rate:.0%}" for rate in (read, read_each, peak))]
         cells += [", ".join(sorted({each["buffer"] for each in own}))]
         print("|", " | ".join(map(str, cells)), "|", flush=True)
 
@@ -79,7 +81,8 @@ def main() -> None:
     parser.add_argument("--trials", type=int, default=5, help="for each shape, on average")
     options, every = parser.parse_args(), usable_cores()
     print(
-        "| type | cores | shapes | 1 row | 8 | 128 | workload | worst | at 1 row | ggml's buffer |"
+        "| type | cores | shapes | 1 row | 8 | 128 | workload | worst | GB/s at 1 row "
+        "| of one sum | of a sum for each matrix | of the peak | ggml's buffer |"
     )
     with private_home() as home:
         turns = build_turns(options.llama, options.libraries, home)

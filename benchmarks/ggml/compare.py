@@ -23,6 +23,7 @@ from tuner.measure.workspace import Workspace
 from tuner.task.file import load_task
 
 ROUNDS = 30
+STREAMS = 1, 4, 8
 # Each side's copies of a matrix take this many times the last cache, and a turn about so long.
 CACHES, TURN_S = 4, 0.004
 # ggml rounds Q4_K's activations in groups of 256, and so differs by more than float32 would.
@@ -49,7 +50,10 @@ def compare(turns: Any, kernel: Any, tensor: Any, m: int, cache_bytes: int) -> d
     sides = {
         "ours_s": lambda: turns.take_turn(next(places), kernel),
         "ggml_s": lambda: turns.take_turn(next(places), None),
-        **{s: lambda s=s: tensor.n_bytes / turns.read_turn(next(places), s) for s in (1, 4, 8)},
+        **{
+            way: lambda way=way: turns.read_turn(next(places), *way)
+            for way in itertools.product(STREAMS, (False, True))
+        },
     }
     times_s: dict[Any, list[float]] = {name: [] for name in sides}
     for turn in range(ROUNDS):
@@ -57,9 +61,9 @@ def compare(turns: Any, kernel: Any, tensor: Any, m: int, cache_bytes: int) -> d
             times_s[name].append(sides[name]())
     turns.close_ring()
     medians = {name: median(each) for name, each in times_s.items()}
-    read_s = min(medians.pop(streams) for streams in (1, 4, 8))
+    read_s, read_each_s = (min(medians.pop((s, each)) for s in STREAMS) for each in (False, True))
     about = {"key": [m, n, k, tensor.tensor_type.name], "bytes": int(tensor.n_bytes)}
-    return about | medians | {"read_s": read_s, "buffer": buffer}
+    return about | medians | {"read_s": read_s, "read_each_s": read_each_s, "buffer": buffer}
 
 
 def main(library: str, model: str, winners: str) -> None:

@@ -91,20 +91,27 @@ double take_turn(int turn, Kernel *kernel) {
     return (now() - start) / ring.calls;
 }
 
-/* Bytes a second, of a sum over our copies of one turn, in so many streams for each thread. */
-double read_turn(int turn, int streams) {
+static void sum_of(const char *bytes, size_t count, int streams) {
     typedef long line __attribute__((vector_size(64)));
-    const line *from = (const line *)(ring.copies + (size_t)turn * ring.calls * ring.bytes);
-    const size_t lines = ring.calls * ring.bytes / 64 / streams;
-    const double start = now();
+    const line *from = (const line *)bytes;
+    const size_t lines = count / 64 / streams;
 #pragma omp parallel
     {
         line sum = {0};
-#pragma omp for schedule(static)
+#pragma omp for schedule(static) nowait
         for (size_t i = 0; i < lines; i++)
             for (const line *at = from + i; at < from + streams * lines; at += lines)
                 __builtin_prefetch(at + 32), sum += *at;
         __asm__ volatile("" : : "m"(sum));
     }
-    return 64 * lines * streams / (now() - start);
+}
+
+/* Seconds for one matrix, of a sum over our copies of one turn, in so many streams for each thread.
+ * It is one parallel region, or with `each` one for each matrix, as a product must have. */
+double read_turn(int turn, int streams, int each) {
+    const char *const from = ring.copies + (size_t)turn * ring.calls * ring.bytes;
+    const size_t all = ring.calls * ring.bytes, step = each ? ring.bytes : all;
+    const double start = now();
+    for (size_t at = 0; at < all; at += step) sum_of(from + at, step, streams);
+    return (now() - start) / ring.calls;
 }
