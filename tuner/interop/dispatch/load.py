@@ -26,8 +26,9 @@ class Dispatched:
         """The shape with every variable. None if no shape has such values."""
         rule = self._rule
         given: dict[str, Any] = {**rule.defaults, **shape}
-        if any(given.pop(name, value) != value for name, value in rule.fixed.items()):
-            return None
+        for name, value in rule.fixed.items():
+            if given.pop(name, value) != value:
+                return None
         if given.keys() != self._variables:
             for name in sorted(given.keys() - self._variables):
                 remedy = suggestion(name, rule.variables)
@@ -37,7 +38,7 @@ class Dispatched:
         for name, values in rule.values.items():
             given[name] = values.index(given[name]) if given[name] in values else -1
         try:
-            sizes = dict(zip(given, map(index, given.values()), strict=True))
+            sizes = {name: index(size) for name, size in given.items()}
         except TypeError:
             raise InputError(
                 f"the sizes of {self.task} should be whole numbers: {shape}."

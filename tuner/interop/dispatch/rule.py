@@ -3,7 +3,7 @@
 Member names are the stored format, in the field and in JSON.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from math import prod
 
@@ -220,17 +220,16 @@ class Chooser:
         self.rule = rule
         self.legality = [Legality(each, rule.variables, place) for each in rule.variants]
         self._near = list(rule.near.items())
-        self._all = range(len(rule.variants))
+        self._all = list(range(len(rule.variants)))
 
-    def order(self, shape: Mapping[str, int]) -> Iterator[int]:
+    def order(self, shape: Mapping[str, int]) -> list[int]:
         """The variants in the order that they are tried, legal or not."""
         nodes, at = self.rule.nodes, 0
         while names := (node := nodes[at]).names:
             size = shape[names[0]] if len(names) == 1 else prod(map(shape.__getitem__, names))
             holds = size % node.multiple_of == 0 if node.multiple_of else size <= node.at_most
             at = node.yes if holds else node.no
-        yield from node.prefers
-        yield from self._all
+        return node.prefers + self._all
 
     def index(self, shape: Mapping[str, int]) -> int | None:
         for index in self.order(shape):
@@ -248,4 +247,7 @@ class Chooser:
         return [each.config_at(shape) for each in ordered if each.allows(shape)]
 
     def is_far(self, shape: Mapping[str, int]) -> bool:
-        return any(not low <= shape[name] <= high for name, (low, high) in self._near)
+        for name, (low, high) in self._near:  # noqa: SIM110 (a generator takes twice as long)
+            if not low <= shape[name] <= high:
+                return True
+        return False
