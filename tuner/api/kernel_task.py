@@ -26,8 +26,9 @@ from tuner.interop.drafting.c.signature import Parameter, Signature
 from tuner.measure.values import Array, fits
 from tuner.task.check import check_task
 from tuner.task.files import File
+from tuner.task.keys import TypeName
 from tuner.task.parse import parse_spec
-from tuner.task.spec import BY_BASELINE, TypeName
+from tuner.task.spec import BY_BASELINE
 from tuner.task.task import Task
 from tuner.task.tokens import unit_of
 

@@ -14,8 +14,9 @@ from tuner.core.problem import LOCAL
 from tuner.core.trial import Oracle, Refused, Rejection, Status
 from tuner.space.expression import Expression, Undefined, shared_expression
 from tuner.task.files import Closure, Read, module_closure, source_closure
+from tuner.task.kernel_table import KernelSpec
+from tuner.task.keys import ENTRY, Entry, Formula, Identifier
 from tuner.task.mentions import lines_of
-from tuner.task.spec import ENTRY, Entry, Formula, Identifier, KernelSpec
 from tuner.task.task import Task
 from tuner.task.tokens import unit_of
 

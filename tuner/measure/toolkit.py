@@ -22,7 +22,8 @@ from tuner.isolate.forks import ForkServer
 from tuner.measure.build_key import inputs_digest
 from tuner.measure.case_files import CaseFiles
 from tuner.task.files import unpack
-from tuner.task.spec import ArgSpec, KernelSpec
+from tuner.task.kernel_table import KernelSpec
+from tuner.task.spec import ArgSpec
 from tuner.task.task import Task
 
 HOST = "tuner.measure.host:BackendHost"

@@ -1,6 +1,6 @@
 """The interface between a search and its strategies."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from random import Random
 from typing import ClassVar
@@ -103,7 +103,24 @@ class GlobalStrategy(Strategy):
         return self.ask(region)
 
 
-class Solver(GlobalStrategy):
+class Enumeration(GlobalStrategy):
+    """A strategy that goes through a sequence of configs, and skips those that are not open."""
+
+    _rest: Iterator[Config] | None = None
+
+    def configs(self, region: Region) -> Iterator[Config]:
+        """The sequence, from its start."""
+        raise NotImplementedError
+
+    def ask(self, region: Region) -> Config | None:
+        if (config := next(filter(region.__contains__, self._rest or ()), None)) is None:
+            # Start over before giving up: a skipped config may be open again.
+            self._rest = self.configs(region)
+            config = next(filter(region.__contains__, self._rest), None)
+        return config
+
+
+class Solver(Enumeration):
     """A strategy that uses what the task declares to leave out configs that cannot be the best."""
 
     def __init__(

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Iterator
+from functools import cached_property
 
 from tuner.core.config import Config, key_of
 from tuner.space.bounds import Spans
 from tuner.space.expression import Scope
 from tuner.space.space import Region, Space
 from tuner.space.structure import Bound
-from tuner.strategies.base import Solver
+from tuner.strategies.base import Result, Solver
 
 
 class _Below:
@@ -32,25 +33,23 @@ class _Below:
 class DepthFirst(Solver):
     """Every config but those whose roofline bound cannot beat the best. It proves the optimum."""
 
-    _rest: Iterator[Config] = iter(())
-    _below = _Below(Bound(), math.inf)
+    def tell(self, result: Result) -> None:
+        super().tell(result)
+        vars(self).pop("_cost_to_beat", None)
 
-    def ask(self, region: Region) -> Config | None:
-        self._below.cost = self._cost_to_beat()
-        if (config := next(filter(region.__contains__, self._rest), None)) is None:
-            # Start over before giving up: a skipped config may be open again.
-            self._below = _Below(self.structure.bound, self._cost_to_beat())
-            self._rest = self._walk(region.space, self._below)
-            config = next(filter(region.__contains__, self._rest), None)
-        return config
+    def configs(self, region: Region) -> Iterator[Config]:
+        return self._walk(region.space)
 
     def is_proven(self) -> bool:
-        left = self._walk(self.space, _Below(self.structure.bound, self._cost_to_beat()))
-        return all(key_of(config) in self.results for config in left)
+        return all(key_of(config) in self.results for config in self._walk(self.space))
 
-    def _walk(self, space: Space, below: _Below) -> Iterator[Config]:
-        return space.restricted([below]).walk()
+    def _walk(self, space: Space) -> Iterator[Config]:
+        below = _Below(self.structure.bound, self._cost_to_beat)
+        for config in space.restricted([below]).walk():
+            yield config
+            below.cost = self._cost_to_beat
 
+    @cached_property
     def _cost_to_beat(self) -> float:
         """The best cost. A result below its bound refutes the bound, and nothing is then pruned."""
         best = math.inf

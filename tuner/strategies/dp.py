@@ -18,13 +18,8 @@ class ByGroups(Solver):
     It does so for each setting of the knobs that are in no group.
     """
 
-    _rest: Iterator[Config] = iter(())
-
-    def ask(self, region: Region) -> Config | None:
-        if (config := next(filter(region.__contains__, self._rest), None)) is None:
-            self._rest = self._needed(region.space, region)
-            config = next(filter(region.__contains__, self._rest), None)
-        return config
+    def configs(self, region: Region) -> Iterator[Config]:
+        return self._needed(region.space, region)
 
     def is_proven(self) -> bool:
         """Also false if a ban links the groups, or the results show that something else does."""
@@ -33,10 +28,26 @@ class ByGroups(Solver):
             return False
         if next(self._needed(self.space, None), None) is not None:
             return False
-        parts = ((part, self._base(part)) for part in self._parts(self.space))
-        combined = (self._cost(self._combined(part, base)) for part, base in parts if base)
-        costs = [self._cost(each.config) for each in self.results.values()]
-        return math.inf in costs or min(combined, default=0) <= NOISE_RATIO * min(costs, default=0)
+        parts = list(filter(None, map(self._costs_by_sum, self._parts(self.space))))
+        favoured = min((costs[0] for costs in parts), default=0)
+        return favoured <= NOISE_RATIO * min(map(min, parts), default=0)
+
+    def _costs_by_sum(self, part: Space) -> list[float]:
+        """The measured costs of the configs that the sum predicts, its favourite first.
+
+        That is the groups' best values together, unless they failed.
+        """
+        if (base := self._base(part)) is None:
+            return []
+        results = (each for each in self.results.values() if each.config in part)
+        pairs = sorted((self._sum(part, base, r.config), r.cost) for r in results if r.cost)
+        return [cost for predicted, cost in pairs if predicted < math.inf]
+
+    def _sum(self, part: Space, base: Config, config: Config) -> float:
+        """The predicted cost. Infinite if one group's values, put into the base, have no cost."""
+        own = ({name: config[name] for name in g if name in config} for g in self.structure.groups)
+        changes = (self._cost(part.fitted(base | values)) - self._cost(base) for values in own)
+        return self._cost(base) + sum(changes)
 
     def _needed(self, space: Space, region: Region | None) -> Iterator[Config]:
         """The configs that still need a result, as far as the results so far tell."""
@@ -81,10 +92,9 @@ class ByGroups(Solver):
         if key_of(combined) not in self.results or max(map(self._cost, varied)) < math.inf:
             return
         for config in part.walk():
-            alone = (part.fitted(base | {k: config[k] for k in g if k in config}) for g in groups)
-            changes = [self._cost(each) - self._cost(base) for each in alone]
+            predicted = self._sum(part, base, config)
             best = min(self._cost(each.config) for each in self.results.values())
-            if math.inf in changes or self._cost(base) + sum(changes) < best:
+            if predicted == math.inf or predicted < best:
                 yield config
 
     def _combined(self, part: Space, base: Config) -> Config:

@@ -4,18 +4,11 @@ from collections.abc import Iterator
 
 from tuner.core.config import Config
 from tuner.space.space import Region
-from tuner.strategies.base import GlobalStrategy
+from tuner.strategies.base import Enumeration
 
 
-class Exhaustive(GlobalStrategy):
+class Exhaustive(Enumeration):
     """Every config, in the order of the knob lists."""
 
-    _rest: Iterator[Config] = iter(())
-
-    def ask(self, region: Region) -> Config | None:
-        config = next((config for config in self._rest if config in region), None)
-        if config is None:
-            # Start over before giving up: a skipped config may be open again.
-            self._rest = region.space.walk()
-            config = next((config for config in self._rest if config in region), None)
-        return config
+    def configs(self, region: Region) -> Iterator[Config]:
+        return region.space.walk()

@@ -9,7 +9,7 @@ from pydantic import ConfigDict, Field, ValidationError
 from tuner.core.config import Shape, digest_of
 from tuner.core.errors import NEWER_FLEET, InputError
 from tuner.core.problem import LEVELS, UNKNOWN_ROLE, Argument
-from tuner.task.spec import Count, Identifier, KnobValue, ShapeSpec, SpecTable, TypeName
+from tuner.task.keys import Count, Identifier, KnobValue, ShapeSpec, SpecTable, TypeName
 
 FORMAT = 1
 MAX_STEM = 100

@@ -16,8 +16,9 @@ from tuner.core.types import unknown_type
 from tuner.space.space import Space
 from tuner.task.check_args import size_errors, spec_errors
 from tuner.task.files import parse_module
+from tuner.task.keys import KnobSpec
 from tuner.task.roofline import Roofline
-from tuner.task.spec import KnobSpec, TaskSpec, takes_args
+from tuner.task.spec import TaskSpec, takes_args
 from tuner.task.task import Task
 
 MAX_BASIN_VALUES = 1000

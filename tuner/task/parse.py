@@ -11,15 +11,9 @@ from pydantic_core import ErrorDetails
 from tuner.core.backends import EVERY_GPU, backends, gpu_backends
 from tuner.core.config import Value, key_of
 from tuner.core.errors import InputError, suggestion
-from tuner.task.spec import (
-    FORMAT_1_KERNEL,
-    KernelSpec,
-    KnobSpec,
-    SpecTable,
-    TaskSpec,
-    table_class,
-    takes_args,
-)
+from tuner.task.kernel_table import FORMAT_1_KERNEL, KernelSpec, table_class
+from tuner.task.keys import KnobSpec, SpecTable
+from tuner.task.spec import TaskSpec, takes_args
 
 Parsed = TypeVar("Parsed", bound=SpecTable)
 

@@ -5,7 +5,8 @@ from typing import Any
 from pydantic.json_schema import GenerateJsonSchema
 
 from tuner.core.backends import EVERY_GPU, backends, gpu_backends
-from tuner.task.spec import TaskSpec, table_class
+from tuner.task.kernel_table import table_class
+from tuner.task.spec import TaskSpec
 
 _DESCRIPTIONS = {
     "TaskSpec": {

@@ -21,7 +21,9 @@ from tuner.task.arguments import ArgumentMaker, formulas_in
 from tuner.task.captured import CapturedCall, call_stem
 from tuner.task.files import Closure, File, module_closure
 from tuner.task.functions import Parameters, parameters_of
-from tuner.task.spec import BY_BASELINE, FORMAT_1_KERNEL, KnobSpec, TaskSpec, function_of
+from tuner.task.kernel_table import FORMAT_1_KERNEL
+from tuner.task.keys import KnobSpec
+from tuner.task.spec import BY_BASELINE, TaskSpec, function_of
 
 BASIN_KNOBS = 2
 MAX_BASINS = 64

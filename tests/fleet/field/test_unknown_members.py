@@ -14,13 +14,16 @@ from fleet.advisors.routing import timed
 from fleet.agent.allowance import Allowance
 from fleet.agent.link import Link
 from fleet.control.bans.store import BanStore
+from fleet.control.tasks import Terms, submission_of, submit
 from fleet.core.clock import WALL_CLOCK
 from fleet.field import open_field
 from fleet.field.base import Holder
 from fleet.field.codec import decode, encode, fetch_all
 from fleet.field.records import Ban, BanChange, BanText, History, Subject, Submission
+from tests.properties import QUICK
 from tests.support import SCALE, write_task
 from tuner.core.trial import Trial
+from tuner.task.file import load_task
 
 BAN = Ban("id", [BanChange(BanText("A > 1", "t", "why", shape={"N": 1}), False, "me", 1.0)])
 VALUES = st.recursive(
@@ -56,10 +59,10 @@ def field():
 
 @pytest.fixture
 def survives(field):
-    """Adds members to the only record of a kind, and checks them after a change to it."""
+    """Adds members to the first record of a kind, and checks them after a change to it."""
 
     def check(kind, paths, change):
-        (before,) = field.documents(kind)
+        before = field.documents(kind)[0]
         revision = field.put(kind, before.id, newer(before.body, *paths))
         change()
         after = field.get(kind, before.id)
@@ -69,6 +72,7 @@ def survives(field):
     return check
 
 
+@QUICK
 @given(VALUES, st.sets(st.sampled_from([(), ("changes", 0), ("changes", 0, "text")])))
 def test_a_record_is_equal_to_the_plain_one_and_is_written_back_whole(value, paths):
     record = decode(Ban, body := newer(encode(BAN), *paths, value=value))
@@ -83,24 +87,31 @@ def test_a_newer_record_is_still_checked():
 
 
 def test_a_value_that_takes_another_s_place_does_not_inherit_its_members():
-    subject, best = Subject("k", "t", "c", "", {}, "d", 1), Trial({"A": 1})
+    subject, best = Subject("k", "t", "c", "", {}, "d", 1), Trial({"A": 1}, figures={"time_ms": 1})
     record = decode(History, newer(encode(History(subject, [], [], best)), (), ("best",)))
     assert added(encode(replace(record, files=["f"])), (), ("best",)) == ["kept", "kept"]
-    assert added(encode(replace(record, best=Trial({"A": 2}))), (), ("best",)) == ["kept", None]
+    assert added(
+        encode(replace(record, best=Trial({"A": 2}, figures={"time_ms": 1}))), (), ("best",)
+    ) == ["kept", None]
 
 
-@pytest.mark.parametrize("words", [["pause"], ["cancel"], ["priority", "2"]])
-def test_a_task_keeps_them(fleet, survives, words):
-    fleet("submit", SCALE, "--shape", "N=64")
-    fleet("submit", SCALE)
+def submit_version(field, size):
+    task = load_task(SCALE, shapes=[{"N": size}])
+    submit(field, task, replace(submission_of(task, Terms(1)), code="the same"))
+
+
+@pytest.mark.parametrize("words", [["pause"], ["cancel"], ["prioritize", "2"]])
+def test_a_task_keeps_them(fleet, field, survives, words):
+    submit_version(field, 64)
+    submit_version(field, 128)
     survives("task", [(), ("earlier", 0)], lambda: fleet("tasks", words[0], "scale", *words[1:]))
 
 
-def test_a_new_run_keeps_those_of_earlier_versions_and_none_of_the_last_run(fleet, field):
-    fleet("submit", SCALE, "--shape", "N=64")
-    fleet("submit", SCALE)
+def test_a_new_run_keeps_those_of_earlier_versions_and_none_of_the_last_run(field):
+    submit_version(field, 64)
+    submit_version(field, 128)
     field.put("task", "scale", newer(field.get("task", "scale").body, (), ("earlier", 0)))
-    fleet("submit", SCALE)
+    submit_version(field, 256)
     assert added(field.get("task", "scale").body, (), ("earlier", 0)) == [None, "kept"]
 
 

@@ -18,7 +18,7 @@ from tuner.core.errors import InputError
 from tuner.core.trial import Refused
 from tuner.isolate.child import never
 from tuner.measure.inspection import inspect_task
-from tuner.task.spec import TypeName
+from tuner.task.keys import TypeName
 
 CASE = ROOT / "tests" / "tasks" / "cases" / "arg-types-unchecked"
 HEAD = """

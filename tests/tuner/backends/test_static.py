@@ -9,6 +9,7 @@ from tuner.backends.cuda.architectures import ARCHITECTURES, runs_on
 from tuner.backends.devices import target_device
 from tuner.core.errors import InputError
 from tuner.task.families import families
+from tuner.task.file import load_task
 
 targets = pytest.mark.parametrize("arch", ["sm_90", "sm_121", "gfx1151"])
 
@@ -43,16 +44,21 @@ def test_a_config_that_spills_is_rejected(check):
 
 @pytest.mark.slow
 @targets
-def test_a_config_that_overflows_shared_memory_is_rejected(check, tmp_path):
-    folder = shutil.copytree(families()["gemm"].parent, tmp_path / "gemm")
-    edit(folder / "task.toml", "<= 49152", "> 0")
-    edit(folder / "task.toml", "[kernel.cuda]", "[kernel.cuda]\nlimits = { shared_bytes = 49152 }")
-    (row,) = check(folder, "--config", "MR=2,NV=4,TX=32,TY=4,BK=32", status=1)
+def test_a_config_that_overflows_shared_memory_is_rejected(check):
+    (row,) = check("gemm", "--config", "MR=2,NV=4,TX=32,TY=4,BK=32", status=1)
     assert (row["status"], row["statistics"]["shared_bytes"]) == (
         "static-reject",
         4 * 32 * (9 + 512),
     )
     assert "shared" in row["detail"]
+
+
+def test_no_search_of_gemm_builds_more_static_shared_memory_than_cuda_allows():
+    task = load_task("gemm")
+    space = task.space("cuda", shape := task.spec.shapes[0])
+    large = space.fitted(task.baseline("cuda", shape) | {"NV": 4, "TX": 32, "BK": 32})
+    assert large in space
+    assert large not in space.restricted(task.limit_rules("cuda", {}))
 
 
 @pytest.mark.slow

@@ -97,6 +97,20 @@ def test_dp_claims_no_proof_if_the_groups_are_not_independent():
     assert not driver.strategy.is_proven()
 
 
+@pytest.mark.parametrize(
+    "times",
+    [
+        [[5, 4, None], [4, 9, 9], [6, 3, 9]],  # A value fails alone.
+        [[5, 4, 4.5], [4, None, 9], [6, 3, 9]],  # The best values fail together.
+    ],
+)
+def test_a_failure_does_not_hide_from_dp_that_the_groups_are_not_independent(times):
+    space = space_of({"A": [0, 1, 2], "B": [0, 1, 2]})
+    driver = Driver("dp", space, lambda c: times[c["A"]][c["B"]], structure=Structure(["A", "B"]))
+    assert {"A": 2, "B": 1} not in driver.run()
+    assert not driver.strategy.is_proven()
+
+
 @pytest.fixture
 def task(tmp_path):
     return shutil.copytree(SCALE, tmp_path / "scale") / "task.toml"

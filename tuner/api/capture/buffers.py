@@ -26,7 +26,7 @@ from tuner.core.errors import InputError
 from tuner.core.problem import LEVELS
 from tuner.measure.values import Array, numeric
 from tuner.task.captured import CapturedArray, CapturedBuffer, Role
-from tuner.task.spec import TypeName
+from tuner.task.keys import TypeName
 
 MAX_SAVED_BYTES = 2**20
 MAX_NAMED_BYTES = 16 * 2**20

@@ -13,8 +13,9 @@ from tuner.core.errors import suggestion
 from tuner.core.objective import ENERGY, POWER, WALL
 from tuner.core.trial import Oracle
 from tuner.task.files import Closure, Read, named_files
+from tuner.task.kernel_table import KernelSpec
+from tuner.task.keys import Words
 from tuner.task.mentions import lines_of
-from tuner.task.spec import KernelSpec, Words
 from tuner.task.task import Task
 
 SIGNIFICANCE = "significance"

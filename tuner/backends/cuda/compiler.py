@@ -83,6 +83,7 @@ class CudaCompiler(gpu.GpuCompiler):
         by_symbol = ptxas_statistics(output.log)
         if not output.code and "uses too much shared data" in output.log:
             statistics = gpu.worst(by_symbol.values())
+            statistics["static_shared_bytes"] = statistics["shared_bytes"]
             launch_error = f"it declares {statistics['shared_bytes']} bytes of shared memory"
             launch_error += f", and all beyond {STATIC_SHARED_BYTES} has to be dynamic"
             return Binary(str(folder / "none"), "", statistics, launch_error)
@@ -149,6 +150,7 @@ class CudaCompiler(gpu.GpuCompiler):
 
     def _statistics(self, built: dict[str, int], launch: Launch) -> dict[str, int]:
         found = built | {"shared_bytes": built["shared_bytes"] + launch.shared_bytes}
+        found["static_shared_bytes"] = built["shared_bytes"]
         if architecture := ARCHITECTURES.get(capability(self._source.arch)):
             needs = launch.threads, found["registers"], found["shared_bytes"]
             found["occupancy"] = architecture.occupancy(*needs)

@@ -13,7 +13,8 @@ from tuner.core.config import Config, Shape, at_shape, key_of
 from tuner.core.problem import Launch
 from tuner.core.trial import Refused, Rejection, Status
 from tuner.space.expression import Expression, Scope, Undefined
-from tuner.task.spec import Entry, Formula, Launcher, Need, SpecTable
+from tuner.task.kernel_table import Launcher, Need
+from tuner.task.keys import Entry, Formula, SpecTable
 from tuner.task.task import Task
 
 MAX_EXTENT = 2**62
@@ -32,6 +33,7 @@ class LaunchSpec(SpecTable):
 class GpuTable(SourceTable):
     STATISTICS: ClassVar[tuple[str, ...]] = (
         "threads", "shared_bytes", "registers", "spills", "local_bytes", "occupancy",
+        "static_shared_bytes",
     )  # fmt: skip
     DEFAULT_LIMITS: ClassVar[dict[str, int]] = {"spills": 0}
 

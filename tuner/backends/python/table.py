@@ -15,7 +15,8 @@ from tuner.core.config import digest_of
 from tuner.core.trial import Oracle
 from tuner.task.check import missing_function
 from tuner.task.files import Closure, Read, imported_packages, module_closure, parse_module
-from tuner.task.spec import Identifier, KernelSpec
+from tuner.task.kernel_table import KernelSpec
+from tuner.task.keys import Identifier
 from tuner.task.task import Task
 
 _MEASURED_KEYS = {

@@ -45,7 +45,7 @@ from tuner.core.errors import InputError
 from tuner.interop.dispatch.forms import Form, legal_forms
 from tuner.measure.toolkit import source_of
 from tuner.task.files import unpack
-from tuner.task.spec import TypeName
+from tuner.task.keys import TypeName
 from tuner.task.task import Task
 from tuner.task.tokens import unit_of, without_comments
 

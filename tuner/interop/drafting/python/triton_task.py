@@ -20,7 +20,7 @@ from tuner.interop.drafting.python.values import (
     product,
     text_of,
 )
-from tuner.task.spec import TypeName
+from tuner.task.keys import TypeName
 
 OPTIONS = {"num_warps": [4, 2, 8], "num_stages": [3, 2, 4]}
 _BLOCK = re.compile(r"block|tile|group|chunk|unroll|^B[A-Z]$", re.I)
