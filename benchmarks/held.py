@@ -50,8 +50,9 @@ def seconds_to_name_and_stop(home: Path, pid: int, *words: str) -> tuple[float, 
     started, command = time.monotonic(), [*FLEET, *words]
     streams = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE}
     with subprocess.Popen(command, env=environment(home), text=True, **streams) as writer:
-        if not any(f"pid {pid} " in line for line in writer.stderr):
-            sys.exit(f"{command} did not name the holder.")
+        said = ""
+        while f"pid {pid} " not in said:
+            said += writer.stderr.readline() or sys.exit(f"{command} named no holder:\n{said}")
         named = time.monotonic()
         writer.terminate()
         writer.communicate()

@@ -4,7 +4,7 @@ import logging
 import random
 import re
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
@@ -113,7 +113,7 @@ def _run(work: Callable[[threading.Event], int], wait_for_field: bool) -> int:
     return 0
 
 
-def _routes(box: str, selector: str | None) -> list["Device"]:
+def _routes(box: str, selector: str | None) -> Sequence["Device"]:
     from tuner.backends.c.compiler import find_compiler
     from tuner.backends.devices import routes_for_box
 
@@ -124,7 +124,7 @@ def _routes(box: str, selector: str | None) -> list["Device"]:
 
 
 def run_agent(
-    box: str, routes: list["Device"], until_idle: bool, url: str | None, stop: threading.Event
+    box: str, routes: Sequence["Device"], until_idle: bool, url: str | None, stop: threading.Event
 ) -> int:
     from fleet.agent.agent import Agent
     from fleet.agent.hardware import LocalHardware

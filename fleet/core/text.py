@@ -14,7 +14,7 @@ if TYPE_CHECKING:  # `fleet --help` imports this file, and must not wait for pyd
 
 MAX_GAIN = 1e5
 # A terminal's colours and cursor movements, its links and titles, and its character sets.
-_ESCAPES = re.compile(r"\x1b(\[[0-?]*[ -/]*[@-~]|\][^\a\x1b\n<>]*(\a|\x1b\\)|\(B)")
+_ESCAPES = re.compile(r"\x1b(\[[0-?]*[ -/]*[@-~]|\][^\a\x1b\n]*(\a|\x1b\\)|\(B)")
 _JOULES = (1, "J"), (1e3, "mJ"), (1e6, "µJ"), (1e9, "nJ")
 
 

@@ -106,18 +106,19 @@ class Database:
         self, attempt: Callable[[], T], if_stopped: Callable[[LockOwner], T | None] | None = None
     ) -> T:
         """Repeats the attempt while the file is locked, and says once who has locked it."""
-        started, next_look_s = time.monotonic(), 0.0 if self._named else NOTICE_AFTER_S
+        started = time.monotonic()
+        next_look_s = 0.0 if self._named or self._copied_past else NOTICE_AFTER_S
         while True:
             try:
                 return attempt()
             except sqlite3.OperationalError as error:
                 if not _name_of(error).startswith(("SQLITE_BUSY", "SQLITE_PROTOCOL")):
                     raise
+            if if_stopped and (owner := self._owner()).stopped and (instead := if_stopped(owner)):
+                return instead
             waited_s, is_stopping = time.monotonic() - started, any(e.is_set() for e in STOP_EVENTS)
             if waited_s >= next_look_s or (is_stopping and self._named):
                 owner, next_look_s = self._owner(), waited_s + NOTICE_AFTER_S
-                if owner.stopped and if_stopped and (instead := if_stopped(owner)):
-                    return instead
                 message = f"{self._path} is held by {owner}. {owner.remedy}"
                 is_new, self._named = owner != self._named, owner
                 if is_stopping or waited_s >= WAIT_LIMIT_S:

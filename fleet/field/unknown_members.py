@@ -15,11 +15,12 @@ _CARRIED = "unknown_members"
 def with_unknown(value: Any, stored: Any) -> Any:
     """The value that was read from `stored`, with the members that reading left out."""
     if is_dataclass(value) and isinstance(stored, dict):
+        kind: Any = type(value)
         known = _known_members(value)
         known |= {name: with_unknown(known[name], stored[name]) for name in known.keys() & stored}
         if unknown := {name: each for name, each in stored.items() if name not in known}:
-            return _carrier(type(value))(**known, **{_CARRIED: unknown})
-        return type(value)(**known)
+            return _carrier(kind)(**known, **{_CARRIED: unknown})
+        return kind(**known)
     if isinstance(value, list | tuple):
         return type(value)(map(with_unknown, value, stored))
     if isinstance(value, dict):

@@ -4,7 +4,7 @@
 
 import posixpath
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import (
     BeforeValidator,
@@ -37,9 +37,6 @@ from tuner.task.keys import (
     Variable,
     Words,
 )
-
-if TYPE_CHECKING:
-    pass
 
 UNLOCK_MARGIN = 1.25
 MAX_NAME = 100

@@ -3,15 +3,14 @@
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
-from html import escape
 
 from fleet.control.releases import view_of
-from fleet.core.text import counted, figure_text, for_file, gain_text, interval_text, value_text
+from fleet.core.text import counted, figure_text, gain_text, interval_text, value_text
 from fleet.core.version import VERSION
 from fleet.field.base import Field
 from fleet.field.records import ReleasedWinner
 from fleet.results.exports.plain import date_of
-from fleet.results.exports.plots import knob_plot, progress_plot, thinned
+from fleet.results.exports.plots import escape, knob_plot, progress_plot, thinned
 from fleet.results.exports.selection import Selection, caveats_of, config_of, winner_title
 from fleet.results.workload import WorkloadSummary, shape_key
 from fleet.results.workload_text import HEADERS, facts_of, shape_rows, title_of
@@ -79,7 +78,7 @@ def as_page(field: Field, selection: Selection) -> str:
         latest = {key_of(trial.config): trial.in_brief() for trial in trials}
         parts += [f'<h2 id="search-{at}">{escape(winner_title(each))}</h2>']
         parts += _section(each, list(latest.values()))
-    return "\n".join(map(for_file, [*filter(None, parts), "</html>\n"]))
+    return "\n".join([*filter(None, parts), "</html>\n"])
 
 
 def _detailed(selection: Selection) -> set[int]:

@@ -1,8 +1,10 @@
 """The report's plots, as SVG that takes its colours from the page."""
 
+import html
 import math
 from collections.abc import Callable, Iterator, Sequence
-from html import escape
+
+from fleet.core.text import for_file
 
 WIDTH, HEIGHT, KNOB_WIDTH, KNOB_HEIGHT = 720, 240, 236, 150
 LEFT, RIGHT, TOP, BOTTOM = 62, 10, 10, 34
@@ -55,6 +57,10 @@ class _Axes:
 
 def _text(x: float, y: float, text: str, anchor: str = "middle") -> str:
     return f'<text x="{x}" y="{y}" text-anchor="{anchor}">{escape(text)}</text>'
+
+
+def escape(text: str) -> str:
+    return html.escape(for_file(text))
 
 
 def thinned(count: int) -> range:
