@@ -1,4 +1,9 @@
-"""The cases of 200 trials: how many, whether a shortcut answers them, and whether they hold."""
+"""The cases of 200 trials: how many, whether a shortcut answers them, and whether they hold.
+
+The searches are by `auto`, on the recordings with which the rule for the margin was chosen. A
+shortcut is a rule that knows nothing of kernels. A recording has no noise, so `gemm` is also tuned
+twice for real, and each run's cases are held against the other's times.
+"""
 
 import argparse
 import re

@@ -2,6 +2,10 @@
 
 Each round has one fault of the server and one of an agent at once. An agent that has ended is
 started again, as its unit would do.
+
+Between rounds a ban is added or lifted. Afterwards each trial of each spool must be in the field
+once, no box may have repeated itself, each config must count once, no good config may be refuted,
+the bans must be as they were left, no two workers may have held one core, and no child may be left.
 """
 
 import argparse

@@ -1,4 +1,9 @@
-"""How near the optimum Fleet, Kernel Tuner and Optuna are after so many configs."""
+"""How near the optimum Fleet, Kernel Tuner and Optuna are after so many configs.
+
+Fleet's rows are one real agent alone, as `fleet simulate` runs it, with its baseline counted.
+`model` is not listed, as it proposes exactly what `auto` does. `benchmarks.peers` runs the others.
+Intervals are 95%, over seeds.
+"""
 
 from importlib.metadata import version
 from pathlib import Path

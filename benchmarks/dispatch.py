@@ -3,6 +3,10 @@
 The folder is as for `benchmarks.workloads`. The score is a shape's best time over its time with
 the rule's choice, and 0 if that config fails there. It is the same on every run.
 `benchmarks.gemm_library` has the figures of a real kernel.
+
+All layouts of one size share one of five folds, and the held-out figures are means of three splits.
+From a workload, a real agent tunes 40 shapes and measures the cells that the dispatch asks for, and
+the score is on the other shapes, over three workloads and two seeds.
 """
 
 import argparse

@@ -1,4 +1,9 @@
-"""Each family, tuned from nothing within a budget, against numpy: on one core, and on all."""
+"""Each family, tuned from nothing within a budget, against numpy: on one core, and on all.
+
+A row is one search with seed 0. `benchmarks.equivalents` then times its winner, its baseline and
+the config that the roofline picks in turns with numpy, on the same cores and the same copies of the
+data. A speed is the median over the turns, with its quartiles.
+"""
 
 import argparse
 import json

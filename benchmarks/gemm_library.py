@@ -2,6 +2,9 @@
 
 The example runs on one core. Meanwhile the other shapes are tuned on another, in a home of their
 own. Then all three are timed in turns, from C, on one core and with warm caches.
+
+Each of the other shapes gets 20 trials. Set OPENBLAS_CORETYPE=SkylakeX where OpenBLAS does not see
+that the CPU has AVX-512.
 """
 
 import argparse

@@ -1,4 +1,8 @@
-"""How long `tuner.look_up` takes: to import, to read an export, and for each call after that."""
+"""How long `tuner.look_up` takes: to import, to read an export, and for each call after that.
+
+A real export's winner is copied to many devices and shapes. Each figure is the median of 11
+processes, and a call's is the mean of 1,000.
+"""
 
 import argparse
 import json

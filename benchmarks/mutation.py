@@ -1,4 +1,9 @@
-"""`llm` beside random mutation on the recordings. It asks the advisors of your own settings."""
+"""`llm` beside random mutation on the recordings. It asks the advisors of your own settings.
+
+Random mutation is `evolve` with one parent, which starts from the baseline. It is also the fallback
+of `llm`, whose share is 1, so the model takes every trial for which it has an open proposal.
+Intervals are over the files.
+"""
 
 import sys
 import threading

@@ -1,4 +1,8 @@
-"""What a proposal costs, with few and with many trials known, and in a space of 10^12 points."""
+"""What a proposal costs, with few and with many trials known, and in a space of 10^12 points.
+
+After random trials, it times 40 proposals of each strategy, each with the time to record its
+result. A first proposal is timed from Python's start, with the process's peak memory.
+"""
 
 import math
 import resource

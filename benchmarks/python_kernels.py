@@ -1,4 +1,9 @@
-"""What the Python backend costs beyond its kernel, and what a hit of `@tuner.autotune` costs."""
+"""What the Python backend costs beyond its kernel, and what a hit of `@tuner.autotune` costs.
+
+`fleet tune` tries 50 configs of a 1 ms sine, three times, each from an empty FLEET_HOME. Overhead
+is the wall time outside the kernel for each trial, start-up and the gate included. For a hit, both
+decorators wrap a kernel that does nothing and has a matmul's 12 arguments, in interleaved rounds.
+"""
 
 import argparse
 import subprocess

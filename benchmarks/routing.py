@@ -1,4 +1,9 @@
-"""Routing by expected cost against round-robin, over unequal replicas that serve one at a time."""
+"""Routing by expected cost against round-robin, over unequal replicas that serve one at a time.
+
+The replicas are scripted, Redis is real, and each box has one request out. At the Wardrop
+equilibrium the replicas in use make a request wait about equally long, and each unused one would be
+slower even when empty.
+"""
 
 import argparse
 import itertools

@@ -2,6 +2,10 @@
 
 The ticks are real heartbeats, each on its own connection, but all in this process and without
 spools. The agent that joins and `fleet status` are real commands.
+
+Each tick has four choices in its presence and watches four searches. Bytes are both ways, and a
+ban's delay is the longest of five. The trials are in 100 searches of one task, of which one is the
+joining agent's own. Times are medians of five, from the start of the process.
 """
 
 import argparse

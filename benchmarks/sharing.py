@@ -1,4 +1,10 @@
-"""What devices gain from each other, what twins gain, and what a misleading peer costs."""
+"""What devices gain from each other, what twins gain, and what a misleading peer costs.
+
+Real agents run in virtual time, and the score is by each box's own configs. A joiner starts after
+its kernel's other devices have tried 200 configs each. A misleading peer has the box's own times,
+assigned to other configs. The twins' speed-up is a geometric mean, and a trial is beside a twin if
+one is in its basin when it ends.
+"""
 
 from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import replace

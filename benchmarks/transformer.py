@@ -4,6 +4,9 @@ Each side starts with an empty FLEET_HOME and a Redis of its own, and runs two a
 cpu:1. The release gives every shape the same budget. This code gets the workload and a total.
 Its wall time is from the submission until both agents are idle. All sides' winners are then timed
 in interleaved rounds, and weighted by their calls.
+
+The model has six layers, a width of 256, a hidden size of 1,024 and a vocabulary of 4,096, and runs
+at 1 to 256 tokens.
 """
 
 import argparse

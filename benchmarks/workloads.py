@@ -3,6 +3,10 @@
 The folder has one folder for each kernel, with a DEVICE.csv.gz for each device and any number of
 workload-*.csv. A kernel with no workload has each of its shapes called once. An interval is the
 95% one of the mean over every device, workload and seed.
+
+A shape with no working trial counts at its slowest config. Without calls, the agents are told that
+each shape is called once, and are scored with the true calls. With even shares, no shape gets more
+than the average number of trials. Without the shared model, `model.peers` is 0.
 """
 
 import argparse

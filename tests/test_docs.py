@@ -11,7 +11,7 @@ import pytest
 
 from tests.endpoints import Endpoint
 from tests.fleet.advisors.scripts import judge, recording
-from tests.fleet.cli.test_help import parse
+from tests.fleet.cli.test_help import COMMANDS, parse
 from tests.fleet.cli.test_import import t1
 from tests.fleet.cli.test_import_triton import write as write_triton
 from tests.recordings import cache, write
@@ -37,7 +37,7 @@ BRIEFLY = {
 IDS = {"4f09c2": "bans", "09daeb30": "trials"}
 ADMITTING = "import functools, tuner\n" + "".join(
     f"tuner.{name} = functools.partial(tuner.{name}, timing='admit')\n"
-    for name in ("tune", "tune_kernel")
+    for name in ("tune", "tune_kernel", "tune_workload")
 )
 # Text in the pages that stands for the reader's own files, devices and programs.
 PLACEHOLDERS = {
@@ -63,13 +63,13 @@ MOE = """shape.TOKENS,shape.N,knob.BLOCK_M,knob.BLOCK_N,knob.BLOCK_K,knob.GROUP_
 BEFORE = {
     "bans": "fleet submit gemm",
     "commands": TUNED,
-    "coordination": TUNED + "fleet release\nfleet release",
+    "coordination": "",
     "dashboard": "",
     "dispatch": PEAKS + "fleet tune gemm --shape M=8,N=16,K=16 --shape M=32,N=16,K=16",
     "families": PEAKS,
     "fleet": PEAKS + "fleet submit gemm",
-    "imports": "fleet submit gemm",
     "operations": TUNED,
+    "other-tuners": "fleet submit gemm",
     "recordings": "",
     "strategies": PEAKS,
 }
@@ -101,8 +101,8 @@ def run(fleet, folder, text, replaced=PLACEHOLDERS):
     return output
 
 
-def follow(fleet, folder, page):
-    for language, name, text in blocks(page):
+def follow(fleet, folder, page, languages=r"\w+"):
+    for language, name, text in blocks(page, languages):
         if name:
             (folder / name).write_text(text)
         elif language == "python":
@@ -136,7 +136,7 @@ def test_the_python_examples_run_and_the_first_is_short(fleet, folder):
 
 @pytest.mark.slow
 def test_the_kernel_tuner_example_runs(fleet, folder):
-    follow(fleet, folder, "kernel-tuner")
+    follow(fleet, folder, "other-tuners", "python")
     assert [winner["task"] for winner in fleet.json("winners")] == ["twice"]
 
 
@@ -175,7 +175,7 @@ def test_the_advisors_commands_run(fleet, folder):
         own = {"python train.py": """sh -c 'echo trained > "$FLEET_OUTPUT/model"'"""}
         replay = "--replay", recording(folder), "--speed", 1e6, "--budget", 200, "--until-idle"
         fleet("agent", "--box", "a", *replay)
-        texts = [text for page in ("advisors", "training") for _, _, text in blocks(page, "sh")]
+        texts = [text for _, _, text in blocks("advisors", "sh")]
         assert "local is now trained" in run(fleet, folder, PEAKS + "".join(texts), own)
 
 
@@ -199,6 +199,24 @@ def test_the_decorators_example_is_captured_and_tuned(fleet, folder):
     assert [winner["shape"]["x_0"] for winner in fleet.json("winners")] == [300, 1000]
 
 
+@pytest.mark.slow
+def test_the_manuals_workload_is_tuned_from_the_command_line_and_from_python(fleet, folder):
+    run(fleet, folder, PEAKS)
+    follow(fleet, folder, "workloads", "csv")
+    run(fleet, folder, fleet_lines("workloads")[0])
+    assert len(fleet.json("winners")) == 3
+    follow(fleet, folder, "workloads", "python")
+
+
+@pytest.mark.slow
+def test_the_manuals_strategy_tunes_a_kernel(fleet, folder):
+    (strategy,) = (text for _, _, text in blocks("strategies", "python"))
+    call = blocks("python")[0][2].replace("expected=", "strategy=Largest, expected=")
+    (folder / "example.py").write_text(ADMITTING + strategy + call)
+    fleet.shell(f"'{sys.executable}' example.py", folder)
+    assert any("largest" in trial["strategy"].lower() for trial in fleet.json("trials"))
+
+
 def fleet_lines(page):
     return re.findall(r"^fleet .*", "".join(text for _, _, text in blocks(page, "sh")), re.M)
 
@@ -220,13 +238,23 @@ def test_the_task_and_the_ban_of_the_manual_work(fleet, folder):
 
 
 @pytest.mark.parametrize(
-    "page", ["tasks", "families", "strategies", "devices", "command-backend", "workloads", "triton"]
+    "page", ["tasks", "families", "strategies", "devices", "backends", "workloads", "triton"]
 )
 def test_each_part_of_a_task_has_keys_that_a_task_takes(page):
     whole = tomllib.loads(blocks("tasks", "toml")[0][2])
     parts = [tomllib.loads(text) for _, _, text in blocks(page, "toml")]
     specs = [parse_spec(whole | part, page) for part in parts if "project" not in part]
     assert specs
+
+
+def test_the_readme_leads_to_every_page():
+    linked = re.findall(r"\]\(docs/([\w-]+)\.md", PAGES["README"].read_text())
+    assert set(linked) == set(PAGES) - {"README"}
+
+
+def test_the_page_of_commands_names_them_all():
+    named = re.findall(r"`(\w+)`", PAGES["commands"].read_text())
+    assert {path[0] for path in COMMANDS if path} <= set(named)
 
 
 @pytest.mark.parametrize("page", PAGES)

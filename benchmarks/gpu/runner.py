@@ -1,4 +1,9 @@
-"""Runs each step of the report in a process of its own, and records how it went."""
+"""Runs each step of the report in a process of its own, and records how it went.
+
+report.json is rewritten after each step. It has format, date, seconds, complete, passed, reason and
+steps. Each step has step, device, status (ok, skipped, failed or timeout), seconds, summary,
+problems and figures.
+"""
 
 import json
 import os

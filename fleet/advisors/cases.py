@@ -1,4 +1,10 @@
-"""Builds cases: multiple-choice questions from the field's history, with measured answers."""
+"""Builds cases: multiple-choice questions from the field's history, with measured answers.
+
+A case asks which config or change of one knob will be the fastest, or which config works. Its
+evidence was known when the answer was tried, and its wrong choices were tried and lost by more than
+the noise. Some add a premise about a knob's trend, a resource or another device. One config in
+three is held out, chosen by its digest so that the set never changes.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence

@@ -2,6 +2,10 @@
 
 A request takes the replica with the lowest expected cost, pace x (load + 1). Traffic therefore
 settles at the Wardrop equilibrium, where no request would be faster on another replica.
+
+An OpenAI-compatible server does not report its load, so each request is recorded in the field. Load
+is the number in flight, and pace the recent latency for each of them. Other people's load shows as
+a slower pace.
 """
 
 from collections.abc import Sequence

@@ -1,4 +1,9 @@
-"""Scores advisors on cases, and derives each judge's weight: reliability / (1 + congestion)."""
+"""Scores advisors on cases, and derives each judge's weight: reliability / (1 + congestion).
+
+Reliability is the log-odds of a right answer minus those of a guess. Congestion is the sum of the
+correlations of a judge's errors with those of the other judges that have a weight. A wrong answer
+has no reward, and a right one has 1, plus a bonus on a trap, minus a penalty for each token.
+"""
 
 import logging
 import math

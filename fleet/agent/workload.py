@@ -1,4 +1,10 @@
-"""Shares a workload's trials and time among its shapes, on one device."""
+"""Shares a workload's trials and time among its shapes, on one device.
+
+Trials are kept back so that every shape gets a first one, and time so that every shape gets its
+gate. The baseline needs no trial, since the gate checks and times it. It still gets one if nothing
+has been measured, if two other configs have failed at the shape, or if it is predicted best and the
+total allows the shape more than one trial.
+"""
 
 import heapq
 import logging

@@ -149,7 +149,8 @@ Retry = Annotated[
     list[str] | None,
     Option(
         metavar="STATUS",
-        help="Measure the configs of this status again, such as crash or timeout. May be repeated.",
+        help="Measure the configs of this status again, such as crash or timeout, using no more "
+        "budget. May be repeated.",
     ),
 ]
 Sanitize = Annotated[
@@ -158,7 +159,7 @@ Sanitize = Annotated[
 ]
 Wide = Annotated[
     bool | None,
-    Option("--wide", help="Open each knob's full lattice, beyond its menu.", show_default=False),
+    Option("--wide", help="Also try each knob's wide values.", show_default=False),
 ]
 KeepFraction = Annotated[
     float | None,
@@ -166,7 +167,11 @@ KeepFraction = Annotated[
 ]
 UnlockMargin = Annotated[
     float | None,
-    Option(metavar="1.25", help="A family of configs is promoted until it is this much slower."),
+    Option(
+        metavar="1.25",
+        help="Configs in which a knob's `when` holds get extra trials until they are this many "
+        "times slower than the best.",
+    ),
 ]
 
 

@@ -1,4 +1,11 @@
-"""Compares a task's `args` with the parameters that a compiler reports for its kernel."""
+"""Compares a task's `args` with the parameters that a compiler reports for its kernel.
+
+The count, pointer against scalar, and each number's kind and width must agree. These may differ:
+signedness; the elements behind a pointer to void, char, a vector or a struct; complex numbers read
+as their parts; 16-bit floats held as 16-bit integers; narrow elements read as packed words; a
+scratch array of bytes for any pointer; and a 64-bit 0 for a null pointer. A variadic or K&R
+function is not compared, nor one in a file that the flags add.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass

@@ -1,4 +1,9 @@
-"""A recording as a task, and as an instrument that replays its times, failures and costs."""
+"""A recording as a task, and as an instrument that replays its times, failures and costs.
+
+The baseline is the first config that works, with each knob's values in rising order. The real gate
+runs, on launch times that are drawn from the recorded ones and centred on the recorded time.
+Recordings with the same kernel name, knobs and problem size are one task.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial

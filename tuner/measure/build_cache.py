@@ -2,6 +2,9 @@
 
 An entry is one file with a checksum, and is replaced atomically. A hit is copied out of it, so
 anyone may delete any entry at any time. A fault of the cache costs only a build.
+
+The least recently used entries go first. A build that failed is never kept, and nor is that of a
+command, which can read the shape.
 """
 
 import fcntl

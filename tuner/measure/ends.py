@@ -1,4 +1,9 @@
-"""Catches a read past the end of an array, down to one byte."""
+"""Catches a read past the end of an array, down to one byte.
+
+In the usual calls each array starts right after a guard page. One more call at each shape moves it
+to end right before one. That may break its alignment, so the call's outputs are not judged. For an
+array that must keep its alignment, a read below the next multiple of 64 bytes is missed.
+"""
 
 import mmap
 from collections.abc import Mapping

@@ -1,4 +1,10 @@
-"""How many samples to take of a kernel, and when to distrust them. It reads no clock itself."""
+"""How many samples to take of a kernel, and when to distrust them. It reads no clock itself.
+
+A kernel is warmed up until its best time stops improving, and its time is then the fastest sample.
+A clear loser gets few samples, but first runs some more launches in case it only starts slowly. A
+window is refused if half its samples stalled, or if the kernel had a core for too little of the
+time.
+"""
 
 import math
 from collections.abc import Callable, Sequence

@@ -1,4 +1,7 @@
-"""Branch and bound."""
+"""Branch and bound.
+
+Once a config beats its own bound, the bounds are wrong, and no further branch is skipped.
+"""
 
 import math
 from collections.abc import Iterator

@@ -1,4 +1,9 @@
-"""Tree search over prefixes of a config."""
+"""Tree search over prefixes of a config.
+
+A reward is the fraction of the baseline's time that was saved, with a floor of -1, which is also a
+failure's. Q is the best reward below a node, and c is `exploration` times the rewards' range. A
+node with N visits has about sqrt(N) children.
+"""
 
 import math
 from collections.abc import Hashable, Iterator

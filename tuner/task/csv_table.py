@@ -1,4 +1,9 @@
-"""Reads a CSV file as spreadsheets and scripts save it. An error names the line and the cause."""
+"""Reads a CSV file as spreadsheets and scripts save it. An error names the line and the cause.
+
+The separator is a comma, a semicolon, a tab or a bar, and the encoding UTF-8, UTF-16 or
+Windows-1252. For 3.200 or 3,200, the file's other numbers decide which mark is the decimal one. If
+none does, it is the point in a comma-separated file, and an error in any other.
+"""
 
 import codecs
 import csv

@@ -1,4 +1,9 @@
-"""Ban files: writes and parses their TOML, and applies a person's edits to the field."""
+"""Ban files: writes and parses their TOML, and applies a person's edits to the field.
+
+When two people edit at once, changes to different bans, or to different keys of one, are merged. If
+both changed the same key, the later change is added as a new ban. If one person deletes a ban while
+the other changes it, the ban stays.
+"""
 
 import json
 import logging

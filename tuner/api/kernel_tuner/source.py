@@ -1,4 +1,9 @@
-"""The kernel's table of the task: its source, flags, launch and macros."""
+"""The kernel's table of the task: its source, flags, launch and macros.
+
+The macros are Kernel Tuner's: kernel_tuner, and grid_size_x and block_size_x for each axis. In CUDA
+and HIP, a knob with loop_unroll_factor in its name is a constexpr int instead, and at 0 a GPU
+kernel's `#pragma unroll` with that name is removed.
+"""
 
 import os
 import re

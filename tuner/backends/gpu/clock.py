@@ -1,4 +1,8 @@
-"""Timing on a GPU: batches of launches, and a check of its clock against the host's."""
+"""Timing on a GPU: batches of launches, and a check of its clock against the host's.
+
+A clock that counts Apple's ticks is converted. One that is missing, gives zeros as Metal may at any
+time, or runs at any other rate is replaced by the host's, which includes launch overhead.
+"""
 
 import time
 from collections.abc import Callable, Iterator

@@ -1,4 +1,9 @@
-"""Reads Kernel Tuner caches and T4 results, and KTT's and CLBlast's results by way of T4."""
+"""Reads Kernel Tuner caches and T4 results, and KTT's and CLBlast's results by way of T4.
+
+In T4, an objective is a time if its unit is one. Without a unit, its name must end in time,
+duration or latency, or in one of those and a unit. A cost of tuning, such as compile_time, is not
+the kernel's time. A trial's cost is the sum of its compilation, its validation and its runs.
+"""
 
 import hashlib
 import logging

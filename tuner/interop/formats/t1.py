@@ -1,4 +1,10 @@
-"""Drafts a task from a T1 description of a tuning problem."""
+"""Drafts a task from a T1 description of a tuning problem.
+
+What is missing or empty has the default of KTT or Kernel Tuner. An OpenCL GlobalSize counts
+work-items, and any other counts blocks. With no GlobalSize or GridDivX, the grid is ProblemSize
+over LocalSize. A FillValue alone means a constant fill. A file with no ProblemSize is KTT's, whose
+random data lies between 0 and a positive FillValue.
+"""
 
 import ast
 import posixpath

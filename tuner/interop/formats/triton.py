@@ -1,4 +1,8 @@
-"""Reads the timings that Triton's autotuner keeps in its cache, as `KERNEL.autotune.json`."""
+"""Reads the timings that Triton's autotuner keeps in its cache, as `KERNEL.autotune.json`.
+
+A config's time is its median, and Infinity is a static reject. Its knobs are its kwargs, num_warps
+and num_stages, and also num_ctas and maxnreg where some config departs from Triton's default.
+"""
 
 import math
 import re

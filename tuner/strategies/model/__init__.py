@@ -1,4 +1,10 @@
-"""Bayesian optimisation."""
+"""Bayesian optimisation.
+
+A Gaussian process is fitted to the results so far, and a second output of it gives the chance of
+working. Each proposal scores a few hundred candidates near the best configs and at random, so the
+space is never enumerated. Powers of two are favoured at first. Pending proposals narrow the
+uncertainty around them, so that a batch spreads out.
+"""
 
 import math
 from collections import defaultdict
