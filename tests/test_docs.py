@@ -63,7 +63,7 @@ MOE = """shape.TOKENS,shape.N,knob.BLOCK_M,knob.BLOCK_N,knob.BLOCK_K,knob.GROUP_
 BEFORE = {
     "bans": "fleet submit gemm",
     "commands": TUNED,
-    "coordination": "",
+    "coordination": "fleet submit gemm",
     "dashboard": "",
     "dispatch": PEAKS + "fleet tune gemm --shape M=8,N=16,K=16 --shape M=32,N=16,K=16",
     "families": PEAKS,
