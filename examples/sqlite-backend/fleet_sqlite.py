@@ -10,7 +10,7 @@ from tuner.backends.base import Binary, Plans, ProgramRun, Source, Toolchain
 from tuner.core.backends import Backend
 from tuner.core.config import Config, Shape, digest_of
 from tuner.core.trial import Refused, Rejection, Status
-from tuner.task.kernel_table import KernelSpec
+from tuner.task.spec import KernelSpec
 
 BACKEND = Backend(
     table="fleet_sqlite:SqliteTable",
