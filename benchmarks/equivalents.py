@@ -2,6 +2,9 @@
 
 Usage: python -m benchmarks.equivalents FAMILY SHAPE CONFIG..., the last two as JSON. The caller
 sets the cores and OPENBLAS_NUM_THREADS. Prints a line of JSON for each config.
+
+numpy's conv2d is a view of windows and one matrix product. Its matvec is sgemv on weights that were
+widened off the clock.
 """
 
 import ctypes

@@ -2,6 +2,8 @@
 
 The agent replays a sweep whose times are a formula's, and its trials take no time. So the time from
 one trial's end to the next one's start is all the agent's own. It has a process to itself.
+
+The memory is an upper bound: the process may reach its peak before the agent starts.
 """
 
 import argparse

@@ -4,6 +4,8 @@ Fleet runs first. Kernel Tuner then gets the same configs, source, compiler and
 flags, checks each once, and times each with exactly as many launches as Fleet timed it with.
 Fleet's time is that of the whole command: start-up, check shapes, warm-up, sentinel and gates.
 The device's peaks are measured once and for all tasks, so the ratio is given without and with that.
+
+Kernel Tuner's time leaves out Python's start.
 """
 
 import argparse

@@ -1,4 +1,9 @@
-"""The client for one advisor. It routes, counts, caps and retries each request."""
+"""The client for one advisor. It routes, counts, caps and retries each request.
+
+A request is sent only if its prompt and `max_tokens` fit under the day's cap, together with the
+requests in flight. One whose reply is never seen counts its whole `max_tokens`. Prompts are
+estimated until the endpoint has counted them, so the last requests can exceed the cap a little.
+"""
 
 import threading
 import time

@@ -2,6 +2,9 @@
 
 A knob reaches the code if two configs that differ only in it build different programs. One build
 shows that for most knobs. For the rest, it tries other values of the other knobs too.
+
+OpenCL binaries cannot be compared, so there a knob is idle only if the preprocessor never expands
+it. A command's knob is idle if no command or file of the task names it.
 """
 
 import math

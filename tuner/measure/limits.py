@@ -1,4 +1,8 @@
-"""The static rung, and whether an earlier trial is still valid under the current limits."""
+"""The static rung, and whether an earlier trial is still valid under the current limits.
+
+In C, a variable-length array leaves the stack's size unknown, which fails any limit that the task
+sets on it.
+"""
 
 import math
 from collections.abc import Mapping

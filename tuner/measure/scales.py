@@ -3,6 +3,9 @@
 An element's own magnitude would not do: a sum can be near zero by chance, while its error is not.
 Nor would the output's largest, which may be a mask. So all elements count as alike, unless too
 many are too small for that to be chance. The work is done on logarithms to base 2.
+
+Small values that are differences of large terms get their scale from how far they move when the
+inputs change in the last place. Fixed `expected` values cannot show that.
 """
 
 import math

@@ -1,4 +1,9 @@
-"""A GPU's load, from its vendor's sensors, split into ours and other programs'."""
+"""A GPU's load, from its vendor's sensors, split into ours and other programs'.
+
+HIP reports no share for each process. Another HIP job therefore counts as foreign load only if the
+GPU was busy before Fleet opened it, and then for `PRESUMED_LOAD_S`. After that, only the spread of
+the samples and the gate's interleaved rounds guard against it.
+"""
 
 import math
 import os

@@ -1,4 +1,9 @@
-"""Turns KTT's and CLBlast's results into T4 results."""
+"""Turns KTT's and CLBlast's results into T4 results.
+
+KTT's time is `TotalDuration` in its `TimeUnit`. Its CompilationFailed is a build error,
+DeviceLimitsExceeded a static reject, ValidationFailed a wrong result, and any other failure a
+crash.
+"""
 
 from collections.abc import Mapping
 from typing import Any
