@@ -14,7 +14,7 @@ from queue import SimpleQueue
 from typing import TypeVar
 
 from fleet.core.text import printable
-from tuner.core.locks import giving_up_on
+from tuner.core.locks import giving_up_if
 from tuner.core.thread_pools import thread_pools
 
 T = TypeVar("T")
@@ -40,7 +40,7 @@ def run_in_background(
     def run() -> None:
         try:
             relay = _LogRelay(lambda line: queue.put(partial(on_message, line)))
-            with _SETTINGS.for_call(relay), giving_up_on(stop):
+            with _SETTINGS.for_call(relay), giving_up_if(lambda _: stop.is_set()):
                 result.set_result(work(stop, queue.put))
         except BaseException as error:
             result.set_exception(error)

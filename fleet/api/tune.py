@@ -36,7 +36,7 @@ from tuner.backends.devices import device_for_task, route_for, routes_of
 from tuner.core.backends import CPU
 from tuner.core.config import key_of, label_of
 from tuner.core.errors import InputError
-from tuner.core.locks import owner_at
+from tuner.core.locks import giving_up_if, owner_at
 from tuner.core.trial import TOO_BUSY, Status
 from tuner.measure.inspection import repeat_warnings
 from tuner.strategies.registry import DEFAULT, local_class
@@ -180,8 +180,9 @@ class _LocalRun:
             failure = Failure(Fault.INPUT, str(error), mid_search=False)
             return Report(Outcome.PRE_SEARCH_FAILURE, failures=[failure])
         try:
-            while not stop.is_set() and not self._work_or_watch(stop):
-                stop.wait(POLL_S)
+            with giving_up_if(lambda s: s >= (self.submissions[0].time_s or math.inf)):
+                while not stop.is_set() and not self._work_or_watch(stop):
+                    stop.wait(POLL_S)
             current = (fetch(self.field, Submission, task.name) for task in self.tasks)
             cancelled = any(each and each.order is RunState.CANCELLED for each in current)
             if self._submitted and cancelled:

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from fleet.core.errors import FieldDamaged, FieldError
-from tuner.core.locks import NOTICE_AFTER_S, STOP_EVENTS, LockOwner, owner_at, owner_of
+from tuner.core.locks import NOTICE_AFTER_S, LockOwner, must_give_up, owner_at, owner_of
 
 WAIT_LIMIT_S = 30
 # SQLite hears no signal while it waits, so it waits only this long at a time.
@@ -116,7 +116,7 @@ class Database:
                     raise
             if if_stopped and (owner := self._owner()).stopped and (instead := if_stopped(owner)):
                 return instead
-            waited_s, is_stopping = time.monotonic() - started, any(e.is_set() for e in STOP_EVENTS)
+            is_stopping = must_give_up(waited_s := time.monotonic() - started)
             if waited_s >= next_look_s or (is_stopping and self._named):
                 owner, next_look_s = self._owner(), waited_s + NOTICE_AFTER_S
                 message = f"{self._path} is held by {owner}. {owner.remedy}"

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, NoReturn, TypeVar
 from fleet.core.text import printable
 from tuner.core.errors import Halted, InputError
 from tuner.core.home import replacing
-from tuner.core.locks import giving_up_on
+from tuner.core.locks import giving_up_if
 
 if TYPE_CHECKING:  # `fleet --help` imports this file, and must not wait for rich.
     from rich.console import RenderableType
@@ -105,7 +105,7 @@ def stop_on_signals() -> Iterator[threading.Event]:
 
     before = {number: signal.signal(number, on_signal) for number in numbers}
     try:
-        with giving_up_on(stop):
+        with giving_up_if(lambda _: stop.is_set()):
             yield stop
     finally:
         for number, handler in before.items():

@@ -1,8 +1,7 @@
 """Finds and names the process that holds a lock on a file, so that no wait for one is silent."""
 
 import logging
-import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import pairwise
@@ -11,8 +10,7 @@ from pathlib import Path
 NOTICE_AFTER_S = 1.5
 _ALL_LOCKS = Path("/proc/locks")
 
-STOP_EVENTS: list[threading.Event] = []
-"""While one of these is set, a wait for a field fails once it has lasted `NOTICE_AFTER_S`."""
+_give_up_tests: list[Callable[[float], bool]] = []
 
 log = logging.getLogger(__name__)
 
@@ -113,10 +111,17 @@ def file_lock(file: Path, what: str, pass_stopped: bool = False) -> Iterator[Non
 
 
 @contextmanager
-def giving_up_on(stop: threading.Event) -> Iterator[None]:
-    """For code that catches Ctrl-C and sets `stop`, which would otherwise not end a wait."""
-    STOP_EVENTS.append(stop)
+def giving_up_if(test: Callable[[float], bool]) -> Iterator[None]:
+    """Ends any thread's long wait for a field once `test` is true of the seconds waited.
+
+    It is for code that has a time limit, or that catches Ctrl-C.
+    """
+    _give_up_tests.append(test)
     try:
         yield
     finally:
-        STOP_EVENTS.remove(stop)
+        _give_up_tests.remove(test)
+
+
+def must_give_up(waited_s: float) -> bool:
+    return any(test(waited_s) for test in list(_give_up_tests))

@@ -111,6 +111,13 @@ def test_a_signal_ends_the_wait(fleet, hold, number):
     fleet.finish(tune, status=3)
 
 
+def test_tune_waits_no_longer_than_its_time(fleet, hold, monkeypatch):
+    monkeypatch.setattr(database, "WAIT_LIMIT_S", 1e6)
+    open_field(None).close()
+    hold(WRITING)
+    assert "is held by" in fleet("tune", SCALE, "--time", "2s", status=3).stderr
+
+
 def test_a_thread_that_waits_to_write_blocks_no_thread_that_reads(hold, caplog):
     with closing(open_field(None)) as field, ThreadPoolExecutor() as pool:
         holder = hold(WRITING)
