@@ -3,7 +3,6 @@
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
-from html import escape
 
 from fleet.control.releases import view_of
 from fleet.core.text import counted, figure_text, gain_text, interval_text, value_text
@@ -11,7 +10,7 @@ from fleet.core.version import VERSION
 from fleet.field.base import Field
 from fleet.field.records import ReleasedWinner
 from fleet.results.exports.plain import date_of
-from fleet.results.exports.plots import knob_plot, progress_plot, thinned
+from fleet.results.exports.plots import escape, knob_plot, progress_plot, thinned
 from fleet.results.exports.selection import Selection, caveats_of, config_of, winner_title
 from fleet.results.workload import WorkloadSummary, shape_key
 from fleet.results.workload_text import HEADERS, facts_of, shape_rows, title_of
