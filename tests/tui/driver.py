@@ -2,14 +2,18 @@
 
 import asyncio
 import functools
+import os
+import select
+import subprocess
 import threading
 import time
-from contextlib import asynccontextmanager, closing
+from contextlib import asynccontextmanager, closing, contextmanager
 
 from textual.events import Key
 
 from fleet.field import open_field
 from fleet.terminal.options import DashboardOptions
+from tests.support import wait_for
 from tui.app import Dashboard
 from tui.state import PANES
 
@@ -86,3 +90,31 @@ def run(test):
         asyncio.run(test(*arguments, **fixtures))
 
     return wrapper
+
+
+@contextmanager
+def on_terminal(command, **variables):
+    """Runs a command on a pseudo-terminal. Yields it, a way to type, and a wait.
+
+    That waits for some text to come out or, given None, for the command to end.
+    """
+    terminal, its_end = os.openpty()
+    process = subprocess.Popen(
+        command,
+        preexec_fn=lambda: os.login_tty(its_end),
+        pass_fds=[its_end],
+        env=os.environ | {"COLUMNS": "120", "LINES": "30"} | variables,
+    )
+    shown = bytearray()
+
+    def has(text):
+        while select.select([terminal], [], [], 0)[0]:
+            shown.extend(os.read(terminal, 1 << 16))
+        return text in shown if text else process.poll() is not None
+
+    try:
+        yield process, functools.partial(os.write, terminal), lambda t: wait_for(lambda: has(t))
+    finally:
+        process.kill()
+        os.close(terminal)
+        os.close(its_end)

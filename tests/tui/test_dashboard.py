@@ -1,9 +1,6 @@
 """The dashboard, driven by keys and clicks against a real Redis."""
 
 import json
-import os
-import select
-import subprocess
 import sys
 import time
 from dataclasses import replace
@@ -16,8 +13,8 @@ from fleet.field.base import Holder
 from fleet.field.codec import encode
 from fleet.field.records import Presence
 from tests.recordings import cache, write
-from tests.support import COMMAND, DOUBLE, blocks_at, edit, wait_for, write_task
-from tests.tui.driver import dashboard, run
+from tests.support import COMMAND, DOUBLE, blocks_at, edit, write_task
+from tests.tui.driver import dashboard, on_terminal, run
 from tui.actions import ACTIONS
 from tui.data.edits import FieldEditor
 from tui.form import TYPING_PAUSE_S
@@ -308,32 +305,11 @@ def test_once_prints_one_plain_frame(fleet, seeded, monkeypatch):
 def test_e_opens_the_bans_in_the_editor_and_comes_back(seeded, tmp_path):
     (editor := tmp_path / "editor").write_text('#!/bin/sh\nsed -i.old s/slow/edited/ "$1"\n')
     editor.chmod(0o755)
-    terminal, its_end = os.openpty()
-    env = os.environ | {
-        "EDITOR": str(editor),
-        "FLEET_URL": seeded.name,
-        "COLUMNS": "120",
-        "LINES": "40",
-    }
     command = [*COMMAND, "tui", "--view", "bans"]
-    tui = subprocess.Popen(
-        command, preexec_fn=lambda: os.login_tty(its_end), pass_fds=[its_end], env=env
-    )
-    shown = bytearray()
-
-    def has(text):
-        while select.select([terminal], [], [], 0)[0]:
-            shown.extend(os.read(terminal, 1 << 16))
-        return text in shown
-
-    try:
-        wait_for(lambda: has(b"in force"))
-        os.write(terminal, b"e")
-        wait_for(lambda: has(b"x[/edited]"))
-        os.write(terminal, b"q")
-        wait_for(lambda: has(b"never") or tui.poll() is not None)
+    with on_terminal(command, EDITOR=str(editor), FLEET_URL=seeded.name) as (tui, press, until):
+        until(b"in force")
+        press(b"e")
+        until(b"x[/edited]")
+        press(b"q")
+        until(None)
         assert tui.returncode == 0
-    finally:
-        tui.kill()
-        os.close(terminal)
-        os.close(its_end)

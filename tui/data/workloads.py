@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import accumulate
 
@@ -12,6 +13,7 @@ from fleet.field.records import Ban, DispatchRecord, Presence, Subject, Submissi
 from fleet.results.workload import WORKING, WorkloadSummary, devices_of, progress_of
 from tui.data.scopes import Scope, ShapeResult
 from tuner.core.config import Config, Shape
+from tuner.core.errors import InputError
 from tuner.interop.dispatch.rule import Chooser
 
 POINTS = 160
@@ -101,7 +103,10 @@ class WorkloadReader:
         kind = kind_of(DispatchRecord, task)
         if (revisions := self._field.revisions(kind)) != self._stored.get(task, [None])[0]:
             records = decode_all(DispatchRecord, (d.body for d in self._field.documents(kind)))
-            self._stored[task] = revisions, [(each, Chooser(each.rule)) for each in records]
+            self._stored[task] = revisions, []
+            for record in records:
+                with suppress(InputError):  # Its conditions are damaged, or a newer Fleet's.
+                    self._stored[task][1].append((record, Chooser(record.rule)))
         return self._stored[task][1]
 
 

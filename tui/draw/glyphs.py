@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 
 from tui.draw.lines import Line, Span
 from tuner.core.config import Config, label_of
@@ -44,7 +45,8 @@ def short_device(device: str) -> str:
     return device.removeprefix("NVIDIA ").removeprefix("AMD ").removeprefix("Intel ")
 
 
-def initials(names: Sequence[str]) -> list[str]:
+@lru_cache(maxsize=64)
+def initials(names: tuple[str, ...]) -> list[str]:
     """Abbreviates names, as `bsx` for `block_size_x`, if the abbreviations are distinct."""
     short = ["".join(word[:1] for word in n.split("_")) if "_" in n else n for n in names]
     return short if len(set(short)) == len(names) else list(names)
@@ -53,9 +55,9 @@ def initials(names: Sequence[str]) -> list[str]:
 def knobs(config: Config, room: float = math.inf) -> str:
     """Abbreviated if it must be. It leaves out empty knobs, as a sweep's inactive ones are."""
     config = {name: value for name, value in config.items() if value != ""}
-    if len(whole := label_of(config)) <= room:
+    if room and len(whole := label_of(config)) <= room:
         return whole
-    return label_of(dict(zip(initials(list(config)), config.values(), strict=True)))
+    return label_of(dict(zip(initials(tuple(config)), config.values(), strict=True)))
 
 
 def progress(done: int, total: int, width: int, fraction: float | None = None) -> Line:

@@ -2,6 +2,7 @@
 
 import textwrap
 from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
 from itertools import zip_longest
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ from rich.cells import cell_len, set_cell_size
 from fleet.core.text import printable
 
 LABEL_WIDTH = 10
+_cells = lru_cache(maxsize=4096)(cell_len)
 
 Click = Callable[[], None]
 
@@ -35,11 +37,16 @@ def line_of(*parts: Text) -> Line:
 
 def styled(text: Text, style: str) -> Line:
     """Gives a string this style. Spans keep their own."""
-    return line_of(Span(text, style) if isinstance(text, str) else text)
+    if isinstance(text, str):
+        return [Span(text if text.isprintable() else printable(text), style)]
+    return line_of(text)
 
 
 def width_of(line: Line) -> int:
-    return sum(cell_len(span.text) for span in line)
+    width = 0
+    for text, _, _ in line:
+        width += len(text) if text.isascii() else _cells(text)
+    return width
 
 
 def fitted(line: Line, width: int, right: bool = False) -> Line:

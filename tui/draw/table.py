@@ -9,6 +9,7 @@ from tui.draw.lines import Click, Line, Span, Text, fitted, line_of, styled, wid
 
 T = TypeVar("T")
 GAP = 2
+_GAP = Span(" " * GAP)
 
 
 @dataclass(frozen=True)
@@ -121,13 +122,14 @@ class Table(Generic[T]):
     def _row(self, cells: list[Line], widths: dict[int, int], note: Line) -> Line:
         line: Line = []
         titles = [column.title for column in self.columns]
+        note_at = titles.index(self.note_from) if width_of(note) else len(titles)
         for at, width in widths.items():
             if line:
-                line.append(Span(" " * GAP))
-            if width_of(note) and at >= titles.index(self.note_from):
+                line.append(_GAP)
+            if at >= note_at:
                 return line + note
             line += fitted(cells[at], width, self.columns[at].right)
-        return [*line, Span(" " * GAP), *note] if width_of(note) else line
+        return [*line, _GAP, *note] if width_of(note) else line
 
     def _widths(
         self, cells: list[list[Line]], briefs: dict[int, list[Line]], cursor: Cursor, room: int

@@ -136,7 +136,7 @@ def _table(
         ),
     ]
     roomy = sum(len(name) + 2 for name in trials.varied) < width - 75
-    titles = trials.varied if roomy else glyphs.initials(trials.varied)
+    titles = trials.varied if roomy else glyphs.initials(tuple(trials.varied))
     knobs: list[Column[LogRow]] = [
         Column(title, partial(knob, name), drop_order=1, right=True, min_width=12)
         for name, title in zip(trials.varied, titles, strict=True)

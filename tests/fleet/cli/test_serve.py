@@ -1,5 +1,4 @@
 import os
-import select
 import signal
 import subprocess
 import sys
@@ -11,6 +10,7 @@ from fleet.control.reader import FieldReader
 from fleet.control.tasks import Terms
 from fleet.ops.demo import running_demo
 from tests.support import QUICK, QUICK_FLAGS, SCALE, alive, answers, free_port, wait_for
+from tests.tui.driver import on_terminal
 from tuner.task.file import load_task
 
 pytestmark = pytest.mark.slow
@@ -88,28 +88,12 @@ def test_closing_the_demos_terminal_ends_all_of_it(tmp_path, hang_up):
 
 @pytest.mark.slow
 def test_on_a_terminal_the_demo_tunes_a_workload_and_stays_open_until_q(tmp_path):
-    terminal, its_end = os.openpty()
-    demo = subprocess.Popen(
-        [sys.executable, "-m", "fleet", "demo", "--budget", "1", "--time", "10m", *QUICK_FLAGS],
-        preexec_fn=lambda: os.login_tty(its_end),
-        pass_fds=[its_end],
-        env=os.environ | {"TMPDIR": str(tmp_path), "COLUMNS": "120", "LINES": "24"},
-    )
-    shown = bytearray()
-
-    def has(text):
-        while select.select([terminal], [], [], 0)[0]:
-            shown.extend(os.read(terminal, 1 << 16))
-        return text in shown
-
-    try:
-        wait_for(lambda: has(b"8 winners"))
-        wait_for(lambda: has(b"Dispatch"))  # It is asked for once the search has ended.
+    command = [sys.executable, "-m", "fleet", "demo", "--budget", "1", "--time", "10m"]
+    with on_terminal([*command, *QUICK_FLAGS], TMPDIR=str(tmp_path)) as (demo, press, until):
+        until(b"8 winners")
+        until(b"Dispatch")  # It is asked for once the search has ended.
         assert demo.poll() is None
-        os.write(terminal, b"q")
-        wait_for(lambda: has(b"for all 8 shapes"))
-        assert demo.wait(60) == 0
-    finally:
-        demo.kill()
-        os.close(terminal)
-        os.close(its_end)
+        press(b"q")
+        until(b"for all 8 shapes")
+        until(None)
+        assert demo.returncode == 0
