@@ -47,6 +47,7 @@ def private_state(tmp_path, monkeypatch):
     monkeypatch.setenv("FLEET_HOME", str(tmp_path / "home"))
     monkeypatch.setenv("FLEET_LOCK_DIR", str(tmp_path / "locks"))
     monkeypatch.setenv("FLEET_BACKENDS", "c,command")
+    monkeypatch.setenv("FLEET_PROGRESS", "off")  # Its lines depend on the machine's load.
     warn_once.cache_clear()
     for name in "FLEET_URL", "FLEET_PASSWORD", "FLEET_LOG":
         monkeypatch.delenv(name, raising=False)

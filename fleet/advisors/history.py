@@ -10,7 +10,7 @@ from fleet.advisors.records import Question
 from fleet.control.reader import FieldReader, address_of
 from fleet.core.text import time_text, value_text
 from fleet.field.records import Subject, WinnerRecord
-from tuner.core.config import Config, digest_of, key_of, label_of
+from tuner.core.config import Config, at_text, digest_of, key_of, label_of
 from tuner.core.trial import Status, Trial, Winner
 
 LETTERS = "ABCD"
@@ -91,7 +91,7 @@ class SearchHistory:
     @property
     def heading(self) -> str:
         subject = self.subject
-        at = f" at {label_of(subject.shape)}" if subject.shape else ""
+        at = at_text(subject.shape)
         return f"The kernel {subject.task}{at} is being tuned on {subject.where}."
 
     def label(self, config: Config) -> str:

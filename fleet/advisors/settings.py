@@ -19,6 +19,8 @@ from fleet.field.base import Readable
 from fleet.field.codec import fetch_all
 from tuner.core.errors import InputError, suggestion
 from tuner.core.home import home_path
+from tuner.core.reading import read_whole
+from tuner.task.file import MAX_TOML_BYTES
 from tuner.task.parse import parse_toml
 
 FORMAT = 1
@@ -88,7 +90,7 @@ def read_advisors() -> list[Advisor]:
     """The configured advisors. The list is empty if there is no file."""
     place = str(file := advisors_file())
     try:
-        document = parse_toml(file.read_bytes(), place)
+        document = parse_toml(read_whole(file, MAX_TOML_BYTES, "Shorten it."), place)
     except (FileNotFoundError, NotADirectoryError):
         return []
     except OSError as error:

@@ -33,6 +33,7 @@ from fleet.field.records import (
 )
 from fleet.policy import best_response
 from fleet.policy.base import Policy
+from tuner.core.activity import halting
 from tuner.core.errors import Halted
 from tuner.core.trial import Winner
 from tuner.search.search import Step
@@ -126,7 +127,10 @@ class Agent:
         self._heartbeat.tick_now()  # The caller may have submitted something since the last tick.
         while not self._halted():
             try:
-                step = self._last_step = self._step(on_progress, retry=not until_idle)
+                with halting(self._halted):
+                    step = self._last_step = self._step(on_progress, retry=not until_idle)
+            except Halted:
+                break
             except FieldError as error:  # A local disk error. Link handles Redis errors.
                 if self._clock.now() > give_up_at:
                     raise

@@ -19,7 +19,7 @@ from fleet.control.tasks import task_at
 from fleet.field.records import DispatchRequest, Subject, Submission, TunedShape
 from tuner.backends.base import Device
 from tuner.core.backends import RECORDED
-from tuner.core.config import Config, Shape, key_of, label_of
+from tuner.core.config import Config, Shape, at_text, key_of, label_of
 from tuner.core.errors import DeviceError
 from tuner.core.trial import Status, Trial
 from tuner.interop.dispatch.conditions import variant_of
@@ -131,7 +131,7 @@ class Cells:
 
     def refute(self, variant: Variant, shape: Shape, failure: Trial) -> None:
         detail = failure.rejection.detail.rstrip(".") if failure.rejection else ""
-        why = f"{label_of(variant.config)} fails at {label_of(shape)} ({failure.status}: {detail})"
+        why = f"{label_of(variant.config)} fails{at_text(shape)} ({failure.status}: {detail})"
         self.refuted.setdefault(key_of(variant.config), why)
 
     def measure(self, table: Table, wanted: Flags, halt: Halt) -> Iterator[Step]:

@@ -1,6 +1,7 @@
 """A job: the search of one shape of one submission on this box, and its published progress."""
 
 import math
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -14,17 +15,19 @@ from fleet.agent.journal import FieldJournal
 from fleet.agent.peaks import review_peaks, shortlist_for, structure_of
 from fleet.agent.plugins import SearchContext
 from fleet.agent.services import Services
-from fleet.control.bans.scope import covers, exclusions
+from fleet.control.bans.scope import all_banned_text, covers, exclusions
 from fleet.core.clock import Stopwatch
 from fleet.core.errors import FieldError
 from fleet.core.version import VERSION
 from fleet.field.codec import fetch
 from fleet.field.records import BasinSummary, Failure, Fault, Progress, Subject, WinnerRecord, Yield
+from tuner.core.activity import halting
 from tuner.core.config import Config, key_of
-from tuner.core.errors import DeviceError, InputError
+from tuner.core.errors import DeviceError, Halted, InputError
 from tuner.core.trial import Trial
 from tuner.isolate.child import Halt
-from tuner.search.baseline import NoBaseline, check_limits
+from tuner.search.baseline import AllBanned, NoBaseline, check_limits
+from tuner.search.guidance import Ending
 from tuner.search.hints import Hint, hints_from
 from tuner.search.memo import Memo
 from tuner.search.proposals import PEER_WINNER, Plan
@@ -40,6 +43,8 @@ MAX_COUNTED_IN_WORKLOAD = 200
 
 _FAULTS = {InputError: Fault.INPUT, NoBaseline: Fault.BASELINE, DeviceError: Fault.DEVICE}
 
+# Past its time, a step may compute for this long before it is cut off, as while it seeks a config.
+LATE_CPU_S = 0.5
 HINT_GROWTH = 1.25
 
 
@@ -84,21 +89,32 @@ class Job:
         return self._search is not None and self._search.was_contended
 
     def step(self, halt: Halt) -> Step:
-        failure = None
+        failure, timed_out, late_from_s = None, False, time.thread_time() + LATE_CPU_S
+
+        def is_late() -> bool:
+            return self._time_left_s() < 0 and time.thread_time() > late_from_s
+
         if not self._stopwatch.running:
             self._stopwatch.start()
             self._announce("searching")
         try:
-            if self._search is None:
-                # Opening is a separate step, so that earlier runs' results are published at once.
-                self._search, step = self._open(halt), Step.WORKED
-            else:
-                step = self._advance(self._search, halt)
+            with halting(is_late):
+                if self._search is None:
+                    # Opening is a separate step, so that earlier results are published at once.
+                    self._search, step = self._open(halt), Step.WORKED
+                else:
+                    step = self._advance(self._search, halt)
+        except Halted:
+            if halt() or not is_late():
+                raise
+            step, timed_out = Step.DONE, True
         except (InputError, NoBaseline, DeviceError, OSError) as error:
             step, failure = Step.DONE, self._failure_of(error)
         self._steps += 1
         if step is not Step.WAITING:
             self.progress = replace(self._summary(), failure=failure)
+            if timed_out:
+                self.progress = replace(self.progress, ending=Ending.TIME)
             # A fault of this box must not mark the search as ended while twins still run it.
             if not (failure and failure.fault is not Fault.BASELINE and self.basins.has_twins()):
                 self._services.link.store(self.progress.subject.key, self.progress)
@@ -140,6 +156,9 @@ class Job:
             detail = f"{error.filename or 'this box'}: {error.strerror}. Nothing was refuted."
             return Failure(Fault.DEVICE, detail, begun)
         detail, theirs = str(error), self._submission.fleet
+        if isinstance(error, AllBanned):
+            subject, bans = self.progress.subject, self._services.heartbeat.bans
+            detail = all_banned_text(error.rules, bans, subject.task, subject.device, subject.shape)
         if isinstance(error, InputError) and theirs not in ("", VERSION):
             detail += f" The task was submitted with Fleet {theirs}, and this box has {VERSION}."
         fault = next(fault for kind, fault in _FAULTS.items() if isinstance(error, kind))

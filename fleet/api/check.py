@@ -17,6 +17,7 @@ from fleet.field.codec import fetch_all
 from fleet.field.records import Ban
 from fleet.results.trials import BuildRow
 from tuner.backends.base import Binary, Device
+from tuner.core.activity import counting
 from tuner.core.config import Config, Shape, key_of, label_of
 from tuner.core.errors import DeviceError, InputError, suggestion
 from tuner.core.trial import Refused, Status, Trial
@@ -32,6 +33,7 @@ from tuner.task.roofline import Peaks, Roofline, best_scored
 from tuner.task.task import Task
 
 BATCH = 16
+MIN_TREE_SHARE = 0.25
 
 
 log = logging.getLogger(__name__)
@@ -49,7 +51,7 @@ def run_configs(
 ) -> Iterator[ConfigRun]:
     """Takes each config up the ladder at its shape, while holding the device's lock."""
     with closing(DeviceLock(device)) as lock:
-        for at, (shape, config) in enumerate(cases):
+        for at, (shape, config) in enumerate(counting("Checking", cases)):
             with closing(Workspace(task, shape, device, lock.scratch, halt)) as workspace:
                 ladder = Ladder(workspace, probe_for(device).meters())
                 if at == 0:
@@ -128,7 +130,7 @@ def sample_configs(task: Task, device: Device, shape: Shape, most: int) -> list[
 
 
 def build_configs(workspace: Workspace, configs: list[Config], halt: Halt) -> Iterator[BuildRow]:
-    for at, config in enumerate(configs):
+    for at, config in enumerate(counting("Building", configs)):
         if at % BATCH == 0:
             workspace.builds.prepare(configs[at : at + BATCH], halt)
         if isinstance(built := workspace.builds.get(config, halt).result, Binary):
@@ -149,10 +151,11 @@ def space_trees(
 ) -> Iterator[tuple[Shape, Tree]]:
     """Each shape's space as a tree, within the device's limits and with the wanted values fixed."""
     backend, limits = device.backend, _limit_rules(task, device, is_target)
-    for shape in task.spec.shapes:
+    share = max(1 / len(task.spec.shapes), MIN_TREE_SHARE)
+    for shape in counting("Counting configs", task.spec.shapes):
         space = _space_with(task, backend, shape, wanted).restricted(limits)
         lattice = task.space(backend, shape, wide=True).narrowed(wanted).knobs
-        yield shape, Tree(space.narrowed(wanted), lattice)
+        yield shape, Tree(space.narrowed(wanted), lattice, share)
 
 
 class Pick(NamedTuple):
@@ -179,7 +182,7 @@ def pick_configs(field: Field, task: Task, device: Device) -> Iterator[Pick]:
     backend = device.backend
     peaks, bans = peaks_of(field, device.name, backend, device.size), fetch_all(field, Ban)
     limits, neighbours = _limit_rules(task, device, False), Neighbours(field, task, device)
-    for shape in task.spec.shapes:
+    for shape in counting("Picking", task.spec.shapes):
         rules = rules_for(bans, task.name, device.name, shape)
         space = allowed(task.space(backend, shape).restricted(limits), rules)
         declared = task.baseline(backend, shape)

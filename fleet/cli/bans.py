@@ -12,10 +12,13 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
+from fleet.core.status_line import STATUS_LINE
 from fleet.core.text import counted
 from fleet.terminal import options as o
-from fleet.terminal.output import is_interactive, print_file, print_json, show, show_list
+from fleet.terminal.output import confirm, is_interactive, print_file, print_json, show, show_list
+from tuner.core.activity import counting
 from tuner.core.errors import InputError, suggestion
+from tuner.core.reading import read_stream, read_whole
 
 if TYPE_CHECKING:
     from fleet.control.bans.file import BanDraft, ParsedBan
@@ -149,7 +152,7 @@ def edit(
     status = 2
     try:
         while (status := _edit_once(field, draft, options)) == 2 and is_interactive():
-            if not typer.confirm("Nothing was applied. Edit it again?", True, err=True):
+            if not confirm("Nothing was applied. Edit it again?", True):
                 break
     finally:
         if status and draft.is_worth_keeping():
@@ -210,12 +213,15 @@ def _edit_once(field: "Field", draft: "BanDraft", options: ChangeOptions) -> int
 
 
 def _read(file: str) -> "list[ParsedBan]":
-    from fleet.control.bans.file import from_toml
+    from fleet.control.bans.file import MAX_BYTES, from_toml
 
+    limit = MAX_BYTES, "Name a file of bans, or split it."
     if file == "-":
-        return from_toml(sys.stdin.buffer.read(), "standard input")
+        with STATUS_LINE.hidden():
+            data = read_stream(sys.stdin.buffer, "standard input", *limit)
+        return from_toml(data, "standard input")
     try:
-        return from_toml(Path(file).read_bytes(), file)
+        return from_toml(read_whole(Path(file), *limit), file)
     except OSError as error:
         raise InputError(f"{file}: cannot be read: {error.strerror}.") from None
 
@@ -223,7 +229,8 @@ def _read(file: str) -> "list[ParsedBan]":
 def _open_in_editor(file: Path) -> None:
     editor = os.environ.get("EDITOR") or os.environ.get("VISUAL") or "vi"
     try:
-        status = subprocess.call([*shlex.split(editor), str(file)])
+        with STATUS_LINE.hidden():
+            status = subprocess.call([*shlex.split(editor), str(file)])
     except (OSError, ValueError) as error:
         raise InputError(f"cannot run the editor {editor!r}: {error}. Set EDITOR.") from None
     if status:
@@ -242,17 +249,17 @@ def _change(
     `seen` are the bans as the user saw them. Others may have changed them since.
     """
     from fleet.control.bans.file import apply_changes, plan_changes
-    from fleet.control.bans.preview import preview_of, sentences
+    from fleet.control.bans.preview import Previewer, sentences
     from fleet.control.bans.scope import scope_text
     from fleet.control.bans.store import BanStore, region_of
     from fleet.control.reader import FieldReader
     from fleet.results.documents import ban_document, preview_document
 
-    plan, reader = plan_changes(bans, seen), FieldReader(field)
+    plan, previewer = plan_changes(bans, seen), Previewer(FieldReader(field))
     # A changed reason closes nothing, so it needs no preview, and a stale ban may get one too.
     previews = [
-        (ban, preview_of(ban, reader))
-        for ban, old in plan
+        (ban, previewer.preview(ban))
+        for ban, old in counting("Checking bans", plan)
         if old is None or region_of(old.text) != region_of(ban.text)
     ]
     for ban, preview in previews:
@@ -266,7 +273,7 @@ def _change(
             print_json([preview_document(ban, preview) for ban, preview in previews])
         return 0
     asks = (previews or deleted_in_editor) and is_interactive() and not options.yes
-    if asks and not typer.confirm("Apply?", err=True):
+    if asks and not confirm("Apply?"):
         log.info("Nothing was applied.")
         return 1
     done = apply_changes(BanStore(field), plan, lifts)

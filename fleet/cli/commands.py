@@ -1,6 +1,7 @@
 """Assembles the command groups, and adds the examples at the end of each command's help."""
 
 import os
+import sys
 from typing import Annotated, Any
 
 import typer
@@ -24,8 +25,10 @@ from fleet.cli import (
     tune,
     verify,
 )
+from fleet.core.status_line import STATUS_LINE
 from fleet.core.version import VERSION
 from fleet.terminal import options as o
+from fleet.terminal.logs import HANDLER
 
 EXAMPLES = {
     "": ["fleet tune gemm", "fleet init kernel.c", "fleet export --to winners.h"],
@@ -128,6 +131,9 @@ EXAMPLES = {
     "release compare": ["fleet release compare 2 3", "fleet release compare 3"],
 }
 
+# These wait for as long as they are left to. `hold` forks, so it may have no thread.
+OPEN_ENDED = "demo", "hold", "serve", "tui"
+
 app = typer.Typer(
     no_args_is_help=True,
     rich_markup_mode=None,
@@ -166,6 +172,7 @@ def _print_version(wanted: bool) -> None:
 
 @app.callback()
 def fleet(
+    context: typer.Context,
     field: o.FieldUrl = None,
     log: o.Log = None,
     version: Annotated[
@@ -175,3 +182,6 @@ def fleet(
     """Finds the fastest correct build of a kernel on each of your devices."""
     if field is not None:
         os.environ["FLEET_URL"] = field
+    if context.invoked_subcommand not in OPEN_ENDED:
+        redraws = sys.stderr.isatty() and HANDLER.form == "plain"
+        context.with_resource(STATUS_LINE.watching(redraws))

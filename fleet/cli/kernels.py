@@ -21,7 +21,7 @@ from fleet.terminal.output import (
     show_list,
     show_result,
 )
-from tuner.core.config import flags_of, label_of
+from tuner.core.config import at_text, flags_of, label_of
 from tuner.core.errors import InputError
 
 if TYPE_CHECKING:
@@ -105,8 +105,7 @@ def pick(
     documents = []
     for each in pick_configs(o.field_at(url), loaded, found):
         if each.config is None:
-            where = label_of(each.shape)
-            fail(f"At {where}, limits and bans leave no config. See `fleet check --tree`.")
+            fail(f"Limits and bans leave no config{at_text(each.shape)}. See `fleet check --tree`.")
         why = each.why_baseline
         documents.append(
             subject_document(loaded.name, each.shape, found)

@@ -9,7 +9,7 @@ from typer import Argument, Option
 from fleet.cli.listings import NO_TASKS
 from fleet.core.text import counted
 from fleet.terminal import options as o
-from fleet.terminal.output import is_interactive, print_json, show, show_list, show_result
+from fleet.terminal.output import confirm, is_interactive, print_json, show, show_list, show_result
 from tuner.core.errors import InputError
 
 if TYPE_CHECKING:
@@ -71,7 +71,7 @@ def delete(
         actions.require_data(field, name)
         if not is_interactive():
             raise InputError(f"this would delete every trial of {name!r} for good. Add --yes.")
-        if not typer.confirm(f"Delete every trial and winner of {name!r} for good?", err=True):
+        if not confirm(f"Delete every trial and winner of {name!r} for good?"):
             raise typer.Exit(1)
     trials = actions.delete(field, name)
     sentence = f"Deleted {name}, with {counted(trials, 'trial')}."

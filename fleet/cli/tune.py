@@ -1,9 +1,11 @@
 """`fleet tune` and `submit`."""
 
 import logging
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from time import monotonic
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -18,6 +20,7 @@ from fleet.terminal.output import (
     show,
     stop_on_signals,
 )
+from tuner.core.activity import doing
 from tuner.core.errors import InputError
 
 if TYPE_CHECKING:
@@ -27,6 +30,9 @@ if TYPE_CHECKING:
     from fleet.field.records import Submission
     from fleet.results.report import Report
     from tuner.task.task import Task
+
+# With `--time`, loading looks this long for a legal config, and leaves the rest to the search.
+SEEK_S = 1.0
 
 app = typer.Typer()
 log = logging.getLogger(__name__)
@@ -66,7 +72,8 @@ def tune(
     from tuner.search.guidance import Ending
 
     search = {"wide": wide, "keep_fraction": keep_fraction, "unlock_margin": unlock_margin}
-    loaded = load_all([task, *(more_tasks or [])], workload, shape, timing, search, sanitize)
+    names, until = [task, *(more_tasks or [])], monotonic() + (SEEK_S if time else math.inf)
+    loaded = load_all(names, workload, shape, timing, search, sanitize, seek_until=until)
     given = search_options(o.given_budget(context, budget), time, strategy, seed, settings, total)
     runs = replace(given, retry=retry or ()).for_tasks(loaded)
     if no_search:
@@ -74,7 +81,7 @@ def tune(
     else:
         shapes = sum(len(each.spec.shapes) for each in loaded)
         display = workload_display(o.field_at(url)) if shapes > 1 else progress_display()
-        with stop_on_signals() as stop, display as on_progress:
+        with stop_on_signals() as stop, display as on_progress, doing("Tuning"):
             report = api.tune(runs, stop, on_progress, device, url)
         interrupted = stop.is_set() and report.outcome is Outcome.SEARCH_DIED
     if as_json:
@@ -187,6 +194,7 @@ def load_all(
     search: Mapping[str, object],
     sanitize: bool = False,
     skip_other_tasks: bool = False,
+    seek_until: float = math.inf,
 ) -> "list[Task]":
     """Loads tasks. `search` has keys of `[search]`, with None for a flag that was left out."""
     from pydantic import ValidationError
@@ -209,7 +217,7 @@ def load_all(
         option, reason = str(first["loc"][0]).replace("_", "-"), first["msg"].removeprefix("Input ")
         raise InputError(f"--{option}: {reason}.") from None
     sizes = list(map(o.parse_shape, shapes or []))
-    tasks = load_tasks(arguments, workload, sizes, changes, given, skip_other_tasks)
+    tasks = load_tasks(arguments, workload, sizes, changes, given, skip_other_tasks, seek_until)
     for task in tasks:
         check_strategies(task)
     return list(map(sanitized, tasks)) if sanitize else tasks

@@ -12,6 +12,8 @@ from typing import Any
 
 import psutil
 
+from fleet.core.status_line import STATUS_LINE
+
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
 _FROM_KEYBOARD = signal.SIGINT, signal.SIGQUIT
@@ -55,7 +57,8 @@ def wait_forwarding_signals(process: subprocess.Popen[bytes]) -> int:
 
     before = {number: signal.getsignal(number) for number in _FORWARDED}
     signals = _forward_signals(descendants)
-    status = process.wait()
+    with STATUS_LINE.hidden():  # The terminal is the program's.
+        status = process.wait()
     with suppress(ChildProcessError):
         while signals:
             os.wait()

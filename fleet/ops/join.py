@@ -3,11 +3,12 @@
 import getpass
 import logging
 import sys
-from contextlib import closing
+from contextlib import closing, nullcontext
 from dataclasses import replace
 from pathlib import Path
 
 from fleet.core.errors import PasswordRefused, ReadOnly
+from fleet.core.status_line import STATUS_LINE
 from fleet.field import open_at
 from fleet.field.address import Address, address_for, save
 from fleet.field.base import Field
@@ -17,8 +18,11 @@ from fleet.field.transfer import Transferred, merge_into
 from tuner.core.config import digest_of
 from tuner.core.errors import InputError
 from tuner.core.home import home_folder, write_private
+from tuner.core.reading import read_stream
 
 log = logging.getLogger(__name__)
+
+MAX_FILE_BYTES = 4 * 2**20
 
 
 def join_field(url: str, password_file: str | None, ca: Path | None) -> tuple[Address, Transferred]:
@@ -47,7 +51,8 @@ def _open_asking_for_password(address: Address) -> tuple[Address, Field]:
         if sys.stdin is None or not sys.stdin.isatty():
             raise
     try:
-        password = getpass.getpass(f"Password for {address.url}: ").strip()
+        with STATUS_LINE.hidden():
+            password = getpass.getpass(f"Password for {address.url}: ").strip()
     except EOFError:
         raise InputError("no password was given.") from None
     address = replace(address, password=password)
@@ -78,7 +83,12 @@ def _with_certificate(address: Address, ca: Path) -> Address:
 
 def _read(file: str, option: str) -> str:
     try:
-        return sys.stdin.read() if file == "-" else Path(file).read_text()
+        with (
+            STATUS_LINE.hidden(),
+            nullcontext(sys.stdin.buffer) if file == "-" else Path(file).open("rb") as stream,
+        ):
+            data = read_stream(stream, option, MAX_FILE_BYTES, "Name another file.")
+        return data.decode().replace("\r\n", "\n")
     except OSError as error:
         raise InputError(f"{option}: the file cannot be read: {error.strerror}.") from None
     except UnicodeDecodeError:

@@ -11,13 +11,14 @@ from pathlib import Path
 from fleet.core.text import counted
 from fleet.results.documents import Document
 from tuner.core.errors import InputError
+from tuner.core.reading import read_whole
 from tuner.interop.drafting.c.reader import BACKENDS, read_kernel
 from tuner.interop.drafting.c.task import draft_of
 from tuner.interop.drafting.draft import SCHEMA_FILE, Draft, toml_of
 from tuner.interop.drafting.python.task import NO_DRAFT, draft_of_python
 from tuner.interop.einsum import contraction_of, files_for
 from tuner.task.families import family_files
-from tuner.task.file import WORKLOAD_FILE
+from tuner.task.file import MAX_TOML_BYTES, WORKLOAD_FILE
 from tuner.task.parse import decode
 from tuner.task.schema import task_schema
 from tuner.task.spec import MAX_NAME
@@ -122,9 +123,13 @@ def schema_text() -> str:
     return json.dumps(task_schema(), indent=2) + "\n"
 
 
+def _holds(file: Path, content: bytes) -> bool:
+    return file.is_file() and file.stat().st_size == len(content) and file.read_bytes() == content
+
+
 def _is_from(draft: Draft, file: Path) -> bool:
     with suppress(OSError, InputError):
-        return draft.origin in decode(file.read_bytes(), str(file))
+        return draft.origin in decode(read_whole(file, MAX_TOML_BYTES, ""), str(file))
     return False
 
 
@@ -159,7 +164,7 @@ def _write_new(folder: Path, files: Mapping[str, bytes]) -> list[str]:
     try:
         new = {name: content for name, content in files.items() if not is_there(name)}
         for name in sorted(files.keys() - new.keys(), key=lambda name: name != "task.toml"):
-            same = (folder / name).is_file() and (folder / name).read_bytes() == files[name]
+            same = _holds(folder / name, files[name])
             if name == "task.toml" or not same:
                 raise InputError(
                     f"{folder / name} is there already, so nothing was written. Name another "

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 from functools import cache, partial
 
-from fleet.control.bans.scope import allowed, rules_for
+from fleet.control.bans.scope import all_banned_text, allowed, rules_for
 from fleet.control.neighbours import Neighbours
 from fleet.control.peaks import peaks_of
 from fleet.control.reader import FieldReader, WinnerView, valid_winner
@@ -19,11 +19,12 @@ from fleet.field.records import Ban, Failure, Fault, Progress, Submission, Winne
 from fleet.results.tables import best_text
 from fleet.results.workload import WorkloadSummary, shape_key, summarise
 from tuner.backends.base import Device
-from tuner.core.config import Config, Shape, key_of, label_of
+from tuner.core.activity import counting
+from tuner.core.config import Config, Shape, at_text, key_of, label_of
 from tuner.core.failures import Cause, group_failures
 from tuner.core.trial import Trial
 from tuner.measure.workspace import Workspace
-from tuner.search.baseline import Baseline, NoBaseline
+from tuner.search.baseline import AllBanned, Baseline, NoBaseline
 from tuner.search.guidance import Ending
 from tuner.search.memo import Memo
 from tuner.task.task import Task
@@ -61,7 +62,7 @@ class Unmeasured:
 
     @property
     def sentence(self) -> str:
-        missing = f"No winner is cached at {label_of(self.shape)} on {self.device}."
+        missing = f"No winner is cached{at_text(self.shape)} on {self.device}."
         if self.neighbour is None:
             return f"{missing} The baseline, unmeasured: {label_of(self.config)}."
         return (
@@ -211,7 +212,7 @@ def cached_report(field: Field, task: Task, device: Device) -> Report:
     winners, unmeasured, bans = [], [], fetch_all(field, Ban)
     peaks = peaks_of(field, device.name, device.backend, device.size)
     neighbours = Neighbours(field, task, device)
-    for shape in task.spec.shapes:
+    for shape in counting("Looking up shapes", task.spec.shapes):
         with closing(Workspace(task, shape, device, None)) as workspace:
             if winner := valid_winner(task, fetch(field, WinnerRecord, workspace.key), bans, peaks):
                 winners.append(winner)
@@ -224,7 +225,10 @@ def cached_report(field: Field, task: Task, device: Device) -> Report:
         try:
             baseline = Baseline(task.baseline(device.backend, shape), memo).next_to_try(False)
         except NoBaseline as error:
-            failure = Failure(Fault.BASELINE, str(error), mid_search=False)
+            detail = str(error)
+            if isinstance(error, AllBanned):
+                detail = all_banned_text(error.rules, bans, task.name, device.name, shape)
+            failure = Failure(Fault.BASELINE, detail, mid_search=False)
             return Report(Outcome.PRE_SEARCH_FAILURE, winners=winners, failures=[failure])
         near = neighbours.nearest(
             shape, task.limit_rules(device.backend, workspace.toolchain.limits)

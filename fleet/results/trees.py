@@ -1,5 +1,6 @@
 """Trees of a task's space: the decisions of `check --tree`, and the search tree of `mcts`."""
 
+import logging
 from collections.abc import Iterable, Iterator
 from decimal import Decimal
 from itertools import islice
@@ -7,10 +8,11 @@ from random import Random
 
 from rich.table import Table
 
-from fleet.control.reader import FieldReader
+from fleet.control.reader import FieldReader, TrialView
 from fleet.results.documents import Document
 from fleet.results.tables import Cell, plain, table
 from fleet.results.trials import filter_trials
+from tuner.core.activity import counting
 from tuner.core.config import label_of
 from tuner.core.trial import Status, Trial
 from tuner.space.space import Space
@@ -19,12 +21,15 @@ from tuner.strategies.base import result_of
 from tuner.strategies.mcts import Mcts
 
 MAX_CHILDREN = 64
+MAX_BRANCHES = 30_000
 _STYLES = {
     BranchState.OPEN: "",
     BranchState.REFUTED: "red",
     BranchState.EXCLUDED: "yellow",
     BranchState.UNCOUNTED: "dim",
 }
+
+log = logging.getLogger(__name__)
 
 
 def graphviz(space: Space, trials: Iterable[Trial], title: str = "all configs") -> str:
@@ -41,21 +46,43 @@ def search_graphs(reader: FieldReader, name: str, device: str | None) -> list[st
     views = filter_trials([view for view in reader.trials(name) if not view.imported], device)
     task = reader.task(reader.submissions(name)[name])
     graphs = []
-    for key, subject in {view.subject.key: view.subject for view in views}.items():
+    searches: dict[str, list[TrialView]] = {}
+    for view in views:
+        searches.setdefault(view.subject.key, []).append(view)
+    for own in counting("Drawing searches", searches.values()):
+        subject = own[-1].subject
         title = f"{subject.task} {label_of(subject.shape)}\n{subject.device}"
-        trials = (view.record.trial for view in views if view.subject.key == key)
+        trials = (view.record.trial for view in own)
         graphs.append(graphviz(task.space(subject.backend, subject.shape), trials, title))
     return graphs
 
 
-def branch_document(tree: Tree, branch: Branch, depth: int) -> Document:
+def branch_document(tree: Tree, root: Branch, depth: int) -> Document:
+    """The branch with `depth` levels below it, or as many whole levels as `MAX_BRANCHES` allows."""
+    level = [(root, document := _counts(tree, root))]
+    room = MAX_BRANCHES
+    for shown in range(depth):
+        below = ((c, parent) for b, parent in level for c in islice(tree.children(b), MAX_CHILDREN))
+        if (room := room - len(children := list(islice(below, room + 1)))) < 0:
+            log.warning(
+                "The tree stops at %d levels, as the next has too many branches. To see "
+                "more, fix some knobs with --config.",
+                shown,
+            )
+            break
+        level = [(child, _counts(tree, child)) for child, _ in children]
+        for (_, parent), (_, own) in zip(children, level, strict=True):
+            parent["children"].append(own)
+    return document
+
+
+def _counts(tree: Tree, branch: Branch) -> Document:
     tally = tree.tally(branch)
     counts = {
         state.value: sum(n for (its, _), n in tally.items() if its is state)
         for state in BranchState
     }
     ranked = sorted(tally.items(), key=lambda item: (list(BranchState).index(item[0][0]), -item[1]))
-    below = islice(tree.children(branch), MAX_CHILDREN) if depth else ()
     return {
         "decision": branch.label,
         "state": branch.state,
@@ -66,7 +93,7 @@ def branch_document(tree: Tree, branch: Branch, depth: int) -> Document:
             for (state, reason), count in ranked
             if count
         ],
-        "children": [branch_document(tree, child, depth - 1) for child in below],
+        "children": [],
     }
 
 

@@ -6,6 +6,7 @@ import os
 import sys
 from datetime import datetime
 
+from fleet.core.status_line import STATUS_LINE
 from fleet.core.text import printable
 
 VARIABLE = "FLEET_LOG"
@@ -20,8 +21,16 @@ class StderrHandler(logging.Handler):
         self.default_form = "plain"
         self.context: dict[str, str] = {}
 
+    @property
+    def form(self) -> str:
+        return os.environ.get(VARIABLE) or self.default_form
+
+    def handle(self, record: logging.LogRecord) -> bool:
+        with STATUS_LINE.hidden():  # Outside the handler's lock, which the status line takes too.
+            return bool(super().handle(record))
+
     def emit(self, record: logging.LogRecord) -> None:
-        form, level = os.environ.get(VARIABLE) or self.default_form, record.levelname.lower()
+        form, level = self.form, record.levelname.lower()
         at, message = datetime.fromtimestamp(record.created).astimezone(), record.getMessage()
         if form == "json":
             head = {"time": at.isoformat(timespec="milliseconds"), "level": level}

@@ -12,7 +12,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn, TypeVar
 
+import typer
+
+from fleet.core.status_line import STATUS_LINE
 from fleet.core.text import printable
+from tuner.core.activity import doing, halting
 from tuner.core.errors import Halted, InputError
 from tuner.core.home import replacing
 
@@ -28,12 +32,21 @@ log = logging.getLogger(__name__)
 
 
 def print_json(document: object) -> None:
-    print(json.dumps(document, indent=2))
+    with doing("Writing JSON"):
+        text = json.dumps(document, indent=2)
+    _print(text)
+
+
+def _print(text: str) -> None:
+    with STATUS_LINE.hidden():
+        print(text, flush=True)
 
 
 def print_file(text: str) -> None:
     """Prints a file's content for another program, as UTF-8 whatever the locale."""
-    sys.stdout.buffer.write(text.encode(errors="replace"))
+    with STATUS_LINE.hidden():
+        sys.stdout.buffer.write(text.encode(errors="replace"))
+        sys.stdout.flush()
 
 
 def show(*parts: "RenderableType") -> None:
@@ -49,7 +62,7 @@ def show(*parts: "RenderableType") -> None:
             else:
                 console.print(part)
     text = "\n".join(line.rstrip() for line in captured.get().splitlines())
-    print(text.encode(console.encoding, "replace").decode(console.encoding))
+    _print(text.encode(console.encoding, "replace").decode(console.encoding))
 
 
 def show_block(*parts: "RenderableType", first: bool) -> None:
@@ -88,6 +101,11 @@ def is_interactive() -> bool:
     return sys.stdin is not None and sys.stdin.isatty() and sys.stdout.isatty()
 
 
+def confirm(question: str, default: bool = False) -> bool:
+    with STATUS_LINE.hidden():
+        return typer.confirm(question, default, err=True)
+
+
 @contextmanager
 def stop_on_signals() -> Iterator[threading.Event]:
     """Yields an event that the first signal sets, so no write is cut short. A second one kills."""
@@ -115,7 +133,8 @@ def exit_on_signals() -> Iterator[Callable[[], bool]]:
     """Yields a `halt` function for work that raises Halted, and then exits with status 130."""
     with stop_on_signals() as stop:
         try:
-            yield stop.is_set
+            with halting(stop.is_set):
+                yield stop.is_set
         except Halted:
             sys.exit(INTERRUPTED)
 

@@ -3,11 +3,12 @@
 import logging
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 from rich import progress as bars
 from rich.console import Console
 
+from fleet.core.status_line import STATUS_LINE
 from fleet.core.text import counted, printable, value_text
 from fleet.field.base import Field
 from fleet.field.records import Progress
@@ -15,6 +16,7 @@ from fleet.results.report import ProgressLines, search_label, search_summary
 from fleet.results.workload import WorkloadSummary
 from fleet.results.workload_text import progress_text
 from fleet.results.workload_watch import WorkloadLines, WorkloadWatch
+from tuner.core.activity import doing
 from tuner.core.config import label_of
 
 log = logging.getLogger(__name__)
@@ -43,12 +45,16 @@ def meter(title: str, total: int) -> Iterator[Callable[[], None]]:
     """A progress bar of `total` steps. Any thread may call the yielded function after a step."""
     if not sys.stderr.isatty():
         log.info("%s: %d to go through.", title, total)
-        yield lambda: None
+        with doing(title, total) as activity:
+            yield lambda: setattr(activity, "done", activity.done + 1)
         return
     columns = bars.TextColumn(title), bars.BarColumn(), bars.MofNCompleteColumn()
-    with bars.Progress(
-        *columns, bars.TimeRemainingColumn(), console=Console(stderr=True), transient=True
-    ) as display:
+    with (
+        STATUS_LINE.hidden(),
+        bars.Progress(
+            *columns, bars.TimeRemainingColumn(), console=Console(stderr=True), transient=True
+        ) as display,
+    ):
         row = display.add_task(title, total=total)
         yield lambda: display.advance(row)
 
@@ -94,8 +100,11 @@ def _bar(*columns: bars.ProgressColumn) -> Iterator[Callable[[str, float, float,
     )
 
     def update(label: str, done: float, total: float, summary: str) -> None:
-        row = display.task_ids[0] if display.task_ids else display.add_task(label, summary="")
-        display.update(row, completed=done, total=total, summary=summary)
+        if not display.task_ids:  # Until now, the status line has shown what is going on.
+            stack.enter_context(STATUS_LINE.hidden())
+            stack.enter_context(display)
+            display.add_task(label, summary="")
+        display.update(display.task_ids[0], completed=done, total=total, summary=summary)
 
-    with display:
+    with ExitStack() as stack:
         yield update

@@ -15,7 +15,7 @@ from tuner.api.knobs import Knobs, plain, plain_mapping
 from tuner.backends.python.arrays import is_array, to_numpy
 from tuner.backends.python.results import RESULT, results_of
 from tuner.core.backends import PYTHON
-from tuner.core.config import Shape, Value, label_of
+from tuner.core.config import Shape, Value, at_text
 from tuner.core.errors import InputError, suggestion
 from tuner.space.expression import Expression
 from tuner.task.check import check_task
@@ -72,7 +72,9 @@ class FunctionDefinition:
             keys |= {"reference": f"{REFERENCE}:reference", "files": sorted(arrays.bundled)}
         bare = task_of(keys, files, sizes)
         if not (candidates := kernel.choices.first_of(bare.space(PYTHON, sizes))):
-            raise InputError(f"{PLACE}: rules: no config meets them all at {label_of(sizes)}.")
+            raise InputError(
+                f"{PLACE}: rules: no config meets them all{at_text(sizes)}. Loosen one."
+            )
         about = sizes, values, self._grid_function(sizes), candidates, bare.knobs(PYTHON)
         files |= kernel.call_files(*about, save=arrays.save)
         arrays.prune()

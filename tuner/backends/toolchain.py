@@ -85,7 +85,8 @@ def file_hashes(paths: Sequence[Path]) -> list[str]:
     for path in paths:
         with suppress(OSError):
             if path.is_file() and (real := path.resolve()) not in hashes:
-                hashes[real] = hashlib.sha256(path.read_bytes()).hexdigest()
+                with path.open("rb") as file:
+                    hashes[real] = hashlib.file_digest(file, "sha256").hexdigest()
     return list(hashes.values())
 
 

@@ -39,6 +39,11 @@ def digest_of(*parts: object) -> str:
     return hashlib.sha256(key_of(parts).encode()).hexdigest()[:24]
 
 
+def at_text(shape: Mapping[str, Value]) -> str:
+    """Such as " at N=8", to follow a word. Empty for a task that has no shape variables."""
+    return f" at {label_of(shape)}" if shape else ""
+
+
 def at_shape(shape: Mapping[str, Value], detail: str) -> str:
     return f"at {label_of(shape)}: {detail}" if shape else detail
 

@@ -17,6 +17,7 @@ DISPATCH_KIND = "fleet-dispatch"
 DISPATCH_FORMAT = 1
 DISPATCHED, FAR = "dispatched", "far"
 """The verdicts of a dispatch's answers. `FAR` is for a shape far outside the tuned range."""
+MAX_BYTES = 2**30
 _NAN = float("nan")
 _PORTABLE = "opencl", "wgpu"
 _NOT_AN_EXPORT = "is not an export in JSON. Write one: fleet export --to FILE.json"
@@ -162,6 +163,8 @@ def _tasks(path: str) -> "Mapping[str, _Winners | Dispatches]":
         status = os.stat(path)  # noqa: PTH116 (to import pathlib takes longer than all of this)
         stamp = status.st_ino, status.st_mtime_ns, status.st_size
         if path not in _read or _read[path][0] != stamp:
+            if status.st_size > MAX_BYTES:
+                raise InputError(f"{path}: is over {MAX_BYTES >> 30} GiB, so it {_NOT_AN_EXPORT}")
             with open(path, "rb") as file:  # noqa: PTH123
                 _read[path] = stamp, _parsed(file.read(), path)
     except OSError as error:

@@ -15,7 +15,7 @@ import psutil
 
 from tuner.backends.base import Binary, Device, Plans
 from tuner.core.backends import backends
-from tuner.core.config import Config, Shape, at_shape, digest_of, key_of, label_of
+from tuner.core.config import Config, Shape, at_shape, at_text, digest_of, key_of, label_of
 from tuner.core.errors import InputError
 from tuner.core.problem import LOCAL, Launch, Problem
 from tuner.core.trial import Refused, Rejection, Status
@@ -281,8 +281,8 @@ class Workspace:
         is_in_code = failures[0].status is not Status.CRASH or _IN_THE_CODE.search(why)
         hint = "" if is_in_code else " If an array cannot be random, name it in `save`."
         raise InputError(
-            f"{self.task.place}: at {label_of(self.shape)}, none of the {len(failures)} configs "
-            f"tried runs ({why}).{hint}"
+            f"{self.task.place}: none of the {len(failures)} configs tried runs"
+            f"{at_text(self.shape)} ({why}).{hint}"
         )
 
     def _launchable(self, config: Config, halt: Halt) -> Binary:

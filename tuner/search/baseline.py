@@ -11,15 +11,24 @@ from tuner.core.config import Config, key_of, label_of
 from tuner.core.failures import group_failures
 from tuner.core.trial import Status, Trial
 from tuner.search.memo import Memo
-from tuner.space.expression import Rule
+from tuner.space.expression import Exclusion, Rule
 from tuner.space.space import Region, Space
 
 IN_ORDER = 16
 AT_RANDOM = 16
+MAX_BANS_NAMED = 5
 
 
 class NoBaseline(Exception):
     """No baseline works, so the search cannot start."""
+
+
+class AllBanned(NoBaseline):
+    """`rules` are the bans that do it. With over `MAX_BANS_NAMED`, others may be needed too."""
+
+    def __init__(self, rules: list[str]) -> None:
+        super().__init__("every config is banned.")
+        self.rules = rules
 
 
 class Baseline:
@@ -50,6 +59,8 @@ class Baseline:
 
     def next_to_try(self, budget_spent: bool) -> Config:
         first = self._first_not_refuted()
+        if not self._candidates:
+            raise AllBanned(_closing_bans(self._memo))
         if first is None or (budget_spent and not self._declared and not self._memo.best()):
             raise NoBaseline(self._failure_message())
         return first
@@ -76,8 +87,6 @@ class Baseline:
         return alive and key_of(config) not in self._failed_at_gate
 
     def _failure_message(self) -> str:
-        if not self._candidates:
-            return "every config is banned. Lift a ban: `fleet bans` lists them."
         settled = self._memo.settled | self._failed_at_gate
         failed = [settled[key] for key in map(key_of, self._candidates) if key in settled]
         cause = group_failures(failed)[0]
@@ -102,6 +111,17 @@ def candidates(space: Space) -> Iterator[Config]:
     while len(found) < IN_ORDER + AT_RANDOM and (drawn := rest.sample(rng)) is not None:
         found.add(key_of(drawn))
         yield drawn
+
+
+def _closing_bans(memo: Memo) -> list[str]:
+    """A few of the bans: each closes a config that those before it leave open."""
+    bans = [rule for rule in memo.allowed.rules if isinstance(rule, Exclusion)]
+    rest, found = memo.space, list[str]()
+    while len(found) <= MAX_BANS_NAMED and (config := next(candidates(rest), None)):
+        ban = next(each for each in bans if not each.holds({**rest.shape, **config}))
+        found.append(ban.where.text)
+        rest = rest.restricted([ban])
+    return found
 
 
 def check_limits(declared: Config | None, space: Space, bans: Sequence[Rule]) -> None:

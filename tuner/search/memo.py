@@ -18,7 +18,7 @@ class Memo:
 
     def __init__(self, space: Space, allowed: Space, still_valid: Callable[[Trial], bool]) -> None:
         self.allowed = allowed
-        self._space = space
+        self.space = space
         self._still_valid = still_valid
         self.settled: dict[str, Trial] = {}
         self.unsettled: dict[str, Trial] = {}
@@ -29,7 +29,7 @@ class Memo:
         """Returns false, and ignores the trial, if it is outside the space or adds nothing."""
         key = key_of(trial.config)
         redundant = trial.status is Status.CONTENDED and key in self.settled
-        if redundant or trial.config not in self._space:
+        if redundant or trial.config not in self.space:
             return False
         if key in self.settled:
             self.reopen(trial.config)
@@ -50,7 +50,7 @@ class Memo:
         return list(islice(reversed(self.settled.values()), len(self.settled) - count))[::-1]
 
     def bans(self, config: Config) -> bool:
-        return config in self._space and config not in self.allowed
+        return config in self.space and config not in self.allowed
 
     def status(self, config: Config) -> Status | None:
         """The status of the config's trial, or None if it still has to be tried."""

@@ -8,6 +8,7 @@ from enum import StrEnum
 from itertools import islice
 from random import Random
 
+from tuner.core.activity import halting
 from tuner.core.config import Config, key_of
 from tuner.core.errors import Halted
 from tuner.core.trial import Rejection, Status, Trial
@@ -188,7 +189,14 @@ class Search:
             if guidance and guidance.is_last:
                 others = [each for each in guidance.predicted if each[0] != baseline]
                 guidance = replace(guidance, predicted=others)
-            unblocked = proposals.fill(ahead, choose_basin, has_twins, guidance)
+            try:
+                # In a sparse space a proposal can take long, and the gate must keep its time.
+                with halting(lambda: guidance is None and self._clock() >= gate_at):
+                    unblocked = proposals.fill(ahead, choose_basin, has_twins, guidance)
+            except Halted:
+                if guidance or halt():
+                    raise
+                return self._finish(baseline, Ending.TIME, halt)
             if not proposals.queue and not unblocked:
                 return Step.WAITING
         if proposals.queue:

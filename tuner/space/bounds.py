@@ -88,6 +88,10 @@ def _compile(node: ast.expr) -> _Node:
             return on(lambda a: (-a[1], -a[0]), operand)
         case ast.UnaryOp(op=ast.Not(), operand=operand):
             return on(lambda a: (1 - _truth(a)[1], 1 - _truth(a)[0]), operand)
+        case ast.BinOp(left=left, op=ast.BitAnd(), right=right) if number := (
+            _if_one_above(left, right) or _if_one_above(right, left)
+        ):
+            return on(_without_lowest_bit, number)
         case ast.BinOp(left=left, op=op, right=right):
             one, other = _compile(left), _compile(right)
             return lambda spans: (a := one(spans)) and (b := other(spans)) and _arithmetic(op, a, b)
@@ -115,6 +119,18 @@ def _compile(node: ast.expr) -> _Node:
             rising = RISING_FUNCTIONS[name]
             return on(lambda *s: (rising(*(a[0] for a in s)), rising(*(a[1] for a in s))), *args)
     return lambda spans: None
+
+
+def _if_one_above(number: ast.expr, other: ast.expr) -> ast.expr | None:
+    less = ast.BinOp(number, ast.Sub(), ast.Constant(1))
+    return number if ast.dump(other) == ast.dump(less) else None
+
+
+def _without_lowest_bit(a: Span) -> Span | None:
+    """Bounds of `a & (a - 1)`, which is 0 at powers of two. This finds those in a long range."""
+    if not (type(a[0]) is int and type(a[1]) is int and a[0] > 0):
+        return None
+    return int(1 << (a[1].bit_length() - 1) < a[0]), a[1]
 
 
 def _condition(node: ast.expr) -> _Node:

@@ -105,6 +105,15 @@ class Expression:
         """Gives a lower bound of its value over spans of its names, or None."""
         return lowest(self._tree)
 
+    @cached_property
+    def parts(self) -> list["Expression"]:
+        """The operands of its `and`, or else itself."""
+        if not (isinstance(self._tree, ast.BoolOp) and isinstance(self._tree.op, ast.And)):
+            return [self]
+        line, known = self._line.encode(), tuple(self._known)
+        texts = (line[each.col_offset : each.end_col_offset].decode() for each in self._tree.values)
+        return [shared_expression(text, known, "") for text in texts]
+
     def holds(self, scope: Scope, inactive: bool = False) -> bool:
         """Whether it is true. False if it is undefined; `inactive` if it needs an inactive knob."""
         try:
@@ -132,7 +141,7 @@ class Expression:
     def _parse(self) -> ast.expr:
         if len(self.text) > MAX_CHARACTERS:
             raise InputError(f"{self.place}: longer than {MAX_CHARACTERS} characters. Split it.")
-        line = " ".join(self.text.splitlines()).strip()
+        line = self._line = " ".join(self.text.splitlines()).strip()
         try:
             tree = ast.parse(line, mode="eval").body
         except (SyntaxError, ValueError, RecursionError, MemoryError):
@@ -193,7 +202,7 @@ class Expression:
         )
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=8192)
 def shared_expression(text: str, known: tuple[str, ...], place: str) -> Expression:
     """An expression that is compiled once for all the shapes of a task."""
     return Expression(text, known, place)
@@ -265,7 +274,7 @@ class Exclusion:
     """A ban as a rule: it holds unless `where` matches, which needs all its knobs active."""
 
     def __init__(self, where: Expression) -> None:
-        self._where = where
+        self.where = where
         self.text = f"not ({where.text})"
         self.reason = f"banned: {where.text}"
         self.place = where.place
@@ -273,12 +282,12 @@ class Exclusion:
 
     def holds(self, scope: Scope, inactive: bool = True) -> bool:
         try:
-            return not (self.names <= scope.keys() and self._where.holds(scope))
+            return not (self.names <= scope.keys() and self.where.holds(scope))
         except InputError:
             return True  # An edit of the task has given a knob values of another type.
 
     def truth(self, spans: Spans) -> bool | None:
-        matches = self._where.truth(spans) if all(map(spans.get, self.names)) else None
+        matches = self.where.truth(spans) if all(map(spans.get, self.names)) else None
         return None if matches is None else not matches
 
 

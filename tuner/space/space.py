@@ -6,9 +6,10 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
 from random import Random
-from typing import Self
+from typing import Any, Self
 
-from tuner.core.config import Config, Shape, Value, label_of
+from tuner.core.activity import checkpoint, doing
+from tuner.core.config import Config, Shape, Value, at_text
 from tuner.core.errors import InputError
 from tuner.space.bounds import Span, point
 from tuner.space.expression import Expression, Rule
@@ -18,6 +19,10 @@ from tuner.space.values import Listed, Values
 FIRST_PATIENCE = 250
 QUICK = 5000
 MAX_DEAD_ENDS = 1_000_000
+
+# Counting gives up after so many dead ends in all.
+MAX_DEAD_ENDS_IN_COUNT = 100_000
+CHECKPOINT_EVERY = 256
 
 SHORT_RUN = 8
 UNIFORM_DRAWS = 200
@@ -91,8 +96,13 @@ class Space:
 
     def count_up_to(self, most: int) -> int:
         """Counts up to `most` configs. A non-empty space too sparse to count also gives `most`."""
+        walk, count = _Walk(self, None, QUICK), 0
         try:
-            return sum(1 for _ in islice(self.walk(patience=QUICK), most))
+            for _ in islice(walk, most):
+                if walk.all_dead_ends > MAX_DEAD_ENDS_IN_COUNT:
+                    return most
+                count += 1
+            return count
         except TooSparse:
             return most if self.find(Random(0), lambda config: True, draws=0) is not None else 0
 
@@ -106,7 +116,7 @@ class Space:
 
         Raises `TooSparse` after `patience` dead ends in a row.
         """
-        return _Walk(self, rng, patience).descend(0)
+        return iter(_Walk(self, rng, patience))
 
     def first(self, most: int) -> Iterator[Config]:
         """Up to `most` configs in order. Stops early if the next is slow to find."""
@@ -121,11 +131,14 @@ class Space:
         """
         patience = FIRST_PATIENCE
         while True:
-            for _ in range(draws):
-                if (config := self.draw(rng)) in self and wanted(config):
-                    return config
             try:
-                return next(filter(wanted, self.walk(rng, patience)), None)
+                with doing("Looking for a config that meets the rules"):
+                    for drawn in range(1, draws + 1):
+                        if (config := self.draw(rng)) in self and wanted(config):
+                            return config
+                        if drawn % CHECKPOINT_EVERY == 0:
+                            checkpoint()
+                    return next(filter(wanted, self.walk(rng, patience)), None)
             except TooSparse:
                 if patience >= MAX_DEAD_ENDS:
                     raise
@@ -133,20 +146,22 @@ class Space:
 
 
 def _in_order(names: list[str], when: Mapping[str, Expression]) -> list[str]:
+    if not when:
+        return names
     order: dict[str, None] = {}
-
-    def place(name: str, path: list[str]) -> None:
-        if name in path:
-            circle = ", which depends on ".join([*path[path.index(name) :], name][1:])
-            raise InputError(f"{when[name].place}: {name} depends on {circle}. Break the circle.")
-        if name not in order:
-            for other in names if name in when else ():
-                if other in when[name].names:
-                    place(other, [*path, name])
-            order[name] = None
-
-    for name in names:
-        place(name, [])
+    places = {name: at for at, name in enumerate(names)}
+    for path in ([name] for name in names):
+        while path:
+            needed = when[path[-1]].names & places.keys() if path[-1] in when else ()
+            name = min((n for n in needed if n not in order), key=places.__getitem__, default=None)
+            if name is None:
+                order[path.pop()] = None
+            elif name in path:
+                circle = ", which depends on ".join([*path[path.index(name) + 1 :], name])
+                place = when[name].place
+                raise InputError(f"{place}: {name} depends on {circle}. Break the circle.")
+            else:
+                path.append(name)
     return list(order)
 
 
@@ -183,14 +198,14 @@ class _Walk:
 
     A rule's bounds are checked as each of its knobs is set, and it is evaluated once all are set. A
     failure jumps back to the last knob that was involved. A long range is halved until its parts
-    are short. `descend(0)` yields the configs.
+    are short.
     """
 
     def __init__(self, space: Space, rng: Random | None, patience: int | None) -> None:
         self._patience = min(patience or MAX_DEAD_ENDS, MAX_DEAD_ENDS)
         self._space = space
         self._rng = rng
-        self._dead_ends = 0
+        self._dead_ends = self.all_dead_ends = 0
         self._scope: Config = dict(space.shape)
         # A knob that may turn out inactive has no span: its rules might then hold regardless.
         self._unset_spans: dict[str, Span | None] = {
@@ -208,12 +223,31 @@ class _Walk:
                 set_by_then = {each for each in conflicts if each <= depth}
                 self._rules_at[depth].append((rule, set_by_then, max(conflicts, default=0)))
 
-    def descend(self, depth: int) -> Generator[Config, None, ConflictSet]:
+    def __iter__(self) -> Iterator[Config]:
+        """It keeps a stack of its own, since there may be more knobs than Python's has room for."""
+        knobs, scope = self._space.knobs, self._scope
+        levels: list[Generator[None, Any, ConflictSet]] = []
+        every = set(range(len(knobs)))
+        while True:
+            failed = None
+            if len(levels) < len(knobs):
+                levels.append(self._level(len(levels)))
+            else:
+                self._dead_ends, failed = 0, every
+                yield {name: scope[name] for name in knobs if name in scope}
+            while levels:
+                try:
+                    levels[-1].send(failed)
+                    break
+                except StopIteration as end:
+                    levels.pop()
+                    failed = end.value
+            else:
+                return
+
+    def _level(self, depth: int) -> Generator[None, ConflictSet, ConflictSet]:
+        """Yields after setting each value that may do, and is sent the conflicts found below it."""
         space = self._space
-        if depth == len(space.order):
-            self._dead_ends = 0
-            yield {name: self._scope[name] for name in space.knobs if name in self._scope}
-            return set(range(depth))
         name = space.order[depth]
         conflicts = set(self._causes[name])
         active = name not in space.when or space.when[name].holds(self._scope)
@@ -223,7 +257,7 @@ class _Walk:
                 self._scope[name] = value
             failed = self._failure(depth, exact=True)
             if failed is None:
-                failed = yield from self.descend(depth + 1)
+                failed = yield
             if depth not in failed:
                 conflicts = failed
                 break
@@ -257,10 +291,13 @@ class _Walk:
                 broken = rule.truth(self._spans) is False
             if broken:
                 self._dead_ends += 1
+                self.all_dead_ends += 1
+                if self.all_dead_ends % CHECKPOINT_EVERY == 0:
+                    checkpoint()
                 if self._dead_ends > self._patience:
                     raise TooSparse(
-                        f"{rule.place}: the rules refuse {self._patience:,} choices in a row at "
-                        f"{label_of(self._space.shape)}. Shorten the knob lists, or derive a knob "
+                        f"{rule.place}: the rules refuse {self._patience:,} choices in a row"
+                        f"{at_text(self._space.shape)}. Shorten the knob lists, or derive a knob "
                         "that an equation fixes in the source instead."
                     )
                 return conflicts

@@ -4,20 +4,31 @@ Each level decides a knob, and knobs that activate others come first. A long ran
 several levels. A branch is refuted if a rule fails for every value of the undecided knobs.
 """
 
-import math
+import operator
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from enum import StrEnum
+from fractions import Fraction
+from itertools import accumulate, chain
+from random import Random
 
-from tuner.core.config import Config, label_of
+from tuner.core.config import Config, key_of, label_of
 from tuner.space.bounds import Span, point
 from tuner.space.expression import Rule
 from tuner.space.space import Space
 from tuner.space.values import Values
 
 FAN_OUT = 8
-MAX_STEPS = 300_000
+# A step is about the work of evaluating one character of a rule.
+MAX_STEPS = 12_000_000
+BRANCH_STEPS = 60
+KNOB_STEPS = 6
+# Counting recurses, so what lies deeper than this many decisions is not counted.
+MAX_LEVELS = 200
+# A knob that activates others is estimated from up to this many evenly spaced values.
+MAX_SPREAD = 256
+MAX_WAYS = 1024
 WIDE_ONLY = "beyond the menu, which --wide lifts"
 
 
@@ -49,41 +60,52 @@ class Branch:
 
 
 class Tree:
-    """The decision tree of a space. `lattice` has each knob's values under `--wide`."""
+    """The decision tree of a space. `lattice` has each knob's values under `--wide`.
 
-    def __init__(self, space: Space, lattice: Mapping[str, Values] | None = None) -> None:
+    It may take this `share` of `MAX_STEPS` to count.
+    """
+
+    def __init__(
+        self, space: Space, lattice: Mapping[str, Values] | None = None, share: float = 1
+    ) -> None:
         self._space = space
         self._lattice = {**space.knobs, **(lattice or {})}
         self._activating = {name for condition in space.when.values() for name in condition.names}
         self.order = sorted(space.order, key=lambda name: name not in self._activating)
         self._depths = {name: depth for depth, name in enumerate(self.order)}
         self._last = [(rule, self._last_of(rule)) for rule in space.rules]
+        self._decided_at = {name: self._last_of(rule) for name, rule in space.when.items()}
         conditions = [(rule, self._depths[name]) for name, rule in space.when.items()]
         # What is below a level depends on these knobs alone, so equal subtrees are counted once.
         self._relevant = [
             sorted({n for rule, last in self._last + conditions if last >= at for n in rule.names})
             for at in range(len(self.order) + 1)
         ]
+        self._last_ruled = max((last for _, last in self._last + conditions), default=-1)
         self._tallies: dict[object, Tally] = {}
-        self._steps = 0
+        self._steps_left = share * MAX_STEPS
+        self._groups = self._linked_knobs()
+        self._group_sizes: dict[object, int] = {}
+        self._plain_sizes = {wide: self._products(wide) for wide in (False, True)}
         self.root = self._checked(Branch("", {}, 0), since=-1)
 
     def children(self, branch: Branch) -> Iterator[Branch]:
         if branch.state is not BranchState.OPEN or branch.depth == len(self.order):
             return
         name, depth = self.order[branch.depth], branch.depth
-        if self._is_active(name, branch) is False:
-            onward = self._checked(replace(branch, depth=depth + 1), depth)
-            whole = onward.state is not BranchState.OPEN or onward.depth == len(self.order)
-            label = "nothing more to decide" if onward.state is BranchState.OPEN else f"no {name}"
-            yield from [replace(onward, label=label)] if whole else self.children(onward)
-            return
+        while self._is_active(name, branch) is False:
+            branch = self._checked(replace(branch, depth=depth + 1), depth)
+            if (is_open := branch.state is BranchState.OPEN) and branch.depth < len(self.order):
+                name, depth = self.order[branch.depth], branch.depth
+            else:
+                yield replace(branch, label="nothing more to decide" if is_open else f"no {name}")
+                return
         values = self._space.knobs[name]
         run = range(len(values)) if branch.run is None else branch.run
         if len(run) > FAN_OUT and values.rising is values:
             for half in run[: len(run) // 2], run[len(run) // 2 :]:
                 label = f"{name}={values[half[0]]}..{values[half[-1]]}"
-                yield self._checked(replace(branch, label=label, run=half), depth)
+                yield self._checked(Branch(label, branch.decided, depth, half), depth)
         else:
             for place in run:
                 decision = {name: values[place]}
@@ -91,19 +113,20 @@ class Tree:
                 yield self._checked(child, depth)
         yield from self._wide_only(branch)
 
-    def tally(self, branch: Branch) -> Tally:
-        """Counts the configs below a branch. After `MAX_STEPS` steps, the rest is `UNCOUNTED`."""
+    def tally(self, branch: Branch, level: int = 0) -> Tally:
+        """Counts the configs below a branch. Once its steps are spent, the rest is `UNCOUNTED`."""
         if branch.state is not BranchState.OPEN:
             return self._unexpanded(branch, branch.state, branch.reason)
         if branch.depth == len(self.order):
             return Counter({(BranchState.OPEN, ""): 1})
+        if branch.depth > self._last_ruled:
+            return self._unexpanded(branch, BranchState.OPEN, "")
         values = map(branch.decided.get, self._relevant[branch.depth])
         key = branch.depth, branch.run, repr(list(values))
         if key not in self._tallies:
-            self._steps += 1
-            if self._steps > MAX_STEPS:
+            if self._steps_left <= 0 or level > MAX_LEVELS:
                 return self._unexpanded(branch, BranchState.UNCOUNTED, "")
-            self._tallies[key] = self._sum(branch)
+            self._tallies[key] = self._sum(branch, level + 1)
         return self._tallies[key]
 
     def _wide_only(self, branch: Branch) -> Iterator[Branch]:
@@ -112,18 +135,20 @@ class Tree:
             label = f"{name}: {more:,} more"
             yield Branch(label, branch.decided, depth, None, BranchState.EXCLUDED, WIDE_ONLY)
 
-    def _sum(self, branch: Branch) -> Tally:
+    def _sum(self, branch: Branch, level: int) -> Tally:
         """Adds up the children. Those of a knob that no rule names are equal, so one is counted."""
         name, total = self.order[branch.depth], Counter[tuple[BranchState, str]]()
         free = name not in self._relevant[branch.depth] and self._is_active(name, branch)
         if free and branch.run is None and len(values := self._space.knobs[name]) > FAN_OUT:
-            below = self.tally(Branch("", branch.decided | {name: values[0]}, branch.depth + 1))
+            below = self.tally(
+                Branch("", branch.decided | {name: values[0]}, branch.depth + 1), level
+            )
             total.update({key: count * len(values) for key, count in below.items()})
             children = self._wide_only(branch)
         else:
             children = self.children(branch)
         for child in children:
-            total.update(self.tally(child))
+            total.update(self.tally(child, level))
         return total
 
     def _unexpanded(self, branch: Branch, state: BranchState, reason: str) -> Tally:
@@ -138,25 +163,70 @@ class Tree:
 
     def _size(self, branch: Branch, wide: bool) -> int:
         """The number of configs below a branch, ignoring the rules."""
-        decided, depth = branch.decided, branch.depth
-        if depth == len(self.order):
-            return 1
-        name = self.order[depth]
-        if not self._is_active(name, branch):
-            return self._size(Branch("", decided, depth + 1), wide)
-        values = self._lattice[name] if wide and branch.run is None else self._space.knobs[name]
-        places = range(len(values)) if branch.run is None else branch.run
-        # A knob that activates others is estimated from up to 256 evenly spaced values.
-        spread = places[:: math.ceil(len(places) / 256)] if name in self._activating else places[:1]
-        below = (Branch("", decided | {name: values[at]}, depth + 1) for at in spread)
-        return sum(self._size(each, wide) for each in below) * len(places) // len(spread)
+        depth, size = branch.depth, self._plain_sizes[wide][branch.depth]
+        if branch.run is not None and size != (rest := self._plain_sizes[wide][depth + 1]):
+            size = len(branch.run) * rest
+        for group in self._groups:
+            if names := [name for name in group if self._depths[name] >= depth]:
+                run = branch.run if names[0] == self.order[depth] else None
+                decided = {name: branch.decided[name] for name in group if name in branch.decided}
+                if (key := (names[0], run, wide, repr(decided))) not in self._group_sizes:
+                    self._group_sizes[key] = self._group_size(names, decided, run, wide)
+                size *= self._group_sizes[key]
+            self._steps_left -= KNOB_STEPS * len(group)
+        return size
+
+    def _group_size(self, names: list[str], decided: Config, run: range | None, wide: bool) -> int:
+        """Decides the knobs in turn, and merges the ways that no later condition tells apart."""
+        space, ways = self._space, [(decided, Fraction(1))]
+        conditions = ((at, space.when[name]) for at, name in enumerate(names) if name in space.when)
+        last_use = {name: at for at, condition in conditions for name in condition.names}
+        for at, name in enumerate(names):
+            values = self._lattice[name] if wide and run is None else space.knobs[name]
+            places, run = range(len(values)) if run is None else run, None
+            most = MAX_SPREAD if name in self._activating else 1
+            spread = places[:: -(-len(places) // most)]
+            merged: dict[str, tuple[Config, Fraction]] = {}
+            for config, count in ways:
+                below = [config]
+                if name not in space.when or space.when[name].holds({**space.shape, **config}):
+                    below = [config | {name: values[place]} for place in spread]
+                    count *= Fraction(len(places), len(spread))
+                for each in below:
+                    kept = {k: value for k, value in each.items() if last_use.get(k, -1) > at}
+                    key = key_of(kept)
+                    merged[key] = kept, count + (merged[key][1] if key in merged else 0)
+                    self._steps_left -= BRANCH_STEPS
+            ways = list(merged.values())
+            if len(ways) > MAX_WAYS:  # Some stand for all.
+                some = Random(0).sample(ways, MAX_WAYS)
+                scale = Fraction(sum(count for _, count in ways), sum(count for _, count in some))
+                ways = [(config, count * scale) for config, count in some]
+        return int(sum(count for _, count in ways))
+
+    def _linked_knobs(self) -> list[list[str]]:
+        """The groups of knobs that conditions link, each in order."""
+        groups: list[set[str]] = []
+        for name, condition in self._space.when.items():
+            linked = {name, *(condition.names & self._depths.keys())}
+            touched = [group for group in groups if group & linked]
+            groups = [*(group for group in groups if not group & linked), linked.union(*touched)]
+        return [sorted(group, key=self._depths.__getitem__) for group in groups]
+
+    def _products(self, wide: bool) -> list[int]:
+        """For each depth, the combinations of the later knobs that are in no group."""
+        knobs, linked = self._lattice if wide else self._space.knobs, set(chain(*self._groups))
+        lengths = (1 if name in linked else len(knobs[name]) for name in reversed(self.order))
+        return list(accumulate(lengths, operator.mul, initial=1))[::-1]
 
     def _checked(self, branch: Branch, since: int) -> Branch:
         """The branch, marked as refuted if it breaks a rule still open at level `since`."""
         scope, spans = {**self._space.shape, **branch.decided}, None
+        self._steps_left -= BRANCH_STEPS + KNOB_STEPS * len(self.order)
         for rule, last in self._last:
             if last < since:
                 continue
+            self._steps_left -= len(rule.text)
             if last < branch.depth:
                 broken = not rule.holds(scope, inactive=True)
             else:
@@ -179,7 +249,7 @@ class Tree:
         """Whether the knob is active, or None while that depends on an undecided knob."""
         if (condition := self._space.when.get(name)) is None:
             return True
-        if self._last_of(condition) >= branch.depth:
+        if self._decided_at[name] >= branch.depth:
             return None
         return condition.holds({**self._space.shape, **branch.decided})
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from tuner.core.config import Value, label_of
+from tuner.core.config import Value, at_text, label_of
 from tuner.core.errors import InputError
 from tuner.core.problem import Argument
 from tuner.core.types import COMPLEX, FLOAT, INTEGER, TYPE_BYTES, kind_of, unknown_type
@@ -65,7 +65,7 @@ class ArgumentMaker:
             ) from None
         if not isinstance(value, int | float) or not math.isfinite(value) or (whole and value % 1):
             raise InputError(
-                f"{self._place}: {key}: {text!r} is {value!r} at {label_of(self._scope)}, but "
+                f"{self._place}: {key}: {text!r} is {value!r}{at_text(self._scope)}, but "
                 + (
                     "should be a whole number. Divide with //."
                     if whole

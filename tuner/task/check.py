@@ -1,15 +1,19 @@
 """Checks that a task is consistent, beyond the types of its keys. It runs no code of the task."""
 
 import ast
+import math
 import re
+import time
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from itertools import chain, islice, zip_longest
 from random import Random
 
+from tuner.core.activity import counting, halting
 from tuner.core.backends import PYTHON
-from tuner.core.config import Shape, key_of, label_of
-from tuner.core.errors import InputError, suggestion
+from tuner.core.config import Shape, at_text, key_of, label_of
+from tuner.core.errors import Halted, InputError, suggestion
 from tuner.core.objective import ENERGY, POWER, TIME, WALL
 from tuner.core.trial import FLOORS, Oracle
 from tuner.core.types import unknown_type
@@ -21,17 +25,22 @@ from tuner.task.spec import KnobSpec, TaskSpec, takes_args
 from tuner.task.task import Task
 
 MAX_BASIN_VALUES = 1000
+MAX_KNOBS = 1000
 
 
 class _Invalid(Exception):
     """An `InputError` that still lacks the name of the file."""
 
 
-def check_task(task: Task, shape_places: Sequence[str] = ()) -> None:
-    """`shape_places` says where each shape was written, if that is not the task's file."""
+def check_task(task: Task, shape_places: Sequence[str] = (), seek_until: float = math.inf) -> None:
+    """`shape_places` says where each shape was written, if that is not the task's file.
+
+    After `seek_until`, by `time.monotonic`, a sparse space is assumed to have a legal config.
+    """
     try:
         if not task.name.isprintable():
             raise _Invalid(f"name: {task.name!r} should be printable text on one line.")
+        _check_knob_count(task)
         _check_shapes(task)
         if takes_args(task.spec.kernel):
             _check_functions(task)
@@ -59,8 +68,10 @@ def check_task(task: Task, shape_places: Sequence[str] = ()) -> None:
             for backend in task.spec.kernel:
                 if task.oracle(backend) is Oracle.BASELINE:
                     _check_baseline(task, backend, shape)
-        for shape, place in zip_longest(task.spec.shapes, shape_places):
-            _check_tuned_shape(task, shape, place)
+        for shape, place in counting(
+            "Checking shapes", [*zip_longest(task.spec.shapes, shape_places)]
+        ):
+            _check_tuned_shape(task, shape, place, seek_until)
         _check_objective(task)
         scored = (Roofline(task, each, task.spec.shapes[0]).scores for each in task.spec.kernel)
         if task.spec.search.keep_fraction < 1 and not any(scored):
@@ -85,6 +96,15 @@ def _raise_first(errors: Iterable[str]) -> None:
 
 def _repeated(items: Iterable[str]) -> str | None:
     return next((item for item, count in Counter(items).items() if count > 1), None)
+
+
+def _check_knob_count(task: Task) -> None:
+    for kernel in task.spec.kernel.values():
+        if (count := len(task.spec.knobs | kernel.knobs)) > MAX_KNOBS:
+            raise _Invalid(
+                f"knobs: there are {count:,}, and the limit is {MAX_KNOBS:,}. Fix the values of "
+                "some in the source, or split the task."
+            )
 
 
 def _check_shapes(task: Task) -> None:
@@ -157,7 +177,7 @@ def _check_configs(task: Task) -> None:
         raise _Invalid("configs[0]: is empty. Give a value to each knob: { BLOCK = 64 }")
 
 
-def _check_tuned_shape(task: Task, shape: Shape, place: str | None) -> None:
+def _check_tuned_shape(task: Task, shape: Shape, place: str | None, seek_until: float) -> None:
     try:
         unserved = {backend: task.why_unserved(backend, shape) for backend in task.spec.kernel}
         if all(unserved.values()):
@@ -166,9 +186,9 @@ def _check_tuned_shape(task: Task, shape: Shape, place: str | None) -> None:
         for backend in (backend for backend, why in unserved.items() if not why):
             space = task.space(backend, shape)
             Roofline(task, backend, shape).validate(space.draw(Random(0)))
-            if not space.count_up_to(1):
-                at = f" at {label_of(shape)}" if shape else ""
-                raise _Invalid(f"rules: no config meets them all{at}. Loosen one.")
+            with suppress(Halted), halting(lambda: time.monotonic() > seek_until):
+                if not space.count_up_to(1):
+                    raise _Invalid(f"rules: no config meets them all{at_text(shape)}. Loosen one.")
             _check_groups(task, space)
             _check_baseline(task, backend, shape)
     except (_Invalid, InputError) as error:
@@ -273,7 +293,7 @@ def _check_baseline(task: Task, backend: str, shape: Shape) -> None:
     if baseline and (rule := task.space(backend, shape).broken_rule(baseline)):
         optional = task.oracle(backend) is not Oracle.BASELINE
         raise _Invalid(
-            f"baseline: {label_of(baseline)} breaks the rule {rule.text!r} at {label_of(shape)}. "
+            f"baseline: {label_of(baseline)} breaks the rule {rule.text!r}{at_text(shape)}. "
             "Pick a baseline that meets it"
             + (", or declare none." if optional else ": its output is the reference there.")
         )

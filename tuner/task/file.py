@@ -1,5 +1,6 @@
 """Reads a task from its folder."""
 
+import math
 import posixpath
 from collections.abc import Mapping, Sequence
 from itertools import chain
@@ -9,6 +10,7 @@ from typing import NamedTuple
 from tuner.core.backends import EVERY_GPU, backends
 from tuner.core.config import Shape, label_of
 from tuner.core.errors import InputError, suggestion
+from tuner.core.reading import read_whole
 from tuner.task.captured import CapturedCall, call_stem
 from tuner.task.check import check_task, shape_value_error
 from tuner.task.families import families
@@ -46,8 +48,12 @@ def load_tasks(
     timing: Mapping[str, str] | None = None,
     search: Mapping[str, object] | None = None,
     skip_other_tasks: bool = False,
+    seek_until: float = math.inf,
 ) -> list[Task]:
-    """Loads tasks that are tuned together. `workload`, or else `shapes`, replaces their shapes."""
+    """Loads tasks that are tuned together. `workload`, or else `shapes`, replaces their shapes.
+
+    `seek_until` is as in `check_task`.
+    """
     try:
         files: dict[str, _TaskFile] = {}
         members = [_tasks_within(Path(each)) or [each] for each in arguments]
@@ -68,7 +74,10 @@ def load_tasks(
         if sum(map(len, rows.values())) > MAX_SHAPES:
             raise too_many_shapes(", ".join(files))
         changes = {"timing": timing or {}, "search": search or {}}
-        return [_task_of(file, rows.get(name, []), shapes, changes) for name, file in files.items()]
+        return [
+            _task_of(file, rows.get(name, []), shapes, changes, seek_until)
+            for name, file in files.items()
+        ]
     except OSError as error:
         raise InputError(f"{error.filename}: cannot be read: {error.strerror}.") from None
 
@@ -116,6 +125,7 @@ def _task_of(
     rows: Sequence[CalledShape],
     shapes: Sequence[Shape],
     tables: Mapping[str, Mapping[str, object]],
+    seek_until: float,
 ) -> Task:
     """`tables` has changes to tables of the task file."""
     path, place, spec = file
@@ -130,7 +140,7 @@ def _task_of(
     spec = parse_spec(keys, place)
     files = gather(path.parent, _needed_files(spec, path.parent, place), place)
     task = Task(spec, files, place, [row.calls for row in rows])
-    check_task(task, [row.place for row in rows])
+    check_task(task, [row.place for row in rows], seek_until)
     return task
 
 
@@ -144,9 +154,7 @@ def _require_backends(kernels: object, place: str) -> None:
 
 
 def _read(file: Path, most: int) -> bytes:
-    if file.stat().st_size > most:
-        raise InputError(f"{file}: is over {most >> 20} MiB. Leave large data on the boxes.")
-    return file.read_bytes()
+    return read_whole(file, most, "Leave large data on the boxes.")
 
 
 def _locate(argument: str) -> Path:

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 
 from tuner.core.backends import CPU, Needs, backends
-from tuner.core.config import Config, Shape, Value, digest_of, label_of
+from tuner.core.config import Config, Shape, Value, at_text, digest_of, label_of
 from tuner.core.errors import InputError
 from tuner.core.objective import Objective
 from tuner.core.problem import Problem
@@ -208,7 +208,7 @@ class Task:
         if stem not in self._calls:
             if not {f"{stem}.json", f"{stem}.py"} <= self.files.keys():
                 raise InputError(
-                    f"{self.place}: captured: there is no call at {label_of(shape)}. Capture a run "
+                    f"{self.place}: captured: there is no call{at_text(shape)}. Capture a run "
                     "of the program that makes one."
                 )
             content = self.files[f"{stem}.json"].content

@@ -19,7 +19,7 @@ from tuner.api.capture.keys import Key, is_recorded
 from tuner.api.capture.recorder import Counts, Recorder
 from tuner.backends.python.packages import is_interpreting
 from tuner.core.backends import PYTHON
-from tuner.core.config import Shape, digest_of, key_of, label_of
+from tuner.core.config import Shape, at_text, digest_of, key_of, label_of
 from tuner.core.errors import InputError, TuningError, suggestion
 from tuner.core.home import home_folder
 from tuner.core.modules import ON_MISS
@@ -164,7 +164,7 @@ class Selector:
         else:
             candidates = choices.allowed(shape, by_place, keywords)
         if not candidates:
-            raise InputError(f"{self._name}: no config is allowed at {label_of(shape)}.")
+            raise InputError(f"{self._name}: no config is allowed{at_text(shape)}.")
         for name in self.key.bucketed & set(re.findall(r"\w+", " ".join(choices.rules))):
             raise InputError(
                 f"{self._name}: a rule names {name}, so one config cannot serve a bucket of it. "

@@ -14,6 +14,7 @@ from typing import Any
 from fleet.control.bans.store import BanStore, Conflict, region_of
 from fleet.core.text import date_text, printable
 from fleet.field.records import Ban, BanText
+from tuner.core.activity import counting
 from tuner.core.config import is_shape_value
 from tuner.core.errors import InputError, suggestion
 from tuner.core.home import home_folder
@@ -34,6 +35,7 @@ TEMPLATE = "# To add a ban, write a table like this one. `device` and `shape` ma
 TEMPLATE += "# [[ban]]\n" + "".join(f"# {k} = {v}\n" for k, v in _EXAMPLES.items() if k != "id")
 _HEAD = "# Save and quit to apply. A ban that you delete is lifted.\n"
 FORMAT = 1
+MAX_BYTES = 16 * 2**20
 
 log = logging.getLogger(__name__)
 
@@ -55,7 +57,7 @@ def to_toml(bans: Iterable[Ban]) -> str:
     import tomlkit  # Most commands that import this module write no bans.
 
     tables = tomlkit.aot()
-    for ban in bans:
+    for ban in counting("Writing bans", list(bans)):
         text, last = ban.text, ban.changes[-1]
         keys = {"id": ban.id, "where": text.where, "task": text.task, "device": text.device}
         values = {**keys, "shape": text.shape or None, "reason": text.reason}
@@ -77,12 +79,13 @@ def from_toml(data: bytes, name: str) -> list[ParsedBan]:
             raise InputError(
                 f"{name}: line {lines[0, key]}: {key!r} is not a ban. Begin each with [[ban]]."
             )
-    found: list[ParsedBan] = []
+    found, ids = [], set[str | None]()
     for number, table in enumerate(document.get("ban", []), 1):
         ban = parse_ban(table, partial(place, number))
-        if ban.id is not None and ban.id in (each.id for each in found):
+        if ban.id is not None and ban.id in ids:
             raise InputError(f"{ban.place('id')}: is used twice. Leave it out of a new ban.")
         found.append(ban)
+        ids.add(ban.id)
     return found
 
 
@@ -144,15 +147,17 @@ def plan_changes(bans: list[ParsedBan], seen: list[Ban]) -> Plan:
 
 def apply_changes(store: BanStore, plan: Plan, lifts: list[Ban]) -> list[tuple[str, Ban]]:
     """Returns each ban that was written, with "Added", "Changed" or "Lifted"."""
-    done = []
-    for ban, old in plan:
+    done, ids = [], store.ids_by_region()
+    for ban, old in counting("Storing bans", plan):
+        known = ids.setdefault(region_of(ban.text), [])
         try:
-            new = store.amend(old, ban.text) if old else store.add(ban.text, ban.id)
+            new = store.amend(old, ban.text) if old else store.add(ban.text, ban.id, known)
+            known.append(new.id)
             done.append(("Changed" if old else "Added", new))
         except Conflict as conflict:
             log.warning("Ban %s: %s, so yours goes in as a new ban.", old and old.id, conflict)
             done.append(("Added", store.add_beside(ban.text)))
-    for gone in lifts:
+    for gone in counting("Lifting bans", lifts):
         try:
             done.append(("Lifted", store.lift(gone)))
         except Conflict as conflict:
@@ -196,7 +201,9 @@ class BanDraft:
         return [b for b in self.seen if b.id not in ids and region_of(b.text) not in regions]
 
     def is_worth_keeping(self) -> bool:
-        return self.file.is_file() and self.file.read_bytes() != self._unedited()
+        if not self.file.is_file():
+            return False
+        return self.file.stat().st_size > MAX_BYTES or self.file.read_bytes() != self._unedited()
 
     def discard(self) -> None:
         self.file.unlink(missing_ok=True)

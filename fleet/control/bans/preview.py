@@ -1,41 +1,29 @@
 """Checks a ban against the field, and works out what it would close."""
 
-import time
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cache, cached_property
 from logging import INFO, WARNING
 from random import Random
 
+from fleet.control.bans.coverage import BanCounter, Coverage
 from fleet.control.bans.file import ParsedBan
-from fleet.control.bans.scope import allowed, covers, expression_of, scope_text
+from fleet.control.bans.scope import covers, expression_of, scope_text
 from fleet.control.reader import FieldReader, WinnerView
 from fleet.core.text import counted
 from fleet.field.records import BanText
 from tuner.backends.devices import parse_selector
+from tuner.core.activity import counting
 from tuner.core.backends import RECORDED
-from tuner.core.config import Config, Shape, label_of
+from tuner.core.config import Shape, at_text, label_of
 from tuner.core.errors import InputError, suggestion
-from tuner.space.expression import Expression, Undefined
-from tuner.space.space import QUICK, Space, TooSparse
+from tuner.space.expression import Exclusion, Expression, Scope, Undefined
+from tuner.space.space import Space
 from tuner.task.check import shape_value_error
 from tuner.task.task import Task
 
-COUNTING_S = 1.0
-DRAWING_S = 0.5
-MAX_DRAWS = 5000
-MIN_SAMPLE = 100
 TYPE_CHECKS = 200
-
-
-@dataclass(frozen=True)
-class Coverage:
-    """A ban closes `closed` of `total` configs: of the whole space if `exact`, else of a sample."""
-
-    closed: int
-    total: int
-    exact: bool
-    leaves_none: bool
+MAX_SHAPES_LISTED = 10
 
 
 @dataclass(frozen=True)
@@ -50,54 +38,98 @@ class Preview:
 
 def preview_of(ban: ParsedBan, reader: FieldReader) -> Preview:
     """Works out a ban's effect. Raises `InputError` if the ban is clearly a mistake."""
-    text, submissions = ban.text, reader.submissions()
-    if text.task not in submissions:
-        remedy = suggestion(text.task, submissions) if submissions else "Submit it first."
-        raise InputError(f"{ban.place('task')}: the field has no task {text.task!r}. {remedy}")
-    task = reader.task(submissions[text.task])
-    where, variables = expression_of(text, task, ban.place("where")), task.variables
-    if not where.names:
-        raise InputError(f"{ban.place('where')}: {text.where!r} names no knob. Write a condition.")
-    for name, size in (text.shape or {}).items():
-        if name not in variables:
-            remedy = suggestion(name, variables)
-            raise InputError(f"{ban.place('shape')}: unknown variable {name!r}. {remedy}")
-        if why := shape_value_error(task.spec, name, size):
-            raise InputError(f"{ban.place('shape')}: {why}")
-        if name in task.spec.variables and task.spec.defaults.get(name, size) == size:
-            raise InputError(
-                f"{ban.place('shape')}: shapes do not spell out {name}={size}. Put it in the rule: "
-                f"{name} == {size} and ..."
+    return Previewer(reader).preview(ban)
+
+
+class Previewer:
+    """Previews any number of bans. It reads the field and lists each space only once."""
+
+    def __init__(self, reader: FieldReader) -> None:
+        self._reader = reader
+        self._tasks: dict[str, _TaskPreviewer] = {}
+
+    def preview(self, ban: ParsedBan) -> Preview:
+        """As `preview_of`."""
+        if (name := ban.text.task) not in self._tasks:
+            if name not in (submissions := self._reader.submissions()):
+                remedy = suggestion(name, submissions) if submissions else "Submit it first."
+                raise InputError(f"{ban.place('task')}: the field has no task {name!r}. {remedy}")
+            self._tasks[name] = _TaskPreviewer(self._reader.task(submissions[name]), self._reader)
+        return self._tasks[name].preview(ban)
+
+
+class _TaskPreviewer:
+    def __init__(self, task: Task, reader: FieldReader) -> None:
+        self._task, self._reader = task, reader
+        shapes = task.spec.shapes
+        self._counters = {backend: BanCounter(len(shapes)) for backend in task.spec.kernel}
+        self._space = cache(lambda backend, at: task.space(backend, shapes[at]))
+        self._draws = cache(lambda backend, at: _draws(self._space(backend, at)))
+        self._backends = cache(self._backends_on)
+
+    def preview(self, ban: ParsedBan) -> Preview:
+        text, task = ban.text, self._task
+        where = expression_of(text, task, ban.place("where"))
+        _check_names(ban, where, task)
+        warnings = [] if text.device is None else _check_device(ban, text.device, self._devices)
+        shapes = {
+            at: shape
+            for at, shape in enumerate(task.spec.shapes)
+            if covers(text, text.task, text.device or "", shape)
+        }
+        if not shapes:
+            warnings.append(f"{text.task} is not tuned{at_text(text.shape or {})} now.")
+        backends, conditional = self._backends(text.device), set[str]()
+        for backend in backends if shapes else ():
+            _check_types(where, self._draws(backend, min(shapes)))
+            conditional |= self._space(backend, min(shapes)).when.keys() & where.names
+        counts = []
+        for at, shape in counting("Counting at each shape", shapes.items()):
+            # Backends often have the same space, and a config that they share is one config.
+            each = (self._counters[b].coverage(self._space(b, at), where) for b in backends)
+            counts.append((shape, max(each, key=lambda count: count.closed)))
+        if counts and all(count.exact and not count.closed for _, count in counts):
+            warnings.append(
+                "That closes nothing. Check its values, and that only text is in quotes."
             )
-    warnings = _check_device(ban, reader)
-    shapes = [s for s in task.spec.shapes if covers(text, text.task, text.device or "", s)]
-    if not shapes:
-        warnings.append(f"{text.task} is not tuned at {label_of(text.shape or {})} now.")
-    backends = {
-        s.subject.backend for s in reader.searches(text.task) if s.subject.device == text.device
-    }
-    # Backends often have the same space, and a config that they share is one config.
-    spaces = [[task.space(b, shape) for b in backends or task.spec.kernel] for shape in shapes]
-    counts = [
-        (shape, max((_coverage(space, where) for space in each), key=lambda c: c.closed))
-        for shape, each in zip(shapes, spaces, strict=True)
-    ]
-    if counts and all(count.exact and not count.closed for _, count in counts):
-        warnings.append("That closes nothing. Check its values, and that only text is in quotes.")
-    conditional = {name for each in spaces for space in each for name in space.when} & where.names
-    if conditional and len(where.names) > 1:
-        warnings.append(f"No part of it matches a config in which {min(conditional)} is inactive.")
-    current = reader.winners(text.task)
-    winners = [view for view in current if _closes(text, view, view.record.winner.config, task)]
-    if any(_closes(text, view, view.record.winner.baseline, task) for view in current):
-        warnings.append("It closes the baseline, so speed-ups will be against another config.")
-    return Preview(counts, winners, warnings, RECORDED in task.spec.kernel)
+        if conditional and len(where.names) > 1:
+            name = min(conditional)
+            warnings.append(f"No part of it matches a config in which {name} is inactive.")
+        allows = Exclusion(where).holds
+        current = [
+            (view, sizes)
+            for view, sizes in self._winners
+            if covers(text, text.task, view.subject.device, view.subject.shape)
+        ]
+        winners = [view for view, sizes in current if not allows(sizes | view.winner.config)]
+        if not all(allows(sizes | view.winner.baseline) for view, sizes in current):
+            warnings.append("It closes the baseline, so speed-ups will be against another config.")
+        return Preview(counts, winners, warnings, RECORDED in task.spec.kernel)
+
+    @cached_property
+    def _winners(self) -> list[tuple[WinnerView, Shape]]:
+        views, task_for = self._reader.winners(self._task.name), self._reader.task_for
+        with self._reader.at_one_moment():
+            return [(view, task_for(view.subject).sizes(view.subject.shape)) for view in views]
+
+    @cached_property
+    def _devices(self) -> set[str]:
+        searched = {each.subject.device for each in self._reader.searches()}
+        return searched | {box.device for box in self._reader.boxes()}
+
+    def _backends_on(self, device: str | None) -> list[str]:
+        searches = self._reader.searches(self._task.name) if device else []
+        used = {each.subject.backend for each in searches if each.subject.device == device}
+        return [each for each in self._counters if each in used] or list(self._counters)
 
 
 def sentences(text: BanText, preview: Preview, brief: bool = False) -> Iterator[tuple[int, str]]:
     """The preview as messages, each with its log level."""
     what = "combinations (recorded or not)" if preview.recorded else "configs"
-    for shape, count in preview.counts:
+    counts = preview.counts
+    if len(counts) > MAX_SHAPES_LISTED:
+        yield from _in_all(text, [count for _, count in counts], what)
+    for shape, count in counts if len(counts) <= MAX_SHAPES_LISTED else ():
         share = f"{count.closed:,} of {count.total:,} {what}"
         if not count.exact:
             sample = f"by a sample of {count.total:,}"
@@ -112,15 +144,40 @@ def sentences(text: BanText, preview: Preview, brief: bool = False) -> Iterator[
         yield WARNING, f"It withdraws {counted(len(preview.winners), 'winner')}, on {devices}."
     for view in [] if brief else preview.winners:
         subject, config = view.record.subject, label_of(view.record.winner.config)
-        where = f"at {label_of(subject.shape)} on {subject.device}"
-        yield WARNING, f"It withdraws the winner {where}: {config}."
+        where = f"{at_text(subject.shape)} on {subject.device}"
+        yield WARNING, f"It withdraws the winner{where}: {config}."
     yield from ((WARNING, warning) for warning in preview.warnings)
 
 
-def _check_device(ban: ParsedBan, reader: FieldReader) -> list[str]:
-    device, boxes = ban.text.device, reader.boxes()
-    known = {box.device for box in boxes} | {each.subject.device for each in reader.searches()}
-    if device is None or device in known:
+def _in_all(text: BanText, counts: list[Coverage], what: str) -> Iterator[tuple[int, str]]:
+    share = f"{sum(c.closed for c in counts):,} of {sum(c.total for c in counts):,} {what}"
+    if not all(count.exact for count in counts):
+        mean = sum(count.closed / max(1, count.total) for count in counts) / len(counts)
+        share = f"about {mean:.0%}, by a sample, of the {what}"
+    yield INFO, f"{text.where!r} closes {share} of {scope_text(text)}, over {len(counts):,} shapes."
+    if emptied := sum(count.leaves_none for count in counts):
+        yield WARNING, f"That leaves nothing to tune at {counted(emptied, 'shape')}."
+
+
+def _check_names(ban: ParsedBan, where: Expression, task: Task) -> None:
+    text = ban.text
+    if not where.names:
+        raise InputError(f"{ban.place('where')}: {text.where!r} names no knob. Write a condition.")
+    for name, size in (text.shape or {}).items():
+        if name not in task.variables:
+            remedy = suggestion(name, task.variables)
+            raise InputError(f"{ban.place('shape')}: unknown variable {name!r}. {remedy}")
+        if why := shape_value_error(task.spec, name, size):
+            raise InputError(f"{ban.place('shape')}: {why}")
+        if name in task.spec.variables and task.spec.defaults.get(name, size) == size:
+            raise InputError(
+                f"{ban.place('shape')}: shapes do not spell out {name}={size}. Put it in the rule: "
+                f"{name} == {size} and ..."
+            )
+
+
+def _check_device(ban: ParsedBan, device: str, known: set[str]) -> list[str]:
+    if device in known:
         return []
     seen = f" The field has seen: {', '.join(sorted(known))}." if known else ""
     if parse_selector(device):
@@ -130,40 +187,18 @@ def _check_device(ban: ParsedBan, reader: FieldReader) -> list[str]:
     return [f"No device {device!r} has been in this field, so the ban has no effect yet.{seen}"]
 
 
-def _coverage(space: Space, where: Expression) -> Coverage:
-    """Counts the configs that the rule closes, in about 2 s at most for any space."""
-    rng, rest = Random(0), allowed(space, [where.text])
-    for _ in range(TYPE_CHECKS):
-        with suppress(KeyError, Undefined):
-            if not isinstance(value := where(space.shape | space.draw(rng)), bool):
-                raise InputError(
-                    f"{where.place}: {where.text!r} gives {value!r}, not true or false. Compare it."
-                )
-
-    def tally(configs: Iterable[Config], seconds: float) -> tuple[list[bool], bool]:
-        closed, until = [], time.monotonic() + seconds
-        for config in configs:
-            closed.append(rest.broken_rule(config) is not None)
-            if time.monotonic() > until:
-                return closed, False
-        return closed, True
-
-    with suppress(TooSparse):
-        closed, whole = tally(space.walk(patience=QUICK), COUNTING_S)
-        if whole:
-            return Coverage(sum(closed), len(closed), True, all(closed))
-    draws = (space.draw(rng) for _ in range(MAX_DRAWS))
-    closed, _ = tally(filter(space.__contains__, draws), DRAWING_S)
-    if len(closed) < MIN_SAMPLE:
-        closed, _ = tally(iter(lambda: space.find(rng, bool, draws=0), None), DRAWING_S)
-    with suppress(TooSparse):
-        if all(closed) and next(rest.walk(patience=QUICK), None) is None:
-            return Coverage(len(closed), len(closed), False, leaves_none=True)
-    return Coverage(sum(closed), len(closed), False, leaves_none=False)
+def _draws(space: Space) -> list[Scope]:
+    rng = Random(0)
+    return [space.shape | space.draw(rng) for _ in range(TYPE_CHECKS)]
 
 
-def _closes(text: BanText, view: WinnerView, config: Config, task: Task) -> bool:
-    subject = view.record.subject
-    space = task.space(subject.backend, subject.shape)
-    in_scope = covers(text, subject.task, subject.device, subject.shape)
-    return in_scope and config not in allowed(space, [text.where])
+def _check_types(where: Expression, scopes: Iterable[Scope]) -> None:
+    for scope in scopes:
+        try:
+            value = where(scope)
+        except (KeyError, Undefined):
+            continue
+        if not isinstance(value, bool):
+            raise InputError(
+                f"{where.place}: {where.text!r} gives {value!r}, not true or false. Compare it."
+            )

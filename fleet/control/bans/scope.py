@@ -1,12 +1,13 @@
 """Which bans apply to a search, and what they close."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
 from fleet.field.records import Ban, BanText, Subject
-from tuner.core.config import Shape, label_of
+from tuner.core.config import Shape, at_text
 from tuner.core.errors import InputError
-from tuner.space.expression import Exclusion, Expression
+from tuner.search.baseline import MAX_BANS_NAMED
+from tuner.space.expression import Exclusion, Expression, shared_expression
 from tuner.space.space import Space
 from tuner.task.task import Task
 
@@ -17,8 +18,7 @@ def covers(text: BanText, task: str, device: str, shape: Shape) -> bool:
 
 
 def scope_text(text: BanText) -> str:
-    at = f" at {label_of(text.shape)}" if text.shape else ""
-    return f"{text.task}{at} on {text.device or 'every device'}"
+    return f"{text.task}{at_text(text.shape or {})} on {text.device or 'every device'}"
 
 
 def rules_for(bans: Iterable[Ban], task: str, device: str, shape: Shape) -> list[str]:
@@ -26,12 +26,24 @@ def rules_for(bans: Iterable[Ban], task: str, device: str, shape: Shape) -> list
     return sorted({text.where for text in texts if covers(text, task, device, shape)})
 
 
+def all_banned_text(
+    rules: Sequence[str], bans: Iterable[Ban], task: str, device: str, shape: Shape
+) -> str:
+    """Names the bans of an `AllBanned`."""
+    active = (ban for ban in bans if not ban.lifted and covers(ban.text, task, device, shape))
+    named = [ban for ban in active if ban.text.where in rules[:MAX_BANS_NAMED]]
+    words = [f"{ban.text.where!r} (ban {ban.id})" for ban in named]
+    words += ["others"] if len(rules) > MAX_BANS_NAMED or not named else []
+    listed = " and ".join(filter(None, [", ".join(words[:-1]), words[-1]]))
+    return f"every config is banned, by {listed}. Lift one: fleet bans lift ID"
+
+
 def exclusions(space: Space, rules: Iterable[str]) -> list[Exclusion]:
     """The bans as rules of the space. One that names a knob the space lacks is left out."""
-    found = []
+    found, names = [], (*space.knobs, *space.shape)
     for rule in rules:
         with suppress(InputError):
-            where = Expression(rule, [*space.knobs, *space.shape], f"the ban {rule!r}")
+            where = shared_expression(rule, names, f"the ban {rule!r}")
             found.append(Exclusion(where))
     return found
 

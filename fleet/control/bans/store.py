@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict, replace
+from functools import lru_cache
 from itertools import chain, count
 
 from fleet.core.errors import FieldError
@@ -24,10 +25,15 @@ class Conflict(Exception):
 
 def region_of(text: BanText) -> str:
     """A digest that is equal for bans that differ only in their reason and their spacing."""
-    where = " ".join(text.where.splitlines()).strip()
+    return digest_of(_respaced(text.where), text.task, text.device, text.shape or None)
+
+
+@lru_cache(maxsize=8192)
+def _respaced(where: str) -> str:
+    where = " ".join(where.splitlines()).strip()
     with suppress(SyntaxError, ValueError, RecursionError, MemoryError):
         where = ast.unparse(ast.parse(where, mode="eval"))
-    return digest_of(where, text.task, text.device, text.shape or None)
+    return where
 
 
 def suggested(subject: Subject, hint: Hint) -> BanText:
@@ -45,12 +51,21 @@ class BanStore:
         """All bans, including lifted ones, oldest first."""
         return sorted(fetch_all(self._field, Ban), key=lambda ban: ban.changes[0].at)
 
-    def add(self, text: BanText, id: str | None = None) -> Ban:
-        """Adds or updates a ban. With no id, the same region always gives the same ban."""
+    def ids_by_region(self) -> dict[str, list[str]]:
+        """The ids of each region's bans, active ones first."""
+        ids: dict[str, list[str]] = {}
+        for ban in sorted(self.bans(), key=lambda ban: ban.lifted):
+            ids.setdefault(region_of(ban.text), []).append(ban.id)
+        return ids
+
+    def add(self, text: BanText, id: str | None = None, known: list[str] | None = None) -> Ban:
+        """Adds or updates a ban. With no id, the same region always gives the same ban.
+
+        `known` is the region's entry in `ids_by_region`, which saves reading every ban again.
+        """
         if id is not None:
             return self._change(id, lambda now: text)
-        same = (ban for ban in self.bans() if region_of(ban.text) == region_of(text))
-        known = [ban.id for ban in sorted(same, key=lambda ban: ban.lifted)]
+        known = self.ids_by_region().get(region_of(text), []) if known is None else known
         return self._add_at(text, known, lambda now: region_of(now.text) == region_of(text))
 
     def add_beside(self, text: BanText) -> Ban:

@@ -11,6 +11,7 @@ from typing import Any
 from tuner.api.kernel_tuner.formulas import PLACE, Menus, sizes_of
 from tuner.core.config import Shape
 from tuner.core.errors import InputError, suggestion
+from tuner.core.reading import read_whole
 from tuner.interop.drafting.c.reader import kernel_of
 from tuner.interop.formats.t1 import BLOCK_NAMES, axis_name, kernel_tuner_macros
 from tuner.task.files import MAX_BYTES, is_inside, source_closure
@@ -85,9 +86,7 @@ def read_kernel_source(given: Any, lang: str | None, options: Sequence[str] | No
 
 def _content(file: Path) -> bytes:
     try:
-        if file.stat().st_size > MAX_BYTES:
-            raise InputError(f"{file}: is over {MAX_BYTES >> 20} MiB. Name a kernel's source.")
-        return file.read_bytes()
+        return read_whole(file, MAX_BYTES, "Name a kernel's source.")
     except OSError as error:
         raise InputError(f"{PLACE}: {file}: cannot be read: {error.strerror}.") from None
 

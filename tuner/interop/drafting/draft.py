@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from tuner.core.errors import InputError
+from tuner.core.reading import read_whole
 from tuner.task.files import MAX_BYTES, is_inside, source_closure
 
 SCHEMA_FILE = "task.schema.json"
@@ -100,9 +101,7 @@ def read_source(
         file = folder / path
         if (may_be_missing or path != source) and not (is_inside(path) and file.is_file()):
             return None
-        if file.stat().st_size > MAX_BYTES:
-            raise InputError(f"{file}: is over {MAX_BYTES >> 20} MiB. Name a kernel's source.")
-        return file.read_bytes()
+        return read_whole(file, MAX_BYTES, "Name a kernel's source.")
 
     try:
         closure = source_closure(source, [], read)

@@ -10,6 +10,7 @@ from typing import Any
 
 from tuner.core.config import Config, Value, key_of
 from tuner.core.errors import InputError, suggestion
+from tuner.core.reading import read_whole
 from tuner.interop.drafting.draft import Draft
 from tuner.interop.drafting.python.reader import Reader, Scope, names_in, parameters_of
 from tuner.interop.drafting.python.values import UNKNOWN, Imported, TritonConfig
@@ -234,9 +235,7 @@ def values_around(name: str, value: Any) -> list[Value]:
 
 def _read(file: Path) -> bytes:
     try:
-        if file.stat().st_size > MAX_BYTES:
-            raise InputError(f"{file}: is over {MAX_BYTES >> 20} MiB. Name a kernel's source.")
-        return file.read_bytes()
+        return read_whole(file, MAX_BYTES, "Name a kernel's source.")
     except OSError as error:
         raise InputError(f"{file}: cannot be read: {error.strerror}.") from None
 
