@@ -11,6 +11,7 @@ import typer
 from typer import Option
 
 from fleet.cli.tune import search_options
+from fleet.core.status_line import STATUS_LINE
 from fleet.core.text import counted, gain_text, value_text
 from fleet.field import open_field, title_of
 from fleet.terminal import options as o
@@ -185,7 +186,8 @@ def _serve(agent: "Agent", field: "Field", until_idle: bool, stop: threading.Eve
             for hint in progress.hints:
                 log.info("%s", suggested_ban_text(subject, hint))
 
-    agent.run(until_idle, on_progress)
+    with STATUS_LINE.hidden():  # It may be idle for days, and its log has its progress.
+        agent.run(until_idle, on_progress)
     searches = agent.results.values()
     if stop.is_set():
         for line in abridged(filter(None, map(best_so_far, searches)), "shapes."):

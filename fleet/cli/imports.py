@@ -14,6 +14,7 @@ from fleet.core.text import counted
 from fleet.terminal import completion
 from fleet.terminal import options as o
 from fleet.terminal.output import show_result
+from tuner.core.activity import counting
 from tuner.core.errors import InputError, suggestion
 from tuner.core.trial import Status
 
@@ -136,7 +137,7 @@ def _import_triton_cache(
     from tuner.interop.formats.triton import timings_of
 
     files, skipped = [], {}
-    for path in sorted(map(str, folder.rglob(f"*{TRITON_SUFFIX}"))):
+    for path in counting("Reading files", sorted(map(str, folder.rglob(f"*{TRITON_SUFFIX}")))):
         try:
             files.append(timings_of(*parse(read_text(path), path), path))
         except InputError as error:

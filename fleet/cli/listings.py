@@ -71,14 +71,20 @@ def trials(
     as_json: o.Json = False,
 ) -> None:
     """List the trials, oldest first."""
-    from fleet.results.documents import trial_document
     from fleet.results.trials import filter_trials, trials_table
 
     if trial is not None:
         _show_trial(name, trial, url, as_json)
         return
     views = filter_trials(o.reader_at(url).trials(name), device, status or [], box, where)
-    show_list(views, as_json, trial_document, trials_table, "No trials to list.")
+    if as_json:
+        from fleet.results.documents import trial_document
+
+        print_json(list(map(trial_document, views)))
+    elif views:
+        show(trials_table(views))
+    else:
+        log.info("No trials to list.")
 
 
 def _show_trial(name: str | None, id: str, url: str | None, as_json: bool) -> None:

@@ -13,6 +13,7 @@ from fleet.field.codec import encode, fetch_all, store
 from fleet.field.records import IMPORTED, History, Listing, Subject, TrialRecord
 from fleet.field.sqlite import EmbeddedField
 from fleet.field.transfer import merge_into
+from tuner.core.activity import counting
 from tuner.core.config import Shape, canonical, digest_of, key_of
 from tuner.core.errors import InputError
 from tuner.core.objective import TIME
@@ -112,14 +113,15 @@ def add_histories(
     known = {each.subject.key: each for each in fetch_all(field, History)}
     changed, at = {}, time.time()
     with closing(EmbeddedField(None)) as staged:
-        for recording, subject in zip(recordings, subjects, strict=True):
+        for recording, subject in counting("Importing", [*zip(recordings, subjects, strict=True)]):
             trials = list(map(_trial, recording.measurements))
             box = printable(Path(recording.path).name)
             before = known.get(subject.key)
             # What is there already may spell its values in another way.
             stored = FieldReader(field).log(subject.key) if before else ()
             ids = {_id_of(each.trial, subject.key): each.id for each in stored}
-            staged.append([_entry(trial, subject.key, box, at, ids) for trial in trials])
+            each_trial = counting("Encoding results", trials)
+            staged.append([_entry(trial, subject.key, box, at, ids) for trial in each_trial])
             history = before or History(subject, list(recording.knobs), [], None)
             works = [each for each in [history.best, *trials] if each and each.cost]
             history = replace(
@@ -130,7 +132,7 @@ def add_histories(
             if history != before:
                 known[subject.key] = changed[subject.key] = history
         added = merge_into(staged, field).trials
-    for history in changed.values():
+    for history in counting("Listing shapes", changed.values()):
         subject = history.subject
         field.put(f"{Listing.KIND}:{subject.task}", subject.key, encode(Listing(subject)))
         store(field, subject.key, history)

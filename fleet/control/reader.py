@@ -27,6 +27,7 @@ from fleet.field.records import (
     TrialRecord,
     WinnerRecord,
 )
+from tuner.core.activity import counting
 from tuner.core.config import Config, Value, canonical, key_of
 from tuner.core.errors import InputError
 from tuner.core.trial import Oracle, Winner
@@ -231,26 +232,29 @@ class FieldReader:
         submissions = self.submissions(None if histories else name)
         submissions = {key: each for key, each in submissions.items() if name in (None, key)}
         views = {}
-        for subject in (each.subject for each in histories):
-            submission = submissions.get(subject.task)
+        for subject in (each.subject for each in counting("Reading imported results", histories)):
+            submission, address = submissions.get(subject.task), address_of(subject)
             knobs = submission.basins if submission else {}
             spelling = _spelling_in(self.readable_task(submission) if submission else None)
             for record in self.log(subject.key):
-                config = {k: spelling(k, v) for k, v in record.trial.config.items()}
-                record = replace(record, trial=replace(record.trial, config=config))
+                config = record.trial.config  # It was decoded just now, so nothing else has it.
+                config.update(zip(config, map(spelling, config, config.values()), strict=True))
                 basin = {knob: config[knob] for knob in knobs if knob in config}
-                views[address_of(subject), key_of(config)] = TrialView(subject, record, basin)
-        for search, version in self._current(Progress, submissions):
-            if (task := self._usable_task(version, subject := search.subject)) is None:
-                continue
-            space = task.space(subject.backend, subject.shape)
-            model, peaks = Roofline(task, subject.backend, subject.shape), self.peaks(subject)
-            oracle = task.oracle(subject.backend)
-            for record in self.log(subject.key):
-                if (config := record.trial.config) in space:
-                    roof = model.roof(config, record.trial.time_ms, peaks)
-                    view = TrialView(subject, record, task.basin_of(config), roof, oracle)
-                    views[address_of(subject), key_of(config)] = view
+                views[address, key_of(config)] = TrialView(subject, record, basin)
+        with self.at_one_moment():
+            for search, version in counting(
+                "Reading searches", self._current(Progress, submissions)
+            ):
+                if (task := self._usable_task(version, subject := search.subject)) is None:
+                    continue
+                space, address = task.space(subject.backend, subject.shape), address_of(subject)
+                model, peaks = Roofline(task, subject.backend, subject.shape), self.peaks(subject)
+                oracle = task.oracle(subject.backend)
+                for record in self.log(subject.key):
+                    if (config := record.trial.config) in space:
+                        roof = model.roof(config, record.trial.time_ms, peaks)
+                        view = TrialView(subject, record, task.basin_of(config), roof, oracle)
+                        views[address, key_of(config)] = view
         return sorted(views.values(), key=lambda view: view.record.at)
 
     def peaks(self, subject: Subject) -> Peaks | None:

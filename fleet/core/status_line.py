@@ -15,7 +15,7 @@ from tuner.core.errors import InputError
 
 VARIABLE = "FLEET_PROGRESS"
 # With the time that Python takes to start, the first word comes within 2 s.
-SILENCE_S = 1.5
+SILENCE_S = 1.3
 TICK_S = 0.2
 # In a log, the lines come further and further apart.
 GAP_SHARE = 0.25

@@ -17,6 +17,8 @@ _JOULES = (1, "J"), (1e3, "mJ"), (1e6, "µJ"), (1e9, "nJ")
 
 def printable(text: str, keep: str = "") -> str:
     """Replaces control characters, so that text from other machines cannot drive the terminal."""
+    if text.isprintable():
+        return text
     return "".join(c if c.isprintable() or c in keep else " " if c.isspace() else "?" for c in text)
 
 

@@ -12,6 +12,7 @@ import gzip
 import hashlib
 import tempfile
 import zlib
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import replace
@@ -25,12 +26,14 @@ from fleet.field.codec import decode, limit_of, read_log
 from fleet.field.records import Bundle, Deletion, Listing, Submission, TrialRecord
 from fleet.field.sqlite import EmbeddedField
 from fleet.field.transfer import Transferred, merge_into
+from tuner.core.activity import counting, doing
 from tuner.core.config import key_of
 from tuner.core.errors import NEWER_FLEET, InputError
 from tuner.core.home import home_folder
 
 MARK = "fleet-dump"
 FORMAT = 1
+BATCH_BYTES = 2**20
 
 
 def dump(field: Field, file: IO[bytes]) -> Transferred:
@@ -43,7 +46,7 @@ def dump(field: Field, file: IO[bytes]) -> Transferred:
             batches = [[id] for id in field.revisions(kind)] if kind == Bundle.KIND else [None]
             for each in (document for ids in batches for document in field.documents(kind, ids)):
                 stream.write(msgpack.packb(["document", kind, each.id, each.revision, each.body]))
-        for search in field.searches():
+        for search in counting("Writing searches", field.searches()):
             for page in read_log(field, search):
                 stream.write(msgpack.packb(["trials", search, page]))
                 trials += len(page)
@@ -57,22 +60,43 @@ def restore(path: Path, field: Field) -> Transferred:
         tempfile.TemporaryDirectory(dir=home_folder("scratch")) as folder,
         closing(EmbeddedField(Path(folder) / "dump.sqlite")) as staged,
     ):
-        for item in _items(path):
-            match item:
-                case ["document", str(kind), str(id), int(revision), bytes(body)] if (
-                    0 < revision < 2**53
-                ):
-                    staged.merge(kind, [Document(id, revision, body)])
-                case ["trials", str(search), list(page)] if all(type(b) is bytes for b in page):
-                    staged.append([_entry(search, body) for body in page])
-                case _:
-                    raise _damaged(path, "it holds something unknown")
+        _stage(path, staged)
         _undelete(staged, field)
         moved, present = merge_into(staged, field), field.revisions(Submission.KIND)
         # So that no spool brings those tasks back into a field that is rebuilt from this dump.
         deleted = [each for each in staged.documents(Deletion.KIND) if each.id not in present]
         field.merge(Deletion.KIND, deleted)
         return moved
+
+
+def _stage(path: Path, staged: EmbeddedField) -> None:
+    """It writes in batches, since each write waits for the disk."""
+    documents, entries, size_bytes = defaultdict[str, list[Document]](list), list[Entry](), 0
+
+    def write() -> None:
+        while documents:
+            staged.merge(*documents.popitem())
+        staged.append(entries)
+        entries.clear()
+
+    with doing("Reading the dump's trials") as activity:
+        for item in _items(path):
+            match item:
+                case ["document", str(kind), str(id), int(revision), bytes(body)] if (
+                    0 < revision < 2**53
+                ):
+                    documents[kind].append(Document(id, revision, body))
+                    size_bytes += len(body)
+                case ["trials", str(search), list(page)] if all(type(b) is bytes for b in page):
+                    entries += [_entry(search, body) for body in page]
+                    size_bytes += sum(map(len, page))
+                    activity.done += len(page)
+                case _:
+                    raise _damaged(path, "it holds something unknown")
+            if size_bytes > BATCH_BYTES:
+                write()
+                size_bytes = 0
+        write()
 
 
 def _items(path: Path) -> Iterator[Any]:

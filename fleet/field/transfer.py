@@ -16,6 +16,7 @@ from fleet.field.deletion import erase
 from fleet.field.records import Ban, BoxPause, Bundle, Deletion, DismissedHint, Release, Submission
 from fleet.field.spool import idle_spools, open_spool, spool_path
 from fleet.field.sqlite import EmbeddedField
+from tuner.core.activity import doing
 
 BATCH = 100
 
@@ -56,7 +57,8 @@ def upload(source: EmbeddedField, target: Field) -> Transferred:
     """Copies everything but deletions, which belong to one field. Safe to repeat or interrupt."""
     copy(source, target, Ban.KIND)
     copy_bundles(source, target, source.revisions(Bundle.KIND))
-    trials = source.refill(target)
+    with doing("Storing trials"):
+        trials = source.refill(target)
     for kind in source.kinds():
         if kind not in (Ban.KIND, Bundle.KIND, Deletion.KIND, Release.KIND, Submission.KIND):
             copy(source, target, kind)

@@ -4,21 +4,23 @@ import inspect
 import math
 from collections.abc import Iterable
 from dataclasses import asdict
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from fleet.agent.probes import Load
-from fleet.control.bans.file import ParsedBan
-from fleet.control.bans.preview import Preview
 from fleet.control.reader import HoldView, Snapshot, TaskView, TrialView, WinnerView
 from fleet.control.releases import Difference, view_of
 from fleet.field.records import Ban, Decision, PeaksRecord, Presence, Progress, Release, Subject
 from fleet.results.exports.dispatch.summary import dispatch_document
-from fleet.results.report import Report
 from fleet.results.workload import ShapeSummary, WorkloadSummary, workloads_of
 from tuner.backends.base import Device
 from tuner.core.config import Shape
 from tuner.core.trial import Trial, Verdict
 from tuner.strategies.registry import DEFAULT, strategy_named
+
+if TYPE_CHECKING:  # A listing must not wait for these imports.
+    from fleet.agent.probes import Load
+    from fleet.control.bans.file import ParsedBan
+    from fleet.control.bans.preview import Preview
+    from fleet.results.report import Report
 
 Document = dict[str, Any]
 
@@ -199,7 +201,7 @@ def status_document(snapshot: Snapshot) -> Document:
     }
 
 
-def report_document(report: Report) -> Document:
+def report_document(report: "Report") -> Document:
     unmeasured = {"time_ms": None, "speedup": 1.0, "verdict": Verdict.TIED}
     return {
         "outcome": report.outcome,
@@ -242,14 +244,14 @@ def ban_document(ban: Ban, at: int = -1) -> Document:
     return {"id": ban.id} | asdict(change.text) | about
 
 
-def preview_document(ban: ParsedBan, preview: Preview) -> Document:
+def preview_document(ban: "ParsedBan", preview: "Preview") -> Document:
     return asdict(ban.text) | {
         "closes": [{"shape": shape} | asdict(count) for shape, count in preview.counts],
         "winners": list(map(winner_document, preview.winners)),
     }
 
 
-def device_document(routes: list[Device], load: Load) -> Document:
+def device_document(routes: list[Device], load: "Load") -> Document:
     """`routes` is one physical device, as each backend sees it."""
     device = routes[0]
     return {

@@ -4,17 +4,15 @@ import math
 import shlex
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from fleet.agent.probes import Load
 from fleet.control.bans.scope import scope_text
 from fleet.control.bans.store import suggested
 from fleet.control.reader import Explorers, HoldView, TaskView, WinnerView
-from fleet.control.releases import Difference
 from fleet.core.text import (
     date_text,
     gain_text,
@@ -38,16 +36,23 @@ from fleet.field.records import (
     ReleasedWinner,
     Subject,
 )
+from fleet.results.long_table import LongTable
 from tuner.backends.base import Device
 from tuner.core.config import key_of, label_of
 from tuner.core.failures import Cause
 from tuner.search.hints import Hint
 from tuner.task.roofline import Roof
 
+if TYPE_CHECKING:  # A listing must not wait for these imports.
+    from fleet.agent.probes import Load
+    from fleet.control.releases import Difference
+
 SHORT_ID = 8
 MAX_ROWS = 10
 """The most shapes that a summary lists one by one."""
 MAX_NOTES = 5
+LONG = 500
+"""The most rows that are fitted to the terminal's width."""
 
 _STYLES = {
     "searching": "green",
@@ -82,7 +87,8 @@ def state(word: str) -> Text:
 
 def table(headers: str, rows: Iterable[Sequence[Cell]]) -> Table:
     """A table with comma-separated headers. `>` aligns a column right, and `~` lets it wrap."""
-    grid = Table(box=None, pad_edge=False, header_style="bold")
+    rows = list(rows)
+    grid = (LongTable if len(rows) > LONG else Table)(box=None, pad_edge=False, header_style="bold")
     for header in headers.split(","):
         grid.add_column(
             header.strip("~>"),
@@ -90,6 +96,9 @@ def table(headers: str, rows: Iterable[Sequence[Cell]]) -> Table:
             no_wrap="~" not in header,
             overflow="fold",
         )
+    if isinstance(grid, LongTable):
+        grid.lines = rows
+        return grid
     for row in rows:
         grid.add_row(*(plain(cell) if isinstance(cell, str) else cell for cell in row))
     return grid
@@ -335,11 +344,11 @@ def suggested_ban_text(subject: Subject, hint: Hint) -> str:
     return f"Where {hint.where}, {reason}. To ban that: {command}"
 
 
-def devices_table(devices: list[list[Device]], loads: list[Load]) -> Table:
+def devices_table(devices: list[list[Device]], loads: "list[Load]") -> Table:
     def shown(value: float | None, form: str) -> str:
         return "?" if value is None else form.format(value)
 
-    def row(routes: list[Device], load: Load) -> list[Cell]:
+    def row(routes: list[Device], load: "Load") -> list[Cell]:
         device = routes[0]
         kind = "software, on the CPU" if device.software else device.arch.partition(":")[0]
         return [
@@ -382,12 +391,12 @@ def releases_table(found: Sequence[Release]) -> Table:
     return table(">Release,When,~Author,>Winners,~Note", rows)
 
 
-def differences_table(found: list[Difference]) -> Table:
+def differences_table(found: "list[Difference]") -> Table:
     def figures(side: ReleasedWinner | None) -> str:
         winner = side and side.winner
         return f"{value_text(winner)} ({gain_text(winner.speedup)})" if winner else "-"
 
-    def knobs(each: Difference) -> str:
+    def knobs(each: "Difference") -> str:
         if each.before is None or each.after is None:
             return label_of(each.latest.winner.config)
         old, new = each.before.winner.config, each.after.winner.config

@@ -1,6 +1,7 @@
 """Finds and filters trials, and shows them in a list or one by one."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
 
 from rich.console import Group, RenderableType
 from rich.text import Text
@@ -49,8 +50,8 @@ def filter_trials(
         return views
     _require("--device", device, sorted({view.subject.device for view in views}))
     _require("--box", box, sorted({view.record.box for view in views}))
-    names = {name for v in views for name in (*v.subject.shape, *v.record.trial.config)}
-    rule = None if where is None else Expression(where, sorted(names), "--where")
+    names = (name for v in views for name in (*v.subject.shape, *v.record.trial.config))
+    rule = None if where is None else Expression(where, sorted(set(names)), "--where")
     return [
         view
         for view in views
@@ -85,26 +86,29 @@ def caveat_of(trial: Trial, oracle: Oracle | None) -> str:
 
 def trials_table(views: Sequence[TrialView]) -> RenderableType:
     """A row for each trial. Columns that are the same in every row go in the title."""
+    subjects = {view.subject.key: view.subject for view in views}
+    labels = {key: (label_of(each.shape), each.where) for key, each in subjects.items()}
     context = {
         "Task": [view.subject.task for view in views],
-        "Shape": [label_of(view.subject.shape) for view in views],
-        "Device": [view.subject.where for view in views],
+        "Shape": [labels[view.subject.key][0] for view in views],
+        "Device": [labels[view.subject.key][1] for view in views],
         "Box": [view.record.box for view in views],
     }
     varying = {name: cells for name, cells in context.items() if len(set(cells)) > 1}
     trials = [view.record.trial for view in views]
+    styled, status = cache(plain), cache(state)
 
     def remark(view: TrialView) -> Text:
         if view.imported:
-            return plain("imported", "dim")
-        return plain(suspect_text(view.roof), "yellow")
+            return styled("imported", "dim")
+        return styled(suspect_text(view.roof), "yellow")
 
     rows: Iterable[Sequence[Cell]] = (
         (
             plain(view.record.id[:SHORT_ID], "dim"),
-            *(cells[index] for cells in varying.values()),
+            *[cells[index] for cells in varying.values()],
             label_of(trial.config),
-            state(trial.status),
+            status(trial.status),
             value_text(trial),
             trial.rejection.detail if trial.rejection else remark(view),
         )
@@ -118,7 +122,9 @@ def trials_table(views: Sequence[TrialView]) -> RenderableType:
         if name not in varying and cells[0]
     ]
     grid.title, grid.title_justify = plain(", ".join(common), "dim") if common else None, "left"
-    caveats = {(v.subject.task, caveat_of(v.record.trial, v.oracle)): None for v in views}
+    caveats = {
+        (v.subject.task, caveat_of(v.record.trial, v.oracle)): None for v in views if v.oracle
+    }
     notes = (f"{task}: where a trial is ok, {caveat}." for task, caveat in caveats if caveat)
     return tables.with_notes(grid, notes)
 

@@ -55,12 +55,12 @@ def show(*parts: "RenderableType") -> None:
     from rich.text import Text
 
     console = Console(highlight=False, width=columns())
-    with console.capture() as captured:
+    with doing("Laying out the output"), console.capture() as captured:
         for part in parts:
             if isinstance(part, str):
                 console.print(Text(printable(part, keep="\n")), soft_wrap=True)
             else:
-                console.print(part)
+                console.print(part, crop=False)
     text = "\n".join(line.rstrip() for line in captured.get().splitlines())
     _print(text.encode(console.encoding, "replace").decode(console.encoding))
 

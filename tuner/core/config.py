@@ -12,11 +12,12 @@ Shape = dict[str, int | str]
 """Sizes, and the names of element types."""
 
 _NUMBER = re.compile(r"\s*[-+]?(0|[1-9][0-9]{0,18})(\.[0-9]*)?([eE][-+]?[0-9]+)?\s*")
+_ENCODER = json.JSONEncoder(sort_keys=True, separators=(",", ":"))
 
 
 def key_of(values: object) -> str:
     """Canonical JSON, which ignores the order of keys and keeps 1, 1.0 and true apart."""
-    return json.dumps(values, sort_keys=True, separators=(",", ":"))
+    return _ENCODER.encode(values)
 
 
 def canonical(value: Value) -> Value:

@@ -13,6 +13,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from tuner.core.activity import doing
 from tuner.core.errors import InputError, suggestion
 from tuner.task.parse import decode
 
@@ -75,10 +76,16 @@ def _too_large(path: str) -> InputError:
     return InputError(f"{path}: is over {MAX_BYTES / 2**30:g} GiB when unpacked. Split it.")
 
 
+@doing("Reading JSON")
+def _loads(text: str) -> Any:
+    """With a hook in Python, signals and other threads get their turn during a long parse."""
+    return json.loads(text, object_hook=lambda members: members)
+
+
 def parse(text: str, path: str) -> tuple[Any, bool]:
     """The document, and whether it is complete. One that is cut off keeps its complete records."""
     try:
-        return json.loads(text), True
+        return _loads(text), True
     except json.JSONDecodeError as error:
         cause = f"line {error.lineno}, column {error.colno}: {error.msg}"
         at_end = len(text[error.pos :].strip()) <= _LONGEST_TOKEN
@@ -91,7 +98,7 @@ def parse(text: str, path: str) -> tuple[Any, bool]:
             break
         for closing in "}}", "]}", "}":
             try:
-                return json.loads(text[: end + 1] + closing), False
+                return _loads(text[: end + 1] + closing), False
             except ValueError:
                 continue
     remedy = READ_FORMATS

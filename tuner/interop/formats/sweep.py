@@ -11,6 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
+from tuner.core.activity import doing
 from tuner.core.config import Config, Shape, Value, key_of
 from tuner.core.trial import Rejection, Status
 from tuner.interop.formats.document import start_of
@@ -62,6 +63,7 @@ def is_sweep(path: str) -> bool:
     return KNOB in start_of(path).partition("{")[0].lower()
 
 
+@doing("Reading the sweep")
 def read_sweep(path: str) -> Sweep:
     with naming_unread_formats(path):
         table = read_table(path, lambda name: bool(_COLUMN.fullmatch(name)), MAX_FILE_BYTES)
