@@ -22,8 +22,7 @@ log = logging.getLogger(__name__)
 
 
 def main() -> None:
-    # By default, collections take a tenth of the time of the imports, and more of a long listing.
-    gc.set_threshold(200_000)
+    gc.set_threshold(20_000)  # By default, collections take a tenth of the time of the imports.
     hide_password()
     for package in "fleet", "tuner":
         logging.getLogger(package).addHandler(HANDLER)
