@@ -24,6 +24,7 @@ from benchmarks import (
     sharing,
     start_up,
     verdicts,
+    waits,
     wall_time,
     workloads,
 )
@@ -43,6 +44,7 @@ ON_THIS_MACHINE = (
     endurance,
     scale,
     many_shapes,
+    waits,
     chaos,
     dashboard,
     routing,

@@ -6,6 +6,7 @@ is run again from the same state, and gets the signal halfway.
 
 import argparse
 import json
+import multiprocessing
 import os
 import select
 import shutil
@@ -14,13 +15,19 @@ import subprocess
 import sys
 import time
 from collections.abc import Sequence
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import closing
 from dataclasses import dataclass
 from itertools import cycle, pairwise, product
 from pathlib import Path
 from random import Random
 
 from benchmarks.harness import FLEET, environment, private_home
-from benchmarks.many_shapes import write_sweep
+from benchmarks.many_shapes import fill, write_sweep
+from fleet.field import open_field
+from fleet.field.codec import fetch_all, store
+from fleet.field.records import Progress, WinnerRecord
+from tuner.core.trial import Verdict, Winner
 
 SHAPES = 2000
 TRIALS = 18_000
@@ -63,11 +70,12 @@ CASES = [
     Case("tune 5 s, powers of two", "tune powers --time 5s"),
     Case("tune 5 s, sparse ranges", "tune sparse --time 5s"),
     Case("tune 5 s, 30 knobs", "tune thirty --time 5s --budget 100000"),
-    Case("tune 5 s, 2,000 shapes", "tune shapes --time 5s"),
+    Case("tune 5 s, 2,000 shapes", "tune shapes --time 5s", status=1),
     Case("submit, 2,000 shapes", "submit gemm --workload shapes.csv"),
     Case("import, a sweep of 96,000", "import sweep.csv"),
     Case("dispatch, that sweep", "dispatch sweep.csv --to rule.py"),
     Case("simulate, that sweep", "simulate sweep.csv --total 2000 --time 1m"),
+    Case("winners, 2,000 shapes", "winners", "measured"),
     Case("export, 18,000 trials", "export --format csv", "measured"),
     Case("report, 2,000 shapes", "report --to report.html", "measured"),
     Case("dump, 18,000 trials", "dump again.dump", "measured"),
@@ -135,12 +143,21 @@ def write_inputs(folder: Path) -> None:
     write_sweep(folder / "sweep.csv", SHAPES)
 
 
+def fill_measured(folder: Path) -> None:
+    """A night's workload: trials, and a winner for each shape."""
+    fill(environment(folder / "measured"), folder / "sweep.csv", TRIALS, TRIALS)
+    with closing(open_field(None)) as field:
+        for search in fetch_all(field, Progress):
+            config, time_ms = search.best.config, search.best.time_ms
+            winner = Winner(config, Verdict.TIED, time_ms, 1, None, config, time_ms, [config], 1)
+            record = WinnerRecord(search.subject, search.run, "earlier", time.time(), winner)
+            store(field, search.subject.key, record)
+
+
 def fill_fields(folder: Path) -> None:
     """In other processes, since a child's peak memory starts from its parent's."""
-    code = "import sys, pathlib, benchmarks.many_shapes as m"
-    code += f"; m.fill({{}}, pathlib.Path(sys.argv[1]), {TRIALS}, {TRIALS})"
-    env = environment(folder / "measured")
-    subprocess.run([sys.executable, "-c", code, folder / "sweep.csv"], env=env, check=True)
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        pool.submit(fill_measured, folder).result()
     (folder / "empty").mkdir()
     for home, words in [
         *(("tasks", f"submit {task}") for task in ("small", "thirty", "shapes")),
@@ -161,7 +178,7 @@ def run(case: Case, folder: Path, signal_at_s: float, number: int) -> Run:
     with subprocess.Popen(
         [*FLEET, *case.words.split()],
         cwd=folder,
-        env=environment(home),
+        env=environment(home) | {"PYTHONDONTWRITEBYTECODE": "", "FLEET_PROGRESS": ""},
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,

@@ -8,6 +8,7 @@ import threading
 import uuid
 from collections.abc import Callable, Container, Sequence
 from contextlib import ExitStack, closing
+from dataclasses import replace
 
 from fleet.agent.assignment import Assignment
 from fleet.agent.dispatch import Dispatcher
@@ -33,9 +34,10 @@ from fleet.field.records import (
 )
 from fleet.policy import best_response
 from fleet.policy.base import Policy
-from tuner.core.activity import halting
+from tuner.core.activity import counting, halting
 from tuner.core.errors import Halted
 from tuner.core.trial import Winner
+from tuner.search.guidance import Ending
 from tuner.search.search import Step
 
 WAIT_S = 0.2
@@ -181,6 +183,8 @@ class Agent:
             return self._dispatcher.step()
         if choice is None:
             return self._idle()
+        if self._scheduler.workload_of(choice).is_overdue(len(choice.works)):
+            return self._end_overdue(choice, on_progress)
         if self._under_foreign_load(choice):
             self._stand_by(STANDING_DOWN, "other programs are using the device")
             return Step.WAITING
@@ -249,6 +253,30 @@ class Agent:
             if self._link.state is not LinkState.UP or self._link.resets != self._resets:
                 self._ended_offline.add(work.key)
         return Step.WORKED if step is Step.WAITING and job.assignment.has_others else step
+
+    def _end_overdue(self, choice: Choice, on_progress: Callable[[Progress], None]) -> Step:
+        """Ends a workload's searches without opening them, which for thousands takes minutes."""
+        scheduler, keys = self._scheduler, self._scheduler.workload_of(choice).search_keys()
+        self._deactivate()
+        for work in counting("Ending searches", choice.works):
+            if self._must_stop():
+                break
+            run, own = work.submission.run, self.results.get(work.key)
+            key = own.subject.key if own else keys.get(work.key)
+            progress = (fetch(self._link, Progress, key) if key else None) or own
+            progress = progress or Progress(work.subject, run, total=work.submission.budget)
+            if progress.run != run:
+                progress = replace(progress, run=run, elapsed_s=0.0, ending=None, failure=None)
+            if progress.bans != (bans := scheduler.rules(work)):
+                progress = replace(progress, bans=bans, best=None, fastest_ms=None, ending=None)
+            if not progress.stopped:
+                progress = replace(progress, ending=Ending.TIME)
+                self._link.store(progress.subject.key, progress)
+            if work.key in self._jobs:
+                self._close_job(work.key)
+            scheduler.record(work, progress, retry=False, blocked=False)
+            on_progress(progress)
+        return Step.WORKED
 
     def _under_foreign_load(self, choice: Choice) -> bool:
         job = self._latest_job(choice)

@@ -16,6 +16,7 @@ from fleet.control.bans.scope import allowed, rules_for
 from fleet.control.tasks import task_of
 from fleet.field.codec import PAGE, decode_all
 from fleet.field.records import Subject, TrialRecord
+from tuner.core.activity import counting
 from tuner.core.config import Config, key_of
 from tuner.core.errors import Halted, InputError
 from tuner.core.trial import Status, Trial
@@ -97,7 +98,7 @@ class Forecaster:
 
     def read(self, halt: Halt, everything: bool = False) -> None:
         """Reads the new trials of this device's shapes. Others are read when a fit needs them."""
-        for subject in self.listings.changed_since(self._serial):
+        for subject in counting("Finding searches", self.listings.changed_since(self._serial)):
             if subject.key not in self._sources:
                 self._sources[subject.key] = self._source_of(subject, halt)
             self._unread[self._sources[subject.key]] = None
@@ -108,6 +109,9 @@ class Forecaster:
                 pass
             if halt():
                 raise Halted
+
+    def search_keys(self) -> dict[str, str]:
+        return {each.state.work.key: each.key for each in self._sources.values() if each.state}
 
     def add(self, state: ShapeState, trial: Trial) -> None:
         """Takes a trial of one of the run's shapes. Taking it twice is harmless."""

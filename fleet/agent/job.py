@@ -1,5 +1,6 @@
 """A job: the search of one shape of one submission on this box, and its published progress."""
 
+import logging
 import math
 import time
 from collections.abc import Callable
@@ -46,6 +47,8 @@ _FAULTS = {InputError: Fault.INPUT, NoBaseline: Fault.BASELINE, DeviceError: Fau
 # Past its time, a step may compute for this long before it is cut off, as while it seeks a config.
 LATE_CPU_S = 0.5
 HINT_GROWTH = 1.25
+
+log = logging.getLogger(__name__)
 
 
 class Job:
@@ -108,6 +111,11 @@ class Job:
             if halt() or not is_late():
                 raise
             step, timed_out = Step.DONE, True
+            log.warning(
+                "%s: the time ended while Fleet was looking for configs that meet the rules. "
+                "Shorten the knobs' ranges, or list their legal values.",
+                self._submission.name,
+            )
         except (InputError, NoBaseline, DeviceError, OSError) as error:
             step, failure = Step.DONE, self._failure_of(error)
         self._steps += 1

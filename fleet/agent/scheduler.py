@@ -101,9 +101,11 @@ class Scheduler:
 
     def assign(self, choice: Choice, halt: Halt) -> Assignment:
         """Picks the shape. This may use the device's compiler, so the box must be free to work."""
-        workload = self._workloads[choice.works[0].submission.workload_id]
-        assignment = workload.assign(choice.works, choice.decision, halt)
+        assignment = self.workload_of(choice).assign(choice.works, choice.decision, halt)
         return replace(assignment, next_best=assignment.next_best or choice.next_best)
+
+    def workload_of(self, choice: Choice) -> Workload:
+        return self._workloads[choice.works[0].submission.workload_id]
 
     def record(self, work: Work, progress: Progress, retry: bool, blocked: bool) -> None:
         """Keeps a job's progress. With `retry`, a job that stopped on a fault is retried later."""

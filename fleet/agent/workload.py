@@ -47,6 +47,8 @@ COVER_RATIO = 1.2
 BLOCKED_S = 0.2
 MAX_RESERVED_SHARE = 0.5
 GRACE_S = 5.0
+# With more unfinished shapes than this, the grace would change little, so there is none.
+MAX_SHAPES_IN_GRACE = 50
 # A long run gates shapes as it goes, so that stopping it early leaves winners.
 EARLY_GATES_AFTER_S = 300.0
 EARLY_GATES_SHARE = 0.1
@@ -132,6 +134,15 @@ class Workload:
 
     def time_left_s(self) -> float:
         return (self._time_s or math.inf) - self.elapsed_s
+
+    def is_overdue(self, unfinished: int) -> bool:
+        """Whether no shape may be opened any more. A single one always gets its baseline."""
+        grace_s = GRACE_S if unfinished <= MAX_SHAPES_IN_GRACE else 0
+        return not self._is_single and bool(self._opened) and self.time_left_s() + grace_s < 0
+
+    def search_keys(self) -> dict[str, str]:
+        """By a work's key, that of its search with this box's toolchain, if it has one."""
+        return {k: v for each in self._forecasters.values() for k, v in each.search_keys().items()}
 
     def note_states(self, members: Sequence[Submission]) -> None:
         self._cancelled = {each.name for each in members if each.order is RunState.CANCELLED}

@@ -18,6 +18,7 @@ from fleet.field.records import Progress, TrialRecord, WinnerRecord
 from fleet.field.sqlite import EmbeddedField
 from fleet.policy import best_response
 from fleet.policy.base import Policy
+from tuner.core.activity import doing
 from tuner.core.config import Shape
 from tuner.core.errors import InputError
 from tuner.core.trial import Winner
@@ -155,6 +156,8 @@ def run_boxes(
 
     def work(box: SimulatedBox) -> None:
         def on_progress(progress: Progress) -> None:
+            activity.done += progress.tried - tried.get(progress.subject.key, 0)
+            tried[progress.subject.key] = progress.tried
             box.searches[progress.subject.key] = progress
 
         hardware = ReplayedHardware(box.kernel, box.name, clock=clock)
@@ -168,7 +171,9 @@ def run_boxes(
 
     started = clock.now()
     tasks = [submit_recorded(shared, box.kernel, terms).name for box in boxes]
-    clock.run([partial(work, box) for box in boxes])
+    tried: dict[str, int] = {}
+    with doing("Simulating trials") as activity:
+        clock.run([partial(work, box) for box in boxes])
     winners = {record.subject.key: record.winner for record in fetch_all(shared, WinnerRecord)}
     log_of = cache(lambda key: list(FieldReader(shared).log(key)))
     for box, task in zip(boxes, tasks, strict=True):

@@ -1,5 +1,6 @@
 """`fleet status`, `trials`, `winners`, `tree`, `strategies` and `tui`."""
 
+import gc
 import logging
 import os
 import shlex
@@ -76,6 +77,8 @@ def trials(
     if trial is not None:
         _show_trial(name, trial, url, as_json)
         return
+    gc.disable()  # It would go through every trial read so far, again and again.
+    o.OPEN_FIELDS.callback(gc.enable)
     views = filter_trials(o.reader_at(url).trials(name), device, status or [], box, where)
     if as_json:
         from fleet.results.documents import trial_document

@@ -150,7 +150,10 @@ def _in_order(names: list[str], when: Mapping[str, Expression]) -> list[str]:
         return names
     order: dict[str, None] = {}
     places = {name: at for at, name in enumerate(names)}
-    for path in ([name] for name in names):
+    for first in names:
+        if first not in when:
+            order[first] = None
+        path = [] if first in order else [first]
         while path:
             needed = when[path[-1]].names & places.keys() if path[-1] in when else ()
             name = min((n for n in needed if n not in order), key=places.__getitem__, default=None)

@@ -23,7 +23,7 @@ FAN_OUT = 8
 # A step is about the work of evaluating one character of a rule.
 MAX_STEPS = 12_000_000
 BRANCH_STEPS = 60
-KNOB_STEPS = 6
+KNOB_STEPS = 12
 # Counting recurses, so what lies deeper than this many decisions is not counted.
 MAX_LEVELS = 200
 # A knob that activates others is estimated from up to this many evenly spaced values.

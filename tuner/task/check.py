@@ -67,7 +67,7 @@ def check_task(task: Task, shape_places: Sequence[str] = (), seek_until: float =
             _check_sizes(task, shape)
             for backend in task.spec.kernel:
                 if task.oracle(backend) is Oracle.BASELINE:
-                    _check_baseline(task, backend, shape)
+                    _check_baseline(task, backend, shape, task.space(backend, shape))
         for shape, place in counting(
             "Checking shapes", [*zip_longest(task.spec.shapes, shape_places)]
         ):
@@ -190,7 +190,7 @@ def _check_tuned_shape(task: Task, shape: Shape, place: str | None, seek_until: 
                 if not space.count_up_to(1):
                     raise _Invalid(f"rules: no config meets them all{at_text(shape)}. Loosen one.")
             _check_groups(task, space)
-            _check_baseline(task, backend, shape)
+            _check_baseline(task, backend, shape, space)
     except (_Invalid, InputError) as error:
         if place is None:
             raise
@@ -288,9 +288,10 @@ def _check_kernel(task: Task, backend: str) -> None:
             raise _Invalid(f"baseline: {name} = {value!r} is not among {knobs[name]}. Pick one.")
 
 
-def _check_baseline(task: Task, backend: str, shape: Shape) -> None:
-    baseline = task.baseline(backend, shape)
-    if baseline and (rule := task.space(backend, shape).broken_rule(baseline)):
+def _check_baseline(task: Task, backend: str, shape: Shape, space: Space) -> None:
+    wanted = task.declared_baseline(backend)
+    baseline = None if wanted is None else space.fitted(wanted)
+    if baseline and (rule := space.broken_rule(baseline)):
         optional = task.oracle(backend) is not Oracle.BASELINE
         raise _Invalid(
             f"baseline: {label_of(baseline)} breaks the rule {rule.text!r}{at_text(shape)}. "

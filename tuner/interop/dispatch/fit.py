@@ -9,6 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from tuner.core.activity import counting, doing
 from tuner.core.errors import TuningError
 from tuner.core.thread_pools import thread_pools
 from tuner.interop.dispatch import MAX_CONFIGS
@@ -27,6 +28,7 @@ TUNED_WEIGHT, WORKLOAD_WEIGHT = 0.1, 0.1
 LEAF_COST = 0.0004
 
 
+@doing("Fitting the rule")
 def learn(table: Table, goal: Goal) -> Rule:
     """Raises `TuningError` if so few configs cannot serve every shape. No cost may be unknown."""
     for count in range(fewest(table, goal), goal.configs + 1):
@@ -162,7 +164,7 @@ def held_out_scores(
 ) -> Floats:
     """Each shape's score, by the configs and the rule that the other folds give."""
     scores = np.empty(len(folds))
-    for fold in np.unique(folds):
+    for fold in counting("Scoring on held-out shapes", np.unique(folds)):
         between()
         seen, unseen = table.rows(folds != fold), table.rows(folds == fold)
         scores[folds == fold] = unseen.best / costs_with(
