@@ -33,7 +33,7 @@ from tuner.task.roofline import Peaks, Roofline, best_scored
 from tuner.task.task import Task
 
 BATCH = 16
-MIN_TREE_SHARE = 0.25
+MIN_TREE_SHARE = 1 / 3
 
 
 log = logging.getLogger(__name__)

@@ -4,6 +4,7 @@ Each command group has one file. A command imports what it needs when it runs, s
 `fleet --help` does not wait for numpy, pydantic, redis or rich.
 """
 
+import atexit
 import gc
 import logging
 import os
@@ -23,6 +24,7 @@ log = logging.getLogger(__name__)
 
 def main() -> None:
     gc.set_threshold(20_000)  # By default, collections take a tenth of the time of the imports.
+    atexit.register(gc.freeze)  # Skips the collection at exit, which takes as long again.
     hide_password()
     for package in "fleet", "tuner":
         logging.getLogger(package).addHandler(HANDLER)

@@ -52,8 +52,10 @@ def at_shape(shape: Mapping[str, Value], detail: str) -> str:
 def label_of(values: Mapping[str, Value]) -> str:
     """A config, basin or shape as a person reads it: `MR=6 NV=2`."""
     return " ".join(
-        f"{name}={literal_of(value) if isinstance(value, bool) or value == '' else value}"
-        for name, value in values.items()
+        [
+            f"{name}={literal_of(value) if isinstance(value, bool) or value == '' else value}"
+            for name, value in values.items()
+        ]
     )
 
 

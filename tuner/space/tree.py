@@ -5,6 +5,7 @@ several levels. A branch is refuted if a rule fails for every value of the undec
 """
 
 import operator
+import time
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -20,10 +21,9 @@ from tuner.space.space import Space
 from tuner.space.values import Values
 
 FAN_OUT = 8
-# A step is about the work of evaluating one character of a rule.
-MAX_STEPS = 12_000_000
-BRANCH_STEPS = 60
-KNOB_STEPS = 12
+# Counting stops after so many branches, which bounds its memory, or so much CPU time.
+MAX_STEPS = 200_000
+COUNTING_S = 3.0
 # Counting recurses, so what lies deeper than this many decisions is not counted.
 MAX_LEVELS = 200
 # A knob that activates others is estimated from up to this many evenly spaced values.
@@ -62,7 +62,7 @@ class Branch:
 class Tree:
     """The decision tree of a space. `lattice` has each knob's values under `--wide`.
 
-    It may take this `share` of `MAX_STEPS` to count.
+    It may take this `share` of `COUNTING_S` to count.
     """
 
     def __init__(
@@ -83,7 +83,7 @@ class Tree:
         ]
         self._last_ruled = max((last for _, last in self._last + conditions), default=-1)
         self._tallies: dict[object, Tally] = {}
-        self._steps_left = share * MAX_STEPS
+        self._steps, self._until = 0, time.thread_time() + share * COUNTING_S
         self._groups = self._linked_knobs()
         self._group_sizes: dict[object, int] = {}
         self._plain_sizes = {wide: self._products(wide) for wide in (False, True)}
@@ -114,7 +114,7 @@ class Tree:
         yield from self._wide_only(branch)
 
     def tally(self, branch: Branch, level: int = 0) -> Tally:
-        """Counts the configs below a branch. Once its steps are spent, the rest is `UNCOUNTED`."""
+        """Counts the configs below a branch. Past its limits, the rest is `UNCOUNTED`."""
         if branch.state is not BranchState.OPEN:
             return self._unexpanded(branch, branch.state, branch.reason)
         if branch.depth == len(self.order):
@@ -124,7 +124,8 @@ class Tree:
         values = map(branch.decided.get, self._relevant[branch.depth])
         key = branch.depth, branch.run, repr(list(values))
         if key not in self._tallies:
-            if self._steps_left <= 0 or level > MAX_LEVELS:
+            self._steps += 1
+            if self._steps > MAX_STEPS or level > MAX_LEVELS or time.thread_time() > self._until:
                 return self._unexpanded(branch, BranchState.UNCOUNTED, "")
             self._tallies[key] = self._sum(branch, level + 1)
         return self._tallies[key]
@@ -173,7 +174,6 @@ class Tree:
                 if (key := (names[0], run, wide, repr(decided))) not in self._group_sizes:
                     self._group_sizes[key] = self._group_size(names, decided, run, wide)
                 size *= self._group_sizes[key]
-            self._steps_left -= KNOB_STEPS * len(group)
         return size
 
     def _group_size(self, names: list[str], decided: Config, run: range | None, wide: bool) -> int:
@@ -196,7 +196,6 @@ class Tree:
                     kept = {k: value for k, value in each.items() if last_use.get(k, -1) > at}
                     key = key_of(kept)
                     merged[key] = kept, count + (merged[key][1] if key in merged else 0)
-                    self._steps_left -= BRANCH_STEPS
             ways = list(merged.values())
             if len(ways) > MAX_WAYS:  # Some stand for all.
                 some = Random(0).sample(ways, MAX_WAYS)
@@ -222,11 +221,9 @@ class Tree:
     def _checked(self, branch: Branch, since: int) -> Branch:
         """The branch, marked as refuted if it breaks a rule still open at level `since`."""
         scope, spans = {**self._space.shape, **branch.decided}, None
-        self._steps_left -= BRANCH_STEPS + KNOB_STEPS * len(self.order)
         for rule, last in self._last:
             if last < since:
                 continue
-            self._steps_left -= len(rule.text)
             if last < branch.depth:
                 broken = not rule.holds(scope, inactive=True)
             else:
