@@ -92,10 +92,13 @@ class Job:
         return self._search is not None and self._search.was_contended
 
     def step(self, halt: Halt) -> Step:
-        failure, timed_out, late_from_s = None, False, time.thread_time() + LATE_CPU_S
+        failure, timed_out, late_from_s = None, False, math.inf
 
         def is_late() -> bool:
-            return self._time_left_s() < 0 and time.thread_time() > late_from_s
+            nonlocal late_from_s
+            if self._time_left_s() < 0:
+                late_from_s = min(late_from_s, time.thread_time() + LATE_CPU_S)
+            return time.thread_time() > late_from_s
 
         if not self._stopwatch.running:
             self._stopwatch.start()
@@ -306,6 +309,10 @@ class Job:
         memo = self._search.memo
         stats = self._stats = self._stats.updated(memo)
         standing = self.assignment.standing
+        if self._search.ending is Ending.SPACE:  # Its size may have been too slow to count.
+            self._size = min(
+                self._size, len(memo.settled) + len(memo.unsettled) + len(self._search.cut_short)
+            )
         return replace(
             self.progress,
             tried=len(memo.settled),

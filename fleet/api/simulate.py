@@ -174,6 +174,8 @@ def run_boxes(
     tried: dict[str, int] = {}
     with doing("Simulating trials") as activity:
         clock.run([partial(work, box) for box in boxes])
+    if stop.is_set():
+        return
     winners = {record.subject.key: record.winner for record in fetch_all(shared, WinnerRecord)}
     log_of = cache(lambda key: list(FieldReader(shared).log(key)))
     for box, task in zip(boxes, tasks, strict=True):

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from fleet.core.text import counted
 from fleet.results.documents import Document
+from tuner.core.activity import doing
 from tuner.core.errors import InputError
 from tuner.core.reading import read_whole
 from tuner.interop.drafting.c.reader import BACKENDS, read_kernel
@@ -34,6 +35,7 @@ class WrittenTask:
     lines: list[str]
 
 
+@doing("Reading the source")
 def task_from_source(source: Path, entry: str | None, to: Path | None) -> WrittenTask:
     """By default the task goes beside the source, so that there is only one copy to edit."""
     if is_python := source.suffix.lower() == ".py":
@@ -70,6 +72,7 @@ def task_from_family(family: str | None, einsum: str | None, to: Path | None) ->
     return _write_family(texts, to or Path(name), axes, "Set your shapes in task.toml, and run:")
 
 
+@doing("Reading the model")
 def task_from_gguf(file: Path, to: Path | None) -> WrittenTask:
     """The `qmatmul` family, with the model's matrices as its workload."""
     from tuner.interop.gguf_model import BATCHES, TOKENS, workload_of

@@ -19,7 +19,7 @@ from fleet.field.records import Ban, Failure, Fault, Progress, Submission, Winne
 from fleet.results.tables import best_text
 from fleet.results.workload import WorkloadSummary, shape_key, summarise
 from tuner.backends.base import Device
-from tuner.core.activity import counting
+from tuner.core.activity import counting, doing
 from tuner.core.config import Config, Shape, at_text, key_of, label_of
 from tuner.core.failures import Cause, group_failures
 from tuner.core.trial import Trial
@@ -101,6 +101,7 @@ class Report:
         return max([int(no_winner), *(failure.exit_status for failure in self.failures)])
 
 
+@doing("Reading the results")
 def report_of(
     field: Field, tasks: Sequence[Task], searches: Sequence[Progress], interrupted: bool = True
 ) -> Report:

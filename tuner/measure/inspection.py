@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from tuner.backends.arguments import ARGUMENTS_DIFFER
+from tuner.core.activity import doing
 from tuner.core.config import Config, digest_of, label_of
 from tuner.core.errors import Halted, InputError
 from tuner.core.home import home_folder, replacing
@@ -30,6 +31,7 @@ NOTE_FORMAT = 1
 log = logging.getLogger(__name__)
 
 
+@doing("Checking the knobs")
 def inspect_task(
     workspace: Workspace, halt: Halt, knobs_limit_s: float | None = None, bans: Sequence[Rule] = ()
 ) -> None:

@@ -7,6 +7,7 @@ from functools import cache
 from pathlib import Path
 
 from tuner.backends.base import Device
+from tuner.core.activity import doing
 from tuner.core.config import Shape
 from tuner.core.errors import DeviceError
 from tuner.isolate.child import Halt
@@ -32,6 +33,7 @@ def can_measure_peaks(backend: str) -> bool:
     return backend in tomllib.loads((PROBE / "task.toml").read_text())["kernel"]
 
 
+@doing("Measuring the peaks")
 def measure_peaks(
     device: Device, place: Toolkits | Path, meters: Meters, halt: Halt, contended: str = "refuse"
 ) -> Peaks:

@@ -194,7 +194,7 @@ class Search:
                 with halting(lambda: guidance is None and self._clock() >= gate_at):
                     unblocked = proposals.fill(ahead, choose_basin, has_twins, guidance)
             except Halted:
-                if guidance or halt():
+                if guidance or halt() or self._clock() < gate_at:
                     raise
                 return self._finish(baseline, Ending.TIME, halt)
             if not proposals.queue and not unblocked:

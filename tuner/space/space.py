@@ -20,8 +20,9 @@ FIRST_PATIENCE = 250
 QUICK = 5000
 MAX_DEAD_ENDS = 1_000_000
 
-# Counting gives up after so many dead ends in all.
+# Counting gives up after so many dead ends in all, or so many values of knobs.
 MAX_DEAD_ENDS_IN_COUNT = 100_000
+MAX_VALUES_IN_COUNT = 1_000_000
 CHECKPOINT_EVERY = 256
 
 SHORT_RUN = 8
@@ -95,11 +96,12 @@ class Space:
         return part
 
     def count_up_to(self, most: int) -> int:
-        """Counts up to `most` configs. A non-empty space too sparse to count also gives `most`."""
+        """Counts up to `most` configs. A non-empty space too slow to count also gives `most`."""
         walk, count = _Walk(self, None, QUICK), 0
         try:
             for _ in islice(walk, most):
-                if walk.all_dead_ends > MAX_DEAD_ENDS_IN_COUNT:
+                is_large = count * len(self.knobs) > MAX_VALUES_IN_COUNT
+                if is_large or walk.all_dead_ends > MAX_DEAD_ENDS_IN_COUNT:
                     return most
                 count += 1
             return count

@@ -219,10 +219,11 @@ class Tree:
         return list(accumulate(lengths, operator.mul, initial=1))[::-1]
 
     def _checked(self, branch: Branch, since: int) -> Branch:
-        """The branch, marked as refuted if it breaks a rule still open at level `since`."""
+        """The branch, marked as refuted if it breaks a rule that level `since` bears on."""
         scope, spans = {**self._space.shape, **branch.decided}, None
+        name = self.order[since]
         for rule, last in self._last:
-            if last < since:
+            if last < since or not (since < 0 or name in rule.names or name in self._activating):
                 continue
             if last < branch.depth:
                 broken = not rule.holds(scope, inactive=True)

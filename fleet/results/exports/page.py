@@ -15,6 +15,7 @@ from fleet.results.exports.plots import knob_plot, progress_plot, thinned
 from fleet.results.exports.selection import Selection, caveats_of, config_of, winner_title
 from fleet.results.workload import WorkloadSummary, shape_key
 from fleet.results.workload_text import HEADERS, facts_of, shape_rows, title_of
+from tuner.core.activity import doing
 from tuner.core.config import Value, key_of, label_of, macro_of
 from tuner.core.failures import group_failures
 from tuner.core.trial import Trial
@@ -45,6 +46,7 @@ circle { fill: var(--dot); opacity: .5 } circle.winner { fill: var(--good); opac
 """
 
 
+@doing("Writing the report")
 def as_page(field: Field, selection: Selection) -> str:
     release = selection.release
     about = f"Fleet {VERSION}, {date_of(time.time())}. {release.note if release else ''}"

@@ -158,3 +158,16 @@ def test_a_listed_space_has_only_its_configs():
     basin = space.narrowed({"A": 2})
     assert (basin.count_up_to(9), configs[1] in basin, configs[0] in basin) == (2, False, True)
     assert Region(basin.narrowed({"A": 1}).narrowed({"B": "y"}), bool).sample(Random(0)) is None
+
+
+@pytest.mark.parametrize("rule", ["B & (B - 1) == 0", "not (B - 1) & B"])
+def test_powers_of_two_are_found_in_a_long_range(rule, monkeypatch):
+    monkeypatch.setattr(module, "MAX_DEAD_ENDS", 100)
+    found = [config["B"] for config in space_of({"B": Steps(-3, 2**40, 1)}, rule).walk()]
+    assert found == [0, *(2**bits for bits in range(41))]
+
+
+def test_knobs_may_depend_on_each_other_in_a_long_chain():
+    knobs = {f"K{at}": [1, 2] for at in range(1100)}
+    space = space_of(knobs, **{f"K{at}": f"K{at + 1} == 1" for at in range(1099)})
+    assert (space.order, next(space.walk())) == ([*knobs][::-1], dict.fromkeys(knobs, 1))

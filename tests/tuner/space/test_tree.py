@@ -101,3 +101,12 @@ def test_what_is_too_much_to_count_is_called_uncounted(monkeypatch):
     tree = Tree(space_of(dict.fromkeys("AB", Steps(1, 10**6, 1)), ["(A * B) % 7 == 3"]))
     counts = totals(tree.tally(tree.root))
     assert (sum(counts.values()), counts[BranchState.UNCOUNTED] > 10**11) == (10**12, True)
+
+
+def test_many_switches_and_long_ranges_are_counted_or_called_uncounted(monkeypatch):
+    monkeypatch.setattr(module, "MAX_STEPS", 1000)
+    knobs = {f"S{at}": [False, True] for at in range(40)} | {f"T{at}": [1, 2] for at in range(40)}
+    knobs |= {f"L{at}": Steps(1, 2**40, 1) for at in range(30)}
+    rule = " + ".join(f"L{at}" for at in range(30)) + " > 30"
+    tree = Tree(space_of(knobs, [rule], {f"T{at}": f"S{at}" for at in range(40)}))
+    assert sum(tree.tally(tree.root).values()) == 3**40 * 2**1200

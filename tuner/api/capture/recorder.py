@@ -17,6 +17,7 @@ from typing import Any, cast
 from filelock import FileLock
 
 from tuner.api.capture.kernel import CALLS, Files
+from tuner.core.activity import doing
 from tuner.core.config import Shape, digest_of
 from tuner.core.errors import NEWER_FLEET, InputError
 from tuner.core.home import replacing
@@ -89,6 +90,7 @@ class RecordedKernel:
     calls: list[tuple[CapturedCall, int]]
 
 
+@doing("Reading the recorded calls")
 def recorded_in(folder: Path) -> list[RecordedKernel]:
     """Of a kernel that was edited between runs, it gives the version that ran last."""
     counts: dict[str, Counter[str]] = {}

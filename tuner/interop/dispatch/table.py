@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from numpy.typing import NDArray
 
+from tuner.core.activity import checkpoint
 from tuner.core.config import Shape, Value, key_of, label_of
 from tuner.core.errors import InputError
 from tuner.interop.dispatch.rule import Legality, Sizes, Variant
@@ -150,6 +151,7 @@ def select(table: Table, count: int) -> list[int]:
 
     def losses(beside: list[int]) -> Floats:
         """The loss with each column, beside these."""
+        checkpoint()
         least = np.minimum(ratios, ratios[:, beside].min(axis=1, initial=np.inf)[:, None])
         loss = weights @ np.minimum(least, MAX_RATIO) + UNSERVED * np.isinf(least).sum(axis=0)
         reached = table.reach | table.reach[:, beside].any(axis=1, keepdims=True)

@@ -7,6 +7,7 @@ from itertools import count
 
 import numpy as np
 
+from tuner.core.activity import checkpoint
 from tuner.interop.dispatch.rule import Node
 from tuner.interop.dispatch.speeds import Feature
 from tuner.interop.dispatch.table import Flags, Floats, Ints
@@ -69,6 +70,7 @@ class _Learner:
 
         def visit(branch: _Branch, rows: Ints, depth: int) -> None:
             nonlocal leaves
+            checkpoint()
             for child, own in self._parts(branch, rows):
                 visit(child, own, depth + 1)
             leaves += not branch.children
@@ -105,6 +107,7 @@ class _Learner:
         """Moves each split to where it is best, given the subtrees below it."""
         if not (branch.children and len(rows)):
             return
+        checkpoint()
         first, second = (self._outcomes(child, rows) for child in branch.children)
         gains = self._below(rows, (first - second)[:, None])[..., 0]
         feature, cut = np.unravel_index(gains.argmax(), gains.shape)

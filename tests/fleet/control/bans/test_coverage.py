@@ -1,0 +1,23 @@
+from random import Random
+
+from fleet.control.bans.coverage import BanCounter
+from fleet.control.bans.scope import allowed
+from tests.tuner.space.test_tree import RULES, random_spaces
+from tuner.space.expression import Expression
+from tuner.space.space import Space
+
+
+def test_counts_agree_with_checking_each_config_at_each_shape(monkeypatch):
+    monkeypatch.setattr("fleet.control.bans.coverage.COUNTING_S", 1e9)
+    partly = 0
+    for seed in range(30):
+        (first, _), counter = random_spaces(rng := Random(seed)), BanCounter(rng.choice([2, 9]))
+        for size in 3, 30, 3:
+            space = Space(first.knobs, first.rules, {"N": size}, first.when)
+            names = dict(zip("abc", rng.sample("ABCD", 3), strict=True))
+            text = " and ".join(f"({each.format(**names, n=20)})" for each in rng.sample(RULES, 2))
+            count = counter.coverage(space, Expression(text, "ABCDN", ""))
+            total, left = len([*space.walk()]), len([*allowed(space, [text]).walk()])
+            assert (count.closed, count.total, count.leaves_none) == (total - left, total, not left)
+            partly += 0 < left < total
+    assert partly > 10
