@@ -6,12 +6,14 @@ import pty
 import re
 import signal
 import subprocess
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
 import pytest
 
 from benchmarks.waits import write_bans, write_task
+from fleet.control.reader import FieldReader
+from fleet.field import open_field
 from tests.support import COMMAND, wait_for
 
 CASES = Path(__file__).parents[2] / "tasks" / "cases"
@@ -61,10 +63,21 @@ def test_the_time_limit_ends_the_search_for_a_legal_config(fleet, task):
 
 
 def test_the_time_limit_ends_a_workload_without_opening_every_shape(fleet, task):
-    report = fleet.json("tune", task([MENU], shapes=300), "--time", "0.5s", status=1)
-    assert [each["ending"] for each in report["searches"]] == ["out of time"] * 300
-    assert sum(bool(each["toolchain"]) for each in report["searches"]) < 30
+    fleet("tune", task([MENU], shapes=300), "--time", "0.5s", status=1)
+    with closing(open_field(None)) as field:
+        searches = FieldReader(field).searches()
+    assert [each.ending for each in searches] == ["out of time"] * 300
+    assert sum(bool(each.toolchain) for each in searches) < 30  # Only opening one finds that.
     assert fleet.json("tasks")[0]["state"] == "done"
+
+
+def test_a_run_that_is_out_of_time_keeps_the_winners_of_the_last(fleet, task, monkeypatch):
+    folder = task([MENU], shapes=3)
+    before = fleet.json("tune", folder, "--budget", 1)["winners"]
+    monkeypatch.setattr("fleet.agent.workload.MAX_SHAPES_IN_GRACE", 0)
+    again = fleet.json("tune", folder, "--time", "0.001s")
+    assert (again["winners"], again["new_trials"], len(before)) == (before, 0, 3)
+    assert [each["tried"] for each in again["searches"]] == [1] * 3
 
 
 def test_progress_is_logged_and_changes_no_result(fleet, task):

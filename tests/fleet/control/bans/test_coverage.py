@@ -17,7 +17,8 @@ def test_counts_agree_with_checking_each_config_at_each_shape(monkeypatch):
             names = dict(zip("abc", rng.sample("ABCD", 3), strict=True))
             text = " and ".join(f"({each.format(**names, n=20)})" for each in rng.sample(RULES, 2))
             count = counter.coverage(space, Expression(text, "ABCDN", ""))
-            total, left = len([*space.walk()]), len([*allowed(space, [text]).walk()])
+            is_left = list(map(allowed(space, [text]).__contains__, space.walk()))
+            total, left = len(is_left), sum(is_left)
             assert (count.closed, count.total, count.leaves_none) == (total - left, total, not left)
             partly += 0 < left < total
     assert partly > 10
