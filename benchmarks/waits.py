@@ -225,7 +225,7 @@ def measure(cases: Sequence[Case], folder: Path, limit_s: float) -> None:
 def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("only", nargs="*", help="only the cases with one of these in their name")
-    parser.add_argument("--limit", type=float, default=20, help="seconds for each case")
+    parser.add_argument("--limit", type=float, default=10, help="seconds for each case")
     options = parser.parse_args(arguments)
     cases = [each for each in CASES if any(word in each.name for word in options.only or [""])]
     with private_home() as folder:

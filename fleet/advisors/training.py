@@ -199,8 +199,8 @@ def _train(command: Sequence[str], cycle: Cycle, pairs: Sequence[Pair]) -> str:
         raise _Failed(f"the training command ended with exit status {status}")
     if not (note := folder / "model").is_file():
         return cycle.new
-    with note.open(encoding="utf-8-sig", errors="replace") as file:
-        name = file.read(2**16).strip()  # The command may have put the model itself there.
+    with note.open(encoding="utf-8-sig", errors="replace") as text:
+        name = text.read(2**16).strip()  # The command may have put the model itself there.
     if not 0 < len(name) <= MAX_MODEL or not name.isprintable() or name == cycle.old:
         raise _Failed("the command's file `model` should have one line: the new model's own name")
     return name

@@ -1,7 +1,6 @@
 """Assembles the command groups, and adds the examples at the end of each command's help."""
 
 import os
-import sys
 from typing import Annotated, Any
 
 import typer
@@ -183,5 +182,5 @@ def fleet(
     if field is not None:
         os.environ["FLEET_URL"] = field
     if context.invoked_subcommand not in OPEN_ENDED:
-        redraws = sys.stderr.isatty() and HANDLER.form == "plain"
+        redraws = os.isatty(2) and HANDLER.form == "plain"
         context.with_resource(STATUS_LINE.watching(redraws))

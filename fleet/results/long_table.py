@@ -1,6 +1,7 @@
 """A table that stays quick with many rows. Rich takes half a millisecond to lay out each."""
 
 from collections.abc import Sequence
+from itertools import zip_longest
 
 from rich.cells import cell_len
 from rich.console import COLOR_SYSTEMS, Console, ConsoleOptions, RenderResult
@@ -23,7 +24,7 @@ class LongTable(Table):
         rows = [headers, *self.lines] if self.show_header else self.lines
         columns = [
             _padded(cells, column.justify == "right", console)
-            for column, cells in zip(self.columns, zip(*rows, strict=True), strict=True)
+            for column, cells in zip(self.columns, zip_longest(*rows, fillvalue=""), strict=True)
         ]
         if self.title:
             yield self.title

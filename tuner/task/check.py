@@ -81,6 +81,8 @@ def check_task(task: Task, shape_places: Sequence[str] = (), seek_until: float =
         _check_benchmark(task)
     except _Invalid as error:
         raise InputError(f"{task.place}: {error}") from None
+    except RecursionError:
+        raise InputError(f"{task.place}: its types are nested too deeply. Flatten them.") from None
 
 
 def _check_names(key: str, names: Iterable[str], known: Iterable[str], kind: str = "knob") -> None:

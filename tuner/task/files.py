@@ -114,6 +114,8 @@ def parse_module(code: bytes, place: str) -> ast.Module:
         return ast.parse(code)
     except SyntaxError as error:
         raise InputError(f"{place}: line {error.lineno}: {error.msg}. Fix the Python.") from None
+    except (RecursionError, MemoryError):
+        raise InputError(f"{place}: is nested too deeply for Python's parser. Split it.") from None
     except ValueError as error:
         raise InputError(f"{place}: {error}. Save it as UTF-8.") from None
 

@@ -14,6 +14,7 @@ import pytest
 from benchmarks.waits import write_bans, write_task
 from fleet.control.reader import FieldReader
 from fleet.field import open_field
+from tests import support
 from tests.support import COMMAND, wait_for
 
 CASES = Path(__file__).parents[2] / "tasks" / "cases"
@@ -173,3 +174,12 @@ def test_a_task_without_shapes_is_not_said_to_be_at_one(fleet, task):
     assert "breaks the rule 'K0 > 1'. Pick" in fleet("check", folder, status=2).stderr
     file.write_text(text.replace("K0 > 1", "K0 > 8"))
     assert "no config meets them all. Loosen" in fleet("check", folder, status=2).stderr
+
+
+def test_what_is_nested_too_deeply_is_refused(fleet, tmp_path):
+    types = "".join(f'T{at} = [{{ name = "a", type = "T{at + 1}" }}]\n' for at in range(600))
+    types += 'T600 = [{ name = "a", type = "int32" }]'
+    reference = "def ref(x):\n    return " + "+".join("x" * 50_000)
+    for keys in {"tables": f"[types]\n{types}"}, {"reference": reference}:
+        folder = support.write_task(tmp_path / "t", **keys)
+        assert "nested too deeply" in fleet("check", folder, status=2).stderr
