@@ -188,8 +188,9 @@ def _check_tuned_shape(task: Task, shape: Shape, place: str | None, seek_until: 
         for backend in (backend for backend, why in unserved.items() if not why):
             space = task.space(backend, shape)
             Roofline(task, backend, shape).validate(space.draw(Random(0)))
+            likely = space.fitted(task.declared_baseline(backend) or {})
             with suppress(Halted), halting(lambda: time.monotonic() > seek_until):
-                if not space.count_up_to(1):
+                if likely not in space and not space.count_up_to(1):
                     raise _Invalid(f"rules: no config meets them all{at_text(shape)}. Loosen one.")
             _check_groups(task, space)
             _check_baseline(task, backend, shape, space)
