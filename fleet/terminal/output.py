@@ -19,6 +19,7 @@ from fleet.core.text import printable
 from tuner.core.activity import doing, halting
 from tuner.core.errors import Halted, InputError
 from tuner.core.home import replacing
+from tuner.core.locks import giving_up_if
 
 if TYPE_CHECKING:  # `fleet --help` imports this file, and must not wait for rich.
     from rich.console import RenderableType
@@ -122,7 +123,8 @@ def stop_on_signals() -> Iterator[threading.Event]:
 
     before = {number: signal.signal(number, on_signal) for number in numbers}
     try:
-        yield stop
+        with giving_up_if(lambda _: stop.is_set()):
+            yield stop
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)
