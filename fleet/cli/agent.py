@@ -101,7 +101,8 @@ def agent(
 def _run(work: Callable[[threading.Event], int], wait_for_field: bool) -> int:
     """Once an agent has started, it outlasts an absent field by itself."""
     said = ""
-    with stop_on_signals() as stop:
+    # It may wait or be idle for days, and its log has its progress.
+    with stop_on_signals() as stop, STATUS_LINE.hidden():
         while not stop.is_set():
             try:
                 return work(stop)
@@ -223,8 +224,7 @@ def _serve(agent: "Agent", field: "Field", until_idle: bool, stop: threading.Eve
             for hint in progress.hints:
                 log.info("%s", suggested_ban_text(subject, hint))
 
-    with STATUS_LINE.hidden():  # It may be idle for days, and its log has its progress.
-        agent.run(until_idle, on_progress)
+    agent.run(until_idle, on_progress)
     searches = agent.results.values()
     if stop.is_set():
         for line in abridged(filter(None, map(best_so_far, searches)), "shapes."):
