@@ -25,6 +25,7 @@ from benchmarks import (
     sharing,
     start_up,
     verdicts,
+    waits,
     wall_time,
     workloads,
 )
@@ -45,6 +46,7 @@ ON_THIS_MACHINE = (
     endurance,
     scale,
     many_shapes,
+    waits,
     chaos,
     dashboard,
     routing,

@@ -15,6 +15,7 @@ from typer import Option
 
 from fleet.cli.tune import search_options
 from fleet.core.errors import FieldAway
+from fleet.core.status_line import STATUS_LINE
 from fleet.core.text import counted, gain_text, sentence, value_text
 from fleet.field import open_field, title_of
 from fleet.terminal import options as o
@@ -100,7 +101,8 @@ def agent(
 def _run(work: Callable[[threading.Event], int], wait_for_field: bool) -> int:
     """Once an agent has started, it outlasts an absent field by itself."""
     said = ""
-    with stop_on_signals() as stop:
+    # It may wait or be idle for days, and its log has its progress.
+    with stop_on_signals() as stop, STATUS_LINE.hidden():
         while not stop.is_set():
             try:
                 return work(stop)

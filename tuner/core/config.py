@@ -12,11 +12,12 @@ Shape = dict[str, int | str]
 """Sizes, and the names of element types."""
 
 _NUMBER = re.compile(r"\s*[-+]?(0|[1-9][0-9]{0,18})(\.[0-9]*)?([eE][-+]?[0-9]+)?\s*")
+_ENCODER = json.JSONEncoder(sort_keys=True, separators=(",", ":"))
 
 
 def key_of(values: object) -> str:
     """Canonical JSON, which ignores the order of keys and keeps 1, 1.0 and true apart."""
-    return json.dumps(values, sort_keys=True, separators=(",", ":"))
+    return _ENCODER.encode(values)
 
 
 def canonical(value: Value) -> Value:
@@ -39,6 +40,11 @@ def digest_of(*parts: object) -> str:
     return hashlib.sha256(key_of(parts).encode()).hexdigest()[:24]
 
 
+def at_text(shape: Mapping[str, Value]) -> str:
+    """Such as " at N=8", to follow a word. Empty for a task that has no shape variables."""
+    return f" at {label_of(shape)}" if shape else ""
+
+
 def at_shape(shape: Mapping[str, Value], detail: str) -> str:
     return f"at {label_of(shape)}: {detail}" if shape else detail
 
@@ -46,8 +52,10 @@ def at_shape(shape: Mapping[str, Value], detail: str) -> str:
 def label_of(values: Mapping[str, Value]) -> str:
     """A config, basin or shape as a person reads it: `MR=6 NV=2`."""
     return " ".join(
-        f"{name}={literal_of(value) if isinstance(value, bool) or value == '' else value}"
-        for name, value in values.items()
+        [
+            f"{name}={literal_of(value) if isinstance(value, bool) or value == '' else value}"
+            for name, value in values.items()
+        ]
     )
 
 

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any, cast
 
 from tuner.api.capture.kernel import CALLS, Files
+from tuner.core.activity import doing
 from tuner.core.config import Shape, digest_of
 from tuner.core.errors import NEWER_FLEET, InputError
 from tuner.core.home import replacing
@@ -88,6 +89,7 @@ class RecordedKernel:
     calls: list[tuple[CapturedCall, int]]
 
 
+@doing("Reading the recorded calls")
 def recorded_in(folder: Path) -> list[RecordedKernel]:
     """Of a kernel that was edited between runs, it gives the version that ran last."""
     counts: dict[str, Counter[str]] = {}
