@@ -28,6 +28,7 @@ from tests.support import wait_for
 from tests.sweeps import SHAPES, sweep, write
 from tests.tui.driver import dashboard, run
 from tui import one_frame
+from tui.data.edits import FieldEditor
 from tui.data.frames import FrameReader
 from tui.data.labels import labels_of, short_names
 from tui.data.scopes import find
@@ -222,7 +223,10 @@ async def test_a_shape_is_picked_by_typing_and_leads_to_its_basins_and_trials(tu
 @pytest.mark.slow
 @pytest.mark.parametrize("size", [(60, 18), (80, 24)])
 @run
-async def test_the_ban_preview_leads_with_totals_and_enter_goes_to_an_empty_field(tuned, size):
+async def test_the_ban_preview_leads_with_totals_and_enter_goes_to_an_empty_field(
+    tuned, size, monkeypatch
+):
+    monkeypatch.setattr("tui.data.edits.COUNTING_S", 600)
     closed = [view for view in FieldReader(tuned).winners() if view.winner.config["BLOCK"] < 256]
     async with dashboard(tuned.name, size, view="bans") as user:
         await user.sees("No bans")
@@ -235,6 +239,14 @@ async def test_the_ban_preview_leads_with_totals_and_enter_goes_to_an_empty_fiel
         assert not BanStore(tuned).bans()
         await user.press("enter")
         await user.sees("Banned BLOCK < 256")
+
+
+def test_a_preview_that_runs_out_of_time_says_so_and_still_has_every_winner(tuned, monkeypatch):
+    monkeypatch.setattr("tui.data.edits.COUNTING_S", -1)
+    form = {"where": "BLOCK < 256", "reason": "", "task": "sweep", "device": "", "shape": ""}
+    (_, totals), (_, winners), *_ = FieldEditor(tuned).preview(form, None)
+    assert "by a sample" in totals and totals.endswith("over 6 shapes (counted at 1).")
+    assert winners == "It withdraws 12 winners, on One, Two."
 
 
 @pytest.mark.slow

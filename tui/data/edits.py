@@ -8,7 +8,7 @@ from typing import Any
 
 from fleet.control.actions import pause_box, set_run_state
 from fleet.control.bans.file import ParsedBan, parse_ban
-from fleet.control.bans.preview import preview_of
+from fleet.control.bans.preview import Previewer
 from fleet.control.bans.store import BanStore, region_of
 from fleet.control.reader import FieldReader
 from fleet.field.base import Field
@@ -18,6 +18,7 @@ from fleet.terminal.options import parse_shape
 from tui.data.preview import Message, messages_of
 from tuner.core.errors import InputError
 
+COUNTING_S = 1.0
 REQUIRED = "where", "reason", "task"
 
 
@@ -44,17 +45,17 @@ def read_form(fields: dict[str, str]) -> ParsedBan:
 
 
 class FieldEditor:
-    """It caches what it reads, so each thread has its own."""
+    """It caches what it reads, so each form has its own."""
 
     def __init__(self, field: Field) -> None:
         self._field = field
-        self._bans, self._reader = BanStore(field), FieldReader(field)
+        self._bans, self._previewer = BanStore(field), Previewer(FieldReader(field))
 
     def preview(self, fields: dict[str, str], old: Ban | None) -> list[Message]:
         if not fields["where"].strip():
             return [(logging.WARNING, "Write a rule over the task's knobs.")]
         ban = read_form(fields | {"reason": fields["reason"].strip() or "to come"})
-        messages = list(messages_of(ban.text, preview_of(ban, self._reader)))
+        messages = list(messages_of(ban.text, self._previewer.preview(ban, COUNTING_S)))
         if (same := self._active_ban_for(ban.text)) and same.id != (old and old.id):
             text = f"Ban {same.id} already closes this region: {same.text.reason}"
             messages.insert(2, (logging.WARNING, text))
@@ -67,7 +68,7 @@ class FieldEditor:
     def save(self, fields: dict[str, str], old: Ban | None) -> UndoableEdit:
         ban, store = read_form(fields), self._bans
         if old is None or region_of(old.text) != region_of(ban.text):
-            preview_of(ban, self._reader)
+            self._previewer.preview(ban, seconds=0)  # It refuses a ban that is clearly a mistake.
         if old is None or old.lifted:
             old, id = self._active_ban_for(ban.text), old.id if old else None
             if old is None:

@@ -22,10 +22,11 @@ def messages_of(text: BanText, preview: Preview) -> Iterator[Message]:
         what = "combinations (recorded or not)" if preview.recorded else "configs"
         closed, total = sum(c.closed for c in counts), sum(c.total for c in counts)
         share = f"{closed:,} of {total:,} {what}"
-        if not all(count.exact for count in counts):
+        if len(counts) < preview.shapes or not all(count.exact for count in counts):
             mean = fmean(count.closed / max(1, count.total) for count in counts)
             share = f"about {mean:.0%}, by a sample, of the {what}"
-        shapes = f", over {len(counts):,} shapes" if counts[1:] else ""
+        shapes = f", over {preview.shapes:,} shapes" if preview.shapes > 1 else ""
+        shapes += f" (counted at {len(counts):,})" if len(counts) < preview.shapes else ""
         yield INFO, f"It closes {share} of {scope_text(text)}{shapes}."
     subjects = [view.subject for view in preview.winners]
     if subjects:

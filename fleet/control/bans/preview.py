@@ -1,5 +1,7 @@
 """Checks a ban against the field, and works out what it would close."""
 
+import math
+import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
@@ -28,12 +30,16 @@ MAX_SHAPES_LISTED = 10
 
 @dataclass(frozen=True)
 class Preview:
-    """What a ban would close at each shape, and the winners that it would withdraw."""
+    """What a ban would close at each shape, and the winners that it would withdraw.
+
+    It covers `shapes`. `counts` has fewer if the time for counting ran out.
+    """
 
     counts: list[tuple[Shape, Coverage]]
     winners: list[WinnerView]
     warnings: list[str]
     recorded: bool
+    shapes: int
 
 
 def preview_of(ban: ParsedBan, reader: FieldReader) -> Preview:
@@ -48,14 +54,14 @@ class Previewer:
         self._reader = reader
         self._tasks: dict[str, _TaskPreviewer] = {}
 
-    def preview(self, ban: ParsedBan) -> Preview:
-        """As `preview_of`."""
+    def preview(self, ban: ParsedBan, seconds: float = math.inf) -> Preview:
+        """As `preview_of`. With `seconds`, it counts at random shapes until they have passed."""
         if (name := ban.text.task) not in self._tasks:
             if name not in (submissions := self._reader.submissions()):
                 remedy = suggestion(name, submissions) if submissions else "Submit it first."
                 raise InputError(f"{ban.place('task')}: the field has no task {name!r}. {remedy}")
             self._tasks[name] = _TaskPreviewer(self._reader.task(submissions[name]), self._reader)
-        return self._tasks[name].preview(ban)
+        return self._tasks[name].preview(ban, seconds)
 
 
 class _TaskPreviewer:
@@ -67,7 +73,7 @@ class _TaskPreviewer:
         self._draws = cache(lambda backend, at: _draws(self._space(backend, at)))
         self._backends = cache(self._backends_on)
 
-    def preview(self, ban: ParsedBan) -> Preview:
+    def preview(self, ban: ParsedBan, seconds: float) -> Preview:
         text, task = ban.text, self._task
         where = expression_of(text, task, ban.place("where"))
         _check_names(ban, where, task)
@@ -83,12 +89,18 @@ class _TaskPreviewer:
         for backend in backends if shapes else ():
             _check_types(where, self._draws(backend, min(shapes)))
             conditional |= self._space(backend, min(shapes)).when.keys() & where.names
-        counts = []
-        for at, shape in counting("Counting at each shape", shapes.items()):
+        counts, order, until = [], list(shapes.items()), time.monotonic() + seconds
+        if seconds < math.inf:
+            Random(0).shuffle(order)
+        for at, shape in counting("Counting at each shape", order):
             # Backends often have the same space, and a config that they share is one config.
             each = (self._counters[b].coverage(self._space(b, at), where) for b in backends)
             counts.append((shape, max(each, key=lambda count: count.closed)))
-        if counts and all(count.exact and not count.closed for _, count in counts):
+            if time.monotonic() > until:
+                break
+        if 0 < len(counts) == len(shapes) and all(
+            count.exact and not count.closed for _, count in counts
+        ):
             warnings.append(
                 "That closes nothing. Check its values, and that only text is in quotes."
             )
@@ -104,7 +116,7 @@ class _TaskPreviewer:
         winners = [view for view, sizes in current if not allows(sizes | view.winner.config)]
         if not all(allows(sizes | view.winner.baseline) for view, sizes in current):
             warnings.append("It closes the baseline, so speed-ups will be against another config.")
-        return Preview(counts, winners, warnings, RECORDED in task.spec.kernel)
+        return Preview(counts, winners, warnings, RECORDED in task.spec.kernel, len(shapes))
 
     @cached_property
     def _winners(self) -> list[tuple[WinnerView, Shape]]:
@@ -123,7 +135,7 @@ class _TaskPreviewer:
         return [each for each in self._counters if each in used] or list(self._counters)
 
 
-def sentences(text: BanText, preview: Preview, brief: bool = False) -> Iterator[tuple[int, str]]:
+def sentences(text: BanText, preview: Preview) -> Iterator[tuple[int, str]]:
     """The preview as messages, each with its log level."""
     what = "combinations (recorded or not)" if preview.recorded else "configs"
     counts = preview.counts
@@ -139,10 +151,7 @@ def sentences(text: BanText, preview: Preview, brief: bool = False) -> Iterator[
             yield WARNING, "That leaves nothing to tune there."
     if not preview.winners:
         yield INFO, "No winner is among them."
-    if brief and preview.winners:
-        devices = ", ".join(dict.fromkeys(view.record.subject.device for view in preview.winners))
-        yield WARNING, f"It withdraws {counted(len(preview.winners), 'winner')}, on {devices}."
-    for view in [] if brief else preview.winners:
+    for view in preview.winners:
         subject, config = view.record.subject, label_of(view.record.winner.config)
         where = f"{at_text(subject.shape)} on {subject.device}"
         yield WARNING, f"It withdraws the winner{where}: {config}."
