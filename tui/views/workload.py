@@ -25,7 +25,8 @@ from tuner.core.config import label_of
 from tuner.core.trial import Verdict
 
 WIDE = 130
-TALL = 32
+TALL = 28
+MIN_CHART = 6
 AXIS = 6
 SORTS: dict[str, Callable[[ShapeResult], float]] = {
     "Share": lambda each: -(each.time_ms or 0),
@@ -43,14 +44,11 @@ def draw(state: ScreenState, frame: Frame, width: int, height: int) -> list[Line
         return panel("Workload", none, width, height, focused=True)
     devices, agents = workload.devices, explorers.agents_of(frame, workload)
     working = [box for box in agents if box.state in WORKING]
-    listed, tall = min(len(devices), max(1, height // 7)), height >= TALL
-    top_height = max(3 + listed, height // 4 + 1) if tall else 3 + listed
-    agents_height = (
-        3
-        + listed
-        + min(len(agents), max(1, height // 7 - (listed > 2 and not tall)))
-        - (not agents)
-    )
+    tall = height >= TALL
+    listed = min(len(devices), height // (9 if tall else 7))
+    top_height = 3 + listed + (max(MIN_CHART, height // 6) if tall else 0)
+    most_agents = height // 9 if tall else max(1, height // 4 - listed)
+    agents_height = 2 + listed + (1 + min(len(agents), most_agents) if agents else 0)
     if tall:  # The curve gets the room that a few shapes leave.
         spare = height - agents_height - 3 - len(workload.scopes)
         top_height = max(top_height, min(spare, height // 2))
@@ -58,6 +56,7 @@ def draw(state: ScreenState, frame: Frame, width: int, height: int) -> list[Line
     cursor = state.cursors["devices"]
     cursor.update(keys := [each.summary.where for each in devices], listed)
     device = devices[cursor.index]
+    agents.sort(key=lambda box: box.device != device.summary.device)
 
     order = state.shape_sort, state.filters["workload"]
     scopes, scope_keys = state.cached(
@@ -70,7 +69,7 @@ def draw(state: ScreenState, frame: Frame, width: int, height: int) -> list[Line
     shapes = state.table_panel("shapes", title, table, scopes, scope_keys, size, follows=True)
 
     chosen: Scope | None = state.cursors["shapes"].item
-    devices_height = 3 + listed if side or tall else top_height
+    devices_height = 3 + listed
     title = line_of(
         "Workload ",
         Span(
