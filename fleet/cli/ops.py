@@ -256,7 +256,7 @@ def demo(
     time: o.Time = "45s",
     timing: o.Timing = None,
 ) -> None:
-    """Tune a small workload of gemm with a server, an agent per core and the dashboard.
+    """Tune a small workload of gemm, and watch it in the dashboard.
 
     It makes 100 trials, unless you give --budget or --time, and stays open until you press q.
     Without a terminal it tunes one shape, and then ends.
