@@ -59,6 +59,7 @@ CASES = [
     Case("20 bans, 30 knobs", "bans apply few.bans --yes", "tasks"),
     Case("1,000 bans, 30 knobs", "bans apply thirty.bans --yes", "tasks"),
     Case("a ban, 2,000 shapes", "bans add K0>2 --task shapes --reason slow --yes", "tasks"),
+    Case("a ban, gemm at 2,000", "bans add MR>4 --task gemm --reason slow --yes", "gemm"),
     Case("a ban file of 5 GB", "bans apply huge --yes", "tasks", 2),
     Case("tree, long ranges", "check long --tree"),
     Case("tree, 30 knobs", "check thirty --tree"),
@@ -161,6 +162,7 @@ def fill_fields(folder: Path) -> None:
     (folder / "empty").mkdir()
     for home, words in [
         *(("tasks", f"submit {task}") for task in ("small", "thirty", "shapes")),
+        ("gemm", "submit gemm --workload shapes.csv"),
         ("imported", "import cache.json"),
         ("measured", "dump measured.dump"),
     ]:

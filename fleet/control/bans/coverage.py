@@ -1,16 +1,20 @@
 """Counts the configs that bans close. A space is listed once, for any number of bans and shapes."""
 
 import copy
+import math
 import time
+from collections import ChainMap
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import product
 from random import Random
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tuner.core.config import Config, Shape
+from tuner.core.errors import InputError
 from tuner.space.expression import Exclusion, Expression, Rule
 from tuner.space.one_of import OneOf
 from tuner.space.space import QUICK, Space, TooSparse
@@ -21,6 +25,7 @@ MAX_DRAWS = 5000
 MIN_SAMPLE = 100
 # From this many shapes on, a rule that names a shape variable is applied to one shared list.
 MANY_SHAPES = 4
+MAX_OUTCOMES = 64
 MAX_REMEMBERED_BYTES = 50 * 2**20
 
 Flags = NDArray[np.bool_]
@@ -113,7 +118,8 @@ class BanCounter:
         if self._shapes >= MANY_SHAPES:
             common = copy.copy(space)
             common.rules = [rule for rule in space.rules if _is_common(rule, space)]
-            sample = self._sample(common, 1)
+            # Conditions may give each shape another space, so later ones get ever less time.
+            sample = self._sample(common, min(1, MANY_SHAPES / (1 + len(self._samples)) ** 2))
             legal = sample.every
             for rule in (rule for rule in space.rules if not _is_common(rule, space)):
                 legal = legal & sample.meeting(rule, space.shape)
@@ -123,8 +129,9 @@ class BanCounter:
         return sample, sample.every
 
     def _sample(self, space: Space, share: float) -> _Sample:
-        sizes = _named(space.shape, [*space.rules, *space.when.values()])
-        if (key := (repr(sizes), *map(_identity, space.rules))) not in self._samples:
+        sizes = _named(space.shape, space.rules)
+        conditions = (_outcomes(when, space) for when in space.when.values())
+        if (key := (repr(sizes), *conditions, *map(_identity, space.rules))) not in self._samples:
             self._samples[key] = _Sample(space, share)
         return self._samples[key]
 
@@ -132,6 +139,20 @@ class BanCounter:
 def _identity(rule: Rule) -> object:
     """Lists of configs differ though their text is the same."""
     return rule if isinstance(rule, OneOf) else (type(rule), rule.text)
+
+
+def _outcomes(when: Expression, space: Space) -> object:
+    """Equal for shapes at which a knob is active in the same configs, as by `M > 12`."""
+    if not (sizes := _named(space.shape, [when])):
+        return None
+    names = sorted(when.names & space.knobs.keys())
+    if math.prod(len(space.knobs[name]) + 1 for name in names) > MAX_OUTCOMES:
+        return repr(sizes)
+    choices = ([{}, *({name: value} for value in space.knobs[name])] for name in names)
+    try:
+        return tuple(when.holds(ChainMap(sizes, *parts)) for parts in product(*choices))
+    except InputError:  # No config may have such values together.
+        return repr(sizes)
 
 
 def _is_common(rule: Rule, space: Space) -> bool:

@@ -22,3 +22,14 @@ def test_counts_agree_with_checking_each_config_at_each_shape(monkeypatch):
             assert (count.closed, count.total, count.leaves_none) == (total - left, total, not left)
             partly += 0 < left < total
     assert partly > 10
+
+
+def test_shapes_with_the_same_active_knobs_share_one_list(monkeypatch):
+    monkeypatch.setattr("fleet.control.bans.coverage.COUNTING_S", 1e9)
+    walked, walk = [], Space.walk
+    monkeypatch.setattr(Space, "walk", lambda s, **k: walked.append(s.shape) or walk(s, **k))
+    knobs, counter = {"A": [1, 2], "B": [1, 2, 3]}, BanCounter(40)
+    when, where = {"B": Expression("N > 12 * A", "AN", "")}, Expression("B == 3", "B", "")
+    counts = [counter.coverage(Space(knobs, [], {"N": n}, when), where) for n in range(1, 41)]
+    assert [(c.closed, c.total) for c in counts] == [(0, 2)] * 12 + [(1, 4)] * 12 + [(2, 6)] * 16
+    assert walked == [{"N": 1}, {"N": 13}, {"N": 25}]
