@@ -106,6 +106,8 @@ def read_log(field: Field, search: str, cursor: int = 0) -> Iterator[list[bytes]
     while page := field.read(search, cursor, PAGE):
         cursor += len(page)
         yield page
+        if len(page) < PAGE:
+            return
 
 
 def _validated(kind: type[Record], fields: object) -> Any:
