@@ -55,11 +55,14 @@ _ESCAPES = re.compile(rb"\x1b\[[0-9;?<>=$ ]*[a-zA-Z]")
 
 
 class Terminal:
-    def __init__(self, home: Path, url: str, size: tuple[int, int]) -> None:
+    def __init__(
+        self, home: Path, url: str, size: tuple[int, int], checkout: Path | None = None
+    ) -> None:
         self._ours, theirs = os.openpty()
         self.drawn = b""
         fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("4H", size[1], size[0], 0, 0))
         env = environment(home, url) | {"TERM": "xterm-256color", "COLORTERM": "truecolor"}
+        env |= {"PYTHONPATH": str(checkout.absolute())} if checkout else {}
         self.process = subprocess.Popen(
             [*FLEET, "tui"], env=env, preexec_fn=lambda: os.login_tty(theirs), pass_fds=[theirs]
         )

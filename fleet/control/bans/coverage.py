@@ -3,7 +3,6 @@
 import copy
 import math
 import time
-from collections import ChainMap
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -148,9 +147,11 @@ def _outcomes(when: Expression, space: Space) -> object:
     names = sorted(when.names & space.knobs.keys())
     if math.prod(len(space.knobs[name]) + 1 for name in names) > MAX_OUTCOMES:
         return repr(sizes)
-    choices = ([{}, *({name: value} for value in space.knobs[name])] for name in names)
+    choices = ([None, *space.knobs[name]] for name in names)  # None is an inactive knob.
+    pairs = (zip(names, values, strict=True) for values in product(*choices))
+    scopes = ({name: value for name, value in each if value is not None} for each in pairs)
     try:
-        return tuple(when.holds(ChainMap(sizes, *parts)) for parts in product(*choices))
+        return tuple(when.holds(sizes | scope) for scope in scopes)
     except InputError:  # No config may have such values together.
         return repr(sizes)
 
