@@ -24,6 +24,7 @@ _Node = Callable[[Spans], Span | None]
 
 _EITHER = (0, 1)
 _MAX_EXPONENT = 256
+_MAY_BE_UNDEFINED = ast.Div, ast.FloorDiv, ast.Mod, ast.Pow, ast.LShift, ast.RShift, ast.Call
 # Each is monotonic in either argument while the other is fixed, so its extremes are at corners.
 _MONOTONIC: dict[type[ast.AST], Callable[[Any, Any], Any]] = {
     ast.Sub: operator.sub,
@@ -59,6 +60,16 @@ def bounded(tree: ast.expr) -> Callable[[Spans], bool | None]:
         return bool(low) if low == high else None
 
     return truth
+
+
+def may_miss_undefined(tree: ast.expr) -> bool:
+    """Whether its bounds may be true though it has no value, as for `1 / A > 0 or B > 0`."""
+    return any(
+        isinstance(inner, _MAY_BE_UNDEFINED)
+        for node in ast.walk(tree)
+        if isinstance(node, ast.BoolOp) or (isinstance(node, ast.Compare) and len(node.ops) > 1)
+        for inner in ast.walk(node)
+    )
 
 
 def lowest(tree: ast.expr) -> Callable[[Spans], float | None]:
@@ -105,6 +116,9 @@ def _compile(node: ast.expr) -> _Node:
             _factors(one_side), _factors(other_side), key=len
         ):
             return on(_product_equals, one_side, other_side, *factors)
+        case ast.Compare(left=left, ops=[link], comparators=[right]):
+            one, other = _compile(left), _compile(right)
+            return lambda spans: (a := one(spans)) and (b := other(spans)) and _compare(link, a, b)
         case ast.Compare(left=left, ops=ops, comparators=others):
             return _chain(ops, [_compile(each) for each in (left, *others)])
         # `and` and `or` give an operand, which is a boolean only if every operand is.
@@ -213,6 +227,8 @@ def _arithmetic(op: ast.operator, a: Span, b: Span) -> Span | None:
         return None
     if isinstance(op, ast.Add):
         return a[0] + b[0], a[1] + b[1]
+    if isinstance(op, ast.Mult) and type(a[1]) is type(b[1]) is int and a[0] >= 0 <= b[0]:
+        return a[0] * b[0], a[1] * b[1]  # The usual case, which needs no other corners.
     if isinstance(op, ast.Div | ast.FloorDiv | ast.Mod) and b[0] <= 0 <= b[1]:
         return None
     if isinstance(op, ast.Mod):

@@ -11,12 +11,13 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from fractions import Fraction
+from functools import lru_cache
 from itertools import accumulate, chain
 from random import Random
 
 from tuner.core.config import Config, key_of, label_of
 from tuner.space.bounds import Span, point
-from tuner.space.expression import Rule
+from tuner.space.expression import Expression, Rule
 from tuner.space.space import Space
 from tuner.space.values import Values
 
@@ -29,6 +30,7 @@ MAX_LEVELS = 200
 # A knob that activates others is estimated from up to this many evenly spaced values.
 MAX_SPREAD = 256
 MAX_WAYS = 1024
+MAX_REMEMBERED = 256
 WIDE_ONLY = "beyond the menu, which --wide lifts"
 
 
@@ -48,13 +50,14 @@ class Branch:
     """A node of the tree.
 
     `decided` has the active ones among the first `depth` knobs. `run` limits the next knob to a
-    range of its values.
+    range of its values. `pending` has the indices of the rules that may still fail below it.
     """
 
     label: str
     decided: Config
     depth: int
     run: range | None = None
+    pending: tuple[int, ...] = ()
     state: BranchState = BranchState.OPEN
     reason: str = ""
 
@@ -75,19 +78,16 @@ class Tree:
         self._depths = {name: depth for depth, name in enumerate(self.order)}
         self._last = [(rule, self._last_of(rule)) for rule in space.rules]
         self._decided_at = {name: self._last_of(rule) for name, rule in space.when.items()}
-        conditions = [(rule, self._depths[name]) for name, rule in space.when.items()]
-        # What is below a level depends on these knobs alone, so equal subtrees are counted once.
-        self._relevant = [
-            sorted({n for rule, last in self._last + conditions if last >= at for n in rule.names})
-            for at in range(len(self.order) + 1)
-        ]
-        self._last_ruled = max((last for _, last in self._last + conditions), default=-1)
+        self._conditions = [(rule, self._depths[name]) for name, rule in space.when.items()]
+        self._last_ruled = max((last for _, last in self._last + self._conditions), default=-1)
+        self._relevant = lru_cache(MAX_REMEMBERED)(self._knobs_that_matter)
         self._tallies: dict[object, Tally] = {}
+        self._open_spans: dict[object, dict[str, Span | None]] = {}
         self._steps, self._until = 0, time.thread_time() + share * COUNTING_S
         self._groups = self._linked_knobs()
         self._group_sizes: dict[object, int] = {}
         self._plain_sizes = {wide: self._products(wide) for wide in (False, True)}
-        self.root = self._checked(Branch("", {}, 0), since=-1)
+        self.root = self._checked(Branch("", {}, 0, None, tuple(range(len(self._last)))), since=-1)
 
     def children(self, branch: Branch) -> Iterator[Branch]:
         if branch.state is not BranchState.OPEN or branch.depth == len(self.order):
@@ -100,16 +100,18 @@ class Tree:
             else:
                 yield replace(branch, label="nothing more to decide" if is_open else f"no {name}")
                 return
-        values = self._space.knobs[name]
+        values, pending = self._space.knobs[name], branch.pending
         run = range(len(values)) if branch.run is None else branch.run
         if len(run) > FAN_OUT and values.rising is values:
             for half in run[: len(run) // 2], run[len(run) // 2 :]:
                 label = f"{name}={values[half[0]]}..{values[half[-1]]}"
-                yield self._checked(Branch(label, branch.decided, depth, half), depth)
+                yield self._checked(Branch(label, branch.decided, depth, half, pending), depth)
         else:
             for place in run:
                 decision = {name: values[place]}
-                child = Branch(label_of(decision), branch.decided | decision, depth + 1)
+                child = Branch(
+                    label_of(decision), branch.decided | decision, depth + 1, None, pending
+                )
                 yield self._checked(child, depth)
         yield from self._wide_only(branch)
 
@@ -121,8 +123,8 @@ class Tree:
             return Counter({(BranchState.OPEN, ""): 1})
         if branch.depth > self._last_ruled:
             return self._unexpanded(branch, BranchState.OPEN, "")
-        values = map(branch.decided.get, self._relevant[branch.depth])
-        key = branch.depth, branch.run, repr(list(values))
+        values = map(branch.decided.get, self._relevant(branch.depth, branch.pending))
+        key = branch.depth, branch.run, branch.pending, repr(list(values))
         if key not in self._tallies:
             self._steps += 1
             if self._steps > MAX_STEPS or level > MAX_LEVELS or time.thread_time() > self._until:
@@ -130,21 +132,28 @@ class Tree:
             self._tallies[key] = self._sum(branch, level + 1)
         return self._tallies[key]
 
+    def _knobs_that_matter(self, depth: int, pending: tuple[int, ...]) -> list[str]:
+        """What is below a branch depends on these alone, so equal subtrees are counted once."""
+        rules = [self._last[at][0] for at in pending]
+        rules += [rule for rule, at in self._conditions if at >= depth]
+        return sorted({name for rule in rules for name in rule.names})
+
     def _wide_only(self, branch: Branch) -> Iterator[Branch]:
         name, depth = self.order[branch.depth], branch.depth + 1
         if branch.run is None and (more := len(self._lattice[name]) - len(self._space.knobs[name])):
             label = f"{name}: {more:,} more"
-            yield Branch(label, branch.decided, depth, None, BranchState.EXCLUDED, WIDE_ONLY)
+            yield Branch(label, branch.decided, depth, None, (), BranchState.EXCLUDED, WIDE_ONLY)
 
     def _sum(self, branch: Branch, level: int) -> Tally:
         """Adds up the children. Those of a knob that no rule names are equal, so one is counted."""
         name, total = self.order[branch.depth], Counter[tuple[BranchState, str]]()
-        free = name not in self._relevant[branch.depth] and self._is_active(name, branch)
-        if free and branch.run is None and len(values := self._space.knobs[name]) > FAN_OUT:
-            below = self.tally(
-                Branch("", branch.decided | {name: values[0]}, branch.depth + 1), level
-            )
-            total.update({key: count * len(values) for key, count in below.items()})
+        if name not in self._relevant(branch.depth, branch.pending) and self._is_active(
+            name, branch
+        ):
+            values = self._space.knobs[name]
+            decided, times = branch.decided | {name: values[0]}, len(branch.run or values)
+            below = self.tally(Branch("", decided, branch.depth + 1, None, branch.pending), level)
+            total.update({key: count * times for key, count in below.items()})
             children = self._wide_only(branch)
         else:
             children = self.children(branch)
@@ -170,7 +179,10 @@ class Tree:
         for group in self._groups:
             if names := [name for name in group if self._depths[name] >= depth]:
                 run = branch.run if names[0] == self.order[depth] else None
-                decided = {name: branch.decided[name] for name in group if name in branch.decided}
+                deciding = (name for name in group if name in self._activating)
+                decided = {
+                    name: branch.decided[name] for name in deciding if name in branch.decided
+                }
                 if (key := (names[0], run, wide, repr(decided))) not in self._group_sizes:
                     self._group_sizes[key] = self._group_size(names, decided, run, wide)
                 size *= self._group_sizes[key]
@@ -219,24 +231,37 @@ class Tree:
         return list(accumulate(lengths, operator.mul, initial=1))[::-1]
 
     def _checked(self, branch: Branch, since: int) -> Branch:
-        """The branch, marked as refuted if it breaks a rule that level `since` bears on."""
+        """Checks the rules that level `since` bears on. One that is sure to hold is dropped."""
         scope, spans = {**self._space.shape, **branch.decided}, None
-        name = self.order[since]
-        for rule, last in self._last:
-            if last < since or not (since < 0 or name in rule.names or name in self._activating):
-                continue
+        checks_all, pending = since < 0 or self.order[since] in self._activating, []
+        about = branch.label, branch.decided, branch.depth, branch.run
+        for at in branch.pending:
+            rule, last = self._last[at]
             if last < branch.depth:
-                broken = not rule.holds(scope, inactive=True)
-            else:
+                holds: bool | None = rule.holds(scope, inactive=True)
+            elif checks_all or self.order[since] in rule.names:
                 spans = spans or self._spans(branch)
-                broken = rule.truth(spans) is False
-            if broken:
-                return replace(branch, state=BranchState.REFUTED, reason=rule.reason)
-        return branch
+                holds = rule.truth(spans)
+                if holds and not (isinstance(rule, Expression) and rule.is_provable):
+                    holds = None
+            else:
+                holds = None
+            if holds is None:
+                pending.append(at)
+            elif not holds:
+                return Branch(*about, (), BranchState.REFUTED, rule.reason)
+        return Branch(*about, tuple(pending))
 
     def _spans(self, branch: Branch) -> dict[str, Span | None]:
-        known = {**self._space.shape, **branch.decided}
-        spans: dict[str, Span | None] = {name: point(value) for name, value in known.items()}
+        key = branch.depth, branch.run, repr(list(map(branch.decided.get, self._activating)))
+        if key not in self._open_spans:
+            if len(self._open_spans) >= MAX_REMEMBERED:
+                self._open_spans.clear()
+            self._open_spans[key] = self._undecided_spans(branch)
+        return self._open_spans[key] | {name: point(each) for name, each in branch.decided.items()}
+
+    def _undecided_spans(self, branch: Branch) -> dict[str, Span | None]:
+        spans: dict[str, Span | None] = {k: point(size) for k, size in self._space.shape.items()}
         for name in self.order[branch.depth :]:
             if (rising := self._space.knobs[name].rising) and self._is_active(name, branch):
                 run = (branch.run if name == self.order[branch.depth] else None) or (0, -1)

@@ -110,3 +110,18 @@ def test_many_switches_and_long_ranges_are_counted_or_called_uncounted(monkeypat
     rule = " + ".join(f"L{at}" for at in range(30)) + " > 30"
     tree = Tree(space_of(knobs, [rule], {f"T{at}": f"S{at}" for at in range(40)}))
     assert sum(tree.tally(tree.root).values()) == 3**40 * 2**1200
+
+
+def test_a_rule_that_is_sure_to_hold_costs_no_more_branches(monkeypatch):
+    monkeypatch.setattr(module, "MAX_STEPS", 100)
+    knobs = dict.fromkeys("ABC", Steps(1, 1000, 1))
+    tree = Tree(space_of(knobs, ["A * B * C < 2**31", "C <= 300"]))
+    assert totals(tree.tally(tree.root)) == {"open": 3 * 10**8, "refuted": 7 * 10**8}
+
+
+@pytest.mark.parametrize(
+    "rule", ["8 / B > 0 or A > 0", "not (8 % B > 9 and A < 0)", "not 8 / B < A < 0"]
+)
+def test_a_rule_with_no_value_refutes_though_its_bounds_are_true(rule):
+    tree = Tree(space_of({"A": [1, 2], "B": [0, 1, 2]}, [rule]))
+    assert totals(tree.tally(tree.root)) == {"open": 4, "refuted": 2}
