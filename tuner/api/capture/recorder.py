@@ -26,7 +26,7 @@ FORMAT = 1
 MAX_KEYS = 2000
 MAX_BYTES = 48 * 2**20
 MAX_COUNTERS = 2**16
-_KEYS, _COUNTS = "keys.json", "counts"
+_KEYS, _COUNTS, _USAGE = "keys.json", "counts", ".usage"
 
 Counts = MutableSequence[int]
 
@@ -65,14 +65,26 @@ class Recorder:
 
 def _save(home: Path, files: Files) -> None:
     """A call's JSON comes last, and shows that it is whole."""
-    there = list((home / CALLS).iterdir())
+    keys, size = _usage(home)
     new = {path: content for path, content in files.items() if not (home / path).exists()}
-    if sum(each.suffix == ".json" for each in there) >= MAX_KEYS:
+    if keys >= MAX_KEYS:
         raise InputError(f"a kernel may have {MAX_KEYS:,} keys. Put them in buckets.")
-    if sum(each.stat().st_size for each in there) + sum(map(len, new.values())) > MAX_BYTES:
+    if size + sum(map(len, new.values())) > MAX_BYTES:
         raise InputError(f"its saved inputs would pass {MAX_BYTES >> 20} MiB. Use buckets.")
+    (home / _USAGE).unlink(missing_ok=True)  # If this process dies here, the next counts again.
     for path, content in files.items():
         _write(home / path, content)
+    size += sum(len(content) for path, content in new.items() if Path(path).parts[0] == CALLS)
+    (home / _USAGE).write_text(json.dumps([keys + 1, size]))
+
+
+def _usage(home: Path) -> tuple[int, int]:
+    """The saved keys and bytes. They are noted, as a look at every file for each key is slow."""
+    with suppress(FileNotFoundError, ValueError):
+        keys, size = json.loads((home / _USAGE).read_bytes())
+        return keys, size
+    there = list((home / CALLS).iterdir())
+    return sum(each.suffix == ".json" for each in there), sum(e.stat().st_size for e in there)
 
 
 def _write(path: Path, content: bytes) -> None:
