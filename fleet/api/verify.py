@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
 from enum import StrEnum
+from functools import cache, partial
 from pathlib import Path
 
 from fleet.agent.device_lock import DeviceLock, DeviceTaken
@@ -22,6 +23,7 @@ from fleet.results.exports.selection import winner_title
 from tuner.backends.base import Device
 from tuner.backends.cpu import cpu_device, usable_cores
 from tuner.backends.devices import enabled_backends, find_device, routes_of, survey
+from tuner.core.activity import counting
 from tuner.core.backends import backends, gpu_backends
 from tuner.core.errors import DeviceError
 from tuner.core.trial import Status, Trial, Verdict, Winner
@@ -128,12 +130,13 @@ def verify_winners(
     subjects = [each.record.subject for each in winners]
     found = [local.get((each.device, each.backend, each.cores)) for each in subjects]
     # Read every task first, so that a missing one wastes no measurement.
+    read_task = cache(partial(task_at, field))
     tasks = [
-        task_at(field, each.record.subject.task, each.version) if device else None
+        read_task(each.record.subject.task, each.version) if device else None
         for each, device in zip(winners, found, strict=True)
     ]
     findings = []
-    for released, device, task in zip(winners, found, tasks, strict=True):
+    for released, device, task in counting("Verifying", [*zip(winners, found, tasks, strict=True)]):
         if device and task:
             log.info("Measuring %s.", winner_title(released))
             with locked(field, device) as scratch:

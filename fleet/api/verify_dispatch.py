@@ -1,9 +1,10 @@
 """Builds, checks and times each config of a dispatch again."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from functools import cache, partial
 
 from fleet.agent.dispatch import failure_at
 from fleet.agent.probes.vendors import probe_for
@@ -21,6 +22,7 @@ from fleet.core.text import time_text
 from fleet.field.base import Field
 from fleet.field.records import DispatchRecord
 from tuner.backends.base import Device
+from tuner.core.activity import counting
 from tuner.core.config import Shape, label_of
 from tuner.core.errors import DeviceError
 from tuner.core.trial import Status
@@ -29,6 +31,7 @@ from tuner.isolate.child import Halt
 from tuner.measure.ladder import Ladder
 from tuner.measure.toolkit import Toolkits
 from tuner.measure.workspace import Workspace
+from tuner.task.task import Task
 
 log = logging.getLogger(__name__)
 
@@ -51,14 +54,15 @@ def verify_dispatches(
             continue
         log.info("Checking the dispatch of %s.", target.title)
         with locked(field, device) as scratch, closing(Toolkits(scratch)) as toolkits:
-            verifier = _Verifier(field, record, device, toolkits, allowance, halt)
-            findings.append(list(map(verifier.verify, configs)))
+            task_of = cache(partial(task_at, field, target.task))
+            verifier = _Verifier(task_of, record, device, toolkits, allowance, halt)
+            findings.append(list(map(verifier.verify, counting("Verifying configs", configs))))
     return findings
 
 
 @dataclass(frozen=True)
 class _Verifier:
-    field: Field
+    task_of: Callable[[str], Task]
     record: DispatchRecord
     device: Device
     toolkits: Toolkits
@@ -95,6 +99,6 @@ class _Verifier:
 
     @contextmanager
     def _ladder(self, shape: Shape, version: str) -> Iterator[Ladder]:
-        task = task_at(self.field, self.record.target.task, version)
+        task = self.task_of(version)
         with closing(Workspace(task, shape, self.device, self.toolkits, self.halt)) as workspace:
             yield Ladder(workspace, probe_for(self.device).meters())

@@ -13,6 +13,7 @@ import pytest
 
 from benchmarks.waits import write_bans, write_task
 from fleet.control.reader import FieldReader
+from fleet.control.tasks import task_at
 from fleet.field import open_field
 from tests import support
 from tests.support import COMMAND, wait_for
@@ -183,3 +184,16 @@ def test_what_is_nested_too_deeply_is_refused(fleet, tmp_path):
     for keys in {"tables": f"[types]\n{types}"}, {"reference": reference}:
         folder = support.write_task(tmp_path / "t", **keys)
         assert "nested too deeply" in fleet("check", folder, status=2).stderr
+
+
+def test_verify_reads_a_task_once_for_all_its_shapes(fleet, task, monkeypatch):
+    fleet("tune", task([MENU], shapes=3), "--budget", 1)
+    read = []
+
+    def counted(*args):
+        read.append(args)
+        return task_at(*args)
+
+    monkeypatch.setattr("fleet.api.verify.task_at", counted)
+    assert [each["state"] for each in fleet.json("verify")] == ["holds"] * 3
+    assert len(read) == 1
