@@ -26,7 +26,10 @@ log = logging.getLogger(__name__)
 
 
 class StatusLine:
-    """On a terminal it is one line, which is redrawn and then erased. Elsewhere it is logged."""
+    """On a terminal it is one line, which is redrawn and then erased. Elsewhere it is logged.
+
+    A job in the background logs too, as it would otherwise erase what the user is typing.
+    """
 
     def __init__(self) -> None:
         self._lock = threading.RLock()
@@ -59,10 +62,11 @@ class StatusLine:
             with self._lock:
                 self._hidden, self._spoke_at = self._hidden - 1, time.monotonic()
 
-    def _watch(self, stop: threading.Event, silence_s: float, redraws: bool) -> None:
+    def _watch(self, stop: threading.Event, silence_s: float, on_terminal: bool) -> None:
         started = time.monotonic()
         while not stop.wait(min(TICK_S, silence_s)):
             elapsed_s = (now := time.monotonic()) - started
+            redraws = on_terminal and not _is_in_background()
             gap_s = max(silence_s, 0 if redraws else min(GAP_SHARE * elapsed_s, MAX_GAP_S))
             with self._lock:
                 if not self._hidden and now - self._spoke_at >= gap_s:
@@ -80,7 +84,14 @@ class StatusLine:
         if self._is_drawn:
             self._is_drawn = False
             with suppress(OSError):
-                print(_ERASE, end="", file=sys.stderr, flush=True)
+                print("" if _is_in_background() else _ERASE, end="", file=sys.stderr, flush=True)
+
+
+def _is_in_background() -> bool:
+    try:
+        return os.tcgetpgrp(2) != os.getpgrp()
+    except OSError:  # It is not the controlling terminal, so it has no jobs.
+        return False
 
 
 def _silence_s() -> float:

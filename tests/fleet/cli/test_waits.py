@@ -107,6 +107,21 @@ def test_on_a_terminal_progress_is_one_line_that_is_erased(task):
     assert (process.returncode, b"\n" in shown, shown[-4:]) == (130, False, b"\r\x1b[K")
 
 
+def test_a_job_in_the_background_erases_nothing(task):
+    ours, theirs = pty.openpty()
+    # The shell takes the terminal by opening it, and stays in the foreground until a line comes.
+    script = 'exec <>"$0" >&0 2>&0; set -m; "$@" & read line; kill $!; wait'
+    command = ["bash", "-c", script, os.ttyname(theirs), *COMMAND, "check", task([LONG], NEVER)]
+    shown, env = b"", os.environ | {"FLEET_PROGRESS": "0.05"}
+    with subprocess.Popen(command, env=env, start_new_session=True):
+        while shown.count(SEEKING.encode()) < 2:
+            shown += os.read(ours, 4096)
+        os.write(ours, b"\n")
+    os.close(ours)
+    os.close(theirs)
+    assert b"\x1b[K" not in shown
+
+
 def test_many_bans_are_each_counted_and_stored_once(fleet, task, tmp_path):
     fleet("submit", task([str([*range(6)])] * 3, ["K2 < 5"]))
     rules = [f"K0 == {a} and K1 <= {b}" for a in range(6) for b in range(6)]
