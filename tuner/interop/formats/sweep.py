@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
-from tuner.core.activity import doing
+from tuner.core.activity import counting, doing
 from tuner.core.config import Config, Shape, Value, key_of
 from tuner.core.trial import Rejection, Status
 from tuner.interop.formats.document import start_of
@@ -181,7 +181,7 @@ def _column(
 ) -> list[Parsed]:
     """Each row's value. Equal cells are parsed once."""
     parsed: dict[str, Parsed] = {}
-    for row in table.rows:
+    for row in counting(f"Rows of column {column + 1}", table.rows):
         if row.cells[column] not in parsed:
             parsed[row.cells[column]] = parse(table, row, column)
     return [parsed[row.cells[column]] for row in table.rows]
