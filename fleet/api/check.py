@@ -33,7 +33,8 @@ from tuner.task.roofline import Peaks, Roofline, best_scored
 from tuner.task.task import Task
 
 BATCH = 16
-MIN_TREE_SHARE = 1 / 3
+# Once a shape's tree is too large to count, each later one gets only this share of the time.
+LATER_TREE_SHARE = 1 / 6
 
 
 log = logging.getLogger(__name__)
@@ -151,11 +152,12 @@ def space_trees(
 ) -> Iterator[tuple[Shape, Tree]]:
     """Each shape's space as a tree, within the device's limits and with the wanted values fixed."""
     backend, limits = device.backend, _limit_rules(task, device, is_target)
-    share = max(1 / len(task.spec.shapes), MIN_TREE_SHARE)
+    share = 1.0
     for shape in counting("Counting configs", task.spec.shapes):
         space = _space_with(task, backend, shape, wanted).restricted(limits)
         lattice = task.space(backend, shape, wide=True).narrowed(wanted).knobs
-        yield shape, Tree(space.narrowed(wanted), lattice, share)
+        yield shape, (tree := Tree(space.narrowed(wanted), lattice, share))
+        share = LATER_TREE_SHARE if tree.gave_up else share
 
 
 class Pick(NamedTuple):

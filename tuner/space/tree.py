@@ -65,7 +65,7 @@ class Branch:
 class Tree:
     """The decision tree of a space. `lattice` has each knob's values under `--wide`.
 
-    It may take this `share` of `COUNTING_S` to count.
+    It may take this `share` of `COUNTING_S` to count. `gave_up` says that it left some uncounted.
     """
 
     def __init__(
@@ -84,6 +84,7 @@ class Tree:
         self._tallies: dict[object, Tally] = {}
         self._open_spans: dict[object, dict[str, Span | None]] = {}
         self._steps, self._until = 0, time.thread_time() + share * COUNTING_S
+        self.gave_up = False
         self._groups = self._linked_knobs()
         self._group_sizes: dict[object, int] = {}
         self._plain_sizes = {wide: self._products(wide) for wide in (False, True)}
@@ -128,6 +129,7 @@ class Tree:
         if key not in self._tallies:
             self._steps += 1
             if self._steps > MAX_STEPS or level > MAX_LEVELS or time.thread_time() > self._until:
+                self.gave_up = True
                 return self._unexpanded(branch, BranchState.UNCOUNTED, "")
             self._tallies[key] = self._sum(branch, level + 1)
         return self._tallies[key]

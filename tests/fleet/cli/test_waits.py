@@ -176,6 +176,15 @@ def test_the_most_knobs_allowed_are_tuned_and_counted(fleet, task):
     assert fleet.json("check", folder, "--tree")[0]["open"] == 3 * 2**998
 
 
+def test_shapes_get_less_time_only_after_one_was_too_large_to_count(fleet, task, monkeypatch):
+    monkeypatch.setattr("tuner.space.tree.COUNTING_S", 1e9)
+    monkeypatch.setattr("tuner.space.tree.MAX_STEPS", 100)
+    monkeypatch.setattr("fleet.api.check.LATER_TREE_SHARE", -1)
+    folder = task([LONG], ["K0 ** 2 % 7 == 1 if N == 3 else K0 <= N"], shapes=4)
+    trees = fleet.json("check", folder, "--tree")
+    assert [bool(each["uncounted"]) for each in trees] == [False, False, True, True]
+
+
 def test_a_deep_tree_stops_at_a_whole_level(fleet, task, monkeypatch):
     monkeypatch.setattr("fleet.results.trees.MAX_BRANCHES", 100)
     done = fleet("check", task([MENU] * 30), "--tree", "--depth", 100)
