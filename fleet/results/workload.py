@@ -54,6 +54,14 @@ class ShapeSummary:
         return self.search.result if self.search and self.opened else None
 
     @property
+    def total(self) -> int | None:
+        """Its trials in all. None until it has begun, which the time limit may prevent."""
+        if not (self.search and self.opened):
+            return None
+        never_began = self.search.ending == Ending.TIME and not self.search.toolchain
+        return None if never_began else self.search.total
+
+    @property
     def figure(self) -> str:
         """The name of the figure that it is tuned for."""
         best = self.winner or (self.search and self.search.best)
@@ -277,14 +285,12 @@ def _trials(
     # A shape that is not open yet is taken to have a space like those that are.
     totals = defaultdict(list)
     for each in shapes:
-        if each.search and each.opened and each.search.total:
-            totals[each.task].append(each.search.total)
+        if each.total:
+            totals[each.task].append(each.total)
     usual = {each.name: round(fmean(totals[each.name] or [each.budget])) for each in members}
     total = left = 0
     for each in shapes:
-        own = (
-            each.search.total if each.search and each.opened else max(each.tried, usual[each.task])
-        )
+        own = max(each.tried, usual[each.task]) if each.total is None else each.total
         total += own
         left += 0 if each.result else max(0, own - each.tried)
     return total, left

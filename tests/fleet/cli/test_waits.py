@@ -71,6 +71,7 @@ def test_the_time_limit_ends_a_workload_without_opening_every_shape(fleet, task)
     assert [each.ending for each in searches] == ["out of time"] * 300
     assert sum(bool(each.toolchain) for each in searches) < 30  # Only opening one finds that.
     assert fleet.json("tasks")[0]["state"] == "done"
+    assert "/1,200 trials" in fleet("status").stdout  # Each has 4 configs, opened or not.
 
 
 def test_a_run_that_is_out_of_time_keeps_the_winners_of_the_last(fleet, task, monkeypatch):
