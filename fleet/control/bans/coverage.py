@@ -13,7 +13,7 @@ from random import Random
 import numpy as np
 from numpy.typing import NDArray
 
-from tuner.core.config import Config, Shape
+from tuner.core.config import Config, Shape, Value
 from tuner.core.errors import InputError
 from tuner.space.expression import Exclusion, Expression, Rule
 from tuner.space.one_of import OneOf
@@ -150,7 +150,9 @@ def _outcomes(when: Expression, space: Space) -> object:
         return repr(sizes)
     choices = ([{}, *({name: value} for value in space.knobs[name])] for name in names)
     try:
-        return tuple(when.holds(ChainMap(sizes, *parts)) for parts in product(*choices))
+        return tuple(
+            when.holds(ChainMap[str, Value](dict(sizes), *parts)) for parts in product(*choices)
+        )
     except InputError:  # No config may have such values together.
         return repr(sizes)
 
