@@ -13,6 +13,7 @@ import pytest
 
 from benchmarks.waits import write_bans, write_task
 from fleet.control.reader import FieldReader
+from fleet.control.tasks import task_at
 from fleet.field import open_field
 from tests import support
 from tests.support import COMMAND, wait_for
@@ -70,6 +71,7 @@ def test_the_time_limit_ends_a_workload_without_opening_every_shape(fleet, task)
     assert [each.ending for each in searches] == ["out of time"] * 300
     assert sum(bool(each.toolchain) for each in searches) < 30  # Only opening one finds that.
     assert fleet.json("tasks")[0]["state"] == "done"
+    assert "/1,200 trials" in fleet("status").stdout  # Each has 4 configs, opened or not.
 
 
 def test_a_run_that_is_out_of_time_keeps_the_winners_of_the_last(fleet, task, monkeypatch):
@@ -104,6 +106,21 @@ def test_on_a_terminal_progress_is_one_line_that_is_erased(task):
                 shown += data
     os.close(ours)
     assert (process.returncode, b"\n" in shown, shown[-4:]) == (130, False, b"\r\x1b[K")
+
+
+def test_a_job_in_the_background_erases_nothing(task):
+    ours, theirs = pty.openpty()
+    # The shell takes the terminal by opening it, and stays in the foreground until a line comes.
+    script = 'exec <>"$0" >&0 2>&0; set -m; "$@" & read line; kill $!; wait'
+    command = ["bash", "-c", script, os.ttyname(theirs), *COMMAND, "check", task([LONG], NEVER)]
+    shown, env = b"", os.environ | {"FLEET_PROGRESS": "0.05"}
+    with subprocess.Popen(command, env=env, start_new_session=True):
+        while shown.count(SEEKING.encode()) < 2:
+            shown += os.read(ours, 4096)
+        os.write(ours, b"\n")
+    os.close(ours)
+    os.close(theirs)
+    assert b"\x1b[K" not in shown
 
 
 def test_many_bans_are_each_counted_and_stored_once(fleet, task, tmp_path):
@@ -160,6 +177,15 @@ def test_the_most_knobs_allowed_are_tuned_and_counted(fleet, task):
     assert fleet.json("check", folder, "--tree")[0]["open"] == 3 * 2**998
 
 
+def test_shapes_get_less_time_only_after_one_was_too_large_to_count(fleet, task, monkeypatch):
+    monkeypatch.setattr("tuner.space.tree.COUNTING_S", 1e9)
+    monkeypatch.setattr("tuner.space.tree.MAX_STEPS", 100)
+    monkeypatch.setattr("fleet.api.check.LATER_TREE_SHARE", -1)
+    folder = task([LONG], ["K0 ** 2 % 7 == 1 if N == 3 else K0 <= N"], shapes=4)
+    trees = fleet.json("check", folder, "--tree")
+    assert [bool(each["uncounted"]) for each in trees] == [False, False, True, True]
+
+
 def test_a_deep_tree_stops_at_a_whole_level(fleet, task, monkeypatch):
     monkeypatch.setattr("fleet.results.trees.MAX_BRANCHES", 100)
     done = fleet("check", task([MENU] * 30), "--tree", "--depth", 100)
@@ -183,3 +209,16 @@ def test_what_is_nested_too_deeply_is_refused(fleet, tmp_path):
     for keys in {"tables": f"[types]\n{types}"}, {"reference": reference}:
         folder = support.write_task(tmp_path / "t", **keys)
         assert "nested too deeply" in fleet("check", folder, status=2).stderr
+
+
+def test_verify_reads_a_task_once_for_all_its_shapes(fleet, task, monkeypatch):
+    fleet("tune", task([MENU], shapes=3), "--budget", 1)
+    read = []
+
+    def counted(*args):
+        read.append(args)
+        return task_at(*args)
+
+    monkeypatch.setattr("fleet.api.verify.task_at", counted)
+    assert [each["state"] for each in fleet.json("verify")] == ["holds"] * 3
+    assert len(read) == 1
