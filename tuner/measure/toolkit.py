@@ -63,7 +63,7 @@ class Toolkit:
             on_failure.callback(self.release)
             self.folder.mkdir()
             self.runtime_folder.mkdir()
-            unpack(task.files, self.folder)
+            unpack(task.files_at(shape), self.folder)
             self._source = source = source_of(task, shape, device, self.folder)
             options = {"part": self.backend.compiler, "source": source}
             for _ in range(self.width):

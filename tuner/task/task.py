@@ -217,6 +217,23 @@ class Task:
             self._calls[stem] = CapturedCall.parse(content, f"{self.place}: {stem}.json")
         return self._calls[stem]
 
+    def files_at(self, shape: Shape) -> Mapping[str, File]:
+        """The task's files, less those of other shapes' captured calls, which may be thousands."""
+        if not self.has_call(shape):
+            return self.files
+        others = self._all_call_files.difference(self._call_files(shape))
+        return {path: file for path, file in self.files.items() if path not in others}
+
+    @cached_property
+    def _all_call_files(self) -> set[str]:
+        shapes = filter(self.has_call, self.spec.shapes)
+        return {path for shape in shapes for path in self._call_files(shape)} - {*self.spec.files}
+
+    def _call_files(self, shape: Shape) -> list[str]:
+        stem = call_stem(self.spec.captured or "", shape)
+        saved = (buffer.data for buffer in self.call(shape).buffers if buffer.data)
+        return [f"{stem}.json", f"{stem}.py", *saved]
+
     def call_digest(self, shape: Shape) -> str:
         """A captured call's part of its results' key. Empty for any other task."""
         if self.spec.captured is None:

@@ -3,6 +3,7 @@
 import csv
 import signal
 import sys
+from contextlib import closing
 from textwrap import dedent
 
 import numpy as np
@@ -10,6 +11,10 @@ import pytest
 
 import tuner
 from tests.support import edit, wait_for
+from tuner.backends.devices import device_for_task
+from tuner.isolate.child import never
+from tuner.measure.toolkit import Toolkits
+from tuner.task.file import load_task
 
 # Only PASSES=1 is quick. The program is a script with no guard, as many are.
 PROGRAM = """
@@ -160,6 +165,18 @@ def test_what_programs_record_by_themselves_is_captured_later(fleet, program):
     assert [(t["shapes"], t["calls"]) for t in fleet.json("capture")["tasks"]] == [(1, 2)]
     assert fleet.json("check", "captured")[0]["status"] == "ok"
     assert "no call at n=51" in fleet("check", "captured", "--shape", "n=51", status=2).stderr
+
+
+@pytest.mark.slow
+def test_a_shape_is_measured_without_the_files_of_other_calls(fleet, program):
+    picks_of_capture(fleet, program, 50, 60)
+    (file,) = program.file.with_name("captured").rglob("task.toml")
+    device = device_for_task((task := load_task(file)).needs, "cpu", "")
+    with closing(Toolkits(None)) as toolkits:
+        toolkit = toolkits.take(task, {"n": 50}, device, never)
+        written = {path.name for path in toolkit.folder.rglob("n=*")}
+        toolkit.release()
+    assert written == {"n=50.json", "n=50.py"}
 
 
 @pytest.mark.slow
