@@ -259,7 +259,8 @@ def demo(
     """Tune a small workload of gemm, and watch it in the dashboard.
 
     It makes 100 trials, unless you give --budget or --time, and stays open until you press q.
-    Without a terminal it tunes one shape, and then ends.
+    It goes on while other programs are busy, unless you give --timing refuse. Without a terminal
+    it tunes one shape, and then ends.
     """
     from fleet.api.options import FLAGS, timing_table
     from fleet.control.tasks import Terms
@@ -271,7 +272,8 @@ def demo(
     terms, watched = Terms(budget, time_s=o.parse_duration(time)), output.is_interactive()
     if watched and not (o.is_given(context, "budget") or o.is_given(context, "time")):
         terms = Terms(budget, total=TOTAL)
-    changes = timing_table(timing or [], FLAGS.timing)
+    # On a busy machine, agents that refuse contended timings would show nothing.
+    changes = timing_table([*(["admit"] if watched else []), *(timing or [])], FLAGS.timing)
     (task,) = load_tasks(["gemm"], WORKLOAD if watched else None, timing=changes)
     find_compiler()
     with stop_on_signals() as stop, running_demo(task, terms, stays=watched) as running:

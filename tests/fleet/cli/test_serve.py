@@ -2,12 +2,14 @@ import os
 import signal
 import subprocess
 import sys
+from contextlib import closing
 
 import psutil
 import pytest
 
 from fleet.control.reader import FieldReader
 from fleet.control.tasks import Terms
+from fleet.field import open_field
 from fleet.ops.demo import running_demo
 from tests.support import QUICK, QUICK_FLAGS, SCALE, alive, answers, free_port, wait_for
 from tests.tui.driver import on_terminal
@@ -97,3 +99,17 @@ def test_on_a_terminal_the_demo_tunes_a_workload_and_stays_open_until_q(tmp_path
         until(b"for all 8 shapes")
         until(None)
         assert demo.returncode == 0
+
+
+@pytest.mark.parametrize(("flags", "contended"), [([], "admit"), (["--timing=refuse"], "refuse")])
+def test_a_watched_demo_goes_on_while_the_machine_is_busy(tmp_path, flags, contended):
+    command = [sys.executable, "-m", "fleet", "demo", *flags]
+    with on_terminal(command, TMPDIR=str(tmp_path)) as (demo, press, until):
+        until(b"Explorers")
+        (agent, *_) = (p for p in psutil.Process(demo.pid).children() if "agent" in p.cmdline())
+        with closing(open_field(agent.environ()["FLEET_URL"])) as field:
+            reader = FieldReader(field)
+            task = reader.readable_task(reader.submissions()["gemm"])
+        assert task.spec.timing.contended == contended
+        press(b"q")
+        until(None)
