@@ -31,6 +31,8 @@ def run(field: Field, options: DashboardOptions, should_exit: Callable[[], bool]
         return
     from tui.app import Dashboard
 
+    # Textual draws on this stream, and standard error may be a file.
+    sys.__stderr__ = sys.stdout  # type: ignore[misc, assignment]
     sys.setswitchinterval(SWITCH_S)
     gc.freeze()
     Dashboard(field, options, should_exit).run()

@@ -313,3 +313,12 @@ def test_e_opens_the_bans_in_the_editor_and_comes_back(seeded, tmp_path):
         press(b"q")
         until(None)
         assert tui.returncode == 0
+
+
+def test_it_draws_on_the_terminal_when_standard_error_is_a_file(seeded, tmp_path):
+    command = ["sh", "-c", 'exec "$@" 2>"$0"', tmp_path / "log", *COMMAND, "tui"]
+    with on_terminal(command, FLEET_URL=seeded.name) as (_, press, until):
+        until(b"Boxes")
+        press(b"q")
+        until(None)
+    assert "Boxes" not in (tmp_path / "log").read_text()
