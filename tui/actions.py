@@ -92,7 +92,7 @@ class Action:
 
 
 def _show(view: str, handlers: Handlers) -> None:
-    handlers.state.show(view)
+    handlers.state.switch(view)
 
 
 def _help(handlers: Handlers) -> None:

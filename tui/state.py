@@ -138,6 +138,12 @@ class ScreenState:
             self.select_scope(scope.key, name if name in scope.devices else None)
         self.view, self.overlay, self.picking, self.trail = view, None, None, []
 
+    def switch(self, view: str) -> None:
+        """Shows a tab. If the user came from a workload, Esc still leads back to it."""
+        returns = view != "workload" and "workload" in (*self.trail, self.view)
+        self.show(view)
+        self.trail = ["workload"] if returns else []
+
     def descend(self, view: str) -> None:
         """Shows a view from which Esc comes back to this one."""
         trail = [*self.trail, self.view] if view != self.view else self.trail

@@ -291,3 +291,15 @@ def test_trials_shows_the_drift_that_makes_a_shorter_time_slower(tuned):
     text = one_frame(tuned, "trials", 80, 24)
     assert "Time ÷ Drift" in text
     assert re.search(r"0\.50 +62%", text)
+
+
+@pytest.mark.slow
+@run
+async def test_esc_leads_back_to_the_workload_from_any_tab(tuned):
+    async with dashboard(tuned.name, (80, 24), view="workload") as user:
+        await user.sees("6 shapes on One")
+        await user.press("j")
+        chosen = user.chosen()
+        for keys in ["enter", "4"], ["3", "5"]:
+            await user.press(*keys, "escape")
+            assert "[0 Workload]" in user.screen and user.chosen() == chosen

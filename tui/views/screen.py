@@ -65,7 +65,7 @@ def _tabs(state: ScreenState, width: int) -> Line:
     tabs, totals = [], state.frame.totals if state.frame else Totals()
     unused = {"workload": not totals.workloads, "advisors": not totals.advisors.statuses}
     for number, view in enumerate(VIEWS):
-        here, click = view == state.view, partial(state.show, view)
+        here, click = view == state.view, partial(state.switch, view)
         if unused.get(view) and not here:
             continue
         # Brackets, so that the current tab shows in plain text too.
