@@ -167,7 +167,7 @@ def test_labels_tell_any_shapes_apart(shapes):
     assert len({each.text for each in labels}) == len(shapes)
 
 
-@given(st.sets(st.text("ab.", min_size=1)))
+@given(st.sets(st.from_regex(r"[ab](\.[ab])?(\.[ab]00000)?", fullmatch=True)))
 def test_short_names_tell_any_tasks_apart(names):
     assert len(set(short_names(names).values())) == len(names)
 
@@ -303,3 +303,8 @@ async def test_esc_leads_back_to_the_workload_from_any_tab(tuned):
         for keys in ["enter", "4"], ["3", "5"]:
             await user.press(*keys, "escape")
             assert "[0 Workload]" in user.screen and user.chosen() == chosen
+
+
+def test_only_a_captured_tasks_name_is_shortened():
+    names = ["llama3.1-8b", "add.float32.3fa1c0", "mm.float16.09daeb", "mm.bfloat16.4f09c2"]
+    assert [*short_names(names).values()] == ["llama3.1-8b", "add", "mm.float16", "mm.bfloat16"]

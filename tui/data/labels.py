@@ -1,5 +1,6 @@
 """Short names that tell tasks apart, and a task's shapes."""
 
+import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 from itertools import accumulate
@@ -8,6 +9,7 @@ from typing import NamedTuple
 from tuner.core.config import Shape, label_of
 
 MAX_BRIEF_VARIABLES = 4
+_CAPTURED = re.compile(r"\w+(\.[\w-]+)?\.[0-9a-f]{6}")
 
 
 class ShapeLabel(NamedTuple):
@@ -54,7 +56,8 @@ def labels_of(shapes: Sequence[Shape]) -> list[ShapeLabel]:
 
 
 def short_names(names: Collection[str]) -> dict[str, str]:
-    """Each name up to the first dot at which it is unique. A captured task's has several."""
+    """A captured task's name up to the first dot at which it is unique, and other names whole."""
     starts = {name: list(accumulate(name.split("."), "{}.{}".format)) for name in names}
     counts = Counter(start for each in starts.values() for start in each)
-    return {name: next((s for s in starts[name] if s and counts[s] == 1), name) for name in names}
+    cut = {name: starts[name] if _CAPTURED.fullmatch(name) else [] for name in names}
+    return {name: next((s for s in cut[name] if counts[s] == 1), name) for name in names}
