@@ -308,3 +308,16 @@ async def test_esc_leads_back_to_the_workload_from_any_tab(tuned):
 def test_only_a_captured_tasks_name_is_shortened():
     names = ["llama3.1-8b", "add.float32.3fa1c0", "mm.float16.09daeb", "mm.bfloat16.4f09c2"]
     assert [*short_names(names).values()] == ["llama3.1-8b", "add", "mm.float16", "mm.bfloat16"]
+
+
+@pytest.mark.slow
+@run
+async def test_the_picker_says_what_is_imported_and_that_a_field_is_empty(server, fleet, tmp_path):
+    async with dashboard(server.url, (80, 24)) as user:
+        await user.sees("No boxes")
+        await user.press("t")
+        await user.sees("Go to a task", "No tasks")
+        rows = "shape.M,knob.MODE,time_ms\n8,0,2.0\n8,1,1.0\n"
+        fleet("import", write(tmp_path / "Card.csv", rows), FLEET_URL=server.url)
+        await user.sees("M=8")
+        assert user.chosen().split()[2:-1] == ["M=8", "imported"]

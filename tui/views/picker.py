@@ -6,7 +6,7 @@ from tui.data.scopes import Scope, find
 from tui.data.totals import TaskRow
 from tui.draw.lines import Line, Span, Text, hint, line_of
 from tui.draw.table import Column, Table
-from tui.state import ScreenState
+from tui.state import NO_TASKS, ScreenState
 
 Target = TaskRow | Scope
 
@@ -32,17 +32,21 @@ def draw(state: ScreenState, frame: Frame, width: int, height: int) -> list[Line
         return found, [t.key if isinstance(t, Scope) else t.submission.name for t in found]
 
     text = state.picking or ""
-    found, keys = state.cached("picker", [frame.totals, text], listed)
+    found, keys = state.cached("picker", [frame.totals, frame.scopes, text], listed)
     example = Span("" if text else " type a task or sizes, such as gemm M=64 4096", "muted")
     above = [line_of(Span(" > ", "bold accent"), text[-(width - 12) :], Span(" ", "here"), example)]
-    size, empty = (width, height), hint("   No task or shape has all those words.")
+    size = width, height
+    empty = hint("   No task or shape has all those words.") if frame.scopes else NO_TASKS
     title = "Go to a task or a shape"
     return state.table_panel("picker", title, _TABLE, found, keys, size, empty, above=above)
 
 
 def _tried(target: Target) -> Text:
-    tried = sum(s.tried for s in target.searches) if isinstance(target, Scope) else target.tried
-    return f"{tried:,}"
+    if isinstance(target, TaskRow):
+        return f"{target.tried:,}"
+    if target.imports and not target.searches:
+        return Span("imported", "muted")
+    return f"{sum(search.tried for search in target.searches):,}"
 
 
 def _won(target: Target) -> Text:
@@ -57,7 +61,7 @@ def _brief(target: Target) -> Text:
 
 
 def _imported(target: Target) -> Text:
-    return "imported" if isinstance(target, Scope) and target.imports else ""
+    return "imported" if isinstance(target, Scope) and target.imports and target.searches else ""
 
 
 _TABLE = Table[Target](
