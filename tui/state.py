@@ -97,11 +97,12 @@ class ScreenState:
 
     @property
     def workload(self) -> Workload | None:
-        """The selected workload. By default, one that is being searched."""
+        """The selected workload. By default, one that is being searched, or else the latest."""
         workloads = self.frame.totals.workloads if self.frame else []
         chosen = (each for each in workloads if self.workload_task in each.tasks)
         busy = (w for w in workloads for d in w.devices if d.summary.progress.state == "searching")
-        if first := next(chain(chosen, busy, workloads), None):
+        latest = sorted(workloads, key=lambda each: -each.span[1])
+        if first := next(chain(chosen, busy, latest), None):
             self.workload_task = first.tasks[0]
         return first
 

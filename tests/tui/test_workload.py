@@ -312,6 +312,15 @@ def test_only_a_captured_tasks_name_is_shortened():
 
 @pytest.mark.slow
 @run
+async def test_a_filter_counts_the_shapes_that_it_leaves(tuned):
+    async with dashboard(tuned.name, (80, 24), view="workload") as user:
+        await user.sees("6 shapes on One")
+        await user.press("/", *"M=16")
+        await user.sees("2 of 6 shapes on One")
+
+
+@pytest.mark.slow
+@run
 async def test_the_picker_says_what_is_imported_and_that_a_field_is_empty(server, fleet, tmp_path):
     async with dashboard(server.url, (80, 24)) as user:
         await user.sees("No boxes")
@@ -321,3 +330,10 @@ async def test_the_picker_says_what_is_imported_and_that_a_field_is_empty(server
         fleet("import", write(tmp_path / "Card.csv", rows), FLEET_URL=server.url)
         await user.sees("M=8")
         assert user.chosen().split()[2:-1] == ["M=8", "imported"]
+
+
+def test_the_latest_workload_is_shown_and_the_others_are_counted(tuned, fleet, tmp_path):
+    assert "more" not in one_frame(tuned, "workload", 80, 24)
+    workload = write(tmp_path / "w.csv", "M,N,K\n1,64,64\n8,64,64\n")
+    fleet("submit", "gemm", "--workload", workload, FLEET_URL=tuned.name)
+    assert "Workload sweep  1 more: press t" in one_frame(tuned, "workload", 80, 24)

@@ -62,7 +62,8 @@ def draw(state: ScreenState, frame: Frame, width: int, height: int) -> list[Line
     scopes, scope_keys = state.cached(
         "shapes", [device, *order], partial(_ordered, workload, device, *order)
     )
-    title = line_of(Span(f"{len(workload.scopes):,} shapes", "title"))
+    matched = f"{len(scopes):,} of " if len(scopes) < len(workload.scopes) else ""
+    title = line_of(Span(f"{matched}{len(workload.scopes):,} shapes", "title"))
     title += [Span(" on ", "muted"), Span(device.summary.where, "title")] if keys[0] else []
     table = _shapes(state, frame, workload, device, working, width)
     size = width, height - top_height - agents_height
@@ -77,6 +78,8 @@ def draw(state: ScreenState, frame: Frame, width: int, height: int) -> list[Line
             "title accent",
         ),
     )
+    if others := len(frame.totals.workloads) - 1:
+        title.append(Span(f"  {others:,} more: press t", "muted"))
     table_of_devices = _devices(device, devices, width - side, with_curve=not tall)
     size = width - side, devices_height
     top = state.table_panel("devices", title, table_of_devices, devices, keys, size)
