@@ -332,6 +332,14 @@ async def test_the_picker_says_what_is_imported_and_that_a_field_is_empty(server
         assert user.chosen().split()[2:-1] == ["M=8", "imported"]
 
 
+def test_trials_asks_for_an_agent_only_if_there_is_none(server, fleet):
+    fleet("submit", "gemm", FLEET_URL=server.url)
+    with closing(open_field(server.url)) as field:
+        assert "fleet agent" in one_frame(field, "trials", 80, 24)
+        agent_at(field, SMALL)
+        assert "Nothing has been tried at this shape" in one_frame(field, "trials", 80, 24)
+
+
 def test_the_latest_workload_is_shown_and_the_others_are_counted(tuned, fleet, tmp_path):
     assert "more" not in one_frame(tuned, "workload", 80, 24)
     workload = write(tmp_path / "w.csv", "M,N,K\n1,64,64\n8,64,64\n")

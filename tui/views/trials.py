@@ -33,6 +33,8 @@ def draw(state: ScreenState, frame: Frame, width: int, height: int) -> list[Line
         title = line_of(Span(trials.problem, "bad"))
     below = 7 if height < 36 else 12
     empty = hint("Nothing has been tried yet. On each box, run: ", "fleet agent --box NAME")
+    if frame.boxes:
+        empty = hint("Nothing has been tried at this shape yet.")
     several = len(scope.devices) > 1 and state.device is None
     table, size = (
         _table(state, trials, several, bool(scope.imports), width),
