@@ -340,6 +340,14 @@ def test_trials_asks_for_an_agent_only_if_there_is_none(server, fleet):
         assert "Nothing has been tried at this shape" in one_frame(field, "trials", 80, 24)
 
 
+@pytest.mark.parametrize(("view", "width"), [("fleet", 60), ("field", 63)])
+def test_a_column_of_bare_sizes_is_headed_by_their_names(tuned, view, width):
+    agent_at(tuned, LARGE, (LARGE, 0.1, 0, 0), (SMALL, 0.05, 0, 0))
+    lines = one_frame(tuned, view, width, 24).splitlines()
+    heading, row = next(pair for pair in pairwise(lines) if "│  Box " in pair[0])
+    assert heading.index("M×N") == row.index("4096×1024")
+
+
 def test_the_latest_workload_is_shown_and_the_others_are_counted(tuned, fleet, tmp_path):
     assert "more" not in one_frame(tuned, "workload", 80, 24)
     workload = write(tmp_path / "w.csv", "M,N,K\n1,64,64\n8,64,64\n")

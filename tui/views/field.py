@@ -186,10 +186,14 @@ def _choices(frame: Frame, width: int) -> Table[ChoiceRow]:
     def box(row: ChoiceRow) -> Text:
         return Span("  passed over", "muted") if row.rank else Span(row.box.box, "bold")
 
+    def brief_box(row: ChoiceRow) -> Text:
+        return Span("  passed", "muted") if row.rank else box(row)
+
+    among = filter(None, (scope(row) for each in frame.boxes for row in _rows_of(each)))
     columns: list[Column[ChoiceRow]] = [
-        Column("Box", box, min_width=10),
+        Column("Box", box, min_width=10, brief=brief_box, is_minor=True),
         task_column(frame, lambda r: r.choice.task, drop_order=2),
-        shape_column(scope),
+        shape_column(scope, sorted(among, key=lambda s: s.task)),
         Column(
             "Basin",
             lambda r: faint(r, label_of(r.choice.basin or {}) or "-"),

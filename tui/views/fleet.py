@@ -134,7 +134,7 @@ def _boxes(frame: Frame, width: int) -> Table[Presence]:
         Column("Mem", memory, drop_order=5, right=True),
         Column("Temp", heat, drop_order=5, right=True),
         task_column(frame, lambda b: b.task),
-        shape_column(scope, drop_order=1),
+        shape_column(scope, sorted(filter(None, map(scope, frame.boxes)), key=lambda s: s.task), 1),
         Column("Basin", basin, drop_order=3, min_width=14),
         Column("Strategy", lambda b: b.strategy or "", "muted", drop_order=6),
         Column("Progress", lambda b: glyphs.progress(b.tried, b.total, bar) if b.task else ""),
