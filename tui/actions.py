@@ -10,8 +10,8 @@ from tui.state import PANES, ScreenState
 
 VIEW_HELP = {
     "workload": (
-        "Times are of all calls together, over the shapes that have a time. Only the gate times a "
-        "baseline, so until then ~ marks a Before that is the shape's first trial. To gain is what "
+        "Times are of all calls together, over the shapes that have a time. Until a shape's gate, "
+        "~ marks a Before that is the baseline's trial, or else the first. To gain is what "
         "the model expects of more trials. The map has a row for each device, and the shapes in "
         "the table's order; if they are many, its later columns hold several. Each agent takes the "
         "shape whose next trial saves the most time for each second that it costs, less what a "
