@@ -265,6 +265,9 @@ def test_each_shape_shows_the_config_that_the_dispatch_gives_it(fleet, tuned, tm
         row = next(r for r in text.splitlines() if r[3:].startswith("M={M} N={N} ".format(**shape)))
         assert f" #{number} " in row
     assert {dispatch.serving(shape)[0] for shape in SHAPES} == {0, 1}
+    first, second = (each.config for each in dispatch.chooser.rule.variants)
+    assert first["MODE"] == second["MODE"]
+    assert f"│ #0 BLOCK={first['BLOCK']}  " in text and f"│ #1 BLOCK={second['BLOCK']}  " in text
     BanStore(tuned).add(BanText("BLOCK == 16", "sweep", "why"))
     assert "(old)" in one_frame(tuned, "workload", 160, 48)
 

@@ -234,13 +234,12 @@ def _details(scope: Scope | None, device: DeviceRow, width: int, height: int) ->
     else:
         facts["Dispatch"] = Span(f"none yet: fleet dispatch {scope.task} --to FILE", "muted")
     lines = labelled(facts.items(), width - 4)
-    variants = dispatch.chooser.rule.variants if dispatch else []
-    if variants and len(lines) + len(variants) + 4 <= height:
-        lines += [[], [Span("The dispatch's configs", "muted")]]
-        lines += [
-            line_of(_number(at), " ", glyphs.knobs(each.config, width - 8))
-            for at, each in enumerate(variants)
-        ]
+    configs = [each.config for each in dispatch.chooser.rule.variants] if dispatch else []
+    if configs[1:] and len(lines) + len(configs) + 4 <= height:
+        lines += [[], [Span("Where the dispatch's configs differ", "muted")]]
+        for at, config in enumerate(configs):
+            own = {k: v for k, v in config.items() if any(c.get(k) != v for c in configs)}
+            lines.append(line_of(_number(at), " ", glyphs.knobs(own, width - 8)))
     return panel(f"{scope.task} {label_of(scope.shape)}", lines, width, height)
 
 
