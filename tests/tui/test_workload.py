@@ -356,3 +356,10 @@ def test_the_latest_workload_is_shown_and_the_others_are_counted(tuned, fleet, t
     workload = write(tmp_path / "w.csv", "M,N,K\n1,64,64\n8,64,64\n")
     fleet("submit", "gemm", "--workload", workload, FLEET_URL=tuned.name)
     assert "Workload sweep  1 more: press t" in one_frame(tuned, "workload", 80, 24)
+
+
+def test_a_device_is_marked_if_a_winner_was_timed_under_load(tuned):
+    record = next(r for r in fetch_all(tuned, WinnerRecord) if r.subject.device == "Two")
+    store(tuned, record.subject.key, replace(record, winner=replace(record.winner, admitted=True)))
+    lines = one_frame(tuned, "workload", 160, 48).splitlines()
+    assert [line.split()[1] for line in lines if "under load" in line] == ["Two"]

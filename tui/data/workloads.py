@@ -51,6 +51,7 @@ class DeviceRow:
     first_ms: float
     curve: list[float]
     dispatches: dict[str, Dispatch]
+    under_load: bool
 
     def latest(self, scope: Scope) -> ShapeResult:
         """The scope may be newer than `results`."""
@@ -96,7 +97,8 @@ class WorkloadReader:
                 if record.target.where == wheres.get(each.name)
             }
             curve = _curve(first_ms, timed, span)
-            rows.append(DeviceRow(summary, wheres, results, first_ms, curve, dispatches))
+            loaded = any(each.winner.under_load for each in timed if each.winner)
+            rows.append(DeviceRow(summary, wheres, results, first_ms, curve, dispatches, loaded))
         return Workload(members[0].workload_id, names, scopes, rows, span)
 
     def _dispatches(self, task: str) -> list[tuple[DispatchRecord, Chooser]]:

@@ -178,6 +178,7 @@ def _devices(
         Column("To gain", to_gain, drop_order=3, right=True),
         Column("Tried", tried, drop_order=4, right=True),
         Column("Progress", progress, drop_order=2),
+        Column("", lambda r: "under load" if r.under_load else "", "warn", drop_order=3),
     ]
     more: list[Column[DeviceRow]] = [Column("Timed", timed, drop_order=2, right=True)]
     return Table(columns + more if is_partial else columns)
