@@ -97,11 +97,12 @@ class ScreenState:
 
     @property
     def workload(self) -> Workload | None:
-        """The selected workload. By default, one that is being searched."""
+        """The selected workload. By default, one that is being searched, or else the latest."""
         workloads = self.frame.totals.workloads if self.frame else []
         chosen = (each for each in workloads if self.workload_task in each.tasks)
         busy = (w for w in workloads for d in w.devices if d.summary.progress.state == "searching")
-        if first := next(chain(chosen, busy, workloads), None):
+        latest = sorted(workloads, key=lambda each: -each.span[1])
+        if first := next(chain(chosen, busy, latest), None):
             self.workload_task = first.tasks[0]
         return first
 
@@ -137,6 +138,12 @@ class ScreenState:
             name = device.summary.device
             self.select_scope(scope.key, name if name in scope.devices else None)
         self.view, self.overlay, self.picking, self.trail = view, None, None, []
+
+    def switch(self, view: str) -> None:
+        """Shows a tab. If the user came from a workload, Esc still leads back to it."""
+        returns = view != "workload" and "workload" in (*self.trail, self.view)
+        self.show(view)
+        self.trail = ["workload"] if returns else []
 
     def descend(self, view: str) -> None:
         """Shows a view from which Esc comes back to this one."""

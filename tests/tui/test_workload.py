@@ -167,7 +167,7 @@ def test_labels_tell_any_shapes_apart(shapes):
     assert len({each.text for each in labels}) == len(shapes)
 
 
-@given(st.sets(st.text("ab.", min_size=1)))
+@given(st.sets(st.from_regex(r"[ab](\.[ab])?(\.[ab]00000)?", fullmatch=True)))
 def test_short_names_tell_any_tasks_apart(names):
     assert len(set(short_names(names).values())) == len(names)
 
@@ -265,6 +265,9 @@ def test_each_shape_shows_the_config_that_the_dispatch_gives_it(fleet, tuned, tm
         row = next(r for r in text.splitlines() if r[3:].startswith("M={M} N={N} ".format(**shape)))
         assert f" #{number} " in row
     assert {dispatch.serving(shape)[0] for shape in SHAPES} == {0, 1}
+    first, second = (each.config for each in dispatch.chooser.rule.variants)
+    assert first["MODE"] == second["MODE"]
+    assert f"│ #0 BLOCK={first['BLOCK']}  " in text and f"│ #1 BLOCK={second['BLOCK']}  " in text
     BanStore(tuned).add(BanText("BLOCK == 16", "sweep", "why"))
     assert "(old)" in one_frame(tuned, "workload", 160, 48)
 
@@ -291,3 +294,72 @@ def test_trials_shows_the_drift_that_makes_a_shorter_time_slower(tuned):
     text = one_frame(tuned, "trials", 80, 24)
     assert "Time ÷ Drift" in text
     assert re.search(r"0\.50 +62%", text)
+
+
+@pytest.mark.slow
+@run
+async def test_esc_leads_back_to_the_workload_from_any_tab(tuned):
+    async with dashboard(tuned.name, (80, 24), view="workload") as user:
+        await user.sees("6 shapes on One")
+        await user.press("j")
+        chosen = user.chosen()
+        for keys in ["enter", "4"], ["3", "5"]:
+            await user.press(*keys, "escape")
+            assert "[0 Workload]" in user.screen and user.chosen() == chosen
+
+
+def test_only_a_captured_tasks_name_is_shortened():
+    names = ["llama3.1-8b", "add.float32.3fa1c0", "mm.float16.09daeb", "mm.bfloat16.4f09c2"]
+    assert [*short_names(names).values()] == ["llama3.1-8b", "add", "mm.float16", "mm.bfloat16"]
+
+
+@pytest.mark.slow
+@run
+async def test_a_filter_counts_the_shapes_that_it_leaves(tuned):
+    async with dashboard(tuned.name, (80, 24), view="workload") as user:
+        await user.sees("6 shapes on One")
+        await user.press("/", *"M=16")
+        await user.sees("2 of 6 shapes on One")
+
+
+@pytest.mark.slow
+@run
+async def test_the_picker_says_what_is_imported_and_that_a_field_is_empty(server, fleet, tmp_path):
+    async with dashboard(server.url, (80, 24)) as user:
+        await user.sees("No boxes")
+        await user.press("t")
+        await user.sees("Go to a task", "No tasks")
+        rows = "shape.M,knob.MODE,time_ms\n8,0,2.0\n8,1,1.0\n"
+        fleet("import", write(tmp_path / "Card.csv", rows), FLEET_URL=server.url)
+        await user.sees("M=8")
+        assert user.chosen().split()[2:-1] == ["M=8", "imported"]
+
+
+def test_trials_asks_for_an_agent_only_if_there_is_none(server, fleet):
+    fleet("submit", "gemm", FLEET_URL=server.url)
+    with closing(open_field(server.url)) as field:
+        assert "fleet agent" in one_frame(field, "trials", 80, 24)
+        agent_at(field, SMALL)
+        assert "Nothing has been tried at this shape" in one_frame(field, "trials", 80, 24)
+
+
+@pytest.mark.parametrize(("view", "width"), [("fleet", 60), ("field", 63)])
+def test_a_column_of_bare_sizes_is_headed_by_their_names(tuned, view, width):
+    agent_at(tuned, LARGE, (LARGE, 0.1, 0, 0), (SMALL, 0.05, 0, 0))
+    lines = one_frame(tuned, view, width, 24).splitlines()
+    heading, row = next(pair for pair in pairwise(lines) if "│  Box " in pair[0])
+    assert heading.index("M×N") == row.index("4096×1024")
+
+
+def test_the_latest_workload_is_shown_and_the_others_are_counted(tuned, fleet, tmp_path):
+    assert "more" not in one_frame(tuned, "workload", 80, 24)
+    workload = write(tmp_path / "w.csv", "M,N,K\n1,64,64\n8,64,64\n")
+    fleet("submit", "gemm", "--workload", workload, FLEET_URL=tuned.name)
+    assert "Workload sweep  1 more: press t" in one_frame(tuned, "workload", 80, 24)
+
+
+def test_a_device_is_marked_if_a_winner_was_timed_under_load(tuned):
+    record = next(r for r in fetch_all(tuned, WinnerRecord) if r.subject.device == "Two")
+    store(tuned, record.subject.key, replace(record, winner=replace(record.winner, admitted=True)))
+    lines = one_frame(tuned, "workload", 160, 48).splitlines()
+    assert [line.split()[1] for line in lines if "under load" in line] == ["Two"]

@@ -62,7 +62,8 @@ def draw(state: ScreenState, frame: Frame, width: int, height: int) -> list[Line
     scopes, scope_keys = state.cached(
         "shapes", [device, *order], partial(_ordered, workload, device, *order)
     )
-    title = line_of(Span(f"{len(workload.scopes):,} shapes", "title"))
+    matched = f"{len(scopes):,} of " if len(scopes) < len(workload.scopes) else ""
+    title = line_of(Span(f"{matched}{len(workload.scopes):,} shapes", "title"))
     title += [Span(" on ", "muted"), Span(device.summary.where, "title")] if keys[0] else []
     table = _shapes(state, frame, workload, device, working, width)
     size = width, height - top_height - agents_height
@@ -77,6 +78,8 @@ def draw(state: ScreenState, frame: Frame, width: int, height: int) -> list[Line
             "title accent",
         ),
     )
+    if others := len(frame.totals.workloads) - 1:
+        title.append(Span(f"  {others:,} more: press t", "muted"))
     table_of_devices = _devices(device, devices, width - side, with_curve=not tall)
     size = width - side, devices_height
     top = state.table_panel("devices", title, table_of_devices, devices, keys, size)
@@ -175,6 +178,7 @@ def _devices(
         Column("To gain", to_gain, drop_order=3, right=True),
         Column("Tried", tried, drop_order=4, right=True),
         Column("Progress", progress, drop_order=2),
+        Column("", lambda r: "under load" if r.under_load else "", "warn", drop_order=3),
     ]
     more: list[Column[DeviceRow]] = [Column("Timed", timed, drop_order=2, right=True)]
     return Table(columns + more if is_partial else columns)
@@ -231,13 +235,12 @@ def _details(scope: Scope | None, device: DeviceRow, width: int, height: int) ->
     else:
         facts["Dispatch"] = Span(f"none yet: fleet dispatch {scope.task} --to FILE", "muted")
     lines = labelled(facts.items(), width - 4)
-    variants = dispatch.chooser.rule.variants if dispatch else []
-    if variants and len(lines) + len(variants) + 4 <= height:
-        lines += [[], [Span("The dispatch's configs", "muted")]]
-        lines += [
-            line_of(_number(at), " ", glyphs.knobs(each.config, width - 8))
-            for at, each in enumerate(variants)
-        ]
+    configs = [each.config for each in dispatch.chooser.rule.variants] if dispatch else []
+    if configs[1:] and len(lines) + len(configs) + 4 <= height:
+        lines += [[], [Span("Where the dispatch's configs differ", "muted")]]
+        for at, config in enumerate(configs):
+            own = {k: v for k, v in config.items() if any(c.get(k) != v for c in configs)}
+            lines.append(line_of(_number(at), " ", glyphs.knobs(own, width - 8)))
     return panel(f"{scope.task} {label_of(scope.shape)}", lines, width, height)
 
 
