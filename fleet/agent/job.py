@@ -314,6 +314,11 @@ class Job:
             self._size = min(
                 self._size, len(memo.settled) + len(memo.unsettled) + len(self._search.cut_short)
             )
+        expected_gain = standing.expected_gain if standing else None
+        # The forecast is from before the latest trial, which may have been the last config.
+        is_all_tried = self._size + stats.banned <= len(memo.settled) < self.assignment.budget
+        if standing and (is_all_tried or self._search.ending is Ending.SPACE):
+            expected_gain = 0.0
         return replace(
             self.progress,
             tried=len(memo.settled),
@@ -329,7 +334,7 @@ class Job:
             cut_short=self._search.cut_short,
             ending=self._search.ending,
             late_gain=stats.late_gain,
-            expected_gain=standing.expected_gain if standing else None,
+            expected_gain=expected_gain,
             curve=stats.curve[-MAX_CURVE:],
             bests=self._bests[-MAX_CURVE:],
             migrants=stats.migrants,

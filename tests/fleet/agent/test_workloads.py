@@ -92,6 +92,12 @@ def test_twins_spend_exactly_the_total_and_every_shape_gets_a_winner(kernel, box
     assert len(twins[0].winners) == len(SHAPES)
 
 
+def test_a_shape_whose_configs_are_all_tried_has_nothing_left_to_gain(world, kernel):
+    finish(world, kernel([1, 1], shapes=SHAPES[:2]), total(100))
+    searches = world.reader.searches()
+    assert [(each.tried, each.expected_gain) for each in searches] == [(25, 0)] * 2
+
+
 def test_a_shapes_only_trial_does_not_go_to_the_baseline(kernel):
     (box,) = simulate([kernel()], total(len(SHAPES)))
     assert FIRST not in [config for _, config in tried(box)[1:]]
