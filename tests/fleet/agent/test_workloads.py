@@ -12,6 +12,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from fleet.agent.job import Job
 from fleet.agent.replayed import submit_recorded
 from fleet.api.simulate import SimulatedBox, records_of, run_boxes, simulate, workload_scores
 from fleet.control.actions import prioritise, set_run_state
@@ -92,10 +93,18 @@ def test_twins_spend_exactly_the_total_and_every_shape_gets_a_winner(kernel, box
     assert len(twins[0].winners) == len(SHAPES)
 
 
-def test_a_shape_whose_configs_are_all_tried_has_nothing_left_to_gain(world, kernel):
-    finish(world, kernel([1, 1], shapes=SHAPES[:2]), total(100))
-    searches = world.reader.searches()
-    assert [(each.tried, each.expected_gain) for each in searches] == [(25, 0)] * 2
+def test_a_shape_whose_configs_are_all_tried_has_nothing_left_to_gain(world, tmp_path, monkeypatch):
+    rows = (
+        f"{m},{16 << a},{m * (1 + 0.3 * abs(a - m % 6))}" for m in range(1, 21) for a in range(6)
+    )
+    (file := tmp_path / "few.csv").write_text("\n".join(["shape.M,knob.A,time_ms", *rows]))
+    kernel = SweptKernel(read_sweep(str(file)), [({"M": m}, 1e4 / m**3) for m in range(1, 21)])
+    published, summary = [], Job._summary
+    monkeypatch.setattr(
+        Job, "_summary", lambda job: published.append(summary(job)) or published[-1]
+    )
+    finish(world, kernel, total(1000))
+    assert {each.expected_gain for each in published if each.tried == 6} == {0}
 
 
 def test_a_shapes_only_trial_does_not_go_to_the_baseline(kernel):
