@@ -1,13 +1,14 @@
 """Interval arithmetic: bounds on an expression whose names are only known to lie in a span.
 
-The bounds are never too tight, so a rule that is false by its bounds is false for all values.
+The bounds are never too tight, so a rule that is false by its bounds is false for all values, and
+one that is true by them holds for all.
 """
 
 import ast
 import math
 import operator
 from collections.abc import Callable, Mapping
-from functools import partial
+from functools import cache, partial
 from itertools import pairwise
 from typing import Any
 
@@ -24,7 +25,6 @@ _Node = Callable[[Spans], Span | None]
 
 _EITHER = (0, 1)
 _MAX_EXPONENT = 256
-_MAY_BE_UNDEFINED = ast.Div, ast.FloorDiv, ast.Mod, ast.Pow, ast.LShift, ast.RShift, ast.Call
 # Each is monotonic in either argument while the other is fixed, so its extremes are at corners.
 _MONOTONIC: dict[type[ast.AST], Callable[[Any, Any], Any]] = {
     ast.Sub: operator.sub,
@@ -50,11 +50,14 @@ def bounded(tree: ast.expr) -> Callable[[Spans], bool | None]:
 
     The test returns None otherwise. A span of None means any value, or no value.
     """
-    root = _compile(tree)
+    root, has_value = _compile(tree), cache(partial(_has_value, tree))
 
     def truth(spans: Spans) -> bool | None:
         try:
             low, high = _truth(root(spans))
+            # `1 / A > 0 or B > 0` has no value at A=0, whatever the bounds of its second part.
+            if low and not has_value()(spans):
+                return None
         except (ArithmeticError, TypeError, ValueError):
             return None
         return bool(low) if low == high else None
@@ -62,14 +65,39 @@ def bounded(tree: ast.expr) -> Callable[[Spans], bool | None]:
     return truth
 
 
-def may_miss_undefined(tree: ast.expr) -> bool:
-    """Whether its bounds may be true though it has no value, as for `1 / A > 0 or B > 0`."""
-    return any(
-        isinstance(inner, _MAY_BE_UNDEFINED)
-        for node in ast.walk(tree)
-        if isinstance(node, ast.BoolOp) or (isinstance(node, ast.Compare) and len(node.ops) > 1)
-        for inner in ast.walk(node)
-    )
+def _has_value(node: ast.expr) -> Callable[[Spans], bool]:
+    """Compiles a test that is true only if no values within the spans leave the node undefined."""
+    inner = [_has_value(each) for each in ast.iter_child_nodes(node) if isinstance(each, ast.expr)]
+    match node:
+        case ast.BoolOp(op=joint, values=values):
+            decisive = point(int(isinstance(joint, ast.Or)))
+            parts = list(zip(inner, map(_compile, values), strict=True))
+            return partial(_has_value_until, decisive, parts)
+        case ast.IfExp(test=test):
+            condition, (of_test, *of_sides) = _condition(test), inner
+            return lambda spans: (
+                of_test(spans)
+                and all(of_sides[1 - truth](spans) for truth in set(_truth(condition(spans))))
+            )
+        case ast.BinOp(op=ast.Div() | ast.FloorDiv() | ast.Mod(), right=right):
+            divisor = _compile(right)
+            inner.append(lambda spans: _truth(divisor(spans)) == (1, 1))
+        case ast.BinOp(op=ast.Pow() | ast.LShift() | ast.RShift()) | ast.Call():
+            whole = _compile(node)
+            inner.append(lambda spans: whole(spans) is not None)
+    return lambda spans: all(each(spans) for each in inner)
+
+
+def _has_value_until(
+    decisive: Span, parts: list[tuple[Callable[[Spans], bool], _Node]], spans: Spans
+) -> bool:
+    """The operands of `and` and `or` are evaluated only up to the first that decides it."""
+    for has_value, bounds in parts:
+        if not has_value(spans):
+            return False
+        if _truth(bounds(spans)) == decisive:
+            break
+    return True
 
 
 def lowest(tree: ast.expr) -> Callable[[Spans], float | None]:

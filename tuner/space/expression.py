@@ -9,7 +9,7 @@ from typing import Any, Protocol
 
 from tuner.core.config import Value, label_of
 from tuner.core.errors import InputError, suggestion
-from tuner.space.bounds import RISING_FUNCTIONS, Spans, bounded, lowest, may_miss_undefined
+from tuner.space.bounds import RISING_FUNCTIONS, Spans, bounded, lowest
 
 MAX_CHARACTERS = 2000
 MAX_DEPTH = 100
@@ -104,11 +104,6 @@ class Expression:
     def lowest(self) -> Callable[[Spans], float | None]:
         """Gives a lower bound of its value over spans of its names, or None."""
         return lowest(self._tree)
-
-    @cached_property
-    def is_provable(self) -> bool:
-        """Whether it holds for all values within spans over which `truth` is true."""
-        return not may_miss_undefined(self._tree)
 
     @cached_property
     def parts(self) -> list["Expression"]:

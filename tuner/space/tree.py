@@ -244,7 +244,7 @@ class Tree:
             elif checks_all or self.order[since] in rule.names:
                 spans = spans or self._spans(branch)
                 holds = rule.truth(spans)
-                if holds and not (isinstance(rule, Expression) and rule.is_provable):
+                if holds and not isinstance(rule, Expression):
                     holds = None
             else:
                 holds = None

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from tests.properties import QUICK
 from tuner.core.errors import InputError
 from tuner.space.expression import Exclusion, Expression, Undefined
+from tuner.space.space import Space
 
 SCOPE = {"BM": 64, "N": 10, "MODE": "fast", "WIDE": True}
 
@@ -129,6 +130,7 @@ COMPARISONS = st.builds(
 RULES = COMPARISONS | st.builds(
     "{} {} {}".format, COMPARISONS, st.sampled_from(["and", "or", "and not"]), COMPARISONS
 )
+RULES |= st.builds("not ({})".format, RULES)
 RULES |= st.builds("({} if {} else {}) < 2".format, TERMS, RULES, TERMS)
 SPANS = st.builds(lambda low, width: (low, low + width), st.integers(-4, 6), st.integers(0, 3))
 
@@ -141,3 +143,41 @@ def test_a_rule_or_ban_that_is_false_by_its_bounds_holds_nowhere_within_them(tex
     assert all(Exclusion(rule).holds(scope) != rule.holds(scope) for scope in scopes)
     for each in rule, Exclusion(rule):
         assert each.truth({"A": a, "B": b}) is not False or not any(map(each.holds, scopes))
+
+
+@QUICK
+@given(RULES, SPANS, SPANS)
+def test_a_rule_that_is_true_by_its_bounds_holds_everywhere_within_them(text, a, b):
+    rule = Expression(text, "AB", "rules[0]")
+    scopes = [{"A": x, "B": y} for x, y in product(range(a[0], a[1] + 1), range(b[0], b[1] + 1))]
+    assert rule.truth({"A": a, "B": b}) is not True or all(map(rule.holds, scopes))
+
+
+@pytest.mark.parametrize(
+    "where",
+    [
+        "8 % A == 0 or B > 0",
+        "not (8 // A > 1 and B < 0)",
+        "not 8 / A < B < 0",
+        "(1 if log2(A) > 1 or B > 0 else 0) == 1",
+    ],
+)
+def test_a_ban_leaves_the_configs_at_which_it_has_no_value(where):
+    space = Space({"A": [0, 1], "B": range(1, 100)}, [], {})
+    ban = Exclusion(Expression(where, "AB", "ban"))
+    assert ban.truth({"A": (0, 0), "B": (1, 99)}) is not False
+    assert list(space.restricted([ban]).walk()) == [{"A": 0, "B": b} for b in range(1, 100)]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "A % B == 0 or B > 0",
+        "min(A, 4) > 2 or B > 0",
+        "8 // B > 0 and A >= 0",
+        "B > 0 or 8 % A == 0",
+        "(B if B > 0 else 8 // A) > 0",
+    ],
+)
+def test_bounds_prove_a_rule_that_always_has_a_value(text):
+    assert Expression(text, "AB", "rules[0]").truth({"A": (0, 9), "B": (1, 8)}) is True
