@@ -42,6 +42,16 @@ check = "significance"
 repeats = 1
 measure = ["echo", "10"]
 """
+_PROGRAM = f"""
+import numpy as np, tuner
+
+@tuner.autotune(knobs={{"ROWS": [16, 64, 256]}}, key=["x"])
+def sums(x, ROWS):
+    return np.concatenate([x[at : at + ROWS].sum(axis=1) for at in range(0, len(x), ROWS)])
+
+for rows in range({SHAPES}):
+    sums(np.ones((300 + rows, 16)))
+"""
 
 
 @dataclass(frozen=True)
@@ -72,6 +82,8 @@ CASES = [
     Case("tune 5 s, sparse ranges", "tune sparse --time 5s"),
     Case("tune 5 s, 30 knobs", "tune thirty --time 5s --budget 100000"),
     Case("tune 5 s, 2,000 shapes", "tune shapes --time 5s", status=1),
+    Case("tune 5 s, gemm at 2,000", "tune gemm --workload shapes.csv --time 5s", status=1),
+    Case("tune 5 s, 2,000 captured", "tune captured --time 5s", status=1),
     Case("submit, 2,000 shapes", "submit gemm --workload shapes.csv"),
     Case("import, a sweep of 96,000", "import sweep.csv"),
     Case("dispatch, that sweep", "dispatch sweep.csv --to rule.py"),
@@ -141,6 +153,7 @@ def write_inputs(folder: Path) -> None:
     with (folder / "huge").open("wb") as file:
         file.truncate(5 * 10**9)
     write_cache(folder / "cache.json")
+    (folder / "program.py").write_text(_PROGRAM)
     write_sweep(folder / "sweep.csv", SHAPES)
 
 
@@ -169,6 +182,8 @@ def fill_fields(folder: Path) -> None:
         env = environment(folder / home)
         command = [*FLEET, *words.split()]
         subprocess.run(command, cwd=folder, env=env, check=True, capture_output=True)
+    command, env = [*FLEET, "capture", sys.executable, "program.py"], environment(folder / "own")
+    subprocess.run(command, cwd=folder, env=env, check=True, capture_output=True)
 
 
 def run(case: Case, folder: Path, signal_at_s: float, number: int) -> Run:
@@ -227,7 +242,7 @@ def measure(cases: Sequence[Case], folder: Path, limit_s: float) -> None:
 def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("only", nargs="*", help="only the cases with one of these in their name")
-    parser.add_argument("--limit", type=float, default=10, help="seconds for each case")
+    parser.add_argument("--limit", type=float, default=20, help="seconds for each case")
     options = parser.parse_args(arguments)
     cases = [each for each in CASES if any(word in each.name for word in options.only or [""])]
     with private_home() as folder:

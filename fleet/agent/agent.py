@@ -9,6 +9,7 @@ import uuid
 from collections.abc import Callable, Container, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
+from itertools import islice
 
 from fleet.agent.assignment import Assignment
 from fleet.agent.dispatch import Dispatcher
@@ -18,6 +19,7 @@ from fleet.agent.job import Job
 from fleet.agent.link import Link, LinkState
 from fleet.agent.scheduler import Choice, Scheduler, is_retryable
 from fleet.agent.services import Services, SuspendDetector
+from fleet.agent.work import Work
 from fleet.core.clock import WALL_CLOCK, Clock
 from fleet.core.errors import FieldError
 from fleet.core.version import VERSION
@@ -43,6 +45,7 @@ from tuner.search.search import Step
 WAIT_S = 0.2
 MAX_BACK_OFF_S = 5.0
 MAX_OPEN_JOBS = 48
+ENDED_AT_ONCE = 50
 STANDING_DOWN = "standing down"
 # Foreign load, as shares of the whole device.
 # A program that shares a core with the agent's kernel gets half of it.
@@ -258,25 +261,32 @@ class Agent:
         """Ends a workload's searches without opening them, which for thousands takes minutes."""
         scheduler, keys = self._scheduler, self._scheduler.workload_of(choice).search_keys()
         self._deactivate()
-        for work in counting("Ending searches", choice.works):
-            if self._must_stop():
-                break
-            run, own = work.submission.run, self.results.get(work.key)
-            key = own.subject.key if own else keys.get(work.key)
-            progress = (fetch(self._link, Progress, key) if key else None) or own
-            progress = progress or Progress(work.subject, run, total=work.submission.budget)
-            if progress.run != run:
-                progress = replace(progress, run=run, elapsed_s=0.0, ending=None, failure=None)
-            if progress.bans != (bans := scheduler.rules(work)):
-                progress = replace(progress, bans=bans, best=None, fastest_ms=None, ending=None)
-            if not progress.stopped:
-                progress = replace(progress, ending=Ending.TIME)
-                self._link.store(progress.subject.key, progress)
-            if work.key in self._jobs:
-                self._close_job(work.key)
-            scheduler.record(work, progress, retry=False, blocked=False)
-            on_progress(progress)
+        works = counting("Ending searches", choice.works)
+        while not self._must_stop() and (batch := list(islice(works, ENDED_AT_ONCE))):
+            found = [self._progress_of(work, keys.get(work.key)) for work in batch]
+            with self._link.batched():
+                for at, progress in enumerate(found):
+                    if not progress.stopped:
+                        found[at] = replace(progress, ending=Ending.TIME)
+                        self._link.store(progress.subject.key, found[at])
+            for work, progress in zip(batch, found, strict=True):
+                if work.key in self._jobs:
+                    self._close_job(work.key)
+                scheduler.record(work, progress, retry=False, blocked=False)
+                on_progress(progress)
         return Step.WORKED
+
+    def _progress_of(self, work: Work, search_key: str | None) -> Progress:
+        """The latest progress of a search, for the work's run and bans."""
+        run, own = work.submission.run, self.results.get(work.key)
+        key = own.subject.key if own else search_key
+        progress = (fetch(self._link, Progress, key) if key else None) or own
+        progress = progress or Progress(work.subject, run, total=work.submission.budget)
+        if progress.run != run:
+            progress = replace(progress, run=run, elapsed_s=0.0, ending=None, failure=None)
+        if progress.bans != (bans := self._scheduler.rules(work)):
+            progress = replace(progress, bans=bans, best=None, fastest_ms=None, ending=None)
+        return progress
 
     def _under_foreign_load(self, choice: Choice) -> bool:
         job = self._latest_job(choice)

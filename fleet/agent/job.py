@@ -13,7 +13,7 @@ from fleet.agent.assignment import Assignment, Standing
 from fleet.agent.basins import BasinChooser, BasinSlots
 from fleet.agent.hardware import Setup
 from fleet.agent.journal import FieldJournal
-from fleet.agent.peaks import review_peaks, shortlist_for, structure_of
+from fleet.agent.peaks import may_measure_peaks, review_peaks, shortlist_for, structure_of
 from fleet.agent.plugins import SearchContext
 from fleet.agent.services import Services
 from fleet.control.bans.scope import all_banned_text, covers, exclusions
@@ -181,9 +181,10 @@ class Job:
         work, forecaster = assignment.work, assignment.forecaster
         task = self._task = forecaster.task
         shape = work.subject.shape
-        setup = self._setup = self._setup or services.hardware.set_up(
-            task, shape, work.device, halt
-        )
+        setup = self._setup or services.hardware.set_up(task, shape, work.device, halt)
+        if not may_measure_peaks(task, submission):
+            setup = replace(setup, measure_peaks=None)
+        self._setup = setup
         subject = replace(self.progress.subject, key=setup.key)
         self.yields_to_load = task.spec.timing.contended == "refuse"
         self.progress = Progress(

@@ -3,7 +3,7 @@
 import logging
 import threading
 from collections.abc import Callable, Collection
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from enum import Enum, auto
 from functools import partial
 from typing import TypeVar
@@ -88,6 +88,9 @@ class Link:
         elif self._spool and revision:
             with suppress(FieldError):  # A full disk must not block a report of it.
                 self._spool.merge(kind, [Document(id, revision, body)])
+
+    def batched(self) -> AbstractContextManager[None]:
+        return (self._spool or self.field).batched()
 
     def get(self, kind: str, id: str) -> Document | None:
         kept = self._spool.get(kind, id) if self._spool else None

@@ -1,6 +1,7 @@
 """Measures or sets a device's peaks, and shortlists configs by the roofline that they give."""
 
 import logging
+import math
 import time
 from collections.abc import Sequence
 from contextlib import closing
@@ -13,7 +14,7 @@ from fleet.agent.probes.vendors import probe_for
 from fleet.control.peaks import over_stored, peaks_of, record_of
 from fleet.field.base import Field
 from fleet.field.codec import store, warn_once
-from fleet.field.records import PeaksRecord, Subject
+from fleet.field.records import PeaksRecord, Subject, Submission
 from tuner.backends.devices import routes_for_box
 from tuner.core.errors import DeviceError, InputError
 from tuner.core.objective import TIME
@@ -25,6 +26,9 @@ from tuner.space.expression import Rule
 from tuner.space.structure import Structure
 from tuner.task.roofline import Peaks, Roofline, Shortlist
 from tuner.task.task import Task
+
+# Measuring takes about ten seconds, which is too much of a shorter run.
+MIN_RUN_S = 60
 
 log = logging.getLogger(__name__)
 
@@ -78,6 +82,12 @@ def set_peaks(
     for route in routes:
         record = record_of(route, peaks)
         store(field, record.id, over_stored(field, record))
+
+
+def may_measure_peaks(task: Task, run: Submission) -> bool:
+    """A short run measures them only if it needs them to choose its configs."""
+    is_needed = task.spec.search.keep_fraction < 1 or run.strategy == "dfs"
+    return is_needed or (run.time_s or math.inf) >= MIN_RUN_S
 
 
 def shortlist_for(

@@ -252,9 +252,15 @@ class _LocalRun:
             agent.run(until_idle=True, on_progress=self._record, give_up_at=give_up_at)
         if self._guard.gave_up:
             stop.clear()  # Nobody interrupted the run.
-            for search in [each for each in self._searches.values() if not each.stopped]:
-                store(self.field, search.subject.key, ended := replace(search, ending=TOO_BUSY))
-                self._record(ended)
+            going = (each for each in self._searches.values() if not each.stopped)
+            self._store_all([replace(each, ending=TOO_BUSY) for each in going])
+
+    def _store_all(self, searches: Sequence[Progress]) -> None:
+        with self.field.batched():
+            for search in searches:
+                store(self.field, search.subject.key, search)
+        for search in searches:
+            self._record(search)
 
     def _repeat_warnings(self) -> None:
         for task in self.tasks:
@@ -275,10 +281,7 @@ class _LocalRun:
             return False
         self._finished = None
         self._submit()
-        for search in searches:
-            repeated = replace(search, run=submission.run, elapsed_s=0.0)
-            store(self.field, search.subject.key, repeated)
-            self._record(repeated)
+        self._store_all([replace(each, run=submission.run, elapsed_s=0.0) for each in searches])
         return True
 
     def _check_agent_can_run(self, occupant: Occupant) -> None:

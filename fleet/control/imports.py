@@ -132,10 +132,11 @@ def add_histories(
             if history != before:
                 known[subject.key] = changed[subject.key] = history
         added = merge_into(staged, field).trials
-    for history in counting("Listing shapes", changed.values()):
-        subject = history.subject
-        field.put(f"{Listing.KIND}:{subject.task}", subject.key, encode(Listing(subject)))
-        store(field, subject.key, history)
+    with field.batched():
+        for history in counting("Listing shapes", changed.values()):
+            subject = history.subject
+            field.put(f"{Listing.KIND}:{subject.task}", subject.key, encode(Listing(subject)))
+            store(field, subject.key, history)
     return added
 
 

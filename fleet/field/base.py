@@ -6,6 +6,7 @@ several commands, so it can see a write that lands between them.
 """
 
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -133,6 +134,10 @@ class Field(Documents, Protocol):
     name: str
     identity: str
     remote: bool
+
+    def batched(self) -> AbstractContextManager[None]:
+        """Within it, this thread's writes wait for a local disk only once. Other writers wait."""
+        return nullcontext()
 
     def kinds(self) -> list[str]:
         """The kinds that have a document, sorted."""

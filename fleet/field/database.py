@@ -52,11 +52,14 @@ class Database:
 
     @contextmanager
     def transaction(self, mode: str = "IMMEDIATE") -> Iterator[None]:
+        """Within another transaction of this thread, it is a part of that one."""
+
         def begin() -> ExitStack:
             with ExitStack() as stack:  # Other threads may read between the attempts.
                 stack.enter_context(self._lock)
-                self._execute(f"BEGIN {mode}", ())
-                stack.enter_context(self.connection)
+                if not self.connection.in_transaction:
+                    self._execute(f"BEGIN {mode}", ())
+                    stack.enter_context(self.connection)
                 return stack.pop_all()
 
         with self._translating_errors(), self._waiting(begin):

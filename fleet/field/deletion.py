@@ -35,11 +35,12 @@ def erase(field: Field, task: str, revision: float) -> int:
                 found.append((kind.KIND, document))
     kept = {document.id for _, document in found if resubmitted and document.revision > revision}
     gone, lengths = {document.id for _, document in found} - kept, field.searches()
-    for search in gone:
-        field.drop_trials(search)
-    for name, document in found:
-        if document.id in gone:
-            field.drop(name, document.id)
+    with field.batched():
+        for search in gone:
+            field.drop_trials(search)
+        for name, document in found:
+            if document.id in gone:
+                field.drop(name, document.id)
     # Plug-ins keep a task's documents under kinds of the form KIND:TASK.
     for name in {each for each in field.kinds() if each.partition(":")[2] == task} - {listings}:
         for id, at in field.revisions(name).items():

@@ -16,6 +16,7 @@ too, and its tickets have only their own id in `id`.
 import sqlite3
 import uuid
 from collections.abc import Collection, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
@@ -87,6 +88,9 @@ class EmbeddedField(Field):
 
     def check_layout(self) -> None:
         """Does nothing: opening the file checked its layout."""
+
+    def batched(self) -> AbstractContextManager[None]:
+        return self._transaction()
 
     def put(
         self, kind: str, id: str, body: bytes, over: int | None = None, by: Holder | None = None

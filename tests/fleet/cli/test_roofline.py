@@ -103,6 +103,15 @@ def test_peaks_are_measured_once(fleet):
     assert "Measuring the peaks" not in fleet(*words, 2).stderr
 
 
+@pytest.mark.slow
+def test_a_short_run_measures_the_peaks_only_if_it_needs_them(fleet):
+    words = "tune", "reduce", "--shape", "ROWS=1,LENGTH=99", *QUICK_FLAGS, "--time", "59s"
+    fleet(*words, "--budget", 1)
+    assert fleet.json("peaks") == []
+    fleet(*words, "--budget", 2, "--keep-fraction", 0.5)
+    assert [each["measured"] for each in fleet.json("peaks")] == [True]
+
+
 def pretend_measured(gflops, bandwidth):
     with closing(open_field(None)) as field:
         record = record_of(find_device(None), Peaks(gflops, bandwidth))

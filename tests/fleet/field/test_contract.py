@@ -80,6 +80,18 @@ def test_the_highest_revision_wins_a_merge_and_every_change_shows_in_a_tick(fiel
     assert field.get("ban", "b") is None
 
 
+def test_batched_writes_see_each_other_and_are_all_stored(field, connect):
+    with field.batched():
+        first = field.put("task", "a", b"1")
+        assert field.put("task", "a", b"2", over=first) > first
+        assert not field.put("task", "a", b"3", over=first)
+        field.put("task", "b", field.get("task", "a").body)
+    assert [(each.id, each.body) for each in connect().documents("task")] == [
+        ("a", b"2"),
+        ("b", b"2"),
+    ]
+
+
 def test_an_agent_that_has_lost_its_box_stores_nothing(field):
     assert [field.tick(A, b"", ttl_s=LONG).renewed for _ in "12"] == [False, True]
     assert field.put("winner", "w", b"first", by=A)
