@@ -1,6 +1,7 @@
 """The dashboard, driven by keys and clicks against a real Redis."""
 
 import json
+import subprocess
 import sys
 import time
 from dataclasses import replace
@@ -322,3 +323,8 @@ def test_it_draws_on_the_terminal_when_standard_error_is_a_file(seeded, tmp_path
         press(b"q")
         until(None)
     assert "Boxes" not in (tmp_path / "log").read_text()
+
+
+def test_the_first_frame_does_not_wait_for_numpy():
+    code = "import sys, fleet.cli.commands, tui.app; print('numpy' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"

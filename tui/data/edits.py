@@ -3,12 +3,11 @@
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
-from typing import Any
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
 
 from fleet.control.actions import pause_box, set_run_state
 from fleet.control.bans.file import ParsedBan, parse_ban
-from fleet.control.bans.preview import Previewer
 from fleet.control.bans.store import BanStore, region_of
 from fleet.control.reader import FieldReader
 from fleet.field.base import Field
@@ -17,6 +16,9 @@ from fleet.field.records import Ban, BanText, BoxPause, RunState
 from fleet.terminal.options import parse_shape
 from tui.data.preview import Message, messages_of
 from tuner.core.errors import InputError
+
+if TYPE_CHECKING:
+    from fleet.control.bans.preview import Previewer
 
 COUNTING_S = 1.0
 REQUIRED = "where", "reason", "task"
@@ -49,7 +51,13 @@ class FieldEditor:
 
     def __init__(self, field: Field) -> None:
         self._field = field
-        self._bans, self._previewer = BanStore(field), Previewer(FieldReader(field))
+        self._bans = BanStore(field)
+
+    @cached_property
+    def _previewer(self) -> "Previewer":
+        from fleet.control.bans.preview import Previewer  # numpy would delay the first frame.
+
+        return Previewer(FieldReader(self._field))
 
     def preview(self, fields: dict[str, str], old: Ban | None) -> list[Message]:
         if not fields["where"].strip():

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from logging import DEBUG, INFO, WARNING
 from statistics import fmean
+from typing import TYPE_CHECKING
 
-from fleet.control.bans.preview import Preview
 from fleet.control.bans.scope import scope_text
 from fleet.core.text import counted, names_text
 from fleet.field.records import BanText
@@ -12,11 +12,14 @@ from tui.data.labels import labels_of
 from tui.draw.glyphs import knobs, short_device
 from tuner.core.config import key_of
 
+if TYPE_CHECKING:
+    from fleet.control.bans.preview import Preview
+
 Message = tuple[int, str]
 """A log level and a sentence. `DEBUG` marks an item of a list, which takes one line at most."""
 
 
-def messages_of(text: BanText, preview: Preview) -> Iterator[Message]:
+def messages_of(text: BanText, preview: "Preview") -> Iterator[Message]:
     counts = [count for _, count in preview.counts]
     if counts:
         what = "combinations (recorded or not)" if preview.recorded else "configs"
