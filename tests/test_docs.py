@@ -6,6 +6,7 @@ import shutil
 import sys
 import tomllib
 from contextlib import chdir, closing
+from functools import partial
 
 import pytest
 
@@ -152,7 +153,8 @@ def test_the_manuals_workload_is_submitted(fleet, folder):
 @pytest.mark.parametrize("page", BEFORE)
 def test_a_pages_commands_run(fleet, folder, server, page, monkeypatch):
     # `fleet peaks --measure` has no option to admit the timings of a loaded machine.
-    monkeypatch.setattr(measure_peaks, "__defaults__", ("admit",))
+    admitting = partial(measure_peaks, contended="admit")
+    monkeypatch.setattr("fleet.agent.peaks.measure_peaks", admitting)
     write(folder / "A100.json.gz", cache())
     write(folder / "MI250X.json.gz", cache(device_name="Card Two"))
     write(folder / "convolution_T1.json", t1())
