@@ -1,6 +1,7 @@
 import compileall
 import re
 import shutil
+import signal
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import cache
@@ -33,6 +34,8 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    # A script's background job ignores Ctrl-C, and every child process would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     # Under PYTHONDONTWRITEBYTECODE, each of thousands of child processes would compile these.
     for package in "fleet", "tuner", "tui":
         compileall.compile_dir(config.rootpath / package, rx=TASK_FILES, quiet=2)

@@ -1,7 +1,7 @@
 """The SQLite and Redis fields give the same answers to the same random operations."""
 
 import time
-from contextlib import closing
+from contextlib import closing, nullcontext
 from dataclasses import replace
 from random import Random
 
@@ -101,7 +101,9 @@ def compare(seed, embedded, remote):
     for step in range(STEPS):
         method = rng.choice([*draws, *["tick", "claim"] * 5, "put", "drop", "queue"])
         arguments = draws[method]()
-        ours, theirs = answer(embedded, method, arguments), answer(remote, method, arguments)
+        with embedded.batched() if step % 2 else nullcontext():
+            ours = answer(embedded, method, arguments)
+        theirs = answer(remote, method, arguments)
         assert ours == theirs, f"seed {seed}, step {step}: {method}{arguments}"
         if SHORT_S in arguments:
             time.sleep(3 * SHORT_S)
@@ -109,7 +111,7 @@ def compare(seed, embedded, remote):
 
 def test_every_method_of_the_interface_is_drawn():
     methods = {name for name in dir(Field) if not name.startswith("_")}
-    assert methods - {"close"} == operations(Random(0), None).keys()
+    assert methods - {"close", "batched"} == operations(Random(0), None).keys()
 
 
 @pytest.mark.slow
