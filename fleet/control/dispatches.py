@@ -141,6 +141,11 @@ def dispatches_of(field: Field, task: str, bans: Sequence[Ban]) -> list[Dispatch
     return [each for each in _stored(field, task) if each.bans == bans_digest(bans, each.target)]
 
 
+def is_outdated(record: DispatchRecord, submission: Submission, bans: Iterable[Ban]) -> bool:
+    """Whether its task or its bans have changed since it was made."""
+    return (record.version, record.bans) != (submission.version, bans_digest(bans, record.target))
+
+
 def stored_dispatches(
     field: Field, name: str | None = None
 ) -> tuple[list[DispatchRecord], list[DispatchRecord]]:
@@ -149,8 +154,7 @@ def stored_dispatches(
     bans = reader.records(Ban)
     for task, submission in reader.submissions(name).items():
         for record in _stored(field, task):
-            now = submission.version, bans_digest(bans, record.target)
-            (current if (record.version, record.bans) == now else outdated).append(record)
+            (outdated if is_outdated(record, submission, bans) else current).append(record)
     return current, outdated
 
 

@@ -8,7 +8,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -64,21 +64,24 @@ class Demo:
 
         Once the search has ended, it asks for a dispatch.
         """
-        home, reader = Path(self.environment["FLEET_HOME"]), FieldReader(self.field)
+        reader = FieldReader(self.field)
         with ExitStack() as stack:
             # In its own process, since Textual can hang on a closed terminal and the demo must not.
             command = [*_FLEET, "tui", "--view", "workload"]
             dashboard = stack.enter_context(_process(command, env=self.environment))
             has_asked = False
             while dashboard.poll() is None and not self.is_over() and not stop.wait(POLL_S):
-                for task in () if has_asked else reader.tasks():
-                    if has_asked := task.state == "done":
-                        command = [*_FLEET, "dispatch", task.submission.name, "--to"]
-                        command += [str(home / "dispatch.json"), f"--configs={DISPATCH_CONFIGS}"]
-                        output = home / "dispatch.log"
-                        stack.enter_context(_in_background(command, output, self.environment))
+                if not has_asked and (done := [t for t in reader.tasks() if t.state == "done"]):
+                    stack.enter_context(self._dispatching(done[0].submission.name))
+                    has_asked = True
         if not self.is_over():
             stop.set()
+
+    def _dispatching(self, task: str) -> AbstractContextManager[object]:
+        home = Path(self.environment["FLEET_HOME"])
+        options = ["--to", str(home / "dispatch.json"), f"--configs={DISPATCH_CONFIGS}"]
+        command = [*_FLEET, "dispatch", task, *options]
+        return _in_background(command, home / "dispatch.log", self.environment)
 
     def is_over(self) -> bool:
         return all(agent.poll() is not None for agent in self.agents)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from logging import DEBUG, INFO, WARNING
-from statistics import fmean
 from typing import TYPE_CHECKING
 
 from fleet.control.bans.scope import scope_text
@@ -20,25 +19,18 @@ Message = tuple[int, str]
 
 
 def messages_of(text: BanText, preview: "Preview") -> Iterator[Message]:
-    counts = [count for _, count in preview.counts]
-    if counts:
-        what = "combinations (recorded or not)" if preview.recorded else "configs"
-        closed, total = sum(c.closed for c in counts), sum(c.total for c in counts)
-        share = f"{closed:,} of {total:,} {what}"
-        if len(counts) < preview.shapes or not all(count.exact for count in counts):
-            mean = fmean(count.closed / max(1, count.total) for count in counts)
-            share = f"about {mean:.0%}, by a sample, of the {what}"
+    if counts := len(preview.counts):
         shapes = f", over {preview.shapes:,} shapes" if preview.shapes > 1 else ""
-        shapes += f" (counted at {len(counts):,})" if len(counts) < preview.shapes else ""
-        yield INFO, f"It closes {share} of {scope_text(text)}{shapes}."
+        shapes += f" (counted at {counts:,})" if counts < preview.shapes else ""
+        yield INFO, f"It closes {preview.closed_text} of {scope_text(text)}{shapes}."
     subjects = [view.subject for view in preview.winners]
     if subjects:
         devices = names_text(list(dict.fromkeys(subject.where for subject in subjects)))
         yield WARNING, f"It withdraws {counted(len(subjects), 'winner')}, on {devices}."
     else:
         yield INFO, "No winner is among them."
-    if emptied := sum(count.leaves_none for count in counts):
-        yield WARNING, f"That leaves nothing to tune at {counted(emptied, 'shape')}."
+    if preview.emptied_text:
+        yield WARNING, preview.emptied_text
     yield from ((WARNING, warning) for warning in preview.warnings)
     every = [shape for shape, _ in preview.counts] + [subject.shape for subject in subjects]
     shapes_by_key = {key_of(shape): shape for shape in every}

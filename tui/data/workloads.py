@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import accumulate
 
-from fleet.control.dispatches import bans_digest, kind_of
+from fleet.control.dispatches import is_outdated, kind_of
 from fleet.field.base import Field
 from fleet.field.codec import decode_all
 from fleet.field.records import Ban, DispatchRecord, Presence, Subject, Submission
@@ -92,7 +92,7 @@ class WorkloadReader:
             timed = [each for each in shapes if each.time_ms]
             first_ms = sum([each.first_ms for each in timed])
             dispatches = {
-                each.name: Dispatch(chooser, _is_outdated(record, each, bans))
+                each.name: Dispatch(chooser, is_outdated(record, each, bans))
                 for each, record, chooser in stored
                 if record.target.where == wheres.get(each.name)
             }
@@ -110,10 +110,6 @@ class WorkloadReader:
                 with suppress(InputError):  # Its conditions are damaged, or a newer Fleet's.
                     self._stored[task][1].append((record, Chooser(record.rule)))
         return self._stored[task][1]
-
-
-def _is_outdated(record: DispatchRecord, submission: Submission, bans: list[Ban]) -> bool:
-    return (record.version, record.bans) != (submission.version, bans_digest(bans, record.target))
 
 
 def _subjects(scopes: Sequence[Scope]) -> list[Subject]:

@@ -4,10 +4,13 @@ import math
 from collections.abc import Sequence
 from functools import lru_cache
 
+from fleet.core.text import gain_text
 from tui.draw.lines import Line, Span
 from tuner.core.config import Config, label_of
 
 _BLOCKS = "▁▂▃▄▅▆▇█"
+RISING = "▁▂▃▅▆▇"
+"""The marks of a map's six levels, whose styles are `ink0` to `ink5`."""
 _SHADES = "░▒▓"
 MIN_BAR = 4
 FOREIGN_SHOWN = 0.25
@@ -38,6 +41,11 @@ LoadSample = tuple[float, float] | None
 def state(word: str) -> Span:
     mark, style = _STATES.get(word, ("✗", "bad"))
     return Span(f"{mark} {word}", style)
+
+
+def gain_range(gains: Sequence[float]) -> str:
+    """The least and the greatest speed-up, as `1.54x to 2.74x`, or one if they read the same."""
+    return " to ".join(dict.fromkeys(map(gain_text, [min(gains), max(gains)]))) if gains else ""
 
 
 def short_device(device: str) -> str:

@@ -24,9 +24,8 @@ MAX_RATIO = 100
 CLOSE_RATIO = 1.05
 # Expected gains, as shares of the device's greatest.
 _STEPS = 0.01, 0.04, 0.12, 0.3, 0.65
-_RISING = "▁▂▃▅▆▇"
 LEGEND = line_of(
-    [Span(mark, f"ink{level}") for level, mark in enumerate(_RISING)],
+    [Span(mark, f"ink{level}") for level, mark in enumerate(glyphs.RISING)],
     Span(" to gain  ", "muted"),
     Span("●", "explorer"),
     Span(" agent  ✓ done  · untried", "muted"),
@@ -77,7 +76,7 @@ def map_of(scopes: Sequence[Scope], devices: Sequence[DeviceRow], width: int) ->
                 won = all(each.winner for each in group)
                 row.append(Span("✓", "muted") if won else Span("✗", "bad"))
             elif gain or any(each.tried for each in group):
-                row.append(Span(_RISING[level], f"ink{level}"))
+                row.append(Span(glyphs.RISING[level], f"ink{level}"))
             else:
                 row.append(Span("·", "edge"))
         marks.append(row)
@@ -105,7 +104,7 @@ def draw_map(
             if count := counts.get((device.summary.device or "", at)):
                 many = str(count) if count < 10 else "+"
                 text, style = "●" * count if count <= room else many, "explorer"
-            elif text in _RISING:
+            elif text in glyphs.RISING:
                 text *= room
             style += " chosen" if at == chosen else ""
             line.append(Span(text.center(room).ljust(shapes.step), style, clicks[at]))

@@ -2,7 +2,7 @@
 
 import time
 
-from fleet.core.text import counted, duration_text, gain_text
+from fleet.core.text import counted, duration_text
 from fleet.field.records import Presence
 from tui.data.events import Event
 from tui.data.frames import Frame
@@ -152,7 +152,7 @@ def _tasks(frame: Frame, width: int) -> Table[TaskRow]:
         return duration_text(task.left_s) if task.left_s else ""
 
     def best(task: TaskRow) -> Text:
-        return Span(" to ".join(dict.fromkeys(map(gain_text, task.gains))), "good")
+        return Span(glyphs.gain_range(task.gains), "good")
 
     def failure(task: TaskRow) -> Text:
         if task.skipped and not task.devices:

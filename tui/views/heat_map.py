@@ -12,7 +12,6 @@ from tuner.core.config import Value, label_of
 
 MIN_CELL, MAX_CELL = 4, 16
 _STEPS = 0.4, 0.6, 0.75, 0.88, 0.97
-_RISING = "▁▂▃▅▆▇"
 
 
 def value_label(value: Value) -> str:
@@ -82,7 +81,7 @@ def thumbnails(
         if best is None:
             return Span("·".center(step), "edge")
         level = _level(best.speed or 0)
-        return Span(_RISING[level] * step, f"ink{level}")
+        return Span(glyphs.RISING[level] * step, f"ink{level}")
 
     def thumbnail(device: str) -> list[Line]:
         rows = [[mark(device, (repr(x), repr(y))) for x in heat.across] for y in heat.down]

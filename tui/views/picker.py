@@ -1,9 +1,10 @@
 """The list from which a task or a shape is picked by typing."""
 
-from fleet.core.text import counted, gain_text
+from fleet.core.text import counted
 from tui.data.frames import Frame
 from tui.data.scopes import Scope, find
 from tui.data.totals import TaskRow
+from tui.draw.glyphs import gain_range
 from tui.draw.lines import Line, Span, Text, hint, line_of
 from tui.draw.table import Column, Table
 from tui.state import NO_TASKS, ScreenState
@@ -50,10 +51,9 @@ def _tried(target: Target) -> Text:
 
 
 def _won(target: Target) -> Text:
-    gains = (
-        [v.winner.speedup for v in target.winners] if isinstance(target, Scope) else target.gains
-    )
-    return " to ".join(dict.fromkeys(gain_text(each(gains)) for each in (min, max) if gains))
+    if isinstance(target, TaskRow):
+        return gain_range(target.gains)
+    return gain_range([view.winner.speedup for view in target.winners])
 
 
 def _brief(target: Target) -> Text:

@@ -263,10 +263,8 @@ def _shapes(
     counts = Counter(scope_key(box.task, box.shape) for box in here)
 
     def share(scope: Scope) -> Text:
-        own, room = (
-            device.summary.share_of(device.results[scope.key].time_ms),
-            max(0, min(12, (width - 90) // 5)),
-        )
+        own = device.summary.share_of(device.results[scope.key].time_ms)
+        room = max(0, min(12, (width - 90) // 5))
         bar = glyphs.bar(own or 0, room, "accent") if room else ""
         return line_of(small_share_text(own).rjust(4), " " if room else "", bar)
 

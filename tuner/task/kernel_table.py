@@ -8,9 +8,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import asdict
 from typing import TYPE_CHECKING, ClassVar
 
-from pydantic import (
-    ConfigDict,
-)
+from pydantic import ConfigDict
 
 from tuner.core.backends import CPU, RECORDED, backends
 from tuner.core.config import Config, Shape, digest_of

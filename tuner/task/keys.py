@@ -4,7 +4,7 @@ import math
 import re
 import sys
 from fractions import Fraction
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import (
     BaseModel,
@@ -20,9 +20,6 @@ from tuner.core.config import Value, is_shape_value
 from tuner.core.errors import InputError
 from tuner.core.types import IN_C, TYPE_BYTES
 from tuner.space.values import Listed, Steps, Values
-
-if TYPE_CHECKING:
-    pass
 
 MAX_FACTORS = 1000
 # A finer step would give the same float twice.

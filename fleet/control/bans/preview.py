@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from logging import INFO, WARNING
 from random import Random
+from statistics import fmean
 
 from fleet.control.bans.coverage import BanCounter, Coverage
 from fleet.control.bans.file import ParsedBan
@@ -41,10 +42,24 @@ class Preview:
     recorded: bool
     shapes: int
 
+    @property
+    def unit(self) -> str:
+        return "combinations (recorded or not)" if self.recorded else "configs"
 
-def preview_of(ban: ParsedBan, reader: FieldReader) -> Preview:
-    """Works out a ban's effect. Raises `InputError` if the ban is clearly a mistake."""
-    return Previewer(reader).preview(ban)
+    @property
+    def closed_text(self) -> str:
+        """What it closes over all shapes, such as "24 of 36 configs". Needs at least one count."""
+        counts = [count for _, count in self.counts]
+        if len(counts) < self.shapes or not all(count.exact for count in counts):
+            mean = fmean(count.closed / max(1, count.total) for count in counts)
+            return f"about {mean:.0%}, by a sample, of the {self.unit}"
+        return f"{sum(c.closed for c in counts):,} of {sum(c.total for c in counts):,} {self.unit}"
+
+    @property
+    def emptied_text(self) -> str:
+        """A warning about the shapes at which it closes every config. Empty if there is none."""
+        emptied = sum(count.leaves_none for _, count in self.counts)
+        return f"That leaves nothing to tune at {counted(emptied, 'shape')}." if emptied else ""
 
 
 class Previewer:
@@ -55,7 +70,10 @@ class Previewer:
         self._tasks: dict[str, _TaskPreviewer] = {}
 
     def preview(self, ban: ParsedBan, seconds: float = math.inf) -> Preview:
-        """As `preview_of`. With `seconds`, it counts at random shapes until they have passed."""
+        """Works out a ban's effect. Raises `InputError` if the ban is clearly a mistake.
+
+        With `seconds`, it counts at the shapes in random order, and stops after that long.
+        """
         if (name := ban.text.task) not in self._tasks:
             if name not in (submissions := self._reader.submissions()):
                 remedy = suggestion(name, submissions) if submissions else "Submit it first."
@@ -137,18 +155,13 @@ class _TaskPreviewer:
 
 def sentences(text: BanText, preview: Preview) -> Iterator[tuple[int, str]]:
     """The preview as messages, each with its log level."""
-    what = "combinations (recorded or not)" if preview.recorded else "configs"
-    counts = preview.counts
-    if len(counts) > MAX_SHAPES_LISTED:
-        yield from _in_all(text, [count for _, count in counts], what)
-    for shape, count in counts if len(counts) <= MAX_SHAPES_LISTED else ():
-        share = f"{count.closed:,} of {count.total:,} {what}"
-        if not count.exact:
-            sample = f"by a sample of {count.total:,}"
-            share = f"about {count.closed / max(1, count.total):.0%}, {sample}, of the {what}"
-        yield INFO, f"{text.where!r} closes {share} of {scope_text(replace(text, shape=shape))}."
-        if count.leaves_none:
-            yield WARNING, "That leaves nothing to tune there."
+    if len(preview.counts) > MAX_SHAPES_LISTED:
+        scope = f"{scope_text(text)}, over {len(preview.counts):,} shapes"
+        yield INFO, f"{text.where!r} closes {preview.closed_text} of {scope}."
+        if preview.emptied_text:
+            yield WARNING, preview.emptied_text
+    else:
+        yield from _at_each_shape(text, preview)
     if not preview.winners:
         yield INFO, "No winner is among them."
     for view in preview.winners:
@@ -158,14 +171,15 @@ def sentences(text: BanText, preview: Preview) -> Iterator[tuple[int, str]]:
     yield from ((WARNING, warning) for warning in preview.warnings)
 
 
-def _in_all(text: BanText, counts: list[Coverage], what: str) -> Iterator[tuple[int, str]]:
-    share = f"{sum(c.closed for c in counts):,} of {sum(c.total for c in counts):,} {what}"
-    if not all(count.exact for count in counts):
-        mean = sum(count.closed / max(1, count.total) for count in counts) / len(counts)
-        share = f"about {mean:.0%}, by a sample, of the {what}"
-    yield INFO, f"{text.where!r} closes {share} of {scope_text(text)}, over {len(counts):,} shapes."
-    if emptied := sum(count.leaves_none for count in counts):
-        yield WARNING, f"That leaves nothing to tune at {counted(emptied, 'shape')}."
+def _at_each_shape(text: BanText, preview: Preview) -> Iterator[tuple[int, str]]:
+    for shape, count in preview.counts:
+        share = f"{count.closed:,} of {count.total:,} {preview.unit}"
+        if not count.exact:
+            closed = count.closed / max(1, count.total)
+            share = f"about {closed:.0%}, by a sample of {count.total:,}, of the {preview.unit}"
+        yield INFO, f"{text.where!r} closes {share} of {scope_text(replace(text, shape=shape))}."
+        if count.leaves_none:
+            yield WARNING, "That leaves nothing to tune there."
 
 
 def _check_names(ban: ParsedBan, where: Expression, task: Task) -> None:
